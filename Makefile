@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench docs
+
+.venv/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: .venv/.ready
+	mkdir -p build
+	$(BIN)/edcli fit sample_data/donors.csv --gamma 0.32 --loss hinge -o build/donors.model.json
+	$(BIN)/edcli evaluate build/donors.model.json sample_data/donors_held_out.csv
+	$(BIN)/edcli predict build/donors.model.json sample_data/donors_new.csv --keep donor_id -o build/decisions.csv
+	head -n 5 build/decisions.csv
+
+test: .venv/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2
+
+# DATA names a folder with the public data sets (docs/benchmarks.md). Without it, all data is simulated.
+bench: .venv/.ready
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ONLY)
+
+docs: .venv/.ready
+	$(BIN)/python docs/make_reference.py > docs/cli.md

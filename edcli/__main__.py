@@ -1,0 +1,3 @@
+from edcli.cli.main import main
+
+main()

@@ -1,0 +1,12 @@
+"""The names that options accept. They live here so that `--help` loads nothing heavy."""
+
+from typing import Literal
+
+LossName = Literal["hinge", "squared-hinge", "squared", "logistic", "exponential", "modified-huber", "sigmoid"]
+LearnerName = Literal["linear", "kernel", "boost", "auto"]
+MethodName = Literal["surrogate", "regression", "two-stage", "auto"]
+Transform = Literal["rank", "standard", "none"]
+KernelName = Literal["rbf", "polynomial"]
+MissingOutcome = Literal["error", "zero", "drop"]
+DateOrder = Literal["dmy", "mdy"]
+ScenarioName = Literal["donors", "loans", "ring", "gaussian", "heavy-tails", "margin"]

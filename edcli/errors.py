@@ -1,0 +1,30 @@
+"""The failures that a user can mend, each with its exit code."""
+
+
+class EdcliError(Exception):
+    """Anything that edcli refuses. The message names the cause."""
+
+    exit_code = 3
+
+
+class UsageError(EdcliError):
+    """The options are wrong."""
+
+    exit_code = 2
+
+
+class DataError(EdcliError):
+    """A data or model file cannot be used, or output cannot be written."""
+
+
+class GateError(EdcliError):
+    """A gate that the user set has failed."""
+
+    exit_code = 4
+
+
+class Stopped(BaseException):
+    """A signal or a closed pipe ended the run. It is silent, and exits as the shell would report the signal."""
+
+    def __init__(self, signal: int) -> None:
+        self.exit_code = 128 + signal
