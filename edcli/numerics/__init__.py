@@ -1,0 +1,1 @@
+"""Losses, design matrices and the solver. Nothing here knows about files or costs."""
