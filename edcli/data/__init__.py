@@ -1,0 +1,1 @@
+"""Tables in and out: records, cells, expressions, costs, features and simulation."""
