@@ -1,0 +1,1 @@
+"""What decisions earn: policies, intervals, limits and drift."""
