@@ -1,0 +1,1 @@
+"""From features and gains to a scorer."""
