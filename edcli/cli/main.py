@@ -1,0 +1,92 @@
+"""The entry point, where every failure becomes an exit code."""
+
+import os
+import signal
+import sys
+import traceback
+from typing import Annotated, NoReturn
+
+import typer
+
+from edcli import __version__
+from edcli.cli.bound import bound
+from edcli.cli.console import say
+from edcli.cli.evaluate import evaluate
+from edcli.cli.explain import explain
+from edcli.cli.fit import fit
+from edcli.cli.predict import predict
+from edcli.cli.simulate import simulate
+from edcli.errors import EdcliError, Stopped
+
+# Plain help needs no Rich, and reads the same in any locale.
+app = typer.Typer(
+    rich_markup_mode=None, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for command in (fit, predict, evaluate, explain, bound, simulate):
+    app.command()(command)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"edcli {__version__}")
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Cost-sensitive decisions on CSV data, where each row's mistake has its own price.
+
+    \b
+      edcli fit donors.csv --gamma 0.32
+      edcli predict donors.model.json next_month.csv
+    """
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        return int(app(arguments, prog_name="edcli", standalone_mode=False, windows_expand_args=False) or 0)
+    except EdcliError as error:
+        say(str(error), "Error: ")
+        return error.exit_code
+    except typer.TyperException as error:
+        where = getattr(getattr(error, "ctx", None), "command_path", "edcli")
+        cause = " ".join(error.format_message().replace("Value error, ", "").split()).rstrip(".") + "."
+        say(f"{cause} See `{where} --help`.", "Error: ")
+        return 2
+    except MemoryError:
+        say("There is not enough memory for this data. Use fewer rows or columns, or --learner linear.", "Error: ")
+        return 3
+    except Stopped as stop:
+        return stop.exit_code
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except Exception:
+        traceback.print_exc()
+        say("That is a bug in edcli. Please report it, with the lines above.", "Error: ")
+        return 1
+
+
+def _stop(number: int, _: object) -> NoReturn:
+    raise Stopped(number)
+
+
+def main() -> NoReturn:
+    for name in ("SIGTERM", "SIGHUP"):
+        # Raising lets half-written files be removed. A signal that nohup ignores stays ignored.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _stop)
+    code = run(sys.argv[1:])
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        code = code or 141
+    # Every file is closed by now. A normal exit would wait for worker threads, and spend time on teardown.
+    os._exit(code)

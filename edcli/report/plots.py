@@ -1,0 +1,95 @@
+"""The report's plots, as SVG data URLs. No user text goes into them."""
+
+import base64
+import io
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edcli.assess.curves import Curves
+from edcli.assess.policies import RegretTable
+
+_BLUE, _GREY, _ORANGE = "#1f5fa8", "#6b7280", "#c2570c"
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    url: str
+
+
+def plots(curves: Curves, table: RegretTable, gamma: float | None) -> list[Plot]:
+    # Matplotlib chats on standard error when it has no home folder for its cache.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    found = [_profit(curves, table), _calibration(curves)]
+    return [*found, _by_gamma(curves, gamma)] if curves.gammas and gamma else found
+
+
+def _axes(x_label: str, y_label: str) -> Any:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import StrMethodFormatter
+
+    axes = Figure(figsize=(4.6, 3.2), layout="constrained").subplots()
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    axes.grid(color="#e5e7eb", linewidth=0.6)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def _url(axes: Any) -> str:
+    import matplotlib
+
+    axes.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    svg = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "edcli"}):
+        axes.figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _profit(curves: Curves, table: RegretTable) -> Plot:
+    share, profit, margin = np.array([(100 * point.share, point.profit, point.margin) for point in curves.points]).T
+    axes = _axes("Share acted on, highest scores first (%)", "Profit")
+    axes.fill_between(
+        share, profit - margin, profit + margin, color=_BLUE, alpha=0.15, linewidth=0, label="95% interval"
+    )
+    axes.plot(share, profit, color=_BLUE, label="by score")
+    axes.axhline(table["all"].profit, color=_GREY, linestyle="--", linewidth=1, label="act on all")
+    axes.axhline(0, color=_GREY, linestyle=":", linewidth=1, label="act on none")
+    axes.plot(100 * curves.chosen.share, curves.chosen.profit, "o", color=_ORANGE, label="the model")
+    caption = (
+        f"The model acts on {curves.chosen.share:.0%}. The interval holds at each point, not along the whole curve."
+    )
+    return Plot("Profit against the share acted on", caption, _url(axes))
+
+
+def _calibration(curves: Curves) -> Plot:
+    expected, realised = np.array([(decile.expected_gain, decile.realised_gain) for decile in curves.deciles]).T
+    axes = _axes("Expected gain per row", "Realised gain per row")
+    ends = [min(expected.min(), realised.min()), max(expected.max(), realised.max())]
+    axes.plot(ends, ends, color=_GREY, linestyle="--", linewidth=1, label="as expected")
+    axes.plot(expected, realised, "o", color=_BLUE, label="a decile of scores")
+    axes.locator_params(axis="x", nbins=6)
+    return Plot(
+        "Expected against realised gain",
+        "Points near the line mean that expected_gain can be taken as money.",
+        _url(axes),
+    )
+
+
+def _by_gamma(curves: Curves, gamma: float) -> Plot:
+    gammas, model, everyone = np.array([(point.gamma, point.model, point.all) for point in curves.gammas]).T
+    axes = _axes("Cost of acting, γ", "Profit")
+    axes.plot(gammas, model, color=_BLUE, label="the model")
+    axes.plot(gammas, everyone, color=_GREY, linestyle="--", linewidth=1, label="act on all")
+    axes.axvline(gamma, color=_ORANGE, linewidth=1, label="γ as fitted")
+    axes.axhline(0, color=_GREY, linestyle=":", linewidth=1)
+    return Plot(
+        "Profit as the cost of acting varies",
+        "The same model, deciding at each price as predict --gamma would.",
+        _url(axes),
+    )
