@@ -1,7 +1,6 @@
 """The entry point, where every failure becomes an exit code."""
 
 import os
-import signal
 import sys
 import traceback
 from typing import Annotated, NoReturn
@@ -9,6 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from edcli import __version__
+from edcli.cli import signals
 from edcli.cli.bound import bound
 from edcli.cli.console import say
 from edcli.cli.evaluate import evaluate
@@ -73,15 +73,8 @@ def run(arguments: list[str]) -> int:
         return 1
 
 
-def _stop(number: int, _: object) -> NoReturn:
-    raise Stopped(number)
-
-
 def main() -> NoReturn:
-    for name in ("SIGTERM", "SIGHUP"):
-        # Raising lets half-written files be removed. A signal that nohup ignores stays ignored.
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _stop)
+    signals.watch()
     code = run(sys.argv[1:])
     try:
         if sys.stdout:

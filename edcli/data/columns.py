@@ -96,10 +96,11 @@ def choose(table: Table, costs: Costs, wishes: Wishes, log: Log) -> tuple[list[C
             raise UsageError(f"--features {quoted(name)}: it is {barred[name]}, so it cannot be a feature.")
     priced = {name for names in costs.known_columns() for name in names}
     open_names = [name for name in table.names if name not in barred]
-    guesses = {cells.name: guess(cells) for cells in table.sample(SAMPLE_ROWS, open_names)}
+    sample = table.sample(SAMPLE_ROWS, open_names)
+    guesses = {cells.name: guess(cells) for cells in sample}
     unfit = {name: found.unfit for name, found in guesses.items() if found.unfit and name not in wishes.categorical}
     unfit |= {name: f"named in {flag}" for name, flag in ((wishes.group, "--group"), (wishes.time, "--time")) if name}
-    if wishes.features and all(name in unfit for name in wishes.features):
+    if wishes.features and all(name in unfit or sample[name].n_unique() == 1 for name in wishes.features):
         log.note("--features names only columns that would be left out, so they join the usual features.")
     elif wishes.features:
         unfit = dict.fromkeys(open_names, "not named in --features")

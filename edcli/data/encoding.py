@@ -41,11 +41,15 @@ class Levels:
         return np.asarray(self._slot_of.take(codes(matrix[self.feature]), mode="clip"))
 
 
+def as_copies(weight: Array) -> Array:
+    """Positive weights, scaled so that the lightest row counts as at least one copy."""
+    return np.asarray(weight / weight.min(initial=1.0))
+
+
 def learning_sample(rows: Rows, weight: Array) -> tuple[Array, Array]:
-    """A matrix and its weights, in which the lightest row counts as at least one copy."""
     places = np.flatnonzero(weight)
     places = places[spread_out(len(places), min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(rows.features)))]
-    return rows.take(places).matrix(), weight[places] / min(1.0, weight[places].min())
+    return rows.take(places).matrix(), as_copies(weight[places])
 
 
 def learn_levels(rows: Rows, matrix: Array, weight: Array, most: int | None = None) -> tuple[Levels, ...]:

@@ -15,6 +15,15 @@ _SIGPIPE = 13
 _DESCRIPTORS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
+_unfinished: set[str] = set()
+
+
+def discard_unfinished() -> None:
+    for path in list(_unfinished):
+        with suppress(OSError):
+            os.unlink(path)
+
+
 def as_text(cell: str) -> str:
     return "'" + cell if re.search(FORMULA, cell) and not re.search(SIGNED_NUMBER, cell) else cell
 
@@ -62,6 +71,8 @@ def open_output(path: str) -> Iterator[Output]:
     target = os.path.realpath(path)
     partial = None if _is_special(path) else os.path.join(os.path.dirname(target), f".edcli-{os.urandom(8).hex()}.tmp")
     try:
+        if partial:
+            _unfinished.add(partial)
         with _writing(path):
             file = open(partial or path, "xb" if partial else "wb", buffering=0)  # noqa: SIM115
         with file:
@@ -78,6 +89,7 @@ def open_output(path: str) -> Iterator[Output]:
         if partial:
             with suppress(OSError):
                 os.unlink(partial)
+            _unfinished.discard(partial)
 
 
 def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> None:

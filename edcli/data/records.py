@@ -121,6 +121,10 @@ def _requoted(text: bytes, separator: str) -> bytes:
     """Drop the padding around quoted cells, and quote cells such as 5" disk."""
     edge, pad = re.escape(separator.encode()) + rb"\r\n", b"" if separator == " " else b" *"
     inside = rb'"(?:[^"]++|"")*+'
-    cell = rb'(?<![^%s])(?:%s(%s"(?=%s[%s])|%s\Z)%s|([^"%s]*+"[^%s]*+))'
-    pattern = cell % (edge, pad, inside, pad, edge, inside, pad, edge, edge)
-    return re.sub(pattern, lambda match: match[1] or b'"' + match[2].replace(b'"', b'""') + b'"', text)
+    closed, still_open, bare = (
+        b'%s(%s")%s(?=[%s])' % (pad, inside, pad, edge),
+        pad + inside + rb"\Z",
+        b'[^"%s]*+"[^%s]*+',
+    )
+    pattern = b"(?<![^%s])(?:%s|(%s)|(%s))" % (edge, closed, still_open, bare % (edge, edge))
+    return re.sub(pattern, lambda match: match[1] or match[2] or b'"' + match[3].replace(b'"', b'""') + b'"', text)

@@ -43,7 +43,9 @@ def learn_gain_map(score: Array, gain: Array, weight: Array) -> GainMap:
         if not len(own):
             sides.append((np.array([sign]), np.array([sign * least])))
             continue
-        fitted = isotonic_regression(sign * earned[own] / mass[own], weights=mass[own])
+        # A slight tilt makes equal bins pool, where rounding would otherwise decide.
+        means = sign * earned[own] / mass[own] - least * 1e-3 * np.arange(len(own))
+        fitted = isotonic_regression(means, weights=mass[own])
         starts = fitted.blocks[:-1]
         centres = np.add.reduceat(middle[own], starts) / np.add.reduceat(mass[own], starts)
         sides.append((centres, sign * (np.maximum(fitted.x[starts], 0) + least * np.arange(1, len(starts) + 1))))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edcli.data.encoding import as_copies
 from edcli.data.examples import Examples, picked
 from edcli.learners.functions import Constant, Function
 from edcli.learners.gain_map import UNCALIBRATED
@@ -65,7 +66,9 @@ def _amount(
     values = values if rows is None else values[rows]
     counted = values[weight > 0]
     centre, scale = (mean(values, weight), spread(values, weight)) if len(counted) else (0.0, 0.0)
-    if scale <= 1e-12 * np.abs(examples.gain).max() or (rows is not None and len(counted) < _FEW_AMOUNTS):
+    if scale <= 1e-12 * np.abs(examples.gain).max() or (
+        rows is not None and as_copies(weight[weight > 0]).sum() < _FEW_AMOUNTS
+    ):
         return {}, lambda _: Amount(Constant(0.0), centre, 0.0, centre, centre)
     # (1 − m)² with m = score + 1 − z is (z − score)².
     target = Target(LOSSES["squared"], np.broadcast_to(np.int8(1), len(values)), weight, 1 - (values - centre) / scale)

@@ -111,7 +111,7 @@ class Logistic(Loss):
     def psi(self, theta: Array) -> Array:
         # The two logarithms cancel near 0, where the series is exact to rounding.
         series = theta**2 / 2 + theta**4 / 12
-        return np.where(theta < 1e-3, series, (_x_log_x(1 + theta) + _x_log_x(1 - theta)) / 2)
+        return np.asarray(np.where(theta < 1e-3, series, (_x_log_x(1 + theta) + _x_log_x(1 - theta)) / 2))
 
 
 class Exponential(Loss):

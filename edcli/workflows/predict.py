@@ -79,14 +79,10 @@ def predict(model: Model, data: Input, destination: str, request: Request, log: 
 
 def _check_drift(drifts: list[Drift], limit: float | None) -> None:
     for drift in drifts:
-        if limit is not None and drift.name != SCORE and drift.is_real and (drift.index > limit or drift.is_far):
-            cause = (
-                f"a population stability index of {drift.index:.2f}"
-                if drift.index > limit
-                else "values far outside their training range"
-            )
+        if limit is not None and drift.name != SCORE and drift.is_real and drift.index > limit:
             raise GateError(
-                f"--max-drift {limit:g}: column {quoted(drift.name)} has {cause}. Check the input, or fit again."
+                f"--max-drift {limit:g}: column {quoted(drift.name)} has a population stability index of "
+                f"{drift.index:.2f}. Check the input, or fit again."
             )
 
 
