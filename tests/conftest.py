@@ -1,0 +1,61 @@
+from edcli import threads
+
+threads.use(None)  # Before NumPy loads, as on the command line.
+
+import pytest  # noqa: E402
+
+from edcli.cli.main import run  # noqa: E402
+from tests.support import LOAN_COSTS, Result, simulated  # noqa: E402
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs edcli in this process, in an empty folder, and checks its exit code."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, code=0):
+        capfd.readouterr()
+        found = run(list(map(str, arguments)))
+        result = Result(found, *capfd.readouterr())
+        assert code is None or found == code, result.err
+        return result
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("session")
+
+
+@pytest.fixture(scope="session")
+def donors(folder):
+    simulated("donors", 2_000).write_csv(folder / "donors.csv")
+    return folder / "donors.csv"
+
+
+@pytest.fixture(scope="session")
+def loans(folder):
+    simulated("loans", 1_200).write_csv(folder / "loans.csv")
+    return folder / "loans.csv"
+
+
+def _fitted(path, *arguments):
+    assert run(["fit", *map(str, arguments), "-o", str(path), "--quiet"]) == 0
+    return path
+
+
+@pytest.fixture(scope="session")
+def donor_model(folder, donors):
+    return _fitted(folder / "donors.json", donors, "--gamma", "0.32", "--loss", "logistic")
+
+
+@pytest.fixture(scope="session")
+def plug_in_model(folder, donors):
+    return _fitted(folder / "plug-in.json", donors, "--gamma", "0.32", "--method", "two-stage", "--learner", "linear")
+
+
+@pytest.fixture(scope="session")
+def loan_model(folder, loans):
+    costs = [*LOAN_COSTS, "--tp-cost", "20"]
+    return _fitted(folder / "loans.json", loans, *costs, "--method", "two-stage", "--learner", "linear")

@@ -1,0 +1,68 @@
+import io
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import edcli
+from edcli.data.simulate import simulate
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "sample_data"
+EDCLI = [sys.executable, "-m", "edcli"]
+LOAN_COSTS = ["--label", "default", "--fp-cost", "lost_margin", "--fn-cost", "0.75 * credit_line"]
+QUICK = ["--loss", "logistic", "--lambda", "0.01", "--cv", "0"]
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def frame(self):
+        return pl.read_csv(io.StringIO(self.out), infer_schema_length=None)
+
+    @property
+    def error(self):
+        """The error message, which is one line."""
+        assert self.err.splitlines()[-1].startswith("Error: ") and "Traceback" not in self.err
+        return self.err.splitlines()[-1]
+
+    def policy(self, name="model"):
+        return next(policy for policy in self.json["policies"] if policy["name"] == name)
+
+
+def simulated(scenario, rows, seed=0, truth=False, gamma=0.32):
+    return pl.concat(simulate(scenario, rows, seed, gamma, truth))
+
+
+def saved(content, name="data.csv"):
+    if isinstance(content, pl.DataFrame):
+        content = content.write_csv()
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def scores(model, frame):
+    return edcli.load(model).predict(frame)["decision_score"].to_numpy()
+
+
+def linear_frame(rows=300, seed=0, features=3):
+    random = np.random.default_rng(seed)
+    points = random.normal(size=(rows, features)).round(3)
+    value = points @ np.linspace(1, -0.5, features) + random.normal(size=rows)
+    return pl.DataFrame({f"x{place}": points[:, place] for place in range(features)} | {"value": value.round(3)})
+
+
+def process(*arguments, **options):
+    return subprocess.run([*EDCLI, *map(str, arguments)], capture_output=True, timeout=120, **options)

@@ -1,0 +1,297 @@
+import numpy as np
+import pytest
+from scipy import optimize
+
+from edcli.numerics.losses import LOSSES
+from edcli.theory.assumptions import Assumptions
+from edcli.theory.bounds import bounds
+from edcli.theory.custom import custom_profile
+from edcli.theory.profile import lower_hull, profile_of
+from edcli.theory.truth import TruthMeter
+from tests.support import LOAN_COSTS, SAMPLES, saved, simulated
+from tests.test_solver import FORMULAS
+
+REFERENCE = [
+    (
+        "logistic --rho 0.001 --variance 10.6875",
+        "tail",
+        {"regret_bound": 0.4405434057, "exponent": 3.0, "K1": 4.405434057, "K2": 0.2224391303},
+    ),
+    ("logistic --rho 0.001 --variance 10.6875", "spread", {"regret_bound": 0.0818662378, "M": 3.269174208}),
+    (
+        "logistic --rho 2 --variance 10.6875",
+        "tail",
+        {"regret_bound": 9.779513042, "exponent": 3.0, "K1": 4.405434057, "K2": 0.2224391303},
+    ),
+    ("logistic --rho 2 --variance 10.6875", "spread", {"regret_bound": 6.132396016, "M": 3.269174208}),
+    (
+        "squared --rho 0.01 --variance 1",
+        "tail",
+        {"regret_bound": 0.3419951893, "exponent": 3.0, "K1": 1.587401052, "K2": 0.1360827635},
+    ),
+    ("squared --rho 0.01 --variance 1", "spread", {"regret_bound": 0.105124922, "M": 1.0}),
+    (
+        "exponential --rho 0.01 --tail 3 5",
+        "tail",
+        {"regret_bound": 0.668740305, "exponent": 4.0, "K1": 2.114742527, "K2": 0.06732608406},
+    ),
+    ("exponential --rho 0.01 --tail 3 5", "spread", {"regret_bound": 0.2367140895, "M": 2.56496392}),
+    (
+        "modified-huber --rho 1.5 --tail 1.5 2",
+        "tail",
+        {"regret_bound": 4.302920456, "exponent": 2.5, "K1": 3.031433133, "K2": 0.4343068187},
+    ),
+    ("modified-huber --rho 1.5 --tail 1.5 2", "spread", {"regret_bound": 3.525933128, "M": 4.762203156}),
+    (
+        "logistic --rho 0.01 --subgaussian 1 0.125",
+        "subgaussian",
+        {"regret_bound": 0.6332933948, "exponent": 2.0, "K1": 6.332933948, "K2": 0.6266570687},
+    ),
+    ("logistic --rho 0.01 --subgaussian 1 0.125", "spread", {"regret_bound": 0.2341262267, "M": 2.506628275}),
+    (
+        "squared-hinge --rho 1 --subgaussian 2 2",
+        "subgaussian",
+        {"regret_bound": 3.253314137, "exponent": 2.0, "K1": 3.166466974, "K2": 0.6266570687},
+    ),
+    ("squared-hinge --rho 1 --subgaussian 2 2", "spread", {"regret_bound": 1.726097116, "M": 1.253314137}),
+    (
+        "logistic --rho 0.001 --variance 10.6875 --noise 0.5 2",
+        "low-noise-tail",
+        {"regret_bound": 0.5848076607, "exponent": 2.0, "K1": 18.49324201, "K2": 2.375},
+    ),
+    (
+        "squared --rho 2 --subgaussian 1 0.125 --noise 0.5 0.5",
+        "low-noise-subgaussian",
+        {"regret_bound": 7.412190044, "exponent": 1.5, "K1": 4.649789406, "K2": 1.570796327},
+    ),
+    (
+        "exponential --rho 0.001 --variance 10.6875 --noise 1 2",
+        "low-noise-tail",
+        {"regret_bound": 0.342, "exponent": 1.0, "K1": 342.0, "K2": None},
+    ),
+    (
+        "squared --rho 0.01 --variance 0.01 --noise 1 2",
+        "low-noise-tail",
+        {"regret_bound": 0.02244331911, "exponent": 1.0, "K1": 2.244331911, "K2": None},
+    ),
+    ("logistic --variance 1 --noise-mass 0.25 3", "low-noise-tail", {"c_D": 3.223709795}),
+    ("logistic --variance 1 --margin 0.4", "low-noise-tail", {"c_D": 2.5}),
+    ("hinge --rho 0.01 --mean-stake 1.362", "mean-stake", {"regret_bound": 0.01}),
+    ("hinge --rho 0.01 --mean-stake 1.362", "linear", {"regret_bound": 0.01}),
+    ("sigmoid --rho 0.01 --mean-stake 1.362", "mean-stake", {"regret_bound": 0.02}),
+    ("sigmoid --rho 0.01 --mean-stake 1.362", "linear", {"regret_bound": 0.02}),
+    ("squared --rho 0.01 --mean-stake 1.362", "mean-stake", {"regret_bound": 0.1167047557}),
+    ("logistic --rho 0.1 --mean-stake 1.362", "mean-stake", {"regret_bound": 0.5154270529}),
+    ("exponential --rho 0.1 --mean-stake 1.362", "mean-stake", {"regret_bound": 0.512249939}),
+    ("logistic --rho 2 --mean-stake 1.362", "mean-stake", {"regret_bound": 1.362}),
+]
+TYPED = {
+    "hinge": "max(0, 1 - {m})",
+    "squared-hinge": "max(0, 1 - {m}) ** 2",
+    "squared": "(1 - {m}) ** 2",
+    "logistic": "log(1 + exp(-{m}))",
+    "exponential": "exp(-{m})",
+    "modified-huber": "({m} >= -1) * max(0, 1 - {m}) ** 2 - ({m} < -1) * 4 * {m}",
+    "sigmoid": "1 / (1 + exp({m}))",
+}
+
+
+def bound(cli, flags, code=0):
+    return cli("bound", "--loss", *flags.replace("--rho", "--surrogate-regret").split(), "--json", code=code)
+
+
+@pytest.mark.parametrize(("flags", "name", "expected"), REFERENCE)
+def test_reference_values(cli, flags, name, expected):
+    (found,) = (own for own in bound(cli, flags).json["bounds"] if own["name"] == name)
+    for key, value in expected.items():
+        assert (found["constants"] | found)[key] == (value and pytest.approx(value, rel=1e-6))
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_the_best_conditional_risk_against_brute_force(name):
+    for eta in (0.5, 0.55, 0.8, 0.99):
+        risk = lambda t: eta * FORMULAS[name](t) + (1 - eta) * FORMULAS[name](-t)  # noqa: B023, E731
+        best = optimize.minimize_scalar(risk, bounds=(0, 40 if name == "sigmoid" else 6), options={"xatol": 1e-10})
+        assert LOSSES[name].best_risk(np.array([2 * eta - 1]))[0] == pytest.approx(best.fun, abs=1e-7)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_no_bound_is_violated_on_random_finite_distributions(name):
+    random, loss, checked = np.random.default_rng(0), LOSSES[name], set()
+    for _ in range(300):
+        cells, scale = random.integers(1, 5), 10 ** random.uniform(-1, 1.5)
+        mass, chance = random.dirichlet(np.ones(cells)), random.dirichlet(np.full(3, 0.5), cells)
+        gains = random.normal(size=(cells, 3)) * scale
+        gain, stake = (chance * gains).sum(axis=1), (chance * np.abs(gains)).sum(axis=1)
+        # Nearly the best scores, with some just on the wrong side, come closest to the bounds.
+        grid = np.linspace(-12, 12, 2_401)[:, None]
+        risks = (stake + gain) / 2 * FORMULAS[name](grid) + (stake - gain) / 2 * FORMULAS[name](-grid)
+        score = np.where(
+            random.random(cells) < 0.5, grid[risks.argmin(axis=0), 0], -np.sign(gain) * 10 ** random.uniform(-9, 0.5)
+        )
+        regret = mass @ (np.abs(gain) * ((score > 0) != (gain > 0)))
+        risk = (chance * np.abs(gains) * FORMULAS[name](np.sign(gains) * score[:, None])).sum(axis=1)
+        rho = max(0, mass @ (risk - stake * loss.best_risk(np.minimum(np.abs(gain) / stake, 1))))
+        strays, alpha, beta = np.abs(gains - gain[:, None]), random.uniform(0.1, 0.9), random.uniform(1.2, 4)
+        near = max(mass[np.abs(gain) <= t].sum() / t ** (alpha / (1 - alpha)) for t in np.abs(gain))
+        assumptions = Assumptions(
+            variance=(chance * strays**2).sum(axis=1).max(),
+            tail=(beta, (chance * strays**beta).sum(axis=1).max()),
+            range=(gains.min(), gains.max()),
+            noise_mass=(alpha, near),
+            margin=np.abs(gain).min(),
+            mean_stake=mass @ stake,
+        )
+        meter = TruthMeter(loss)
+        meter.add(gain, stake, mass, score, gain)
+        truth = meter.result()
+        assert (truth.regret, truth.surrogate_regret) == pytest.approx((regret, rho), abs=1e-9)
+        for own, value in [
+            *truth.bounds.items(),
+            *((own.name, own.at(rho)) for own in bounds(profile_of(loss), assumptions)),
+        ]:
+            assert regret <= value * (1 + 1e-6) + 1e-9, own
+            checked.add(own)
+    assert len(checked) == (3 if loss.s == 1 else 7)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("theta", [0.05, 0.6])
+def test_linear_and_mean_stake_are_attained(name, theta):
+    """One x, a gain of ±3, and a score of 0, which is the wrong decision."""
+    meter = TruthMeter(LOSSES[name])
+    meter.add(np.array([3 * theta]), np.array([3.0]), np.ones(1), np.zeros(1), np.zeros(1))
+    found = meter.result().bounds
+    for own in ["exact", "mean-stake", *["linear"] * (LOSSES[name].s == 1)]:
+        assert found[own] == pytest.approx(3 * theta)
+
+
+def test_the_hull_against_brute_force():
+    random = np.random.default_rng(1)
+    for _ in range(50):
+        x, y = random.integers(1, 9, (2, 12)).astype(float)
+        points = [(0.0, 0.0), *((own, y[x >= own].min()) for own in x)]
+        for at in np.linspace(0.1, x.max(), 7):
+            chords = [b + (d - b) * (at - a) / (c - a) for a, b in points for c, d in points if a <= at <= c and a < c]
+            assert np.interp(at, *lower_hull(x, y)) == pytest.approx(min(chords))
+
+
+def test_target_regret_inverts_every_bound(cli):
+    flags = "logistic --variance 2 --sigma 1 --noise 0.5 2 --mean-stake 30"
+    for target in (0.01, 20):
+        result = bound(cli, f"{flags} --target-regret {target}").json
+        assert len(result["bounds"]) == 6
+        assert result["best"] == max(result["bounds"], key=lambda own: own["surrogate_regret"])["name"]
+        for place, own in enumerate(result["bounds"]):
+            back = bound(cli, f"{flags} --rho {own['surrogate_regret']}").json["bounds"][place]
+            assert back["regret_bound"] == pytest.approx(target)
+
+
+def test_the_tightest_and_the_vacuous_are_marked(cli):
+    lines = cli(
+        "bound", "--loss", "logistic", "--surrogate-regret", "0.1", "--variance", "50", "--mean-stake", "1.4"
+    ).out.splitlines()
+    assert any(line.startswith("tail") and line.endswith("vacuous") for line in lines)
+    assert any(line.startswith("mean-stake") and line.endswith("tightest") for line in lines)
+    assert "--variance" in cli("bound", "--loss", "logistic").out
+    assert [own["loss"] for own in cli("bound", "--json").json["losses"]] == list(FORMULAS)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--tail 1 2",
+        "--noise 0 1",
+        "--noise 1.5 1",
+        "--noise-mass 1 1",
+        "--variance -1",
+        "--sigma nan",
+        "--range 2 1",
+        "--margin 0",
+        "--rho -1",
+        "--rho nan",
+        "--target-regret inf",
+        "--subgaussian 1 0",
+        "--rho 1 --target-regret 1",
+        "--loss-pos t",
+        "--data x",
+        "--tail 1e6 1e300 --noise 0.5 1e300",
+        "--sigma 1e-200",
+    ],
+)
+def test_parameters_out_of_range(cli, flags):
+    assert bound(cli, f"logistic {flags}", code=2).error
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_built_in_losses_typed_in_give_their_constants(cli, name):
+    flags = ["--surrogate-regret", "0.01", "--mean-stake", "1.3", "--variance", "2", "--json"]
+    typed = cli(
+        "bound", "--loss-pos", TYPED[name].format(m="t"), "--loss-neg", TYPED[name].format(m="(-t)"), *flags
+    ).json
+    known = cli("bound", "--loss", name, *flags).json
+    for key in ("s", "c", "convex", "strictly_convex", "lipschitz", "nemitski_order", "calibrated"):
+        assert typed[key] == (known[key] and pytest.approx(known[key], rel=1e-5)), key
+    for own, exact in zip(typed["bounds"], known["bounds"], strict=True):
+        assert exact["regret_bound"] * (1 - 1e-5) <= own["regret_bound"] <= exact["regret_bound"] * 1.01
+
+
+@pytest.mark.parametrize("weight", ["3", "1.02", "0.5"])
+def test_class_weights_break_calibration(cli, weight):
+    result = cli("bound", "--loss-pos", f"{weight} * log(1 + exp(-t))", "--loss-neg", "log(1 + exp(t))", "--json").json
+    assert (result["calibrated"], result["s"], result["bounds"]) == (False, None, [])
+
+
+def test_other_losses(cli):
+    uneven = custom_profile("max(0, 1 - t)", "0.5 * max(0, 1 + 2 * t)")  # H is θ above ½, and θ/2 below.
+    assert (uneven.s, uneven.c) == (1, pytest.approx(1))
+    zero_one = custom_profile("t <= 0", "t > 0")
+    assert (zero_one.s, zero_one.c, zero_one.convex, zero_one.lipschitz) == (1, 0.5, False, None)
+    assert not custom_profile("max(0, -t)", "max(0, t)").calibrated
+    for text, words in (("1 - t", "at least 0"), ("log(t)", "at least 0"), ("x", "score t")):
+        assert words in cli("bound", "--loss-pos", text, "--loss-neg", "1", code=2).error
+
+
+def test_inputs_from_a_model_and_data_are_marked(cli, donor_model, plug_in_model):
+    data = SAMPLES / "donors_held_out.csv"
+    result = cli(
+        "bound", "--model", donor_model, "--data", data, "--variance", "99", "--surrogate-regret", "0.01", "--json"
+    ).json
+    inputs = {own["flag"]: own for own in result["inputs"]}
+    assert [own["origin"] for own in inputs.values()] == ["given", "measured", "assumed", "assumed"]
+    amount = cli("predict", donor_model, data).frame["amount"]
+    assert inputs["--mean-stake"]["values"] == pytest.approx([(amount - 0.32).abs().mean()])
+    assert result["loss"] == "logistic" and "guarantee" not in cli("bound", "--model", donor_model, "--data", data).out
+    assert "no surrogate loss" in cli("bound", "--model", plug_in_model).out
+
+
+@pytest.mark.parametrize("scenario", ["donors", "loans", "ring", "gaussian", "heavy-tails", "margin"])
+def test_simulated_truth_is_the_conditional_mean(scenario):
+    frame = simulated(scenario, 200_000, truth=True, gamma=0.7)
+    assert frame.columns[-3:-1] == ["true_gain", "true_stake"]
+    outcome = frame[:, -1].to_numpy()
+    gain = (
+        np.where(outcome, 0.75 * frame["credit_line"], -frame["lost_margin"]) if scenario == "loans" else outcome - 0.7
+    )
+    for rows in np.array_split(frame["true_gain"].arg_sort().to_numpy(), 5):
+        for miss in (
+            (gain - frame["true_gain"].to_numpy())[rows],
+            (np.abs(gain) - frame["true_stake"].to_numpy())[rows],
+        ):
+            assert abs(miss.mean()) < 4 * miss.std() / np.sqrt(len(rows))
+
+
+def test_evaluate_with_the_truth(cli, loans, donor_model):
+    cli("fit", loans, *LOAN_COSTS, "--loss", "exponential")
+    cli("simulate", "loans", "--rows", "3000", "--seed", "4", "--truth", "-o", "truth.csv")
+    truth = cli("evaluate", "loans.model.json", "truth.csv", "--truth", "--json").json["truth"]
+    scored = cli("predict", "loans.model.json", "truth.csv").frame
+    gain = scored["true_gain"]
+    assert truth["regret"] == pytest.approx((gain.clip(0) - gain * scored["decision"]).mean())
+    assert truth["gain_error_l1"] == pytest.approx((gain - scored["expected_gain"]).abs().mean())
+    assert (
+        truth["regret"] <= truth["bound"] and "holds" in cli("evaluate", "loans.model.json", "truth.csv", "--truth").out
+    )
+    assert "true_gain" in cli("evaluate", "loans.model.json", loans, "--truth", code=3).error
+    other_gamma = saved(cli("simulate", "donors", "--gamma", "2", "--truth").out)
+    assert "does not match" in cli("evaluate", donor_model, other_gamma, "--truth").err

@@ -1,0 +1,108 @@
+import polars as pl
+import pytest
+
+from tests.support import QUICK, linear_frame, saved, scores
+
+col = pl.col
+FRAME = linear_frame().with_columns(y=(col("value") > 0.3).cast(int), c=(col("value") - 0.3).abs())
+ONLY = ["--features", "x0,x1", "--features", "x2"]
+
+
+def fitted(cli, frame, *flags):
+    cli("fit", saved(frame), *flags, *ONLY, "--loss", "hinge", "-o", "m.json")
+    return scores("m.json", FRAME)
+
+
+def test_equivalent_costs_give_the_same_model(cli):
+    by_value = fitted(cli, FRAME, "--value", "value", "--gamma", "0.3")
+    assert fitted(cli, FRAME, "--label", "y", "--cost", "c") == pytest.approx(by_value, abs=1e-6)
+    matrix = ["--fn-cost", "c + 5", "--tp-cost", "5", "--fp-cost", "c + 1", "--tn-cost", "1", "--ignore", "c"]
+    assert fitted(cli, FRAME, "--label", "y", *matrix) == pytest.approx(by_value, abs=1e-6)
+    by_share = fitted(cli, FRAME, "--label", "y", "--gamma", "0.2")
+    assert fitted(cli, FRAME, "--label", "y", "--fp-cost", "1", "--fn-cost", "4") == pytest.approx(by_share, abs=1e-6)
+    assert fitted(cli, FRAME, "--value", "y", "--gamma", "0.2") == pytest.approx(by_share, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("yes", "no", "flags"),
+    [
+        ("1.0", "-1", []),
+        (" YES", "no ", []),
+        ("y", "N", []),
+        ("TRUE", "False", []),
+        ("Bad", "good", ["--positive", "bad"]),
+        ("0", "1", ["--positive", "0"]),
+        ("1", "2", ["--positive", "1"]),
+    ],
+)
+def test_label_spellings(cli, yes, no, flags):
+    expected = fitted(cli, FRAME, "--label", "y")
+    profit = cli("evaluate", "m.json", "data.csv", "--json").policy()["profit"]
+    respelled = FRAME.with_columns(y=pl.when(col("y") == 1).then(pl.lit(yes)).otherwise(pl.lit(no)))
+    if not flags:
+        assert cli("evaluate", "m.json", saved(respelled), "--json").policy()["profit"] == profit
+    assert (fitted(cli, respelled, "--label", "y", *flags) == expected).all()
+    assert cli("evaluate", "m.json", "data.csv", "--json").policy()["profit"] == profit
+
+
+def test_known_costs_are_features_and_outcomes_are_not(cli):
+    frame = FRAME.with_columns(w=col("x0").abs() + 1, late=col("c") * col("y"))
+    flags = ["--label", "y", "--fp-cost", "c", "--fn-cost", "late + 1", "--weight", "w", "--ignore", "late,value"]
+    result = cli("fit", saved(frame), *flags, "--method", "two-stage", "--learner", "linear", "--json")
+    assert [feature["name"] for feature in result.json["features"]] == ["x0", "x1", "x2", "c"]
+    assert "Where y is '1', acting costs 0 and not acting costs late + 1" in result.err
+    cli("predict", "data.model.json", saved(frame.select("x0", "x1", "x2", "c")))
+
+
+def test_a_columns_whole_name_is_that_column(cli):
+    frame = FRAME.rename({"c": "cost - of error (€)"})
+    assert (
+        fitted(cli, frame, "--label", "Y", "--cost", "Cost - of error (€)")
+        == fitted(cli, FRAME, "--label", "y", "--cost", "c")
+    ).all()
+
+
+def test_missing_outcomes(cli):
+    gaps = linear_frame().with_columns(pl.when(col("value") > -1).then("value").alias("value"))
+    assert "--missing-outcome" in cli("fit", saved(gaps), *QUICK, code=3).error
+    for mode, same in (("zero", gaps.fill_null(0)), ("drop", gaps.drop_nulls())):
+        assert (fitted(cli, gaps, "--missing-outcome", mode) == fitted(cli, same)).all()
+    assert cli("evaluate", "m.json", saved(gaps), "--missing-outcome", "drop", "--json").json["rows"] == len(
+        gaps.drop_nulls()
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        (["--value", "value", "--label", "y"], 2, "two different ways"),
+        (["--label", "y", "--cost", "c", "--fp-cost", "1"], 2, "two different ways"),
+        (["--label", "y", "--gamma", "0.3", "--tn-cost", "1"], 2, "two different ways"),
+        (["--cost", "c"], 2, "needs --label"),
+        (["--gamma", "nan"], 2, "not a finite number"),
+        (["--gamma", "1/0"], 2, "not a finite number"),
+        (["--label", "y", "--gamma", "1.5"], 2, "between 0 and 1"),
+        (["--weight", "-1"], 2, "negative"),
+        (["--lambda", "nan"], 2, "--lambda"),
+        (["--cv", "1"], 2, "--cv"),
+        (["--value", "value", "--features", "value"], 2, "cannot be a feature"),
+        (["--method", "regression"], 2, "--loss"),
+        (["--value", "valeu"], 3, "Did you mean 'value'?"),
+        (["--value", "value", "--gamma", "100"], 3, "all on one side"),
+        (["--value", "value", "--weight", "x0"], 3, "negative"),
+        (["--label", "y", "--cost", "x0"], 3, "negative"),
+        (["--label", "y", "--fp-cost", "log(x0)", "--fn-cost", "1"], 3, "not a finite number"),
+        (["--label", "c"], 3, "--value"),
+        (["--value", "value", "--ignore", "x0,x1,x2,y,c"], 3, "no usable feature"),
+    ],
+)
+def test_refusals_name_the_cause(cli, tmp_path, flags, code, words):
+    assert words in cli("fit", saved(FRAME), "--loss", "hinge", *flags, code=code).error
+    assert [path.name for path in tmp_path.iterdir()] == ["data.csv"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("", "no header"), ("a,b\n", "no rows"), ("a,b\n1,x\n2,z\n", "--positive")]
+)
+def test_files_with_nothing_to_learn(cli, text, words):
+    assert words in cli("fit", saved(text), "--label", "b", code=3).error

@@ -1,0 +1,80 @@
+"""What must not change a model or a score, for every learner."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edcli.data import rows
+from edcli.numerics import design
+from tests.support import process, saved, scores, simulated
+
+FRAME = simulated("donors", 700, seed=3)
+RECIPES = {
+    "linear hinge": ["--loss", "hinge"],
+    "linear regression": ["--learner", "linear", "--method", "regression"],
+    "kernel": ["--learner", "kernel", "--loss", "logistic", "--kernel-width", "4", "--cv", "2"],
+    "boost": ["--learner", "boost", "--loss", "logistic"],
+    "boost two-stage": ["--learner", "boost", "--method", "two-stage"],
+    "automatic": ["--cv", "2"],
+}
+
+
+def fit(cli, frame, *flags, gamma=0.32):
+    cli("fit", saved(frame), "--value", "amount", "--gamma", gamma, *flags, "-o", "m.json")
+    return scores("m.json", FRAME)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_invariants(cli, name):
+    flags = RECIPES[name]
+    batch = fit(cli, FRAME, *flags)
+    first = Path("m.json").read_bytes()
+    assert 0 < (batch > 0).sum() < len(batch)
+    for row in (0, 1, 350, 699):
+        assert scores("m.json", FRAME[row]) == batch[row]
+    reordered = FRAME.select(reversed(FRAME.columns))
+    assert (scores("m.json", reordered) == batch).all()
+    assert (fit(cli, reordered, *flags) == batch).all()
+    fit(cli, FRAME, *flags, "--threads", "1")
+    assert Path("m.json").read_bytes() == first
+    in_cents = fit(cli, FRAME.with_columns(pl.col("amount") * 100), *flags, gamma=32)
+    assert ((in_cents > 0) == (batch > 0)).all()
+
+
+def test_the_seed_sets_the_bytes_across_processes(cli):
+    def model(*flags, **options):
+        assert process("fit", "--gamma", "0.32", *RECIPES["boost"], "-o", "m.json", *flags, **options).returncode == 0
+        return Path("m.json").read_bytes()
+
+    assert model(saved(FRAME), "--seed", "5") == model("-", "--seed", "5", input=Path("data.csv").read_bytes())
+    assert (scores("m.json", FRAME) != fit(cli, FRAME, *RECIPES["boost"], "--seed", "6")).any()
+
+
+@pytest.mark.parametrize("transform", ["rank", "standard"])
+@pytest.mark.parametrize(
+    "recipe", [["--loss", "hinge"], ["--loss", "logistic"], ["--learner", "linear", "--method", "two-stage"]]
+)
+def test_weight_k_equals_k_copies(cli, recipe, transform):
+    copies = np.random.default_rng(0).integers(0, 4, len(FRAME))
+    flags = [*recipe, "--lambda", "0.01", "--cv", "0", "--transform", transform, "--ignore", "donor_id"]
+    weighted = fit(cli, FRAME.with_columns(k=copies), "--weight", "k", *flags)
+    gains = cli("predict", "m.json", saved(FRAME)).frame["expected_gain"].to_numpy()
+    assert fit(cli, FRAME[np.repeat(np.arange(len(FRAME)), copies)], *flags) == pytest.approx(weighted, abs=1e-5)
+    assert cli("predict", "m.json", saved(FRAME)).frame["expected_gain"].to_numpy() == pytest.approx(gains, abs=1e-4)
+
+
+@pytest.mark.parametrize("recipe", [["--loss", "hinge"], RECIPES["boost"]])
+def test_data_on_disk_gives_the_same_model(cli, monkeypatch, tmp_path, recipe):
+    monkeypatch.setattr(rows, "part_rows", lambda _: 150)
+    in_memory = fit(cli, FRAME, *recipe)
+    monkeypatch.setattr(rows, "MEMORY_BYTES", 10_000)
+    monkeypatch.setattr(design, "MEMORY_BYTES", 0)
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
+    assert fit(cli, FRAME, *recipe) == pytest.approx(in_memory, abs=1e-9)
+    assert not list((tmp_path / "scratch").iterdir())
+    with monkeypatch.context() as patch:
+        patch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+        assert "TMPDIR" in cli("fit", "data.csv", "--gamma", "0.32", *recipe, code=3).error

@@ -1,0 +1,208 @@
+import itertools
+
+import numpy as np
+import polars as pl
+import pytest
+
+import edcli
+from edcli.assess.limits import Limits
+from edcli.data import table
+from tests.support import LOAN_COSTS, QUICK, SAMPLES, saved, simulated
+
+col = pl.col
+NEW = SAMPLES / "donors_new.csv"
+HEADER = "donor_id,age,region,homeowner,income,channel,gifts,last_gift,last_gift_date"
+ROW = '00185937,060,north ,yes,"$52,000",mail,3,$10.00,3 Mar 2025'
+
+
+def test_cells_pass_through_unchanged(cli, donor_model):
+    header, row = cli("predict", donor_model, saved(f"{HEADER}\n{ROW}\n")).out.splitlines()
+    assert header == HEADER + ",decision,decision_score,expected_gain" and row.startswith(ROW + ",1,")
+
+
+def test_the_output_keeps_the_separator_and_decimal_mark(cli, donor_model):
+    frame = pl.read_csv(NEW, schema_overrides={"donor_id": pl.String})
+    german = cli("predict", donor_model, saved(frame.write_csv(separator=";", decimal_comma=True))).out
+    assert german == cli("predict", donor_model, NEW).out.replace(",", ";").replace(".", ",")
+
+
+@pytest.mark.parametrize("flags", [[], ["--top", "5"], ["--budget", "5", "--reasons", "2"]])
+def test_a_header_alone_gives_a_header(cli, donor_model, flags):
+    (line,) = cli("predict", donor_model, saved(HEADER), *flags).out.splitlines()
+    assert line.startswith(HEADER + ",decision,")
+
+
+def test_keep_selected_and_prefix(cli, donor_model):
+    whole = cli("predict", donor_model, NEW, "-o", "scored.csv", "--quiet")
+    assert whole.out == whole.err == ""
+    assert "--prefix" in cli("predict", donor_model, "scored.csv", code=3).error
+    some = cli(
+        "predict", donor_model, "scored.csv", "--keep", "decision", "--keep", "AGE", "--prefix", "new_", "--selected"
+    ).frame
+    assert some.columns == ["decision", "age", "new_decision", "new_decision_score", "new_expected_gain"]
+    assert len(some) == some["decision"].sum() == pl.read_csv("scored.csv")["decision"].sum()
+
+
+def test_a_missing_feature_column(cli, donor_model):
+    error = cli("predict", donor_model, saved(f"{HEADER}\n{ROW}\n".replace("income", "incomes")), code=3).error
+    assert "no column 'income'" in error and "Did you mean 'incomes'?" in error
+
+
+def test_spreadsheet_output_keeps_text_as_text(cli, donor_model):
+    notes = ["=1+1", "+cmd", "@x", "-2+3", " =x", "-12.5", "plain"]
+    data = saved(f"{HEADER},=note\n" + "".join(f"{ROW},{note}\n" for note in notes))
+    lines = cli("predict", donor_model, data, "--spreadsheet", "--keep", "=note").out.splitlines()
+    assert [line.split(",")[0] for line in lines] == [
+        "\ufeff'=note",
+        *("'" + note for note in notes[:5]),
+        "-12.5",
+        "plain",
+    ]
+
+
+def test_the_python_interface(cli, plug_in_model):
+    model, frame = edcli.load(plug_in_model), pl.read_csv(NEW, try_parse_dates=True)
+    expected = cli("predict", plug_in_model, NEW).frame.select("decision", "decision_score", "expected_gain")
+    assert model.predict(frame).equals(expected) and model.predict(frame.cast(pl.String)).equals(expected)
+    assert model.predict(frame.clear()).shape == (0, 3) and model.predict(frame.clear(2)).shape == (2, 3)
+    for bad in (
+        frame.drop("age"),
+        frame.with_columns(age=pl.lit("old")),
+        frame.with_columns(age=pl.lit([1])),
+        frame.to_dicts(),
+    ):
+        with pytest.raises(edcli.EdcliError):
+            model.predict(bad)
+    assert edcli.__all__ == ["EdcliError", "__version__", "load"]
+
+
+def best_by_brute_force(gain, spend, budget, most):
+    subsets = np.array(list(itertools.product([0, 1], repeat=len(gain))))
+    return (subsets @ gain)[(subsets @ spend <= budget + 1e-9) & (subsets.sum(axis=1) <= most)].max()
+
+
+def test_limits_against_brute_force():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        gain, prices = random.integers(-3, 8, 9).astype(float), random.uniform(0, 2, 9).round(1)
+        top, budget, flat = random.integers(10), round(0.32 * random.integers(10), 2), np.full(9, 0.32)
+        assert gain @ Limits(str(top)).choose(gain, gain, flat) == best_by_brute_force(gain, flat, 99, top)
+        assert gain @ Limits(None, budget).choose(gain, gain, flat) == best_by_brute_force(gain, flat, budget, 9)
+        chosen = Limits(None, budget).choose(gain, gain, prices)
+        assert prices @ chosen <= budget + 1e-9 and (gain[chosen] > 0).all()
+        assert gain @ chosen >= best_by_brute_force(gain, prices, budget, 9) - gain.clip(0).max()
+    assert Limits("50%").choose(np.ones(5), np.ones(5), np.ones(5)).tolist() == [True, True, False, False, False]
+
+
+def test_top_and_budget_keep_the_inputs_order_across_blocks(cli, donor_model, monkeypatch):
+    monkeypatch.setattr(table, "block_bytes", lambda _: 1)
+    data = saved(simulated("donors", 20_000, 1))
+    free = cli("predict", donor_model, data).frame
+    best = free.with_columns(decision=(col("decision_score").rank("ordinal", descending=True) <= 1_000).cast(int))
+    for flags in (["--top", "1000"], ["--top", "5%"], ["--budget", "320"], ["--budget", "900", "--top", "1000"]):
+        assert cli("predict", donor_model, data, *flags).frame.equals(best)
+    assert cli("predict", donor_model, data, "--top", "100%", "--selected").frame.equals(
+        free.filter(col("decision") == 1)
+    )
+
+
+def test_a_budget_under_a_cost_matrix_counts_the_expected_cost_of_acting(cli, loan_model, loans):
+    scored = cli("predict", loan_model, loans, "--budget", "20000", "--selected").frame
+    assert (
+        19_900
+        < scored.select(20 * col("probability") + col("lost_margin") * (1 - col("probability"))).sum().item()
+        <= 20_000
+    )
+    cli("fit", loans, *LOAN_COSTS, *QUICK)
+    assert "It spends 19,9" in cli("predict", "loans.model.json", loans, "--budget", "20000").err
+
+
+def test_options_that_the_costs_cannot_serve(cli, loans):
+    cli("fit", loans, "--label", "default", "--cost", "credit_line", *QUICK)
+    for flags, words in (
+        (["--budget", "5"], "no spend"),
+        (["--gamma", "1"], "no gamma"),
+        (["--top", "1.5"], "--top"),
+        (["--top", "101%"], "--top"),
+        (["--budget", "nan"], "--budget"),
+        (["--max-drift", "-1"], "--max-drift"),
+    ):
+        assert words in cli("predict", "loans.model.json", loans, *flags, code=2).error
+
+
+def test_a_new_gamma(cli, plug_in_model, donor_model):
+    for model in (plug_in_model, donor_model):
+        old, new = cli("predict", model, NEW), cli("predict", model, NEW, "--gamma", "1")
+        assert new.frame["expected_gain"].to_numpy() == pytest.approx(old.frame["expected_gain"].to_numpy() - 0.68)
+        assert ((new.frame["expected_gain"] > 0) == (new.frame["decision"] == 1)).all()
+        assert ("refit" in new.err) == (model == donor_model) and "drift" not in new.err
+        assert cli("predict", model, NEW, "--gamma", "0.32").out == old.out
+
+
+def test_a_new_gamma_equals_a_refit_for_two_stages(cli, donors, plug_in_model):
+    cli(
+        "fit",
+        donors,
+        "--gamma",
+        "0.1 * last_gift",
+        "--method",
+        "two-stage",
+        "--learner",
+        "linear",
+        "--lambda",
+        "0.01",
+        "-o",
+        "a.json",
+    )
+    cli(
+        "fit",
+        donors,
+        "--gamma",
+        "0.5",
+        "--method",
+        "two-stage",
+        "--learner",
+        "linear",
+        "--lambda",
+        "0.01",
+        "-o",
+        "b.json",
+    )
+    moved, refitted = cli("predict", "a.json", NEW, "--gamma", "0.5").frame, cli("predict", "b.json", NEW).frame
+    assert moved["decision_score"].to_numpy() == pytest.approx(refitted["decision_score"].to_numpy())
+
+
+@pytest.mark.parametrize("learner", ["linear", "kernel", "boost", "auto"])
+@pytest.mark.parametrize("method", ["surrogate", "regression", "two-stage"])
+def test_reasons_add_up_to_the_score(cli, learner, method):
+    frame = simulated("loans", 400).with_columns(lost=col("credit_line") * col("utilisation"), fee=5)
+    costs = [
+        "--label",
+        "default",
+        "--fp-cost",
+        "lost_margin + fee",
+        "--fn-cost",
+        "lost",
+        "--tp-cost",
+        "0.01 * credit_line",
+    ]
+    cli("fit", saved(frame), *costs, "--ignore", "lost", "--learner", learner, "--method", method, "--cv", "0")
+    scored = cli("predict", "data.model.json", saved(frame.head(50).with_columns(fee=9)), "--reasons", "99").frame
+    effects, base = (
+        scored.select("^reason_.*_effect$").to_numpy(),
+        cli("explain", "data.model.json", "--json").json["base_score"],
+    )
+    assert base + effects.sum(axis=1) == pytest.approx(scored["decision_score"].to_numpy(), abs=1e-6)
+    assert (np.diff(np.abs(effects)) <= 0).all() and set(scored["reason_1"]) <= set(frame.columns)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--loss", "hinge"], ["--learner", "boost", "--loss", "logistic"], ["--kernel", "rbf", "--loss", "squared"]],
+)
+def test_explain_finds_what_the_simulation_put_in(cli, flags):
+    cli("fit", saved(simulated("gaussian", 2_000)), "--gamma", "0.32", *flags, "--cv", "0")
+    features = cli("explain", "data.model.json", "--json").json["features"]
+    assert [own["name"] for own in features] == ["x1", "x2", "x3", "x4"]
+    assert [own["direction"].split()[0] for own in features[:3]] == ["higher", "lower", "higher"]
+    assert "Acting on a row costs 0.32" in cli("explain", "data.model.json").out

@@ -1,0 +1,312 @@
+"""Files as people save them give the clean file's result, or an error that names the cause."""
+
+import csv
+import datetime
+import gzip
+import io
+import random
+import unicodedata
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from edcli import EdcliError
+from edcli.data import source, table
+from edcli.data.records import cut
+from edcli.data.table import Dialect, open_table
+from edcli.log import Log
+from tests.support import QUICK, saved
+
+CHANCE = random.Random(0)
+HEADER = ["town", "income", "rate", "since", "amount"]
+ROWS = [
+    [
+        CHANCE.choice(["Québec", "St. John's, NL", 'The "Hub"', "Ayr"]),
+        None if row % 9 == 4 else CHANCE.randint(-2_000, 2_000_000),
+        CHANCE.randint(1, 99) / 100,
+        datetime.date(2025, 1, 1) + datetime.timedelta(CHANCE.randint(0, 500)),
+        CHANCE.choice([0, 0, 12.5, 1_250.75]),
+    ]
+    for row in range(60)
+]
+FIT = ["--value", "amount", "--gamma", "300", *QUICK]
+
+
+def text(separator=",", end="\n", header=HEADER, quoting=csv.QUOTE_MINIMAL, gap="", **spell):
+    file = io.StringIO()
+    writer = csv.writer(file, delimiter=separator, lineterminator=end, quoting=quoting)
+    writer.writerow(header)
+    for row in ROWS:
+        writer.writerow(
+            gap if cell is None else spell.get(name, str)(cell) for name, cell in zip(HEADER, row, strict=True)
+        )
+    return file.getvalue()
+
+
+def german(number):
+    return f"{number:,}".translate(str.maketrans(",.", ".,"))
+
+
+def with_line(number, line, original=None):
+    lines = (original or text()).splitlines(keepends=True)
+    return "".join([*lines[: number - 1], line + "\n", *lines[number - 1 :]])
+
+
+def workbook(first_cell=None):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"default_date_format": "dd/mm/yyyy"}) as book:
+        sheet = book.add_worksheet()
+        for place, row in enumerate([["Gifts"], [], HEADER, *ROWS]):
+            sheet.write_row(place, 0, row)
+        if first_cell:
+            first_cell(sheet)
+    return file.getvalue()
+
+
+def parquet():
+    file = io.BytesIO()
+    pl.DataFrame([[*row[:4], float(row[4])] for row in ROWS], HEADER, orient="row").write_parquet(file)
+    return file.getvalue()
+
+
+SAME = {
+    "semicolons": text(";"),
+    "tabs": text("\t"),
+    "pipes": text("|"),
+    "sep line": "sep=;\n" + text(";"),
+    "crlf": text(end="\r\n"),
+    "cr": text(end="\r"),
+    "no last line end": text().rstrip(),
+    "all quoted": text(quoting=csv.QUOTE_ALL),
+    "trailing separator": text().replace("\n", ",\n"),
+    "trailing separator in rows only": text().replace("\n", ",\n").replace(",\n", "\n", 1),
+    "blank rows": "\n" + with_line(5, "\n  \n,,,,") + "\n\n",
+    "title": "Gifts, 2025\n\n" + text(),
+    "padded title": "Gifts,,,,\nExported:,2026-01-05,,,\n,,,,\n" + text(),
+    "group names": "Donor,,History,,Outcome\n" + text(),
+    "spaces after separators": text("\x01", quoting=csv.QUOTE_ALL).replace("\x01", ", "),
+    "padding": text(header=[f" {name} " for name in HEADER], town=" {} ".format, rate=" {} ".format),
+    "letter case": text(
+        header=[name.upper() for name in HEADER], town=lambda town: CHANCE.choice([town.upper(), town])
+    ),
+    "bare quotes": text().replace('"The ""Hub"""', 'The "Hub"'),
+    "quoted line break": text(town=lambda town: town.replace(" ", "\r\n")),
+    "decomposed accents": unicodedata.normalize("NFD", text()),
+    "bom": text().encode("utf-8-sig"),
+    "utf-16": text("\t", "\r\n").encode("utf-16"),
+    "windows-1252": text(amount="€{}".format).encode("cp1252"),
+    "gzip": gzip.compress(text().encode()),
+    "xlsx": workbook(),
+    "parquet": parquet(),
+    "decimal commas": text(";", income=german, rate=german, amount=german),
+    "quoted decimal commas": text(rate=german, amount=german),
+    "spaced thousands": text(";", income=lambda n: f"{n:,}".replace(",", "\u00a0"), rate=german),
+    "accounting": text(income=lambda n: f"${n:,}" if n >= 0 else f"(${-n:,})", amount="${:,.2f}".format),
+    "percentages": text(rate="{:.0%}".format),
+    **{f"gaps as {gap}": text(gap=gap) for gap in ("NA", "N/A", "NULL", "?", ".", " ", "NaN")},
+    **{
+        f"dates as {style}": text(since=lambda date, style=style: date.strftime(style))
+        for style in (
+            "%d/%m/%Y",
+            "%m/%d/%y",
+            "%d.%m.%Y",
+            "%Y/%m/%d",
+            "%d %b %Y",
+            "%B %d, %Y",
+            "%d%b%Y",
+            "%Y-%m-%dT00:00:00Z",
+        )
+    },
+}
+
+
+def decided(cli, model, data):
+    cli("predict", model, data, "--keep", "amount", "-o", "out.csv")
+    with open_table("out.csv", Dialect(), Log()) as output:
+        return output.sample(100)["decision_score"].str.replace(",", ".").to_list()
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_same_result_as_a_clean_file(cli, name):
+    clean = cli("fit", saved(text(), "clean.csv"), *FIT, "--json").json
+    assert [feature["kind"] for feature in clean["features"]] == ["category", "number", "number", "date"]
+    expected = decided(cli, "clean.model.json", "clean.csv")
+    other = saved(SAME[name], "my [other] file.csv")
+    assert decided(cli, "clean.model.json", other) == expected
+    cli("fit", other, *FIT, "-o", "other.json")
+    assert decided(cli, "other.json", "clean.csv") == expected
+
+
+BAD = {
+    "short row": (with_line(7, "Ayr,1,0.5"), "line 7: the row has 3 cells"),
+    "long row": (with_line(7, "Ayr,1,0.5,2025-01-01,0,9"), "line 7: the row has 6 cells"),
+    "after a quoted line break": (with_line(3, '"A\nyr",1,0.5,2025-01-01,0\n\nAyr,1'), "line 6: the row has 2"),
+    "cut off": (text() + "Ayr,12", "line 62: the row has 2 cells"),
+    "word among numbers": (with_line(9, "Ayr,about 5,0.5,2025-01-01,0"), "line 9: column 'income' holds 'about 5'"),
+    "infinity": (with_line(9, "Ayr,-inf,0.5,2025-01-01,0"), "line 9: column 'income' holds '-inf', which is infinite"),
+    "other decimal mark": (with_line(9, 'Ayr,1,"0,5",2025-01-01,0'), "line 9: column 'rate' holds '0,5'"),
+    "two currencies": (with_line(9, "Ayr,£1,0.5,2025-01-01,0", text(income="${}".format)), "line 9: column 'income'"),
+    "no such day": (with_line(9, "Ayr,1,0.5,2025-02-30,0"), "line 9: column 'since' holds '2025-02-30'"),
+    "totals": (text() + "Total,5,0.5,,99\n", "line 62: this looks like a row of totals"),
+    "units row": (with_line(2, "name,EUR,share,day,EUR"), "line 2: column"),
+    "shifted": (with_line(4, "Ayr,1,0.5,2025-01-01,0,7", SAME["trailing separator"]), "line 4: a cell lies past"),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_row_is_named_or_set_aside(cli, tmp_path, name):
+    content, words = BAD[name]
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    for command in (["fit", saved(content), *FIT], ["predict", "clean.model.json", "data.csv"]):
+        assert words in cli(*command, code=3).error
+        assert "1 row could not be read" in cli(*command, "--rejects", "rejects.csv").err
+        (rejected,) = pl.read_csv("rejects.csv").to_dicts()
+        assert f"line {rejected['line']}:" in words and rejected["record"] in content
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (text(header=["town", "income", "Income", "since", "amount"]), "duplicate name"),
+        (text() + '"Ayr,1', "line 62: a quote is never closed"),
+        (gzip.compress(text().encode())[:-30], "cut off"),
+        (parquet()[:-30], "cut off"),
+        (workbook()[:-300], "damaged"),
+        (text().split("\n", 1)[1], "no header row"),
+        (text().encode("utf-16-le"), "--encoding"),
+        (",".join(f"c{place}" for place in range(10_001)) + "\n", "the limit is 10,000"),
+        (text() + "x" * 17_000_000 + "\n", "line 62: the record is longer than the limit"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_file_is_refused_even_with_rejects(cli, content, words):
+    assert words in cli("fit", saved(content), *FIT, "--rejects", "r.csv", code=3).error
+
+
+def test_a_third_label(cli):
+    content = with_line(30, "Ayr,1,0.5,2025-01-01,N", text(amount=lambda amount: int(amount > 0)))
+    assert (
+        "line 30: the label column 'amount' holds 'N'" in cli("fit", saved(content), "--label", "amount", code=3).error
+    )
+
+
+def test_an_ambiguous_number_names_the_flag_that_settles_it(cli):
+    def content(mark):
+        return "x;y\n" + "".join(f"{row % 9 + 1}{mark}{row * 7:03};{row % 3 - 1}\n" for row in range(40))
+
+    assert "--decimal" in cli("fit", saved(content(",")), *QUICK, code=3).error
+    for decimal, plain in ((",", "."), (".", "")):
+        flags = [*QUICK, "--transform", "none", "--json"]
+        found = cli("fit", saved(content(",")), *flags, "--decimal", decimal).json["objective"]
+        assert found == cli("fit", saved(content(plain).replace(";", ",")), *flags).json["objective"]
+
+
+def test_evidence_of_the_decimal_mark_may_come_late(cli):
+    content = "x;y\n" + "".join(f"1,{100 + row % 800};{row % 3 - 1}\n" for row in range(3_000)) + "1,5;1\n"
+    cli("fit", saved(content), *QUICK)
+    assert "at most" not in cli("predict", "data.model.json", saved("x\n" + "1.5\n1.2\n1.8\n" * 3)).err
+
+
+def test_an_ambiguous_date_names_the_flag_that_settles_it(cli):
+    early = {"since": lambda date: f"{date.day % 12 + 1}/{date.month}/{date.year}"}
+    assert "--date-order" in cli("fit", saved(text(**early)), *FIT, code=3).error
+    cli("fit", "data.csv", *FIT, "--date-order", "dmy")
+    guessed = cli("predict", "data.model.json", "data.csv")
+    assert "day first, as in training" in guessed.err
+    assert guessed.out == cli("predict", "data.model.json", "data.csv", "--date-order", "dmy").out
+    assert guessed.out != cli("predict", "data.model.json", "data.csv", "--date-order", "mdy").out
+    assert "serial number" in cli("predict", "data.model.json", saved(text(since=lambda _: 45_000)), code=3).error
+
+
+def test_overrides(cli):
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    content = ("a;b;c;d;e\n" + text("~")).encode("mac-roman")
+    flags = ["--separator", "~", "--encoding", "mac-roman", "--skip-rows", "1"]
+    result = cli("predict", "clean.model.json", saved(content), *flags)
+    assert result.out.startswith("town~income") and "Québec" in result.out and "unseen" not in result.err
+    for flag, value in (("--separator", "ab"), ("--encoding", "zip"), ("--decimal", ";")):
+        assert flag in cli("predict", "clean.model.json", "clean.csv", flag, value, code=2).error
+
+
+def test_a_workbooks_small_numbers_and_error_cells(cli):
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    tiny = saved(workbook(lambda sheet: sheet.write(3, 2, 1.5e-12)), "a.xlsx")
+    assert cli("predict", "clean.model.json", tiny).frame["rate"][0] == 1.5e-12
+    broken = saved(workbook(lambda sheet: sheet.write_formula(3, 2, "=1/0", None, "#DIV/0!")), "b.xlsx")
+    assert "#DIV/0! in cell C4" in cli("predict", "clean.model.json", broken).err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_the_first_accent_may_come_late(tmp_path, encoding):
+    chance = random.Random(2)
+    for word in ["é", "€", "Müller", "£", "naïve — ok", "Ã", "½°", "ÀÉÎÕÜ", "’", "µ§¶"]:
+        content = "a,b\n" + "x;|-,12.5\n" * chance.choice([0, 3, 70_000]) + f"{word},2\n"
+        (tmp_path / "late.csv").write_bytes(content.encode(encoding))
+        with open_table(str(tmp_path / "late.csv"), Dialect(), Log()) as read:
+            assert read.sample(10**6)["a"][-1] == word
+
+
+def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
+    chance = random.Random(3)
+    for trial in range(150):
+        separator, end = chance.choice(",;\t|"), chance.choice(["\n", "\r\n", "\r"])
+        rows = [
+            [str(row), *("".join(chance.choices('ab ,;"\n\ré', k=chance.randint(0, 5))) for _ in "xy")]
+            for row in range(20)
+        ]
+        lines, content = [], f"n{separator}x{separator}y{end}"
+        for row in rows:
+            content += end * (chance.random() < 0.1)
+            lines.append(len(content.splitlines()) + 1)
+            plain = [not set(cell) & set(f'{separator}"\r\n') for cell in row]
+            content += (
+                separator.join(c if p else '"' + c.replace('"', '""') + '"' for c, p in zip(row, plain, strict=True))
+                + end
+            )
+        path = tmp_path / f"{trial}.csv"
+        path.write_bytes(content.encode())
+        monkeypatch.setattr(source, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
+        monkeypatch.setattr(table, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
+        monkeypatch.setattr(table, "LOOK_LINES", 1)
+        with open_table(str(path), Dialect(separator, "utf-8", skip_rows=0), Log()) as read:
+            blocks = list(read.read((), read.names))
+        assert [list(row) for cells in blocks for row in cells.frame.fill_null("").rows()] == rows
+        assert [line for cells in blocks for line in cells.block.lines] == lines
+
+
+def test_any_block_size_cuts_even_broken_text_alike():
+    chance = random.Random(4)
+
+    def records(content, size):
+        chunks = [content[start : start + size] for start in range(0, len(content), size)]
+        try:
+            found = [
+                (r.raw(row), r.lines[row], r.cells[row])
+                for r in cut(chunks, ",", size, 1, "")
+                for row in range(len(r.ends))
+            ]
+        except EdcliError as error:
+            return str(error)
+        return [record for record in found if record[0]]
+
+    for _ in range(1_500):
+        content = bytes(chance.choices(b'aab,, ""\n\n\r', k=chance.randint(1, 30)))
+        assert records(content, chance.randint(1, 6)) == records(content, 100), content
+
+
+def test_damaged_files_never_crash(cli):
+    chance = random.Random(5)
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    for _ in range(120):
+        content = bytearray(text().encode()[: chance.choice([40, 200, 10**4])])
+        for _ in range(chance.randint(1, 6)):
+            place = chance.randrange(len(content))
+            content[place : place + chance.randint(0, 3)] = chance.choice(
+                [b'"', b",", b"\n", b"\r", b"\0", b"\xff", b" ", b";", b"."]
+            )
+        command = chance.choice([["predict", "clean.model.json"], ["evaluate", "clean.model.json"], ["fit", *FIT]])
+        assert cli(*command, saved(bytes(content)), *chance.choice([[], ["--rejects", "r.csv"]]), code=None).code in (
+            0,
+            3,
+        )

@@ -1,0 +1,85 @@
+import html
+import os
+import pty
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from edcli.cli import console
+from edcli.report.document import Grid, Section
+from edcli.report.terminal import render
+from tests.support import QUICK, saved, simulated
+
+ODD = "<b>a</b>[/x]:smile:"
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+@pytest.fixture
+def odd(cli):
+    frame = simulated("donors", 1_500).rename({"channel": ODD}).with_columns(pl.col(ODD).replace("mail", "\x1b[31m<i>"))
+    return saved(frame)
+
+
+def test_users_text_stays_text(cli, odd):
+    fitted = cli("fit", odd, "--gamma", "0.32", "--loss", "logistic", "--report", "fit.html")
+    evaluated = cli("evaluate", "data.model.json", odd, "--by", ODD, "--report", "evaluate.html")
+    for text in (fitted.out, evaluated.out, cli("explain", "data.model.json").out):
+        assert ODD in text and "\x1b" not in text
+    assert ODD in [own["name"] for own in cli("explain", "data.model.json", "--json").json["features"]]
+    for name in ("fit.html", "evaluate.html"):
+        page = Path(name).read_text()
+        assert html.escape(ODD) in page and "<b>" not in page and "<i>" not in page
+        assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)"', page))
+        assert page.index("<h1") < page.index("Regret table") < page.index("<img") < page.index("Columns left out")
+
+
+def test_a_report_without_validation_says_so(cli, odd):
+    assert cli("fit", odd, "--gamma", "0.32", *QUICK, "--report", "r.html", "--json").json["policies"] == []
+    assert "Nothing was validated" in Path("r.html").read_text()
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.parametrize("width", [375, 1_200])
+def test_the_report_in_a_browser(cli, odd, tmp_path, width):
+    cli("fit", odd, "--gamma", "0.32", "--learner", "linear", "--report", "r.html")
+    # A frame has an exact width, which a headless window does not.
+    Path("probe.html").write_text(
+        f"""<iframe src="r.html" width="{width}" height="800" onload="
+        const page = this.contentDocument, root = page.documentElement;
+        document.body.textContent = [
+            [...page.images].filter(image => image.naturalWidth).length + ' plots',
+            root.scrollWidth > root.clientWidth ? 'overflows' : 'fits',
+            page.body.innerText].join(' | ')"></iframe>"""
+    )
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags += " --disable-component-update --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (
+        os.geteuid() == 0
+    )
+    command = [CHROMIUM, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
+    shown = html.unescape(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout)
+    assert "3 plots | fits | The model" in shown and ODD in shown and "Leaderboard" in shown
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_no_figure_is_cut_short(monkeypatch, is_terminal):
+    monkeypatch.setenv("COLUMNS", "40")
+    figures = [f"{digit * 111_111_111_111_111_111:,}" for digit in range(1, 8)]
+    grid = Grid(["policy", *"abcdefg"], "nfffffff", [["model", *figures]], splits=(4,))
+    text = render([Section("", [grid])], is_terminal, "ascii").decode()
+    assert all(figure in text for figure in figures) and ("\x1b" in text) == is_terminal
+
+
+def test_progress_shows_on_a_terminal_only(cli, donors, monkeypatch):
+    monkeypatch.setattr(console, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    assert "\x1b" not in cli("fit", donors, "--gamma", "0.32", *QUICK).err
+    screen, terminal = pty.openpty()
+    with open(terminal, "w") as stream, monkeypatch.context() as patch:
+        patch.setattr("sys.stderr", stream)
+        cli("fit", donors, "--gamma", "0.32", *QUICK)
+        assert b"Summing up" in os.read(screen, 1 << 16)
+    os.close(screen)

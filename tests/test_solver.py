@@ -1,0 +1,156 @@
+"""The solver against independent ones."""
+
+import numpy as np
+import pytest
+from scipy import optimize, sparse
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import SVC, LinearSVC
+
+from edcli.numerics import solver
+from edcli.numerics.design import Block, Design
+from edcli.numerics.losses import LOSSES
+from edcli.numerics.problem import Target
+from edcli.numerics.solver import solve
+from tests.support import linear_frame, saved
+
+# Written out again, so that the solver's own formulas are not their judge.
+FORMULAS = {
+    "hinge": lambda m: np.maximum(0, 1 - m),
+    "squared-hinge": lambda m: np.maximum(0, 1 - m) ** 2,
+    "squared": lambda m: (1 - m) ** 2,
+    "logistic": lambda m: np.logaddexp(0, -m),
+    "exponential": lambda m: np.exp(-m),
+    "modified-huber": lambda m: np.where(m < -1, -4 * m, np.maximum(0, 1 - m) ** 2),
+    "sigmoid": lambda m: 1 / (1 + np.exp(m)),
+}
+CONVEX = [name for name in FORMULAS if name != "sigmoid"]
+
+
+def problem(seed, rows=300, width=5):
+    random = np.random.default_rng(seed)
+    points = random.normal(size=(rows, width))
+    gain = (points @ random.normal(size=width) + 2 * random.normal(size=rows) - 0.5) * random.lognormal(size=rows)
+    return points, np.sign(gain), np.abs(gain) / np.abs(gain).sum()
+
+
+def objective(name, points, sign, stake, penalty, coefficients):
+    slopes, intercept = coefficients[:-1], coefficients[-1]
+    return penalty / 2 * slopes @ slopes + stake @ FORMULAS[name](sign * (points @ slopes + intercept))
+
+
+@pytest.mark.parametrize("penalty", [1e-1, 1e-3])
+@pytest.mark.parametrize("seed", range(3))
+def test_hinge_matches_svc(seed, penalty):
+    points, sign, stake = problem(seed)
+    found = solve(Design.of(points), Target(LOSSES["hinge"], sign, stake), penalty)
+    peer = SVC(kernel="linear", C=1 / penalty, tol=1e-8).fit(points, sign, sample_weight=stake)
+    best = objective("hinge", points, sign, stake, penalty, np.append(peer.coef_, peer.intercept_))
+    assert found.objective == pytest.approx(objective("hinge", points, sign, stake, penalty, found.coefficients))
+    assert found.objective == pytest.approx(best, rel=2e-6)
+    assert found.gap <= 1e-6
+
+
+def test_hinge_without_intercept_matches_liblinear():
+    points, sign, stake = problem(3)
+    found = solve(Design.of(points), Target(LOSSES["hinge"], sign, stake), 0.01, intercept=False)
+    peer = LinearSVC(loss="hinge", C=100, fit_intercept=False, tol=1e-9, max_iter=10**6)
+    peer.fit(points, sign, sample_weight=stake)
+    assert found.coefficients[-1] == 0
+    assert found.objective == pytest.approx(
+        objective("hinge", points, sign, stake, 0.01, np.append(peer.coef_, 0)), rel=2e-6
+    )
+
+
+@pytest.mark.parametrize("name", CONVEX[1:])
+@pytest.mark.parametrize("penalty", [1e-1, 1e-4])
+def test_smooth_losses_match_scipy(name, penalty):
+    points, sign, stake = problem(4)
+    found = solve(Design.of(points), Target(LOSSES[name], sign, stake), penalty)
+    peer = optimize.minimize(lambda w: objective(name, points, sign, stake, penalty, w), np.zeros(6), tol=1e-10)
+    assert found.objective == pytest.approx(peer.fun, rel=1e-6)
+    assert found.gap <= 1e-6
+
+
+def test_logistic_and_least_squares_match_scikit_learn():
+    points, sign, stake = problem(5)
+    found = solve(Design.of(points), Target(LOSSES["logistic"], sign, stake), 0.01, tolerance=1e-12)
+    peer = LogisticRegression(C=100, tol=1e-12).fit(points, sign, sample_weight=stake)
+    assert found.coefficients == pytest.approx(np.append(peer.coef_, peer.intercept_), abs=1e-5)
+    values = sign * stake * 300
+    found = solve(Design.of(points), Target(LOSSES["squared"], np.ones(300), stake, 1 - values), 0.01)
+    ridge = Ridge(alpha=0.005).fit(points, values, sample_weight=stake)
+    assert found.coefficients == pytest.approx(np.append(ridge.coef_, ridge.intercept_))
+    assert found.gap <= 1e-6
+
+
+def test_sigmoid_reaches_a_local_minimum_and_claims_no_certificate():
+    points, sign, stake = problem(6)
+    found = solve(Design.of(points), Target(LOSSES["sigmoid"], sign, stake), 1e-3)
+    polished = optimize.minimize(lambda w: objective("sigmoid", points, sign, stake, 1e-3, w), found.coefficients)
+    assert found.gap is None and found.converged
+    assert found.objective == pytest.approx(polished.fun, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", CONVEX)
+@pytest.mark.parametrize("seed", range(4))
+def test_the_gap_is_a_true_certificate_when_stopped_early(name, seed):
+    points, sign, stake = problem(seed)
+    design, target = Design.of(points), Target(LOSSES[name], sign, stake)
+    rough, exact = solve(design, target, 0.01, tolerance=0.05), solve(design, target, 0.01, tolerance=1e-9)
+    assert rough.objective * (1 - rough.gap) <= exact.objective + 1e-12
+
+
+@pytest.mark.parametrize("name", CONVEX)
+@pytest.mark.parametrize("case", ["separable", "collinear", "wide", "huge scales", "lopsided"])
+def test_hard_problems_are_certified(name, case):
+    points, sign, stake = problem(7, 40, 80) if case == "wide" else problem(7)
+    if case == "separable":
+        sign = np.sign(points[:, 0])
+    if case == "collinear":
+        points = np.c_[points, points[:, 0], np.ones(300)]
+    if case == "huge scales":
+        points = points * [1e5, 1, 1e-3, 100, 1] + [3e5, 0, 0, 2_000, 0]
+    if case == "lopsided":
+        stake = stake * np.where(sign > 0, 100, 1)
+    assert solve(Design.of(points), Target(LOSSES[name], sign, stake), 1e-4).gap <= 1e-6
+
+
+@pytest.mark.parametrize("name", ["hinge", "logistic", "squared-hinge"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_sparse_columns_give_the_dense_answer(name, intercept):
+    points, sign, stake = problem(8, 600)
+    levels = np.eye(40)[np.random.default_rng(0).integers(40, size=600)]
+    target = Target(LOSSES[name], sign, stake)
+    blocks = [Block(points[rows], 300, sparse.csr_array(levels[rows])) for rows in (slice(300), slice(300, 600))]
+    found = solve(Design(blocks, 45), target, 1e-3, intercept=intercept)
+    dense = solve(Design.of(np.c_[points, levels]), target, 1e-3, intercept=intercept)
+    assert found.gap <= 1e-6 and found.objective == pytest.approx(dense.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("name", ["hinge", "logistic"])
+def test_shortcuts_for_many_rows_reach_the_same_optimum(name):
+    points, sign, stake = problem(9, 70_000, 10)
+    design, target = Design.of(points), Target(LOSSES[name], sign, stake)
+    found, plain = solve(design, target, 1e-4), solve(design, target, 1e-4, start=np.zeros(11))
+    assert found.gap <= 1e-6 and found.objective == pytest.approx(plain.objective, rel=2e-6)
+    assert found.objective == pytest.approx(objective(name, points, sign, stake, 1e-4, found.coefficients))
+
+
+@pytest.mark.parametrize("intercept", [[], ["--no-intercept"]])
+def test_fit_reports_the_contracts_objective(cli, intercept):
+    frame = linear_frame()
+    flags = ["--gamma", "0.3", "--loss", "squared-hinge", "--lambda", "0.05", "--transform", "none", *intercept]
+    result = cli("fit", saved(frame), *flags, "--json").json
+    points, gain = frame.to_numpy()[:, :3], frame["value"].to_numpy() - 0.3
+    stake, free = np.abs(gain) / np.abs(gain).sum(), np.array([1, 1, 1, not intercept])
+    peer = optimize.minimize(
+        lambda w: objective("squared-hinge", points, np.sign(gain), stake, 0.05, w * free), np.zeros(4)
+    )
+    assert result["objective"] == pytest.approx(peer.fun, rel=1e-6)
+    assert result["duality_gap"] <= 1e-6 and result["lambda"] == 0.05
+
+
+def test_a_fit_that_falls_short_says_so(cli, monkeypatch):
+    monkeypatch.setattr(solver, "MAX_STEPS", 2)
+    result = cli("fit", saved(linear_frame()), "--loss", "hinge", "--lambda", "1e-4", "--cv", "0", "--json").json
+    assert result["duality_gap"] > 1e-6 and "duality gap" in result["warnings"][0]
