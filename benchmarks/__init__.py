@@ -1,0 +1,1 @@
+"""edcli beside its peers, in one run on one machine. docs/benchmarks.md has the results."""

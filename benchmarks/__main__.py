@@ -1,0 +1,38 @@
+"""python -m benchmarks [--data FOLDER] [NAME ...]"""
+
+import argparse
+import platform
+from pathlib import Path
+
+from edcli import threads
+
+threads.use(None)
+
+from benchmarks import commands, money, solvers, statistics  # noqa: E402
+
+BENCHMARKS = {
+    "hinge": solvers.hinge,
+    "logistic": solvers.logistic,
+    "fit": commands.fit,
+    "predict": commands.predict,
+    "start-up": commands.start_up,
+    "large": commands.large,
+    "wide": commands.wide,
+    "default-fit": money.default_fit,
+    "savings": money.savings,
+    "coverage": statistics.coverage,
+    "noise": statistics.noise,
+    "ring": statistics.ring,
+    "drift": statistics.drift,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data", type=Path, help="the folder with the public data sets; without it, all is simulated")
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(BENCHMARKS):
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+print(f"{platform.machine()}, {threads.available()} cores, Python {platform.python_version()}")
+for name in arguments.names or BENCHMARKS:
+    for line in BENCHMARKS[name](arguments.data):
+        print(f"{name}: {line}", flush=True)

@@ -1,0 +1,137 @@
+"""The benchmarks' data: public sets from a folder, and simulated files kept under build/."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from edcli.data.simulate import simulate
+
+FOLDER = Path(__file__).parent.parent / "build" / "bench"
+GAMMA = 0.32
+col = pl.col
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    path: Path
+    flags: str
+    outcome: str
+    prices: tuple  # tp, fp, fn and tn. With a value, the outcome is fn.
+    unused: tuple = ()
+
+    @property
+    def arguments(self):
+        return shlex.split(self.flags)
+
+    def read(self):
+        """The features, each row's event, weight and four prices."""
+        frame = pl.read_csv(self.path, infer_schema_length=None)
+        outcome = frame[self.outcome]
+        event = (outcome == "yes" if outcome.dtype == pl.String else outcome > 0).to_numpy()
+        weight = frame["weight"].to_numpy() if "weight" in frame.columns else np.ones(len(frame))
+        prices = frame.with_columns(**{f"price {n}": price for n, price in enumerate(self.prices)}).select("^price .$")
+        return frame.drop(self.outcome, *self.unused), event, weight, prices.to_numpy().T.astype(float)
+
+
+def costs(event, prices):
+    """What each row costs if acted on, and if not."""
+    return np.where(event, prices[0], prices[1]), np.where(event, prices[2], prices[3])
+
+
+def data_sets(folder):
+    lending = "--label default --fp-cost lost_margin --fn-cost '0.75 * credit_line'"
+    loan = (0, col("lost_margin"), 0.75 * col("credit_line"), 0)
+    if folder is None:
+        donors, loans = scenario("donors", 20_000), scenario("loans", 110_000)
+        gift = (GAMMA, GAMMA, col("amount"), 0)
+        return [
+            DataSet(
+                "simulated donors",
+                donors,
+                f"--gamma {GAMMA} --ignore last_gift_date",
+                "amount",
+                gift,
+                ("donor_id", "last_gift_date"),
+            ),
+            DataSet("simulated loans", loans, lending, "default", loan, ("loan_id",)),
+        ]
+    call = "--label y --tp-cost 1 --fp-cost 1 --fn-cost 'max(0.0061583325 * balance, 1)'"
+    offer = "--label target --tp-cost C_TP --fp-cost C_FP --fn-cost C_FN --tn-cost C_TN --ignore id"
+    mailing = "--value amount --gamma 0.68 --weight weight --ignore ID"
+    public = {
+        "donors": (mailing, "amount", (0.68, 0.68, col("amount"), 0), ("ID", "weight")),
+        "bank": (call, "y", (1, 1, (0.0061583325 * col("balance")).clip(1), 0)),
+        "churn": (offer, "target", tuple(map(col, ("C_TP", "C_FP", "C_FN", "C_TN"))), ("id",)),
+        "credit": (lending + " --ignore id", "default", loan, ("id",)),
+        "retail_credit": (lending, "default", loan),
+    }
+    return [DataSet(name, folder / f"{name}.csv.gz", *rest) for name, rest in public.items()]
+
+
+def one_hot(features):
+    """The peers' matrix: median-imputed, standardised and one-hot."""
+    columns = []
+    for column in features:
+        if column.dtype == pl.String:
+            columns += list(column.to_dummies().to_numpy().T)
+        elif (values := column.cast(float).fill_null(column.median()).to_numpy()).std():
+            columns.append((values - values.mean()) / values.std())
+    return np.ascontiguousarray(np.column_stack(columns), float)
+
+
+def _cached(name, frames):
+    path = FOLDER / name
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with open(path.with_suffix(".part"), "wb") as file:
+            for place, frame in enumerate(frames):
+                frame.write_csv(file, include_header=not place)
+        path.with_suffix(".part").rename(path)
+    return path
+
+
+def scenario(name, rows, seed=0, truth=False):
+    return _cached(f"{name}-{rows}-{seed}-{truth}.csv", simulate(name, rows, seed, GAMMA, truth))
+
+
+def dense(rows):
+    """An ID, 50 Gaussian features, and a value that is linear in them plus as much noise."""
+
+    def frames():
+        random = np.random.default_rng(0)
+        slopes = random.normal(size=50) / 7
+        for start in range(0, rows, 100_000):
+            points = random.normal(size=(50, min(100_000, rows - start))).round(4)
+            value = (slopes @ points + random.normal(size=points.shape[1])).round(3)
+            yield pl.DataFrame(
+                {"id": start + np.arange(len(value))} | {f"x{n}": x for n, x in enumerate(points)} | {"value": value}
+            )
+
+    return _cached(f"dense-{rows}.csv", frames())
+
+
+def wide():
+    """The KDD Cup 1998 file's shape: 410 skewed, correlated numbers, 70 categories, and rare gifts."""
+
+    def frames():
+        random, rows = np.random.default_rng(0), 100_000
+        hidden = random.normal(size=(20, rows))
+        columns = {}
+        for place in range(410):
+            values = np.exp(2 + 0.5 * hidden[place % 20] + 0.6 * random.normal(size=rows)).round()
+            columns[f"n{place}"] = pl.Series(
+                np.where(random.random(rows) < 0.2 * (place % 8 == 0), np.nan, values), nan_to_null=True
+            ).cast(int)
+        odds = -3.2 + 0.5 * hidden[0] - 0.4 * hidden[1] + 0.3 * hidden[2]
+        for place, levels in enumerate([16_000, 5_000, 2_000, 900, *[60] * 16, *[6] * 50]):
+            level = (levels * random.random(rows) ** 2).astype(int)
+            odds += random.normal(0, 0.25 * (place % 10 == 0), levels)[level]
+            columns[f"c{place}"] = "v" + pl.Series(level).cast(str)
+        gift = random.lognormal(2.5 + 0.2 * hidden[3], 0.5).round()
+        yield pl.DataFrame(columns | {"value": gift * (random.random(rows) < 1 / (1 + np.exp(-odds)))})
+
+    return _cached("wide.csv", frames())

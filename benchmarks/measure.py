@@ -1,0 +1,51 @@
+"""Timing calls and processes."""
+
+import json
+import subprocess
+import sys
+import time
+
+EDCLI = [sys.executable, "-m", "edcli"]
+# A child's peak memory starts at its parent's, so a small process stands between.
+_MEASURED = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(time.perf_counter() - start, peak / (1e6 if sys.platform == "darwin" else 1e3))
+"""
+
+
+def timed(work):
+    """The least time of up to five calls, or of as many as start within three seconds, and the result."""
+    times = []
+    while len(times) < 5 and sum(times) < 3:
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def run(command, stdin=None):
+    """Seconds, and the peak resident megabytes."""
+    measured = [sys.executable, "-c", _MEASURED, *map(str, command)]
+    seconds, peak = subprocess.run(measured, check=True, stdin=stdin, stdout=subprocess.PIPE).stdout.split()
+    return float(seconds), float(peak)
+
+
+def in_turns(commands, rounds):
+    """Each command's least time. Taking turns shares out the machine's slow moments."""
+    return [
+        min(times) for times in zip(*([run(command)[0] for command in commands] for _ in range(rounds)), strict=True)
+    ]
+
+
+def python(code):
+    """A peer's process, with the BLAS and OpenMP threads that edcli turns off for itself."""
+    return ["env", "-u", "OPENBLAS_NUM_THREADS", "-u", "OMP_NUM_THREADS", sys.executable, "-W", "ignore", "-c", code]
+
+
+def edcli_json(*arguments):
+    return json.loads(
+        subprocess.run([*EDCLI, *map(str, arguments), "--json", "-q"], check=True, capture_output=True).stdout
+    )

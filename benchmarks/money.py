@@ -1,0 +1,77 @@
+"""What the default fit earns on held-out rows beside its peers, and what it costs in time."""
+
+import warnings
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+import edcli
+from benchmarks.data import FOLDER, costs, data_sets, one_hot
+from benchmarks.measure import EDCLI, in_turns, run, timed
+from edcli import threads
+
+FOLDS = 5
+
+
+def _peers(points, event, weight, prices, gain, training, is_value):
+    """Each peer's decisions on the other rows, at its default settings."""
+    from lightgbm import LGBMClassifier
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    known, fresh, stake = points[training], points[~training], (weight * np.abs(gain))[training]
+    yield "ridge on the gain", Ridge().fit(known, gain[training], weight[training]).predict(fresh) > 0
+    tp, fp, fn, tn = prices[:, ~training]
+    if is_value:  # The amount is not known when deciding.
+        given = training & event
+        fn = Ridge().fit(points[given], prices[2, given], weight[given]).predict(fresh)
+    for name, model in (("logistic regression", LogisticRegression()), ("LightGBM", LGBMClassifier(verbose=-1))):
+        yield (
+            f"{name}, cost weights",
+            model.fit(known, gain[training] > 0, sample_weight=stake / stake.mean()).predict(fresh),
+        )
+        chance = model.fit(known, event[training], sample_weight=weight[training]).predict_proba(fresh)[:, 1]
+        yield f"{name}, minimum risk", chance * (fn - tp) + (1 - chance) * (tn - fp) > 0
+
+
+def savings(folder):
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for data in data_sets(folder):
+        features, event, weight, prices = data.read()
+        (acting, idle), points, texts = (
+            costs(event, prices),
+            one_hot(features),
+            pl.read_csv(data.path, infer_schema=False),
+        )
+        spent = {}
+        for fold in range(FOLDS):
+            training = np.arange(len(texts)) % FOLDS != fold
+            texts.filter(training).write_csv(FOLDER / "training.csv")
+            run([*EDCLI, "fit", FOLDER / "training.csv", *data.arguments, "-q", "-o", FOLDER / "scratch.json"])
+            own = edcli.load(FOLDER / "scratch.json").predict(texts.filter(~training).drop(data.outcome))
+            with warnings.catch_warnings(action="ignore"):
+                peers = list(
+                    _peers(points, event, weight, prices, idle - acting, training, "--label" not in data.flags)
+                )
+            for name, acts in [("edcli", own["decision"].to_numpy()), *peers]:
+                spent[name] = spent.get(name, 0) + weight[~training] @ np.where(
+                    acts, acting[~training], idle[~training]
+                )
+        saved = {name: 1 - cost / min(weight @ acting, weight @ idle) for name, cost in spent.items()}
+        ours, best = saved.pop("edcli"), max(saved, key=saved.get)
+        yield f"{data.name}: edcli {ours:.4f}, best peer {saved[best]:.4f} ({best}), lead {ours - saved[best]:+.4f}"
+
+
+def default_fit(folder):
+    from lightgbm import LGBMClassifier
+
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    data = next(data for data in data_sets(folder) if data.name in ("credit", "simulated loans"))
+    features, event, _, _ = data.read()
+    points, fit = one_hot(features), [*EDCLI, "fit", "-q", "-o", FOLDER / "scratch.json"]
+    with threadpool_limits(threads.available()):
+        peer, _ = timed(lambda: LGBMClassifier(verbose=-1).fit(points, event))
+    seconds, _ = run([*fit, data.path, *data.arguments])
+    yield f"{data.name}: {seconds / peer:.0f} times one LGBMClassifier fit: edcli {seconds:.1f} s, LightGBM {peer:.2f} s"
+    (seconds,) = in_turns([[*fit, FOLDER.parent.parent / "sample_data" / "donors.csv", "--gamma", "0.32"]], 2)
+    yield f"sample donors: {seconds:.1f} s"

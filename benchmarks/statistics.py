@@ -1,0 +1,101 @@
+"""Whether the figures that edcli reports can be trusted, on simulated data."""
+
+import numpy as np
+import polars as pl
+
+import edcli
+from benchmarks.data import FOLDER, GAMMA, scenario
+from benchmarks.measure import edcli_json
+from edcli.assess.drift import DriftMeter
+from edcli.assess.policies import Ledger
+from edcli.data.simulate import simulate
+from edcli.data.table import Table
+from edcli.model.model import BatchReader
+
+MODEL = FOLDER / "statistics.json"
+SAMPLES, ROWS = 2_000, 10_000
+
+
+def _donors(rows, seed):
+    return pl.concat(simulate("donors", rows, seed, GAMMA, True))
+
+
+def _donor_model(*flags):
+    edcli_json("fit", scenario("donors", 6_000), "--gamma", GAMMA, *flags, "-o", MODEL)
+    return edcli.load(MODEL)
+
+
+def coverage(_):
+    """With weights, every donor is kept and a fifth of the others, which leaves about 2,300 of the 10,000 rows."""
+    model, random = _donor_model("--loss", "hinge"), np.random.default_rng(0)
+    intervals, expected = {"plain": [], "weighted": []}, []
+    for batch in range(SAMPLES // 50):
+        frame = _donors(50 * ROWS, batch + 1)
+        acts, gain = model.predict(frame)["decision"].to_numpy() == 1, frame["amount"].to_numpy() - GAMMA
+        expected.append(ROWS * (frame["true_gain"].to_numpy() * acts).mean())
+        for rows in np.split(np.arange(len(frame)), 50):
+            kept = rows[(gain[rows] > 0) | (random.random(ROWS) < 0.2)]
+            for name, own, weight in (
+                ("plain", rows, np.ones(ROWS)),
+                ("weighted", kept, np.where(gain[kept] > 0, 1.0, 5.0)),
+            ):
+                ledger = Ledger(0)
+                ledger.add(gain[own], weight, np.zeros(len(own)), [acts[own]])
+                intervals[name].append(ledger.table()["model"].profit_interval)
+    truth = np.mean(expected)
+    for name, found in intervals.items():
+        yield f"{name}: {np.mean([low <= truth <= high for low, high in found]):.1%} of {len(found):,} intervals hold the truth"
+
+
+def noise(_):
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    savings = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        # Acting on all and on none cost the same here, so a flattering table would show.
+        value = random.exponential(2 * GAMMA, 2_000) * (random.random(2_000) < 0.5)
+        pl.DataFrame(random.normal(size=(2_000, 10))).with_columns(value=value).write_csv(FOLDER / "noise.csv")
+        savings.append(
+            edcli_json("fit", FOLDER / "noise.csv", "--gamma", GAMMA, "--seed", seed, "-o", MODEL)["policies"][0][
+                "savings"
+            ]
+        )
+    yield f"mean reported savings {np.mean(savings):+.4f}, standard error {np.std(savings, ddof=1) / np.sqrt(20):.4f}"
+
+
+def ring(_):
+    test = scenario("ring", 100_000, 1, truth=True)
+    for learner in ("linear", "kernel", "boost"):
+        regrets = []
+        for rows in (500, 2_000, 20_000):
+            edcli_json(
+                "fit",
+                scenario("ring", rows),
+                "--gamma",
+                GAMMA,
+                "--learner",
+                learner,
+                "--transform",
+                "standard",
+                "-o",
+                MODEL,
+            )
+            regrets.append(f"{edcli_json('evaluate', MODEL, test, '--truth')['truth']['regret']:.4f} at {rows:,} rows")
+        yield f"{learner}: true regret {', '.join(regrets)}"
+
+
+def drift(_):
+    model, false_alarms, caught = _donor_model(), 0, 0
+
+    def alarms(frame):
+        table, meter = Table.of(frame), DriftMeter(model.features, model.histograms)
+        reader = BatchReader(model, table)
+        for batch in map(reader.read, table.read(reader.numbers, reader.texts)):
+            meter.add(batch.matrix, model.scores(batch).score)
+        return [found.name for found in meter.result() if found.is_alarming]
+
+    for seed, rows in enumerate(np.geomspace(50, 50_000, 200).round().astype(int), 1):
+        frame, name = _donors(rows, seed), ("age", "income", "gifts", "last_gift")[seed % 4]
+        false_alarms += bool(alarms(frame))
+        caught += name in alarms(frame.with_columns(pl.col(name) * 100))
+    yield f"{false_alarms} false alarms in 200 batches; a column times 100 caught in {caught}"
