@@ -15,6 +15,7 @@ BENCHMARKS = {
     "logistic": solvers.logistic,
     "fit": commands.fit,
     "predict": commands.predict,
+    "boosted-predict": commands.boosted_predict,
     "start-up": commands.start_up,
     "large": commands.large,
     "wide": commands.wide,

@@ -42,29 +42,35 @@ def _predict(learner, path):
 def fit(_):
     path = dense(1_000_000)
     single, script, whole = in_turns(
-        [_fit(path, *SINGLE), python(SCRIPT.format(path=str(path), gamma=GAMMA)), _fit(path, "--loss", "hinge")], 2
+        [_fit(path, *SINGLE), python(SCRIPT.format(path=str(path), gamma=GAMMA)), _fit(path, "--loss", "hinge")], 1
     )
     yield f"single fit {script / single:.1f} times faster: edcli {single:.1f} s, Polars and LinearSVC {script:.1f} s"
     yield f"with validation and the lambda search {whole / single:.1f} times the single fit: {whole:.1f} s"
 
 
+def _read(path):
+    return python(f"import polars; polars.read_csv({str(path)!r})")
+
+
 def predict(_):
+    path = dense(1_000_000)
+    linear, read = in_turns([_predict("linear", path), _read(path)], 3)
+    yield f"{linear / read:.2f} times a read: edcli {linear:.2f} s, read_csv {read:.2f} s"
+
+
+def boosted_predict(_):
     import lightgbm
 
     path = dense(1_000_000)
-    linear, read = in_turns([_predict("linear", path), python(f"import polars; polars.read_csv({str(path)!r})")], 5)
-    yield f"linear {linear / read:.2f} times a read: edcli {linear:.2f} s, read_csv {read:.2f} s"
-    frame, forest = pl.read_csv(path), edcli.load(_model("boost")).scorer.function
+    frame, trees = pl.read_csv(path), len(edcli.load(_model("boost")).scorer.function.leaves)
     points, gain = frame.drop("id", "value").to_numpy(order="c"), frame["value"].to_numpy()[:100_000] - GAMMA
-    # The peer gets as many trees, of as many leaves, grown the same way.
-    members = max(1, 200_000 // len(gain))
-    peer = lightgbm.LGBMClassifier(
-        n_estimators=len(forest.leaves) // members, num_leaves=12, learning_rate=0.05, verbose=-1
-    )
+    # The model averages two boosters. The peer is one of the same size, timed once and counted twice.
+    peer = lightgbm.LGBMClassifier(n_estimators=trees // 2, num_leaves=12, learning_rate=0.05, verbose=-1)
     peer.fit(points[:100_000], gain > 0, sample_weight=np.abs(gain))
-    own = members * timed(lambda: peer.predict(points, raw_score=True))[0]
-    (boosted,) = in_turns([_predict("boost", path)], 2)
-    yield f"boosted, {len(forest.leaves)} trees, {boosted / (read + own):.2f} times a read plus LightGBM: edcli {boosted:.1f} s, LightGBM {own:.1f} s"
+    own = 2 * timed(lambda: peer.predict(points, raw_score=True))[0]
+    boosted, read = in_turns([_predict("boost", path), _read(path)], 1)
+    ratio = boosted / (read + own)
+    yield f"{ratio:.2f} times a read plus LightGBM, on {trees} trees: edcli {boosted:.1f} s, LightGBM {own:.1f} s"
 
 
 def start_up(_):
@@ -82,10 +88,11 @@ def large(_):
         for path in (dense(100_000), dense(10_000_000)):
             with subprocess.Popen(["cat", path if way == "pipe" else "/dev/null"], stdout=subprocess.PIPE) as cat:
                 peaks.append(run(_predict("linear", path if way == "file" else "-"), cat.stdout)[1])
-        yield f"predict from a {way}: {peaks[0]:.0f} MB for 100,000 rows, {peaks[1]:.0f} MB for 10,000,000 ({peaks[1] / peaks[0] - 1:+.0%})"
+        few, many = peaks
+        yield f"predict, {way}: {few:.0f} MB for 100,000 rows, {many:.0f} MB for 10,000,000 ({many / few - 1:+.0%})"
     for name, flags in (("single fit", SINGLE), ("validated fit", ["--loss", "hinge"])):
         (small, _), (seconds, peak) = (run(_fit(dense(rows), *flags)) for rows in (1_000_000, 10_000_000))
-        yield f"{name} on 10,000,000 rows: {peak:.0f} MB, {seconds:.0f} s, {seconds / small:.1f} times that for 1,000,000"
+        yield f"{name} on 10,000,000 rows: {peak:.0f} MB, {seconds:.0f} s, {seconds / small:.1f} times 1,000,000"
 
 
 def wide(_):

@@ -72,6 +72,6 @@ def default_fit(folder):
     with threadpool_limits(threads.available()):
         peer, _ = timed(lambda: LGBMClassifier(verbose=-1).fit(points, event))
     seconds, _ = run([*fit, data.path, *data.arguments])
-    yield f"{data.name}: {seconds / peer:.0f} times one LGBMClassifier fit: edcli {seconds:.1f} s, LightGBM {peer:.2f} s"
+    yield f"{data.name}: {seconds / peer:.0f} times LGBMClassifier: edcli {seconds:.1f} s, LightGBM {peer:.2f} s"
     (seconds,) = in_turns([[*fit, FOLDER.parent.parent / "sample_data" / "donors.csv", "--gamma", "0.32"]], 2)
     yield f"sample donors: {seconds:.1f} s"

@@ -44,7 +44,8 @@ def coverage(_):
                 intervals[name].append(ledger.table()["model"].profit_interval)
     truth = np.mean(expected)
     for name, found in intervals.items():
-        yield f"{name}: {np.mean([low <= truth <= high for low, high in found]):.1%} of {len(found):,} intervals hold the truth"
+        share = np.mean([low <= truth <= high for low, high in found])
+        yield f"{name}: {share:.1%} of {len(found):,} intervals hold the truth"
 
 
 def noise(_):

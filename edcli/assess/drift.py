@@ -1,7 +1,9 @@
 """Noticing that the input has moved away from the training data."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,8 +16,8 @@ SCORE = "decision_score"
 _FALSE_ALARMS = 0.002
 _SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
 _LEVELS = 12
-# Past this many rows, every seventh says as much.
-_EVERY_ROW, _STRIDE = 50_000, 7
+# Past this many rows, a sample says as much.
+_EVERY_ROW, _STRIDE = 50_000, 23
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Histogram:
     def __post_init__(self) -> None:
         if self.counts.shape[1:] != (len(self.edges) + 2,) or (self.counts < 0).any() or not self.counts.sum(1).all():
             raise ValueError("a histogram's counts do not match its edges")
+
+    @cached_property
+    def limits(self) -> Array:
+        return np.append(self.edges, np.inf)
 
     def bins(self, values: Array) -> Array:
         return _bins(self.is_category, self.edges, values)
@@ -72,7 +78,7 @@ class Drift:
     index: float  # The population stability index.
     is_real: bool  # Larger than chance would give in a batch of this size.
     is_far: bool  # Some values lie far outside the training range.
-    words: str
+    words: Callable[[], str]
 
     @property
     def is_alarming(self) -> bool:
@@ -102,8 +108,10 @@ class DriftMeter:
             if histogram.is_category:
                 counts += stride * np.bincount(histogram.bins(row), None, len(counts))
             else:
-                ends = ordered.searchsorted(np.append(histogram.edges, np.inf), "right")
-                counts += stride * np.diff(ends, prepend=0, append=len(row))
+                below = stride * ordered.searchsorted(histogram.limits, "right")
+                counts[:-1] += below
+                counts[1:] -= below
+                counts[-1] += stride * len(row)
         self._rows += len(score)
         self._looked_at += values.shape[1]
 
@@ -120,7 +128,7 @@ class DriftMeter:
             then = min(histogram.counts, key=lambda then: _index(then, now))
             index, is_far = _index(then, now), far >= 0.01 * self._rows and feature.name != SCORE
             is_real = bool(is_far) or _differ(then, now, surprise)
-            words = _words(feature, histogram, then / then.sum(), now / now.sum())
+            words = partial(_words, feature, histogram, then / then.sum(), now / now.sum())
             drifts.append(Drift(feature.name, index, is_real, bool(is_far), words))
         return sorted(drifts, key=lambda drift: -drift.index)
 
@@ -168,5 +176,5 @@ def drift_warning(drifts: list[Drift]) -> str | None:
     if not moved:
         return None
     moved = [drift for drift in moved if drift.name != SCORE] or moved
-    listed = "; ".join(f"{quoted(drift.name)} is {drift.words} (PSI {drift.index:.2f})" for drift in moved[:3])
+    listed = "; ".join(f"{quoted(drift.name)} is {drift.words()} (PSI {drift.index:.2f})" for drift in moved[:3])
     return f"The data has drifted: {listed}{f'; and {len(moved) - 3} more columns' if len(moved) > 3 else ''}."

@@ -1,5 +1,6 @@
 """The entry point, where every failure becomes an exit code."""
 
+import gc
 import os
 import sys
 import traceback
@@ -18,12 +19,7 @@ from edcli.cli.predict import predict
 from edcli.cli.simulate import simulate
 from edcli.errors import EdcliError, Stopped
 
-# Plain help needs no Rich, and reads the same in any locale.
-app = typer.Typer(
-    rich_markup_mode=None, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
-for command in (fit, predict, evaluate, explain, bound, simulate):
-    app.command()(command)
+COMMANDS = (fit, predict, evaluate, explain, bound, simulate)
 
 
 def _version(wanted: bool) -> None:
@@ -32,7 +28,6 @@ def _version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
     _: Annotated[
@@ -49,7 +44,18 @@ def _root(
         print(context.get_help())
 
 
+def application(wanted: str = "") -> typer.Typer:
+    """Building a command takes time, so only the wanted one is built. Plain help needs no Rich, in any locale."""
+    settings = {"help_option_names": ["-h", "--help"]}
+    app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
+    app.callback(invoke_without_command=True)(_root)
+    for command in [command for command in COMMANDS if command.__name__ == wanted] or COMMANDS:
+        app.command()(command)
+    return app
+
+
 def run(arguments: list[str]) -> int:
+    app = application(*arguments[:1])
     try:
         return int(app(arguments, prog_name="edcli", standalone_mode=False, windows_expand_args=False) or 0)
     except EdcliError as error:
@@ -75,6 +81,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     signals.watch()
+    gc.set_threshold(100_000)  # Imports make many objects and little garbage.
     code = run(sys.argv[1:])
     try:
         if sys.stdout:

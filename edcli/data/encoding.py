@@ -127,9 +127,9 @@ class Encoder:
             value.clip(knots[0], knots[-1], out=rank)
             # Comparing with every knot has no branches, and is several times faster than a binary search.
             segment = np.add.reduce((rank > knots[1:-1, None]).view(np.uint8), 0, np.uint8).astype(np.intp)
-            rank -= knots.take(segment)
-            rank *= slopes.take(segment)
-            rank += ranks.take(segment)
+            rank -= knots.take(segment, mode="wrap")
+            rank *= slopes.take(segment, mode="wrap")
+            rank += ranks.take(segment, mode="wrap")
 
     def design(self, matrix: Array, dense_levels: int = _DENSE_LEVELS) -> tuple[Array, Any]:
         """The encoded rows as a dense matrix, and a sparse one for the categories that would make it too wide."""

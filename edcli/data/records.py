@@ -32,9 +32,9 @@ class Records:
     def blank(self, separator: str) -> Array:
         filler = b' \t\r\n"\x1a\0' + separator.encode()
         data = np.frombuffer(self.data, np.uint8)
-        blank = np.isin(data[self.starts], list(filler)) & np.isin(
-            data.take(self.starts + 1, mode="clip"), list(filler)
-        )
+        is_filler = np.zeros(256, bool)
+        is_filler[list(filler)] = True
+        blank: Array = is_filler[data[self.starts]] & is_filler[data.take(self.starts + 1, mode="clip")]
         blank |= self.ends - self.starts == 1
         for row in np.flatnonzero(blank).tolist():
             blank[row] = not self.raw(row).strip(filler)
@@ -52,12 +52,14 @@ def cut(chunks: Iterable[bytes], separator: str, size: int, line: int, name: str
         length += len(held[-1])
         if more and length < size:
             continue
-        text = b"".join(held)
+        last = held.pop()
+        if b"\n" not in last:
+            held, last = [], b"".join([*held, last])
         # A CR at the very end may be half of a CRLF.
-        end = text.rfind(b"\n") + 1
-        end = max(end, text.rfind(b"\r", end, -1) + 1)
-        records, rest, lines = _scan(text[:end], separator, line)
-        held, length = [rest + text[end:]], 0
+        end = last.rfind(b"\n") + 1
+        end = max(end, last.rfind(b"\r", end, -1) + 1)
+        records, rest, lines = _scan(b"".join([*held, last[:end]]), separator, line)
+        held, length = [rest + last[end:]], 0
         too_long = records.lines[records.ends - records.starts > MAX_RECORD_BYTES]
         line += lines
         if len(too_long) or len(held[0]) > MAX_RECORD_BYTES:
@@ -77,13 +79,14 @@ def _scan(text: bytes, separator: str, line: int) -> tuple[Records, bytes, int]:
     if quoted and not _by_the_book(np.frombuffer(text, np.uint8), separator):
         text = _requoted(text, separator)
     data = np.frombuffer(text, np.uint8)
-    breaks, marks = data == _LF, data == ord(separator)
+    breaks = data == _LF
     lone = np.empty(0, int)
     if b"\r" in text:
         returns = np.flatnonzero(data == _CR)
         lone = returns[data.take(returns + 1, mode="clip") != _LF]
         breaks[lone] = True
     ends = np.flatnonzero(breaks) + 1
+    marks = np.equal(data, ord(separator), out=breaks)
     last_lines = np.arange(1, len(ends) + 1)
     if quoted:
         outside = ~np.logical_xor.accumulate(data == _QUOTE)

@@ -6,6 +6,7 @@ from functools import partial
 
 from edcli.choices import Transform
 from edcli.data.encoding import learn_encoder
+from edcli.data.rows import Rows
 from edcli.learners.functions import Function, Linear
 from edcli.learners.learner import Choice, Fitted, Learner, Step, Task
 from edcli.numerics.arrays import Array
@@ -24,6 +25,9 @@ class Basis:
 
     expand: Callable[[Array], tuple[Array, object]]
     function: Callable[[Array], Function]
+
+    def design(self, rows: Rows) -> Design:
+        return Design.build(rows.parts, lambda part: self.expand(part()), len(rows))
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class LinearLearner(Learner):
 
     def path(self, task: Task, held_out: Array) -> Iterator[Step]:
         basis = self.basis(task)
-        design = Design.build(task.rows.map(basis.expand), len(task.rows))
+        design = basis.design(task.rows)
         dense, sparse = basis.expand(held_out)
         block, start = Block(dense, len(dense), sparse), None
         for penalty in self.penalties():
@@ -57,6 +61,6 @@ class LinearLearner(Learner):
 
     def fit(self, task: Task, choice: Choice | None) -> Fitted:
         penalty, basis = self.penalty_at(choice), self.basis(task)
-        design = Design.build(task.rows.map(basis.expand), len(task.rows))
+        design = basis.design(task.rows)
         solution = solve(design, task.target, penalty, intercept=self.intercept)
         return Fitted(basis.function(solution.coefficients), penalty, solution)

@@ -101,7 +101,6 @@ class Model:
         matrix = np.tile(np.array([np.nan, 1, 2], np.float32), (len(self.features), 1))
         drift = DriftMeter(self.features, self.histograms)
         drift.add(matrix, self.scores(Batch(matrix, (np.zeros(3),) * 4)).score)
-        drift.result()
 
 
 def decided(scores: Scores, decision: Array | None = None) -> pl.DataFrame:

@@ -6,14 +6,16 @@ Products use np.dot, since `@` holds the GIL when its result is small.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from edcli import threads
 from edcli.numerics.arrays import Array
 from edcli.numerics.shelf import Shelf
 
+T = TypeVar("T")
 MEMORY_BYTES = 900_000_000
 _BLOCK_CELLS = 1 << 20
 
@@ -75,19 +77,26 @@ class Design:
         return Design([Block(part, len(part)) for part in parts], matrix.shape[1])
 
     @staticmethod
-    def build(parts: Iterable[tuple[Array, Any]], rows: int) -> Design:
-        """Keep (dense, sparse) parts in memory if all of them fit, and on disk if not.
+    def build(parts: Iterable[T], expand: Callable[[T], tuple[Array, Any]], rows: int) -> Design:
+        """Expand parts to (dense, sparse), and keep them in memory if all of them fit, and on disk if not.
 
         The dense parts are float32, so the solver sees the same numbers either way.
         """
-        blocks, shelf, width = [], None, 0
-        for dense, sparse in parts:
-            width = dense.shape[1] + (0 if sparse is None else sparse.shape[1])
-            if 8 * rows * dense.shape[1] > MEMORY_BYTES:
+        shelf = None
+
+        def prepare(part: T) -> Block:
+            dense, sparse = expand(part)
+            fits = 8 * rows * dense.shape[1] <= MEMORY_BYTES
+            return Block(dense.astype(np.float64) if fits else dense, len(dense), sparse)
+
+        blocks, width = [], 0
+        for block in threads.ahead(prepare, parts):
+            dense = cast(Array, block.stored)
+            width = dense.shape[1] + (0 if block.sparse is None else block.sparse.shape[1])
+            if dense.dtype == np.float32:
                 shelf = shelf or Shelf()
-                blocks.append(Block(shelf.put(dense), len(dense), sparse))
-            else:
-                blocks.append(Block(np.ascontiguousarray(dense, np.float64), len(dense), sparse))
+                block = replace(block, stored=shelf.put(dense))
+            blocks.append(block)
         return Design(blocks, width)
 
 

@@ -99,7 +99,7 @@ class Logistic(Loss):
     c, strictly_convex, lipschitz, nemitski_order = 0.5**0.5, True, 1, 1
 
     def value(self, m: Array) -> Array:
-        return np.asarray(np.log1p(np.exp(-np.abs(m))) - np.minimum(m, 0))
+        return np.asarray(np.log(1 + np.exp(-np.abs(m))) - np.minimum(m, 0))
 
     def derivatives(self, m: Array) -> tuple[Array, Array]:
         pull = logistic(-m)

@@ -48,12 +48,37 @@ class Piece:
     change: Array = field(init=False)
     shift: Array | float = 0.0
 
+    # The line search's last trial is the next step's start, and exp is dear, so the last results are kept.
+    _last: tuple[Loss, float, tuple[Array, Array]] | None = None
+    _summed: tuple[Array, Array] | None = None
+
+    def place(self, margin: Array) -> None:
+        self.margin, self._last = margin, None
+
+    def aim(self, direction: Array) -> None:
+        self.change, self._last = self.target.sign * self.block.times(direction), None
+
+    def move(self, step: float) -> None:
+        self.margin += step * self.change
+        self._last = (self._last[0], 0.0, self._last[2]) if self._last and self._last[1] == step else None
+
     def derivatives(self, loss: Loss, step: float = 0.0) -> tuple[Array, Array]:
-        margin = self.margin + step * self.change if step else self.margin
-        return loss.derivatives(margin - self.shift if isinstance(self.shift, np.ndarray) else margin)
+        if self._last is None or self._last[:2] != (loss, step):
+            margin = self.margin + step * self.change if step else self.margin
+            shifted = margin - self.shift if isinstance(self.shift, np.ndarray) else margin
+            self._last = loss, step, loss.derivatives(shifted)
+        return self._last[2]
 
     def pulled(self, pull: Array) -> Array:
-        return self.block.summed(pull * self.target.weight * self.target.sign)
+        """Σ weight·sign·pull·x. Under the hinge few pulls change in a step, and only those rows are read."""
+        changed = np.flatnonzero(pull != self._summed[0]) if self._summed else None
+        if self._summed and changed is not None and 4 * len(changed) < len(pull):
+            force = (pull[changed] - self._summed[0][changed]) * self.target.weight[changed] * self.target.sign[changed]
+            total = self._summed[1] + self.block.take(changed).summed(force)
+        else:
+            total = self.block.summed(pull * self.target.weight * self.target.sign)
+        self._summed = pull, total
+        return np.asarray(total)
 
 
 @dataclass(frozen=True)
@@ -116,7 +141,7 @@ class Problem:
         self.coefficients = coefficients.copy()
 
         def work(piece: Piece) -> None:
-            piece.margin = piece.target.margins(piece.block.times(coefficients))
+            piece.place(piece.target.margins(piece.block.times(coefficients)))
 
         self.each(work)
 
@@ -144,7 +169,7 @@ class Problem:
             return np.array([-(moved @ pull), (moved * piece.change) @ curvature])
 
         def aim(piece: Piece) -> Array:
-            piece.change = piece.target.sign * piece.block.times(direction)
+            piece.aim(direction)
             return slopes(piece, 1.0)
 
         decrement = -(at.gradient @ direction)
@@ -170,7 +195,7 @@ class Problem:
             step /= 2
         self.coefficients += step * direction
         for piece in self.pieces:
-            piece.margin += step * piece.change
+            piece.move(step)
         return step > 1e-12
 
     def _objective(self, loss: Loss, direction: Array, step: float) -> float:
@@ -196,7 +221,9 @@ class Problem:
             pull, _ = piece.derivatives(loss)
             pull = pull * np.where(pull * piece.target.sign > 0, up, down)
             value = loss.dual(pull) if piece.target.offset is None else loss.dual(pull) - pull * piece.target.offset
-            return np.append(piece.pulled(pull)[:-1], piece.target.weight @ value)
+            # Summed afresh: a certificate must not rest on running totals.
+            summed = piece.block.summed(pull * piece.target.weight * piece.target.sign)
+            return np.append(summed[:-1], piece.target.weight @ value)
 
         sums = self.total(work)
         return float(sums[-1] - sums[:-1] @ sums[:-1] / (2 * self.penalty))

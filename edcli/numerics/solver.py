@@ -74,12 +74,12 @@ class _Newton:
             self.curvature = Curvature(sample.problem, self.loss)
         return start
 
-    def run(self, tolerance: float, certify: bool = True, steps: int = MAX_STEPS) -> Solution:
+    def run(self, tolerance: float, certify: bool = True, steps: int | None = None) -> Solution:
         problem = self.problem
         at = problem.measure(self.loss)
         last = np.inf
         may_focus = True
-        for _ in range(steps):
+        for _ in range(steps or MAX_STEPS):
             allowed = tolerance * abs(at.objective)
             if self._estimated_gap(at) <= allowed:
                 solution = self._solution(at, tolerance, certify)
