@@ -61,6 +61,8 @@ def test_many_other_cells_among_numbers_are_not_a_quiet_category(cli):
     assert "--categorical" in cli("fit", saved(frame), *QUICK, code=3).error
     with_unit = linear_frame().with_columns(x1=pl.format("{} kg", col("x1").round(1)))
     assert "unit" in fit(cli, with_unit)["warnings"][0]
+    serial = linear_frame().with_columns(gift_date=(45_000 + 100 * col("x1")).cast(int))
+    assert "serial dates" in fit(cli, serial)["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_a_feature_that_gives_the_outcome_away(cli, leak):
 def test_rare_and_unseen_categories_share_a_level(cli):
     towns = pl.Series(["rare"] * 2 + ["north", "south"] * 149)
     fit(cli, linear_frame().with_columns(town=towns))
-    new = pl.DataFrame({"x0": 0.0, "x1": 0.0, "x2": 0.0, "town": ["rare", "never seen", "north", " NORTH "]})
+    new = pl.DataFrame({"x0": 0.0, "x1": 0.0, "x2": 0.0, "town": ["rare", "never seen", "north", " ＮORTH. "]})
     rare, unseen, north, shouted = scores("data.model.json", new)
     assert rare == unseen != north == shouted
     assert "1 cell held categories unseen" in cli("predict", "data.model.json", saved(new)).err

@@ -73,6 +73,13 @@ def test_no_figure_is_cut_short(monkeypatch, is_terminal):
     assert all(figure in text for figure in figures) and ("\x1b" in text) == is_terminal
 
 
+def test_a_long_name_folds_to_fit_the_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    grid = Grid(["policy", "profit"], "nf", [["a long rule " * 9, "40,709,783 to 44,344,953"]])
+    text = re.sub(r"\x1b\[[0-9;]*m", "", render([Section("", [grid])], True, "ascii").decode())
+    assert max(map(len, text.splitlines())) <= 80 and "40,709,783 to 44,344,953" in text
+
+
 def test_progress_shows_on_a_terminal_only(cli, donors, monkeypatch):
     monkeypatch.setattr(console, "_PATIENCE_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")

@@ -57,7 +57,7 @@ class TextBlock(Block):
                 padded[row] = raw + layout.separator.encode() * len(self._spare) + b"\n"
             else:
                 wanted[row] = False
-                self.broken.append(Fault(int(records.lines[row]), self._miscount(count), raw.decode()))
+                self.broken.append(Fault(int(records.lines[row]), self._miscount(count, raw.decode()), raw.decode()))
         self._rows = np.flatnonzero(wanted)
         self.lines = records.lines[self._rows]
         kept = self._rows
@@ -68,8 +68,9 @@ class TextBlock(Block):
                 padded.get(row) or records.data[records.starts[row] : records.ends[row]] for row in kept.tolist()
             ]
 
-    def _miscount(self, count: int) -> str:
+    def _miscount(self, count: int, record: str) -> str:
         hint = "The row may be cut off" if count < self._layout.width else "Look for a separator in unquoted text"
+        hint = f"It reads {quoted(record)}" if count == 1 else hint
         trailing = " and the other rows end in a separator" if self._spare else ""
         return f"the row has {counted(count, 'cell')}, but the header has {len(self._names)}{trailing}. {hint}"
 

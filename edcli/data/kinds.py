@@ -17,6 +17,7 @@ _LOOKED_AT = 2_000
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|unnamed|row|rownum|no|nr)($|[\W_]))|[a-z]I[dD]$|(?i:[\W_]number$)"
 )
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s][^\d]{0,11}")
 
 
@@ -71,6 +72,8 @@ def _of_numbers(cells: pl.Series, values: pl.Series, different: int, total: int)
         and different == total
         and (is_code or (lengths.min() == lengths.max() >= 9 and numbers.min() > 2e9))
     )
+    if _DATE_NAME.search(cells.name) and 10_000 < numbers.min() < numbers.max() < 80_000:
+        return Guess(kind, None, "looks like a spreadsheet's serial dates, and is read as numbers. Format it as dates")
     return Guess(kind, "an ID" if dense or running or named or long else None)
 
 

@@ -15,7 +15,7 @@ YES_NO = (("1", "0"), ("1", "-1"), ("yes", "no"), ("y", "n"), ("true", "false"),
 
 
 def folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text.replace("\0", "")).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text.replace("\0", "")).casefold().split())
 
 
 def loose(name: str) -> str:
@@ -29,6 +29,7 @@ def level(text: str) -> str:
     key = folded(text)
     if key in _MISSING:
         return ""
+    key = key.rstrip(".") or key  # As typed at the end of a sentence.
     sign = "-" if key[0] == "-" else ""
     if code := _CODE.fullmatch(key[key[0] in "+-" :]):
         return sign + code[1]

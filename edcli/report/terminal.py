@@ -15,7 +15,7 @@ from edcli.log import figure, printable
 from edcli.report.document import Grid, Paragraph, Section
 
 _STYLES = {"plain": "", "aside": "dim", "good": "bold green", "bad": "bold yellow"}
-_GAP, _WORDS_WIDTH, _NAME_WIDTH = 2, 22, 38
+_GAP, _WORDS_WIDTH, _LEAST_NAME = 2, 22, 16
 _CURVE_HEIGHT, _CURVE_WIDTH = 5, 50
 
 
@@ -42,10 +42,13 @@ def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
 def _print_grid(console: Console, grid: Grid, width: int, is_terminal: bool) -> None:
     """A table too wide for the screen is split in two. If it still is, it runs over rather than lose a digit."""
     rows = [list(map(printable, row)) for row in (grid.headers, *grid.rows)]
-    caps = {"f": 10**6, "w": _WORDS_WIDTH, "n": _NAME_WIDTH if is_terminal else 10**6}
+    caps = {"f": 10**6, "w": _WORDS_WIDTH, "n": 10**6}
     needs = [min(max(cell_len(row[place]) for row in rows), caps[kind]) for place, kind in enumerate(grid.kinds)]
-    cuts = [1]
-    for start, end in pairwise([1, *grid.splits, len(needs)]):
+    cuts, runs = [1], list(pairwise([1, *grid.splits, len(needs)]))
+    if is_terminal and grid.kinds[0] == "n":  # A long name folds, to leave the figures their room.
+        widest = max(sum(needs[start:end]) + _GAP * (end - start) for start, end in runs)
+        needs[0] = min(needs[0], max(_LEAST_NAME, width - widest))
+    for start, end in runs:
         if start > 1 and needs[0] + sum(needs[cuts[-1] : end]) + _GAP * (end - cuts[-1]) > width:
             cuts.append(start)
     for start, end in pairwise([*cuts, len(needs)]):
