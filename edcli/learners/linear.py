@@ -15,8 +15,8 @@ from edcli.numerics.solver import solve
 
 PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
 UNVALIDATED_PENALTY = 1e-3
-# Folds only have to rank penalties.
-_FOLD_TOLERANCE = 1e-4
+# Folds only have to rank penalties, and where the design is wide each further digit is dear.
+_FOLD_TOLERANCE, _WIDE_TOLERANCE, _WIDE = 1e-4, 3e-3, 1_000
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,9 @@ class LinearLearner(Learner):
         design = basis.design(task.rows)
         dense, sparse = basis.expand(held_out)
         block, start = Block(dense, len(dense), sparse), None
+        tolerance = _WIDE_TOLERANCE if design.width > _WIDE else _FOLD_TOLERANCE
         for penalty in self.penalties():
-            solution = solve(
-                design, task.target, penalty, intercept=self.intercept, start=start, tolerance=_FOLD_TOLERANCE
-            )
+            solution = solve(design, task.target, penalty, intercept=self.intercept, start=start, tolerance=tolerance)
             # A loss that is not convex starts afresh, as the final fit will.
             start = solution.coefficients if task.target.loss.convex else None
             yield block.times(solution.coefficients), partial(basis.function, solution.coefficients)

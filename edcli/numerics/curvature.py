@@ -7,7 +7,7 @@ from edcli.numerics.arrays import Array
 from edcli.numerics.losses import Loss
 from edcli.numerics.problem import Piece, Problem
 
-_CG_STEPS = 200
+_CG_STEPS, _ROUGH_ROWS = 200, 2_500
 
 
 class Curvature:
@@ -16,9 +16,12 @@ class Curvature:
     def __init__(self, problem: Problem, loss: Loss) -> None:
         self._problem, self._loss = problem, loss
         self._pairs: list[tuple[Array, Array]] = []
-        gram = problem.total(lambda piece: piece.block.gram(self._weights(piece)))
+        self.exact = problem.pieces[0].block.sparse is None
+        # A preconditioner may be rough, so some of the curved rows will do for it.
+        curved = 0 if self.exact else sum(np.count_nonzero(self._weights(piece)) for piece in problem.pieces)
+        every = max(1, int(curved) // _ROUGH_ROWS)
+        gram = problem.total(lambda piece: piece.block.gram(self._weights(piece), every))
         self._dense = np.append(np.arange(len(gram) - 1), problem.width)
-        self.exact = len(gram) == problem.width + 1
         # With no row on a curved part of the loss, the intercept has no curvature of its own.
         gram[-1, -1] = gram[-1, -1] or problem.penalty
         gram[np.diag_indices_from(gram)] += problem.ridge[self._dense]
@@ -74,7 +77,7 @@ class Curvature:
         solution, search = np.zeros_like(residual), precondition(residual)
         size = first = residual @ search
         for _ in range(_CG_STEPS):
-            if size <= 1e-3 * first:
+            if size <= 1e-2 * first:
                 break
             product = times(search)
             step = size / (search @ product)

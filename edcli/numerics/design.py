@@ -49,10 +49,10 @@ class Block:
         sparse = [] if self.sparse is None else self.sparse.T @ weights
         return np.concatenate([np.dot(weights, self.dense()), sparse, [weights.sum()]])
 
-    def gram(self, weights: Array) -> Array:
-        """Σ weight·x·xᵀ over the dense columns and the intercept. Rows with no weight cost nothing."""
-        rows = np.flatnonzero(weights)
-        root = np.sqrt(weights[rows])
+    def gram(self, weights: Array, every: int = 1) -> Array:
+        """Σ weight·x·xᵀ over the dense columns and the intercept, from every so many rows with a weight."""
+        rows = np.flatnonzero(weights)[::every]
+        root = np.sqrt(every * weights[rows])
         if len(rows) == self.rows:
             scaled = self.dense() * root[:, None]
         else:
