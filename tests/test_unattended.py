@@ -1,5 +1,6 @@
 """Cron's conditions, in real processes."""
 
+import gc
 import gzip
 import os
 import resource
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from edcli import threads
+from edcli.data.cells import Cells
 from tests.support import EDCLI, QUICK, process, saved, simulated
 
 COMMAND = shlex.join(EDCLI)
@@ -147,10 +149,10 @@ def test_a_path_is_only_a_local_file(cli, donor_model, donors):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_memory_stays_flat(donor_model, many):
+def test_memory_stays_flat(plug_in_model, many):
     header, body = many.read_bytes().split(b"\n", 1)
     packed = gzip.compress(body, 1)
-    command = [*EDCLI, "predict", donor_model, "--quiet"]
+    command = [*EDCLI, "predict", plug_in_model, "--quiet"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as run:
 
         def peak_after(copies):
@@ -160,6 +162,18 @@ def test_memory_stays_flat(donor_model, many):
         run.stdin.write(gzip.compress(header + b"\n"))
         early, late = peak_after(3), peak_after(14)
     assert run.returncode == 0 and late < 1.25 * early
+
+
+def test_no_block_of_rows_waits_for_the_garbage_collector(cli, donors, plug_in_model):
+    data = saved(donors.read_text() + "1,old,,,,,,,,0\n")
+    gc.collect()
+    gc.disable()
+    try:
+        for command in (["fit", "--gamma", "0.32", *QUICK], ["predict", plug_in_model], ["evaluate", plug_in_model]):
+            cli(*command, data, "--rejects", "rejects.csv")
+            assert not any(type(thing) is Cells for thing in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 def test_heavy_libraries_load_only_when_needed(donor_model, donors):

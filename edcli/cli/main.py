@@ -81,7 +81,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     signals.watch()
-    gc.set_threshold(100_000)  # Imports make many objects and little garbage.
+    gc.set_threshold(20_000)  # Imports make many objects and little garbage.
     code = run(sys.argv[1:])
     try:
         if sys.stdout:

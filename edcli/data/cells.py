@@ -89,6 +89,7 @@ class Cells:
             advice = " To set such rows aside, use --rejects FILE." if self.reader.name != "the frame" else ""
             raise DataError(f"{self.reader.place(faults[0].line)}: {faults[0].reason}.{advice}")
         rejects.add(faults)
+        self._faults = []  # Their reasons refer back to this block, which would then outlive its turn.
         return ~bad
 
     def _fault(self, row: int) -> Fault:

@@ -74,21 +74,22 @@ class Expression:
 
     def evaluate(self, numbers: Callable[[str], Array], levels: Callable[[str], Array]) -> Array:
         """A missing number stays missing through comparisons too, unless `and` or `or` is settled without it."""
-
-        def value(node: Node) -> Array:
-            match node.kind:
-                case "number":
-                    return np.array(float(node.value))
-                case "text":
-                    return np.array(level(node.value))
-                case "column":
-                    return numbers(node.value)
-                case "text column":
-                    return levels(node.value)
-            return np.asarray(_apply(node.value, [value(part) for part in node.parts]), np.float64)
-
         with np.errstate(all="ignore"):
-            return value(self.root)
+            return _value(self.root, numbers, levels)
+
+
+def _value(node: Node, numbers: Callable[[str], Array], levels: Callable[[str], Array]) -> Array:
+    # A nested function that calls itself would be a reference cycle, and keep each block of rows alive.
+    match node.kind:
+        case "number":
+            return np.array(float(node.value))
+        case "text":
+            return np.array(level(node.value))
+        case "column":
+            return numbers(node.value)
+        case "text column":
+            return levels(node.value)
+    return np.asarray(_apply(node.value, [_value(part, numbers, levels) for part in node.parts]), np.float64)
 
 
 def _apply(name: str, parts: list[Array]) -> Array:
