@@ -14,7 +14,8 @@ TOLERANCE = 1e-6
 MAX_STEPS = 500
 _FIRST_WIDTH, _NARROWING = 2.0, 3.0
 _SAMPLE_EVERY = 12
-_FOCUS_CELLS = 40_000_000
+# Copies of some rows are held in memory, so their size is capped.
+_SAMPLE_CELLS, _FOCUS_CELLS = 8_000_000, 20_000_000
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ class _Newton:
     def _from_sample(self) -> Array | None:
         """A sample's answer and its Hessian leave only a few steps to take on all the rows."""
         problem, random = self.problem, np.random.default_rng(0)
-        rows = [np.flatnonzero(random.random(piece.block.rows) < 1 / _SAMPLE_EVERY) for piece in problem.pieces]
-        sample = _Newton(problem.subset(rows, _SAMPLE_EVERY), self.loss)
+        every = max(_SAMPLE_EVERY, problem.rows * problem.width // _SAMPLE_CELLS)
+        rows = [np.flatnonzero(random.random(piece.block.rows) < 1 / every) for piece in problem.pieces]
+        sample = _Newton(problem.subset(rows, every), self.loss)
         signs = np.concatenate([piece.target.sign[piece.target.weight > 0] for piece in sample.problem.pieces])
         if problem.pieces[0].target.offset is None and min((signs > 0).sum(), (signs < 0).sum()) < problem.width + 10:
             return None
