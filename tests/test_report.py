@@ -1,3 +1,4 @@
+import contextlib
 import html
 import os
 import pty
@@ -88,5 +89,8 @@ def test_progress_shows_on_a_terminal_only(cli, donors, monkeypatch):
     with open(terminal, "w") as stream, monkeypatch.context() as patch:
         patch.setattr("sys.stderr", stream)
         cli("fit", donors, "--gamma", "0.32", *QUICK)
-        assert b"Summing up" in os.read(screen, 1 << 16)
-    os.close(screen)
+    shown = b""
+    with open(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):  # It fails once all is read.
+        while more := reader.read(4_096):
+            shown += more
+    assert b"Summing up" in shown
