@@ -20,7 +20,7 @@ test: .venv/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # DATA names a folder with the public data sets (docs/benchmarks.md). Without it, all data is simulated.
 bench: .venv/.ready

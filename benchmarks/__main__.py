@@ -4,11 +4,8 @@ import argparse
 import platform
 from pathlib import Path
 
+from benchmarks import commands, money, solvers, statistics
 from edcli import threads
-
-threads.use(None)
-
-from benchmarks import commands, money, solvers, statistics  # noqa: E402
 
 BENCHMARKS = {
     "hinge": solvers.hinge,

@@ -7,10 +7,10 @@ import warnings
 import numpy as np
 import polars as pl
 
-import edcli
 from benchmarks.data import FOLDER, GAMMA, dense, one_hot
 from benchmarks.data import wide as wide_file
 from benchmarks.measure import EDCLI, in_turns, python, run, timed
+from edcli.model.file import read_model
 
 SINGLE = ["--loss", "hinge", "--lambda", "1e-4", "--transform", "standard", "--cv", "0"]
 SCRIPT = """
@@ -62,15 +62,15 @@ def boosted_predict(_):
     import lightgbm
 
     path = dense(1_000_000)
-    frame, trees = pl.read_csv(path), len(edcli.load(_model("boost")).scorer.function.leaves)
+    frame, trees = pl.read_csv(path), len(read_model(str(_model("boost"))).scorer.function.trees)
     points, gain = frame.drop("id", "value").to_numpy(order="c"), frame["value"].to_numpy()[:100_000] - GAMMA
     # The model averages two boosters. The peer is one of the same size, timed once and counted twice.
     peer = lightgbm.LGBMClassifier(n_estimators=trees // 2, num_leaves=12, learning_rate=0.05, verbose=-1)
     peer.fit(points[:100_000], gain > 0, sample_weight=np.abs(gain))
-    own = 2 * timed(lambda: peer.predict(points, raw_score=True))[0]
+    theirs = 2 * timed(lambda: peer.predict(points, raw_score=True))[0]
     boosted, read = in_turns([_predict("boost", path), _read(path)], 1)
-    ratio = boosted / (read + own)
-    yield f"{ratio:.2f} times a read plus LightGBM, on {trees} trees: edcli {boosted:.1f} s, LightGBM {own:.1f} s"
+    ratio = boosted / (read + theirs)
+    yield f"{ratio:.2f} times a read plus LightGBM, on {trees} trees: edcli {boosted:.1f} s, LightGBM {theirs:.1f} s"
 
 
 def start_up(_):

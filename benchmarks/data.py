@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from edcli.data.simulate import simulate
+from edcli.simulation.scenarios import simulated_frames
 
 FOLDER = Path(__file__).parent.parent / "build" / "bench"
 GAMMA = 0.32
@@ -95,7 +95,7 @@ def _cached(name, frames):
 
 
 def scenario(name, rows, seed=0, truth=False):
-    return _cached(f"{name}-{rows}-{seed}-{truth}.csv", simulate(name, rows, seed, GAMMA, truth))
+    return _cached(f"{name}-{rows}-{seed}-{truth}.csv", simulated_frames(name, rows, seed, GAMMA, truth))
 
 
 def dense(rows):

@@ -41,8 +41,8 @@ def in_turns(commands, rounds):
 
 
 def python(code):
-    """A peer's process, with the BLAS and OpenMP threads that edcli turns off for itself."""
-    return ["env", "-u", "OPENBLAS_NUM_THREADS", "-u", "OMP_NUM_THREADS", sys.executable, "-W", "ignore", "-c", code]
+    """A peer's process."""
+    return [sys.executable, "-W", "ignore", "-c", code]
 
 
 def edcli_json(*arguments):

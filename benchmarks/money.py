@@ -48,12 +48,12 @@ def savings(folder):
             training = np.arange(len(texts)) % FOLDS != fold
             texts.filter(training).write_csv(FOLDER / "training.csv")
             run([*EDCLI, "fit", FOLDER / "training.csv", *data.arguments, "-q", "-o", FOLDER / "scratch.json"])
-            own = edcli.load(FOLDER / "scratch.json").predict(texts.filter(~training).drop(data.outcome))
+            decided = edcli.load(FOLDER / "scratch.json").predict(texts.filter(~training).drop(data.outcome))
             with warnings.catch_warnings(action="ignore"):
                 peers = list(
                     _peers(points, event, weight, prices, idle - acting, training, "--label" not in data.flags)
                 )
-            for name, acts in [("edcli", own["decision"].to_numpy()), *peers]:
+            for name, acts in [("edcli", decided["decision"].to_numpy()), *peers]:
                 spent[name] = spent.get(name, 0) + weight[~training] @ np.where(
                     acts, acting[~training], idle[~training]
                 )

@@ -12,8 +12,8 @@ from benchmarks.measure import timed
 from edcli import threads
 from edcli.numerics.design import Design
 from edcli.numerics.losses import LOSSES
-from edcli.numerics.problem import Target
 from edcli.numerics.solver import solve
+from edcli.numerics.target import Target
 
 FORMULAS = {"hinge": lambda margin: np.maximum(0, 1 - margin), "logistic": lambda margin: np.logaddexp(0, -margin)}
 
@@ -34,7 +34,8 @@ def _race(loss, peers, penalty, points, gain):
     def objective(found):
         return penalty / 2 * found[:-1] @ found[:-1] + stake @ FORMULAS[loss](sign * (points @ found[:-1] + found[-1]))
 
-    seconds, solution = timed(lambda: solve(Design.of(points), Target(LOSSES[loss], sign, stake), penalty))
+    with threads.using(None):
+        seconds, solution = timed(lambda: solve(Design.of(points), Target(LOSSES[loss], sign, stake), penalty))
     with warnings.catch_warnings(), threadpool_limits(threads.available()):
         warnings.simplefilter("ignore")
         results = {name: timed(peer(points, sign, stake, penalty)) for name, peer in peers.items()}

@@ -1,23 +1,26 @@
 """Whether the figures that edcli reports can be trusted, on simulated data."""
 
+import os
+
 import numpy as np
 import polars as pl
 
 import edcli
 from benchmarks.data import FOLDER, GAMMA, scenario
 from benchmarks.measure import edcli_json
-from edcli.assess.drift import DriftMeter
-from edcli.assess.policies import Ledger
-from edcli.data.simulate import simulate
-from edcli.data.table import Table
-from edcli.model.model import BatchReader
+from edcli.assess.ledger import Ledger
+from edcli.dataset.outcomes import Outcomes
+from edcli.log import Log
+from edcli.simulation.scenarios import simulated_frames
+from edcli.tables.data_file import DataFile
+from edcli.workflows.predict import PredictRequest, predict
 
 MODEL = FOLDER / "statistics.json"
 SAMPLES, ROWS = 2_000, 10_000
 
 
 def _donors(rows, seed):
-    return pl.concat(simulate("donors", rows, seed, GAMMA, True))
+    return pl.concat(simulated_frames("donors", rows, seed, GAMMA, True))
 
 
 def _donor_model(*flags):
@@ -35,12 +38,14 @@ def coverage(_):
         expected.append(ROWS * (frame["true_gain"].to_numpy() * acts).mean())
         for rows in np.split(np.arange(len(frame)), 50):
             kept = rows[(gain[rows] > 0) | (random.random(ROWS) < 0.2)]
-            for name, own, weight in (
+            for name, sample, weight in (
                 ("plain", rows, np.ones(ROWS)),
                 ("weighted", kept, np.where(gain[kept] > 0, 1.0, 5.0)),
             ):
                 ledger = Ledger(0)
-                ledger.add(gain[own], weight, np.zeros(len(own)), [acts[own]])
+                ledger.add(
+                    Outcomes(gain[sample], weight, np.zeros(len(sample)), gain[sample] > 0), {"model": acts[sample]}
+                )
                 intervals[name].append(ledger.table()["model"].profit_interval)
     truth = np.mean(expected)
     for name, found in intervals.items():
@@ -86,14 +91,12 @@ def ring(_):
 
 
 def drift(_):
-    model, false_alarms, caught = _donor_model(), 0, 0
+    _donor_model()
+    batch, false_alarms, caught = FOLDER / "batch.csv", 0, 0
 
     def alarms(frame):
-        table, meter = Table.of(frame), DriftMeter(model.features, model.histograms)
-        reader = BatchReader(model, table)
-        for batch in map(reader.read, table.read(reader.numbers, reader.texts)):
-            meter.add(batch.matrix, model.scores(batch).score)
-        return [found.name for found in meter.result() if found.is_alarming]
+        frame.write_csv(batch)
+        return predict(PredictRequest(model=str(MODEL), data=DataFile(str(batch)), output=os.devnull), Log()).drifted
 
     for seed, rows in enumerate(np.geomspace(50, 50_000, 200).round().astype(int), 1):
         frame, name = _donors(rows, seed), ("age", "income", "gifts", "last_gift")[seed % 4]

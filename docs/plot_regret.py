@@ -6,29 +6,29 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from edcli.data.columns import Wishes
-from edcli.data.costs import Stated
-from edcli.learners.settings import Settings
+from edcli.costs.flags import CostFlags
 from edcli.log import Log
 from edcli.numerics.losses import LOSSES
-from edcli.workflows.evaluate import Request, evaluate
-from edcli.workflows.fit import fit
-from edcli.workflows.inputs import Input
-from edcli.workflows.simulate import write_simulated
+from edcli.tables.data_file import DataFile
+from edcli.training.settings import Settings
+from edcli.workflows.evaluate import EvaluateRequest, evaluate
+from edcli.workflows.fit import FitRequest, fit
+from edcli.workflows.simulate import SimulateRequest, simulate
 
 SIZES, SEEDS = (100, 400, 1_600, 6_400, 25_600), range(1, 6)
 LINES = {"true regret": "#1f5fa8", "exact bound (Theorem 1)": "#c2570c", "mean-stake bound": "#6b7280"}
 
 
 def simulated(path, rows, seed):
-    write_simulated("gaussian", rows, seed, 0.32, True, path, Log())
-    return Input(path)
+    simulate(SimulateRequest(scenario="gaussian", rows=rows, seed=seed, gamma=0.32, truth=True, output=path), Log())
+    return DataFile(path)
 
 
 def measure(loss, rows, seed, folder, test):
     settings = Settings(loss=loss, penalty=1 / rows, transform="standard", cv=0)
-    model = fit(simulated(f"{folder}/train.csv", rows, seed), Stated(gamma="0.32"), Wishes(), settings, Log()).model
-    truth = evaluate(model, test, Request(truth=True), Log()).truth
+    training = simulated(f"{folder}/train.csv", rows, seed)
+    model = fit(FitRequest(data=training, costs=CostFlags(gamma="0.32"), settings=settings), Log()).model
+    truth = evaluate(EvaluateRequest(model=model, data=test, truth=True), Log()).truth
     return truth.regret, truth.bounds["exact"], truth.bounds["mean-stake"]
 
 

@@ -6,16 +6,16 @@ import os
 from typing import TYPE_CHECKING
 
 from edcli.errors import EdcliError
+from edcli.version import __version__
 
 if TYPE_CHECKING:
-    from edcli.model.model import Model
+    from edcli.api import Model
 
 __all__ = ["EdcliError", "__version__", "load"]
-__version__ = "0.1.0"
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a model file. Its `predict(frame)` scores a Polars frame."""
-    from edcli.model.file import read_model
+    from edcli.api import load_model
 
-    return read_model(os.fspath(path))
+    return load_model(os.fspath(path))

@@ -9,4 +9,5 @@ Transform = Literal["rank", "standard", "none"]
 KernelName = Literal["rbf", "polynomial"]
 MissingOutcome = Literal["error", "zero", "drop"]
 DateOrder = Literal["dmy", "mdy"]
+DATE_ORDER_WORDS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first"}
 ScenarioName = Literal["donors", "loans", "ring", "gaussian", "heavy-tails", "margin"]

@@ -1,4 +1,4 @@
-"""One pool of threads. Results always come back in order, so no figure depends on the thread count."""
+"""Spreading work over threads. Results always come back in order, so no figure depends on the thread count."""
 
 import math
 import os
@@ -6,15 +6,27 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_WORKER = "edcli-worker"
-_count = 1
+# Each item that `ahead` has started holds a block of rows in memory.
+_MOST_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class _Pool:
+    executor: ThreadPoolExecutor
+    size: int
+
+
+# A worker starts with an empty context. It thus works alone, and cannot deadlock the pool by waiting on it.
+_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 def available(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -22,7 +34,8 @@ def available(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+            limit = " ".join((cgroup / name).read_text() for name in names)
+            quota, period = map(int, limit.split())
         except (OSError, ValueError):
             continue
         if quota > 0:
@@ -30,42 +43,67 @@ def available(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
-def use(count: int | None) -> None:
-    """Set the thread count. Polars and BLAS read theirs once, so call this before they load."""
-    global _count
-    _count = count or available()
-    if count or "POLARS_MAX_THREADS" not in os.environ:
-        os.environ["POLARS_MAX_THREADS"] = str(_count)
-    # A threaded BLAS adds up in an order that varies with the cores; we split the work by blocks instead.
-    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"):
-        os.environ[name] = "1"
-
-
-@cache
-def _pool(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, _WORKER)
-
-
-def _alone() -> bool:
-    # A worker that waited on the pool could deadlock it.
-    return _count == 1 or threading.current_thread().name.startswith(_WORKER)
+@contextmanager
+def using(count: int | None) -> Iterator[None]:
+    """Within this block, `each` and `ahead` use so many threads, or all cores for None. Outside it they use none."""
+    size = count or available()
+    executor = ThreadPoolExecutor(size, "edcli-worker")
+    token = _pool.set(_Pool(executor, size) if size > 1 else None)
+    try:
+        with _serial_blas.held():
+            yield
+    finally:
+        _pool.reset(token)
+        executor.shutdown(wait=False, cancel_futures=True)
 
 
 def each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) < 2 or _alone():
+    pool = _pool.get()
+    if pool is None or len(items) < 2:
         return [work(item) for item in items]
-    return list(_pool(_count).map(work, items))
+    return list(pool.executor.map(work, items))
 
 
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `each`, but lazy: only a few items are in memory at a time."""
-    if _alone():
+    pool = _pool.get()
+    if pool is None:
         yield from map(work, items)
         return
     running: deque[Future[R]] = deque()
     for item in items:
-        running.append(_pool(_count).submit(work, item))
-        if len(running) > min(_count, 4) - 1:
+        running.append(pool.executor.submit(work, item))
+        if len(running) >= min(pool.size, _MOST_AHEAD):
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
+
+
+class _SerialBlas:
+    """Holds the BLAS libraries that are loaded to one thread, since more would add up in a varying order.
+
+    The limit belongs to the whole process, so it is lifted only when the last of several runs has ended.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._runs = 0
+        self._limits = ExitStack()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        from threadpoolctl import threadpool_limits
+
+        with self._lock:
+            self._limits.enter_context(threadpool_limits(1, "blas"))
+            self._runs += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._runs -= 1
+                if not self._runs:
+                    self._limits.close()
+
+
+_serial_blas = _SerialBlas()

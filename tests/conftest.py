@@ -1,11 +1,7 @@
-from edcli import threads
+import pytest
 
-threads.use(None)  # Before NumPy loads, as on the command line.
-
-import pytest  # noqa: E402
-
-from edcli.cli.main import run  # noqa: E402
-from tests.support import LOAN_COSTS, Result, simulated  # noqa: E402
+from edcli.cli.main import run
+from tests.support import LOAN_COSTS, Result, simulated
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 import edcli
-from edcli.data.simulate import simulate
+from edcli.dataset.store import StoreBuilder
+from edcli.simulation.scenarios import simulated_frames
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_data"
@@ -43,7 +44,7 @@ class Result:
 
 
 def simulated(scenario, rows, seed=0, truth=False, gamma=0.32):
-    return pl.concat(simulate(scenario, rows, seed, gamma, truth))
+    return pl.concat(simulated_frames(scenario, rows, seed, gamma, truth))
 
 
 def saved(content, name="data.csv"):
@@ -55,6 +56,12 @@ def saved(content, name="data.csv"):
 
 def scores(model, frame):
     return edcli.load(model).predict(frame)["decision_score"].to_numpy()
+
+
+def store_of(features, matrix):
+    builder = StoreBuilder(len(features))
+    builder.add(matrix)
+    return builder.finish(features)
 
 
 def linear_frame(rows=300, seed=0, features=3):

@@ -3,10 +3,12 @@ import pytest
 from scipy import optimize
 
 from edcli.numerics.losses import LOSSES
+from edcli.scoring.scores import Scores
 from edcli.theory.assumptions import Assumptions
-from edcli.theory.bounds import bounds
+from edcli.theory.bounds import bounds_for
 from edcli.theory.custom import custom_profile
-from edcli.theory.profile import lower_hull, profile_of
+from edcli.theory.increasing import lower_hull
+from edcli.theory.profile import profile_of
 from edcli.theory.truth import TruthMeter
 from tests.support import LOAN_COSTS, SAMPLES, saved, simulated
 from tests.test_solver import FORMULAS
@@ -102,7 +104,7 @@ def bound(cli, flags, code=0):
 
 @pytest.mark.parametrize(("flags", "name", "expected"), REFERENCE)
 def test_reference_values(cli, flags, name, expected):
-    (found,) = (own for own in bound(cli, flags).json["bounds"] if own["name"] == name)
+    (found,) = (each for each in bound(cli, flags).json["bounds"] if each["name"] == name)
     for key, value in expected.items():
         assert (found["constants"] | found)[key] == (value and pytest.approx(value, rel=1e-6))
 
@@ -143,15 +145,15 @@ def test_no_bound_is_violated_on_random_finite_distributions(name):
             mean_stake=mass @ stake,
         )
         meter = TruthMeter(loss)
-        meter.add(gain, stake, mass, score, gain)
+        meter.add(gain, stake, mass, Scores(score, gain), score > 0)
         truth = meter.result()
         assert (truth.regret, truth.surrogate_regret) == pytest.approx((regret, rho), abs=1e-9)
-        for own, value in [
+        for each, value in [
             *truth.bounds.items(),
-            *((own.name, own.at(rho)) for own in bounds(profile_of(loss), assumptions)),
+            *((each.name, each.at(rho)) for each in bounds_for(profile_of(loss), assumptions)),
         ]:
-            assert regret <= value * (1 + 1e-6) + 1e-9, own
-            checked.add(own)
+            assert regret <= value * (1 + 1e-6) + 1e-9, each
+            checked.add(each)
     assert len(checked) == (3 if loss.s == 1 else 7)
 
 
@@ -160,17 +162,17 @@ def test_no_bound_is_violated_on_random_finite_distributions(name):
 def test_linear_and_mean_stake_are_attained(name, theta):
     """One x, a gain of ±3, and a score of 0, which is the wrong decision."""
     meter = TruthMeter(LOSSES[name])
-    meter.add(np.array([3 * theta]), np.array([3.0]), np.ones(1), np.zeros(1), np.zeros(1))
+    meter.add(np.array([3 * theta]), np.array([3.0]), np.ones(1), Scores.in_money(np.zeros(1)), np.array([False]))
     found = meter.result().bounds
-    for own in ["exact", "mean-stake", *["linear"] * (LOSSES[name].s == 1)]:
-        assert found[own] == pytest.approx(3 * theta)
+    for each in ["exact", "mean-stake", *["linear"] * (LOSSES[name].s == 1)]:
+        assert found[each] == pytest.approx(3 * theta)
 
 
 def test_the_hull_against_brute_force():
     random = np.random.default_rng(1)
     for _ in range(50):
         x, y = random.integers(1, 9, (2, 12)).astype(float)
-        points = [(0.0, 0.0), *((own, y[x >= own].min()) for own in x)]
+        points = [(0.0, 0.0), *((each, y[x >= each].min()) for each in x)]
         for at in np.linspace(0.1, x.max(), 7):
             chords = [b + (d - b) * (at - a) / (c - a) for a, b in points for c, d in points if a <= at <= c and a < c]
             assert np.interp(at, *lower_hull(x, y)) == pytest.approx(min(chords))
@@ -181,9 +183,9 @@ def test_target_regret_inverts_every_bound(cli):
     for target in (0.01, 20):
         result = bound(cli, f"{flags} --target-regret {target}").json
         assert len(result["bounds"]) == 6
-        assert result["best"] == max(result["bounds"], key=lambda own: own["surrogate_regret"])["name"]
-        for place, own in enumerate(result["bounds"]):
-            back = bound(cli, f"{flags} --rho {own['surrogate_regret']}").json["bounds"][place]
+        assert result["best"] == max(result["bounds"], key=lambda each: each["surrogate_regret"])["name"]
+        for place, each in enumerate(result["bounds"]):
+            back = bound(cli, f"{flags} --rho {each['surrogate_regret']}").json["bounds"][place]
             assert back["regret_bound"] == pytest.approx(target)
 
 
@@ -194,7 +196,7 @@ def test_the_tightest_and_the_vacuous_are_marked(cli):
     assert any(line.startswith("tail") and line.endswith("vacuous") for line in lines)
     assert any(line.startswith("mean-stake") and line.endswith("tightest") for line in lines)
     assert "--variance" in cli("bound", "--loss", "logistic").out
-    assert [own["loss"] for own in cli("bound", "--json").json["losses"]] == list(FORMULAS)
+    assert [each["loss"] for each in cli("bound", "--json").json["losses"]] == list(FORMULAS)
 
 
 @pytest.mark.parametrize(
@@ -232,8 +234,8 @@ def test_built_in_losses_typed_in_give_their_constants(cli, name):
     known = cli("bound", "--loss", name, *flags).json
     for key in ("s", "c", "convex", "strictly_convex", "lipschitz", "nemitski_order", "calibrated"):
         assert typed[key] == (known[key] and pytest.approx(known[key], rel=1e-5)), key
-    for own, exact in zip(typed["bounds"], known["bounds"], strict=True):
-        assert exact["regret_bound"] * (1 - 1e-5) <= own["regret_bound"] <= exact["regret_bound"] * 1.01
+    for each, exact in zip(typed["bounds"], known["bounds"], strict=True):
+        assert exact["regret_bound"] * (1 - 1e-5) <= each["regret_bound"] <= exact["regret_bound"] * 1.01
 
 
 @pytest.mark.parametrize("weight", ["3", "1.02", "0.5"])
@@ -246,7 +248,7 @@ def test_other_losses(cli):
     uneven = custom_profile("max(0, 1 - t)", "0.5 * max(0, 1 + 2 * t)")  # H is θ above ½, and θ/2 below.
     assert (uneven.s, uneven.c) == (1, pytest.approx(1))
     zero_one = custom_profile("t <= 0", "t > 0")
-    assert (zero_one.s, zero_one.c, zero_one.convex, zero_one.lipschitz) == (1, 0.5, False, None)
+    assert (zero_one.s, zero_one.c, zero_one.shape.convex, zero_one.shape.lipschitz) == (1, 0.5, False, None)
     assert not custom_profile("max(0, -t)", "max(0, t)").calibrated
     for text, words in (("1 - t", "at least 0"), ("log(t)", "at least 0"), ("x", "score t")):
         assert words in cli("bound", "--loss-pos", text, "--loss-neg", "1", code=2).error
@@ -257,8 +259,8 @@ def test_inputs_from_a_model_and_data_are_marked(cli, donor_model, plug_in_model
     result = cli(
         "bound", "--model", donor_model, "--data", data, "--variance", "99", "--surrogate-regret", "0.01", "--json"
     ).json
-    inputs = {own["flag"]: own for own in result["inputs"]}
-    assert [own["origin"] for own in inputs.values()] == ["given", "measured", "assumed", "assumed"]
+    inputs = {each["flag"]: each for each in result["inputs"]}
+    assert [each["origin"] for each in inputs.values()] == ["given", "measured", "assumed", "assumed"]
     amount = cli("predict", donor_model, data).frame["amount"]
     assert inputs["--mean-stake"]["values"] == pytest.approx([(amount - 0.32).abs().mean()])
     assert result["loss"] == "logistic" and "guarantee" not in cli("bound", "--model", donor_model, "--data", data).out

@@ -2,8 +2,8 @@ import datetime
 
 import pytest
 
-from edcli.data.dates import read_date
-from edcli.data.numbers import read_number
+from edcli.tables.date_text import read_date
+from edcli.tables.number_text import read_number
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ from edcli.data.numbers import read_number
     ],
 )
 def test_numbers(text, point, comma):
-    values = read_number(text).values
+    values = read_number(text).by_mark
     assert (values.get("."), values.get(",")) == (point, comma)
 
 
@@ -50,6 +50,7 @@ def test_numbers(text, point, comma):
         ("2025-04-13T02:00:00+02:00", "2025-04-13", "2025-04-13"),
         ("Sun, 13th April 2025", "2025-04-13", "2025-04-13"),
         ("Dec-2015", "2015-12-01", "2015-12-01"),
+        ("3 Sept 55", "1955-09-03", "1955-09-03"),
         ("31/31/2025", None, None),
         ("13 Foo 2025", None, None),
     ],

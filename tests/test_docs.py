@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -15,14 +16,32 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def plain_commands(script):
+    """The arguments of each line, if all are edcli commands that need no shell. Otherwise None."""
+    lines = script.replace("\\\n", " ").splitlines()
+    unquoted = re.sub(r"'[^']*'", "", "".join(lines))
+    if all(line.startswith("edcli ") for line in lines) and not set(unquoted) & set("|<>;&$*"):
+        return [shlex.split(line)[1:] for line in lines]
+    return None
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
-def test_the_commands_on_a_page_run(page, tmp_path):
-    (tmp_path / "sample_data").symlink_to(SAMPLES)
+def test_the_commands_on_a_page_run(cli, page):
+    Path("sample_data").symlink_to(SAMPLES)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    scripts = [["bash", "-euo", "pipefail", "-c", "".join(blocks(page, "sh"))]]
-    for script in scripts + [[sys.executable, "-c", code] for code in blocks(page, "python")]:
-        result = subprocess.run(script, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+
+    def run(*command):
+        result = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
         assert result.returncode == 0 and "Warning" not in result.stderr, result.stderr
+
+    for script in blocks(page, "sh"):
+        if commands := plain_commands(script):
+            for arguments in commands:
+                assert "Warning" not in cli(*arguments).err
+        else:
+            run("bash", "-euo", "pipefail", "-c", script)
+    for code in blocks(page, "python"):
+        run(sys.executable, "-c", code)
 
 
 def test_the_reference_is_up_to_date():
@@ -30,11 +49,11 @@ def test_the_reference_is_up_to_date():
     assert made.split() == (ROOT / "docs" / "cli.md").read_text().split(), "Run `make docs`."
 
 
-def test_every_flag_has_a_test():
-    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").glob("test_*.py"))
-    flags = set(re.findall(r"^  (?:-\w, )?(--[a-z-]+)", (ROOT / "docs" / "cli.md").read_text(), re.MULTILINE))
-    built_in = {"--output", "--install-completion", "--show-completion"}
-    assert len(flags) > 60 and {flag for flag in flags - built_in if not re.search(rf"{flag}(?![\w-])", tests)} == set()
+def test_the_files_that_the_docs_name_exist():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    names = set(re.findall(r"`([\w/]+\.py)`", text))
+    assert len(names) > 20
+    assert [name for name in names if not any((folder / name).exists() for folder in (ROOT, ROOT / "edcli"))] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

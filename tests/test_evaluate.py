@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.assess.policies import Ledger
+from edcli.assess.ledger import Ledger
+from edcli.dataset.outcomes import Outcomes
 from tests.support import QUICK, SAMPLES, saved, simulated
 
 HELD_OUT = SAMPLES / "donors_held_out.csv"
@@ -67,7 +68,8 @@ def test_savings_are_null_without_a_positive_baseline(cli):
 def table(gain, weight, acts, blocks=1, group=None):
     ledger = Ledger(0)
     for rows in np.array_split(np.arange(len(gain)), blocks):
-        ledger.add(gain[rows], weight[rows], np.zeros(len(rows)), [acts[rows]], None if group is None else group[rows])
+        outcomes = Outcomes(gain[rows], weight[rows], idle_cost=np.zeros(len(rows)), event=gain[rows] > 0)
+        ledger.add(outcomes, {"model": acts[rows]}, None if group is None else group[rows])
     return ledger.table()
 
 
@@ -98,10 +100,10 @@ def test_other_models_are_judged_under_the_first_ones_costs(cli, donors, donor_m
 def test_segments_and_deciles_add_up(cli, donor_model):
     result = cli("evaluate", donor_model, HELD_OUT, "--by", "Channel", "--json")
     segments, deciles = result.json["segments"], result.json["deciles"]
-    assert [own["name"] for own in segments] == ["(missing)", "event", "mail", "phone", "web"]
-    assert sum(own["policies"][0]["profit"] for own in segments) == pytest.approx(result.policy()["profit"])
+    assert [each["name"] for each in segments] == ["(missing)", "event", "mail", "phone", "web"]
+    assert sum(each["policies"][0]["profit"] for each in segments) == pytest.approx(result.policy()["profit"])
     scored = cli("predict", donor_model, HELD_OUT).frame.sort("decision_score", descending=True)
-    assert [own["rows"] for own in deciles] == [600] * 10
+    assert [each["rows"] for each in deciles] == [600] * 10
     assert deciles[2]["profit"] == pytest.approx((scored["amount"][:1_800] - 0.32).sum())
     assert "limit of 200" in cli("evaluate", donor_model, HELD_OUT, "--by", "donor_id", code=3).error
 

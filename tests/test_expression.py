@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edcli import EdcliError
-from edcli.data.expression import parse
+from edcli.costs.parser import parse
 
 NUMBERS = {"a": np.array([2.0, -3.0, np.nan]), "b": np.array([4.0, 0.0, 1.0]), "odd `name": np.ones(3)}
 
@@ -32,6 +32,10 @@ def value(text):
         ("state == 'CA'", [1, 0, 0]),
         ('2 * ("ny " != state)', [2, 0, 2]),
         ("`odd ``name` + 1e-1", [1.1] * 3),
+        # Python's own grammar would refuse these.
+        ("2 * not b", [0, 2, 0]),
+        ("007 + class", [8] * 3),
+        ("b = 4", [1, 0, 0]),
     ],
 )
 def test_values_worked_by_hand(text, expected):

@@ -3,12 +3,11 @@ import polars as pl
 import pytest
 from scipy import stats
 
-import edcli
-from edcli.data import table
-from edcli.data.encoding import learn_encoder
-from edcli.data.features import Feature
-from edcli.data.rows import Rows
-from tests.support import QUICK, linear_frame, saved, scores
+from edcli.dataset.features import Feature
+from edcli.model.file import read_model
+from edcli.tables import formats
+from edcli.training.encoders import learn_encoder
+from tests.support import QUICK, linear_frame, saved, scores, store_of
 
 col = pl.col
 RANDOM = np.random.default_rng(0)
@@ -51,7 +50,7 @@ def test_features_restricts_or_brings_back(cli):
 
 
 def test_a_column_that_starts_empty_is_still_read(cli, monkeypatch):
-    monkeypatch.setattr(table, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
     frame = linear_frame(60_000).with_columns(late=pl.when(pl.int_range(60_000) > 50_000).then("x1"))
     assert kinds(fit(cli, frame))["late"] == "number"
 
@@ -104,15 +103,15 @@ def test_a_category_with_many_levels_is_learned(cli):
     frame = pl.DataFrame({"place": [f"p{code}" for code in level], "value": effect[level] + RANDOM.normal(size=15_000)})
     assert fit(cli, frame)["duality_gap"] <= 1e-6
     assert np.corrcoef(scores("data.model.json", frame), effect[level])[0, 1] > 0.85
-    assert len(edcli.load("data.model.json").features[0].levels) == 600
+    assert len(read_model("data.model.json").features[0].levels) == 600
 
 
 @pytest.mark.parametrize("transform", ["rank", "standard", "none"])
 def test_transforms(transform):
     values = RANDOM.lognormal(0, 1.5, 2_001).astype(np.float32)
     values[:100] = np.nan
-    encoder = learn_encoder(Rows.of((Feature("x", "number"),), values[None]), np.ones(2_001), transform)
-    first, *ranked, gaps = encoder.numeric(values[None])
+    encoder = learn_encoder(store_of((Feature("x", "number"),), values[None]), np.ones(2_001), transform)
+    first, *ranked, gaps = encoder.encode_numbers(values[None])
     filled = np.nan_to_num(values, nan=np.nanmedian(values))
     expected = {"none": filled, "standard": stats.zscore(filled), "rank": stats.zscore(filled).clip(-5, 5)}
     assert first == pytest.approx(expected[transform], abs=1e-4) and (gaps == np.isnan(values)).all()

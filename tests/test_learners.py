@@ -5,14 +5,14 @@ import polars as pl
 import pytest
 from sklearn.svm import SVC
 
-from edcli.data.features import Feature
-from edcli.data.rows import Rows
-from edcli.learners import boost, selection
-from edcli.learners.folds import make_folds
-from edcli.learners.learner import Task
+from edcli.dataset.features import Feature
 from edcli.numerics.losses import LOSSES
-from edcli.numerics.problem import Target
-from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, scores, simulated
+from edcli.numerics.target import Target
+from edcli.training import comparison
+from edcli.training.folds import make_folds
+from edcli.training.learners import boost
+from edcli.training.learners.learner import Task
+from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, scores, simulated, store_of
 
 col = pl.col
 
@@ -68,12 +68,12 @@ def test_our_trees_score_as_lightgbm_does():
     sign = np.sign(matrix[0] * matrix[1] + np.sin(matrix[2]) + random.normal(size=4_000))
     matrix[1, (sign > 0) & (random.random(4_000) < 0.3)] = np.nan
     features = (Feature("a", "number"), Feature("b", "number"), Feature("c", "category", tuple(map(str, range(58)))))
-    task = Task(Rows.of(features, matrix), Target(LOSSES["logistic"], sign, random.random(4_000)), np.ones(4_000))
+    task = Task(store_of(features, matrix), Target(LOSSES["logistic"], sign, random.random(4_000)), np.ones(4_000))
     matrix[2, :50] = [1, np.nan] * 25
     for step, (expected, function) in enumerate(boost.BoostLearner(0).path(task, matrix)):
         if step in (0, 55):  # The second has more than one group of trees.
             assert function().score(matrix) == pytest.approx(expected, abs=1e-10)
-            assert function().left_slots
+            assert function().trees.left_slots
         if step == 55:
             break
 
@@ -122,9 +122,9 @@ def test_plug_in_methods_estimate_the_gain(cli, method):
 
 def test_the_automatic_choice_shows_its_work(cli):
     result = cli("fit", saved(simulated("ring", 2_000)), "--gamma", "0.32", "--json").json
-    assert {own["method"] for own in result["candidates"]} == {"two-stage", "regression", "surrogate"}
-    assert sum(own["share"] for own in result["candidates"]) == pytest.approx(1)
-    winner = max(result["candidates"], key=lambda own: own["share"])
+    assert {candidate["method"] for candidate in result["candidates"]} == {"two-stage", "regression", "surrogate"}
+    assert sum(candidate["share"] for candidate in result["candidates"]) == pytest.approx(1)
+    winner = max(result["candidates"], key=lambda candidate: candidate["share"])
     assert (
         winner["learner"] == "boost" and winner["profit_interval"][0] < winner["profit"] < winner["profit_interval"][1]
     )
@@ -135,8 +135,8 @@ def test_the_automatic_choice_shows_its_work(cli):
 def test_only_what_is_left_open_is_searched(cli):
     def tried(*flags):
         return {
-            own["name"]
-            for own in cli("fit", saved(linear_frame(200)), *flags, "--cv", "2", "--json").json["candidates"]
+            candidate["name"]
+            for candidate in cli("fit", saved(linear_frame(200)), *flags, "--cv", "2", "--json").json["candidates"]
         }
 
     assert tried("--loss", "squared") == {"linear squared"}
@@ -174,14 +174,14 @@ def test_a_constant_model_says_so(cli):
 def test_without_lightgbm_the_automatic_choice_goes_on(cli, tmp_path, monkeypatch):
     Path("lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open shared object file')")
     automatic = process("fit", saved(linear_frame(1_100)), cwd=tmp_path)
-    assert automatic.returncode == 0 and b"without boosting" in automatic.stderr
+    assert automatic.returncode == 0 and b"without boosted trees" in automatic.stderr
     asked_for = process("fit", "data.csv", "--learner", "boost", cwd=tmp_path)
     assert asked_for.returncode == 3 and b"apt install libgomp1" in asked_for.stderr
 
 
 def test_large_data_is_validated_on_a_sample_and_scored_whole(cli, monkeypatch):
-    for name in ("SAMPLE_ROWS", "LEAST_SAMPLE"):
-        monkeypatch.setattr(selection, name, 1_000)
+    for name in ("SAMPLE_ROWS", "LEAST_SAMPLE_ROWS"):
+        monkeypatch.setattr(comparison, name, 1_000)
     result = cli("fit", SAMPLES / "donors.csv", "--gamma", "0.32", "--json")
     assert "sample of 1,000 rows" in result.err and result.policy("all")["acted"] == result.json["rows"] == 6_000
     assert result.policy()["savings"] > 0.2
@@ -191,14 +191,14 @@ def test_large_data_is_validated_on_a_sample_and_scored_whole(cli, monkeypatch):
 def test_groups_stay_whole_and_time_runs_forward():
     random = np.random.default_rng(0)
     gain, group, time = random.normal(size=500), random.integers(40, size=500), random.integers(100, size=500)
-    for own_group, own_time in ((group, None), (None, time), (group, time)):
-        folds = make_folds(gain, 4, 0, own_group, own_time)
+    for by_group, by_time in ((group, None), (None, time), (group, time)):
+        folds = make_folds(gain, 4, 0, by_group, by_time)
         for fold in range(folds.count):
             training, held_out = folds.training(fold), folds.held_out(fold)
             assert len(training) and len(held_out)
-            assert own_group is None or not set(group[training]) & set(group[held_out])
-            assert own_time is None or time[training].max() < (
-                time[held_out].min() if own_group is None else time[held_out].max()
+            assert by_group is None or not set(group[training]) & set(group[held_out])
+            assert by_time is None or time[training].max() < (
+                time[held_out].min() if by_group is None else time[held_out].max()
             )
 
 

@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 import edcli
-from edcli.assess.limits import Limits
-from edcli.data import table
+from edcli.scoring.decide import Rationing, decide
+from edcli.scoring.limits import Limits
+from edcli.tables import formats
 from tests.support import LOAN_COSTS, QUICK, SAMPLES, saved, simulated
 
 col = pl.col
@@ -81,21 +82,26 @@ def best_by_brute_force(gain, spend, budget, most):
     return (subsets @ gain)[(subsets @ spend <= budget + 1e-9) & (subsets.sum(axis=1) <= most)].max()
 
 
+def within(limits, gain, spend):
+    return decide(gain, Rationing(limits, gain, spend))
+
+
 def test_limits_against_brute_force():
     random = np.random.default_rng(0)
     for _ in range(200):
         gain, prices = random.integers(-3, 8, 9).astype(float), random.uniform(0, 2, 9).round(1)
         top, budget, flat = random.integers(10), round(0.32 * random.integers(10), 2), np.full(9, 0.32)
-        assert gain @ Limits(str(top)).choose(gain, gain, flat) == best_by_brute_force(gain, flat, 99, top)
-        assert gain @ Limits(None, budget).choose(gain, gain, flat) == best_by_brute_force(gain, flat, budget, 9)
-        chosen = Limits(None, budget).choose(gain, gain, prices)
+        assert gain @ within(Limits(str(top)), gain, flat) == best_by_brute_force(gain, flat, 99, top)
+        assert gain @ within(Limits(None, budget), gain, flat) == best_by_brute_force(gain, flat, budget, 9)
+        chosen = within(Limits(None, budget), gain, prices)
         assert prices @ chosen <= budget + 1e-9 and (gain[chosen] > 0).all()
         assert gain @ chosen >= best_by_brute_force(gain, prices, budget, 9) - gain.clip(0).max()
-    assert Limits("50%").choose(np.ones(5), np.ones(5), np.ones(5)).tolist() == [True, True, False, False, False]
+    assert within(Limits("50%"), np.ones(5), np.ones(5)).tolist() == [True, True, False, False, False]
+    assert within(Limits("29%"), np.ones(100), np.ones(100)).sum() == 29
 
 
 def test_top_and_budget_keep_the_inputs_order_across_blocks(cli, donor_model, monkeypatch):
-    monkeypatch.setattr(table, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
     data = saved(simulated("donors", 20_000, 1))
     free = cli("predict", donor_model, data).frame
     best = free.with_columns(decision=(col("decision_score").rank("ordinal", descending=True) <= 1_000).cast(int))
@@ -203,6 +209,6 @@ def test_reasons_add_up_to_the_score(cli, learner, method):
 def test_explain_finds_what_the_simulation_put_in(cli, flags):
     cli("fit", saved(simulated("gaussian", 2_000)), "--gamma", "0.32", *flags, "--cv", "0")
     features = cli("explain", "data.model.json", "--json").json["features"]
-    assert [own["name"] for own in features] == ["x1", "x2", "x3", "x4"]
-    assert [own["direction"].split()[0] for own in features[:3]] == ["higher", "lower", "higher"]
+    assert [feature["name"] for feature in features] == ["x1", "x2", "x3", "x4"]
+    assert [feature["direction"].split()[0] for feature in features[:3]] == ["higher", "lower", "higher"]
     assert "Acting on a row costs 0.32" in cli("explain", "data.model.json").out

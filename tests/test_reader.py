@@ -12,10 +12,12 @@ import pytest
 import xlsxwriter
 
 from edcli import EdcliError
-from edcli.data import source, table
-from edcli.data.records import cut
-from edcli.data.table import Dialect, open_table
 from edcli.log import Log
+from edcli.tables import decoding, formats
+from edcli.tables.blocks import ColumnNeeds
+from edcli.tables.dialect import Dialect
+from edcli.tables.formats import open_table
+from edcli.tables.records import cut_records
 from tests.support import QUICK, saved
 
 CHANCE = random.Random(0)
@@ -266,13 +268,14 @@ def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
             )
         path = tmp_path / f"{trial}.csv"
         path.write_bytes(content.encode())
-        monkeypatch.setattr(source, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
-        monkeypatch.setattr(table, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
-        monkeypatch.setattr(table, "LOOK_LINES", 1)
-        with open_table(str(path), Dialect(separator, "utf-8", skip_rows=0), Log()) as read:
-            blocks = list(read.read((), read.names))
-        assert [list(row) for cells in blocks for row in cells.frame.fill_null("").rows()] == rows
-        assert [line for cells in blocks for line in cells.block.lines] == lines
+        monkeypatch.setattr(decoding, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
+        monkeypatch.setattr(formats, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
+        monkeypatch.setattr(formats, "LOOKED_AT_LINES", 1)
+        with open_table(str(path), Dialect(separator, "utf-8", skip_rows=0), Log()) as table:
+            blocks = list(table.blocks())
+        frames = [block.frame(ColumnNeeds.of(texts=table.names)) for block in blocks]
+        assert [list(row) for frame in frames for row in frame.fill_null("").rows()] == rows
+        assert [line for block in blocks for line in block.lines] == lines
 
 
 def test_any_block_size_cuts_even_broken_text_alike():
@@ -282,8 +285,8 @@ def test_any_block_size_cuts_even_broken_text_alike():
         chunks = [content[start : start + size] for start in range(0, len(content), size)]
         try:
             found = [
-                (r.raw(row), r.lines[row], r.cells[row])
-                for r in cut(chunks, ",", size, 1, "")
+                (r.raw(row), r.lines[row], r.cell_counts[row])
+                for r in cut_records(chunks, ",", size, 1, "")
                 for row in range(len(r.ends))
             ]
         except EdcliError as error:

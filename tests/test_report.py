@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from edcli.cli import console
-from edcli.report.document import Grid, Section
+from edcli.report.document import Grid, Heading, Section
 from edcli.report.terminal import render
 from tests.support import QUICK, saved, simulated
 
@@ -30,7 +30,7 @@ def test_users_text_stays_text(cli, odd):
     evaluated = cli("evaluate", "data.model.json", odd, "--by", ODD, "--report", "evaluate.html")
     for text in (fitted.out, evaluated.out, cli("explain", "data.model.json").out):
         assert ODD in text and "\x1b" not in text
-    assert ODD in [own["name"] for own in cli("explain", "data.model.json", "--json").json["features"]]
+    assert ODD in [feature["name"] for feature in cli("explain", "data.model.json", "--json").json["features"]]
     for name in ("fit.html", "evaluate.html"):
         page = Path(name).read_text()
         assert html.escape(ODD) in page and "<b>" not in page and "<i>" not in page
@@ -69,20 +69,23 @@ def test_the_report_in_a_browser(cli, odd, tmp_path, width):
 def test_no_figure_is_cut_short(monkeypatch, is_terminal):
     monkeypatch.setenv("COLUMNS", "40")
     figures = [f"{digit * 111_111_111_111_111_111:,}" for digit in range(1, 8)]
-    grid = Grid(["policy", *"abcdefg"], "nfffffff", [["model", *figures]], splits=(4,))
+    grid = Grid(
+        [Heading("policy", "name"), *(Heading(text, may_start_table=text == "d") for text in "abcdefg")],
+        [["model", *figures]],
+    )
     text = render([Section("", [grid])], is_terminal, "ascii").decode()
     assert all(figure in text for figure in figures) and ("\x1b" in text) == is_terminal
 
 
 def test_a_long_name_folds_to_fit_the_terminal(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    grid = Grid(["policy", "profit"], "nf", [["a long rule " * 9, "40,709,783 to 44,344,953"]])
+    grid = Grid([Heading("policy", "name"), Heading("profit")], [["a long rule " * 9, "40,709,783 to 44,344,953"]])
     text = re.sub(r"\x1b\[[0-9;]*m", "", render([Section("", [grid])], True, "ascii").decode())
     assert max(map(len, text.splitlines())) <= 80 and "40,709,783 to 44,344,953" in text
 
 
 def test_progress_shows_on_a_terminal_only(cli, donors, monkeypatch):
-    monkeypatch.setattr(console, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(console, "PATIENCE_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     assert "\x1b" not in cli("fit", donors, "--gamma", "0.32", *QUICK).err
     screen, terminal = pty.openpty()

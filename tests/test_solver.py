@@ -6,11 +6,11 @@ from scipy import optimize, sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC, LinearSVC
 
-from edcli.numerics import solver
-from edcli.numerics.design import Block, Design
+from edcli.numerics import newton
+from edcli.numerics.design import Design, DesignBlock
 from edcli.numerics.losses import LOSSES
-from edcli.numerics.problem import Target
 from edcli.numerics.solver import solve
+from edcli.numerics.target import Target
 from tests.support import linear_frame, saved
 
 # Written out again, so that the solver's own formulas are not their judge.
@@ -121,7 +121,7 @@ def test_sparse_columns_give_the_dense_answer(name, intercept):
     points, sign, stake = problem(8, 600)
     levels = np.eye(40)[np.random.default_rng(0).integers(40, size=600)]
     target = Target(LOSSES[name], sign, stake)
-    blocks = [Block(points[rows], 300, sparse.csr_array(levels[rows])) for rows in (slice(300), slice(300, 600))]
+    blocks = [DesignBlock.of(points[rows], sparse.csr_array(levels[rows])) for rows in (slice(300), slice(300, 600))]
     found = solve(Design(blocks, 45), target, 1e-3, intercept=intercept)
     dense = solve(Design.of(np.c_[points, levels]), target, 1e-3, intercept=intercept)
     assert found.gap <= 1e-6 and found.objective == pytest.approx(dense.objective, rel=2e-6)
@@ -151,6 +151,6 @@ def test_fit_reports_the_contracts_objective(cli, intercept):
 
 
 def test_a_fit_that_falls_short_says_so(cli, monkeypatch):
-    monkeypatch.setattr(solver, "MAX_STEPS", 2)
+    monkeypatch.setattr(newton, "MAX_STEPS", 2)
     result = cli("fit", saved(linear_frame()), "--loss", "hinge", "--lambda", "1e-4", "--cv", "0", "--json").json
     assert result["duality_gap"] > 1e-6 and "duality gap" in result["warnings"][0]

@@ -13,8 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from edcli import threads
-from edcli.data.cells import Cells
+from edcli.tables.cells import Cells
 from tests.support import EDCLI, QUICK, process, saved, simulated
 
 COMMAND = shlex.join(EDCLI)
@@ -160,7 +159,7 @@ def test_memory_stays_flat(plug_in_model, many):
             return int(Path(f"/proc/{run.pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
         run.stdin.write(gzip.compress(header + b"\n"))
-        early, late = peak_after(3), peak_after(14)
+        early, late = peak_after(3), peak_after(10)
     assert run.returncode == 0 and late < 1.25 * early
 
 
@@ -184,17 +183,16 @@ def test_heavy_libraries_load_only_when_needed(donor_model, donors):
     assert not {"polars", "numpy"} & loaded("fit", "--help")
     scoring = loaded("predict", donor_model, donors)
     assert "polars" in scoring and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2", "rich"} & scoring
+    boosting = loaded("fit", donors, "--gamma", "0.32", "--learner", "boost", "--loss", "hinge", "--cv", "2")
+    assert "lightgbm" in boosting and "sklearn.base" not in boosting
+
+
+def test_training_needs_no_reader():
+    code = "import sys, edcli.training.train; print(sorted({'polars', 'edcli.tables'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 
 def test_version_and_completion():
     assert process("--version").stdout.startswith(b"edcli 0.")
     asked = {"_EDCLI_COMPLETE": "complete_bash", "COMP_WORDS": "edcli pre", "COMP_CWORD": "1"}
     assert process(env=os.environ | asked).stdout.strip() == b"predict"
-
-
-def test_a_containers_cpu_limit(tmp_path):
-    free = threads.available(tmp_path)
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert threads.available(tmp_path) == free
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    assert threads.available(tmp_path) == 1

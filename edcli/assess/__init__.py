@@ -1,1 +1,1 @@
-"""What decisions earn: policies, intervals, limits and drift."""
+"""What decisions earn: policies, intervals, curves and drift."""

@@ -1,10 +1,16 @@
-"""Profit along the ranking by score, and as the cost of acting varies."""
+"""Profit along the ranking by score."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from edcli.numerics.arrays import Array, quantiles
+from edcli.dataset.outcomes import Outcomes
+from edcli.numerics.arrays import Array
+from edcli.numerics.weighted import weighted_quantiles
+from edcli.scoring.scores import Scores
 
 _BINS = 100
 # The bins' edges come from this many first rows. Later rows only add to them.
@@ -12,10 +18,10 @@ _EDGE_ROWS = 200_000
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     share: float  # Of the weight, acted on from the highest score down.
     profit: float
-    margin: float  # Half the width of a pointwise 95% interval.
+    half_interval: float  # Half the width of a pointwise 95% interval.
 
 
 @dataclass(frozen=True)
@@ -28,69 +34,68 @@ class Decile:
 
 
 @dataclass(frozen=True)
-class GammaPoint:
-    gamma: float
-    model: float
-    all: float
-
-
-@dataclass(frozen=True)
-class Curves:
-    points: list[Point]
-    chosen: Point
+class ProfitCurve:
+    points: list[CurvePoint]
+    chosen: CurvePoint  # Where the score passes 0.
     deciles: list[Decile]
-    gammas: list[GammaPoint]
+
+
+class _Sums(NamedTuple):
+    """For each bin of scores, from the highest down. All but `rows` are weighted."""
+
+    rows: Array
+    weight: Array
+    expected_gain: Array
+    gain: Array
+    squared_gain: Array
 
 
 class CurveMeter:
-    def __init__(self, gamma: float | None, is_share: bool) -> None:
-        """`gamma` is the constant cost of acting, if there is one. As a share it lies between 0 and 1."""
-        self._gamma = gamma or 0.0
-        self._gammas = (
-            (np.linspace(0.02, 0.98, 25) if is_share else self._gamma * np.linspace(0, 3, 25)) if gamma else np.empty(0)
-        )
-        self._gammas.sort()
-        self._by_gamma = np.zeros((2, len(self._gammas) + 1))
+    def __init__(self) -> None:
         self._waiting: list[Array] = []
         self._edges = np.empty(0)
-        self._sums = np.zeros((5, 0))
+        self._sums = np.zeros((len(_Sums._fields), 0))
 
-    def add(self, score: Array, expected: Array, gain: Array, weight: Array) -> None:
-        still_acts = self._gammas.searchsorted(expected + self._gamma)
-        self._by_gamma += [np.bincount(still_acts, values, len(self._gammas) + 1) for values in (weight, weight * gain)]
-        self._waiting.append(np.array([score, expected, gain, weight]))
+    def add(self, scores: Scores, outcomes: Outcomes) -> None:
+        self._waiting.append(np.array([scores.score, scores.expected_gain, outcomes.gain, outcomes.weight]))
         if len(self._edges) or sum(block.shape[1] for block in self._waiting) >= _EDGE_ROWS:
-            self._flush()
+            self._add_waiting()
 
-    def _flush(self) -> None:
-        score, expected, gain, weight = np.concatenate([np.empty((4, 0)), *self._waiting], axis=1)
+    def _add_waiting(self) -> None:
+        if not self._waiting:
+            return
+        score, expected_gain, gain, weight = np.concatenate(self._waiting, axis=1)
         self._waiting = []
         if not len(self._edges):
-            self._edges = np.unique(np.append(quantiles(score, weight, np.arange(1, _BINS) / _BINS), 0.0))
-            self._sums = np.zeros((5, len(self._edges) + 1))
+            quantiles = weighted_quantiles(score, weight, np.arange(1, _BINS) / _BINS)
+            self._edges = np.unique(np.append(quantiles, 0.0))
+            self._sums = np.zeros((len(_Sums._fields), len(self._edges) + 1))
         bins = len(self._edges) - self._edges.searchsorted(score)
-        columns = (None, weight, weight * expected, weight * gain, np.square(weight * gain))
-        self._sums += [np.bincount(bins, values, len(self._edges) + 1) for values in columns]
+        terms = _Sums(np.ones(len(score)), weight, weight * expected_gain, weight * gain, np.square(weight * gain))
+        self._sums += [np.bincount(bins, values, len(self._edges) + 1) for values in terms]
 
-    def result(self) -> Curves:
-        self._flush()
-        totals = np.pad(self._sums.cumsum(axis=1), ((0, 0), (1, 0)))
-        rows, weight, _, profit, squares = totals
-        margin = 1.96 * np.sqrt(np.maximum(squares - profit**2 / rows[-1], 0))
-        points = [Point(*values) for values in np.array([weight / weight[-1], profit, margin]).T.tolist()]
-        ends = np.unique(
-            [0, *(np.abs(weight / weight[-1] - tenth / 10).argmin() for tenth in range(1, 10)), len(rows) - 1]
-        )
-        deciles = [
-            Decile(points[end].share, int(count), expected / mass, earned / mass, points[end].profit)
-            for end, (count, mass, expected, earned, _) in zip(
-                ends[1:], np.diff(totals[:, ends]).T.tolist(), strict=True
+    def result(self) -> ProfitCurve:
+        self._add_waiting()
+        # Entry n holds the sums over the n highest bins.
+        so_far = _Sums(*np.pad(self._sums.cumsum(axis=1), ((0, 0), (1, 0))))
+        shares = so_far.weight / so_far.weight[-1]
+        variances = np.maximum(so_far.squared_gain - so_far.gain**2 / so_far.rows[-1], 0)
+        half_intervals = 1.96 * np.sqrt(variances)
+        points = list(map(CurvePoint, shares.tolist(), so_far.gain.tolist(), half_intervals.tolist()))
+        bins_above_zero = np.count_nonzero(self._edges >= 0)
+        return ProfitCurve(points, points[bins_above_zero], list(_deciles(so_far, shares)))
+
+
+def _deciles(so_far: _Sums, shares: Array) -> Iterator[Decile]:
+    """Tied scores cannot be parted, so there may be fewer than ten."""
+    nearest_to_tenths = [int(np.abs(shares - tenth / 10).argmin()) for tenth in range(1, 10)]
+    for start, end in pairwise(sorted({0, *nearest_to_tenths, len(shares) - 1})):
+        within = _Sums(*(sums[end] - sums[start] for sums in so_far))
+        if within.weight > 0:
+            yield Decile(
+                share=float(shares[end]),
+                rows=int(within.rows),
+                expected_gain=float(within.expected_gain / within.weight),
+                realised_gain=float(within.gain / within.weight),
+                profit=float(so_far.gain[end]),
             )
-            if mass > 0
-        ]
-        mass, earned = self._by_gamma[:, ::-1].cumsum(axis=1)[:, ::-1]
-        gammas = [
-            GammaPoint(gamma, *(earned[[place, 0]] + (self._gamma - gamma) * mass[[place, 0]]).tolist())
-            for place, gamma in enumerate(self._gammas.tolist(), 1)
-        ]
-        return Curves(points, points[np.count_nonzero(self._edges >= 0)], deciles, gammas)

@@ -1,105 +1,90 @@
-"""Standard output and standard error. Nothing heavy loads until it is needed."""
+"""Standard error: notes, warnings, errors and the progress bar."""
 
-import json
-import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
-from edcli import threads
-from edcli.data.output import Output
-from edcli.log import Log, printable
+import typer
+
+from edcli.cli.host import host_of
+from edcli.cli.options import LogOptions
+from edcli.log import Log
+from edcli.tables.output import is_stdout
+from edcli.words import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from edcli.report.document import Section
+# A run that ends sooner shows no bar.
+PATIENCE_SECONDS = 0.7
+_LABEL_COLOURS = {"Error": 31, "Warning": 33}
 
-_PATIENCE_SECONDS = 0.7
 
-
-def say(text: str, label: str = "") -> None:
+def say(text: str, label: Literal["Error", "Warning"] | None = None) -> None:
     if sys.stderr is None:
         return
+    start = f"{label}: " if label else ""
     if label and sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
-        label = f"\x1b[1;{31 if label == 'Error: ' else 33}m{label}\x1b[0m"
+        start = f"\x1b[1;{_LABEL_COLOURS[label]}m{start}\x1b[0m"
     with suppress(OSError):
-        print(label + printable(text), file=sys.stderr, flush=True)
+        print(start + printable(text), file=sys.stderr, flush=True)
 
 
 class ConsoleLog(Log):
-    def __init__(self, quiet: bool, strict: bool) -> None:
-        super().__init__(strict)
-        self.quiet, self._since = quiet, time.monotonic()
-        self.shows_progress = not quiet and sys.stderr is not None and sys.stderr.isatty()
+    def __init__(self, options: LogOptions, rows_output: str | None) -> None:
+        super().__init__(options.strict)
+        self._quiet, self._start = options.quiet, time.monotonic()
+        rows_go_to_screen = is_stdout(rows_output) and os.isatty(1)  # A bar would run through them.
+        has_screen = sys.stderr is not None and sys.stderr.isatty()
+        self._shows_progress = has_screen and not options.quiet and not rows_go_to_screen
         self._bar: Progress | None = None
 
     def note(self, text: str) -> None:
-        if not self.quiet:
-            self.clear()
+        if not self._quiet:
+            self.clear_progress()
             say(text)
 
     def warn(self, text: str) -> None:
         super().warn(text)
-        self.clear()
-        say(text, "Warning: ")
+        self.clear_progress()
+        say(text, "Warning")
 
     def progress(self, text: str, done: int = 0, total: int | None = None) -> None:
-        if not self.shows_progress or time.monotonic() - self._since < _PATIENCE_SECONDS:
+        if not self._shows_progress or time.monotonic() - self._start < PATIENCE_SECONDS:
             return
         if self._bar is None:
-            from rich.console import Console
-            from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
-
-            columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False), BarColumn(20)
-            self._bar = Progress(
-                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
-            )
-            self._bar.add_task("", total=None)
-            self._bar.start()
+            self._bar = _start_bar()
         task = self._bar.tasks[0]
         task.description, task.completed, task.total = printable(text), done, total
 
-    def clear(self) -> None:
+    def clear_progress(self) -> None:
         if self._bar:
             self._bar.stop()
             self._bar = None
 
-    def show(
-        self,
-        as_json: bool,
-        document: Callable[[], dict[str, Any]],
-        sections: Callable[[], "list[Section]"],
-        descriptor: int = 1,
-    ) -> None:
-        """The result, as JSON or as text."""
-        self.clear()
-        if as_json:
-            data = json.dumps(_finite(document() | {"warnings": self.warnings}), indent=2).encode() + b"\n"
-        else:
-            from edcli.report.terminal import render
 
-            data = render(sections(), os.isatty(descriptor), getattr(sys.stdout, "encoding", None) or "utf-8")
-        Output(descriptor, "standard output").write(data)
+def _start_bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False), BarColumn(20)
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
+    bar.add_task("", total=None)
+    bar.start()
+    return bar
 
 
 @contextmanager
-def running(quiet: bool, strict: bool, thread_count: int | None = None) -> Iterator[ConsoleLog]:
-    """Enter this before importing Polars or NumPy, which fix their threads as they load."""
-    threads.use(thread_count)
-    log = ConsoleLog(quiet, strict)
+def running(
+    context: typer.Context, options: LogOptions, thread_count: int | None = None, rows_output: str | None = None
+) -> Iterator[ConsoleLog]:
+    """Enter this before importing anything heavy. `rows_output` is where the command writes its rows, if it does."""
+    host_of(context).prepare_libraries(thread_count)
+    log = ConsoleLog(options, rows_output)
     try:
         yield log
     finally:
-        log.clear()
+        log.clear_progress()

@@ -1,16 +1,18 @@
 """edcli explain"""
 
-from edcli.cli import options as shared
+import typer
+
 from edcli.cli.console import running
+from edcli.cli.options import JsonOption, LogOptions, ModelArgument
+from edcli.cli.results import show
 
 
-def explain(
-    model: shared.ModelPath, as_json: shared.Json = False, quiet: shared.Quiet = False, strict: shared.Strict = False
+def explain_command(
+    context: typer.Context, model: ModelArgument, *, as_json: JsonOption = False, log_options: LogOptions
 ) -> None:
     """Show a model's costs, its method, and what each column does."""
-    with running(quiet, strict) as log:
-        from edcli.model.file import read_model
-        from edcli.report.model import explanation, explanation_json
+    with running(context, log_options) as log:
+        from edcli.report.explain import explanation_json, explanation_sections
+        from edcli.workflows.explain import ExplainRequest, explain
 
-        loaded = read_model(model)
-        log.show(as_json, lambda: explanation_json(loaded), lambda: explanation(loaded))
+        show(explain(ExplainRequest(model)), explanation_json if as_json else explanation_sections, log)

@@ -1,6 +1,7 @@
 """The entry point, where every failure becomes an exit code."""
 
 import gc
+import importlib
 import os
 import sys
 import traceback
@@ -8,18 +9,15 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from edcli import __version__
 from edcli.cli import signals
-from edcli.cli.bound import bound
 from edcli.cli.console import say
-from edcli.cli.evaluate import evaluate
-from edcli.cli.explain import explain
-from edcli.cli.fit import fit
-from edcli.cli.predict import predict
-from edcli.cli.simulate import simulate
-from edcli.errors import EdcliError, Stopped
+from edcli.cli.groups import with_groups_spread
+from edcli.cli.host import Host, OwnProcess
+from edcli.errors import DataError, EdcliError, Stopped, UsageError
+from edcli.version import __version__
 
-COMMANDS = (fit, predict, evaluate, explain, bound, simulate)
+# Each has a module of that name in this package, with a function `NAME_command`.
+COMMANDS = ("fit", "predict", "evaluate", "explain", "bound", "simulate")
 
 
 def _version(wanted: bool) -> None:
@@ -49,40 +47,42 @@ def application(wanted: str = "") -> typer.Typer:
     settings = {"help_option_names": ["-h", "--help"]}
     app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
     app.callback(invoke_without_command=True)(_root)
-    for command in [command for command in COMMANDS if command.__name__ == wanted] or COMMANDS:
-        app.command()(command)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        command = getattr(importlib.import_module(f"edcli.cli.{name}"), f"{name}_command")
+        app.command(name)(with_groups_spread(command))
     return app
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], host: Host | None = None) -> int:
+    """Run one command, and give its exit code."""
     app = application(*arguments[:1])
     try:
-        return int(app(arguments, prog_name="edcli", standalone_mode=False, windows_expand_args=False) or 0)
+        return int(app(arguments, prog_name="edcli", obj=host, standalone_mode=False, windows_expand_args=False) or 0)
     except EdcliError as error:
-        say(str(error), "Error: ")
+        say(str(error), "Error")
         return error.exit_code
     except typer.TyperException as error:
-        where = getattr(getattr(error, "ctx", None), "command_path", "edcli")
-        cause = " ".join(error.format_message().replace("Value error, ", "").split()).rstrip(".") + "."
-        say(f"{cause} See `{where} --help`.", "Error: ")
-        return 2
+        command = getattr(getattr(error, "ctx", None), "command_path", "edcli")
+        cause = " ".join(error.format_message().replace("Value error, ", "").split()).rstrip(".")
+        say(f"{cause}. See `{command} --help`.", "Error")
+        return UsageError.exit_code
     except MemoryError:
-        say("There is not enough memory for this data. Use fewer rows or columns, or --learner linear.", "Error: ")
-        return 3
+        say("There is not enough memory for this data. Use fewer rows or columns, or --learner linear.", "Error")
+        return DataError.exit_code
     except Stopped as stop:
         return stop.exit_code
     except (KeyboardInterrupt, typer.Abort):
         return 130
     except Exception:
         traceback.print_exc()
-        say("That is a bug in edcli. Please report it, with the lines above.", "Error: ")
+        say("That is a bug in edcli. Please report it, with the lines above.", "Error")
         return 1
 
 
 def main() -> NoReturn:
     signals.watch()
     gc.set_threshold(20_000)  # Imports make many objects and little garbage.
-    code = run(sys.argv[1:])
+    code = run(sys.argv[1:], OwnProcess())
     try:
         if sys.stdout:
             sys.stdout.flush()

@@ -1,50 +1,37 @@
 """edcli predict"""
 
-import os
 from typing import Annotated
 
-from typer import Option
+import typer
 
-from edcli.cli import options as shared
 from edcli.cli.console import running
-from edcli.data.output import check_outputs, is_stdout
+from edcli.cli.options import DataArgument, LogOptions, ModelArgument, OutputOption, ReaderOptions, option, switch
+from edcli.tables.output_checks import check_outputs
+from edcli.words import counted
+
+_BUDGET_HELP = "Spend at most this on actions, by expected gain for each unit spent."
+_MAX_DRIFT_HELP = "Fail with exit code 4 if a feature's population stability index is above this."
 
 
-def predict(
-    model: shared.ModelPath,
-    data: shared.DataPath = "-",
-    output: shared.Destination = "-",
-    keep: Annotated[
-        list[str] | None, Option(metavar="COL", help="Pass on only these input columns. Repeatable.")
-    ] = None,
-    prefix: Annotated[str, Option(metavar="TEXT", help="Put this before the new columns' names.")] = "",
-    selected: Annotated[bool, Option("--selected", help="Write only the rows acted on.")] = False,
-    top: Annotated[str | None, Option(metavar="N|P%", help="Act on at most so many rows, by expected gain.")] = None,
-    budget: Annotated[
-        float | None, Option(metavar="X", help="Spend at most this on actions, by expected gain for each unit spent.")
-    ] = None,
-    gamma: Annotated[
-        str | None, Option(metavar="EXPR", help="Decide at this cost of acting, without refitting.")
-    ] = None,
+def predict_command(
+    context: typer.Context,
+    model: ModelArgument,
+    data: DataArgument = "-",
+    *,
+    output: OutputOption = "-",
+    keep: Annotated[list[str] | None, option("COL", "Pass on only these input columns. Repeatable.")] = None,
+    prefix: Annotated[str, option("TEXT", "Put this before the new columns' names.")] = "",
+    selected: Annotated[bool, switch("--selected", "Write only the rows acted on.")] = False,
+    top: Annotated[str | None, option("N|P%", "Act on at most so many rows, by expected gain.")] = None,
+    budget: Annotated[float | None, option("X", _BUDGET_HELP)] = None,
+    gamma: Annotated[str | None, option("EXPR", "Decide at this cost of acting, without refitting.")] = None,
     reasons: Annotated[
-        int, Option(metavar="K", min=0, show_default=False, help="Add the K columns that moved each score most.")
+        int, option("K", "Add the K columns that moved each score most.", min=0, show_default=False)
     ] = 0,
-    max_drift: Annotated[
-        float | None,
-        Option(metavar="X", help="Fail with exit code 4 if a feature's population stability index is above this."),
-    ] = None,
-    spreadsheet: Annotated[
-        bool, Option("--spreadsheet", help="Write for Excel: a BOM, and formulas kept as text.")
-    ] = False,
-    separator: shared.Separator = None,
-    encoding: shared.Encoding = None,
-    decimal: shared.Decimal = None,
-    skip_rows: shared.SkipRows = None,
-    date_order: shared.Dates = None,
-    rejects: shared.RejectsPath = None,
-    threads: shared.Threads = None,
-    quiet: shared.Quiet = False,
-    strict: shared.Strict = False,
+    max_drift: Annotated[float | None, option("X", _MAX_DRIFT_HELP)] = None,
+    spreadsheet: Annotated[bool, switch("--spreadsheet", "Write for Excel: a BOM, and formulas kept as text.")] = False,
+    reader: ReaderOptions,
+    log_options: LogOptions,
 ) -> None:
     """Decide on each row of a file or a pipe.
 
@@ -54,16 +41,24 @@ def predict(
     \b
       edcli predict donors.model.json new.csv --selected -o mail.csv
     """
-    with running(quiet, strict, threads) as log:
-        from edcli.assess.limits import Limits
-        from edcli.model.file import read_model
-        from edcli.workflows.predict import Request
-        from edcli.workflows.predict import predict as run
+    with running(context, log_options, reader.threads, rows_output=output) as log:
+        from edcli.scoring.limits import Limits
+        from edcli.workflows.predict import PredictRequest, predict
+        from edcli.workflows.table_scorer import DecisionFlags
 
-        request = Request(
-            tuple(keep or ()), prefix, selected, Limits(top, budget), gamma, reasons, max_drift, spreadsheet
+        request = PredictRequest(
+            model=model,
+            deciding=DecisionFlags(Limits(top, budget), gamma),
+            data=reader.data_file(data),
+            output=output,
+            keep=tuple(keep or ()),
+            prefix=prefix,
+            selected=selected,
+            reasons=reasons,
+            max_drift=max_drift,
+            spreadsheet=spreadsheet,
+            threads=reader.threads,
         )
-        source = shared.data_input(data, separator, encoding, decimal, skip_rows, date_order, rejects)
-        check_outputs({"-o": output, "--rejects": rejects}, [model, data])
-        log.shows_progress &= not (is_stdout(output) and os.isatty(1))  # A bar would run through the rows.
-        run(read_model(model), source, output, request, log)
+        check_outputs({"-o": output, "--rejects": reader.rejects}, [model, data])
+        prediction = predict(request, log)
+        log.note(f"Scored {counted(prediction.rows, 'row')}; act on {prediction.acted:,}.")

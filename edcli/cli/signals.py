@@ -5,8 +5,8 @@ import signal
 import threading
 from typing import NoReturn
 
-from edcli.data.output import discard_unfinished
 from edcli.errors import Stopped
+from edcli.tables.output import discard_unfinished
 
 
 def watch() -> None:

@@ -1,25 +1,27 @@
 """edcli simulate"""
 
-import os
 from typing import Annotated
 
-from typer import Argument, Option
+import typer
+from typer import Argument
 
 from edcli.choices import ScenarioName
-from edcli.cli import options as shared
 from edcli.cli.console import running
-from edcli.data.output import check_outputs, is_stdout
+from edcli.cli.options import LogOptions, OutputOption, option, switch
+from edcli.tables.output_checks import check_outputs
+from edcli.words import counted
 
 
-def simulate(
+def simulate_command(
+    context: typer.Context,
     scenario: Annotated[ScenarioName, Argument(metavar="SCENARIO", help="One of the scenarios above.")],
-    rows: Annotated[int, Option(metavar="N", min=1, help="How many rows.")] = 10_000,
-    seed: Annotated[int, Option(metavar="S", min=0, help="The same seed gives the same rows.")] = 0,
-    gamma: Annotated[float | None, Option(metavar="G", help="The cost of acting.  [default: 0.32]")] = None,
-    truth: Annotated[bool, Option("--truth", help="Add each row's exact true_gain and true_stake.")] = False,
-    output: shared.Destination = "-",
-    quiet: shared.Quiet = False,
-    strict: shared.Strict = False,
+    *,
+    rows: Annotated[int, option("N", "How many rows.", min=1)] = 10_000,
+    seed: Annotated[int, option("S", "The same seed gives the same rows.", min=0)] = 0,
+    gamma: Annotated[float | None, option("G", "The cost of acting.  [default: 0.32]")] = None,
+    truth: Annotated[bool, switch("--truth", "Add each row's exact true_gain and true_stake.")] = False,
+    output: OutputOption = "-",
+    log_options: LogOptions,
 ) -> None:
     """Write simulated data, with the outcome in the last column.
 
@@ -31,9 +33,10 @@ def simulate(
       heavy-tails  a straight boundary, with Student's t noise of variance 3
       margin       no true gain within 0.5 of 0; values within 3 of gamma
     """
-    with running(quiet, strict) as log:
-        from edcli.workflows.simulate import write_simulated
+    with running(context, log_options, rows_output=output) as log:
+        from edcli.workflows.simulate import SimulateRequest, simulate
 
         check_outputs({"-o": output}, [])
-        log.shows_progress &= not (is_stdout(output) and os.isatty(1))
-        write_simulated(scenario, rows, seed, gamma, truth, output, log)
+        request = SimulateRequest(scenario=scenario, rows=rows, seed=seed, gamma=gamma, truth=truth, output=output)
+        simulation = simulate(request, log)
+        log.note(f"Simulated {counted(simulation.rows, 'row')}. Fit them with {simulation.cost_flags}")

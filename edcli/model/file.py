@@ -2,72 +2,125 @@
 
 import hashlib
 import json
-from typing import Any
 
+import msgspec
 import numpy as np
 
-from edcli import __version__
-from edcli.data import source
+from edcli.costs.matrix import no_prices
+from edcli.dataset.batch import Batch
 from edcli.errors import DataError, EdcliError
-from edcli.model.codec import decode, encode
-from edcli.model.model import Model
+from edcli.model.consistency import check_consistency
+from edcli.model.migrations import Json, migrate
+from edcli.model.model import FittedModel
+from edcli.model.restoring import restore
+from edcli.model.schema import VERSION, StoredModel
+from edcli.model.storing import store
+from edcli.tables.source import open_source, reading_errors, source_name
+from edcli.version import __version__
 
 FORMAT = "edcli-model"
-VERSION = 1
 MAX_BYTES = 256_000_000
+_HEAD_KEYS = ("format", "format_version", "edcli_version", "checksum")
+_COMPACT = (",", ":")
+
+# A model, or the path of its file.
+ModelSource = FittedModel | str
 
 
-def checksum(document: dict[str, Any]) -> str:
-    """It covers the content and not its layout, so a file survives pretty-printing and new line ends."""
+def checksum(document: Json) -> str:
+    """It covers the content and not its layout, so a file survives pretty-printing and new line ends.
+
+    A number that is not finite raises ValueError.
+    """
     content = {key: value for key, value in document.items() if key != "checksum"}
-    return "sha256:" + hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    canonical = json.dumps(content, sort_keys=True, separators=_COMPACT, allow_nan=False)
+    return "sha256:" + hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def model_bytes(model: Model) -> bytes:
+def model_bytes(model: FittedModel) -> bytes:
+    """The file's content, with a line for each of the top keys."""
     head = {"format": FORMAT, "format_version": VERSION, "edcli_version": __version__}
-    body = encode(model)
+    body = msgspec.to_builtins(store(model))
     document = head | {"checksum": checksum(head | body)} | body
-    lines = [f'"{key}":{json.dumps(value, separators=(",", ":"), allow_nan=False)}' for key, value in document.items()]
+    lines = [f'"{key}":{json.dumps(value, separators=_COMPACT)}' for key, value in document.items()]
     data = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
     if len(data) > MAX_BYTES:
         raise DataError(f"The model would be larger than the limit of {MAX_BYTES // 10**6} MB. Use fewer columns.")
     return data
 
 
-def read_model(path: str) -> Model:
-    name = source.shown(path)
-    with source.opened(path) as stream, source.reading(name):
-        foreign = DataError(f"{name}: it is not an edcli model. Name the file that `edcli fit` wrote, before the data.")
-        if not stream.peek(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-            raise foreign
-        data = b""
-        while len(data) <= MAX_BYTES and (more := stream.read(max(1 << 20, min(len(data), MAX_BYTES + 1 - len(data))))):
-            data += more
-    if len(data) > MAX_BYTES:
-        raise DataError(f"{name}: it is larger than the limit of {MAX_BYTES // 10**6} MB for a model.")
-    try:
-        document = json.loads(data)
-    except (ValueError, RecursionError):
-        raise (_damaged(name, "it is cut off or not valid JSON") if FORMAT.encode() in data else foreign) from None
-    if document.get("format") != FORMAT:
-        raise foreign
+def open_model(source: ModelSource) -> FittedModel:
+    return read_model(source) if isinstance(source, str) else source
+
+
+def read_model(path: str) -> FittedModel:
+    name = source_name(path)
+    document = _parse_document(_read_bytes(path), name)
     version = document.get("format_version")
-    if type(version) is int and version > VERSION:
+    if type(version) is not int or version < 1:
+        raise _damaged(name, "it has no format version")
+    if version > VERSION:
         raise DataError(
             f"{name}: it has model format {version}, newer than this edcli reads ({VERSION}). Upgrade edcli."
         )
+    if not _has_true_checksum(document):
+        raise _damaged(name, "its checksum does not match")
     try:
-        if version != VERSION or document.get("checksum") != checksum(document):
-            raise _damaged(name, "its checksum does not match")
-        try:
-            with np.errstate(all="ignore"):
-                model: Model = decode(document, Model)
-                model.try_out()
-        except EdcliError as error:
-            raise ValueError(error) from None
-    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, MemoryError):
-        raise _damaged(name, "its parts do not fit together") from None
+        body = migrate({key: value for key, value in document.items() if key not in _HEAD_KEYS}, version)
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        raise _damaged(name, f"it does not have the parts of format {version}") from None
+    try:
+        with np.errstate(all="ignore"):
+            model = restore(msgspec.convert(body, StoredModel))
+            check_consistency(model)
+            _check_scores_are_finite(model)
+    except (msgspec.ValidationError, ValueError, EdcliError) as error:
+        raise _damaged(name, f"its parts do not fit together ({str(error).rstrip('.')})") from None
     return model
+
+
+def _read_bytes(path: str) -> bytes:
+    name = source_name(path)
+    with open_source(path) as stream, reading_errors(name):
+        # A large data file in the model's place is refused without being read.
+        if not stream.peek(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+            raise _foreign(name)
+        data = bytearray()
+        while len(data) <= MAX_BYTES and (chunk := stream.read(1 << 20)):
+            data += chunk
+    if len(data) > MAX_BYTES:
+        raise DataError(f"{name}: it is larger than the limit of {MAX_BYTES // 10**6} MB for a model.")
+    return bytes(data)
+
+
+def _parse_document(data: bytes, name: str) -> Json:
+    try:
+        document: Json = json.loads(data)
+    except (ValueError, RecursionError):
+        if FORMAT.encode() in data:
+            raise _damaged(name, "it is cut off or not valid JSON") from None
+        raise _foreign(name) from None
+    if document.get("format") != FORMAT:
+        raise _foreign(name)
+    return document
+
+
+def _has_true_checksum(document: Json) -> bool:
+    try:
+        return document.get("checksum") == checksum(document)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _check_scores_are_finite(model: FittedModel) -> None:
+    """On a row of gaps and a row of ones. Numbers that are each finite can still overflow together."""
+    matrix = np.tile(np.array([np.nan, 1], np.float32), (len(model.features), 1))
+    if not np.isfinite(model.scorer.scores(Batch(matrix, no_prices(2))).score).all():
+        raise ValueError("its scores are not finite")
+
+
+def _foreign(name: str) -> DataError:
+    return DataError(f"{name}: it is not an edcli model. Name the file that `edcli fit` wrote, before the data.")
 
 
 def _damaged(name: str, cause: str) -> DataError:

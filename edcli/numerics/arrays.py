@@ -1,45 +1,63 @@
-"""Array types, and the few weighted statistics that every layer needs."""
+"""The array type, and arrays with a value for each row. There a constant is a view that takes no memory."""
 
-from typing import Annotated, Any
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-# The annotation tells the model file which type to read back.
-Floats = Annotated[Array, np.float64]
-Ints = Annotated[Array, np.int64]
 
 
-def logistic(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(np.minimum(-x, 700))))
+def logistic(log_odds: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
 
 
-def mean(values: Array, weight: Array) -> float:
-    return float(values @ weight / weight.sum())
+def constant_rows(value: Any, rows: int) -> Array:
+    return np.broadcast_to(value, rows)
 
 
-def spread(values: Array, weight: Array) -> float:
-    """The weighted standard deviation."""
-    return float(np.sqrt(mean(np.square(values - mean(values, weight)), weight)))
+def is_constant(values: Array) -> bool:
+    """Whether it is such a view. An ordinary array of equal values is not."""
+    return values.strides == (0,) and len(values) > 0
 
 
-def tally(values: Array, weight: Array) -> tuple[Array, Array]:
-    """The distinct values in order, and the weight on each."""
-    if len(weight) and weight.min() == weight.max():
-        distinct, counts = np.unique(values, return_counts=True)
-        return distinct, counts * weight[0]
-    distinct, position = np.unique(values, return_inverse=True)
-    return distinct, np.bincount(position, weight, len(distinct))
+def take_rows(values: Array, rows: Array) -> Array:
+    """`rows` is a mask, or positions."""
+    if is_constant(values):
+        return constant_rows(values[0], int(rows.sum()) if rows.dtype == bool else len(rows))
+    return np.asarray(values[rows])
 
 
-def quantile_positions(mass: Array, shares: Array) -> Array:
-    """Where a tally first reaches each share of its weight."""
-    total = np.cumsum(mass)
-    # The slack makes weight k and k copies agree when a share falls exactly on a step.
-    return np.asarray(total.searchsorted(shares * total[-1] * (1 - 1e-10)).clip(max=len(mass) - 1))
+def join_rows(parts: Iterable[Array]) -> Array:
+    filled = [part for part in parts if len(part)]
+    if not filled:
+        return np.empty(0)
+    first = filled[0][0]
+    if all(is_constant(part) and part[0] == first for part in filled):
+        return constant_rows(first, sum(map(len, filled)))
+    return np.concatenate(filled)
 
 
-def quantiles(values: Array, weight: Array, shares: Array) -> Array:
-    distinct, mass = tally(values, weight)
-    return np.asarray(distinct[quantile_positions(mass, shares)])
+def drain_rows(parts: list[Array]) -> Array:
+    """Join the parts and empty the list, which frees their memory."""
+    whole = join_rows(parts)
+    parts.clear()
+    return whole
+
+
+def split_rows(values: Array, sizes: Sequence[int]) -> list[Array]:
+    return np.split(values, np.cumsum(sizes)[:-1])
+
+
+def row_spans(sizes: Sequence[int]) -> list[slice]:
+    """Where parts of these sizes lie once they are joined."""
+    return [slice(end - size, end) for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
+
+
+def fixed_sample(rows: int, size: int) -> Array:
+    """The increasing positions of a random sample, the same on every run."""
+    if rows <= size:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(0).choice(rows, size, replace=False, shuffle=False))

@@ -1,13 +1,15 @@
 """The design matrix, as blocks of rows. The solver sees only sums over them.
 
+A vector of coefficients has shape (width + 1,): the dense columns, the sparse ones, and last the intercept.
 Products use np.dot, since `@` holds the GIL when its result is small.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,44 +23,50 @@ _BLOCK_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
-class Block:
-    """Dense columns, then sparse ones (SciPy CSR) for categories with many levels."""
-
-    stored: Array | Callable[[], Array]
+class DesignBlock:
+    stored: Array | Callable[[], Array]  # The dense columns, (rows, dense width), or how to read them from disk.
     rows: int
-    sparse: Any = None
+    sparse: Any = None  # SciPy CSR, (rows, sparse width), for categories with many levels.
+
+    @staticmethod
+    def of(dense: Array, sparse: Any = None) -> DesignBlock:
+        return DesignBlock(dense, len(dense), sparse)
+
+    def _stored(self) -> Array:
+        return self.stored() if callable(self.stored) else self.stored
 
     def dense(self, rows: Array | None = None) -> Array:
-        matrix = self.stored() if callable(self.stored) else self.stored
+        matrix = self._stored()
         return np.asarray(matrix if rows is None else matrix.take(rows, axis=0), np.float64)
 
-    def take(self, rows: Array) -> Block:
-        return Block(self.dense(rows), len(rows), None if self.sparse is None else self.sparse[rows])
+    def take(self, rows: Array) -> DesignBlock:
+        return DesignBlock.of(self.dense(rows), None if self.sparse is None else self.sparse[rows])
 
-    def times(self, coefficients: Array) -> Array:
-        """The scores. The last coefficient is the intercept."""
+    def scores(self, coefficients: Array) -> Array:
         dense = self.dense()
-        scores: Array = np.dot(dense, coefficients[: dense.shape[1]])
+        dense_width = dense.shape[1]
+        scores: Array = np.dot(dense, coefficients[:dense_width])
         if self.sparse is not None:
-            scores += self.sparse @ coefficients[dense.shape[1] : -1]
+            scores += self.sparse @ coefficients[dense_width:-1]
         scores += coefficients[-1]
         return scores
 
-    def summed(self, weights: Array) -> Array:
-        """The weighted sum of the rows, each with a 1 added for the intercept."""
+    def weighted_sum(self, weights: Array) -> Array:
+        """Σ weight·x, where each row x ends in a 1 for the intercept. Shape (width + 1,)."""
         sparse = [] if self.sparse is None else self.sparse.T @ weights
         return np.concatenate([np.dot(weights, self.dense()), sparse, [weights.sum()]])
 
-    def gram(self, weights: Array, every: int = 1) -> Array:
-        """Σ weight·x·xᵀ over the dense columns and the intercept, from every so many rows with a weight."""
-        rows = np.flatnonzero(weights)[::every]
-        root = np.sqrt(every * weights[rows])
+    def gram(self, weights: Array, stride: int = 1) -> Array:
+        """Σ weight·x·xᵀ over the dense columns and the intercept, from one in `stride` of the rows with a weight."""
+        rows = np.flatnonzero(weights)[::stride]
+        root = np.sqrt(stride * weights[rows])
         if len(rows) == self.rows:
             scaled = self.dense() * root[:, None]
         else:
             scaled = self.dense(rows)
             scaled *= root[:, None]
-        gram = np.empty((scaled.shape[1] + 1,) * 2)
+        size = scaled.shape[1] + 1
+        gram = np.empty((size, size))
         gram[:-1, :-1] = np.dot(scaled.T, scaled)
         gram[-1, :-1] = gram[:-1, -1] = np.dot(root, scaled)
         gram[-1, -1] = root @ root
@@ -67,44 +75,45 @@ class Block:
 
 @dataclass(frozen=True)
 class Design:
-    blocks: list[Block]
+    blocks: list[DesignBlock]
     width: int
 
     @staticmethod
     def of(matrix: Array) -> Design:
-        step = max(1024, _BLOCK_CELLS // matrix.shape[1])
-        parts = np.array_split(matrix, -(-len(matrix) // step))
-        return Design([Block(part, len(part)) for part in parts], matrix.shape[1])
+        """`matrix` has shape (rows, width)."""
+        rows, width = matrix.shape
+        block_rows = max(1024, _BLOCK_CELLS // width)
+        parts = np.array_split(matrix, math.ceil(rows / block_rows))
+        return Design([DesignBlock.of(part) for part in parts], width)
 
     @staticmethod
-    def build(parts: Iterable[T], expand: Callable[[T], tuple[Array, Any]], rows: int) -> Design:
-        """Expand parts to (dense, sparse), and keep them in memory if all of them fit, and on disk if not.
+    def build(parts: Iterable[T], expand: Callable[[T], DesignBlock], rows: int) -> Design:
+        """Expand each part to a block. They stay in memory if all `rows` fit, and go to disk if not.
 
-        The dense parts are float32, so the solver sees the same numbers either way.
+        `expand` gives float32, so the solver sees the same numbers either way.
         """
-        shelf = None
 
-        def prepare(part: T) -> Block:
-            dense, sparse = expand(part)
-            fits = 8 * rows * dense.shape[1] <= MEMORY_BYTES
-            return Block(dense.astype(np.float64) if fits else dense, len(dense), sparse)
+        def prepare(part: T) -> tuple[Array, Any]:
+            block = expand(part)
+            dense = block._stored()
+            fits_in_memory = 8 * rows * dense.shape[1] <= MEMORY_BYTES
+            return dense.astype(np.float64) if fits_in_memory else dense, block.sparse
 
-        blocks, width = [], 0
-        for block in threads.ahead(prepare, parts):
-            dense = cast(Array, block.stored)
-            width = dense.shape[1] + (0 if block.sparse is None else block.sparse.shape[1])
-            if dense.dtype == np.float32:
+        shelf, blocks, width = None, [], 0
+        for dense, sparse in threads.ahead(prepare, parts):
+            width = dense.shape[1] + (0 if sparse is None else sparse.shape[1])
+            if dense.dtype == np.float64:
+                blocks.append(DesignBlock.of(dense, sparse))
+            else:
                 shelf = shelf or Shelf()
-                block = replace(block, stored=shelf.put(dense))
-            blocks.append(block)
+                blocks.append(DesignBlock(shelf.put(dense), len(dense), sparse))
         return Design(blocks, width)
 
 
-def joined(blocks: list[Block]) -> Block:
+def join_blocks(blocks: list[DesignBlock]) -> DesignBlock:
     sparse = None
     if blocks[0].sparse is not None:
         from scipy.sparse import vstack
 
         sparse = vstack([block.sparse for block in blocks], format="csr")
-    dense = np.concatenate([block.dense() for block in blocks])
-    return Block(dense, len(dense), sparse)
+    return DesignBlock.of(np.concatenate([block.dense() for block in blocks]), sparse)

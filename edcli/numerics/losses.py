@@ -1,34 +1,44 @@
 """The seven margin losses. One object serves the solver, the booster and the bounds."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 from edcli.numerics.arrays import Array, logistic
 
 
+class Derivatives(NamedTuple):
+    descent: Array  # −φ'(m): how fast the loss falls as the margin grows.
+    curvature: Array  # φ''(m).
+
+
 class Loss(ABC):
-    """φ(m), where the margin m is the score times the sign of the gain."""
+    """φ(m), where the margin m is the score times the sign of the gain. Every method works element by element.
+
+    The defaults are those of the squared losses. docs/theory.md defines the constants.
+    """
 
     name: str
     formula: str
-    s: float = 2
+    s: float = 2  # s and c are the constants of the paper's condition (A).
     c = 0.5
     convex = True
     strictly_convex = False
     lipschitz: float | None = None
     nemitski_order: float | None = 2
+    # Where a loss is flat or straight it has no curvature to size a boosting step by, so this stands in.
+    least_curvature = 1e-9
 
     @abstractmethod
-    def value(self, m: Array) -> Array: ...
+    def value(self, margin: Array) -> Array: ...
 
     @abstractmethod
-    def derivatives(self, m: Array) -> tuple[Array, Array]:
-        """The pull −φ'(m) and the curvature φ''(m)."""
+    def derivatives(self, margin: Array) -> Derivatives: ...
 
-    def dual(self, pull: Array) -> Array:
-        """The least φ(m) + pull·m over all m. The default is that of the squared losses."""
-        return np.asarray(pull - pull * pull / 4)
+    def dual(self, descent: Array) -> Array:
+        """The least φ(m) + descent·m over all m."""
+        return np.asarray(descent - descent * descent / 4)
 
     def psi(self, theta: Array) -> Array:
         """H(η) at θ = |2η − 1|: what the wrong sign costs in loss."""
@@ -40,111 +50,136 @@ class Loss(ABC):
 
 
 class Hinge(Loss):
-    name, formula = "hinge", "max(0, 1 - m)"
-    s, lipschitz, nemitski_order = 1, 1, 1
+    name = "hinge"
+    formula = "max(0, 1 - m)"
+    s = 1
+    lipschitz = 1
+    nemitski_order = 1
+    least_curvature = 1.0
 
     def __init__(self, width: float = 1.0) -> None:
         self.width = width
 
-    def value(self, m: Array) -> Array:
-        return np.asarray(np.maximum(1 - m, 0))
+    def value(self, margin: Array) -> Array:
+        return np.asarray(np.maximum(1 - margin, 0))
 
-    def derivatives(self, m: Array) -> tuple[Array, Array]:
+    def derivatives(self, margin: Array) -> Derivatives:
         """Those of the hinge with its corner rounded over `width`."""
-        ramp = (1 + self.width / 2 - m) * (1 / self.width)
-        pull = ramp.clip(0, 1)
-        return pull, (pull == ramp) * (1 / self.width)
+        ramp = (1 + self.width / 2 - margin) * (1 / self.width)
+        descent = ramp.clip(0, 1)
+        is_in_corner = descent == ramp
+        return Derivatives(descent, is_in_corner * (1 / self.width))
 
-    def dual(self, pull: Array) -> Array:
-        return pull
+    def dual(self, descent: Array) -> Array:
+        return descent
 
     def psi(self, theta: Array) -> Array:
         return theta
 
 
 class SquaredHinge(Loss):
-    name, formula = "squared-hinge", "max(0, 1 - m)^2"
+    name = "squared-hinge"
+    formula = "max(0, 1 - m)^2"
+    least_curvature = 2.0
 
-    def value(self, m: Array) -> Array:
-        return np.asarray(np.square(np.maximum(1 - m, 0)))
+    def value(self, margin: Array) -> Array:
+        return np.asarray(np.square(np.maximum(1 - margin, 0)))
 
-    def derivatives(self, m: Array) -> tuple[Array, Array]:
-        return 2 * np.maximum(1 - m, 0), 2.0 * (m < 1)
+    def derivatives(self, margin: Array) -> Derivatives:
+        return Derivatives(2 * np.maximum(1 - margin, 0), 2.0 * (margin < 1))
 
 
 class Squared(Loss):
-    name, formula = "squared", "(1 - m)^2"
+    name = "squared"
+    formula = "(1 - m)^2"
     strictly_convex = True
 
-    def value(self, m: Array) -> Array:
-        return np.asarray(np.square(1 - m))
+    def value(self, margin: Array) -> Array:
+        return np.asarray(np.square(1 - margin))
 
-    def derivatives(self, m: Array) -> tuple[Array, Array]:
-        return 2 * (1 - m), np.full(m.shape, 2.0)
+    def derivatives(self, margin: Array) -> Derivatives:
+        return Derivatives(2 * (1 - margin), np.full(margin.shape, 2.0))
 
 
 class ModifiedHuber(Loss):
-    name, formula = "modified-huber", "squared hinge, -4m below -1"
-    lipschitz, nemitski_order = 4, 1
+    name = "modified-huber"
+    formula = "squared hinge, -4m below -1"
+    lipschitz = 4
+    nemitski_order = 1
+    least_curvature = 2.0
 
-    def value(self, m: Array) -> Array:
-        return np.where(m < -1, -4 * m, np.square((1 - m).clip(0, 2)))
+    def value(self, margin: Array) -> Array:
+        return np.where(margin < -1, -4 * margin, np.square((1 - margin).clip(0, 2)))
 
-    def derivatives(self, m: Array) -> tuple[Array, Array]:
-        return 2 * (1 - m).clip(0, 2), 2.0 * (np.abs(m) < 1)
+    def derivatives(self, margin: Array) -> Derivatives:
+        return Derivatives(2 * (1 - margin).clip(0, 2), 2.0 * (np.abs(margin) < 1))
 
 
 class Logistic(Loss):
-    name, formula = "logistic", "ln(1 + exp(-m))"
-    c, strictly_convex, lipschitz, nemitski_order = 0.5**0.5, True, 1, 1
+    name = "logistic"
+    formula = "ln(1 + exp(-m))"
+    c = 0.5**0.5
+    strictly_convex = True
+    lipschitz = 1
+    nemitski_order = 1
 
-    def value(self, m: Array) -> Array:
-        return np.asarray(np.log(1 + np.exp(-np.abs(m))) - np.minimum(m, 0))
+    def value(self, margin: Array) -> Array:
+        return np.asarray(np.log(1 + np.exp(-np.abs(margin))) - np.minimum(margin, 0))
 
-    def derivatives(self, m: Array) -> tuple[Array, Array]:
-        pull = logistic(-m)
-        return pull, pull * (1 - pull)
+    def derivatives(self, margin: Array) -> Derivatives:
+        descent = logistic(-margin)
+        return Derivatives(descent, descent * (1 - descent))
 
-    def dual(self, pull: Array) -> Array:
-        return -np.asarray(_x_log_x(pull) + _x_log_x(1 - pull))
+    def dual(self, descent: Array) -> Array:
+        return -np.asarray(_x_log_x(descent) + _x_log_x(1 - descent))
 
     def psi(self, theta: Array) -> Array:
         # The two logarithms cancel near 0, where the series is exact to rounding.
         series = theta**2 / 2 + theta**4 / 12
-        return np.asarray(np.where(theta < 1e-3, series, (_x_log_x(1 + theta) + _x_log_x(1 - theta)) / 2))
+        closed_form = (_x_log_x(1 + theta) + _x_log_x(1 - theta)) / 2
+        return np.asarray(np.where(theta < 1e-3, series, closed_form))
 
 
 class Exponential(Loss):
-    name, formula = "exponential", "exp(-m)"
-    c, strictly_convex, nemitski_order = 0.5**0.5, True, None
+    name = "exponential"
+    formula = "exp(-m)"
+    c = 0.5**0.5
+    strictly_convex = True
+    nemitski_order = None
 
-    def value(self, m: Array) -> Array:
+    def value(self, margin: Array) -> Array:
         # The cap keeps sums finite at a wild trial step.
-        return np.asarray(np.exp(np.minimum(-m, 300)))
+        return np.asarray(np.exp(np.minimum(-margin, 300)))
 
-    def derivatives(self, m: Array) -> tuple[Array, Array]:
-        pull = self.value(m)
-        return pull, pull
+    def derivatives(self, margin: Array) -> Derivatives:
+        value = self.value(margin)
+        return Derivatives(value, value)
 
-    def dual(self, pull: Array) -> Array:
-        return np.asarray(pull - _x_log_x(pull))
+    def dual(self, descent: Array) -> Array:
+        return np.asarray(descent - _x_log_x(descent))
 
     def psi(self, theta: Array) -> Array:
         return np.asarray(theta**2 / (1 + np.sqrt(1 - theta**2)))
 
 
 class Sigmoid(Loss):
-    name, formula = "sigmoid", "1 / (1 + exp(m))"
-    s, c, convex, lipschitz, nemitski_order = 1, 1.0, False, 0.25, 0
+    name = "sigmoid"
+    formula = "1 / (1 + exp(m))"
+    s = 1
+    c = 1.0
+    convex = False
+    lipschitz = 0.25
+    nemitski_order = 0
+    least_curvature = 0.1
 
-    def value(self, m: Array) -> Array:
-        return logistic(-m)
+    def value(self, margin: Array) -> Array:
+        return logistic(-margin)
 
-    def derivatives(self, m: Array) -> tuple[Array, Array]:
+    def derivatives(self, margin: Array) -> Derivatives:
         """The curvature is negative for m < 0; its positive part, damped, keeps each step downhill."""
-        value = self.value(m)
-        pull = value * (1 - value)
-        return pull, pull * np.maximum(1 - 2 * value, 0.05)
+        value = self.value(margin)
+        descent = value * (1 - value)
+        return Derivatives(descent, descent * np.maximum(1 - 2 * value, 0.05))
 
     def psi(self, theta: Array) -> Array:
         return theta / 2

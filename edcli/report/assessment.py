@@ -1,96 +1,100 @@
-"""The sections that `fit` and `evaluate` share."""
+"""What `fit` and `evaluate` both show."""
 
-from edcli.assess.curves import Curves
-from edcli.assess.policies import Interval, RegretTable
+from typing import Any
+
+from edcli.assess.bootstrap import Interval
+from edcli.assess.curves import ProfitCurve
+from edcli.assess.policies import RegretTable
 from edcli.assess.verdict import Verdict
-from edcli.log import figure
-from edcli.report.document import Grid, Paragraph, Section
-from edcli.workflows.assessment import Assessment
+from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.words import figure
 
-_NAMES = {"all": "act on all", "none": "act on none"}
-_OUTCOMES = {
-    (True, True): ("acted, rightly", "earned"),
-    (True, False): ("acted, wrongly", "lost"),
-    (False, False): ("did not act, wrongly", "missed"),
-    (False, True): ("did not act, rightly", "saved"),
-}
+_POLICY_WORDS = {"all": "act on all", "none": "act on none"}
 
 
-def span(interval: Interval, scale: float) -> str:
-    return f"{figure(interval[0], scale)} to {figure(interval[1], scale)}"
+def interval_text(interval: Interval, scale: float) -> str:
+    low, high = interval
+    return f"{figure(low, scale)} to {figure(high, scale)}"
 
 
-def percent(share: float | None) -> str:
+def percent_text(share: float | None) -> str:
     return "-" if share is None else f"{round(share, 4) + 0.0:,.2%}"
 
 
 def policy_grid(table: RegretTable) -> Grid:
-    money = max(abs(policy.profit) for policy in table.policies)
-    per_row = min((policy.risk for policy in table.policies if policy.risk > 0), default=0.0) / 10
+    policies = table.policies.values()
+    total_scale = max(abs(policy.profit) for policy in policies)
+    per_row_scale = min((policy.risk for policy in policies if policy.risk > 0), default=0.0) / 10
+    headings = [
+        Heading("policy", "name"),
+        Heading("acted"),
+        Heading("profit"),
+        Heading("95% interval"),
+        Heading("savings", may_start_table=True),
+        Heading("risk", may_start_table=True),
+        Heading("regret"),
+        Heading("95% interval"),
+    ]
     rows = [
         [
-            _NAMES.get(policy.name, policy.name),
+            _POLICY_WORDS.get(policy.name, policy.name),
             f"{policy.acted:,}",
-            figure(policy.profit, money),
-            span(policy.profit_interval, money),
-            percent(policy.savings),
-            figure(policy.risk, per_row),
-            figure(policy.regret, per_row),
-            span(policy.regret_interval, per_row),
+            figure(policy.profit, total_scale),
+            interval_text(policy.profit_interval, total_scale),
+            percent_text(policy.savings),
+            figure(policy.risk, per_row_scale),
+            figure(policy.regret, per_row_scale),
+            interval_text(policy.regret_interval, per_row_scale),
         ]
-        for policy in table.policies
+        for policy in policies
     ]
-    headers = ["policy", "acted", "profit", "95% interval", "savings", "risk", "regret", "95% interval"]
-    return Grid(headers, "nfffffff", rows, 0, (4, 5))
+    return Grid(headings, rows, marked_row=0)
 
 
 def policy_section(title: str, table: RegretTable) -> Section:
-    best = _NAMES.get(table.best, table.best)
+    best = _POLICY_WORDS.get(table.best, table.best)
     legend = (
         f"Risk and regret are per row. Regret is against the best real policy here ({best}); hindsight is out of reach."
     )
     return Section(title, [policy_grid(table), Paragraph(legend, "aside")])
 
 
-def curve_section(curves: Curves) -> Section:
-    return Section("Profit by the share acted on, highest scores first", [curves])
+def policies_json(table: RegretTable) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": policy.name,
+            "acted": policy.acted,
+            "profit": policy.profit,
+            "profit_interval": policy.profit_interval,
+            "cost": policy.cost,
+            "risk": policy.risk,
+            "savings": policy.savings,
+            "regret": policy.regret,
+            "regret_interval": policy.regret_interval,
+        }
+        for policy in table.policies.values()
+    ]
 
 
-def decile_section(curves: Curves) -> Section:
-    per_row = max(abs(decile.realised_gain) for decile in curves.deciles) / 10
-    money = max(abs(decile.profit) for decile in curves.deciles)
+def curve_section(curve: ProfitCurve) -> Section:
+    return Section("Profit by the share acted on, highest scores first", [curve])
+
+
+def decile_section(curve: ProfitCurve) -> Section:
+    per_row_scale = max(abs(decile.realised_gain) for decile in curve.deciles) / 10
+    total_scale = max(abs(decile.profit) for decile in curve.deciles)
+    headings = list(map(Heading, ["top", "rows", "expected gain", "realised gain", "profit so far"]))
     rows = [
         [
-            f"{d.share:.0%}",
-            f"{d.rows:,}",
-            figure(d.expected_gain, per_row),
-            figure(d.realised_gain, per_row),
-            figure(d.profit, money),
+            f"{decile.share:.0%}",
+            f"{decile.rows:,}",
+            figure(decile.expected_gain, per_row_scale),
+            figure(decile.realised_gain, per_row_scale),
+            figure(decile.profit, total_scale),
         ]
-        for d in curves.deciles
+        for decile in curve.deciles
     ]
-    return Section(
-        "Gains by decile of score",
-        [Grid(["top", "rows", "expected gain", "realised gain", "profit so far"], "fffff", rows)],
-    )
-
-
-def confusion_section(assessment: Assessment) -> Section:
-    confusion = assessment.table.confusion
-    money = max(cell.stakes for cell in confusion)
-    rows = [
-        [
-            _OUTCOMES[cell.acted, cell.right][0],
-            f"{cell.rows:,}",
-            figure(cell.stakes, money),
-            _OUTCOMES[cell.acted, cell.right][1],
-        ]
-        for cell in confusion
-    ]
-    section = Section("The model's decisions, in money", [Grid(["decision", "rows", "stakes", ""], "nffn", rows)])
-    if assessment.surrogate_risk is not None:
-        section.blocks.append(Paragraph(f"Surrogate risk: {assessment.surrogate_risk:,.6g} per row."))
-    return section
+    return Section("Gains by decile of score", [Grid(headings, rows)])
 
 
 def verdict_section(verdict: Verdict) -> Section:

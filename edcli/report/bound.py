@@ -3,86 +3,39 @@
 import math
 from typing import Any
 
-from edcli.report.document import Grid, Paragraph, Section
-from edcli.theory.profile import Profile
-from edcli.workflows.bound import Bounds
+from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.theory.bounds import Bound
+from edcli.theory.profile import Profile, Shape
+from edcli.workflows.bound import BoundInput, BoundResult
 
-_CONSTANTS = ("s", "c", "convex", "strictly_convex", "lipschitz", "nemitski_order", "calibrated")
-
-
-def _number(value: float | None) -> str:
-    return "none" if value is None else "any" if math.isinf(value) else f"{value:.4g}"
+_CONDITION_A = Paragraph("s and c are the constants of condition (A): |eta - 1/2|^s <= c^s H(eta).", "aside")
 
 
-def loss_section(profiles: list[Profile]) -> Section:
-    rows = [
-        [
-            own.loss,
-            _number(own.s),
-            _number(own.c),
-            "strictly" if own.strictly_convex else "yes" if own.convex else "no",
-            _number(own.lipschitz),
-            _number(own.nemitski_order),
-        ]
-        for own in profiles
-    ]
-    grid = Grid(["loss", "s", "c", "convex", "Lipschitz", "Nemitski order"], "nffnff", rows)
-    legend = Paragraph("s and c are the constants of condition (A): |eta - 1/2|^s <= c^s H(eta).", "aside")
-    if len(profiles) > 1:
-        return Section(
-            "Losses", [grid, legend, Paragraph("For a loss's bounds: edcli bound --loss NAME --surrogate-regret RHO")]
-        )
-    calibrated = [Paragraph("It is calibrated: a small surrogate regret forces a small regret."), legend]
-    return Section(f"Loss: {profiles[0].formula}", [grid, *calibrated] if profiles[0].calibrated else [grid])
+def losses_sections(profiles: list[Profile]) -> list[Section]:
+    next_step = Paragraph("For a loss's bounds: edcli bound --loss NAME --surrogate-regret RHO")
+    return [Section("Losses", [_constants_grid(profiles), _CONDITION_A, next_step])]
 
 
-def _answers(result: Bounds) -> Section:
-    rho, target = result.request.surrogate_regret, result.request.target_regret
-    names = [answer.bound.name for answer in result.answers]
-    if rho is None and target is None:
-        rows = [[name, *map(_number, answer.curve)] for name, answer in zip(names, result.answers, strict=True)]
-        return Section(
-            "Regret per row is at most, where the surrogate regret is",
-            [Grid(["bound", *map(_number, result.rhos)], "nfffff", rows)],
-        )
-    rows = []
-    for name, answer in zip(names, result.answers, strict=True):
-        marks = ["tightest"] * (name == result.best) + ["vacuous"] * answer.vacuous
-        rows.append([name, _number(answer.regret if target is None else answer.surrogate_regret), ", ".join(marks)])
-    if target is None:
-        title, header = f"If the surrogate regret is at most {rho:g} per row", "regret is at most"
-    else:
-        title, header = f"For a regret of at most {target:g} per row", "surrogate regret may be"
-    return Section(title, [Grid(["bound", header, ""], "nfn", rows, names.index(result.best or ""))])
+def losses_json(profiles: list[Profile]) -> dict[str, Any]:
+    return {"losses": list(map(_profile_json, profiles))}
 
 
-def bound_sections(result: Bounds) -> list[Section]:
-    sections = [loss_section([result.profile])] if result.profile else []
+def bound_sections(result: BoundResult) -> list[Section]:
+    sections = [_loss_section(result.profile)] if result.profile else []
     if result.inputs and result.answers:
-        rows = [[own.flag, " ".join(map(_number, own.values)), own.origin, own.detail] for own in result.inputs]
-        sections.append(Section("Inputs", [Grid(["input", "value", "origin", ""], "nfnw", rows)]))
-    for answer in result.answers:
-        bound = answer.bound
-        constants = ", ".join(f"{name} {value:.6g}" for name, value in bound.constants.items())
-        assumption = "Needs no assumption." if bound.assumption == "none" else f"Assumes that {bound.assumption}."
-        sections.append(
-            Section(f"{bound.name} ({bound.source})", [Paragraph(assumption), Paragraph(constants, "aside")])
-        )
+        sections.append(_inputs_section(result.inputs))
+    sections += [_assumption_section(answer.bound) for answer in result.answers]
     if result.answers:
-        sections.append(_answers(result))
+        sections.append(_answers_section(result) if result.request.asks_a_question else _overview_section(result))
     if result.unlocks:
-        lines: list[Any] = [Paragraph(f"{flags}: {what}. Unlocks {names}.") for flags, names, what in result.unlocks]
-        sections.append(Section("What an assumption would unlock", lines))
+        hints = [Paragraph(f"{hint.flags}: {hint.meaning}. Unlocks {hint.bounds}.") for hint in result.unlocks]
+        sections.append(Section("What an assumption would unlock", hints))
     if result.remarks:
         sections.append(Section("", list(map(Paragraph, result.remarks))))
     return sections
 
 
-def profile_json(profile: Profile | None) -> dict[str, Any]:
-    return {key: getattr(profile, key, None) for key in ("loss", *_CONSTANTS)}
-
-
-def bound_json(result: Bounds) -> dict[str, Any]:
+def bound_json(result: BoundResult) -> dict[str, Any]:
     bounds = [
         {
             "name": answer.bound.name,
@@ -90,14 +43,105 @@ def bound_json(result: Bounds) -> dict[str, Any]:
             "constants": answer.bound.constants,
             "regret_bound": answer.regret,
             "surrogate_regret": answer.surrogate_regret,
-            "vacuous": answer.vacuous,
+            "vacuous": answer.is_vacuous,
         }
         for answer in result.answers
     ]
-    inputs = [{"flag": own.flag, "values": own.values, "origin": own.origin} for own in result.inputs]
-    return profile_json(result.profile) | {
-        "best": result.best,
-        "bounds": bounds,
-        "inputs": inputs,
-        "remarks": result.remarks,
+    inputs = [{"flag": each.flag, "values": each.values, "origin": each.origin} for each in result.inputs]
+    found = {"best": result.best, "bounds": bounds, "inputs": inputs, "remarks": result.remarks}
+    return _profile_json(result.profile) | found
+
+
+def _profile_json(profile: Profile | None) -> dict[str, Any]:
+    """With no profile, every value is null."""
+    return {
+        "loss": profile and profile.loss,
+        "s": profile and profile.s,
+        "c": profile and profile.c,
+        "convex": profile and profile.shape.convex,
+        "strictly_convex": profile and profile.shape.strictly_convex,
+        "lipschitz": profile and profile.shape.lipschitz,
+        "nemitski_order": profile and profile.shape.nemitski_order,
+        "calibrated": profile and profile.calibrated,
     }
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return "any" if math.isinf(value) else f"{value:.4g}"
+
+
+def _convexity(shape: Shape) -> str:
+    if shape.strictly_convex:
+        return "strictly"
+    return "yes" if shape.convex else "no"
+
+
+def _constants_grid(profiles: list[Profile]) -> Grid:
+    headings = [
+        Heading("loss", "name"),
+        Heading("s"),
+        Heading("c"),
+        Heading("convex", "name"),
+        Heading("Lipschitz"),
+        Heading("Nemitski order"),
+    ]
+    rows = [
+        [
+            profile.loss,
+            _number(profile.s),
+            _number(profile.c),
+            _convexity(profile.shape),
+            _number(profile.shape.lipschitz),
+            _number(profile.shape.nemitski_order),
+        ]
+        for profile in profiles
+    ]
+    return Grid(headings, rows)
+
+
+def _loss_section(profile: Profile) -> Section:
+    calibrated = [Paragraph("It is calibrated: a small surrogate regret forces a small regret."), _CONDITION_A]
+    return Section(
+        f"Loss: {profile.formula}", [_constants_grid([profile]), *(calibrated if profile.calibrated else [])]
+    )
+
+
+def _inputs_section(inputs: list[BoundInput]) -> Section:
+    headings = [Heading("input", "name"), Heading("value"), Heading("origin", "name"), Heading("", "words")]
+    rows = [[each.flag, " ".join(map(_number, each.values)), each.origin, each.detail] for each in inputs]
+    return Section("Inputs", [Grid(headings, rows)])
+
+
+def _assumption_section(bound: Bound) -> Section:
+    assumption = "Needs no assumption." if bound.assumption == "none" else f"Assumes that {bound.assumption}."
+    constants = ", ".join(f"{name} {value:.6g}" for name, value in bound.constants.items())
+    return Section(f"{bound.name} ({bound.source})", [Paragraph(assumption), Paragraph(constants, "aside")])
+
+
+def _overview_section(result: BoundResult) -> Section:
+    headings = [Heading("bound", "name"), *(Heading(_number(rho)) for rho in result.rhos)]
+    rows = [[answer.bound.name, *map(_number, answer.regrets_at_rhos)] for answer in result.answers]
+    return Section("Regret per row is at most, where the surrogate regret is", [Grid(headings, rows)])
+
+
+def _answers_section(result: BoundResult) -> Section:
+    request = result.request
+    if request.target_regret is None:
+        title, heading = f"If the surrogate regret is at most {request.surrogate_regret:g} per row", "regret is at most"
+        values = [answer.regret for answer in result.answers]
+    else:
+        title, heading = f"For a regret of at most {request.target_regret:g} per row", "surrogate regret may be"
+        values = [answer.surrogate_regret for answer in result.answers]
+    rows: list[list[str]] = []
+    best_row = None
+    for answer, value in zip(result.answers, values, strict=True):
+        marks = []
+        if answer.bound.name == result.best:
+            best_row = len(rows)
+            marks.append("tightest")
+        if answer.is_vacuous:
+            marks.append("vacuous")
+        rows.append([answer.bound.name, _number(value), ", ".join(marks)])
+    return Section(title, [Grid([Heading("bound", "name"), Heading(heading), Heading("", "name")], rows, best_row)])

@@ -1,9 +1,10 @@
 """What a result shows, before it is laid out for a terminal or a page."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from edcli.assess.curves import Curves
+from edcli.assess.curves import ProfitCurve
 
 
 @dataclass(frozen=True)
@@ -13,17 +14,22 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
-class Grid:
-    """`kinds` has a letter for each column: a name, words that may wrap, or a figure that is never cut."""
+class Heading:
+    """A grid's column holds names, words that may wrap, or figures, which are never cut."""
 
-    headers: list[str]
-    kinds: str
+    text: str
+    kind: Literal["name", "words", "figure"] = "figure"
+    may_start_table: bool = False  # A narrow terminal may put the columns from here on in a second table.
+
+
+@dataclass(frozen=True)
+class Grid:
+    headings: list[Heading]
     rows: list[list[str]]
-    marked: int | None = None  # The row that stands out.
-    splits: tuple[int, ...] = ()  # Where a narrow terminal may start a second table.
+    marked_row: int | None = None  # It stands out.
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: list[Paragraph | Grid | Curves]
+    content: Sequence[Paragraph | Grid | ProfitCurve]

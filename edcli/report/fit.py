@@ -1,79 +1,110 @@
 """The result of `fit`."""
 
-from dataclasses import asdict
+from collections.abc import Iterator
 from typing import Any
 
-from edcli.log import figure
-from edcli.report.assessment import curve_section, decile_section, percent, policy_section, span, verdict_section
-from edcli.report.document import Grid, Paragraph, Section
-from edcli.report.model import left_out, method_json, method_words
-from edcli.workflows.fit import FitResult
+from edcli.assess.verdict import Verdict
+from edcli.dataset.features import Feature
+from edcli.report.assessment import (
+    curve_section,
+    decile_section,
+    interval_text,
+    percent_text,
+    policies_json,
+    policy_section,
+    verdict_section,
+)
+from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.report.model import left_out_section, method_json, method_words, recipe_json
+from edcli.words import counted, figure
+from edcli.workflows.fit import FitResult, LeaderboardEntry, OutOfFold
 
-_LISTED = 12
-UNVALIDATED = "Nothing was validated, so what the model earns is unknown. Run `edcli evaluate` on other rows."
-
-
-def leaderboard(result: FitResult) -> list[Section]:
-    if len(result.candidates) < 2:
-        return []
-    money = max(abs(entry.policy.profit) for entry in result.candidates)
-    rows = [
-        [
-            own.recipe.name,
-            figure(own.policy.profit, money),
-            span(own.policy.profit_interval, money),
-            percent(own.policy.savings),
-            f"{own.share:.0%}" if own.share else "-",
-        ]
-        for own in result.candidates
-    ]
-    used = sorted((own for own in result.candidates if own.share), key=lambda own: -own.share)
-    if len(used) == 1:
-        flags = f"To fit the winner directly: {used[0].recipe.flags}"
-    else:
-        flags = (
-            f"The model averages these in the shares shown. To fit its largest part directly: {used[0].recipe.flags}"
-        )
-    why = "Shares follow a smooth held-out loss, since profit is too noisy to choose by."
-    grid = Grid(["candidate", "profit", "95% interval", "savings", "share"], "nffff", rows, splits=(3,))
-    return [Section("Leaderboard, out of fold", [grid, Paragraph(why, "aside"), Paragraph(flags)])]
+UNVALIDATED = Verdict(
+    "Nothing was validated, so what the model earns is unknown. Run `edcli evaluate` on other rows.", is_good=False
+)
+_LISTED_FEATURES = 12
+_KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
 
 
 def fit_sections(result: FitResult, saved_as: str) -> list[Section]:
-    summary = Section("Model", [Paragraph(method_words(result.model))])
-    for kind, title in (("number", "Numbers"), ("category", "Categories"), ("date", "Dates")):
-        if names := [feature.name for feature in result.features if feature.kind == kind]:
-            more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-            summary.blocks.append(Paragraph(f"{title}: {', '.join(names[:_LISTED])}{more}."))
-    summary.blocks.append(Paragraph(f"Saved as {saved_as}"))
-    sections = [summary, left_out(result.model), *leaderboard(result)]
-    if (assessment := result.assessment) is None:
-        return [*sections, Section("", [Paragraph(UNVALIDATED, "bad")])]
+    summary = [method_words(result.model), *_feature_lists(result.features), f"Saved as {saved_as}"]
+    sections = [Section("Model", list(map(Paragraph, summary))), left_out_section(result.model)]
+    if result.out_of_fold is None:
+        return [*sections, verdict_section(UNVALIDATED)]
+    assessment = result.out_of_fold.assessment
     return [
         *sections,
-        policy_section(result.validation, assessment.table),
-        curve_section(assessment.curves),
-        decile_section(assessment.curves),
+        *leaderboard_sections(result.out_of_fold),
+        policy_section(out_of_fold_title(result.out_of_fold), assessment.table),
+        curve_section(assessment.curve),
+        decile_section(assessment.curve),
         verdict_section(assessment.verdict),
     ]
 
 
-def fit_json(result: FitResult, saved_as: str) -> dict[str, Any]:
-    candidates = [
-        {
-            "name": own.recipe.name,
-            **asdict(own.recipe),
-            "lambda": own.penalty,
-            "flags": own.recipe.flags,
-            "share": own.share,
-        }
-        | {key: getattr(own.policy, key) for key in ("profit", "profit_interval", "savings")}
-        for own in result.candidates
+def out_of_fold_title(out_of_fold: OutOfFold) -> str:
+    how = "forward in time" if out_of_fold.is_forward else f"{out_of_fold.folds} folds"
+    return f"Regret table, out of fold ({how}, {counted(out_of_fold.assessment.table.rows, 'row')})"
+
+
+def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
+    """None where there was only one candidate."""
+    entries = out_of_fold.leaderboard
+    if len(entries) < 2:
+        return []
+    scale = max(abs(entry.policy.profit) for entry in entries)
+    headings = [
+        Heading("candidate", "name"),
+        Heading("profit"),
+        Heading("95% interval"),
+        Heading("savings", may_start_table=True),
+        Heading("share"),
     ]
-    assessment = result.assessment
-    return {"model": saved_as} | method_json(result.model) | {
+    rows = [
+        [
+            entry.recipe.name,
+            figure(entry.policy.profit, scale),
+            interval_text(entry.policy.profit_interval, scale),
+            percent_text(entry.policy.savings),
+            f"{entry.share:.0%}" if entry.share else "-",
+        ]
+        for entry in entries
+    ]
+    largest = max(entries, key=lambda entry: entry.share)
+    if largest.share == 1:
+        how = f"To fit the winner directly: {largest.recipe.flags}"
+    else:
+        how = f"The model averages these in the shares shown. To fit its largest part directly: {largest.recipe.flags}"
+    why = "Shares follow a smooth held-out loss, since profit is too noisy to choose by."
+    return [Section("Leaderboard, out of fold", [Grid(headings, rows), Paragraph(why, "aside"), Paragraph(how)])]
+
+
+def fit_json(result: FitResult, saved_as: str) -> dict[str, Any]:
+    out_of_fold = result.out_of_fold
+    return {
+        "model": saved_as,
+        **method_json(result.model),
         "features": [{"name": feature.name, "kind": feature.kind} for feature in result.features],
-        "candidates": candidates,
-        "policies": [asdict(policy) for policy in assessment.table.policies] if assessment else [],
-        "verdict": assessment.verdict.text if assessment else UNVALIDATED,
-    }  # fmt: skip
+        "candidates": list(map(_candidate_json, out_of_fold.leaderboard)) if out_of_fold else [],
+        "policies": policies_json(out_of_fold.assessment.table) if out_of_fold else [],
+        "verdict": (out_of_fold.assessment.verdict if out_of_fold else UNVALIDATED).text,
+    }
+
+
+def _candidate_json(entry: LeaderboardEntry) -> dict[str, Any]:
+    return {
+        "name": entry.recipe.name,
+        **recipe_json(entry.recipe, entry.penalty),
+        "flags": entry.recipe.flags,
+        "share": entry.share,
+        "profit": entry.policy.profit,
+        "profit_interval": entry.policy.profit_interval,
+        "savings": entry.policy.savings,
+    }
+
+
+def _feature_lists(features: list[Feature]) -> Iterator[str]:
+    for kind, title in _KIND_TITLES.items():
+        if names := [feature.name for feature in features if feature.kind == kind]:
+            more = f" and {len(names) - _LISTED_FEATURES} more" if len(names) > _LISTED_FEATURES else ""
+            yield f"{title}: {', '.join(names[:_LISTED_FEATURES])}{more}."

@@ -4,22 +4,43 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from edcli import __version__
-from edcli.data.expression import parse
-from edcli.log import printable
-from edcli.model.model import Model
+from edcli.model.model import FittedModel
 from edcli.report.assessment import decile_section, policy_section
 from edcli.report.document import Grid, Section
-from edcli.report.fit import UNVALIDATED
-from edcli.report.model import left_out, method_words, shares
-from edcli.report.plots import plots
+from edcli.report.evaluate import evaluation_details, evaluation_title
+from edcli.report.fit import UNVALIDATED, leaderboard_sections, out_of_fold_title
+from edcli.report.model import left_out_section, method_words
+from edcli.report.plots import plots_of
+from edcli.version import __version__
+from edcli.words import printable
 from edcli.workflows.assessment import Assessment
+from edcli.workflows.evaluate import Evaluation
+from edcli.workflows.explain import ExplainRequest, explain
+from edcli.workflows.fit import FitResult
 
-_IMPORTANCES = 20
+_SHOWN_IMPORTANCES = 20
 
 
-def page(
-    model: Model, assessment: Assessment | None, title: str, more: list[Section], warnings: list[str], command: str
+def fit_page(result: FitResult, warnings: list[str], command: str) -> bytes:
+    out_of_fold = result.out_of_fold
+    if out_of_fold is None:
+        return _page(result.model, None, "", [], warnings, command)
+    title, details = out_of_fold_title(out_of_fold), leaderboard_sections(out_of_fold)
+    return _page(result.model, out_of_fold.assessment, title, details, warnings, command)
+
+
+def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str) -> bytes:
+    title, details = evaluation_title(evaluation), evaluation_details(evaluation)
+    return _page(evaluation.model, evaluation.assessment, title, details, warnings, command)
+
+
+def _page(
+    model: FittedModel,
+    assessment: Assessment | None,
+    table_title: str,
+    details: list[Section],
+    warnings: list[str],
+    command: str,
 ) -> bytes:
     environment = Environment(
         autoescape=True,
@@ -28,19 +49,17 @@ def page(
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.tests["grid"] = lambda block: isinstance(block, Grid)
+    environment.tests["grid"] = lambda item: isinstance(item, Grid)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    deciles = [decile_section(assessment.curve)] if assessment else []
     return template.render(
-        verdict=assessment.verdict.text if assessment else UNVALIDATED,
-        is_good=bool(assessment and assessment.verdict.is_good),
+        verdict=assessment.verdict if assessment else UNVALIDATED,
         about=[model.costs.in_words(), method_words(model)],
         warnings=warnings,
-        before=[policy_section(title, assessment.table)] if assessment else [],
-        plots=plots(assessment.curves, assessment.table, parse(model.costs.gamma or "0").constant)
-        if assessment
-        else [],
-        importances=list(zip(model.training.influence, shares(model), strict=True))[:_IMPORTANCES],
-        after=[*more, *([decile_section(assessment.curves)] if assessment else []), left_out(model)],
+        above_plots=[policy_section(table_title, assessment.table)] if assessment else [],
+        plots=plots_of(assessment) if assessment else [],
+        roles=explain(ExplainRequest(model)).roles[:_SHOWN_IMPORTANCES],
+        below_plots=[*details, *deciles, left_out_section(model)],
         command=command,
         version=__version__,
     ).encode()

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from edcli.assess.curves import Curves
+from edcli.assess.curves import ProfitCurve
+from edcli.assess.gamma_curve import GammaCurve
 from edcli.assess.policies import RegretTable
+from edcli.workflows.assessment import Assessment
 
 _BLUE, _GREY, _ORANGE = "#1f5fa8", "#6b7280", "#c2570c"
 
@@ -21,11 +23,13 @@ class Plot:
     url: str
 
 
-def plots(curves: Curves, table: RegretTable, gamma: float | None) -> list[Plot]:
+def plots_of(assessment: Assessment) -> list[Plot]:
     # Matplotlib chats on standard error when it has no home folder for its cache.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
-    found = [_profit(curves, table), _calibration(curves)]
-    return [*found, _by_gamma(curves, gamma)] if curves.gammas and gamma else found
+    plots = [_profit_plot(assessment.curve, assessment.table), _calibration_plot(assessment.curve)]
+    if assessment.gamma_curve:
+        plots.append(_gamma_plot(assessment.gamma_curve))
+    return plots
 
 
 def _axes(x_label: str, y_label: str) -> Any:
@@ -41,7 +45,7 @@ def _axes(x_label: str, y_label: str) -> Any:
     return axes
 
 
-def _url(axes: Any) -> str:
+def _data_url(axes: Any) -> str:
     import matplotlib
 
     axes.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
@@ -51,24 +55,24 @@ def _url(axes: Any) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _profit(curves: Curves, table: RegretTable) -> Plot:
-    share, profit, margin = np.array([(100 * point.share, point.profit, point.margin) for point in curves.points]).T
+def _profit_plot(curve: ProfitCurve, table: RegretTable) -> Plot:
+    points = [(100 * point.share, point.profit, point.half_interval) for point in curve.points]
+    share, profit, half_interval = np.array(points).T
+    low, high = profit - half_interval, profit + half_interval
     axes = _axes("Share acted on, highest scores first (%)", "Profit")
-    axes.fill_between(
-        share, profit - margin, profit + margin, color=_BLUE, alpha=0.15, linewidth=0, label="95% interval"
-    )
+    axes.fill_between(share, low, high, color=_BLUE, alpha=0.15, linewidth=0, label="95% interval")
     axes.plot(share, profit, color=_BLUE, label="by score")
     axes.axhline(table["all"].profit, color=_GREY, linestyle="--", linewidth=1, label="act on all")
     axes.axhline(0, color=_GREY, linestyle=":", linewidth=1, label="act on none")
-    axes.plot(100 * curves.chosen.share, curves.chosen.profit, "o", color=_ORANGE, label="the model")
+    axes.plot(100 * curve.chosen.share, curve.chosen.profit, "o", color=_ORANGE, label="the model")
     caption = (
-        f"The model acts on {curves.chosen.share:.0%}. The interval holds at each point, not along the whole curve."
+        f"The model acts on {curve.chosen.share:.0%}. The interval holds at each point, not along the whole curve."
     )
-    return Plot("Profit against the share acted on", caption, _url(axes))
+    return Plot("Profit against the share acted on", caption, _data_url(axes))
 
 
-def _calibration(curves: Curves) -> Plot:
-    expected, realised = np.array([(decile.expected_gain, decile.realised_gain) for decile in curves.deciles]).T
+def _calibration_plot(curve: ProfitCurve) -> Plot:
+    expected, realised = np.array([(decile.expected_gain, decile.realised_gain) for decile in curve.deciles]).T
     axes = _axes("Expected gain per row", "Realised gain per row")
     ends = [min(expected.min(), realised.min()), max(expected.max(), realised.max())]
     axes.plot(ends, ends, color=_GREY, linestyle="--", linewidth=1, label="as expected")
@@ -77,19 +81,21 @@ def _calibration(curves: Curves) -> Plot:
     return Plot(
         "Expected against realised gain",
         "Points near the line mean that expected_gain can be taken as money.",
-        _url(axes),
+        _data_url(axes),
     )
 
 
-def _by_gamma(curves: Curves, gamma: float) -> Plot:
-    gammas, model, everyone = np.array([(point.gamma, point.model, point.all) for point in curves.gammas]).T
+def _gamma_plot(curve: GammaCurve) -> Plot:
+    gammas, model, everyone = np.array(
+        [(point.gamma, point.model_profit, point.all_profit) for point in curve.points]
+    ).T
     axes = _axes("Cost of acting, γ", "Profit")
     axes.plot(gammas, model, color=_BLUE, label="the model")
     axes.plot(gammas, everyone, color=_GREY, linestyle="--", linewidth=1, label="act on all")
-    axes.axvline(gamma, color=_ORANGE, linewidth=1, label="γ as fitted")
+    axes.axvline(curve.fitted_gamma, color=_ORANGE, linewidth=1, label="γ as fitted")
     axes.axhline(0, color=_GREY, linestyle=":", linewidth=1)
     return Plot(
         "Profit as the cost of acting varies",
         "The same model, deciding at each price as predict --gamma would.",
-        _url(axes),
+        _data_url(axes),
     )

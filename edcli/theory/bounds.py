@@ -1,4 +1,7 @@
-"""Bounds on the regret r from the surrogate regret ρ. docs/theory.md has the formulas and their sources."""
+"""Bounds on the regret r from the surrogate regret ρ.
+
+One-letter names are the symbols of docs/theory.md, which has the formulas and their sources.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edcli.theory.assumptions import Assumptions, Noise, Tail
-from edcli.theory.profile import Profile, largest
+from edcli.theory.increasing import largest_within
+from edcli.theory.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -16,45 +20,50 @@ class Bound:
     source: str
     assumption: str
     constants: dict[str, float]
-    at: Callable[[float], float]
+    at: Callable[[float], float]  # The bound on r at some ρ.
 
     def allows(self, regret: float) -> float:
         """The largest ρ at which the bound is at most `regret`."""
-        return largest(self.at, regret)
+        return largest_within(self.at, regret)
 
 
-def bounds(profile: Profile, assumptions: Assumptions) -> list[Bound]:
+def bounds_for(profile: Profile, assumptions: Assumptions) -> list[Bound]:
     """Every bound that applies. A name comes twice if two flags state the same condition."""
     s, c = profile.s, profile.c
     if s is None or c is None:
         return []
-    found = []
+    bounds = []
     if s == 1:
-        found.append(Bound("linear", "Theorem 2", "none", {"exponent": 1, "K1": 2 * c}, lambda rho: 2 * c * rho))
+        bounds.append(_theorem_2(c))
     else:
         tails = assumptions.tails()
-        found += [_theorem_3(s, c, tail) for tail in tails]
-        found += [_theorem_4(s, c, tail, noise) for tail in tails for noise in assumptions.noises()]
+        bounds += [_theorem_3(s, c, tail) for tail in tails]
+        bounds += [_theorem_4(s, c, tail, noise) for tail in tails for noise in assumptions.noises()]
         if tails and s == 2:
-            tail = min(tails, key=lambda tail: tail.spread)
-            found.append(spread_bound(c, tail.spread, tail.words))
-    if stake := assumptions.mean_stake:
-        words = f"the mean stake is {stake:g}"
-        constants = {"exponent": s, "W": stake}
-        found.append(
-            Bound(
-                "mean-stake", "not in the paper", words, constants, lambda rho: stake * profile.psi_inverse(rho / stake)
-            )
-        )
-    return found
+            narrowest = min(tails, key=lambda tail: tail.spread)
+            bounds.append(spread_bound(c, narrowest.spread, narrowest.words))
+    if assumptions.mean_stake:
+        bounds.append(_mean_stake_bound(s, profile.psi_inverse, assumptions.mean_stake))
+    return bounds
 
 
-def spread_bound(c: float, spread: float, words: str) -> Bound:
+def spread_bound(c: float, spread: float, assumption: str) -> Bound:
     def at(rho: float) -> float:
         u = 4 * c * c * rho
         return (u + math.sqrt(u) * math.sqrt(u + 4 * spread)) / 2
 
-    return Bound("spread", "not in the paper", words, {"exponent": 2, "M": spread}, at)
+    return Bound("spread", "not in the paper", assumption, {"exponent": 2, "M": spread}, at)
+
+
+def _mean_stake_bound(s: float, psi_inverse: Callable[[float], float], stake: float) -> Bound:
+    def at(rho: float) -> float:
+        return stake * psi_inverse(rho / stake)
+
+    return Bound("mean-stake", "not in the paper", f"the mean stake is {stake:g}", {"exponent": s, "W": stake}, at)
+
+
+def _theorem_2(c: float) -> Bound:
+    return Bound("linear", "Theorem 2", "none", {"exponent": 1, "K1": 2 * c}, lambda rho: 2 * c * rho)
 
 
 class _Floor:
@@ -69,35 +78,48 @@ class _Floor:
         self.height = self.c1 * self.breakpoint**p
 
     def __call__(self, regret: float) -> float:
-        return float(self.c1 * regret**self.p if regret <= self.breakpoint else self.c2 * (regret - self.shift))
+        if regret <= self.breakpoint:
+            return float(self.c1 * regret**self.p)
+        return float(self.c2 * (regret - self.shift))
 
 
 def _theorem_3(s: float, c: float, tail: Tail) -> Bound:
     floor = _Floor(s, c, tail)
     k1 = floor.c1 ** (-1 / floor.p)
-    constants = {"exponent": floor.p, "delta0": tail.delta0, "c1": floor.c1, "c2": floor.c2}
-    constants |= {"breakpoint": floor.breakpoint, "shift": floor.shift, "K1": k1, "K2": floor.height}
 
     def at(rho: float) -> float:
-        return float(k1 * rho ** (1 / floor.p) if rho <= floor.height else floor.shift + rho / floor.c2)
+        if rho <= floor.height:
+            return float(k1 * rho ** (1 / floor.p))
+        return float(floor.shift + rho / floor.c2)
 
+    constants = {
+        "exponent": floor.p,
+        "delta0": tail.delta0,
+        "c1": floor.c1,
+        "c2": floor.c2,
+        "breakpoint": floor.breakpoint,
+        "shift": floor.shift,
+        "K1": k1,
+        "K2": floor.height,
+    }
     return Bound(tail.name, "Theorem 3", tail.words, constants, at)
 
 
 def _theorem_4(s: float, c: float, tail: Tail, noise: Noise) -> Bound:
-    floor, alpha, scale = _Floor(s, c, tail), noise.alpha, noise.constant
+    floor, alpha, c_d = _Floor(s, c, tail), noise.alpha, noise.constant
     exponent = floor.p - alpha * (floor.p - 1)
     if alpha == 1:
-        k1, k2 = 1 / (scale * floor(1 / scale)), math.inf
+        k1, k2 = 1 / (c_d * floor(1 / c_d)), math.inf
     else:
-        k1 = (scale ** (floor.p - 1) / floor.c1) ** (1 / exponent)
+        k1 = (c_d ** (floor.p - 1) / floor.c1) ** (1 / exponent)
         with np.errstate(over="ignore"):
-            k2 = float(floor.height * scale * np.float64(scale * floor.breakpoint) ** (alpha / (1 - alpha)))
+            k2 = float(floor.height * c_d * np.float64(c_d * floor.breakpoint) ** (alpha / (1 - alpha)))
+
+    def least_rho(regret: float) -> float:
+        return float(c_d * regret**alpha * floor(regret ** (1 - alpha) / c_d))
 
     def at(rho: float) -> float:
-        if rho <= k2:
-            return float(k1 * rho ** (1 / exponent))
-        return largest(lambda r: scale * r**alpha * floor(r ** (1 - alpha) / scale), rho)
+        return float(k1 * rho ** (1 / exponent)) if rho <= k2 else largest_within(least_rho, rho)
 
-    constants = {"exponent": exponent, "alpha": alpha, "c_D": scale, "K1": k1, "K2": k2}
+    constants = {"exponent": exponent, "alpha": alpha, "c_D": c_d, "K1": k1, "K2": k2}
     return Bound(f"low-noise-{tail.name}", "Theorem 4", f"{tail.words}, and {noise.words}", constants, at)

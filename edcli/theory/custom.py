@@ -1,53 +1,63 @@
-"""The profile of a user's own loss, worked out numerically on a grid of scores up to ±500."""
+"""The profile of a user's own loss, worked out numerically on a grid of scores."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from edcli.data.expression import parse
+from edcli.costs.parser import parse
 from edcli.errors import UsageError
-from edcli.log import quoted
 from edcli.numerics.arrays import Array
-from edcli.theory.profile import Profile, lower_hull
+from edcli.theory.increasing import lower_hull
+from edcli.theory.profile import Profile
+from edcli.theory.shape import FARTHEST_SCORE, OVERFLOW, PartialLoss, shape_of
+from edcli.words import quoted
 
-Partial = Callable[[Array], Array]
-
-_FAR = 500.0
 # A score of 0 means "don't act", so the scores that act start just above it.
-_ACTING = np.unique(np.concatenate([[1e-300], np.geomspace(1e-7, _FAR, 500), np.linspace(0.01, 10, 1_000)]))
-_IDLE = np.append(-_ACTING[:0:-1], 0.0)
+_ACTING_SCORES = np.unique(
+    np.concatenate([[1e-300], np.geomspace(1e-7, FARTHEST_SCORE, 500), np.linspace(0.01, 10, 1_000)])
+)
+_IDLE_SCORES = np.append(-_ACTING_SCORES[:0:-1], 0.0)
 _THETAS = np.unique(np.concatenate([np.geomspace(1e-3, 1, 300), np.linspace(0.002, 1, 500)]).round(12))
-_NOTHING = 1e-13
+_ROUNDING = 1e-13
+_REFINEMENTS = 16
+
+
+class _CustomLoss(NamedTuple):
+    if_positive: PartialLoss
+    if_negative: PartialLoss
 
 
 def custom_profile(positive: str, negative: str) -> Profile:
-    sides = _partial(positive, "--loss-pos"), _partial(negative, "--loss-neg")
-    with np.errstate(all="ignore"):
-        gaps = np.array([_wrong_sign_cost(sides, side * _THETAS) for side in (1, -1)])
-        shapes = [_shape(side) for side in sides]
-    convex, strictly, slopes, orders = zip(*shapes, strict=True)
-    slope, order = (None if None in each else max(each) for each in (slopes, orders))
-    shape = (all(convex), all(strictly), slope, order)
+    """From the expressions for L₁(t) and L₋₁(t)."""
+    loss = _CustomLoss(_partial_loss(positive, "--loss-pos"), _partial_loss(negative, "--loss-neg"))
     formula = f"L1(t) = {positive}; L-1(t) = {negative}"
-    free = ~(gaps > _NOTHING * max(float(side(np.zeros(1))[0]) for side in sides))
-    if free.any():
-        etas = (1 + np.outer([1, -1], _THETAS)[free]) / 2
+    signed_thetas = np.outer([1, -1], _THETAS)
+    with np.errstate(all="ignore"):
+        wrong_sign_costs = np.array([_wrong_sign_cost(loss, thetas) for thetas in signed_thetas])
+        shape = shape_of(loss)
+
+    loss_at_zero = max(float(part(np.zeros(1))[0]) for part in loss)
+    is_free = ~(wrong_sign_costs > _ROUNDING * loss_at_zero)
+    if is_free.any():
+        etas = (1 + signed_thetas[is_free]) / 2
         flaw = f"for eta from {etas.min():.3g} to {etas.max():.3g}, a score of the wrong sign costs nothing extra"
-        return Profile("custom", formula, None, None, *shape, lambda _: 1.0, flaw)
-    gap = gaps.min(axis=0)
-    s = _exponent(gap)
-    c = float(f"{(_THETAS / 2 / gap ** (1 / s)).max():.6g}")
+        return Profile("custom", formula, None, None, shape, lambda _: 1.0, flaw)
+
+    h = wrong_sign_costs.min(axis=0)
+    s = _exponent(h)
+    c = float(f"{(_THETAS / 2 / h ** (1 / s)).max():.6g}")
     # H is only known on the grid, so each θ takes its left neighbour's value. That errs on the safe side.
-    thetas, levels = lower_hull(_THETAS[1:], gap[:-1])
+    hull_thetas, hull_levels = lower_hull(_THETAS[1:], h[:-1])
 
     def psi_inverse(level: float) -> float:
-        on_grid = max(float(np.interp(level, levels, thetas)), _THETAS[1])
-        return float(min(on_grid, 2 * c * level ** (1 / s), 1.0))
+        by_hull = max(float(np.interp(level, hull_levels, hull_thetas)), _THETAS[1])
+        by_condition_a = 2 * c * level ** (1 / s)
+        return float(min(by_hull, by_condition_a, 1.0))
 
-    return Profile("custom", formula, s, c, *shape, psi_inverse)
+    return Profile("custom", formula, s, c, shape, psi_inverse)
 
 
-def _partial(text: str, flag: str) -> Partial:
+def _partial_loss(text: str, flag: str) -> PartialLoss:
     expression = parse(text, flag)
     if others := [name for name in expression.columns if name != "t"] + expression.text_columns:
         raise UsageError(f"{flag} {quoted(text)}: write the loss in terms of the score t, not {quoted(others[0])}.")
@@ -55,65 +65,46 @@ def _partial(text: str, flag: str) -> Partial:
     def loss(scores: Array) -> Array:
         return np.broadcast_to(expression.evaluate(lambda _: scores, np.asarray), scores.shape)
 
-    scores = np.concatenate([_IDLE, _ACTING])
+    scores = np.concatenate([_IDLE_SCORES, _ACTING_SCORES])
     values = loss(scores)
     # Overflow far from 0 is fine: no best score lies there.
-    bad = (values < -1e-12) | (~np.isfinite(values) & (np.abs(scores) <= 5))
-    if bad.any():
-        place = np.flatnonzero(bad)[np.argmin(np.abs(np.abs(scores[bad]) - 1))]
-        found = f"it is {values[place]:g} at t = {scores[place]:g}"
-        raise UsageError(f"{flag} {quoted(text)}: a loss must be finite and at least 0, but {found}.")
-    return lambda scores: np.nan_to_num(loss(scores), nan=1e300, posinf=1e300)
+    is_bad = (values < -1e-12) | (~np.isfinite(values) & (np.abs(scores) <= 5))
+    if is_bad.any():
+        nearest_to_one = np.argmin(np.abs(np.abs(scores[is_bad]) - 1))
+        example = f"it is {values[is_bad][nearest_to_one]:g} at t = {scores[is_bad][nearest_to_one]:g}"
+        raise UsageError(f"{flag} {quoted(text)}: a loss must be finite and at least 0, but {example}.")
+    return lambda scores: np.nan_to_num(loss(scores), nan=OVERFLOW, posinf=OVERFLOW)
 
 
-def _wrong_sign_cost(sides: tuple[Partial, Partial], thetas: Array) -> Array:
-    """H(η) at η = (1 + θ)/2."""
-    acting, idle = (_least_risk(sides, (1 + thetas[:, None]) / 2, scores) for scores in (_ACTING, _IDLE))
-    return np.asarray(np.where(thetas > 0, idle, acting) - np.minimum(acting, idle))
+def _wrong_sign_cost(loss: _CustomLoss, thetas: Array) -> Array:
+    """H(η) at η = (1 + θ)/2, for each θ."""
+    etas = (1 + thetas[:, None]) / 2
+    acting, idle = _least_risk(loss, etas, _ACTING_SCORES), _least_risk(loss, etas, _IDLE_SCORES)
+    wrong = np.where(thetas > 0, idle, acting)
+    return np.asarray(wrong - np.minimum(acting, idle))
 
 
-def _least_risk(sides: tuple[Partial, Partial], eta: Array, grid: Array) -> Array:
-    """The least conditional risk over a range: the best grid point, then ever finer grids around it."""
-    scores, rows = np.broadcast_to(grid, (len(eta), len(grid))), np.arange(len(eta))
-    least = np.full(len(eta), np.inf)
-    for _ in range(16):
-        risk = eta * sides[0](scores) + (1 - eta) * sides[1](scores)
-        best = risk.argmin(axis=1)
-        least = np.minimum(least, risk[rows, best])
-        low, high = (scores[rows, (best + step).clip(0, scores.shape[1] - 1)] for step in (-1, 1))
-        scores = np.linspace(low, high, 17, axis=1)
+def _least_risk(loss: _CustomLoss, etas: Array, grid: Array) -> Array:
+    """The least conditional risk over a range of scores: at the best grid point, then on ever finer grids round it.
+
+    `etas` has shape (count, 1), and the result (count,).
+    """
+    each_eta = np.arange(len(etas))
+    scores = np.broadcast_to(grid, (len(etas), len(grid)))
+    least = np.full(len(etas), np.inf)
+    for _ in range(_REFINEMENTS):
+        risks = etas * loss.if_positive(scores) + (1 - etas) * loss.if_negative(scores)
+        best = risks.argmin(axis=1)
+        least = np.minimum(least, risks[each_eta, best])
+        below = scores[each_eta, np.maximum(best - 1, 0)]
+        above = scores[each_eta, np.minimum(best + 1, scores.shape[1] - 1)]
+        scores = np.linspace(below, above, 17, axis=1)
     return least
 
 
-def _exponent(gap: Array) -> float:
+def _exponent(h: Array) -> float:
     """How fast H vanishes at η = ½. A larger s is always valid, so anything but a whole number rounds up."""
-    second = int(_THETAS.searchsorted(2 * _THETAS[0]))
-    slope = float(np.log(gap[second] / gap[0]) / np.log(_THETAS[second] / _THETAS[0]))
-    return max(
-        1.0, float(round(slope)) if abs(slope - round(slope)) < 0.02 else float(np.ceil(slope * 100 - 0.05) / 100)
-    )
-
-
-def _shape(loss: Partial) -> tuple[bool, bool, float | None, float | None]:
-    """Whether it is convex and strictly so, its Lipschitz constant, and its Nemitski order."""
-    scores = np.linspace(-30, 30, 6_001)
-    values = loss(scores)
-    bend, noise = np.diff(values, 2), 1e-13 * (1 + values[1:-1])
-    convex = bool((bend >= -noise).all())
-    strictly = convex and bool((bend > noise)[np.abs(scores[1:-1]) < 8].all())
-    far = np.array([-1, 1]) * _FAR
-    size = [float(loss(far / part).max()) for part in (4, 2, 1)]
-    order: float | None = 0.0
-    if size[2] > 1.01 * size[1]:
-        growth = np.log2(size[2] / size[1])
-        order = round(float(growth), 1) if growth < 1.2 * np.log2(size[1] / max(size[0], 1e-300)) + 0.05 else None
-    if size[2] >= 1e300:
-        order = None
-    ends = loss(far) - loss(0.99 * far)
-    coarse, fine = (
-        max(np.abs(np.diff(loss(grid))).max() / (grid[1] - grid[0]), np.abs(ends).max() / (0.01 * _FAR))
-        for grid in (scores, np.linspace(-30, 30, 120_001))
-    )
-    # A jump looks ever steeper on a finer grid.
-    is_lipschitz = order is not None and order <= 1 and fine < 1.5 * coarse + 1e-12
-    return convex, strictly, float(f"{fine:.6g}") if is_lipschitz else None, order
+    doubled = int(_THETAS.searchsorted(2 * _THETAS[0]))
+    power = float(np.log(h[doubled] / h[0]) / np.log(_THETAS[doubled] / _THETAS[0]))
+    is_whole = abs(power - round(power)) < 0.02
+    return max(1.0, float(round(power) if is_whole else np.ceil(power * 100 - 0.05) / 100))

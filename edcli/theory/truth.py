@@ -1,14 +1,18 @@
 """The true regrets of a scorer, where each row's conditional gain and stake are known."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from edcli.numerics.arrays import Array
 from edcli.numerics.losses import Loss
+from edcli.scoring.decide import decide
+from edcli.scoring.scores import Scores
 from edcli.theory.assumptions import Assumptions
-from edcli.theory.bounds import bounds, spread_bound
-from edcli.theory.profile import lower_hull, profile_of
+from edcli.theory.bounds import bounds_for, spread_bound
+from edcli.theory.increasing import lower_hull
+from edcli.theory.profile import profile_of
 
 
 @dataclass(frozen=True)
@@ -23,30 +27,44 @@ class Truth:
 class TruthMeter:
     def __init__(self, loss: Loss | None) -> None:
         self._loss = loss
-        self._sums = np.zeros(6)
-        self._hull = np.zeros(1), np.zeros(1)
+        self._weight = 0.0
+        self._totals: defaultdict[str, float] = defaultdict(float)
+        self._hull_regrets, self._hull_rhos = np.zeros(1), np.zeros(1)  # The corners of Theorem 1's ψ.
         self._spread = 0.0
 
-    def add(self, gain: Array, stake: Array, weight: Array, score: Array, expected_gain: Array) -> None:
-        size, error = np.abs(gain), expected_gain - gain
-        stake = np.maximum(stake, size)
-        excess = np.zeros(len(gain))
+    def add(self, true_gain: Array, true_stake: Array, weight: Array, scores: Scores, acted: Array) -> None:
+        """Take in some rows. Every array has shape (rows,)."""
+        size = np.abs(true_gain)
+        stake = np.maximum(true_stake, size)
+        error = scores.expected_gain - true_gain
+        per_row = {
+            "regret": size * (acted != decide(true_gain)),  # Lemma 1.
+            "stake": stake,
+            "absolute error": np.abs(error),
+            "squared error": error**2,
+        }
         if loss := self._loss:
             theta = size / np.maximum(stake, 1e-300)
-            risk = (stake + gain) / 2 * loss.value(score) + (stake - gain) / 2 * loss.value(-score)
-            excess = np.maximum(risk - stake * loss.best_risk(theta), 0)  # Lemma 3.
+            stake_for, stake_against = (stake + true_gain) / 2, (stake - true_gain) / 2
+            risk = stake_for * loss.value(scores.score) + stake_against * loss.value(-scores.score)
+            per_row["surrogate regret"] = np.maximum(risk - stake * loss.best_risk(theta), 0)  # Lemma 3.
             # The hull of all rows is the hull of the hull so far and these.
-            self._hull = lower_hull(np.append(self._hull[0], size), np.append(self._hull[1], stake * loss.psi(theta)))
+            self._hull_regrets, self._hull_rhos = lower_hull(
+                np.append(self._hull_regrets, size), np.append(self._hull_rhos, stake * loss.psi(theta))
+            )
             self._spread = max(self._spread, float((stake - size).max(initial=0)))
-        wrong = size * ((score > 0) != (gain > 0))  # Lemma 1.
-        self._sums += [weight.sum(), *(weight @ each for each in (wrong, excess, stake, np.abs(error), error**2))]
+        self._weight += float(weight.sum())
+        for name, values in per_row.items():
+            self._totals[name] += float(weight @ values)
 
     def result(self) -> Truth:
-        regret, rho, stake, l1, l2 = (self._sums[1:] / self._sums[0]).tolist()
-        if self._loss is None:
-            return Truth(regret, None, {}, l1, l2**0.5)
-        general = bounds(profile_of(self._loss), Assumptions(mean_stake=stake or None))
-        if self._loss.s == 2:
-            general.append(spread_bound(self._loss.c, self._spread, ""))
-        exact = float(np.interp(rho, self._hull[1], self._hull[0]))
-        return Truth(regret, rho, {"exact": exact} | {bound.name: bound.at(rho) for bound in general}, l1, l2**0.5)
+        means = {name: total / self._weight for name, total in self._totals.items()}
+        rho = means.get("surrogate regret")
+        bounds = {}
+        if self._loss is not None and rho is not None:
+            general = bounds_for(profile_of(self._loss), Assumptions(mean_stake=means["stake"] or None))
+            if self._loss.s == 2:
+                general.append(spread_bound(self._loss.c, self._spread, assumption=""))
+            bounds["exact"] = float(np.interp(rho, self._hull_rhos, self._hull_regrets))
+            bounds |= {bound.name: bound.at(rho) for bound in general}
+        return Truth(means["regret"], rho, bounds, means["absolute error"], means["squared error"] ** 0.5)

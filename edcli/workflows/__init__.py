@@ -1,1 +1,1 @@
-"""One plain function for each command."""
+"""One function for each command, from a request to a result. The command line and Python both call these."""

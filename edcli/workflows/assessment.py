@@ -1,50 +1,60 @@
-"""The assessment that `fit` and `evaluate` share."""
+"""The assessment of a model's decisions, which `fit` and `evaluate` share."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from edcli.assess.curves import CurveMeter, Curves
-from edcli.assess.policies import Ledger, RegretTable
-from edcli.assess.verdict import Verdict, verdict
-from edcli.data.expression import parse
-from edcli.learners.scorers import Scores
-from edcli.learners.settings import Recipe
-from edcli.model.model import Model
+import numpy as np
+
+from edcli.assess.curves import CurveMeter, ProfitCurve
+from edcli.assess.gamma_curve import GammaCurve, GammaMeter
+from edcli.assess.ledger import Ledger
+from edcli.assess.policies import RegretTable
+from edcli.assess.verdict import Verdict, verdict_on
+from edcli.dataset.outcomes import Outcomes
+from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
+from edcli.numerics.target import Target
+from edcli.scoring.decide import decide
+from edcli.scoring.scores import Scores
+from edcli.training.registry import open_learners
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Assessment:
     table: RegretTable
-    curves: Curves
+    curve: ProfitCurve
+    gamma_curve: GammaCurve | None  # Only for a constant gamma other than 0.
     surrogate_risk: float | None
     verdict: Verdict
 
 
-def is_linear_hinge(model: Model) -> bool:
-    return model.recipe == Recipe("surrogate", "linear", "hinge")
-
-
 class Assessor:
-    def __init__(self, model: Model, others: tuple[str, ...] = ()) -> None:
-        self._model, self.ledger = model, Ledger(model.settings.seed, others)
-        self._curves = CurveMeter(parse(model.costs.gamma or "0").constant, model.costs.form == "label")
-        self._loss = 0.0
+    def __init__(self, model: FittedModel, other_policies: Sequence[str] = ()) -> None:
+        self._model = model
+        self.ledger = Ledger(model.settings.seed, other_policies)
+        self._curve = CurveMeter()
+        gamma = model.costs.constant_gamma
+        self._gamma_curve = GammaMeter(gamma, is_share=model.costs.form == "label") if gamma else None
+        self._surrogate_loss = 0.0
 
     def add(
-        self,
-        scores: Scores,
-        gain: Array,
-        weight: Array,
-        idle_cost: Array,
-        others: list[Array],
-        group: Array | None = None,
+        self, scores: Scores, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None = None
     ) -> None:
-        self.ledger.add(gain, weight, idle_cost, [scores.score > 0, *others], group)
-        self._curves.add(scores.score, scores.gain, gain, weight)
+        """`decisions` are as `Ledger.add` takes them."""
+        self.ledger.add(outcomes, decisions, group)
+        self._curve.add(scores, outcomes)
+        if self._gamma_curve:
+            self._gamma_curve.add(scores, outcomes)
         if loss := self._model.loss:
-            self._loss += float((weight * abs(gain)) @ loss.value(scores.score * (2 * (gain > 0) - 1)))
+            target = Target.of_sides(loss, decide(outcomes.gain), outcomes.weight * np.abs(outcomes.gain))
+            self._surrogate_loss += target.total_loss(scores.score)
 
     def result(self) -> Assessment:
         table, model = self.ledger.table(), self._model
-        judged = verdict(table, is_linear_hinge(model), len(model.settings.learners) > 1)
-        return Assessment(table, self._curves.result(), self._loss / table.weight if model.loss else None, judged)
+        return Assessment(
+            table=table,
+            curve=self._curve.result(),
+            gamma_curve=self._gamma_curve.result() if self._gamma_curve else None,
+            surrogate_risk=self._surrogate_loss / table.weight if model.loss else None,
+            verdict=verdict_on(table, model.is_linear_hinge, is_automatic=len(open_learners(model.settings)) > 1),
+        )

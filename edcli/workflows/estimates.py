@@ -1,51 +1,97 @@
 """The inputs of the bounds, as far as a model and its data can tell them."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from edcli.choices import MissingOutcome
-from edcli.data.outcomes import OutcomeReader
+from edcli.dataset.outcomes import Outcomes
 from edcli.errors import DataError
+from edcli.ingest.outcome_reader import OutcomeReader
 from edcli.log import Log
-from edcli.model.model import BatchReader, Model
-from edcli.numerics.arrays import Array, mean, quantiles, spread
-from edcli.workflows.evaluate import with_missing
-from edcli.workflows.inputs import Input
+from edcli.model.model import FittedModel
+from edcli.numerics.arrays import Array
+from edcli.numerics.weighted import weighted_deviation, weighted_mean, weighted_quantiles
+from edcli.spelling import LEVEL_RULES
+from edcli.tables.data_file import DataFile
+from edcli.tables.scan import Scan
+from edcli.workflows.table_scorer import ScoringInputs, TableScorer
 
-_BANDS, _BAND_ROWS = 10, 50
-# An Assumptions field, its value, its origin, and how it was found.
-Estimate = tuple[str, float | tuple[float, float], str, str]
+_MOST_BANDS = 10
+_BAND_ROWS = 50
 
 
-def estimate(model: Model, data: Input | None, missing_outcome: MissingOutcome | None, log: Log) -> Iterator[Estimate]:
-    if data is None:
-        yield "mean_stake", model.training.mean_stake, "measured", f"on the {model.training.rows:,} training rows"
-        return
-    gain, weight, expected = _read(model, data, missing_outcome, log)
-    if gain.min() == gain.max():
+@dataclass(frozen=True)
+class Estimate:
+    assumption: str  # A field of Assumptions.
+    value: float | tuple[float, float]
+    origin: Literal["measured", "assumed"]
+    detail: str
+
+
+def estimate_from_model(model: FittedModel) -> list[Estimate]:
+    facts = model.training
+    return [Estimate("mean_stake", facts.mean_stake, "measured", f"on the {facts.rows:,} training rows")]
+
+
+def estimate_from_data(
+    model: FittedModel, data: DataFile, missing_outcome: MissingOutcome | None, log: Log
+) -> list[Estimate]:
+    gain, weight, expected_gain = _read_gains(model, data, missing_outcome, log)
+    lowest, highest = float(gain.min()), float(gain.max())
+    if lowest == highest:
         raise DataError(f"{data.path}: every row has the same gain, so there is nothing to estimate.")
-    yield "mean_stake", mean(np.abs(gain), weight), "measured", f"on {len(gain):,} rows"
-    yield "range", (float(gain.min()), float(gain.max())), "assumed", "the gains seen; a later row may lie outside"
-    bands = min(_BANDS, max(1, len(gain) // _BAND_ROWS))
-    band = quantiles(expected, weight, np.arange(1, bands) / bands).searchsorted(expected)
-    if variance := max(spread(gain[band == each], weight[band == each]) for each in np.unique(band)) ** 2:
-        yield "variance", variance, "assumed", "the most in any band of scores; it may be more for some x"
-    near = quantiles(np.abs(expected), weight, np.arange(1, 21) / 20)
-    if near[0] > 0:
-        mass = max(mean(np.abs(expected) <= reach, weight) / reach for reach in near)
-        yield "noise_mass", (0.5, mass), "assumed", "from the model's expected gains, which stand in for the true ones"
+    estimates = [
+        Estimate("mean_stake", weighted_mean(np.abs(gain), weight), "measured", f"on {len(gain):,} rows"),
+        Estimate("range", (lowest, highest), "assumed", "the gains seen; a later row may lie outside"),
+    ]
+    if variance := _largest_variance(gain, weight, expected_gain):
+        detail = "the most in any band of scores; it may be more for some x"
+        estimates.append(Estimate("variance", variance, "assumed", detail))
+    if density := _density_near_zero(np.abs(expected_gain), weight):
+        detail = "from the model's expected gains, which stand in for the true ones"
+        estimates.append(Estimate("noise_mass", (0.5, density), "assumed", detail))
+    return estimates
 
 
-def _read(model: Model, data: Input, missing_outcome: MissingOutcome | None, log: Log) -> Array:
+def _largest_variance(gain: Array, weight: Array, expected_gain: Array) -> float:
+    bands = min(_MOST_BANDS, max(1, len(gain) // _BAND_ROWS))
+    band_of_row = weighted_quantiles(expected_gain, weight, np.arange(1, bands) / bands).searchsorted(expected_gain)
+    masks = (band_of_row == band for band in np.unique(band_of_row))
+    return max(weighted_deviation(gain[mask], weight[mask]) for mask in masks) ** 2
+
+
+def _density_near_zero(sizes: Array, weight: Array) -> float | None:
+    """The least B for which the share of sizes up to t is at most B·t, at each twentieth. None if many are 0."""
+    reaches = weighted_quantiles(sizes, weight, np.arange(1, 21) / 20)
+    if reaches[0] <= 0:
+        return None
+    return float(max(weighted_mean(sizes <= reach, weight) / reach for reach in reaches))
+
+
+@dataclass(frozen=True)
+class _KnownRows:
+    outcomes: Outcomes
+    inputs: ScoringInputs
+
+    def take(self, mask: Array) -> _KnownRows:
+        return _KnownRows(self.outcomes.take(mask), self.inputs.take(mask))
+
+
+def _read_gains(model: FittedModel, data: DataFile, missing_outcome: MissingOutcome | None, log: Log) -> Array:
+    """Shape (3, rows): the gain, the weight and the expected gain of each row that has a weight."""
     blocks = [np.empty((3, 0))]
     with data.open(log) as (table, rejects):
-        outcomes, reader = OutcomeReader(with_missing(model.costs, missing_outcome), table), BatchReader(model, table)
-        for cells in table.read(outcomes.numbers | reader.numbers, outcomes.texts | reader.texts, rejects):
-            read = outcomes.read(cells)
-            batch, sound = reader.read(cells, read.present), cells.sound()
-            rows = read.present & (read.weight > 0) & (True if sound is None else sound)
-            blocks.append(np.array([read.gain[rows], read.weight[rows], model.scores(batch.take(rows)).gain]))
+        costs = model.costs.with_missing_outcome(missing_outcome)
+        outcomes, scorer = OutcomeReader(costs, table, LEVEL_RULES[model.level_rule]), TableScorer(model, table)
+        scan = Scan(table, outcomes.needs.union(scorer.needs), rejects)
+        for all_rows in scan.blocks(lambda cells: _KnownRows(outcomes.read(cells), scorer.read(cells))):
+            rows = all_rows.take(all_rows.outcomes.weight > 0)
+            expected_gain = scorer.score(rows.inputs).scores.expected_gain
+            blocks.append(np.array([rows.outcomes.gain, rows.outcomes.weight, expected_gain]))
     columns = np.concatenate(blocks, axis=1)
     if not columns.size:
         raise DataError(f"{table.name}: there are no rows to estimate from.")

@@ -1,186 +1,181 @@
 """Judging a model on rows whose outcomes are known, block by block."""
 
+from __future__ import annotations
+
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edcli import threads
-from edcli.assess.drift import DriftMeter, drift_warning
-from edcli.assess.policies import STANDARD, Ledger, RegretTable
+from edcli.assess.drift import DriftMeter
+from edcli.assess.drift_words import drift_warning
+from edcli.assess.policies import STANDARD_POLICIES, RegretTable
 from edcli.choices import MissingOutcome
-from edcli.data.cells import Cells, distinct
-from edcli.data.columns import TRUTH
-from edcli.data.costs import Costs
-from edcli.data.examples import Batch
-from edcli.data.formula import Formula, spelled_out
-from edcli.data.outcomes import OutcomeReader
-from edcli.data.spelling import level
-from edcli.data.table import Table
-from edcli.errors import DataError, GateError
-from edcli.learners.scorers import Scores
-from edcli.log import Log, quoted
-from edcli.model.model import BatchReader, Model
+from edcli.dataset.outcomes import Outcomes
+from edcli.errors import DataError, GateError, UsageError
+from edcli.ingest.formula import Formula, spelled_out
+from edcli.ingest.outcome_reader import OutcomeReader
+from edcli.log import Log
+from edcli.model.file import ModelSource, open_model
+from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
+from edcli.scoring.decide import decide
+from edcli.spelling import LEVEL_RULES
+from edcli.tables.cells import Cells
+from edcli.tables.data_file import DataFile
+from edcli.tables.scan import Scan
+from edcli.tables.table import Table
 from edcli.theory.truth import Truth, TruthMeter
 from edcli.workflows.assessment import Assessment, Assessor
-from edcli.workflows.inputs import Input
+from edcli.workflows.segments import SegmentLedgers, SegmentReader
+from edcli.workflows.table_scorer import ScoredRows, ScoringInputs, TableScorer
+from edcli.workflows.truth_reader import TrueValues, TruthReader
 
-MAX_SEGMENTS = 200
 
-
-@dataclass(frozen=True)
-class Request:
-    against: tuple[tuple[str, Model], ...] = ()
+@dataclass(frozen=True, kw_only=True)
+class EvaluateRequest:
+    model: ModelSource
+    data: DataFile
+    against: tuple[str, ...] = ()  # The files of other models.
     baselines: tuple[str, ...] = ()
     truth: bool = False
     by: str | None = None
+    min_savings: float | None = None
     missing_outcome: MissingOutcome | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_savings is not None and not math.isfinite(self.min_savings):
+            raise UsageError("--min-savings must be a finite number.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    model: Model
-    data: str
+    model: FittedModel
+    data_name: str
     assessment: Assessment
     truth: Truth | None
     by: str | None
     segments: dict[str, RegretTable]
 
 
-@dataclass(frozen=True)
-class _Read:
-    batches: list[Batch]
-    gain: Array
-    weight: Array
-    idle_cost: Array
-    rules: list[Array]
-    truth: list[Array]
-    segment: Array | None
+def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
+    model, rivals = open_model(request.model), [open_model(path) for path in request.against]
+    for path, rival in zip(request.against, rivals, strict=True):
+        if not rival.costs.same_as(model.costs):
+            log.note(f"{path} was fitted under other costs. Its decisions are judged under the first model's.")
+    other_policies = _distinct_names([*request.against, *request.baselines])
+    assessor, segments = Assessor(model, other_policies), SegmentLedgers(model.settings.seed, other_policies)
+    drift, truth = DriftMeter(model.features, model.histograms), TruthMeter(model.loss)
 
-
-def evaluate(model: Model, data: Input, request: Request, log: Log) -> Evaluation:
-    models = [model, *(other for _, other in request.against)]
-    for name, other in request.against:
-        if not other.costs.same_as(model.costs):
-            log.note(f"{name} was fitted under other costs. Its decisions are judged under the first model's.")
-    names = _policy_names([name for name, _ in request.against] + list(request.baselines))
-    assessor, drift = Assessor(model, names), DriftMeter(model.features, model.histograms)
-    truth, agreement = TruthMeter(model.loss), np.zeros(2)
-    segments: list[Ledger] = []
-
-    def score(read: _Read) -> tuple[_Read, list[Scores]]:
-        return read, [each.scores(batch) for each, batch in zip(models, read.batches, strict=True)]
-
-    with data.open(log) as (table, rejects):
-        reader = _Reader(models, with_missing(model.costs, request.missing_outcome), table, request)
-        blocks = map(reader.read, table.read(reader.numbers, reader.texts, rejects))
-        for read, (scores, *rivals) in threads.ahead(score, blocks):
-            others = [rival.score > 0 for rival in rivals] + read.rules
-            assessor.add(scores, read.gain, read.weight, read.idle_cost, others)
-            drift.add(read.batches[0].matrix, scores.score)
-            if read.truth:
-                truth.add(read.truth[0], read.truth[1], read.weight, scores.score, scores.gain)
-                miss = read.weight * (read.gain - read.truth[0])
-                agreement += miss.sum(), miss @ miss
-            segments += [Ledger(model.settings.seed, names) for _ in range(len(segments), len(reader.segments))]
-            for code in [] if read.segment is None else np.unique(read.segment):
-                own = read.segment == code
-                acts = [act[own] for act in (scores.score > 0, *others)]
-                segments[code].add(read.gain[own], read.weight[own], read.idle_cost[own], acts)
-    if not assessor.ledger.weight:
-        raise DataError(
-            f"{table.name}: there are no rows to evaluate{', as every weight is 0' if assessor.ledger.rows else ''}."
+    with threads.using(request.threads):
+        with request.data.open(log) as (table, rejects):
+            reader = _EvaluationReader(request, [model, *rivals], table)
+            blocks = Scan(table, reader.needs, rejects).blocks(reader.read)
+            for rows, scored, other_decisions in threads.ahead(reader.score, blocks):
+                acted = decide(scored.scores.score)
+                decisions = {"model": acted} | dict(zip(other_policies, other_decisions, strict=True))
+                assessor.add(scored.scores, rows.outcomes, decisions)
+                drift.add(scored.matrix, scored.fitted_score)
+                if reader.truth and rows.truth:
+                    reader.truth.compare(rows.truth, rows.outcomes)
+                    truth.add(rows.truth.gain, rows.truth.stake, rows.outcomes.weight, scored.scores, acted)
+                if rows.segment is not None:
+                    segments.add(rows.segment, rows.outcomes, decisions)
+        if not assessor.ledger.weight:
+            why = ", as every weight is 0" if assessor.ledger.rows else ""
+            raise DataError(f"{table.name}: there are no rows to evaluate{why}.")
+        reader.report(log)
+        if warning := drift_warning(drift.result()):
+            log.warn(warning)
+        if reader.truth:
+            reader.truth.report(log)
+        return Evaluation(
+            model=model,
+            data_name=table.name,
+            assessment=assessor.result(),
+            truth=truth.result() if request.truth else None,
+            by=reader.segments.column if reader.segments else None,
+            segments=segments.tables(reader.segments.labels) if reader.segments else {},
         )
-    reader.report(log)
-    if warning := drift_warning(drift.result()):
-        log.warn(warning)
-    if agreement[0] ** 2 > 25 * agreement[1]:
-        log.warn(
-            "true_gain does not match the gains under the model's costs. Simulate with the gamma that the model has."
-        )
-    labels = [label for _, label in reader.segments.values()]
-    tables = {
-        label: ledger.table()
-        for label, ledger in sorted(zip(labels, segments, strict=True), key=lambda pair: _natural(pair[0]))
-        if ledger.rows
-    }
-    return Evaluation(
-        model, table.name, assessor.result(), truth.result() if request.truth else None, reader.by, tables
-    )
 
 
-def with_missing(costs: Costs, missing_outcome: MissingOutcome | None) -> Costs:
-    return replace(costs, missing_outcome=missing_outcome or costs.missing_outcome)
-
-
-def check_savings(evaluation: Evaluation, least: float | None) -> None:
+def check_gates(request: EvaluateRequest, evaluation: Evaluation) -> None:
+    """Apart from `evaluate`, so that the figures can be shown first."""
+    if request.min_savings is None:
+        return
     savings = evaluation.assessment.table["model"].savings
-    if least is not None and savings is None:
+    if savings is None:
         raise GateError(
             "--min-savings: there are no savings to measure, as the cheaper constant policy's cost is not above 0."
         )
-    if least is not None and savings is not None and savings < least:
-        raise GateError(f"--min-savings {least:g}: the model's savings are only {savings:.4f}.")
+    if savings < request.min_savings:
+        raise GateError(f"--min-savings {request.min_savings:g}: the model's savings are only {savings:.4f}.")
 
 
-def _natural(label: str) -> tuple[int, str]:
-    return (len(label) if label.isdigit() else 999), label.casefold()
+def _distinct_names(wanted: list[str]) -> list[str]:
+    """A name that is taken gets the policy's number, where the model is the first."""
+    names: list[str] = []
+    for number, name in enumerate(wanted, 2):
+        while name in STANDARD_POLICIES or name in names:
+            name = f"{name} ({number})"
+        names.append(name)
+    return names
 
 
-def _policy_names(wanted: list[str]) -> tuple[str, ...]:
-    names = list(STANDARD)
-    for name in wanted:
-        names.append(name if name not in names else f"{name} ({len(names) - len(STANDARD) + 2})")
-    return tuple(names[len(STANDARD) :])
+@dataclass(frozen=True)
+class _EvaluatedRows:
+    outcomes: Outcomes
+    inputs: list[ScoringInputs]  # For each model.
+    rule_values: list[Array]  # For each baseline.
+    truth: TrueValues | None
+    segment: Array | None
+
+    def take(self, mask: Array) -> _EvaluatedRows:
+        return _EvaluatedRows(
+            self.outcomes.take(mask),
+            [inputs.take(mask) for inputs in self.inputs],
+            [values[mask] for values in self.rule_values],
+            self.truth and self.truth.take(mask),
+            None if self.segment is None else self.segment[mask],
+        )
 
 
-class _Reader:
-    def __init__(self, models: list[Model], costs: Costs, table: Table, request: Request) -> None:
-        self._outcomes = OutcomeReader(costs, table)
-        self._models = [BatchReader(model, table) for model in models]
+class _EvaluationReader:
+    def __init__(self, request: EvaluateRequest, models: list[FittedModel], table: Table) -> None:
+        """The first model is the one judged, and its costs hold for all."""
+        costs = models[0].costs.with_missing_outcome(request.missing_outcome)
+        self._outcomes = OutcomeReader(costs, table, LEVEL_RULES[models[0].level_rule])
+        self._scorers = [TableScorer(model, table) for model in models]
         self._rules = [
             Formula(spelled_out(text, "--baseline", table), "--baseline", table) for text in request.baselines
         ]
-        self._truth = [table.find(name, "--truth") for name in TRUTH if request.truth]
-        self.by = request.by and table.find(request.by, "--by")
-        self.segments: dict[str, tuple[int, str]] = {}
-        readers: list[OutcomeReader | BatchReader | Formula] = [self._outcomes, *self._models, *self._rules]
-        self.numbers = {name for reader in readers for name in reader.numbers} | set(self._truth)
-        self.texts = {name for reader in readers for name in reader.texts} | ({self.by} if self.by else set())
+        self.truth = TruthReader(table) if request.truth else None
+        self.segments = SegmentReader(table.find(request.by, "--by")) if request.by else None
+        self.needs = self._outcomes.needs.union(
+            *(scorer.needs for scorer in self._scorers),
+            *(rule.needs for rule in self._rules),
+            *(reader.needs for reader in (self.truth, self.segments) if reader),
+        )
+
+    def read(self, cells: Cells) -> _EvaluatedRows:
+        outcomes = self._outcomes.read(cells)
+        return _EvaluatedRows(
+            replace(outcomes, weight=np.ascontiguousarray(outcomes.weight)),  # Sums over a constant view are slow.
+            [scorer.read(cells) for scorer in self._scorers],
+            [rule.values(cells) for rule in self._rules],
+            self.truth.read(cells) if self.truth else None,
+            self.segments.read(cells) if self.segments else None,
+        )
+
+    def score(self, rows: _EvaluatedRows) -> tuple[_EvaluatedRows, ScoredRows, list[Array]]:
+        """The rows, the first model's scores, and the other policies' decisions."""
+        scored, *rivals = map(TableScorer.score, self._scorers, rows.inputs)
+        # A rule's value serves as its score, so one that meets a gap does not act.
+        other_scores = [rival.scores.score for rival in rivals] + rows.rule_values
+        return rows, scored, list(map(decide, other_scores))
 
     def report(self, log: Log) -> None:
         self._outcomes.report(log)
-        self._models[0].features.report(log)
-
-    def read(self, cells: Cells) -> _Read:
-        outcomes = self._outcomes.read(cells)
-        batches = [model.read(cells, outcomes.present) for model in self._models]
-        rules = [rule.values(cells) > 0 for rule in self._rules]  # A rule that meets a gap does not act.
-        truth = [cells.numbers(name) for name in self._truth]
-        if truth:
-            cells.fault(
-                ~(np.abs(truth[0]) <= truth[1] * (1 + 1e-6) + 1e-6),
-                lambda _: "true_stake must be at least the size of true_gain",
-            )
-        sound = cells.sound()
-        rows = outcomes.present if sound is None else outcomes.present & sound
-        if not rows.all():
-            batches = [batch.take(rows) for batch in batches]
-        gain, weight, idle_cost = (values[rows] for values in (outcomes.gain, outcomes.weight, outcomes.idle_cost))
-        segment = self._segment(cells, self.by)[rows] if self.by else None
-        return _Read(
-            batches, gain, weight, idle_cost, [rule[rows] for rule in rules], [own[rows] for own in truth], segment
-        )
-
-    def _segment(self, cells: Cells, name: str) -> Array:
-        texts, position = distinct(cells.columns[name])
-        known = self.segments
-        found = [
-            known.setdefault(level(text), (len(known), text.strip() if level(text) else "(missing)"))[0]
-            for text in texts
-        ]
-        if len(known) > MAX_SEGMENTS:
-            raise DataError(
-                f"--by {quoted(name)}: it has more than the limit of {MAX_SEGMENTS} values. Choose a coarser column."
-            )
-        return np.asarray(np.array(found, int)[position])
+        self._scorers[0].report(log)

@@ -1,145 +1,153 @@
 """From a training file to a model and its out-of-fold figures."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edcli.assess.drift import Histogram, rounded, summarise
-from edcli.assess.policies import Ledger, Policy
-from edcli.assess.verdict import constant_words
-from edcli.data.columns import Wishes
-from edcli.data.costs import Stated
-from edcli.data.examples import Examples, spread_out
-from edcli.data.features import Feature
-from edcli.data.leaks import leaking
-from edcli.data.training import Training, read_training
-from edcli.learners.learner import Fitted
-from edcli.learners.scorers import Scores
-from edcli.learners.selection import Trained, Validation, train
-from edcli.learners.settings import Recipe, Settings
-from edcli.log import Log, counted, quoted
-from edcli.model.model import Facts, Ingredient, Model
-from edcli.model.reasons import Explainer
-from edcli.numerics.arrays import Array, mean
+from edcli import threads
+from edcli.assess.leaks import leaking_features
+from edcli.assess.ledger import Ledger
+from edcli.assess.policies import Policy
+from edcli.assess.verdict import constant_model_words
+from edcli.costs.flags import CostFlags
+from edcli.dataset.examples import Examples
+from edcli.dataset.features import Feature
+from edcli.ingest.columns import ColumnFlags
+from edcli.ingest.training_set import TrainingSet, read_training_set
+from edcli.log import Log
+from edcli.model.model import FittedModel
 from edcli.numerics.solver import TOLERANCE
-from edcli.workflows.assessment import Assessment, Assessor, is_linear_hinge
-from edcli.workflows.inputs import Input
+from edcli.scoring.decide import decide
+from edcli.scoring.scores import Scores
+from edcli.tables.data_file import DataFile
+from edcli.training.comparison import Comparison
+from edcli.training.registry import check_learner_flags
+from edcli.training.settings import Recipe, Settings
+from edcli.training.train import Trained, train
+from edcli.words import quoted
+from edcli.workflows.assessment import Assessment, Assessor
+from edcli.workflows.model_assembly import assemble_model
 
-_SUMMARY_ROWS, _EXPLAINED_ROWS, _BLOCK_ROWS = 20_000, 1_000, 200_000
+_ASSESSED_ROWS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitRequest:
+    data: DataFile
+    costs: CostFlags = field(default_factory=CostFlags)
+    settings: Settings = field(default_factory=Settings)
+    features: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_learner_flags(self.settings)
+
+    @property
+    def column_flags(self) -> ColumnFlags:
+        return ColumnFlags(
+            features=self.features,
+            ignore=self.ignore,
+            categorical=self.categorical,
+            group=self.settings.group,
+            time=self.settings.time,
+        )
 
 
 @dataclass(frozen=True)
-class Entry:
+class LeaderboardEntry:
     recipe: Recipe
     penalty: float | None
     share: float
     policy: Policy
 
 
+@dataclass(frozen=True, kw_only=True)
+class OutOfFold:
+    folds: int
+    is_forward: bool
+    assessment: Assessment
+    leaderboard: list[LeaderboardEntry]  # The most profitable first.
+
+
 @dataclass(frozen=True)
 class FitResult:
-    model: Model
+    model: FittedModel
     features: list[Feature]  # In the file's order.
-    candidates: list[Entry]
-    validation: str
-    assessment: Assessment | None
+    out_of_fold: OutOfFold | None  # None if nothing was validated.
 
 
-def fit(data: Input, stated: Stated, wishes: Wishes, settings: Settings, log: Log) -> FitResult:
-    with data.open(log) as (table, rejects):
-        training = read_training(table, stated, wishes, rejects, log)
-    examples = training.examples
-    for name in leaking(examples):
+def fit(request: FitRequest, log: Log) -> FitResult:
+    with threads.using(request.threads):
+        with request.data.open(log) as (table, rejects):
+            training = read_training_set(table, request.costs, request.column_flags, rejects, log)
+        _warn_of_leaks(training.examples, log)
+        log.gate()  # Before the long part.
+        trained = train(training.examples, request.settings, training.group, training.time, log)
+        log.progress("Summing up")
+        model, sample_score = assemble_model(training, trained, request.settings)
+        _warn_of_unsolved(trained, log)
+        acted = decide(sample_score)
+        if acted.all() or not acted.any():
+            log.warn(constant_model_words(bool(acted[0]), model.is_linear_hinge))
+        features = sorted(model.features, key=lambda feature: table.names.index(feature.name))
+        out_of_fold = _out_of_fold(model, training, trained.comparison, log) if trained.comparison else None
+    return FitResult(model, features, out_of_fold)
+
+
+def _warn_of_leaks(examples: Examples, log: Log) -> None:
+    for name in leaking_features(examples):
         log.warn(
             f"LEAK? Column {quoted(name)} gives the outcome away by itself. If it is not known when deciding, "
             f"the figures below are too good to be true: use --ignore {quoted(name)}."
         )
-    log.gate()
-    settings = replace(settings, group=wishes.group, time=wishes.time)
-    trained = train(examples, settings, training.group, training.time, log)
-    log.progress("Summing up")
-    model, scores = _model(training, trained, settings)
-    for recipe, _, stages in trained.ingredients:
-        _check_solved(recipe, stages, log)
-    if (scores > 0).all() or not (scores > 0).any():
-        log.warn(constant_words(bool(scores[0] > 0), is_linear_hinge(model)))
-    features = sorted(model.features, key=lambda feature: table.names.index(feature.name))
-    if (validation := trained.validation) is None:
-        return FitResult(model, features, [], "", None)
-    if len(validation.sample) < len(examples):
-        log.note(f"Validation trained on a sample of {len(validation.sample):,} rows; the model was refitted on all.")
-    assessment = _assess(model, training, validation)
-    how = "forward in time" if validation.folds.forward else f"{validation.folds.count} folds"
-    title = f"Regret table, out of fold ({how}, {counted(assessment.table.rows, 'row')})"
-    return FitResult(model, features, _leaderboard(training, validation, assessment, settings.seed), title, assessment)
 
 
-def _check_solved(recipe: Recipe, stages: list[Fitted], log: Log) -> None:
-    for solution in (stage.solution for stage in stages):
-        if solution and not solution.converged:
-            reached = (
-                "no minimum"
-                if solution.gap is None
-                else f"a relative duality gap of {solution.gap:.1g}, not {TOLERANCE:g}"
-            )
-            log.warn(f"The {recipe.name} fit only reached {reached}. Try a larger --lambda, or --transform rank.")
+def _warn_of_unsolved(trained: Trained, log: Log) -> None:
+    for part in trained.parts:
+        for solution in (stage.solution for stage in part.stages):
+            if solution is None or solution.converged:
+                continue
+            reached = "no minimum"
+            if solution.gap is not None:
+                reached = f"a relative duality gap of {solution.gap:.1g}, not {TOLERANCE:g}"
+            log.warn(f"The {part.recipe.name} fit only reached {reached}. Try a larger --lambda, or --transform rank.")
 
 
-def _model(training: Training, trained: Trained, settings: Settings) -> tuple[Model, Array]:
-    """The model, and its scores on a sample of the training rows."""
-    examples = training.examples
-    places = spread_out(len(examples), _SUMMARY_ROWS)
-    sample = examples.take(places)
-    scores = sample.scores(lambda batch, _: trained.scorer.scores(batch).score)
-    views = [rounded(scores)]
-    if validation := trained.validation:  # A model that fits closely scores fresh rows more like this.
-        views.append(np.where(validation.folds.number[places] >= 0, rounded(validation.scores.score[places]), np.nan))
-    usual = np.array([mean(price, examples.weight) if price.strides[0] else price[0] for price in examples.prices])
-    explainer = Explainer(trained.scorer, examples.rows.features, training.costs, usual)
-    base, influence = explainer.influence(sample.sample(_EXPLAINED_ROWS))
-    ingredients = tuple(
-        Ingredient(recipe, share, stages[0].penalty if stages else None)
-        for recipe, share, stages in trained.ingredients
-    )
-    stages = [stage for _, _, own in trained.ingredients for stage in own]
-    solution = stages[0].solution if len(stages) == 1 else None
-    objective, gap = (solution.objective, solution.gap) if solution else (None, None)
-    stake = mean(np.abs(examples.gain), examples.weight)
-    facts = Facts(len(examples), stake, training.event, ingredients, objective, gap, usual, base, influence)
-    histograms = (*_histograms(sample), summarise("number", views, sample.weight))
-    features, ignored = examples.rows.features, tuple(training.ignored)
-    return Model(training.costs, settings, features, ignored, facts, histograms, trained.scorer), scores
-
-
-def _histograms(sample: Examples) -> list[Histogram]:
-    pairs = zip(sample.rows.features, sample.rows.matrix(), strict=True)
-    return [summarise(feature.kind, [values], sample.weight) for feature, values in pairs]
-
-
-def _assess(model: Model, training: Training, validation: Validation) -> Assessment:
-    assessor, examples = Assessor(model), training.examples
-    held_out = np.flatnonzero(validation.folds.number >= 0)
-    for rows in np.array_split(held_out, -(-len(held_out) // _BLOCK_ROWS)):
-        scores = Scores(validation.scores.score[rows], validation.scores.gain[rows])
-        group = None if training.group is None else training.group[rows]
-        assessor.add(scores, examples.gain[rows], examples.weight[rows], training.idle_cost[rows], [], group)
-    return assessor.result()
-
-
-def _leaderboard(training: Training, validation: Validation, assessment: Assessment, seed: int) -> list[Entry]:
-    candidates, policies = validation.candidates, [assessment.table["model"]]
-    if len(candidates) > 1:
-        held_out = validation.folds.number[validation.sample] >= 0
-        rows, ledger = validation.sample[held_out], Ledger(seed, tuple(own.recipe.name for own in candidates))
-        acts = [candidate.scores[held_out] > 0 for candidate in candidates]
-        group = None if training.group is None else training.group[rows]
-        ledger.add(
-            training.examples.gain[rows], validation.weight[held_out], training.idle_cost[rows], [acts[0], *acts], group
-        )
-        policies = ledger.table().policies[-len(candidates) :]
-    shares = validation.shares.tolist()
+def _out_of_fold(model: FittedModel, training: TrainingSet, comparison: Comparison, log: Log) -> OutOfFold:
+    sample_rows = len(comparison.sample_rows)
+    if sample_rows < len(training.examples):
+        log.note(f"Validation trained on a sample of {sample_rows:,} rows; the model was refitted on all.")
+    assessor = Assessor(model)
+    held_out = np.flatnonzero(comparison.folds.is_held_out)
+    for rows in np.array_split(held_out, math.ceil(len(held_out) / _ASSESSED_ROWS_AT_ONCE)):
+        scores = Scores(comparison.scores.score[rows], comparison.scores.expected_gain[rows])
+        assessor.add(scores, training.outcomes.take(rows), {"model": decide(scores.score)}, training.group_of(rows))
+    assessment = assessor.result()
+    policies = [assessment.table["model"]]
+    if len(comparison.candidates) > 1:
+        policies = _candidates_policies(training, comparison, model.settings.seed)
     entries = [
-        Entry(own.recipe, own.penalty, share, policy)
-        for own, share, policy in zip(candidates, shares, policies, strict=True)
+        LeaderboardEntry(candidate.recipe, candidate.penalty, share, policy)
+        for candidate, share, policy in zip(comparison.candidates, comparison.shares, policies, strict=True)
     ]
-    return sorted(entries, key=lambda entry: -entry.policy.profit)
+    return OutOfFold(
+        folds=comparison.folds.count,
+        is_forward=comparison.folds.is_forward,
+        assessment=assessment,
+        leaderboard=sorted(entries, key=lambda entry: -entry.policy.profit),
+    )
+
+
+def _candidates_policies(training: TrainingSet, comparison: Comparison, seed: int) -> list[Policy]:
+    """What each candidate earns on the sample that it was validated on."""
+    is_held_out = comparison.folds.take(comparison.sample_rows).is_held_out
+    rows = comparison.sample_rows[is_held_out]
+    outcomes = replace(training.outcomes.take(rows), weight=comparison.sample_weight[is_held_out])
+    decisions = {candidate.recipe.name: decide(candidate.scores[is_held_out]) for candidate in comparison.candidates}
+    ledger = Ledger(seed, list(decisions))
+    ledger.add(outcomes, decisions | {"model": decide(comparison.scores.score[rows])}, training.group_of(rows))
+    table = ledger.table()
+    return [table[name] for name in decisions]

@@ -1,27 +1,47 @@
 """Writing simulated data."""
 
-import math
+from dataclasses import dataclass
 
-from edcli.data.output import open_output
-from edcli.data.simulate import DEFAULT_GAMMA, SCENARIOS, simulate
-from edcli.data.writer import Writer
+from edcli.choices import ScenarioName
 from edcli.errors import UsageError
-from edcli.log import Log, counted
+from edcli.log import Log
+from edcli.simulation.scenarios import DEFAULT_GAMMA, SCENARIOS, simulated_frames
+from edcli.tables.output import open_output
+from edcli.tables.writer import CsvWriter
 
 
-def write_simulated(
-    name: str, rows: int, seed: int, gamma: float | None, truth: bool, destination: str, log: Log
-) -> None:
-    flags = SCENARIOS[name].flags
-    if gamma is not None and "{gamma}" not in flags:
-        raise UsageError(f"--gamma: {name} has a cost matrix, and no gamma. Its costs are {flags}")
-    if gamma is not None and not (math.isfinite(gamma) and abs(gamma) < 1e15):
-        raise UsageError("--gamma must be a finite number.")
-    gamma = DEFAULT_GAMMA if gamma is None else gamma
-    writer, done = Writer(), 0
-    with open_output(destination) as output:
-        for frame in simulate(name, rows, seed, gamma, truth):
-            output.write((b"" if done else writer.header(frame.columns)) + writer.rows(frame))
-            done += frame.height
-            log.progress("Simulating", done, rows)
-    log.note(f"Simulated {counted(rows, 'row')}. Fit them with {flags.format(gamma=f'{gamma:.15g}')}")
+@dataclass(frozen=True, kw_only=True)
+class SimulateRequest:
+    scenario: ScenarioName
+    rows: int
+    seed: int = 0
+    gamma: float | None = None
+    truth: bool = False
+    output: str = "-"
+
+    def __post_init__(self) -> None:
+        scenario = SCENARIOS[self.scenario]
+        if self.gamma is not None and not scenario.has_gamma:
+            raise UsageError(
+                f"--gamma: {self.scenario} has a cost matrix, and no gamma. Its costs are {scenario.cost_flags}"
+            )
+        if self.gamma is not None and not abs(self.gamma) < 1e15:
+            raise UsageError("--gamma must be a finite number.")
+
+
+@dataclass(frozen=True)
+class Simulation:
+    rows: int
+    cost_flags: str  # Those under which the truth columns hold.
+
+
+def simulate(request: SimulateRequest, log: Log) -> Simulation:
+    gamma = DEFAULT_GAMMA if request.gamma is None else request.gamma
+    writer, rows = CsvWriter(), 0
+    with open_output(request.output) as output:
+        for frame in simulated_frames(request.scenario, request.rows, request.seed, gamma, request.truth):
+            header = b"" if rows else writer.header(frame.columns)
+            output.write(header + writer.rows(frame))
+            rows += frame.height
+            log.progress("Simulating", rows, request.rows)
+    return Simulation(rows, SCENARIOS[request.scenario].cost_flags.format(gamma=f"{gamma:.15g}"))

@@ -1,0 +1,51 @@
+"""The process in which a command runs."""
+
+import os
+import sys
+from contextlib import suppress
+
+import typer
+
+from edcli import threads
+
+_BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+class Host:
+    """Another program's process, such as that of the tests. Its environment and its libraries are left alone."""
+
+    def prepare_libraries(self, thread_count: int | None) -> None:
+        """Called before NumPy and Polars load."""
+
+    def prepare_lightgbm(self) -> None:
+        """Called before a fit that may boost."""
+
+
+class OwnProcess(Host):
+    """A process that runs one command and ends. It can take short cuts that a library must not."""
+
+    def prepare_libraries(self, thread_count: int | None) -> None:
+        # Polars has no other way to be told, and reads this once.
+        if thread_count or "POLARS_MAX_THREADS" not in os.environ:
+            os.environ["POLARS_MAX_THREADS"] = str(thread_count or threads.available())
+        # `threads.using` holds BLAS to one thread, but by then it has started a thread for each core, which slows a
+        # small job. Apple's library can be told in no other way.
+        os.environ.update(dict.fromkeys(_BLAS_THREAD_VARIABLES, "1"))
+
+    def prepare_lightgbm(self) -> None:
+        """LightGBM spends a second on loading scikit-learn, for estimators that we do not use.
+
+        Refused that import, it does without them for the rest of the process.
+        """
+        if "sklearn" in sys.modules:
+            return
+        sys.modules["sklearn"] = None  # type: ignore[assignment]
+        try:
+            with suppress(OSError, ImportError):  # The learner tries again, and says what is missing.
+                import lightgbm  # noqa: F401
+        finally:
+            del sys.modules["sklearn"]
+
+
+def host_of(context: typer.Context) -> Host:
+    return context.ensure_object(Host)

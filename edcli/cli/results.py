@@ -1,0 +1,48 @@
+"""Printing a result, and writing its report."""
+
+import json
+import math
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from edcli.cli.console import ConsoleLog
+from edcli.log import Log
+from edcli.tables.output import Output, open_output
+
+if TYPE_CHECKING:
+    from edcli.report.document import Section
+
+Result = TypeVar("Result")
+
+
+def show(
+    result: Result, view: "Callable[[Result], dict[str, Any] | list[Section]]", log: ConsoleLog, descriptor: int = 1
+) -> None:
+    """`view` gives the result as a JSON document, or as sections of text."""
+    log.clear_progress()
+    shown = view(result)
+    if isinstance(shown, dict):
+        data = json.dumps(_null_for_infinite(shown | {"warnings": log.warnings}), indent=2).encode() + b"\n"
+    else:
+        from edcli.report.terminal import render
+
+        data = render(shown, os.isatty(descriptor), getattr(sys.stdout, "encoding", None) or "utf-8")
+    Output(descriptor, "standard output").write(data)
+
+
+def write_report(path: str, page_of: Callable[[Result, list[str], str], bytes], result: Result, log: Log) -> None:
+    log.progress("Drawing the report")
+    page = page_of(result, log.warnings, shlex.join(["edcli", *sys.argv[1:]]))
+    with open_output(path) as file:
+        file.write(page)
+
+
+def _null_for_infinite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _null_for_infinite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_null_for_infinite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

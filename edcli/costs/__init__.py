@@ -1,0 +1,1 @@
+"""Expressions, the forms in which costs are stated, and each row's prices."""

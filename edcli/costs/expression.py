@@ -1,0 +1,133 @@
+"""An expression's tree, and its value on columns. `edcli.costs.parser` builds the tree."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from edcli.numerics.arrays import Array
+from edcli.spelling import LevelRule, level_key
+
+COMPARISONS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+FUNCTIONS_OF_ONE = {"abs": np.abs, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
+FUNCTIONS_OF_MANY = {"min": np.minimum, "max": np.maximum}
+LOGICAL_WORDS = ("and", "or", "not")
+NON_FINITE_WORDS = ("nan", "inf", "infinity")
+_ARITHMETIC = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "**": np.power,
+    "negate": np.negative,
+    **FUNCTIONS_OF_ONE,
+}
+
+# From a column's name to its cells, of shape (rows,).
+ColumnSource = Callable[[str], Array]
+
+
+@dataclass(frozen=True)
+class Node:
+    kind: Literal["number", "text", "column", "text column", "call"]
+    value: str  # The number or text as typed, the column's name, or the operation.
+    operands: tuple[Node, ...] = ()
+    span: tuple[int, int] = (0, 0)  # Where a column's name stands in the expression.
+    depth: int = 1
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    root: Node
+
+    def _nodes(self, *kinds: str) -> Iterator[Node]:
+        """From left to right."""
+        waiting = [self.root]
+        while waiting:
+            node = waiting.pop()
+            waiting += reversed(node.operands)
+            if node.kind in kinds:
+                yield node
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(node.value for node in self._nodes("column", "text column")))
+
+    @property
+    def text_columns(self) -> list[str]:
+        """Those that are compared with quoted text."""
+        return [node.value for node in self._nodes("text column")]
+
+    @property
+    def constant(self) -> float | None:
+        return None if self.columns else float(self.evaluate(np.asarray, np.asarray))
+
+    def renamed(self, rename: Callable[[str], str]) -> str:
+        """The text, with other names for its columns."""
+        text = self.text
+        for node in sorted(self._nodes("column", "text column"), key=lambda node: node.span, reverse=True):
+            start, end = node.span
+            text = text[:start] + column_text(rename(node.value)) + text[end:]
+        return text.strip()
+
+    def evaluate(self, numbers: ColumnSource, texts: ColumnSource, level_rule: LevelRule = level_key) -> Array:
+        """`texts` gives cells as `level_rule` keys them. The result has shape (rows,), or () without columns.
+
+        A missing number stays missing through comparisons too, unless `and` or `or` is settled without it.
+        """
+        with np.errstate(all="ignore"):
+            return _value(self.root, numbers, texts, level_rule)
+
+
+def column_text(name: str) -> str:
+    """A column's name as an expression has to spell it."""
+    is_plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() not in LOGICAL_WORDS + NON_FINITE_WORDS
+    return name if is_plain else "`" + name.replace("`", "``") + "`"
+
+
+def _value(node: Node, numbers: ColumnSource, texts: ColumnSource, level_rule: LevelRule) -> Array:
+    # A nested function that calls itself would be a reference cycle, and keep each block of rows alive.
+    match node.kind:
+        case "number":
+            return np.array(float(node.value))
+        case "text":
+            return np.array(level_rule(node.value))
+        case "column":
+            return numbers(node.value)
+        case "text column":
+            return texts(node.value)
+    operands = [_value(operand, numbers, texts, level_rule) for operand in node.operands]
+    return np.asarray(_apply(node.value, operands), np.float64)
+
+
+def _apply(operation: str, operands: list[Array]) -> Array:
+    if operation in FUNCTIONS_OF_MANY:
+        return reduce(FUNCTIONS_OF_MANY[operation], operands)
+    if operation in _ARITHMETIC:
+        return np.asarray(_ARITHMETIC[operation](*operands))
+    left, right = operands[0], operands[-1]
+    if left.dtype != np.float64:  # Text is never missing.
+        return np.asarray(COMPARISONS[operation](left, right))
+    is_missing = np.isnan(left) | np.isnan(right)
+    if operation in COMPARISONS:
+        return np.where(is_missing, np.nan, COMPARISONS[operation](left, right))
+    if operation == "not":
+        return np.where(is_missing, np.nan, left == 0)
+    if operation == "and":
+        either_is_false = (left == 0) | (right == 0)
+        return np.where(either_is_false, 0, np.where(is_missing, np.nan, 1))
+    either_is_true = (np.abs(left) > 0) | (np.abs(right) > 0)
+    return np.where(either_is_true, 1, np.where(is_missing, np.nan, 0))

@@ -1,0 +1,98 @@
+"""The four ways of stating costs. Each is a cost matrix underneath, and so one gain for each row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from edcli.choices import MissingOutcome
+from edcli.costs.matrix import MATRIX_FLAGS, CostMatrix
+from edcli.costs.parser import parse
+from edcli.errors import UsageError
+from edcli.spelling import loose_name
+from edcli.words import quoted
+
+CostForm = Literal["value", "cost", "label", "matrix"]
+
+
+@dataclass(frozen=True)
+class Costs:
+    """A model's costs. The texts are expressions, in the training table's own column names."""
+
+    form: CostForm
+    outcome: str  # The column of the value or the label.
+    gamma: str | None  # In the forms "value" and "label".
+    error_cost: str | None  # In the form "cost".
+    matrix: CostMatrix[str] | None  # In the form "matrix".
+    positive: str | None
+    negative: str | None
+    weight: str | None
+    missing_outcome: MissingOutcome
+    known_afterwards: tuple[str, ...]  # The columns that are not known when deciding.
+
+    def as_matrix(self) -> CostMatrix[str]:
+        """The expression behind each cell. In the form "value", not acting also costs the row's value."""
+        if self.matrix is not None:
+            return self.matrix
+        if self.error_cost is not None:
+            return CostMatrix(tp="0", fp=self.error_cost, fn=self.error_cost, tn="0")
+        gamma = self.gamma or "0"
+        return CostMatrix(tp=gamma, fp=gamma, fn="1" if self.form == "label" else "0", tn="0")
+
+    def cell_flags(self) -> CostMatrix[str]:
+        """The flag that a message about each cell names."""
+        if self.form == "matrix":
+            return MATRIX_FLAGS
+        return CostMatrix.filled("--cost" if self.form == "cost" else "--gamma")
+
+    @property
+    def constant_gamma(self) -> float | None:
+        """Gamma, if it is the same for every row, and 0 in a form that has none."""
+        return parse(self.gamma or "0").constant
+
+    def is_known(self, text: str) -> bool:
+        """Whether an expression can be worked out when deciding."""
+        return set(parse(text).columns).isdisjoint(self.known_afterwards)
+
+    def price_columns(self) -> CostMatrix[list[str]]:
+        """For each cell, the columns behind it if all are known when deciding."""
+        return self.as_matrix().map(lambda text: parse(text).columns if self.is_known(text) else [])
+
+    def known_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.price_columns() for name in names))
+
+    def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Costs:
+        return replace(self, missing_outcome=missing_outcome or self.missing_outcome)
+
+    def same_as(self, other: Costs) -> bool:
+        return self._meaning() == other._meaning()
+
+    def _meaning(self) -> tuple[object, ...]:
+        cells = (parse(text).constant or loose_name(text) for text in self.as_matrix())
+        return self.form, loose_name(self.outcome), *cells
+
+    def check_constants(self) -> None:
+        """Refuse what is wrong on every row. Costs that use columns are checked as the rows are read."""
+        gamma = self.constant_gamma
+        if self.form == "label" and gamma is not None and not 0 < gamma < 1:
+            raise UsageError(
+                f"--gamma {self.gamma}: with --label it must lie between 0 and 1. "
+                "For costs in money, use --fp-cost and --fn-cost."
+            )
+        for flag, text in (("--cost", self.error_cost), ("--weight", self.weight)):
+            constant = parse(text).constant if text else None
+            if constant is not None and constant <= 0:
+                raise UsageError(f"{flag} {constant:g}: it cannot be negative or zero.")
+
+    def in_words(self) -> str:
+        if self.form == "value":
+            return f"Acting on a row costs {self.gamma} and earns its {self.outcome}. Not acting earns nothing."
+        cells = self.as_matrix()
+        if self.form == "label":  # Users think of this form as the costs of the two errors.
+            gamma = self.constant_gamma
+            cells = replace(cells, tp="0", fn=f"1 - ({self.gamma})" if gamma is None else f"{1 - gamma:.12g}")
+        positive = quoted(self.positive) if self.positive else "positive"
+        return (
+            f"Where {self.outcome} is {positive}, acting costs {cells.tp} and not acting costs {cells.fn}. "
+            f"Elsewhere, acting costs {cells.fp} and not acting costs {cells.tn}."
+        )

@@ -1,1 +1,0 @@
-"""Tables in and out: records, cells, expressions, costs, features and simulation."""

@@ -1,0 +1,1 @@
+"""Features, examples and their encoding, as arrays that know nothing of files."""

@@ -1,0 +1,48 @@
+"""Features, and the matrix that holds them.
+
+Everywhere, `matrix` is float32 of shape (features, rows). A date is days since 1970, a category is a code, and NaN
+is a missing value.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from edcli.choices import DateOrder
+from edcli.numerics.arrays import Array
+
+FeatureKind = Literal["number", "category", "date"]
+
+# A category's codes. Its levels take those from FIRST_LEVEL on, in their order.
+MISSING = 0
+UNSEEN = 1
+FIRST_LEVEL = 2
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: FeatureKind
+    levels: tuple[str, ...] = ()
+    date_order: DateOrder | None = None  # Only where the training file's dates needed one.
+
+    @property
+    def code_count(self) -> int:
+        return FIRST_LEVEL + len(self.levels)
+
+    def level_of(self, code: int) -> str:
+        return self.levels[code - FIRST_LEVEL]
+
+
+@dataclass(frozen=True)
+class IgnoredColumn:
+    """A column of the training table that is no feature."""
+
+    name: str
+    reason: str
+
+
+def category_codes(values: Array) -> Array:
+    """A category's row of the matrix as whole numbers, with MISSING for NaN."""
+    return np.asarray(np.fmax(values, MISSING).astype(np.intp))

@@ -1,0 +1,102 @@
+"""The training rows' feature matrix, in parts that move to disk when memory would not hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from edcli import threads
+from edcli.dataset.features import Feature
+from edcli.numerics.arrays import Array, row_spans
+from edcli.numerics.shelf import Shelf
+
+MEMORY_BYTES = 256_000_000
+R = TypeVar("R")
+
+# Gives one part of the matrix: float32 of shape (features, some rows).
+StoredPart = Callable[[], Array]
+
+
+def part_rows(features: int) -> int:
+    """About half a million cells, which stay in the cache."""
+    return min(max((1 << 19) // max(features, 1), 2_048), 32_768)
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    features: tuple[Feature, ...]
+    parts: list[StoredPart]
+    sizes: list[int]  # The rows in each part.
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    def map(self, work: Callable[[Array], R]) -> Iterator[R]:
+        return threads.ahead(lambda part: work(part()), self.parts)
+
+    def matrix(self) -> Array:
+        no_rows = np.empty((len(self.features), 0), np.float32)
+        return np.concatenate([no_rows, *(part() for part in self.parts)], axis=1)
+
+    def take(self, rows: Array) -> FeatureStore:
+        """The rows at some increasing positions."""
+        if len(rows) == len(self):
+            return self
+        builder = StoreBuilder(len(self.features))
+        for part, span in zip(self.parts, row_spans(self.sizes), strict=True):
+            first, end = rows.searchsorted([span.start, span.stop])
+            if end > first:
+                builder.add(part().take(rows[first:end] - span.start, axis=1))
+        return builder.finish(self.features)
+
+    def select(self, places: list[int]) -> FeatureStore:
+        """The features at some increasing places."""
+        if len(places) == len(self.features):
+            return self
+        features = tuple(self.features[place] for place in places)
+        return FeatureStore(features, [partial(_selected, part, places) for part in self.parts], self.sizes)
+
+
+def _selected(part: StoredPart, places: list[int]) -> Array:
+    return part()[places]
+
+
+class StoreBuilder:
+    """Cuts parts at fixed sizes, so that no result depends on how the file was spelled."""
+
+    def __init__(self, features: int) -> None:
+        self._part_rows = part_rows(features)
+        self._buffer = np.empty((features, self._part_rows), np.float32)
+        self._filled = 0
+        self._parts: list[StoredPart] = []
+        self._sizes: list[int] = []
+        self._shelf: Shelf | None = None
+
+    def add(self, matrix: Array) -> None:
+        while matrix.shape[1]:
+            count = min(matrix.shape[1], self._part_rows - self._filled)
+            self._buffer[:, self._filled : self._filled + count] = matrix[:, :count]
+            self._filled += count
+            matrix = matrix[:, count:]
+            if self._filled == self._part_rows:
+                self._close_part()
+
+    def finish(self, features: tuple[Feature, ...]) -> FeatureStore:
+        if self._filled:
+            self._close_part()
+        return FeatureStore(features, self._parts, self._sizes)
+
+    def _close_part(self) -> None:
+        part = np.ascontiguousarray(self._buffer[:, : self._filled])
+        if (len(self._parts) + 1) * self._buffer.nbytes > MEMORY_BYTES:
+            self._shelf = self._shelf or Shelf()
+            self._parts.append(self._shelf.put(part))
+        else:
+            self._parts.append(part.view)
+            self._buffer = np.empty_like(self._buffer)  # The part may be the buffer itself.
+        self._sizes.append(self._filled)
+        self._filled = 0

@@ -1,0 +1,68 @@
+"""Reading a fitted model's features from another table."""
+
+from collections import Counter
+
+import numpy as np
+
+from edcli.dataset.features import FIRST_LEVEL, UNSEEN, Feature
+from edcli.log import Log
+from edcli.numerics.arrays import Array
+from edcli.spelling import YES_NO, LevelRule
+from edcli.tables.blocks import ColumnNeeds
+from edcli.tables.cells import Cells
+from edcli.tables.table import Table
+from edcli.words import counted, quoted
+
+_LISTED_COLUMNS = 5
+
+
+class FeatureReader:
+    def __init__(self, features: tuple[Feature, ...], table: Table, level_rule: LevelRule) -> None:
+        self._features, self._level_rule = features, level_rule
+        self._columns = [table.find(feature.name, "the model") for feature in features]
+        self._codes = [_codes_by_key(feature, level_rule) for feature in features]
+        numbers = {column for column, feature in zip(self._columns, features, strict=True) if feature.kind == "number"}
+        self.needs = ColumnNeeds.of(numbers=numbers, texts=set(self._columns) - numbers)
+        self._unseen_cells: Counter[str] = Counter()
+        self._unseen_example = ""
+
+    def read(self, cells: Cells) -> Array:
+        """The matrix, of shape (features, rows)."""
+        matrix = np.empty((len(self._features), cells.rows), np.float32)
+        for values, feature, column, codes in zip(matrix, self._features, self._columns, self._codes, strict=True):
+            if feature.kind == "number":
+                values[:] = cells.numbers(column)
+            elif feature.kind == "date":
+                values[:] = cells.dates(column, feature.date_order)
+            else:
+                values[:] = self._read_category(cells, column, codes)
+        return matrix
+
+    def _read_category(self, cells: Cells, column: str, codes: dict[str, float]) -> Array:
+        distinct = cells.texts(column)
+        code_of_text = [codes.get(self._level_rule(text), UNSEEN) for text in distinct.texts]
+        values = distinct.by_row(code_of_text)
+        if UNSEEN in code_of_text:
+            self._unseen_cells[column] += int(np.count_nonzero(values == UNSEEN))
+            first_unseen = distinct.texts[code_of_text.index(UNSEEN)]
+            self._unseen_example = self._unseen_example or f"{quoted(first_unseen)} in {quoted(column)}"
+        return values
+
+    def report(self, log: Log) -> None:
+        if self._unseen_cells:
+            commonest = self._unseen_cells.most_common(_LISTED_COLUMNS)
+            where = ", ".join(f"{count:,} in {quoted(column)}" for column, count in commonest)
+            log.note(
+                f"{counted(self._unseen_cells.total(), 'cell')} held categories unseen in training ({where}), "
+                f"such as {self._unseen_example}. They count as rare ones."
+            )
+
+
+def _codes_by_key(feature: Feature, level_rule: LevelRule) -> dict[str, float]:
+    codes: dict[str, float] = {level_rule(text): code for code, text in enumerate(feature.levels, FIRST_LEVEL)}
+    # Spreadsheets and databases respell a yes-or-no column.
+    for yes, no in YES_NO:
+        if set(codes) == {yes, no}:
+            codes = {any_yes: codes[yes] for any_yes, _ in YES_NO} | {any_no: codes[no] for _, any_no in YES_NO}
+            break
+    return codes | {"": np.nan}

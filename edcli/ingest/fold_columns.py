@@ -1,0 +1,35 @@
+"""Reading the --group and --time columns, which steer validation."""
+
+import numpy as np
+
+from edcli.ingest.kinds import KIND_SAMPLE_ROWS, guess_kind
+from edcli.numerics.arrays import Array
+from edcli.spelling import level_key
+from edcli.tables.blocks import ColumnNeeds
+from edcli.tables.cells import Cells
+from edcli.tables.table import Table
+from edcli.words import quoted
+
+
+class GroupReader:
+    def __init__(self, column: str) -> None:
+        self._column = column
+        self.needs = ColumnNeeds.of(texts=[column])
+        self._numbers_by_key: dict[str, int] = {}
+
+    def read(self, cells: Cells) -> Array:
+        """Each row's group, numbered from 0."""
+        distinct, numbers = cells.texts(self._column), self._numbers_by_key
+        return distinct.by_row((numbers.setdefault(level_key(text), len(numbers)) for text in distinct.texts), int)
+
+
+class TimeReader:
+    def __init__(self, column: str, table: Table) -> None:
+        self._column = column
+        self.needs = ColumnNeeds.of(texts=[column])
+        self._holds_numbers = guess_kind(table.sample(KIND_SAMPLE_ROWS, [column])[column]).kind == "number"
+
+    def read(self, cells: Cells) -> Array:
+        times = cells.numbers(self._column) if self._holds_numbers else cells.dates(self._column)
+        cells.fault(np.isnan(times), lambda _: f"the --time column {quoted(self._column)} has no value")
+        return times

@@ -1,0 +1,74 @@
+"""An expression tied to a table's columns."""
+
+import math
+import re
+
+import numpy as np
+
+from edcli.costs.expression import column_text
+from edcli.costs.parser import parse
+from edcli.errors import UsageError
+from edcli.numerics.arrays import Array
+from edcli.spelling import LevelRule, level_key
+from edcli.tables.blocks import ColumnNeeds
+from edcli.tables.cells import Cells
+from edcli.tables.table import Table
+from edcli.words import quoted
+
+_PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
+_LARGEST_COST = 1e100
+
+
+def spelled_out(text: str, flag: str, table: Table) -> str:
+    """What the user typed, with the table's own column names. A column's whole name is that column."""
+    is_number = _PLAIN_NUMBER.fullmatch(text)
+    # Loosely, `a-b` would name the column `ab`. So text that could be arithmetic is first tried as such.
+    could_be_arithmetic = "-" in text or "." in text
+    if not is_number and (column := table.get(text, loosely=not could_be_arithmetic)) is not None:
+        return column_text(column)
+    try:
+        expression = parse(text, flag)
+    except UsageError:
+        if (column := table.get(text)) is None:
+            raise
+        return column_text(column)
+    if not is_number and not all(map(table.get, expression.columns)) and (column := table.get(text)):
+        return column_text(column)
+    if expression.constant is not None and not math.isfinite(expression.constant):
+        raise UsageError(f"{flag} {text}: that is not a finite number.")
+    return expression.renamed(lambda name: table.find(name, flag))
+
+
+class Formula:
+    def __init__(self, text: str, flag: str, table: Table, level_rule: LevelRule = level_key) -> None:
+        self._expression, self._flag, self._level_rule = parse(text, flag), flag, level_rule
+        self._columns = {name: table.find(name, flag) for name in self._expression.columns}
+        texts = {self._columns[name] for name in self._expression.text_columns}
+        self.needs = ColumnNeeds.of(numbers=set(self._columns.values()) - texts, texts=texts)
+
+    def values(self, cells: Cells) -> Array:
+        """Shape (rows,), with NaN where a number is missing."""
+
+        def numbers(name: str) -> Array:
+            return cells.numbers(self._columns[name])
+
+        def texts(name: str) -> Array:
+            distinct = cells.texts(self._columns[name])
+            return distinct.by_row(map(self._level_rule, distinct.texts), object)
+
+        return np.broadcast_to(self._expression.evaluate(numbers, texts, self._level_rule), cells.rows)
+
+    def finite_values(self, cells: Cells, needed: Array | bool = True, advice: str = "") -> Array:
+        """Any other value becomes 0, and is a fault on the rows where it is `needed`."""
+        values = self.values(cells)
+        if not self._columns:
+            return values
+        is_bad = ~(np.abs(values) < _LARGEST_COST)
+
+        def reason(row: int) -> str:
+            blank = [name for name in sorted(self.needs.numbers) if np.isnan(cells.numbers(name)[row])]
+            cause = f": column {quoted(blank[0])} has no value{advice}" if blank else ""
+            return f"{self._flag} {quoted(self._expression.text)} is not a finite number{cause}"
+
+        cells.fault(is_bad & needed, reason, spares_left_out=True)
+        return np.where(is_bad, 0.0, values)

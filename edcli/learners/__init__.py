@@ -1,1 +1,0 @@
-"""From features and gains to a scorer."""

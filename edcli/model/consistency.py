@@ -1,0 +1,225 @@
+"""Whether a model's parts agree with each other, so that a bad file is refused on load and not in mid-run.
+
+Each check raises ValueError with the cause.
+"""
+
+import math
+
+import numpy as np
+
+from edcli.assess.histograms import Histogram
+from edcli.costs.forms import Costs
+from edcli.costs.parser import parse
+from edcli.dataset.encoding import CategorySlots, Encoder
+from edcli.dataset.features import Feature
+from edcli.model.model import FittedModel
+from edcli.numerics.arrays import Array
+from edcli.scoring.forest import Forest
+from edcli.scoring.functions import Constant, Function, Linear
+from edcli.scoring.kernels import KernelExpansion
+from edcli.scoring.scorers import Amount, Average, Member, Regression, Surrogate, TwoStage, members_of
+from edcli.scoring.trees import MAX_LEAVES, Trees
+from edcli.spelling import LEVEL_RULES
+from edcli.words import quoted
+
+_LARGEST_CELL = float(np.finfo(np.float32).max)
+_LEAST_SCALE = float(np.finfo(np.float32).tiny)
+# Ranking counts a number's knots in one byte.
+_MOST_KNOTS = 256
+
+_Features = tuple[Feature, ...]
+
+
+def check_consistency(model: FittedModel) -> None:
+    _require(model.level_rule in LEVEL_RULES, "its rule for matching levels is unknown")
+    _check_costs(model.costs)
+    _check_features(model.features)
+    _check_training(model)
+    for feature, histogram in zip(model.features, model.histograms.features, strict=True):
+        _check_histogram(histogram, feature.code_count)
+    _check_histogram(model.histograms.score, code_count=0)
+    for member in members_of(model.scorer):
+        _check_member(member, model.features)
+
+
+def _require(is_true: object, otherwise: str) -> None:
+    if not is_true:
+        raise ValueError(otherwise)
+
+
+def _is_sorted(values: Array) -> bool:
+    return bool((values[..., 1:] >= values[..., :-1]).all())
+
+
+def _are_places(values: Array, count: int) -> bool:
+    """Whether all are whole numbers from 0 to count − 1."""
+    return bool(((values >= 0) & (values < count) & (values == np.floor(values))).all())
+
+
+def _check_costs(costs: Costs) -> None:
+    is_given = (costs.gamma is not None, costs.error_cost is not None, costs.matrix is not None)
+    is_needed = (costs.form in ("value", "label"), costs.form == "cost", costs.form == "matrix")
+    _require(is_given == is_needed, "the costs do not match their form")
+    for text in (*costs.as_matrix(), costs.weight or "1"):
+        constant = parse(text).constant
+        _require(constant is None or math.isfinite(constant), "a cost is not finite")
+    costs.check_constants()
+
+
+def _check_features(features: _Features) -> None:
+    _require(features, "there are no features")
+    _require(len({feature.name for feature in features}) == len(features), "two features have one name")
+    for feature in features:
+        _require(feature.kind == "category" or not feature.levels, f"{quoted(feature.name)} cannot have levels")
+        _require(len(set(feature.levels)) == len(feature.levels), f"{quoted(feature.name)} has a level twice")
+
+
+def _check_training(model: FittedModel) -> None:
+    facts = model.training
+    methods = {Surrogate: "surrogate", Regression: "regression", TwoStage: "two-stage"}
+    _require(
+        [ingredient.recipe.method for ingredient in facts.ingredients]
+        == [methods[type(member)] for member in members_of(model.scorer)],
+        "the scorer does not match its recipes",
+    )
+    for recipe in (ingredient.recipe for ingredient in facts.ingredients):
+        _require((recipe.loss is not None) == (recipe.method == "surrogate"), "a loss does not match its method")
+    shares = model.scorer.shares if isinstance(model.scorer, Average) else (1.0,)
+    _require(
+        shares == tuple(ingredient.share for ingredient in facts.ingredients) and math.isclose(sum(shares), 1),
+        "the members' shares do not add up",
+    )
+    _require(
+        sorted(influence.name for influence in facts.influences) == sorted(feature.name for feature in model.features),
+        "the importances do not match the features",
+    )
+
+
+def _check_histogram(histogram: Histogram, code_count: int) -> None:
+    counts = histogram.counts
+    _require(
+        counts.shape[1:] == (histogram.bin_count,) and counts.sum(axis=1).all() and _is_sorted(histogram.edges),
+        "a histogram's counts do not match its edges",
+    )
+    _require(not histogram.is_category or _are_places(histogram.edges, code_count), "a histogram has an unknown level")
+
+
+def _check_member(member: Member, features: _Features) -> None:
+    match member:
+        case Surrogate(function, gain_map):
+            _check_function(function, features)
+            _require(
+                len(gain_map.scores) == len(gain_map.gains) >= 2
+                and _is_sorted(gain_map.scores)
+                and _is_sorted(gain_map.gains),
+                "the map from scores to gains is not an increasing line",
+            )
+        case Regression(gain):
+            _check_amount(gain, features)
+        case TwoStage(log_odds, if_positive, if_negative):
+            _check_function(log_odds, features)
+            _check_amount(if_positive, features)
+            _check_amount(if_negative, features)
+
+
+def _check_amount(amount: Amount, features: _Features) -> None:
+    _check_function(amount.function, features)
+    _require(amount.low <= amount.high, "an amount's range is empty")
+    _require(amount.scale > 0 or isinstance(amount.function, Constant), "an amount has a scale of 0")
+
+
+def _check_function(function: Function, features: _Features) -> None:
+    match function:
+        case Linear(encoder, coefficients):
+            _check_encoder(encoder, features)
+            _require(len(coefficients) == len(encoder.typical), "the coefficients do not match the encoding")
+        case KernelExpansion(encoder, kernel, landmarks, coefficients):
+            _check_encoder(encoder, features)
+            _require((kernel.degree is not None) == (kernel.name == "polynomial"), "a kernel has the wrong degree")
+            _require(
+                landmarks.shape == (len(coefficients), len(encoder.typical)), "the landmarks do not match the encoding"
+            )
+        case Forest(_, trees):
+            _check_slots(trees.categories, features)
+            _check_tree_shapes(trees)
+            _check_split_rules(trees, features)
+
+
+def _check_slots(categories: tuple[CategorySlots, ...], features: _Features) -> None:
+    places = [place for place, feature in enumerate(features) if feature.kind == "category"]
+    _require(sorted(category.feature for category in categories) == places, "the categories do not match the features")
+    for category in categories:
+        feature, codes = features[category.feature], category.common_codes
+        _require(
+            category.code_count == feature.code_count
+            and _are_places(codes, feature.code_count)
+            and (codes[1:] > codes[:-1]).all(),
+            f"the levels of {quoted(feature.name)} do not match their encoding",
+        )
+
+
+def _check_encoder(encoder: Encoder, features: _Features) -> None:
+    _check_slots(encoder.categories, features)
+    places = [place for place, feature in enumerate(features) if feature.kind != "category"]
+    _require(
+        encoder.numbers.tolist() == places
+        and len(encoder.fill) == len(encoder.centre) == len(encoder.scale) == len(places)
+        and _are_places(encoder.with_gaps, len(places)),
+        "the encoded numbers do not match the features",
+    )
+    knots = encoder.knots
+    _require(
+        knots.shape == encoder.ranks.shape
+        and len(knots) == (len(places) if encoder.transform == "rank" else 0)
+        and (not len(knots) or (2 <= knots.shape[1] <= _MOST_KNOTS and _is_sorted(knots))),
+        "the ranks do not match the numbers",
+    )
+    # Encoding works in float32.
+    numbers = (encoder.fill, encoder.centre, encoder.scale, knots, encoder.ranks, encoder.clip)
+    _require(
+        all(np.all(np.abs(values) <= _LARGEST_CELL) for values in numbers) and (encoder.scale >= _LEAST_SCALE).all(),
+        "a number of the encoding is out of range",
+    )
+    _require(len(encoder.typical) == len(encoder.source_features), "the typical row does not match the encoding")
+
+
+def _check_tree_shapes(trees: Trees) -> None:
+    counts, splits = trees.leaf_counts, trees.splits
+    _require(
+        ((counts >= 1) & (counts <= MAX_LEAVES)).all()
+        and len(trees.leaf_values) == len(trees.leaf_rows) == counts.sum()
+        and (trees.leaf_rows > 0).all(),
+        "the trees' leaves do not add up",
+    )
+    arrays = (splits.feature, splits.first, splits.middle, splits.end, splits.threshold, splits.missing_left)
+    _require(all(len(array) == counts.sum() - len(trees) for array in arrays), "the trees' splits do not add up")
+    is_in_order = (splits.first < splits.middle) & (splits.middle < splits.end)
+    _require((is_in_order & (splits.end <= counts[trees.tree_of_split])).all(), "a split lies outside its tree")
+    _require(_are_nested(trees), "the splits do not form trees")
+
+
+def _are_nested(trees: Trees) -> bool:
+    """In a tree, every split and every leaf is either the root or one side of one split."""
+
+    def spans(tree: Array, first: Array, end: Array) -> Array:
+        return np.asarray((tree * (MAX_LEAVES + 1) + first) * (MAX_LEAVES + 1) + end)
+
+    splits, split_tree = trees.splits, trees.tree_of_split
+    leaf_tree, leaf = np.nonzero(np.arange(MAX_LEAVES) < trees.leaf_counts[:, None])
+    nodes = [spans(split_tree, splits.first, splits.end), spans(leaf_tree, leaf, leaf + 1)]
+    roots = spans(np.arange(len(trees)), np.array(0), trees.leaf_counts)
+    sides = [spans(split_tree, splits.first, splits.middle), spans(split_tree, splits.middle, splits.end)]
+    return np.array_equal(np.sort(np.concatenate(nodes)), np.sort(np.concatenate([roots, *sides])))
+
+
+def _check_split_rules(trees: Trees, features: _Features) -> None:
+    splits = trees.splits
+    _require(_are_places(splits.feature, len(features)), "a split is on an unknown feature")
+    highest_slots = np.array([slots.max(initial=0) for slots in trees.left_slots])
+    for category in trees.categories:
+        slot_sets = splits.threshold[splits.feature == category.feature]
+        _require(
+            _are_places(slot_sets, len(highest_slots))
+            and (highest_slots[slot_sets.astype(int)] < category.width).all(),
+            f"a split has an unknown level of {quoted(features[category.feature].name)}",
+        )

@@ -1,0 +1,182 @@
+"""From the stored form to a model. `storing` goes the other way, and `consistency` checks the result."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edcli.assess.histograms import Histogram, TrainingHistograms
+from edcli.costs.forms import Costs
+from edcli.costs.matrix import CostMatrix
+from edcli.dataset.encoding import CategorySlots, Encoder
+from edcli.dataset.features import Feature, IgnoredColumn
+from edcli.model import schema
+from edcli.model.model import FittedModel, Ingredient, TrainingFacts
+from edcli.numerics.arrays import Array
+from edcli.scoring.forest import Forest
+from edcli.scoring.functions import Constant, Function, Linear
+from edcli.scoring.gain_map import GainMap
+from edcli.scoring.influence import Influence
+from edcli.scoring.kernels import Kernel, KernelExpansion
+from edcli.scoring.scorers import Amount, Average, Regression, Scorer, Surrogate, TwoStage
+from edcli.scoring.trees import Splits, Trees
+from edcli.training.settings import Recipe, Settings
+
+
+def restore(stored: schema.StoredModel) -> FittedModel:
+    features = tuple(Feature(each.name, each.kind, each.levels, each.date_order) for each in stored.features)
+    return FittedModel(
+        costs=_costs(stored.costs),
+        settings=_settings(stored.settings),
+        level_rule=stored.level_rule,
+        features=features,
+        ignored=tuple(IgnoredColumn(column.name, column.reason) for column in stored.ignored),
+        training=_training(stored.training),
+        histograms=_histograms(stored.histograms, features),
+        scorer=_scorer(stored.scorer),
+    )
+
+
+def _floats(values: Sequence[float] | Sequence[Sequence[float]]) -> Array:
+    return np.array(values, np.float64)
+
+
+def _ints(values: Sequence[int]) -> Array:
+    return np.array(values, np.int64)
+
+
+def _costs(stored: schema.StoredCosts) -> Costs:
+    cells = stored.matrix
+    return Costs(
+        form=stored.form,
+        outcome=stored.outcome,
+        gamma=stored.gamma,
+        error_cost=stored.cost,
+        matrix=CostMatrix(cells.tp, cells.fp, cells.fn, cells.tn) if cells else None,
+        positive=stored.positive,
+        negative=stored.negative,
+        weight=stored.weight,
+        missing_outcome=stored.missing_outcome,
+        known_afterwards=stored.known_afterwards,
+    )
+
+
+def _settings(stored: schema.StoredSettings) -> Settings:
+    return Settings(
+        method=stored.method,
+        learner=stored.learner,
+        loss=stored.loss,
+        penalty=stored.penalty,
+        intercept=stored.intercept,
+        transform=stored.transform,
+        kernel=stored.kernel,
+        kernel_width=stored.kernel_width,
+        cv=stored.cv,
+        seed=stored.seed,
+        group=stored.group,
+        time=stored.time,
+    )
+
+
+def _training(stored: schema.StoredTraining) -> TrainingFacts:
+    prices = stored.usual_prices
+    return TrainingFacts(
+        rows=stored.rows,
+        mean_stake=stored.mean_stake,
+        event=stored.event,
+        ingredients=tuple(
+            Ingredient(Recipe(each.method, each.learner, each.loss), each.share, each.penalty)
+            for each in stored.ingredients
+        ),
+        objective=stored.objective,
+        duality_gap=stored.duality_gap,
+        usual_prices=CostMatrix(prices.tp, prices.fp, prices.fn, prices.tn),
+        base_score=stored.base_score,
+        influences=tuple(Influence(each.name, each.importance, each.direction) for each in stored.influences),
+    )
+
+
+def _histograms(stored: schema.StoredHistograms, features: tuple[Feature, ...]) -> TrainingHistograms:
+    if len(stored.features) != len(features):
+        raise ValueError("the histograms do not match the features")
+    by_feature = tuple(
+        Histogram(feature.kind == "category", _floats(histogram.edges), _floats(histogram.counts))
+        for feature, histogram in zip(features, stored.features, strict=True)
+    )
+    return TrainingHistograms(by_feature, Histogram(False, _floats(stored.score.edges), _floats(stored.score.counts)))
+
+
+def _scorer(stored: schema.StoredScorer) -> Scorer:
+    match stored:
+        case schema.StoredSurrogate():
+            gain_map = GainMap(_floats(stored.gain_map.scores), _floats(stored.gain_map.gains))
+            return Surrogate(_function(stored.function), gain_map)
+        case schema.StoredAverage():
+            return Average(tuple(map(_gain_scorer, stored.members)), stored.shares)
+    return _gain_scorer(stored)
+
+
+def _gain_scorer(stored: schema.StoredRegression | schema.StoredTwoStage) -> Regression | TwoStage:
+    if isinstance(stored, schema.StoredRegression):
+        return Regression(_amount(stored.gain))
+    return TwoStage(_function(stored.log_odds), _amount(stored.if_positive), _amount(stored.if_negative))
+
+
+def _amount(stored: schema.StoredAmount) -> Amount:
+    return Amount(_function(stored.function), stored.centre, stored.scale, stored.low, stored.high)
+
+
+def _function(stored: schema.StoredFunction) -> Function:
+    match stored:
+        case schema.StoredConstant():
+            return Constant(stored.value)
+        case schema.StoredLinear():
+            return Linear(_encoder(stored.encoder), _floats(stored.coefficients), stored.intercept)
+        case schema.StoredKernel():
+            return KernelExpansion(
+                encoder=_encoder(stored.encoder),
+                kernel=Kernel(stored.kernel, stored.width, stored.degree),
+                landmarks=_floats(stored.landmarks),
+                coefficients=_floats(stored.coefficients),
+                intercept=stored.intercept,
+            )
+        case schema.StoredForest():
+            return Forest(stored.base, _trees(stored))
+
+
+def _trees(stored: schema.StoredForest) -> Trees:
+    splits = stored.splits
+    return Trees(
+        leaf_counts=_ints(stored.leaf_counts),
+        leaf_values=_floats(stored.leaf_values),
+        leaf_rows=_ints(stored.leaf_rows),
+        splits=Splits(
+            feature=_ints(splits.feature),
+            first=_ints(splits.first),
+            middle=_ints(splits.middle),
+            end=_ints(splits.end),
+            threshold=_floats(splits.threshold),
+            missing_left=np.array(splits.missing_left, bool),
+        ),
+        categories=tuple(map(_slots, stored.categories)),
+        left_slots=tuple(map(_ints, stored.left_slots)),
+    )
+
+
+def _encoder(stored: schema.StoredEncoder) -> Encoder:
+    return Encoder(
+        transform=stored.transform,
+        numbers=_ints(stored.numbers),
+        fill=_floats(stored.fill),
+        centre=_floats(stored.centre),
+        scale=_floats(stored.scale),
+        clip=stored.clip,
+        knots=_floats(stored.knots),
+        ranks=_floats(stored.ranks),
+        with_gaps=_ints(stored.with_gaps),
+        categories=tuple(map(_slots, stored.categories)),
+        typical=_floats(stored.typical),
+    )
+
+
+def _slots(stored: schema.StoredSlots) -> CategorySlots:
+    return CategorySlots(stored.feature, stored.code_count, _ints(stored.common_codes))

@@ -1,0 +1,227 @@
+"""The model file's format, key by key. docs/model-format.md says what each part means.
+
+Nothing but `storing` and `restoring` uses these classes, so the working ones can change freely. A change here is a
+change of format: once a format is released, it takes a new version and a migration.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+VERSION = 2
+
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Positive = Annotated[float, Meta(gt=0)]
+NotNegative = Annotated[float, Meta(ge=0)]
+Share = Annotated[float, Meta(gt=0, le=1)]
+
+StoredMethod = Literal["surrogate", "regression", "two-stage"]
+StoredLearner = Literal["linear", "kernel", "boost"]
+StoredLoss = Literal["hinge", "squared-hinge", "squared", "logistic", "exponential", "modified-huber", "sigmoid"]
+StoredTransform = Literal["rank", "standard", "none"]
+StoredKernelName = Literal["rbf", "polynomial"]
+
+
+class _Part(Struct, forbid_unknown_fields=True, kw_only=True):
+    """A key that this release does not know might change the decisions, so it is refused."""
+
+
+class StoredCellTexts(_Part):
+    tp: str
+    fp: str
+    fn: str
+    tn: str
+
+
+class StoredPrices(_Part):
+    tp: float
+    fp: float
+    fn: float
+    tn: float
+
+
+class StoredCosts(_Part):
+    form: Literal["value", "cost", "label", "matrix"]
+    outcome: str
+    gamma: str | None
+    cost: str | None
+    matrix: StoredCellTexts | None
+    positive: str | None
+    negative: str | None
+    weight: str | None
+    missing_outcome: Literal["error", "zero", "drop"]
+    known_afterwards: tuple[str, ...]
+
+
+class StoredSettings(_Part):
+    method: StoredMethod | Literal["auto"] | None
+    learner: StoredLearner | Literal["auto"] | None
+    loss: StoredLoss | None
+    penalty: Positive | None
+    intercept: bool
+    transform: StoredTransform
+    kernel: StoredKernelName | None
+    kernel_width: Positive | None
+    cv: Count
+    seed: Count
+    group: str | None
+    time: str | None
+
+
+class StoredFeature(_Part):
+    name: str
+    kind: Literal["number", "category", "date"]
+    levels: tuple[str, ...]
+    date_order: Literal["dmy", "mdy"] | None
+
+
+class StoredIgnored(_Part):
+    name: str
+    reason: str
+
+
+class StoredIngredient(_Part):
+    method: StoredMethod
+    learner: StoredLearner
+    loss: StoredLoss | None
+    share: Share
+    penalty: Positive | None
+
+
+class StoredInfluence(_Part):
+    name: str
+    importance: NotNegative
+    direction: str
+
+
+class StoredTraining(_Part):
+    rows: Count
+    mean_stake: Positive
+    event: str
+    ingredients: list[StoredIngredient]
+    objective: float | None
+    duality_gap: NotNegative | None
+    usual_prices: StoredPrices
+    base_score: float
+    influences: list[StoredInfluence]
+
+
+class StoredHistogram(_Part):
+    edges: list[float]
+    counts: list[list[NotNegative]]
+
+
+class StoredHistograms(_Part):
+    features: list[StoredHistogram]
+    score: StoredHistogram
+
+
+class StoredSlots(_Part):
+    feature: Count
+    code_count: Count
+    common_codes: list[Count]
+
+
+class StoredEncoder(_Part):
+    transform: StoredTransform
+    numbers: list[Count]
+    fill: list[float]
+    centre: list[float]
+    scale: list[Positive]
+    clip: Positive
+    knots: list[list[float]]
+    ranks: list[list[float]]
+    with_gaps: list[Count]
+    categories: list[StoredSlots]
+    typical: list[float]
+
+
+class StoredConstant(_Part, tag="constant"):
+    value: float
+
+
+class StoredLinear(_Part, tag="linear"):
+    encoder: StoredEncoder
+    coefficients: list[float]
+    intercept: float
+
+
+class StoredKernel(_Part, tag="kernel"):
+    encoder: StoredEncoder
+    kernel: StoredKernelName
+    width: Positive
+    degree: Annotated[int, Meta(ge=1, le=10)] | None
+    landmarks: list[list[float]]
+    coefficients: list[float]
+    intercept: float
+
+
+class StoredSplits(_Part):
+    feature: list[Count]
+    first: list[Count]
+    middle: list[Count]
+    end: list[Count]
+    threshold: list[float]
+    missing_left: list[Literal[0, 1]]
+
+
+class StoredForest(_Part, tag="forest"):
+    base: float
+    categories: list[StoredSlots]
+    leaf_counts: list[Count]
+    leaf_values: list[float]
+    leaf_rows: list[Count]
+    splits: StoredSplits
+    left_slots: list[list[Count]]
+
+
+StoredFunction = StoredConstant | StoredLinear | StoredKernel | StoredForest
+
+
+class StoredGainMap(_Part):
+    scores: list[float]
+    gains: list[float]
+
+
+class StoredAmount(_Part):
+    function: StoredFunction
+    centre: float
+    scale: NotNegative
+    low: float
+    high: float
+
+
+class StoredSurrogate(_Part, tag="surrogate"):
+    function: StoredFunction
+    gain_map: StoredGainMap
+
+
+class StoredRegression(_Part, tag="regression"):
+    gain: StoredAmount
+
+
+class StoredTwoStage(_Part, tag="two-stage"):
+    log_odds: StoredFunction
+    if_positive: StoredAmount
+    if_negative: StoredAmount
+
+
+class StoredAverage(_Part, tag="average"):
+    members: list[StoredRegression | StoredTwoStage]
+    shares: tuple[Share, ...]
+
+
+StoredScorer = StoredSurrogate | StoredRegression | StoredTwoStage | StoredAverage
+
+
+class StoredModel(_Part):
+    """The whole file, but for the keys that `file.py` puts first."""
+
+    costs: StoredCosts
+    settings: StoredSettings
+    level_rule: Count
+    features: list[StoredFeature]
+    ignored: list[StoredIgnored]
+    training: StoredTraining
+    histograms: StoredHistograms
+    scorer: StoredScorer

@@ -1,0 +1,193 @@
+"""From a model to its stored form. `restoring` goes the other way."""
+
+from typing import cast
+
+from edcli.assess.histograms import Histogram
+from edcli.costs.forms import Costs
+from edcli.dataset.encoding import CategorySlots, Encoder
+from edcli.model import schema
+from edcli.model.model import FittedModel, Ingredient, TrainingFacts
+from edcli.scoring.forest import Forest
+from edcli.scoring.functions import Constant, Function, Linear
+from edcli.scoring.kernels import KernelExpansion
+from edcli.scoring.scorers import Amount, Average, Regression, Scorer, Surrogate, TwoStage
+from edcli.training.settings import Settings
+
+
+def store(model: FittedModel) -> schema.StoredModel:
+    return schema.StoredModel(
+        costs=_costs(model.costs),
+        settings=_settings(model.settings),
+        level_rule=model.level_rule,
+        features=[
+            schema.StoredFeature(
+                name=feature.name, kind=feature.kind, levels=feature.levels, date_order=feature.date_order
+            )
+            for feature in model.features
+        ],
+        ignored=[schema.StoredIgnored(name=column.name, reason=column.reason) for column in model.ignored],
+        training=_training(model.training),
+        histograms=schema.StoredHistograms(
+            features=list(map(_histogram, model.histograms.features)), score=_histogram(model.histograms.score)
+        ),
+        scorer=_scorer(model.scorer),
+    )
+
+
+def _costs(costs: Costs) -> schema.StoredCosts:
+    cells = costs.matrix
+    return schema.StoredCosts(
+        form=costs.form,
+        outcome=costs.outcome,
+        gamma=costs.gamma,
+        cost=costs.error_cost,
+        matrix=schema.StoredCellTexts(tp=cells.tp, fp=cells.fp, fn=cells.fn, tn=cells.tn) if cells else None,
+        positive=costs.positive,
+        negative=costs.negative,
+        weight=costs.weight,
+        missing_outcome=costs.missing_outcome,
+        known_afterwards=costs.known_afterwards,
+    )
+
+
+def _settings(settings: Settings) -> schema.StoredSettings:
+    return schema.StoredSettings(
+        method=settings.method,
+        learner=settings.learner,
+        loss=settings.loss,
+        penalty=settings.penalty,
+        intercept=settings.intercept,
+        transform=settings.transform,
+        kernel=settings.kernel,
+        kernel_width=settings.kernel_width,
+        cv=settings.cv,
+        seed=settings.seed,
+        group=settings.group,
+        time=settings.time,
+    )
+
+
+def _training(facts: TrainingFacts) -> schema.StoredTraining:
+    prices = facts.usual_prices
+    return schema.StoredTraining(
+        rows=facts.rows,
+        mean_stake=facts.mean_stake,
+        event=facts.event,
+        ingredients=list(map(_ingredient, facts.ingredients)),
+        objective=facts.objective,
+        duality_gap=facts.duality_gap,
+        usual_prices=schema.StoredPrices(tp=prices.tp, fp=prices.fp, fn=prices.fn, tn=prices.tn),
+        base_score=facts.base_score,
+        influences=[
+            schema.StoredInfluence(name=influence.name, importance=influence.importance, direction=influence.direction)
+            for influence in facts.influences
+        ],
+    )
+
+
+def _ingredient(ingredient: Ingredient) -> schema.StoredIngredient:
+    recipe = ingredient.recipe
+    return schema.StoredIngredient(
+        method=cast(schema.StoredMethod, recipe.method),
+        learner=cast(schema.StoredLearner, recipe.learner),
+        loss=recipe.loss,
+        share=ingredient.share,
+        penalty=ingredient.penalty,
+    )
+
+
+def _histogram(histogram: Histogram) -> schema.StoredHistogram:
+    return schema.StoredHistogram(edges=histogram.edges.tolist(), counts=histogram.counts.tolist())
+
+
+def _scorer(scorer: Scorer) -> schema.StoredScorer:
+    match scorer:
+        case Surrogate(function, gain_map):
+            stored_map = schema.StoredGainMap(scores=gain_map.scores.tolist(), gains=gain_map.gains.tolist())
+            return schema.StoredSurrogate(function=_function(function), gain_map=stored_map)
+        case Average(members, shares):
+            return schema.StoredAverage(members=list(map(_gain_scorer, members)), shares=shares)
+    return _gain_scorer(scorer)
+
+
+def _gain_scorer(scorer: Regression | TwoStage) -> schema.StoredRegression | schema.StoredTwoStage:
+    if isinstance(scorer, Regression):
+        return schema.StoredRegression(gain=_amount(scorer.gain))
+    return schema.StoredTwoStage(
+        log_odds=_function(scorer.log_odds),
+        if_positive=_amount(scorer.if_positive),
+        if_negative=_amount(scorer.if_negative),
+    )
+
+
+def _amount(amount: Amount) -> schema.StoredAmount:
+    return schema.StoredAmount(
+        function=_function(amount.function), centre=amount.centre, scale=amount.scale, low=amount.low, high=amount.high
+    )
+
+
+def _function(function: Function) -> schema.StoredFunction:
+    match function:
+        case Constant():
+            return schema.StoredConstant(value=function.value)
+        case Linear():
+            return schema.StoredLinear(
+                encoder=_encoder(function.encoder),
+                coefficients=function.coefficients.tolist(),
+                intercept=function.intercept,
+            )
+        case KernelExpansion():
+            return schema.StoredKernel(
+                encoder=_encoder(function.encoder),
+                kernel=function.kernel.name,
+                width=function.kernel.width,
+                degree=function.kernel.degree,
+                landmarks=function.landmarks.tolist(),
+                coefficients=function.coefficients.tolist(),
+                intercept=function.intercept,
+            )
+        case Forest():
+            return _forest(function)
+    raise TypeError(f"{type(function).__name__} has no stored form.")
+
+
+def _forest(forest: Forest) -> schema.StoredForest:
+    trees, splits = forest.trees, forest.trees.splits
+    return schema.StoredForest(
+        base=forest.base,
+        categories=list(map(_slots, trees.categories)),
+        leaf_counts=trees.leaf_counts.tolist(),
+        leaf_values=trees.leaf_values.tolist(),
+        leaf_rows=trees.leaf_rows.tolist(),
+        splits=schema.StoredSplits(
+            feature=splits.feature.tolist(),
+            first=splits.first.tolist(),
+            middle=splits.middle.tolist(),
+            end=splits.end.tolist(),
+            threshold=splits.threshold.tolist(),
+            missing_left=splits.missing_left.astype(int).tolist(),
+        ),
+        left_slots=[slots.tolist() for slots in trees.left_slots],
+    )
+
+
+def _encoder(encoder: Encoder) -> schema.StoredEncoder:
+    return schema.StoredEncoder(
+        transform=encoder.transform,
+        numbers=encoder.numbers.tolist(),
+        fill=encoder.fill.tolist(),
+        centre=encoder.centre.tolist(),
+        scale=encoder.scale.tolist(),
+        clip=encoder.clip,
+        knots=encoder.knots.tolist(),
+        ranks=encoder.ranks.tolist(),
+        with_gaps=encoder.with_gaps.tolist(),
+        categories=list(map(_slots, encoder.categories)),
+        typical=encoder.typical.tolist(),
+    )
+
+
+def _slots(category: CategorySlots) -> schema.StoredSlots:
+    return schema.StoredSlots(
+        feature=category.feature, code_count=category.code_count, common_codes=category.common_codes.tolist()
+    )

@@ -1,0 +1,113 @@
+"""Newton's method for the hinge. Its corner is rounded, and narrowed whenever the rounded problem is nearly solved."""
+
+import numpy as np
+
+from edcli.numerics.arrays import Array, split_rows
+from edcli.numerics.curvature import curvature_at
+from edcli.numerics.line_search import advance
+from edcli.numerics.losses import Hinge
+from edcli.numerics.newton import Goal, Newton
+from edcli.numerics.piece import Piece
+from edcli.numerics.problem import Measure, Problem
+
+_FIRST_WIDTH = 2.0
+_NARROWING = 3.0
+_LEAST_WIDTH = 1e-7
+# Finishing on the rows near the corner pays only in a large problem, and their copy is held in memory.
+_LEAST_CELLS_TO_FOCUS = 500_000
+_MOST_FOCUSED_CELLS = 20_000_000
+
+
+class HingeNewton(Newton):
+    loss: Hinge
+
+    def __init__(self, problem: Problem, loss: Hinge | None = None) -> None:
+        super().__init__(problem, loss or Hinge(_FIRST_WIDTH))
+        self._has_focused = False
+
+    def start_warm(self, coefficients: Array) -> None:
+        self.loss = Hinge(_FIRST_WIDTH / _NARROWING)
+        super().start_warm(coefficients)
+
+    def _solve_sample(self, sample: Problem) -> Array:
+        newton = HingeNewton(sample)
+        newton.start_cold()
+        self.loss = Hinge(_FIRST_WIDTH / _NARROWING**2)
+        return newton.run(Goal(1e-2, is_certified=False)).coefficients
+
+    def _step(self, at: Measure, goal: Goal) -> Measure | None:
+        direction = curvature_at(self.problem, self.loss).direction(at.gradient)
+        decrement = -float(at.gradient @ direction)
+        has_moved = decrement > 0 and advance(self.problem, self.loss, direction, at)
+        corner_matters = at.corner_gap > 0.3 * goal.allowed_gap(at)
+        if corner_matters and (decrement < 0.2 * at.corner_gap or not has_moved):
+            self._narrow()
+            self._has_focused = self._has_focused or self._focus(goal)
+        elif not has_moved:
+            return None
+        return self.problem.measure(self.loss)
+
+    def _narrow(self) -> None:
+        """Narrow the corner, and centre it so that each row keeps its descent (the method of multipliers)."""
+        width = max(self.loss.width / _NARROWING, _LEAST_WIDTH)
+
+        def recentre(piece: Piece) -> None:
+            piece.corner_shift = width * (piece.derivatives(self.loss).descent - 0.5)
+
+        self.problem.each(recentre)
+        self.loss = Hinge(width)
+
+    def _focus(self, goal: Goal) -> bool:
+        """Finish on the rows near the corner alone, while the others' descents stay at 0 or 1. True if that helped.
+
+        All rows are measured again afterwards, so one that crosses the corner costs steps, never the certificate.
+        """
+        problem, near = self.problem, self._rows_near_corner()
+        if near is None:
+            return False
+        focused = problem.subset(near)
+        _set_shifts(focused, _shifts(problem, near))
+        focused.start_at(problem.coefficients)
+        whole, part = problem.measure(self.loss), focused.measure(self.loss)
+        focused.aside_gradient = whole.gradient - part.gradient
+        focused.aside_constant = whole.objective - part.objective - float(focused.aside_gradient @ problem.coefficients)
+
+        newton = HingeNewton(focused, self.loss)
+        found = newton.run(Goal(goal.tolerance / 2, is_certified=False, most_steps=100)).coefficients
+        before = problem.coefficients
+        problem.start_at(found)
+        objective = problem.total(lambda piece: piece.total_loss(self.loss)) + problem.ridge @ found**2 / 2
+        if objective > whole.objective:
+            problem.start_at(before)
+            return False
+        self.loss = newton.loss
+        _set_shifts(problem, _shifts(focused), near)
+        return True
+
+    def _rows_near_corner(self) -> list[Array] | None:
+        """Their positions in each piece. None if they are too few to settle the fit, or too many to save time."""
+        problem, reach = self.problem, 1.5 * self.loss.width + 0.02
+        if problem.rows * problem.width < _LEAST_CELLS_TO_FOCUS:
+            return None
+        is_near = problem.each(lambda piece: np.abs(piece.margin - 1) < reach)
+        count = sum(map(np.count_nonzero, is_near))
+        if not 4 * problem.width < count < min(problem.rows / 4, _MOST_FOCUSED_CELLS / problem.width):
+            return None
+        return [np.flatnonzero(mask) for mask in is_near]
+
+
+def _shifts(problem: Problem, rows: list[Array] | None = None) -> Array:
+    """The corner shifts at some positions in each piece, or at all, as one array."""
+    shifts = [np.asarray(piece.corner_shift) for piece in problem.pieces]
+    if rows is not None:
+        shifts = [values[positions] for values, positions in zip(shifts, rows, strict=True)]
+    return np.concatenate(shifts)
+
+
+def _set_shifts(problem: Problem, shifts: Array, rows: list[Array] | None = None) -> None:
+    """The inverse of `_shifts`. Other rows get 0."""
+    rows = rows or [np.arange(size) for size in problem.piece_sizes]
+    parts = split_rows(shifts, [len(positions) for positions in rows])
+    for piece, positions, values in zip(problem.pieces, rows, parts, strict=True):
+        piece.corner_shift = np.zeros(piece.block.rows)
+        piece.corner_shift[positions] = values

@@ -1,0 +1,52 @@
+"""Weighted statistics, in which a weight of k gives what k copies give. Values and weights have shape (rows,)."""
+
+import numpy as np
+
+from edcli.numerics.arrays import Array
+
+
+def weighted_mean(values: Array, weight: Array) -> float:
+    return float(values @ weight / weight.sum())
+
+
+def weighted_deviation(values: Array, weight: Array) -> float:
+    squares = np.square(values - weighted_mean(values, weight))
+    return float(np.sqrt(weighted_mean(squares, weight)))
+
+
+def tally(values: Array, weight: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and the weight on each."""
+    if len(weight) and weight.min() == weight.max():
+        distinct, counts = np.unique(values, return_counts=True)
+        return distinct, counts * weight[0]
+    distinct, position = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(position, weight, len(distinct))
+
+
+def quantile_positions(mass: Array, shares: Array) -> Array:
+    """Where a tally first reaches each share of its weight.
+
+    Where a share falls exactly on a step, `np.quantile(weights=...)` lets rounding pick the side, so that weights
+    and copies disagree. The slack here always picks the lower one.
+    """
+    running = np.cumsum(mass)
+    wanted = shares * running[-1] * (1 - 1e-10)
+    return np.asarray(running.searchsorted(wanted).clip(max=len(mass) - 1))
+
+
+def weighted_quantiles(values: Array, weight: Array, shares: Array) -> Array:
+    distinct, mass = tally(values, weight)
+    return np.asarray(distinct[quantile_positions(mass, shares)])
+
+
+def weighted_median(values: Array, weight: Array) -> float:
+    """Of the values that are not NaN, and 0 if there are none."""
+    present = ~np.isnan(values)
+    if not present.any():
+        return 0.0
+    return float(weighted_quantiles(values[present], weight[present], np.array(0.5)))
+
+
+def as_copies(weight: Array) -> Array:
+    """Positive weights, scaled so that the lightest row counts as at least one copy."""
+    return np.asarray(weight / weight.min(initial=1.0))

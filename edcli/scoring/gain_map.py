@@ -1,0 +1,24 @@
+"""From a surrogate's score to money."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edcli.numerics.arrays import Array
+from edcli.scoring.decide import decide
+
+
+@dataclass(frozen=True)
+class GainMap:
+    """An increasing broken line through the origin. The arrays are its corners."""
+
+    scores: Array
+    gains: Array
+
+    def __call__(self, score: Array) -> Array:
+        gain = np.interp(score, self.scores, self.gains)
+        # Rounding must not let a gain's sign contradict the decision.
+        return np.where(decide(score), np.maximum(gain, 1e-300), np.minimum(gain, 0))
+
+
+UNCALIBRATED = GainMap(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))

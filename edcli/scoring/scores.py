@@ -1,0 +1,21 @@
+"""What a scorer says of some rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edcli.numerics.arrays import Array
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The arrays have shape (rows,)."""
+
+    score: Array
+    expected_gain: Array  # In money. Its sign never contradicts the score's.
+    probability: Array | None = None
+
+    @staticmethod
+    def in_money(expected_gain: Array, probability: Array | None = None) -> Scores:
+        """Where the score is the expected gain itself."""
+        return Scores(expected_gain, expected_gain, probability)

@@ -1,0 +1,1 @@
+"""Simulated data whose true gains are known."""

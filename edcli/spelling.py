@@ -1,0 +1,52 @@
+"""When two spellings of a name or a category mean the same thing."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from edcli.words import quoted
+
+_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", "."}
+_WHOLE_NUMBER = re.compile(r"(?P<sign>[-+]?)0*(?P<digits>[0-9]+?)(?:[.,]0)?")
+_FRACTION_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
+_LISTED_NAMES = 8
+YES_NO = (("1", "0"), ("1", "-1"), ("yes", "no"), ("y", "n"), ("true", "false"), ("t", "f"))
+
+
+def folded(text: str) -> str:
+    """Without differences of letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text.replace("\0", "")).casefold().split())
+
+
+def loose_name(name: str) -> str:
+    """`Last Gift`, `last_gift` and R's `last.gift` are one name."""
+    return re.sub(r"[ _.\-]", "", folded(name))
+
+
+@lru_cache(maxsize=1 << 14)
+def level_key(text: str) -> str:
+    """The key of a category or a label, and "" for a missing one. Spreadsheets turn 007 into 7, and 7 into 7.0."""
+    key = folded(text)
+    if key in _MISSING:
+        return ""
+    key = key.rstrip(".") or key  # As typed at the end of a sentence.
+    if number := _WHOLE_NUMBER.fullmatch(key):
+        return number["sign"].replace("+", "") + number["digits"]
+    return key.replace(",", ".") if _FRACTION_WITH_COMMA.fullmatch(key) else key
+
+
+# Which texts count as one level changes scores, so a model names the rule that it was fitted under. To change the
+# rule, keep the old function here under its number, and give the new one the next.
+LevelRule = Callable[[str], str]
+LEVEL_RULES: dict[int, LevelRule] = {1: level_key}
+LEVEL_RULE = 1
+
+
+def suggest_column(name: str, columns: Iterable[str]) -> str:
+    spellings = {folded(column): column for column in columns}
+    if close := difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0.6):
+        return f"Did you mean {quoted(spellings[close[0]])}?"
+    listed = ", ".join(map(quoted, list(spellings.values())[:_LISTED_NAMES]))
+    return f"The columns are {listed}{' and more' if len(spellings) > _LISTED_NAMES else ''}."

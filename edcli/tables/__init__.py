@@ -1,0 +1,1 @@
+"""Files in and out: sources, dialects, records, cells, workbooks and atomic output."""

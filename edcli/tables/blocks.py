@@ -1,0 +1,98 @@
+"""Blocks of a table's rows, before their cells are read."""
+
+from __future__ import annotations
+
+import csv
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from edcli.errors import DataError
+from edcli.numerics.arrays import Array
+from edcli.words import quoted
+
+
+@dataclass(frozen=True)
+class ColumnNeeds:
+    """The columns that a reader takes from each block, by the table's own names."""
+
+    numbers: frozenset[str] = frozenset()
+    texts: frozenset[str] = frozenset()
+
+    @staticmethod
+    def of(*, numbers: Iterable[str] = (), texts: Iterable[str] = ()) -> ColumnNeeds:
+        return ColumnNeeds(frozenset(numbers), frozenset(texts))
+
+    def union(self, *others: ColumnNeeds) -> ColumnNeeds:
+        return ColumnNeeds(
+            self.numbers.union(*(other.numbers for other in others)),
+            self.texts.union(*(other.texts for other in others)),
+        )
+
+
+@dataclass(frozen=True)
+class BadRow:
+    line: int
+    reason: str
+    record: str
+
+
+class Block(ABC):
+    lines: Array  # (rows,): where each row starts in its file.
+    broken: list[BadRow]  # Records that never became rows.
+    ends_in_totals = False
+
+    @abstractmethod
+    def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
+        """Numbers come as Float64 where that is safe, and as text where not."""
+
+    @abstractmethod
+    def record(self, row: int) -> str:
+        """The row as text, for the rejects file."""
+
+    def overflowing(self, frame: pl.DataFrame) -> Array:
+        """The mask of the rows with a cell past the last named column."""
+        return np.zeros(len(self.lines), bool)
+
+
+class FrameBlock(Block):
+    """Rows whose cells have types already."""
+
+    def __init__(self, frame: pl.DataFrame, names: list[str], first_line: int) -> None:
+        self._columns = dict(zip(names, frame.iter_columns(), strict=True))
+        self.lines = first_line + np.arange(frame.height)
+        self.broken = []
+
+    def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
+        wanted = [name for name in self._columns if name in needs.numbers or name in needs.texts]
+        return pl.DataFrame([self._column(name, as_text=name in needs.texts) for name in wanted])
+
+    def _column(self, name: str, as_text: bool) -> pl.Series:
+        column = self._columns[name].alias(name)
+        if column.dtype.is_numeric() and not as_text:
+            return column.cast(pl.Float64)
+        if column.dtype == pl.Duration:
+            return column.dt.to_string()
+        try:
+            return column.cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise DataError(
+                f"Column {quoted(name)} holds {column.dtype}, which is neither text nor numbers. "
+                "Leave it out, with --ignore for fit or --keep for predict."
+            ) from None
+
+    def record(self, row: int) -> str:
+        line = io.StringIO()
+        csv.writer(line, lineterminator="").writerow(column[int(row)] for column in self._columns.values())
+        return line.getvalue()
+
+
+def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str]) -> Iterator[Block]:
+    first_line = 1
+    for frame in frames:
+        yield FrameBlock(frame, names, first_line)
+        first_line += frame.height

@@ -1,0 +1,97 @@
+"""One block's cells as numbers, dates or texts. A cell that cannot be read marks its row as faulty."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from edcli.choices import DateOrder
+from edcli.numerics.arrays import Array
+from edcli.tables.blocks import Block
+from edcli.tables.column_text import ColumnReading, DistinctTexts
+from edcli.tables.conventions import Conventions
+from edcli.tables.date_column import read_date_column
+from edcli.tables.decimal_marks import HAS_MARK
+from edcli.tables.number_column import read_number_column
+from edcli.tables.origin import Origin
+from edcli.words import quoted
+
+_LARGEST_NUMBER = 1e30
+
+
+class Fault(NamedTuple):
+    mask: Array  # (rows,)
+    reason: Callable[[int], str]  # For one of those rows.
+    spares_left_out: bool = False  # Then it does not count on a row that is left out.
+
+
+class Cells:
+    """Readers take their columns from here and report what is wrong. The `Scan` that made it deals with those rows."""
+
+    def __init__(self, block: Block, frame: pl.DataFrame, conventions: Conventions, origin: Origin) -> None:
+        self.rows = len(block.lines)
+        self.conventions, self.origin = conventions, origin
+        self.columns = {column.name: column for column in frame}
+        self.faults: list[Fault] = []
+        self.is_left_out = np.zeros(self.rows, bool)
+        self._frame, self._lines = frame, block.lines
+        self._numbers: dict[str, Array] = {}
+
+    def fault(self, mask: Array, reason: Callable[[int], str], spares_left_out: bool = False) -> None:
+        if mask.any():
+            self.faults.append(Fault(mask, reason, spares_left_out))
+
+    def faulty_so_far(self) -> Array:
+        return any_of((fault.mask for fault in self.faults), self.rows)
+
+    def leave_out(self, mask: Array) -> None:
+        """Drop some rows, although nothing is wrong with them."""
+        self.is_left_out |= mask
+
+    def quoted_cell(self, name: str, row: int) -> str:
+        return quoted(str(self.columns[name][int(row)] or ""))
+
+    def texts(self, name: str) -> DistinctTexts:
+        return DistinctTexts.of(self.columns[name])
+
+    def numbers(self, name: str, advice: str = "") -> Array:
+        """Shape (rows,), with NaN for a missing or faulty cell. `advice` ends the message about a faulty one."""
+        if name not in self._numbers:
+            cells = self.columns[name]
+            values = cells.to_numpy() if cells.dtype == pl.Float64 else self._written_numbers(cells, advice)
+            self._numbers[name] = self._without_huge(name, values)
+        return self._numbers[name]
+
+    def dates(self, name: str, training_order: DateOrder | None = None, advice: str = "") -> Array:
+        """Like `numbers`, in days since 1970."""
+        reading = read_date_column(self.columns[name], self._lines, self.conventions, self.origin, training_order)
+        return self._accept(name, reading, advice)
+
+    def _written_numbers(self, cells: pl.Series, advice: str) -> Array:
+        marks = self.conventions.decimal_marks
+        if marks.of(cells.name) is None and cells.str.contains(HAS_MARK).any():
+            self.conventions = replace(self.conventions, decimal_marks=marks.after_seeing(self._frame))
+        return self._accept(cells.name, read_number_column(cells, self._lines, self.conventions, self.origin), advice)
+
+    def _accept(self, name: str, reading: ColumnReading, advice: str) -> Array:
+        self.conventions = reading.conventions
+        self._fault_cells(name, reading.is_faulty, lambda row: reading.complaint(row) + advice)
+        return reading.values
+
+    def _without_huge(self, name: str, values: Array) -> Array:
+        largest_size = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
+        if largest_size <= _LARGEST_NUMBER:
+            return values
+        is_huge = np.abs(values) > _LARGEST_NUMBER
+        self._fault_cells(name, is_huge, lambda _: "which is infinite or beyond 1e30")
+        return np.where(is_huge, np.nan, values)
+
+    def _fault_cells(self, name: str, mask: Array, complaint: Callable[[int], str]) -> None:
+        self.fault(mask, lambda row: f"column {quoted(name)} holds {self.quoted_cell(name, row)}, {complaint(row)}")
+
+
+def any_of(masks: Iterable[Array], rows: int) -> Array:
+    return reduce(np.logical_or, masks, np.zeros(rows, bool))

@@ -1,0 +1,20 @@
+"""What the rows so far have shown of how a table is written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from edcli.choices import DateOrder
+from edcli.tables.decimal_marks import DecimalMarks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions:
+    """Each block starts from those of the block before it, and may hand on more."""
+
+    first_rows: pl.DataFrame  # As text.
+    decimal_marks: DecimalMarks
+    stated_date_order: DateOrder | None
+    date_orders: Mapping[str, DateOrder] = field(default_factory=dict)  # For the columns that needed one.
+    currencies: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,56 @@
+"""From text in any encoding to chunks of UTF-8."""
+
+import codecs
+import io
+from collections.abc import Iterator
+
+import numpy as np
+
+from edcli.errors import DataError
+from edcli.log import Log
+from edcli.tables.source import reading_errors
+
+CHUNK_BYTES = 1 << 19
+
+
+def utf8_chunks(stream: io.BufferedReader, name: str, encoding: str | None, log: Log) -> Iterator[bytes]:
+    decoder, line = None, 1
+    while True:
+        with reading_errors(name):
+            raw = stream.read(CHUNK_BYTES)
+            # ASCII says nothing of the encoding, so the question waits for the first chunk that is not.
+            if encoding is None and not raw.isascii():
+                raw += stream.readline(CHUNK_BYTES)
+                encoding = _detect_encoding(raw, name, log)
+        chunk = raw
+        if encoding:
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            try:
+                chunk = decoder.decode(raw, final=not raw).encode()
+            except UnicodeError as error:
+                line += raw.count(b"\n", 0, getattr(error, "start", 0))
+                raise DataError(
+                    f"{name}, line {line}: the text is not valid {encoding}. Name the file's encoding with --encoding."
+                ) from None
+        if not raw:
+            return
+        line += _count_line_feeds(chunk)
+        yield chunk
+
+
+def _count_line_feeds(chunk: bytes) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+
+
+def _detect_encoding(chunk: bytes, name: str, log: Log) -> str:
+    from charset_normalizer import from_bytes
+
+    if len(chunk) >= CHUNK_BYTES and (end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))) > 0:
+        chunk = chunk[: end + end % 2]  # Whole characters, in UTF-16 too.
+    match = from_bytes(chunk, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if match is None:
+        raise DataError(f"{name}: it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
+    if match.encoding == "cp1252":
+        log.note(f"{name}: read as Windows-1252. If letters look wrong, use --encoding.")
+    return match.encoding

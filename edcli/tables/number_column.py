@@ -1,0 +1,88 @@
+"""A column of text as numbers."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from edcli.errors import DataError
+from edcli.numerics.arrays import Array
+from edcli.spelling import level_key
+from edcli.tables.column_text import ColumnReading, DistinctTexts
+from edcli.tables.conventions import Conventions
+from edcli.tables.number_text import WrittenNumber, read_number
+from edcli.tables.origin import Origin
+from edcli.words import quoted
+
+
+def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin) -> ColumnReading:
+    """Polars reads the plain cells, and only the others are looked at one by one."""
+    name = cells.name
+    mark, currency = conventions.decimal_marks.of(name), conventions.currencies.get(name)
+    plain = _plain_numbers(cells, mark)
+    values = plain.to_numpy(writable=True)
+    is_faulty = np.zeros(len(cells), bool)
+    odd_rows = (plain.is_null() & cells.is_not_null()).arg_true().to_numpy()
+    if not len(odd_rows):
+        return ColumnReading(values, is_faulty, lambda _: "", conventions)
+
+    odd = DistinctTexts.of(cells.gather(odd_rows))
+    numbers, complaints = [], []
+    for place, text in enumerate(odd.texts):
+        written = read_number(text)
+        if written.by_mark and written.currency and not currency:
+            currency = written.currency
+            conventions = replace(conventions, currencies={**conventions.currencies, name: currency})
+        try:
+            number, complaint = _number(text, written, mark, currency)
+        except _AmbiguousMark:
+            raise DataError(
+                f"{origin.at(lines[odd_rows[odd.first_row(place)]])}: {quoted(text)} in column {quoted(name)} could "
+                f"be {written.by_mark['.']:g} or {written.by_mark[',']:g}. "
+                "Name the decimal mark with --decimal . or --decimal ,"
+            ) from None
+        numbers.append(number)
+        complaints.append(complaint)
+    values[odd_rows] = odd.by_row(numbers)
+    is_faulty[odd_rows] = odd.by_row(map(bool, complaints), bool)
+
+    def complaint_about(row: int) -> str:
+        return complaints[int(odd.place_of_row[odd_rows.searchsorted(row)])]
+
+    return ColumnReading(values, is_faulty, complaint_about, conventions)
+
+
+class _AmbiguousMark(Exception):
+    pass
+
+
+def _plain_numbers(cells: pl.Series, mark: str | None) -> pl.Series:
+    """The cells that need no care. The others are null."""
+    if mark != ".":
+        needs_care = cells.str.contains("[.,]" if mark is None else r"\.").fill_null(False)
+        cells = cells.set(needs_care, None)
+    if mark == ",":
+        cells = cells.str.replace(",", ".", literal=True)
+    return cells.cast(pl.Float64, strict=False)
+
+
+def _number(text: str, written: WrittenNumber, mark: str | None, currency: str | None) -> tuple[float, str]:
+    """The value of a cell, and what is wrong with it."""
+    if not written.by_mark:
+        key = level_key(text)
+        if key in ("", "none"):
+            return np.nan, ""
+        if key.lstrip("+-") in ("inf", "infinity"):
+            return np.inf, ""
+        return np.nan, "which is not a number"
+    if written.currency and written.currency != currency:
+        return np.nan, f"but its other cells are in {currency}"
+    if mark is None:
+        if len(set(written.by_mark.values())) == 1:
+            return next(iter(written.by_mark.values())), ""
+        if written.currency not in ("$", "£") or "," not in text:
+            raise _AmbiguousMark
+        mark = "."  # $1,234 is never a little over one dollar.
+    if mark not in written.by_mark:
+        return np.nan, f"but the column's decimal mark is '{mark}' (see --decimal)"
+    return written.by_mark[mark], ""

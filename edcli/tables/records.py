@@ -1,0 +1,148 @@
+"""Cutting UTF-8 text into whole records, with their line numbers and cell counts.
+
+Polars pads short rows, invents rows for blank lines and stumbles on stray quotes. It gets only what passes here.
+"""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from edcli.errors import DataError
+from edcli.numerics.arrays import Array
+
+MAX_RECORD_BYTES = 16_000_000
+_QUOTE, _LF, _CR = b'"\n\r'
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records that end in LF or CRLF and are quoted by the book. The arrays have shape (records,)."""
+
+    data: bytes
+    starts: Array
+    ends: Array
+    lines: Array  # The line on which each starts.
+    cell_counts: Array
+
+    def raw(self, record: int) -> bytes:
+        return self.data[self.starts[record] : self.ends[record]].rstrip(b"\r\n")
+
+    def blank(self, separator: str) -> Array:
+        """The mask of the records that hold no text."""
+        filler = b' \t\r\n"\x1a\0' + separator.encode()
+        data, is_filler = np.frombuffer(self.data, np.uint8), _byte_set(filler)
+        # The first two bytes rule out nearly all records, and only the rest are looked at whole.
+        is_blank: Array = is_filler[data[self.starts]] & is_filler[data.take(self.starts + 1, mode="clip")]
+        is_blank |= self.ends - self.starts == 1
+        for record in np.flatnonzero(is_blank).tolist():
+            is_blank[record] = not self.raw(record).strip(filler)
+        return is_blank
+
+
+def cut_records(chunks: Iterable[bytes], separator: str, block_size: int, line: int, name: str) -> Iterator[Records]:
+    """Blocks of about `block_size` bytes. The first record is on `line`."""
+    held: list[bytes] = []
+    new_bytes = 0
+    for chunk in itertools.chain(chunks, [None]):
+        held.append(b"\n" if chunk is None else chunk)  # The last line may lack its end.
+        new_bytes += len(held[-1])
+        if chunk is not None and new_bytes < block_size:
+            continue
+        whole_lines, open_line = _split_at_last_line_end(held)
+        records, open_record, line_count = _find_records(whole_lines, separator, line)
+        held, new_bytes = [open_record + open_line], 0
+        line += line_count
+        too_long = records.lines[records.ends - records.starts > MAX_RECORD_BYTES]
+        if len(too_long) or len(held[0]) > MAX_RECORD_BYTES:
+            raise DataError(
+                f"{name}, line {too_long[0] if len(too_long) else line}: the record is longer than the limit of "
+                f"{MAX_RECORD_BYTES // 10**6} MB. Look for a quote that is never closed."
+            )
+        if len(records.ends):
+            yield records
+    if held[0]:
+        raise DataError(f"{name}, line {line}: a quote is never closed. The file may be cut off; export it again.")
+
+
+def _split_at_last_line_end(chunks: list[bytes]) -> tuple[bytes, bytes]:
+    *earlier, last = chunks
+    if b"\n" not in last:
+        earlier, last = [], b"".join(chunks)
+    end = last.rfind(b"\n") + 1
+    end = max(end, last.rfind(b"\r", end, -1) + 1)  # A CR at the very end may be half of a CRLF.
+    return b"".join([*earlier, last[:end]]), last[end:]
+
+
+def _find_records(text: bytes, separator: str, first_line: int) -> tuple[Records, bytes, int]:
+    """The whole records in some lines, what is left over, and how many lines the records took."""
+    has_quotes = b'"' in text
+    if has_quotes and not _is_quoted_by_the_book(np.frombuffer(text, np.uint8), separator):
+        text = _requoted(text, separator)
+    data = np.frombuffer(text, np.uint8)
+    is_line_end = data == _LF
+    lone_returns = np.empty(0, int)
+    if b"\r" in text:
+        returns = np.flatnonzero(data == _CR)
+        lone_returns = returns[data.take(returns + 1, mode="clip") != _LF]
+        is_line_end[lone_returns] = True
+    ends = np.flatnonzero(is_line_end) + 1
+    lines_so_far = np.arange(1, len(ends) + 1)
+    is_separator = np.equal(data, ord(separator), out=is_line_end)  # Reusing the memory saves time.
+    if has_quotes:
+        is_unquoted = ~np.logical_xor.accumulate(data == _QUOTE)
+        is_separator &= is_unquoted
+        ends_a_record = is_unquoted[ends - 1]
+        ends, lines_so_far = ends[ends_a_record], lines_so_far[ends_a_record]
+        lone_returns = lone_returns[is_unquoted[lone_returns]]
+    if len(lone_returns):
+        data = data.copy()
+        data[lone_returns] = _LF
+        text = data.tobytes()
+    # One more than there are records: the last is where the rest starts.
+    bounds, lines_before = np.append(0, ends), np.append(0, lines_so_far)
+    cell_counts = np.diff(_count_before(is_separator, bounds)) + 1
+    records = Records(text[: bounds[-1]], bounds[:-1], ends, first_line + lines_before[:-1], cell_counts)
+    return records, text[bounds[-1] :], int(lines_before[-1])
+
+
+def _count_before(mask: Array, positions: Array) -> Array:
+    """How many entries are set before each position. Counting 64 at a time keeps this far cheaper than parsing."""
+    packed = np.packbits(mask, bitorder="little")
+    words = np.append(packed, np.zeros(16 - len(packed) % 8, np.uint8)).view("<u8")
+    up_to_word_end = np.cumsum(np.bitwise_count(words), dtype=np.int64)
+    word, bit = np.divmod(positions, 64)
+    from_position_on = np.bitwise_count(words[word] >> bit.astype(np.uint64))
+    return np.asarray(up_to_word_end[word] - from_position_on)
+
+
+def _byte_set(members: bytes) -> Array:
+    is_member = np.zeros(256, bool)
+    is_member[list(members)] = True
+    return is_member
+
+
+def _is_quoted_by_the_book(data: Array, separator: str) -> bool:
+    quotes = np.flatnonzero(data == _QUOTE)
+    may_touch_quote = _byte_set(b'"\n\r' + separator.encode())
+    # The text ends in a line break, which index -1 puts before a quote at the very start.
+    before_opening, after_closing = data[quotes[::2] - 1], data[quotes[1::2] + 1]
+    return bool(may_touch_quote[before_opening].all() and may_touch_quote[after_closing].all())
+
+
+def _requoted(text: bytes, separator: str) -> bytes:
+    """Drop the padding around quoted cells, and quote cells such as 5" disk."""
+    edge = re.escape(separator) + r"\r\n"
+    padding = "" if separator == " " else " *"
+    opened = r'"(?:[^"]++|"")*+'
+    cell_start = rf"(?<![^{edge}])"
+    closed = rf'{padding}(?P<closed>{opened}"){padding}(?=[{edge}])'
+    still_open = rf"(?P<still_open>{padding}{opened}\Z)"
+    bare = rf'(?P<bare>[^"{edge}]*+"[^{edge}]*+)'
+
+    def by_the_book(cell: re.Match[bytes]) -> bytes:
+        return cell["closed"] or cell["still_open"] or b'"' + cell["bare"].replace(b'"', b'""') + b'"'
+
+    return re.sub(f"{cell_start}(?:{closed}|{still_open}|{bare})".encode(), by_the_book, text)

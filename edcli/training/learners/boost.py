@@ -1,0 +1,157 @@
+"""Functional gradient descent on any of the losses, with LightGBM growing the trees."""
+
+from collections.abc import Iterator
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from edcli import threads
+from edcli.errors import DataError
+from edcli.numerics.arrays import Array
+from edcli.numerics.weighted import weighted_median
+from edcli.scoring.forest import Forest
+from edcli.training.encoders import encoding_sample, learn_slots
+from edcli.training.folds import make_folds
+from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task, Tuning
+from edcli.training.learners.lightgbm_text import mean_of_boosters
+from edcli.training.learners.validation import validate
+
+_ROUNDS_PER_STEP = 10
+_MOST_ROUNDS = 1_000
+_MOST_LEVELS = 250
+_EARLY_STOPPING_FOLDS = 4
+# The model is the mean of some boosters, as many as make about this many rows in all.
+_BAG_ROWS = 200_000
+_LEAST_BOOSTERS, _MOST_BOOSTERS = 2, 4
+_PARAMETERS = {
+    "num_leaves": 12,
+    "learning_rate": 0.05,
+    "feature_fraction_bynode": 0.5,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "lambda_l2": 10.0,
+    "max_bin": 255,
+    # One thread for each booster, and boosters side by side: faster, and the same on any machine.
+    "num_threads": 1,
+    "force_col_wise": True,
+    "deterministic": True,
+    "objective": "none",
+    "metric": "none",
+    "feature_pre_filter": False,
+    "verbose": -1,
+}
+
+
+def _import_lightgbm() -> ModuleType:
+    try:
+        import lightgbm
+    except (OSError, ImportError) as error:
+        raise DataError(
+            f"LightGBM cannot load ({str(error).splitlines()[0]}). Install its OpenMP library: "
+            "`apt install libgomp1` or `dnf install libgomp` on Linux, `brew install libomp` on macOS."
+        ) from None
+    return lightgbm
+
+
+class BoostLearner(Learner):
+    patience = 4
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._lightgbm = _import_lightgbm()
+
+    def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
+        boosting = _Boosting(self._lightgbm, task, self._seed)
+        booster, points = boosting.new_booster(0), boosting.points(held_out)
+        scores = np.full(len(points), boosting.base)
+        for _ in range(_MOST_ROUNDS // _ROUNDS_PER_STEP):
+            rounds_before = booster.current_iteration()
+            boosting.grow(booster, _ROUNDS_PER_STEP)
+            rounds = booster.current_iteration()
+            if len(points) and rounds > rounds_before:
+                scores = scores + booster.predict(points, start_iteration=rounds_before, raw_score=True, num_threads=1)
+            yield PathStep(scores, partial(boosting.forest, [booster], rounds))
+
+    def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
+        if tuning is None:  # Stopping early needs held-out rows even when no table is wanted.
+            folds = make_folds(task.target.sign * task.target.weight, _EARLY_STOPPING_FOLDS, self._seed)
+            tuning, _ = validate(self, task, folds)
+        rows = len(task.store)
+        # More rows than a fold had bear more trees.
+        growth = min(2.0, rows / max(tuning.training_rows, 1)) ** 0.5
+        rounds = round(_ROUNDS_PER_STEP * (tuning.step + 1) * growth)
+        boosting = _Boosting(self._lightgbm, task, self._seed)
+        count = min(max(_BAG_ROWS // rows, _LEAST_BOOSTERS), _MOST_BOOSTERS)
+        boosters = [boosting.new_booster(number) for number in range(count)]
+        threads.each(lambda booster: boosting.grow(booster, rounds), boosters)
+        return FittedFunction(boosting.forest(boosters, rounds))
+
+
+class _Boosting:
+    """A task as LightGBM takes it. Under a custom objective it ignores weights and starts from 0, so we do both."""
+
+    def __init__(self, lightgbm: ModuleType, task: Task, seed: int) -> None:
+        self._lightgbm, self._target, self._seed = lightgbm, task.target, seed
+        self._weight = (task.target.weight / task.target.weight.mean()).astype(np.float32)
+        self._signed_weight = self._weight * task.target.sign
+        sample, copies = encoding_sample(task.store, task.sampling_weight)
+        self._categories = learn_slots(task.store.features, sample, copies, _MOST_LEVELS)
+        self._medians = np.array([weighted_median(values, copies) for values in sample])
+        leaf_rows = min(20, max(2, len(task.store) // 10))
+        self._parameters = _PARAMETERS | {"min_data_in_leaf": leaf_rows, "data_random_seed": seed}
+        self.base = self._best_constant()
+        self._dataset = lightgbm.Dataset(
+            list(task.store.map(self.points)),
+            np.zeros(len(task.store), np.float32),
+            feature_name=[f"f{place}" for place in range(len(sample))],
+            categorical_feature=[category.feature for category in self._categories],
+            params=self._parameters,
+        ).construct()
+        self._can_split = any(self._dataset.feature_num_bin(place) > 1 for place in range(len(sample)))
+
+    def _best_constant(self) -> float:
+        """By a few Newton steps."""
+        target, base = self._target, 0.0
+        if target.loss.s == 1:  # The best constant of the hinge or the sigmoid leaves most rows with no slope.
+            return base
+        for _ in range(8):
+            descent, curvature = target.loss.derivatives(target.margins(np.full(len(target.sign), base)))
+            base += float(self._signed_weight @ descent / max(self._weight @ curvature, 1e-9))
+        return base
+
+    def points(self, matrix: Array) -> Array:
+        """Shape (rows, features), with slots in place of codes."""
+        points = matrix.T.copy()
+        for category in self._categories:
+            points[:, category.feature] = category.slots(matrix)
+        return points
+
+    def new_booster(self, number: int) -> Any:
+        seed = (self._seed * _MOST_BOOSTERS + number) % 2**31
+        return self._lightgbm.Booster(self._parameters | {"seed": seed}, self._dataset)
+
+    def grow(self, booster: Any, rounds: int) -> None:
+        target, gradient_weight = self._target, -self._signed_weight
+
+        def gradient_and_hessian(scores: Array, _: object) -> tuple[Array, Array]:
+            # LightGBM takes float32, in which exp is ten times faster. The clip keeps it finite.
+            margins = target.margins(scores + self.base).astype(np.float32).clip(-60, 60)
+            descent, curvature = target.loss.derivatives(margins)
+            curvature = np.maximum(curvature, target.loss.least_curvature, dtype=np.float32)
+            return descent * gradient_weight, curvature * self._weight
+
+        self._silence_this_thread()
+        if self._can_split:  # With no column that can be split, LightGBM fails rather than grow a stump.
+            for _ in range(rounds):
+                booster.update(fobj=gradient_and_hessian)
+
+    def _silence_this_thread(self) -> None:
+        """LightGBM chats on standard output from any thread that has not itself been given `verbose`."""
+        self._lightgbm.Dataset(np.zeros((1, 1)), params={"verbose": -1, "num_threads": 1}).construct()
+
+    def forest(self, boosters: list[Any], rounds: int) -> Forest:
+        """The mean of the boosters' first rounds."""
+        texts = [booster.model_to_string(num_iteration=rounds) for booster in boosters] if rounds else []
+        return Forest(self.base, mean_of_boosters(texts, self._categories, self._medians))

@@ -1,0 +1,69 @@
+"""The linear learner."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from edcli.dataset.store import FeatureStore
+from edcli.numerics.arrays import Array
+from edcli.numerics.design import Design, DesignBlock
+from edcli.numerics.solver import solve
+from edcli.scoring.functions import Function, Linear
+from edcli.training.encoders import learn_encoder
+from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task, Tuning
+from edcli.training.settings import Settings
+
+PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
+UNVALIDATED_PENALTY = 1e-3
+# Folds only have to rank penalties, and where the design is wide each further digit is dear.
+_FOLD_TOLERANCE = 1e-4
+_WIDE_FOLD_TOLERANCE = 3e-3
+_WIDE_COLUMNS = 1_000
+
+
+@dataclass(frozen=True)
+class Basis:
+    expand: Callable[[Array], DesignBlock]  # From a matrix of features to its design columns, in float32.
+    function_of: Callable[[Array], Function]  # From the solver's coefficients.
+
+    def design(self, store: FeatureStore) -> Design:
+        return Design.build(store.parts, lambda part: self.expand(part()), len(store))
+
+
+@dataclass(frozen=True)
+class LinearLearner(Learner):
+    settings: Settings
+
+    def basis(self, task: Task) -> Basis:
+        encoder = learn_encoder(task.store, task.sampling_weight, self.settings.transform)
+
+        def function_of(coefficients: Array) -> Linear:
+            return Linear(encoder, coefficients[:-1], intercept=float(coefficients[-1]))
+
+        return Basis(encoder.design_block, function_of)
+
+    def penalties_to_try(self) -> tuple[float, ...]:
+        return PENALTIES
+
+    def penalty_at(self, tuning: Tuning | None) -> float:
+        if self.settings.penalty:
+            return self.settings.penalty
+        return self.penalties_to_try()[tuning.step] if tuning else UNVALIDATED_PENALTY
+
+    def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
+        basis = self.basis(task)
+        design, held_out_block = basis.design(task.store), basis.expand(held_out)
+        tolerance = _WIDE_FOLD_TOLERANCE if design.width > _WIDE_COLUMNS else _FOLD_TOLERANCE
+        start = None
+        for penalty in [self.settings.penalty] if self.settings.penalty else self.penalties_to_try():
+            coefficients = solve(
+                design, task.target, penalty, intercept=self.settings.intercept, start=start, tolerance=tolerance
+            ).coefficients
+            # A loss that is not convex starts afresh, as the final fit will.
+            start = coefficients if task.target.loss.convex else None
+            yield PathStep(held_out_block.scores(coefficients), partial(basis.function_of, coefficients))
+
+    def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
+        penalty, basis = self.penalty_at(tuning), self.basis(task)
+        solution = solve(basis.design(task.store), task.target, penalty, intercept=self.settings.intercept)
+        return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)

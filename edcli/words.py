@@ -1,0 +1,38 @@
+"""Counts, figures and users' text, as messages and tables show them."""
+
+import math
+import re
+
+_LONGEST_QUOTE = 80
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(text: str) -> str:
+    """A user's text, short enough for a message."""
+    if len(text) > _LONGEST_QUOTE:
+        text = text[: _LONGEST_QUOTE - 3] + "..."
+    return f"'{text}'"
+
+
+def figure(number: float, scale: float | None = None) -> str:
+    """Money or a rate, with as many decimals as a number the size of `scale` needs."""
+    size = abs(scale or number)
+    if 0 < size < 1e-7 or abs(number) >= 1e15:
+        return f"{number:.3g}"
+    if size >= 10_000 or size == 0:
+        decimals = 0
+    elif size >= 1:
+        decimals = 2
+    else:
+        decimals = 2 - math.floor(math.log10(size))
+    rounded = round(number, decimals) + 0.0  # Adding 0 turns -0.0 into 0.0.
+    return f"{rounded:,.{decimals}f}"
+
+
+def printable(text: str) -> str:
+    """Users' text must not move the cursor, change colours or break a line."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,88 @@
+"""From a table's cells to a model's scores, for every command that decides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edcli.costs.matrix import Prices, no_prices, take_prices
+from edcli.dataset.batch import Batch
+from edcli.ingest.binding import with_new_gamma
+from edcli.ingest.feature_reader import FeatureReader
+from edcli.ingest.price_reader import PriceReader
+from edcli.log import Log
+from edcli.model.model import FittedModel
+from edcli.numerics.arrays import Array
+from edcli.scoring.limits import Limits
+from edcli.scoring.pricing import at_new_gamma, check_has_spend, expected_spend
+from edcli.scoring.scores import Scores
+from edcli.spelling import LEVEL_RULES
+from edcli.tables.cells import Cells
+from edcli.tables.table import Table
+
+
+@dataclass(frozen=True)
+class DecisionFlags:
+    """How to decide otherwise than the model was fitted to."""
+
+    limits: Limits = field(default_factory=Limits)
+    gamma: str | None = None
+
+
+@dataclass(frozen=True)
+class ScoringInputs:
+    batch: Batch
+    new_prices: Prices | None  # Where the costs are restated.
+
+    def take(self, mask: Array) -> ScoringInputs:
+        return ScoringInputs(self.batch.take(mask), self.new_prices and take_prices(self.new_prices, mask))
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    matrix: Array
+    fitted_score: Array  # At the costs that the model was fitted at. Drift is measured on it.
+    scores: Scores
+    spend: Array  # The expected cost of acting on each row. Empty unless there is a budget.
+
+
+class TableScorer:
+    """`read` has to see the blocks in order. `score` may run on any thread."""
+
+    def __init__(self, model: FittedModel, table: Table, flags: DecisionFlags | None = None) -> None:
+        flags = flags or DecisionFlags()
+        level_rule = LEVEL_RULES[model.level_rule]
+        self._model, self._has_budget = model, flags.limits.budget is not None
+        self._costs = model.costs if flags.gamma is None else with_new_gamma(model.costs, flags.gamma, table)
+        if self._has_budget:
+            check_has_spend(model.costs)
+        self._new_prices = PriceReader(self._costs, table, level_rule) if self._costs != model.costs else None
+        if self._new_prices and model.loss:
+            table.origin.log.note(
+                "This model was trained for its own gamma, so the new decisions are approximate. A refit is better."
+            )
+        self._features = FeatureReader(model.features, table, level_rule)
+        uses_prices = model.has_probability or self._has_budget or self._new_prices
+        self._prices = PriceReader(model.costs, table, level_rule) if uses_prices else None
+        self.needs = self._features.needs.union(
+            *(reader.needs for reader in (self._prices, self._new_prices) if reader)
+        )
+
+    def read(self, cells: Cells) -> ScoringInputs:
+        matrix = self._features.read(cells)
+        prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
+        return ScoringInputs(Batch(matrix, prices), self._new_prices.read(cells) if self._new_prices else None)
+
+    def score(self, inputs: ScoringInputs) -> ScoredRows:
+        batch = inputs.batch
+        scores = as_fitted = self._model.scores(batch)
+        if inputs.new_prices:
+            scores = at_new_gamma(as_fitted, batch.prices, inputs.new_prices)
+        spend = np.empty(0)
+        if self._has_budget:
+            spend = expected_spend(scores, inputs.new_prices or batch.prices, self._costs)
+        return ScoredRows(batch.matrix, as_fitted.score, scores, spend)
+
+    def report(self, log: Log) -> None:
+        self._features.report(log)

@@ -1,0 +1,214 @@
+"""Every flag of every command reaches its work: giving it changes what the command does.
+
+Whether the change is the right one is for the tests of each topic.
+"""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+from typer.main import get_command
+
+from edcli import threads
+from edcli.cli.main import COMMANDS, application, run
+from tests.support import QUICK, linear_frame, saved
+
+col = pl.col
+FIT = "fit data.csv -o m.json --loss logistic --cv 2"
+BY_LABEL = f"{FIT} --label y --ignore value"
+PREDICT = "predict model.json data.csv"
+EVALUATE = "evaluate model.json data.csv"
+BOUND = "bound --loss logistic --surrogate-regret 0.1"
+
+# For each flag: a command without it, and the words to add.
+CASES = {
+    "fit": {
+        "--value": (FIT, "x2"),
+        "--gamma": (FIT, "0.5"),
+        "--label": (FIT, "y"),
+        "--positive": (BY_LABEL, "0"),
+        "--cost": (BY_LABEL, "size"),
+        "--tp-cost": (f"{BY_LABEL} --fp-cost 2 --fn-cost 3", "1"),
+        "--fp-cost": (f"{BY_LABEL} --tn-cost -1 --fn-cost 3", "1"),
+        "--fn-cost": (f"{BY_LABEL} --tp-cost -1 --fp-cost 2", "1"),
+        "--tn-cost": (f"{BY_LABEL} --fp-cost 2 --fn-cost 3", "1"),
+        "--weight": (FIT, "size"),
+        "--missing-outcome": ("fit gaps.csv -o m.json --loss logistic --cv 2", "drop"),
+        "--loss": ("fit data.csv --method surrogate --learner linear --cv 0", "squared"),
+        "--learner": (FIT, "kernel"),
+        "--method": ("fit data.csv --learner linear --cv 0", "regression"),
+        "--lambda": (FIT, "7"),
+        "--no-intercept": (FIT, ""),
+        "--transform": (FIT, "none"),
+        "--kernel": (f"{FIT} --kernel-width 2", "polynomial"),
+        "--kernel-width": (f"{FIT} --kernel polynomial", "2"),
+        "--features": (FIT, "x0"),
+        "--ignore": (FIT, "x0"),
+        "--categorical": (FIT, "size"),
+        "--cv": ("fit data.csv --loss logistic", "3"),
+        "--group": (f"{FIT} --ignore size", "size"),
+        "--time": (f"{FIT} --ignore size", "size"),
+        "--seed": (FIT, "1"),
+        "--output": ("fit data.csv --loss logistic --cv 0", "other.json"),
+        "--report": (FIT, "report.html"),
+        "--json": (FIT, ""),
+        "--quiet": (FIT, ""),
+        "--strict": ("fit broken.csv --loss logistic --cv 0 --rejects r.csv", ""),
+    },
+    "predict": {
+        "--output": (PREDICT, "out.csv"),
+        "--keep": (PREDICT, "x0"),
+        "--prefix": (PREDICT, "new_"),
+        "--selected": (PREDICT, ""),
+        "--top": (PREDICT, "3"),
+        "--budget": (PREDICT, "1"),
+        "--gamma": (PREDICT, "1"),
+        "--reasons": (PREDICT, "1"),
+        "--max-drift": ("predict model.json drifted.csv", "0.1"),
+        "--spreadsheet": (PREDICT, ""),
+        "--quiet": (PREDICT, ""),
+        "--strict": ("predict model.json drifted.csv", ""),
+    },
+    "evaluate": {
+        "--against": (EVALUATE, "model.json"),
+        "--baseline": (EVALUATE, "x0>0"),
+        "--truth": (EVALUATE, ""),
+        "--by": (EVALUATE, "size"),
+        "--min-savings": (EVALUATE, "0.99"),
+        "--missing-outcome": ("evaluate model.json gaps.csv", "drop"),
+        "--report": (EVALUATE, "report.html"),
+        "--json": (EVALUATE, ""),
+        "--quiet": ("evaluate model.json gaps.csv --missing-outcome drop", ""),
+        "--strict": ("evaluate model.json drifted.csv", ""),
+    },
+    "explain": {"--json": ("explain model.json", "")},
+    "bound": {
+        "--loss": ("bound", "hinge"),
+        "--loss-pos": ("bound --loss-neg exp(t)", "exp(-t)"),
+        "--loss-neg": ("bound --loss-pos exp(-t)", "exp(t)"),
+        "--surrogate-regret": ("bound --loss hinge", "0.1"),
+        "--target-regret": ("bound --loss hinge", "0.1"),
+        "--mean-stake": (BOUND, "2"),
+        "--variance": (BOUND, "2"),
+        "--tail": (BOUND, "3 2"),
+        "--sigma": (BOUND, "2"),
+        "--range": (BOUND, "0 2"),
+        "--subgaussian": (BOUND, "1 2"),
+        "--noise": (f"{BOUND} --sigma 1", "0.5 2"),
+        "--noise-mass": (f"{BOUND} --sigma 1", "0.5 2"),
+        "--margin": (f"{BOUND} --sigma 1", "0.5"),
+        "--model": (BOUND, "model.json"),
+        "--data": ("bound --model model.json", "data.csv"),
+        "--missing-outcome": ("bound --model model.json --data gaps.csv", "drop"),
+        "--json": (BOUND, ""),
+        "--quiet": ("bound --model model.json --data titled.csv", ""),
+        "--strict": ("bound --model model.json --data broken.csv --rejects r.csv", ""),
+    },
+    "simulate": {
+        "--rows": ("simulate ring", "5"),
+        "--seed": ("simulate ring --rows 5", "1"),
+        "--gamma": ("simulate ring --rows 5", "1"),
+        "--truth": ("simulate ring --rows 5", ""),
+        "--output": ("simulate ring --rows 5", "out.csv"),
+        "--quiet": ("simulate ring --rows 5", ""),
+    },
+}
+# For each of the reader's flags: a file that cannot be read without it, and its value.
+READER_CASES = {
+    "--separator": ("tildes.csv", "~"),
+    "--encoding": ("utf-16.csv", "utf-16-le"),
+    "--decimal": ("commas.csv", ","),
+    "--skip-rows": ("two_headers.csv", "1"),
+    "--date-order": ("early_dates.csv", "dmy"),
+    "--rejects": ("broken.csv", "rejects.csv"),
+}
+READING_COMMANDS = {
+    "fit": "fit {} --value value --loss logistic --cv 0",
+    "predict": "predict model.json {}",
+    "evaluate": "evaluate model.json {}",
+    "bound": "bound --model model.json --data {}",
+}
+for command, template in READING_COMMANDS.items():
+    CASES[command] |= {flag: (template.format(name), value) for flag, (name, value) in READER_CASES.items()}
+# Every command takes these, but these commands have nothing to note or to warn of.
+WITHOUT_EFFECT = {"explain": {"--quiet", "--strict"}, "simulate": {"--strict"}}
+GATES = {"--strict", "--max-drift", "--min-savings"}
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder, row = tmp_path_factory.mktemp("flags"), pl.int_range(120)
+    frame = linear_frame(120).select(
+        "x0",
+        "x1",
+        "x2",
+        size=row % 5 + 1,
+        day=pl.format("2025-{}-{}", row % 12 + 1, row % 7 + 1),
+        y=(col("x0") + row.sin() > 0).cast(int),
+        true_gain=col("x0"),
+        true_stake=col("x0").abs() + 1,
+        value="value",
+    )
+    text = frame.write_csv()
+    unclear = pl.format("{},{}", row % 9 + 1, row + 100)
+    files = {
+        "data.csv": text,
+        "gaps.csv": frame.with_columns(pl.when(row > 5).then("value").alias("value")).write_csv(),
+        "drifted.csv": frame.with_columns(col("x0") + 3).write_csv(),
+        "broken.csv": text + "1,2\n",
+        "titled.csv": "Gifts\n" + text,
+        "tildes.csv": frame.write_csv(separator="~"),
+        "utf-16.csv": text.encode("utf-16-le"),
+        "commas.csv": frame.cast({pl.Float64: int}).with_columns(x0=unclear).write_csv(separator=";"),
+        "two_headers.csv": ",".join("abcdefghi") + "\n" + text,
+        "early_dates.csv": frame.with_columns(day=pl.format("{}/{}/2025", row % 7 + 1, row % 12 + 1)).write_csv(),
+    }
+    for name, content in files.items():
+        saved(content, folder / name)
+    assert run(["fit", str(folder / "data.csv"), "--gamma", "0.1", *QUICK, "-o", str(folder / "model.json")]) == 0
+    return folder
+
+
+@pytest.fixture
+def effects(cli, inputs):
+    """Runs a command among the input files, and gives its exit code and all that it printed or made."""
+    for path in inputs.iterdir():
+        Path(path.name).symlink_to(path)
+
+    def effects_of(command):
+        result = cli(*command.split(), code=None)
+        made = [path for path in Path().iterdir() if not path.is_symlink()]
+        # A model's file holds the flags as typed, which would differ even if they did nothing. So only names count.
+        for path in made:
+            path.unlink()
+        return result.code, (result.out, result.err, sorted(made))
+
+    return effects_of
+
+
+@pytest.mark.parametrize(("command", "flag"), [(command, flag) for command in CASES for flag in CASES[command]])
+def test_a_flag_changes_what_its_command_does(effects, command, flag):
+    without, value = CASES[command][flag]
+    assert without.startswith(command) and flag not in without.split()
+    (code_before, before), (code_after, after) = effects(without), effects(f"{without} {flag} {value}")
+    assert after != before
+    if flag in GATES:
+        assert (code_before, code_after) == (0, 4)
+    else:
+        assert code_after == 0, after
+
+
+@pytest.mark.parametrize("command", READING_COMMANDS)
+def test_threads_sizes_the_pool(effects, monkeypatch, command):
+    counts, using = [], threads.using
+    monkeypatch.setattr(threads, "using", lambda count: counts.append(count) or using(count))
+    code, _ = effects(READING_COMMANDS[command].format("data.csv") + " --threads 3")
+    assert (code, counts) == (0, [3])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_flag_is_without_a_case(command):
+    parameters = get_command(application()).commands[command].params
+    flags = {name for parameter in parameters for name in parameter.opts if name.startswith("--")}
+    tested_apart = {"--threads"} if command in READING_COMMANDS else set()
+    assert flags == set(CASES[command]) | WITHOUT_EFFECT.get(command, set()) | tested_apart

@@ -1,0 +1,164 @@
+"""The parts of training that choose: mixing candidates, tuning a learner, and the map from scores to gains."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import optimize
+from sklearn.isotonic import IsotonicRegression
+
+from edcli.dataset.features import Feature
+from edcli.numerics.losses import LOSSES
+from edcli.numerics.target import Target
+from edcli.numerics.weighted import weighted_quantiles
+from edcli.scoring.functions import Constant, Linear
+from edcli.training.calibration import learn_gain_map
+from edcli.training.folds import Folds
+from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task
+from edcli.training.learners.linear import LinearLearner
+from edcli.training.learners.validation import validate
+from edcli.training.mixing import mix
+from edcli.training.settings import Recipe, Settings
+from tests.support import store_of
+
+TWO_STAGE, REGRESSION, BOOSTED = (
+    Recipe("two-stage", "linear"),
+    Recipe("regression", "linear"),
+    Recipe("two-stage", "boost"),
+)
+LOGISTIC, BOOSTED_LOGISTIC = Recipe("surrogate", "linear", "logistic"), Recipe("surrogate", "boost", "logistic")
+
+
+def noisy_gains(seed, rows=4_000):
+    random = np.random.default_rng(seed)
+    true_gain = random.normal(size=rows)
+    return random, true_gain, true_gain + random.normal(size=rows), random.integers(1, 4, rows).astype(float)
+
+
+def test_errors_that_cancel_are_averaged_away():
+    _, _, gain, weight = noisy_gains(0)
+    error = np.sin(np.arange(len(gain)))
+    # A quarter of 3e and three quarters of −e leave nothing.
+    assert mix([TWO_STAGE, BOOSTED], np.array([gain + 3 * error, gain - error]), gain, weight).tolist() == [0.25, 0.75]
+
+
+def test_a_small_share_is_dropped():
+    _, _, gain, weight = noisy_gains(0)
+    error = np.sin(np.arange(len(gain)))
+    assert mix([TWO_STAGE, BOOSTED], np.array([gain + 19 * error, gain - error]), gain, weight).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_shares_against_a_general_optimiser(seed):
+    random, true_gain, gain, weight = noisy_gains(seed)
+    estimates = true_gain + random.normal(size=(3, len(gain))) * [[0.8], [1.0], [1.2]]
+    clearness = np.abs(estimates.mean(axis=0))
+    row_weight = weight / (np.average(clearness, weights=weight) + clearness) ** 2
+    best = optimize.minimize(
+        lambda shares: np.average((shares @ estimates - gain) ** 2, weights=row_weight),
+        np.full(3, 1 / 3),
+        constraints=optimize.LinearConstraint(np.ones(3), 1, 1),
+        tol=1e-12,
+    )
+    shares = mix([TWO_STAGE, REGRESSION, BOOSTED], estimates, gain, weight)
+    assert shares == pytest.approx(best.x, abs=0.011) and shares.sum() == pytest.approx(1)
+    assert (mix([TWO_STAGE, REGRESSION, BOOSTED], 100 * estimates, 100 * gain, 7 * weight) == shares).all()
+
+
+@pytest.mark.parametrize(("mended", "winner"), [(6, [1, 0]), (7, [0, 1])])
+def test_a_surrogate_wins_only_by_two_and_a_half_standard_errors(mended, winner):
+    """With stakes of 1, mending n decisions leads by n, with a standard error of √n."""
+    gain = np.resize([1.0, -1.0], 100)
+    flawed = np.where(np.arange(100) < mended, -gain, gain)
+    assert mix([TWO_STAGE, LOGISTIC], np.array([flawed, gain]), gain, np.ones(100)).tolist() == winner
+
+
+def test_surrogates_of_one_loss_are_compared_on_it():
+    gain = np.resize([1.0, -1.0], 100)
+    # Both decide every row rightly, and the second is surer.
+    assert mix([LOGISTIC, BOOSTED_LOGISTIC], np.array([gain, 2 * gain]), gain, np.ones(100)).tolist() == [0, 1]
+
+
+class Ladder(Learner):
+    """Its path is the constants 0, 1, 2, ..."""
+
+    def __init__(self):
+        self.steps_taken = 0
+
+    def path(self, task, held_out):
+        for step in range(50):
+            self.steps_taken = max(self.steps_taken, step + 1)
+            yield PathStep(np.full(held_out.shape[1], float(step)), partial(Constant, float(step)))
+
+    def fit(self, task, tuning):
+        return FittedFunction(Constant(float(tuning.step)))
+
+
+def tuned(values_by_fold):
+    values = np.repeat(np.array(values_by_fold, float), 2)
+    store = store_of((Feature("x", "number"),), np.zeros((1, len(values)), np.float32))
+    ones, ladder = np.ones(len(values)), Ladder()
+    folds = Folds(np.repeat(np.arange(len(values_by_fold)), 2), len(values_by_fold))
+    tuning, functions = validate(ladder, Task(store, Target.least_squares(values, ones), ones), folds)
+    return tuning, [function.value for function in functions], ladder.steps_taken
+
+
+def test_each_fold_gets_the_step_that_the_others_choose():
+    """Under least squares, the best constant for some folds is their mean."""
+    tuning, fold_steps, steps_taken = tuned([2, 4, 6])
+    assert (tuning.step, tuning.training_rows) == (4, 4)
+    assert fold_steps == [5, 4, 3]
+    assert steps_taken == 7  # Up to the best, and two more that do no better.
+
+
+def test_a_folds_own_outcomes_have_no_say_in_its_step():
+    assert {tuned([first, 3, 5])[1][0] for first in (1, 4, 9, 30)} == {4}
+
+
+def test_a_tie_goes_to_the_simpler_step():
+    assert tuned([2.5, 2.5])[0].step == 2
+
+
+def test_a_fold_with_one_side_to_train_on_gets_a_constant():
+    is_positive = np.array([True, True, False, False, False, False])
+    store = store_of((Feature("x", "number"),), np.arange(6, dtype=np.float32)[None])
+    task = Task(store, Target.of_sides(LOSSES["logistic"], is_positive, np.ones(6)), np.ones(6))
+    _, functions = validate(LinearLearner(Settings()), task, Folds(np.array([0, 0, 1, 1, 2, 2]), 3))
+    assert functions[0] == Constant(-3.0) and all(isinstance(function, Linear) for function in functions[1:])
+
+
+def test_a_gain_map_worked_by_hand():
+    # The gains at scores 1 and 2 are out of order. With weights 1 and 3 they pool to a gain of 3 at a score of 1.75.
+    score, gain = np.array([-2.0, -1, 1, 2, 3]), np.array([-8.0, -2, 6, 2, 10])
+    gain_map = learn_gain_map(score, gain, np.array([1.0, 1, 1, 3, 1]))
+    assert gain_map.scores == pytest.approx([-2, -1, 0, 1.75, 3])
+    assert gain_map(np.array([-9, -1.5, 0, 0.875, 1.75, 9])) == pytest.approx([-8, -5, 0, 1.5, 3, 10], abs=1e-3)
+
+
+def test_the_gain_map_against_isotonic_regression():
+    random = np.random.default_rng(0)
+    score = random.normal(size=100_000)
+    gain, weight = 3 * np.tanh(score) + random.normal(size=100_000), random.uniform(0.5, 2, 100_000)
+    grid = np.linspace(-2, 2, 41)
+    peer = IsotonicRegression().fit(score, gain, sample_weight=weight).predict(grid)
+    mapped = learn_gain_map(score, gain, weight)(grid)
+    assert mapped == pytest.approx(peer, abs=0.2) and mapped == pytest.approx(3 * np.tanh(grid), abs=0.08)
+
+
+def test_any_gain_map_rises_and_keeps_the_scores_sign():
+    random, grid = np.random.default_rng(1), np.append(np.linspace(-5, 5, 100), [0, 1e-200, -1e-200])
+    grid.sort()
+    for _ in range(200):
+        rows = random.integers(1, 60)
+        score = (random.normal(size=rows) + random.choice([-3, 0, 3])).round(random.integers(3))
+        gain, copies = random.standard_t(2, rows) + random.normal() * score, random.integers(1, 4, rows)
+        mapped = learn_gain_map(score, gain, copies.astype(float))(grid)
+        assert (np.diff(mapped) >= 0).all() and ((mapped > 0) == (grid > 0)).all()
+        copied = learn_gain_map(np.repeat(score, copies), np.repeat(gain, copies), np.ones(copies.sum()))
+        assert copied(grid) == pytest.approx(mapped, abs=1e-9)
+
+
+def test_quantiles_treat_equal_weights_as_copies():
+    for weight in (0.1, 1.0, 4.9):
+        found = weighted_quantiles(np.arange(1.0, 71), np.full(70, weight), np.arange(1, 10) / 10)
+        assert found.tolist() == [7, 14, 21, 28, 35, 42, 49, 56, 63]

@@ -1,0 +1,37 @@
+"""Lists that have to agree, and the size of the packages. pyproject.toml has the rules on imports."""
+
+from collections import Counter
+from typing import get_args
+
+import pytest
+
+from edcli import choices
+from edcli.model import schema
+from edcli.numerics.losses import LOSSES
+from edcli.simulation.scenarios import SCENARIOS
+from edcli.training.registry import LEARNERS
+from edcli.training.settings import Settings
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize(
+    ("working", "accepted", "stored"),
+    [
+        (LOSSES, choices.LossName, schema.StoredLoss),
+        (LEARNERS, choices.LearnerName, schema.StoredLearner),
+        (Settings().open_methods, choices.MethodName, schema.StoredMethod),
+    ],
+)
+def test_whatever_can_be_fitted_can_be_asked_for_and_saved(working, accepted, stored):
+    assert set(working) == set(get_args(accepted)) - {"auto"} == set(get_args(stored))
+
+
+def test_every_scenario_can_be_asked_for():
+    assert set(SCENARIOS) == set(get_args(choices.ScenarioName))
+
+
+def test_no_package_has_more_than_a_fifth_of_the_code():
+    lines = Counter()
+    for path in (ROOT / "edcli").rglob("*.py"):
+        lines[path.relative_to(ROOT / "edcli").parts[0]] += len(path.read_text("utf-8").splitlines())
+    assert {name: count for name, count in lines.items() if count > lines.total() / 5} == {}
