@@ -20,7 +20,7 @@ _FAR_SHARE = 0.01
 _SCORE = Feature("decision_score", "number")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Drift:
     feature: Feature
     histogram: Histogram
@@ -51,11 +51,11 @@ class DriftMeter:
 
     def add(self, matrix: Array, score: Array) -> None:
         stride = 1 if self._rows < _ROWS_IN_FULL else _SAMPLE_STRIDE
-        sample, sample_score = np.ascontiguousarray(matrix[:, ::stride]), coarse_scores(score[::stride])
+        sample, sample_score = np.sort(matrix[:, ::stride]), np.sort(coarse_scores(score[::stride]))
         is_far = (sample < self._lowest_near) | (sample > self._highest_near)
         self._far_rows += stride * is_far.sum(axis=1)
         for counts, histogram, values in zip(self._counts, self._histograms, (*sample, sample_score), strict=True):
-            counts += stride * histogram.count(values)
+            counts += stride * histogram.count_sorted(values)
         self._rows += len(score)
         self._rows_looked_at += len(sample_score)
 

@@ -13,7 +13,7 @@ _EDGE_SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
 _MOST_LEVELS = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Histogram:
     """A number has a bin that ends at each edge, and a category a bin for each code in `edges`.
 
@@ -39,21 +39,21 @@ class Histogram:
         bin_by_code[MISSING] = missing
         return bin_by_code.take(category_codes(values), mode="clip")
 
-    def count(self, values: Array) -> Array:
-        """How many values lie in each bin."""
+    def count_sorted(self, values: Array) -> Array:
+        """How many values lie in each bin. Sorting them is several times faster than finding each one's bin."""
         if self.is_category:
             return np.bincount(self.bins_of(values), None, self.bin_count)
-        # Sorting is several times faster than finding each value's bin.
-        up_to_each_end = np.sort(values).searchsorted(self._bin_ends, "right")
-        bounds = np.concatenate([[0], up_to_each_end, [len(values)]])
-        return np.asarray(bounds[1:] - bounds[:-1])
+        up_to_each_end = values.searchsorted(self._bin_ends, "right")
+        counts = np.append(up_to_each_end, len(values))
+        counts[1:] -= up_to_each_end
+        return counts
 
     @cached_property
     def _bin_ends(self) -> Array:
         return np.append(self.edges, np.inf)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TrainingHistograms:
     features: tuple[Histogram, ...]
     score: Histogram

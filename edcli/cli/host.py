@@ -1,5 +1,6 @@
 """The process in which a command runs."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -23,6 +24,11 @@ class Host:
 
 class OwnProcess(Host):
     """A process that runs one command and ends. It can take short cuts that a library must not."""
+
+    def __init__(self) -> None:
+        gc.set_threshold(200_000)  # Imports make many objects and little garbage.
+        # Typer reads options with Pydantic, which would first search every installed package for plugins.
+        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
 
     def prepare_libraries(self, thread_count: int | None) -> None:
         # Polars has no other way to be told, and reads this once.

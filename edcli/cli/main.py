@@ -1,6 +1,5 @@
 """The entry point, where every failure becomes an exit code."""
 
-import gc
 import importlib
 import os
 import sys
@@ -81,7 +80,6 @@ def run(arguments: list[str], host: Host | None = None) -> int:
 
 def main() -> NoReturn:
     signals.watch()
-    gc.set_threshold(20_000)  # Imports make many objects and little garbage.
     code = run(sys.argv[1:], OwnProcess())
     try:
         if sys.stdout:

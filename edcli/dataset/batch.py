@@ -8,7 +8,7 @@ from edcli.costs.matrix import Prices, take_prices
 from edcli.numerics.arrays import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Batch:
     matrix: Array  # (features, rows)
     prices: Prices

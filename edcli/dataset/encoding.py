@@ -16,7 +16,7 @@ _DENSE_SLOTS = 250
 _TRANSPOSED_ROWS = 512
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CategorySlots:
     """A category's common codes have slots 1, 2, ... Rare and unseen ones share slot 0."""
 
@@ -39,7 +39,7 @@ class CategorySlots:
         return np.asarray(self._slot_by_code.take(category_codes(matrix[self.feature])))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Encoder:
     """Encoded columns come in this order: numbers, their ranks, indicators of gaps, then each category's slots."""
 

@@ -15,7 +15,7 @@ from edcli.dataset.store import FeatureStore, StoredPart
 from edcli.numerics.arrays import Array, fixed_sample, row_spans, take_rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Examples:
     """The arrays have shape (rows,)."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from edcli.numerics.arrays import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outcomes:
     """The arrays have shape (rows,). A `gain` is always the realised one; a model's estimate is `expected_gain`."""
 

@@ -29,7 +29,7 @@ from edcli.words import counted, quoted
 _LISTED_COLUMNS = 6
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingSet:
     """The arrays have shape (rows,)."""
 
@@ -87,7 +87,7 @@ def read_training_set(
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _TrainingRows:
     outcomes: Outcomes
     prices: Prices

@@ -40,7 +40,7 @@ class TrainingFacts:
     influences: tuple[Influence, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class FittedModel:
     costs: Costs
     settings: Settings

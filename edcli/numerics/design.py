@@ -22,7 +22,7 @@ MEMORY_BYTES = 900_000_000
 _BLOCK_CELLS = 1 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DesignBlock:
     stored: Array | Callable[[], Array]  # The dense columns, (rows, dense width), or how to read them from disk.
     rows: int

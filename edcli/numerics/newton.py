@@ -20,7 +20,7 @@ _SAMPLE_STRIDE = 12
 _SAMPLE_CELLS = 8_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Solution:
     coefficients: Array  # (width + 1,), with the intercept last.
     objective: float

@@ -22,7 +22,7 @@ _SUBSET_BLOCK_CELLS = 1 << 19
 _GRAM_CELLS_AT_ONCE = 20_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Measure:
     objective: float
     gradient: Array  # (width + 1,)

@@ -10,7 +10,7 @@ from edcli.numerics.arrays import Array, constant_rows
 from edcli.numerics.losses import LOSSES, Loss
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
     """Minimise the weighted mean of loss(sign·score + offset). The arrays have shape (rows,)."""
 

@@ -11,7 +11,7 @@ from edcli.costs.matrix import CostMatrix, no_prices
 from edcli.numerics.arrays import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contributions:
     base: float  # The score of a typical row.
     by_feature: Array  # (features, rows)

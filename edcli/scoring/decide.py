@@ -8,7 +8,7 @@ from edcli.numerics.arrays import Array
 from edcli.scoring.limits import Limits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rationing:
     """Limits on acting, with what they need to know of every row. The arrays have shape (rows,)."""
 

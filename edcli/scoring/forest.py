@@ -14,7 +14,7 @@ from edcli.scoring.trees import MAX_LEAVES, Trees
 _TREES_AT_ONCE = 512
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Forest:
     base: float
     trees: Trees

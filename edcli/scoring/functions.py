@@ -34,7 +34,7 @@ class Constant:
         return Contributions(self.value, np.zeros(matrix.shape))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Linear:
     encoder: Encoder
     coefficients: Array  # (encoded columns,)

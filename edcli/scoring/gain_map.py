@@ -8,7 +8,7 @@ from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GainMap:
     """An increasing broken line through the origin. The arrays are its corners."""
 

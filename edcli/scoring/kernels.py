@@ -32,7 +32,7 @@ class Kernel:
         return np.asarray(np.exp(products.clip(-700, 0)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelExpansion:
     encoder: Encoder
     kernel: Kernel

@@ -18,7 +18,7 @@ from edcli.scoring.gain_map import GainMap
 from edcli.scoring.scores import Scores
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Surrogate:
     function: Function
     gain_map: GainMap
@@ -31,7 +31,7 @@ class Surrogate:
         return self.function.contributions(batch.matrix)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Amount:
     """A function in money: centre + scale × function, kept from `low` to `high`."""
 
@@ -51,7 +51,7 @@ class Amount:
         return np.asarray((self.centre + self.scale * standardised).clip(self.low, self.high))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Regression:
     gain: Amount
 
@@ -62,7 +62,7 @@ class Regression:
         return self.gain.contributions(batch.matrix)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TwoStage:
     """The chance of the event, and the gain with and without it. Each amount is what the known prices leave out."""
 
@@ -97,7 +97,7 @@ def _with_prices(amount: Contributions, usual_gain: float, by_price: CostMatrix[
     return Contributions(amount.base + usual_gain, amount.by_feature, by_price)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Average:
     """A weighted mean of expected gains. Its probability is that of the members that have one."""
 

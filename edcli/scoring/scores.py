@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from edcli.numerics.arrays import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scores:
     """The arrays have shape (rows,)."""
 

@@ -15,7 +15,7 @@ from edcli.numerics.arrays import Array
 MAX_LEAVES = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Splits:
     """Tree after tree, each split after those below it. The arrays have shape (splits,)."""
 
@@ -27,7 +27,7 @@ class Splits:
     missing_left: Array  # Whether a missing number goes left.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trees:
     leaf_counts: Array  # (trees,)
     leaf_values: Array  # (leaves,), tree after tree.

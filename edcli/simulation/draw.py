@@ -12,7 +12,7 @@ from edcli.numerics.arrays import Array
 Columns = dict[str, Array | pl.Series]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Draw:
     """Outcomes depend only on the cells as written, so the true gains and stakes are exact."""
 

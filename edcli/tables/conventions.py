@@ -9,7 +9,7 @@ from edcli.choices import DateOrder
 from edcli.tables.decimal_marks import DecimalMarks
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Conventions:
     """Each block starts from those of the block before it, and may hand on more."""
 

@@ -37,7 +37,7 @@ class DecimalMarks:
             return self
         texts = [cells for cells in frame if cells.dtype == pl.String]
         # Between commas a decimal comma needs quotes. With no such cell, any point settles the matter cheaply.
-        has_no_commas = self.separator == "," and not self.by_column and not any(map(_has_comma_number, texts))
+        has_no_commas = self.separator == "," and not self.by_column and not _has_comma_number(texts)
         if has_no_commas and any(cells.str.contains(_HAS_ONE_POINT).any() for cells in texts):
             return replace(self, in_file=".")
         by_column = dict(self.by_column)
@@ -49,9 +49,12 @@ class DecimalMarks:
         return replace(self, by_column=by_column, in_file=self.in_file or agreed)
 
 
-def _has_comma_number(cells: pl.Series) -> bool:
-    with_comma = cells.filter(cells.str.contains(",", literal=True))
-    return any(read_number(text).by_mark for text in with_comma.head(20))
+def _has_comma_number(texts: list[pl.Series]) -> bool:
+    """Among the first cells with a comma in any column."""
+    if not texts or not pl.concat(texts).str.contains(",", literal=True).any():  # One quick look at all columns.
+        return False
+    with_comma = (cells.filter(cells.str.contains(",", literal=True)).head(20) for cells in texts)
+    return any(read_number(text).by_mark for cells in with_comma for text in cells)
 
 
 def _mark_shown_by(cells: pl.Series) -> str | None:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from edcli.errors import DataError
 from edcli.tables.records import MAX_RECORD_BYTES
@@ -31,19 +32,19 @@ class _Row:
     cells: list[str]
     line: int
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
         return [cell.strip() for cell in self.cells if cell.strip()]
 
-    @property
+    @cached_property
     def numbers(self) -> int:
         """How many cells look like numbers or dates."""
         return sum(map(_is_number_or_date, self.filled))
 
-    @property
+    @cached_property
     def extent(self) -> int:
         """The cells up to the last filled one."""
-        return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
+        return next(place for place in range(len(self.cells), 0, -1) if self.cells[place - 1].strip())
 
 
 def find_layout(text: str, name: str, separator: str | None, skip_rows: int | None) -> Layout:

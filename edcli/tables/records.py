@@ -17,7 +17,7 @@ MAX_RECORD_BYTES = 16_000_000
 _QUOTE, _LF, _CR = b'"\n\r'
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Records:
     """Records that end in LF or CRLF and are quoted by the book. The arrays have shape (records,)."""
 

@@ -39,16 +39,20 @@ class Scan:
         self.conventions = Conventions(
             first_rows=first_rows, decimal_marks=marks, stated_date_order=table.dialect.date_order
         )
-        plain = frozenset(filter(self._is_plain, needs.numbers - needs.texts))
+        plain = self._plain_numbers(needs.numbers - needs.texts)
         self._parsed = ColumnNeeds(plain, needs.texts | (needs.numbers - plain))
 
-    def _is_plain(self, name: str) -> bool:
-        """Whether Polars may parse a column's numbers itself. If it then fails, the block is read again as text."""
+    def _plain_numbers(self, names: frozenset[str]) -> frozenset[str]:
+        """The columns whose numbers Polars may parse itself. If it then fails, the block is read again as text."""
         if not self._origin.is_text:
-            return True
-        cells = self.conventions.first_rows[name]
-        parses_all = cells.cast(pl.Float64, strict=False).null_count() == cells.null_count()
-        return parses_all and self.conventions.decimal_marks.of(name) == "."
+            return names
+        texts = self.conventions.first_rows
+        numbers = texts.select(pl.all().cast(pl.Float64, strict=False))
+        return frozenset(
+            name
+            for name in names
+            if numbers[name].null_count() == texts[name].null_count() and self.conventions.decimal_marks.of(name) == "."
+        )
 
     def blocks(self, read: Callable[[Cells], T]) -> Iterator[T]:
         """What `read` makes of each block, without the rows that it faulted or left out.

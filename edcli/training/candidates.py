@@ -14,7 +14,7 @@ from edcli.training.registry import LEARNERS
 from edcli.training.settings import Recipe, Settings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     recipe: Recipe
     tunings: dict[str, Tuning]  # For each stage of its method.

@@ -25,7 +25,7 @@ LEAST_SAMPLE_ROWS = 20_000
 GAIN_MAP_ROWS = 300_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Comparison:
     folds: Folds
     scores: Scores  # For every row, out of fold.
@@ -35,7 +35,7 @@ class Comparison:
     shares: list[float]  # Each candidate's share of the final model.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Sample:
     rows: Array
     examples: Examples

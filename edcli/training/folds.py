@@ -17,7 +17,7 @@ from edcli.scoring.scorers import Scorer
 NEVER_HELD_OUT = -1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Folds:
     of_row: Array  # (rows,): each row's fold, or NEVER_HELD_OUT.
     count: int

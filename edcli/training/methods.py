@@ -25,7 +25,7 @@ _FEW_AMOUNTS = 30
 _UNBOUNDED = 1e300
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stage:
     task: Task
     rows: Array | None = None  # Their positions, where the task has only some of the examples.

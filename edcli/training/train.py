@@ -20,7 +20,7 @@ from edcli.training.settings import Recipe, Settings
 from edcli.training.short_list import short_list, unvalidated_choice
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trained:
     scorer: Scorer
     parts: list[FittedRecipe]

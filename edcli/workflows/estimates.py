@@ -72,7 +72,7 @@ def _density_near_zero(sizes: Array, weight: Array) -> float | None:
     return float(max(weighted_mean(sizes <= reach, weight) / reach for reach in reaches))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _KnownRows:
     outcomes: Outcomes
     inputs: ScoringInputs

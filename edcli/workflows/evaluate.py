@@ -124,7 +124,7 @@ def _distinct_names(wanted: list[str]) -> list[str]:
     return names
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _EvaluatedRows:
     outcomes: Outcomes
     inputs: list[ScoringInputs]  # For each model.

@@ -90,7 +90,7 @@ def predict_frame(model: FittedModel, frame: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(frames, rechunk=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _InputRows:
     inputs: ScoringInputs
     passed_on: list[pl.Series]

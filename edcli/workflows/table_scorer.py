@@ -30,7 +30,7 @@ class DecisionFlags:
     gamma: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ScoringInputs:
     batch: Batch
     new_prices: Prices | None  # Where the costs are restated.
@@ -39,7 +39,7 @@ class ScoringInputs:
         return ScoringInputs(self.batch.take(mask), self.new_prices and take_prices(self.new_prices, mask))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ScoredRows:
     matrix: Array
     fitted_score: Array  # At the costs that the model was fitted at. Drift is measured on it.

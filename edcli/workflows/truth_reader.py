@@ -18,7 +18,7 @@ from edcli.tables.table import Table
 _MOST_STANDARD_ERRORS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TrueValues:
     gain: Array
     stake: Array

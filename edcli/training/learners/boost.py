@@ -1,5 +1,6 @@
 """Functional gradient descent on any of the losses, with LightGBM growing the trees."""
 
+import threading
 from collections.abc import Iterator
 from functools import partial
 from types import ModuleType
@@ -42,6 +43,7 @@ _PARAMETERS = {
     "feature_pre_filter": False,
     "verbose": -1,
 }
+_this_thread = threading.local()
 
 
 def _import_lightgbm() -> ModuleType:
@@ -149,7 +151,9 @@ class _Boosting:
 
     def _silence_this_thread(self) -> None:
         """LightGBM chats on standard output from any thread that has not itself been given `verbose`."""
-        self._lightgbm.Dataset(np.zeros((1, 1)), params={"verbose": -1, "num_threads": 1}).construct()
+        if not hasattr(_this_thread, "is_silent"):
+            self._lightgbm.Dataset(np.zeros((1, 1)), params={"verbose": -1, "num_threads": 1}).construct()
+            _this_thread.is_silent = True
 
     def forest(self, boosters: list[Any], rounds: int) -> Forest:
         """The mean of the boosters' first rounds."""

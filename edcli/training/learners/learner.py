@@ -17,7 +17,7 @@ from edcli.scoring.functions import Constant, Function
 _SURE_SCORE = 3.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     store: FeatureStore
     target: Target
@@ -50,7 +50,7 @@ class Tuning:
     training_rows: int  # How many each fold trained on.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FittedFunction:
     function: Function
     penalty: float | None = None
