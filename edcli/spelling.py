@@ -37,6 +37,11 @@ def level_key(text: str) -> str:
     return key.replace(",", ".") if _FRACTION_WITH_COMMA.fullmatch(key) else key
 
 
+def literal_key(text: str) -> str:
+    """Like `level_key`, but a word for a missing value stays a word, as NA for North America."""
+    return level_key(text) or folded(text)
+
+
 # Which texts count as one level changes scores, so a model names the rule that it was fitted under. To change the
 # rule, keep the old function here under its number, and give the new one the next.
 LevelRule = Callable[[str], str]

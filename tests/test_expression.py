@@ -7,11 +7,12 @@ from edcli import EdcliError
 from edcli.costs.parser import parse
 
 NUMBERS = {"a": np.array([2.0, -3.0, np.nan]), "b": np.array([4.0, 0.0, 1.0]), "odd `name": np.ones(3)}
+TEXTS = ["ca", "NY", ""]
 
 
 def value(text):
     found = parse(text).evaluate(
-        lambda name: NUMBERS.get(name, np.ones(3)), lambda _: np.array(["ca", "ny", ""], object)
+        lambda name: NUMBERS.get(name, np.ones(3)), lambda _, rule: np.array([rule(text) for text in TEXTS], object)
     )
     return np.broadcast_to(found, 3)
 

@@ -9,7 +9,6 @@ from edcli.dataset.features import Feature
 from edcli.numerics.losses import LOSSES
 from edcli.numerics.target import Target
 from edcli.training import comparison
-from edcli.training.folds import make_folds
 from edcli.training.learners import boost
 from edcli.training.learners.learner import Task
 from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, scores, simulated, store_of
@@ -188,39 +187,15 @@ def test_large_data_is_validated_on_a_sample_and_scored_whole(cli, monkeypatch):
     assert result.json["candidates"][0]["profit"] == pytest.approx(result.policy()["profit"], rel=0.25)
 
 
-def test_groups_stay_whole_and_time_runs_forward():
+def test_group_stops_a_customer_from_leaking_across_folds(cli):
     random = np.random.default_rng(0)
-    gain, group, time = random.normal(size=500), random.integers(40, size=500), random.integers(100, size=500)
-    for by_group, by_time in ((group, None), (None, time), (group, time)):
-        folds = make_folds(gain, 4, 0, by_group, by_time)
-        for fold in range(folds.count):
-            training, held_out = folds.training(fold), folds.held_out(fold)
-            assert len(training) and len(held_out)
-            assert by_group is None or not set(group[training]) & set(group[held_out])
-            assert by_time is None or time[training].max() < (
-                time[held_out].min() if by_group is None else time[held_out].max()
-            )
-
-
-def test_group_stops_copies_from_leaking_across_folds(cli):
-    random = np.random.default_rng(0)
-    frame = pl.DataFrame(
+    people = pl.DataFrame(
         {"who": [f"p{n}" for n in range(150)], "x": random.normal(size=150), "value": random.normal(size=150)}
     )
-    flags = [
-        saved(pl.concat([frame] * 30)),
-        "--learner",
-        "boost",
-        "--loss",
-        "logistic",
-        "--ignore",
-        "who",
-        "--cv",
-        "2",
-        "--json",
-    ]
-    assert cli("fit", *flags).policy()["risk"] < 0.1
-    assert cli("fit", *flags, "--group", "who").policy()["risk"] > 0.3
+    visits = pl.concat([people] * 30).with_columns(noise=random.normal(size=4_500))
+    flags = [saved(visits), "--value", "value", "--learner", "boost", "--loss", "logistic", "--ignore", "who"]
+    assert cli("fit", *flags, "--cv", "2", "--json").policy()["risk"] < 0.1
+    assert cli("fit", *flags, "--cv", "2", "--json", "--group", "who").policy()["risk"] > 0.3
 
 
 def test_time_leaves_the_first_period_out_of_the_table(cli, donors):

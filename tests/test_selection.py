@@ -13,10 +13,9 @@ from edcli.numerics.target import Target
 from edcli.numerics.weighted import weighted_quantiles
 from edcli.scoring.functions import Constant, Linear
 from edcli.training.calibration import learn_gain_map
-from edcli.training.folds import Folds
 from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task
 from edcli.training.learners.linear import LinearLearner
-from edcli.training.learners.validation import validate
+from edcli.training.learners.validation import FoldTasks, validate
 from edcli.training.mixing import mix
 from edcli.training.settings import Recipe, Settings
 from tests.support import store_of
@@ -94,12 +93,18 @@ class Ladder(Learner):
         return FittedFunction(Constant(float(tuning.step)))
 
 
+def fold_tasks(target, fold_of_row):
+    def task(rows):
+        store = store_of((Feature("x", "number"),), np.flatnonzero(rows).astype(np.float32)[None])
+        return Task(store, target.take(rows), np.ones(rows.sum()))
+
+    return [FoldTasks(task(fold_of_row != fold), task(fold_of_row == fold)) for fold in np.unique(fold_of_row)]
+
+
 def tuned(values_by_fold):
-    values = np.repeat(np.array(values_by_fold, float), 2)
-    store = store_of((Feature("x", "number"),), np.zeros((1, len(values)), np.float32))
-    ones, ladder = np.ones(len(values)), Ladder()
-    folds = Folds(np.repeat(np.arange(len(values_by_fold)), 2), len(values_by_fold))
-    tuning, functions = validate(ladder, Task(store, Target.least_squares(values, ones), ones), folds)
+    values, ladder = np.repeat(np.array(values_by_fold, float), 2), Ladder()
+    target = Target.least_squares(values, np.ones(len(values)))
+    tuning, functions = validate(ladder, fold_tasks(target, np.arange(len(values)) // 2))
     return tuning, [function.value for function in functions], ladder.steps_taken
 
 
@@ -121,9 +126,8 @@ def test_a_tie_goes_to_the_simpler_step():
 
 def test_a_fold_with_one_side_to_train_on_gets_a_constant():
     is_positive = np.array([True, True, False, False, False, False])
-    store = store_of((Feature("x", "number"),), np.arange(6, dtype=np.float32)[None])
-    task = Task(store, Target.of_sides(LOSSES["logistic"], is_positive, np.ones(6)), np.ones(6))
-    _, functions = validate(LinearLearner(Settings()), task, Folds(np.array([0, 0, 1, 1, 2, 2]), 3))
+    target = Target.of_sides(LOSSES["logistic"], is_positive, np.ones(6))
+    _, functions = validate(LinearLearner(Settings()), fold_tasks(target, np.arange(6) // 2))
     assert functions[0] == Constant(-3.0) and all(isinstance(function, Linear) for function in functions[1:])
 
 

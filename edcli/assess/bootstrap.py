@@ -1,41 +1,64 @@
-"""A bootstrap whose cost is the same for any file: rows fall at random into buckets, and buckets are drawn."""
+"""A bootstrap whose cost is the same for any file: rows fall at random into buckets, and buckets are reweighted.
+
+docs/methods.md says why it is wider than a plain one where groups or events are few.
+"""
+
+from functools import lru_cache
 
 import numpy as np
 
 from edcli.numerics.arrays import Array
+from edcli.numerics.hashing import scrambled
 
 BUCKETS = 1_024
 _DRAWS = 2_000
+_TAIL_DRAWS = 50  # So many lie beyond each end of an interval.
 
 Interval = tuple[float, float]
 
 
 def buckets_of(units: Array, seed: int) -> Array:
-    """From the numbers of rows or groups. A seeded hash (SplitMix64) keeps their order from biasing a bucket."""
+    """From the numbers of rows or groups. A seeded hash keeps their order from biasing a bucket."""
     salt = np.uint64(seed * 2**32 % 2**64 + 1)
-    mixed = (units.astype(np.uint64) + salt) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    high_bits = mixed >> np.uint64(40)
+    high_bits = scrambled(units.astype(np.uint64) + salt) >> np.uint64(40)
     return np.asarray((high_bits % np.uint64(BUCKETS)).astype(np.intp))
 
 
+def effective_count(sizes: Array) -> float:
+    """Kish's: how many equal parts would hold as much evidence as parts of these sizes."""
+    shares = sizes / (sizes.sum() or 1)
+    return float(1 / (shares @ shares)) if shares.any() else 0.0
+
+
 class Resampling:
-    """The same draws of buckets for every total, so that differences between totals are paired."""
+    """The same draws for every total, so that differences between totals are paired."""
 
     def __init__(self, rows_by_bucket: Array, seed: int) -> None:
-        self._is_filled = rows_by_bucket > 0
-        filled = int(self._is_filled.sum())
-        draws = np.random.default_rng(seed).integers(filled, size=(_DRAWS, filled), dtype=np.int32)
-        self._times_drawn = np.array([np.bincount(draw, minlength=filled) for draw in draws], np.float64)
-        self._to_all_rows = rows_by_bucket.sum() / (self._times_drawn @ rows_by_bucket[self._is_filled])
+        self._row_shares = rows_by_bucket / rows_by_bucket.sum()
+        self._multipliers, self._unseen_rows = _exponential_draws(seed)
+        buckets = max(effective_count(rows_by_bucket), 2)
+        # As in Student's t, a spread that is measured on few groups is itself in doubt.
+        self._widening = np.sqrt((buckets + 1) / np.random.default_rng([seed, 1]).chisquare(buckets - 1, _DRAWS))
 
-    def totals(self, by_bucket: Array) -> Array:
-        """From shape (BUCKETS,) to (draws,). Each draw is scaled to the true number of rows."""
-        return np.asarray(self._times_drawn @ by_bucket[self._is_filled] * self._to_all_rows)
+    def errors(self, by_bucket: Array) -> Array:
+        """How far each draw of as many rows moves some totals: from (totals, BUCKETS) to (totals, draws)."""
+        deviations = by_bucket - np.outer(by_bucket.sum(axis=1), self._row_shares)
+        drawn_rows, *moves = np.vstack([self._row_shares, deviations]) @ self._multipliers
+        return np.asarray(np.array(moves) * self._widening / drawn_rows)
+
+    def interval(self, total: float, errors: Array, unseen_rise: float, unseen_fall: float) -> Interval:
+        """The middle 95%.
+
+        A row of a kind that the sample lacks by luck would raise the total by `unseen_rise`, or lower it by
+        `unseen_fall`. Each end allows for such rows, as the exact interval for a Poisson count does.
+        """
+        low = np.partition(errors - unseen_fall * self._unseen_rows, _TAIL_DRAWS)[_TAIL_DRAWS]
+        high = np.partition(errors + unseen_rise * self._unseen_rows, -1 - _TAIL_DRAWS)[-1 - _TAIL_DRAWS]
+        return total + float(low) + 0.0, total + float(high) + 0.0  # Adding 0 turns -0.0 into 0.0.
 
 
-def percentile_interval(draws: Array) -> Interval:
-    """The middle 95%."""
-    low, high = np.quantile(draws, [0.025, 0.975]).tolist()
-    return low + 0.0, high + 0.0  # Adding 0 turns -0.0 into 0.0.
+@lru_cache(maxsize=1)
+def _exponential_draws(seed: int) -> tuple[Array, Array]:
+    """Of shapes (BUCKETS, draws) and (draws,). Unlike counts of drawn rows, they are never 0."""
+    random = np.random.default_rng(seed)
+    return random.standard_exponential((BUCKETS, _DRAWS)), random.standard_exponential(_DRAWS)

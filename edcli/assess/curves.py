@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edcli.assess.bootstrap import BUCKETS
+from edcli.assess.evidence import Evidence
 from edcli.dataset.outcomes import Outcomes
 from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import weighted_quantiles
@@ -47,7 +49,6 @@ class _Sums(NamedTuple):
     weight: Array
     expected_gain: Array
     gain: Array
-    squared_gain: Array
 
 
 class CurveMeter:
@@ -55,35 +56,46 @@ class CurveMeter:
         self._waiting: list[Array] = []
         self._edges = np.empty(0)
         self._sums = np.zeros((len(_Sums._fields), 0))
+        self._gain_by_bucket = np.zeros((0, BUCKETS))  # (bins, BUCKETS)
+        self._rows_by_bucket = np.zeros(BUCKETS)
 
-    def add(self, scores: Scores, outcomes: Outcomes) -> None:
-        self._waiting.append(np.array([scores.score, scores.expected_gain, outcomes.gain, outcomes.weight]))
+    def add(self, scores: Scores, outcomes: Outcomes, bucket: Array) -> None:
+        self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
+        self._waiting.append(np.array([scores.score, scores.expected_gain, outcomes.gain, outcomes.weight, bucket]))
         if len(self._edges) or sum(block.shape[1] for block in self._waiting) >= _EDGE_ROWS:
             self._add_waiting()
 
     def _add_waiting(self) -> None:
         if not self._waiting:
             return
-        score, expected_gain, gain, weight = np.concatenate(self._waiting, axis=1)
+        score, expected_gain, gain, weight, bucket = np.concatenate(self._waiting, axis=1)
         self._waiting = []
         if not len(self._edges):
             quantiles = weighted_quantiles(score, weight, np.arange(1, _BINS) / _BINS)
             self._edges = np.unique(np.append(quantiles, 0.0))
             self._sums = np.zeros((len(_Sums._fields), len(self._edges) + 1))
+            self._gain_by_bucket = np.zeros((len(self._edges) + 1, BUCKETS))
         bins = len(self._edges) - self._edges.searchsorted(score)
-        terms = _Sums(np.ones(len(score)), weight, weight * expected_gain, weight * gain, np.square(weight * gain))
+        terms = _Sums(np.ones(len(score)), weight, weight * expected_gain, weight * gain)
         self._sums += [np.bincount(bins, values, len(self._edges) + 1) for values in terms]
+        np.add.at(self._gain_by_bucket, (bins, bucket.astype(np.intp)), terms.gain)
 
-    def result(self) -> ProfitCurve:
+    def result(self, evidence: Evidence) -> ProfitCurve:
         self._add_waiting()
         # Entry n holds the sums over the n highest bins.
         so_far = _Sums(*np.pad(self._sums.cumsum(axis=1), ((0, 0), (1, 0))))
         shares = so_far.weight / so_far.weight[-1]
-        variances = np.maximum(so_far.squared_gain - so_far.gain**2 / so_far.rows[-1], 0)
-        half_intervals = 1.96 * np.sqrt(variances)
+        half_intervals = np.pad(self._half_intervals(evidence), (1, 0))
         points = list(map(CurvePoint, shares.tolist(), so_far.gain.tolist(), half_intervals.tolist()))
         bins_above_zero = np.count_nonzero(self._edges >= 0)
         return ProfitCurve(points, points[bins_above_zero], list(_deciles(so_far, shares)))
+
+    def _half_intervals(self, evidence: Evidence) -> Array:
+        """From the spread among the buckets, and that of one row which was not seen."""
+        so_far = self._gain_by_bucket.cumsum(axis=0)
+        deviations = so_far - np.outer(so_far.sum(axis=1), self._rows_by_bucket / self._rows_by_bucket.sum())
+        unseen = max(evidence.gaining.telling_stake, evidence.losing.telling_stake)
+        return np.asarray(1.96 * np.sqrt(np.square(deviations).sum(axis=1) + unseen**2))
 
 
 def _deciles(so_far: _Sums, shares: Array) -> Iterator[Decile]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edcli.assess.bootstrap import effective_count
 from edcli.dataset.features import MISSING, Feature, FeatureKind, category_codes
 from edcli.numerics.arrays import Array
 
@@ -92,12 +93,12 @@ class _View(NamedTuple):
 def _histogram(kind: FeatureKind, views: list[_View]) -> Histogram:
     """The first view sets the bins."""
     bins = Histogram(kind == "category", _edges(kind, views[0].values), counts=np.empty(0))
-    counts = []
+    counts: list[Array] = []
     for values, weight in views:
         bin_of_row = bins.bins_of(values)
         counts.append(np.bincount(bin_of_row, None, bins.bin_count))
         if weight.any() and weight.min() < weight.max():  # Scaled to Kish's effective number of rows.
-            counts.append(np.bincount(bin_of_row, weight, bins.bin_count) * weight.sum() / (weight @ weight))
+            counts.append(np.bincount(bin_of_row, weight / weight.sum(), bins.bin_count) * effective_count(weight))
     return replace(bins, counts=np.array([row for row in counts if row.any()], np.float64).round(3))
 
 

@@ -1,14 +1,15 @@
 """Adding up what each policy earns over a stream of rows."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from edcli.assess.bootstrap import BUCKETS, Resampling, buckets_of, percentile_interval
+from edcli.assess.bootstrap import BUCKETS, Interval, Resampling, buckets_of, effective_count
+from edcli.assess.evidence import Evidence, StakeMeter
 from edcli.assess.policies import STANDARD_POLICIES, ConfusionCell, Policy, RegretTable
 from edcli.dataset.outcomes import Outcomes
 from edcli.numerics.arrays import Array
-from edcli.scoring.decide import decide
 
 # Whether the model acted and whether that was right, in the order shown.
 _CONFUSION_KINDS = ((True, True), (True, False), (False, False), (False, True))
@@ -16,13 +17,16 @@ _CONFUSION_KINDS = ((True, True), (True, False), (False, False), (False, True))
 
 class Ledger:
     def __init__(self, seed: int, other_policies: Sequence[str] = ()) -> None:
-        names = (*STANDARD_POLICIES, *other_policies)
+        self._names = (*STANDARD_POLICIES, *other_policies)
         self._seed = seed
         self.rows = 0
         self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
-        self._profit_by_bucket = {name: np.zeros(BUCKETS) for name in names}
-        self._acted = dict.fromkeys(names, 0)
+        self._profit_by_bucket = {name: np.zeros(BUCKETS) for name in self._names}
+        self._acted = dict.fromkeys(self._names, 0)
+        # The pairs of policies of which the first acts on some row that the second passes over.
+        self._acts_alone: set[tuple[str, str]] = set()
         self._idle_cost = 0.0
+        self._stakes, self._has_groups = StakeMeter(), False
         # Both are indexed by [acted, right].
         self._confusion_rows, self._confusion_stakes = np.zeros((2, 2), int), np.zeros((2, 2))
 
@@ -30,28 +34,45 @@ class Ledger:
     def weight(self) -> float:
         return float(self._weight_by_bucket.sum())
 
+    def next_buckets(self, rows: int, group: Array | None) -> Array:
+        """Where the rows that are added next will fall."""
+        return buckets_of(np.arange(self.rows, self.rows + rows) if group is None else group, self._seed)
+
     def add(self, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None = None) -> None:
         """`decisions` has a mask for "model" and for each other policy. Rows of one group are drawn together."""
         rows = len(outcomes)
-        bucket = buckets_of(np.arange(self.rows, self.rows + rows) if group is None else group, self._seed)
-        hindsight = decide(outcomes.gain)
-        unlearned = {"all": np.ones(rows, bool), "none": np.zeros(rows, bool), "hindsight": hindsight}
+        bucket, hindsight = self.next_buckets(rows, group), outcomes.is_gaining
+        real_policies = {**decisions, "all": np.ones(rows, bool), "none": np.zeros(rows, bool)}
         weighted_gain = outcomes.gain * outcomes.weight
-        for name, acted in {**decisions, **unlearned}.items():
+        for name, acted in {**real_policies, "hindsight": hindsight}.items():
             self._profit_by_bucket[name] += np.bincount(bucket, weighted_gain * acted, BUCKETS)
             self._acted[name] += int(np.count_nonzero(acted))
+        self._note_differences(real_policies, counts=outcomes.weight > 0)
         self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
         self._weight_by_bucket += np.bincount(bucket, outcomes.weight, BUCKETS)
         self._idle_cost += float(outcomes.idle_cost @ outcomes.weight)
+        self._stakes.add(weighted_gain, bucket)
+        self._has_groups |= group is not None
         self._add_confusion(decisions["model"], hindsight, np.abs(weighted_gain))
         self.rows += rows
+
+    def _note_differences(self, decisions: Mapping[str, Array], counts: Array) -> None:
+        for first, second in itertools.permutations(decisions, 2):
+            if (first, second) not in self._acts_alone and (decisions[first] & ~decisions[second] & counts).any():
+                self._acts_alone.add((first, second))
 
     def _add_confusion(self, acted: Array, hindsight: Array, stakes: Array) -> None:
         cell = 2 * acted + (acted == hindsight)
         self._confusion_rows += np.bincount(cell, None, 4).reshape(2, 2)
         self._confusion_stakes += np.bincount(cell, stakes, 4).reshape(2, 2)
 
-    def table(self) -> RegretTable:
+    def evidence(self) -> Evidence:
+        groups = effective_count(self._rows_by_bucket) if self._has_groups else None
+        return self._stakes.result(self._rows_by_bucket, groups)
+
+    def table(self, whole: Evidence | None = None) -> RegretTable:
+        """For a part of a file, `whole` is the file's evidence, which tells how large an unseen row could be."""
+        evidence = self.evidence()
         profits = {name: float(by_bucket.sum()) for name, by_bucket in self._profit_by_bucket.items()}
         # In a tie, the first of these is the best.
         best = max((name for name in profits if name != "hindsight"), key=profits.__getitem__)
@@ -60,21 +81,31 @@ class Ledger:
         # Rounding must not turn a cost of exactly 0 into a tiny divisor.
         has_savings = constant_cost > 1e-12 * abs(self._idle_cost)
         weight = self.weight or 1
-
         resampling = Resampling(self._rows_by_bucket, self._seed)
-        drawn_profits = {name: resampling.totals(by_bucket) for name, by_bucket in self._profit_by_bucket.items()}
-        drawn_weight = np.maximum(resampling.totals(self._weight_by_bucket), 1e-300)
+        weight_errors, *profit_errors = resampling.errors(
+            np.array([self._weight_by_bucket, *self._profit_by_bucket.values()])
+        )
+        errors = dict(zip(profits, profit_errors, strict=True))
+
+        def lead_interval(first: str, second: str, is_per_weight: bool = False) -> Interval:
+            lead, lead_errors = profits[first] - profits[second], errors[first] - errors[second]
+            rise, fall = (self._unseen_lead(*pair, whole or evidence) for pair in ((first, second), (second, first)))
+            if not is_per_weight:
+                return resampling.interval(lead, lead_errors, rise, fall)
+            low, high = resampling.interval(lead, lead_errors - lead / weight * weight_errors, rise, fall)
+            return low / weight, high / weight
+
         policies = {
             name: Policy(
                 name=name,
                 acted=self._acted[name],
                 profit=profit,
-                profit_interval=percentile_interval(drawn_profits[name]),
+                profit_interval=lead_interval(name, "none"),
                 cost=self._idle_cost - profit,
                 risk=(profits["hindsight"] - profit) / weight,
                 savings=(profit - profits[best_constant]) / constant_cost if has_savings else None,
                 regret=(profits[best] - profit) / weight,
-                regret_interval=percentile_interval((drawn_profits[best] - drawn_profits[name]) / drawn_weight),
+                regret_interval=lead_interval(best, name, is_per_weight=True),
             )
             for name, profit in profits.items()
         }
@@ -84,9 +115,20 @@ class Ledger:
             policies=policies,
             best=best,
             best_constant=best_constant,
-            lead_interval=percentile_interval(drawn_profits["model"] - drawn_profits[best_constant]),
+            lead_interval=lead_interval("model", best_constant),
             confusion=[self._confusion_cell(acted, right) for acted, right in _CONFUSION_KINDS],
+            evidence=evidence,
         )
+
+    def _unseen_lead(self, first: str, second: str, evidence: Evidence) -> float:
+        """The most that one more row could add to the first policy's lead over the second."""
+        # Hindsight would act on a gaining row as `all` does, and on a losing row as `none` does.
+        on_gaining, on_losing = (
+            [stand_in if name == "hindsight" else name for name in (first, second)] for stand_in in ("all", "none")
+        )
+        takes_a_gain = (on_gaining[0], on_gaining[1]) in self._acts_alone
+        avoids_a_loss = (on_losing[1], on_losing[0]) in self._acts_alone
+        return max(evidence.gaining.telling_stake * takes_a_gain, evidence.losing.telling_stake * avoids_a_loss)
 
     def _confusion_cell(self, acted: bool, right: bool) -> ConfusionCell:
         cell = int(acted), int(right)

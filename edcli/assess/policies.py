@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from edcli.assess.bootstrap import Interval
+from edcli.assess.evidence import Evidence
 
 STANDARD_POLICIES = ("model", "all", "none", "hindsight")
 
@@ -39,6 +40,7 @@ class RegretTable:
     best_constant: str  # The better of `all` and `none`.
     lead_interval: Interval  # Of the model's profit over that one.
     confusion: list[ConfusionCell]
+    evidence: Evidence
 
     def __getitem__(self, name: str) -> Policy:
         return self.policies[name]

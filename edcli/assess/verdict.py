@@ -19,10 +19,13 @@ def constant_model_words(acts: bool, is_linear_hinge: bool) -> str:
     return f"{start}; check the costs, or try more rows or more telling columns."
 
 
-def verdict_on(table: RegretTable, is_linear_hinge: bool, is_automatic: bool) -> Verdict:
+def verdict_on(table: RegretTable, only_decision: bool | None, is_linear_hinge: bool, is_automatic: bool) -> Verdict:
+    """Out of fold, the table is that of the folds' models, which may vary where the saved one has `only_decision`."""
     model = table["model"]
-    if model.acted in (0, table.rows):
-        return Verdict(constant_model_words(model.acted > 0, is_linear_hinge), is_good=False)
+    if only_decision is None and model.acted in (0, table.rows):
+        only_decision = model.acted > 0
+    if only_decision is not None:
+        return Verdict(constant_model_words(only_decision, is_linear_hinge), is_good=False)
     lead = model.profit - table[table.best_constant].profit
     low, high = table.lead_interval
     rival = f"acting on {table.best_constant}"

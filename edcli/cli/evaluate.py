@@ -1,5 +1,6 @@
 """edcli evaluate"""
 
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -17,6 +18,7 @@ from edcli.cli.options import (
     switch,
 )
 from edcli.cli.results import show, write_report
+from edcli.tables.output import open_output
 from edcli.tables.output_checks import check_outputs
 
 
@@ -63,10 +65,11 @@ def evaluate_command(
         outputs = {"the table": "-", "--report": report, "--rejects": reader.rejects}
         check_outputs(outputs, [model, data, *request.against])
         evaluation = evaluate(request, log)
-        if report:
-            from edcli.report.page import evaluation_page
+        with ExitStack() as unfinished:
+            if report:
+                from edcli.report.page import evaluation_page
 
-            write_report(report, evaluation_page, evaluation, log)
-        show(evaluation, evaluation_json if as_json else evaluation_sections, log)
+                write_report(unfinished.enter_context(open_output(report)), evaluation_page, evaluation, log)
+            show(evaluation, evaluation_json if as_json else evaluation_sections, log)
         check_gates(request, evaluation)
         log.gate()

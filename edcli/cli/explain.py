@@ -15,4 +15,4 @@ def explain_command(
         from edcli.report.explain import explanation_json, explanation_sections
         from edcli.workflows.explain import ExplainRequest, explain
 
-        show(explain(ExplainRequest(model)), explanation_json if as_json else explanation_sections, log)
+        show(explain(ExplainRequest(model), log), explanation_json if as_json else explanation_sections, log)

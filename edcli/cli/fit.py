@@ -1,6 +1,7 @@
 """edcli fit"""
 
 import os
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -81,7 +82,7 @@ def fit_command(
         from edcli.costs.matrix import CostMatrix
         from edcli.model.file import model_bytes
         from edcli.report.fit import fit_json, fit_sections
-        from edcli.training.registry import LEARNERS, open_learners
+        from edcli.training.registry import open_learners
         from edcli.training.settings import Settings
         from edcli.workflows.fit import FitRequest, fit
 
@@ -119,22 +120,22 @@ def fit_command(
         saved_as = _default_model_path(data) if output is None else output
         files = {"-o": saved_as, "--report": report, "--rejects": reader.rejects}
         check_outputs({"--json": "-" if as_json else None} | files, [data])
-        if LEARNERS["boost"] in open_learners(request.settings):
+        if any(kind.uses_lightgbm for kind in open_learners(request.settings)):
             host_of(context).prepare_lightgbm()
 
         result = fit(request, log)
         log.gate()
-        with open_output(saved_as) as file:
-            file.write(model_bytes(result.model))
+        view = partial(fit_json if as_json else fit_sections, saved_as=saved_as)
+        with ExitStack() as unfinished:  # No file is put in place until the result has been printed.
+            unfinished.enter_context(open_output(saved_as)).write(model_bytes(result.model))
             if report:
                 from edcli.report.page import fit_page
 
-                write_report(report, fit_page, result, log)
-        view = partial(fit_json if as_json else fit_sections, saved_as=saved_as)
-        if not any(map(is_stdout, files.values())):
-            show(result, view, log)
-        elif not log_options.quiet:  # The tables make way for the file.
-            show(result, view, log, descriptor=2)
+                write_report(unfinished.enter_context(open_output(report)), fit_page, result, log)
+            if not any(map(is_stdout, files.values())):
+                show(result, view, log)
+            elif not log_options.quiet:  # The tables make way for the file.
+                show(result, view, log, descriptor=2)
 
 
 def _default_model_path(data: str) -> str:

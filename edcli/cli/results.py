@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from edcli.cli.console import ConsoleLog
 from edcli.log import Log
-from edcli.tables.output import Output, open_output
+from edcli.tables.output import Output
 
 if TYPE_CHECKING:
     from edcli.report.document import Section
@@ -33,11 +33,9 @@ def show(
     Output(descriptor, "standard output").write(data)
 
 
-def write_report(path: str, page_of: Callable[[Result, list[str], str], bytes], result: Result, log: Log) -> None:
+def write_report(file: Output, page_of: Callable[[Result, list[str], str], bytes], result: Result, log: Log) -> None:
     log.progress("Drawing the report")
-    page = page_of(result, log.warnings, shlex.join(["edcli", *sys.argv[1:]]))
-    with open_output(path) as file:
-        file.write(page)
+    file.write(page_of(result, log.warnings, shlex.join(["edcli", *sys.argv[1:]])))
 
 
 def _null_for_infinite(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from edcli.numerics.arrays import Array
-from edcli.spelling import LevelRule, level_key
+from edcli.spelling import LevelRule, level_key, literal_key, loose_name
 
 COMPARISONS = {
     "<": np.less,
@@ -34,9 +34,15 @@ _ARITHMETIC = {
     "negate": np.negative,
     **FUNCTIONS_OF_ONE,
 }
+_IN_ANY_ORDER = ("+", "*", "==", "!=", "and", "or", *FUNCTIONS_OF_MANY)
 
-# From a column's name to its cells, of shape (rows,).
-ColumnSource = Callable[[str], Array]
+# From a column's name to its cells, of shape (rows,). Texts come as the given rule keys them.
+NumberSource = Callable[[str], Array]
+TextSource = Callable[[str, LevelRule], Array]
+
+
+def _no_texts(name: str, level_rule: LevelRule) -> Array:
+    return np.array("")
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,12 @@ class Expression:
 
     @property
     def constant(self) -> float | None:
-        return None if self.columns else float(self.evaluate(np.asarray, np.asarray))
+        return None if self.columns else float(self.evaluate(np.asarray))
+
+    @property
+    def meaning(self) -> object:
+        """Equal for expressions that differ only in their spelling."""
+        return _meaning(self.root)
 
     def renamed(self, rename: Callable[[str], str]) -> str:
         """The text, with other names for its columns."""
@@ -83,8 +94,10 @@ class Expression:
             text = text[:start] + column_text(rename(node.value)) + text[end:]
         return text.strip()
 
-    def evaluate(self, numbers: ColumnSource, texts: ColumnSource, level_rule: LevelRule = level_key) -> Array:
-        """`texts` gives cells as `level_rule` keys them. The result has shape (rows,), or () without columns.
+    def evaluate(
+        self, numbers: NumberSource, texts: TextSource = _no_texts, level_rule: LevelRule = level_key
+    ) -> Array:
+        """The result has shape (rows,), or () without columns.
 
         A missing number stays missing through comparisons too, unless `and` or `or` is settled without it.
         """
@@ -98,7 +111,22 @@ def column_text(name: str) -> str:
     return name if is_plain else "`" + name.replace("`", "``") + "`"
 
 
-def _value(node: Node, numbers: ColumnSource, texts: ColumnSource, level_rule: LevelRule) -> Array:
+def _meaning(node: Node) -> object:
+    match node.kind:
+        case "number":
+            return float(node.value)
+        case "text":
+            return "text", literal_key(node.value)
+        case "column" | "text column":
+            return "column", loose_name(node.value)
+    operands = list(map(_meaning, node.operands))
+    if all(isinstance(operand, float) for operand in operands):
+        with np.errstate(all="ignore"):
+            return float(_apply(node.value, list(map(np.asarray, operands))))
+    return node.value, *(sorted(operands, key=repr) if node.value in _IN_ANY_ORDER else operands)
+
+
+def _value(node: Node, numbers: NumberSource, texts: TextSource, level_rule: LevelRule) -> Array:
     # A nested function that calls itself would be a reference cycle, and keep each block of rows alive.
     match node.kind:
         case "number":
@@ -108,7 +136,12 @@ def _value(node: Node, numbers: ColumnSource, texts: ColumnSource, level_rule: L
         case "column":
             return numbers(node.value)
         case "text column":
-            return texts(node.value)
+            return texts(node.value, level_rule)
+    # '' matches every missing cell, but 'NA' only the cells that say so.
+    if any(
+        operand.kind == "text" and operand.value.strip() and not level_rule(operand.value) for operand in node.operands
+    ):
+        level_rule = literal_key
     operands = [_value(operand, numbers, texts, level_rule) for operand in node.operands]
     return np.asarray(_apply(node.value, operands), np.float64)
 

@@ -9,7 +9,7 @@ from edcli.choices import MissingOutcome
 from edcli.costs.matrix import MATRIX_FLAGS, CostMatrix
 from edcli.costs.parser import parse
 from edcli.errors import UsageError
-from edcli.spelling import loose_name
+from edcli.spelling import YES_NO, level_key, loose_name
 from edcli.words import quoted
 
 CostForm = Literal["value", "cost", "label", "matrix"]
@@ -54,12 +54,21 @@ class Costs:
         """Whether an expression can be worked out when deciding."""
         return set(parse(text).columns).isdisjoint(self.known_afterwards)
 
+    @property
+    def label_fixes_gain(self) -> bool:
+        """Whether each row has just two outcomes, both known when deciding."""
+        return self.form != "value" and all(map(self.is_known, self.as_matrix()))
+
     def price_columns(self) -> CostMatrix[list[str]]:
         """For each cell, the columns behind it if all are known when deciding."""
         return self.as_matrix().map(lambda text: parse(text).columns if self.is_known(text) else [])
 
     def known_columns(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.price_columns() for name in names))
+
+    def text_columns(self) -> set[str]:
+        """Those that a known cost compares with quoted text."""
+        return {name for text in self.as_matrix() if self.is_known(text) for name in parse(text).text_columns}
 
     def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Costs:
         return replace(self, missing_outcome=missing_outcome or self.missing_outcome)
@@ -68,8 +77,10 @@ class Costs:
         return self._meaning() == other._meaning()
 
     def _meaning(self) -> tuple[object, ...]:
-        cells = (parse(text).constant or loose_name(text) for text in self.as_matrix())
-        return self.form, loose_name(self.outcome), *cells
+        positive = level_key(self.positive or "1")
+        is_yes = any(positive == yes for yes, _ in YES_NO)
+        cells = (parse(text).meaning for text in self.as_matrix())
+        return self.form, loose_name(self.outcome), "1" if is_yes else positive, *cells
 
     def check_constants(self) -> None:
         """Refuse what is wrong on every row. Costs that use columns are checked as the rows are read."""

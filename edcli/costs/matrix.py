@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from edcli.numerics.arrays import Array, constant_rows, take_rows
 
@@ -40,6 +40,8 @@ class CostMatrix(Generic[T]):
 # What each cell costs on each row, of shape (rows,). It is 0 where the cost is not known when deciding.
 Prices = CostMatrix[Array]
 
+CellName = Literal["tp", "fp", "fn", "tn"]
+CELL_NAMES: CostMatrix[CellName] = CostMatrix("tp", "fp", "fn", "tn")
 MATRIX_FLAGS = CostMatrix(tp="--tp-cost", fp="--fp-cost", fn="--fn-cost", tn="--tn-cost")
 
 
@@ -53,6 +55,10 @@ def gain_if_negative(prices: CostMatrix[Money]) -> Money:
 
 def no_prices(rows: int) -> Prices:
     return CostMatrix.filled(constant_rows(0.0, rows))
+
+
+def constant_prices(prices: CostMatrix[float], rows: int) -> Prices:
+    return prices.map(lambda price: constant_rows(price, rows))
 
 
 def take_prices(prices: Prices, rows: Array) -> Prices:

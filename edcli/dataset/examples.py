@@ -32,6 +32,10 @@ class Examples:
     def features(self) -> tuple[Feature, ...]:
         return self.store.features
 
+    @property
+    def is_gaining(self) -> Array:
+        return np.asarray(self.gain > 0)
+
     def take(self, rows: Array) -> Examples:
         """The rows at some increasing positions."""
         if len(rows) == len(self):
@@ -66,4 +70,4 @@ class Examples:
 
     def rows_on_rarer_side(self) -> int:
         counts = self.weight > 0
-        return int(min(np.count_nonzero(counts & (self.gain > 0)), np.count_nonzero(counts & (self.gain < 0))))
+        return int(min(np.count_nonzero(counts & self.is_gaining), np.count_nonzero(counts & (self.gain < 0))))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from edcli.numerics.arrays import Array
 
 
@@ -18,6 +20,10 @@ class Outcomes:
 
     def __len__(self) -> int:
         return len(self.gain)
+
+    @property
+    def is_gaining(self) -> Array:
+        return np.asarray(self.gain > 0)
 
     def take(self, rows: Array) -> Outcomes:
         """`rows` is a mask, or positions."""

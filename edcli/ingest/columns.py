@@ -88,6 +88,9 @@ def _unwanted(sample: pl.DataFrame, guesses: dict[str, Guess], flags: ColumnFlag
     if not flags.features:
         return unfit
     if all(name in unfit or sample[name].n_unique() == 1 for name in flags.features):
-        log.note("--features names only columns that would be left out, so they join the usual features.")
+        log.warn(
+            "--features names only columns that would be left out, such as an ID, so they join the usual features "
+            "and do not replace them. To choose the features, name each one."
+        )
         return unfit
     return dict.fromkeys(guesses, "not named in --features")

@@ -1,5 +1,7 @@
 """Reading the --group and --time columns, which steer validation."""
 
+import zlib
+
 import numpy as np
 
 from edcli.ingest.kinds import KIND_SAMPLE_ROWS, guess_kind
@@ -21,6 +23,19 @@ class GroupReader:
         """Each row's group, numbered from 0."""
         distinct, numbers = cells.texts(self._column), self._numbers_by_key
         return distinct.by_row((numbers.setdefault(level_key(text), len(numbers)) for text in distinct.texts), int)
+
+
+class GroupHasher:
+    """For a stream, in which no table of the groups can be kept."""
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+        self.needs = ColumnNeeds.of(texts=[column])
+
+    def read(self, cells: Cells) -> Array:
+        """A number for each row's group."""
+        distinct = cells.texts(self._column)
+        return distinct.by_row((zlib.crc32(level_key(text).encode()) for text in distinct.texts), int)
 
 
 class TimeReader:

@@ -2,10 +2,12 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
 from edcli.costs.expression import column_text
+from edcli.costs.fixed import CellValue
 from edcli.costs.parser import parse
 from edcli.errors import UsageError
 from edcli.numerics.arrays import Array
@@ -16,7 +18,7 @@ from edcli.tables.table import Table
 from edcli.words import quoted
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
-_LARGEST_COST = 1e100
+LARGEST_COST = 1e100
 
 
 def spelled_out(text: str, flag: str, table: Table) -> str:
@@ -40,21 +42,35 @@ def spelled_out(text: str, flag: str, table: Table) -> str:
 
 
 class Formula:
-    def __init__(self, text: str, flag: str, table: Table, level_rule: LevelRule = level_key) -> None:
+    def __init__(
+        self,
+        text: str,
+        flag: str,
+        table: Table,
+        level_rule: LevelRule = level_key,
+        stand_ins: Mapping[str, CellValue] | None = None,
+    ) -> None:
+        """`stand_ins` are the values of columns that the table need not have."""
         self._expression, self._flag, self._level_rule = parse(text, flag), flag, level_rule
-        self._columns = {name: table.find(name, flag) for name in self._expression.columns}
-        texts = {self._columns[name] for name in self._expression.text_columns}
+        self._stand_ins = {name: value for name, value in (stand_ins or {}).items() if table.get(name) is None}
+        names = [name for name in self._expression.columns if name not in self._stand_ins]
+        self._columns = {name: table.find(name, flag) for name in names}
+        texts = {column for name, column in self._columns.items() if name in self._expression.text_columns}
         self.needs = ColumnNeeds.of(numbers=set(self._columns.values()) - texts, texts=texts)
 
     def values(self, cells: Cells) -> Array:
         """Shape (rows,), with NaN where a number is missing."""
 
         def numbers(name: str) -> Array:
+            if name in self._stand_ins:
+                return np.array(self._stand_ins[name], np.float64)
             return cells.numbers(self._columns[name])
 
-        def texts(name: str) -> Array:
+        def texts(name: str, level_rule: LevelRule) -> Array:
+            if name in self._stand_ins:
+                return np.array(level_rule(str(self._stand_ins[name])))
             distinct = cells.texts(self._columns[name])
-            return distinct.by_row(map(self._level_rule, distinct.texts), object)
+            return distinct.by_row(map(level_rule, distinct.texts), object)
 
         return np.broadcast_to(self._expression.evaluate(numbers, texts, self._level_rule), cells.rows)
 
@@ -63,7 +79,7 @@ class Formula:
         values = self.values(cells)
         if not self._columns:
             return values
-        is_bad = ~(np.abs(values) < _LARGEST_COST)
+        is_bad = ~(np.abs(values) < LARGEST_COST)
 
         def reason(row: int) -> str:
             blank = [name for name in sorted(self.needs.numbers) if np.isnan(cells.numbers(name)[row])]

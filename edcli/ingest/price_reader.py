@@ -1,19 +1,33 @@
 """Reading the costs that are known when deciding."""
 
+from collections.abc import Mapping
+
+import numpy as np
+
+from edcli.costs.fixed import CellValue
 from edcli.costs.forms import Costs
-from edcli.costs.matrix import Prices
-from edcli.ingest.formula import Formula
+from edcli.costs.matrix import CostMatrix, Prices
+from edcli.ingest.formula import LARGEST_COST, Formula
+from edcli.log import Log
+from edcli.numerics.arrays import Array, is_constant
 from edcli.spelling import LevelRule
 from edcli.tables.blocks import ColumnNeeds
-from edcli.tables.cells import Cells
+from edcli.tables.cells import Cells, any_of
 from edcli.tables.table import Table
+from edcli.words import counted
 
 
 class PriceReader:
-    def __init__(self, costs: Costs, table: Table, level_rule: LevelRule) -> None:
+    """A row whose prices cannot be worked out is faulty."""
+
+    def __init__(
+        self, costs: Costs, table: Table, level_rule: LevelRule, stand_ins: Mapping[str, CellValue] | None = None
+    ) -> None:
         self._form = costs.form
         known = costs.as_matrix().map(lambda text: text if costs.is_known(text) else "0")
-        self._formulas = known.map_with(costs.cell_flags(), lambda text, flag: Formula(text, flag, table, level_rule))
+        self._formulas = known.map_with(
+            costs.cell_flags(), lambda text, flag: Formula(text, flag, table, level_rule, stand_ins)
+        )
         self.needs = ColumnNeeds().union(*(formula.needs for formula in self._formulas))
 
     def read(self, cells: Cells, advice: str = "") -> Prices:
@@ -27,3 +41,41 @@ class PriceReader:
                 spares_left_out=True,
             )
         return prices
+
+    def report(self, log: Log) -> None:
+        """Every row had its prices, or was faulted."""
+
+
+class LenientPriceReader(PriceReader):
+    """For a model that can decide without them. Where a price is missing, that of training takes its place."""
+
+    def __init__(
+        self,
+        costs: Costs,
+        table: Table,
+        level_rule: LevelRule,
+        stand_ins: Mapping[str, CellValue],
+        usual_prices: CostMatrix[float],
+    ) -> None:
+        super().__init__(costs, table, level_rule, stand_ins)
+        self._usual_prices = usual_prices
+        self._rows_without = 0
+
+    def read(self, cells: Cells, advice: str = "") -> Prices:
+        prices = self._formulas.map(lambda formula: formula.values(cells))
+        gaps = [~(np.abs(price) < LARGEST_COST) for price in prices if not is_constant(price)]
+        if not (rows_without := int(any_of(gaps, cells.rows).sum())):
+            return prices
+        self._rows_without += rows_without
+        return prices.map_with(self._usual_prices, _filled)
+
+    def report(self, log: Log) -> None:
+        if self._rows_without:
+            log.note(
+                f"On {counted(self._rows_without, 'row')} a cost is blank or not finite. "
+                "Its mean in training takes its place."
+            )
+
+
+def _filled(price: Array, usual: float) -> Array:
+    return np.where(np.abs(price) < LARGEST_COST, price, usual)

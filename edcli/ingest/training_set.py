@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from edcli.assess.largest_stake import LargestStake
+from edcli.costs.fixed import FixedPrices
 from edcli.costs.flags import CostFlags
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix, Prices, take_prices
@@ -14,9 +16,11 @@ from edcli.errors import DataError
 from edcli.ingest.binding import bind_costs
 from edcli.ingest.columns import ChosenColumn, ColumnFlags, choose_columns
 from edcli.ingest.feature_builder import FeatureBuilder
+from edcli.ingest.fixed_prices import FixedPriceFinder, PriceColumnReader
 from edcli.ingest.fold_columns import GroupReader, TimeReader
 from edcli.ingest.outcome_reader import OutcomeReader
 from edcli.ingest.price_reader import PriceReader
+from edcli.ingest.repeated_ids import RepeatedIdWatch
 from edcli.log import Log
 from edcli.numerics.arrays import Array, drain_rows, take_rows
 from edcli.spelling import level_key
@@ -40,13 +44,12 @@ class TrainingSet:
     group: Array | None
     time: Array | None
     ignored: list[IgnoredColumn]  # In the table's order.
+    fixed_prices: FixedPrices
+    repeated_id_warning: str | None
 
     @property
     def outcomes(self) -> Outcomes:
         return Outcomes(self.examples.gain, self.examples.weight, self.idle_cost, self.examples.event)
-
-    def group_of(self, rows: Array) -> Array | None:
-        return None if self.group is None else self.group[rows]
 
 
 def read_training_set(
@@ -68,22 +71,27 @@ def read_training_set(
     log.note(costs.in_words())
     gain, weight = drain_rows(kept.gain), drain_rows(kept.weight)
     _check_both_sides(gain, weight, costs, table.name)
+    if warning := kept.largest_stake.warning(table.origin.at(kept.largest_stake.line)):
+        log.warn(warning)
 
     useless = reader.features.useless_columns()
     dropped = [column.name for column in columns if column.name in useless and not column.is_asked_for]
     ignored += [IgnoredColumn(name, useless[name]) for name in dropped]
     if len(useless) == len(columns):
-        raise _no_usable_feature(table, ignored)
+        raise _no_usable_feature(table, useless, ignored)
     store = reader.features.finish(set(dropped), scan.conventions.date_orders)
     event, event_words = _event(costs, drain_rows(kept.event), gain, weight)
+    prices = kept.prices.map(drain_rows)
     return TrainingSet(
         costs=costs,
-        examples=Examples(store, gain, weight, event, kept.prices.map(drain_rows)),
+        examples=Examples(store, gain, weight, event, prices),
         event_words=event_words,
         idle_cost=drain_rows(kept.idle_cost),
         group=drain_rows(kept.group) if kept.group else None,
         time=drain_rows(kept.time) if kept.time else None,
         ignored=sorted(ignored, key=lambda column: table.names.index(column.name)),
+        fixed_prices=kept.fixed_prices.result(prices),
+        repeated_id_warning=reader.ids.warning(),
     )
 
 
@@ -94,6 +102,8 @@ class _TrainingRows:
     group: Array | None
     time: Array | None
     matrix: Array
+    price_columns: dict[str, Array]
+    lines: Array
 
     def take(self, mask: Array) -> _TrainingRows:
         return _TrainingRows(
@@ -102,6 +112,8 @@ class _TrainingRows:
             None if self.group is None else self.group[mask],
             None if self.time is None else self.time[mask],
             self.matrix[:, mask],
+            {name: values[mask] for name, values in self.price_columns.items()},
+            self.lines[mask],
         )
 
 
@@ -111,17 +123,22 @@ class _TrainingReader:
         self._prices = PriceReader(costs, table, level_key)
         self._groups = GroupReader(flags.group) if flags.group else None
         self._times = TimeReader(flags.time, table) if flags.time else None
+        self._price_columns = PriceColumnReader(costs, table)
         self.features = FeatureBuilder(columns)
-        fold_needs = [reader.needs for reader in (self._groups, self._times) if reader]
+        self.ids = RepeatedIdWatch(table, flags, (costs.outcome, *costs.known_columns()))
+        fold_needs = [reader.needs for reader in (self._groups, self._times, self.ids) if reader]
         self.needs = self.outcomes.needs.union(self._prices.needs, self.features.needs, *fold_needs)
 
     def read(self, cells: Cells) -> _TrainingRows:
+        self.ids.look(cells)
         return _TrainingRows(
             self.outcomes.read(cells),
             self._prices.read(cells, advice=". If it is only known afterwards, name it in --ignore"),
             self._groups.read(cells) if self._groups else None,
             self._times.read(cells) if self._times else None,
             self.features.read(cells),
+            self._price_columns.read(cells),
+            cells.lines,
         )
 
 
@@ -136,6 +153,7 @@ class _KeptRows:
         self.prices: CostMatrix[list[Array]] = CostMatrix([], [], [], [])
         self.group: list[Array] = []
         self.time: list[Array] = []
+        self.fixed_prices, self.largest_stake = FixedPriceFinder(), LargestStake()
 
     def add(self, rows: _TrainingRows) -> None:
         self.gain.append(rows.outcomes.gain)
@@ -148,6 +166,8 @@ class _KeptRows:
             self.group.append(rows.group)
         if rows.time is not None:
             self.time.append(rows.time)
+        self.fixed_prices.add(rows.price_columns)
+        self.largest_stake.add(rows.outcomes, rows.lines)
 
 
 def _check_both_sides(gain: Array, weight: Array, costs: Costs, table_name: str) -> None:
@@ -163,9 +183,16 @@ def _check_both_sides(gain: Array, weight: Array, costs: Costs, table_name: str)
         )
 
 
-def _no_usable_feature(table: Table, ignored: list[IgnoredColumn]) -> DataError:
-    reasons = ", ".join(f"{quoted(column.name)} is {column.reason}" for column in ignored[:_LISTED_COLUMNS])
-    hint = "Check --separator." if len(table.names) == 1 else "--features brings a column back."
+def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[IgnoredColumn]) -> DataError:
+    left_out = {column.name: column.reason for column in ignored}
+    listed = list((useless | left_out).items())[:_LISTED_COLUMNS]
+    reasons = ", ".join(f"{quoted(name)} is {reason}" for name, reason in listed)
+    if len(table.names) == 1:
+        hint = "Check --separator."
+    elif useless.keys() - left_out.keys():
+        hint = "Name a column that varies in --features."
+    else:
+        hint = "--features brings a column back."
     return DataError(f"{table.name}: there is no usable feature: {reasons}. {hint}")
 
 

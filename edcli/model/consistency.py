@@ -17,13 +17,17 @@ from edcli.numerics.arrays import Array
 from edcli.scoring.forest import Forest
 from edcli.scoring.functions import Constant, Function, Linear
 from edcli.scoring.kernels import KernelExpansion
+from edcli.scoring.possible import PossibleGains
 from edcli.scoring.scorers import Amount, Average, Member, Regression, Surrogate, TwoStage, members_of
+from edcli.scoring.stakes import KnownStakes
 from edcli.scoring.trees import MAX_LEAVES, Trees
 from edcli.spelling import LEVEL_RULES
 from edcli.words import quoted
 
 _LARGEST_CELL = float(np.finfo(np.float32).max)
 _LEAST_SCALE = float(np.finfo(np.float32).tiny)
+# Far past any that training gives, and small enough that no sum of products overflows.
+_LARGEST_COEFFICIENT = 1e100
 # Ranking counts a number's knots in one byte.
 _MOST_KNOTS = 256
 
@@ -64,6 +68,7 @@ def _check_costs(costs: Costs) -> None:
         constant = parse(text).constant
         _require(constant is None or math.isfinite(constant), "a cost is not finite")
     costs.check_constants()
+    _require(costs.positive is None or costs.positive != costs.negative, "the two labels are the same")
 
 
 def _check_features(features: _Features) -> None:
@@ -93,6 +98,12 @@ def _check_training(model: FittedModel) -> None:
         sorted(influence.name for influence in facts.influences) == sorted(feature.name for feature in model.features),
         "the importances do not match the features",
     )
+    as_text = model.costs.text_columns()
+    for name, value in facts.fixed_prices.columns.items():
+        _require(
+            name in model.costs.known_columns() and isinstance(value, str) == (name in as_text),
+            "a fixed cost does not match the costs",
+        )
 
 
 def _check_histogram(histogram: Histogram, code_count: int) -> None:
@@ -106,20 +117,33 @@ def _check_histogram(histogram: Histogram, code_count: int) -> None:
 
 def _check_member(member: Member, features: _Features) -> None:
     match member:
-        case Surrogate(function, gain_map):
+        case Surrogate(function, gain_map, stakes, possible):
             _check_function(function, features)
+            _check_possible_gains(possible)
+            _require(possible or not stakes, "the stakes have no range of gains")
+            _require(
+                not isinstance(stakes, KnownStakes)
+                or (possible and possible.has_two_outcomes and (np.abs(gain_map.gains) <= 1).all()),
+                "the known stakes do not match the gains",
+            )
             _require(
                 len(gain_map.scores) == len(gain_map.gains) >= 2
                 and _is_sorted(gain_map.scores)
                 and _is_sorted(gain_map.gains),
                 "the map from scores to gains is not an increasing line",
             )
-        case Regression(gain):
+        case Regression(gain, possible):
+            _check_possible_gains(possible)
             _check_amount(gain, features)
         case TwoStage(log_odds, if_positive, if_negative):
             _check_function(log_odds, features)
             _check_amount(if_positive, features)
             _check_amount(if_negative, features)
+
+
+def _check_possible_gains(possible: PossibleGains | None) -> None:
+    for amount in (possible.if_positive, possible.if_negative) if possible else ():
+        _require(amount.low <= amount.mean <= amount.high, "a range of gains is out of order")
 
 
 def _check_amount(amount: Amount, features: _Features) -> None:
@@ -133,16 +157,23 @@ def _check_function(function: Function, features: _Features) -> None:
         case Linear(encoder, coefficients):
             _check_encoder(encoder, features)
             _require(len(coefficients) == len(encoder.typical), "the coefficients do not match the encoding")
+            _check_size(coefficients)
         case KernelExpansion(encoder, kernel, landmarks, coefficients):
             _check_encoder(encoder, features)
+            _check_size(coefficients, landmarks)
             _require((kernel.degree is not None) == (kernel.name == "polynomial"), "a kernel has the wrong degree")
             _require(
                 landmarks.shape == (len(coefficients), len(encoder.typical)), "the landmarks do not match the encoding"
             )
         case Forest(_, trees):
             _check_slots(trees.categories, features)
+            _check_size(trees.leaf_values)
             _check_tree_shapes(trees)
             _check_split_rules(trees, features)
+
+
+def _check_size(*arrays: Array) -> None:
+    _require(all((np.abs(array) <= _LARGEST_COEFFICIENT).all() for array in arrays), "a coefficient is out of range")
 
 
 def _check_slots(categories: tuple[CategorySlots, ...], features: _Features) -> None:

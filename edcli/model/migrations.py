@@ -4,6 +4,8 @@ A migration uses nothing from the rest of edcli. Where it writes a number, that 
 granted, and must not follow today's default.
 """
 
+import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -34,13 +36,30 @@ def _from_format_1(body: Json) -> Json:
     code_counts = [2 + len(feature["levels"]) for feature in body["features"]]
     return body | {
         "costs": _renamed(costs, afterwards="known_afterwards")
-        | {"matrix": _cells_of_format_1(costs["matrix"]) if costs["matrix"] else None},
+        | {key: costs[key] and _expression_of_format_1(costs[key]) for key in ("gamma", "cost", "weight")}
+        | {
+            "matrix": _cells_of_format_1(list(map(_expression_of_format_1, costs["matrix"])))
+            if costs["matrix"]
+            else None
+        },
         "level_rule": 1,
         "training": _renamed(training, influence="influences")
-        | {"ingredients": ingredients, "usual_prices": _cells_of_format_1(training["usual_prices"])},
+        | {"ingredients": ingredients, "usual_prices": _cells_of_format_1(training["usual_prices"])}
+        | {"directions_hold": False, "fixed_prices": {"cells": [], "columns": {}}, "seen_rows": None},
         "histograms": {"features": feature_histograms, "score": score_histogram},
         "scorer": _scorer_of_format_1(body["scorer"], code_counts),
     }
+
+
+def _expression_of_format_1(text: str) -> str:
+    """Any word for a missing value matched every missing cell, as only '' does now."""
+    missing_words = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", ".")
+
+    def respelled(quote: re.Match[str]) -> str:
+        word = unicodedata.normalize("NFKC", quote[0][1:-1]).casefold().strip()
+        return "''" if quote[0][0] != "`" and word in missing_words else quote[0]
+
+    return re.sub(r"""`(?:[^`]|``)+`|'[^']*'|"[^"]*\"""", respelled, text)
 
 
 def _cells_of_format_1(cells: list[Any]) -> Json:
@@ -53,9 +72,9 @@ def _scorer_of_format_1(scorer: Json, code_counts: list[int]) -> Json:
 
     match scorer["type"]:
         case "surrogate":
-            return with_function(scorer)
+            return with_function(scorer) | {"stakes": None, "possible": None}
         case "regression":
-            return scorer | {"gain": with_function(scorer["gain"])}
+            return scorer | {"gain": with_function(scorer["gain"]), "possible": None}
         case "twostage":
             amounts = {key: with_function(scorer[key]) for key in ("if_positive", "if_negative")}
             return with_function(scorer, "log_odds") | amounts | {"type": "two-stage"}

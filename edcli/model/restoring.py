@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from edcli.assess.histograms import Histogram, TrainingHistograms
+from edcli.assess.seen_rows import SeenRows
+from edcli.costs.fixed import FixedPrices
 from edcli.costs.forms import Costs
-from edcli.costs.matrix import CostMatrix
+from edcli.costs.matrix import CELL_NAMES, CostMatrix
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.dataset.features import Feature, IgnoredColumn
 from edcli.model import schema
@@ -17,7 +19,9 @@ from edcli.scoring.functions import Constant, Function, Linear
 from edcli.scoring.gain_map import GainMap
 from edcli.scoring.influence import Influence
 from edcli.scoring.kernels import Kernel, KernelExpansion
+from edcli.scoring.possible import AmountRange, PossibleGains
 from edcli.scoring.scorers import Amount, Average, Regression, Scorer, Surrogate, TwoStage
+from edcli.scoring.stakes import EstimatedStakes, KnownStakes, Stakes
 from edcli.scoring.trees import Splits, Trees
 from edcli.training.settings import Recipe, Settings
 
@@ -37,6 +41,8 @@ def restore(stored: schema.StoredModel) -> FittedModel:
 
 
 def _floats(values: Sequence[float] | Sequence[Sequence[float]]) -> Array:
+    if len({len(row) for row in values if isinstance(row, list)}) > 1:
+        raise ValueError("the rows of an array differ in length")
     return np.array(values, np.float64)
 
 
@@ -78,7 +84,7 @@ def _settings(stored: schema.StoredSettings) -> Settings:
 
 
 def _training(stored: schema.StoredTraining) -> TrainingFacts:
-    prices = stored.usual_prices
+    prices, fixed, seen = stored.usual_prices, stored.fixed_prices, stored.seen_rows
     return TrainingFacts(
         rows=stored.rows,
         mean_stake=stored.mean_stake,
@@ -92,6 +98,9 @@ def _training(stored: schema.StoredTraining) -> TrainingFacts:
         usual_prices=CostMatrix(prices.tp, prices.fp, prices.fn, prices.tn),
         base_score=stored.base_score,
         influences=tuple(Influence(each.name, each.importance, each.direction) for each in stored.influences),
+        directions_hold=stored.directions_hold,
+        fixed_prices=FixedPrices(CELL_NAMES.map(lambda name: name in fixed.cells), fixed.columns),
+        seen_rows=SeenRows(_ints(seen.fingerprints), seen.limit, seen.total, seen.chance_share) if seen else None,
     )
 
 
@@ -109,7 +118,7 @@ def _scorer(stored: schema.StoredScorer) -> Scorer:
     match stored:
         case schema.StoredSurrogate():
             gain_map = GainMap(_floats(stored.gain_map.scores), _floats(stored.gain_map.gains))
-            return Surrogate(_function(stored.function), gain_map)
+            return Surrogate(_function(stored.function), gain_map, _stakes(stored.stakes), _possible(stored.possible))
         case schema.StoredAverage():
             return Average(tuple(map(_gain_scorer, stored.members)), stored.shares)
     return _gain_scorer(stored)
@@ -117,8 +126,21 @@ def _scorer(stored: schema.StoredScorer) -> Scorer:
 
 def _gain_scorer(stored: schema.StoredRegression | schema.StoredTwoStage) -> Regression | TwoStage:
     if isinstance(stored, schema.StoredRegression):
-        return Regression(_amount(stored.gain))
+        return Regression(_amount(stored.gain), _possible(stored.possible))
     return TwoStage(_function(stored.log_odds), _amount(stored.if_positive), _amount(stored.if_negative))
+
+
+def _stakes(stored: schema.StoredStakes | None) -> Stakes | None:
+    if isinstance(stored, schema.StoredEstimatedStakes):
+        return EstimatedStakes(_floats(stored.if_acting), _floats(stored.if_not_acting))
+    return None if stored is None else KnownStakes()
+
+
+def _possible(stored: schema.StoredPossibleGains | None) -> PossibleGains | None:
+    if stored is None:
+        return None
+    ranges = [AmountRange(each.low, each.mean, each.high) for each in (stored.if_positive, stored.if_negative)]
+    return PossibleGains(ranges[0], ranges[1], stored.one_sided_chance)
 
 
 def _amount(stored: schema.StoredAmount) -> Amount:

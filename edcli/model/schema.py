@@ -94,6 +94,18 @@ class StoredInfluence(_Part):
     direction: str
 
 
+class StoredFixedPrices(_Part):
+    cells: list[Literal["tp", "fp", "fn", "tn"]]
+    columns: dict[str, float | str]
+
+
+class StoredSeenRows(_Part):
+    fingerprints: list[Count]
+    limit: Count
+    total: Count
+    chance_share: Annotated[float, Meta(ge=0, le=1)]
+
+
 class StoredTraining(_Part):
     rows: Count
     mean_stake: Positive
@@ -104,6 +116,9 @@ class StoredTraining(_Part):
     usual_prices: StoredPrices
     base_score: float
     influences: list[StoredInfluence]
+    directions_hold: bool
+    fixed_prices: StoredFixedPrices
+    seen_rows: StoredSeenRows | None
 
 
 class StoredHistogram(_Part):
@@ -191,13 +206,40 @@ class StoredAmount(_Part):
     high: float
 
 
+class StoredRange(_Part):
+    low: float
+    mean: float
+    high: float
+
+
+class StoredPossibleGains(_Part):
+    if_positive: StoredRange
+    if_negative: StoredRange
+    one_sided_chance: Annotated[float, Meta(ge=0, le=1)]
+
+
+class StoredKnownStakes(_Part, tag="known"):
+    pass
+
+
+class StoredEstimatedStakes(_Part, tag="estimated"):
+    if_acting: tuple[NotNegative, NotNegative, NotNegative]
+    if_not_acting: tuple[NotNegative, NotNegative, NotNegative]
+
+
+StoredStakes = StoredKnownStakes | StoredEstimatedStakes
+
+
 class StoredSurrogate(_Part, tag="surrogate"):
     function: StoredFunction
     gain_map: StoredGainMap
+    stakes: StoredStakes | None
+    possible: StoredPossibleGains | None
 
 
 class StoredRegression(_Part, tag="regression"):
     gain: StoredAmount
+    possible: StoredPossibleGains | None
 
 
 class StoredTwoStage(_Part, tag="two-stage"):

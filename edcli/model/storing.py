@@ -1,16 +1,22 @@
 """From a model to its stored form. `restoring` goes the other way."""
 
+import itertools
 from typing import cast
 
 from edcli.assess.histograms import Histogram
+from edcli.assess.seen_rows import SeenRows
+from edcli.costs.fixed import FixedPrices
 from edcli.costs.forms import Costs
+from edcli.costs.matrix import CELL_NAMES
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.model import schema
 from edcli.model.model import FittedModel, Ingredient, TrainingFacts
 from edcli.scoring.forest import Forest
 from edcli.scoring.functions import Constant, Function, Linear
 from edcli.scoring.kernels import KernelExpansion
+from edcli.scoring.possible import PossibleGains
 from edcli.scoring.scorers import Amount, Average, Regression, Scorer, Surrogate, TwoStage
+from edcli.scoring.stakes import KnownStakes, Stakes
 from edcli.training.settings import Settings
 
 
@@ -82,6 +88,21 @@ def _training(facts: TrainingFacts) -> schema.StoredTraining:
             schema.StoredInfluence(name=influence.name, importance=influence.importance, direction=influence.direction)
             for influence in facts.influences
         ],
+        directions_hold=facts.directions_hold,
+        fixed_prices=_fixed_prices(facts.fixed_prices),
+        seen_rows=_seen_rows(facts.seen_rows) if facts.seen_rows else None,
+    )
+
+
+def _fixed_prices(fixed: FixedPrices) -> schema.StoredFixedPrices:
+    return schema.StoredFixedPrices(
+        cells=list(itertools.compress(CELL_NAMES, fixed.cells)), columns=dict(fixed.columns)
+    )
+
+
+def _seen_rows(seen: SeenRows) -> schema.StoredSeenRows:
+    return schema.StoredSeenRows(
+        fingerprints=seen.fingerprints.tolist(), limit=seen.limit, total=seen.total, chance_share=seen.chance_share
     )
 
 
@@ -102,9 +123,13 @@ def _histogram(histogram: Histogram) -> schema.StoredHistogram:
 
 def _scorer(scorer: Scorer) -> schema.StoredScorer:
     match scorer:
-        case Surrogate(function, gain_map):
-            stored_map = schema.StoredGainMap(scores=gain_map.scores.tolist(), gains=gain_map.gains.tolist())
-            return schema.StoredSurrogate(function=_function(function), gain_map=stored_map)
+        case Surrogate(function, gain_map, stakes, possible):
+            return schema.StoredSurrogate(
+                function=_function(function),
+                gain_map=schema.StoredGainMap(scores=gain_map.scores.tolist(), gains=gain_map.gains.tolist()),
+                stakes=_stakes(stakes) if stakes else None,
+                possible=_possible(possible),
+            )
         case Average(members, shares):
             return schema.StoredAverage(members=list(map(_gain_scorer, members)), shares=shares)
     return _gain_scorer(scorer)
@@ -112,11 +137,31 @@ def _scorer(scorer: Scorer) -> schema.StoredScorer:
 
 def _gain_scorer(scorer: Regression | TwoStage) -> schema.StoredRegression | schema.StoredTwoStage:
     if isinstance(scorer, Regression):
-        return schema.StoredRegression(gain=_amount(scorer.gain))
+        return schema.StoredRegression(gain=_amount(scorer.gain), possible=_possible(scorer.possible))
     return schema.StoredTwoStage(
         log_odds=_function(scorer.log_odds),
         if_positive=_amount(scorer.if_positive),
         if_negative=_amount(scorer.if_negative),
+    )
+
+
+def _stakes(stakes: Stakes) -> schema.StoredStakes:
+    if isinstance(stakes, KnownStakes):
+        return schema.StoredKnownStakes()
+    return schema.StoredEstimatedStakes(
+        if_acting=tuple(stakes.if_acting.tolist()), if_not_acting=tuple(stakes.if_not_acting.tolist())
+    )
+
+
+def _possible(possible: PossibleGains | None) -> schema.StoredPossibleGains | None:
+    if possible is None:
+        return None
+    if_positive, if_negative = (
+        schema.StoredRange(low=amount.low, mean=amount.mean, high=amount.high)
+        for amount in (possible.if_positive, possible.if_negative)
+    )
+    return schema.StoredPossibleGains(
+        if_positive=if_positive, if_negative=if_negative, one_sided_chance=possible.one_sided_chance
     )
 
 

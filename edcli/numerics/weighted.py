@@ -48,5 +48,8 @@ def weighted_median(values: Array, weight: Array) -> float:
 
 
 def as_copies(weight: Array) -> Array:
-    """Positive weights, scaled so that the lightest row counts as at least one copy."""
-    return np.asarray(weight / weight.min(initial=1.0))
+    """The weights, scaled so that the median row counts as at least one copy. A few light rows have no say in that."""
+    positive = weight[weight > 0]
+    if not len(positive) or positive.min() >= 1:
+        return weight
+    return np.asarray(weight / min(np.median(positive), 1.0))

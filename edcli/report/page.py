@@ -4,6 +4,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
+from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.report.assessment import decile_section, policy_section
 from edcli.report.document import Grid, Section
@@ -58,7 +59,7 @@ def _page(
         warnings=warnings,
         above_plots=[policy_section(table_title, assessment.table)] if assessment else [],
         plots=plots_of(assessment) if assessment else [],
-        roles=explain(ExplainRequest(model)).roles[:_SHOWN_IMPORTANCES],
+        roles=explain(ExplainRequest(model), Log()).roles[:_SHOWN_IMPORTANCES],
         below_plots=[*details, *deciles, left_out_section(model)],
         command=command,
         version=__version__,

@@ -42,6 +42,12 @@ class Contributions:
         move = np.where(np.abs(move) < 1e-9, 1e-9, move)
         return self.scaled((link(self.base + move) - linked_base) / move, linked_base)
 
+    def shrunk_toward(self, score: Array, base: float) -> Contributions:
+        """With a new base, and as near to adding up to `score` as can be without growing or changing sign."""
+        total = self.total()
+        factor = np.divide(score - base, total, out=np.ones(len(total)), where=total != 0)
+        return self.scaled(factor.clip(0, 1), base)
+
     def times(self, other: Contributions) -> Contributions:
         """Those of a product. Its change is each factor's change times the other's midpoint, which is exact."""
         midpoint, other_midpoint = self.base + self.total() / 2, other.base + other.total() / 2

@@ -16,9 +16,12 @@ class GainMap:
     gains: Array
 
     def __call__(self, score: Array) -> Array:
-        gain = np.interp(score, self.scores, self.gains)
-        # Rounding must not let a gain's sign contradict the decision.
-        return np.where(decide(score), np.maximum(gain, 1e-300), np.minimum(gain, 0))
+        return with_sign_of(score, np.interp(score, self.scores, self.gains))
+
+
+def with_sign_of(score: Array, gain: Array) -> Array:
+    """Rounding must not let a gain's sign contradict the decision."""
+    return np.where(decide(score), np.maximum(gain, 1e-300), np.minimum(gain, 0))
 
 
 UNCALIBRATED = GainMap(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))

@@ -11,7 +11,9 @@ from edcli.words import quoted
 
 # It keeps a level with a row or two from speaking for the column.
 _DAMPING_ROWS = 5
-_LEAST_CORRELATION = 0.3
+# A number has a direction if, from band to band, no move against it is more than this share of the move along it.
+_MOST_REVERSAL = 0.15
+_BAND_EDGES = np.array([0.03, *np.arange(1, 10) / 10, 0.97])
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,23 @@ def _direction_of_category(feature: Feature, values: Array, contribution: Array)
 
 def _direction_of_number(feature: Feature, values: Array, contribution: Array) -> str:
     is_present = ~np.isnan(values)
-    present, ordered = values[is_present], np.sort(values[is_present])
-    doubled_ranks = ordered.searchsorted(present) + ordered.searchsorted(present, "right")
-    only_gaps_matter = not len(present) or not np.ptp(doubled_ranks) or not np.ptp(contribution[is_present])
+    present, effects = values[is_present], contribution[is_present]
+    only_gaps_matter = not len(present) or not np.ptp(present) or not np.ptp(effects)
     if only_gaps_matter:
         return "a gap favours acting" if contribution[~is_present].sum() > 0 else "a gap favours not acting"
-    correlation = np.corrcoef(doubled_ranks, contribution[is_present])[0, 1]
-    if abs(correlation) < _LEAST_CORRELATION:
+    by_band = _mean_by_band(present, effects)
+    largest_rise = (by_band - np.minimum.accumulate(by_band)).max()
+    largest_fall = (np.maximum.accumulate(by_band) - by_band).max()
+    if min(largest_rise, largest_fall) >= _MOST_REVERSAL * max(largest_rise, largest_fall):
         return "mixed"
     more, less = ("later", "earlier") if feature.kind == "date" else ("higher", "lower")
-    return f"{more if correlation > 0 else less} favours acting"
+    return f"{more if largest_rise > largest_fall else less} favours acting"
+
+
+def _mean_by_band(values: Array, effects: Array) -> Array:
+    """From the lowest values to the highest. A value that fills a band's edge gets a band of its own."""
+    edges = np.unique(np.quantile(values, _BAND_EDGES, method="lower"))
+    is_common = np.array([np.mean(values == edge) >= _BAND_EDGES[0] for edge in edges])
+    band = edges.searchsorted(values) + edges[is_common].searchsorted(values, "right")
+    rows = np.bincount(band)
+    return np.asarray(np.bincount(band, effects)[rows > 0] / rows[rows > 0])

@@ -5,6 +5,7 @@ the row's leaf is the first one that remains. All the splits on one feature thus
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +81,11 @@ class LeafFinder:
         np.bitwise_and.accumulate(if_present, out=if_present)
         missing_goes_right = ~self._trees.splits.missing_left[splits]
         np.bitwise_and.at(if_missing, trees[missing_goes_right], masks[missing_goes_right])
-        return _LookUp(lambda matrix: edges.searchsorted(matrix[feature]), remaining)
+        return _LookUp(partial(_bins, edges, feature), remaining)
+
+
+def _bins(edges: Array, feature: int, matrix: Array) -> Array:
+    return np.asarray(edges.searchsorted(matrix[feature]))
 
 
 def _lowest_set_bit(words: Array) -> Array:

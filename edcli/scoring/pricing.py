@@ -1,4 +1,4 @@
-"""What acting spends, and deciding at a new price."""
+"""What the known prices imply: the spend on acting, the chance behind a gain, and the gain at a new price."""
 
 import numpy as np
 
@@ -7,12 +7,27 @@ from edcli.costs.matrix import Prices, gain_if_negative, gain_if_positive
 from edcli.costs.parser import parse
 from edcli.errors import UsageError
 from edcli.numerics.arrays import Array
+from edcli.scoring.decide import decide
 from edcli.scoring.scores import Scores
 
 
-def at_new_gamma(scores: Scores, old: Prices, new: Prices) -> Scores:
-    """Gamma is paid whatever happens, so it shifts the expected gain, which becomes the score."""
-    return Scores.in_money(scores.expected_gain + (old.tp - new.tp), scores.probability)
+def at_new_gamma(scores: Scores, old: Prices, new: Prices, is_in_money: bool) -> Scores:
+    """Gamma is paid whatever happens, so it shifts the expected gain. That replaces a score that is not in money."""
+    saved = old.tp - new.tp
+    expected_gain = scores.expected_gain + saved
+    return Scores(scores.score + saved if is_in_money else expected_gain, expected_gain, scores.probability)
+
+
+def between_outcomes(scores: Scores, prices: Prices) -> Scores:
+    """For a label whose costs are all known: the expected gain and the probability are then one fact."""
+    if_positive, if_negative = gain_if_positive(prices), gain_if_negative(prices)
+    possible = scores.expected_gain.clip(np.minimum(if_positive, if_negative), np.maximum(if_positive, if_negative))
+    # Only a model of format 1 goes past the limits, and it keeps its decisions.
+    expected_gain = np.where(decide(possible) == decide(scores.score), possible, scores.expected_gain)
+    chance = scores.probability
+    if chance is not None:
+        chance = np.where(if_positive == if_negative, chance, _implied_chance(expected_gain, prices))
+    return Scores(scores.score, expected_gain, chance)
 
 
 def check_has_spend(costs: Costs) -> None:

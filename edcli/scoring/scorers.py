@@ -9,26 +9,54 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.costs.matrix import CostMatrix, gain_if_negative, gain_if_positive, no_prices
+from edcli.costs.matrix import CostMatrix, Prices, constant_prices, gain_if_negative, gain_if_positive, no_prices
 from edcli.dataset.batch import Batch
 from edcli.numerics.arrays import Array, logistic
 from edcli.scoring.contributions import Contributions
+from edcli.scoring.decide import decide
 from edcli.scoring.functions import Function
-from edcli.scoring.gain_map import GainMap
+from edcli.scoring.gain_map import GainMap, with_sign_of
+from edcli.scoring.possible import PossibleGains
 from edcli.scoring.scores import Scores
+from edcli.scoring.stakes import Stakes
+
+# The score of a row that gains whatever happens, where the function says otherwise.
+_LEAST_ACTING_SCORE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Surrogate:
     function: Function
-    gain_map: GainMap
+    gain_map: GainMap  # To the gain for each unit of stake or, with no `stakes`, to the gain itself.
+    stakes: Stakes | None
+    possible: PossibleGains | None  # None in a model of format 1, which looks at no price.
 
     def scores(self, batch: Batch) -> Scores:
-        score = self.function.score(batch.matrix)
-        return Scores(score, self.gain_map(score))
+        return self.valued(self.function.score(batch.matrix), batch.prices)
+
+    def valued(self, score: Array, prices: Prices) -> Scores:
+        """The function's scores with their worth in money. Prices that settle a row's decision overrule its score."""
+        expected_gain = self.gain_map(score)
+        if self.possible is None:
+            return Scores(score, expected_gain)
+        limits = self.possible.limits(prices)
+        if self.stakes:
+            expected_gain = with_sign_of(score, expected_gain * self.stakes.expected(expected_gain, prices, limits))
+        if (is_settled := limits.are_one_sided).any():
+            expected_gain = np.where(is_settled, self.possible.one_sided_gain(prices), expected_gain)
+            score = np.where(decide(expected_gain), np.maximum(score, _LEAST_ACTING_SCORE), np.minimum(score, 0))
+        return Scores(score, expected_gain.clip(*limits))
 
     def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
         return self.function.contributions(batch.matrix)
+
+    def gain_contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
+        """Those to the expected gain, at the usual prices."""
+
+        def in_money(score: Array) -> Array:
+            return self.valued(score, constant_prices(usual_prices, len(score))).expected_gain
+
+        return self.function.contributions(batch.matrix).through(in_money)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +81,28 @@ class Amount:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    gain: Amount
+    gain: Amount  # Over and above the known gain of a negative row.
+    possible: PossibleGains | None  # None in a model of format 1, where `gain` is the whole gain.
 
     def scores(self, batch: Batch) -> Scores:
-        return Scores.in_money(self.gain.score(batch.matrix))
+        learned = self.gain.score(batch.matrix)
+        return Scores.in_money(self._whole_gain(learned, batch.prices) if self.possible else learned)
 
     def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
-        return self.gain.contributions(batch.matrix)
+        learned = self.gain.contributions(batch.matrix)
+        if self.possible is None:
+            return learned
+
+        def within_limits(amount: Array, prices: Prices) -> Array:
+            return np.asarray(self._whole_gain(amount, prices) - gain_if_negative(prices))
+
+        base = float(within_limits(np.array([learned.base]), constant_prices(usual_prices, 1))[0])
+        held = learned.shrunk_toward(within_limits(learned.base + learned.total(), batch.prices), base)
+        return _with_negative_prices(held, batch.prices, usual_prices)
+
+    def _whole_gain(self, learned: Array, prices: Prices) -> Array:
+        assert self.possible
+        return np.asarray((learned + gain_if_negative(prices)).clip(*self.possible.limits(prices)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,22 +122,19 @@ class TwoStage:
     def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
         chance = self.log_odds.contributions(batch.matrix).through(logistic)
         other_chance = chance.scaled(-1.0, base=1 - chance.base)
-        rise, unmoved = batch.prices.map_with(usual_prices, np.subtract), no_prices(len(batch))
-        if_positive = _with_prices(
-            self.if_positive.contributions(batch.matrix),
-            gain_if_positive(usual_prices),
-            replace(unmoved, tp=-rise.tp, fn=rise.fn),
-        )
-        if_negative = _with_prices(
-            self.if_negative.contributions(batch.matrix),
-            gain_if_negative(usual_prices),
-            replace(unmoved, fp=-rise.fp, tn=rise.tn),
-        )
+        if_positive = _with_positive_prices(self.if_positive.contributions(batch.matrix), batch.prices, usual_prices)
+        if_negative = _with_negative_prices(self.if_negative.contributions(batch.matrix), batch.prices, usual_prices)
         return chance.times(if_positive) + other_chance.times(if_negative)
 
 
-def _with_prices(amount: Contributions, usual_gain: float, by_price: CostMatrix[Array]) -> Contributions:
-    return Contributions(amount.base + usual_gain, amount.by_feature, by_price)
+def _with_positive_prices(amount: Contributions, prices: Prices, usual: CostMatrix[float]) -> Contributions:
+    by_price = replace(no_prices(len(prices.tp)), tp=usual.tp - prices.tp, fn=prices.fn - usual.fn)
+    return Contributions(amount.base + gain_if_positive(usual), amount.by_feature, by_price)
+
+
+def _with_negative_prices(amount: Contributions, prices: Prices, usual: CostMatrix[float]) -> Contributions:
+    by_price = replace(no_prices(len(prices.fp)), fp=usual.fp - prices.fp, tn=prices.tn - usual.tn)
+    return Contributions(amount.base + gain_if_negative(usual), amount.by_feature, by_price)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,5 +171,14 @@ def members_of(scorer: Scorer) -> tuple[Member, ...]:
 
 
 def has_two_stages(scorer: Scorer) -> bool:
-    """Such a scorer has a probability, and uses the known prices."""
+    """Such a scorer has a probability."""
     return any(isinstance(member, TwoStage) for member in members_of(scorer))
+
+
+def members_blind_to_prices(scorer: Scorer) -> list[Member]:
+    """Those of format 1 that see a price only through the features."""
+    return [member for member in members_of(scorer) if not isinstance(member, TwoStage) and member.possible is None]
+
+
+def looks_at_prices(scorer: Scorer) -> bool:
+    return len(members_blind_to_prices(scorer)) < len(members_of(scorer))

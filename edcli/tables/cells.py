@@ -37,7 +37,7 @@ class Cells:
         self.columns = {column.name: column for column in frame}
         self.faults: list[Fault] = []
         self.is_left_out = np.zeros(self.rows, bool)
-        self._frame, self._lines = frame, block.lines
+        self._frame, self.lines = frame, block.lines
         self._numbers: dict[str, Array] = {}
 
     def fault(self, mask: Array, reason: Callable[[int], str], spares_left_out: bool = False) -> None:
@@ -67,14 +67,14 @@ class Cells:
 
     def dates(self, name: str, training_order: DateOrder | None = None, advice: str = "") -> Array:
         """Like `numbers`, in days since 1970."""
-        reading = read_date_column(self.columns[name], self._lines, self.conventions, self.origin, training_order)
+        reading = read_date_column(self.columns[name], self.lines, self.conventions, self.origin, training_order)
         return self._accept(name, reading, advice)
 
     def _written_numbers(self, cells: pl.Series, advice: str) -> Array:
         marks = self.conventions.decimal_marks
         if marks.of(cells.name) is None and cells.str.contains(HAS_MARK).any():
             self.conventions = replace(self.conventions, decimal_marks=marks.after_seeing(self._frame))
-        return self._accept(cells.name, read_number_column(cells, self._lines, self.conventions, self.origin), advice)
+        return self._accept(cells.name, read_number_column(cells, self.lines, self.conventions, self.origin), advice)
 
     def _accept(self, name: str, reading: ColumnReading, advice: str) -> Array:
         self.conventions = reading.conventions

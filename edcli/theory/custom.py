@@ -63,7 +63,7 @@ def _partial_loss(text: str, flag: str) -> PartialLoss:
         raise UsageError(f"{flag} {quoted(text)}: write the loss in terms of the score t, not {quoted(others[0])}.")
 
     def loss(scores: Array) -> Array:
-        return np.broadcast_to(expression.evaluate(lambda _: scores, np.asarray), scores.shape)
+        return np.broadcast_to(expression.evaluate(lambda _: scores), scores.shape)
 
     scores = np.concatenate([_IDLE_SCORES, _ACTING_SCORES])
     values = loss(scores)

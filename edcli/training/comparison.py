@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from edcli.costs.matrix import take_prices
 from edcli.dataset.examples import Examples
 from edcli.log import Log
 from edcli.numerics.arrays import Array, fixed_sample
-from edcli.scoring.decide import decide
 from edcli.scoring.scorers import Scorer, Surrogate
 from edcli.scoring.scores import Scores
-from edcli.training.calibration import learn_gain_map
-from edcli.training.candidates import Candidate, validate_recipe
+from edcli.training.calibration import calibrated
+from edcli.training.candidates import Candidate, Validator
 from edcli.training.folds import Folds
 from edcli.training.mixing import combine, mix
 from edcli.training.registry import open_learners
@@ -45,10 +45,10 @@ class _Sample:
 def compare(recipes: list[Recipe], examples: Examples, settings: Settings, folds: Folds, log: Log) -> Comparison:
     sample = _draw_sample(examples, _sample_size(examples, settings))
     sample_folds = folds.take(sample.rows)
-    candidates = []
+    validator, candidates = Validator(settings, sample.examples, sample_folds), []
     for done, recipe in enumerate(recipes):
         show_progress = partial(log.progress, f"Validating {recipe.name}", done, len(recipes))
-        candidates.append(validate_recipe(recipe, settings, sample.examples, sample_folds, show_progress))
+        candidates.append(validator.candidate(recipe, show_progress))
     candidate_scores = np.array([candidate.scores for candidate in candidates])
 
     def shares_by(rows: Array) -> list[float]:
@@ -86,7 +86,7 @@ def _draw_sample(examples: Examples, size: int) -> _Sample:
     """Up to half of it goes to the rarer side, and its weights undo that."""
     if len(examples) <= size:
         return _Sample(np.arange(len(examples)), examples, 1.0)
-    is_gaining = decide(examples.gain)
+    is_gaining = examples.is_gaining
     rare, common = sorted((np.flatnonzero(is_gaining), np.flatnonzero(~is_gaining)), key=len)
     drawn_rare = rare[fixed_sample(len(rare), size // 2)]
     drawn_common = common[fixed_sample(len(common), size - len(drawn_rare))]
@@ -99,16 +99,16 @@ def _draw_sample(examples: Examples, size: int) -> _Sample:
 
 def _expected_gains(score: Array, fold_scorers: list[Scorer], folds: Folds, examples: Examples) -> Array:
     """The scores in money. Where a surrogate scored a fold, its map is learned from the other such folds."""
-    surrogate_folds = [fold for fold, scorer in enumerate(fold_scorers) if isinstance(scorer, Surrogate)]
-    if not surrogate_folds:
+    surrogates = {fold: scorer for fold, scorer in enumerate(fold_scorers) if isinstance(scorer, Surrogate)}
+    if not surrogates:
         return score
-    evidence = np.flatnonzero(np.isin(folds.of_row, surrogate_folds))
+    evidence = np.flatnonzero(np.isin(folds.of_row, list(surrogates)))
     evidence = evidence[fixed_sample(len(evidence), GAIN_MAP_ROWS)]
     expected_gain = score.copy()
-    for fold in surrogate_folds:
+    for fold, scorer in surrogates.items():
         others = evidence[folds.of_row[evidence] != fold]
-        rows = others if len(others) else evidence
-        gain_map = learn_gain_map(score[rows], examples.gain[rows], examples.weight[rows])
-        held_out = folds.held_out(fold)
-        expected_gain[held_out] = gain_map(score[held_out])
+        rows, held_out = others if len(others) else evidence, folds.held_out(fold)
+        prices, held_out_prices = take_prices(examples.prices, rows), take_prices(examples.prices, held_out)
+        in_money = calibrated(scorer, score[rows], examples.gain[rows], examples.weight[rows], prices)
+        expected_gain[held_out] = in_money.valued(score[held_out], held_out_prices).expected_gain
     return expected_gain

@@ -1,9 +1,10 @@
-"""Which rows are held out together."""
+"""Which rows are held out together, and which rows each fold trains on."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +14,41 @@ from edcli.errors import DataError
 from edcli.numerics.arrays import Array
 from edcli.scoring.scorers import Scorer
 
-# Going forward in time, the earliest rows have nothing before them to train on.
+# Going forward in time, some rows are not scored: the earliest have nothing before them to train on.
 NEVER_HELD_OUT = -1
 
 
 @dataclass(frozen=True, eq=False)
+class FoldRules:
+    """The arrays have shape (rows,)."""
+
+    group: Array | None = None  # Numbered from 0. No fold trains on a group that it scores.
+    time: Array | None = None
+    groups_are_copies: bool = False  # Then the rows of each have one gain.
+
+
+class FoldExamples(NamedTuple):
+    training: Examples
+    held_out: Examples
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Which folds may train on each row, going forward in time. The arrays have shape (rows,)."""
+
+    first_fold: Array  # The first whose period comes after the row.
+    group_fold: Array  # The one that scores the row's group, if any.
+
+
+@dataclass(frozen=True, eq=False)
 class Folds:
-    of_row: Array  # (rows,): each row's fold, or NEVER_HELD_OUT.
+    of_row: Array  # (rows,): the fold that scores each row, or NEVER_HELD_OUT.
     count: int
-    is_forward: bool = False
+    timeline: Timeline | None = None
+
+    @property
+    def is_forward(self) -> bool:
+        return self.timeline is not None
 
     @property
     def is_held_out(self) -> Array:
@@ -29,13 +56,22 @@ class Folds:
         return np.asarray(self.of_row != NEVER_HELD_OUT)
 
     def training(self, fold: int) -> Array:
-        return np.flatnonzero(self.of_row < fold if self.is_forward else self.of_row != fold)
+        if self.timeline is None:
+            return np.flatnonzero(self.of_row != fold)
+        return np.flatnonzero((self.timeline.first_fold <= fold) & (self.timeline.group_fold != fold))
 
     def held_out(self, fold: int) -> Array:
         return np.flatnonzero(self.of_row == fold)
 
     def take(self, rows: Array) -> Folds:
-        return replace(self, of_row=self.of_row[rows])
+        timeline = self.timeline and Timeline(self.timeline.first_fold[rows], self.timeline.group_fold[rows])
+        return Folds(self.of_row[rows], self.count, timeline)
+
+    def split(self, examples: Examples) -> list[FoldExamples]:
+        return [
+            FoldExamples(examples.take(self.training(fold)), examples.take(self.held_out(fold)))
+            for fold in range(self.count)
+        ]
 
     def out_of_fold_scores(self, scorers: Sequence[Scorer], examples: Examples) -> Array:
         """Each row's score from its fold's scorer, which did not see it. It is 0 if no fold holds the row out."""
@@ -51,16 +87,20 @@ class Folds:
         return examples.map_batches(score)
 
 
-def make_folds(gain: Array, count: int, seed: int, group: Array | None = None, time: Array | None = None) -> Folds:
-    """At most `count` folds. The arrays have shape (rows,), and groups are numbered from 0."""
-    if time is not None:
-        return _forward_in_time(time, count, group)
-    if group is not None:
-        return _by_group(group, count, seed)
-    return _dealt_by_gain(gain, count, seed)
+def make_folds(gain: Array, count: int, seed: int, rules: FoldRules) -> Folds:
+    """At most `count` folds."""
+    if rules.time is not None:
+        return _forward_in_time(rules.time, count, seed, rules.group)
+    if rules.group is None:
+        return Folds(_dealt_by_gain(gain, count, seed), count)
+    if not rules.groups_are_copies:
+        return _by_group(rules.group, count, seed)
+    _, first_rows, original = np.unique(rules.group, return_index=True, return_inverse=True)
+    count = min(count, len(first_rows))
+    return Folds(_dealt_by_gain(gain[first_rows], count, seed)[original], count)
 
 
-def _dealt_by_gain(gain: Array, count: int, seed: int) -> Folds:
+def _dealt_by_gain(gain: Array, count: int, seed: int) -> Array:
     """Rows of like gain are dealt round, so that each fold gets its share of the few large stakes."""
     shuffled = np.random.default_rng(seed).permutation(len(gain))
     # Scaled and rounded, equal gains stay equal in any currency.
@@ -68,7 +108,7 @@ def _dealt_by_gain(gain: Array, count: int, seed: int) -> Folds:
     by_gain = shuffled[np.argsort(relative_gain[shuffled], kind="stable")]
     of_row = np.empty(len(gain), np.int16)
     of_row[by_gain] = np.resize(np.arange(count, dtype=np.int16), len(gain))
-    return Folds(of_row, count)
+    return of_row
 
 
 def _by_group(group: Array, count: int, seed: int) -> Folds:
@@ -85,16 +125,43 @@ def _by_group(group: Array, count: int, seed: int) -> Folds:
     return Folds(of_row, count)
 
 
-def _forward_in_time(time: Array, count: int, group: Array | None) -> Folds:
-    if group is not None:  # A group belongs to the period of its last row.
-        last_time = np.full(group.max() + 1, -np.inf)
-        np.maximum.at(last_time, group, time)
-        time = last_time[group]
+def _forward_in_time(time: Array, count: int, seed: int, group: Array | None) -> Folds:
+    """A group is scored in just one of its periods, by a fold that trains on the other groups' earlier rows."""
+    period = _periods(time, count)
+    group_period = period if group is None else _period_of_a_later_row(period, group, seed)[group]
+    scored_periods = [
+        each
+        for each in range(1, period.max() + 1)
+        if ((period == each) & (group_period == each)).any() and ((period < each) & (group_period != each)).any()
+    ]
+    if not scored_periods:
+        raise DataError(
+            "--time with --group: no group has rows that are later than another group's, so none can be held out. "
+            "Use only one of the two."
+        )
+    fold_of_period = np.full(period.max() + 1, NEVER_HELD_OUT, np.int16)
+    fold_of_period[scored_periods] = np.arange(len(scored_periods))
+    group_fold = fold_of_period[group_period]
+    first_fold = np.searchsorted(scored_periods, period, "right").astype(np.int16)
+    of_row = np.where(period == group_period, group_fold, np.int16(NEVER_HELD_OUT))
+    return Folds(of_row, len(scored_periods), Timeline(first_fold, group_fold))
+
+
+def _periods(time: Array, count: int) -> Array:
+    """Each row's period, among at most `count` + 1 of about equal size."""
     period_ends = np.unique(np.quantile(time, np.arange(1, count + 1) / (count + 1), method="lower"))
     period_ends = period_ends[period_ends < time.max()]
     if not len(period_ends):  # Most rows share the last time, so they make the one fold.
         period_ends = np.unique(time)[-2:-1]
     if not len(period_ends):
         raise DataError("--time: all rows fall at one time, so there is no later period to validate on.")
-    period = period_ends.searchsorted(time)
-    return Folds((period - 1).astype(np.int16), len(period_ends), is_forward=True)
+    return np.asarray(period_ends.searchsorted(time).astype(np.int16))
+
+
+def _period_of_a_later_row(period: Array, group: Array, seed: int) -> Array:
+    """For each group, that of a random row past the first period, or 0 if it has none."""
+    later_rows = np.random.default_rng(seed).permutation(np.flatnonzero(period > 0))
+    groups, first_drawn = np.unique(group[later_rows], return_index=True)
+    by_group = np.zeros(group.max() + 1, np.int16)
+    by_group[groups] = period[later_rows[first_drawn]]
+    return by_group

@@ -1,23 +1,26 @@
-"""The three methods. Each poses one or more tasks, and builds a scorer from the functions that solve them."""
+"""The three methods. Each poses one or more tasks, and builds a scorer from the functions that solve them.
+
+A plan knows only the rows that it was made from, so a fold's plan learns nothing from the rows held out.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.costs.matrix import gain_if_negative, gain_if_positive
+from edcli.costs.matrix import gain_if_negative
 from edcli.dataset.examples import Examples
 from edcli.numerics.arrays import Array, take_rows
 from edcli.numerics.losses import LOSSES, Loss
 from edcli.numerics.target import Target
 from edcli.numerics.weighted import as_copies, weighted_deviation, weighted_mean
-from edcli.scoring.decide import decide
 from edcli.scoring.functions import Constant, Function
 from edcli.scoring.gain_map import UNCALIBRATED
 from edcli.scoring.scorers import Amount, Member, Regression, Surrogate, TwoStage
 from edcli.training.learners.learner import Task
+from edcli.training.possible import learn_possible_gains, unpriced_gain
 from edcli.training.settings import Recipe
 
 # With fewer rows than this, an amount is just their mean.
@@ -27,14 +30,18 @@ _UNBOUNDED = 1e300
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    task: Task
-    rows: Array | None = None  # Their positions, where the task has only some of the examples.
+    pose: Callable[[Examples], Task]  # On the plan's own rows, or on held-out ones.
+    loss_unit: float = 1.0  # Times this, the losses of different folds' plans can be added up.
+
+    def judge_on(self, held_out: Examples) -> Task:
+        task = self.pose(held_out)
+        return replace(task, target=replace(task.target, weight=task.target.weight * self.loss_unit))
 
 
 @dataclass(frozen=True)
 class Plan:
     stages: dict[str, Stage]
-    build: Callable[[dict[str, Function]], Member]  # From a function for each stage.
+    build: Callable[[dict[str, Function]], Member]  # From a function for each stage. An amount with none is its mean.
 
 
 def plan_for(recipe: Recipe, examples: Examples) -> Plan:
@@ -49,67 +56,77 @@ def learns_both_amounts(examples: Examples) -> bool:
 
 
 def _surrogate(loss: Loss, examples: Examples) -> Plan:
-    stake = np.abs(examples.gain)
-    target = Target.of_sides(loss, decide(examples.gain), stake * examples.weight)
-    stage = Stage(Task(examples.store, target, examples.weight))
-    return Plan({"score": stage}, lambda functions: Surrogate(functions["score"], UNCALIBRATED))
+    def pose(rows: Examples) -> Task:
+        return Task(rows.store, Target.of_sides(loss, rows.is_gaining, np.abs(rows.gain) * rows.weight), rows.weight)
+
+    possible = learn_possible_gains(examples)
+    return Plan({"score": Stage(pose)}, lambda functions: Surrogate(functions["score"], UNCALIBRATED, None, possible))
 
 
 def _regression(examples: Examples) -> Plan:
-    gain = _AmountPlan("gain", examples, examples.gain, rows=None)
-    return Plan(gain.stages(), lambda functions: Regression(gain.build(functions)))
+    # What is known need not be learned, and so a new gamma can take the place of the old one exactly.
+    gain = _AmountPlan("gain", examples, lambda rows: rows.gain - gain_if_negative(rows.prices), on_event=None)
+    possible = learn_possible_gains(examples)
+    return Plan(gain.stages(), lambda functions: Regression(gain.build(functions), possible))
 
 
 def _two_stage(examples: Examples) -> Plan:
-    target = Target.of_sides(LOSSES["logistic"], examples.event, examples.weight)
-    chance = Stage(Task(examples.store, target, examples.weight))
+    def pose(rows: Examples) -> Task:
+        return Task(rows.store, Target.of_sides(LOSSES["logistic"], rows.event, rows.weight), rows.weight)
+
     if_positive, if_negative = _unpriced_amounts(examples)
 
     def build(functions: dict[str, Function]) -> TwoStage:
         return TwoStage(functions["chance"], if_positive.build(functions), if_negative.build(functions))
 
-    return Plan({"chance": chance} | if_positive.stages() | if_negative.stages(), build)
+    return Plan({"chance": Stage(pose)} | if_positive.stages() | if_negative.stages(), build)
 
 
 def _unpriced_amounts(examples: Examples) -> tuple[_AmountPlan, _AmountPlan]:
-    """The part of the gain that the known prices leave out, with the event and without it."""
-    event, prices = examples.event, examples.prices
-    unpriced = examples.gain - np.where(event, gain_if_positive(prices), gain_if_negative(prices))
     return (
-        _AmountPlan("positive", examples, unpriced, np.flatnonzero(event)),
-        _AmountPlan("negative", examples, unpriced, np.flatnonzero(~event)),
+        _AmountPlan("positive", examples, unpriced_gain, on_event=True),
+        _AmountPlan("negative", examples, unpriced_gain, on_event=False),
     )
 
 
 class _AmountPlan:
     """Least squares on standardised amounts, so that no setting depends on the currency.
 
-    An amount that belongs to only some `rows` stays within the range seen there, and is their mean if they are few.
+    An amount that belongs only to the rows with the event, or only to those without, stays within the range seen
+    there, and is their mean if they are few.
     """
 
-    def __init__(self, name: str, examples: Examples, amounts: Array, rows: Array | None) -> None:
-        self._name, self._store, self._rows = name, examples.store, rows
-        self._amounts = amounts if rows is None else amounts[rows]
-        self._weight = examples.weight if rows is None else take_rows(examples.weight, rows)
-        counts = self._weight > 0
+    def __init__(
+        self, name: str, examples: Examples, amounts_of: Callable[[Examples], Array], on_event: bool | None
+    ) -> None:
+        self._name, self._amounts_of, self._on_event = name, amounts_of, on_event
+        rows = self._rows_of(examples)
+        rows = rows[examples.weight[rows] > 0]
+        amounts, weight = amounts_of(examples)[rows], examples.weight[rows]
         self._centre, self._scale = 0.0, 0.0
         self._low, self._high = -_UNBOUNDED, _UNBOUNDED
-        if counts.any():
-            self._centre = weighted_mean(self._amounts, self._weight)
-            self._scale = weighted_deviation(self._amounts, self._weight)
-        self.is_learned = bool(self._scale > 1e-12 * np.abs(examples.gain).max())
-        if self.is_learned and rows is not None:
-            self.is_learned = bool(as_copies(self._weight[counts]).sum() >= _FEW_AMOUNTS)
-            self._low, self._high = float(self._amounts[counts].min()), float(self._amounts[counts].max())
+        if len(rows):
+            self._centre, self._scale = weighted_mean(amounts, weight), weighted_deviation(amounts, weight)
+        self.is_learned = bool(self._scale > 1e-12 * np.abs(examples.gain).max(initial=0))
+        if self.is_learned and on_event is not None:
+            self.is_learned = bool(as_copies(weight).sum() >= _FEW_AMOUNTS)
+            self._low, self._high = float(amounts.min()), float(amounts.max())
 
     def stages(self) -> dict[str, Stage]:
-        if not self.is_learned:
-            return {}
-        store = self._store if self._rows is None else self._store.take(self._rows)
-        target = Target.least_squares((self._amounts - self._centre) / self._scale, self._weight)
-        return {self._name: Stage(Task(store, target, self._weight), self._rows)}
+        return {self._name: Stage(self._pose, loss_unit=self._scale**2)} if self.is_learned else {}
 
     def build(self, functions: dict[str, Function]) -> Amount:
-        if not self.is_learned:
+        if self._name not in functions:
             return Amount(Constant(0.0), self._centre, scale=0.0, low=self._centre, high=self._centre)
         return Amount(functions[self._name], self._centre, self._scale, self._low, self._high)
+
+    def _rows_of(self, examples: Examples) -> Array:
+        if self._on_event is None:
+            return np.arange(len(examples))
+        return np.flatnonzero(examples.event == self._on_event)
+
+    def _pose(self, examples: Examples) -> Task:
+        rows = self._rows_of(examples)
+        standardised = (self._amounts_of(examples)[rows] - self._centre) / self._scale
+        weight = take_rows(examples.weight, rows)
+        return Task(examples.store.take(rows), Target.least_squares(standardised, weight), weight)

@@ -34,6 +34,8 @@ class LearnerKind:
     is_linear_in_encoding: bool  # Then it takes --transform, --lambda and --no-intercept.
     takes_kernel: bool = False
     needs_validation: bool = False  # Without it, the automatic choice passes this learner over.
+    stops_early: bool = False  # Then it has no default tuning, and rows are held out for it even under --cv 0.
+    uses_lightgbm: bool = False
     is_slow: bool = False  # Then it is validated on the smallest sample.
     most_rows_to_compete: float = math.inf  # With more, it is used only when asked for.
 
@@ -90,6 +92,8 @@ LEARNERS = {
             create=_create_boost,
             is_worth_trying=_is_boosting_worth_trying,
             is_linear_in_encoding=False,
+            stops_early=True,
+            uses_lightgbm=True,
         ),
     )
 }

@@ -14,7 +14,6 @@ from edcli.dataset.outcomes import Outcomes
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.numerics.target import Target
-from edcli.scoring.decide import decide
 from edcli.scoring.scores import Scores
 from edcli.training.registry import open_learners
 
@@ -41,20 +40,23 @@ class Assessor:
         self, scores: Scores, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None = None
     ) -> None:
         """`decisions` are as `Ledger.add` takes them."""
+        self._curve.add(scores, outcomes, self.ledger.next_buckets(len(outcomes), group))
         self.ledger.add(outcomes, decisions, group)
-        self._curve.add(scores, outcomes)
         if self._gamma_curve:
             self._gamma_curve.add(scores, outcomes)
         if loss := self._model.loss:
-            target = Target.of_sides(loss, decide(outcomes.gain), outcomes.weight * np.abs(outcomes.gain))
+            target = Target.of_sides(loss, outcomes.is_gaining, outcomes.weight * np.abs(outcomes.gain))
             self._surrogate_loss += target.total_loss(scores.score)
 
-    def result(self) -> Assessment:
+    def result(self, only_decision: bool | None = None) -> Assessment:
+        """`only_decision` is the saved model's, if it is known to have just one."""
         table, model = self.ledger.table(), self._model
         return Assessment(
             table=table,
-            curve=self._curve.result(),
+            curve=self._curve.result(table.evidence),
             gamma_curve=self._gamma_curve.result() if self._gamma_curve else None,
             surrogate_risk=self._surrogate_loss / table.weight if model.loss else None,
-            verdict=verdict_on(table, model.is_linear_hinge, is_automatic=len(open_learners(model.settings)) > 1),
+            verdict=verdict_on(
+                table, only_decision, model.is_linear_hinge, is_automatic=len(open_learners(model.settings)) > 1
+            ),
         )

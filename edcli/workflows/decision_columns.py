@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 
-from edcli.dataset.batch import Batch
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
 from edcli.scoring.reasons import Explainer
 from edcli.scoring.scores import Scores
+from edcli.workflows.table_scorer import ScoringInputs
 
 DECISION_COLUMNS = ("decision", "decision_score", "expected_gain")
 
@@ -23,8 +23,8 @@ def decision_columns(scores: Scores) -> list[pl.Series]:
 
 
 class AddedColumns:
-    def __init__(self, model: FittedModel, reasons: int) -> None:
-        self._explainer = Explainer(model.scorer, model.features, model.costs, model.training.usual_prices)
+    def __init__(self, model: FittedModel, reasons: int, new_gamma: str | None) -> None:
+        self._explainer = Explainer(model.scorer, model.features, model.costs, model.training.usual_prices, new_gamma)
         self._reasons = min(reasons, len(self._explainer.names))
         self.names = list(DECISION_COLUMNS)
         if model.has_probability:
@@ -32,14 +32,15 @@ class AddedColumns:
         for rank in range(1, self._reasons + 1):
             self.names += [f"reason_{rank}", f"reason_{rank}_effect"]
 
-    def of(self, batch: Batch, scores: Scores) -> list[pl.Series]:
+    def of(self, inputs: ScoringInputs, scores: Scores) -> list[pl.Series]:
         """In the order of `names`."""
         columns = decision_columns(scores)
         if scores.probability is not None:
             columns.append(pl.Series(scores.probability))
         if self._reasons:
             column_names = pl.Series(self._explainer.names)
-            for places, effects in zip(*self._explainer.largest(batch, self._reasons), strict=True):
+            largest = self._explainer.largest(inputs.batch, self._reasons, inputs.new_prices)
+            for places, effects in zip(*largest, strict=True):
                 columns += [column_names.gather(places), _number_column(effects)]
         return columns
 

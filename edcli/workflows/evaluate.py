@@ -3,34 +3,29 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from edcli import threads
+from edcli.assess.copies import has_copies
 from edcli.assess.drift import DriftMeter
 from edcli.assess.drift_words import drift_warning
+from edcli.assess.largest_stake import LargestStake
 from edcli.assess.policies import STANDARD_POLICIES, RegretTable
 from edcli.choices import MissingOutcome
-from edcli.dataset.outcomes import Outcomes
+from edcli.dataset.fingerprints import FingerprintSample
 from edcli.errors import DataError, GateError, UsageError
-from edcli.ingest.formula import Formula, spelled_out
-from edcli.ingest.outcome_reader import OutcomeReader
 from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
-from edcli.spelling import LEVEL_RULES
-from edcli.tables.cells import Cells
+from edcli.scoring.scores import Scores
 from edcli.tables.data_file import DataFile
 from edcli.tables.scan import Scan
-from edcli.tables.table import Table
 from edcli.theory.truth import Truth, TruthMeter
 from edcli.workflows.assessment import Assessment, Assessor
-from edcli.workflows.segments import SegmentLedgers, SegmentReader
-from edcli.workflows.table_scorer import ScoredRows, ScoringInputs, TableScorer
-from edcli.workflows.truth_reader import TrueValues, TruthReader
+from edcli.workflows.evaluation_reader import EvaluatedRows, EvaluationReader
+from edcli.workflows.segments import SegmentLedgers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,39 +61,84 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
         if not rival.costs.same_as(model.costs):
             log.note(f"{path} was fitted under other costs. Its decisions are judged under the first model's.")
     other_policies = _distinct_names([*request.against, *request.baselines])
-    assessor, segments = Assessor(model, other_policies), SegmentLedgers(model.settings.seed, other_policies)
     drift, truth = DriftMeter(model.features, model.histograms), TruthMeter(model.loss)
+    largest_stake, samples = LargestStake(), [FingerprintSample() for _ in (model, *rivals)]
 
     with threads.using(request.threads):
         with request.data.open(log) as (table, rejects):
-            reader = _EvaluationReader(request, [model, *rivals], table)
+            reader = EvaluationReader(
+                model=model,
+                rivals=list(zip(request.against, rivals, strict=True)),
+                baselines=request.baselines,
+                reads_truth=request.truth,
+                by=request.by,
+                missing_outcome=request.missing_outcome,
+                table=table,
+            )
+            # Whether twin rows are copies is only known at the end, so without groups both ways are added up.
+            tally = _Tally(model, other_policies)
+            tally_of_copies = None if reader.groups else _Tally(model, other_policies)
             blocks = Scan(table, reader.needs, rejects).blocks(reader.read)
-            for rows, scored, other_decisions in threads.ahead(reader.score, blocks):
+            for rows, scored, other_decisions, fingerprints_by_model in threads.ahead(reader.score, blocks):
                 acted = decide(scored.scores.score)
                 decisions = {"model": acted} | dict(zip(other_policies, other_decisions, strict=True))
-                assessor.add(scored.scores, rows.outcomes, decisions)
+                tally.add(rows, scored.scores, decisions, rows.group)
+                if tally_of_copies:
+                    tally_of_copies.add(rows, scored.scores, decisions, fingerprints_by_model[0])
+                for sample, fingerprint in zip(samples, fingerprints_by_model, strict=True):
+                    sample.add(fingerprint)
+                largest_stake.add(rows.outcomes, rows.lines)
                 drift.add(scored.matrix, scored.fitted_score)
                 if reader.truth and rows.truth:
                     reader.truth.compare(rows.truth, rows.outcomes)
                     truth.add(rows.truth.gain, rows.truth.stake, rows.outcomes.weight, scored.scores, acted)
-                if rows.segment is not None:
-                    segments.add(rows.segment, rows.outcomes, decisions)
-        if not assessor.ledger.weight:
-            why = ", as every weight is 0" if assessor.ledger.rows else ""
+        if not tally.assessor.ledger.weight:
+            why = ", as every weight is 0" if tally.assessor.ledger.rows else ""
             raise DataError(f"{table.name}: there are no rows to evaluate{why}.")
+        if tally_of_copies and has_copies(samples[0]):
+            log.note("Some rows are copies of others. The totals count them all, and the intervals count them once.")
+            tally = tally_of_copies
+        assessment = tally.assessor.result()
         reader.report(log)
-        if warning := drift_warning(drift.result()):
+        warnings = [
+            drift_warning(drift.result()),
+            *map(_training_rows_warning, ["the model", *request.against], [model, *rivals], samples),
+            largest_stake.warning(table.origin.at(largest_stake.line)),
+            assessment.table.evidence.caveat(),
+        ]
+        for warning in filter(None, warnings):
             log.warn(warning)
-        if reader.truth:
-            reader.truth.report(log)
         return Evaluation(
             model=model,
             data_name=table.name,
-            assessment=assessor.result(),
+            assessment=assessment,
             truth=truth.result() if request.truth else None,
             by=reader.segments.column if reader.segments else None,
-            segments=segments.tables(reader.segments.labels) if reader.segments else {},
+            segments=tally.segments.tables(reader.segments.labels, assessment.table.evidence)
+            if reader.segments
+            else {},
         )
+
+
+class _Tally:
+    """The whole table and its segments, under one way of grouping the rows."""
+
+    def __init__(self, model: FittedModel, other_policies: list[str]) -> None:
+        self.assessor = Assessor(model, other_policies)
+        self.segments = SegmentLedgers(model.settings.seed, other_policies)
+
+    def add(self, rows: EvaluatedRows, scores: Scores, decisions: dict[str, Array], group: Array | None) -> None:
+        self.assessor.add(scores, rows.outcomes, decisions, group)
+        if rows.segment is not None:
+            self.segments.add(rows.segment, rows.outcomes, decisions, group)
+
+
+def _training_rows_warning(name: str, model: FittedModel, sample: FingerprintSample) -> str | None:
+    seen = model.training.seen_rows
+    if not (share := seen.share_of(sample) if seen else 0):
+        return None
+    which = "These are" if share > 0.95 else f"About {share:.0%} of these are"
+    return f"{which} rows that {name} was trained on, so its figures flatter it. Evaluate on rows that it has not seen."
 
 
 def check_gates(request: EvaluateRequest, evaluation: Evaluation) -> None:
@@ -122,60 +162,3 @@ def _distinct_names(wanted: list[str]) -> list[str]:
             name = f"{name} ({number})"
         names.append(name)
     return names
-
-
-@dataclass(frozen=True, eq=False)
-class _EvaluatedRows:
-    outcomes: Outcomes
-    inputs: list[ScoringInputs]  # For each model.
-    rule_values: list[Array]  # For each baseline.
-    truth: TrueValues | None
-    segment: Array | None
-
-    def take(self, mask: Array) -> _EvaluatedRows:
-        return _EvaluatedRows(
-            self.outcomes.take(mask),
-            [inputs.take(mask) for inputs in self.inputs],
-            [values[mask] for values in self.rule_values],
-            self.truth and self.truth.take(mask),
-            None if self.segment is None else self.segment[mask],
-        )
-
-
-class _EvaluationReader:
-    def __init__(self, request: EvaluateRequest, models: list[FittedModel], table: Table) -> None:
-        """The first model is the one judged, and its costs hold for all."""
-        costs = models[0].costs.with_missing_outcome(request.missing_outcome)
-        self._outcomes = OutcomeReader(costs, table, LEVEL_RULES[models[0].level_rule])
-        self._scorers = [TableScorer(model, table) for model in models]
-        self._rules = [
-            Formula(spelled_out(text, "--baseline", table), "--baseline", table) for text in request.baselines
-        ]
-        self.truth = TruthReader(table) if request.truth else None
-        self.segments = SegmentReader(table.find(request.by, "--by")) if request.by else None
-        self.needs = self._outcomes.needs.union(
-            *(scorer.needs for scorer in self._scorers),
-            *(rule.needs for rule in self._rules),
-            *(reader.needs for reader in (self.truth, self.segments) if reader),
-        )
-
-    def read(self, cells: Cells) -> _EvaluatedRows:
-        outcomes = self._outcomes.read(cells)
-        return _EvaluatedRows(
-            replace(outcomes, weight=np.ascontiguousarray(outcomes.weight)),  # Sums over a constant view are slow.
-            [scorer.read(cells) for scorer in self._scorers],
-            [rule.values(cells) for rule in self._rules],
-            self.truth.read(cells) if self.truth else None,
-            self.segments.read(cells) if self.segments else None,
-        )
-
-    def score(self, rows: _EvaluatedRows) -> tuple[_EvaluatedRows, ScoredRows, list[Array]]:
-        """The rows, the first model's scores, and the other policies' decisions."""
-        scored, *rivals = map(TableScorer.score, self._scorers, rows.inputs)
-        # A rule's value serves as its score, so one that meets a gap does not act.
-        other_scores = [rival.scores.score for rival in rivals] + rows.rule_values
-        return rows, scored, list(map(decide, other_scores))
-
-    def report(self, log: Log) -> None:
-        self._outcomes.report(log)
-        self._scorers[0].report(log)

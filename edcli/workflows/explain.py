@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from edcli.dataset.features import Feature
+from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
 
@@ -26,8 +27,13 @@ class Explanation:
     roles: list[FeatureRole]  # The most important first.
 
 
-def explain(request: ExplainRequest) -> Explanation:
+def explain(request: ExplainRequest, log: Log) -> Explanation:
     model = open_model(request.model)
+    if not model.training.directions_hold:
+        log.note(
+            "This model is from edcli 0.1.0, so a direction is only an overall trend, and may turn within a column's "
+            "range. Fit it again for directions that hold."
+        )
     features = {feature.name: feature for feature in model.features}
     total = sum(influence.importance for influence in model.training.influences) or 1
     roles = [

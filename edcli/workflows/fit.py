@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from edcli import threads
-from edcli.assess.leaks import leaking_features
+from edcli.assess.leaks import find_leaks
 from edcli.assess.ledger import Ledger
 from edcli.assess.policies import Policy
 from edcli.assess.verdict import constant_model_words
@@ -17,6 +17,7 @@ from edcli.ingest.columns import ColumnFlags
 from edcli.ingest.training_set import TrainingSet, read_training_set
 from edcli.log import Log
 from edcli.model.model import FittedModel
+from edcli.numerics.arrays import Array
 from edcli.numerics.solver import TOLERANCE
 from edcli.scoring.decide import decide
 from edcli.scoring.scores import Scores
@@ -27,6 +28,7 @@ from edcli.training.settings import Recipe, Settings
 from edcli.training.train import Trained, train
 from edcli.words import quoted
 from edcli.workflows.assessment import Assessment, Assessor
+from edcli.workflows.likeness import Likeness, find_likeness
 from edcli.workflows.model_assembly import assemble_model
 
 _ASSESSED_ROWS_AT_ONCE = 200_000
@@ -84,25 +86,38 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         with request.data.open(log) as (table, rejects):
             training = read_training_set(table, request.costs, request.column_flags, rejects, log)
         _warn_of_leaks(training.examples, log)
+        if training.repeated_id_warning and request.settings.cv:
+            log.warn(training.repeated_id_warning)
+        likeness = find_likeness(training, log)
         log.gate()  # Before the long part.
-        trained = train(training.examples, request.settings, training.group, training.time, log)
+        trained = train(training.examples, request.settings, likeness.fold_rules, log)
         log.progress("Summing up")
-        model, sample_score = assemble_model(training, trained, request.settings)
+        model, sample_score = assemble_model(training, trained, request.settings, likeness.seen_rows)
         _warn_of_unsolved(trained, log)
-        acted = decide(sample_score)
-        if acted.all() or not acted.any():
-            log.warn(constant_model_words(bool(acted[0]), model.is_linear_hinge))
+        only_decision = _only_decision(model, training.examples, sample_score)
+        if only_decision is not None:
+            log.warn(constant_model_words(only_decision, model.is_linear_hinge))
         features = sorted(model.features, key=lambda feature: table.names.index(feature.name))
-        out_of_fold = _out_of_fold(model, training, trained.comparison, log) if trained.comparison else None
+        out_of_fold = None
+        if trained.comparison:
+            out_of_fold = _out_of_fold(model, training, trained.comparison, likeness, only_decision, log)
     return FitResult(model, features, out_of_fold)
 
 
 def _warn_of_leaks(examples: Examples, log: Log) -> None:
-    for name in leaking_features(examples):
+    for leak in find_leaks(examples):
         log.warn(
-            f"LEAK? Column {quoted(name)} gives the outcome away by itself. If it is not known when deciding, "
-            f"the figures below are too good to be true: use --ignore {quoted(name)}."
+            f"LEAK? Column {quoted(leak.feature)} {leak.sign}. If it is not known when deciding, "
+            f"the figures below are too good to be true: use --ignore {quoted(leak.feature)}."
         )
+
+
+def _only_decision(model: FittedModel, examples: Examples, sample_score: Array) -> bool | None:
+    """Whether the model acts, if it decides the same on every training row."""
+    acted = decide(sample_score)
+    if acted.min() == acted.max() and len(acted) < len(examples):
+        acted = decide(examples.map_batches(lambda batch, _: model.scores(batch).score))
+    return bool(acted[0]) if acted.min() == acted.max() else None
 
 
 def _warn_of_unsolved(trained: Trained, log: Log) -> None:
@@ -116,7 +131,14 @@ def _warn_of_unsolved(trained: Trained, log: Log) -> None:
             log.warn(f"The {part.recipe.name} fit only reached {reached}. Try a larger --lambda, or --transform rank.")
 
 
-def _out_of_fold(model: FittedModel, training: TrainingSet, comparison: Comparison, log: Log) -> OutOfFold:
+def _out_of_fold(
+    model: FittedModel,
+    training: TrainingSet,
+    comparison: Comparison,
+    likeness: Likeness,
+    only_decision: bool | None,
+    log: Log,
+) -> OutOfFold:
     sample_rows = len(comparison.sample_rows)
     if sample_rows < len(training.examples):
         log.note(f"Validation trained on a sample of {sample_rows:,} rows; the model was refitted on all.")
@@ -124,11 +146,13 @@ def _out_of_fold(model: FittedModel, training: TrainingSet, comparison: Comparis
     held_out = np.flatnonzero(comparison.folds.is_held_out)
     for rows in np.array_split(held_out, math.ceil(len(held_out) / _ASSESSED_ROWS_AT_ONCE)):
         scores = Scores(comparison.scores.score[rows], comparison.scores.expected_gain[rows])
-        assessor.add(scores, training.outcomes.take(rows), {"model": decide(scores.score)}, training.group_of(rows))
-    assessment = assessor.result()
+        assessor.add(scores, training.outcomes.take(rows), {"model": decide(scores.score)}, likeness.group_of(rows))
+    assessment = assessor.result(only_decision)
+    if caveat := assessment.table.evidence.caveat():
+        log.warn(caveat)
     policies = [assessment.table["model"]]
     if len(comparison.candidates) > 1:
-        policies = _candidates_policies(training, comparison, model.settings.seed)
+        policies = _candidates_policies(training, comparison, likeness, model.settings.seed)
     entries = [
         LeaderboardEntry(candidate.recipe, candidate.penalty, share, policy)
         for candidate, share, policy in zip(comparison.candidates, comparison.shares, policies, strict=True)
@@ -141,13 +165,13 @@ def _out_of_fold(model: FittedModel, training: TrainingSet, comparison: Comparis
     )
 
 
-def _candidates_policies(training: TrainingSet, comparison: Comparison, seed: int) -> list[Policy]:
+def _candidates_policies(training: TrainingSet, comparison: Comparison, likeness: Likeness, seed: int) -> list[Policy]:
     """What each candidate earns on the sample that it was validated on."""
     is_held_out = comparison.folds.take(comparison.sample_rows).is_held_out
     rows = comparison.sample_rows[is_held_out]
     outcomes = replace(training.outcomes.take(rows), weight=comparison.sample_weight[is_held_out])
     decisions = {candidate.recipe.name: decide(candidate.scores[is_held_out]) for candidate in comparison.candidates}
     ledger = Ledger(seed, list(decisions))
-    ledger.add(outcomes, decisions | {"model": decide(comparison.scores.score[rows])}, training.group_of(rows))
+    ledger.add(outcomes, decisions | {"model": decide(comparison.scores.score[rows])}, likeness.group_of(rows))
     table = ledger.table()
     return [table[name] for name in decisions]

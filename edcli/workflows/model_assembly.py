@@ -3,6 +3,7 @@
 import numpy as np
 
 from edcli.assess.histograms import summarise_training
+from edcli.assess.seen_rows import SeenRows
 from edcli.dataset.examples import Examples
 from edcli.ingest.training_set import TrainingSet
 from edcli.model.model import FittedModel, Ingredient, TrainingFacts
@@ -18,7 +19,9 @@ _SUMMARY_ROWS = 20_000
 _EXPLAINED_ROWS = 1_000
 
 
-def assemble_model(training: TrainingSet, trained: Trained, settings: Settings) -> tuple[FittedModel, Array]:
+def assemble_model(
+    training: TrainingSet, trained: Trained, settings: Settings, seen_rows: SeenRows
+) -> tuple[FittedModel, Array]:
     """The model, and its scores on a sample of the training rows."""
     examples = training.examples
     rows = fixed_sample(len(examples), _SUMMARY_ROWS)
@@ -33,14 +36,14 @@ def assemble_model(training: TrainingSet, trained: Trained, settings: Settings) 
         level_rule=LEVEL_RULE,
         features=examples.features,
         ignored=tuple(training.ignored),
-        training=_facts(training, trained, sample.sample(_EXPLAINED_ROWS)),
+        training=_facts(training, trained, sample.sample(_EXPLAINED_ROWS), seen_rows),
         histograms=summarise_training(sample.features, sample.store.matrix(), sample.weight, score, out_of_fold_score),
         scorer=trained.scorer,
     )
     return model, score
 
 
-def _facts(training: TrainingSet, trained: Trained, explained: Examples) -> TrainingFacts:
+def _facts(training: TrainingSet, trained: Trained, explained: Examples, seen_rows: SeenRows) -> TrainingFacts:
     examples = training.examples
     usual_prices = examples.prices.map(
         lambda price: float(price[0]) if is_constant(price) else weighted_mean(price, examples.weight)
@@ -63,4 +66,7 @@ def _facts(training: TrainingSet, trained: Trained, explained: Examples) -> Trai
         usual_prices=usual_prices,
         base_score=base_score,
         influences=influences(examples.features, batch.matrix, by_column, explained_weight),
+        directions_hold=True,
+        fixed_prices=training.fixed_prices,
+        seen_rows=seen_rows,
     )

@@ -65,7 +65,8 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
     with threads.using(request.threads), open_output(request.output) as output:
         with request.data.open(log, request.spreadsheet) as (table, rejects):
             scorer = TableScorer(model, table, request.deciding)
-            written = _write_rows(request, scorer, AddedColumns(model, request.reasons), table, rejects, drift, output)
+            added = AddedColumns(model, request.reasons, scorer.new_gamma)
+            written = _write_rows(request, scorer, added, table, rejects, drift, output)
         scorer.report(log)
         drifts = drift.result()
         if warning := drift_warning(drifts):
@@ -121,7 +122,7 @@ def _write_rows(
 
     def score(rows: _InputRows) -> tuple[bytes, ScoredRows]:
         scored = scorer.score(rows.inputs)
-        columns = rows.passed_on + added.of(rows.inputs.batch, scored.scores)
+        columns = rows.passed_on + added.of(rows.inputs, scored.scores)
         frame = pl.DataFrame([column.alias(str(place)) for place, column in enumerate(columns)])
         return rows_out.pack(frame), scored
 

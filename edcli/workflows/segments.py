@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from edcli.assess.evidence import Evidence
 from edcli.assess.ledger import Ledger
 from edcli.assess.policies import RegretTable
 from edcli.dataset.outcomes import Outcomes
@@ -49,14 +50,15 @@ class SegmentLedgers:
     def __init__(self, seed: int, other_policies: Sequence[str]) -> None:
         self._ledgers: defaultdict[int, Ledger] = defaultdict(partial(Ledger, seed, other_policies))
 
-    def add(self, segment: Array, outcomes: Outcomes, decisions: Mapping[str, Array]) -> None:
+    def add(self, segment: Array, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None) -> None:
         for number in np.unique(segment).tolist():
             rows = segment == number
-            self._ledgers[number].add(outcomes.take(rows), {name: acted[rows] for name, acted in decisions.items()})
+            in_segment = {name: acted[rows] for name, acted in decisions.items()}
+            self._ledgers[number].add(outcomes.take(rows), in_segment, None if group is None else group[rows])
 
-    def tables(self, labels: list[str]) -> dict[str, RegretTable]:
+    def tables(self, labels: list[str], whole: Evidence) -> dict[str, RegretTable]:
         numbers = sorted(self._ledgers, key=lambda number: (_natural_order(labels[number]), number))
-        return {labels[number]: self._ledgers[number].table() for number in numbers}
+        return {labels[number]: self._ledgers[number].table(whole) for number in numbers}
 
 
 def _natural_order(label: str) -> tuple[float, str]:

@@ -10,8 +10,10 @@ from edcli.costs.matrix import Prices, no_prices, take_prices
 from edcli.dataset.batch import Batch
 from edcli.ingest.binding import with_new_gamma
 from edcli.ingest.feature_reader import FeatureReader
-from edcli.ingest.price_reader import PriceReader
+from edcli.ingest.fixed_prices import ChangedPriceWatch
+from edcli.ingest.price_reader import LenientPriceReader, PriceReader
 from edcli.log import Log
+from edcli.model.caveats import outdated_money
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.limits import Limits
@@ -63,26 +65,51 @@ class TableScorer:
                 "This model was trained for its own gamma, so the new decisions are approximate. A refit is better."
             )
         self._features = FeatureReader(model.features, table, level_rule)
-        uses_prices = model.has_probability or self._has_budget or self._new_prices
-        self._prices = PriceReader(model.costs, table, level_rule) if uses_prices else None
+        self._prices = _price_reader(model, table, must_be_exact=self._has_budget or self._new_prices is not None)
+        self._changes = _watch_for_changes(model, table)
         self.needs = self._features.needs.union(
             *(reader.needs for reader in (self._prices, self._new_prices) if reader)
         )
 
+    @property
+    def new_gamma(self) -> str | None:
+        return self._costs.gamma if self._new_prices else None
+
     def read(self, cells: Cells) -> ScoringInputs:
         matrix = self._features.read(cells)
         prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
+        if self._changes:
+            self._changes.look(cells, prices)
         return ScoringInputs(Batch(matrix, prices), self._new_prices.read(cells) if self._new_prices else None)
 
     def score(self, inputs: ScoringInputs) -> ScoredRows:
         batch = inputs.batch
         scores = as_fitted = self._model.scores(batch)
         if inputs.new_prices:
-            scores = at_new_gamma(as_fitted, batch.prices, inputs.new_prices)
+            scores = at_new_gamma(as_fitted, batch.prices, inputs.new_prices, is_in_money=not self._model.loss)
         spend = np.empty(0)
         if self._has_budget:
             spend = expected_spend(scores, inputs.new_prices or batch.prices, self._costs)
         return ScoredRows(batch.matrix, as_fitted.score, scores, spend)
 
     def report(self, log: Log) -> None:
-        self._features.report(log)
+        for reporter in (self._features, self._prices, self._changes):
+            if reporter:
+                reporter.report(log)
+        if warning := outdated_money(self._model, restates_gamma=self._new_prices is not None):
+            log.warn(warning)
+
+
+def _price_reader(model: FittedModel, table: Table, must_be_exact: bool) -> PriceReader | None:
+    level_rule, facts = LEVEL_RULES[model.level_rule], model.training
+    if must_be_exact or model.has_probability:
+        return PriceReader(model.costs, table, level_rule)
+    if not model.uses_prices:
+        return None
+    return LenientPriceReader(model.costs, table, level_rule, facts.fixed_prices.columns, facts.usual_prices)
+
+
+def _watch_for_changes(model: FittedModel, table: Table) -> ChangedPriceWatch | None:
+    if not (model.uses_prices and model.costs.known_columns()) or model.follows_prices:
+        return None
+    return ChangedPriceWatch(model.costs, table, model.training.fixed_prices, model.training.usual_prices)

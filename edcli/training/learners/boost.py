@@ -14,15 +14,12 @@ from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import weighted_median
 from edcli.scoring.forest import Forest
 from edcli.training.encoders import encoding_sample, learn_slots
-from edcli.training.folds import make_folds
 from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task, Tuning
 from edcli.training.learners.lightgbm_text import mean_of_boosters
-from edcli.training.learners.validation import validate
 
 _ROUNDS_PER_STEP = 10
 _MOST_ROUNDS = 1_000
 _MOST_LEVELS = 250
-_EARLY_STOPPING_FOLDS = 4
 # The model is the mean of some boosters, as many as make about this many rows in all.
 _BAG_ROWS = 200_000
 _LEAST_BOOSTERS, _MOST_BOOSTERS = 2, 4
@@ -77,9 +74,7 @@ class BoostLearner(Learner):
             yield PathStep(scores, partial(boosting.forest, [booster], rounds))
 
     def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
-        if tuning is None:  # Stopping early needs held-out rows even when no table is wanted.
-            folds = make_folds(task.target.sign * task.target.weight, _EARLY_STOPPING_FOLDS, self._seed)
-            tuning, _ = validate(self, task, folds)
+        assert tuning, "The registry says that this learner stops early."
         rows = len(task.store)
         # More rows than a fold had bear more trees.
         growth = min(2.0, rows / max(tuning.training_rows, 1)) ** 0.5

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from edcli.dataset.store import FeatureStore
-from edcli.numerics.arrays import Array, take_rows
+from edcli.numerics.arrays import Array
 from edcli.numerics.newton import Solution
 from edcli.numerics.target import Target
 from edcli.scoring.functions import Constant, Function
@@ -22,9 +22,6 @@ class Task:
     store: FeatureStore
     target: Target
     sampling_weight: Array  # (rows,). Without the stakes, since the encoding is learned from it.
-
-    def take(self, rows: Array) -> Task:
-        return Task(self.store.take(rows), self.target.take(rows), take_rows(self.sampling_weight, rows))
 
     def trivial_answer(self) -> Constant | None:
         """The answer where there is nothing to learn, as in a fold with one side only."""

@@ -1,7 +1,7 @@
 """Choosing a point on a learner's path by its held-out loss."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from edcli import threads
 from edcli.numerics.arrays import Array
 from edcli.scoring.functions import Function
-from edcli.training.folds import Folds
 from edcli.training.learners.learner import Learner, Task, Tuning
 
 
@@ -18,29 +17,34 @@ class _FoldStep(NamedTuple):
     make_function: Callable[[], Function]
 
 
+class FoldTasks(NamedTuple):
+    training: Task
+    held_out: Task
+
+
 def validate(
-    learner: Learner, task: Task, folds: Folds, on_step: Callable[[], None] = lambda: None
+    learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None] = lambda: None
 ) -> tuple[Tuning, list[Function]]:
     """The step with the least held-out loss, and a function for each fold.
 
     A fold's function is the one that the other folds' losses choose, so its held-out scores stay honest.
     """
-    training_rows = int(np.mean([len(folds.training(fold)) for fold in range(folds.count)]))
+    training_rows = int(np.mean([len(fold.training.store) for fold in folds]))
     tunings: list[Tuning] = []
     steps: list[list[_FoldStep]] = []
     for variant in learner.variants():
-        for number, in_each_fold in enumerate(_walk(variant, task, folds, on_step)):
+        for number, in_each_fold in enumerate(_walk(variant, folds, on_step)):
             tunings.append(Tuning(variant, number, training_rows))
             steps.append(in_each_fold)
     losses = np.array([[step.held_out_loss for step in in_each_fold] for in_each_fold in steps])  # (steps, folds)
     in_other_folds = losses.sum(axis=1, keepdims=True) - losses
-    functions = [steps[_first_best(in_other_folds[:, fold])][fold].make_function() for fold in range(folds.count)]
+    functions = [steps[_first_best(in_other_folds[:, fold])][fold].make_function() for fold in range(len(folds))]
     return tunings[_first_best(losses.sum(axis=1))], functions
 
 
-def _walk(learner: Learner, task: Task, folds: Folds, on_step: Callable[[], None]) -> Iterator[list[_FoldStep]]:
+def _walk(learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None]) -> Iterator[list[_FoldStep]]:
     """The folds' paths side by side, until one ends or their total loss stops falling."""
-    paths = [_fold_path(learner, task, folds, fold) for fold in range(folds.count)]
+    paths = [_fold_path(learner, *fold) for fold in folds]
     total_losses: list[float] = []
     while not _has_stopped_falling(total_losses, learner.patience):
         on_step()
@@ -51,8 +55,7 @@ def _walk(learner: Learner, task: Task, folds: Folds, on_step: Callable[[], None
         yield in_each_fold
 
 
-def _fold_path(learner: Learner, task: Task, folds: Folds, fold: int) -> Iterator[_FoldStep]:
-    training, held_out = task.take(folds.training(fold)), task.take(folds.held_out(fold))
+def _fold_path(learner: Learner, training: Task, held_out: Task) -> Iterator[_FoldStep]:
     if (constant := training.trivial_answer()) is not None:
         # Such a fold has no say in the choice, and must not end the others' paths.
         yield from itertools.repeat(_FoldStep(0.0, lambda: constant))

@@ -1,0 +1,191 @@
+"""Laws about money, over seeded combinations of costs, methods, learners, weights, groups, time and limits.
+
+The money is counted here, from the rows that edcli writes and the simulation's truth.
+"""
+
+import itertools
+import random
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edcli.costs.flags import CostFlags
+from edcli.costs.matrix import CostMatrix
+from edcli.ingest.columns import ColumnFlags
+from edcli.ingest.training_set import read_training_set
+from edcli.log import Log
+from edcli.tables.formats import frame_table
+from edcli.training.candidates import Validator
+from edcli.training.folds import FoldRules, make_folds
+from edcli.training.learners import boost
+from edcli.training.settings import Recipe, Settings
+from tests.support import saved
+from tests.worlds import COST_CASES, col, world
+
+FEATURES = ("x", "y", "kind", "size")
+METHODS = {
+    "logistic": ["--loss", "logistic"],
+    "hinge": ["--loss", "squared-hinge"],
+    "regression": ["--method", "regression"],
+    "two-stage": ["--method", "two-stage"],
+    "automatic": [],
+}
+LEARNERS = {
+    "linear": ["--learner", "linear"],
+    "boost": ["--learner", "boost"],
+    "kernel": ["--learner", "kernel", "--kernel-width", "4", "--lambda", "0.0003"],
+}
+VALIDATIONS = {
+    "folds": [],
+    "groups": ["--group", "branch"],
+    "time": ["--time", "day"],
+    "groups in time": ["--group", "branch", "--time", "day"],
+    "unvalidated": ["--cv", "0"],
+}
+# Where the spend depends on the event, it is an estimate for the few rows at the top.
+SPEND_TOLERANCE = 0.35
+
+
+@dataclass(frozen=True)
+class Case:
+    costs: str
+    method: str
+    learner: str
+    validation: str
+    is_weighted: bool
+    seed: int
+
+    def __str__(self):
+        return f"{self.costs}/{self.method}/{self.learner}/{self.validation}/{'weights' * self.is_weighted}"
+
+    @property
+    def flags(self):
+        weight = ["--weight", "weight"] if self.is_weighted else []
+        how = [*METHODS[self.method], *LEARNERS[self.learner], "--cv", "3", *VALIDATIONS[self.validation], *weight]
+        return [*COST_CASES[self.costs].flags, "--features", ",".join(FEATURES), *how]
+
+
+def cases(seed):
+    """Every form of costs under every method, with the rest drawn at random."""
+    draw = random.Random(seed)
+    return [
+        Case(
+            costs,
+            method,
+            draw.choice(["linear", "linear", "boost", "boost", "kernel"]),
+            draw.choice(list(VALIDATIONS)),
+            draw.random() < 0.4,
+            draw.randrange(10**6),
+        )
+        for costs, method in itertools.product(COST_CASES, METHODS)
+    ]
+
+
+@pytest.mark.parametrize("case", cases(0), ids=str)
+def test_the_money(cli, case):
+    costs = COST_CASES[case.costs]
+    cli("fit", saved(world(costs, 3_000, case.seed)), *case.flags, "-o", "m.json")
+    fresh = saved(world(costs, 3_000, case.seed + 1), "fresh.csv")
+    scored = cli("predict", "m.json", fresh, "--reasons", "9").frame
+    check_expected_gains(scored, costs)
+    check_reasons(scored, cli("explain", "m.json", "--json").json["base_score"])
+    weight = col("weight") if case.is_weighted else 1
+    judged = cli("evaluate", "m.json", fresh, "--json").policy()
+    assert judged["profit"] == pytest.approx(total(scored, col("gain") * weight), abs=1e-6)
+    assert judged["acted"] == scored["decision"].sum()
+    if costs.spend:
+        check_budgets(cli, scored, costs, random.Random(case.seed).choice([[], ["--top", "150"]]))
+
+
+def total(scored, value):
+    """Over the rows acted on."""
+    return scored.select((value * col("decision")).sum()).item()
+
+
+def check_expected_gains(scored, costs):
+    assert scored.filter(~col("expected_gain").is_between(col("lowest") - 1e-6, col("highest") + 1e-6)).is_empty()
+    assert ((scored["expected_gain"] > 0) == (scored["decision"] == 1)).all()
+    if costs.has_known_outcomes and "probability" in scored:
+        implied = col("probability") * costs.gain_if_event + (1 - col("probability")) * costs.gain_otherwise
+        assert scored.select((implied - col("expected_gain")).abs().max()).item() < 1e-6
+
+
+def check_reasons(scored, base_score):
+    effects = scored.select(pl.sum_horizontal(col("^reason_._effect$"))).to_series().to_numpy()
+    score = scored["decision_score"].to_numpy()
+    assert base_score + effects == pytest.approx(score, abs=1e-5 * np.abs(score).max())
+
+
+def check_budgets(cli, unlimited, costs, top):
+    true_spend = costs.spend(col("chance"))
+    earned = []
+    for share in (0.1, 0.3, 0.31, 1_000):
+        budget = share * total(unlimited, true_spend)
+        result = cli("predict", "m.json", "fresh.csv", "--budget", budget, *top)
+        stated = float(re.search(r"It spends ([\d,.]*\d)", result.err)[1].replace(",", ""))
+        assert stated <= budget * 1.001
+        is_exact = "chance" not in true_spend.meta.root_names()
+        assert total(result.frame, true_spend) == pytest.approx(stated, rel=0.001 if is_exact else SPEND_TOLERANCE)
+        earned.append(total(result.frame, col("expected_gain")))
+    assert earned == sorted(earned)
+    assert result.frame["decision"].equals(cli("predict", "m.json", "fresh.csv", *top).frame["decision"])
+
+
+def examples_of(frame, case):
+    flags = dict(zip(*[iter(COST_CASES[case.costs].flags)] * 2, strict=True))
+    cost_flags = CostFlags(
+        **{name: flags.get(f"--{name}") for name in ("value", "label", "gamma", "cost")},
+        matrix=CostMatrix(*(flags.get(f"--{cell}-cost") for cell in ("tp", "fp", "fn", "tn"))),
+        weight="weight" if case.is_weighted else None,
+    )
+    columns = ColumnFlags(features=FEATURES, ignore=("loss",))
+    return read_training_set(frame_table(frame), cost_flags, columns, None, Log()).examples
+
+
+@pytest.mark.parametrize("case", [case for case in cases(1) if case.method not in ("automatic", "hinge")], ids=str)
+def test_a_held_out_outcome_has_no_say_in_its_score(case, monkeypatch):
+    """With the folds and the settings fixed: one λ, one width, and one number of trees."""
+    monkeypatch.setattr(boost, "_MOST_ROUNDS", 10)
+    frame = world(COST_CASES[case.costs], 400, case.seed)
+    flags = VALIDATIONS[case.validation]
+    group, time = (frame[name].to_numpy() if name in flags else None for name in ("branch", "day"))
+    folds = make_folds(frame["gain"].to_numpy(), 3, case.seed, FoldRules(group, time))
+    loss = "logistic" if case.method == "logistic" else None
+    recipe = Recipe("surrogate" if loss else case.method, case.learner, loss)
+    settings = replace(Settings(), penalty=0.01, kernel_width=4.0)
+
+    def scores(rows):
+        return Validator(settings, examples_of(rows, case), folds).candidate(recipe).scores
+
+    before, fold = scores(frame), case.seed % folds.count
+    is_changed = pl.Series(folds.of_row == fold)
+    changed = frame.with_columns(
+        event=pl.when(is_changed).then(1 - col("event")).otherwise("event"),
+        gift=pl.when(is_changed).then(5_000 * (1 - col("event")) * (2 + col("y")).abs()).otherwise("gift"),
+        loss=pl.when(is_changed).then(100 * col("loss")).otherwise("loss"),
+    )
+    after = scores(changed)
+    assert after[is_changed] == pytest.approx(before[is_changed], rel=1e-9, abs=1e-12)
+    assert np.ptp(before[is_changed]) > 0
+    if not folds.is_forward:  # The change does reach the folds that train on those rows.
+        assert (after != before).any()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_fold_trains_on_a_group_that_it_scores_or_on_its_future(seed):
+    random = np.random.default_rng(seed)
+    rows, groups = random.integers(30, 400), random.integers(4, 60)
+    gain, group = random.normal(size=rows), random.integers(groups, size=rows)
+    # Groups live for a short while or throughout, and many rows may share a time.
+    time = (group * random.choice([0, 1, 5]) + random.integers(random.choice([4, 100]), size=rows)).astype(float)
+    for rules in (FoldRules(group), FoldRules(time=time), FoldRules(group, time)):
+        folds = make_folds(gain, int(random.integers(2, 7)), seed, rules)
+        assert set(folds.of_row[folds.is_held_out]) == set(range(folds.count))
+        for fold in range(folds.count):
+            training, held_out = folds.training(fold), folds.held_out(fold)
+            assert len(training) and not set(training) & set(held_out)
+            assert rules.group is None or not set(group[training]) & set(group[held_out])
+            assert rules.time is None or time[training].max() < time[held_out].min()
