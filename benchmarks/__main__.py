@@ -4,7 +4,7 @@ import argparse
 import platform
 from pathlib import Path
 
-from benchmarks import commands, money, solvers, statistics
+from benchmarks import commands, intervals, money, solvers, statistics
 from edcli import threads
 
 BENCHMARKS = {
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "default-fit": money.default_fit,
     "savings": money.savings,
     "coverage": statistics.coverage,
+    "lead-coverage": intervals.lead_coverage,
     "noise": statistics.noise,
     "ring": statistics.ring,
     "drift": statistics.drift,

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 
 import edcli
+from edcli.assess.ledger import Ledger
+from edcli.dataset.outcomes import Outcomes
 from edcli.dataset.store import StoreBuilder
 from edcli.simulation.scenarios import simulated_frames
 
@@ -73,3 +75,11 @@ def linear_frame(rows=300, seed=0, features=3):
 
 def process(*arguments, **options):
     return subprocess.run([*EDCLI, *map(str, arguments)], capture_output=True, timeout=120, **options)
+
+
+def regret_table(gain, weight, acts, blocks=1, group=None):
+    ledger = Ledger(0)
+    for rows in np.array_split(np.arange(len(gain)), blocks):
+        outcomes = Outcomes(gain[rows], weight[rows], idle_cost=np.zeros(len(rows)), event=gain[rows] > 0)
+        ledger.add(outcomes, {"model": acts[rows]}, None if group is None else group[rows])
+    return ledger.table()

@@ -87,7 +87,9 @@ def cases(seed):
 @pytest.mark.parametrize("case", cases(0), ids=str)
 def test_the_money(cli, case):
     costs = COST_CASES[case.costs]
-    cli("fit", saved(world(costs, 3_000, case.seed)), *case.flags, "-o", "m.json")
+    # With groups in time about a third of the rows are scored, and the spend's tolerance is for 3,000 scored ones.
+    rows = 9_000 if case.validation == "groups in time" else 3_000
+    cli("fit", saved(world(costs, rows, case.seed)), *case.flags, "-o", "m.json")
     fresh = saved(world(costs, 3_000, case.seed + 1), "fresh.csv")
     scored = cli("predict", "m.json", fresh, "--reasons", "9").frame
     check_expected_gains(scored, costs)
@@ -125,7 +127,7 @@ def check_budgets(cli, unlimited, costs, top):
     for share in (0.1, 0.3, 0.31, 1_000):
         budget = share * total(unlimited, true_spend)
         result = cli("predict", "m.json", "fresh.csv", "--budget", budget, *top)
-        stated = float(re.search(r"It spends ([\d,.]*\d)", result.err)[1].replace(",", ""))
+        stated = float(re.search(r"It expects to spend ([\d,.]*\d)", result.err)[1].replace(",", ""))
         assert stated <= budget * 1.001
         is_exact = "chance" not in true_spend.meta.root_names()
         assert total(result.frame, true_spend) == pytest.approx(stated, rel=0.001 if is_exact else SPEND_TOLERANCE)

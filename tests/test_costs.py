@@ -106,3 +106,31 @@ def test_refusals_name_the_cause(cli, tmp_path, flags, code, words):
 )
 def test_files_with_nothing_to_learn(cli, text, words):
     assert words in cli("fit", saved(text), "--label", "b", code=3).error
+
+
+@pytest.mark.parametrize(
+    ("gamma", "other", "are_same"),
+    [
+        ("1.5 * x1", "15 * x1", False),
+        ("x1 - x2", "x2 - x1", False),
+        ("0.1", "-0.1", False),
+        ("0.5 * x1 + 1", "1.0+X1*(1/2)", True),
+    ],
+)
+def test_costs_are_the_same_if_they_mean_the_same(cli, gamma, other, are_same):
+    data = saved(linear_frame())
+    for name, text in (("a.json", gamma), ("b.json", other)):
+        cli("fit", data, f"--gamma={text}", *QUICK, "-o", name)
+    assert ("other costs" not in cli("evaluate", "a.json", data, "--against", "b.json").err) == are_same
+
+
+def test_a_word_for_a_missing_value_matches_only_itself(cli):
+    cli("fit", saved(linear_frame()), *QUICK)
+    data = saved(linear_frame(6).with_columns(region=pl.Series(["NA", "na ", None, "n/a", "EU", "?"])))
+    result = cli("evaluate", "data.model.json", data, "--baseline=region == 'NA'", "--baseline=region == ''", "--json")
+    assert [policy["acted"] for policy in result.json["policies"][4:]] == [2, 5]
+
+
+def test_a_constant_feature_that_was_asked_for_gets_the_right_hint(cli):
+    result = cli("fit", saved(linear_frame().select(a=1, value="value")), "--features", "a", *QUICK, code=3)
+    assert "Name a column that varies" in result.error

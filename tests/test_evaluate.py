@@ -2,9 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.assess.ledger import Ledger
-from edcli.dataset.outcomes import Outcomes
-from tests.support import QUICK, SAMPLES, saved, simulated
+from tests.support import QUICK, SAMPLES, regret_table, saved, simulated
 
 HELD_OUT = SAMPLES / "donors_held_out.csv"
 # A model trained on this acts exactly when x is above 0.
@@ -65,27 +63,23 @@ def test_savings_are_null_without_a_positive_baseline(cli):
     assert "no rows" in cli("evaluate", "data.model.json", saved("x,z\n"), code=3).error
 
 
-def table(gain, weight, acts, blocks=1, group=None):
-    ledger = Ledger(0)
-    for rows in np.array_split(np.arange(len(gain)), blocks):
-        outcomes = Outcomes(gain[rows], weight[rows], idle_cost=np.zeros(len(rows)), event=gain[rows] > 0)
-        ledger.add(outcomes, {"model": acts[rows]}, None if group is None else group[rows])
-    return ledger.table()
-
-
 def test_intervals():
     random = np.random.default_rng(0)
     gain, ones = np.sort(random.normal(0.5, 2, 20_000)), np.ones(20_000)
     acts = random.random(20_000) < 0.999
-    plain = table(gain, ones, acts)
+    plain = regret_table(gain, ones, acts)
     width = np.ptp(plain["all"].profit_interval)
     assert width == pytest.approx(2 * 1.96 * 2 * np.sqrt(20_000), rel=0.1)  # Even though the file is sorted.
     assert np.ptp(plain.lead_interval) < width / 10  # Paired.
-    assert table(gain, ones, acts, blocks=7)["all"].profit_interval == pytest.approx(plain["all"].profit_interval)
-    assert np.ptp(table(gain, 9 * ones, acts)["all"].profit_interval) == pytest.approx(9 * width)  # No new evidence.
+    assert regret_table(gain, ones, acts, blocks=7)["all"].profit_interval == pytest.approx(
+        plain["all"].profit_interval
+    )
+    assert np.ptp(regret_table(gain, 9 * ones, acts)["all"].profit_interval) == pytest.approx(
+        9 * width
+    )  # No new evidence.
     copies = np.repeat(np.arange(20_000), 4)
-    grouped = table(gain[copies], ones[copies], acts[copies], group=copies)
-    assert np.ptp(grouped["all"].profit_interval) == pytest.approx(4 * width)
+    grouped = regret_table(gain[copies], ones[copies], acts[copies], group=copies)
+    assert np.ptp(grouped["all"].profit_interval) == pytest.approx(4 * width, rel=0.02)  # Not 2 × width.
 
 
 def test_other_models_are_judged_under_the_first_ones_costs(cli, donors, donor_model):

@@ -113,7 +113,7 @@ CASES = {
         "--quiet": ("simulate ring --rows 5", ""),
     },
 }
-# For each of the reader's flags: a file that cannot be read without it, and its value.
+# For each of the reader's flags: a file that calls for it, and its value.
 READER_CASES = {
     "--separator": ("tildes.csv", "~"),
     "--encoding": ("utf-16.csv", "utf-16-le"),

@@ -8,7 +8,7 @@ import pytest
 
 from edcli.dataset import store
 from edcli.numerics import design
-from tests.support import process, saved, scores, simulated
+from tests.support import QUICK, linear_frame, process, saved, scores, simulated
 
 FRAME = simulated("donors", 700, seed=3)
 RECIPES = {
@@ -75,3 +75,19 @@ def test_data_on_disk_gives_the_same_model(cli, monkeypatch, tmp_path, recipe):
     with monkeypatch.context() as patch:
         patch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
         assert "TMPDIR" in cli("fit", "data.csv", "--gamma", "0.32", *recipe, code=3).error
+
+
+@pytest.mark.parametrize("weight", [1e-3, 1e-170])
+def test_one_light_row_changes_next_to_nothing(cli, weight):
+    rows = linear_frame(600).with_columns(code=pl.format("c{}", pl.int_range(600) // 3), w=1.0)
+    light = rows.with_columns(w=pl.when(pl.int_range(600) == 0).then(weight).otherwise("w"))
+    for name, frame in (("even.json", rows), ("light.json", light)):
+        cli("fit", saved(frame), "--value", "value", "--weight", "w", *QUICK, "-o", name)
+    assert scores("light.json", rows) == pytest.approx(scores("even.json", rows), abs=0.1)
+
+
+def test_the_scale_of_the_weights_changes_nothing(cli):
+    rows = linear_frame().with_columns(w=pl.int_range(300) % 3 + 1)
+    for name, weight in (("plain.json", "w"), ("tiny.json", "w * 1e-170")):
+        cli("fit", saved(rows), "--value", "value", "--weight", weight, *QUICK, "-o", name)
+    assert scores("tiny.json", rows) == pytest.approx(scores("plain.json", rows), abs=1e-4)

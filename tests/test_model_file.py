@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 from functools import reduce
 from pathlib import Path
@@ -43,6 +44,13 @@ def test_a_released_model_opens_whole_and_decides_the_same(cli, path):
     cli("explain", path)
     cli("evaluate", path, rows_for(path))
     cli("bound", "--model", path)
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+def test_a_model_that_has_scored_can_go_to_another_process(path):
+    model, rows = edcli.load(path), pl.read_csv(rows_for(path))
+    expected = model.predict(rows)
+    assert pickle.loads(pickle.dumps(model)).predict(rows).equals(expected)
 
 
 def test_every_kind_of_model_of_format_1_is_frozen():
@@ -212,6 +220,9 @@ FOREST = ("scorer", "function")
         ("donors-linear-hinge", ("costs", "gamma"), lambda _: "1 +", "ends too soon"),
         ("donors-linear-hinge", ("costs", "gamma"), lambda _: "1 / 0", "not finite"),
         ("donors-linear-hinge", ("level_rule",), lambda _: 9, "rule"),
+        ("donors-linear-hinge", ("scorer", "function", "coefficients", 0), lambda _: 1e200, "out of range"),
+        ("donors-linear-hinge", (*ENCODER, "knots", 0), without_last, "length"),
+        ("loans-average", ("costs",), lambda costs: costs | {"negative": costs["positive"]}, "label"),
         ("donors-linear-regression", ("scorer", "gain", "scale"), lambda _: 0, "scale of 0"),
         ("loans-average", ("scorer", "members"), without_last, "recipes"),
         ("loans-average", ("scorer", "shares", 0), lambda _: 0.9, "shares"),
@@ -267,3 +278,9 @@ def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
         assert result.code in (0, 3), result.err
         refused += result.code == 3
     assert refused > 100
+
+
+def test_in_format_1_any_word_for_a_missing_value_still_matches_every_gap():
+    document = json.loads((FROZEN / "format-1" / "donors-linear-two-stage.json").read_text())
+    document["costs"]["gamma"] = "0.32 + (channel == 'N/A') + (`it's 'NA'` == \"web\")"
+    assert MIGRATIONS[1](document)["costs"]["gamma"] == "0.32 + (channel == '') + (`it's 'NA'` == \"web\")"

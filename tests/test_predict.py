@@ -120,7 +120,7 @@ def test_a_budget_under_a_cost_matrix_counts_the_expected_cost_of_acting(cli, lo
         <= 20_000
     )
     cli("fit", loans, *LOAN_COSTS, *QUICK)
-    assert "It spends 19,9" in cli("predict", "loans.model.json", loans, "--budget", "20000").err
+    assert "It expects to spend 19,9" in cli("predict", "loans.model.json", loans, "--budget", "20000").err
 
 
 def test_options_that_the_costs_cannot_serve(cli, loans):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from edcli.tables.cells import Cells
-from tests.support import EDCLI, QUICK, process, saved, simulated
+from tests.support import EDCLI, QUICK, SAMPLES, process, saved, simulated
 
 COMMAND = shlex.join(EDCLI)
 OLD = b"the old file"
@@ -122,8 +122,10 @@ def test_pipes_gzip_and_process_substitution(donor_model, donors):
     )
 
 
-def test_a_bare_environment(tmp_path, donors):
-    data = saved(donors.read_text().replace("region", "région").replace("north", "北"), tmp_path / "d.csv")
+def test_a_bare_environment(tmp_path):
+    data = saved(
+        (SAMPLES / "donors.csv").read_text().replace("region", "région").replace("north", "北"), tmp_path / "d.csv"
+    )
     Path("locked").mkdir(0o555)
     bare = {
         "env": {"LANG": "C", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
@@ -196,3 +198,22 @@ def test_version_and_completion():
     assert process("--version").stdout.startswith(b"edcli 0.")
     asked = {"_EDCLI_COMPLETE": "complete_bash", "COMP_WORDS": "edcli pre", "COMP_CWORD": "1"}
     assert process(env=os.environ | asked).stdout.strip() == b"predict"
+
+
+def test_a_fit_that_cannot_print_replaces_nothing(donors):
+    with open("/dev/full", "w") as full:
+        command = [*EDCLI, "fit", donors, "--gamma", "0.32", *QUICK, "-o", "out", "--report", "page"]
+        assert subprocess.run(command, stdout=full, stderr=subprocess.DEVNULL).returncode == 3
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"out": "the old file"}
+
+
+def test_the_files_that_a_failed_gate_still_writes(cli, donor_model, donors):
+    data = saved(donors.read_text() + "short,row\n")
+    for command, written in (
+        (["fit", data, "--gamma", "0.32", *QUICK, "-o", "new", "--report", "page"], {"bad"}),
+        (["predict", donor_model, data, "-o", "new"], {"bad"}),
+        (["evaluate", donor_model, data, "--report", "page"], {"bad", "page"}),
+    ):
+        Path("bad").unlink(missing_ok=True)
+        cli(*command, "--rejects", "bad", "--strict", code=4)
+        assert {path.name for path in Path().iterdir()} == {"out", data, *written}

@@ -100,5 +100,5 @@ class RationedOutput(RowOutput):
             self.rows += frame.height
         super().finish(log)
         self.acted = int(acted.sum())
-        spending = f" It spends {figure(spend[acted].sum())}." if len(spend) else ""
+        spending = f" It expects to spend {figure(spend[acted].sum())}." if len(spend) else ""
         log.note(f"The limit keeps {self.acted:,} of the {decide(score).sum():,} rows worth acting on.{spending}")

@@ -62,7 +62,8 @@ class TableScorer:
         self._new_prices = PriceReader(self._costs, table, level_rule) if self._costs != model.costs else None
         if self._new_prices and model.loss:
             table.origin.log.note(
-                "This model was trained for its own gamma, so the new decisions are approximate. A refit is better."
+                "This model was trained for its own gamma, so the new decisions are approximate. A refit is better. "
+                "Scores and reasons are now in money."
             )
         self._features = FeatureReader(model.features, table, level_rule)
         self._prices = _price_reader(model, table, must_be_exact=self._has_budget or self._new_prices is not None)

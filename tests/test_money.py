@@ -1,0 +1,136 @@
+"""Expected gains, spends and restated costs, against a simulation's truth or a case worked by hand."""
+
+import itertools
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edcli.costs.matrix import CostMatrix
+from edcli.scoring.allotment import within_budget
+from edcli.scoring.possible import GainLimits
+from edcli.scoring.stakes import KnownStakes
+from tests.support import QUICK, ROOT, saved
+from tests.worlds import COST_CASES, col, world
+
+FEATURES = ["--features", "x,y,kind,size"]
+LINEAR = ["--learner", "linear", "--cv", "0"]
+FORMAT_1 = ROOT / "tests" / "frozen" / "format-1"
+
+
+def rows_of(costs, rows=1_500, seed=0):
+    return world(COST_CASES[costs], rows, seed)
+
+
+def test_the_expected_stake_worked_by_hand():
+    # At a chance of 0.2 of winning 90 and 0.8 of losing 10, the gain is 10 and the stake 26.
+    limits = GainLimits(np.array([-10.0]), np.array([90.0]))
+    assert KnownStakes().expected(np.array([10 / 26]), CostMatrix.filled(np.zeros(1)), limits) == pytest.approx([26])
+
+
+@pytest.mark.parametrize("costs", ["lending", "checking", "gift, own postage"])
+def test_a_surrogates_expected_gains_follow_each_rows_costs(cli, costs):
+    case = COST_CASES[costs]
+    cli("fit", saved(rows_of(costs, 8_000)), *case.flags, *FEATURES, "--loss", "logistic", "--cv", "3")
+    scored = cli("predict", "data.model.json", saved(rows_of(costs, 30_000, 1))).frame
+    by_size = scored.group_by(col("size").rank() // 10_001, "decision").agg(
+        col("gain", "expected_gain").mean(), stake=col("gain").abs().mean(), rows=pl.len()
+    )
+    for cell in by_size.filter(col("rows") > 1_000).iter_rows(named=True):
+        assert cell["expected_gain"] == pytest.approx(cell["gain"], abs=0.25 * cell["stake"])
+
+
+@pytest.mark.parametrize("method", [["--loss", "logistic"], ["--method", "regression"]])
+def test_prices_that_settle_a_row_overrule_the_model(cli, method):
+    cli("fit", saved(rows_of("checking")), *COST_CASES["checking"].flags, *FEATURES, *method, *LINEAR)
+    scored = cli("predict", "data.model.json", saved(rows_of("checking", 50).with_columns(x=9.0, size=699))).frame
+    assert scored["decision"].sum() == 0 and scored["expected_gain"].is_between(-498, -1).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "is_followed"),
+    [(["--loss", "hinge"], False), (["--method", "regression"], True), (["--method", "two-stage"], True)],
+)
+def test_a_price_that_never_varied_is_followed_or_warned_about(cli, method, is_followed):
+    rows = rows_of("gift").with_columns(postage=8)
+    cli("fit", saved(rows), "--value", "gift", "--gamma", "postage", *FEATURES, *method, *LINEAR)
+    before = cli("predict", "data.model.json", "data.csv", "--strict").frame
+    dearer = cli("predict", "data.model.json", saved(rows.with_columns(postage=pl.int_range(1_500) // 3 + 8)))
+    assert ("line 5: column 'postage' is 9, but it was 8 on every training row" in dearer.err) != is_followed
+    if is_followed:
+        fall = before["expected_gain"] - dearer.frame["expected_gain"]
+        assert fall.to_numpy() == pytest.approx(np.arange(1_500) // 3)
+
+
+def test_a_text_that_sets_a_price_is_watched_too(cli):
+    rows = rows_of("gift").with_columns(zone=pl.lit("home"))
+    cli("fit", saved(rows), "--value", "gift", "--gamma", "8 + 5 * (zone == 'abroad')", *FEATURES, *QUICK)
+    cli("predict", "data.model.json", saved(rows.with_columns(zone=pl.lit("HOME "))), "--strict")
+    abroad = cli("predict", "data.model.json", saved(rows.with_columns(zone=pl.lit("abroad"))))
+    assert "'zone' is 'abroad', but it was 'home'" in abroad.err
+
+
+def test_a_surrogate_still_scores_rows_that_lack_a_price(cli):
+    rows = rows_of("gift, own postage").with_columns(fee=1)
+    cli("fit", saved(rows), "--value", "gift", "--gamma", "postage + fee", *FEATURES, *QUICK)
+    whole = cli("predict", "data.model.json", "data.csv").frame
+    assert cli("predict", "data.model.json", saved(rows.drop("fee"))).frame.equals(whole.drop("fee"))
+    gappy = saved(rows.with_columns(postage=pl.when(pl.int_range(1_500) > 2).then("postage")))
+    assert "On 3 rows a cost is blank" in cli("predict", "data.model.json", gappy).err
+    assert "line 2" in cli("predict", "data.model.json", gappy, "--budget", "100", code=3).error
+
+
+@pytest.mark.parametrize("learner", ["linear", "boost"])
+def test_a_new_gamma_takes_the_old_one_out_of_a_regression_exactly(cli, learner):
+    # A price that no feature explains, and that trees could only learn roughly.
+    rows = rows_of("gift").with_columns(postage=col("margin") / 40)
+    flags = ["--value", "gift", "--method", "regression", "--learner", learner, "--cv", "0"]
+    flags += ["--features", "x,y,size,postage", "--group", "branch"]  # Groups fix the folds, whatever the gains.
+    cli("fit", saved(rows), *flags, "--gamma", "postage", "-o", "old.json")
+    cli("fit", "data.csv", *flags, "--gamma", "postage / 2", "-o", "new.json")
+    restated = cli("predict", "old.json", "data.csv", "--gamma", "postage / 2").frame["expected_gain"].to_numpy()
+    refitted = cli("predict", "new.json", "data.csv").frame["expected_gain"].to_numpy()
+    assert restated == pytest.approx(refitted, abs=1e-4)
+
+
+@pytest.mark.parametrize("gamma", ["3", "postage / 2", "1 + margin / 100"])
+@pytest.mark.parametrize("method", ["regression", "two-stage", "surrogate"])
+def test_reasons_add_up_under_a_new_gamma(cli, method, gamma):
+    case = COST_CASES["gift, own postage"]
+    cli("fit", saved(world(case, 600, 0)), *case.flags, *FEATURES, "--method", method, *LINEAR)
+    scored = cli("predict", "data.model.json", "data.csv", "--gamma", gamma, "--reasons", "9").frame
+    base = scored.select(col("decision_score") - pl.sum_horizontal(col("^reason_._effect$"))).to_series().to_numpy()
+    assert np.ptp(base) < 1e-4
+    if method != "surrogate":  # Its base is a score, and under a new gamma it is in money.
+        assert base[0] == pytest.approx(cli("explain", "data.model.json", "--json").json["base_score"], abs=1e-4)
+
+
+def test_an_old_surrogate_says_that_its_money_is_off(cli):
+    old = cli("predict", FORMAT_1 / "loans-boost-logistic.json", FORMAT_1 / "loans.csv")
+    assert "from edcli 0.1.0" in old.err and "Fit it again" in old.err
+    assert "0.1.0" not in cli("predict", FORMAT_1 / "donors-linear-hinge.json", FORMAT_1 / "donors.csv").err
+
+
+def test_an_old_average_gives_a_probability_that_fits_its_gain(cli):
+    path = FORMAT_1 / "loans-average.json"
+    assert json.loads(path.read_text())["costs"]["matrix"] == ["0", "lost_margin", "0.75 * credit_line", "0"]
+    scored = cli("predict", path, FORMAT_1 / "loans.csv").frame
+    implied = col("probability") * 0.75 * col("credit_line") - (1 - col("probability")) * col("lost_margin")
+    assert scored.select(implied).to_series().to_numpy() == pytest.approx(scored["expected_gain"].to_numpy())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_both_limits_together_against_brute_force(seed):
+    random = np.random.default_rng(seed)
+    gain, spend = -np.sort(-random.integers(1, 12, 9)).astype(float), random.integers(0, 7, 9).astype(float)
+    subsets = np.array(list(itertools.product([0, 1], repeat=9)))
+    for most_rows in (2, 5, 9):
+        earned = []
+        for budget in range(int(spend.sum()) + 2):
+            chosen = within_budget(gain, spend, gain, most_rows, budget)
+            assert len(set(chosen)) == len(chosen) <= most_rows and spend[chosen].sum() <= budget
+            is_allowed = (subsets.sum(axis=1) <= most_rows) & (subsets @ spend <= budget)
+            assert gain[chosen].sum() >= (subsets[is_allowed] @ gain).max() - gain.max()
+            earned.append(gain[chosen].sum())
+        assert earned == sorted(earned) and earned[-1] == gain[:most_rows].sum()

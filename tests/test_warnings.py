@@ -1,0 +1,167 @@
+"""Figures that would mislead come with a warning, and sound data gets none."""
+
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edcli.assess.copies import has_copies
+from edcli.assess.verdict import verdict_on
+from edcli.dataset.fingerprints import FingerprintSample, fingerprints
+from tests.support import LOAN_COSTS, QUICK, SAMPLES, linear_frame, regret_table, saved
+
+col = pl.col
+
+
+def warnings_of(result):
+    return " ".join(result.json["warnings"])
+
+
+def width(policy):
+    return np.ptp(policy["profit_interval"])
+
+
+def test_the_samples_get_no_warning(cli):
+    cli("fit", SAMPLES / "loans.csv", *LOAN_COSTS, "--loss", "logistic", "--strict")
+    fitted = cli("fit", SAMPLES / "donors.csv", "--gamma", "0.32", "--loss", "hinge", "--strict")
+    judged = cli("evaluate", "donors.model.json", SAMPLES / "donors_held_out.csv", "--strict")
+    assert "copies" not in fitted.err + judged.err
+
+
+def test_oversampled_noise_saves_nothing(cli):
+    random = np.random.default_rng(0)
+    rows = pl.DataFrame(random.normal(size=(1_500, 4)).round(3)).with_columns(y=random.random(1_500) < 0.08)
+    oversampled = pl.concat([rows, *[rows.filter("y")] * 10]).sample(fraction=1, shuffle=True, seed=0)
+    result = cli("fit", saved(oversampled), "--label", "y", "--learner", "boost", "--method", "two-stage", "--json")
+    assert result.policy()["savings"] < 0.05
+    assert f"{10 * rows['y'].sum():,} rows of the {len(oversampled):,} are copies" in result.err
+
+
+def test_copies_do_not_narrow_an_interval(cli):
+    cli("fit", saved(linear_frame()), *QUICK)
+    fresh = linear_frame(2_000, 1)
+    once, nine_times = (
+        cli("evaluate", "data.model.json", saved(pl.concat([fresh] * times)), "--json").policy() for times in (1, 9)
+    )
+    assert nine_times["profit"] == pytest.approx(9 * once["profit"])
+    assert width(nine_times) == pytest.approx(9 * width(once), rel=0.15)
+
+
+@pytest.mark.parametrize("event_rate", [0.01, 0.2, 0.5])
+@pytest.mark.parametrize(("columns", "levels"), [(2, 3), (3, 6), (6, 4), (4, 25)])
+def test_rows_that_are_alike_by_chance_are_no_copies(columns, levels, event_rate):
+    for seed in range(5):
+        random, sample = np.random.default_rng(seed), FingerprintSample()
+        matrix = random.integers(levels, size=(columns, 5_000)).astype(np.float32)
+        chance = 2 * event_rate * matrix[0] / (levels - 1)
+        sample.add(fingerprints(matrix, np.where(random.random(5_000) < chance, 1.0, -1.0)))
+        assert not has_copies(sample)
+
+
+def test_a_repeating_customer_is_pointed_to_group(cli):
+    rows = linear_frame(600).with_columns(CustomerNo=pl.int_range(600) // 4, shop_id=pl.int_range(600) % 12)
+    flags = [saved(rows), "--value", "value", "--loss", "logistic", "--json"]
+    assert "--group 'CustomerNo'" in warnings_of(cli("fit", *flags))
+    cli("fit", *flags, "--group", "CustomerNo", "--strict")
+    saved(rows.with_columns(CustomerNo=pl.int_range(600)))
+    cli("fit", *flags, "--strict")
+
+
+def test_evaluate_draws_the_models_groups_whole(cli):
+    random = np.random.default_rng(0)
+    firm = np.repeat(np.arange(100), 40)
+    rows = linear_frame(4_000).with_columns(col("value") + random.normal(0, 4, 100)[firm], firm=firm)
+    cli("fit", saved(linear_frame(400, 1).with_columns(firm=firm[::10])), "--value", "value", "--group", "firm", *QUICK)
+    by_firm = rows.group_by("firm").agg(col("value").sum())["value"]
+    judged = cli("evaluate", "data.model.json", saved(rows), "--json")
+    assert width(judged.policy("all")) == pytest.approx(2 * 1.96 * by_firm.std() * 10, rel=0.2)
+    assert "no such column" in cli("evaluate", "data.model.json", saved(rows.drop("firm"))).err
+    assert "about 8 groups" in cli("evaluate", "data.model.json", saved(rows.filter(col("firm") < 8))).err
+
+
+def test_a_rare_event_that_was_not_seen_is_allowed_for():
+    """The model acts on 300 rows where a gift of 400 has a chance of 0.003, so that it truly earns 60 there."""
+    called_worse = 0
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        differs = np.arange(6_000) < 300
+        gain = 400.0 * (random.random(6_000) < np.where(differs, 0.003, 0.001)) - 1
+        called_worse += regret_table(gain, np.ones(6_000), differs).lead_interval[1] < 0
+    assert called_worse <= 5
+
+
+def test_one_row_with_most_of_the_stakes_is_named(cli):
+    rows = linear_frame(400)
+    slipped = saved(rows.with_columns(pl.when(pl.int_range(400) == 98).then(1e5).otherwise("value").alias("value")))
+    assert "data.csv, line 100: this one row holds" in cli("fit", slipped, *QUICK).err
+    assert "data.csv, line 100: this one row holds" in cli("evaluate", "data.model.json", slipped).err
+
+
+@pytest.mark.parametrize("mark", [pl.lit("opened"), pl.int_range(4_000) % 17 + 1])
+def test_a_mark_on_every_positive_row_is_a_leak(cli, mark):
+    random = np.random.default_rng(0)
+    is_marked = pl.Series(random.random(4_000) < 0.12)
+    rows = linear_frame(4_000).with_columns(
+        step=pl.when(is_marked).then(mark), value=50 * (is_marked & pl.Series(random.random(4_000) < 0.1)).cast(int)
+    )
+    flags = ["--value", "value", "--gamma", "0.5", *QUICK]
+    assert "LEAK? Column 'step'" in cli("fit", saved(rows), *flags).err
+    assert "LEAK" not in cli("fit", saved(rows.with_columns(col("step").shuffle(0))), *flags).err
+
+
+def test_evaluate_knows_the_training_rows(cli):
+    trained, fresh = linear_frame(3_000), linear_frame(3_000, 1)
+    cli("fit", saved(trained), *QUICK, "-o", "m.json")
+    cli("fit", saved(linear_frame(300, 2)), *QUICK, "-o", "other.json")
+    assert "These are rows that the model was trained on" in cli("evaluate", "m.json", saved(trained.reverse())).err
+    assert "rows that m.json was trained on" in cli("evaluate", "other.json", "data.csv", "--against", "m.json").err
+    assert re.search(r"About [45]\d% of these", cli("evaluate", "m.json", saved(pl.concat([fresh, trained]))).err)
+    cli("evaluate", "m.json", saved(fresh), "--strict")
+
+
+def test_fresh_rows_of_a_few_kinds_are_not_taken_for_training_rows(cli):
+    def coarse(seed):
+        return saved(linear_frame(2_000, seed).select(col("x0", "x1").round(), y=col("value") > 0))
+
+    cli("fit", coarse(0), "--label", "y", *QUICK)
+    cli("evaluate", "data.model.json", coarse(1), "--strict")
+    assert "trained on" in cli("evaluate", "data.model.json", coarse(0)).err
+
+
+def test_a_policy_that_reads_the_outcome(cli):
+    cli("fit", saved(linear_frame().with_columns(w=2)), "--value", "value", "--weight", "w", *QUICK, "-o", "m.json")
+    cli("fit", "data.csv", "--value", "x0", *QUICK, "-o", "peeking.json")
+    fresh = saved(linear_frame(600, 1).with_columns(w=2))
+    assert "'VALUE > 1' reads 'value'" in cli("evaluate", "m.json", fresh, "--baseline", "VALUE > 1").err
+    assert "peeking.json reads 'value'" in cli("evaluate", "m.json", fresh, "--against", "peeking.json").err
+    cli("evaluate", "m.json", fresh, "--baseline", "x1 > 1", "--strict")
+
+
+def test_the_verdict_claims_no_lead_for_a_constant_model():
+    gain = np.tile([1.0, -1.0], 200)
+    folds_vary = regret_table(gain, np.ones(400), gain > 0)
+    assert verdict_on(folds_vary, None, False, True).is_good
+    saved_is_constant = verdict_on(folds_vary, False, False, True)
+    assert not saved_is_constant.is_good and "more than" not in saved_is_constant.text
+
+
+@pytest.mark.parametrize(
+    ("effect", "direction"),
+    [
+        (col("x0"), "higher favours acting"),
+        (-col("x0").clip(0), "lower favours acting"),
+        ((col("x0") + 0.7).abs() - 1, "mixed"),
+        (pl.when(col("x0") > 1.5).then(-1).otherwise("x0"), "mixed"),
+    ],
+)
+def test_a_direction_holds_over_the_whole_range(cli, effect, direction):
+    rows = linear_frame(3_000).select("x0", value=effect + 0.1 * col("x1") + 0.2)
+    cli("fit", saved(rows), "--learner", "boost", "--method", "regression", "--cv", "0")
+    assert cli("explain", "data.model.json", "--json").json["features"][0]["direction"] == direction
+
+
+def test_features_that_names_only_an_id_says_what_it_does(cli):
+    data = saved(linear_frame().with_columns(row_id=pl.int_range(300)))
+    assert "join the usual features" in cli("fit", data, "--value", "value", "--features", "row_id", *QUICK).err
+    cli("fit", data, "--value", "value", "--features", "row_id,x0", *QUICK, "--strict")
