@@ -133,6 +133,8 @@ def check_budgets(cli, unlimited, costs, top):
         assert total(result.frame, true_spend) == pytest.approx(stated, rel=0.001 if is_exact else SPEND_TOLERANCE)
         earned.append(total(result.frame, col("expected_gain")))
     assert earned == sorted(earned)
+    penniless = cli("predict", "m.json", "fresh.csv", "--budget", 0)
+    assert total(penniless.frame, true_spend) == 0 or "several times the budget" in penniless.err
     assert result.frame["decision"].equals(cli("predict", "m.json", "fresh.csv", *top).frame["decision"])
 
 

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from edcli.costs.matrix import CostMatrix
+from edcli.model.file import checksum
 from edcli.scoring.allotment import within_budget
 from edcli.scoring.possible import GainLimits
 from edcli.scoring.stakes import KnownStakes
@@ -134,3 +135,46 @@ def test_both_limits_together_against_brute_force(seed):
             assert gain[chosen].sum() >= (subsets[is_allowed] @ gain).max() - gain.max()
             earned.append(gain[chosen].sum())
         assert earned == sorted(earned) and earned[-1] == gain[:most_rows].sum()
+
+
+def test_one_row_with_a_blank_price_scores_as_it_does_among_others(cli):
+    cli("fit", saved(rows_of("lending")), *COST_CASES["lending"].flags, *FEATURES, *QUICK)
+    rows = rows_of("lending", 40).with_columns(margin=pl.when(pl.int_range(40) > 0).then("margin"))
+    alone, among = (
+        cli("predict", "data.model.json", saved(each)).frame["expected_gain"][0] for each in (rows[:1], rows)
+    )
+    assert alone == among
+
+
+def test_a_fixed_rate_on_a_loss_that_is_learned_is_watched(cli):
+    rows = rows_of("lending").with_columns(rate=0.6)
+    costs = ["--label", "event", "--fp-cost", "margin", "--fn-cost", "rate * loss", "--ignore", "loss"]
+    cli("fit", saved(rows), *costs, *FEATURES, "--method", "two-stage", *LINEAR)
+    assert (
+        "'rate' is 0.05, but it was 0.6" in cli("predict", "data.model.json", saved(rows.with_columns(rate=0.05))).err
+    )
+    assert "taken to be 0.6" in cli("predict", "data.model.json", saved(rows.drop("rate")), "--strict").err
+
+
+@pytest.mark.parametrize(("method", "is_followed"), [("surrogate", False), ("regression", False), ("two-stage", True)])
+def test_one_cost_that_moves_against_the_other(cli, method, is_followed):
+    cli("fit", saved(rows_of("lending", 4_000)), *COST_CASES["lending"].flags, *FEATURES, "--method", method, *LINEAR)
+    fresh = rows_of("lending", 4_000, 1)
+
+    def warns(rows):
+        return "out of step" in cli("predict", "data.model.json", saved(rows)).err
+
+    assert not warns(fresh) and not warns(fresh.with_columns(col("margin", "size") * 1.5))
+    assert warns(fresh.with_columns(col("margin") * 1.4)) != is_followed
+
+
+def test_an_old_model_ranks_rows_as_it_did(cli):
+    """Gains that the costs rule out are corrected, but the order is still that of the scores."""
+    document = json.loads((FORMAT_1 / "donors-linear-regression.json").read_text())
+    costs = {"form": "matrix", "gamma": None, "matrix": ["0", "1", "age / 1000", "0"], "positive": "1", "negative": "0"}
+    document["costs"] |= costs
+    model = saved(json.dumps(document | {"checksum": checksum(document)}), "m.json")
+    data = saved(pl.read_csv(FORMAT_1 / "donors.csv").drop_nulls("age"))
+    free, top = (cli("predict", model, data, *limit).frame for limit in ([], ["--top", "3"]))
+    by_score, by_gain = (free[name].rank(descending=True) <= 3 for name in ("decision_score", "expected_gain"))
+    assert (top["decision"] == by_score.cast(int)).all() and (by_score != by_gain).any()

@@ -217,3 +217,14 @@ def test_the_files_that_a_failed_gate_still_writes(cli, donor_model, donors):
         Path("bad").unlink(missing_ok=True)
         cli(*command, "--rejects", "bad", "--strict", code=4)
         assert {path.name for path in Path().iterdir()} == {"out", data, *written}
+
+
+def test_a_fit_into_a_closed_pipe_says_that_it_saved_nothing(donors):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*EDCLI, "fit", donors, "--gamma", "0.32", *QUICK, "-o", "out"]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (
+        result.returncode == 141 and b"out is not saved" in result.stderr and Path("out").read_text() == "the old file"
+    )

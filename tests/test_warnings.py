@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.assess.copies import has_copies
+from edcli.assess.copies import find_copying, log_variety
 from edcli.assess.verdict import verdict_on
 from edcli.dataset.fingerprints import FingerprintSample, fingerprints
 from tests.support import LOAN_COSTS, QUICK, SAMPLES, linear_frame, regret_table, saved
@@ -48,15 +48,63 @@ def test_copies_do_not_narrow_an_interval(cli):
     assert width(nine_times) == pytest.approx(9 * width(once), rel=0.15)
 
 
+def copying_in(matrix, event):
+    sample = FingerprintSample()
+    sample.add(fingerprints(matrix.astype(np.float32), np.where(event, 1.0, -1.0)))
+    return find_copying(sample, log_variety(matrix))
+
+
 @pytest.mark.parametrize("event_rate", [0.01, 0.2, 0.5])
 @pytest.mark.parametrize(("columns", "levels"), [(2, 3), (3, 6), (6, 4), (4, 25)])
 def test_rows_that_are_alike_by_chance_are_no_copies(columns, levels, event_rate):
     for seed in range(5):
-        random, sample = np.random.default_rng(seed), FingerprintSample()
-        matrix = random.integers(levels, size=(columns, 5_000)).astype(np.float32)
-        chance = 2 * event_rate * matrix[0] / (levels - 1)
-        sample.add(fingerprints(matrix, np.where(random.random(5_000) < chance, 1.0, -1.0)))
-        assert not has_copies(sample)
+        random = np.random.default_rng(seed)
+        shares = random.dirichlet(np.full(levels, [100, 1][seed % 2]))
+        matrix = random.choice(levels, size=(columns, 5_000), p=shares)
+        assert not copying_in(matrix, random.random(5_000) < 2 * event_rate * matrix[0] / (levels - 1))
+        if levels**columns < 5_000:  # The features settle the label, or nearly.
+            by_cell = (random.random([levels] * columns) < event_rate)[tuple(matrix)]
+            assert not copying_in(matrix, by_cell ^ (random.random(5_000) < 0.002 * (seed % 3)))
+
+
+@pytest.mark.parametrize("levels", [5, 8, 1_000])
+@pytest.mark.parametrize("way", ["eleven times", "drawn to balance", "the whole file twice"])
+def test_copies_are_found_among_rows_that_are_alike(levels, way):
+    random = np.random.default_rng(0)
+    matrix, event = random.integers(levels, size=(4, 1_500)), random.random(1_500) < 0.08
+    added = {
+        "eleven times": np.tile(np.flatnonzero(event), 10),
+        "drawn to balance": random.choice(np.flatnonzero(event), 1_260),
+        "the whole file twice": np.arange(1_500),
+    }[way]
+    rows = np.append(np.arange(1_500), added)
+    copying = copying_in(matrix[:, rows], event[rows])
+    original = copying.original_of(fingerprints(matrix[:, rows].astype(np.float32), np.where(event[rows], 1.0, -1.0)))
+    assert copying.gaining > 1 and len(set(original)) == pytest.approx(1_500, rel=0.02)
+
+
+def test_copies_that_tie_the_groups_together(cli):
+    rows = linear_frame(300).with_columns(customer_id=pl.int_range(300))
+    flags = ["--value", "value", "--loss", "logistic"]
+    assert "looks like an ID" not in cli("fit", saved(pl.concat([rows] * 3)), *flags).err
+    scattered = pl.concat([rows] * 3).with_columns(firm=pl.int_range(900) % 31)
+    assert "but not the groups" in cli("fit", saved(scattered), *flags, "--group", "firm").err
+
+
+def test_one_group_gets_the_interval_of_its_rows(cli):
+    rows = linear_frame(6_000).with_columns(firm=pl.int_range(6_000) % 25)
+    cli(
+        "fit",
+        saved(linear_frame(300, 1).with_columns(firm=pl.int_range(300) % 25)),
+        "--value",
+        "value",
+        "--group",
+        "firm",
+        *QUICK,
+    )
+    segment = cli("evaluate", "data.model.json", saved(rows), "--by", "firm", "--json").json["segments"][0]
+    by_hand = 2 * 1.96 * rows.filter(col("firm") == 0)["value"].std() * np.sqrt(240)
+    assert width(segment["policies"][1]) == pytest.approx(by_hand, rel=0.2) and "one group" in segment["caveat"]
 
 
 def test_a_repeating_customer_is_pointed_to_group(cli):

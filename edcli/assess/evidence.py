@@ -10,7 +10,7 @@ from edcli.words import counted
 
 _FEW_ROWS = 10
 _FEW_EFFECTIVE_ROWS = 50
-_FEW_GROUPS = 19.5
+_FEW_GROUPS = 19.5  # Twenty groups of nearly equal size count as a little under 20.
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Evidence:
 
     def caveat(self) -> str | None:
         """Why the intervals may be too narrow, for all their allowances."""
+        if self.groups == 1:
+            return (
+                "The rows are all of one group, so the intervals hold for that group only, and say nothing of others."
+            )
         if self.groups is not None and self.groups < _FEW_GROUPS:
             return (
                 f"The rows come in about {counted(round(self.groups), 'group')}, counted by their size. "
@@ -78,6 +82,7 @@ class _SideMeter:
             return Side(self._rows, self._rows, 0.0)
         # Where most groups have no such row, those that do come as one. For single rows, the two sums are about equal.
         deviations = self._by_bucket - total * row_shares
-        together = max(float(deviations @ deviations) - self._squares, 0)
-        squares = self._squares + together * float(row_shares[self._by_bucket == 0].sum())
-        return Side(self._rows, total**2 / squares, squares / total)
+        added_by_groups = max(float(deviations @ deviations) - self._squares, 0)
+        share_without_any = float(row_shares[self._by_bucket == 0].sum())
+        squared_stakes = self._squares + added_by_groups * share_without_any
+        return Side(self._rows, total**2 / squared_stakes, squared_stakes / total)

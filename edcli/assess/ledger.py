@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class Ledger:
         self._acts_alone: set[tuple[str, str]] = set()
         self._idle_cost = 0.0
         self._stakes, self._has_groups = StakeMeter(), False
+        # One group shows no spread between groups, so while there is only one, its rows are drawn one by one.
+        self._within_group: Ledger | None = None
         # Both are indexed by [acted, right].
         self._confusion_rows, self._confusion_stakes = np.zeros((2, 2), int), np.zeros((2, 2))
 
@@ -34,14 +37,10 @@ class Ledger:
     def weight(self) -> float:
         return float(self._weight_by_bucket.sum())
 
-    def next_buckets(self, rows: int, group: Array | None) -> Array:
-        """Where the rows that are added next will fall."""
-        return buckets_of(np.arange(self.rows, self.rows + rows) if group is None else group, self._seed)
-
-    def add(self, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None = None) -> None:
-        """`decisions` has a mask for "model" and for each other policy. Rows of one group are drawn together."""
-        rows = len(outcomes)
-        bucket, hindsight = self.next_buckets(rows, group), outcomes.is_gaining
+    def add(self, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None = None) -> Array:
+        """Gives each row's bucket. `decisions` has a mask for "model" and for each other policy."""
+        rows, hindsight = len(outcomes), outcomes.is_gaining
+        bucket = buckets_of(np.arange(self.rows, self.rows + rows) if group is None else group, self._seed)
         real_policies = {**decisions, "all": np.ones(rows, bool), "none": np.zeros(rows, bool)}
         weighted_gain = outcomes.gain * outcomes.weight
         for name, acted in {**real_policies, "hindsight": hindsight}.items():
@@ -55,6 +54,11 @@ class Ledger:
         self._has_groups |= group is not None
         self._add_confusion(decisions["model"], hindsight, np.abs(weighted_gain))
         self.rows += rows
+        if self._has_groups and np.count_nonzero(self._rows_by_bucket) == 1:
+            self._within_group = self._within_group or Ledger(self._seed, self._names[len(STANDARD_POLICIES) :])
+            return self._within_group.add(outcomes, decisions)
+        self._within_group = None
+        return bucket
 
     def _note_differences(self, decisions: Mapping[str, Array], counts: Array) -> None:
         for first, second in itertools.permutations(decisions, 2):
@@ -72,6 +76,9 @@ class Ledger:
 
     def table(self, whole: Evidence | None = None) -> RegretTable:
         """For a part of a file, `whole` is the file's evidence, which tells how large an unseen row could be."""
+        if self._within_group:
+            table = self._within_group.table()
+            return replace(table, evidence=replace(table.evidence, groups=1))
         evidence = self.evidence()
         profits = {name: float(by_bucket.sum()) for name, by_bucket in self._profit_by_bucket.items()}
         # In a tie, the first of these is the best.
@@ -122,12 +129,12 @@ class Ledger:
 
     def _unseen_lead(self, first: str, second: str, evidence: Evidence) -> float:
         """The most that one more row could add to the first policy's lead over the second."""
-        # Hindsight would act on a gaining row as `all` does, and on a losing row as `none` does.
-        on_gaining, on_losing = (
-            [stand_in if name == "hindsight" else name for name in (first, second)] for stand_in in ("all", "none")
-        )
-        takes_a_gain = (on_gaining[0], on_gaining[1]) in self._acts_alone
-        avoids_a_loss = (on_losing[1], on_losing[0]) in self._acts_alone
+
+        def acts_alone(policy: str, other: str, hindsight_as: str) -> bool:
+            return tuple(hindsight_as if name == "hindsight" else name for name in (policy, other)) in self._acts_alone
+
+        takes_a_gain = acts_alone(first, second, hindsight_as="all")
+        avoids_a_loss = acts_alone(second, first, hindsight_as="none")
         return max(evidence.gaining.telling_stake * takes_a_gain, evidence.losing.telling_stake * avoids_a_loss)
 
     def _confusion_cell(self, acted: bool, right: bool) -> ConfusionCell:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edcli.assess.copies import Copying
 from edcli.dataset.fingerprints import FingerprintSample
 from edcli.numerics.arrays import Array
 
@@ -35,9 +36,10 @@ class SeenRows:
         return matches / len(tried) if matches - by_chance >= least_excess else 0.0
 
 
-def remember_rows(sample: FingerprintSample, twins_are_copies: bool) -> SeenRows:
+def remember_rows(sample: FingerprintSample, copying: Copying) -> SeenRows:
     distinct, repeats = np.unique(sample.in_order(), return_counts=True)
-    # A fresh row matches as often as a training row matches one of the others.
-    chance_share = float(repeats[repeats > 1].sum() / repeats.sum()) if len(repeats) else 1.0
+    # A fresh row matches as often as a training row matches one of the others that are not its copies.
+    originals = copying.originals_among(distinct, repeats)
+    chance_share = float(originals[originals > 1].sum() / originals.sum()) if len(originals) else 1.0
     limit = int(distinct[_KEPT]) if len(distinct) > _KEPT else sample.limit
-    return SeenRows(distinct[:_KEPT], limit, sample.total, 0.0 if twins_are_copies else chance_share)
+    return SeenRows(distinct[:_KEPT], limit, sample.total, chance_share)

@@ -10,10 +10,11 @@ import typer
 from typer import Option
 
 from edcli.choices import KernelName, LearnerName, LossName, MethodName, MissingOutcome, Transform
-from edcli.cli.console import running
+from edcli.cli.console import running, say
 from edcli.cli.host import host_of
 from edcli.cli.options import DataArgument, JsonOption, LogOptions, ReaderOptions, ReportOption, option, switch
 from edcli.cli.results import show, write_report
+from edcli.errors import Stopped
 from edcli.tables.output import is_stdout, open_output
 from edcli.tables.output_checks import check_outputs
 
@@ -133,7 +134,11 @@ def fit_command(
 
                 write_report(unfinished.enter_context(open_output(report)), fit_page, result, log)
             if not any(map(is_stdout, files.values())):
-                show(result, view, log)
+                try:
+                    show(result, view, log)
+                except Stopped:  # That is silent as a rule, but here a long fit is lost.
+                    say(f"The tables could not be printed, so {saved_as} is not saved.", "Error")
+                    raise
             elif not log_options.quiet:  # The tables make way for the file.
                 show(result, view, log, descriptor=2)
 

@@ -66,9 +66,14 @@ class Costs:
     def known_columns(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.price_columns() for name in names))
 
+    def columns_beside_unknown(self) -> list[str]:
+        """Those that are known when deciding, in a cell that is not: `rate` in `rate * loss`."""
+        names = (name for text in self.as_matrix() if not self.is_known(text) for name in parse(text).columns)
+        return [name for name in dict.fromkeys(names) if name not in self.known_afterwards]
+
     def text_columns(self) -> set[str]:
-        """Those that a known cost compares with quoted text."""
-        return {name for text in self.as_matrix() if self.is_known(text) for name in parse(text).text_columns}
+        """Those that a cost compares with quoted text."""
+        return {name for text in self.as_matrix() for name in parse(text).text_columns}
 
     def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Costs:
         return replace(self, missing_outcome=missing_outcome or self.missing_outcome)

@@ -9,7 +9,7 @@ from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix, Prices
 from edcli.ingest.formula import LARGEST_COST, Formula
 from edcli.log import Log
-from edcli.numerics.arrays import Array, is_constant
+from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells, any_of
@@ -63,7 +63,11 @@ class LenientPriceReader(PriceReader):
 
     def read(self, cells: Cells, advice: str = "") -> Prices:
         prices = self._formulas.map(lambda formula: formula.values(cells))
-        gaps = [~(np.abs(price) < LARGEST_COST) for price in prices if not is_constant(price)]
+        gaps = [
+            ~(np.abs(price) < LARGEST_COST)
+            for price, formula in zip(prices, self._formulas, strict=True)
+            if formula.needs != ColumnNeeds()
+        ]
         if not (rows_without := int(any_of(gaps, cells.rows).sum())):
             return prices
         self._rows_without += rows_without

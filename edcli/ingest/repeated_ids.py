@@ -1,6 +1,7 @@
 """Noticing that a training file has several rows for one customer."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,19 @@ _MOST_COLUMNS = 3
 _SAMPLE_ROWS = 100_000
 
 
+class RepeatedId(NamedTuple):
+    column: str
+    repeated_share: float  # That of the rows whose ID has come before.
+
+    @property
+    def warning(self) -> str:
+        return (
+            f"Column {quoted(self.column)} looks like an ID, and its values repeat. Rows with one ID then fall in "
+            f"several folds, which can flatter the figures. Use --group {quoted(self.column)} to keep them together, "
+            "or --time to validate forward. If new rows will have the same IDs, name it in --categorical."
+        )
+
+
 class RepeatedIdWatch:
     """It goes by a column's name, and leaves alone one that the flags say is a feature."""
 
@@ -39,7 +53,7 @@ class RepeatedIdWatch:
         for name, sample in self._samples.items():
             sample.add(cells.columns[name].drop_nulls().hash().to_numpy())
 
-    def warning(self) -> str | None:
+    def result(self) -> RepeatedId | None:
         for name, sample in self._samples.items():
             repeats = sample.repeats()
             if len(repeats) < _least_values(name):
@@ -47,11 +61,7 @@ class RepeatedIdWatch:
             # The commonest value may only stand for a missing one.
             repeats = np.sort(repeats)[:-1]
             if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum():
-                return (
-                    f"Column {quoted(name)} looks like an ID, and its values repeat. Rows with one ID then fall in "
-                    f"several folds, which can flatter the figures. Use --group {quoted(name)} to keep them together, "
-                    "or --time to validate forward."
-                )
+                return RepeatedId(name, 1 - len(repeats) / repeats.sum())
         return None
 
 

@@ -20,7 +20,7 @@ from edcli.ingest.fixed_prices import FixedPriceFinder, PriceColumnReader
 from edcli.ingest.fold_columns import GroupReader, TimeReader
 from edcli.ingest.outcome_reader import OutcomeReader
 from edcli.ingest.price_reader import PriceReader
-from edcli.ingest.repeated_ids import RepeatedIdWatch
+from edcli.ingest.repeated_ids import RepeatedId, RepeatedIdWatch
 from edcli.log import Log
 from edcli.numerics.arrays import Array, drain_rows, take_rows
 from edcli.spelling import level_key
@@ -45,7 +45,7 @@ class TrainingSet:
     time: Array | None
     ignored: list[IgnoredColumn]  # In the table's order.
     fixed_prices: FixedPrices
-    repeated_id_warning: str | None
+    repeated_id: RepeatedId | None
 
     @property
     def outcomes(self) -> Outcomes:
@@ -91,7 +91,7 @@ def read_training_set(
         time=drain_rows(kept.time) if kept.time else None,
         ignored=sorted(ignored, key=lambda column: table.names.index(column.name)),
         fixed_prices=kept.fixed_prices.result(prices),
-        repeated_id_warning=reader.ids.warning(),
+        repeated_id=reader.ids.result(),
     )
 
 
@@ -123,7 +123,7 @@ class _TrainingReader:
         self._prices = PriceReader(costs, table, level_key)
         self._groups = GroupReader(flags.group) if flags.group else None
         self._times = TimeReader(flags.time, table) if flags.time else None
-        self._price_columns = PriceColumnReader(costs, table)
+        self._price_columns = PriceColumnReader(costs.known_columns() + costs.columns_beside_unknown(), costs, table)
         self.features = FeatureBuilder(columns)
         self.ids = RepeatedIdWatch(table, flags, (costs.outcome, *costs.known_columns()))
         fold_needs = [reader.needs for reader in (self._groups, self._times, self.ids) if reader]

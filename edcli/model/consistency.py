@@ -98,10 +98,10 @@ def _check_training(model: FittedModel) -> None:
         sorted(influence.name for influence in facts.influences) == sorted(feature.name for feature in model.features),
         "the importances do not match the features",
     )
-    as_text = model.costs.text_columns()
+    as_text, priced = model.costs.text_columns(), model.costs.known_columns() + model.costs.columns_beside_unknown()
     for name, value in facts.fixed_prices.columns.items():
         _require(
-            name in model.costs.known_columns() and isinstance(value, str) == (name in as_text),
+            name in priced and isinstance(value, str) == (name in as_text),
             "a fixed cost does not match the costs",
         )
 

@@ -48,7 +48,8 @@ def evaluation_details(evaluation: Evaluation) -> list[Section]:
     if evaluation.truth:
         sections.append(_truth_section(evaluation.truth))
     for label, table in evaluation.segments.items():
-        sections.append(Section(f"{evaluation.by} = {label}: {counted(table.rows, 'row')}", [policy_grid(table)]))
+        title, caveat = f"{evaluation.by} = {label}: {counted(table.rows, 'row')}", table.evidence.caveat()
+        sections.append(Section(title, [policy_grid(table), *([Paragraph(caveat, "aside")] if caveat else [])]))
     return sections
 
 
@@ -85,7 +86,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         }
     if evaluation.by:
         document["segments"] = [
-            {"name": label, "rows": table.rows, "policies": policies_json(table)}
+            {"name": label, "rows": table.rows, "policies": policies_json(table), "caveat": table.evidence.caveat()}
             for label, table in evaluation.segments.items()
         ]
     return document

@@ -8,6 +8,7 @@ from edcli.costs.parser import parse
 from edcli.errors import UsageError
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
+from edcli.scoring.scorers import Regression, Scorer, members_of
 from edcli.scoring.scores import Scores
 
 
@@ -38,6 +39,12 @@ def check_has_spend(costs: Costs) -> None:
         raise UsageError(
             "--budget: this model's cost of acting is only known afterwards, so there is no spend. Use --top."
         )
+
+
+def has_rough_spend(scorer: Scorer, costs: Costs) -> bool:
+    """Least squares overshoots on the surest rows, which a budget then takes to be free."""
+    cells = costs.as_matrix()
+    return cells.tp != cells.fp and all(isinstance(member, Regression) for member in members_of(scorer))
 
 
 def expected_spend(scores: Scores, prices: Prices, costs: Costs) -> Array:

@@ -40,8 +40,7 @@ class Assessor:
         self, scores: Scores, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None = None
     ) -> None:
         """`decisions` are as `Ledger.add` takes them."""
-        self._curve.add(scores, outcomes, self.ledger.next_buckets(len(outcomes), group))
-        self.ledger.add(outcomes, decisions, group)
+        self._curve.add(scores, outcomes, bucket=self.ledger.add(outcomes, decisions, group))
         if self._gamma_curve:
             self._gamma_curve.add(scores, outcomes)
         if loss := self._model.loss:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from edcli import threads
-from edcli.assess.copies import has_copies
+from edcli.assess.copies import find_copying, log_variety
 from edcli.assess.drift import DriftMeter
 from edcli.assess.drift_words import drift_warning
 from edcli.assess.largest_stake import LargestStake
@@ -63,6 +63,7 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
     other_policies = _distinct_names([*request.against, *request.baselines])
     drift, truth = DriftMeter(model.features, model.histograms), TruthMeter(model.loss)
     largest_stake, samples = LargestStake(), [FingerprintSample() for _ in (model, *rivals)]
+    variety = 0.0
 
     with threads.using(request.threads):
         with request.data.open(log) as (table, rejects):
@@ -87,6 +88,7 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
                     tally_of_copies.add(rows, scored.scores, decisions, fingerprints_by_model[0])
                 for sample, fingerprint in zip(samples, fingerprints_by_model, strict=True):
                     sample.add(fingerprint)
+                variety = variety or log_variety(scored.matrix)
                 largest_stake.add(rows.outcomes, rows.lines)
                 drift.add(scored.matrix, scored.fitted_score)
                 if reader.truth and rows.truth:
@@ -95,7 +97,7 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
         if not tally.assessor.ledger.weight:
             why = ", as every weight is 0" if tally.assessor.ledger.rows else ""
             raise DataError(f"{table.name}: there are no rows to evaluate{why}.")
-        if tally_of_copies and has_copies(samples[0]):
+        if tally_of_copies and find_copying(samples[0], variety):
             log.note("Some rows are copies of others. The totals count them all, and the intervals count them once.")
             tally = tally_of_copies
         assessment = tally.assessor.result()

@@ -32,6 +32,8 @@ from edcli.workflows.likeness import Likeness, find_likeness
 from edcli.workflows.model_assembly import assemble_model
 
 _ASSESSED_ROWS_AT_ONCE = 200_000
+# Copied rows repeat their IDs too, and are in one fold already.
+_BEYOND_COPIES = 0.03
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +88,10 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         with request.data.open(log) as (table, rejects):
             training = read_training_set(table, request.costs, request.column_flags, rejects, log)
         _warn_of_leaks(training.examples, log)
-        if training.repeated_id_warning and request.settings.cv:
-            log.warn(training.repeated_id_warning)
         likeness = find_likeness(training, log)
+        repeated = training.repeated_id
+        if request.settings.cv and repeated and repeated.repeated_share > likeness.copied_share + _BEYOND_COPIES:
+            log.warn(repeated.warning)
         log.gate()  # Before the long part.
         trained = train(training.examples, request.settings, likeness.fold_rules, log)
         log.progress("Summing up")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.assess.copies import has_copies
+from edcli.assess.copies import find_copying, log_variety
 from edcli.assess.seen_rows import SeenRows, remember_rows
 from edcli.dataset.fingerprints import FingerprintSample, fingerprints
 from edcli.ingest.training_set import TrainingSet
@@ -18,6 +18,7 @@ from edcli.words import counted
 class Likeness:
     fold_rules: FoldRules
     seen_rows: SeenRows
+    copied_share: float
 
     def group_of(self, rows: Array) -> Array | None:
         group = self.fold_rules.group
@@ -27,25 +28,34 @@ class Likeness:
 def find_likeness(training: TrainingSet, log: Log) -> Likeness:
     examples, sample = training.examples, FingerprintSample()
     # A fingerprint is exact as a float.
-    fingerprint = examples.map_batches(lambda batch, span: fingerprints(batch.matrix, examples.gain[span]))
-    sample.add(fingerprint.astype(np.int64))
-    if not has_copies(sample):
-        return Likeness(FoldRules(training.group, training.time), remember_rows(sample, twins_are_copies=False))
-    originals, original = np.unique(fingerprint, return_inverse=True)
+    as_floats = examples.map_batches(lambda batch, span: fingerprints(batch.matrix, examples.gain[span]))
+    fingerprint = as_floats.astype(np.int64)
+    sample.add(fingerprint)
+    copying = find_copying(sample, log_variety(examples.store.parts[0]()))
+    seen_rows = remember_rows(sample, copying)
+    if not copying:
+        return Likeness(FoldRules(training.group, training.time), seen_rows, copied_share=0.0)
+    original = copying.original_of(fingerprint)
+    copies = len(examples) - int(original.max()) - 1
     log.note(
-        f"{counted(len(examples) - len(originals), 'row')} of the {len(examples):,} are copies of others. Copies stay "
-        "in one fold, and count once in the intervals. The totals count them all: if the file is oversampled, fit on "
-        "the rows as they were, since the costs already weigh them."
+        f"{counted(copies, 'row')} of the {len(examples):,} are copies of others. Copies stay in one fold, and count "
+        "once in the intervals. The totals count them all: if the file is oversampled, fit on the rows as they were, "
+        "since the costs already weigh them."
     )
-    if training.group is None:
-        rules = FoldRules(original, training.time, groups_are_copies=True)
-    else:
-        rules = FoldRules(_joined_by_copies(training.group, original), training.time)
-    return Likeness(rules, remember_rows(sample, twins_are_copies=True))
+    rules = FoldRules(original, training.time, groups_are_copies=True)
+    if training.group is not None:
+        joined = _joined_by_copies(training.group, original)
+        if np.bincount(joined).max() > max(np.bincount(training.group).max(), len(joined) / 2):
+            log.warn(
+                "--group: copies of one row lie in many groups, so the folds keep the copies whole but not the groups."
+            )
+        else:
+            rules = FoldRules(joined, training.time)
+    return Likeness(rules, seen_rows, copies / len(examples))
 
 
 def _joined_by_copies(group: Array, original: Array) -> Array:
-    """Groups that share a copied row become one, unless that leaves no second group."""
+    """Groups that share a copied row become one."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -53,5 +63,4 @@ def _joined_by_copies(group: Array, original: Array) -> Array:
     group_of_original[original] = group
     groups = int(group.max()) + 1
     links = coo_array((np.ones(len(group), bool), (group, group_of_original[original])), (groups, groups))
-    joined = connected_components(links, directed=False)[1][group]
-    return np.asarray(joined) if np.ptp(joined) else group
+    return np.asarray(connected_components(links, directed=False)[1][group])

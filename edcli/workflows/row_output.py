@@ -87,7 +87,7 @@ class RationedOutput(RowOutput):
     def add(self, packed: bytes, scored: ScoredRows) -> None:
         self._waiting.append(self._shelf.put(np.frombuffer(packed, np.uint8)))
         self._scores.append(scored.scores.score)
-        self._expected_gains.append(scored.scores.expected_gain)
+        self._expected_gains.append(scored.ranked_gain)
         self._spends.append(scored.spend)
 
     def finish(self, log: Log) -> None:

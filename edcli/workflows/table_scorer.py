@@ -9,15 +9,16 @@ import numpy as np
 from edcli.costs.matrix import Prices, no_prices, take_prices
 from edcli.dataset.batch import Batch
 from edcli.ingest.binding import with_new_gamma
+from edcli.ingest.changed_prices import FixedPriceWatch, PriceBalanceWatch
 from edcli.ingest.feature_reader import FeatureReader
-from edcli.ingest.fixed_prices import ChangedPriceWatch
 from edcli.ingest.price_reader import LenientPriceReader, PriceReader
 from edcli.log import Log
 from edcli.model.caveats import outdated_money
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.limits import Limits
-from edcli.scoring.pricing import at_new_gamma, check_has_spend, expected_spend
+from edcli.scoring.pricing import at_new_gamma, check_has_spend, expected_spend, has_rough_spend
+from edcli.scoring.scorers import members_blind_to_prices
 from edcli.scoring.scores import Scores
 from edcli.spelling import LEVEL_RULES
 from edcli.tables.cells import Cells
@@ -46,6 +47,7 @@ class ScoredRows:
     matrix: Array
     fitted_score: Array  # At the costs that the model was fitted at. Drift is measured on it.
     scores: Scores
+    ranked_gain: Array  # What a limit goes by. A model of format 1 keeps its order, even where its gains are corrected.
     spend: Array  # The expected cost of acting on each row. Empty unless there is a budget.
 
 
@@ -67,10 +69,21 @@ class TableScorer:
             )
         self._features = FeatureReader(model.features, table, level_rule)
         self._prices = _price_reader(model, table, must_be_exact=self._has_budget or self._new_prices is not None)
-        self._changes = _watch_for_changes(model, table)
-        self.needs = self._features.needs.union(
-            *(reader.needs for reader in (self._prices, self._new_prices) if reader)
+        facts = model.training
+        self._fixed_prices = FixedPriceWatch(
+            model.costs, table, facts.fixed_prices, facts.usual_prices, model.follows_prices
         )
+        self._balance = None
+        if self._prices and not (model.follows_prices or members_blind_to_prices(model.scorer)):
+            self._balance = PriceBalanceWatch(model.costs, facts.fixed_prices, facts.usual_prices, facts.rows)
+        self.needs = self._features.needs.union(
+            *(reader.needs for reader in (self._prices, self._new_prices, self._fixed_prices) if reader)
+        )
+        if self._has_budget and has_rough_spend(model.scorer, model.costs):
+            table.origin.log.warn(
+                "--budget: a regression's gain is a poor guide to the chance that sets the spend, so the true spend "
+                "can be several times the budget. Fit with --method two-stage, or use --top."
+            )
 
     @property
     def new_gamma(self) -> str | None:
@@ -79,8 +92,9 @@ class TableScorer:
     def read(self, cells: Cells) -> ScoringInputs:
         matrix = self._features.read(cells)
         prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
-        if self._changes:
-            self._changes.look(cells, prices)
+        self._fixed_prices.look(cells, prices)
+        if self._balance:
+            self._balance.look(prices)
         return ScoringInputs(Batch(matrix, prices), self._new_prices.read(cells) if self._new_prices else None)
 
     def score(self, inputs: ScoringInputs) -> ScoredRows:
@@ -91,10 +105,11 @@ class TableScorer:
         spend = np.empty(0)
         if self._has_budget:
             spend = expected_spend(scores, inputs.new_prices or batch.prices, self._costs)
-        return ScoredRows(batch.matrix, as_fitted.score, scores, spend)
+        ranked_gain = scores.expected_gain if self._model.loss else scores.score
+        return ScoredRows(batch.matrix, as_fitted.score, scores, ranked_gain, spend)
 
     def report(self, log: Log) -> None:
-        for reporter in (self._features, self._prices, self._changes):
+        for reporter in (self._features, self._prices, self._fixed_prices, self._balance):
             if reporter:
                 reporter.report(log)
         if warning := outdated_money(self._model, restates_gamma=self._new_prices is not None):
@@ -108,9 +123,3 @@ def _price_reader(model: FittedModel, table: Table, must_be_exact: bool) -> Pric
     if not model.uses_prices:
         return None
     return LenientPriceReader(model.costs, table, level_rule, facts.fixed_prices.columns, facts.usual_prices)
-
-
-def _watch_for_changes(model: FittedModel, table: Table) -> ChangedPriceWatch | None:
-    if not (model.uses_prices and model.costs.known_columns()) or model.follows_prices:
-        return None
-    return ChangedPriceWatch(model.costs, table, model.training.fixed_prices, model.training.usual_prices)
