@@ -12,7 +12,7 @@ from edcli.assess.ledger import Ledger
 from edcli.dataset.outcomes import Outcomes
 from edcli.log import Log
 from edcli.simulation.scenarios import simulated_frames
-from edcli.tables.data_file import DataFile
+from edcli.tables.data_files import DataFiles
 from edcli.workflows.predict import PredictRequest, predict
 
 MODEL = FOLDER / "statistics.json"
@@ -96,7 +96,9 @@ def drift(_):
 
     def alarms(frame):
         frame.write_csv(batch)
-        return predict(PredictRequest(model=str(MODEL), data=DataFile(str(batch)), output=os.devnull), Log()).drifted
+        return predict(
+            PredictRequest(model=str(MODEL), data=DataFiles((str(batch),)), output=os.devnull), Log()
+        ).drifted
 
     for seed, rows in enumerate(np.geomspace(50, 50_000, 200).round().astype(int), 1):
         frame, name = _donors(rows, seed), ("age", "income", "gifts", "last_gift")[seed % 4]

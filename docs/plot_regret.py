@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from edcli.costs.flags import CostFlags
 from edcli.log import Log
 from edcli.numerics.losses import LOSSES
-from edcli.tables.data_file import DataFile
+from edcli.tables.data_files import DataFiles
 from edcli.training.settings import Settings
 from edcli.workflows.evaluate import EvaluateRequest, evaluate
 from edcli.workflows.fit import FitRequest, fit
@@ -21,7 +21,7 @@ LINES = {"true regret": "#1f5fa8", "exact bound (Theorem 1)": "#c2570c", "mean-s
 
 def simulated(path, rows, seed):
     simulate(SimulateRequest(scenario="gaussian", rows=rows, seed=seed, gamma=0.32, truth=True, output=path), Log())
-    return DataFile(path)
+    return DataFiles((path,))
 
 
 def measure(loss, rows, seed, folder, test):

@@ -17,6 +17,10 @@ class DataError(EdcliError):
     """A data or model file cannot be used, or output cannot be written."""
 
 
+def no_temporary_room(error: OSError) -> DataError:
+    return DataError(f"Cannot write a temporary file: {error.strerror}. Set TMPDIR to a folder with more room.")
+
+
 class GateError(EdcliError):
     """A gate that the user set has failed."""
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from edcli.words import quoted
 
-_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", "."}
+MISSING_WORDS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", "."}
 _WHOLE_NUMBER = re.compile(r"(?P<sign>[-+]?)0*(?P<digits>[0-9]+?)(?:[.,]0)?")
 _FRACTION_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _LISTED_NAMES = 8
@@ -29,7 +29,7 @@ def loose_name(name: str) -> str:
 def level_key(text: str) -> str:
     """The key of a category or a label, and "" for a missing one. Spreadsheets turn 007 into 7, and 7 into 7.0."""
     key = folded(text)
-    if key in _MISSING:
+    if key in MISSING_WORDS:
         return ""
     key = key.rstrip(".") or key  # As typed at the end of a sentence.
     if number := _WHOLE_NUMBER.fullmatch(key):

@@ -1,7 +1,9 @@
+import importlib
 import io
 import json
 import subprocess
 import sys
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from edcli.assess.ledger import Ledger
 from edcli.dataset.outcomes import Outcomes
 from edcli.dataset.store import StoreBuilder
 from edcli.simulation.scenarios import simulated_frames
+
+zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_data"
@@ -83,3 +87,15 @@ def regret_table(gain, weight, acts, blocks=1, group=None):
         outcomes = Outcomes(gain[rows], weight[rows], idle_cost=np.zeros(len(rows)), event=gain[rows] > 0)
         ledger.add(outcomes, {"model": acts[rows]}, None if group is None else group[rows])
     return ledger.table()
+
+
+def zipped(contents):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def kinds(result):
+    return {feature["name"]: feature["kind"] for feature in result["features"]}

@@ -17,7 +17,7 @@ from edcli.costs.matrix import CostMatrix
 from edcli.ingest.columns import ColumnFlags
 from edcli.ingest.training_set import read_training_set
 from edcli.log import Log
-from edcli.tables.formats import frame_table
+from edcli.tables.data_files import FrameData
 from edcli.training.candidates import Validator
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.learners import boost
@@ -146,7 +146,7 @@ def examples_of(frame, case):
         weight="weight" if case.is_weighted else None,
     )
     columns = ColumnFlags(features=FEATURES, ignore=("loss",))
-    return read_training_set(frame_table(frame), cost_flags, columns, None, Log()).examples
+    return read_training_set(FrameData(frame), cost_flags, columns, Log()).examples
 
 
 @pytest.mark.parametrize("case", [case for case in cases(1) if case.method not in ("automatic", "hinge")], ids=str)

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from edcli.log import Log
-from edcli.tables.data_file import DataFile
+from edcli.tables.data_files import DataFiles
 from edcli.workflows.predict import PredictRequest, predict
 from tests.support import QUICK, linear_frame, saved, simulated
 
@@ -14,7 +14,7 @@ col = pl.col
 
 
 def alarms(model, frame):
-    request = PredictRequest(model=str(model), data=DataFile(saved(frame, "batch.csv")), output=os.devnull)
+    request = PredictRequest(model=str(model), data=DataFiles((saved(frame, "batch.csv"),)), output=os.devnull)
     return set(predict(request, Log()).drifted)
 
 

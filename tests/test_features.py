@@ -1,13 +1,16 @@
+import json
+
 import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
 
 from edcli.dataset.features import Feature
+from edcli.ingest import levels
 from edcli.model.file import read_model
-from edcli.tables import formats
+from edcli.tables import decoding, formats
 from edcli.training.encoders import learn_encoder
-from tests.support import QUICK, linear_frame, saved, scores, store_of
+from tests.support import QUICK, kinds, linear_frame, process, saved, scores, store_of
 
 col = pl.col
 RANDOM = np.random.default_rng(0)
@@ -27,10 +30,6 @@ FRAME = linear_frame().with_columns(
 
 def fit(cli, frame, *flags):
     return cli("fit", saved(frame), "--value", "value", *QUICK, *flags, "--json").json
-
-
-def kinds(result):
-    return {feature["name"]: feature["kind"] for feature in result["features"]}
 
 
 def test_columns_that_cannot_help_are_left_out_with_the_reason(cli):
@@ -118,3 +117,99 @@ def test_transforms(transform):
     assert len(ranked) == (transform == "rank")
     for rank in ranked:
         assert rank == pytest.approx(stats.zscore(stats.rankdata(filled)), abs=0.11)
+
+
+def column_of(values, shares=None, rows=600):
+    return linear_frame(rows).with_columns(odd=pl.Series(np.random.default_rng(1).choice(values, rows, p=shares)))
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([f"{year}-{year % 100 + 1:02}" for year in range(2001, 2012)], "category"),
+        ([f"{year}/{year % 100 + 1:02}" for year in range(2001, 2014)], "category"),
+        ([f"{area}xx" for area in range(100, 160)], "category"),
+        ([*map(str, range(10_000, 10_090)), "100**", "902**", "331**", "606**", "945**", "021**"], "category"),
+        (["0"] * 12 + ["1"] * 12 + ["2", "3-5"], "category"),
+        (["<18", "≥18"], "category"),
+        ([f"Mar-{day:02}" for day in range(1, 32)], "category"),
+        ([f"{month}-{year}" for month in ("Jan", "Dec") for year in ("98", "07", "15")], "date"),
+        ([f"2024-{month:02}" for month in range(1, 13)], "date"),
+        (["2024-01-31", "2025-06-01", "infinity"], "date"),
+        (["0", "1", "2", "3+"], "number"),
+    ],
+)
+def test_what_a_column_is_taken_for(cli, values, kind):
+    result = fit(cli, column_of(values))
+    assert kinds(result)["odd"] == kind and not result["warnings"]
+
+
+def test_an_open_ended_count_is_the_nearest_that_it_allows(cli):
+    frame = column_of(["<1", "1", "2", "4", ">4", "7+"])
+    assert "open-ended" in cli("fit", saved(frame), "--value", "value", *QUICK).err
+    exact = frame.with_columns(col("odd").replace({"<1": "0", ">4": "5", "7+": "7"}))
+    assert (scores("data.model.json", frame) == scores("data.model.json", exact)).all()
+    assert "not an exact number" in cli("fit", "data.csv", "--value", "value", "--gamma", "odd / 9", code=3).error
+
+
+def test_numbers_behind_a_common_word_are_pointed_out(cli):
+    frame = linear_frame().with_columns(
+        x1=pl.when(col("x1") < 0.6).then(pl.lit("unknown")).otherwise(col("x1").cast(str))
+    )
+    assert "most cells say 'unknown'" in fit(cli, frame)["warnings"][0]
+    assert not fit(cli, frame, "--categorical", "x1")["warnings"]
+
+
+def test_a_column_that_varies_only_in_its_last_digits(cli):
+    near, far = (linear_frame().with_columns(col("x0") + shift) for shift in (0, 4e9))
+    fit(cli, near)
+    expected = scores("data.model.json", near)
+    fit(cli, far)
+    assert scores("data.model.json", far) == pytest.approx(expected, abs=1e-3)
+    assert "above 400000000" in cli("predict", "data.model.json", saved(far.with_columns(col("x0") + 3))).err
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        (None, col("x1"), "number"),
+        (
+            (pl.int_range(30_000) % 50 + 90_200).cast(str),
+            pl.format("0{}", pl.int_range(30_000) % 9 + 1_230),
+            "category",
+        ),
+        (pl.int_range(30_000), pl.int_range(30_000) % 7, "number"),
+        (pl.lit("05/06/2024"), pl.lit("25/06/2024"), "date"),
+        (pl.lit("1,250"), pl.lit("1,5"), "number"),
+    ],
+)
+def test_the_last_rows_count_as_much_as_the_first(cli, monkeypatch, early, late, expected):
+    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", 20_000)
+    frame = linear_frame(30_000).select(
+        odd=pl.when(pl.int_range(30_000) < 25_000).then(early).otherwise(late), value="value"
+    )
+    objectives = []
+    for rows in (frame, frame.reverse()):
+        result = fit(cli, rows.write_csv(separator=";"))
+        assert kinds(result) == {"odd": expected}
+        objectives.append(result["objective"])
+    assert objectives[0] == pytest.approx(objectives[1], rel=1e-5)
+
+
+def test_the_commonest_levels_are_kept_in_their_commonest_spelling(cli, monkeypatch):
+    monkeypatch.setattr(levels, "MOST_LEVELS", 3)
+    towns = [f"t{place // 2}" for place in range(200)] + ["YORK"] + ["york"] * 29 + ["Bath"] * 30 + ["Ayr"] * 40
+    for order in (towns, towns[::-1]):
+        fit(cli, linear_frame().with_columns(town=pl.Series(order)))
+        assert read_model("data.model.json").features[0].levels == ("Ayr", "Bath", "york")
+    monkeypatch.setattr(levels, "MOST_SPELLINGS", 50)
+    assert "count as rare" in fit(cli, linear_frame().with_columns(town=pl.Series(towns)))["warnings"][0]
+
+
+def test_a_pipe_is_read_twice_where_its_first_rows_mislead(tmp_path):
+    frame = linear_frame(40_000).with_columns(day=pl.format("{}/01/2026", pl.int_range(40_000) // 3_000 + 1))
+    result = process(
+        "fit", "-", "--value", "value", *QUICK, "--json", "-o", tmp_path / "m.json", input=frame.write_csv().encode()
+    )
+    assert kinds(json.loads(result.stdout))["day"] == "date"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import xlsxwriter
 from typer.main import get_command
 
 from edcli import threads
@@ -119,6 +120,7 @@ READER_CASES = {
     "--encoding": ("utf-16.csv", "utf-16-le"),
     "--decimal": ("commas.csv", ","),
     "--skip-rows": ("two_headers.csv", "1"),
+    "--sheet": ("sheets.xlsx", "second"),
     "--date-order": ("early_dates.csv", "dmy"),
     "--rejects": ("broken.csv", "rejects.csv"),
 }
@@ -130,6 +132,13 @@ READING_COMMANDS = {
 }
 for command, template in READING_COMMANDS.items():
     CASES[command] |= {flag: (template.format(name), value) for flag, (name, value) in READER_CASES.items()}
+# These need columns that are named by their places.
+CASES["fit"]["--no-header"] = ("fit numbered.csv --loss logistic --cv 0", "")
+for command in ("predict", "evaluate", "bound"):
+    CASES[command]["--no-header"] = (
+        READING_COMMANDS[command].format("numbered.csv").replace("model.json", "named.json"),
+        "",
+    )
 # Every command takes these, but these commands have nothing to note or to warn of.
 WITHOUT_EFFECT = {"explain": {"--quiet", "--strict"}, "simulate": {"--strict"}}
 GATES = {"--strict", "--max-drift", "--min-savings"}
@@ -156,6 +165,7 @@ def inputs(tmp_path_factory):
         "gaps.csv": frame.with_columns(pl.when(row > 5).then("value").alias("value")).write_csv(),
         "drifted.csv": frame.with_columns(col("x0") + 3).write_csv(),
         "broken.csv": text + "1,2\n",
+        "numbered.csv": frame.write_csv(include_header=False),
         "titled.csv": "Gifts\n" + text,
         "tildes.csv": frame.write_csv(separator="~"),
         "utf-16.csv": text.encode("utf-16-le"),
@@ -165,6 +175,13 @@ def inputs(tmp_path_factory):
     }
     for name, content in files.items():
         saved(content, folder / name)
+    with xlsxwriter.Workbook(folder / "sheets.xlsx") as book:
+        for name, rows in (("first", frame[:60]), ("second", frame)):
+            rows.write_excel(book, name)
+    named = saved(
+        frame.rename({name: f"column_{place}" for place, name in enumerate(frame.columns, 1)}), folder / "named.csv"
+    )
+    assert run(["fit", str(named), *QUICK, "-o", str(folder / "named.json")]) == 0
     assert run(["fit", str(folder / "data.csv"), "--gamma", "0.1", *QUICK, "-o", str(folder / "model.json")]) == 0
     return folder
 

@@ -1,11 +1,14 @@
 """Files as people save them give the clean file's result, or an error that names the cause."""
 
+import bz2
 import csv
 import datetime
 import gzip
 import io
+import lzma
 import random
 import unicodedata
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -15,10 +18,10 @@ from edcli import EdcliError
 from edcli.log import Log
 from edcli.tables import decoding, formats
 from edcli.tables.blocks import ColumnNeeds
+from edcli.tables.data_files import DataFiles
 from edcli.tables.dialect import Dialect
-from edcli.tables.formats import open_table
 from edcli.tables.records import cut_records
-from tests.support import QUICK, saved
+from tests.support import QUICK, kinds, linear_frame, saved, zipped, zstd
 
 CHANCE = random.Random(0)
 HEADER = ["town", "income", "rate", "since", "amount"]
@@ -99,6 +102,21 @@ SAME = {
     "utf-16": text("\t", "\r\n").encode("utf-16"),
     "windows-1252": text(amount="€{}".format).encode("cp1252"),
     "gzip": gzip.compress(text().encode()),
+    "bzip2": bz2.compress(text().encode(), 1),
+    "xz": lzma.compress(text().encode()),
+    "zstd": zstd.compress(text().encode()),
+    "zip": zipped({"export/gifts.csv": text(), "README.txt": "Gifts", "__MACOSX/._gifts.csv": "x"}),
+    "zipped workbook": zipped({"gifts.xlsx": workbook()}),
+    "gzipped parquet": gzip.compress(parquet()),
+    "utf-8 signs": text(amount="€{}".format),
+    "spaces": text(" "),
+    "aligned": text("\x01", quoting=csv.QUOTE_ALL, gap="NA").replace("\x01", "   ").replace("\n", " \n  "),
+    "sentence": "Gifts by town, income, rate, date, and size, as of May 5, 2026\n" + text(),
+    "sentence that fits": "Town, income, rate, first gift, and amount\n" + text(),
+    "sentence over decimal commas": "In euros, net, rounded\n" + text(";", rate=german, amount=german),
+    "header again": with_line(
+        40, "\ufeffGifts\n" + ",".join(HEADER), with_line(20, ",".join(HEADER), "Gifts\n" + text())
+    ),
     "xlsx": workbook(),
     "parquet": parquet(),
     "decimal commas": text(";", income=german, rate=german, amount=german),
@@ -125,8 +143,8 @@ SAME = {
 
 def decided(cli, model, data):
     cli("predict", model, data, "--keep", "amount", "-o", "out.csv")
-    with open_table("out.csv", Dialect(), Log()) as output:
-        return output.sample(100)["decision_score"].str.replace(",", ".").to_list()
+    with DataFiles(("out.csv",)).open_table(Log()) as output:
+        return output.first.sample(100)["decision_score"].str.replace(",", ".").to_list()
 
 
 @pytest.mark.parametrize("name", SAME)
@@ -175,12 +193,18 @@ def test_a_bad_row_is_named_or_set_aside(cli, tmp_path, name):
         (gzip.compress(text().encode())[:-30], "cut off"),
         (parquet()[:-30], "cut off"),
         (workbook()[:-300], "damaged"),
-        (text().split("\n", 1)[1], "no header row"),
+        (text().split("\n", 1)[1], "--no-header"),
+        ("Ayr,?,0.5,2025-01-01,0\n" + text().split("\n", 1)[1], "--no-header"),
+        (text() + "income,town,rate,since,amount\n5,Ayr,0.5,2025-01-01,0\n", "line 62: this is a second header"),
+        (lzma.compress(text().encode())[:-30], "xz data is damaged or cut off"),
+        (zstd.compress(text().encode())[:-30], "zstd data is damaged or cut off"),
+        (zipped({"a.csv": text(), "b.csv": text()}), "holds 2 files"),
+        (gzip.compress(b"a.csv".ljust(257, b"\0") + b"ustar\0" + text().encode()), "tar archive"),
         (text().encode("utf-16-le"), "--encoding"),
         (",".join(f"c{place}" for place in range(10_001)) + "\n", "the limit is 10,000"),
         (text() + "x" * 17_000_000 + "\n", "line 62: the record is longer than the limit"),
     ],
-    ids=range(9),
+    ids=range(15),
 )
 def test_a_bad_file_is_refused_even_with_rejects(cli, content, words):
     assert words in cli("fit", saved(content), *FIT, "--rejects", "r.csv", code=3).error
@@ -245,8 +269,8 @@ def test_the_first_accent_may_come_late(tmp_path, encoding):
     for word in ["é", "€", "Müller", "£", "naïve — ok", "Ã", "½°", "ÀÉÎÕÜ", "’", "µ§¶"]:
         content = "a,b\n" + "x;|-,12.5\n" * chance.choice([0, 3, 70_000]) + f"{word},2\n"
         (tmp_path / "late.csv").write_bytes(content.encode(encoding))
-        with open_table(str(tmp_path / "late.csv"), Dialect(), Log()) as read:
-            assert read.sample(10**6)["a"][-1] == word
+        with DataFiles((str(tmp_path / "late.csv"),)).open_table(Log()) as read:
+            assert read.first.sample(10**6)["a"][-1] == word
 
 
 def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
@@ -271,8 +295,8 @@ def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
         monkeypatch.setattr(decoding, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
         monkeypatch.setattr(formats, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
         monkeypatch.setattr(formats, "LOOKED_AT_LINES", 1)
-        with open_table(str(path), Dialect(separator, "utf-8", skip_rows=0), Log()) as table:
-            blocks = list(table.blocks())
+        with DataFiles((str(path),), Dialect(separator, "utf-8", skip_rows=0)).open_table(Log()) as table:
+            blocks = list(table.first.blocks())
         frames = [block.frame(ColumnNeeds.of(texts=table.names)) for block in blocks]
         assert [list(row) for frame in frames for row in frame.fill_null("").rows()] == rows
         assert [line for block in blocks for line in block.lines] == lines
@@ -313,3 +337,62 @@ def test_damaged_files_never_crash(cli):
             0,
             3,
         )
+
+
+@pytest.mark.parametrize(
+    ("footer", "rejected"),
+    [
+        ("Total this year: 12,,,,\nTotal last year: 9,,,,\n", 2),
+        ("Total,5,0.5,,99\nAverage,5,0.5,,2\nSource: our own files,,,,\n", 3),
+        ("\n,,,,12500\n", 1),
+        ("Total Energies,5,0.5,2025-01-01,0\n", 0),
+        ("Ayr,,,,0\n", 0),
+    ],
+)
+def test_lines_under_the_data(cli, monkeypatch, footer, rejected):
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    for size in (10**6, 20):
+        monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+        monkeypatch.setattr(decoding, "CHUNK_BYTES", size)
+        monkeypatch.setattr(formats, "LOOKED_AT_LINES", 30)
+        scored = cli(
+            "predict", "clean.model.json", saved(text() + footer), "--rejects", "r.csv", "--encoding", "utf-8"
+        ).frame
+        assert pl.read_csv("r.csv").height == rejected and scored.height == 60 + (not rejected)
+
+
+def test_two_stray_quotes_are_pointed_out(cli):
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    rows = ["Ayr,1,0.5,2025-01-01,fine\n"] * 6
+    strays = [*rows[:1], 'Ayr,1,0.5,2025-01-01,"Big Al\n', *rows[:2], 'Ayr,1,0.5,2025-01-01,TV 55"\n']
+    header = "town,income,rate,since,note\n"
+    assert (
+        "line 3: a quoted cell runs over 4 lines"
+        in cli("predict", "clean.model.json", saved(header + "".join(strays))).err
+    )
+    address = 'Ayr,1,0.5,2025-01-01,"Flat 2, 9 High St\nAyr, KA7\nScotland"\n'
+    assert "quoted cell" not in cli("predict", "clean.model.json", saved(header + address)).err
+
+
+def test_a_space_after_each_comma_changes_no_kind(cli):
+    frame = linear_frame().with_columns(
+        ref=pl.int_range(300) * 7 + 100_000, postcode=pl.format("0{}", pl.int_range(300) % 5 + 123)
+    )
+    clean, spaced = (
+        cli("fit", saved(frame.write_csv().replace(",", mark)), "--value", "value", *QUICK, "--json").json
+        for mark in (",", ", ")
+    )
+    assert spaced == clean and "ref" not in kinds(clean) and kinds(clean)["postcode"] == "category"
+
+
+def test_a_run_that_rejects_every_row_fails(cli):
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    data = saved(text(rate=lambda _: "high"))
+    for command in (
+        ["predict", "clean.model.json", "-o", "out"],
+        ["evaluate", "clean.model.json"],
+        ["fit", *FIT, "--weight", "rate"],
+    ):
+        Path("r.csv").unlink(missing_ok=True)
+        assert "all 60 are rejected" in cli(*command, data, "--rejects", "r.csv", code=3).error
+        assert pl.read_csv("r.csv").height == 60 and not Path("out").exists()

@@ -145,7 +145,7 @@ def test_a_bare_environment(tmp_path):
 
 def test_a_path_is_only_a_local_file(cli, donor_model, donors):
     saved(donors.read_bytes(), "d1.csv")
-    for path in ("d[1].csv", "*.csv", ".", f"file://{donors}"):
+    for path in ("d[1].csv", "*.csv", f"file://{donors}"):
         assert "cannot read" in cli("predict", donor_model, path, code=3).error
 
 
@@ -228,3 +228,36 @@ def test_a_fit_into_a_closed_pipe_says_that_it_saved_nothing(donors):
     assert (
         result.returncode == 141 and b"out is not saved" in result.stderr and Path("out").read_text() == "the old file"
     )
+
+
+def test_pipes_that_do_not_block(donor_model, donors):
+    (child_in, feed), (drain, child_out) = os.pipe(), os.pipe()
+    for descriptor in (child_in, child_out):
+        os.set_blocking(descriptor, False)
+    with subprocess.Popen([*EDCLI, "predict", donor_model, "--quiet"], stdin=child_in, stdout=child_out) as run:
+        os.close(child_in)
+        os.close(child_out)
+        with open(feed, "wb") as rows, open(drain, "rb") as scored:
+            for part in (donors.read_bytes()[:-500], donors.read_bytes()[-500:]):
+                rows.write(part)
+                rows.flush()
+                time.sleep(0.3)  # So it finds its input empty, and then its output full.
+            rows.close()
+            time.sleep(1)
+            assert scored.read().count(b"\n") == 2_001
+    assert run.returncode == 0
+
+
+def test_a_report_ignores_the_users_plot_settings_and_leaves_no_folder(tmp_path):
+    donors = SAMPLES / "donors.csv"
+
+    def page(**settings):
+        env = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)} | settings
+        result = process("fit", donors, "--gamma", "0.32", "--loss", "hinge", "--report", "r.html", "--quiet", env=env)
+        assert (result.returncode, result.stderr) == (0, b"")
+        return Path("r.html").read_bytes()
+
+    plain = page()
+    saved("text.usetex: True\nlines.linewidth: 9\nno.such.key: 1\n", "matplotlibrc")
+    assert page(MPLBACKEND="module://no_such_backend") == plain
+    assert not [path for path in tmp_path.iterdir() if path.is_dir()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edcli.assess.histograms import Histogram, TrainingHistograms, coarse_scores
-from edcli.dataset.features import Feature
+from edcli.dataset.features import Feature, whole_columns
 from edcli.numerics.arrays import Array
 
 _ALARMING_INDEX = 0.2
@@ -41,6 +41,7 @@ class Drift:
 
 class DriftMeter:
     def __init__(self, features: tuple[Feature, ...], histograms: TrainingHistograms) -> None:
+        features = whole_columns(features)
         self._features = (*features, _SCORE)
         self._histograms = (*histograms.features, histograms.score)
         self._counts = [np.zeros(histogram.bin_count) for histogram in self._histograms]
@@ -51,7 +52,7 @@ class DriftMeter:
 
     def add(self, matrix: Array, score: Array) -> None:
         stride = 1 if self._rows < _ROWS_IN_FULL else _SAMPLE_STRIDE
-        sample, sample_score = np.sort(matrix[:, ::stride]), np.sort(coarse_scores(score[::stride]))
+        sample, sample_score = np.sort(matrix[: len(self._far_rows), ::stride]), np.sort(coarse_scores(score[::stride]))
         is_far = (sample < self._lowest_near) | (sample > self._highest_near)
         self._far_rows += stride * is_far.sum(axis=1)
         for counts, histogram, values in zip(self._counts, self._histograms, (*sample, sample_score), strict=True):

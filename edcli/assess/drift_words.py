@@ -41,7 +41,9 @@ def _plainest_change(drift: Drift) -> str:
     else:
         for place in reversed(range(len(edges))):
             up_to, above = slice(place + 1), slice(place + 1, -1)
-            changes.append(_Change(f"above {edges[place]:.6g}", then[above].sum(), now[above].sum()))
-            changes.append(_Change(f"at most {edges[place]:.6g}", then[up_to].sum(), now[up_to].sum()))
+            offset = drift.feature.offset
+            edge = f"{edges[place] + offset:.{13 if offset else 6}g}"
+            changes.append(_Change(f"above {edge}", then[above].sum(), now[above].sum()))
+            changes.append(_Change(f"at most {edge}", then[up_to].sum(), now[up_to].sum()))
     largest = max(changes, key=lambda change: round(change.share_now - change.share_then, 2))
     return f"{largest.share_now:.0%} {largest.what}, against {largest.share_then:.0%} in training"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edcli.assess.bootstrap import effective_count
-from edcli.dataset.features import MISSING, Feature, FeatureKind, category_codes
+from edcli.dataset.features import MISSING, Feature, FeatureKind, category_codes, whole_columns
 from edcli.numerics.arrays import Array
 
 _EDGE_SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
@@ -64,9 +64,8 @@ def summarise_training(
     features: tuple[Feature, ...], matrix: Array, weight: Array, score: Array, out_of_fold_score: Array | None
 ) -> TrainingHistograms:
     """A model that fits closely scores fresh rows more like its out-of-fold scores, which are NaN where absent."""
-    by_feature = tuple(
-        _histogram(feature.kind, [_View(values, weight)]) for feature, values in zip(features, matrix, strict=True)
-    )
+    columns = zip(whole_columns(features), matrix, strict=False)  # A date's month moves on by nature.
+    by_feature = tuple(_histogram(feature.kind, [_View(values, weight)]) for feature, values in columns)
     score_views = [_View(coarse_scores(score), weight)]
     if out_of_fold_score is not None:
         is_present = ~np.isnan(out_of_fold_score)

@@ -1,5 +1,7 @@
 """Noticing that one row outweighs all the others."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from edcli.dataset.outcomes import Outcomes
@@ -12,21 +14,20 @@ _LEAST_ROWS = 20
 
 class LargestStake:
     def __init__(self) -> None:
-        self.line = 0
-        self._rows, self._stake, self._all_stakes = 0, 0.0, 0.0
+        self._rows, self._stake, self._all_stakes, self._place = 0, 0.0, 0.0, ""
 
-    def add(self, outcomes: Outcomes, lines: Array) -> None:
+    def add(self, outcomes: Outcomes, lines: Array, place_of: Callable[[int], str]) -> None:
+        """`place_of` names a line and its file."""
         stakes = np.abs(outcomes.gain) * outcomes.weight
         self._rows += len(stakes)
         self._all_stakes += float(stakes.sum())
         if stakes.max(initial=0) > self._stake:
-            self._stake, self.line = float(stakes.max()), int(lines[stakes.argmax()])
+            self._stake, self._place = float(stakes.max()), place_of(int(lines[stakes.argmax()]))
 
-    def warning(self, place: str) -> str | None:
-        """`place` names the file and `line`."""
+    def warning(self) -> str | None:
         if self._rows < _LEAST_ROWS or self._stake <= self._all_stakes / 2:
             return None
         return (
-            f"{place}: this one row holds {self._stake / self._all_stakes:.1%} of all the stakes "
+            f"{self._place}: this one row holds {self._stake / self._all_stakes:.1%} of all the stakes "
             f"({figure(self._stake)}), so the figures rest on it. Check that it is no mistake."
         )

@@ -45,7 +45,8 @@ def bound_command(
         str | None, option("MODEL", "Take the loss and the mean stake from this model.", "--model")
     ] = None,
     data: Annotated[
-        str | None, option("DATA", "With --model: estimate the other inputs from these rows.", "--data")
+        list[str] | None,
+        option("DATA", "With --model: estimate the other inputs from these rows. Repeatable.", "--data"),
     ] = None,
     missing_outcome: MissingOutcomeOption = None,
     as_json: JsonOption = False,
@@ -72,13 +73,15 @@ def bound_command(
             target_regret=target_regret,
             assumptions=Assumptions(**assumed._asdict()),
             model=model or None,
-            data=reader.data_file(data) if data else None,
+            data=reader.data_files(data) if data else None,
             missing_outcome=missing_outcome,
             threads=reader.threads,
         )
         if request.is_empty:
             show(list_losses(), losses_json if as_json else losses_sections, log)
             return
-        check_outputs({"the table": "-", "--rejects": reader.rejects}, [path for path in (model, data) if path])
+        check_outputs(
+            {"the table": "-", "--rejects": reader.rejects}, [path for path in (model, *(data or ())) if path]
+        )
         show(bound(request, log), bound_json if as_json else bound_sections, log)
         log.gate()

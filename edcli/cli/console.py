@@ -11,8 +11,9 @@ import typer
 
 from edcli.cli.host import host_of
 from edcli.cli.options import LogOptions
+from edcli.errors import DataError, Stopped
 from edcli.log import Log
-from edcli.tables.output import is_stdout
+from edcli.tables.output import Output, is_stdout
 from edcli.words import printable
 
 if TYPE_CHECKING:
@@ -29,8 +30,10 @@ def say(text: str, label: Literal["Error", "Warning"] | None = None) -> None:
     start = f"{label}: " if label else ""
     if label and sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
         start = f"\x1b[1;{_LABEL_COLOURS[label]}m{start}\x1b[0m"
-    with suppress(OSError):
-        print(start + printable(text), file=sys.stderr, flush=True)
+    line = f"{start}{printable(text)}\n".encode(sys.stderr.encoding or "utf-8", "backslashreplace")
+    with suppress(OSError, DataError, Stopped):
+        sys.stderr.flush()
+        Output(2, "standard error").write(line)
 
 
 class ConsoleLog(Log):
@@ -42,13 +45,12 @@ class ConsoleLog(Log):
         self._shows_progress = has_screen and not options.quiet and not rows_go_to_screen
         self._bar: Progress | None = None
 
-    def note(self, text: str) -> None:
+    def _show_note(self, text: str) -> None:
         if not self._quiet:
             self.clear_progress()
             say(text)
 
-    def warn(self, text: str) -> None:
-        super().warn(text)
+    def _show_warning(self, text: str) -> None:
         self.clear_progress()
         say(text, "Warning")
 

@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from edcli.cli.console import running
+from edcli.cli.host import host_of
 from edcli.cli.options import (
-    DataArgument,
     JsonOption,
     LogOptions,
     MissingOutcomeOption,
     ModelArgument,
+    OptionalDataArgument,
     ReaderOptions,
     ReportOption,
     option,
@@ -25,7 +26,7 @@ from edcli.tables.output_checks import check_outputs
 def evaluate_command(
     context: typer.Context,
     model: ModelArgument,
-    data: DataArgument = "-",
+    data: OptionalDataArgument = None,
     *,
     against: Annotated[list[str] | None, option("MODEL", "Add another model to the table. Repeatable.")] = None,
     baseline: Annotated[list[str] | None, option("EXPR", "Add a rule, such as 'last_gift > 10'. Repeatable.")] = None,
@@ -53,7 +54,7 @@ def evaluate_command(
 
         request = EvaluateRequest(
             model=model,
-            data=reader.data_file(data),
+            data=reader.data_files(data),
             against=tuple(against or ()),
             baselines=tuple(baseline or ()),
             truth=truth,
@@ -63,12 +64,13 @@ def evaluate_command(
             threads=reader.threads,
         )
         outputs = {"the table": "-", "--report": report, "--rejects": reader.rejects}
-        check_outputs(outputs, [model, data, *request.against])
+        check_outputs(outputs, [model, *request.data.paths, *request.against])
         evaluation = evaluate(request, log)
         with ExitStack() as unfinished:
             if report:
                 from edcli.report.page import evaluation_page
 
+                host_of(context).prepare_matplotlib()
                 write_report(unfinished.enter_context(open_output(report)), evaluation_page, evaluation, log)
             show(evaluation, evaluation_json if as_json else evaluation_sections, log)
         check_gates(request, evaluation)

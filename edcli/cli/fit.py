@@ -17,13 +17,14 @@ from edcli.cli.results import show, write_report
 from edcli.errors import Stopped
 from edcli.tables.output import is_stdout, open_output
 from edcli.tables.output_checks import check_outputs
+from edcli.tables.source import can_reopen
 
 _Text = str | None
 _Names = list[str] | None
 _GAMMA_HELP = "What acting costs (default 0). With --label, a false positive's share of the costs (default 0.5)."
 _METHOD_HELP = "A stake-weighted loss, least squares on the gain, or chance times amount."
 _FEATURES_HELP = "Use only these columns. If all would be left out, they join the usual ones instead. Repeatable."
-_OUTPUT_HELP = "Where to save the model.  [default: <stem of DATA>.model.json]"
+_OUTPUT_HELP = "Where to save the model.  [default: <stem of DATA>.model.json; model.json for a pipe or several files]"
 
 
 def fit_command(
@@ -112,7 +113,7 @@ def fit_command(
                 group=group,
                 time=time,
             ),
-            data=reader.data_file(data),
+            data=reader.data_files(data),
             features=tuple(features or ()),
             ignore=tuple(ignore or ()),
             categorical=tuple(categorical or ()),
@@ -120,7 +121,7 @@ def fit_command(
         )
         saved_as = _default_model_path(data) if output is None else output
         files = {"-o": saved_as, "--report": report, "--rejects": reader.rejects}
-        check_outputs({"--json": "-" if as_json else None} | files, [data])
+        check_outputs({"--json": "-" if as_json else None} | files, data)
         if any(kind.uses_lightgbm for kind in open_learners(request.settings)):
             host_of(context).prepare_lightgbm()
 
@@ -132,6 +133,7 @@ def fit_command(
             if report:
                 from edcli.report.page import fit_page
 
+                host_of(context).prepare_matplotlib()
                 write_report(unfinished.enter_context(open_output(report)), fit_page, result, log)
             if not any(map(is_stdout, files.values())):
                 try:
@@ -143,10 +145,9 @@ def fit_command(
                 show(result, view, log, descriptor=2)
 
 
-def _default_model_path(data: str) -> str:
-    is_named_file = os.path.isfile(data) and data not in ("-", "/dev/stdin") and not data.startswith("/dev/fd/")
-    if not is_named_file:
+def _default_model_path(data: list[str]) -> str:
+    if len(data) > 1 or not (can_reopen(data[0]) or (data[0] != "-" and os.path.isdir(data[0]))):
         return "model.json"
-    path = Path(data)
-    unpacked = path.with_suffix("") if path.suffix.lower() == ".gz" else path
-    return f"{unpacked.stem}.model.json"
+    path = Path(os.path.abspath(data[0]))
+    unpacked = path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zst", ".zip") else path
+    return f"{path.name if path.is_dir() else unpacked.stem}.model.json"

@@ -3,11 +3,12 @@
 import gc
 import os
 import sys
-from contextlib import suppress
+from contextlib import chdir, suppress
 
 import typer
 
 from edcli import threads
+from edcli.tables.output import scratch_folder
 
 _BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -20,6 +21,9 @@ class Host:
 
     def prepare_lightgbm(self) -> None:
         """Called before a fit that may boost."""
+
+    def prepare_matplotlib(self) -> None:
+        """Called before a report is drawn."""
 
 
 class OwnProcess(Host):
@@ -34,6 +38,8 @@ class OwnProcess(Host):
         # Polars has no other way to be told, and reads this once.
         if thread_count or "POLARS_MAX_THREADS" not in os.environ:
             os.environ["POLARS_MAX_THREADS"] = str(thread_count or threads.available())
+        # Without these, Polars gives up on a Parquet file with a time zone such as +05:30, or with an INTERVAL.
+        os.environ.update(POLARS_IGNORE_TIMEZONE_PARSE_ERROR="1", POLARS_IMPORT_INTERVAL_AS_STRUCT="1")
         # `threads.using` holds BLAS to one thread, but by then it has started a thread for each core, which slows a
         # small job. Apple's library can be told in no other way.
         os.environ.update(dict.fromkeys(_BLAS_THREAD_VARIABLES, "1"))
@@ -51,6 +57,17 @@ class OwnProcess(Host):
                 import lightgbm  # noqa: F401
         finally:
             del sys.modules["sklearn"]
+
+    def prepare_matplotlib(self) -> None:
+        """On loading, Matplotlib reads the user's settings, also in the current folder, and makes folders."""
+        import logging
+
+        logging.getLogger("matplotlib").setLevel(logging.ERROR)
+        for name in ("MPLBACKEND", "MATPLOTLIBRC"):
+            os.environ.pop(name, None)
+        with scratch_folder() as folder, chdir(folder):
+            os.environ.update(MPLCONFIGDIR=folder, MPL_IGNORE_SYSTEM_FONTS="1")
+            import matplotlib.figure  # noqa: F401
 
 
 def host_of(context: typer.Context) -> Host:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from edcli.choices import DateOrder, MissingOutcome
 
 if TYPE_CHECKING:
-    from edcli.tables.data_file import DataFile
+    from edcli.tables.data_files import DataFiles
 
 _MARK_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
 
@@ -22,15 +22,13 @@ def switch(flag: str, help_text: str) -> Any:
 
 
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model file that `fit` wrote.")]
-DataArgument = Annotated[
-    str, Argument(metavar="DATA", help="A CSV, gzip, Parquet or .xlsx file, or - for standard input.")
-]
-OutputOption = Annotated[
-    str,
-    option(
-        "FILE", "Write here, whole or not at all.  [default: standard output]", "--output", "-o", show_default=False
-    ),
-]
+_DATA_HELP = "Files or folders, read as one table: text, Parquet or .xlsx, compressed or not. - is standard input."
+DataArgument = Annotated[list[str], Argument(metavar="DATA...", help=_DATA_HELP)]
+OptionalDataArgument = Annotated[list[str] | None, Argument(metavar="DATA...", help=f"{_DATA_HELP}  [default: -]")]
+_OUTPUT_HELP = (
+    "Write here, whole or not at all. A name in .gz, .parquet or .xlsx sets the format.  [default: standard output]"
+)
+OutputOption = Annotated[str, option("FILE", _OUTPUT_HELP, "--output", "-o", show_default=False)]
 ReportOption = Annotated[str | None, option("FILE.html", "Also write a self-contained page with plots.")]
 MissingOutcomeOption = Annotated[
     MissingOutcome | None, Option(help="What to do with rows that have no value or label.  [default: as in the model]")
@@ -43,16 +41,28 @@ class ReaderOptions(NamedTuple):
     encoding: Annotated[str | None, option("NAME", "The text encoding, such as cp1251.")] = None
     decimal: Annotated[str | None, option("MARK", "The decimal mark: '.' or ','.")] = None
     skip_rows: Annotated[int | None, option("N", "The number of lines above the header.", min=0, max=10**6)] = None
+    no_header: Annotated[
+        bool, switch("--no-header", "The first row is data. The columns are column_1, column_2, ...")
+    ] = False
+    sheet: Annotated[str | None, option("NAME", "The worksheet.  [default: the first visible one]")] = None
     date_order: Annotated[DateOrder | None, Option(help="Whether 01/02/2026 has the day or the month first.")] = None
     rejects: Annotated[str | None, option("FILE", "Put rows that cannot be read here, and go on.")] = None
     threads: Annotated[int | None, option("N", "Threads to use.  [default: the cores allowed]", min=1, max=1024)] = None
 
-    def data_file(self, path: str) -> "DataFile":
-        from edcli.tables.data_file import DataFile
+    def data_files(self, paths: list[str] | None) -> "DataFiles":
+        from edcli.tables.data_files import DataFiles
         from edcli.tables.dialect import Dialect
 
-        dialect = Dialect(_mark(self.separator), self.encoding, _mark(self.decimal), self.skip_rows, self.date_order)
-        return DataFile(path, dialect, self.rejects)
+        dialect = Dialect(
+            separator=_mark(self.separator),
+            encoding=self.encoding,
+            decimal=_mark(self.decimal),
+            skip_rows=self.skip_rows,
+            date_order=self.date_order,
+            no_header=self.no_header,
+            sheet=self.sheet,
+        )
+        return DataFiles(tuple(paths or ["-"]), dialect, self.rejects)
 
 
 class LogOptions(NamedTuple):

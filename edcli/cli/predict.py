@@ -5,7 +5,15 @@ from typing import Annotated
 import typer
 
 from edcli.cli.console import running
-from edcli.cli.options import DataArgument, LogOptions, ModelArgument, OutputOption, ReaderOptions, option, switch
+from edcli.cli.options import (
+    LogOptions,
+    ModelArgument,
+    OptionalDataArgument,
+    OutputOption,
+    ReaderOptions,
+    option,
+    switch,
+)
 from edcli.tables.output_checks import check_outputs
 from edcli.words import counted
 
@@ -16,7 +24,7 @@ _MAX_DRIFT_HELP = "Fail with exit code 4 if a feature's population stability ind
 def predict_command(
     context: typer.Context,
     model: ModelArgument,
-    data: DataArgument = "-",
+    data: OptionalDataArgument = None,
     *,
     output: OutputOption = "-",
     keep: Annotated[list[str] | None, option("COL", "Pass on only these input columns. Repeatable.")] = None,
@@ -49,7 +57,7 @@ def predict_command(
         request = PredictRequest(
             model=model,
             deciding=DecisionFlags(Limits(top, budget), gamma),
-            data=reader.data_file(data),
+            data=reader.data_files(data),
             output=output,
             keep=tuple(keep or ()),
             prefix=prefix,
@@ -59,6 +67,6 @@ def predict_command(
             spreadsheet=spreadsheet,
             threads=reader.threads,
         )
-        check_outputs({"-o": output, "--rejects": reader.rejects}, [model, data])
+        check_outputs({"-o": output, "--rejects": reader.rejects}, [model, *request.data.paths])
         prediction = predict(request, log)
         log.note(f"Scored {counted(prediction.rows, 'row')}; act on {prediction.acted:,}.")

@@ -13,6 +13,7 @@ from edcli.choices import DateOrder
 from edcli.numerics.arrays import Array
 
 FeatureKind = Literal["number", "category", "date"]
+DatePart = Literal["month", "weekday", "hour"]
 
 # A category's codes. Its levels take those from FIRST_LEVEL on, in their order.
 MISSING = 0
@@ -26,6 +27,8 @@ class Feature:
     kind: FeatureKind
     levels: tuple[str, ...] = ()
     date_order: DateOrder | None = None  # Only where the training file's dates needed one.
+    offset: float = 0.0  # It is taken off a number whose values differ only in digits that float32 would lose.
+    date_part: DatePart | None = None  # Such a feature is a category with the name of its date. They come last.
 
     @property
     def code_count(self) -> int:
@@ -41,6 +44,15 @@ class IgnoredColumn:
 
     name: str
     reason: str
+
+
+def whole_columns(features: tuple[Feature, ...]) -> tuple[Feature, ...]:
+    """The first features, one for each column that is used."""
+    return tuple(feature for feature in features if feature.date_part is None)
+
+
+def date_parts_of(name: str, features: tuple[Feature, ...]) -> list[DatePart]:
+    return [feature.date_part for feature in features if feature.date_part and feature.name == name]
 
 
 def category_codes(values: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from edcli import threads
-from edcli.dataset.features import Feature
+from edcli.dataset.features import Feature, category_codes
 from edcli.numerics.arrays import Array, row_spans
 from edcli.numerics.shelf import Shelf
 
@@ -59,6 +59,27 @@ class FeatureStore:
             return self
         features = tuple(self.features[place] for place in places)
         return FeatureStore(features, [partial(_selected, part, places) for part in self.parts], self.sizes)
+
+    def recoded(self, new_codes: Mapping[int, Array]) -> FeatureStore:
+        """With other codes for the categories at some places. The parts in memory are changed, so drop this store."""
+        parts: list[StoredPart] = []
+        for part in self.parts:
+            if new_codes and not part().flags.writeable:
+                parts.append(partial(_recoded_copy, part, new_codes))
+            else:
+                _recode(part(), new_codes)
+                parts.append(part)
+        return FeatureStore(self.features, parts, self.sizes)
+
+
+def _recode(matrix: Array, new_codes: Mapping[int, Array]) -> Array:
+    for place, codes in new_codes.items():
+        matrix[place] = codes.take(category_codes(matrix[place]))
+    return matrix
+
+
+def _recoded_copy(part: StoredPart, new_codes: Mapping[int, Array]) -> Array:
+    return _recode(part().copy(), new_codes)
 
 
 def _selected(part: StoredPart, places: list[int]) -> Array:

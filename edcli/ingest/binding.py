@@ -62,7 +62,7 @@ def _outcome_column(flags: CostFlags, table: Table, log: Log) -> str:
         return table.find(flags.label, "--label")
     if flags.value is not None:
         return table.find(flags.value, "--value")
-    last = table.names[-1]
+    last = table.find(table.last_column, "the value")
     log.note(f"The value is the last column, {quoted(last)}. To choose another, use --value or --label.")
     return last
 

@@ -1,18 +1,18 @@
-"""Which columns of a training file become features."""
+"""Which columns of a training table become features."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-import polars as pl
-
 from edcli.costs.forms import Costs
 from edcli.dataset.features import FeatureKind, IgnoredColumn
 from edcli.errors import UsageError
-from edcli.ingest.kinds import KIND_SAMPLE_ROWS, Guess, guess_kind
-from edcli.log import Log
+from edcli.ingest.kinds import Guess, guess_kind
+from edcli.ingest.repeated_ids import RepeatedId, could_name_people, find_repeated_id
+from edcli.ingest.survey import Survey
 from edcli.spelling import loose_name
 from edcli.tables.table import Table
+from edcli.tables.table_file import PANDAS_INDEX
 from edcli.words import quoted
 
 TRUTH_COLUMNS = ("true_gain", "true_stake")
@@ -32,7 +32,7 @@ class ColumnFlags:
             group=self.group and table.find(self.group, "--group"),
             time=self.time and table.find(self.time, "--time"),
             features=table.find_all(self.features, "--features"),
-            ignore=table.find_all(self.ignore, "--ignore"),
+            ignore=table.find_all(self.ignore, "--ignore", in_every_file=False),
             categorical=table.find_all(self.categorical, "--categorical"),
         )
 
@@ -40,31 +40,97 @@ class ColumnFlags:
 @dataclass(frozen=True)
 class ChosenColumn:
     name: str
-    kind: FeatureKind | None  # None if its first rows are empty.
+    kind: FeatureKind | None  # None if it is empty.
     is_asked_for: bool
+    offset: float
 
 
-def choose_columns(
-    table: Table, costs: Costs, flags: ColumnFlags, log: Log
-) -> tuple[list[ChosenColumn], list[IgnoredColumn]]:
-    barred = _barred(table, costs, flags)
-    sample = table.sample(KIND_SAMPLE_ROWS, [name for name in table.names if name not in barred])
-    guesses = {cells.name: guess_kind(cells) for cells in sample}
-    needed = {*flags.features, *costs.known_columns(), *barred}
-    unwanted = _unwanted(sample, guesses, flags, log)
-    left_out = barred | {name: reason for name, reason in unwanted.items() if name not in needed}
+@dataclass(frozen=True)
+class ReadingPlan:
+    columns: tuple[ChosenColumn, ...]  # In order of name, so that the order of a file's columns changes nothing.
+    time_is_a_number: bool
 
-    chosen = []
-    for name, guess in guesses.items():
-        is_categorical = name in flags.categorical
-        guess_matters = not is_categorical and left_out.get(name) in (None, guess.why_unfit)
-        if guess.warning and guess_matters:
-            log.warn(f"Column {quoted(name)} {guess.warning}.")
-        if name not in left_out:
-            chosen.append(ChosenColumn(name, "category" if is_categorical else guess.kind, name in flags.features))
-    # In order of name, so that the order of a file's columns changes nothing.
-    chosen.sort(key=lambda column: loose_name(column.name))
-    return chosen, [IgnoredColumn(name, reason) for name, reason in left_out.items()]
+
+@dataclass(frozen=True)
+class ColumnChoice:
+    plan: ReadingPlan
+    ignored: list[IgnoredColumn]
+    notes: list[str]
+    warnings: list[str]
+    repeated_id: RepeatedId | None
+
+
+class ColumnChooser:
+    def __init__(self, table: Table, costs: Costs, flags: ColumnFlags) -> None:
+        self._table, self._costs, self._flags = table, costs, flags
+        self._barred = _barred(table, costs, flags)
+        self._needed = {*flags.features, *costs.known_columns()}
+        self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
+        self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
+        spoken_for = {*self._needed, *flags.categorical, costs.outcome, *table.lacking, *self._nested}
+        people = [name for name in table.names if could_name_people(name) and name not in spoken_for]
+        self._people = [] if flags.group or flags.time else people
+
+    def new_survey(self) -> Survey:
+        """Of the columns that `choose` has to know."""
+        may_be_features = [name for name in self._candidates if name not in self._nested]
+        return Survey(dict.fromkeys([*may_be_features, *self._people, *filter(None, [self._flags.time])]))
+
+    def choose(self, survey: Survey) -> ColumnChoice:
+        flags, notes, warnings = self._flags, [], []
+        guesses = {
+            name: Guess("category", "a list or a record") if name in self._nested else guess_kind(survey.columns[name])
+            for name in self._candidates
+        }
+        unfit = self._unfit(guesses)
+        restricts = not all(name in unfit or guesses[name].is_constant for name in flags.features)
+        if flags.features and not restricts:
+            warnings.append(
+                "--features names only columns that would be left out, such as an ID, so they join the usual features "
+                "and do not replace them. To choose the features, name each one."
+            )
+        unwanted = dict.fromkeys(guesses, "not named in --features") if restricts else unfit
+        left_out = self._barred | {name: reason for name, reason in unwanted.items() if name not in self._needed}
+        for name, outline in self._table.lacking.items():
+            if name not in left_out:
+                left_out[name] = "not in every file"
+                if not restricts:
+                    warnings.append(
+                        f"{outline.origin.name} has no column {quoted(name)}, so it is left out of every file."
+                    )
+
+        chosen = []
+        for name, guess in guesses.items():
+            is_categorical = name in flags.categorical
+            if not is_categorical and left_out.get(name) in (None, guess.why_unfit):
+                warnings += [f"Column {quoted(name)} {guess.warning}."] if guess.warning else []
+                notes += [f"Column {quoted(name)} {guess.note}."] if guess.note else []
+            if name not in left_out:
+                kind, offset = ("category", 0.0) if is_categorical else (guess.kind, guess.offset)
+                chosen.append(ChosenColumn(name, kind, name in flags.features, offset))
+        chosen.sort(key=lambda column: loose_name(column.name))
+        time_is_a_number = flags.time is not None and guess_kind(survey.columns[flags.time]).kind == "number"
+        return ColumnChoice(
+            ReadingPlan(tuple(chosen), time_is_a_number),
+            [IgnoredColumn(name, reason) for name, reason in left_out.items()],
+            notes,
+            warnings,
+            find_repeated_id(survey.columns[name] for name in self._people),
+        )
+
+    def _unfit(self, guesses: dict[str, Guess]) -> dict[str, str]:
+        """The columns that are left out unless --features or a cost names them, each with the reason."""
+        flags = self._flags
+        unfit = {name: guess.why_unfit for name, guess in guesses.items() if guess.why_unfit}
+        unfit |= dict.fromkeys(filter(PANDAS_INDEX.fullmatch, guesses), "the index that pandas stored")
+        unfit = {
+            name: reason for name, reason in unfit.items() if name not in flags.categorical or name in self._nested
+        }
+        return unfit | {
+            name: f"named in {flag}"
+            for name, flag in ((flags.group, "--group"), (flags.time, "--time"))
+            if name and name in guesses
+        }
 
 
 def _barred(table: Table, costs: Costs, flags: ColumnFlags) -> dict[str, str]:
@@ -77,20 +143,3 @@ def _barred(table: Table, costs: Costs, flags: ColumnFlags) -> dict[str, str]:
         if name in barred:
             raise UsageError(f"--features {quoted(name)}: it is {barred[name]}, so it cannot be a feature.")
     return barred
-
-
-def _unwanted(sample: pl.DataFrame, guesses: dict[str, Guess], flags: ColumnFlags, log: Log) -> dict[str, str]:
-    """The columns that are left out unless --features or a cost names them, each with the reason."""
-    unfit = {
-        name: guess.why_unfit for name, guess in guesses.items() if guess.why_unfit and name not in flags.categorical
-    }
-    unfit |= {name: f"named in {flag}" for name, flag in ((flags.group, "--group"), (flags.time, "--time")) if name}
-    if not flags.features:
-        return unfit
-    if all(name in unfit or sample[name].n_unique() == 1 for name in flags.features):
-        log.warn(
-            "--features names only columns that would be left out, such as an ID, so they join the usual features "
-            "and do not replace them. To choose the features, name each one."
-        )
-        return unfit
-    return dict.fromkeys(guesses, "not named in --features")

@@ -1,87 +1,95 @@
-"""Reading the chosen columns of a training file, and learning their levels as the rows go by."""
+"""Reading the chosen columns of a training table into a store of features."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edcli.choices import DateOrder
-from edcli.dataset.features import FIRST_LEVEL, UNSEEN, Feature
+from edcli.dataset.date_parts import LEAST_DAYS, PART_LEVELS, part_codes
+from edcli.dataset.features import Feature
 from edcli.dataset.store import FeatureStore, StoreBuilder
 from edcli.ingest.columns import ChosenColumn
-from edcli.ingest.kinds import guess_kind
+from edcli.ingest.levels import MOST_SPELLINGS, LevelCounter
+from edcli.log import Log
 from edcli.numerics.arrays import Array
-from edcli.spelling import level_key
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
+from edcli.words import quoted
 
-_MOST_LEVELS = 100_000
+
+class BuiltFeatures(NamedTuple):
+    store: FeatureStore  # The columns, and then the parts of their dates that might be of use.
+    useless: dict[str, str]  # The columns that tell no two rows apart, each with the reason.
 
 
 class FeatureBuilder:
-    def __init__(self, columns: list[ChosenColumn]) -> None:
-        self._columns = [_ColumnReader(column) for column in columns]
+    def __init__(self, columns: Sequence[ChosenColumn]) -> None:
+        self._columns = columns
         self.needs = ColumnNeeds.of(
             numbers=(column.name for column in columns if column.kind == "number"),
-            texts=(column.name for column in columns if column.kind != "number"),
+            texts=(column.name for column in columns if column.kind in ("category", "date")),
         )
-        self._store = StoreBuilder(len(columns))
-        self._lowest, self._highest = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
-        self._has_gaps = np.zeros(len(columns), bool)
+        self._levels = {place: LevelCounter() for place, column in enumerate(columns) if column.kind == "category"}
+        self._parts = [
+            (place, part) for place, column in enumerate(columns) if column.kind == "date" for part in PART_LEVELS
+        ]
+        self._width = len(columns) + len(self._parts)
+        self._store = StoreBuilder(self._width)
+        self._lowest, self._highest = np.full(self._width, np.inf), np.full(self._width, -np.inf)
+        self._has_gaps = np.zeros(self._width, bool)
 
     def read(self, cells: Cells) -> Array:
-        """The matrix, of shape (columns, rows)."""
-        matrix = np.empty((len(self._columns), cells.rows), np.float32)
-        for values, column in zip(matrix, self._columns, strict=True):
-            values[:] = column.read(cells)
+        """The matrix, of shape (columns and parts of dates, rows)."""
+        matrix, dates = np.empty((self._width, cells.rows), np.float32), {}
+        for place, column in enumerate(self._columns):
+            advice = f". If it is no {column.kind} column, use --categorical or --ignore"
+            if column.kind == "number":
+                numbers = cells.numbers(column.name, advice, may_be_open_ended=True)
+                matrix[place] = numbers - column.offset if column.offset else numbers
+            elif column.kind == "date":
+                matrix[place] = dates[place] = cells.dates(column.name, advice=advice)
+            elif column.kind == "category":
+                matrix[place] = self._levels[place].passing_codes(cells.texts(column.name))
+            else:
+                matrix[place] = np.nan
+        for values, (place, part) in zip(matrix[len(self._columns) :], self._parts, strict=True):
+            values[:] = part_codes(dates[place], part)
         return matrix
 
     def keep(self, matrix: Array) -> None:
         """Add rows that have passed every check."""
         self._store.add(matrix)
+        for place, levels in self._levels.items():
+            levels.count(matrix[place])
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(matrix, axis=1))
         self._highest = np.fmax(self._highest, np.fmax.reduce(matrix, axis=1))
         self._has_gaps |= np.isnan(matrix).any(axis=1)
 
-    def useless_columns(self) -> dict[str, str]:
-        """Those that tell no two rows apart, each with the reason."""
-        useless = {}
-        for column, low, high, has_gaps in zip(self._columns, self._lowest, self._highest, self._has_gaps, strict=True):
-            if low > high:
+    def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> BuiltFeatures:
+        """A useless column is kept only if it was asked for."""
+        features, final_codes, useless = [], {}, {}
+        for place, column in enumerate(self._columns):
+            levels: tuple[str, ...] = ()
+            if counter := self._levels.get(place):
+                levels, final_codes[place] = counter.finish()
+                if counter.has_overflowed:
+                    log.warn(
+                        f"Column {quoted(column.name)} has over {MOST_SPELLINGS:,} different values, and those that "
+                        "come later count as rare. If it is an ID, use --ignore."
+                    )
+            date_order = date_orders.get(column.name) if column.kind == "date" else None
+            features.append(Feature(column.name, column.kind or "number", levels, date_order, column.offset))
+            if self._lowest[place] > self._highest[place]:
                 useless[column.name] = "empty"
-            elif low == high and not has_gaps:
+            elif (len(levels) == 1 or self._lowest[place] == self._highest[place]) and not self._has_gaps[place]:
                 useless[column.name] = "constant"
-        return useless
-
-    def finish(self, without: Collection[str], date_orders: Mapping[str, DateOrder]) -> FeatureStore:
-        features = tuple(
-            Feature(column.name, column.kind or "number", tuple(column.levels), date_orders.get(column.name))
-            for column in self._columns
-        )
-        places = [place for place, feature in enumerate(features) if feature.name not in without]
-        return self._store.finish(features).select(places)
-
-
-class _ColumnReader:
-    def __init__(self, column: ChosenColumn) -> None:
-        self.name, self.kind = column.name, column.kind
-        self.levels: list[str] = []
-        self._codes_by_key: dict[str, float] = {"": np.nan}
-
-    def read(self, cells: Cells) -> Array:
-        self.kind = self.kind or guess_kind(cells.columns[self.name]).kind
-        advice = f". If it is no {self.kind} column, use --categorical or --ignore"
-        if self.kind is None:
-            return np.full(cells.rows, np.nan)
-        if self.kind == "number":
-            return cells.numbers(self.name, advice)
-        if self.kind == "date":
-            return cells.dates(self.name, advice=advice)
-        distinct = cells.texts(self.name)
-        return distinct.by_row(map(self._code, distinct.texts))
-
-    def _code(self, text: str) -> float:
-        key = level_key(text)
-        if key not in self._codes_by_key and len(self.levels) < _MOST_LEVELS:
-            self._codes_by_key[key] = FIRST_LEVEL + len(self.levels)
-            self.levels.append(text.strip())
-        return self._codes_by_key.get(key, UNSEEN)
+        kept = [
+            place for place, column in enumerate(self._columns) if column.is_asked_for or column.name not in useless
+        ]
+        spread = self._highest - self._lowest
+        for place, part in self._parts:
+            if spread[place] >= LEAST_DAYS[part] and spread[len(features)] > 0:
+                kept.append(len(features))
+            features.append(Feature(self._columns[place].name, "category", PART_LEVELS[part], date_part=part))
+        return BuiltFeatures(self._store.finish(tuple(features)).recoded(final_codes).select(kept), useless)

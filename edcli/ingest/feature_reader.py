@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from edcli.dataset.date_parts import part_codes
 from edcli.dataset.features import FIRST_LEVEL, UNSEEN, Feature
 from edcli.log import Log
 from edcli.numerics.arrays import Array
@@ -23,17 +24,22 @@ class FeatureReader:
         self._codes = [_codes_by_key(feature, level_rule) for feature in features]
         numbers = {column for column, feature in zip(self._columns, features, strict=True) if feature.kind == "number"}
         self.needs = ColumnNeeds.of(numbers=numbers, texts=set(self._columns) - numbers)
+        named = zip(self._columns, features, strict=True)
+        self.categories = {column for column, feature in named if feature.kind == "category" and not feature.date_part}
         self._unseen_cells: Counter[str] = Counter()
         self._unseen_example = ""
 
     def read(self, cells: Cells) -> Array:
         """The matrix, of shape (features, rows)."""
-        matrix = np.empty((len(self._features), cells.rows), np.float32)
+        matrix, dates = np.empty((len(self._features), cells.rows), np.float32), {}
         for values, feature, column, codes in zip(matrix, self._features, self._columns, self._codes, strict=True):
             if feature.kind == "number":
-                values[:] = cells.numbers(column)
+                numbers = cells.numbers(column, may_be_open_ended=True)
+                values[:] = numbers - feature.offset if feature.offset else numbers
             elif feature.kind == "date":
-                values[:] = cells.dates(column, feature.date_order)
+                values[:] = dates[column] = cells.dates(column, feature.date_order)
+            elif feature.date_part:
+                values[:] = part_codes(dates[column], feature.date_part)
             else:
                 values[:] = self._read_category(cells, column, codes)
         return matrix

@@ -4,12 +4,10 @@ import zlib
 
 import numpy as np
 
-from edcli.ingest.kinds import KIND_SAMPLE_ROWS, guess_kind
 from edcli.numerics.arrays import Array
 from edcli.spelling import level_key
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.table import Table
 from edcli.words import quoted
 
 
@@ -39,10 +37,10 @@ class GroupHasher:
 
 
 class TimeReader:
-    def __init__(self, column: str, table: Table) -> None:
+    def __init__(self, column: str, holds_numbers: bool) -> None:
         self._column = column
         self.needs = ColumnNeeds.of(texts=[column])
-        self._holds_numbers = guess_kind(table.sample(KIND_SAMPLE_ROWS, [column])[column]).kind == "number"
+        self._holds_numbers = holds_numbers
 
     def read(self, cells: Cells) -> Array:
         times = cells.numbers(self._column) if self._holds_numbers else cells.dates(self._column)

@@ -1,106 +1,154 @@
-"""What a column holds, judged from the first rows of the training file."""
+"""What kind of feature a column makes, judged on the facts of a survey."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from edcli.dataset.features import FeatureKind
+from edcli.ingest.lookalikes import are_codes_not_dates, are_codes_not_numbers, have_units
+from edcli.ingest.survey import MANY_VALUES, ColumnFacts
+from edcli.ingest.value_sample import ValueSample
 from edcli.spelling import level_key
 from edcli.tables.date_text import read_date
-from edcli.tables.number_text import read_number
+from edcli.tables.number_text import read_number, read_open_ended
+from edcli.words import quoted
 
-KIND_SAMPLE_ROWS = 20_000
 _LOOKED_AT_TEXTS = 2_000
+# With so many different values, a column named as an ID is one, however often they repeat.
+_VERY_MANY_VALUES = 10_000
+_FEW_STAND_INS = 3
+# Below this share of their size, the differences between numbers are lost in float32.
+_LEAST_RELATIVE_SPREAD = 1e-5
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|unnamed|row|rownum|no|nr)($|[\W_]))|[a-z]I[dD]$|(?i:[\W_]number$)"
 )
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
-_NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s][^\d]{0,11}")
+
+# Each text with the number of cells that it stands for.
+_Texts = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Guess:
-    kind: FeatureKind | None  # None while the column has no value.
+    kind: FeatureKind | None  # None if the column has no value.
     why_unfit: str | None = None  # Why it is left out, unless the user asks for it.
     warning: str | None = None
+    note: str | None = None
+    offset: float = 0.0
+    is_constant: bool = False
 
 
-def guess_kind(cells: pl.Series) -> Guess:
-    """From a column of text."""
-    cells = cells.drop_nulls()
-    as_floats = cells.cast(pl.Float64, strict=False)
-    plain = as_floats.drop_nulls().drop_nans()
-    # The different texts among the other cells, with their counts.
-    counted_texts = cells.filter(as_floats.is_null()).alias("text").value_counts().sort("text").iter_rows()
-    others = [(text.strip(), count) for text, count in counted_texts if level_key(text) not in ("", "none")]
-    filled = len(plain) + _cells_in(others)
-    if not filled:
-        return Guess(None)
-
-    # Long columns of text are judged on an even spread of their values.
-    looked_at = others[:: max(1, len(others) // _LOOKED_AT_TEXTS)]
-    to_all_others = _cells_in(others) / max(1, _cells_in(looked_at))
-    numbers = [(text, count) for text, count in looked_at if read_number(text).by_mark]
-    if _are_nearly_all(len(plain) + to_all_others * _cells_in(numbers), filled, plain.n_unique() + len(numbers)):
-        return _guess_of_numbers(cells, plain, plain.n_unique() + len(others), filled)
-    dates = [(text, count) for text, count in looked_at if read_date(text)]
-    if _are_nearly_all(to_all_others * _cells_in(dates), filled, len(dates)):
-        return Guess("date")
-    levels = plain.n_unique() + len({level_key(text) for text, _ in others})
-    return _guess_of_text(cells.name, [text for text, _ in looked_at], levels, filled)
+def guess_kind(facts: ColumnFacts) -> Guess:
+    if not facts.filled:
+        return Guess(None, is_constant=True)
+    with_digits, words = _looked_at(facts.with_digits), _looked_at(facts.words)
+    different_plain = facts.plain_cells if facts.has_many_fractions else facts.numbers.different
+    different = different_plain + _different_levels(facts.with_digits) + _different_levels(facts.words)
+    guess = _as_numbers(facts, with_digits, different_plain, different) or _as_dates(facts, with_digits)
+    guess = guess or _as_text(facts, with_digits, words, different_plain, different)
+    return replace(guess, is_constant=different == 1)
 
 
-def _cells_in(counted_texts: list[tuple[str, int]]) -> int:
-    return sum(count for _, count in counted_texts)
+def _looked_at(sample: ValueSample) -> _Texts:
+    """Long columns of text are judged on an even spread of their values."""
+    counted = sample.counted().sort("value")
+    if sample.is_whole and len(counted) <= _LOOKED_AT_TEXTS:
+        return dict(counted.iter_rows())
+    texts = counted["value"].gather_every(len(counted) // _LOOKED_AT_TEXTS + 1)
+    return dict.fromkeys(texts, sample.cells / len(texts))
+
+
+def _different_levels(sample: ValueSample) -> int:
+    return len(set(map(level_key, sample.counted()["value"]))) if sample.is_whole else sample.different
 
 
 def _are_nearly_all(cells: float, filled: int, different: int) -> bool:
     """Past this point the other cells are taken for mistakes, and reported, rather than for categories."""
     are_most = 2 * cells > filled
-    return cells >= 0.9 * filled or (are_most and (different > 20 or filled - cells <= 2))
+    return cells >= 0.9 * filled or (are_most and (different > MANY_VALUES or filled - cells <= 2))
 
 
-def _guess_of_numbers(cells: pl.Series, plain: pl.Series, different: int, filled: int) -> Guess:
-    are_whole = len(plain) and plain.is_finite().all() and (plain == plain.floor()).all()
-    if not are_whole:
-        return Guess("number")
-    numbers, lengths = plain.to_numpy(), cells.str.strip_chars().str.len_bytes().to_numpy()
-    is_zero_padded = lengths.max() >= 4 and cells.str.contains(r"^\s*0\d{3}").any()
-    kind: FeatureKind = "category" if is_zero_padded else "number"
-    if _DATE_NAME.search(cells.name) and 10_000 < numbers.min() < numbers.max() < 80_000:
-        warning = "looks like a spreadsheet's serial dates, and is read as numbers. Format it as dates"
-        return Guess(kind, warning=warning)
+def _as_numbers(facts: ColumnFacts, with_digits: _Texts, different_plain: int, different: int) -> Guess | None:
+    written = {text: number for text in with_digits if (number := read_number(text)).by_mark}
+    different_numbers = different_plain + len(written)
+    others = {text: cells for text, cells in with_digits.items() if text not in written}
+    # Alone, `<18` and `65+` are the names of bands.
+    open_ended = {text: limit for text in others if different_numbers > 1 and (limit := read_open_ended(text))}
+    number_cells = facts.plain_cells + sum(with_digits[text] for text in (*written, *open_ended))
+    if not _are_nearly_all(number_cells, facts.filled, different_numbers):
+        return None
+    if are_codes_not_numbers(others, facts.filled, different):
+        return None
+    guess = _guess_of_whole_numbers(facts, different) if facts.plain_cells and facts.are_whole else Guess("number")
+    if guess.kind != "number":
+        return guess
+    if open_ended:
+        text, number = next(iter(open_ended.items()))
+        guess = replace(
+            guess, note=f"has open-ended cells, such as {quoted(text)}, read as {min(number.by_mark.values()):g}"
+        )
+    values = [value for number in written.values() for value in number.by_mark.values()]
+    low, high = min([facts.low, *values]), max([facts.high, *values])
+    varies_only_in_last_digits = 0 < high - low < _LEAST_RELATIVE_SPREAD * abs(low)
+    return replace(guess, offset=low) if varies_only_in_last_digits else guess
 
-    all_differ = different == filled
+
+def _guess_of_whole_numbers(facts: ColumnFacts, different: int) -> Guess:
+    kind: FeatureKind = "category" if facts.is_zero_padded else "number"
+    if _DATE_NAME.search(facts.name) and 10_000 < facts.low < facts.high < 80_000:
+        return Guess(
+            kind, warning="looks like a spreadsheet's serial dates, and is read as numbers. Format it as dates"
+        )
+    filled, span, counts = facts.plain_cells, facts.high - facts.low + 1, facts.numbers.counted()["count"]
+    repeats = (1 - len(counts) / max(int(counts.sum()), 1)) * filled
+    nearly_all_differ = (
+        repeats <= 0.01 * filled and facts.numbers.different > 0.9 * filled and 2 * filled > facts.filled
+    )
     # So many different whole numbers in so small a range is no accident: measurements would collide.
-    is_packed = all_differ and filled * filled > 30 * (np.ptp(numbers) + 1)
-    counts_up = len(numbers) == filled >= 5 and (np.diff(numbers) == 1).all()
+    is_packed = nearly_all_differ and filled * filled > 30 * span * (1 + repeats)
+    counts_up = nearly_all_differ and span == filled >= 5
     # Smaller ones of one length may be times in seconds.
-    are_long = lengths.min() == lengths.max() >= 9 and numbers.min() > 2e9
-    are_keys = all_differ and filled >= 20 and (is_zero_padded or are_long)
-    is_id = is_packed or counts_up or are_keys or _is_named_as_id(cells.name, different, filled)
+    are_long = facts.low > 2e9 and len(f"{facts.low:.0f}") == len(f"{facts.high:.0f}")
+    are_keys = nearly_all_differ and filled >= 20 and (facts.is_zero_padded or are_long)
+    are_too_long_to_count = facts.low > 2**53
+    is_id = is_packed or counts_up or are_keys or are_too_long_to_count or _is_named_as_id(facts, different)
     return Guess(kind, "an ID" if is_id else None)
 
 
-def _guess_of_text(name: str, texts: list[str], different: int, filled: int) -> Guess:
-    mean_words = np.mean([len(text.split()) for text in texts])
-    if filled >= 10 and mean_words >= 4 and 2 * different > filled:
+def _as_dates(facts: ColumnFacts, with_digits: _Texts) -> Guess | None:
+    dates = [text for text in with_digits if read_date(text)]
+    if not _are_nearly_all(sum(with_digits[text] for text in dates), facts.filled, len(dates)):
+        return None
+    return None if are_codes_not_dates(dates, list(with_digits.keys() - dates)) else Guess("date")
+
+
+def _as_text(facts: ColumnFacts, with_digits: _Texts, words: _Texts, different_plain: int, different: int) -> Guess:
+    texts, filled = [*with_digits, *words], facts.filled
+    mean_words = np.mean([len(text.split()) for text in texts]) if texts else 1
+    if filled >= 10 and mean_words >= 4 and (2 * different > filled or different > _VERY_MANY_VALUES):
         return Guess("category", "free text")
     warning = None
-    if different > 20 and _have_units(texts):
+    if different > MANY_VALUES and have_units(texts):
         warning = f"has a unit beside its numbers ({texts[0]}), so it is not read as numbers. Remove the unit"
-    if (filled >= 10 and different > 0.9 * filled) or _is_named_as_id(name, different, filled):
+    elif 0 < len(words) <= _FEW_STAND_INS and (what := _values_behind_words(with_digits, different_plain)):
+        warning = (
+            f"has many {what}, but most cells say {quoted(max(words, key=words.__getitem__))}, so it is read as "
+            "categories. Leave those cells blank, or name it in --categorical"
+        )
+    if (filled >= 10 and different > 0.9 * filled) or _is_named_as_id(facts, different):
         return Guess("category", "an ID or free text, as nearly every value differs", warning)
     return Guess("category", warning=warning)
 
 
-def _is_named_as_id(name: str, different: int, filled: int) -> bool:
-    return bool(_ID_NAME.search(name)) and 2 * different > filled
+def _values_behind_words(with_digits: _Texts, different_plain: int) -> str | None:
+    """What the cells with digits hold, if they are many and all of one kind."""
+    if different_plain + len(with_digits) <= MANY_VALUES:
+        return None
+    if all(read_number(text).by_mark for text in with_digits):
+        return "numbers"
+    return "dates" if not different_plain and all(map(read_date, with_digits)) else None
 
 
-def _have_units(texts: list[str]) -> bool:
-    with_unit = sum(bool(_NUMBER_WITH_UNIT.fullmatch(text)) for text in texts)
-    units = {re.sub(r"^[-+\d., ]+", "", text) for text in texts}
-    return with_unit > 0.9 * len(texts) and len(units) <= 3
+def _is_named_as_id(facts: ColumnFacts, different: int) -> bool:
+    return bool(_ID_NAME.search(facts.name)) and (2 * different > facts.filled or different > _VERY_MANY_VALUES)

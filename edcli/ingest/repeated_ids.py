@@ -1,16 +1,12 @@
 """Noticing that a training file has several rows for one customer."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from edcli.errors import DataError
-from edcli.ingest.columns import ColumnFlags
-from edcli.numerics.arrays import Array
-from edcli.tables.blocks import ColumnNeeds
-from edcli.tables.cells import Cells
-from edcli.tables.table import Table
+from edcli.ingest.survey import ColumnFacts
 from edcli.words import quoted
 
 _PERSON_NAME = re.compile(
@@ -22,8 +18,6 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[dD]$")
 # With fewer values, an ID names a kind of row, such as a branch.
 _LEAST_PEOPLE, _LEAST_OTHER_IDS = 20, 50
 _LEAST_REPEATED_SHARE = 0.1
-_MOST_COLUMNS = 3
-_SAMPLE_ROWS = 100_000
 
 
 class RepeatedId(NamedTuple):
@@ -39,30 +33,22 @@ class RepeatedId(NamedTuple):
         )
 
 
-class RepeatedIdWatch:
-    """It goes by a column's name, and leaves alone one that the flags say is a feature."""
+def could_name_people(column: str) -> bool:
+    return _least_values(column) > 0
 
-    def __init__(self, table: Table, flags: ColumnFlags, cost_columns: tuple[str, ...]) -> None:
-        spoken_for = {*flags.features, *flags.categorical, *cost_columns}
-        names = [name for name in table.names if _least_values(name) and name not in spoken_for]
-        names = [] if flags.group or flags.time else sorted(names, key=_least_values)[:_MOST_COLUMNS]
-        self._samples = {name: _ValueSample() for name in names if _can_be_text(table, name)}
-        self.needs = ColumnNeeds.of(texts=self._samples)
 
-    def look(self, cells: Cells) -> None:
-        for name, sample in self._samples.items():
-            sample.add(cells.columns[name].drop_nulls().hash().to_numpy())
-
-    def result(self) -> RepeatedId | None:
-        for name, sample in self._samples.items():
-            repeats = sample.repeats()
-            if len(repeats) < _least_values(name):
-                continue
-            # The commonest value may only stand for a missing one.
-            repeats = np.sort(repeats)[:-1]
-            if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum():
-                return RepeatedId(name, 1 - len(repeats) / repeats.sum())
-        return None
+def find_repeated_id(columns: Iterable[ColumnFacts]) -> RepeatedId | None:
+    """It goes by a column's name."""
+    named = [facts for facts in columns if could_name_people(facts.name) and not facts.has_many_fractions]
+    for facts in sorted(named, key=lambda facts: _least_values(facts.name)):
+        samples = facts.numbers, facts.with_digits, facts.words
+        repeats = np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))
+        if len(repeats) < _least_values(facts.name):
+            continue
+        repeats = repeats[:-1]  # The commonest value may only stand for a missing one.
+        if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum():
+            return RepeatedId(facts.name, 1 - len(repeats) / repeats.sum())
+    return None
 
 
 def _least_values(name: str) -> int:
@@ -70,28 +56,3 @@ def _least_values(name: str) -> int:
     if _PERSON_NAME.fullmatch(name):
         return _LEAST_PEOPLE
     return _LEAST_OTHER_IDS if _ID_NAME.search(name) else 0
-
-
-def _can_be_text(table: Table, name: str) -> bool:
-    try:
-        table.sample(1, [name])
-    except DataError:
-        return False
-    return True
-
-
-class _ValueSample:
-    """The rows with the lowest hashes, so that a value is there as often as it occurs, or not at all."""
-
-    def __init__(self) -> None:
-        self._limit = np.iinfo(np.uint64).max
-        self._hashes = np.empty(0, np.uint64)
-
-    def add(self, hashes: Array) -> None:
-        self._hashes = np.concatenate([self._hashes, hashes[hashes <= self._limit]])
-        while len(self._hashes) > _SAMPLE_ROWS:
-            self._limit //= 2
-            self._hashes = self._hashes[self._hashes <= self._limit]
-
-    def repeats(self) -> Array:
-        return np.asarray(np.unique(self._hashes, return_counts=True)[1])

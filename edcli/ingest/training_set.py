@@ -1,35 +1,32 @@
-"""From a table to training examples, in one pass."""
+"""From a table to training examples. The whole table is the evidence for what its columns hold."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from edcli.assess.largest_stake import LargestStake
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.flags import CostFlags
 from edcli.costs.forms import Costs
-from edcli.costs.matrix import CostMatrix, Prices, take_prices
 from edcli.dataset.examples import Examples
-from edcli.dataset.features import IgnoredColumn
+from edcli.dataset.features import IgnoredColumn, whole_columns
+from edcli.dataset.habits import FileHabits
 from edcli.dataset.outcomes import Outcomes
+from edcli.dataset.store import FeatureStore
 from edcli.errors import DataError
 from edcli.ingest.binding import bind_costs
-from edcli.ingest.columns import ChosenColumn, ColumnFlags, choose_columns
-from edcli.ingest.feature_builder import FeatureBuilder
-from edcli.ingest.fixed_prices import FixedPriceFinder, PriceColumnReader
-from edcli.ingest.fold_columns import GroupReader, TimeReader
-from edcli.ingest.outcome_reader import OutcomeReader
-from edcli.ingest.price_reader import PriceReader
-from edcli.ingest.repeated_ids import RepeatedId, RepeatedIdWatch
+from edcli.ingest.columns import ColumnChoice, ColumnChooser, ColumnFlags
+from edcli.ingest.repeated_ids import RepeatedId
+from edcli.ingest.training_rows import TrainingReader
+from edcli.ingest.unnamed_columns import habits_of
 from edcli.log import Log
-from edcli.numerics.arrays import Array, drain_rows, take_rows
-from edcli.spelling import level_key
-from edcli.tables.cells import Cells
-from edcli.tables.rejects import Rejects
-from edcli.tables.scan import Scan
+from edcli.numerics.arrays import Array, drain_rows
+from edcli.tables.blocks import ColumnNeeds
+from edcli.tables.data_files import Data
+from edcli.tables.settling import settle
 from edcli.tables.table import Table
 from edcli.words import counted, quoted
 
+_FIRST_ROWS = 20_000
 _LISTED_COLUMNS = 6
 
 
@@ -39,11 +36,14 @@ class TrainingSet:
 
     costs: Costs
     examples: Examples
+    with_date_parts: FeatureStore  # The examples' features, and then the parts of dates that might join them.
     event_words: str
     idle_cost: Array
     group: Array | None
     time: Array | None
-    ignored: list[IgnoredColumn]  # In the table's order.
+    column_order: list[str]
+    ignored: list[IgnoredColumn]  # In that order.
+    habits: FileHabits
     fixed_prices: FixedPrices
     repeated_id: RepeatedId | None
 
@@ -51,123 +51,89 @@ class TrainingSet:
     def outcomes(self) -> Outcomes:
         return Outcomes(self.examples.gain, self.examples.weight, self.idle_cost, self.examples.event)
 
+    def using_date_parts(self, places: list[int]) -> TrainingSet:
+        store = self.with_date_parts.select([*range(len(self.examples.features)), *places])
+        return replace(self, examples=replace(self.examples, store=store))
 
-def read_training_set(
-    table: Table, cost_flags: CostFlags, column_flags: ColumnFlags, rejects: Rejects | None, log: Log
-) -> TrainingSet:
-    column_flags = column_flags.found_in(table)
-    costs = bind_costs(cost_flags, table, column_flags.ignore, log)
-    columns, ignored = choose_columns(table, costs, column_flags, log)
-    reader = _TrainingReader(table, costs, column_flags, columns)
-    scan, kept = Scan(table, reader.needs, rejects), _KeptRows()
-    for rows in scan.blocks(reader.read):
-        if len(rows.outcomes):
-            reader.features.keep(rows.matrix)
-            kept.add(rows)
+
+def read_training_set(data: Data, cost_flags: CostFlags, column_flags: ColumnFlags, log: Log) -> TrainingSet:
+    """Most tables are read once. Where the first rows mislead, or a row is bad, one more pass gathers the evidence."""
+    with data.open_rejects(log) as rejects:
+        with data.open_table(log) as table:
+            flags = column_flags.found_in(table)
+            costs = bind_costs(cost_flags, table, flags.ignore, log)
+            chooser = ColumnChooser(table, costs, flags)
+            if read := _read_as_first_rows_suggest(table, chooser, costs, flags):
+                return _training_set(table, *read, log)
+        with data.open_table(log) as table:
+            survey = chooser.new_survey()
+            settled = settle(table, survey.columns, survey.add)
+        with data.open_table(log) as table:
+            choice = chooser.choose(survey)
+            reader = TrainingReader(table, costs, flags, choice.plan)
+            reader.read_all(rejects, settled)
+            return _training_set(table, reader, choice, log)
+
+
+def _read_as_first_rows_suggest(
+    table: Table, chooser: ColumnChooser, costs: Costs, flags: ColumnFlags
+) -> tuple[TrainingReader, ColumnChoice] | None:
+    """None unless every row is sound under that plan, and the whole table leads to the same one."""
+    first_rows = chooser.new_survey()
+    for block in table.first.first_blocks(_FIRST_ROWS):
+        first_rows.add(block, table.first.frame(block, ColumnNeeds.of(texts=first_rows.columns)))
+    choice = chooser.choose(first_rows)
+    reader = TrainingReader(table, costs, flags, choice.plan)
+    try:
+        if table.has_one_file and table.first.is_read_ahead:
+            reader.read_all()
+            return reader, choice
+        all_rows = chooser.new_survey()
+        reader.read_all(onlooker=all_rows.add, onlooker_needs=first_rows.needs_of_later_rows())
+    except DataError:
+        return None
+    final_choice = chooser.choose(all_rows)
+    return (reader, final_choice) if final_choice.plan == choice.plan else None
+
+
+def _training_set(table: Table, reader: TrainingReader, choice: ColumnChoice, log: Log) -> TrainingSet:
+    kept = reader.kept
     if not kept.gain:
         raise DataError(f"{table.name}: there are no rows to learn from.")
+    for note in choice.notes:
+        log.note(note)
+    for warning in choice.warnings:
+        log.warn(warning)
     reader.outcomes.report(log)
     costs = reader.outcomes.costs_with_labels
     log.note(costs.in_words())
     gain, weight = drain_rows(kept.gain), drain_rows(kept.weight)
     _check_both_sides(gain, weight, costs, table.name)
-    if warning := kept.largest_stake.warning(table.origin.at(kept.largest_stake.line)):
-        log.warn(warning)
+    if outweighs := kept.largest_stake.warning():
+        log.warn(outweighs)
 
-    useless = reader.features.useless_columns()
-    dropped = [column.name for column in columns if column.name in useless and not column.is_asked_for]
-    ignored += [IgnoredColumn(name, useless[name]) for name in dropped]
-    if len(useless) == len(columns):
+    store, useless = reader.features.finish(reader.date_orders, log)
+    names = {feature.name for feature in store.features}
+    ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
+    if len(useless) == len(choice.plan.columns):
         raise _no_usable_feature(table, useless, ignored)
-    store = reader.features.finish(set(dropped), scan.conventions.date_orders)
     event, event_words = _event(costs, drain_rows(kept.event), gain, weight)
     prices = kept.prices.map(drain_rows)
+    columns = store.select(list(range(len(whole_columns(store.features)))))
     return TrainingSet(
         costs=costs,
-        examples=Examples(store, gain, weight, event, prices),
+        examples=Examples(columns, gain, weight, event, prices),
+        with_date_parts=store,
         event_words=event_words,
         idle_cost=drain_rows(kept.idle_cost),
         group=drain_rows(kept.group) if kept.group else None,
         time=drain_rows(kept.time) if kept.time else None,
+        column_order=table.names,
         ignored=sorted(ignored, key=lambda column: table.names.index(column.name)),
+        habits=habits_of(table),
         fixed_prices=kept.fixed_prices.result(prices),
-        repeated_id=reader.ids.result(),
+        repeated_id=choice.repeated_id,
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _TrainingRows:
-    outcomes: Outcomes
-    prices: Prices
-    group: Array | None
-    time: Array | None
-    matrix: Array
-    price_columns: dict[str, Array]
-    lines: Array
-
-    def take(self, mask: Array) -> _TrainingRows:
-        return _TrainingRows(
-            replace(self.outcomes.take(mask), weight=take_rows(self.outcomes.weight, mask)),  # It may be a constant.
-            take_prices(self.prices, mask),
-            None if self.group is None else self.group[mask],
-            None if self.time is None else self.time[mask],
-            self.matrix[:, mask],
-            {name: values[mask] for name, values in self.price_columns.items()},
-            self.lines[mask],
-        )
-
-
-class _TrainingReader:
-    def __init__(self, table: Table, costs: Costs, flags: ColumnFlags, columns: list[ChosenColumn]) -> None:
-        self.outcomes = OutcomeReader(costs, table, level_key)
-        self._prices = PriceReader(costs, table, level_key)
-        self._groups = GroupReader(flags.group) if flags.group else None
-        self._times = TimeReader(flags.time, table) if flags.time else None
-        self._price_columns = PriceColumnReader(costs.known_columns() + costs.columns_beside_unknown(), costs, table)
-        self.features = FeatureBuilder(columns)
-        self.ids = RepeatedIdWatch(table, flags, (costs.outcome, *costs.known_columns()))
-        fold_needs = [reader.needs for reader in (self._groups, self._times, self.ids) if reader]
-        self.needs = self.outcomes.needs.union(self._prices.needs, self.features.needs, *fold_needs)
-
-    def read(self, cells: Cells) -> _TrainingRows:
-        self.ids.look(cells)
-        return _TrainingRows(
-            self.outcomes.read(cells),
-            self._prices.read(cells, advice=". If it is only known afterwards, name it in --ignore"),
-            self._groups.read(cells) if self._groups else None,
-            self._times.read(cells) if self._times else None,
-            self.features.read(cells),
-            self._price_columns.read(cells),
-            cells.lines,
-        )
-
-
-class _KeptRows:
-    """The parts of each array apart, so that each can be freed as soon as it is joined."""
-
-    def __init__(self) -> None:
-        self.gain: list[Array] = []
-        self.weight: list[Array] = []
-        self.idle_cost: list[Array] = []
-        self.event: list[Array] = []
-        self.prices: CostMatrix[list[Array]] = CostMatrix([], [], [], [])
-        self.group: list[Array] = []
-        self.time: list[Array] = []
-        self.fixed_prices, self.largest_stake = FixedPriceFinder(), LargestStake()
-
-    def add(self, rows: _TrainingRows) -> None:
-        self.gain.append(rows.outcomes.gain)
-        self.weight.append(rows.outcomes.weight)
-        self.idle_cost.append(rows.outcomes.idle_cost)
-        self.event.append(rows.outcomes.event)
-        for parts, price in zip(self.prices, rows.prices, strict=True):
-            parts.append(price)
-        if rows.group is not None:
-            self.group.append(rows.group)
-        if rows.time is not None:
-            self.time.append(rows.time)
-        self.fixed_prices.add(rows.price_columns)
-        self.largest_stake.add(rows.outcomes, rows.lines)
 
 
 def _check_both_sides(gain: Array, weight: Array, costs: Costs, table_name: str) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 from edcli.assess.histograms import Histogram
 from edcli.costs.forms import Costs
 from edcli.costs.parser import parse
+from edcli.dataset.date_parts import PART_LEVELS
 from edcli.dataset.encoding import CategorySlots, Encoder
-from edcli.dataset.features import Feature
+from edcli.dataset.features import Feature, whole_columns
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.forest import Forest
@@ -22,6 +23,7 @@ from edcli.scoring.scorers import Amount, Average, Member, Regression, Surrogate
 from edcli.scoring.stakes import KnownStakes
 from edcli.scoring.trees import MAX_LEAVES, Trees
 from edcli.spelling import LEVEL_RULES
+from edcli.tables.dialect import can_separate
 from edcli.words import quoted
 
 _LARGEST_CELL = float(np.finfo(np.float32).max)
@@ -38,8 +40,9 @@ def check_consistency(model: FittedModel) -> None:
     _require(model.level_rule in LEVEL_RULES, "its rule for matching levels is unknown")
     _check_costs(model.costs)
     _check_features(model.features)
+    _require(can_separate(model.habits.separator or ","), "its separator is no mark")
     _check_training(model)
-    for feature, histogram in zip(model.features, model.histograms.features, strict=True):
+    for feature, histogram in zip(model.columns, model.histograms.features, strict=True):
         _check_histogram(histogram, feature.code_count)
     _check_histogram(model.histograms.score, code_count=0)
     for member in members_of(model.scorer):
@@ -73,7 +76,12 @@ def _check_costs(costs: Costs) -> None:
 
 def _check_features(features: _Features) -> None:
     _require(features, "there are no features")
-    _require(len({feature.name for feature in features}) == len(features), "two features have one name")
+    _require(len({(each.name, each.date_part) for each in features}) == len(features), "two features have one name")
+    columns = whole_columns(features)
+    dates = {feature.name for feature in columns if feature.kind == "date"}
+    for part in features[len(columns) :]:
+        has_levels = part.date_part is not None and part.levels == PART_LEVELS[part.date_part]
+        _require(has_levels and part.name in dates, f"a part of {quoted(part.name)} does not match its date")
     for feature in features:
         _require(feature.kind == "category" or not feature.levels, f"{quoted(feature.name)} cannot have levels")
         _require(len(set(feature.levels)) == len(feature.levels), f"{quoted(feature.name)} has a level twice")
@@ -95,7 +103,7 @@ def _check_training(model: FittedModel) -> None:
         "the members' shares do not add up",
     )
     _require(
-        sorted(influence.name for influence in facts.influences) == sorted(feature.name for feature in model.features),
+        sorted(influence.name for influence in facts.influences) == sorted(feature.name for feature in model.columns),
         "the importances do not match the features",
     )
     as_text, priced = model.costs.text_columns(), model.costs.known_columns() + model.costs.columns_beside_unknown()

@@ -43,6 +43,8 @@ def _from_format_1(body: Json) -> Json:
             else None
         },
         "level_rule": 1,
+        "features": [feature | {"offset": 0.0, "date_part": None} for feature in body["features"]],
+        "habits": {"separator": None, "unnamed_columns": None},
         "training": _renamed(training, influence="influences")
         | {"ingredients": ingredients, "usual_prices": _cells_of_format_1(training["usual_prices"])}
         | {"directions_hold": False, "fixed_prices": {"cells": [], "columns": {}}, "seen_rows": None},

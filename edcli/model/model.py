@@ -12,7 +12,8 @@ from edcli.costs.fixed import FixedPrices
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix
 from edcli.dataset.batch import Batch
-from edcli.dataset.features import Feature, IgnoredColumn
+from edcli.dataset.features import Feature, IgnoredColumn, whole_columns
+from edcli.dataset.habits import FileHabits
 from edcli.errors import DataError
 from edcli.numerics.losses import LOSSES, Loss
 from edcli.scoring.influence import Influence
@@ -54,6 +55,7 @@ class FittedModel:
     level_rule: int  # A key of LEVEL_RULES.
     features: tuple[Feature, ...]
     ignored: tuple[IgnoredColumn, ...]
+    habits: FileHabits
     training: TrainingFacts
     histograms: TrainingHistograms
     scorer: Scorer
@@ -65,6 +67,11 @@ class FittedModel:
         if not (np.isfinite(scores.score).all() and np.isfinite(scores.expected_gain).all()):
             raise DataError("A score is not finite, so the model is damaged. Restore it from a copy, or fit it again.")
         return scores
+
+    @cached_property
+    def columns(self) -> tuple[Feature, ...]:
+        """The features without the parts of dates."""
+        return whole_columns(self.features)
 
     @property
     def recipe(self) -> Recipe:

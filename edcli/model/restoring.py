@@ -10,7 +10,8 @@ from edcli.costs.fixed import FixedPrices
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CELL_NAMES, CostMatrix
 from edcli.dataset.encoding import CategorySlots, Encoder
-from edcli.dataset.features import Feature, IgnoredColumn
+from edcli.dataset.features import Feature, IgnoredColumn, whole_columns
+from edcli.dataset.habits import FileHabits
 from edcli.model import schema
 from edcli.model.model import FittedModel, Ingredient, TrainingFacts
 from edcli.numerics.arrays import Array
@@ -27,15 +28,19 @@ from edcli.training.settings import Recipe, Settings
 
 
 def restore(stored: schema.StoredModel) -> FittedModel:
-    features = tuple(Feature(each.name, each.kind, each.levels, each.date_order) for each in stored.features)
+    features = tuple(
+        Feature(each.name, each.kind, each.levels, each.date_order, each.offset, each.date_part)
+        for each in stored.features
+    )
     return FittedModel(
         costs=_costs(stored.costs),
         settings=_settings(stored.settings),
         level_rule=stored.level_rule,
         features=features,
         ignored=tuple(IgnoredColumn(column.name, column.reason) for column in stored.ignored),
+        habits=FileHabits(stored.habits.separator, stored.habits.unnamed_columns),
         training=_training(stored.training),
-        histograms=_histograms(stored.histograms, features),
+        histograms=_histograms(stored.histograms, whole_columns(features)),
         scorer=_scorer(stored.scorer),
     )
 

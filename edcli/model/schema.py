@@ -73,6 +73,13 @@ class StoredFeature(_Part):
     kind: Literal["number", "category", "date"]
     levels: tuple[str, ...]
     date_order: Literal["dmy", "mdy"] | None
+    offset: Annotated[float, Meta(ge=-1e30, le=1e30)]
+    date_part: Literal["month", "weekday", "hour"] | None
+
+
+class StoredHabits(_Part):
+    separator: str | None
+    unnamed_columns: Annotated[int, Meta(ge=1)] | None
 
 
 class StoredIgnored(_Part):
@@ -264,6 +271,7 @@ class StoredModel(_Part):
     level_rule: Count
     features: list[StoredFeature]
     ignored: list[StoredIgnored]
+    habits: StoredHabits
     training: StoredTraining
     histograms: StoredHistograms
     scorer: StoredScorer

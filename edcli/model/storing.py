@@ -27,11 +27,17 @@ def store(model: FittedModel) -> schema.StoredModel:
         level_rule=model.level_rule,
         features=[
             schema.StoredFeature(
-                name=feature.name, kind=feature.kind, levels=feature.levels, date_order=feature.date_order
+                name=feature.name,
+                kind=feature.kind,
+                levels=feature.levels,
+                date_order=feature.date_order,
+                offset=feature.offset,
+                date_part=feature.date_part,
             )
             for feature in model.features
         ],
         ignored=[schema.StoredIgnored(name=column.name, reason=column.reason) for column in model.ignored],
+        habits=schema.StoredHabits(separator=model.habits.separator, unnamed_columns=model.habits.unnamed_columns),
         training=_training(model.training),
         histograms=schema.StoredHistograms(
             features=list(map(_histogram, model.histograms.features)), score=_histogram(model.histograms.score)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edcli.errors import DataError
+from edcli.errors import no_temporary_room
 from edcli.numerics.arrays import Array
 
 
@@ -18,7 +18,7 @@ class Shelf:
         try:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
         except OSError as error:
-            raise _no_room(error) from None
+            raise no_temporary_room(error) from None
         weakref.finalize(self, self._file.raw.close)
         self._end = 0
 
@@ -32,7 +32,7 @@ class Shelf:
             self._file.write(np.ascontiguousarray(array).data)
             self._file.flush()
         except OSError as error:
-            raise _no_room(error) from None
+            raise no_temporary_room(error) from None
         self._end += size + -size % mmap.ALLOCATIONGRANULARITY
 
         def read() -> Array:
@@ -41,7 +41,3 @@ class Shelf:
             return np.frombuffer(pages, dtype).reshape(shape)
 
         return read
-
-
-def _no_room(error: OSError) -> DataError:
-    return DataError(f"Cannot write a temporary file: {error.strerror}. Set TMPDIR to a folder with more room.")

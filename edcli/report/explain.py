@@ -7,7 +7,7 @@ from edcli.choices import DATE_ORDER_WORDS
 from edcli.dataset.features import Feature
 from edcli.model.model import FittedModel
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.report.model import left_out_section, method_json, method_words
+from edcli.report.model import date_parts_words, feature_json, left_out_section, method_json, method_words
 from edcli.training.registry import LEARNERS
 from edcli.words import figure
 from edcli.workflows.explain import Explanation
@@ -32,7 +32,13 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
         Heading("direction", "words", may_start_table=True),
     ]
     rows = [
-        [role.feature.name, _read_as(role.feature), f"{role.share:.1%}", role.direction] for role in explanation.roles
+        [
+            role.feature.name,
+            _read_as(role.feature) + date_parts_words(role.feature, model),
+            f"{role.share:.1%}",
+            role.direction,
+        ]
+        for role in explanation.roles
     ]
     return [
         Section("Costs", list(map(Paragraph, _cost_sentences(model)))),
@@ -51,8 +57,7 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
         "base_score": model.training.base_score,
         "features": [
             {
-                "name": role.feature.name,
-                "kind": role.feature.kind,
+                **feature_json(role.feature, model),
                 "importance": role.importance,
                 "share": role.share,
                 "direction": role.direction,

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from edcli.assess.verdict import Verdict
-from edcli.dataset.features import Feature
 from edcli.report.assessment import (
     curve_section,
     decile_section,
@@ -15,7 +14,7 @@ from edcli.report.assessment import (
     verdict_section,
 )
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.report.model import left_out_section, method_json, method_words, recipe_json
+from edcli.report.model import date_parts_words, feature_json, left_out_section, method_json, method_words, recipe_json
 from edcli.words import counted, figure
 from edcli.workflows.fit import FitResult, LeaderboardEntry, OutOfFold
 
@@ -27,7 +26,7 @@ _KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
 
 
 def fit_sections(result: FitResult, saved_as: str) -> list[Section]:
-    summary = [method_words(result.model), *_feature_lists(result.features), f"Saved as {saved_as}"]
+    summary = [method_words(result.model), *_feature_lists(result), f"Saved as {saved_as}"]
     sections = [Section("Model", list(map(Paragraph, summary))), left_out_section(result.model)]
     if result.out_of_fold is None:
         return [*sections, verdict_section(UNVALIDATED)]
@@ -84,7 +83,7 @@ def fit_json(result: FitResult, saved_as: str) -> dict[str, Any]:
     return {
         "model": saved_as,
         **method_json(result.model),
-        "features": [{"name": feature.name, "kind": feature.kind} for feature in result.features],
+        "features": [feature_json(feature, result.model) for feature in result.features],
         "candidates": list(map(_candidate_json, out_of_fold.leaderboard)) if out_of_fold else [],
         "policies": policies_json(out_of_fold.assessment.table) if out_of_fold else [],
         "verdict": (out_of_fold.assessment.verdict if out_of_fold else UNVALIDATED).text,
@@ -103,8 +102,12 @@ def _candidate_json(entry: LeaderboardEntry) -> dict[str, Any]:
     }
 
 
-def _feature_lists(features: list[Feature]) -> Iterator[str]:
+def _feature_lists(result: FitResult) -> Iterator[str]:
     for kind, title in _KIND_TITLES.items():
-        if names := [feature.name for feature in features if feature.kind == kind]:
+        if names := [
+            feature.name + date_parts_words(feature, result.model)
+            for feature in result.features
+            if feature.kind == kind
+        ]:
             more = f" and {len(names) - _LISTED_FEATURES} more" if len(names) > _LISTED_FEATURES else ""
             yield f"{title}: {', '.join(names[:_LISTED_FEATURES])}{more}."

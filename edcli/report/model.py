@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from edcli.dataset.features import Feature, date_parts_of
 from edcli.model.model import FittedModel, Ingredient
 from edcli.report.document import Paragraph, Section
 from edcli.training.registry import LEARNERS
@@ -40,6 +41,16 @@ def left_out_section(model: FittedModel) -> Section:
         names_by_reason[column.reason].append(column.name)
     lines = [Paragraph(f"{', '.join(names)}: {reason}.") for reason, names in names_by_reason.items()]
     return Section("Columns left out", lines)
+
+
+def date_parts_words(column: Feature, model: FittedModel) -> str:
+    parts = date_parts_of(column.name, model.features)
+    return f" (with its {' and '.join(parts)})" if parts else ""
+
+
+def feature_json(column: Feature, model: FittedModel) -> dict[str, Any]:
+    parts = {"parts": date_parts_of(column.name, model.features)} if column.kind == "date" else {}
+    return {"name": column.name, "kind": column.kind, **parts}
 
 
 def recipe_json(recipe: Recipe, penalty: float | None) -> dict[str, Any]:

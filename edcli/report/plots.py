@@ -2,7 +2,6 @@
 
 import base64
 import io
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,11 +23,13 @@ class Plot:
 
 
 def plots_of(assessment: Assessment) -> list[Plot]:
-    # Matplotlib chats on standard error when it has no home folder for its cache.
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)
-    plots = [_profit_plot(assessment.curve, assessment.table), _calibration_plot(assessment.curve)]
-    if assessment.gamma_curve:
-        plots.append(_gamma_plot(assessment.gamma_curve))
+    import matplotlib
+
+    usual_settings: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+    with matplotlib.rc_context(usual_settings | {"svg.hashsalt": "edcli"}):
+        plots = [_profit_plot(assessment.curve, assessment.table), _calibration_plot(assessment.curve)]
+        if assessment.gamma_curve:
+            plots.append(_gamma_plot(assessment.gamma_curve))
     return plots
 
 
@@ -46,12 +47,9 @@ def _axes(x_label: str, y_label: str) -> Any:
 
 
 def _data_url(axes: Any) -> str:
-    import matplotlib
-
     axes.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     svg = io.BytesIO()
-    with matplotlib.rc_context({"svg.hashsalt": "edcli"}):
-        axes.figure.savefig(svg, format="svg", metadata={"Date": None})
+    axes.figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 

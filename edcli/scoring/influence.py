@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.dataset.features import MISSING, UNSEEN, Feature, category_codes
+from edcli.dataset.features import MISSING, UNSEEN, Feature, category_codes, date_parts_of, whole_columns
 from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import weighted_mean
 from edcli.words import quoted
@@ -27,11 +27,13 @@ def influences(features: tuple[Feature, ...], matrix: Array, by_column: Array, w
     """The most important first. `by_column` has the features' contributions first, as `Explainer` gives them."""
     negligible = 1e-6 * np.abs(by_column).max()
     found = []
-    for feature, values, contribution in zip(features, matrix, by_column, strict=False):
+    for feature, values, contribution in zip(whole_columns(features), matrix, by_column, strict=False):
         centred = contribution - weighted_mean(contribution, weight)
         importance = weighted_mean(np.abs(centred), weight)
         if importance < negligible or not importance:
             direction = "none"
+        elif parts := date_parts_of(feature.name, features):
+            direction = f"varies by {' and '.join(parts)}"
         elif feature.kind == "category":
             direction = _direction_of_category(feature, values, centred)
         else:

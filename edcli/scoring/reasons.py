@@ -17,7 +17,7 @@ _NEW_GAMMA = "--gamma"
 
 
 class Explainer:
-    """A known price's contribution goes to the columns in its expression, in equal parts."""
+    """A known price's contribution goes to the columns in its expression, in equal parts, and a month's to its date."""
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class Explainer:
         new_gamma: str | None = None,
     ) -> None:
         self._scorer, self._usual_prices = scorer, usual_prices
+        self._dates_of_parts = [feature.name for feature in features if feature.date_part]
         self._price_columns = costs.price_columns()
         self._known_columns = costs.known_columns() if looks_at_prices(scorer) or new_gamma else []
         self._new_gamma_columns = (parse(new_gamma).columns or [_NEW_GAMMA]) if new_gamma else []
@@ -42,16 +43,18 @@ class Explainer:
             contributions = scorer.gain_contributions(batch, usual)
         else:
             contributions = scorer.contributions(batch, usual)
-        only_prices = len(self.names) - len(contributions.by_feature)
-        by_column = np.pad(contributions.by_feature, ((0, only_prices), (0, 0)))
+        whole, parts = np.split(contributions.by_feature, [len(contributions.by_feature) - len(self._dates_of_parts)])
+        by_column = np.pad(whole, ((0, len(self.names) - len(whole)), (0, 0)))
+        for name, contribution in zip(self._dates_of_parts, parts, strict=True):
+            self._credit(by_column, [name], contribution)
         if contributions.by_price:
             for columns, contribution in zip(self._price_columns, contributions.by_price, strict=True):
                 self._credit(by_column, columns, contribution)
         if self._known_columns and not all(isinstance(member, TwoStage) for member in members_of(scorer)):
             # What is left comes from the limits that the row's prices set on its gain.
             scores = scorer.scores(batch)
-            whole = scores.expected_gain if new_prices else scores.score
-            self._credit(by_column, self._known_columns, whole - contributions.base - by_column.sum(axis=0))
+            explained = scores.expected_gain if new_prices else scores.score
+            self._credit(by_column, self._known_columns, explained - contributions.base - by_column.sum(axis=0))
         if new_prices:
             self._credit(by_column, self._price_columns.tp or self._new_gamma_columns, batch.prices.tp - usual.tp)
             self._credit(by_column, self._new_gamma_columns, usual.tp - new_prices.tp)

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from edcli.errors import DataError
 from edcli.numerics.arrays import Array
-from edcli.words import quoted
+from edcli.tables.typed_cells import as_numbers, as_text, with_plain_types
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class BadRow:
 class Block(ABC):
     lines: Array  # (rows,): where each row starts in its file.
     broken: list[BadRow]  # Records that never became rows.
-    ends_in_totals = False
+    footer_rows = 0  # So many of its last rows are totals or notes.
 
     @abstractmethod
     def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
@@ -53,6 +52,16 @@ class Block(ABC):
     @abstractmethod
     def record(self, row: int) -> str:
         """The row as text, for the rejects file."""
+
+    def typed(self, name: str) -> pl.Series | None:
+        """The column in its own type, if the file gives it one."""
+        return None
+
+    def has_commas(self) -> bool:
+        return True
+
+    def check_is_no_other_header(self, bad_row: BadRow) -> None:  # noqa: B027
+        """The rows under such a header would be misread, so it stops the run even where bad rows are set aside."""
 
     def overflowing(self, frame: pl.DataFrame) -> Array:
         """The mask of the rows with a cell past the last named column."""
@@ -63,31 +72,27 @@ class FrameBlock(Block):
     """Rows whose cells have types already."""
 
     def __init__(self, frame: pl.DataFrame, names: list[str], first_line: int) -> None:
-        self._columns = dict(zip(names, frame.iter_columns(), strict=True))
+        self._columns = dict(zip(names, map(with_plain_types, frame), strict=True))
         self.lines = first_line + np.arange(frame.height)
         self.broken = []
 
     def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
         wanted = [name for name in self._columns if name in needs.numbers or name in needs.texts]
-        return pl.DataFrame([self._column(name, as_text=name in needs.texts) for name in wanted])
+        return pl.DataFrame([self._column(name, wants_text=name in needs.texts) for name in wanted])
 
-    def _column(self, name: str, as_text: bool) -> pl.Series:
+    def typed(self, name: str) -> pl.Series | None:
+        return self._columns.get(name)
+
+    def _column(self, name: str, wants_text: bool) -> pl.Series:
         column = self._columns[name].alias(name)
-        if column.dtype.is_numeric() and not as_text:
-            return column.cast(pl.Float64)
-        if column.dtype == pl.Duration:
-            return column.dt.to_string()
-        try:
-            return column.cast(pl.String)
-        except pl.exceptions.PolarsError:
-            raise DataError(
-                f"Column {quoted(name)} holds {column.dtype}, which is neither text nor numbers. "
-                "Leave it out, with --ignore for fit or --keep for predict."
-            ) from None
+        numbers = None if wants_text else as_numbers(column)
+        return as_text(column) if numbers is None else numbers
 
     def record(self, row: int) -> str:
         line = io.StringIO()
-        csv.writer(line, lineterminator="").writerow(column[int(row)] for column in self._columns.values())
+        csv.writer(line, lineterminator="").writerow(
+            as_text(column.slice(int(row), 1))[0] for column in self._columns.values()
+        )
         return line.getvalue()
 
 

@@ -17,6 +17,7 @@ from edcli.tables.date_column import read_date_column
 from edcli.tables.decimal_marks import HAS_MARK
 from edcli.tables.number_column import read_number_column
 from edcli.tables.origin import Origin
+from edcli.tables.typed_cells import as_numbers
 from edcli.words import quoted
 
 _LARGEST_NUMBER = 1e30
@@ -37,8 +38,9 @@ class Cells:
         self.columns = {column.name: column for column in frame}
         self.faults: list[Fault] = []
         self.is_left_out = np.zeros(self.rows, bool)
-        self._frame, self.lines = frame, block.lines
+        self.block, self.lines = block, block.lines
         self._numbers: dict[str, Array] = {}
+        self._open_ended: dict[str, Array] = {}
 
     def fault(self, mask: Array, reason: Callable[[int], str], spares_left_out: bool = False) -> None:
         if mask.any():
@@ -57,24 +59,40 @@ class Cells:
     def texts(self, name: str) -> DistinctTexts:
         return DistinctTexts.of(self.columns[name])
 
-    def numbers(self, name: str, advice: str = "") -> Array:
+    def numbers(self, name: str, advice: str = "", may_be_open_ended: bool = False) -> Array:
         """Shape (rows,), with NaN for a missing or faulty cell. `advice` ends the message about a faulty one."""
         if name not in self._numbers:
-            cells = self.columns[name]
-            values = cells.to_numpy() if cells.dtype == pl.Float64 else self._written_numbers(cells, advice)
-            self._numbers[name] = self._without_huge(name, values)
+            self._numbers[name] = self._without_huge(name, self._read_numbers(name, advice))
+        if name in self._open_ended and not may_be_open_ended:
+            self._fault_cells(name, self._open_ended[name], lambda _: "which is not an exact number")
         return self._numbers[name]
+
+    def look_for_decimal_marks(self) -> None:
+        written = [cells for name, cells in self.columns.items() if self._typed_numbers(name) is None]
+        marks = self.conventions.decimal_marks.after_seeing(pl.DataFrame(written))
+        self.conventions = replace(self.conventions, decimal_marks=marks)
 
     def dates(self, name: str, training_order: DateOrder | None = None, advice: str = "") -> Array:
         """Like `numbers`, in days since 1970."""
         reading = read_date_column(self.columns[name], self.lines, self.conventions, self.origin, training_order)
         return self._accept(name, reading, advice)
 
-    def _written_numbers(self, cells: pl.Series, advice: str) -> Array:
-        marks = self.conventions.decimal_marks
-        if marks.of(cells.name) is None and cells.str.contains(HAS_MARK).any():
-            self.conventions = replace(self.conventions, decimal_marks=marks.after_seeing(self._frame))
-        return self._accept(cells.name, read_number_column(cells, self.lines, self.conventions, self.origin), advice)
+    def _typed_numbers(self, name: str) -> pl.Series | None:
+        if self.columns[name].dtype == pl.Float64:
+            return self.columns[name]
+        typed = self.block.typed(name)
+        return None if typed is None else as_numbers(typed)
+
+    def _read_numbers(self, name: str, advice: str) -> Array:
+        if (typed := self._typed_numbers(name)) is not None:
+            return typed.to_numpy()
+        cells = self.columns[name]
+        if self.conventions.decimal_marks.of(name) is None and cells.str.contains(HAS_MARK).any():
+            self.look_for_decimal_marks()
+        reading = read_number_column(cells, self.lines, self.conventions, self.origin)
+        if reading.is_open_ended is not None:
+            self._open_ended[name] = reading.is_open_ended
+        return self._accept(name, reading, advice)
 
     def _accept(self, name: str, reading: ColumnReading, advice: str) -> Array:
         self.conventions = reading.conventions

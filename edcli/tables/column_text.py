@@ -33,3 +33,4 @@ class ColumnReading(NamedTuple):
     is_faulty: Array  # (rows,)
     complaint: Callable[[int], str]  # What is wrong with a faulty row's cell, as the end of a sentence.
     conventions: Conventions  # With what this column has shown.
+    is_open_ended: Array | None = None  # (rows,): the mask of cells such as 3+, if there are any.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import polars as pl
 
@@ -18,3 +19,11 @@ class Conventions:
     stated_date_order: DateOrder | None
     date_orders: Mapping[str, DateOrder] = field(default_factory=dict)  # For the columns that needed one.
     currencies: Mapping[str, str] = field(default_factory=dict)
+    doubted: frozenset[str] = frozenset()  # The date columns whose order has been warned about.
+
+
+class Settled(NamedTuple):
+    """What all the rows of a file show."""
+
+    decimal_marks: DecimalMarks
+    date_orders: Mapping[str, DateOrder]

@@ -13,7 +13,7 @@ from edcli.numerics.arrays import Array
 from edcli.spelling import level_key
 from edcli.tables.column_text import ColumnReading, DistinctTexts
 from edcli.tables.conventions import Conventions
-from edcli.tables.date_text import WrittenDate, read_date
+from edcli.tables.date_text import WrittenDate, is_endless, read_date
 from edcli.tables.number_text import read_number
 from edcli.tables.origin import Origin
 from edcli.words import quoted
@@ -30,7 +30,9 @@ def read_date_column(
         if order is None:  # So each date that depends on the order allows both.
             place = next(place for place, date in enumerate(dates) if _depends_on_order(date))
             where = origin.at(lines[distinct.first_row(place)])
-            order = _order_in_doubt(distinct.texts[place], name, where, training_order, origin.log)
+            log = Log() if name in conventions.doubted else origin.log  # Once is enough for a folder of files.
+            order = _order_in_doubt(distinct.texts[place], name, where, training_order, log)
+            conventions = replace(conventions, doubted=conventions.doubted | {name})
         conventions = replace(conventions, date_orders={**conventions.date_orders, name: order})
     settled_order = order or "dmy"  # With none, either gives the same.
 
@@ -43,7 +45,7 @@ def read_date_column(
         return "which is not a date"
 
     values = distinct.by_row(date.get(settled_order, np.nan) for date in dates)
-    is_filled = distinct.by_row((bool(level_key(text)) for text in distinct.texts), bool)
+    is_filled = distinct.by_row((bool(level_key(text)) and not is_endless(text) for text in distinct.texts), bool)
     return ColumnReading(values, np.isnan(values) & is_filled, complaint, conventions)
 
 

@@ -29,6 +29,7 @@ _IN_CLEAR_ORDER = [
         rf"{_DAY}\.?[-/ ]?{_MONTH_NAME},?[-/ ]?{_YEAR}",
         rf"{_MONTH_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}",
         rf"{_MONTH_NAME}[-/ ](?P<year>\d{{4}})",
+        rf"{_MONTH_NAME}(?:-| ?')(?P<year>\d\d)",
         rf"(?P<year>\d{{4}})[-/ ]{_MONTH_NAME}[-/ ]{_DAY}",
     )
 ]
@@ -36,8 +37,15 @@ _IN_EITHER_ORDER = re.compile(
     rf"(?P<first>\d{{1,2}})(?P<mark>[-/.]) ?(?P<second>\d{{1,2}})(?P=mark) ?{_YEAR}", re.ASCII
 )
 
+ENDLESS_DATES = ("infinity", "-infinity")
+
 # A cell's value under each order of day and month that it allows. Empty if it is no date.
 WrittenDate = dict[DateOrder, float]
+
+
+def is_endless(text: str) -> bool:
+    """Databases write this for a date that never comes. It counts as a gap."""
+    return text.strip().lower() in ENDLESS_DATES
 
 
 def read_date(text: str) -> WrittenDate:

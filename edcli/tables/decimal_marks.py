@@ -12,7 +12,7 @@ from edcli.tables.number_text import read_number
 
 HAS_MARK = r"[.,]\d"
 # Such as 1,234, which could be either.
-_SAYS_NOTHING = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
+SAYS_NOTHING = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
 _HAS_ONE_POINT = r"^\W*\d*\.\d+\W*([eE].\d+)?$"
 
 
@@ -59,7 +59,7 @@ def _has_comma_number(texts: list[pl.Series]) -> bool:
 
 def _mark_shown_by(cells: pl.Series) -> str | None:
     """The commonest mark, if most of the telling cells allow only one."""
-    telling = cells.filter(cells.str.contains(HAS_MARK) & ~cells.str.contains(_SAYS_NOTHING)).head(40)
+    telling = cells.filter(cells.str.contains(HAS_MARK) & ~cells.str.contains(SAYS_NOTHING)).head(40)
     # Four groups may be an IP address.
     readings = [read_number(text).by_mark for text in telling if text.count(".") < 3 or "," in text]
     votes = Counter(mark for by_mark in readings if len(by_mark) == 1 for mark in by_mark)

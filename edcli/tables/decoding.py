@@ -11,6 +11,7 @@ from edcli.log import Log
 from edcli.tables.source import reading_errors
 
 CHUNK_BYTES = 1 << 19
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 
 
 def utf8_chunks(stream: io.BufferedReader, name: str, encoding: str | None, log: Log) -> Iterator[bytes]:
@@ -21,7 +22,7 @@ def utf8_chunks(stream: io.BufferedReader, name: str, encoding: str | None, log:
             # ASCII says nothing of the encoding, so the question waits for the first chunk that is not.
             if encoding is None and not raw.isascii():
                 raw += stream.readline(CHUNK_BYTES)
-                encoding = _detect_encoding(raw, name, log)
+                encoding = _encoding_of(raw, name, log)
         chunk = raw
         if encoding:
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
@@ -43,14 +44,12 @@ def _count_line_feeds(chunk: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
 
 
-def _detect_encoding(chunk: bytes, name: str, log: Log) -> str:
-    from charset_normalizer import from_bytes
+def _encoding_of(chunk: bytes, name: str, log: Log) -> str:
+    import chardet
 
-    if len(chunk) >= CHUNK_BYTES and (end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))) > 0:
-        chunk = chunk[: end + end % 2]  # Whole characters, in UTF-16 too.
-    match = from_bytes(chunk, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if match is None:
+    encoding = chardet.detect(chunk, include_encodings=_ENCODINGS, max_bytes=len(chunk))["encoding"]
+    if encoding is None:
         raise DataError(f"{name}: it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
-    if match.encoding == "cp1252":
+    if codecs.lookup(encoding).name == "cp1252":
         log.note(f"{name}: read as Windows-1252. If letters look wrong, use --encoding.")
-    return match.encoding
+    return encoding

@@ -1,50 +1,49 @@
-"""Opening a table, with a function for each format."""
+"""Opening a file, with a function for each format."""
 
 import io
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import IO, Any
 
 import polars as pl
 
 from edcli.errors import DataError
 from edcli.log import Log
+from edcli.numerics.arrays import Array
 from edcli.tables.blocks import frame_blocks
 from edcli.tables.decoding import utf8_chunks
 from edcli.tables.dialect import Dialect
 from edcli.tables.layout import LOOKED_AT_LINES, find_layout
 from edcli.tables.origin import Origin
+from edcli.tables.packing import seekable, unpack
 from edcli.tables.records import MAX_RECORD_BYTES, cut_records
-from edcli.tables.source import open_source, reading_errors, source_name, unpack
-from edcli.tables.table import Table
+from edcli.tables.source import open_source, reading_errors, source_name
+from edcli.tables.table_file import Outline, TableFile
 from edcli.tables.text_blocks import text_blocks
-from edcli.words import counted
+from edcli.tables.typed_cells import with_plain_types
+from edcli.words import counted, quoted
 
 _FRAME_BLOCK_ROWS = 50_000
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+_INTERVAL_FIELDS = ["months", "days", "nanoseconds"]
 
 
 @contextmanager
-def open_table(path: str, dialect: Dialect, log: Log) -> Iterator[Table]:
+def open_file(path: str, copy: IO[bytes] | None, dialect: Dialect, log: Log) -> Iterator[TableFile]:
     name = source_name(path)
-    with open_source(path) as raw:
-        stream, table_format = unpack(raw, name)
-        if table_format == "text":
-            yield _text_table(utf8_chunks(stream, name, dialect.encoding, log), name, dialect, log)
-            return
-        # The other formats keep their index at the end, so a pipe has to be read whole.
-        can_seek = stream is raw and raw.seekable() and path != "-"
-        with reading_errors(name):
-            file = raw if can_seek else io.BytesIO(stream.read())
-        yield _SEEKING_FORMATS[table_format](file, name, dialect, log)
+    with open_source(path, copy) as raw:
+        stream, file_format = unpack(raw, name, log)
+        yield _FORMATS[file_format](stream, name, dialect, log)
 
 
-def frame_table(frame: pl.DataFrame) -> Table:
-    origin = Origin("the frame", Log(), is_file=False)
-    return Table(origin, frame.columns, partial(frame_blocks, frame.iter_slices(_FRAME_BLOCK_ROWS)), Dialect())
+def frame_file(frame: pl.DataFrame, log: Log) -> TableFile:
+    outline = Outline(origin=Origin("the frame", log, is_file=False), header=frame.columns, types=_types_of(frame))
+    return TableFile(outline, Dialect(), partial(frame_blocks, frame.iter_slices(_FRAME_BLOCK_ROWS)))
 
 
 def block_bytes(columns: int) -> int:
@@ -52,16 +51,31 @@ def block_bytes(columns: int) -> int:
     return min(max(80_000 * columns, 1 << 19), 1 << 22)
 
 
-def _text_table(chunks: Iterator[bytes], name: str, dialect: Dialect, log: Log) -> Table:
+def _text_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
+    return _file_of_text(utf8_chunks(stream, name, dialect.encoding, log), Origin(name, log, is_text=True), dialect)
+
+
+def _file_of_text(
+    chunks: Iterator[bytes], origin: Origin, dialect: Dialect, row_starts: Array | None = None
+) -> TableFile:
+    """With `row_starts`, the line on which each row of a sheet starts, messages count those rows."""
+    name = origin.name
     start = _first_lines(chunks, name, dialect.skip_rows or 0)
-    layout = find_layout(start.decode(), name, dialect.separator, dialect.skip_rows)
+    layout = find_layout(start.decode(), name, dialect)
     if layout.titles:
-        log.note(f"{name}: skipped {counted(layout.titles, 'line')} above the header, on line {layout.header_line}.")
-    header_end = next(itertools.islice(_LINE_END.finditer(start), layout.header_line - 1, None), None)
-    body = itertools.chain([start[header_end.end() :] if header_end else b""], chunks)
-    records = cut_records(body, layout.separator, block_bytes(layout.width), layout.header_line + 1, name)
-    origin = Origin(name, log, is_text=True)
-    return Table(origin, layout.header, partial(text_blocks, records, layout), dialect, layout.separator)
+        origin.log.note(
+            f"{name}: skipped {counted(layout.titles, 'line')} above the header, on line {layout.header_line}."
+        )
+    line_starts = itertools.chain([0], (line_end.end() for line_end in _LINE_END.finditer(start)))
+    body_start = next(itertools.islice(line_starts, layout.header_line, None), len(start))
+    body = itertools.chain([start[body_start:]], chunks)
+    records = cut_records(
+        body, layout.separator, block_bytes(layout.width), layout.header_line + 1, name, layout.is_aligned
+    )
+    if row_starts is not None:
+        records = (replace(each, lines=row_starts.searchsorted(each.lines, "right")) for each in records)
+    outline = Outline(origin=origin, header=layout.header, has_header=layout.has_header, separator=layout.separator)
+    return TableFile(outline, dialect, partial(text_blocks, records, layout, origin))
 
 
 def _first_lines(chunks: Iterator[bytes], name: str, skipped_lines: int) -> bytes:
@@ -79,23 +93,56 @@ def _first_lines(chunks: Iterator[bytes], name: str, skipped_lines: int) -> byte
     return start
 
 
-def _workbook_table(file: io.BufferedIOBase, name: str, dialect: Dialect, log: Log) -> Table:
+def _workbook_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
     from edcli.tables.workbook import sheet_as_text
 
-    dialect = replace(dialect, separator=",", decimal=dialect.decimal or ".")
-    return _text_table(iter([sheet_as_text(file.read(), name, log)]), name, dialect, log)
+    with reading_errors(name):
+        sheet = sheet_as_text(stream.read(), name, dialect, log)
+    dialect = replace(dialect, separator=",", decimal=sheet.decimal_mark)
+    origin = Origin(name, log, is_text=True, is_sheet=True)
+    return _file_of_text(iter([sheet.text]), origin, dialect, sheet.row_starts)
 
 
-def _parquet_table(file: io.BufferedIOBase, name: str, dialect: Dialect, log: Log) -> Table:
+def _parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
+    with reading_errors(name):
+        file = seekable(stream)
     with _parquet_errors(name):
-        parquet = pl.scan_parquet(file)  # type: ignore[arg-type]
-        header = parquet.collect_schema().names()
+        index_columns = _pandas_index_columns(file)
+        file.seek(0)
+        parquet = _without_intervals(pl.scan_parquet(file), name, log)
+        no_rows = pl.DataFrame(schema=parquet.collect_schema())
+    if not no_rows.width:
+        raise DataError(f"{name}: it has no columns.")
 
     def frames() -> Iterator[pl.DataFrame]:
         with _parquet_errors(name):
-            yield from parquet.collect_batches(chunk_size=max(1_000, 500_000 // len(header)))
+            yield from parquet.collect_batches(chunk_size=max(1_000, 500_000 // no_rows.width))
 
-    return Table(Origin(name, log), header, partial(frame_blocks, frames()), dialect)
+    outline = Outline(
+        origin=Origin(name, log), header=no_rows.columns, types=_types_of(no_rows), index_columns=index_columns
+    )
+    return TableFile(outline, dialect, partial(frame_blocks, frames()))
+
+
+def _types_of(frame: pl.DataFrame) -> dict[str, pl.DataType]:
+    return {column.name: with_plain_types(column.clear()).dtype for column in frame}
+
+
+def _pandas_index_columns(file: Any) -> list[str]:
+    try:
+        stored = json.loads(pl.read_parquet_metadata(file)["pandas"])["index_columns"]
+        return [name for name in stored if isinstance(name, str)]
+    except (LookupError, TypeError, ValueError):
+        return []
+
+
+def _without_intervals(parquet: pl.LazyFrame, name: str, log: Log) -> pl.LazyFrame:
+    """Polars can name such a column, but not read it."""
+    for column, dtype in parquet.collect_schema().items():
+        if isinstance(dtype, pl.Struct) and [field.name for field in dtype.fields] == _INTERVAL_FIELDS:
+            log.warn(f"{name}: column {quoted(column)} is an INTERVAL, and is left out. Save it as a number of days.")
+            parquet = parquet.drop(pl.selectors.by_name(column))
+    return parquet
 
 
 @contextmanager
@@ -106,4 +153,4 @@ def _parquet_errors(name: str) -> Iterator[None]:
         raise DataError(f"{name}: the Parquet data is damaged or cut off. Export the file again.") from None
 
 
-_SEEKING_FORMATS = {"parquet": _parquet_table, "workbook": _workbook_table}
+_FORMATS = {"text": _text_file, "parquet": _parquet_file, "workbook": _workbook_file}

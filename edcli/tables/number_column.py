@@ -10,9 +10,11 @@ from edcli.numerics.arrays import Array
 from edcli.spelling import level_key
 from edcli.tables.column_text import ColumnReading, DistinctTexts
 from edcli.tables.conventions import Conventions
-from edcli.tables.number_text import WrittenNumber, read_number
+from edcli.tables.number_text import WrittenNumber, read_number, read_open_ended
 from edcli.tables.origin import Origin
 from edcli.words import quoted
+
+_TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
 def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin) -> ColumnReading:
@@ -27,9 +29,15 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
         return ColumnReading(values, is_faulty, lambda _: "", conventions)
 
     odd = DistinctTexts.of(cells.gather(odd_rows))
-    numbers, complaints = [], []
+    numbers, complaints, open_ends = [], [], []
     for place, text in enumerate(odd.texts):
         written = read_number(text)
+        open_ended = None if written.by_mark else read_open_ended(text)
+        open_ends.append(open_ended is not None)
+        written = open_ended or written
+        # Among other numbers, such a word is a mistake.
+        if not written.by_mark and level_key(text) in _TRUTH_VALUES and plain.drop_nulls().is_in([0.0, 1.0]).all():
+            written = read_number(_TRUTH_VALUES[level_key(text)])
         if written.by_mark and written.currency and not currency:
             currency = written.currency
             conventions = replace(conventions, currencies={**conventions.currencies, name: currency})
@@ -49,7 +57,9 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
     def complaint_about(row: int) -> str:
         return complaints[int(odd.place_of_row[odd_rows.searchsorted(row)])]
 
-    return ColumnReading(values, is_faulty, complaint_about, conventions)
+    is_open_ended = np.zeros(len(cells), bool)
+    is_open_ended[odd_rows] = odd.by_row(open_ends, bool)
+    return ColumnReading(values, is_faulty, complaint_about, conventions, is_open_ended if any(open_ends) else None)
 
 
 class _AmbiguousMark(Exception):

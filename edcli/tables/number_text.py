@@ -16,6 +16,8 @@ _NUMBER = re.compile(
 _TYPOGRAPHIC_TO_PLAIN = str.maketrans("−–\u00a0\u202f\u2009’", "--   '")
 # By what opens and what closes the number.
 _SIGNS = {("", ""): 1, ("+", ""): 1, ("-", ""): -1, ("", "-"): -1, ("(", ")"): -1}
+_OPEN_ENDED = re.compile(r"(?P<before>[<>]=?|[≤≥]|) ?(?P<limit>[^<>=]+?) ?(?P<after>\+|or more|or less|or fewer|)")
+_STEPS_PAST_LIMIT = {">": 1, "<": -1}
 
 
 def _digits_pattern(decimal_mark: str, group_mark: str) -> re.Pattern[str]:
@@ -45,3 +47,13 @@ def read_number(text: str) -> WrittenNumber:
             plain = re.sub(rf"[^0-9{mark}]", "", match["digits"]).replace(",", ".") + (match["exponent"] or "")
             by_mark[mark] = sign * float(plain) / (100 if match["percent"] else 1)
     return WrittenNumber(by_mark, match["prefix"] or match["suffix"] or "")
+
+
+def read_open_ended(text: str) -> WrittenNumber | None:
+    """A count such as `3+` or `>4`, as the nearest value that it allows."""
+    match = _OPEN_ENDED.fullmatch(text.strip())
+    if not match or bool(match["before"]) == bool(match["after"]):
+        return None
+    limit, step = read_number(match["limit"]), _STEPS_PAST_LIMIT.get(match["before"], 0)
+    by_mark = {mark: value + step * value.is_integer() for mark, value in limit.by_mark.items()}
+    return limit._replace(by_mark=by_mark) if by_mark else None

@@ -10,7 +10,8 @@ class Origin:
     name: str
     log: Log
     is_text: bool = False
+    is_sheet: bool = False  # A sheet is read as text, but has rows and not lines.
     is_file: bool = True  # A caller's frame is not.
 
     def at(self, line: int) -> str:
-        return f"{self.name}, {'line' if self.is_text else 'row'} {line}"
+        return f"{self.name}, {'line' if self.is_text and not self.is_sheet else 'row'} {line}"

@@ -1,12 +1,16 @@
 """Files that appear whole or not at all."""
 
+import io
 import os
 import re
+import select
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from edcli.errors import DataError, Stopped
+from edcli.errors import DataError, Stopped, no_temporary_room
 
 _SIGPIPE = 13
 _STANDARD_DESCRIPTORS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
@@ -18,8 +22,15 @@ _unfinished: set[str] = set()
 
 def discard_unfinished() -> None:
     for path in list(_unfinished):
-        with suppress(OSError):
-            os.unlink(path)
+        _discard(path)
+
+
+def _discard(path: str) -> None:
+    if os.path.isdir(path):
+        shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        os.unlink(path)
+    _unfinished.discard(path)
 
 
 class Output:
@@ -30,7 +41,33 @@ class Output:
         rest = memoryview(data)
         with _writing_errors(self._name):
             while rest:
-                rest = rest[os.write(self._descriptor, rest) :]
+                try:
+                    rest = rest[os.write(self._descriptor, rest) :]
+                except BlockingIOError:  # A pipe that is set not to block is full.
+                    select.select([], [self._descriptor], [])
+
+
+class OutputFile(io.RawIOBase):
+    """An output as libraries take it. They would garble a failure to write, so it waits for the end of `with`."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._failure: BaseException | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if not self._failure:
+            try:
+                self._output.write(data)
+            except (DataError, Stopped) as failure:
+                self._failure = failure
+        return len(data)
+
+    def __exit__(self, *_: object) -> None:
+        if self._failure:
+            raise self._failure
 
 
 def descriptor_of(path: str) -> int | None:
@@ -71,17 +108,41 @@ def _replacing(path: str) -> Iterator[Output]:
         with _writing_errors(path):
             file = open(temporary, "xb", buffering=0)  # noqa: SIM115
         with file:
-            with suppress(OSError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+            _copy_access(target, temporary)
             yield Output(file.fileno(), path)
             with _writing_errors(path):
                 os.fsync(file.fileno())
                 file.close()
                 os.replace(temporary, target)
     finally:
-        with suppress(OSError):
-            os.unlink(temporary)
-        _unfinished.discard(temporary)
+        _discard(temporary)
+
+
+def _copy_access(old: str, new: str) -> None:
+    """The group, the owner and the permissions, each as far as we are allowed to set it."""
+    with suppress(OSError):
+        status = os.stat(old)
+        if hasattr(os, "chown"):
+            for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+                with suppress(OSError):
+                    os.chown(new, owner, group)
+        os.chmod(new, stat.S_IMODE(status.st_mode))
+
+
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """For a library that needs one. It goes when the block ends, or a signal ends the run."""
+    import tempfile
+
+    try:
+        folder = tempfile.mkdtemp(prefix="edcli-")
+    except OSError as error:
+        raise no_temporary_room(error) from None
+    _unfinished.add(folder)
+    try:
+        yield folder
+    finally:
+        _discard(folder)
 
 
 @contextmanager

@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 
 from edcli.errors import DataError, UsageError
 from edcli.tables.output import descriptor_of, is_device_or_pipe, is_stdout
+from edcli.tables.paths import would_be_read
 
 
 def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> None:
     """`outputs` has each flag's path, or None if it was not given."""
     if inputs.count("-") > 1:
-        raise UsageError("Only one of the model and the data can come from standard input. Name the other's file.")
+        raise UsageError(
+            "Only one of the model and the data can come from standard input, and only once. Name the other's file."
+        )
     to_stdout = [flag for flag, path in outputs.items() if is_stdout(path)]
     if len(to_stdout) > 1:
         raise UsageError(f"{to_stdout[-1]} needs a file of its own, since standard output is taken.")
@@ -25,6 +28,11 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> N
         if identity is not None and identity in taken:
             name = "Standard output" if is_stdout(path) else f"{flag} {path}"
             raise UsageError(f"{name} would overwrite {taken[identity]}. Choose another file.")
+        for folder in inputs:
+            if descriptor_of(path) is None and would_be_read(path, folder):
+                raise UsageError(
+                    f"{flag} {path} lies in {folder}, and would be read as data next time. Write it elsewhere."
+                )
         taken[identity] = f"the file of {flag}"
         _check_writable(path, flag)
 

@@ -3,9 +3,10 @@
 Polars pads short rows, invents rows for blank lines and stumbles on stray quotes. It gets only what passes here.
 """
 
+import codecs
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from edcli.numerics.arrays import Array
 
 MAX_RECORD_BYTES = 16_000_000
 _QUOTE, _LF, _CR = b'"\n\r'
+_ALIGNING_SPACES = re.compile(rb'(?P<quoted>"[^"]*"?)|(?<![^\r\n]) +| +(?=[\r\n])|(?P<kept> ) +')
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class Records:
     ends: Array
     lines: Array  # The line on which each starts.
     cell_counts: Array
+    with_line_breaks: Array  # The places of those that take several lines.
 
     def raw(self, record: int) -> bytes:
         return self.data[self.starts[record] : self.ends[record]].rstrip(b"\r\n")
@@ -41,8 +44,25 @@ class Records:
             is_blank[record] = not self.raw(record).strip(filler)
         return is_blank
 
+    def among(self, texts: Collection[str]) -> Array:
+        """The mask of the records that are one of these lines, with or without a BOM."""
+        data, lengths, mask = (
+            np.frombuffer(self.data, np.uint8),
+            self.ends - self.starts,
+            np.zeros(len(self.ends), bool),
+        )
+        for line in (mark + text.encode() for text in texts for mark in (b"", codecs.BOM_UTF8)):
+            # The length and a few bytes rule out nearly all records.
+            near = np.flatnonzero((lengths == len(line) + 1) | (lengths == len(line) + 2))
+            for place in (0, len(line) // 2, len(line) - 1):
+                near = near[data[self.starts[near] + place] == line[place]]
+            mask[[record for record in near.tolist() if self.raw(record) == line]] = True
+        return mask
 
-def cut_records(chunks: Iterable[bytes], separator: str, block_size: int, line: int, name: str) -> Iterator[Records]:
+
+def cut_records(
+    chunks: Iterable[bytes], separator: str, block_size: int, line: int, name: str, is_aligned: bool = False
+) -> Iterator[Records]:
     """Blocks of about `block_size` bytes. The first record is on `line`."""
     held: list[bytes] = []
     new_bytes = 0
@@ -52,6 +72,8 @@ def cut_records(chunks: Iterable[bytes], separator: str, block_size: int, line: 
         if chunk is not None and new_bytes < block_size:
             continue
         whole_lines, open_line = _split_at_last_line_end(held)
+        if is_aligned:
+            whole_lines = _ALIGNING_SPACES.sub(rb"\g<quoted>\g<kept>", whole_lines)
         records, open_record, line_count = _find_records(whole_lines, separator, line)
         held, new_bytes = [open_record + open_line], 0
         line += line_count
@@ -104,7 +126,10 @@ def _find_records(text: bytes, separator: str, first_line: int) -> tuple[Records
     # One more than there are records: the last is where the rest starts.
     bounds, lines_before = np.append(0, ends), np.append(0, lines_so_far)
     cell_counts = np.diff(_count_before(is_separator, bounds)) + 1
-    records = Records(text[: bounds[-1]], bounds[:-1], ends, first_line + lines_before[:-1], cell_counts)
+    with_line_breaks = np.flatnonzero(np.diff(lines_before) > 1)
+    records = Records(
+        text[: bounds[-1]], bounds[:-1], ends, first_line + lines_before[:-1], cell_counts, with_line_breaks
+    )
     return records, text[bounds[-1] :], int(lines_before[-1])
 
 

@@ -1,22 +1,26 @@
 """The one pass over a table behind every command. No bad row gets past it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
 import polars as pl
 
 from edcli import threads
+from edcli.choices import DateOrder
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
 from edcli.tables.blocks import BadRow, Block, ColumnNeeds
 from edcli.tables.cells import Cells, Fault, any_of
-from edcli.tables.conventions import Conventions
+from edcli.tables.conventions import Conventions, Settled
 from edcli.tables.decimal_marks import DecimalMarks
+from edcli.tables.origin import Origin
 from edcli.tables.rejects import Rejects
 from edcli.tables.table import Table
+from edcli.tables.table_file import FileRows
 
-# So many first rows are the evidence for decimal marks, date orders and labels.
+# So many first rows of each file are the evidence for decimal marks, date orders and labels.
 _EVIDENCE_ROWS = 2_000
 
 
@@ -27,61 +31,115 @@ class RowData(Protocol):
 
 
 T = TypeVar("T", bound=RowData)
+# Sees each block and its frame before any reader does, on any thread.
+Onlooker = Callable[[Block, pl.DataFrame], None]
+
+
+@dataclass(frozen=True, eq=False)
+class _StartedFile:
+    rows: FileRows
+    conventions: Conventions
+    parsed: ColumnNeeds  # Its `numbers` are those that Polars may parse itself.
 
 
 class Scan:
-    def __init__(self, table: Table, needs: ColumnNeeds, rejects: Rejects | None = None) -> None:
-        self._table, self._origin, self._rejects = table, table.origin, rejects
+    def __init__(
+        self, table: Table, needs: ColumnNeeds, rejects: Rejects | None = None, settled: Sequence[Settled] = ()
+    ) -> None:
+        """`settled` is what an earlier pass found in each file."""
+        self._table, self._needs, self._rejects, self._settled = table, needs, rejects, settled
+        self._first = self._start(0, table.first)
+        marks = self._first.conventions.decimal_marks
+        # For output that is to look like the input.
+        self.decimal_mark = (marks.usual if table.outline.origin.is_text else marks.stated) or "."
+        self.date_orders: dict[str, DateOrder] = {}  # Of the columns that needed one, as the first such file had it.
+
+    def _start(self, place: int, file: FileRows) -> _StartedFile:
+        needs = self._needs
         # In text, any column may show the decimal mark.
-        first_rows = table.sample(_EVIDENCE_ROWS, None if self._origin.is_text else needs.numbers | needs.texts)
-        marks = DecimalMarks(table.dialect.decimal, table.separator).after_seeing(first_rows)
-        self.decimal_mark = marks.usual or "."  # For output that is to look like the input.
-        self.conventions = Conventions(
-            first_rows=first_rows, decimal_marks=marks, stated_date_order=table.dialect.date_order
+        first_rows = file.sample(_EVIDENCE_ROWS, None if file.origin.is_text else needs.numbers | needs.texts)
+        if self._settled:
+            marks, date_orders = self._settled[place]
+        else:
+            written = first_rows.select(pl.selectors.by_name(file.written_columns, require_all=False))
+            marks, date_orders = DecimalMarks(file.dialect.decimal, file.separator).after_seeing(written), {}
+        conventions = Conventions(
+            first_rows=first_rows,
+            decimal_marks=marks,
+            stated_date_order=file.dialect.date_order,
+            date_orders=date_orders,
         )
-        plain = self._plain_numbers(needs.numbers - needs.texts)
-        self._parsed = ColumnNeeds(plain, needs.texts | (needs.numbers - plain))
+        plain = needs.numbers - needs.texts
+        if file.origin.is_text:
+            plain = _plain_numbers(plain, conventions)
+        return _StartedFile(file, conventions, ColumnNeeds(plain, needs.texts | (needs.numbers - plain)))
 
-    def _plain_numbers(self, names: frozenset[str]) -> frozenset[str]:
-        """The columns whose numbers Polars may parse itself. If it then fails, the block is read again as text."""
-        if not self._origin.is_text:
-            return names
-        texts = self.conventions.first_rows
-        numbers = texts.select(pl.all().cast(pl.Float64, strict=False))
-        return frozenset(
-            name
-            for name in names
-            if numbers[name].null_count() == texts[name].null_count() and self.conventions.decimal_marks.of(name) == "."
-        )
+    def _unread_blocks(self) -> Iterator[tuple[_StartedFile, Block]]:
+        for place, rows in enumerate(self._table.files()):
+            file = self._start(place, rows) if place else self._first
+            for block in rows.blocks():
+                yield file, block
 
-    def blocks(self, read: Callable[[Cells], T]) -> Iterator[T]:
+    def blocks(self, read: Callable[[Cells], T], onlooker: Onlooker | None = None) -> Iterator[T]:
         """What `read` makes of each block, without the rows that it faulted or left out.
 
         A faulty row stops the run, or goes to the rejects file.
         """
-        rows = 0
-        for block, frame in threads.ahead(lambda block: (block, block.frame(self._parsed)), self._table.blocks()):
-            cells = Cells(block, frame, self.conventions, self._origin)
+
+        def parse(unread: tuple[_StartedFile, Block]) -> tuple[_StartedFile, Block, pl.DataFrame]:
+            file, block = unread
+            frame = file.rows.frame(block, file.parsed)
+            if onlooker:
+                onlooker(block, frame)
+            return file, block, frame
+
+        rows = passed_rows = 0
+        current, conventions = self._first, self._first.conventions
+        for file, block, frame in threads.ahead(parse, self._unread_blocks()):
+            if file is not current:  # Each file has its own marks and date order, but the table has one currency.
+                current = file
+                conventions = replace(file.conventions, currencies=conventions.currencies, doubted=conventions.doubted)
+            cells = Cells(block, frame, conventions, file.rows.origin)
             data = read(cells)
-            self.conventions = cells.conventions
-            is_dropped = self._set_aside_bad_rows(block, _faults_of(cells, block, frame)) | cells.is_left_out
-            cells.faults.clear()  # Their reasons refer back to the cells, which would then outlive their turn.
+            conventions = cells.conventions
+            self.date_orders = {**conventions.date_orders, **self.date_orders}
+            try:
+                is_faulty = self._set_aside_bad_rows(block, _faults_of(cells, block, frame), cells.origin)
+            finally:
+                cells.faults.clear()  # Their reasons refer back to the cells, which would then outlive their turn.
+            is_dropped = is_faulty | cells.is_left_out
             yield data.take(~is_dropped) if is_dropped.any() else data
             rows += cells.rows
-            self._origin.log.progress(f"Reading {self._origin.name}: {rows:,} rows")
+            passed_rows += cells.rows - int(is_faulty.sum())
+            self._table.log.progress(f"Reading {cells.origin.name}: {rows:,} rows")
+        if self._rejects:
+            self._rejects.check_some_passed(passed_rows)
 
-    def _set_aside_bad_rows(self, block: Block, faults: list[Fault]) -> Array:
+    def _set_aside_bad_rows(self, block: Block, faults: list[Fault], origin: Origin) -> Array:
         """The mask of the faulty rows."""
         is_faulty = any_of((fault.mask for fault in faults), len(block.lines))
         reported = np.flatnonzero(is_faulty)[: None if self._rejects else 1]
         bad_rows = [_bad_row(block, faults, row) for row in reported.tolist()] + block.broken
         bad_rows.sort(key=lambda bad_row: bad_row.line)
+        for bad_row in bad_rows[: None if self._rejects else 1]:
+            block.check_is_no_other_header(bad_row)
         if self._rejects:
-            self._rejects.add(bad_rows)
+            self._rejects.add(bad_rows, origin)
         elif bad_rows:
-            advice = " To set such rows aside, use --rejects FILE." if self._origin.is_file else ""
-            raise DataError(f"{self._origin.at(bad_rows[0].line)}: {bad_rows[0].reason}.{advice}")
+            advice = " To set such rows aside, use --rejects FILE." if origin.is_file else ""
+            raise DataError(f"{origin.at(bad_rows[0].line)}: {bad_rows[0].reason}.{advice}")
         return is_faulty
+
+
+def _plain_numbers(names: frozenset[str], conventions: Conventions) -> frozenset[str]:
+    """The columns whose numbers Polars may parse itself. If it then fails, the block is read again as text."""
+    texts = conventions.first_rows
+    numbers = texts.select(pl.all().cast(pl.Float64, strict=False))
+    return frozenset(
+        name
+        for name in names
+        if numbers[name].null_count() == texts[name].null_count() and conventions.decimal_marks.of(name) == "."
+    )
 
 
 def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
@@ -90,9 +148,9 @@ def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
         fault._replace(mask=fault.mask & ~cells.is_left_out) if fault.spares_left_out else fault
         for fault in cells.faults
     ]
-    if block.ends_in_totals:  # That explains the row's odd cells, so it speaks first.
-        is_last = np.arange(cells.rows) == cells.rows - 1
-        faults.insert(0, Fault(is_last, lambda _: "this looks like a row of totals, not data"))
+    if block.footer_rows:  # That explains the rows' odd cells, so it speaks first.
+        is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
+        faults.insert(0, Fault(is_footer, lambda _: "this looks like a row of totals or notes, not data"))
     shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
     return [*faults, shifted]
 

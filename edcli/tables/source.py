@@ -1,24 +1,17 @@
 """From a path to its bytes. A path is only ever a local file, so we open it ourselves."""
 
-import gzip
 import io
+import os
+import select
 import sys
-import zlib
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, cast
+from typing import IO, Any, cast
 
-from edcli.errors import DataError, UsageError
+from edcli.errors import DataError, UsageError, no_temporary_room
 
-Format = Literal["text", "parquet", "workbook"]
-
-_GZIP_SIGNATURE = b"\x1f\x8b"
-_FORMAT_SIGNATURES: dict[bytes, Format] = {
-    b"PAR1": "parquet",
-    b"PK\x03\x04": "workbook",
-    b"\xd0\xcf\x11\xe0": "workbook",
-}
-_UNREAD_COMPRESSIONS = {b"BZh9": "bzip2", b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+_COPY_MEMORY_BYTES = 32_000_000
 
 
 def source_name(path: str) -> str:
@@ -26,34 +19,58 @@ def source_name(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
+def can_reopen(path: str) -> bool:
+    return path != "-" and not path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")) and os.path.isfile(path)
+
+
 @contextmanager
 def reading_errors(name: str) -> Iterator[None]:
     """Turn a failure to read into a message."""
     try:
         yield
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise DataError(f"{name}: the gzip data is damaged or cut off. Copy or export the file again.") from None
     except OSError as error:
         raise DataError(f"{name}: cannot read it: {error.strerror}.") from None
 
 
 @contextmanager
-def open_source(path: str) -> Iterator[io.BufferedReader]:
+def open_source(path: str, copy: IO[bytes] | None = None) -> Iterator[io.BufferedReader]:
+    """With a `copy` from `copy_of`, that is read from its start."""
+    if copy:
+        copy.seek(0)
+        yield io.BufferedReader(_Stream(copy))
+        return
     is_stdin = path == "-"
     if is_stdin and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("No input. Name a file, or pipe one in.")
     with reading_errors(source_name(path)):
-        stream = open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin)  # noqa: SIM115
-    with stream:
-        yield stream
+        file = io.FileIO(sys.stdin.fileno() if is_stdin else path, closefd=not is_stdin)
+    with file:
+        yield io.BufferedReader(file if file.seekable() and not is_stdin else _Stream(file))
 
 
-def unpack(stream: io.BufferedReader, name: str) -> tuple[io.BufferedReader, Format]:
-    """The stream without its gzip layer, and the format of what it holds."""
-    with reading_errors(name):
-        if stream.peek(2).startswith(_GZIP_SIGNATURE):
-            stream = io.BufferedReader(cast(io.RawIOBase, gzip.GzipFile(fileobj=stream)))
-        signature = stream.peek(4)[:4]
-    if signature in _UNREAD_COMPRESSIONS:
-        raise DataError(f"{name}: it is compressed with {_UNREAD_COMPRESSIONS[signature]}. Unpack it, or use gzip.")
-    return stream, _FORMAT_SIGNATURES.get(signature, "text")
+@contextmanager
+def copy_of(path: str) -> Iterator[IO[bytes]]:
+    """All that a pipe holds, so that it can be read twice. The copy has no name, so it is never left behind."""
+    with tempfile.SpooledTemporaryFile(_COPY_MEMORY_BYTES) as copy:
+        with open_source(path) as stream, reading_errors(source_name(path)):
+            while chunk := stream.read(1 << 20):
+                try:
+                    copy.write(chunk)
+                except OSError as error:
+                    raise no_temporary_room(error) from None
+        yield cast(IO[bytes], copy)
+
+
+class _Stream(io.RawIOBase):
+    """A file that is read straight through. Where a pipe is set not to block, this waits for its writer."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while (count := self._file.readinto(buffer)) is None:
+            select.select([self._file], [], [])
+        return int(count)

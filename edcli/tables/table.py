@@ -1,89 +1,142 @@
-"""A table of any format: its columns' names, and its rows in blocks."""
+"""A table of one or more files, whose columns match by name."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 import polars as pl
 
 from edcli.errors import DataError
+from edcli.log import Log
 from edcli.spelling import folded, loose_name, suggest_column
-from edcli.tables.blocks import Block, ColumnNeeds
-from edcli.tables.dialect import Dialect
-from edcli.tables.origin import Origin
+from edcli.tables.table_file import PANDAS_INDEX, FileRows, Outline, TableFile
 from edcli.words import quoted
 
-MAX_COLUMNS = 10_000
-_SAMPLE_CELLS = 10_000_000
+
+@dataclass(frozen=True)
+class Member:
+    outline: Outline
+    partition: Mapping[str, str | None]
+    open: Callable[[], AbstractContextManager[TableFile]]
 
 
 class Table:
-    def __init__(
-        self,
-        origin: Origin,
-        header: list[str],
-        make_blocks: Callable[[list[str]], Iterator[Block]],
-        dialect: Dialect,
-        separator: str = ",",
-    ) -> None:
-        """`make_blocks` gets the columns' names."""
-        self.origin, self.header, self.dialect, self.separator = origin, header, dialect, separator
-        if len(header) > MAX_COLUMNS:
-            raise DataError(f"{self.name}: it has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}.")
-        self.names = [cell.strip() or f"column_{place}" for place, cell in enumerate(header, 1)]
+    def __init__(self, name: str, members: Sequence[Member], log: Log) -> None:
+        """The first member is open already."""
+        self.name, self.log, self._members = name, log, members
+        self.outline = members[0].outline
+        _check_unnamed_columns(members)
+        self.names: list[str] = []
+        self.as_written: dict[str, str] = {}
         self._by_folded_name: dict[str, str] = {}
-        for place, column in enumerate(self.names, 1):
-            if (first := self._by_folded_name.get(folded(column))) is not None:
-                raise DataError(
-                    f"{self.name}: the header has a duplicate name: {quoted(column)} is both column "
-                    f"{self.names.index(first) + 1} and column {place}. Rename one of them."
-                )
-            self._by_folded_name[folded(column)] = column
-        self._unread = make_blocks(self.names)
-        self._sampled: list[Block] = []
+        self._by_loose_name: defaultdict[str, list[str]] = defaultdict(list)
+        self._names_of_members = [self._adopt(each.outline.names, each.outline.header) for each in members]
+        self._partitions = [
+            dict(zip(self._adopt(list(each.partition), list(each.partition)), each.partition.values(), strict=True))
+            for each in members
+        ]
+        self.lacking = self._find_lacking()
+        self.types = self._common_types()
+        with members[0].open() as file:
+            self.first = self._rows_of(0, file)
 
     @property
-    def name(self) -> str:
-        return self.origin.name
+    def has_one_file(self) -> bool:
+        return len(self._members) == 1
+
+    @property
+    def last_column(self) -> str:
+        """The last of the data itself, which is neither a stored index nor a folder's name."""
+        columns = zip(self._names_of_members[0], self.outline.header, strict=True)
+        of_data = [
+            name for name, cell in columns if not (cell in self.outline.index_columns or PANDAS_INDEX.fullmatch(cell))
+        ]
+        return (of_data or self.names)[-1]
 
     def get(self, name: str, loosely: bool = True) -> str | None:
-        """The table's own spelling of a column's name."""
+        """The table's own spelling of a column's name. Some files may lack it."""
         exact = self._by_folded_name.get(folded(name))
         if exact is not None or not loosely:
             return exact
-        near = [column for column in self.names if loose_name(column) == loose_name(name)]
+        near = self._by_loose_name.get(loose_name(name), [])
         return near[0] if len(near) == 1 else None
 
-    def find(self, name: str, wanted_by: str) -> str:
+    def find(self, name: str, wanted_by: str, in_every_file: bool = True) -> str:
         """Like `get`, but a missing column is an error."""
-        if (column := self.get(name)) is None:
-            hint = suggest_column(name, self.names)
-            if len(self.names) == 1:
-                hint += " If the file has several columns, use --separator."
-            raise DataError(f"{self.name}: there is no column {quoted(name)}, which {wanted_by} needs. {hint}")
-        return column
+        column = self.get(name)
+        if column is None:
+            place, others = self.name, self.names
+        elif in_every_file and column in self.lacking:
+            place, others = self.lacking[column].origin.name, self.lacking[column].names
+        else:
+            return column
+        hint = suggest_column(name, others)
+        if len(others) == 1:
+            hint += " If the file has several columns, use --separator."
+        raise DataError(f"{place}: there is no column {quoted(name)}, which {wanted_by} needs. {hint}")
 
-    def find_all(self, texts: Iterable[str], flag: str) -> tuple[str, ...]:
+    def find_all(self, texts: Iterable[str], flag: str, in_every_file: bool = True) -> tuple[str, ...]:
         """The columns that a repeatable flag names. `a,b` is two, unless a column has that name."""
         names = [name for text in texts for name in ([text] if self.get(text) else text.split(","))]
-        return tuple(dict.fromkeys(self.find(name, flag) for name in names))
+        return tuple(dict.fromkeys(self.find(name, flag, in_every_file) for name in names))
 
-    def sample(self, rows: int, names: Collection[str] | None = None) -> pl.DataFrame:
-        """The first rows, as text. They are still there to be read."""
-        rows = min(rows, _SAMPLE_CELLS // len(self.names))
-        while sum(len(block.lines) + len(block.broken) for block in self._sampled) < rows:
-            if (block := next(self._unread, None)) is None:
-                break
-            self._sampled.append(block)
-        chosen = set(self.names if names is None else names)
-        wanted = [name for name in self.names if name in chosen]
-        frames = [pl.DataFrame(schema=dict.fromkeys(wanted, pl.String))]
-        for block in self._sampled:
-            if wanted and len(block.lines) and sum(map(len, frames)) < rows:
-                frame = block.frame(ColumnNeeds.of(texts=wanted))
-                frames.append(pl.DataFrame([frame[name] for name in wanted]))
-        return pl.concat(frames).head(rows).rechunk()
+    def files(self) -> Iterator[FileRows]:
+        """Each is open until the next is asked for."""
+        yield self.first
+        for place, member in enumerate(self._members[1:], 1):
+            with member.open() as file:
+                if file.outline.header != member.outline.header:
+                    raise DataError(f"{file.outline.origin.name}: it changed while the table was being read.")
+                yield self._rows_of(place, file)
 
-    def blocks(self) -> Iterator[Block]:
-        """Every row, once."""
-        while self._sampled:
-            yield self._sampled.pop(0)
-        yield from self._unread
+    def _adopt(self, names: list[str], as_written: list[str]) -> list[str]:
+        """The table's name for each of one file's columns. Those that are new join the table."""
+        exact = [self.get(name, loosely=False) for name in names]
+        taken, known = set(exact), set(self.names)
+        adopted = []
+        for name, cell, column in zip(names, as_written, exact, strict=True):
+            if column is None and (near := self.get(name)) in known and near not in taken:
+                column = near
+            if column is None:
+                column = self._by_folded_name[folded(name)] = name
+                self._by_loose_name[loose_name(name)].append(name)
+                self.names.append(name)
+                self.as_written[name] = cell
+            taken.add(column)
+            adopted.append(column)
+        return adopted
+
+    def _find_lacking(self) -> dict[str, Outline]:
+        """For each column that is not in every file, the first without it."""
+        lacking: dict[str, Outline] = {}
+        for member, names, partition in zip(self._members, self._names_of_members, self._partitions, strict=True):
+            for name in set(self.names).difference(names, partition):
+                lacking.setdefault(name, member.outline)
+        return lacking
+
+    def _common_types(self) -> dict[str, pl.DataType]:
+        """Of the columns that have one type in every file that has them."""
+        types: defaultdict[str, set[pl.DataType | None]] = defaultdict(set)
+        for member, names, partition in zip(self._members, self._names_of_members, self._partitions, strict=True):
+            of_file = dict(zip(names, map(member.outline.types.get, member.outline.header), strict=True))
+            for name, dtype in (dict.fromkeys(partition) | of_file).items():
+                types[name].add(dtype)
+        only = {name: found.pop() for name, found in types.items() if len(found) == 1}
+        return {name: dtype for name, dtype in only.items() if dtype is not None}
+
+    def _rows_of(self, place: int, file: TableFile) -> FileRows:
+        names = self._names_of_members[place]
+        in_file = set(names)
+        constants = {name: self._partitions[place].get(name) for name in self.names if name not in in_file}
+        return FileRows(file, names, constants)
+
+
+def _check_unnamed_columns(members: Sequence[Member]) -> None:
+    unnamed = [member.outline for member in members if not member.outline.has_header]
+    for outline in unnamed:
+        if len(outline.header) != len(unnamed[0].header):
+            raise DataError(
+                f"{outline.origin.name}: it has {len(outline.header):,} columns and {unnamed[0].origin.name} has "
+                f"{len(unnamed[0].header):,}. With no header, columns can only be matched by their place."
+            )

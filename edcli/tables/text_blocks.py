@@ -2,32 +2,37 @@
 
 import csv
 import io
-import re
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
+from edcli.errors import DataError
 from edcli.numerics.arrays import Array
+from edcli.spelling import loose_name
 from edcli.tables.blocks import BadRow, Block, ColumnNeeds
+from edcli.tables.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows
 from edcli.tables.layout import Layout
+from edcli.tables.origin import Origin
 from edcli.tables.records import Records
 from edcli.words import counted, quoted
 
-_TOTAL = re.compile(r"(grand ?|sub ?)?totals?|sum|summe|gesamt|totaal|totale")
-# So many first rows show whether "Total" is an ordinary value.
-_FIRST_ROWS = 50
-_MOST_HELD_BLOCKS = 8
+_MOST_HELD_BLOCKS = 12
 
 
 class TextBlock(Block):
-    def __init__(self, records: Records, layout: Layout, names: list[str]) -> None:
-        self._records, self._layout, self._names = records, layout, names
+    def __init__(self, records: Records, layout: Layout, origin: Origin, names: list[str], follows_blank: bool) -> None:
+        self._records, self._layout, self._origin, self._names = records, layout, origin, names
         # The cells after the last named column. No real name ends in a space.
         self._spare_names = [f"{place} " for place in range(len(names), layout.width)]
         self.broken = []
         separator = layout.separator.encode()
-        is_row = ~records.blank(layout.separator)
+        is_blank = records.blank(layout.separator)
+        self._follows_blank, self.ends_blank = np.append(follows_blank, is_blank[:-1]), bool(is_blank[-1])
+        is_top_line = records.among(layout.top_lines)
+        self.repeated_top_lines = records.lines[is_top_line]
+        is_row = ~(is_blank | is_top_line)
         padded = {}
         for record in np.flatnonzero(is_row & (records.cell_counts != layout.width)).tolist():
             raw, cells = records.raw(record), int(records.cell_counts[record])
@@ -57,8 +62,9 @@ class TextBlock(Block):
             hint = f"It reads {quoted(record)}"
         else:
             hint = "The row may be cut off" if cells < self._layout.width else "Look for a separator in unquoted text"
+        usual = "the header has" if self._layout.has_header else "most have"
         trailing = " and the other rows end in a separator" if self._spare_names else ""
-        return f"the row has {counted(cells, 'cell')}, but the header has {len(self._names)}{trailing}. {hint}"
+        return f"the row has {counted(cells, 'cell')}, but {usual} {len(self._names)}{trailing}. {hint}"
 
     def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
         names = self._names + self._spare_names
@@ -82,9 +88,21 @@ class TextBlock(Block):
     def record(self, row: int) -> str:
         return self._records.raw(self._record_of_row[row]).decode()
 
-    def first_filled_cell(self, row: int) -> str:
-        cells = next(csv.reader(io.StringIO(self.record(row), newline=""), delimiter=self._layout.separator))
-        return next((cell.strip(" :").casefold() for cell in cells if cell.strip()), "")
+    def has_commas(self) -> bool:
+        return b"," in self._records.data
+
+    def looked_at(self, row: int) -> LookedAtRow:
+        return LookedAtRow(self._cells_of(self.record(row)), bool(self._follows_blank[self._record_of_row[row]]))
+
+    def check_is_no_other_header(self, bad_row: BadRow) -> None:
+        names = [loose_name(cell.strip('\ufeff"')) for cell in self._cells_of(bad_row.record)]
+        known = [loose_name(cell) for cell in self._layout.header]
+        is_header = self._layout.has_header and 2 * len(set(known).intersection(names) - {""}) > max(len(known), 2)
+        if is_header and names[: len(known)] != known:
+            raise DataError(
+                f"{self._origin.at(bad_row.line)}: this is a second header, with other columns or another order. "
+                "Name the files one by one, and their columns will be matched by name."
+            )
 
     def overflowing(self, frame: pl.DataFrame) -> Array:
         mask = super().overflowing(frame)
@@ -92,26 +110,55 @@ class TextBlock(Block):
             mask |= frame[name].str.strip_chars().fill_null("").ne("").to_numpy()
         return mask
 
+    def _cells_of(self, record: str) -> list[str]:
+        return next(csv.reader(io.StringIO(record, newline=""), delimiter=self._layout.separator), [])
 
-def text_blocks(all_records: Iterable[Records], layout: Layout, names: list[str]) -> Iterator[Block]:
-    """A last row that starts with "Total" is marked, unless the first rows show that to be an ordinary value.
 
-    So a block is held back until the next one with rows shows that it was not the last.
-    """
-    held: list[TextBlock] = []
-    first_cells: list[str] = []
+def text_blocks(all_records: Iterable[Records], layout: Layout, origin: Origin, names: list[str]) -> Iterator[Block]:
+    """The last rows may be a footer, so a block is held back until enough rows have followed it."""
+    held: deque[TextBlock] = deque()
+    first_rows: list[LookedAtRow] = []
+    rows = 0
+    follows_blank = has_repeated = has_swallowed = False
     for records in all_records:
-        block = TextBlock(records, layout, names)
-        if rows := len(block.lines):
-            yield from held
-            held = []
-            first_cells += map(block.first_filled_cell, range(min(rows, _FIRST_ROWS - len(first_cells))))
-        if rows or block.broken:
+        block = TextBlock(records, layout, origin, names, follows_blank)
+        follows_blank = block.ends_blank
+        if len(block.repeated_top_lines) and not has_repeated:
+            has_repeated = True
+            origin.log.note(
+                f"{origin.at(block.repeated_top_lines[0])}: the header comes again. Each repeat is skipped."
+            )
+        if not (has_swallowed or origin.is_sheet):
+            has_swallowed = _warn_of_swallowed_rows(records, layout, origin)
+        first_rows += map(block.looked_at, range(min(len(block.lines), FIRST_ROWS - len(first_rows))))
+        rows += len(block.lines)
+        if len(block.lines) or block.broken:
             held.append(block)
-        if len(held) > _MOST_HELD_BLOCKS:
-            yield from held
-            held = []
-    if held and len(held[0].lines) and len(first_cells) > 2:
-        last_cell = held[0].first_filled_cell(-1)
-        held[0].ends_in_totals = bool(_TOTAL.fullmatch(last_cell)) and last_cell not in first_cells[:-1]
+        while len(held) > _MOST_HELD_BLOCKS or sum(len(each.lines) for each in list(held)[1:]) >= LAST_ROWS:
+            yield held.popleft()
+    _mark_footer(held, first_rows[: max(rows - LAST_ROWS, (rows + 1) // 2)])
     yield from held
+
+
+def _mark_footer(last_blocks: Sequence[TextBlock], ordinary_rows: list[LookedAtRow]) -> None:
+    last_rows = [block.looked_at(row) for block in last_blocks for row in range(len(block.lines))[-LAST_ROWS:]]
+    count = count_footer_rows(last_rows[-LAST_ROWS:], ordinary_rows)
+    for block in reversed(last_blocks):
+        block.footer_rows = min(count, len(block.lines))
+        count -= block.footer_rows
+
+
+def _warn_of_swallowed_rows(records: Records, layout: Layout, origin: Origin) -> bool:
+    """Two stray quotes make one cell of all that lies between them. Each of its lines then looks like a whole row."""
+    separator, separators = layout.separator.encode(), layout.width - 1
+    for record in records.with_line_breaks.tolist():
+        counts = [line.count(separator) for line in records.raw(record).splitlines() if line.strip()]
+        # The first and last lines prove little where rows are short.
+        is_telling = len(counts) > 2 or (len(counts) == 2 and separators > 1)
+        if is_telling and separators and min(counts) >= separators and 2 * counts.count(separators) > len(counts):
+            origin.log.warn(
+                f"{origin.at(records.lines[record])}: a quoted cell runs over {len(counts):,} lines that look like "
+                "whole rows, and they are read as one. Look for a stray quote there."
+            )
+            return True
+    return False

@@ -1,44 +1,160 @@
-"""A workbook's first sheet as CSV text, so that titles, gaps and odd cells are treated as in any other file."""
+"""A workbook's sheet as CSV text, so that titles, gaps and odd cells are treated as in any other file."""
 
-import io
-import re
-import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import fastexcel
+import numpy as np
 import polars as pl
 
 from edcli.errors import DataError
 from edcli.log import Log
+from edcli.numerics.arrays import Array
+from edcli.spelling import folded
+from edcli.tables.decimal_marks import SAYS_NOTHING, DecimalMarks
+from edcli.tables.dialect import Dialect
+from edcli.tables.number_text import read_number
+from edcli.tables.sheet_xml import CellPlace, SheetXml, WorkbookXml
 from edcli.words import counted, quoted
 
 _DATE_AT_MIDNIGHT = r"^([\d-]{10}) 00:00:00$"
-_ERROR_CELL = re.compile(rb'<c r="(\w+)"[^>]* t="e"[^>]*>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>(#(?!N/A)[^<]*)</v>')
+
+# A sheet's columns that have cells, by their places from 0. Each starts at the sheet's first row.
+_Columns = dict[int, pl.Series]
 
 
-def sheet_as_text(data: bytes, name: str, log: Log) -> bytes:
-    try:
-        book = fastexcel.read_excel(data)
-        texts, numbers = (
-            book.load_sheet(0, header_row=None, skip_rows=0, dtypes=kind).to_polars() for kind in ("string", "float")
-        )
-    except (fastexcel.FastExcelError, pl.exceptions.PolarsError):
-        raise DataError(f"{name}: it is damaged, or no workbook. If it is a zip archive, unpack it first.") from None
-    if len(book.sheet_names) > 1:
-        log.note(f"{name}: read the first of {len(book.sheet_names)} sheets, {quoted(book.sheet_names[0])}.")
-    _warn_of_errors(data, name, log)
-    columns = []
-    for text, number in zip(texts, numbers, strict=True):
+class SheetText(NamedTuple):
+    text: bytes
+    decimal_mark: str  # That of its text cells. Its number cells are written with it too.
+    row_starts: Array  # The line on which each row starts, since a cell may hold line breaks.
+
+
+def sheet_as_text(data: bytes, name: str, dialect: Dialect, log: Log) -> SheetText:
+    with _workbook_errors(name):
+        sheet = _choose_sheet(data, name, dialect.sheet, log)
+        mark, columns = _cells_with_one_mark(sheet, dialect.decimal, name, log)
+    _mend(columns, sheet.xml, name, log)
+    line_breaks = np.sum(
+        [cells.str.count_matches(r"\r\n|\r|\n").fill_null(0).to_numpy() for cells in columns.values()], axis=0
+    )
+    lines = line_breaks.astype(np.int64) + 1
+    frame = pl.DataFrame(
+        [cells.str.replace(_DATE_AT_MIDNIGHT, "$1").alias(str(place)) for place, cells in columns.items()]
+    )
+    return SheetText(frame.write_csv(include_header=False).encode(), mark, lines.cumsum() - lines + 1)
+
+
+class _Sheet:
+    def __init__(self, book: fastexcel.ExcelReader, name: str, xml: SheetXml) -> None:
+        self._book, self.name, self.xml = book, name, xml
+        self.is_visible, self.texts = self._load("string")
+
+    def read_as(self, kind: fastexcel.DType) -> _Columns:
+        return self._load(kind)[1]
+
+    def _load(self, kind: fastexcel.DType) -> tuple[bool, _Columns]:
+        sheet = self._book.load_sheet(self.name, header_row=None, skip_rows=0, dtypes=kind)
+        if not sheet.width:
+            return sheet.visible == "visible", {}
+        places = [column.absolute_index for column in sheet.selected_columns]
+        return sheet.visible == "visible", dict(zip(places, sheet.to_polars(), strict=True))
+
+
+def _choose_sheet(data: bytes, name: str, wanted: str | None, log: Log) -> _Sheet:
+    book, xml = fastexcel.read_excel(data), WorkbookXml(data)
+    names = book.sheet_names
+    listed = ", ".join(map(quoted, names))
+    if wanted is not None and not (names := [each for each in names if folded(each) == folded(wanted)]):
+        raise DataError(f"{name}: there is no sheet {quoted(wanted)}. The sheets are {listed}.")
+    for sheet_name in filter(xml.has_cells, names):
+        sheet_xml = xml.sheet(sheet_name)
+        readable = xml.with_known_errors(sheet_name) if sheet_xml.has_new_errors else None
+        sheet = _Sheet(fastexcel.read_excel(readable) if readable else book, sheet_name, sheet_xml)
+        if sheet.texts and (sheet.is_visible or wanted is not None):
+            if len(names) > 1:
+                log.note(f"{name}: read {quoted(sheet_name)}, of its {len(names)} sheets. --sheet chooses another.")
+            return sheet
+    which = "no visible sheet has any cells" if wanted is None else f"sheet {quoted(wanted)} has no cells"
+    raise DataError(f"{name}: {which}. The sheets are {listed}.")
+
+
+def _cells_with_one_mark(sheet: _Sheet, stated: str | None, name: str, log: Log) -> tuple[str, _Columns]:
+    """A number cell has no decimal mark, so only the text cells can show one."""
+    numbers, columns = sheet.read_as("float"), {}
+    for place, text in sheet.texts.items():
         # The library writes numbers with nine decimals, which loses small ones.
-        is_rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
-        exact = text.zip_with(~is_rounded, number.cast(pl.String))
-        columns.append(exact.str.replace(_DATE_AT_MIDNIGHT, "$1"))
-    return pl.DataFrame(columns).write_csv(include_header=False).encode() if columns else b""
+        is_rounded = (text.cast(pl.Float64, strict=False) != numbers[place]).fill_null(False)
+        columns[place] = text.zip_with(~is_rounded, numbers[place].cast(pl.String))
+    if stated == "." or not (stated or any(cells.str.contains(r"\d,\d").any() for cells in columns.values())):
+        return ".", columns
+    # Only a cell with a type can be read as a boolean.
+    is_typed = {place: cells.is_not_null() for place, cells in sheet.read_as("boolean").items()}
+    written = {place: cells.set(is_typed[place], None) for place, cells in columns.items()}
+    mark = DecimalMarks(stated, ";").after_seeing(pl.DataFrame(list(written.values()))).usual
+    if mark is None:
+        _warn_of_doubt(written, name, log)
+    if mark != ",":
+        return ".", columns
+    return ",", {
+        place: cells.zip_with(~is_typed[place], cells.str.replace(".", ",", literal=True))
+        for place, cells in columns.items()
+    }
 
 
-def _warn_of_errors(data: bytes, name: str, log: Log) -> None:
-    """The library reads #DIV/0! as an empty cell, without a word."""
-    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if errors := _ERROR_CELL.findall(archive.read("xl/worksheets/sheet1.xml")):
-            cell, error = (part.decode(errors="replace") for part in errors[0])
-            log.warn(f"{name}: {counted(len(errors), 'error cell')} read as missing, the first {error} in cell {cell}.")
+def _warn_of_doubt(written: _Columns, name: str, log: Log) -> None:
+    for place, cells in written.items():
+        for row in (cells.str.contains(SAYS_NOTHING) & cells.str.contains(",")).fill_null(False).arg_true().head(1):
+            number = read_number(cells[row])
+            if len(number.by_mark) > 1 and number.currency not in ("$", "£"):
+                log.warn(
+                    f"{name}: the text {quoted(cells[row])} in cell {CellPlace(row, place)} is read as "
+                    f"{number.by_mark['.']:g}, but could be {number.by_mark[',']:g}. --decimal settles it."
+                )
+                return
+
+
+def _mend(columns: _Columns, xml: SheetXml, name: str, log: Log) -> None:
+    """The library reads each of these as an empty cell or as 0, without a word."""
+    if xml.errors:
+        cell, error = xml.errors[0]
+        log.warn(f"{name}: {counted(len(xml.errors), 'error cell')} read as missing, the first {error} in cell {cell}.")
+    if xml.unworked_formulas:
+        log.warn(
+            f"{name}: {counted(len(xml.unworked_formulas), 'formula')} with no stored value read as missing, the first "
+            f"in cell {xml.unworked_formulas[0]}. Open the workbook in a spreadsheet, and save it again."
+        )
+        for place, cells in columns.items():
+            rows = [cell.row for cell in xml.unworked_formulas if cell.column == place and cell.row < len(cells)]
+            columns[place] = cells.clone().scatter(rows, None) if rows else cells
+    _fill_merged_cells(columns, xml, name, log)
+
+
+def _fill_merged_cells(columns: _Columns, xml: SheetXml, name: str, log: Log) -> None:
+    """A cell that is merged downwards belongs to each of its rows. One merged sideways is a title, or one value."""
+    filled: list[tuple[CellPlace, str]] = []
+    lists: dict[int, list[str | None]] = {}
+    for first, last in xml.merged:
+        if first.row < last.row and first.column in columns and first.row < len(columns[first.column]):
+            cells = lists.get(first.column) or lists.setdefault(first.column, columns[first.column].to_list())
+            if text := cells[first.row]:
+                end = min(last.row + 1, len(cells))
+                cells[first.row : end] = [text] * (end - first.row)
+                filled.append((first, text))
+    columns |= {place: pl.Series(cells, dtype=pl.String) for place, cells in lists.items()}
+    if number := next((cell for cell, text in filled if read_number(text).by_mark), None):
+        log.warn(
+            f"{name}: the number in the merged cell {number} counts on each of its rows. Unmerge it if it is a total."
+        )
+    elif filled:
+        log.note(f"{name}: a merged cell, such as {filled[0][0]}, counts on each of its rows.")
+
+
+@contextmanager
+def _workbook_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (fastexcel.FastExcelError, pl.exceptions.PolarsError, *WorkbookXml.ERRORS):
+        raise DataError(
+            f"{name}: it is damaged, or no workbook, or it has a password. Save it again as .xlsx."
+        ) from None

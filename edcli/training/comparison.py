@@ -36,14 +36,14 @@ class Comparison:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sample:
+class Sample:
     rows: Array
     examples: Examples
     weight_scale: float  # Times this, its weights stand for all rows.
 
 
 def compare(recipes: list[Recipe], examples: Examples, settings: Settings, folds: Folds, log: Log) -> Comparison:
-    sample = _draw_sample(examples, _sample_size(examples, settings))
+    sample = draw_sample(examples, _sample_size(examples, settings))
     sample_folds = folds.take(sample.rows)
     validator, candidates = Validator(settings, sample.examples, sample_folds), []
     for done, recipe in enumerate(recipes):
@@ -82,10 +82,10 @@ def _sample_size(examples: Examples, settings: Settings) -> int:
     return max(min(SAMPLE_ROWS, SAMPLE_CELLS // len(examples.features)), LEAST_SAMPLE_ROWS)
 
 
-def _draw_sample(examples: Examples, size: int) -> _Sample:
+def draw_sample(examples: Examples, size: int) -> Sample:
     """Up to half of it goes to the rarer side, and its weights undo that."""
     if len(examples) <= size:
-        return _Sample(np.arange(len(examples)), examples, 1.0)
+        return Sample(np.arange(len(examples)), examples, 1.0)
     is_gaining = examples.is_gaining
     rare, common = sorted((np.flatnonzero(is_gaining), np.flatnonzero(~is_gaining)), key=len)
     drawn_rare = rare[fixed_sample(len(rare), size // 2)]
@@ -94,7 +94,7 @@ def _draw_sample(examples: Examples, size: int) -> _Sample:
     stands_for = np.where(np.isin(rows, drawn_rare), len(rare) / len(drawn_rare), len(common) / len(drawn_common))
     drawn = examples.take(rows)
     reweighted = replace(drawn, weight=drawn.weight * stands_for / stands_for.min())
-    return _Sample(rows, reweighted, float(stands_for.min()))
+    return Sample(rows, reweighted, float(stands_for.min()))
 
 
 def _expected_gains(score: Array, fold_scorers: list[Scorer], folds: Folds, examples: Examples) -> Array:

@@ -26,6 +26,10 @@ class FoldRules:
     time: Array | None = None
     groups_are_copies: bool = False  # Then the rows of each have one gain.
 
+    def take(self, rows: Array) -> FoldRules:
+        group, time = (None if values is None else values[rows] for values in (self.group, self.time))
+        return FoldRules(group, time, self.groups_are_copies)
+
 
 class FoldExamples(NamedTuple):
     training: Examples

@@ -14,7 +14,7 @@ from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
 from edcli.numerics.losses import LOSSES
-from edcli.tables.data_file import DataFile
+from edcli.tables.data_files import DataFiles
 from edcli.theory.assumptions import Assumptions, flag_of
 from edcli.theory.bounds import Bound, bounds_for
 from edcli.theory.custom import custom_profile
@@ -54,7 +54,7 @@ class BoundRequest:
     target_regret: float | None = None
     assumptions: Assumptions = field(default_factory=Assumptions)
     model: ModelSource | None = None
-    data: DataFile | None = None
+    data: DataFiles | None = None
     missing_outcome: MissingOutcome | None = None
     threads: int | None = None
 

@@ -26,14 +26,15 @@ class AddedColumns:
     def __init__(self, model: FittedModel, reasons: int, new_gamma: str | None) -> None:
         self._explainer = Explainer(model.scorer, model.features, model.costs, model.training.usual_prices, new_gamma)
         self._reasons = min(reasons, len(self._explainer.names))
-        self.names = list(DECISION_COLUMNS)
+        self.types: dict[str, type[pl.DataType]] = dict.fromkeys(DECISION_COLUMNS, pl.Float64)
+        self.types["decision"] = pl.Int64
         if model.has_probability:
-            self.names.append("probability")
+            self.types["probability"] = pl.Float64
         for rank in range(1, self._reasons + 1):
-            self.names += [f"reason_{rank}", f"reason_{rank}_effect"]
+            self.types |= {f"reason_{rank}": pl.String, f"reason_{rank}_effect": pl.Float64}
 
     def of(self, inputs: ScoringInputs, scores: Scores) -> list[pl.Series]:
-        """In the order of `names`."""
+        """In the order of `types`."""
         columns = decision_columns(scores)
         if scores.probability is not None:
             columns.append(pl.Series(scores.probability))

@@ -16,7 +16,7 @@ from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import weighted_deviation, weighted_mean, weighted_quantiles
 from edcli.spelling import LEVEL_RULES
-from edcli.tables.data_file import DataFile
+from edcli.tables.data_files import DataFiles
 from edcli.tables.scan import Scan
 from edcli.workflows.table_scorer import ScoringInputs, TableScorer
 
@@ -38,12 +38,12 @@ def estimate_from_model(model: FittedModel) -> list[Estimate]:
 
 
 def estimate_from_data(
-    model: FittedModel, data: DataFile, missing_outcome: MissingOutcome | None, log: Log
+    model: FittedModel, data: DataFiles, missing_outcome: MissingOutcome | None, log: Log
 ) -> list[Estimate]:
     gain, weight, expected_gain = _read_gains(model, data, missing_outcome, log)
     lowest, highest = float(gain.min()), float(gain.max())
     if lowest == highest:
-        raise DataError(f"{data.path}: every row has the same gain, so there is nothing to estimate.")
+        raise DataError(f"{data.name}: every row has the same gain, so there is nothing to estimate.")
     estimates = [
         Estimate("mean_stake", weighted_mean(np.abs(gain), weight), "measured", f"on {len(gain):,} rows"),
         Estimate("range", (lowest, highest), "assumed", "the gains seen; a later row may lie outside"),
@@ -81,10 +81,10 @@ class _KnownRows:
         return _KnownRows(self.outcomes.take(mask), self.inputs.take(mask))
 
 
-def _read_gains(model: FittedModel, data: DataFile, missing_outcome: MissingOutcome | None, log: Log) -> Array:
+def _read_gains(model: FittedModel, data: DataFiles, missing_outcome: MissingOutcome | None, log: Log) -> Array:
     """Shape (3, rows): the gain, the weight and the expected gain of each row that has a weight."""
     blocks = [np.empty((3, 0))]
-    with data.open(log) as (table, rejects):
+    with data.likely_saved_with(model.habits).open(log) as (table, rejects):
         costs = model.costs.with_missing_outcome(missing_outcome)
         outcomes, scorer = OutcomeReader(costs, table, LEVEL_RULES[model.level_rule]), TableScorer(model, table)
         scan = Scan(table, outcomes.needs.union(scorer.needs), rejects)

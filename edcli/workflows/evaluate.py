@@ -20,7 +20,7 @@ from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
 from edcli.scoring.scores import Scores
-from edcli.tables.data_file import DataFile
+from edcli.tables.data_files import DataFiles
 from edcli.tables.scan import Scan
 from edcli.theory.truth import Truth, TruthMeter
 from edcli.workflows.assessment import Assessment, Assessor
@@ -31,7 +31,7 @@ from edcli.workflows.segments import SegmentLedgers
 @dataclass(frozen=True, kw_only=True)
 class EvaluateRequest:
     model: ModelSource
-    data: DataFile
+    data: DataFiles
     against: tuple[str, ...] = ()  # The files of other models.
     baselines: tuple[str, ...] = ()
     truth: bool = False
@@ -66,7 +66,7 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
     variety = 0.0
 
     with threads.using(request.threads):
-        with request.data.open(log) as (table, rejects):
+        with request.data.likely_saved_with(model.habits).open(log) as (table, rejects):
             reader = EvaluationReader(
                 model=model,
                 rivals=list(zip(request.against, rivals, strict=True)),
@@ -88,8 +88,8 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
                     tally_of_copies.add(rows, scored.scores, decisions, fingerprints_by_model[0])
                 for sample, fingerprint in zip(samples, fingerprints_by_model, strict=True):
                     sample.add(fingerprint)
-                variety = variety or log_variety(scored.matrix)
-                largest_stake.add(rows.outcomes, rows.lines)
+                variety = variety or log_variety(scored.matrix[: len(model.columns)])
+                largest_stake.add(rows.outcomes, rows.lines, rows.origin.at)
                 drift.add(scored.matrix, scored.fitted_score)
                 if reader.truth and rows.truth:
                     reader.truth.compare(rows.truth, rows.outcomes)
@@ -105,7 +105,7 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
         warnings = [
             drift_warning(drift.result()),
             *map(_training_rows_warning, ["the model", *request.against], [model, *rivals], samples),
-            largest_stake.warning(table.origin.at(largest_stake.line)),
+            largest_stake.warning(),
             assessment.table.evidence.caveat(),
         ]
         for warning in filter(None, warnings):

@@ -21,6 +21,7 @@ from edcli.scoring.decide import decide
 from edcli.spelling import LEVEL_RULES
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
+from edcli.tables.origin import Origin
 from edcli.tables.table import Table
 from edcli.words import quoted
 from edcli.workflows.segments import SegmentReader
@@ -36,6 +37,7 @@ class EvaluatedRows:
     truth: TrueValues | None
     segment: Array | None
     group: Array | None
+    origin: Origin
     lines: Array
 
     def take(self, mask: Array) -> EvaluatedRows:
@@ -46,6 +48,7 @@ class EvaluatedRows:
             self.truth and self.truth.take(mask),
             None if self.segment is None else self.segment[mask],
             None if self.group is None else self.group[mask],
+            self.origin,
             self.lines[mask],
         )
 
@@ -72,7 +75,8 @@ class EvaluationReader:
         """The model's costs hold for its named rivals too."""
         costs = model.costs.with_missing_outcome(missing_outcome)
         self._outcomes = OutcomeReader(costs, table, LEVEL_RULES[model.level_rule])
-        self._scorers = [TableScorer(each, table) for each in (model, *(rival for _, rival in rivals))]
+        self._models = [model, *(rival for _, rival in rivals)]
+        self._scorers = [TableScorer(each, table) for each in self._models]
         self._rules = [Formula(spelled_out(text, "--baseline", table), "--baseline", table) for text in baselines]
         self.truth = TruthReader(table) if reads_truth else None
         self.segments = SegmentReader(table.find(by, "--by")) if by else None
@@ -96,6 +100,7 @@ class EvaluationReader:
             self.truth.read(cells) if self.truth else None,
             self.segments.read(cells) if self.segments else None,
             self.groups.read(cells) if self.groups else None,
+            cells.origin,
             cells.lines,
         )
 
@@ -103,7 +108,10 @@ class EvaluationReader:
         scored, *rivals = map(TableScorer.score, self._scorers, rows.inputs)
         # A rule's value serves as its score, so one that meets a gap does not act.
         other_scores = [rival.scores.score for rival in rivals] + rows.rule_values
-        by_model = [fingerprints(inputs.batch.matrix, rows.outcomes.gain) for inputs in rows.inputs]
+        by_model = [
+            fingerprints(inputs.batch.matrix[: len(model.columns)], rows.outcomes.gain)
+            for model, inputs in zip(self._models, rows.inputs, strict=True)
+        ]
         return DecidedRows(rows, scored, list(map(decide, other_scores)), by_model)
 
     def report(self, log: Log) -> None:
@@ -116,8 +124,8 @@ class EvaluationReader:
 def _group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:
     if (name := model.settings.group) is None:
         return None
-    if (column := table.get(name)) is None:
-        table.origin.log.warn(
+    if (column := table.get(name)) is None or column in table.lacking:
+        table.log.warn(
             f"The model was fitted with --group {quoted(name)}, but {table.name} has no such column. "
             "If its rows come in groups, the intervals are too narrow."
         )
@@ -128,7 +136,7 @@ def _group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:
 def _warn_if_it_peeks(policy: str, needs: ColumnNeeds, costs: Costs, table: Table) -> None:
     for name in costs.known_afterwards:
         if table.get(name) in needs.numbers | needs.texts:
-            table.origin.log.warn(
+            table.log.warn(
                 f"{policy} reads {quoted(name)}, which is only known afterwards, so no one could run that policy."
             )
             return

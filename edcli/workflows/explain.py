@@ -34,7 +34,7 @@ def explain(request: ExplainRequest, log: Log) -> Explanation:
             "This model is from edcli 0.1.0, so a direction is only an overall trend, and may turn within a column's "
             "range. Fit it again for directions that hold."
         )
-    features = {feature.name: feature for feature in model.features}
+    features = {feature.name: feature for feature in model.columns}
     total = sum(influence.importance for influence in model.training.influences) or 1
     roles = [
         FeatureRole(features[influence.name], influence.importance, influence.importance / total, influence.direction)

@@ -21,8 +21,9 @@ from edcli.numerics.arrays import Array
 from edcli.numerics.solver import TOLERANCE
 from edcli.scoring.decide import decide
 from edcli.scoring.scores import Scores
-from edcli.tables.data_file import DataFile
+from edcli.tables.data_files import DataFiles
 from edcli.training.comparison import Comparison
+from edcli.training.date_parts import useful_date_parts
 from edcli.training.registry import check_learner_flags
 from edcli.training.settings import Recipe, Settings
 from edcli.training.train import Trained, train
@@ -38,7 +39,7 @@ _BEYOND_COPIES = 0.03
 
 @dataclass(frozen=True, kw_only=True)
 class FitRequest:
-    data: DataFile
+    data: DataFiles
     costs: CostFlags = field(default_factory=CostFlags)
     settings: Settings = field(default_factory=Settings)
     features: tuple[str, ...] = ()
@@ -85,14 +86,17 @@ class FitResult:
 
 def fit(request: FitRequest, log: Log) -> FitResult:
     with threads.using(request.threads):
-        with request.data.open(log) as (table, rejects):
-            training = read_training_set(table, request.costs, request.column_flags, rejects, log)
+        with request.data.rereadable() as data:
+            training = read_training_set(data, request.costs, request.column_flags, log)
         _warn_of_leaks(training.examples, log)
         likeness = find_likeness(training, log)
         repeated = training.repeated_id
         if request.settings.cv and repeated and repeated.repeated_share > likeness.copied_share + _BEYOND_COPIES:
             log.warn(repeated.warning)
         log.gate()  # Before the long part.
+        if len(training.with_date_parts.features) > len(training.examples.features):
+            candidates = replace(training.examples, store=training.with_date_parts)
+            training = training.using_date_parts(useful_date_parts(candidates, request.settings, likeness.fold_rules))
         trained = train(training.examples, request.settings, likeness.fold_rules, log)
         log.progress("Summing up")
         model, sample_score = assemble_model(training, trained, request.settings, likeness.seen_rows)
@@ -100,7 +104,7 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         only_decision = _only_decision(model, training.examples, sample_score)
         if only_decision is not None:
             log.warn(constant_model_words(only_decision, model.is_linear_hinge))
-        features = sorted(model.features, key=lambda feature: table.names.index(feature.name))
+        features = sorted(model.columns, key=lambda feature: training.column_order.index(feature.name))
         out_of_fold = None
         if trained.comparison:
             out_of_fold = _out_of_fold(model, training, trained.comparison, likeness, only_decision, log)

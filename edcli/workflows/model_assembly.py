@@ -36,6 +36,7 @@ def assemble_model(
         level_rule=LEVEL_RULE,
         features=examples.features,
         ignored=tuple(training.ignored),
+        habits=training.habits,
         training=_facts(training, trained, sample.sample(_EXPLAINED_ROWS), seen_rows),
         histograms=summarise_training(sample.features, sample.store.matrix(), sample.weight, score, out_of_fold_score),
         scorer=trained.scorer,

@@ -17,17 +17,17 @@ from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.scores import Scores
-from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.data_file import DataFile
-from edcli.tables.formats import frame_table
+from edcli.tables.data_files import DataFiles, FrameData
 from edcli.tables.output import Output, open_output
 from edcli.tables.rejects import Rejects
+from edcli.tables.row_writers import OutputColumn, by_place, output_format, row_writer
 from edcli.tables.scan import Scan
 from edcli.tables.table import Table
 from edcli.tables.writer import CsvWriter
 from edcli.words import quoted
 from edcli.workflows.decision_columns import DECISION_COLUMNS, AddedColumns, decision_columns
+from edcli.workflows.passed_columns import PassedColumns
 from edcli.workflows.row_output import RationedOutput, RowFormat, RowOutput, StreamedOutput
 from edcli.workflows.table_scorer import DecisionFlags, ScoredRows, ScoringInputs, TableScorer
 
@@ -35,7 +35,7 @@ from edcli.workflows.table_scorer import DecisionFlags, ScoredRows, ScoringInput
 @dataclass(frozen=True, kw_only=True)
 class PredictRequest:
     model: ModelSource
-    data: DataFile
+    data: DataFiles
     output: str = "-"
     deciding: DecisionFlags = field(default_factory=DecisionFlags)
     keep: tuple[str, ...] = ()
@@ -63,7 +63,7 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
     model = open_model(request.model)
     drift = DriftMeter(model.features, model.histograms)
     with threads.using(request.threads), open_output(request.output) as output:
-        with request.data.open(log, request.spreadsheet) as (table, rejects):
+        with request.data.likely_saved_with(model.habits).open(log, request.spreadsheet) as (table, rejects):
             scorer = TableScorer(model, table, request.deciding)
             added = AddedColumns(model, request.reasons, scorer.new_gamma)
             written = _write_rows(request, scorer, added, table, rejects, drift, output)
@@ -80,10 +80,10 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
 
 def predict_frame(model: FittedModel, frame: pl.DataFrame) -> pl.DataFrame:
     """DECISION_COLUMNS for each row of a caller's frame."""
-    table = frame_table(frame)
-    scorer = TableScorer(model, table)
     no_rows = Scores.in_money(np.empty(0))  # An empty frame gets its columns from these.
-    blocks = (scorer.score(inputs).scores for inputs in Scan(table, scorer.needs).blocks(scorer.read))
+    with FrameData(frame).open_table(Log()) as table:
+        scorer = TableScorer(model, table)
+        blocks = [scorer.score(inputs).scores for inputs in Scan(table, scorer.needs).blocks(scorer.read)]
     frames = [
         pl.DataFrame(dict(zip(DECISION_COLUMNS, decision_columns(scores), strict=True)))
         for scores in (no_rows, *blocks)
@@ -109,40 +109,42 @@ def _write_rows(
     drift: DriftMeter,
     output: Output,
 ) -> RowOutput:
-    passed_on = table.find_all(request.keep, "--keep") or tuple(table.names)
-    header = _header(table, passed_on, [request.prefix + name for name in added.names])
-    scan = Scan(table, scorer.needs.union(ColumnNeeds.of(texts=passed_on)), rejects)
-    writer = CsvWriter(table.separator, scan.decimal_mark, request.spreadsheet)
-    row_format = RowFormat(writer, header, decision_place=len(passed_on), only_acted=request.selected)
-    limits = request.deciding.limits
-    rows_out = RationedOutput(output, row_format, limits) if limits else StreamedOutput(output, row_format)
+    names = table.find_all(request.keep, "--keep", in_every_file=False) or tuple(table.names)
+    keeps_types = output_format(request.output) == "parquet"
+    passed = PassedColumns(table, names, scorer.needs.numbers - scorer.categories, scorer.categories, keeps_types)
+    new_columns = [
+        OutputColumn(request.prefix + name, request.prefix + name, dtype, holds_codes=True)
+        for name, dtype in added.types.items()
+    ]
+    _check_no_clash(table, names, new_columns)
+    scan = Scan(table, scorer.needs.union(passed.needs), rejects)
+    style = CsvWriter(table.outline.separator, scan.decimal_mark, request.spreadsheet)
+    writer = row_writer(request.output, output, passed.columns + new_columns, style)
+    row_format, limits = RowFormat(decision_place=len(names), only_acted=request.selected), request.deciding.limits
+    rows_out = RationedOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
 
     def read(cells: Cells) -> _InputRows:
-        return _InputRows(scorer.read(cells), [cells.columns[name] for name in passed_on])
+        return _InputRows(scorer.read(cells), passed.read(cells, scan.decimal_mark))
 
     def score(rows: _InputRows) -> tuple[bytes, ScoredRows]:
         scored = scorer.score(rows.inputs)
-        columns = rows.passed_on + added.of(rows.inputs, scored.scores)
-        frame = pl.DataFrame([column.alias(str(place)) for place, column in enumerate(columns)])
-        return rows_out.pack(frame), scored
+        return rows_out.pack(by_place(rows.passed_on + added.of(rows.inputs, scored.scores))), scored
 
     for packed, scored in threads.ahead(score, scan.blocks(read)):
         drift.add(scored.matrix, scored.fitted_score)
         rows_out.add(packed, scored)
-    rows_out.finish(table.origin.log)
+    rows_out.finish(table.log)
     return rows_out
 
 
-def _header(table: Table, passed_on: tuple[str, ...], added: list[str]) -> list[str]:
-    for name in added:
-        clash = table.get(name, loosely=False)
+def _check_no_clash(table: Table, passed_on: tuple[str, ...], added: list[OutputColumn]) -> None:
+    for column in added:
+        clash = table.get(column.name, loosely=False)
         if clash is not None and clash in passed_on:
             raise DataError(
                 f"{table.name}: it already has a column {quoted(clash)}. "
                 "Rename the new columns with --prefix, or leave it out with --keep."
             )
-    as_written = dict(zip(table.names, table.header, strict=True))
-    return [as_written[name] for name in passed_on] + added
 
 
 def _check_drift(drifts: list[Drift], most: float) -> None:

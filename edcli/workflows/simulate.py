@@ -1,12 +1,16 @@
 """Writing simulated data."""
 
+import itertools
 from dataclasses import dataclass
+
+import polars as pl
 
 from edcli.choices import ScenarioName
 from edcli.errors import UsageError
 from edcli.log import Log
 from edcli.simulation.scenarios import DEFAULT_GAMMA, SCENARIOS, simulated_frames
 from edcli.tables.output import open_output
+from edcli.tables.row_writers import OutputColumn, by_place, output_format, row_writer
 from edcli.tables.writer import CsvWriter
 
 
@@ -37,11 +41,19 @@ class Simulation:
 
 def simulate(request: SimulateRequest, log: Log) -> Simulation:
     gamma = DEFAULT_GAMMA if request.gamma is None else request.gamma
-    writer, rows = CsvWriter(), 0
+    frames, rows = simulated_frames(request.scenario, request.rows, request.seed, gamma, request.truth), 0
     with open_output(request.output) as output:
-        for frame in simulated_frames(request.scenario, request.rows, request.seed, gamma, request.truth):
-            header = b"" if rows else writer.header(frame.columns)
-            output.write(header + writer.rows(frame))
+        first = _typed_for(request.output, next(frames))
+        columns = [OutputColumn(name, name, dtype) for name, dtype in first.schema.items()]
+        writer = row_writer(request.output, output, columns, CsvWriter())
+        for frame in itertools.chain([first], frames):
+            writer.write(writer.pack(by_place(_typed_for(request.output, frame).get_columns())), frame.height)
             rows += frame.height
             log.progress("Simulating", rows, request.rows)
+        writer.finish()
     return Simulation(rows, SCENARIOS[request.scenario].cost_flags.format(gamma=f"{gamma:.15g}"))
+
+
+def _typed_for(path: str, frame: pl.DataFrame) -> pl.DataFrame:
+    """The writer of workbooks takes only numbers and text."""
+    return frame.with_columns((~pl.selectors.numeric()).cast(pl.String)) if output_format(path) == "workbook" else frame

@@ -12,6 +12,7 @@ from edcli.ingest.binding import with_new_gamma
 from edcli.ingest.changed_prices import FixedPriceWatch, PriceBalanceWatch
 from edcli.ingest.feature_reader import FeatureReader
 from edcli.ingest.price_reader import LenientPriceReader, PriceReader
+from edcli.ingest.unnamed_columns import check_places
 from edcli.log import Log
 from edcli.model.caveats import outdated_money
 from edcli.model.model import FittedModel
@@ -63,11 +64,13 @@ class TableScorer:
             check_has_spend(model.costs)
         self._new_prices = PriceReader(self._costs, table, level_rule) if self._costs != model.costs else None
         if self._new_prices and model.loss:
-            table.origin.log.note(
+            table.log.note(
                 "This model was trained for its own gamma, so the new decisions are approximate. A refit is better. "
                 "Scores and reasons are now in money."
             )
+        check_places(table, model.habits, model.costs.outcome)
         self._features = FeatureReader(model.features, table, level_rule)
+        self.categories = self._features.categories
         self._prices = _price_reader(model, table, must_be_exact=self._has_budget or self._new_prices is not None)
         facts = model.training
         self._fixed_prices = FixedPriceWatch(
@@ -80,7 +83,7 @@ class TableScorer:
             *(reader.needs for reader in (self._prices, self._new_prices, self._fixed_prices) if reader)
         )
         if self._has_budget and has_rough_spend(model.scorer, model.costs):
-            table.origin.log.warn(
+            table.log.warn(
                 "--budget: a regression's gain is a poor guide to the chance that sets the spend, so the true spend "
                 "can be several times the budget. Fit with --method two-stage, or use --top."
             )

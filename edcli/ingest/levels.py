@@ -1,0 +1,56 @@
+"""Learning a category's levels as the rows go by, so that the order of the rows changes none of them."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from edcli.dataset.features import FIRST_LEVEL, MISSING, UNSEEN, category_codes
+from edcli.numerics.arrays import Array
+from edcli.spelling import level_key
+from edcli.tables.column_text import DistinctTexts
+
+MOST_LEVELS = 100_000
+# Each spelling is counted until the end, when the commonest levels are known.
+MOST_SPELLINGS = 2_000_000
+
+
+class LevelCounter:
+    def __init__(self) -> None:
+        self._codes: dict[str, float] = {}
+        self._spellings: list[str] = []
+        self._rows = np.zeros(FIRST_LEVEL, np.int64)  # For each passing code.
+
+    @property
+    def has_overflowed(self) -> bool:
+        return bool(self._rows[UNSEEN])
+
+    def passing_codes(self, distinct: DistinctTexts) -> Array:
+        """A code for each spelling, which serves until `finish`."""
+        return distinct.by_row(map(self._code, distinct.texts))
+
+    def count(self, codes: Array) -> None:
+        self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
+        np.add.at(self._rows, category_codes(codes), 1)
+
+    def finish(self) -> tuple[tuple[str, ...], Array]:
+        """The levels in order of their keys, each in its commonest spelling, and the final code of each passing one."""
+        keys = list(map(level_key, self._spellings))
+        spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for key, text, rows in zip(keys, self._spellings, self._rows[FIRST_LEVEL:].tolist(), strict=False):
+            if rows:
+                spellings[key][text.strip()] += rows
+        commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
+        codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
+        final_codes = np.array([UNSEEN] * FIRST_LEVEL + [codes.get(key, UNSEEN) for key in keys], np.float32)
+        final_codes[MISSING] = np.nan
+        return tuple(max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in codes), final_codes
+
+    def _code(self, text: str) -> float:
+        if (code := self._codes.get(text)) is not None:
+            return code
+        if not level_key(text):
+            return self._codes.setdefault(text, np.nan)
+        if len(self._spellings) == MOST_SPELLINGS:
+            return UNSEEN
+        self._spellings.append(text)
+        return self._codes.setdefault(text, FIRST_LEVEL + len(self._spellings) - 1)

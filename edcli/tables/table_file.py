@@ -1,0 +1,109 @@
+"""One file of a table, of any format: its header, and its rows in blocks."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from edcli.errors import DataError
+from edcli.spelling import folded
+from edcli.tables.blocks import Block, ColumnNeeds
+from edcli.tables.dialect import Dialect
+from edcli.tables.origin import Origin
+from edcli.words import quoted
+
+PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+MAX_COLUMNS = 10_000
+_SAMPLE_CELLS = 10_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    """What a file says of itself before its rows."""
+
+    origin: Origin
+    header: list[str]  # As written.
+    has_header: bool = True
+    separator: str = ","
+    types: Mapping[str, pl.DataType] = field(default_factory=dict)  # By the header's text. Text has none.
+    index_columns: Collection[str] = ()  # Those that pandas stored as its index, under names of their own.
+
+    def __post_init__(self) -> None:
+        if len(self.header) > MAX_COLUMNS:
+            raise DataError(
+                f"{self.origin.name}: it has {len(self.header):,} columns, and the limit is {MAX_COLUMNS:,}."
+            )
+        places: dict[str, int] = {}
+        for place, column in enumerate(self.names, 1):
+            if (first := places.setdefault(folded(column), place)) != place:
+                raise DataError(
+                    f"{self.origin.name}: the header has a duplicate name: {quoted(column)} is both column "
+                    f"{first} and column {place}. Rename one of them."
+                )
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [cell.strip() or f"column_{place}" for place, cell in enumerate(self.header, 1)]
+
+
+@dataclass(frozen=True)
+class TableFile:
+    outline: Outline
+    dialect: Dialect
+    make_blocks: Callable[[list[str]], Iterator[Block]]  # It gets the names that the table has for the columns.
+
+
+class FileRows:
+    """A file's rows, under the table's names."""
+
+    def __init__(self, file: TableFile, names: list[str], constants: Mapping[str, str | None]) -> None:
+        """`constants` are the table's other columns: those of the folders above the file, and those that it lacks."""
+        self.origin, self.separator, self.dialect = file.outline.origin, file.outline.separator, file.dialect
+        self._names, self._constants = [*names, *constants], constants
+        types = (file.outline.types.get(cell, pl.String) for cell in file.outline.header)
+        # Only these can show a decimal mark.
+        self.written_columns = [name for name, dtype in zip(names, types, strict=True) if dtype == pl.String]
+        self._unread = file.make_blocks(names)
+        self._sampled: list[Block] = []
+        self.is_read_ahead = False  # Whether `first_blocks` has come to the end.
+
+    def frame(self, block: Block, needs: ColumnNeeds) -> pl.DataFrame:
+        frame = block.frame(needs)
+        constants = [
+            pl.repeat(value, len(block.lines), dtype=pl.String, eager=True).alias(name)
+            for name, value in self._constants.items()
+            if name in needs.numbers or name in needs.texts
+        ]
+        return pl.DataFrame([*frame, *constants]) if constants else frame
+
+    def first_blocks(self, rows: int) -> list[Block]:
+        """Those that hold so many rows, or fewer in a wide file. They are still there to be read."""
+        rows, blocks = min(rows, _SAMPLE_CELLS // len(self._names)), 0
+        while rows > 0:
+            if blocks == len(self._sampled):
+                if (block := next(self._unread, None)) is None:
+                    self.is_read_ahead = True
+                    break
+                self._sampled.append(block)
+            rows -= len(self._sampled[blocks].lines) + len(self._sampled[blocks].broken)
+            blocks += 1
+        return self._sampled[:blocks]
+
+    def sample(self, rows: int, names: Collection[str] | None = None) -> pl.DataFrame:
+        """The first rows, as text."""
+        chosen = set(self._names if names is None else names)
+        wanted = [name for name in self._names if name in chosen]
+        frames = [pl.DataFrame(schema=dict.fromkeys(wanted, pl.String))]
+        for block in self.first_blocks(rows):
+            if wanted and len(block.lines):
+                frame = self.frame(block, ColumnNeeds.of(texts=wanted))
+                frames.append(pl.DataFrame([frame[name] for name in wanted]))
+        return pl.concat(frames).head(rows).rechunk()
+
+    def blocks(self) -> Iterator[Block]:
+        """Every row, once."""
+        while self._sampled:
+            yield self._sampled.pop(0)
+        yield from self._unread

@@ -1,0 +1,88 @@
+"""Which of the dates' months, weekdays and hours earn their place, out of fold."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edcli.dataset.examples import Examples
+from edcli.dataset.features import category_codes, whole_columns
+from edcli.errors import DataError
+from edcli.numerics.arrays import Array
+from edcli.numerics.weighted import weighted_mean
+from edcli.training.candidates import Validator
+from edcli.training.comparison import draw_sample
+from edcli.training.folds import FoldRules, Folds, make_folds
+from edcli.training.settings import Recipe, Settings
+
+_SAMPLE_ROWS = 40_000
+_LEAST_ON_A_SIDE = 30
+_FOLDS = 4
+_PENALTY = 1e-3
+# A level's effect is shrunk as if so many more rows had shown none.
+_DAMPING_ROWS = 20
+# A part of no use raises the error, so chance seldom comes even this far.
+_STANDARD_ERRORS = 1.5
+
+
+def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) -> list[int]:
+    """Their places among the features. Each lowers the held-out error that a linear model of the columns leaves."""
+    if not settings.cv or examples.rows_on_rarer_side() < _LEAST_ON_A_SIDE:
+        return []
+    drawn = draw_sample(examples, _SAMPLE_ROWS)
+    sample, columns = drawn.examples, len(whole_columns(examples.features))
+    try:
+        folds = make_folds(sample.gain, _FOLDS, settings.seed, rules.take(drawn.rows))
+    except DataError:  # Training says so, if it is true of all the rows.
+        return []
+    matrix = sample.store.matrix()
+    codes = {place: category_codes(matrix[place]) for place in range(columns, len(matrix))}
+    outcomes = [sample.event.astype(float), sample.gain]
+    # Most parts show nothing even alone, and then no model need be fitted.
+    promising = [
+        place
+        for place in codes
+        if any(_proven_effect(codes[place], each, sample.weight, folds) is not None for each in outcomes)
+    ]
+    if not promising:
+        return []
+    residuals = _residuals(replace(sample, store=sample.store.select(list(range(columns)))), settings.seed, folds)
+    useful = []
+    for place in promising:
+        effects = [_proven_effect(codes[place], residual, sample.weight, folds) for residual in residuals]
+        if any(effect is not None for effect in effects):
+            useful.append(place)
+            residuals = [
+                left if effect is None else left - effect for left, effect in zip(residuals, effects, strict=True)
+            ]
+    return useful
+
+
+def _residuals(examples: Examples, seed: int, folds: Folds) -> list[Array]:
+    """Of the event and of the gain, out of fold."""
+    candidate = Validator(Settings(penalty=_PENALTY, seed=seed), examples, folds).candidate(
+        Recipe("two-stage", "linear")
+    )
+    chance, expected_gain = np.zeros((2, len(examples)))
+    for fold, member in enumerate(candidate.fold_members):
+        # Going forward, the earliest rows are never held out, so the first model to train on them stands in.
+        rows = np.flatnonzero((folds.of_row == fold) | ((fold == 0) & ~folds.is_held_out))
+        scores = member.scores(examples.take(rows).as_batch())
+        chance[rows], expected_gain[rows] = scores.probability, scores.expected_gain
+    return [examples.event - chance, examples.gain - expected_gain]
+
+
+def _proven_effect(codes: Array, values: Array, weight: Array, folds: Folds) -> Array | None:
+    """Each row's level's mean, learned without the row's fold. None unless it clearly lowers the squared error."""
+    weight = weight / weight.mean()
+    effect, error = np.zeros((2, len(values)))
+    for fold in range(folds.count):
+        training, held_out = folds.training(fold), folds.held_out(fold)
+        if not weight[training].any():
+            continue
+        centred = values - weighted_mean(values[training], weight[training])
+        totals, rows = (
+            np.bincount(codes[training], each[training], codes.max() + 1) for each in (weight * centred, weight)
+        )
+        effect[held_out], error[held_out] = (totals / (rows + _DAMPING_ROWS))[codes[held_out]], centred[held_out]
+    improvement = weight * (error**2 - (error - effect) ** 2)
+    return effect if improvement.sum() > _STANDARD_ERRORS * np.sqrt(improvement @ improvement) else None

@@ -1,0 +1,118 @@
+"""One table in every format, dialect, order of rows and split into files gives the same features and model."""
+
+import bz2
+import csv
+import datetime
+import gzip
+import io
+import itertools
+import lzma
+import random
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edcli.ingest import training_set
+from edcli.model.file import read_model
+from edcli.tables import decoding, formats, scan
+from tests.support import QUICK, saved, scores, zipped, zstd
+
+col = pl.col
+ROWS = 400
+PACKINGS = [
+    bytes,
+    bytes,
+    gzip.compress,
+    bz2.compress,
+    lzma.compress,
+    zstd.compress,
+    lambda data: zipped({"t.csv": data}),
+]
+
+
+def table(seed):
+    random = np.random.default_rng(seed)
+    rate, income = random.integers(1, 4_000, ROWS) / 1_000, random.lognormal(7, 1.5, ROWS).round(2)
+    town = random.choice(["Québec", "St John's, NL", "Ayr", "Köln"], ROWS, p=[0.1, 0.3, 0.5, 0.1])
+    return pl.DataFrame(
+        {
+            "member": random.permutation(ROWS) + 50_000,
+            "town": town,
+            "postcode": random.choice(["01234", "90210", "60606"], ROWS),
+            "rate": rate,
+            "income": pl.Series(np.where(random.random(ROWS) < 0.3, np.nan, income), nan_to_null=True),
+            "children": random.integers(4, size=ROWS),
+            "since": [
+                datetime.date(2024, 1, 1) + datetime.timedelta(int(days)) for days in random.integers(600, size=ROWS)
+            ],
+            "owner": random.random(ROWS) < 0.4,
+            "value": (rate - 2 + (town == "Ayr") + random.normal(size=ROWS)).round(2),
+        }
+    )
+
+
+def as_text(frame, draw):
+    separator = draw.choice(",,;;\t| ")
+    swapped = str.maketrans(",.", ".,") if separator != "," and draw.random() < 0.5 else {}
+    money = draw.choice(["{}", "{:,.2f}", "€{:,.2f}"])
+    day = draw.choice(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"])
+    spellings = {
+        "rate": lambda rate: f"{rate:.3f}".translate(swapped),
+        "income": lambda income: money.format(income).translate(swapped),
+        "value": lambda value: str(value).translate(swapped),
+        "since": lambda date: date.strftime(day),
+    }
+    file, gap = io.StringIO(), draw.choice(["", "NA", "NULL"])
+    file.write(draw.choice(["", "", "Members\n\n"]))
+    writer = csv.writer(file, delimiter=separator, lineterminator=draw.choice(["\n", "\r\n"]))
+    writer.writerow(frame.columns)
+    for row in frame.iter_rows(named=True):
+        writer.writerow(gap if cell is None else spellings.get(name, str)(cell) for name, cell in row.items())
+    return file.getvalue().encode(draw.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+
+
+def as_bytes(frame, draw):
+    frame, file = frame.select(draw.sample(frame.columns, frame.width)), io.BytesIO()
+    match draw.choice(["text", "text", "text", "parquet", "workbook"]):
+        case "parquet":
+            frame.with_columns(col("rate").cast(str).cast(draw.choice([pl.Float64, pl.Decimal(9, 3)]))).write_parquet(
+                file
+            )
+        case "workbook":
+            frame.write_excel(file)
+        case "text":
+            file.write(as_text(frame, draw))
+    return draw.choice(PACKINGS)(file.getvalue())
+
+
+def written(frame, draw):
+    """The paths that hold it."""
+    frame = frame.sort(draw.choice(frame.columns), descending=draw.random() < 0.5, nulls_last=draw.random() < 0.5)
+    if draw.random() < 0.3:
+        for (children,), part in frame.group_by("children", maintain_order=True):
+            Path(f"folder/children={children}").mkdir(parents=True)
+            saved(as_bytes(part.drop("children"), draw), f"folder/children={children}/part")
+        return ["folder"]
+    ends = [0, *sorted(draw.sample([100, 200, 300], draw.randint(0, 2))), ROWS]
+    return [saved(as_bytes(frame[start:end], draw), f"part{start}") for start, end in itertools.pairwise(ends)]
+
+
+def features_of(path):
+    return [(each.name, each.kind, [level.lower() for level in each.levels]) for each in read_model(path).features]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_form_gives_the_same_model(cli, monkeypatch, seed):
+    frame = table(seed)
+    cli("fit", saved(frame), "--value", "value", *QUICK, "-o", "clean.json")
+    # As in a long file, the first rows are a small part of the whole.
+    monkeypatch.setattr(training_set, "_FIRST_ROWS", 20)
+    monkeypatch.setattr(scan, "_EVIDENCE_ROWS", 5)
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", 1_500)
+    monkeypatch.setattr(formats, "LOOKED_AT_LINES", 25)
+    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    cli("fit", *written(frame, random.Random(seed)), "--value", "value", *QUICK, "-o", "other.json")
+    assert features_of("other.json") == features_of("clean.json") and len(features_of("clean.json")) == 7
+    assert scores("other.json", frame) == pytest.approx(scores("clean.json", frame), abs=1e-3)
