@@ -61,8 +61,8 @@ def log_variety(matrix: Array) -> float:
 def find_copying(sample: FingerprintSample, variety: float) -> Copying:
     """`variety` is from `log_variety`."""
     distinct, repeats = np.unique(sample.in_order(), return_counts=True)
-    kinds = len(np.unique(feature_part(distinct)))
-    if kinds <= _FEW_KINDS:
+    kinds = 1 + np.count_nonzero(np.diff(feature_part(distinct)))
+    if kinds <= _FEW_KINDS or repeats.max() == 1:
         return Copying()
     chance_makes_few_twins = np.mean(repeats == 1) >= _MOSTLY_SINGLE or variety > math.log(10 * kinds**2)
     if chance_makes_few_twins and _twins_agree(distinct, repeats):

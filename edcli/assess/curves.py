@@ -78,7 +78,7 @@ class CurveMeter:
         bins = len(self._edges) - self._edges.searchsorted(score)
         terms = _Sums(np.ones(len(score)), weight, weight * expected_gain, weight * gain)
         self._sums += [np.bincount(bins, values, len(self._edges) + 1) for values in terms]
-        np.add.at(self._gain_by_bucket, (bins, bucket.astype(np.intp)), terms.gain)
+        np.add.at(self._gain_by_bucket.reshape(-1), bins * BUCKETS + bucket.astype(np.intp), terms.gain)
 
     def result(self, evidence: Evidence) -> ProfitCurve:
         self._add_waiting()

@@ -78,6 +78,8 @@ class ColumnChooser:
 
     def choose(self, survey: Survey) -> ColumnChoice:
         flags, notes, warnings = self._flags, [], []
+        for facts in survey.columns.values():
+            facts.catch_up()
         guesses = {
             name: Guess("category", "a list or a record") if name in self._nested else guess_kind(survey.columns[name])
             for name in self._candidates

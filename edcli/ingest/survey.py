@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from edcli.ingest.value_sample import ValueSample
+from edcli.numerics.arrays import Array
 from edcli.spelling import MISSING_WORDS
 from edcli.tables.blocks import Block, ColumnNeeds
 from edcli.tables.date_text import ENDLESS_DATES
@@ -15,6 +16,7 @@ from edcli.tables.typed_cells import as_numbers, is_quantity
 # Past this many different values, a column is no short list of choices.
 MANY_VALUES = 20
 _CODE_DIGITS = 4
+_MOST_WAITING_TEXTS = 20_000
 _SAY_NOTHING = [*MISSING_WORDS, *ENDLESS_DATES, "none"]
 
 
@@ -28,6 +30,7 @@ class ColumnFacts:
         self._has_short_number = self._has_leading_zero = False
         # The other cells. Those with no digit can be neither numbers nor dates.
         self.with_digits, self.words = ValueSample(), ValueSample()
+        self._waiting: list[pl.DataFrame] = []  # Texts with their counts. Many blocks are taken in at once.
         self._lock = threading.Lock()
 
     @property
@@ -45,50 +48,69 @@ class ColumnFacts:
 
     def add(self, cells: pl.Series) -> None:
         """Float64 or text. It may be called from any thread."""
-        with self._lock:
-            if cells.dtype == pl.String:
-                self._add_texts(cells.drop_nulls())
-            else:
+        if cells.dtype != pl.String:
+            with self._lock:
                 self._add_numbers(cells)
                 self._has_short_number |= self.low < 10 ** (_CODE_DIGITS - 1)
-
-    def _add_texts(self, cells: pl.Series) -> None:
-        numbers = cells.cast(pl.Float64, strict=False)
-        if not numbers.null_count():
-            self._add_written_numbers(cells, numbers)
             return
-        self._add_written_numbers(cells.filter(numbers.is_not_null()), numbers.drop_nulls())
-        counted = cells.filter(numbers.is_null()).alias("value").value_counts()
-        texts = counted["value"].str.strip_chars()
+        # Both ways give the same facts. Counting first is the faster one, unless the cells are numbers.
+        if self.plain_cells:
+            numbers = cells.cast(pl.Float64, strict=False)
+            with self._lock:
+                self._add_written_numbers(cells, numbers)
+            if numbers.null_count() == cells.null_count():
+                return
+            cells = cells.filter(numbers.is_null())
+        counted = cells.drop_nulls().alias("value").value_counts()
+        with self._lock:
+            self._waiting.append(counted)
+            if len(self._waiting) == 1 or sum(map(len, self._waiting)) > _MOST_WAITING_TEXTS:
+                self.catch_up()
+
+    def catch_up(self) -> None:
+        """Take in the texts that wait. Until then, the facts are not whole."""
+        if not any(map(len, self._waiting)):
+            return
+        counted = pl.concat(self._waiting, rechunk=True).with_columns(pl.col("value").str.strip_chars())
+        self._waiting = [counted.clear()]
+        texts, counts = counted
         numbers = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        if (is_number := numbers.is_not_null()).any():
-            rows = pl.Series(np.repeat(is_number.arg_true().to_numpy(), counted["count"].filter(is_number).to_numpy()))
-            self._add_written_numbers(texts.gather(rows), numbers.gather(rows))
-        others = counted.with_columns(texts).filter(~is_number)
-        has_digit = others["value"].str.contains("[0-9]")
-        self.with_digits.add_counted(others.filter(has_digit))
-        words = others.filter(~has_digit)
+        if numbers.null_count() < len(numbers):
+            self._add_written_numbers(texts, numbers, counts.to_numpy())
+            counted = counted.filter(numbers.is_null())
+        has_digit = counted["value"].str.contains("[0-9]")
+        self.with_digits.add_counted(counted.filter(has_digit))
+        words = counted.filter(~has_digit)
         self.words.add_counted(words.filter(~words["value"].str.to_lowercase().is_in(_SAY_NOTHING)))
 
-    def _add_written_numbers(self, texts: pl.Series, numbers: pl.Series) -> None:
-        self._add_numbers(numbers)
-        if self.may_be_zero_padded and len(texts):
+    def _add_written_numbers(self, texts: pl.Series, numbers: pl.Series, counts: Array | None = None) -> None:
+        """`numbers` is null where the text is none."""
+        self._add_numbers(numbers, counts)
+        if self.may_be_zero_padded:
             texts = texts.filter(numbers.is_finite())
             self._has_short_number = (texts.str.len_bytes() < _CODE_DIGITS).any()
-            self._has_leading_zero |= texts.str.contains(r"^0[0-9]{3}").any()
+            self._has_leading_zero |= (texts.filter(texts.str.starts_with("0")).str.contains(r"^0[0-9]{3}")).any()
 
-    def _add_numbers(self, numbers: pl.Series) -> None:
+    def _add_numbers(self, numbers: pl.Series, counts: Array | None = None) -> None:
         values = numbers.to_numpy()
-        if not (is_finite := np.isfinite(values)).all():
-            values = values[is_finite]
         if not len(values):
             return
-        self.plain_cells += len(values)
-        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        low, high = values.min(), values.max()
+        if not (np.isfinite(low) and np.isfinite(high)):
+            is_finite = np.isfinite(values)
+            self._add_numbers(pl.Series(values[is_finite]), None if counts is None else counts[is_finite])
+            return
+        self.plain_cells += len(values) if counts is None else int(counts.sum())
+        self.low, self.high = min(self.low, float(low)), max(self.high, float(high))
         self.are_whole = self.are_whole and bool((values == np.floor(values)).all())
-        if not self.has_many_fractions:
-            self.numbers.add(pl.Series(values))
-            self.has_many_fractions = not self.are_whole and self.numbers.different > MANY_VALUES
+        if self.has_many_fractions or (not self.are_whole and len(set(values[:100].tolist())) > MANY_VALUES):
+            self.has_many_fractions = True
+            return
+        if counts is None:
+            self.numbers.add(numbers)
+        else:
+            self.numbers.add_counted(pl.DataFrame({"value": numbers, "count": counts}))
+        self.has_many_fractions = not self.are_whole and self.numbers.different > MANY_VALUES
 
 
 class Survey:

@@ -45,8 +45,11 @@ def read_date_column(
         return "which is not a date"
 
     values = distinct.by_row(date.get(settled_order, np.nan) for date in dates)
-    is_filled = distinct.by_row((bool(level_key(text)) and not is_endless(text) for text in distinct.texts), bool)
-    return ColumnReading(values, np.isnan(values) & is_filled, complaint, conventions)
+    are_faulty = (
+        settled_order not in date and bool(level_key(text)) and not is_endless(text)
+        for text, date in zip(distinct.texts, dates, strict=True)
+    )
+    return ColumnReading(values, distinct.by_row(are_faulty, bool), complaint, conventions)
 
 
 def _depends_on_order(date: WrittenDate) -> bool:

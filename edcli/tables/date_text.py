@@ -5,7 +5,9 @@ models take it for 1955.
 """
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from edcli.choices import DateOrder
 
@@ -40,7 +42,7 @@ _IN_EITHER_ORDER = re.compile(
 ENDLESS_DATES = ("infinity", "-infinity")
 
 # A cell's value under each order of day and month that it allows. Empty if it is no date.
-WrittenDate = dict[DateOrder, float]
+WrittenDate = Mapping[DateOrder, float]
 
 
 def is_endless(text: str) -> bool:
@@ -48,6 +50,7 @@ def is_endless(text: str) -> bool:
     return text.strip().lower() in ENDLESS_DATES
 
 
+@lru_cache(maxsize=1 << 15)  # The same days come in every block.
 def read_date(text: str) -> WrittenDate:
     text, time_in_days = _WEEKDAY.sub("", text.strip().lower()), 0.0
     if time := _TIME.search(text):

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -53,7 +54,7 @@ def seekable(stream: io.BufferedReader) -> Any:
     """Some formats keep their index at the end, so a pipe has to be read whole."""
     if not stream.seekable():
         return io.BytesIO(stream.read())
-    stream.raw.seek(0)  # Polars moves the descriptor itself, which a buffer would not notice.
+    stream.raw.seek(0, os.SEEK_SET)  # Polars moves the descriptor itself, which a buffer would not notice.
     return stream.raw
 
 

@@ -57,9 +57,13 @@ def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most
     for place, feature in enumerate(numbers):
         values = matrix[feature]
         is_missing = np.isnan(values)
-        fill[place] = weighted_median(values, copies)
-        share_missing[place] = weighted_mean(is_missing, copies)
-        distinct, mass = tally(np.where(is_missing, np.float32(fill[place]), values), copies)
+        if is_missing.any():
+            share_missing[place] = weighted_mean(is_missing, copies)
+            fill[place] = weighted_median(values, copies)
+            distinct, mass = tally(np.where(is_missing, np.float32(fill[place]), values), copies)
+        else:  # One sort serves for both.
+            distinct, mass = tally(values, copies)
+            fill[place] = distinct[quantile_positions(mass, np.array(0.5))]
         distinct = distinct.astype(np.float64)
         centre[place], scale[place] = _centre_and_scale(distinct, mass)
         if transform == "rank":
