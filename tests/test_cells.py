@@ -3,7 +3,7 @@ import datetime
 import pytest
 
 from edcli.tables.date_text import read_date
-from edcli.tables.number_text import read_number
+from edcli.tables.number_text import read_number, read_open_ended
 
 
 @pytest.mark.parametrize(
@@ -60,3 +60,8 @@ def test_dates(text, day_first, month_first):
         return iso and (datetime.datetime.fromisoformat(iso) - datetime.datetime(1970, 1, 1)) / datetime.timedelta(1)
 
     assert (read_date(text).get("dmy"), read_date(text).get("mdy")) == (days(day_first), days(month_first))
+
+
+@pytest.mark.parametrize(("text", "value"), [("3+", 3), (">4", 5), ("<1", 0), ("≥3", 3), (">100%", 1), ("<0.5", 0.5)])
+def test_open_ended_cells(text, value):
+    assert read_open_ended(text).by_mark["."] == value

@@ -213,3 +213,13 @@ def test_a_pipe_is_read_twice_where_its_first_rows_mislead(tmp_path):
         "fit", "-", "--value", "value", *QUICK, "--json", "-o", tmp_path / "m.json", input=frame.write_csv().encode()
     )
     assert kinds(json.loads(result.stdout))["day"] == "date"
+
+
+def test_a_month_with_a_number_that_could_be_a_day_is_remarked_on(cli):
+    birthdays = linear_frame().with_columns(born=pl.Series(["Jan-08", "Mar-15", "Dec-30"] * 100))
+    assert "If those are days" in fit(cli, birthdays)["warnings"][0]
+
+
+def test_one_band_among_counts_is_a_slip(cli):
+    counts = linear_frame().with_columns(cars=pl.Series(["3-5", *"012" * 99, "1", "2"]))
+    assert "column 'cars' holds '3-5'" in cli("fit", saved(counts), "--value", "value", *QUICK, code=3).error

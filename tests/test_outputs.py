@@ -3,6 +3,7 @@
 import gzip
 import os
 import zipfile
+from datetime import datetime
 from pathlib import Path
 
 import fastexcel
@@ -57,10 +58,23 @@ def test_parquet_keeps_types_and_gives_the_models_numbers_theirs(cli, model):
 
 def test_text_stays_text_in_a_workbook(cli, model):
     cli("predict", model, "data.csv", "--keep", "note", "--prefix", "=", "-o", "out.xlsx")
-    assert sheet_of("out.xlsx")["note"].to_list() == [*NOTES[:5], "12.5", "2026-01-31 00:00:00", None]
+    assert sheet_of("out.xlsx")["note"].to_list() == NOTES
     with zipfile.ZipFile("out.xlsx") as archive:
-        sheet, styles = archive.read("xl/worksheets/sheet1.xml"), archive.read("xl/styles.xml")
-    assert b"<f>" not in sheet and b"hyperlink" not in sheet and b"yyyy-mm-dd" in styles
+        sheet = archive.read("xl/worksheets/sheet1.xml")
+    assert b"<f>" not in sheet and b"hyperlink" not in sheet
+
+
+def test_a_workbook_gets_types_only_for_text_that_had_none(cli, model):
+    rows = ROWS[:2].with_columns(paid=pl.lit("12.50"), day=pl.lit("2026-01-31"), zip=pl.Series(["02134", "90210"]))
+    cli("predict", model, saved(rows), "--keep", "paid,day,zip", "-o", "out.xlsx")
+    assert sheet_of("out.xlsx").row(1)[:3] == (12.5, datetime(2026, 1, 31), "90210")
+    rows.write_parquet("data.parquet")
+    cli("predict", model, "data.parquet", "--keep", "paid,day", "-o", "out.xlsx")
+    assert sheet_of("out.xlsx").row(1)[:2] == ("12.50", "2026-01-31")
+
+
+def test_a_name_that_promises_another_format_gets_a_note(cli, model):
+    assert "written as plain CSV" in cli("predict", model, "data.csv", "-o", "out.csv.zst", "--strict").err
 
 
 def test_what_a_sheet_cannot_hold_is_refused(cli, model, monkeypatch):
@@ -107,3 +121,15 @@ def test_one_output_has_one_decimal_mark(cli, model, monkeypatch):
         saved('x0,x1,x2,version\n"1,234.5",2,3,1.2.3\n', "b.csv"),
     )
     assert cli("predict", model, *german).out.splitlines()[2].startswith("1.234,5;2;3;1.2.3;1;")
+
+
+def test_thousands_follow_the_outputs_decimal_mark(cli, model):
+    first = saved("x0;x1;x2;fee;name\n1.5;2;3;7.25;Fr. 5\n", "a.csv")
+    second = saved("x0;x1;x2;fee;name\n1,5;2;3;12.000;192.168.100.200\n", "b.csv")
+    lines = cli("predict", model, first, second).out.splitlines()
+    assert lines[1].startswith("1.5;2;3;7.25;Fr. 5;") and lines[2].startswith("1.5;2;3;12,000;192.168.100.200;")
+
+
+def test_a_column_of_versions_does_not_set_the_outputs_mark(cli, model):
+    row = cli("predict", model, saved("x0;x1;x2;version;fee\n1,5;2;3;1.10;7,25\n")).out.splitlines()[1]
+    assert row.startswith("1,5;2;3;1.10;7,25;") and row.count(".") == 1

@@ -169,6 +169,9 @@ BAD = {
     "two currencies": (with_line(9, "Ayr,£1,0.5,2025-01-01,0", text(income="${}".format)), "line 9: column 'income'"),
     "no such day": (with_line(9, "Ayr,1,0.5,2025-02-30,0"), "line 9: column 'since' holds '2025-02-30'"),
     "totals": (text() + "Total,5,0.5,,99\n", "line 62: this looks like a row of totals"),
+    "a pivot table's margin": (text() + "All,5,0.5,2025-01-01,99\n", "line 62: this looks like a row of totals"),
+    "sums with no label": (text() + ",90000000,31.5,,19000\n", "line 62: this looks like a row of totals"),
+    "true among amounts": (with_line(9, "Ayr,TRUE,0.5,2025-01-01,0"), "line 9: column 'income' holds 'TRUE'"),
     "units row": (with_line(2, "name,EUR,share,day,EUR"), "line 2: column"),
     "shifted": (with_line(4, "Ayr,1,0.5,2025-01-01,0,7", SAME["trailing separator"]), "line 4: a cell lies past"),
 }
@@ -396,3 +399,39 @@ def test_a_run_that_rejects_every_row_fails(cli):
         Path("r.csv").unlink(missing_ok=True)
         assert "all 60 are rejected" in cli(*command, data, "--rejects", "r.csv", code=3).error
         assert pl.read_csv("r.csv").height == 60 and not Path("out").exists()
+
+
+@pytest.mark.parametrize("line", [2, 20])
+@pytest.mark.parametrize("label", ["Total", "Subtotal", "Ayr Total"])
+def test_a_total_among_the_data_gets_a_warning(cli, line, label):
+    fitted = cli("fit", saved(with_line(line, f"{label},5,0.5,,99")), *FIT)
+    assert f"line {line}: this looks like a row of totals" in fitted.err
+
+
+@pytest.mark.parametrize(
+    "last_rows",
+    ["Max Weber,,0.5,,0\n", "Total,5,0.5,2025-01-01,0\n" * 12, ",5,0.5,2025-01-01,0\n", "Ayr,90000000,0.5,,19000\n"],
+)
+def test_last_rows_that_are_no_totals(cli, last_rows):
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    assert cli("predict", "clean.model.json", saved(text() + last_rows)).frame.height == 60 + last_rows.count("\n")
+
+
+def test_dates_with_a_short_year_first_get_a_warning(cli):
+    cli("fit", saved(text(), "clean.csv"), *FIT)
+    year_first, day_first = (text(since=f"{{:{style}}}".format) for style in ("%y-%m-%d", "%d-%m-%y"))
+    assert "seem to have the year first" in cli("predict", "clean.model.json", saved(year_first)).err
+    assert "seem to have the year first" in cli("fit", "data.csv", *FIT).err
+    assert "year" not in cli("fit", saved(day_first), *FIT).err
+
+
+def test_where_two_columns_differ_neither_settles_a_third(cli):
+    cli("fit", saved(linear_frame(), "training.csv"), "--value", "value", *QUICK, "-o", "m.json")
+    rows = "x0;x1;x2\n" + "1.5;1;1\n" * 3 + "1.5;2,5;1\n1.5;2,5;1,234\n"
+    assert "--decimal" in cli("predict", "m.json", saved(rows), code=3).error
+
+
+def test_a_title_of_several_words_does_not_make_spaces_the_separator(cli):
+    rows = "List of towns\ntown,kind\n" + "New York City,a\nSalt Lake City,b\nRio de Janeiro,a\n" * 5
+    with DataFiles((saved(rows),)).open_table(Log()) as table:
+        assert table.names == ["town", "kind"]

@@ -95,7 +95,8 @@ def test_each_file_has_its_own_order_of_day_and_month(cli):
 
     early = spelled(rows[:60], "%d/%m/%Y", "early.csv")  # Both orders would do for these.
     day_first, month_first = spelled(rows[60:75], "%d/%m/%Y", "b.csv"), spelled(rows[75:], "%m/%d/%Y", "c.csv")
-    assert cli("fit", early, day_first, saved(rows[75:]), *FIT, "--json").json["objective"] == pytest.approx(expected)
+    fitted = cli("fit", early, day_first, saved(rows[75:]), *FIT, "--json")
+    assert fitted.json["objective"] == pytest.approx(expected) and "early.csv: the dates in column 'day'" in fitted.err
     assert "early.csv, line 3" in cli("fit", early, day_first, month_first, *FIT, code=3).error
 
 

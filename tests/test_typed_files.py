@@ -143,10 +143,43 @@ def test_merged_cells_count_on_each_row(cli, model):
 def test_a_sheets_text_cells_have_their_own_decimal_mark(cli, model):
     rows = [("x0", "x1"), (2.375, "0,5"), ("2,375", 0.5)]
     first, second = cli("predict", model, workbook(lambda _: None, rows)).out.splitlines()[1:]
-    assert first == second and first.startswith('"2,375","0,5"')
+    assert first == second and first.startswith("2.375,0.5,")
     assert "cell A3 is read as 2375" in cli("predict", model, workbook(lambda _: None, [rows[0], (1, 1), rows[2]])).err
 
 
 def test_a_message_counts_a_sheets_rows(cli, model):
     rows = [("x0", "x1", "note"), (1, 2, "one\ntwo\nthree"), (3, "many", "b")]
     assert "data.xlsx, row 3: column 'x1'" in cli("predict", model, workbook(lambda _: None, rows), code=3).error
+
+
+def test_a_list_in_a_sheet_gives_no_other_column_a_decimal_comma(cli, model):
+    rows = [("x0", "x1", "sizes"), (2.375, "1.5", "1,2"), (1.25, "2.5", "3,4")]
+    scored = cli("predict", model, workbook(lambda _: None, rows), "--strict").frame
+    assert scored.select("x0", "x1", "sizes").rows() == [(2.375, 1.5, "1,2"), (1.25, 2.5, "3,4")]
+
+
+def test_pandas_periods_get_a_warning(cli, model):
+    stored = '{"index_columns": [], "columns": [{"field_name": "month", "numpy_type": "period[M]"}]}'
+    data = parquet(linear_frame(5).with_columns(month=648), metadata={"pandas": stored})
+    assert "'month' holds pandas periods" in cli("predict", model, data).err
+
+
+def test_booleans_in_one_file_and_digits_in_another_are_one_pair_of_levels(cli):
+    rows = linear_frame().with_columns(is_new=col("x0") + col("value") > 0)
+    whole = cli("fit", saved(rows), *FIT, "--json").json["objective"]
+    parts = parquet(rows[:150]), saved(rows[150:].with_columns(col("is_new").cast(int)))
+    assert cli("fit", *parts, *FIT, "--json").json["objective"] == pytest.approx(whole)
+
+
+def test_a_saved_pivot_table_ends_in_totals(cli, model):
+    rows = linear_frame(30).select(pl.format("shop {}", pl.int_range(30)).alias("shop"), "x0", "x1")
+    data = parquet(pl.concat([rows, pl.DataFrame({"shop": "Total", "x0": 9.0, "x1": 7.0})]))
+    assert "row 31: this looks like a row of totals" in cli("predict", model, data, code=3).error
+
+
+@pytest.mark.parametrize(
+    ("write", "kind"), [("write_ipc", "Feather"), ("write_ndjson", "JSON"), ("write_json", "JSON")]
+)
+def test_other_formats_are_named(cli, model, write, kind):
+    getattr(linear_frame(5), write)("data")
+    assert kind in cli("predict", model, "data", code=3).error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edcli.dataset.features import FeatureKind
-from edcli.ingest.lookalikes import are_codes_not_dates, are_codes_not_numbers, have_units
+from edcli.ingest.lookalikes import are_codes_not_dates, are_codes_not_numbers, have_units, years_that_could_be_days
 from edcli.ingest.survey import MANY_VALUES, ColumnFacts
 from edcli.ingest.value_sample import ValueSample
 from edcli.spelling import level_key
@@ -120,7 +120,13 @@ def _as_dates(facts: ColumnFacts, with_digits: _Texts) -> Guess | None:
     dates = [text for text in with_digits if read_date(text)]
     if not _are_nearly_all(sum(with_digits[text] for text in dates), facts.filled, len(dates)):
         return None
-    return None if are_codes_not_dates(dates, list(with_digits.keys() - dates)) else Guess("date")
+    if are_codes_not_dates(dates, list(with_digits.keys() - dates)):
+        return None
+    if not (years := years_that_could_be_days(dates)):
+        return Guess("date")
+    remark = f"is read as months and years, such as {quoted(dates[0])}. If those are days, name it in --categorical"
+    skips_years = len(years) <= max(years) - min(years)
+    return Guess("date", warning=remark) if skips_years else Guess("date", note=remark)
 
 
 def _as_text(facts: ColumnFacts, with_digits: _Texts, words: _Texts, different_plain: int, different: int) -> Guess:

@@ -12,6 +12,7 @@ from edcli.tables.column_text import DistinctTexts
 MOST_LEVELS = 100_000
 # Each spelling is counted until the end, when the commonest levels are known.
 MOST_SPELLINGS = 2_000_000
+_PLAIN_YES_NO = (("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"))
 
 
 class LevelCounter:
@@ -35,10 +36,12 @@ class LevelCounter:
     def finish(self) -> tuple[tuple[str, ...], Array]:
         """The levels in order of their keys, each in its commonest spelling, and the final code of each passing one."""
         keys = list(map(level_key, self._spellings))
+        synonyms = _yes_no_synonyms(set(keys))
+        keys = [synonyms.get(key, key) for key in keys]
         spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for key, text, rows in zip(keys, self._spellings, self._rows[FIRST_LEVEL:].tolist(), strict=False):
             if rows:
-                spellings[key][text.strip()] += rows
+                spellings[key][key if synonyms else text.strip()] += rows
         commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
         codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
         final_codes = np.array([UNSEEN] * FIRST_LEVEL + [codes.get(key, UNSEEN) for key in keys], np.float32)
@@ -54,3 +57,11 @@ class LevelCounter:
             return UNSEEN
         self._spellings.append(text)
         return self._codes.setdefault(text, FIRST_LEVEL + len(self._spellings) - 1)
+
+
+def _yes_no_synonyms(keys: set[str]) -> dict[str, str]:
+    """Where one file says true and false, and another 1 and 0, they are the same two levels."""
+    pairs = [pair for pair in _PLAIN_YES_NO if keys.issuperset(pair)]
+    if len(pairs) < 2 or len(keys) > 2 * len(pairs):
+        return {}
+    return {key: word for pair in pairs for key, word in zip(pair, ("yes", "no"), strict=True)}

@@ -11,14 +11,14 @@ _NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s][^\d]{0,11}")
 _TWO_YEARS = re.compile(r"(?P<first>[0-9]{4})[-/](?P<second>[0-9]{2})")
 _MONTH_AND_NUMBER = re.compile(r"[a-z]+-(?P<number>[0-9]{2})", re.IGNORECASE)
 # Fewer odd cells than this are slips.
-_LEAST_MASKED_SHARE, _LEAST_MISFIT_SHARE = 0.02, 0.1
+_LEAST_CODE_SHARE, _LEAST_MISFIT_SHARE = 0.02, 0.1
 
 
 def are_codes_not_numbers(others: Mapping[str, float], filled: int, different: int) -> bool:
     """`others` are the cells with digits that are no numbers, with their counts: `902xx` among postcodes, or `3-5`."""
-    masked_cells = sum(cells for text, cells in others.items() if _MASKED.fullmatch(text))
-    are_bands = different <= MANY_VALUES and any(map(_BAND.fullmatch, others))
-    return are_bands or masked_cells >= max(_LEAST_MASKED_SHARE * filled, 2)
+    patterns = [_MASKED, _BAND] if different <= MANY_VALUES else [_MASKED]
+    code_cells = sum(cells for text, cells in others.items() if any(each.fullmatch(text) for each in patterns))
+    return code_cells >= max(_LEAST_CODE_SHARE * filled, 2)
 
 
 def have_units(texts: Sequence[str]) -> bool:
@@ -33,8 +33,13 @@ def are_codes_not_dates(dates: Sequence[str], others: Sequence[str]) -> bool:
     misfits = sum(_shape(text) in shapes for text in others)
     if misfits >= max(2, _LEAST_MISFIT_SHARE * len(dates)) or all(map(_is_fiscal_year, dates)):
         return True
+    return set(range(1, 29)) <= years_that_could_be_days(dates)  # Then Dec-15 is a day, with no year.
+
+
+def years_that_could_be_days(dates: Sequence[str]) -> set[int]:
+    """The numbers in dates such as Dec-15, unless one of them can only be a year."""
     numbers = {int(match["number"]) for text in dates if (match := _MONTH_AND_NUMBER.fullmatch(text))}
-    return set(range(1, 29)) <= numbers <= set(range(1, 32))  # Then Dec-15 is a day, with no year.
+    return numbers if numbers <= set(range(1, 32)) else set()
 
 
 def _shape(text: str) -> str:

@@ -14,7 +14,7 @@ _PERSON_NAME = re.compile(
     r"[\W_]*(id|uuid|guid|key|no|nr|num|number|ref)?",
     re.IGNORECASE,
 )
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[dD]$")
+_OTHER_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[dD]$")
 # With fewer values, an ID names a kind of row, such as a branch.
 _LEAST_PEOPLE, _LEAST_OTHER_IDS = 20, 50
 _LEAST_REPEATED_SHARE = 0.1
@@ -55,4 +55,4 @@ def _least_values(name: str) -> int:
     """How many different values make a column of this name an ID. 0 if it is named as none."""
     if _PERSON_NAME.fullmatch(name):
         return _LEAST_PEOPLE
-    return _LEAST_OTHER_IDS if _ID_NAME.search(name) else 0
+    return _LEAST_OTHER_IDS if _OTHER_ID_NAME.search(name) else 0

@@ -17,7 +17,7 @@ from edcli.tables.typed_cells import as_numbers, is_quantity
 MANY_VALUES = 20
 _CODE_DIGITS = 4
 _MOST_WAITING_TEXTS = 20_000
-_SAY_NOTHING = [*MISSING_WORDS, *ENDLESS_DATES, "none"]
+_WORDS_FOR_A_GAP = [*MISSING_WORDS, *ENDLESS_DATES, "none"]
 
 
 class ColumnFacts:
@@ -81,7 +81,7 @@ class ColumnFacts:
         has_digit = counted["value"].str.contains("[0-9]")
         self.with_digits.add_counted(counted.filter(has_digit))
         words = counted.filter(~has_digit)
-        self.words.add_counted(words.filter(~words["value"].str.to_lowercase().is_in(_SAY_NOTHING)))
+        self.words.add_counted(words.filter(~words["value"].str.to_lowercase().is_in(_WORDS_FOR_A_GAP)))
 
     def _add_written_numbers(self, texts: pl.Series, numbers: pl.Series, counts: Array | None = None) -> None:
         """`numbers` is null where the text is none."""

@@ -85,7 +85,7 @@ def _read_as_first_rows_suggest(
     choice = chooser.choose(first_rows)
     reader = TrainingReader(table, costs, flags, choice.plan)
     try:
-        if table.has_one_file and table.first.is_read_ahead:
+        if table.has_one_file and table.first.first_blocks_are_all:
             reader.read_all()
             return reader, choice
         all_rows = chooser.new_survey()

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from edcli.numerics.arrays import Array
+from edcli.tables.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows, ordinary_among
 from edcli.tables.typed_cells import as_numbers, as_text, with_plain_types
 
 
@@ -57,7 +58,7 @@ class Block(ABC):
         """The column in its own type, if the file gives it one."""
         return None
 
-    def has_commas(self) -> bool:
+    def may_have_commas(self) -> bool:
         return True
 
     def check_is_no_other_header(self, bad_row: BadRow) -> None:  # noqa: B027
@@ -88,6 +89,13 @@ class FrameBlock(Block):
         numbers = None if wants_text else as_numbers(column)
         return as_text(column) if numbers is None else numbers
 
+    def looked_at(self, rows: slice) -> list[LookedAtRow]:
+        plain = [
+            cells[rows] for cells in self._columns.values() if cells.dtype == pl.String or cells.dtype.is_numeric()
+        ]
+        texts = (cells.cast(pl.String).fill_null("").to_list() for cells in plain)
+        return [LookedAtRow(list(cells), follows_blank_line=False) for cells in zip(*texts, strict=True)]
+
     def record(self, row: int) -> str:
         line = io.StringIO()
         csv.writer(line, lineterminator="").writerow(
@@ -96,8 +104,22 @@ class FrameBlock(Block):
         return line.getvalue()
 
 
-def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str]) -> Iterator[Block]:
+def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str]) -> Iterator[FrameBlock]:
     first_line = 1
     for frame in frames:
         yield FrameBlock(frame, names, first_line)
         first_line += frame.height
+
+
+def frame_blocks_with_footer(frames: Iterable[pl.DataFrame], names: list[str]) -> Iterator[Block]:
+    """A saved pivot table may end in totals. Each block waits for the next, so that the last is known."""
+    blocks = frame_blocks(frames, names)
+    if (last := next(blocks, None)) is None:
+        return
+    first_rows = last.looked_at(slice(FIRST_ROWS))
+    for block in blocks:
+        yield last
+        last = block
+    if last_rows := last.looked_at(slice(-LAST_ROWS, None)):
+        last.footer_rows = count_footer_rows(last_rows, ordinary_among(first_rows, int(last.lines[-1])))
+    yield last

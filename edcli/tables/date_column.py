@@ -18,6 +18,9 @@ from edcli.tables.number_text import read_number
 from edcli.tables.origin import Origin
 from edcli.words import quoted
 
+_THREE_PAIRS = r"^\s*(?P<first>[0-9]{2})[-/.](?P<middle>[0-9]{2})[-/.](?P<last>[0-9]{2})\b"
+_LEAST_DIFFERENT_DAYS = 15
+
 
 def read_date_column(
     cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin, training_order: DateOrder | None
@@ -26,6 +29,7 @@ def read_date_column(
     dates = [read_date(text) for text in distinct.texts]
     order = conventions.date_orders.get(name)
     if order is None and any(map(_depends_on_order, dates)):
+        _warn_if_year_is_first(conventions.first_rows[name], origin)
         order = conventions.stated_date_order or _order_shown_by(conventions.first_rows[name], dates)
         if order is None:  # So each date that depends on the order allows both.
             place = next(place for place, date in enumerate(dates) if _depends_on_order(date))
@@ -61,6 +65,19 @@ def _order_shown_by(first_cells: pl.Series, dates: list[WrittenDate]) -> DateOrd
     first_dates = [read_date(text) for text in DistinctTexts.of(first_cells).texts]
     votes = Counter(order for date in first_dates + dates if len(date) == 1 for order in date)
     return votes.most_common(1)[0][0] if votes else None
+
+
+def _warn_if_year_is_first(first_cells: pl.Series, origin: Origin) -> None:
+    """In 24-03-15, the last number is taken for the year. It is not, if it runs through the days of a month."""
+    dates = first_cells.filter(first_cells.str.contains(_THREE_PAIRS))
+    if dates.is_empty():
+        return
+    first, middle, last = (set(part) for part in dates.str.extract_groups(_THREE_PAIRS).struct.unnest().cast(pl.Int8))
+    if max(middle) <= 12 and 28 <= max(last) <= 31 and len(last) >= max(_LEAST_DIFFERENT_DAYS, 2 * len(first)):
+        origin.log.warn(
+            f"{origin.name}: dates such as {quoted(dates[0])} in column {quoted(dates.name)} seem to have the year "
+            "first, but are read with the year last. Save them with four digits for the year."
+        )
 
 
 def _order_in_doubt(text: str, name: str, where: str, training_order: DateOrder | None, log: Log) -> DateOrder:

@@ -15,7 +15,7 @@ import polars as pl
 from edcli.errors import DataError
 from edcli.log import Log
 from edcli.numerics.arrays import Array
-from edcli.tables.blocks import frame_blocks
+from edcli.tables.blocks import frame_blocks, frame_blocks_with_footer
 from edcli.tables.decoding import utf8_chunks
 from edcli.tables.dialect import Dialect
 from edcli.tables.layout import LOOKED_AT_LINES, find_layout
@@ -98,21 +98,27 @@ def _workbook_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: 
 
     with reading_errors(name):
         sheet = sheet_as_text(stream.read(), name, dialect, log)
-    dialect = replace(dialect, separator=",", decimal=sheet.decimal_mark)
+    dialect = replace(dialect, separator=",", decimal=dialect.decimal or ".")
     origin = Origin(name, log, is_text=True, is_sheet=True)
-    return _file_of_text(iter([sheet.text]), origin, dialect, sheet.row_starts)
+    file = _file_of_text(iter([sheet.text]), origin, dialect, sheet.row_starts)
+    return replace(file, comma_places=sheet.comma_places)
 
 
 def _parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
     with reading_errors(name):
         file = seekable(stream)
     with _parquet_errors(name):
-        index_columns = _pandas_index_columns(file)
+        index_columns, period_columns = _pandas_columns(file)
         file.seek(0)
         parquet = _without_intervals(pl.scan_parquet(file), name, log)
         no_rows = pl.DataFrame(schema=parquet.collect_schema())
     if not no_rows.width:
         raise DataError(f"{name}: it has no columns.")
+    for column in period_columns:
+        log.warn(
+            f"{name}: column {quoted(column)} holds pandas periods, which are read as their count since 1970. "
+            "Save them as dates, with .dt.to_timestamp()."
+        )
 
     def frames() -> Iterator[pl.DataFrame]:
         with _parquet_errors(name):
@@ -121,19 +127,21 @@ def _parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: L
     outline = Outline(
         origin=Origin(name, log), header=no_rows.columns, types=_types_of(no_rows), index_columns=index_columns
     )
-    return TableFile(outline, dialect, partial(frame_blocks, frames()))
+    return TableFile(outline, dialect, partial(frame_blocks_with_footer, frames()))
 
 
 def _types_of(frame: pl.DataFrame) -> dict[str, pl.DataType]:
     return {column.name: with_plain_types(column.clear()).dtype for column in frame}
 
 
-def _pandas_index_columns(file: Any) -> list[str]:
+def _pandas_columns(file: Any) -> tuple[list[str], list[str]]:
+    """Those that pandas stored as its index, and those that hold its periods."""
     try:
-        stored = json.loads(pl.read_parquet_metadata(file)["pandas"])["index_columns"]
-        return [name for name in stored if isinstance(name, str)]
-    except (LookupError, TypeError, ValueError):
-        return []
+        stored = json.loads(pl.read_parquet_metadata(file)["pandas"])
+        periods = [each["field_name"] for each in stored.get("columns", ()) if "period[" in each["numpy_type"]]
+        return [name for name in stored["index_columns"] if isinstance(name, str)], periods
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return [], []
 
 
 def _without_intervals(parquet: pl.LazyFrame, name: str, log: Log) -> pl.LazyFrame:

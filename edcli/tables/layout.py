@@ -92,6 +92,13 @@ class _Body:
     def fits(self, row: Row) -> bool:
         return row.extent <= self.width and len(row.cells) >= self.extent
 
+    def repeats(self, row: Row) -> bool:
+        """Whether most of its cells come again in their own columns."""
+        others = [other.cells for other in self.rows if other.line > row.line]
+        columns = itertools.zip_longest(*others)
+        again = [bool(cell.strip()) and cell in column for cell, column in zip(row.cells, columns, strict=False)]
+        return 2 * sum(again) > len(row.cells)
+
     def reads_as_prose(self, row: Row) -> bool:
         return row.is_spaced and not self.is_spaced
 
@@ -107,7 +114,9 @@ def _header_place(rows: list[Row], name: str) -> int:
     """The likeliest row above the first row of data."""
     body = _Body(rows)
     if not body.numbers:  # Nothing tells data from names.
-        return rows.index(_likeliest_header(rows[:_LOOKED_AT_ROWS], body))
+        first_rows = rows[:_LOOKED_AT_ROWS]
+        above_data = list(itertools.takewhile(lambda row: not body.repeats(row), first_rows))
+        return rows.index(_likeliest_header(above_data if any(map(body.fits, above_data)) else first_rows, body))
     like_data = [place for place, row in enumerate(rows) if body.has_as_many_numbers(row)] or [len(rows) - 1]
     plainly_data = (place for place in like_data if body.fits(rows[place]) and not body.reads_as_prose(rows[place]))
     for first_data in (like_data[0], next(plainly_data, like_data[0])):  # A sentence may hold numbers too.

@@ -30,13 +30,15 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
 
     odd = DistinctTexts.of(cells.gather(odd_rows))
     numbers, complaints, open_ends = [], [], []
+    has_truth_words = any(level_key(text) in _TRUTH_VALUES for text in odd.texts)
+    # Among other numbers, such a word is a mistake.
+    is_true_or_false = has_truth_words and all(map(_holds_truth_values, (cells, conventions.first_rows[name])))
     for place, text in enumerate(odd.texts):
         written = read_number(text)
         open_ended = None if written.by_mark else read_open_ended(text)
         open_ends.append(open_ended is not None)
         written = open_ended or written
-        # Among other numbers, such a word is a mistake.
-        if not written.by_mark and level_key(text) in _TRUTH_VALUES and plain.drop_nulls().is_in([0.0, 1.0]).all():
+        if is_true_or_false and level_key(text) in _TRUTH_VALUES:
             written = read_number(_TRUTH_VALUES[level_key(text)])
         if written.by_mark and written.currency and not currency:
             currency = written.currency
@@ -64,6 +66,10 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
 
 class _AmbiguousMark(Exception):
     pass
+
+
+def _holds_truth_values(cells: pl.Series) -> bool:
+    return set(map(level_key, DistinctTexts.of(cells).texts)) <= {"", *_TRUTH_VALUES, *_TRUTH_VALUES.values()}
 
 
 def _plain_numbers(cells: pl.Series, mark: str | None) -> pl.Series:

@@ -50,10 +50,11 @@ def read_number(text: str) -> WrittenNumber:
 
 
 def read_open_ended(text: str) -> WrittenNumber | None:
-    """A count such as `3+` or `>4`, as the nearest value that it allows."""
+    """A count such as `3+` or `>4`, as the nearest value that it allows. `>100%` or `<0.5` is read as its limit."""
     match = _OPEN_ENDED.fullmatch(text.strip())
     if not match or bool(match["before"]) == bool(match["after"]):
         return None
-    limit, step = read_number(match["limit"]), _STEPS_PAST_LIMIT.get(match["before"], 0)
-    by_mark = {mark: value + step * value.is_integer() for mark, value in limit.by_mark.items()}
+    limit, is_count = read_number(match["limit"]), match["limit"].isdigit()
+    step = _STEPS_PAST_LIMIT.get(match["before"], 0) if is_count else 0
+    by_mark = {mark: value + step for mark, value in limit.by_mark.items()}
     return limit._replace(by_mark=by_mark) if by_mark else None

@@ -32,6 +32,7 @@ _COMPRESSIONS = {
         "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
     ),
 }
+_OTHER_FORMATS = {"Feather or Arrow": rb"ARROW1\0", "JSON": rb'\s*\[?\s*\{\s*"[^"\n]*"\s*:'}
 _WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}
 _TABLE_NAME = re.compile(r"\.(csv|tsv|psv|tab|dat|data|parquet|xlsx?)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 _TAR_SIGNATURE, _TAR_SIGNATURE_PLACE = b"ustar", 257
@@ -47,6 +48,9 @@ def unpack(stream: io.BufferedReader, name: str, log: Log) -> tuple[io.BufferedR
         start = stream.peek()
     if start.startswith(_TAR_SIGNATURE, _TAR_SIGNATURE_PLACE) and b"\0" in start[:_TAR_SIGNATURE_PLACE]:
         raise DataError(f"{name}: it is a tar archive. Unpack it, and name its folder or its files.")
+    for kind, signature in _OTHER_FORMATS.items():
+        if re.match(signature, start):
+            raise DataError(f"{name}: {kind} cannot be read. Save the table as CSV or Parquet.")
     return stream, _FORMAT_SIGNATURES.get(start[:4], "text")
 
 

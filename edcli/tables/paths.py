@@ -44,7 +44,7 @@ def _is_folder(path: str) -> bool:
 
 
 def _files_of_folder(folder: str) -> list[DataPath]:
-    if not (files := list(_walk(folder, {}, set()))):
+    if not (files := list(_walk(folder, _column_of(os.path.basename(os.path.normpath(folder))), set()))):
         raise DataError(
             f"{folder}: the folder has no data. Empty files, and names that start with . or _, are left out."
         )

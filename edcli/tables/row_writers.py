@@ -9,6 +9,7 @@ from typing import IO, Any, Literal, cast
 import polars as pl
 
 from edcli.errors import DataError
+from edcli.log import Log
 from edcli.tables.frame_shelf import FrameShelf, frame_bytes
 from edcli.tables.output import Output, OutputFile
 from edcli.tables.writer import CsvWriter
@@ -17,6 +18,9 @@ from edcli.words import quoted
 OutputFormat = Literal["text", "gzip", "parquet", "workbook"]
 
 _FORMATS_BY_ENDING: dict[str, OutputFormat] = {".gz": "gzip", ".parquet": "parquet", ".xlsx": "workbook"}
+_ENDINGS_OF_OTHER_FORMATS = (".zip", ".zst", ".xz", ".bz2", ".xls", ".json", ".jsonl", ".feather")
+# A spreadsheet would lose the zero or the last digits.
+_CODE = r"^(0[0-9]+|[0-9]{16,})$"
 # Level 6 takes three times as long, for a file that is a twentieth smaller.
 _GZIP_LEVEL = 3
 _GZIP_WINDOW = 31
@@ -50,7 +54,9 @@ def output_format(path: str) -> OutputFormat:
     return next((found for ending, found in _FORMATS_BY_ENDING.items() if path.lower().endswith(ending)), "text")
 
 
-def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style: CsvWriter) -> RowWriter:
+def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, log: Log) -> RowWriter:
+    if path.lower().endswith(_ENDINGS_OF_OTHER_FORMATS):
+        log.note(f"{path} is written as plain CSV. The names that give other formats end in .gz, .parquet or .xlsx.")
     match output_format(path):
         case "parquet":
             return _ParquetWriter(output, columns)
@@ -117,6 +123,7 @@ class _WorkbookWriter(_ShelvingWriter):
     def __init__(self, path: str, output: Output, columns: Sequence[OutputColumn], decimal_mark: str) -> None:
         super().__init__(output, columns)
         self._path, self._decimal_mark, self._rows = path, decimal_mark, 1
+        self._with_codes = {column.name for column in columns if column.holds_codes}
         if len(columns) > SHEET_COLUMNS:
             raise self._too_large(f"a sheet holds at most {SHEET_COLUMNS:,} columns", "--keep")
 
@@ -127,6 +134,8 @@ class _WorkbookWriter(_ShelvingWriter):
                     f"a cell holds at most {SHEET_CELL_LENGTH:,} characters, and one in {quoted(column.name)} has more"
                 )
                 raise self._too_large(cause, "--keep")
+            if cells.dtype == pl.String and cells.str.contains(_CODE).any():
+                self._with_codes.add(column.name)  # Then its other cells stay text too, so that they sort together.
         return super().pack(frame)
 
     def write(self, packed: bytes, rows: int) -> None:
@@ -138,7 +147,8 @@ class _WorkbookWriter(_ShelvingWriter):
     def finish(self) -> None:
         from edcli.tables.sheet_writer import write_sheet
 
-        header, are_codes = [each.as_written for each in self._columns], [each.holds_codes for each in self._columns]
+        header = [column.as_written for column in self._columns]
+        are_codes = [column.name in self._with_codes for column in self._columns]
         with OutputFile(self._output) as file:
             write_sheet(file, header, self._shelf.frames(), are_codes, self._decimal_mark)
 

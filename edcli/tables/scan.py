@@ -14,7 +14,6 @@ from edcli.numerics.arrays import Array
 from edcli.tables.blocks import BadRow, Block, ColumnNeeds
 from edcli.tables.cells import Cells, Fault, any_of
 from edcli.tables.conventions import Conventions, Settled
-from edcli.tables.decimal_marks import DecimalMarks
 from edcli.tables.origin import Origin
 from edcli.tables.rejects import Rejects
 from edcli.tables.table import Table
@@ -51,7 +50,8 @@ class Scan:
         self._first = self._start(0, table.first)
         marks = self._first.conventions.decimal_marks
         # For output that is to look like the input.
-        self.decimal_mark = (marks.usual if table.outline.origin.is_text else marks.stated) or "."
+        is_text = table.outline.origin.is_text
+        self.decimal_mark = (marks.prevailing(needs.numbers) if is_text else marks.stated) or "."
         self.date_orders: dict[str, DateOrder] = {}  # Of the columns that needed one, as the first such file had it.
 
     def _start(self, place: int, file: FileRows) -> _StartedFile:
@@ -61,8 +61,7 @@ class Scan:
         if self._settled:
             marks, date_orders = self._settled[place]
         else:
-            written = first_rows.select(pl.selectors.by_name(file.written_columns, require_all=False))
-            marks, date_orders = DecimalMarks(file.dialect.decimal, file.separator).after_seeing(written), {}
+            marks, date_orders = file.known_marks.after_seeing(file.written_part(first_rows)), {}
         conventions = Conventions(
             first_rows=first_rows,
             decimal_marks=marks,

@@ -30,16 +30,20 @@ class Cutting(NamedTuple):
         width = self.width
         return sum(len(row.cells) == width for row in self.cut_rows)
 
+    @property
+    def is_plainly_a_table(self) -> bool:
+        """Decimal commas cut most rows alike too, but neither the first nor a row of names."""
+        if 2 * self.even_rows <= len(self.rows):
+            return False
+        width = self.width
+        return len(self.rows[0].cells) > 1 or any(len(row.cells) == width and not row.numbers for row in self.rows)
+
 
 def likeliest_cutting(lines: list[str], start: int, stated: str | None, habitual: str | None) -> Cutting:
     """The one that cuts most rows alike."""
     cuttings = [_cut(lines, start, mark) for mark in stated or USUAL_SEPARATORS + (habitual or "")]
     best = _best_of(cuttings)
-    if (
-        stated
-        or habitual == " "
-        or (best.cut_rows and len(best.rows[0].cells) > 1 and 2 * best.even_rows > len(best.rows))
-    ):
+    if stated or habitual == " " or best.is_plainly_a_table:
         return best
     spaced = _cut(lines, start, " ")
     is_a_table = spaced.width >= _LEAST_SPACED_COLUMNS and spaced.even_rows >= _LEAST_CUT_SHARE * len(spaced.rows)

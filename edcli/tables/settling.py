@@ -2,51 +2,65 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from typing import NamedTuple
 
 import polars as pl
 
-from edcli.choices import DateOrder
+from edcli.choices import DATE_ORDER_WORDS, DateOrder
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.conventions import Settled
 from edcli.tables.decimal_marks import DecimalMarks
 from edcli.tables.scan import Onlooker
 from edcli.tables.table import Table
 from edcli.tables.table_file import FileRows
+from edcli.words import quoted
 
 _DAY_AND_MONTH = r"^\D*(?P<first>[0-9]{1,2})[-/.] ?(?P<second>[0-9]{1,2})[-/.] ?[0-9]{2}"
 
 
+class _Evidence(NamedTuple):
+    file_name: str
+    marks: DecimalMarks
+    date_orders: dict[str, DateOrder]
+    in_doubt: set[str]  # The columns whose dates all allow both orders.
+
+
 def settle(table: Table, names: Collection[str], onlooker: Onlooker) -> list[Settled]:
     """For each file. One whose dates allow both orders takes that of the others, if they agree."""
-    by_file = [_settle_file(file, names, onlooker) for file in table.files()]
+    by_file = [_gather_evidence(file, names, onlooker) for file in table.files()]
     shown: defaultdict[str, set[DateOrder]] = defaultdict(set)
-    for _, date_orders in by_file:
-        for name, order in date_orders.items():
+    for evidence in by_file:
+        for name, order in evidence.date_orders.items():
             shown[name].add(order)
     agreed = {name: orders.pop() for name, orders in shown.items() if len(orders) == 1}
-    return [Settled(marks, {**agreed, **date_orders}) for marks, date_orders in by_file]
+    for name, order in agreed.items():
+        if borrower := next((evidence.file_name for evidence in by_file if name in evidence.in_doubt), None):
+            table.log.note(
+                f"{borrower}: the dates in column {quoted(name)} could have the day or the month first. "
+                f"They are read {DATE_ORDER_WORDS[order]}, as in the other files."
+            )
+    return [Settled(evidence.marks, {**agreed, **evidence.date_orders}) for evidence in by_file]
 
 
-def _settle_file(file: FileRows, names: Collection[str], onlooker: Onlooker) -> Settled:
+def _gather_evidence(file: FileRows, names: Collection[str], onlooker: Onlooker) -> _Evidence:
     needs = ColumnNeeds.of(texts=[*names, *(file.written_columns if file.origin.is_text else ())])
-    marks, rows = DecimalMarks(file.dialect.decimal, file.separator), 0
+    marks, rows = file.known_marks, 0
     votes: defaultdict[str, Counter[DateOrder]] = defaultdict(Counter)
     for block in file.blocks():
         frame = file.frame(block, needs)
         onlooker(block, frame)
-        marks = marks.after_seeing(frame.select(pl.selectors.by_name(file.written_columns, require_all=False)))
+        marks = marks.after_seeing(file.written_part(frame))
         for name in () if file.dialect.date_order else names:
-            votes[name] += _order_votes(frame[name])
+            if len(dates := frame[name].filter(frame[name].str.contains(_DAY_AND_MONTH))):
+                votes[name] += _order_votes(dates)
         rows += len(block.lines)
         file.origin.log.progress(f"Looking through {file.origin.name}: {rows:,} rows")
-    return Settled(marks, {name: counts.most_common(1)[0][0] for name, counts in votes.items() if counts})
+    date_orders = {name: counts.most_common(1)[0][0] for name, counts in votes.items() if counts}
+    return _Evidence(file.origin.name, marks, date_orders, in_doubt=votes.keys() - date_orders.keys())
 
 
-def _order_votes(cells: pl.Series) -> Counter[DateOrder]:
+def _order_votes(dates: pl.Series) -> Counter[DateOrder]:
     """A number past 12 can only be the day."""
-    dates = cells.filter(cells.str.contains(_DAY_AND_MONTH))
-    if dates.is_empty():
-        return Counter()
     first, second = dates.str.extract_groups(_DAY_AND_MONTH).struct.unnest().cast(pl.Int32)
     return Counter(
         {"dmy": int(((first > 12) & (second <= 12)).sum()), "mdy": int(((second > 12) & (first <= 12)).sum())}

@@ -50,7 +50,7 @@ class CellPlace(NamedTuple):
 @dataclass(frozen=True)
 class SheetXml:
     errors: list[tuple[CellPlace, str]] = field(default_factory=list)  # But for #N/A, which is an ordinary gap.
-    has_new_errors: bool = False
+    has_refused_errors: bool = False
     unworked_formulas: list[CellPlace] = field(default_factory=list)
     merged: list[tuple[CellPlace, CellPlace]] = field(default_factory=list)  # The first and last cell of each.
 
@@ -86,7 +86,7 @@ class WorkbookXml:
         errors = [(_place_of(cell), cell["value"].decode(errors="replace")) for cell in cells]
         return SheetXml(
             errors=[(place, error) for place, error in errors if place and error != "#N/A"],
-            has_new_errors=any(error not in _KNOWN_ERRORS for _, error in errors),
+            has_refused_errors=any(error not in _KNOWN_ERRORS for _, error in errors),
             unworked_formulas=self._unworked_formulas(xml) if re.search(rb"[<:]f[ >]", xml) else [],
             merged=[(CellPlace.of(first), CellPlace.of(last)) for first, last in _MERGED.findall(xml)],
         )

@@ -10,6 +10,7 @@ import polars as pl
 from edcli.errors import DataError
 from edcli.spelling import folded
 from edcli.tables.blocks import Block, ColumnNeeds
+from edcli.tables.decimal_marks import DecimalMarks
 from edcli.tables.dialect import Dialect
 from edcli.tables.origin import Origin
 from edcli.words import quoted
@@ -53,6 +54,7 @@ class TableFile:
     outline: Outline
     dialect: Dialect
     make_blocks: Callable[[list[str]], Iterator[Block]]  # It gets the names that the table has for the columns.
+    comma_places: Collection[int] = ()  # The columns of a sheet that have decimal commas, whatever the dialect says.
 
 
 class FileRows:
@@ -63,11 +65,12 @@ class FileRows:
         self.origin, self.separator, self.dialect = file.outline.origin, file.outline.separator, file.dialect
         self._names, self._constants = [*names, *constants], constants
         types = (file.outline.types.get(cell, pl.String) for cell in file.outline.header)
-        # Only these can show a decimal mark.
         self.written_columns = [name for name, dtype in zip(names, types, strict=True) if dtype == pl.String]
+        with_commas = {name: "," for place, name in enumerate(names) if place in file.comma_places}
+        self.known_marks = DecimalMarks(file.dialect.decimal, self.separator, with_commas)
         self._unread = file.make_blocks(names)
         self._sampled: list[Block] = []
-        self.is_read_ahead = False  # Whether `first_blocks` has come to the end.
+        self.first_blocks_are_all = False
 
     def frame(self, block: Block, needs: ColumnNeeds) -> pl.DataFrame:
         frame = block.frame(needs)
@@ -78,13 +81,17 @@ class FileRows:
         ]
         return pl.DataFrame([*frame, *constants]) if constants else frame
 
+    def written_part(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The columns that can show a decimal mark."""
+        return frame.select(pl.selectors.by_name(self.written_columns, require_all=False))
+
     def first_blocks(self, rows: int) -> list[Block]:
         """Those that hold so many rows, or fewer in a wide file. They are still there to be read."""
         rows, blocks = min(rows, _SAMPLE_CELLS // len(self._names)), 0
         while rows > 0:
             if blocks == len(self._sampled):
                 if (block := next(self._unread, None)) is None:
-                    self.is_read_ahead = True
+                    self.first_blocks_are_all = True
                     break
                 self._sampled.append(block)
             rows -= len(self._sampled[blocks].lines) + len(self._sampled[blocks].broken)

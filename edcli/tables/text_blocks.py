@@ -12,7 +12,14 @@ from edcli.errors import DataError
 from edcli.numerics.arrays import Array
 from edcli.spelling import loose_name
 from edcli.tables.blocks import BadRow, Block, ColumnNeeds
-from edcli.tables.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows
+from edcli.tables.footers import (
+    FIRST_ROWS,
+    LAST_ROWS,
+    LookedAtRow,
+    count_footer_rows,
+    first_total_among,
+    ordinary_among,
+)
 from edcli.tables.layout import Layout
 from edcli.tables.origin import Origin
 from edcli.tables.records import Records
@@ -88,7 +95,7 @@ class TextBlock(Block):
     def record(self, row: int) -> str:
         return self._records.raw(self._record_of_row[row]).decode()
 
-    def has_commas(self) -> bool:
+    def may_have_commas(self) -> bool:
         return b"," in self._records.data
 
     def looked_at(self, row: int) -> LookedAtRow:
@@ -118,6 +125,7 @@ def text_blocks(all_records: Iterable[Records], layout: Layout, origin: Origin, 
     """The last rows may be a footer, so a block is held back until enough rows have followed it."""
     held: deque[TextBlock] = deque()
     first_rows: list[LookedAtRow] = []
+    first_lines: list[int] = []
     rows = 0
     follows_blank = has_repeated = has_swallowed = False
     for records in all_records:
@@ -130,22 +138,31 @@ def text_blocks(all_records: Iterable[Records], layout: Layout, origin: Origin, 
             )
         if not (has_swallowed or origin.is_sheet):
             has_swallowed = _warn_of_swallowed_rows(records, layout, origin)
-        first_rows += map(block.looked_at, range(min(len(block.lines), FIRST_ROWS - len(first_rows))))
+        looked_at = range(min(len(block.lines), FIRST_ROWS - len(first_rows)))
+        first_rows += map(block.looked_at, looked_at)
+        first_lines += block.lines[: len(looked_at)].tolist()
         rows += len(block.lines)
         if len(block.lines) or block.broken:
             held.append(block)
         while len(held) > _MOST_HELD_BLOCKS or sum(len(each.lines) for each in list(held)[1:]) >= LAST_ROWS:
             yield held.popleft()
-    _mark_footer(held, first_rows[: max(rows - LAST_ROWS, (rows + 1) // 2)])
+    footer_rows = _mark_footer(held, ordinary_among(first_rows, rows))
+    if (place := first_total_among(first_rows[: rows - footer_rows])) is not None:
+        origin.log.warn(
+            f"{origin.at(first_lines[place])}: this looks like a row of totals, but it stands among the data and is "
+            "read as data. Export the table without its totals."
+        )
     yield from held
 
 
-def _mark_footer(last_blocks: Sequence[TextBlock], ordinary_rows: list[LookedAtRow]) -> None:
+def _mark_footer(last_blocks: Sequence[TextBlock], ordinary_rows: Sequence[LookedAtRow]) -> int:
+    """How many rows it has."""
     last_rows = [block.looked_at(row) for block in last_blocks for row in range(len(block.lines))[-LAST_ROWS:]]
     count = count_footer_rows(last_rows[-LAST_ROWS:], ordinary_rows)
     for block in reversed(last_blocks):
         block.footer_rows = min(count, len(block.lines))
         count -= block.footer_rows
+    return sum(block.footer_rows for block in last_blocks)
 
 
 def _warn_of_swallowed_rows(records: Records, layout: Layout, origin: Origin) -> bool:

@@ -12,7 +12,7 @@ from edcli.errors import DataError
 from edcli.log import Log
 from edcli.numerics.arrays import Array
 from edcli.spelling import folded
-from edcli.tables.decimal_marks import SAYS_NOTHING, DecimalMarks
+from edcli.tables.decimal_marks import ALLOWS_EITHER_MARK, mark_shown_by
 from edcli.tables.dialect import Dialect
 from edcli.tables.number_text import read_number
 from edcli.tables.sheet_xml import CellPlace, SheetXml, WorkbookXml
@@ -26,14 +26,15 @@ _Columns = dict[int, pl.Series]
 
 class SheetText(NamedTuple):
     text: bytes
-    decimal_mark: str  # That of its text cells. Its number cells are written with it too.
+    comma_places: list[int]  # The columns of the text that have decimal commas.
     row_starts: Array  # The line on which each row starts, since a cell may hold line breaks.
 
 
 def sheet_as_text(data: bytes, name: str, dialect: Dialect, log: Log) -> SheetText:
     with _workbook_errors(name):
         sheet = _choose_sheet(data, name, dialect.sheet, log)
-        mark, columns = _cells_with_one_mark(sheet, dialect.decimal, name, log)
+        columns = _exact_texts(sheet)
+        with_commas = _settle_marks(sheet, columns, dialect.decimal, name, log)
     _mend(columns, sheet.xml, name, log)
     line_breaks = np.sum(
         [cells.str.count_matches(r"\r\n|\r|\n").fill_null(0).to_numpy() for cells in columns.values()], axis=0
@@ -42,7 +43,8 @@ def sheet_as_text(data: bytes, name: str, dialect: Dialect, log: Log) -> SheetTe
     frame = pl.DataFrame(
         [cells.str.replace(_DATE_AT_MIDNIGHT, "$1").alias(str(place)) for place, cells in columns.items()]
     )
-    return SheetText(frame.write_csv(include_header=False).encode(), mark, lines.cumsum() - lines + 1)
+    comma_places = [place_in_text for place_in_text, place in enumerate(columns) if place in with_commas]
+    return SheetText(frame.write_csv(include_header=False).encode(), comma_places, lines.cumsum() - lines + 1)
 
 
 class _Sheet:
@@ -52,6 +54,10 @@ class _Sheet:
 
     def read_as(self, kind: fastexcel.DType) -> _Columns:
         return self._load(kind)[1]
+
+    def typed_masks(self) -> _Columns:
+        """Which cells have a type. Only those can be read as booleans."""
+        return {place: cells.is_not_null() for place, cells in self.read_as("boolean").items()}
 
     def _load(self, kind: fastexcel.DType) -> tuple[bool, _Columns]:
         sheet = self._book.load_sheet(self.name, header_row=None, skip_rows=0, dtypes=kind)
@@ -69,7 +75,7 @@ def _choose_sheet(data: bytes, name: str, wanted: str | None, log: Log) -> _Shee
         raise DataError(f"{name}: there is no sheet {quoted(wanted)}. The sheets are {listed}.")
     for sheet_name in filter(xml.has_cells, names):
         sheet_xml = xml.sheet(sheet_name)
-        readable = xml.with_known_errors(sheet_name) if sheet_xml.has_new_errors else None
+        readable = xml.with_known_errors(sheet_name) if sheet_xml.has_refused_errors else None
         sheet = _Sheet(fastexcel.read_excel(readable) if readable else book, sheet_name, sheet_xml)
         if sheet.texts and (sheet.is_visible or wanted is not None):
             if len(names) > 1:
@@ -79,32 +85,44 @@ def _choose_sheet(data: bytes, name: str, wanted: str | None, log: Log) -> _Shee
     raise DataError(f"{name}: {which}. The sheets are {listed}.")
 
 
-def _cells_with_one_mark(sheet: _Sheet, stated: str | None, name: str, log: Log) -> tuple[str, _Columns]:
-    """A number cell has no decimal mark, so only the text cells can show one."""
+def _exact_texts(sheet: _Sheet) -> _Columns:
     numbers, columns = sheet.read_as("float"), {}
     for place, text in sheet.texts.items():
         # The library writes numbers with nine decimals, which loses small ones.
         is_rounded = (text.cast(pl.Float64, strict=False) != numbers[place]).fill_null(False)
         columns[place] = text.zip_with(~is_rounded, numbers[place].cast(pl.String))
+    return columns
+
+
+def _settle_marks(sheet: _Sheet, columns: _Columns, stated: str | None, name: str, log: Log) -> list[int]:
+    """The columns whose text cells have decimal commas. Their number cells are given commas too."""
     if stated == "." or not (stated or any(cells.str.contains(r"\d,\d").any() for cells in columns.values())):
-        return ".", columns
-    # Only a cell with a type can be read as a boolean.
-    is_typed = {place: cells.is_not_null() for place, cells in sheet.read_as("boolean").items()}
+        return []
+    is_typed = sheet.typed_masks()
     written = {place: cells.set(is_typed[place], None) for place, cells in columns.items()}
-    mark = DecimalMarks(stated, ";").after_seeing(pl.DataFrame(list(written.values()))).usual
-    if mark is None:
-        _warn_of_doubt(written, name, log)
-    if mark != ",":
-        return ".", columns
-    return ",", {
-        place: cells.zip_with(~is_typed[place], cells.str.replace(".", ",", literal=True))
-        for place, cells in columns.items()
-    }
+    marks = {place: stated or mark_shown_by(cells) for place, cells in written.items()}
+    if set(marks.values()) - {None} == {","}:  # Then 2,375 follows the other columns, unless 2.375 stands beside it.
+        for place, cells in written.items():
+            if _in_doubt(cells, ",").any() and not _in_doubt(cells, "[.]").any():
+                marks[place] = ","
+    with_commas = [place for place, mark in marks.items() if mark == ","]
+    if with_commas or "." not in marks.values():
+        doubted_marks = "[.,]" if with_commas else ","
+        _warn_of_doubt({place: written[place] for place in marks if not marks[place]}, doubted_marks, name, log)
+    for place in with_commas:
+        cells = columns[place]
+        columns[place] = cells.zip_with(~is_typed[place], cells.str.replace(".", ",", literal=True))
+    return with_commas
 
 
-def _warn_of_doubt(written: _Columns, name: str, log: Log) -> None:
+def _in_doubt(cells: pl.Series, marks: str) -> pl.Series:
+    """The mask of the texts with one of these marks, which could as well group thousands."""
+    return (cells.str.contains(ALLOWS_EITHER_MARK) & cells.str.contains(marks)).fill_null(False)
+
+
+def _warn_of_doubt(written: _Columns, doubted_marks: str, name: str, log: Log) -> None:
     for place, cells in written.items():
-        for row in (cells.str.contains(SAYS_NOTHING) & cells.str.contains(",")).fill_null(False).arg_true().head(1):
+        for row in _in_doubt(cells, doubted_marks).arg_true().head(1):
             number = read_number(cells[row])
             if len(number.by_mark) > 1 and number.currency not in ("$", "£"):
                 log.warn(

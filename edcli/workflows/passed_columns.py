@@ -9,9 +9,12 @@ from edcli.tables.cells import Cells
 from edcli.tables.row_writers import OutputColumn
 from edcli.tables.table import Table
 
-# A number with a fraction, by its decimal mark. Dates and addresses with dots do not match.
-_WITH_FRACTION = {
-    mark: rf"^[^\w.,]{{0,3}}(\d*|\d{{1,3}}([{group} ]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?[^\w.,]{{0,3}}$"
+# A number with a fraction or with thousands, by its decimal mark. Dates and addresses with dots do not match.
+_WITH_MARKS = {
+    mark: (
+        rf"^[^\w.,]{{0,3}}((\d*|\d{{1,3}}([{group} ]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?"
+        rf"|[1-9]\d{{0,2}}([{group}]\d{{3}}){{1,2}})[^\w.,]{{0,3}}$"
+    )
     for mark, group in ((".", ","), (",", "."))
 }
 
@@ -31,9 +34,10 @@ class PassedColumns:
         self._numbers, self._categories = numbers, categories
         self._kept_types = {name: dtype for name, dtype in table.types.items() if keeps_types and dtype != pl.String}
         self._made_numbers = set(numbers).difference(self._kept_types) if keeps_types else set()
+        stated_texts = {name for name, dtype in table.types.items() if dtype == pl.String}.difference(numbers)
+        codes = stated_texts.union(categories)
         self.columns = [
-            OutputColumn(name, table.as_written[name], self._type_of(name), holds_codes=name in categories)
-            for name in names
+            OutputColumn(name, table.as_written[name], self._type_of(name), holds_codes=name in codes) for name in names
         ]
         self.needs = ColumnNeeds.of(texts=(column.name for column in self.columns if column.dtype == pl.String))
 
@@ -42,7 +46,7 @@ class PassedColumns:
 
     def read(self, cells: Cells, decimal_mark: str) -> list[pl.Series]:
         marks = cells.conventions.decimal_marks
-        if marks.usual is None and marks.separator != "," and cells.block.has_commas():
+        if marks.usual is None and marks.separator != "," and cells.block.may_have_commas():
             cells.look_for_decimal_marks()
         return [self._read_column(cells, column, decimal_mark) for column in self.columns]
 
@@ -72,8 +76,10 @@ class PassedColumns:
         # Where a column differs from its own file, or has commas between commas, it may hold versions or lists.
         if mark != marks.usual or (mark == marks.separator and not cells.origin.is_sheet):
             return texts
-        return _with_other_mark(texts).zip_with(texts.str.contains(_WITH_FRACTION[mark]).fill_null(False), texts)
+        return _with_other_mark(texts).zip_with(texts.str.contains(_WITH_MARKS[mark]).fill_null(False), texts)
 
 
 def _with_other_mark(texts: pl.Series) -> pl.Series:
-    return texts.str.replace_many([".", ","], [",", "."])
+    """Only before a digit, so that `Fr. 5` stays as it is."""
+    marks, other_marks = ([mark + digit for mark in pair for digit in "0123456789"] for pair in (".,", ",."))
+    return texts.str.replace_many(marks, other_marks)

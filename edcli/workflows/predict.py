@@ -119,7 +119,7 @@ def _write_rows(
     _check_no_clash(table, names, new_columns)
     scan = Scan(table, scorer.needs.union(passed.needs), rejects)
     style = CsvWriter(table.outline.separator, scan.decimal_mark, request.spreadsheet)
-    writer = row_writer(request.output, output, passed.columns + new_columns, style)
+    writer = row_writer(request.output, output, passed.columns + new_columns, style, table.log)
     row_format, limits = RowFormat(decision_place=len(names), only_acted=request.selected), request.deciding.limits
     rows_out = RationedOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
 

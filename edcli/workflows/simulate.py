@@ -45,7 +45,7 @@ def simulate(request: SimulateRequest, log: Log) -> Simulation:
     with open_output(request.output) as output:
         first = _typed_for(request.output, next(frames))
         columns = [OutputColumn(name, name, dtype) for name, dtype in first.schema.items()]
-        writer = row_writer(request.output, output, columns, CsvWriter())
+        writer = row_writer(request.output, output, columns, CsvWriter(), log)
         for frame in itertools.chain([first], frames):
             writer.write(writer.pack(by_place(_typed_for(request.output, frame).get_columns())), frame.height)
             rows += frame.height
