@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench docs
+.PHONY: demo test test-oldest bench docs
 
 .venv/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -21,6 +21,13 @@ test: .venv/.ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The tests on the oldest releases that pyproject.toml allows. It needs uv.
+test-oldest:
+	uv venv --quiet --clear build/oldest
+	uv pip install --quiet --python build/oldest --resolution lowest-direct --editable .
+	uv pip install --quiet --python build/oldest pytest pytest-xdist
+	build/oldest/bin/pytest -n 2 --dist worksteal
 
 # DATA names a folder with the public data sets (docs/benchmarks.md). Without it, all data is simulated.
 bench: .venv/.ready

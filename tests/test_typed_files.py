@@ -1,10 +1,10 @@
 """Parquet and workbooks: a cell that has a type keeps it."""
 
+import base64
 import io
-import subprocess
-import sys
 import uuid
 import zipfile
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -74,15 +74,15 @@ def test_odd_types_stop_nothing(cli):
     assert scored["until"][1:3].to_list() == ["-infinity", "2022-01-08"]
 
 
-def test_a_time_zone_that_is_an_offset(cli, monkeypatch):
+def test_a_time_zone_that_is_an_offset(cli):
     rows = linear_frame().with_columns(at=(pl.int_range(300) ** 2 * 10**9).cast(pl.Datetime("us", "UTC")))
     cli("fit", parquet(rows), *FIT)
-    monkeypatch.setenv("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-    write = (
-        "import polars as p; p.read_parquet('data.parquet').cast({'at': p.Datetime('us', '+05:30')}).write_parquet('o')"
-    )
-    subprocess.run([sys.executable, "-c", write], check=True)
-    monkeypatch.delenv("POLARS_IGNORE_TIMEZONE_PARSE_ERROR")
+    # Polars cannot write such a zone, so it takes the place of a name of the same length in the stored schema.
+    rows.with_columns(pl.col("at").dt.convert_time_zone("Israel")).write_parquet("o")
+    schema = pl.read_parquet_metadata("o")["ARROW:schema"].encode()
+    with_offset = base64.b64encode(base64.b64decode(schema).replace(b"Israel", b"+05:30"))
+    assert with_offset != schema
+    saved(Path("o").read_bytes().replace(schema, with_offset), "o")
     assert (
         process("predict", "data.model.json", "o").stdout.decode()
         == cli("predict", "data.model.json", "data.parquet").out

@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 import traceback
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -17,6 +17,8 @@ from edcli.version import __version__
 
 # Each has a module of that name in this package, with a function `NAME_command`.
 COMMANDS = ("fit", "predict", "evaluate", "explain", "bound", "simulate")
+# Releases of Typer keep this class in different places, but it is the parent of this one in all.
+_OptionError: Any = typer.BadParameter.__base__
 
 
 def _version(wanted: bool) -> None:
@@ -60,7 +62,7 @@ def run(arguments: list[str], host: Host | None = None) -> int:
     except EdcliError as error:
         say(str(error), "Error")
         return error.exit_code
-    except typer.TyperException as error:
+    except _OptionError as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "edcli")
         cause = " ".join(error.format_message().replace("Value error, ", "").split()).rstrip(".")
         say(f"{cause}. See `{command} --help`.", "Error")

@@ -82,15 +82,19 @@ def _unbreakable_runs(headings: list[Heading]) -> list[list[int]]:
 
 
 def _rich_table(grid: Grid, rows: list[list[str]], widths: list[int], places: list[int]) -> RichTable:
-    table = RichTable(box=None, pad_edge=False, padding=(0, _GAP // 2), header_style="underline")
+    """Empty columns make the gaps, since releases of Rich differ on whether a width includes the padding."""
+    table = RichTable(box=None, padding=0, header_style="")
     for place in places:
         heading = grid.headings[place]
+        if place:
+            table.add_column(width=_GAP)
         table.add_column(
-            Text(printable(heading.text)),
+            Text(printable(heading.text), "underline"),
             justify="right" if heading.kind == "figure" else "left",
             width=None if heading.kind == "words" else widths[place],
             overflow="fold",
         )
     for number, row in enumerate(rows):
-        table.add_row(*(Text(row[place]) for place in places), style="bold" if number == grid.marked_row else None)
+        gaps_and_cells = [Text(text) for place in places for text in ("", row[place])]
+        table.add_row(*gaps_and_cells[1:], style="bold" if number == grid.marked_row else None)
     return table
