@@ -68,11 +68,12 @@ def measure(population, samples=SAMPLES):
         ledger = Ledger(0)
         ledger.add(Outcomes(gain, weight, np.zeros(len(gain)), gain > 0), {"model": acts}, group)
         table = ledger.table()
-        low, high = table.lead_interval
-        covered.append(low <= population.true_leads[table.best_constant] <= high)
+        rival = max(("none", "all"), key=lambda name: table[name].profit)
+        low, high = table[rival].lead_interval
+        covered.append(low <= population.true_leads[rival] <= high)
         warned.append(table.evidence.caveat() is not None)
         if number < 40 and population.event_rate * population.rows >= 1_000:
-            lead = gain * weight * (acts - float(table.best_constant == "all"))
+            lead = gain * weight * (acts - float(rival == "all"))
             unit = np.arange(len(gain)) if group is None else group
             widths.append((high - low) / plain_bootstrap_width(lead, unit, random))
     covered, warned = np.array(covered), np.array(warned)

@@ -29,7 +29,7 @@ def measure(loss, rows, seed, folder, test):
     training = simulated(f"{folder}/train.csv", rows, seed)
     model = fit(FitRequest(data=training, costs=CostFlags(gamma="0.32"), settings=settings), Log()).model
     truth = evaluate(EvaluateRequest(model=model, data=test, truth=True), Log()).truth
-    return truth.regret, truth.bounds["exact"], truth.bounds["mean-stake"]
+    return truth.regret, truth.bounds["exact"].regret, truth.bounds["mean-stake"].regret
 
 
 figure = Figure(figsize=(10, 5), layout="constrained")

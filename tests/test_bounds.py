@@ -149,7 +149,7 @@ def test_no_bound_is_violated_on_random_finite_distributions(name):
         truth = meter.result()
         assert (truth.regret, truth.surrogate_regret) == pytest.approx((regret, rho), abs=1e-9)
         for each, value in [
-            *truth.bounds.items(),
+            *((name, bound.regret) for name, bound in truth.bounds.items()),
             *((each.name, each.at(rho)) for each in bounds_for(profile_of(loss), assumptions)),
         ]:
             assert regret <= value * (1 + 1e-6) + 1e-9, each
@@ -163,7 +163,7 @@ def test_linear_and_mean_stake_are_attained(name, theta):
     """One x, a gain of ±3, and a score of 0, which is the wrong decision."""
     meter = TruthMeter(LOSSES[name])
     meter.add(np.array([3 * theta]), np.array([3.0]), np.ones(1), Scores.in_money(np.zeros(1)), np.array([False]))
-    found = meter.result().bounds
+    found = {name: bound.regret for name, bound in meter.result().bounds.items()}
     for each in ["exact", "mean-stake", *["linear"] * (LOSSES[name].s == 1)]:
         assert found[each] == pytest.approx(3 * theta)
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, SAMPLES
+from tests.support import ROOT, SAMPLES, Result
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A text block right after a script shows some lines of what it prints.
+_SCRIPT_AND_OUTPUT = r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
 
 
 def blocks(page, language):
@@ -32,16 +34,19 @@ def test_the_commands_on_a_page_run(cli, page):
 
     def run(*command):
         result = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
-        assert result.returncode == 0 and "Warning" not in result.stderr, result.stderr
+        assert result.returncode == 0, result.stderr
+        return Result(0, result.stdout, result.stderr)
 
-    for script in blocks(page, "sh"):
+    for script, shown in re.findall(_SCRIPT_AND_OUTPUT, page.read_text("utf-8"), re.MULTILINE | re.DOTALL):
         if commands := plain_commands(script):
-            for arguments in commands:
-                assert "Warning" not in cli(*arguments).err
+            results = [cli(*arguments) for arguments in commands]
         else:
-            run("bash", "-euo", "pipefail", "-c", script)
+            results = [run("bash", "-euo", "pipefail", "-c", script)]
+        assert not any("Warning" in result.err for result in results)
+        printed = {line for result in results for line in (result.out + result.err).splitlines()}
+        assert [line for line in shown.splitlines() if line not in {*printed, "", "..."}] == []
     for code in blocks(page, "python"):
-        run(sys.executable, "-c", code)
+        assert "Warning" not in run(sys.executable, "-c", code).err
 
 
 def test_the_reference_is_up_to_date():

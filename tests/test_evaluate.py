@@ -70,7 +70,7 @@ def test_intervals():
     plain = regret_table(gain, ones, acts)
     width = np.ptp(plain["all"].profit_interval)
     assert width == pytest.approx(2 * 1.96 * 2 * np.sqrt(20_000), rel=0.1)  # Even though the file is sorted.
-    assert np.ptp(plain.lead_interval) < width / 10  # Paired.
+    assert np.ptp(plain["all"].lead_interval) < width / 10  # Paired.
     assert regret_table(gain, ones, acts, blocks=7)["all"].profit_interval == pytest.approx(
         plain["all"].profit_interval
     )
@@ -113,5 +113,5 @@ def test_min_savings_is_a_gate(cli, donor_model):
 def test_the_verdict_is_plain_about_a_poor_model(cli, donor_model):
     frame = simulated("donors", 6_000, 5)
     shuffled = frame.with_columns(pl.col("amount").shuffle(0))
-    last = cli("evaluate", donor_model, saved(shuffled)).out.splitlines()[-1]
-    assert last.startswith("The model is worse than acting on all") and "try" in last
+    first = cli("evaluate", donor_model, saved(shuffled)).out.splitlines()[0]
+    assert first.startswith("The model is worse than acting on all") and "try" in first

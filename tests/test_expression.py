@@ -33,6 +33,12 @@ def value(text):
         ("state == 'CA'", [1, 0, 0]),
         ('2 * ("ny " != state)', [2, 0, 2]),
         ("`odd ``name` + 1e-1", [1.1] * 3),
+        ("state in ('ny', 'TX')", [0, 1, 0]),
+        ("state NOT IN ('ca', '') and b < 1", [0, 1, 0]),
+        ("a + 1 in (3, 2 * b)", [1, 0, np.nan]),
+        ("not b in (4)", [0, 1, 1]),
+        ("in in (1, 2)", [1] * 3),
+        ("12.5% * b + (1.1% == 0.011)", [1.5, 1, 1.125]),
         # Python's own grammar would refuse these.
         ("2 * not b", [0, 2, 0]),
         ("007 + class", [8] * 3),
@@ -48,6 +54,11 @@ def test_values_worked_by_hand(text, expected):
     [
         "",
         "a +",
+        "a in 1",
+        "a in ()",
+        "a in [1]",
+        "a % 2",
+        "(" * 30 + "a" + " in (1, 2, 3))" * 30,
         "(a",
         "a b",
         "a.b",
@@ -109,3 +120,7 @@ def test_random_text_gives_a_value_or_a_clear_error():
         except EdcliError:
             pass
     assert parsed > 500
+
+
+def test_a_column_that_is_used_twice_is_renamed_once():
+    assert parse("1 < a < 5 or b in (1, 2)").renamed("long {}".format) == "1 < `long a` < 5 or `long b` in (1, 2)"

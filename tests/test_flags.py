@@ -3,6 +3,7 @@
 Whether the change is the right one is for the tests of each topic.
 """
 
+import re
 from pathlib import Path
 
 import polars as pl
@@ -11,6 +12,7 @@ import xlsxwriter
 from typer.main import get_command
 
 from edcli import threads
+from edcli.cli.assumptions import AssumptionOptions
 from edcli.cli.main import COMMANDS, application, run
 from tests.support import QUICK, linear_frame, saved
 
@@ -34,6 +36,8 @@ CASES = {
         "--fn-cost": (f"{BY_LABEL} --tp-cost -1 --fp-cost 2", "1"),
         "--tn-cost": (f"{BY_LABEL} --fp-cost 2 --fn-cost 3", "1"),
         "--weight": (FIT, "size"),
+        "--outcomes": (f"{FIT} --on x0", "late.csv"),
+        "--on": (f"{FIT} --outcomes late.csv", "x0"),
         "--missing-outcome": ("fit gaps.csv -o m.json --loss logistic --cv 2", "drop"),
         "--loss": ("fit data.csv --method surrogate --learner linear --cv 0", "squared"),
         "--learner": (FIT, "kernel"),
@@ -61,9 +65,7 @@ CASES = {
         "--keep": (PREDICT, "x0"),
         "--prefix": (PREDICT, "new_"),
         "--selected": (PREDICT, ""),
-        "--top": (PREDICT, "3"),
-        "--budget": (PREDICT, "1"),
-        "--gamma": (PREDICT, "1"),
+        "--sort": (PREDICT, ""),
         "--reasons": (PREDICT, "1"),
         "--max-drift": ("predict model.json drifted.csv", "0.1"),
         "--spreadsheet": (PREDICT, ""),
@@ -75,6 +77,11 @@ CASES = {
         "--baseline": (EVALUATE, "x0>0"),
         "--truth": (EVALUATE, ""),
         "--by": (EVALUATE, "size"),
+        "--vary": (EVALUATE, "gamma:0,1"),
+        "--like": (EVALUATE, "drifted.csv"),
+        "--outcomes": (f"{EVALUATE} --on x0", "late.csv"),
+        "--on": (f"{EVALUATE} --outcomes late.csv", "x0"),
+        "--min-lead": (EVALUATE, "999"),
         "--min-savings": (EVALUATE, "0.99"),
         "--missing-outcome": ("evaluate model.json gaps.csv", "drop"),
         "--report": (EVALUATE, "report.html"),
@@ -114,6 +121,14 @@ CASES = {
         "--quiet": ("simulate ring --rows 5", ""),
     },
 }
+for command, plain in (("predict", PREDICT), ("evaluate", EVALUATE)):
+    CASES[command] |= {"--top": (plain, "3"), "--budget": (plain, "1"), "--per": (f"{plain} --top 3", "size")}
+    CASES[command]["--gamma"] = (plain, "1")
+    for cell in ("tp", "fp", "fn", "tn"):
+        CASES[command][f"--{cell}-cost"] = (plain.replace("model.json", "matrix.json"), "1")
+for flag in (f"--{name.replace('_', '-')}" for name in AssumptionOptions._fields):
+    without, value = CASES["bound"][flag]
+    CASES["evaluate"][flag] = (without.replace(BOUND, f"{EVALUATE} --truth"), value)
 # For each of the reader's flags: a file that calls for it, and its value.
 READER_CASES = {
     "--separator": ("tildes.csv", "~"),
@@ -141,7 +156,7 @@ for command in ("predict", "evaluate", "bound"):
     )
 # Every command takes these, but these commands have nothing to note or to warn of.
 WITHOUT_EFFECT = {"explain": {"--quiet", "--strict"}, "simulate": {"--strict"}}
-GATES = {"--strict", "--max-drift", "--min-savings"}
+GATES = {"--strict", "--max-drift", "--min-savings", "--min-lead"}
 
 
 @pytest.fixture(scope="module")
@@ -163,6 +178,7 @@ def inputs(tmp_path_factory):
     files = {
         "data.csv": text,
         "gaps.csv": frame.with_columns(pl.when(row > 5).then("value").alias("value")).write_csv(),
+        "late.csv": frame.unique("x0").select("x0", value="x1").write_csv(),
         "drifted.csv": frame.with_columns(col("x0") + 3).write_csv(),
         "broken.csv": text + "1,2\n",
         "numbered.csv": frame.write_csv(include_header=False),
@@ -183,6 +199,8 @@ def inputs(tmp_path_factory):
     )
     assert run(["fit", str(named), *QUICK, "-o", str(folder / "named.json")]) == 0
     assert run(["fit", str(folder / "data.csv"), "--gamma", "0.1", *QUICK, "-o", str(folder / "model.json")]) == 0
+    costs = ["--label", "y", "--ignore", "value", "--fp-cost", "2", "--fn-cost", "3"]
+    assert run(["fit", str(folder / "data.csv"), *costs, *QUICK, "-o", str(folder / "matrix.json")]) == 0
     return folder
 
 
@@ -224,8 +242,9 @@ def test_threads_sizes_the_pool(effects, monkeypatch, command):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_no_flag_is_without_a_case(command):
+def test_no_flag_is_without_a_case_or_a_place_in_the_help(cli, command):
     parameters = get_command(application()).commands[command].params
     flags = {name for parameter in parameters for name in parameter.opts if name.startswith("--")}
     tested_apart = {"--threads"} if command in READING_COMMANDS else set()
     assert flags == set(CASES[command]) | WITHOUT_EFFECT.get(command, set()) | tested_apart
+    assert flags <= set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", cli(command, "--help").out, re.MULTILINE))

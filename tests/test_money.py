@@ -1,6 +1,5 @@
 """Expected gains, spends and restated costs, against a simulation's truth or a case worked by hand."""
 
-import itertools
 import json
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 
 from edcli.costs.matrix import CostMatrix
 from edcli.model.file import checksum
-from edcli.scoring.allotment import within_budget
 from edcli.scoring.possible import GainLimits
 from edcli.scoring.stakes import KnownStakes
 from tests.support import QUICK, ROOT, saved
@@ -119,22 +117,6 @@ def test_an_old_average_gives_a_probability_that_fits_its_gain(cli):
     scored = cli("predict", path, FORMAT_1 / "loans.csv").frame
     implied = col("probability") * 0.75 * col("credit_line") - (1 - col("probability")) * col("lost_margin")
     assert scored.select(implied).to_series().to_numpy() == pytest.approx(scored["expected_gain"].to_numpy())
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_both_limits_together_against_brute_force(seed):
-    random = np.random.default_rng(seed)
-    gain, spend = -np.sort(-random.integers(1, 12, 9)).astype(float), random.integers(0, 7, 9).astype(float)
-    subsets = np.array(list(itertools.product([0, 1], repeat=9)))
-    for most_rows in (2, 5, 9):
-        earned = []
-        for budget in range(int(spend.sum()) + 2):
-            chosen = within_budget(gain, spend, gain, most_rows, budget)
-            assert len(set(chosen)) == len(chosen) <= most_rows and spend[chosen].sum() <= budget
-            is_allowed = (subsets.sum(axis=1) <= most_rows) & (subsets @ spend <= budget)
-            assert gain[chosen].sum() >= (subsets[is_allowed] @ gain).max() - gain.max()
-            earned.append(gain[chosen].sum())
-        assert earned == sorted(earned) and earned[-1] == gain[:most_rows].sum()
 
 
 def test_one_row_with_a_blank_price_scores_as_it_does_among_others(cli):

@@ -1,12 +1,8 @@
-import itertools
-
 import numpy as np
 import polars as pl
 import pytest
 
 import edcli
-from edcli.scoring.decide import Rationing, decide
-from edcli.scoring.limits import Limits
 from edcli.tables import formats
 from tests.support import LOAN_COSTS, QUICK, SAMPLES, saved, simulated
 
@@ -27,7 +23,9 @@ def test_the_output_keeps_the_separator_and_decimal_mark(cli, donor_model):
     assert german == cli("predict", donor_model, NEW).out.replace(",", ";").replace(".", ",")
 
 
-@pytest.mark.parametrize("flags", [[], ["--top", "5"], ["--budget", "5", "--reasons", "2"]])
+@pytest.mark.parametrize(
+    "flags", [[], ["--top", "5"], ["--sort", "--per", "region", "--top", "gifts"], ["--budget", "5", "--reasons", "2"]]
+)
 def test_a_header_alone_gives_a_header(cli, donor_model, flags):
     (line,) = cli("predict", donor_model, saved(HEADER), *flags).out.splitlines()
     assert line.startswith(HEADER + ",decision,")
@@ -75,29 +73,6 @@ def test_the_python_interface(cli, plug_in_model):
         with pytest.raises(edcli.EdcliError):
             model.predict(bad)
     assert edcli.__all__ == ["EdcliError", "__version__", "load"]
-
-
-def best_by_brute_force(gain, spend, budget, most):
-    subsets = np.array(list(itertools.product([0, 1], repeat=len(gain))))
-    return (subsets @ gain)[(subsets @ spend <= budget + 1e-9) & (subsets.sum(axis=1) <= most)].max()
-
-
-def within(limits, gain, spend):
-    return decide(gain, Rationing(limits, gain, spend))
-
-
-def test_limits_against_brute_force():
-    random = np.random.default_rng(0)
-    for _ in range(200):
-        gain, prices = random.integers(-3, 8, 9).astype(float), random.uniform(0, 2, 9).round(1)
-        top, budget, flat = random.integers(10), round(0.32 * random.integers(10), 2), np.full(9, 0.32)
-        assert gain @ within(Limits(str(top)), gain, flat) == best_by_brute_force(gain, flat, 99, top)
-        assert gain @ within(Limits(None, budget), gain, flat) == best_by_brute_force(gain, flat, budget, 9)
-        chosen = within(Limits(None, budget), gain, prices)
-        assert prices @ chosen <= budget + 1e-9 and (gain[chosen] > 0).all()
-        assert gain @ chosen >= best_by_brute_force(gain, prices, budget, 9) - gain.clip(0).max()
-    assert within(Limits("50%"), np.ones(5), np.ones(5)).tolist() == [True, True, False, False, False]
-    assert within(Limits("29%"), np.ones(100), np.ones(100)).sum() == 29
 
 
 def test_top_and_budget_keep_the_inputs_order_across_blocks(cli, donor_model, monkeypatch):

@@ -35,7 +35,13 @@ def test_users_text_stays_text(cli, odd):
         page = Path(name).read_text()
         assert html.escape(ODD) in page and "<b>" not in page and "<i>" not in page
         assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)"', page))
-        assert page.index("<h1") < page.index("Regret table") < page.index("<img") < page.index("Columns left out")
+        assert (
+            page.index("<h1")
+            < page.index("regret table")
+            < page.index("<img")
+            < page.index("duality gap")
+            < page.index("Columns left out")
+        )
 
 
 def test_a_report_without_validation_says_so(cli, odd):

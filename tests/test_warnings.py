@@ -135,7 +135,7 @@ def test_a_rare_event_that_was_not_seen_is_allowed_for():
         random = np.random.default_rng(seed)
         differs = np.arange(6_000) < 300
         gain = 400.0 * (random.random(6_000) < np.where(differs, 0.003, 0.001)) - 1
-        called_worse += regret_table(gain, np.ones(6_000), differs).lead_interval[1] < 0
+        called_worse += regret_table(gain, np.ones(6_000), differs)["none"].lead_interval[1] < 0
     assert called_worse <= 5
 
 

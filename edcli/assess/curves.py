@@ -38,7 +38,7 @@ class Decile:
 @dataclass(frozen=True)
 class ProfitCurve:
     points: list[CurvePoint]
-    chosen: CurvePoint  # Where the score passes 0.
+    chosen: CurvePoint  # Where the score passes 0, or a limit stops the model.
     deciles: list[Decile]
 
 

@@ -1,14 +1,14 @@
 """Adding up what each policy earns over a stream of rows."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edcli.assess.bootstrap import BUCKETS, Interval, Resampling, buckets_of, effective_count
 from edcli.assess.evidence import Evidence, StakeMeter
-from edcli.assess.policies import STANDARD_POLICIES, ConfusionCell, Policy, RegretTable
+from edcli.assess.policies import STANDARD_POLICIES, ConfusionCell, Policy, RegretTable, is_real
 from edcli.dataset.outcomes import Outcomes
 from edcli.numerics.arrays import Array
 
@@ -24,6 +24,8 @@ class Ledger:
         self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
         self._profit_by_bucket = {name: np.zeros(BUCKETS) for name in self._names}
         self._acted = dict.fromkeys(self._names, 0)
+        # The weight, the events and the spend of each policy's actions.
+        self._acted_sums, self._has_spend = {name: np.zeros(3) for name in self._names}, False
         # The pairs of policies of which the first acts on some row that the second passes over.
         self._acts_alone: set[tuple[str, str]] = set()
         self._idle_cost = 0.0
@@ -38,14 +40,21 @@ class Ledger:
         return float(self._weight_by_bucket.sum())
 
     def add(self, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None = None) -> Array:
-        """Gives each row's bucket. `decisions` has a mask for "model" and for each other policy."""
+        """Gives each row's bucket. `decisions` has a mask for "model" and for each other policy.
+
+        Where a limit parts a row's copies, the mask is of shares from 0 to 1.
+        """
         rows, hindsight = len(outcomes), outcomes.is_gaining
         bucket = buckets_of(np.arange(self.rows, self.rows + rows) if group is None else group, self._seed)
         real_policies = {**decisions, "all": np.ones(rows, bool), "none": np.zeros(rows, bool)}
         weighted_gain = outcomes.gain * outcomes.weight
+        spend = np.zeros(rows) if outcomes.spend is None else outcomes.spend
+        per_action = np.array([outcomes.weight, outcomes.weight * outcomes.event, outcomes.weight * spend])
+        self._has_spend |= outcomes.spend is not None
         for name, acted in {**real_policies, "hindsight": hindsight}.items():
             self._profit_by_bucket[name] += np.bincount(bucket, weighted_gain * acted, BUCKETS)
             self._acted[name] += int(np.count_nonzero(acted))
+            self._acted_sums[name] += per_action @ acted
         self._note_differences(real_policies, counts=outcomes.weight > 0)
         self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
         self._weight_by_bucket += np.bincount(bucket, outcomes.weight, BUCKETS)
@@ -62,27 +71,32 @@ class Ledger:
 
     def _note_differences(self, decisions: Mapping[str, Array], counts: Array) -> None:
         for first, second in itertools.permutations(decisions, 2):
-            if (first, second) not in self._acts_alone and (decisions[first] & ~decisions[second] & counts).any():
+            if (first, second) not in self._acts_alone and ((decisions[first] > decisions[second]) & counts).any():
                 self._acts_alone.add((first, second))
 
     def _add_confusion(self, acted: Array, hindsight: Array, stakes: Array) -> None:
-        cell = 2 * acted + (acted == hindsight)
+        is_acted = acted > 0
+        cell = 2 * is_acted + (is_acted == hindsight)
         self._confusion_rows += np.bincount(cell, None, 4).reshape(2, 2)
-        self._confusion_stakes += np.bincount(cell, stakes, 4).reshape(2, 2)
+        self._confusion_stakes[1] += np.bincount(hindsight, stakes * acted, 2)
+        self._confusion_stakes[0] += np.bincount(~hindsight, stakes * (1 - acted), 2)
 
     def evidence(self) -> Evidence:
         groups = effective_count(self._rows_by_bucket) if self._has_groups else None
         return self._stakes.result(self._rows_by_bucket, groups)
 
-    def table(self, whole: Evidence | None = None) -> RegretTable:
-        """For a part of a file, `whole` is the file's evidence, which tells how large an unseen row could be."""
+    def table(self, whole: Evidence | None = None, over_limits: Collection[str] | None = None) -> RegretTable:
+        """For a part of a file, `whole` is the file's evidence, which tells how large an unseen row could be.
+
+        `over_limits` is None where there are no limits.
+        """
         if self._within_group:
-            table = self._within_group.table()
+            table = self._within_group.table(over_limits=over_limits)
             return replace(table, evidence=replace(table.evidence, groups=1))
         evidence = self.evidence()
         profits = {name: float(by_bucket.sum()) for name, by_bucket in self._profit_by_bucket.items()}
         # In a tie, the first of these is the best.
-        best = max((name for name in profits if name != "hindsight"), key=profits.__getitem__)
+        best = max((name for name in profits if is_real(name, over_limits or ())), key=profits.__getitem__)
         best_constant = max(("none", "all"), key=profits.__getitem__)
         constant_cost = self._idle_cost - profits[best_constant]
         # Rounding must not turn a cost of exactly 0 into a tiny divisor.
@@ -102,11 +116,18 @@ class Ledger:
             low, high = resampling.interval(lead, lead_errors - lead / weight * weight_errors, rise, fall)
             return low / weight, high / weight
 
-        policies = {
-            name: Policy(
+        def policy(name: str) -> Policy:
+            profit, (acted_weight, events, spend) = profits[name], self._acted_sums[name].tolist()
+            return Policy(
                 name=name,
                 acted=self._acted[name],
+                weighted_acted=acted_weight,
+                response_rate=events / acted_weight if acted_weight else None,
+                spend=spend if self._has_spend else None,
+                is_within_limits=name not in (over_limits or ()),
                 profit=profit,
+                lead=profits["model"] - profit,
+                lead_interval=lead_interval("model", name),
                 profit_interval=lead_interval(name, "none"),
                 cost=self._idle_cost - profit,
                 risk=(profits["hindsight"] - profit) / weight,
@@ -114,15 +135,13 @@ class Ledger:
                 regret=(profits[best] - profit) / weight,
                 regret_interval=lead_interval(best, name, is_per_weight=True),
             )
-            for name, profit in profits.items()
-        }
+
         return RegretTable(
             rows=self.rows,
             weight=self.weight,
-            policies=policies,
+            policies={name: policy(name) for name in profits},
             best=best,
-            best_constant=best_constant,
-            lead_interval=lead_interval("model", best_constant),
+            is_limited=over_limits is not None,
             confusion=[self._confusion_cell(acted, right) for acted, right in _CONFUSION_KINDS],
             evidence=evidence,
         )

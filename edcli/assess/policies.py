@@ -1,5 +1,6 @@
 """The regret table: what each policy earns, with paired intervals."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from edcli.assess.bootstrap import Interval
@@ -12,8 +13,14 @@ STANDARD_POLICIES = ("model", "all", "none", "hindsight")
 class Policy:
     name: str
     acted: int
+    weighted_acted: float
+    response_rate: float | None  # The weighted share of events among the rows acted on.
+    spend: float | None  # What the actions really cost, where acting has a price.
+    is_within_limits: bool
     profit: float
     profit_interval: Interval
+    lead: float  # The model's profit less this policy's.
+    lead_interval: Interval
     cost: float
     risk: float
     savings: float | None
@@ -37,10 +44,31 @@ class RegretTable:
     weight: float
     policies: dict[str, Policy]  # The standard ones first.
     best: str  # The real policy that regret is measured against.
-    best_constant: str  # The better of `all` and `none`.
-    lead_interval: Interval  # Of the model's profit over that one.
+    is_limited: bool
     confusion: list[ConfusionCell]
     evidence: Evidence
 
     def __getitem__(self, name: str) -> Policy:
         return self.policies[name]
+
+    @property
+    def rivals(self) -> list[Policy]:
+        """The real policies other than the model."""
+        return [
+            policy
+            for policy in self.policies.values()
+            if policy.name != "model" and is_real(policy.name, self.over_limits)
+        ]
+
+    @property
+    def over_limits(self) -> frozenset[str]:
+        return frozenset(name for name, policy in self.policies.items() if not policy.is_within_limits)
+
+    @property
+    def is_weighted(self) -> bool:
+        return any(abs(policy.weighted_acted - policy.acted) > 1e-6 for policy in self.policies.values())
+
+
+def is_real(policy: str, over_limits: Collection[str]) -> bool:
+    """Whether it could be run. A rule that the user names is taken to be, even over the limits."""
+    return policy != "hindsight" and not (policy == "all" and policy in over_limits)

@@ -1,8 +1,8 @@
-"""A regret table in one sentence."""
+"""A regret table in a sentence or two."""
 
 from dataclasses import dataclass
 
-from edcli.assess.policies import RegretTable
+from edcli.assess.policies import STANDARD_POLICIES, Policy, RegretTable
 from edcli.words import figure, quoted
 
 
@@ -19,28 +19,51 @@ def constant_model_words(acts: bool, is_linear_hinge: bool) -> str:
     return f"{start}; check the costs, or try more rows or more telling columns."
 
 
+def rival_words(name: str) -> str:
+    return f"acting on {name}" if name in STANDARD_POLICIES else quoted(name)
+
+
 def verdict_on(table: RegretTable, only_decision: bool | None, is_linear_hinge: bool, is_automatic: bool) -> Verdict:
     """Out of fold, the table is that of the folds' models, which may vary where the saved one has `only_decision`."""
     model = table["model"]
-    if only_decision is None and model.acted in (0, table.rows):
+    if table.is_limited and not model.acted:
+        return Verdict("Within the limits, the model acts on no row.", is_good=False)
+    if only_decision is None and model.acted in (0, table.rows) and not table.is_limited:
         only_decision = model.acted > 0
     if only_decision is not None:
         return Verdict(constant_model_words(only_decision, is_linear_hinge), is_good=False)
-    lead = model.profit - table[table.best_constant].profit
-    low, high = table.lead_interval
-    rival = f"acting on {table.best_constant}"
-    interval = f"95% interval {figure(low, lead)} to {figure(high, lead)}"
-    if low > 0:
-        text = f"The model earns {figure(lead)} more than {rival} ({interval})"
-        if table.best != "model":
-            text += f", but {quoted(table.best)} earns {figure(table[table.best].profit - model.profit)} more still"
-        return Verdict(f"{text}.", is_good=True)
-    if high < 0:
+    strongest = max(table.rivals, key=lambda rival: rival.profit)
+    closest = min(table.rivals, key=lambda rival: rival.lead_interval[0])
+    is_good = closest.lead_interval[0] > 0
+    if strongest.lead_interval[0] > 0:
+        text = (
+            f"The model earns {figure(strongest.lead)} more than {rival_words(strongest.name)} ({_interval(strongest)})"
+        )
+        text += (
+            "." if is_good else f", but is not clearly better than {rival_words(closest.name)} ({_interval(closest)})."
+        )
+    else:
+        text = _shortfall(strongest, is_automatic)
+    if not strongest.is_within_limits:
+        text += " That rule goes over the limits, which bind only models."
+    return Verdict(text, is_good)
+
+
+def _interval(rival: Policy) -> str:
+    low, high = rival.lead_interval
+    scale = rival.lead or high - low
+    return f"95% interval {figure(low, scale)} to {figure(high, scale)}"
+
+
+def _shortfall(rival: Policy, is_automatic: bool) -> str:
+    if rival.lead_interval[1] < 0:
         standing = "worse than"
-    elif lead <= 0:
+    elif rival.lead <= 0:
         standing = "no better than"
     else:
         standing = "not clearly better than"
+    text = f"The model is {standing} {rival_words(rival.name)}: its lead is {figure(rival.lead)} ({_interval(rival)})"
+    if rival.name not in STANDARD_POLICIES:
+        return f"{text}."
     advice = "more rows or more telling columns" if is_automatic else "more rows, or a fit that chooses its own method"
-    text = f"The model is {standing} {rival}: its lead is {figure(lead)} ({interval}); try {advice}."
-    return Verdict(text, is_good=False)
+    return f"{text}; try {advice}."

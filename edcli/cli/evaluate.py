@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from edcli.cli.assumptions import AssumptionOptions
 from edcli.cli.console import running
 from edcli.cli.host import host_of
 from edcli.cli.options import (
@@ -13,6 +14,8 @@ from edcli.cli.options import (
     MissingOutcomeOption,
     ModelArgument,
     OptionalDataArgument,
+    OutcomesOptions,
+    PolicyOptions,
     ReaderOptions,
     ReportOption,
     option,
@@ -22,6 +25,11 @@ from edcli.cli.results import show, write_report
 from edcli.tables.output import open_output
 from edcli.tables.output_checks import check_outputs
 
+_VARY_HELP = (
+    "Show the profit as NAME takes each value: gamma, a cost's column, or a new word in a new cost. Repeatable."
+)
+_MIN_LEAD_HELP = "Fail with exit code 4 unless the lead over every rival is above this, at the low end of its interval."
+
 
 def evaluate_command(
     context: typer.Context,
@@ -29,15 +37,25 @@ def evaluate_command(
     data: OptionalDataArgument = None,
     *,
     against: Annotated[list[str] | None, option("MODEL", "Add another model to the table. Repeatable.")] = None,
-    baseline: Annotated[list[str] | None, option("EXPR", "Add a rule, such as 'last_gift > 10'. Repeatable.")] = None,
+    baseline: Annotated[
+        list[str] | None, option("[NAME:]EXPR", "Add a rule, such as 'today:last_gift > 10'. Repeatable.")
+    ] = None,
+    policy: PolicyOptions,
+    vary: Annotated[list[str] | None, option("NAME:A,B,C", _VARY_HELP)] = None,
+    like: Annotated[
+        str | None, option("FILE", "Weight the rows to resemble this file, which needs no outcomes.")
+    ] = None,
+    by: Annotated[str | None, option("COL", "Add the table for each value of this column.")] = None,
+    min_lead: Annotated[str | None, option("X", _MIN_LEAD_HELP)] = None,
+    min_savings: Annotated[
+        str | None, option("X", "Fail with exit code 4 if the savings are below this, such as 5%.")
+    ] = None,
+    late: OutcomesOptions,
+    missing_outcome: MissingOutcomeOption = None,
     truth: Annotated[
         bool, switch("--truth", "Read true_gain and true_stake; add the true regret and its bounds.")
     ] = False,
-    by: Annotated[str | None, option("COL", "Add the table for each value of this column.")] = None,
-    min_savings: Annotated[
-        float | None, option("X", "Fail with exit code 4 if the savings are below this. 0.05 is 5%.")
-    ] = None,
-    missing_outcome: MissingOutcomeOption = None,
+    assumed: AssumptionOptions,
     report: ReportOption = None,
     as_json: JsonOption = False,
     reader: ReaderOptions,
@@ -46,25 +64,39 @@ def evaluate_command(
     """Show what a model earns on rows whose outcomes are known.
 
     \b
-      edcli evaluate donors.model.json held_out.csv --baseline 'last_gift > 10'
+      edcli evaluate donors.model.json held_out.csv --baseline 'today:gifts > 2'
+      edcli evaluate model.json held_out.csv --budget 500 --vary gamma:0.3,0.4
+      edcli evaluate new.json held_out.csv --against live.json --min-lead 0
     """
     with running(context, log_options, reader.threads) as log:
+        from edcli.assess.gates import Gates
+        from edcli.ingest.varied_costs import read_variations
         from edcli.report.evaluate import evaluation_json, evaluation_sections
-        from edcli.workflows.evaluate import EvaluateRequest, check_gates, evaluate
+        from edcli.theory.assumptions import Assumptions
+        from edcli.workflows.evaluate import check_gates, evaluate
+        from edcli.workflows.evaluate_request import EvaluateRequest
 
+        data_files = reader.data_files(data)
         request = EvaluateRequest(
             model=model,
-            data=reader.data_files(data),
+            data=data_files,
+            outcomes=late.source(data_files),
+            missing_outcome=missing_outcome,
+            deciding=policy.decision_flags(),
             against=tuple(against or ()),
             baselines=tuple(baseline or ()),
-            truth=truth,
+            variations=tuple(read_variations(vary or ())),
+            like=None if like is None else data_files.companion(like, has_same_columns=True),
             by=by,
-            min_savings=min_savings,
-            missing_outcome=missing_outcome,
+            truth=truth,
+            assumptions=Assumptions(**assumed._asdict()),
+            gates=Gates.as_typed(min_savings, min_lead),
             threads=reader.threads,
         )
         outputs = {"the table": "-", "--report": report, "--rejects": reader.rejects}
-        check_outputs(outputs, [model, *request.data.paths, *request.against])
+        check_outputs(outputs, [model, *data_files.paths, *request.against, *late.paths, *filter(None, [like])])
+        if request.like:
+            host_of(context).prepare_lightgbm()
         evaluation = evaluate(request, log)
         with ExitStack() as unfinished:
             if report:
@@ -73,5 +105,5 @@ def evaluate_command(
                 host_of(context).prepare_matplotlib()
                 write_report(unfinished.enter_context(open_output(report)), evaluation_page, evaluation, log)
             show(evaluation, evaluation_json if as_json else evaluation_sections, log)
-        check_gates(request, evaluation)
+        check_gates(evaluation)
         log.gate()

@@ -7,12 +7,21 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
 
 from edcli.choices import KernelName, LearnerName, LossName, MethodName, MissingOutcome, Transform
 from edcli.cli.console import running, say
 from edcli.cli.host import host_of
-from edcli.cli.options import DataArgument, JsonOption, LogOptions, ReaderOptions, ReportOption, option, switch
+from edcli.cli.options import (
+    DataArgument,
+    JsonOption,
+    LogOptions,
+    OutcomesOptions,
+    ReaderOptions,
+    ReportOption,
+    choice,
+    option,
+    switch,
+)
 from edcli.cli.results import show, write_report
 from edcli.errors import Stopped
 from edcli.tables.output import is_stdout, open_output
@@ -31,7 +40,7 @@ def fit_command(
     context: typer.Context,
     data: DataArgument,
     *,
-    value: Annotated[_Text, option("COL", "What acting on a row brings in.  [default: the last column]")] = None,
+    value: Annotated[_Text, option("EXPR", "What acting on a row brings in.  [default: the last column]")] = None,
     gamma: Annotated[_Text, option("EXPR", _GAMMA_HELP)] = None,
     label: Annotated[_Text, option("COL", "The column that says which rows are positive.")] = None,
     positive: Annotated[_Text, option("TEXT", "The positive label, unless it is 1, yes, y or true.")] = None,
@@ -42,17 +51,18 @@ def fit_command(
     tn_cost: Annotated[_Text, option("EXPR", "The cost of not acting on a negative row.")] = None,
     weight: Annotated[_Text, option("EXPR", "Sampling weights: k counts as k copies of the row.")] = None,
     missing_outcome: Annotated[
-        MissingOutcome, Option(help="What to do with rows that have no value or label.")
+        MissingOutcome, choice(MissingOutcome, "What to do with rows that have no value or label.")
     ] = "error",
-    loss: Annotated[LossName | None, Option(help="The surrogate loss. Alone, it means a linear model.")] = None,
-    learner: Annotated[LearnerName | None, Option(help="The kind of function to fit.")] = None,
-    method: Annotated[MethodName | None, Option(help=_METHOD_HELP)] = None,
+    late: OutcomesOptions,
+    loss: Annotated[LossName | None, choice(LossName, "The surrogate loss. Alone, it means a linear model.")] = None,
+    learner: Annotated[LearnerName | None, choice(LearnerName, "The kind of function to fit.")] = None,
+    method: Annotated[MethodName | None, choice(MethodName, _METHOD_HELP)] = None,
     penalty: Annotated[
         float | None, option("X", "The L2 penalty.  [default: chosen by validation]", "--lambda")
     ] = None,
     no_intercept: Annotated[bool, switch("--no-intercept", "Fit f(x) = w'x, as in the paper.")] = False,
-    transform: Annotated[Transform, Option(help="How numbers reach a linear or kernel model.")] = "rank",
-    kernel: Annotated[KernelName | None, Option(help="The kernel of --learner kernel.  [default: rbf]")] = None,
+    transform: Annotated[Transform, choice(Transform, "How numbers reach a linear or kernel model.")] = "rank",
+    kernel: Annotated[KernelName | None, choice(KernelName, "The kernel of --learner kernel.  [default: rbf]")] = None,
     kernel_width: Annotated[float | None, option("X", "The kernel's width.  [default: chosen from the data]")] = None,
     features: Annotated[_Names, option("COL", _FEATURES_HELP)] = None,
     ignore: Annotated[_Names, option("COL", "Never use this column as a feature. Repeatable.")] = None,
@@ -88,6 +98,7 @@ def fit_command(
         from edcli.training.settings import Settings
         from edcli.workflows.fit import FitRequest, fit
 
+        data_files = reader.data_files(data)
         request = FitRequest(
             costs=CostFlags(
                 value=value,
@@ -113,7 +124,8 @@ def fit_command(
                 group=group,
                 time=time,
             ),
-            data=reader.data_files(data),
+            data=data_files,
+            outcomes=late.source(data_files),
             features=tuple(features or ()),
             ignore=tuple(ignore or ()),
             categorical=tuple(categorical or ()),
@@ -121,7 +133,7 @@ def fit_command(
         )
         saved_as = _default_model_path(data) if output is None else output
         files = {"-o": saved_as, "--report": report, "--rejects": reader.rejects}
-        check_outputs({"--json": "-" if as_json else None} | files, data)
+        check_outputs({"--json": "-" if as_json else None} | files, [*data, *late.paths])
         if any(kind.uses_lightgbm for kind in open_learners(request.settings)):
             host_of(context).prepare_lightgbm()
 

@@ -11,6 +11,7 @@ import typer
 from edcli.cli import signals
 from edcli.cli.console import say
 from edcli.cli.groups import with_groups_spread
+from edcli.cli.help import HeadedCommand
 from edcli.cli.host import Host, OwnProcess
 from edcli.errors import DataError, EdcliError, Stopped, UsageError
 from edcli.version import __version__
@@ -46,11 +47,16 @@ def _root(
 def application(wanted: str = "") -> typer.Typer:
     """Building a command takes time, so only the wanted one is built. Plain help needs no Rich, in any locale."""
     settings = {"help_option_names": ["-h", "--help"]}
-    app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
+    app = typer.Typer(
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings=settings,
+        subcommand_metavar="COMMAND [ARGS]...",
+    )
     app.callback(invoke_without_command=True)(_root)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
         command = getattr(importlib.import_module(f"edcli.cli.{name}"), f"{name}_command")
-        app.command(name)(with_groups_spread(command))
+        app.command(name, cls=HeadedCommand)(with_groups_spread(command))
     return app
 
 

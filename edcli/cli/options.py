@@ -1,13 +1,16 @@
 """The arguments and options that several commands share."""
 
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args
 
 from typer import Argument, Option
 
 from edcli.choices import DateOrder, MissingOutcome
+from edcli.errors import UsageError
 
 if TYPE_CHECKING:
+    from edcli.ingest.late_outcomes import OutcomesSource
     from edcli.tables.data_files import DataFiles
+    from edcli.workflows.table_scorer import DecisionFlags
 
 _MARK_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
 
@@ -15,6 +18,11 @@ _MARK_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe":
 def option(metavar: str, help_text: str, *flags: str, **settings: Any) -> Any:
     """An option that takes a value. Without `flags`, it is named after its parameter."""
     return Option(*flags, metavar=metavar, help=help_text, **settings)
+
+
+def choice(names: Any, help_text: str) -> Any:
+    """An option that takes one of a Literal's names."""
+    return option("|".join(get_args(names)), help_text)
 
 
 def switch(flag: str, help_text: str) -> Any:
@@ -31,7 +39,8 @@ _OUTPUT_HELP = (
 OutputOption = Annotated[str, option("FILE", _OUTPUT_HELP, "--output", "-o", show_default=False)]
 ReportOption = Annotated[str | None, option("FILE.html", "Also write a self-contained page with plots.")]
 MissingOutcomeOption = Annotated[
-    MissingOutcome | None, Option(help="What to do with rows that have no value or label.  [default: as in the model]")
+    MissingOutcome | None,
+    choice(MissingOutcome, "What to do with rows that have no value or label.  [default: as in the model]"),
 ]
 JsonOption = Annotated[bool, switch("--json", "Print one JSON document instead of tables.")]
 
@@ -45,7 +54,9 @@ class ReaderOptions(NamedTuple):
         bool, switch("--no-header", "The first row is data. The columns are column_1, column_2, ...")
     ] = False
     sheet: Annotated[str | None, option("NAME", "The worksheet.  [default: the first visible one]")] = None
-    date_order: Annotated[DateOrder | None, Option(help="Whether 01/02/2026 has the day or the month first.")] = None
+    date_order: Annotated[DateOrder | None, choice(DateOrder, "Whether 01/02/2026 has the day or the month first.")] = (
+        None
+    )
     rejects: Annotated[str | None, option("FILE", "Put rows that cannot be read here, and go on.")] = None
     threads: Annotated[int | None, option("N", "Threads to use.  [default: the cores allowed]", min=1, max=1024)] = None
 
@@ -63,6 +74,49 @@ class ReaderOptions(NamedTuple):
             sheet=self.sheet,
         )
         return DataFiles(tuple(paths or ["-"]), dialect, self.rejects)
+
+
+class PolicyOptions(NamedTuple):
+    """`predict` and `evaluate` decide alike under these."""
+
+    top: Annotated[str | None, option("N|P%", "Act on at most so many rows, by expected gain.")] = None
+    budget: Annotated[str | None, option("X", "Spend at most this, by expected gain for each unit spent.")] = None
+    per: Annotated[
+        str | None, option("COL", "The limits hold for each value of this column. They may then be columns too.")
+    ] = None
+    gamma: Annotated[str | None, option("EXPR", "A new cost of acting, without refitting.")] = None
+    tp_cost: Annotated[str | None, option("EXPR", "A new cost of acting on a positive row.")] = None
+    fp_cost: Annotated[str | None, option("EXPR", "A new cost of acting on a negative row.")] = None
+    fn_cost: Annotated[str | None, option("EXPR", "A new cost of not acting on a positive row.")] = None
+    tn_cost: Annotated[str | None, option("EXPR", "A new cost of not acting on a negative row.")] = None
+
+    def decision_flags(self) -> "DecisionFlags":
+        from edcli.costs.matrix import MATRIX_FLAGS
+        from edcli.scoring.limits import Limits
+        from edcli.workflows.table_scorer import DecisionFlags
+
+        texts = self.gamma, self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost
+        costs = zip(("--gamma", *MATRIX_FLAGS), texts, strict=True)
+        new_costs = {flag: text for flag, text in costs if text is not None}
+        return DecisionFlags(Limits(self.top, self.budget, self.per), new_costs)
+
+
+class OutcomesOptions(NamedTuple):
+    outcomes: Annotated[str | None, option("FILE", "Take the outcomes from this file, joined by --on.")] = None
+    on: Annotated[str | None, option("COL", "The key that both files have. It matches as text.")] = None
+
+    @property
+    def paths(self) -> list[str]:
+        return [] if self.outcomes is None else [self.outcomes]
+
+    def source(self, data: "DataFiles") -> "OutcomesSource | None":
+        from edcli.ingest.late_outcomes import OutcomesSource
+
+        if self.outcomes is None and self.on is None:
+            return None
+        if self.outcomes is None or self.on is None:
+            raise UsageError("--outcomes and --on go together: the file of outcomes, and the key that both files have.")
+        return OutcomesSource(data.companion(self.outcomes), self.on)
 
 
 class LogOptions(NamedTuple):

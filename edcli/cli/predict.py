@@ -10,14 +10,14 @@ from edcli.cli.options import (
     ModelArgument,
     OptionalDataArgument,
     OutputOption,
+    PolicyOptions,
     ReaderOptions,
     option,
     switch,
 )
 from edcli.tables.output_checks import check_outputs
-from edcli.words import counted
+from edcli.words import counted, figure
 
-_BUDGET_HELP = "Spend at most this on actions, by expected gain for each unit spent."
 _MAX_DRIFT_HELP = "Fail with exit code 4 if a feature's population stability index is above this."
 
 
@@ -30,9 +30,8 @@ def predict_command(
     keep: Annotated[list[str] | None, option("COL", "Pass on only these input columns. Repeatable.")] = None,
     prefix: Annotated[str, option("TEXT", "Put this before the new columns' names.")] = "",
     selected: Annotated[bool, switch("--selected", "Write only the rows acted on.")] = False,
-    top: Annotated[str | None, option("N|P%", "Act on at most so many rows, by expected gain.")] = None,
-    budget: Annotated[float | None, option("X", _BUDGET_HELP)] = None,
-    gamma: Annotated[str | None, option("EXPR", "Decide at this cost of acting, without refitting.")] = None,
+    sort: Annotated[bool, switch("--sort", "Put the best rows first (within --per), and add their rank.")] = False,
+    policy: PolicyOptions,
     reasons: Annotated[
         int, option("K", "Add the K columns that moved each score most.", min=0, show_default=False)
     ] = 0,
@@ -50,23 +49,26 @@ def predict_command(
       edcli predict donors.model.json new.csv --selected -o mail.csv
     """
     with running(context, log_options, reader.threads, rows_output=output) as log:
-        from edcli.scoring.limits import Limits
         from edcli.workflows.predict import PredictRequest, predict
-        from edcli.workflows.table_scorer import DecisionFlags
 
         request = PredictRequest(
             model=model,
-            deciding=DecisionFlags(Limits(top, budget), gamma),
+            deciding=policy.decision_flags(),
             data=reader.data_files(data),
             output=output,
             keep=tuple(keep or ()),
             prefix=prefix,
             selected=selected,
+            sort=sort,
             reasons=reasons,
             max_drift=max_drift,
             spreadsheet=spreadsheet,
             threads=reader.threads,
         )
         check_outputs({"-o": output, "--rejects": reader.rejects}, [model, *request.data.paths])
-        prediction = predict(request, log)
-        log.note(f"Scored {counted(prediction.rows, 'row')}; act on {prediction.acted:,}.")
+        totals = predict(request, log).totals
+        summary = f"Scored {counted(totals.rows, 'row')}; act on {totals.acted:,}."
+        if totals.acted:
+            spend = "" if totals.expected_spend is None else f" to spend {figure(totals.expected_spend)}, and"
+            summary += f" It expects{spend} a profit of {figure(totals.expected_profit)}."
+        log.note(summary)

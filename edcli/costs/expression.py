@@ -52,6 +52,7 @@ class Node:
     operands: tuple[Node, ...] = ()
     span: tuple[int, int] = (0, 0)  # Where a column's name stands in the expression.
     depth: int = 1
+    size: int = 1  # Of the tree from here down.
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,12 @@ class Expression:
         return [node.value for node in self._nodes("text column")]
 
     @property
+    def compared_levels(self) -> list[tuple[str, str]]:
+        """Each column with a quoted text that it is compared with."""
+        calls = ({operand.kind: operand.value for operand in call.operands} for call in self._nodes("call"))
+        return [(call["text column"], call["text"]) for call in calls if "text column" in call]
+
+    @property
     def constant(self) -> float | None:
         return None if self.columns else float(self.evaluate(np.asarray))
 
@@ -88,10 +95,13 @@ class Expression:
 
     def renamed(self, rename: Callable[[str], str]) -> str:
         """The text, with other names for its columns."""
-        text = self.text
-        for node in sorted(self._nodes("column", "text column"), key=lambda node: node.span, reverse=True):
-            start, end = node.span
-            text = text[:start] + column_text(rename(node.value)) + text[end:]
+        return self.rewritten(lambda name: column_text(rename(name)))
+
+    def rewritten(self, text_for: Callable[[str], str]) -> str:
+        """The text, with other text in each column's place."""
+        text, names = self.text, {node.span: node.value for node in self._nodes("column", "text column")}
+        for (start, end), name in sorted(names.items(), reverse=True):
+            text = text[:start] + text_for(name) + text[end:]
         return text.strip()
 
     def evaluate(

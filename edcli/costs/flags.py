@@ -1,11 +1,15 @@
 """The cost flags as typed, before they are tied to a table's columns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from edcli.choices import MissingOutcome
 from edcli.costs.forms import CostForm
 from edcli.costs.matrix import MATRIX_FLAGS, CostMatrix
 from edcli.errors import UsageError
+
+# Costs that are stated anew for a fitted model: from each flag, such as --gamma, to its text.
+NewCosts = Mapping[str, str]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from edcli.choices import MissingOutcome
 from edcli.costs.matrix import MATRIX_FLAGS, CostMatrix
 from edcli.costs.parser import parse
 from edcli.errors import UsageError
-from edcli.spelling import YES_NO, level_key, loose_name
+from edcli.spelling import YES_NO, level_key
 from edcli.words import quoted
 
 CostForm = Literal["value", "cost", "label", "matrix"]
@@ -20,7 +20,7 @@ class Costs:
     """A model's costs. The texts are expressions, in the training table's own column names."""
 
     form: CostForm
-    outcome: str  # The column of the value or the label.
+    outcome: str  # The value, or the column of the label.
     gamma: str | None  # In the forms "value" and "label".
     error_cost: str | None  # In the form "cost".
     matrix: CostMatrix[str] | None  # In the form "matrix".
@@ -29,6 +29,21 @@ class Costs:
     weight: str | None
     missing_outcome: MissingOutcome
     known_afterwards: tuple[str, ...]  # The columns that are not known when deciding.
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return parse(self.outcome).columns
+
+    @property
+    def outcome_words(self) -> str:
+        """A single column goes by its own name, with no backticks."""
+        root = parse(self.outcome).root
+        return root.value if root.kind == "column" else self.outcome
+
+    @property
+    def event_words(self) -> str:
+        state = "above 0" if self.form == "value" else quoted(self.positive or "positive")
+        return f"{self.outcome_words} is {state}"
 
     def as_matrix(self) -> CostMatrix[str]:
         """The expression behind each cell. In the form "value", not acting also costs the row's value."""
@@ -44,6 +59,28 @@ class Costs:
         if self.form == "matrix":
             return MATRIX_FLAGS
         return CostMatrix.filled("--cost" if self.form == "cost" else "--gamma")
+
+    def restatable(self) -> dict[str, str]:
+        """The expressions that a fitted model might take anew, by flag."""
+        if self.matrix is not None:
+            return dict(zip(MATRIX_FLAGS, self.matrix, strict=True))
+        return {} if self.gamma is None else {"--gamma": self.gamma}
+
+    def expressions(self) -> list[tuple[str, str]]:
+        """Each with its flag."""
+        cells = zip(self.cell_flags(), self.as_matrix(), strict=True)
+        return [("--value", self.outcome), *cells, ("--weight", self.weight or "1")]
+
+    @property
+    def prices_acting(self) -> bool:
+        """Whether there is such a thing as a spend."""
+        cells = self.as_matrix()
+        return self.form != "cost" and not parse(cells.tp).constant == parse(cells.fp).constant == 0
+
+    @property
+    def spend_depends_on_event(self) -> bool:
+        cells = self.as_matrix()
+        return cells.tp != cells.fp
 
     @property
     def constant_gamma(self) -> float | None:
@@ -85,7 +122,7 @@ class Costs:
         positive = level_key(self.positive or "1")
         is_yes = any(positive == yes for yes, _ in YES_NO)
         cells = (parse(text).meaning for text in self.as_matrix())
-        return self.form, loose_name(self.outcome), "1" if is_yes else positive, *cells
+        return self.form, parse(self.outcome).meaning, "1" if is_yes else positive, *cells
 
     def check_constants(self) -> None:
         """Refuse what is wrong on every row. Costs that use columns are checked as the rows are read."""
@@ -102,13 +139,14 @@ class Costs:
 
     def in_words(self) -> str:
         if self.form == "value":
-            return f"Acting on a row costs {self.gamma} and earns its {self.outcome}. Not acting earns nothing."
+            value = f"its {self.outcome_words}" if self.outcome_words in self.outcome_columns else self.outcome
+            return f"Acting on a row costs {self.gamma} and earns {value}. Not acting earns nothing."
         cells = self.as_matrix()
         if self.form == "label":  # Users think of this form as the costs of the two errors.
             gamma = self.constant_gamma
             cells = replace(cells, tp="0", fn=f"1 - ({self.gamma})" if gamma is None else f"{1 - gamma:.12g}")
         positive = quoted(self.positive) if self.positive else "positive"
         return (
-            f"Where {self.outcome} is {positive}, acting costs {cells.tp} and not acting costs {cells.fn}. "
+            f"Where {self.outcome_words} is {positive}, acting costs {cells.tp} and not acting costs {cells.fn}. "
             f"Elsewhere, acting costs {cells.fp} and not acting costs {cells.tn}."
         )

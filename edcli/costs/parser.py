@@ -7,6 +7,7 @@ Python's `ast` cannot serve, since users' scripts and saved models hold text tha
 import math
 import re
 from dataclasses import replace
+from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
@@ -24,10 +25,10 @@ from edcli.words import quoted
 
 MAX_LENGTH = 4_000
 MAX_DEPTH = 100
-
+_MOST_NODES = 50_000
 _TOKEN = re.compile(
     r"""\s*(?:
-        (?P<number> (?:[0-9]+\.?[0-9]* | \.[0-9]+) (?:[eE][-+]?[0-9]+)? )
+        (?P<number> (?:[0-9]+\.?[0-9]* | \.[0-9]+) (?:[eE][-+]?[0-9]+)? %? )
       | (?P<name> [^\W\d]\w* )
       | (?P<backticked> `(?:[^`]|``)+` )
       | (?P<text> '[^']*' | "[^"]*" )
@@ -36,10 +37,24 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 # How tightly each operator binds.
-_PRECEDENCE = {"or": 1, "and": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5, "*": 6, "/": 6, "**": 8}
+_PRECEDENCE = {
+    "or": 1,
+    "and": 2,
+    **dict.fromkeys([*COMPARISONS, "in", "not in"], 4),
+    "+": 5,
+    "-": 5,
+    "*": 6,
+    "/": 6,
+    "**": 8,
+}
 _PRECEDENCE_OF_NOT = 3
 _PRECEDENCE_OF_SIGN = 7
-_HINTS = {"^": "Write powers with **", "%": "Write 5% as 0.05", "$": "Leave the currency sign out"}
+_HINTS = {
+    "^": "Write powers with **",
+    "%": "Write a share with no space, as 5%",
+    "$": "Leave the currency sign out",
+    "[": "Write a list in round brackets",
+}
 _USUAL_HINT = "Put odd column names in `backticks`"
 
 
@@ -75,8 +90,11 @@ class _Parser:
         """Operands and operators, up to the first operator whose precedence is at most `looser_than`."""
         self._nesting = self._checked_depth(self._nesting + 1)
         left, last_compared = self._operand(), None
-        while self._token.kind == "operator" and _PRECEDENCE.get(self._token.text, 0) > looser_than:
-            operator = self._advance().text
+        while _PRECEDENCE.get(operator := self._next_operator(), 0) > looser_than:
+            self._advance()
+            if operator in ("in", "not in"):
+                left, last_compared = self._membership(left, is_negated=operator == "not in"), None
+                continue
             # `**` groups from the right, and a sign may follow it.
             right = self._operations(_PRECEDENCE_OF_SIGN if operator == "**" else _PRECEDENCE[operator])
             if operator in COMPARISONS and last_compared:  # 1 < x < 5 means what it says.
@@ -86,6 +104,30 @@ class _Parser:
             last_compared = right if operator in COMPARISONS else None
         self._nesting -= 1
         return left
+
+    def _next_operator(self) -> str:
+        """`in` is one only after an operand, so that a column may have that name."""
+        word = self._token.text.lower()
+        if word == "not" and self._token_at(self._token.span[1]).text.lower() == "in":
+            return "not in"
+        return word if self._token.kind == "operator" or word == "in" else ""
+
+    def _membership(self, member: Node, is_negated: bool) -> Node:
+        if is_negated:
+            self._advance()
+        if not self._accept("("):
+            self._fail("`in` needs a list in round brackets, as in region in ('north', 'east')")
+        matches = [self._call("==", member, item) for item in self._list()]
+        matches_any = self._call("max", *matches) if len(matches) > 1 else matches[0]
+        return self._call("not", matches_any) if is_negated else matches_any
+
+    def _list(self) -> list[Node]:
+        """From after its opening bracket."""
+        items = [self._operations()]
+        while self._accept(","):
+            items.append(self._operations())
+        self._expect(")")
+        return items
 
     def _operand(self) -> Node:
         if self._accept("not"):
@@ -104,22 +146,24 @@ class _Parser:
         if token.kind == "name" and self._accept("("):
             return self._function(token.text.lower())
         if token.kind == "number" or token.text.lower() in NON_FINITE_WORDS:
-            if not math.isfinite(float(token.text)):
-                self._fail(f"{token.text} is not a finite number")
-            return Node("number", token.text)
+            return self._number(token.text)
         if token.kind == "text":
             return Node("text", token.text[1:-1])
         name = token.text if token.kind == "name" else token.text[1:-1].replace("``", "`")
         return Node("column", name, span=token.span)
 
+    def _number(self, text: str) -> Node:
+        number = float(text.removesuffix("%"))
+        if not math.isfinite(number):
+            self._fail(f"{text} is not a finite number")
+        # In floats, 1.1 / 100 is not 0.011.
+        return Node("number", str(Decimal(repr(number)).scaleb(-2)) if text.endswith("%") else text)
+
     def _function(self, name: str) -> Node:
         takes_one = name in FUNCTIONS_OF_ONE
         if not (takes_one or name in FUNCTIONS_OF_MANY):
             self._fail(f"there is no function {quoted(name)}. There are min, max, abs, log, exp and sqrt")
-        arguments = [self._operations()]
-        while self._accept(","):
-            arguments.append(self._operations())
-        self._expect(")")
+        arguments = self._list()
         if (len(arguments) == 1) != takes_one:
             self._fail(f"{name} takes {'one value' if takes_one else 'two or more values'}")
         return self._call(name, *arguments)
@@ -128,11 +172,15 @@ class _Parser:
         compares_text = operation in ("==", "!=") and any(operand.kind == "text" for operand in operands)
         operands = tuple(map(self._as_text if compares_text else self._as_number, operands))
         depth = self._checked_depth(1 + max(operand.depth for operand in operands))
-        return Node("call", operation, operands, depth=depth)
+        # A list or a chain of comparisons uses an operand more than once, so nesting them multiplies the work.
+        size = 1 + sum(operand.size for operand in operands)
+        if size > _MOST_NODES:
+            self._fail("it is too intricate to work out")
+        return Node("call", operation, operands, depth=depth, size=size)
 
     def _as_number(self, node: Node) -> Node:
         if node.kind == "text":
-            self._fail("quoted text can only be compared, with == or !=. Put column names in `backticks`")
+            self._fail("quoted text can only be compared, with ==, != or in. Put column names in `backticks`")
         return node
 
     def _as_text(self, node: Node) -> Node:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.numerics.arrays import Array
+from edcli.numerics.arrays import Array, take_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,8 @@ class Outcomes:
     gain: Array
     weight: Array
     idle_cost: Array  # What the row costs if it is not acted on.
-    event: Array  # What a two-stage model learns the chance of.
+    event: Array  # The label is positive, or the value is above 0.
+    spend: Array | None = None  # What acting on the row costs. None where acting has no price.
 
     def __len__(self) -> int:
         return len(self.gain)
@@ -27,4 +28,5 @@ class Outcomes:
 
     def take(self, rows: Array) -> Outcomes:
         """`rows` is a mask, or positions."""
-        return Outcomes(self.gain[rows], self.weight[rows], self.idle_cost[rows], self.event[rows])
+        spend = None if self.spend is None else take_rows(self.spend, rows)
+        return Outcomes(self.gain[rows], self.weight[rows], self.idle_cost[rows], self.event[rows], spend)

@@ -8,10 +8,11 @@ from edcli.costs.forms import Costs
 from edcli.dataset.features import FeatureKind, IgnoredColumn
 from edcli.errors import UsageError
 from edcli.ingest.kinds import Guess, guess_kind
+from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
 from edcli.ingest.repeated_ids import RepeatedId, could_name_people, find_repeated_id
 from edcli.ingest.survey import Survey
 from edcli.spelling import loose_name
-from edcli.tables.table import Table
+from edcli.tables.table import Table, find_all
 from edcli.tables.table_file import PANDAS_INDEX
 from edcli.words import quoted
 
@@ -25,15 +26,17 @@ class ColumnFlags:
     categorical: tuple[str, ...] = ()
     group: str | None = None
     time: str | None = None
+    key: str | None = None  # That of --on.
 
-    def found_in(self, table: Table) -> ColumnFlags:
+    def found_in(self, table: Table, late: LateOutcomes | None) -> ColumnFlags:
         """With the table's own spelling of each name."""
         return ColumnFlags(
             group=self.group and table.find(self.group, "--group"),
             time=self.time and table.find(self.time, "--time"),
-            features=table.find_all(self.features, "--features"),
-            ignore=table.find_all(self.ignore, "--ignore", in_every_file=False),
-            categorical=table.find_all(self.categorical, "--categorical"),
+            key=table.find(late.key, "--on") if late else None,
+            features=find_all(table, self.features, "--features"),
+            ignore=find_all(names_with_outcomes(table, late), self.ignore, "--ignore", in_every_file=False),
+            categorical=find_all(table, self.categorical, "--categorical"),
         )
 
 
@@ -67,7 +70,7 @@ class ColumnChooser:
         self._needed = {*flags.features, *costs.known_columns()}
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
         self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
-        spoken_for = {*self._needed, *flags.categorical, costs.outcome, *table.lacking, *self._nested}
+        spoken_for = {*self._needed, *flags.categorical, *costs.outcome_columns, *table.lacking, *self._nested}
         people = [name for name in table.names if could_name_people(name) and name not in spoken_for]
         self._people = [] if flags.group or flags.time else people
 
@@ -130,7 +133,7 @@ class ColumnChooser:
         }
         return unfit | {
             name: f"named in {flag}"
-            for name, flag in ((flags.group, "--group"), (flags.time, "--time"))
+            for name, flag in ((flags.key, "--on"), (flags.group, "--group"), (flags.time, "--time"))
             if name and name in guesses
         }
 
@@ -144,4 +147,4 @@ def _barred(table: Table, costs: Costs, flags: ColumnFlags) -> dict[str, str]:
     for name in flags.features:
         if name in barred:
             raise UsageError(f"--features {quoted(name)}: it is {barred[name]}, so it cannot be a feature.")
-    return barred
+    return {name: reason for name, reason in barred.items() if name in table.names}

@@ -5,22 +5,28 @@ import zlib
 import numpy as np
 
 from edcli.numerics.arrays import Array
-from edcli.spelling import level_key
+from edcli.spelling import LevelRule, level_key
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
 from edcli.words import quoted
 
 
 class GroupReader:
-    def __init__(self, column: str) -> None:
-        self._column = column
+    def __init__(self, column: str, level_rule: LevelRule = level_key) -> None:
+        self._column, self._level_rule = column, level_rule
         self.needs = ColumnNeeds.of(texts=[column])
         self._numbers_by_key: dict[str, int] = {}
+
+    @property
+    def number_of_blank(self) -> int | None:
+        return self._numbers_by_key.get("")
 
     def read(self, cells: Cells) -> Array:
         """Each row's group, numbered from 0."""
         distinct, numbers = cells.texts(self._column), self._numbers_by_key
-        return distinct.by_row((numbers.setdefault(level_key(text), len(numbers)) for text in distinct.texts), int)
+        return distinct.by_row(
+            (numbers.setdefault(self._level_rule(text), len(numbers)) for text in distinct.texts), int
+        )
 
 
 class GroupHasher:

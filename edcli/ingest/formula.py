@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
@@ -14,14 +15,14 @@ from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule, level_key
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.table import Table
+from edcli.tables.table import ColumnNames
 from edcli.words import quoted
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 LARGEST_COST = 1e100
 
 
-def spelled_out(text: str, flag: str, table: Table) -> str:
+def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
     """What the user typed, with the table's own column names. A column's whole name is that column."""
     is_number = _PLAIN_NUMBER.fullmatch(text)
     # Loosely, `a-b` would name the column `ab`. So text that could be arithmetic is first tried as such.
@@ -46,7 +47,7 @@ class Formula:
         self,
         text: str,
         flag: str,
-        table: Table,
+        table: ColumnNames,
         level_rule: LevelRule = level_key,
         stand_ins: Mapping[str, CellValue] | None = None,
     ) -> None:
@@ -58,14 +59,16 @@ class Formula:
         texts = {column for name, column in self._columns.items() if name in self._expression.text_columns}
         self.needs = ColumnNeeds.of(numbers=set(self._columns.values()) - texts, texts=texts)
 
-    def values(self, cells: Cells) -> Array:
-        """Shape (rows,), with NaN where a number is missing."""
+    def values(self, cells: Cells, blank: float | None = None) -> Array:
+        """Shape (rows,), with NaN where a number is missing, unless `blank` takes its place."""
 
         def numbers(name: str) -> Array:
             if name in self._stand_ins:
                 return np.array(self._stand_ins[name], np.float64)
-            return cells.numbers(self._columns[name])
+            values = cells.numbers(self._columns[name])
+            return values if blank is None else np.where(np.isnan(values), blank, values)
 
+        @cache  # A list after `in` asks for its column once for each item.
         def texts(name: str, level_rule: LevelRule) -> Array:
             if name in self._stand_ins:
                 return np.array(level_rule(str(self._stand_ins[name])))

@@ -9,6 +9,7 @@ from edcli.costs.forms import Costs
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
 from edcli.spelling import YES_NO, level_key
+from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
 from edcli.words import quoted
 
@@ -18,6 +19,7 @@ _LISTED_LABELS = 4
 class LabelReader:
     def __init__(self, costs: Costs, column: str) -> None:
         self._costs, self._column = costs, column
+        self.needs = ColumnNeeds.of(texts=[column])
         # Labels that need no --positive may be spelled another way in each file.
         self._is_named = costs.positive is not None and not _are_yes_and_no(costs.positive, costs.negative)
         self.positive = costs.positive if self._is_named else None
@@ -42,7 +44,7 @@ class LabelReader:
 
     def _learn_labels(self, cells: Cells) -> None:
         """The two labels are the commonest values, so that a stray one is the one reported."""
-        spellings = _commonest_first(cells.columns[self._column], cells.conventions.first_rows[self._column])
+        spellings = _commonest_first(cells.columns[self._column], cells.first_texts(self._column))
         named = self._costs.positive
         # `--positive 1` must also work on labels 1 and 2.
         if named and (self._is_named or (self._costs.negative is None and level_key(named) in spellings)):

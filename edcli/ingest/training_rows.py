@@ -14,6 +14,7 @@ from edcli.ingest.columns import ColumnFlags, ReadingPlan
 from edcli.ingest.feature_builder import FeatureBuilder
 from edcli.ingest.fixed_prices import FixedPriceFinder, PriceColumnReader
 from edcli.ingest.fold_columns import GroupReader, TimeReader
+from edcli.ingest.late_outcomes import LateOutcomes
 from edcli.ingest.outcome_reader import OutcomeReader
 from edcli.ingest.price_reader import PriceReader
 from edcli.numerics.arrays import Array, take_rows
@@ -59,6 +60,7 @@ class KeptRows:
         self.weight: list[Array] = []
         self.idle_cost: list[Array] = []
         self.event: list[Array] = []
+        self.spend: list[Array] = []
         self.prices: CostMatrix[list[Array]] = CostMatrix([], [], [], [])
         self.group: list[Array] = []
         self.time: list[Array] = []
@@ -69,6 +71,8 @@ class KeptRows:
         self.weight.append(rows.outcomes.weight)
         self.idle_cost.append(rows.outcomes.idle_cost)
         self.event.append(rows.outcomes.event)
+        if rows.outcomes.spend is not None:
+            self.spend.append(rows.outcomes.spend)
         for parts, price in zip(self.prices, rows.prices, strict=True):
             parts.append(price)
         if rows.group is not None:
@@ -80,9 +84,11 @@ class KeptRows:
 
 
 class TrainingReader:
-    def __init__(self, table: Table, costs: Costs, flags: ColumnFlags, plan: ReadingPlan) -> None:
+    def __init__(
+        self, table: Table, costs: Costs, flags: ColumnFlags, plan: ReadingPlan, late: LateOutcomes | None
+    ) -> None:
         self._table = table
-        self.outcomes = OutcomeReader(costs, table, level_key)
+        self.outcomes = OutcomeReader(costs, table, level_key, late, checks_levels=True)
         self._prices = PriceReader(costs, table, level_key)
         self._groups = GroupReader(flags.group) if flags.group else None
         self._times = TimeReader(flags.time, plan.time_is_a_number) if flags.time else None

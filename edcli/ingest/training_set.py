@@ -15,6 +15,7 @@ from edcli.dataset.store import FeatureStore
 from edcli.errors import DataError
 from edcli.ingest.binding import bind_costs
 from edcli.ingest.columns import ColumnChoice, ColumnChooser, ColumnFlags
+from edcli.ingest.late_outcomes import LateOutcomes, OutcomesSource, open_outcomes
 from edcli.ingest.repeated_ids import RepeatedId
 from edcli.ingest.training_rows import TrainingReader
 from edcli.ingest.unnamed_columns import habits_of
@@ -38,7 +39,7 @@ class TrainingSet:
     examples: Examples
     with_date_parts: FeatureStore  # The examples' features, and then the parts of dates that might join them.
     event_words: str
-    idle_cost: Array
+    outcomes: Outcomes
     group: Array | None
     time: Array | None
     column_order: list[str]
@@ -47,43 +48,41 @@ class TrainingSet:
     fixed_prices: FixedPrices
     repeated_id: RepeatedId | None
 
-    @property
-    def outcomes(self) -> Outcomes:
-        return Outcomes(self.examples.gain, self.examples.weight, self.idle_cost, self.examples.event)
-
     def using_date_parts(self, places: list[int]) -> TrainingSet:
         store = self.with_date_parts.select([*range(len(self.examples.features)), *places])
         return replace(self, examples=replace(self.examples, store=store))
 
 
-def read_training_set(data: Data, cost_flags: CostFlags, column_flags: ColumnFlags, log: Log) -> TrainingSet:
+def read_training_set(
+    data: Data, cost_flags: CostFlags, column_flags: ColumnFlags, log: Log, outcomes: OutcomesSource | None = None
+) -> TrainingSet:
     """Most tables are read once. Where the first rows mislead, or a row is bad, one more pass gathers the evidence."""
-    with data.open_rejects(log) as rejects:
+    with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
         with data.open_table(log) as table:
-            flags = column_flags.found_in(table)
-            costs = bind_costs(cost_flags, table, flags.ignore, log)
+            flags = column_flags.found_in(table, late)
+            costs = bind_costs(cost_flags, table, flags.ignore, late, log)
             chooser = ColumnChooser(table, costs, flags)
-            if read := _read_as_first_rows_suggest(table, chooser, costs, flags):
+            if read := _read_as_first_rows_suggest(table, chooser, costs, flags, late):
                 return _training_set(table, *read, log)
         with data.open_table(log) as table:
             survey = chooser.new_survey()
             settled = settle(table, survey.columns, survey.add)
         with data.open_table(log) as table:
             choice = chooser.choose(survey)
-            reader = TrainingReader(table, costs, flags, choice.plan)
+            reader = TrainingReader(table, costs, flags, choice.plan, late)
             reader.read_all(rejects, settled)
             return _training_set(table, reader, choice, log)
 
 
 def _read_as_first_rows_suggest(
-    table: Table, chooser: ColumnChooser, costs: Costs, flags: ColumnFlags
+    table: Table, chooser: ColumnChooser, costs: Costs, flags: ColumnFlags, late: LateOutcomes | None
 ) -> tuple[TrainingReader, ColumnChoice] | None:
     """None unless every row is sound under that plan, and the whole table leads to the same one."""
     first_rows = chooser.new_survey()
     for block in table.first.first_blocks(_FIRST_ROWS):
         first_rows.add(block, table.first.frame(block, ColumnNeeds.of(texts=first_rows.columns)))
     choice = chooser.choose(first_rows)
-    reader = TrainingReader(table, costs, flags, choice.plan)
+    reader = TrainingReader(table, costs, flags, choice.plan, late)
     try:
         if table.has_one_file and table.first.first_blocks_are_all:
             reader.read_all()
@@ -98,13 +97,13 @@ def _read_as_first_rows_suggest(
 
 def _training_set(table: Table, reader: TrainingReader, choice: ColumnChoice, log: Log) -> TrainingSet:
     kept = reader.kept
+    reader.outcomes.report(log)
     if not kept.gain:
         raise DataError(f"{table.name}: there are no rows to learn from.")
     for note in choice.notes:
         log.note(note)
     for warning in choice.warnings:
         log.warn(warning)
-    reader.outcomes.report(log)
     costs = reader.outcomes.costs_with_labels
     log.note(costs.in_words())
     gain, weight = drain_rows(kept.gain), drain_rows(kept.weight)
@@ -117,7 +116,9 @@ def _training_set(table: Table, reader: TrainingReader, choice: ColumnChoice, lo
     ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
     if len(useless) == len(choice.plan.columns):
         raise _no_usable_feature(table, useless, ignored)
-    event, event_words = _event(costs, drain_rows(kept.event), gain, weight)
+    spend = drain_rows(kept.spend) if kept.spend else None
+    outcomes = Outcomes(gain, weight, drain_rows(kept.idle_cost), drain_rows(kept.event), spend)
+    event, event_words = _event(costs, outcomes.event, gain, weight)
     prices = kept.prices.map(drain_rows)
     columns = store.select(list(range(len(whole_columns(store.features)))))
     return TrainingSet(
@@ -125,7 +126,7 @@ def _training_set(table: Table, reader: TrainingReader, choice: ColumnChoice, lo
         examples=Examples(columns, gain, weight, event, prices),
         with_date_parts=store,
         event_words=event_words,
-        idle_cost=drain_rows(kept.idle_cost),
+        outcomes=outcomes,
         group=drain_rows(kept.group) if kept.group else None,
         time=drain_rows(kept.time) if kept.time else None,
         column_order=table.names,
@@ -164,9 +165,7 @@ def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[Igno
 
 def _event(costs: Costs, event: Array, gain: Array, weight: Array) -> tuple[Array, str]:
     """What a two-stage model estimates the chance of, and its words. It has to happen on some rows but not all."""
-    if costs.form != "value":
-        return event, f"{costs.outcome} is {quoted(costs.positive or 'positive')}"
     counted_events = event[weight > 0]
-    if counted_events.any() and not counted_events.all():
-        return event, f"{costs.outcome} is above 0"
-    return gain > 0, f"{costs.outcome} is above {costs.gamma}"
+    if costs.form != "value" or (counted_events.any() and not counted_events.all()):
+        return event, costs.event_words
+    return gain > 0, f"{costs.outcome_words} is above {costs.gamma}"

@@ -67,10 +67,12 @@ def _check_costs(costs: Costs) -> None:
     is_given = (costs.gamma is not None, costs.error_cost is not None, costs.matrix is not None)
     is_needed = (costs.form in ("value", "label"), costs.form == "cost", costs.form == "matrix")
     _require(is_given == is_needed, "the costs do not match their form")
-    for text in (*costs.as_matrix(), costs.weight or "1"):
+    for _, text in costs.expressions():
         constant = parse(text).constant
         _require(constant is None or math.isfinite(constant), "a cost is not finite")
     costs.check_constants()
+    is_one_column = costs.outcome_columns == [costs.outcome_words]
+    _require(is_one_column or (costs.form == "value" and bool(costs.outcome_columns)), "the outcome is no column")
     _require(costs.positive is None or costs.positive != costs.negative, "the two labels are the same")
 
 

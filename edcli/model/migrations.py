@@ -36,6 +36,7 @@ def _from_format_1(body: Json) -> Json:
     code_counts = [2 + len(feature["levels"]) for feature in body["features"]]
     return body | {
         "costs": _renamed(costs, afterwards="known_afterwards")
+        | {"outcome": "`" + costs["outcome"].replace("`", "``") + "`"}
         | {key: costs[key] and _expression_of_format_1(costs[key]) for key in ("gamma", "cost", "weight")}
         | {
             "matrix": _cells_of_format_1(list(map(_expression_of_format_1, costs["matrix"])))

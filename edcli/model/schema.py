@@ -42,7 +42,7 @@ class StoredPrices(_Part):
 
 class StoredCosts(_Part):
     form: Literal["value", "cost", "label", "matrix"]
-    outcome: str
+    outcome: str  # An expression, like the costs.
     gamma: str | None
     cost: str | None
     matrix: StoredCellTexts | None

@@ -3,14 +3,18 @@
 from typing import Any
 
 from edcli.report.assessment import (
+    count_text,
     curve_section,
     decile_section,
+    lead_grid,
+    money_grid,
     policies_json,
-    policy_grid,
-    policy_section,
+    policy_sections,
+    unweighted_rows_remark,
     verdict_section,
 )
 from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.report.scenarios import scenario_section, scenarios_json
 from edcli.theory.truth import Truth
 from edcli.words import counted, figure
 from edcli.workflows.assessment import Assessment
@@ -23,33 +27,38 @@ _CONFUSION_WORDS = {
     (False, False): ("did not act, wrongly", "missed"),
     (False, True): ("did not act, rightly", "saved"),
 }
-_BOUND_SOURCES = {"exact": "Theorem 1; ", "linear": "Theorem 2; "}
 
 
 def evaluation_sections(evaluation: Evaluation) -> list[Section]:
     assessment = evaluation.assessment
     return [
-        policy_section(evaluation_title(evaluation), assessment.table),
-        curve_section(assessment.curve),
-        decile_section(assessment.curve),
-        *evaluation_details(evaluation),
         verdict_section(assessment.verdict),
+        *evaluation_tables(evaluation),
+        curve_section(assessment.curve),
+        decile_section(assessment),
+        *evaluation_details(evaluation),
     ]
 
 
-def evaluation_title(evaluation: Evaluation) -> str:
-    table = evaluation.assessment.table
-    weighted = f", weighted to {table.weight:,.6g}" if evaluation.model.costs.weight else ""
-    return f"Regret table for {evaluation.data_name}: {counted(table.rows, 'row')}{weighted}"
+def evaluation_tables(evaluation: Evaluation) -> list[Section]:
+    table, remarks = evaluation.assessment.table, []
+    weighted = f", weighted to {count_text(table.weight, table.weight)}" if table.is_weighted else ""
+    if like := evaluation.resemblance:
+        remarks.append(f"The rows are weighted to resemble those of {like.name}.")
+        remarks.append(f"Effective rows: {like.effective_rows:,.0f}. So many of equal weight would tell as much.")
+    title = f"Policies on {evaluation.data_name}: {counted(table.rows, 'row')}{weighted}"
+    scenarios = [scenario_section(evaluation.scenarios, table)] if evaluation.scenarios else []
+    return [*policy_sections(title, evaluation.assessment, remarks), *scenarios]
 
 
 def evaluation_details(evaluation: Evaluation) -> list[Section]:
     sections = [_confusion_section(evaluation.assessment)]
     if evaluation.truth:
-        sections.append(_truth_section(evaluation.truth))
+        sections.append(_truth_section(evaluation.truth, has_loss=evaluation.model.loss is not None))
     for label, table in evaluation.segments.items():
         title, caveat = f"{evaluation.by} = {label}: {counted(table.rows, 'row')}", table.evidence.caveat()
-        sections.append(Section(title, [policy_grid(table), *([Paragraph(caveat, "aside")] if caveat else [])]))
+        remarks = [Paragraph(caveat, "aside")] if caveat else []
+        sections.append(Section(title, [money_grid(table), lead_grid(table), *remarks]))
     return sections
 
 
@@ -79,11 +88,18 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         document["truth"] = {
             "regret": truth.regret,
             "surrogate_regret": truth.surrogate_regret,
-            "bounds": [{"name": name, "regret_bound": value} for name, value in truth.bounds.items()],
+            "bounds": [
+                {"name": name, "regret_bound": bound.regret, "assumption": bound.assumption}
+                for name, bound in truth.bounds.items()
+            ],
             "gain_error_l1": truth.gain_error_l1,
             "gain_error_l2": truth.gain_error_l2,
-            "bound": truth.bounds.get("exact"),
+            "bound": truth.bounds["exact"].regret if truth.bounds else None,
         }
+    if evaluation.scenarios:
+        document |= scenarios_json(evaluation.scenarios)
+    if like := evaluation.resemblance:
+        document["like"] = {"rows": like.rows, "effective_rows": like.effective_rows, "unlike_share": like.unlike_share}
     if evaluation.by:
         document["segments"] = [
             {"name": label, "rows": table.rows, "policies": policies_json(table), "caveat": table.evidence.caveat()}
@@ -100,25 +116,39 @@ def _confusion_section(assessment: Assessment) -> Section:
         decision, fate = _CONFUSION_WORDS[cell.acted, cell.right]
         rows.append([decision, f"{cell.rows:,}", figure(cell.stakes, scale), fate])
     headings = [Heading("decision", "name"), Heading("rows"), Heading("stakes"), Heading("", "name")]
-    content: list[Grid | Paragraph] = [Grid(headings, rows)]
+    legend = "A row's stake is the size of its gain, which the wrong decision loses."
+    content: list[Grid | Paragraph] = [
+        Grid(headings, rows),
+        Paragraph(legend + unweighted_rows_remark(assessment.table), "aside"),
+    ]
     if assessment.surrogate_risk is not None:
-        content.append(Paragraph(f"Surrogate risk: {assessment.surrogate_risk:,.6g} per row."))
+        content.append(
+            Paragraph(f"Surrogate risk, the loss that it was trained on: {assessment.surrogate_risk:,.6g} per row.")
+        )
     return Section("The model's decisions, in money", content)
 
 
-def _truth_section(truth: Truth) -> Section:
+def _truth_section(truth: Truth, has_loss: bool) -> Section:
     rows = [["true regret", f"{truth.regret:.4g}", "Lemma 1"]]
     if truth.surrogate_regret is not None:
         rows.append(["true surrogate regret", f"{truth.surrogate_regret:.4g}", "Lemma 3"])
-    for name, value in truth.bounds.items():
-        holds = truth.regret <= value * (1 + 1e-9) + 1e-15
-        rows.append(
-            [f"{name} bound", f"{value:.4g}", _BOUND_SOURCES.get(name, "") + ("holds" if holds else "violated")]
-        )
+    for name, bound in truth.bounds.items():
+        holds = truth.regret <= bound.regret * (1 + 1e-9) + 1e-15
+        source = f"{bound.source}; " if bound.source.startswith("Theorem") else ""
+        rows.append([f"{name} bound", f"{bound.regret:.4g}", source + ("holds" if holds else "violated")])
     rows.append(["L1 error of expected_gain", f"{truth.gain_error_l1:.4g}", ""])
     rows.append(["L2 error of expected_gain", f"{truth.gain_error_l2:.4g}", ""])
     headings = [Heading("figure", "name"), Heading("per row"), Heading("", "name")]
     content: list[Grid | Paragraph] = [Grid(headings, rows, marked_row=0)]
-    if not truth.bounds:
-        content.append(Paragraph("This model has no surrogate loss. Its regret is at most the L1 error.", "aside"))
+    legend = "The true regret is against the best rule that the features allow."
+    if truth.bounds:
+        legend += " The surrogate regret is the same for the loss, and each bound follows from it."
+    elif has_loss:
+        legend += " Under limits or new costs, the paper's bounds do not apply."
+    else:
+        legend += " This model has no surrogate loss. Without limits, its regret is at most the L1 error."
+    content.append(Paragraph(legend, "aside"))
+    for name, bound in truth.bounds.items():
+        if bound.assumption:
+            content.append(Paragraph(f"The {name} bound assumes that {bound.assumption}.", "aside"))
     return Section("Against the truth", content)

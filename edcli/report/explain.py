@@ -51,7 +51,7 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
 def explanation_json(explanation: Explanation) -> dict[str, Any]:
     model = explanation.model
     return {
-        "costs": {"form": model.costs.form, "outcome": model.costs.outcome, "words": model.costs.in_words()},
+        "costs": {"form": model.costs.form, "outcome": model.costs.outcome_words, "words": model.costs.in_words()},
         **method_json(model),
         "mean_stake": model.training.mean_stake,
         "base_score": model.training.base_score,

@@ -10,11 +10,18 @@ from edcli.report.assessment import (
     interval_text,
     percent_text,
     policies_json,
-    policy_section,
+    policy_sections,
     verdict_section,
 )
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.report.model import date_parts_words, feature_json, left_out_section, method_json, method_words, recipe_json
+from edcli.report.model import (
+    date_parts_words,
+    feature_json,
+    left_out_section,
+    method_json,
+    method_paragraphs,
+    recipe_json,
+)
 from edcli.words import counted, figure
 from edcli.workflows.fit import FitResult, LeaderboardEntry, OutOfFold
 
@@ -26,24 +33,34 @@ _KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
 
 
 def fit_sections(result: FitResult, saved_as: str) -> list[Section]:
-    summary = [method_words(result.model), *_feature_lists(result), f"Saved as {saved_as}"]
-    sections = [Section("Model", list(map(Paragraph, summary))), left_out_section(result.model)]
+    summary = [*method_paragraphs(result.model), *map(Paragraph, _feature_lists(result))]
+    of_model = [
+        Section("Model", summary),
+        left_out_section(result.model),
+        Section("", [Paragraph(f"Saved as {saved_as}")]),
+    ]
     if result.out_of_fold is None:
-        return [*sections, verdict_section(UNVALIDATED)]
+        return [verdict_section(UNVALIDATED), *of_model]
     assessment = result.out_of_fold.assessment
     return [
-        *sections,
-        *leaderboard_sections(result.out_of_fold),
-        policy_section(out_of_fold_title(result.out_of_fold), assessment.table),
-        curve_section(assessment.curve),
-        decile_section(assessment.curve),
         verdict_section(assessment.verdict),
+        *out_of_fold_tables(result.out_of_fold),
+        curve_section(assessment.curve),
+        decile_section(assessment),
+        *leaderboard_sections(result.out_of_fold),
+        *of_model,
     ]
 
 
-def out_of_fold_title(out_of_fold: OutOfFold) -> str:
-    how = "forward in time" if out_of_fold.is_forward else f"{out_of_fold.folds} folds"
-    return f"Regret table, out of fold ({how}, {counted(out_of_fold.assessment.table.rows, 'row')})"
+def out_of_fold_tables(out_of_fold: OutOfFold) -> list[Section]:
+    table, how = (
+        out_of_fold.assessment.table,
+        "forward in time" if out_of_fold.is_forward else f"{out_of_fold.folds} folds",
+    )
+    title = f"Policies, out of fold ({how}, {counted(table.rows, 'row')})"
+    return policy_sections(
+        title, out_of_fold.assessment, ["Each row is decided by a model that was not trained on it."]
+    )
 
 
 def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:

@@ -28,6 +28,17 @@ def method_words(model: FittedModel) -> str:
     return f"{sentence} Objective {facts.objective:.6g}, relative duality gap {facts.duality_gap:.1g}."
 
 
+def method_paragraphs(model: FittedModel) -> list[Paragraph]:
+    facts, legend = model.training, []
+    if any(ingredient.penalty is not None for ingredient in facts.ingredients):
+        legend.append("A larger lambda gives a simpler model.")
+    if facts.objective is not None and facts.duality_gap is not None:
+        legend.append(
+            "The objective is what training minimised, and the duality gap is the most by which it could still fall."
+        )
+    return [Paragraph(method_words(model)), *([Paragraph(" ".join(legend), "aside")] if legend else [])]
+
+
 def _ingredient_words(ingredient: Ingredient) -> str:
     recipe = ingredient.recipe
     method = f"the {recipe.loss} loss" if recipe.loss else _METHOD_WORDS[recipe.method]

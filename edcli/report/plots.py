@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from edcli.assess.curves import ProfitCurve
 from edcli.assess.gamma_curve import GammaCurve
 from edcli.assess.policies import RegretTable
 from edcli.workflows.assessment import Assessment
+from edcli.workflows.waiting_rows import ScenarioFigures
 
 _BLUE, _GREY, _ORANGE = "#1f5fa8", "#6b7280", "#c2570c"
 
@@ -22,13 +24,15 @@ class Plot:
     url: str
 
 
-def plots_of(assessment: Assessment) -> list[Plot]:
+def plots_of(assessment: Assessment, scenarios: Sequence[ScenarioFigures] = ()) -> list[Plot]:
     import matplotlib
 
     usual_settings: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     with matplotlib.rc_context(usual_settings | {"svg.hashsalt": "edcli"}):
         plots = [_profit_plot(assessment.curve, assessment.table), _calibration_plot(assessment.curve)]
-        if assessment.gamma_curve:
+        if scenarios:
+            plots.insert(0, _scenario_plot(scenarios))
+        elif assessment.gamma_curve:
             plots.append(_gamma_plot(assessment.gamma_curve))
     return plots
 
@@ -81,6 +85,21 @@ def _calibration_plot(curve: ProfitCurve) -> Plot:
         "Points near the line mean that expected_gain can be taken as money.",
         _data_url(axes),
     )
+
+
+def _scenario_plot(scenarios: Sequence[ScenarioFigures]) -> Plot:
+    names = list(scenarios[0].values)
+    if len(names) == 1:
+        scenarios = sorted(scenarios, key=lambda scenario: scenario.values[names[0]])
+        axes, places, line = _axes("Value", "Profit"), [scenario.values[names[0]] for scenario in scenarios], "o-"
+    else:
+        axes, places, line = _axes("Scenario, in the table's order", "Profit"), list(range(1, len(scenarios) + 1)), "o"
+        axes.locator_params(axis="x", integer=True)
+    axes.plot(places, [scenario.profit for scenario in scenarios], line, color=_BLUE, label="deciding again")
+    kept = [scenario.kept_profit for scenario in scenarios]
+    axes.plot(places, kept, line, color=_ORANGE, markerfacecolor="none", label="today's decisions")
+    title = f"Profit as {' and '.join(names)} {'varies' if len(names) == 1 else 'vary'}"
+    return Plot(title, "The gap between the two is what deciding again is worth.", _data_url(axes))
 
 
 def _gamma_plot(curve: GammaCurve) -> Plot:

@@ -28,9 +28,17 @@ def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
             console.print()
         if section.title:
             console.print(Text(printable(section.title), "bold"), soft_wrap=not is_terminal)
-        for item in section.content:
+        for number, item in enumerate(section.content):
+            if number and isinstance(section.content[number - 1], Grid) and isinstance(item, Grid):
+                console.print()
             if isinstance(item, Paragraph):
-                console.print(Text(printable(item.text), _STYLES[item.tone]), soft_wrap=not is_terminal)
+                # In a pipe, all but a legend stays on one line, where grep can find it.
+                is_piped_legend = item.tone == "aside" and not is_terminal
+                console.print(
+                    Text(printable(item.text), _STYLES[item.tone]),
+                    soft_wrap=not (is_terminal or is_piped_legend),
+                    width=_PIPED_GRID_WIDTH if is_piped_legend else None,
+                )
             elif isinstance(item, Grid):
                 _print_grid(console, item, width if is_terminal else _PIPED_GRID_WIDTH, folds_names=is_terminal)
             else:

@@ -1,71 +1,116 @@
-"""The best rows within a number of actions and a budget.
+"""The best rows within a number of actions and a budget. A choice is the number of copies taken of each row."""
 
-The arrays have shape (rows,), in order of expected gain from the highest. A choice is an array of places in them.
-"""
+from bisect import bisect_right
+from dataclasses import dataclass
 
 import numpy as np
 
 from edcli.numerics.arrays import Array
 
+# Where copies may be split, a trade is found to one part in so many.
+_TRADE_STEPS = 2**40
 
-def within_budget(gain: Array, spend: Array, score: Array, most_rows: int, budget: float) -> Array:
-    """No spend is below 0. Each way of choosing earns more with more budget, and so does the better of them."""
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The arrays have shape (rows,), in order of expected gain from the highest. Gain and spend are for one copy."""
+
+    gain: Array
+    spend: Array  # Never below 0.
+    score: Array
+    copies: Array  # Above 0.
+    are_whole: bool
+
+    def total_spend(self, choice: Array) -> np.longdouble:
+        return np.longdouble((choice * self.spend).sum(dtype=np.longdouble))
+
+
+def as_far_as_fit(copies: Array, room: Array) -> Array:
+    """So many of each row's copies as there is room for. What rounding leaves over is no room."""
+    return np.where(room < 1e-9 * copies, 0.0, np.where(room > (1 - 1e-9) * copies, copies, room))
+
+
+def _first(copies: Array, most: float) -> Array:
+    return as_far_as_fit(copies, most - (np.cumsum(copies) - copies))
+
+
+def within_budget(rows: Candidates, most_copies: float, budget: float) -> Array:
+    """Each way of choosing earns more with more budget, and so does the better of them."""
     # Ten mailings at 0.32 must fit in 3.20, though their binary sum is a hair more.
     allowed = np.longdouble(budget) * (1 + 1e-13)
-    richest = np.arange(min(most_rows, len(gain)))
-    if _total(spend[richest]) <= allowed:
+    richest = _first(rows.copies, most_copies)
+    if rows.total_spend(richest) <= allowed:
         return richest
-    thriftiest = _by_gain_for_each_unit(gain, spend, score, allowed)[:most_rows]
-    if most_rows >= len(gain):
+    thriftiest = _by_gain_for_each_unit(rows, most_copies, allowed)
+    if most_copies >= rows.copies.sum():
         return thriftiest
-    return max(thriftiest, _by_price_on_spend(gain, spend, most_rows, allowed), key=lambda rows: gain[rows].sum())
+    return max(thriftiest, _by_price_on_spend(rows, most_copies, allowed), key=lambda choice: choice @ rows.gain)
 
 
-def _total(spend: Array) -> np.longdouble:
-    return np.longdouble(spend.sum(dtype=np.longdouble))
-
-
-def _by_gain_for_each_unit(gain: Array, spend: Array, score: Array, allowed: np.longdouble) -> Array:
-    """Take rows in that order, passing over those that no longer fit."""
+def _by_gain_for_each_unit(rows: Candidates, most_copies: float, allowed: np.longdouble) -> Array:
+    """Take copies in that order, passing over those that no longer fit."""
     with np.errstate(over="ignore"):
-        gain_per_unit = np.where(spend > 0, gain / np.maximum(spend, 1e-300), np.inf)
-    waiting, left, taken = np.lexsort((-score, -gain_per_unit)), allowed, [np.empty(0, np.intp)]
-    while len(waiting := waiting[spend[waiting] <= left]):
-        spent = np.cumsum(spend[waiting], dtype=np.longdouble)
+        gain_per_unit = np.where(rows.spend > 0, rows.gain / np.maximum(rows.spend, 1e-300), np.inf)
+    in_order = waiting = np.lexsort((-rows.score, -gain_per_unit))
+    choice, left = np.zeros(len(in_order)), allowed
+    while len(waiting):
+        spent = np.cumsum(rows.spend[waiting] * rows.copies[waiting], dtype=np.longdouble)
         fitting = int(spent.searchsorted(left, "right"))
-        taken.append(waiting[:fitting])
-        left -= spent[fitting - 1]
-        waiting = waiting[fitting:]
-    return np.concatenate(taken)
+        choice[waiting[:fitting]] = rows.copies[waiting[:fitting]]
+        if fitting == len(waiting):
+            break
+        last, waiting = waiting[fitting], waiting[fitting + 1 :]
+        left -= spent[fitting - 1] if fitting else 0
+        if not rows.are_whole:
+            choice[last] = as_far_as_fit(rows.copies[last], np.asarray(left / rows.spend[last], np.float64))
+            break
+        choice[last] = left // rows.spend[last]
+        left -= choice[last] * rows.spend[last]
+        waiting = waiting[rows.spend[waiting] <= left]
+    choice[in_order] = _first(choice[in_order], most_copies)
+    return choice
 
 
-def _by_price_on_spend(gain: Array, spend: Array, most_rows: int, allowed: np.longdouble) -> Array:
+def _by_price_on_spend(rows: Candidates, most_copies: float, allowed: np.longdouble) -> Array:
     """Where both limits bind. Charge for each unit spent, just enough for the best rows at that price to fit."""
 
     def best_at(price_bits: int) -> Array:
         with np.errstate(over="ignore"):
-            return _highest_above_zero(gain - np.int64(price_bits).view(np.float64) * spend, most_rows)
+            net_gain = rows.gain - np.int64(price_bits).view(np.float64) * rows.spend
+        return _highest_above_zero(net_gain, rows.copies, most_copies)
 
     # Floats are in the order of their bits, so halving those ends at two neighbouring prices, on any scale.
     too_low, enough = 0, int(np.finfo(np.float64).max.view(np.int64))
     while enough - too_low > 1:
         middle = (too_low + enough) // 2
-        too_low, enough = (too_low, middle) if _total(spend[best_at(middle)]) <= allowed else (middle, enough)
-    fitting, overspending = best_at(enough), best_at(too_low)
-
-    # The rows in which the two differ tie at that price. Trade cheap ones for dear ones while the money lasts.
-    dear, cheap = np.flatnonzero(overspending & ~fitting), np.flatnonzero(fitting & ~overspending)[::-1]
-    refunds = np.concatenate([spend[cheap], np.zeros(len(dear))])[: len(dear)]
-    is_affordable = _total(spend[fitting]) + np.cumsum(spend[dear] - refunds, dtype=np.longdouble) <= allowed
-    trades = int(np.logical_and.accumulate(is_affordable).sum())
-    fitting[dear[:trades]], fitting[cheap[:trades]] = True, False
-    return np.flatnonzero(fitting)
+        too_low, enough = (too_low, middle) if rows.total_spend(best_at(middle)) <= allowed else (middle, enough)
+    return _traded_up(rows, best_at(enough), best_at(too_low), allowed)
 
 
-def _highest_above_zero(values: Array, count: int) -> Array:
-    """The mask of at most so many. Ties go to the earlier."""
-    cut = max(np.partition(values, -count)[-count], 0)
-    chosen = values > cut
-    if cut > 0:
-        chosen[np.flatnonzero(values == cut)[: count - int(chosen.sum())]] = True
-    return np.asarray(chosen)
+def _traded_up(rows: Candidates, fitting: Array, overspending: Array, allowed: np.longdouble) -> Array:
+    """The copies in which the two choices differ tie at one price. Trade cheap ones for dear while the money lasts."""
+    differing = np.flatnonzero(overspending != fitting)
+    change, spend = (overspending - fitting)[differing], rows.spend[differing]
+    dear, cheap = np.maximum(change, 0), np.maximum(-change, 0)
+    steps = int(dear.sum()) if rows.are_whole else _TRADE_STEPS
+
+    def change_after(step: int) -> Array:
+        traded = step if rows.are_whole else dear.sum() * step / steps
+        return np.asarray(_first(dear, traded) - _first(cheap[::-1], traded)[::-1])
+
+    left = float(allowed - rows.total_spend(fitting))
+    affordable = bisect_right(range(1, steps + 1), left, key=lambda step: float(change_after(step) @ spend))
+    fitting[differing] += change_after(affordable)
+    return fitting
+
+
+def _highest_above_zero(values: Array, copies: Array, most_copies: float) -> Array:
+    """Ties go to the earlier."""
+    # However the copies lie, the chosen are among so many rows. Sorting all would be slow.
+    count = int(min(len(values), most_copies / copies.min() + 1))
+    cut = np.partition(values, -count)[-count]
+    places = np.flatnonzero(values >= cut if cut > 0 else values > 0)
+    places = places[np.argsort(-values[places], kind="stable")]
+    choice = np.zeros(len(values))
+    choice[places] = _first(copies[places], most_copies)
+    return choice

@@ -1,22 +1,39 @@
-"""What the known prices imply: the spend on acting, the chance behind a gain, and the gain at a new price."""
+"""What the known prices imply: the chance behind a gain, the spend on acting, and the gain at new prices."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import Prices, gain_if_negative, gain_if_positive
-from edcli.costs.parser import parse
-from edcli.errors import UsageError
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
-from edcli.scoring.scorers import Regression, Scorer, members_of
 from edcli.scoring.scores import Scores
 
 
-def at_new_gamma(scores: Scores, old: Prices, new: Prices, is_in_money: bool) -> Scores:
-    """Gamma is paid whatever happens, so it shifts the expected gain. That replaces a score that is not in money."""
-    saved = old.tp - new.tp
-    expected_gain = scores.expected_gain + saved
-    return Scores(scores.score + saved if is_in_money else expected_gain, expected_gain, scores.probability)
+@dataclass(frozen=True, eq=False)
+class Repricing:
+    """Other prices than a model was fitted at, with the event's chance, which they leave as it is."""
+
+    prices: Prices
+    chance: Array
+
+
+def change_in_gain(old: Prices, new: Prices, chance: Array) -> Array:
+    """With a mask of the events for `chance`, it is the change in the realised gain."""
+    change = new.map_with(old, np.subtract)
+    return np.asarray(gain_if_negative(change) + chance * (gain_if_positive(change) - gain_if_negative(change)))
+
+
+def change_depends_on_event(old: Costs, new: Costs) -> bool:
+    """Not so for gamma, which is paid whatever happens."""
+    before, after = old.as_matrix(), new.as_matrix()
+
+    def moves_as_one(first: str, second: str, new_first: str, new_second: str) -> bool:
+        return (first, second) == (new_first, new_second) or (first == second and new_first == new_second)
+
+    acting = moves_as_one(before.tp, before.fp, after.tp, after.fp)
+    return not (acting and moves_as_one(before.fn, before.tn, after.fn, after.tn))
 
 
 def between_outcomes(scores: Scores, prices: Prices) -> Scores:
@@ -31,34 +48,12 @@ def between_outcomes(scores: Scores, prices: Prices) -> Scores:
     return Scores(scores.score, expected_gain, chance)
 
 
-def check_has_spend(costs: Costs) -> None:
-    cells = costs.as_matrix()
-    if costs.form == "cost" or parse(cells.tp).constant == parse(cells.fp).constant == 0:
-        raise UsageError("--budget: this model's costs put no price on acting, so there is no spend. Use --top.")
-    if not (costs.is_known(cells.tp) and costs.is_known(cells.fp)):
-        raise UsageError(
-            "--budget: this model's cost of acting is only known afterwards, so there is no spend. Use --top."
-        )
+def chance_behind(scores: Scores, prices: Prices) -> Array:
+    """Without a probability, it only means something where the label fixes the gain."""
+    return _implied_chance(scores.expected_gain, prices) if scores.probability is None else scores.probability
 
 
-def has_rough_spend(scorer: Scorer, costs: Costs) -> bool:
-    """Least squares overshoots on the surest rows, which a budget then takes to be free."""
-    cells = costs.as_matrix()
-    return cells.tp != cells.fp and all(isinstance(member, Regression) for member in members_of(scorer))
-
-
-def expected_spend(scores: Scores, prices: Prices, costs: Costs) -> Array:
-    """The expected cost of acting on each row."""
-    cells = costs.as_matrix()
-    if cells.tp == cells.fp:
-        return prices.tp
-    chance = scores.probability
-    if chance is None:
-        if not all(map(costs.is_known, cells)):
-            raise UsageError(
-                "--budget: this model cannot tell what acting will cost. Fit with --method two-stage, or use --top."
-            )
-        chance = _implied_chance(scores.expected_gain, prices)
+def expected_spend(prices: Prices, chance: Array) -> Array:
     return np.asarray(prices.fp + chance * (prices.tp - prices.fp))
 
 

@@ -10,10 +10,8 @@ from edcli.costs.parser import parse
 from edcli.dataset.batch import Batch
 from edcli.dataset.features import Feature
 from edcli.numerics.arrays import Array
+from edcli.scoring.pricing import Repricing
 from edcli.scoring.scorers import Scorer, Surrogate, TwoStage, looks_at_prices, members_of
-
-# It stands as the reason where a new gamma has no column to credit.
-_NEW_GAMMA = "--gamma"
 
 
 class Explainer:
@@ -25,21 +23,22 @@ class Explainer:
         features: tuple[Feature, ...],
         costs: Costs,
         usual_prices: CostMatrix[float],
-        new_gamma: str | None = None,
+        new_costs: Costs | None = None,
     ) -> None:
         self._scorer, self._usual_prices = scorer, usual_prices
         self._dates_of_parts = [feature.name for feature in features if feature.date_part]
         self._price_columns = costs.price_columns()
-        self._known_columns = costs.known_columns() if looks_at_prices(scorer) or new_gamma else []
-        self._new_gamma_columns = (parse(new_gamma).columns or [_NEW_GAMMA]) if new_gamma else []
-        names = [*(feature.name for feature in features), *self._known_columns, *self._new_gamma_columns]
+        self._known_columns = costs.known_columns() if looks_at_prices(scorer) or new_costs else []
+        self._new_columns = _columns_of_changes(costs, new_costs or costs)
+        new_columns = [name for columns in self._new_columns for name in columns]
+        names = [*(feature.name for feature in features), *self._known_columns, *new_columns]
         self.names = list(dict.fromkeys(names))  # The features first.
 
-    def by_column(self, batch: Batch, new_prices: Prices | None = None) -> tuple[float, Array]:
+    def by_column(self, batch: Batch, repricing: Repricing | None = None) -> tuple[float, Array]:
         """The base score, and contributions of shape (names, rows). Together they add up to the scores."""
         scorer, usual = self._scorer, self._usual_prices
-        # At a new gamma, a surrogate's score is in money too.
-        if new_prices and isinstance(scorer, Surrogate):
+        # At new costs, a surrogate's score is in money too.
+        if repricing and isinstance(scorer, Surrogate):
             contributions = scorer.gain_contributions(batch, usual)
         else:
             contributions = scorer.contributions(batch, usual)
@@ -53,19 +52,41 @@ class Explainer:
         if self._known_columns and not all(isinstance(member, TwoStage) for member in members_of(scorer)):
             # What is left comes from the limits that the row's prices set on its gain.
             scores = scorer.scores(batch)
-            explained = scores.expected_gain if new_prices else scores.score
+            explained = scores.expected_gain if repricing else scores.score
             self._credit(by_column, self._known_columns, explained - contributions.base - by_column.sum(axis=0))
-        if new_prices:
-            self._credit(by_column, self._price_columns.tp or self._new_gamma_columns, batch.prices.tp - usual.tp)
-            self._credit(by_column, self._new_gamma_columns, usual.tp - new_prices.tp)
+        if repricing:
+            self._credit_changes(by_column, batch.prices, repricing)
         return float(contributions.base), by_column
 
-    def largest(self, batch: Batch, count: int, new_prices: Prices | None = None) -> tuple[Array, Array]:
+    def largest(self, batch: Batch, count: int, repricing: Repricing | None = None) -> tuple[Array, Array]:
         """Each row's largest contributions: their places in `names`, and their values. Shape (count, rows)."""
-        _, by_column = self.by_column(batch, new_prices)
+        _, by_column = self.by_column(batch, repricing)
         places = np.argsort(-np.abs(by_column), axis=0, kind="stable")[:count]
         return places, np.take_along_axis(by_column, places, axis=0)
+
+    def _credit_changes(self, by_column: Array, old_prices: Prices, repricing: Repricing) -> None:
+        """The old price's columns give back what they added, and the new one's take its move from the usual."""
+        chance = repricing.chance
+        gain_per_unit = CostMatrix(tp=-chance, fp=chance - 1, fn=chance, tn=1 - chance)
+        for old_columns, new_columns, old, new, usual, effect in zip(
+            self._price_columns,
+            self._new_columns,
+            old_prices,
+            repricing.prices,
+            self._usual_prices,
+            gain_per_unit,
+            strict=True,
+        ):
+            if new_columns:
+                self._credit(by_column, old_columns or new_columns, effect * (usual - old))
+                self._credit(by_column, new_columns, effect * (new - usual))
 
     def _credit(self, by_column: Array, columns: Sequence[str], contribution: Array) -> None:
         for name in columns:
             by_column[self.names.index(name)] += contribution / len(columns)
+
+
+def _columns_of_changes(costs: Costs, new_costs: Costs) -> CostMatrix[list[str]]:
+    """None for a cell that is as it was. The flag stands as the reason where a new cost has no column."""
+    cells = zip(costs.as_matrix(), new_costs.as_matrix(), costs.cell_flags(), strict=True)
+    return CostMatrix(*([] if new == old else parse(new).columns or [flag] for old, new, flag in cells))

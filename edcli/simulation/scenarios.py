@@ -11,6 +11,7 @@ from edcli.numerics.arrays import Array
 from edcli.simulation.donors import draw_donors
 from edcli.simulation.draw import Draw
 from edcli.simulation.loans import LOAN_COST_FLAGS, draw_loans
+from edcli.simulation.payments import PAYMENT_COST_FLAGS, draw_payments
 from edcli.simulation.shapes import draw_gaussian, draw_heavy_tails, draw_margin, draw_ring
 
 DEFAULT_GAMMA = 0.32
@@ -33,6 +34,7 @@ class Scenario:
 SCENARIOS = {
     "donors": Scenario(draw_donors, "--value amount --gamma {gamma}"),
     "loans": Scenario(draw_loans, LOAN_COST_FLAGS),
+    "payments": Scenario(draw_payments, PAYMENT_COST_FLAGS),
     "ring": Scenario(draw_ring, _VALUE_FLAGS),
     "gaussian": Scenario(draw_gaussian, _VALUE_FLAGS),
     "heavy-tails": Scenario(draw_heavy_tails, _VALUE_FLAGS),

@@ -29,6 +29,14 @@ class Fault(NamedTuple):
     spares_left_out: bool = False  # Then it does not count on a row that is left out.
 
 
+class JoinedColumn(NamedTuple):
+    """One of another table, in the forms that are needed, and read under that table's own conventions."""
+
+    numbers: pl.Series | None
+    texts: pl.Series | None
+    first_texts: pl.Series | None
+
+
 class Cells:
     """Readers take their columns from here and report what is wrong. The `Scan` that made it deals with those rows."""
 
@@ -41,6 +49,18 @@ class Cells:
         self.block, self.lines = block, block.lines
         self._numbers: dict[str, Array] = {}
         self._open_ended: dict[str, Array] = {}
+        self._first_joined_texts: dict[str, pl.Series] = {}
+
+    def add_column(self, name: str, column: JoinedColumn) -> None:
+        """It hides the block's own column of that name."""
+        if column.numbers is not None:
+            self.columns[name], self._numbers[name] = column.numbers.alias(name), column.numbers.to_numpy()
+        if column.texts is not None and column.first_texts is not None:
+            self.columns[name], self._first_joined_texts[name] = column.texts.alias(name), column.first_texts
+
+    def first_texts(self, name: str) -> pl.Series:
+        """The column's cells in the first rows of its file."""
+        return self._first_joined_texts[name] if name in self._first_joined_texts else self.conventions.first_rows[name]
 
     def fault(self, mask: Array, reason: Callable[[int], str], spares_left_out: bool = False) -> None:
         if mask.any():

@@ -47,6 +47,13 @@ class DataFiles:
     def likely_saved_with(self, habits: FileHabits) -> DataFiles:
         return replace(self, dialect=replace(self.dialect, habits=habits))
 
+    def companion(self, path: str, has_same_columns: bool = False) -> DataFiles:
+        """Another file of the run. The flags on how values are written hold for it too, but not those on layout."""
+        no_header = self.dialect.no_header and has_same_columns
+        return DataFiles(
+            (path,), replace(self.dialect, separator=None, skip_rows=None, sheet=None, no_header=no_header)
+        )
+
     @contextmanager
     def rereadable(self) -> Iterator[DataFiles]:
         """Within this block, the table can be opened more than once."""

@@ -18,8 +18,8 @@ def frame_bytes(frame: pl.DataFrame) -> bytes:
 
 
 class FrameShelf:
-    def __init__(self) -> None:
-        self._shelf = Shelf()
+    def __init__(self, shelf: Shelf | None = None) -> None:
+        self._shelf = shelf or Shelf()
         self._waiting: list[Callable[[], Array]] = []
 
     def put(self, packed: bytes) -> None:

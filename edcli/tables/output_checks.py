@@ -12,9 +12,7 @@ from edcli.tables.paths import would_be_read
 def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> None:
     """`outputs` has each flag's path, or None if it was not given."""
     if inputs.count("-") > 1:
-        raise UsageError(
-            "Only one of the model and the data can come from standard input, and only once. Name the other's file."
-        )
+        raise UsageError("Only one input can come from standard input, and only once. Name the files of the others.")
     to_stdout = [flag for flag, path in outputs.items() if is_stdout(path)]
     if len(to_stdout) > 1:
         raise UsageError(f"{to_stdout[-1]} needs a file of its own, since standard output is taken.")

@@ -43,9 +43,15 @@ class _StartedFile:
 
 class Scan:
     def __init__(
-        self, table: Table, needs: ColumnNeeds, rejects: Rejects | None = None, settled: Sequence[Settled] = ()
+        self,
+        table: Table,
+        needs: ColumnNeeds,
+        rejects: Rejects | None = None,
+        settled: Sequence[Settled] = (),
+        offers_rejects: bool = True,
     ) -> None:
-        """`settled` is what an earlier pass found in each file."""
+        """`settled` is what an earlier pass found in each file. --rejects is offered only for a run's main data."""
+        self._offers_rejects = offers_rejects
         self._table, self._needs, self._rejects, self._settled = table, needs, rejects, settled
         self._first = self._start(0, table.first)
         marks = self._first.conventions.decimal_marks
@@ -125,7 +131,7 @@ class Scan:
         if self._rejects:
             self._rejects.add(bad_rows, origin)
         elif bad_rows:
-            advice = " To set such rows aside, use --rejects FILE." if origin.is_file else ""
+            advice = " To set such rows aside, use --rejects FILE." if origin.is_file and self._offers_rejects else ""
             raise DataError(f"{origin.at(bad_rows[0].line)}: {bad_rows[0].reason}.{advice}")
         return is_faulty
 

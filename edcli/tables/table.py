@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Protocol
 
 import polars as pl
 
@@ -19,6 +20,14 @@ class Member:
     outline: Outline
     partition: Mapping[str, str | None]
     open: Callable[[], AbstractContextManager[TableFile]]
+
+
+class ColumnNames(Protocol):
+    """The part of a table that expressions need."""
+
+    def get(self, name: str, loosely: bool = True) -> str | None: ...
+
+    def find(self, name: str, wanted_by: str, in_every_file: bool = True) -> str: ...
 
 
 class Table:
@@ -75,11 +84,6 @@ class Table:
         if len(others) == 1:
             hint += " If the file has several columns, use --separator."
         raise DataError(f"{place}: there is no column {quoted(name)}, which {wanted_by} needs. {hint}")
-
-    def find_all(self, texts: Iterable[str], flag: str, in_every_file: bool = True) -> tuple[str, ...]:
-        """The columns that a repeatable flag names. `a,b` is two, unless a column has that name."""
-        names = [name for text in texts for name in ([text] if self.get(text) else text.split(","))]
-        return tuple(dict.fromkeys(self.find(name, flag, in_every_file) for name in names))
 
     def files(self) -> Iterator[FileRows]:
         """Each is open until the next is asked for."""
@@ -140,3 +144,9 @@ def _check_unnamed_columns(members: Sequence[Member]) -> None:
                 f"{outline.origin.name}: it has {len(outline.header):,} columns and {unnamed[0].origin.name} has "
                 f"{len(unnamed[0].header):,}. With no header, columns can only be matched by their place."
             )
+
+
+def find_all(names: ColumnNames, texts: Iterable[str], flag: str, in_every_file: bool = True) -> tuple[str, ...]:
+    """The columns that a repeatable flag names. `a,b` is two, unless a column has that name."""
+    wanted = [name for text in texts for name in ([text] if names.get(text) else text.split(","))]
+    return tuple(dict.fromkeys(names.find(name, flag, in_every_file) for name in wanted))

@@ -4,11 +4,13 @@ One-letter names are the symbols of docs/theory.md, which has the formulas and t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
+from edcli.errors import UsageError
 from edcli.theory.assumptions import Assumptions, Noise, Tail
 from edcli.theory.increasing import largest_within
 from edcli.theory.profile import Profile
@@ -25,6 +27,18 @@ class Bound:
     def allows(self, regret: float) -> float:
         """The largest ρ at which the bound is at most `regret`."""
         return largest_within(self.at, regret)
+
+
+@contextmanager
+def workable_constants() -> Iterator[None]:
+    """Around work on bounds whose assumptions come from a user."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except ArithmeticError:
+        raise UsageError(
+            "These assumptions give constants too large or too small to work with. Use milder numbers."
+        ) from None
 
 
 def bounds_for(profile: Profile, assumptions: Assumptions) -> list[Bound]:

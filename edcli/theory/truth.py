@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,23 +11,29 @@ from edcli.numerics.losses import Loss
 from edcli.scoring.decide import decide
 from edcli.scoring.scores import Scores
 from edcli.theory.assumptions import Assumptions
-from edcli.theory.bounds import bounds_for, spread_bound
+from edcli.theory.bounds import bounds_for, spread_bound, workable_constants
 from edcli.theory.increasing import lower_hull
 from edcli.theory.profile import profile_of
+
+
+class TrueBound(NamedTuple):
+    regret: float  # At the true surrogate regret.
+    source: str
+    assumption: str | None  # What the user assumed for it.
 
 
 @dataclass(frozen=True)
 class Truth:
     regret: float
     surrogate_regret: float | None
-    bounds: dict[str, float]  # `exact` first. Empty without a loss.
+    bounds: dict[str, TrueBound]  # `exact` first. Empty without a loss.
     gain_error_l1: float
     gain_error_l2: float
 
 
 class TruthMeter:
-    def __init__(self, loss: Loss | None) -> None:
-        self._loss = loss
+    def __init__(self, loss: Loss | None, assumed: Assumptions | None = None) -> None:
+        self._loss, self._assumed = loss, assumed or Assumptions()
         self._weight = 0.0
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._hull_regrets, self._hull_rhos = np.zeros(1), np.zeros(1)  # The corners of Theorem 1's ψ.
@@ -38,7 +45,7 @@ class TruthMeter:
         stake = np.maximum(true_stake, size)
         error = scores.expected_gain - true_gain
         per_row = {
-            "regret": size * (acted != decide(true_gain)),  # Lemma 1.
+            "regret": size * np.where(decide(true_gain), 1 - acted, acted),  # Lemma 1.
             "stake": stake,
             "absolute error": np.abs(error),
             "squared error": error**2,
@@ -60,11 +67,20 @@ class TruthMeter:
     def result(self) -> Truth:
         means = {name: total / self._weight for name, total in self._totals.items()}
         rho = means.get("surrogate regret")
-        bounds = {}
-        if self._loss is not None and rho is not None:
-            general = bounds_for(profile_of(self._loss), Assumptions(mean_stake=means["stake"] or None))
-            if self._loss.s == 2:
-                general.append(spread_bound(self._loss.c, self._spread, assumption=""))
-            bounds["exact"] = float(np.interp(rho, self._hull_rhos, self._hull_regrets))
-            bounds |= {bound.name: bound.at(rho) for bound in general}
+        bounds = {} if self._loss is None or rho is None else self._bounds(self._loss, rho, means["stake"])
         return Truth(means["regret"], rho, bounds, means["absolute error"], means["squared error"] ** 0.5)
+
+    def _bounds(self, loss: Loss, rho: float, mean_stake: float) -> dict[str, TrueBound]:
+        """An assumed bound takes the place of a measured one of the same name."""
+        profile = profile_of(loss)
+        measured = bounds_for(profile, Assumptions(mean_stake=mean_stake or None))
+        if loss.s == 2:
+            measured.append(spread_bound(loss.c, self._spread, assumption=""))
+        bounds = {"exact": TrueBound(float(np.interp(rho, self._hull_rhos, self._hull_regrets)), "Theorem 1", None)}
+        bounds |= {bound.name: TrueBound(bound.at(rho), bound.source, None) for bound in measured}
+        with workable_constants():
+            assumed = [bound for bound in bounds_for(profile, self._assumed) if bound.assumption != "none"]
+            # Where two flags give bounds of one name, the tighter comes last, and stays.
+            for bound in sorted(assumed, key=lambda bound: -bound.at(rho)):
+                bounds[bound.name] = TrueBound(bound.at(rho), bound.source, bound.assumption)
+        return bounds

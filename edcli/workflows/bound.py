@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from edcli import threads
 from edcli.choices import LossName, MissingOutcome
 from edcli.errors import UsageError
@@ -16,7 +14,7 @@ from edcli.model.model import FittedModel
 from edcli.numerics.losses import LOSSES
 from edcli.tables.data_files import DataFiles
 from edcli.theory.assumptions import Assumptions, flag_of
-from edcli.theory.bounds import Bound, bounds_for
+from edcli.theory.bounds import Bound, bounds_for, workable_constants
 from edcli.theory.custom import custom_profile
 from edcli.theory.profile import Profile, profile_of
 from edcli.workflows.estimates import Estimate, estimate_from_data, estimate_from_model
@@ -178,13 +176,8 @@ def _largest_regret(assumptions: Assumptions) -> float:
 def _answers(request: BoundRequest, profile: Profile, assumptions: Assumptions, rhos: list[float]) -> list[Answer]:
     """Where two flags give bounds of one name, only the tighter stays."""
     largest_regret = _largest_regret(assumptions)
-    try:
-        with np.errstate(all="ignore"):
-            answers = [_answer(each, request, largest_regret, rhos) for each in bounds_for(profile, assumptions)]
-    except ArithmeticError:
-        raise UsageError(
-            "These assumptions give constants too large or too small to work with. Use milder numbers."
-        ) from None
+    with workable_constants():
+        answers = [_answer(each, request, largest_regret, rhos) for each in bounds_for(profile, assumptions)]
     loosest_first = sorted(answers, key=partial(_looseness, request), reverse=True)
     tightest_by_name = {answer.bound.name: answer for answer in loosest_first}
     return [answer for answer in answers if tightest_by_name[answer.bound.name] is answer]

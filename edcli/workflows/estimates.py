@@ -90,7 +90,7 @@ def _read_gains(model: FittedModel, data: DataFiles, missing_outcome: MissingOut
         scan = Scan(table, outcomes.needs.union(scorer.needs), rejects)
         for all_rows in scan.blocks(lambda cells: _KnownRows(outcomes.read(cells), scorer.read(cells))):
             rows = all_rows.take(all_rows.outcomes.weight > 0)
-            expected_gain = scorer.score(rows.inputs).scores.expected_gain
+            expected_gain = scorer.score(rows.inputs).valued.scores.expected_gain
             blocks.append(np.array([rows.outcomes.gain, rows.outcomes.weight, expected_gain]))
     columns = np.concatenate(blocks, axis=1)
     if not columns.size:

@@ -3,122 +3,211 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from edcli.choices import MissingOutcome
+from edcli.assess.policies import STANDARD_POLICIES
+from edcli.costs.flag_text import split_name
 from edcli.costs.forms import Costs
 from edcli.dataset.fingerprints import fingerprints
 from edcli.dataset.outcomes import Outcomes
+from edcli.errors import UsageError
+from edcli.ingest.absent_levels import LevelWatch
 from edcli.ingest.fold_columns import GroupHasher
 from edcli.ingest.formula import Formula, spelled_out
+from edcli.ingest.late_outcomes import LateOutcomes
 from edcli.ingest.outcome_reader import OutcomeReader
+from edcli.ingest.varied_costs import costs_of_today, scenarios_of
 from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
+from edcli.scoring.pricing import change_in_gain
+from edcli.scoring.rationing import Claims
 from edcli.spelling import LEVEL_RULES
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
 from edcli.tables.origin import Origin
 from edcli.tables.table import Table
 from edcli.words import quoted
+from edcli.workflows.assessment import PolicyInForce
+from edcli.workflows.evaluate_request import EvaluateRequest
+from edcli.workflows.limit_reader import LimitCells, LimitReader
 from edcli.workflows.segments import SegmentReader
-from edcli.workflows.table_scorer import ScoredRows, ScoringInputs, TableScorer
+from edcli.workflows.table_scorer import DecisionFlags, ScoredRows, ScoringInputs, TableScorer
+from edcli.workflows.tally import JudgedRows
 from edcli.workflows.truth_reader import TrueValues, TruthReader
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class EvaluatedRows:
     outcomes: Outcomes
-    inputs: list[ScoringInputs]  # For each model.
-    rule_values: list[Array]  # For each baseline.
+    inputs: dict[str, ScoringInputs]  # For each model.
+    rule_values: dict[str, Array]  # For each baseline.
     truth: TrueValues | None
     segment: Array | None
     group: Array | None
+    limit_cells: LimitCells | None
     origin: Origin
     lines: Array
 
     def take(self, mask: Array) -> EvaluatedRows:
         return EvaluatedRows(
-            self.outcomes.take(mask),
-            [inputs.take(mask) for inputs in self.inputs],
-            [values[mask] for values in self.rule_values],
-            self.truth and self.truth.take(mask),
-            None if self.segment is None else self.segment[mask],
-            None if self.group is None else self.group[mask],
-            self.origin,
-            self.lines[mask],
+            outcomes=self.outcomes.take(mask),
+            inputs={name: inputs.take(mask) for name, inputs in self.inputs.items()},
+            rule_values={name: values[mask] for name, values in self.rule_values.items()},
+            truth=self.truth and self.truth.take(mask),
+            segment=None if self.segment is None else self.segment[mask],
+            group=None if self.group is None else self.group[mask],
+            limit_cells=self.limit_cells and self.limit_cells.take(mask),
+            origin=self.origin,
+            lines=self.lines[mask],
         )
 
 
-class DecidedRows(NamedTuple):
-    rows: EvaluatedRows
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DecidedRows:
+    judged: JudgedRows  # Before any limit.
     scored: ScoredRows  # By the model that is judged.
-    other_decisions: list[Array]  # The rivals', then the baselines'.
-    fingerprints: list[Array]  # For each model, since each has its own features.
+    claims: dict[str, Claims]  # For each model.
+    fingerprints: dict[str, Array]  # For each model, since each has its own features.
+    limit_cells: LimitCells | None
+    origin: Origin
+    lines: Array
 
 
 class EvaluationReader:
+    """Policies go by their names in the table. The first model's costs hold for all."""
+
     def __init__(
         self,
-        *,
+        request: EvaluateRequest,
         model: FittedModel,
-        rivals: list[tuple[str, FittedModel]],
-        baselines: tuple[str, ...],
-        reads_truth: bool,
-        by: str | None,
-        missing_outcome: MissingOutcome | None,
+        rivals: list[FittedModel],
         table: Table,
+        late: LateOutcomes | None,
     ) -> None:
-        """The model's costs hold for its named rivals too."""
-        costs = model.costs.with_missing_outcome(missing_outcome)
-        self._outcomes = OutcomeReader(costs, table, LEVEL_RULES[model.level_rule])
-        self._models = [model, *(rival for _, rival in rivals)]
-        self._scorers = [TableScorer(each, table) for each in self._models]
-        self._rules = [Formula(spelled_out(text, "--baseline", table), "--baseline", table) for text in baselines]
-        self.truth = TruthReader(table) if reads_truth else None
-        self.segments = SegmentReader(table.find(by, "--by")) if by else None
+        named_rules = [_named_rule(text, table) for text in request.baselines]
+        self.other_policies = _distinct_names([*request.against, *(name for name, _ in named_rules)])
+        rival_names, rule_names = self.other_policies[: len(rivals)], self.other_policies[len(rivals) :]
+        self.models = {"model": model} | dict(zip(rival_names, rivals, strict=True))
+
+        limits, new_costs = request.deciding.limits, request.deciding.new_costs
+        self.scenarios = scenarios_of(model.costs, new_costs, request.variations, table)
+        today = DecisionFlags(limits, costs_of_today(new_costs, request.variations, table))
+        scorer = TableScorer(model, table, today, [scenario.new_costs for scenario in self.scenarios])
+        self.policy = PolicyInForce(scorer.new_costs, limits)
+        costs = (scorer.new_costs or model.costs).with_missing_outcome(request.missing_outcome)
+        self._scorers = {"model": scorer} | {
+            name: _rival_scorer(name, self.models[name], costs, today, table) for name in rival_names
+        }
+        self._outcomes = OutcomeReader(costs, table, LEVEL_RULES[model.level_rule], late)
+        rule_texts = [text for _, text in named_rules]
+        self._rules = {
+            name: Formula(text, "--baseline", table) for name, text in zip(rule_names, rule_texts, strict=True)
+        }
+        self._levels = LevelWatch((("--baseline", text) for text in rule_texts), table)
+        self.truth = TruthReader(table) if request.truth else None
+        self.segments = SegmentReader(table.find(request.by, "--by")) if request.by else None
         self.groups = _group_hasher(model, table)
+        self.limits = LimitReader(limits, table) if limits else None
         self.needs = self._outcomes.needs.union(
-            *(scorer.needs for scorer in self._scorers),
-            *(rule.needs for rule in self._rules),
-            *(reader.needs for reader in (self.truth, self.segments, self.groups) if reader),
+            *(scorer.needs for scorer in self._scorers.values()),
+            *(rule.needs for rule in self._rules.values()),
+            *(reader.needs for reader in (self.truth, self.segments, self.groups, self.limits) if reader),
         )
-        for (name, _), scorer in zip(rivals, self._scorers[1:], strict=True):
-            _warn_if_it_peeks(f"--against {name}", scorer.needs, costs, table)
-        for text, rule in zip(baselines, self._rules, strict=True):
-            _warn_if_it_peeks(f"--baseline {quoted(text)}", rule.needs, costs, table)
+        for name, rule in self._rules.items():
+            _warn_if_it_peeks(f"--baseline {quoted(name)}", rule.needs, costs, table)
+        if self.limits:
+            _warn_if_it_peeks(limits.in_words(), self.limits.needs, costs, table)
 
     def read(self, cells: Cells) -> EvaluatedRows:
         outcomes = self._outcomes.read(cells)
+        self._levels.look(cells)
         return EvaluatedRows(
-            replace(outcomes, weight=np.ascontiguousarray(outcomes.weight)),  # Sums over a constant view are slow.
-            [scorer.read(cells) for scorer in self._scorers],
-            [rule.values(cells) for rule in self._rules],
-            self.truth.read(cells) if self.truth else None,
-            self.segments.read(cells) if self.segments else None,
-            self.groups.read(cells) if self.groups else None,
-            cells.origin,
-            cells.lines,
+            outcomes=replace(outcomes, weight=np.ascontiguousarray(outcomes.weight)),  # Sums over a view are slow.
+            inputs={name: scorer.read(cells) for name, scorer in self._scorers.items()},
+            rule_values={name: rule.values(cells) for name, rule in self._rules.items()},
+            truth=self.truth.read(cells) if self.truth else None,
+            segment=self.segments.read(cells) if self.segments else None,
+            group=self.groups.read(cells) if self.groups else None,
+            limit_cells=self.limits.read(cells) if self.limits else None,
+            origin=cells.origin,
+            lines=cells.lines,
         )
 
     def score(self, rows: EvaluatedRows) -> DecidedRows:
-        scored, *rivals = map(TableScorer.score, self._scorers, rows.inputs)
+        scored = {name: scorer.score(rows.inputs[name]) for name, scorer in self._scorers.items()}
+        claims = {name: each.valued.claims for name, each in scored.items()}
         # A rule's value serves as its score, so one that meets a gap does not act.
-        other_scores = [rival.scores.score for rival in rivals] + rows.rule_values
-        by_model = [
-            fingerprints(inputs.batch.matrix[: len(model.columns)], rows.outcomes.gain)
-            for model, inputs in zip(self._models, rows.inputs, strict=True)
-        ]
-        return DecidedRows(rows, scored, list(map(decide, other_scores)), by_model)
+        scores = {name: each.score for name, each in claims.items()} | rows.rule_values
+        fitted_gain = self._gain_at_fitted_costs(rows, scored["model"])
+        by_model = {
+            name: fingerprints(scored[name].matrix[: len(model.columns)], fitted_gain)
+            for name, model in self.models.items()
+        }
+        judged = JudgedRows(
+            outcomes=rows.outcomes,
+            scores=scored["model"].valued.scores,
+            decisions={name: decide(score) for name, score in scores.items()},
+            truth=rows.truth,
+            segment=rows.segment,
+            group=rows.group,
+            fingerprint=by_model["model"],
+        )
+        return DecidedRows(
+            judged=judged,
+            scored=scored["model"],
+            claims=claims,
+            fingerprints=by_model,
+            limit_cells=rows.limit_cells,
+            origin=rows.origin,
+            lines=rows.lines,
+        )
+
+    @staticmethod
+    def _gain_at_fitted_costs(rows: EvaluatedRows, scored: ScoredRows) -> Array:
+        """A model knows its training rows by that."""
+        if scored.valued.repricing is None:
+            return rows.outcomes.gain
+        fitted_prices = rows.inputs["model"].batch.prices
+        return np.asarray(rows.outcomes.gain + change_in_gain(scored.valued.prices, fitted_prices, rows.outcomes.event))
 
     def report(self, log: Log) -> None:
-        self._outcomes.report(log)
-        self._scorers[0].report(log)
-        if self.truth:
-            self.truth.report(log)
+        for reporter in (self._outcomes, self._scorers["model"], self._levels):
+            reporter.report(log)
+
+
+def _named_rule(text: str, table: Table) -> tuple[str, str]:
+    """A rule with no name goes by its text."""
+    name, rule = (None, text) if table.get(text) else split_name(text, "--baseline")
+    return name or text, spelled_out(rule, "--baseline", table)
+
+
+def _distinct_names(wanted: list[str]) -> list[str]:
+    """A name that is taken gets the policy's number, where the model is the first."""
+    names: list[str] = []
+    for number, name in enumerate(wanted, 2):
+        while name in STANDARD_POLICIES or name in names:
+            name = f"{name} ({number})"
+        names.append(name)
+    return names
+
+
+def _rival_scorer(name: str, rival: FittedModel, costs: Costs, flags: DecisionFlags, table: Table) -> TableScorer:
+    """It decides as `predict` would under the same flags."""
+    try:
+        scorer = TableScorer(rival, table, flags)
+    except UsageError as error:
+        raise UsageError(f"--against {name}: {error}") from None
+    if not (scorer.new_costs or rival.costs).same_as(costs):
+        table.log.note(f"{name} was fitted under other costs. Its decisions are judged under the first model's.")
+        if flags.limits.budget is not None:
+            table.log.warn(
+                f"--against {name} fills the budget at its own prices. Give both one price, as with --gamma."
+            )
+    _warn_if_it_peeks(f"--against {name}", scorer.needs, costs, table)
+    return scorer
 
 
 def _group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:

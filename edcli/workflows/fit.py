@@ -14,6 +14,7 @@ from edcli.costs.flags import CostFlags
 from edcli.dataset.examples import Examples
 from edcli.dataset.features import Feature
 from edcli.ingest.columns import ColumnFlags
+from edcli.ingest.late_outcomes import OutcomesSource
 from edcli.ingest.training_set import TrainingSet, read_training_set
 from edcli.log import Log
 from edcli.model.model import FittedModel
@@ -41,6 +42,7 @@ _BEYOND_COPIES = 0.03
 class FitRequest:
     data: DataFiles
     costs: CostFlags = field(default_factory=CostFlags)
+    outcomes: OutcomesSource | None = None
     settings: Settings = field(default_factory=Settings)
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
@@ -87,7 +89,7 @@ class FitResult:
 def fit(request: FitRequest, log: Log) -> FitResult:
     with threads.using(request.threads):
         with request.data.rereadable() as data:
-            training = read_training_set(data, request.costs, request.column_flags, log)
+            training = read_training_set(data, request.costs, request.column_flags, log, request.outcomes)
         _warn_of_leaks(training.examples, log)
         likeness = find_likeness(training, log)
         repeated = training.repeated_id

@@ -17,18 +17,20 @@ from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.scores import Scores
+from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
 from edcli.tables.data_files import DataFiles, FrameData
 from edcli.tables.output import Output, open_output
 from edcli.tables.rejects import Rejects
 from edcli.tables.row_writers import OutputColumn, by_place, output_format, row_writer
 from edcli.tables.scan import Scan
-from edcli.tables.table import Table
+from edcli.tables.table import Table, find_all
 from edcli.tables.writer import CsvWriter
 from edcli.words import quoted
 from edcli.workflows.decision_columns import DECISION_COLUMNS, AddedColumns, decision_columns
+from edcli.workflows.limit_reader import LimitCells, LimitReader
 from edcli.workflows.passed_columns import PassedColumns
-from edcli.workflows.row_output import RationedOutput, RowFormat, RowOutput, StreamedOutput
+from edcli.workflows.row_output import RowFormat, StreamedOutput, Totals, WaitingOutput
 from edcli.workflows.table_scorer import DecisionFlags, ScoredRows, ScoringInputs, TableScorer
 
 
@@ -41,6 +43,7 @@ class PredictRequest:
     keep: tuple[str, ...] = ()
     prefix: str = ""
     selected: bool = False
+    sort: bool = False
     reasons: int = 0
     max_drift: float | None = None
     spreadsheet: bool = False
@@ -49,12 +52,14 @@ class PredictRequest:
     def __post_init__(self) -> None:
         if self.max_drift is not None and not 0 <= self.max_drift < math.inf:
             raise UsageError("--max-drift must be a finite number, 0 or more. 0.25 is a common choice.")
+        limits = self.deciding.limits
+        if limits.per is not None and not (limits or self.sort):
+            raise UsageError("--per needs --top, --budget or --sort, which then holds for each of its values.")
 
 
 @dataclass(frozen=True)
 class Prediction:
-    rows: int
-    acted: int
+    totals: Totals
     drifted: list[str]  # The features that have moved alarmingly, and `decision_score` if it has.
 
 
@@ -65,8 +70,8 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
     with threads.using(request.threads), open_output(request.output) as output:
         with request.data.likely_saved_with(model.habits).open(log, request.spreadsheet) as (table, rejects):
             scorer = TableScorer(model, table, request.deciding)
-            added = AddedColumns(model, request.reasons, scorer.new_gamma)
-            written = _write_rows(request, scorer, added, table, rejects, drift, output)
+            added = AddedColumns(model, request.reasons, scorer.new_costs)
+            totals = _write_rows(request, scorer, added, table, rejects, drift, output)
         scorer.report(log)
         drifts = drift.result()
         if warning := drift_warning(drifts):
@@ -75,7 +80,7 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
             _check_drift(drifts, request.max_drift)
         log.gate()
     drifted = [each.feature.name for each in drifts if each.is_alarming]
-    return Prediction(written.rows, written.acted, drifted)
+    return Prediction(totals, drifted)
 
 
 def predict_frame(model: FittedModel, frame: pl.DataFrame) -> pl.DataFrame:
@@ -83,7 +88,7 @@ def predict_frame(model: FittedModel, frame: pl.DataFrame) -> pl.DataFrame:
     no_rows = Scores.in_money(np.empty(0))  # An empty frame gets its columns from these.
     with FrameData(frame).open_table(Log()) as table:
         scorer = TableScorer(model, table)
-        blocks = [scorer.score(inputs).scores for inputs in Scan(table, scorer.needs).blocks(scorer.read)]
+        blocks = [scorer.score(inputs).valued.scores for inputs in Scan(table, scorer.needs).blocks(scorer.read)]
     frames = [
         pl.DataFrame(dict(zip(DECISION_COLUMNS, decision_columns(scores), strict=True)))
         for scores in (no_rows, *blocks)
@@ -95,9 +100,11 @@ def predict_frame(model: FittedModel, frame: pl.DataFrame) -> pl.DataFrame:
 class _InputRows:
     inputs: ScoringInputs
     passed_on: list[pl.Series]
+    limit_cells: LimitCells | None
 
     def take(self, mask: Array) -> _InputRows:
-        return _InputRows(self.inputs.take(mask), [column.filter(mask) for column in self.passed_on])
+        passed_on = [column.filter(mask) for column in self.passed_on]
+        return _InputRows(self.inputs.take(mask), passed_on, self.limit_cells and self.limit_cells.take(mask))
 
 
 def _write_rows(
@@ -108,33 +115,39 @@ def _write_rows(
     rejects: Rejects | None,
     drift: DriftMeter,
     output: Output,
-) -> RowOutput:
-    names = table.find_all(request.keep, "--keep", in_every_file=False) or tuple(table.names)
+) -> Totals:
+    names = find_all(table, request.keep, "--keep", in_every_file=False) or tuple(table.names)
     keeps_types = output_format(request.output) == "parquet"
     passed = PassedColumns(table, names, scorer.needs.numbers - scorer.categories, scorer.categories, keeps_types)
     new_columns = [
         OutputColumn(request.prefix + name, request.prefix + name, dtype, holds_codes=True)
-        for name, dtype in added.types.items()
+        for name, dtype in (added.types | ({"rank": pl.Int64} if request.sort else {})).items()
     ]
     _check_no_clash(table, names, new_columns)
-    scan = Scan(table, scorer.needs.union(passed.needs), rejects)
+    limits = LimitReader(request.deciding.limits, table) if request.deciding.limits or request.sort else None
+    scan = Scan(table, scorer.needs.union(passed.needs, limits.needs if limits else ColumnNeeds()), rejects)
     style = CsvWriter(table.outline.separator, scan.decimal_mark, request.spreadsheet)
     writer = row_writer(request.output, output, passed.columns + new_columns, style, table.log)
-    row_format, limits = RowFormat(decision_place=len(names), only_acted=request.selected), request.deciding.limits
-    rows_out = RationedOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
+    row_format = RowFormat(decision_place=len(names), only_acted=request.selected, is_ranked=request.sort)
+    rows_out = WaitingOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
 
     def read(cells: Cells) -> _InputRows:
-        return _InputRows(scorer.read(cells), passed.read(cells, scan.decimal_mark))
+        return _InputRows(
+            scorer.read(cells), passed.read(cells, scan.decimal_mark), limits.read(cells) if limits else None
+        )
 
-    def score(rows: _InputRows) -> tuple[bytes, ScoredRows]:
+    def score(rows: _InputRows) -> tuple[bytes, ScoredRows, LimitCells | None]:
         scored = scorer.score(rows.inputs)
-        return rows_out.pack(by_place(rows.passed_on + added.of(rows.inputs, scored.scores))), scored
+        frame = by_place(rows.passed_on + added.of(rows.inputs.batch, scored.valued))
+        return rows_out.pack(frame), scored, rows.limit_cells
 
-    for packed, scored in threads.ahead(score, scan.blocks(read)):
+    for packed, scored, limit_cells in threads.ahead(score, scan.blocks(read)):
         drift.add(scored.matrix, scored.fitted_score)
-        rows_out.add(packed, scored)
+        rows_out.add(packed, scored.valued)
+        if limits and limit_cells:
+            limits.add(limit_cells)
     rows_out.finish(table.log)
-    return rows_out
+    return rows_out.totals
 
 
 def _check_no_clash(table: Table, passed_on: tuple[str, ...], added: list[OutputColumn]) -> None:

@@ -1,88 +1,113 @@
-"""Writing decided rows: at once, or when a limit has seen them all."""
+"""Writing decided rows: at once, or when a limit or a ranking has seen them all."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from edcli.log import Log
-from edcli.numerics.arrays import Array, drain_rows
-from edcli.scoring.decide import Rationing, decide
-from edcli.scoring.limits import Limits
+from edcli.numerics.arrays import Array, join_rows
+from edcli.numerics.shelved_blocks import ShelvedBlocks
+from edcli.scoring.decide import decide
+from edcli.scoring.rationing import Claims, queue_order
 from edcli.tables.frame_shelf import FrameShelf, frame_bytes
-from edcli.tables.row_writers import RowWriter
-from edcli.words import figure
-from edcli.workflows.decision_columns import decision_column
-from edcli.workflows.table_scorer import ScoredRows
+from edcli.tables.reordering import PLACE, in_order
+from edcli.tables.row_writers import RowWriter, by_place
+from edcli.workflows.limit_reader import LimitReader
+from edcli.workflows.valuer import ValuedRows
 
 
 @dataclass(frozen=True)
 class RowFormat:
     decision_place: int
     only_acted: bool
+    is_ranked: bool
+
+
+@dataclass
+class Totals:
+    rows: int = 0
+    acted: int = 0
+    expected_profit: float = 0.0
+    expected_spend: float | None = None
+
+    def add(self, acted: Array, expected_gain: Array, spend: Array | None) -> None:
+        self.rows += len(acted)
+        self.acted += int(acted.sum())
+        self.expected_profit += float(expected_gain[acted].sum())
+        if spend is not None:
+            self.expected_spend = (self.expected_spend or 0.0) + float(spend[acted].sum())
 
 
 class RowOutput(ABC):
     def __init__(self, writer: RowWriter, row_format: RowFormat) -> None:
         self._writer, self._format = writer, row_format
-        self.rows = self.acted = 0
+        self.totals = Totals()
 
     @abstractmethod
     def pack(self, frame: pl.DataFrame) -> bytes:
         """The slow part of adding a block. It may run on any thread."""
 
     @abstractmethod
-    def add(self, packed: bytes, scored: ScoredRows) -> None: ...
+    def add(self, packed: bytes, valued: ValuedRows) -> None: ...
 
     def finish(self, log: Log) -> None:
         self._writer.finish()
 
-    def _pack_decided(self, frame: pl.DataFrame) -> bytes:
-        if self._format.only_acted:
-            frame = frame.filter(frame.to_series(self._format.decision_place) == 1)
-        return self._writer.pack(frame)
-
-    def _write(self, packed: bytes, acted: Array) -> None:
-        acted_rows = int(acted.sum())
-        self._writer.write(packed, acted_rows if self._format.only_acted else len(acted))
-        self.rows += len(acted)
-        self.acted += acted_rows
+    def _wanted(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.filter(frame.to_series(self._format.decision_place) == 1) if self._format.only_acted else frame
 
 
 class StreamedOutput(RowOutput):
     def pack(self, frame: pl.DataFrame) -> bytes:
-        return self._pack_decided(frame)
+        return self._writer.pack(self._wanted(frame))
 
-    def add(self, packed: bytes, scored: ScoredRows) -> None:
-        self._write(packed, decide(scored.scores.score))
+    def add(self, packed: bytes, valued: ValuedRows) -> None:
+        acted = decide(valued.scores.score)
+        self._writer.write(packed, int(acted.sum()) if self._format.only_acted else len(acted))
+        self.totals.add(acted, valued.scores.expected_gain, valued.claims.spend)
 
 
-class RationedOutput(RowOutput):
+class WaitingOutput(RowOutput):
     """The rows wait on disk, and only a few numbers for each stay in memory."""
 
-    def __init__(self, writer: RowWriter, row_format: RowFormat, limits: Limits) -> None:
+    def __init__(self, writer: RowWriter, row_format: RowFormat, limits: LimitReader) -> None:
         super().__init__(writer, row_format)
         self._limits, self._waiting = limits, FrameShelf()
-        self._scores: list[Array] = []
-        self._expected_gains: list[Array] = []
-        self._spends: list[Array] = []
+        self._claims: list[Claims] = []
+        self._expected_gains = ShelvedBlocks[Array]()
 
     def pack(self, frame: pl.DataFrame) -> bytes:
         return frame_bytes(frame)
 
-    def add(self, packed: bytes, scored: ScoredRows) -> None:
+    def add(self, packed: bytes, valued: ValuedRows) -> None:
         self._waiting.put(packed)
-        self._scores.append(scored.scores.score)
-        self._expected_gains.append(scored.ranked_gain)
-        self._spends.append(scored.spend)
+        self._claims.append(valued.claims)
+        self._expected_gains.add(valued.scores.expected_gain)
 
     def finish(self, log: Log) -> None:
-        score, expected_gain, spend = map(drain_rows, (self._scores, self._expected_gains, self._spends))
-        acted = decide(score, Rationing(self._limits, expected_gain, spend))
-        for frame in self._waiting.frames():
-            in_frame = acted[self.rows : self.rows + frame.height]
-            decided = frame.with_columns(decision_column(in_frame).alias(str(self._format.decision_place)))
-            self._write(self._pack_decided(decided), in_frame)
+        claims, self._claims = Claims.joined(self._claims), []
+        rationing = self._limits.rationing(log)
+        acted = rationing.acted_shares(claims) > 0
+        self.totals.add(acted, join_rows(self._expected_gains), claims.spend)
+        new_columns = {str(self._format.decision_place): acted}
+        if self._format.is_ranked:
+            place, rank = queue_order(claims, acted, rationing.part)
+            frames = in_order(self._frames_with(new_columns | {"rank": rank, PLACE: place}))
+        else:
+            frames = self._frames_with(new_columns)
+        for frame in frames:
+            self._writer.write(self._writer.pack(by_place(frame.get_columns())), frame.height)
         super().finish(log)
-        spending = f" It expects to spend {figure(spend[acted].sum())}." if len(spend) else ""
-        log.note(f"The limit keeps {self.acted:,} of the {decide(score).sum():,} rows worth acting on.{spending}")
+        if self._limits.limits:
+            log.note(
+                f"The limit keeps {self.totals.acted:,} of the {decide(claims.score).sum():,} rows worth acting on."
+            )
+
+    def _frames_with(self, columns: dict[str, Array]) -> Iterator[pl.DataFrame]:
+        start = 0
+        for frame in self._waiting.frames():
+            span, start = slice(start, start + frame.height), start + frame.height
+            added = (pl.Series(name, values[span]).cast(pl.Int64) for name, values in columns.items())
+            yield self._wanted(frame.with_columns(added))

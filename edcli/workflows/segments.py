@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from edcli.assess.evidence import Evidence
 from edcli.assess.ledger import Ledger
 from edcli.assess.policies import RegretTable
 from edcli.dataset.outcomes import Outcomes
@@ -56,9 +55,10 @@ class SegmentLedgers:
             in_segment = {name: acted[rows] for name, acted in decisions.items()}
             self._ledgers[number].add(outcomes.take(rows), in_segment, None if group is None else group[rows])
 
-    def tables(self, labels: list[str], whole: Evidence) -> dict[str, RegretTable]:
+    def tables(self, labels: list[str], whole: RegretTable) -> dict[str, RegretTable]:
         numbers = sorted(self._ledgers, key=lambda number: (_natural_order(labels[number]), number))
-        return {labels[number]: self._ledgers[number].table(whole) for number in numbers}
+        over_limits = whole.over_limits if whole.is_limited else None
+        return {labels[number]: self._ledgers[number].table(whole.evidence, over_limits) for number in numbers}
 
 
 def _natural_order(label: str) -> tuple[float, str]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
+from edcli.costs.flags import NewCosts
+from edcli.costs.forms import Costs
 from edcli.costs.matrix import Prices, no_prices, take_prices
 from edcli.dataset.batch import Batch
-from edcli.ingest.binding import with_new_gamma
 from edcli.ingest.changed_prices import FixedPriceWatch, PriceBalanceWatch
 from edcli.ingest.feature_reader import FeatureReader
 from edcli.ingest.price_reader import LenientPriceReader, PriceReader
@@ -18,12 +18,11 @@ from edcli.model.caveats import outdated_money
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.limits import Limits
-from edcli.scoring.pricing import at_new_gamma, check_has_spend, expected_spend, has_rough_spend
 from edcli.scoring.scorers import members_blind_to_prices
-from edcli.scoring.scores import Scores
 from edcli.spelling import LEVEL_RULES
 from edcli.tables.cells import Cells
 from edcli.tables.table import Table
+from edcli.workflows.valuer import ValuedRows, Valuer
 
 
 @dataclass(frozen=True)
@@ -31,47 +30,43 @@ class DecisionFlags:
     """How to decide otherwise than the model was fitted to."""
 
     limits: Limits = field(default_factory=Limits)
-    gamma: str | None = None
+    new_costs: NewCosts = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class ScoringInputs:
     batch: Batch
-    new_prices: Prices | None  # Where the costs are restated.
+    new_prices: list[Prices | None]  # For each valuer, where its costs are restated.
 
     def take(self, mask: Array) -> ScoringInputs:
-        return ScoringInputs(self.batch.take(mask), self.new_prices and take_prices(self.new_prices, mask))
+        return ScoringInputs(
+            self.batch.take(mask), [prices and take_prices(prices, mask) for prices in self.new_prices]
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class ScoredRows:
     matrix: Array
     fitted_score: Array  # At the costs that the model was fitted at. Drift is measured on it.
-    scores: Scores
-    ranked_gain: Array  # What a limit goes by. A model of format 1 keeps its order, even where its gains are corrected.
-    spend: Array  # The expected cost of acting on each row. Empty unless there is a budget.
+    valued: ValuedRows  # At the costs in force.
+    scenarios: list[ValuedRows]
 
 
 class TableScorer:
     """`read` has to see the blocks in order. `score` may run on any thread."""
 
-    def __init__(self, model: FittedModel, table: Table, flags: DecisionFlags | None = None) -> None:
-        flags = flags or DecisionFlags()
-        level_rule = LEVEL_RULES[model.level_rule]
-        self._model, self._has_budget = model, flags.limits.budget is not None
-        self._costs = model.costs if flags.gamma is None else with_new_gamma(model.costs, flags.gamma, table)
-        if self._has_budget:
-            check_has_spend(model.costs)
-        self._new_prices = PriceReader(self._costs, table, level_rule) if self._costs != model.costs else None
-        if self._new_prices and model.loss:
-            table.log.note(
-                "This model was trained for its own gamma, so the new decisions are approximate. A refit is better. "
-                "Scores and reasons are now in money."
-            )
-        check_places(table, model.habits, model.costs.outcome)
+    def __init__(
+        self, model: FittedModel, table: Table, flags: DecisionFlags | None = None, scenarios: Sequence[NewCosts] = ()
+    ) -> None:
+        """`scenarios` are more costs at which to value the same scores."""
+        flags, level_rule = flags or DecisionFlags(), LEVEL_RULES[model.level_rule]
+        self._model, has_budget = model, flags.limits.budget is not None
+        self._valuers = [Valuer(model, new_costs, table, has_budget) for new_costs in (flags.new_costs, *scenarios)]
+        self._restates = any(valuer.is_restated for valuer in self._valuers)
+        check_places(table, model.habits, model.costs.outcome_words)
         self._features = FeatureReader(model.features, table, level_rule)
         self.categories = self._features.categories
-        self._prices = _price_reader(model, table, must_be_exact=self._has_budget or self._new_prices is not None)
+        self._prices = _price_reader(model, table, must_be_exact=has_budget or self._restates)
         facts = model.training
         self._fixed_prices = FixedPriceWatch(
             model.costs, table, facts.fixed_prices, facts.usual_prices, model.follows_prices
@@ -80,17 +75,13 @@ class TableScorer:
         if self._prices and not (model.follows_prices or members_blind_to_prices(model.scorer)):
             self._balance = PriceBalanceWatch(model.costs, facts.fixed_prices, facts.usual_prices, facts.rows)
         self.needs = self._features.needs.union(
-            *(reader.needs for reader in (self._prices, self._new_prices, self._fixed_prices) if reader)
+            *(reader.needs for reader in (self._prices, *self._valuers, self._fixed_prices) if reader)
         )
-        if self._has_budget and has_rough_spend(model.scorer, model.costs):
-            table.log.warn(
-                "--budget: a regression's gain is a poor guide to the chance that sets the spend, so the true spend "
-                "can be several times the budget. Fit with --method two-stage, or use --top."
-            )
 
     @property
-    def new_gamma(self) -> str | None:
-        return self._costs.gamma if self._new_prices else None
+    def new_costs(self) -> Costs | None:
+        """Those in force, if the model was fitted at others."""
+        return self._valuers[0].costs if self._valuers[0].is_restated else None
 
     def read(self, cells: Cells) -> ScoringInputs:
         matrix = self._features.read(cells)
@@ -98,24 +89,21 @@ class TableScorer:
         self._fixed_prices.look(cells, prices)
         if self._balance:
             self._balance.look(prices)
-        return ScoringInputs(Batch(matrix, prices), self._new_prices.read(cells) if self._new_prices else None)
+        return ScoringInputs(Batch(matrix, prices), [valuer.read(cells) for valuer in self._valuers])
 
     def score(self, inputs: ScoringInputs) -> ScoredRows:
-        batch = inputs.batch
-        scores = as_fitted = self._model.scores(batch)
-        if inputs.new_prices:
-            scores = at_new_gamma(as_fitted, batch.prices, inputs.new_prices, is_in_money=not self._model.loss)
-        spend = np.empty(0)
-        if self._has_budget:
-            spend = expected_spend(scores, inputs.new_prices or batch.prices, self._costs)
-        ranked_gain = scores.expected_gain if self._model.loss else scores.score
-        return ScoredRows(batch.matrix, as_fitted.score, scores, ranked_gain, spend)
+        batch, as_fitted = inputs.batch, self._model.scores(inputs.batch)
+        valued, *scenarios = (
+            valuer.value(as_fitted, batch.prices, new_prices)
+            for valuer, new_prices in zip(self._valuers, inputs.new_prices, strict=True)
+        )
+        return ScoredRows(batch.matrix, as_fitted.score, valued, scenarios)
 
     def report(self, log: Log) -> None:
-        for reporter in (self._features, self._prices, self._fixed_prices, self._balance):
+        for reporter in (self._features, self._prices, self._fixed_prices, self._balance, *self._valuers):
             if reporter:
                 reporter.report(log)
-        if warning := outdated_money(self._model, restates_gamma=self._new_prices is not None):
+        if warning := outdated_money(self._model, restates_gamma=self._restates):
             log.warn(warning)
 
 
@@ -123,6 +111,6 @@ def _price_reader(model: FittedModel, table: Table, must_be_exact: bool) -> Pric
     level_rule, facts = LEVEL_RULES[model.level_rule], model.training
     if must_be_exact or model.has_probability:
         return PriceReader(model.costs, table, level_rule)
-    if not model.uses_prices:
+    if not model.uses_prices and model.costs.known_columns():
         return None
     return LenientPriceReader(model.costs, table, level_rule, facts.fixed_prices.columns, facts.usual_prices)

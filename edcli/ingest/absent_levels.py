@@ -1,0 +1,49 @@
+"""Noticing that an expression names a level that no row has, as after a typing slip."""
+
+import difflib
+from collections.abc import Iterable
+
+from edcli.costs.parser import parse
+from edcli.dataset.features import Feature
+from edcli.log import Log
+from edcli.spelling import literal_key
+from edcli.tables.cells import Cells
+from edcli.tables.table import ColumnNames
+from edcli.words import quoted
+
+_REMEMBERED_LEVELS = 1_000
+
+
+class LevelWatch:
+    def __init__(
+        self, expressions: Iterable[tuple[str, str]], names: ColumnNames, known: Iterable[Feature] = ()
+    ) -> None:
+        """`expressions` are flags with their texts. A level of a `known` feature is no slip, though a batch lack it."""
+        self._unseen: dict[tuple[str, str], tuple[str, str]] = {}  # From a column and a key to a flag and a level.
+        for flag, text in expressions:
+            for name, level in parse(text).compared_levels:
+                if level.strip():
+                    self._unseen.setdefault((names.find(name, flag), literal_key(level)), (flag, level))
+        self._levels: dict[str, dict[str, str]] = {column: {} for column, _ in self._unseen}
+        for feature in known:
+            if (column := names.get(feature.name)) in self._levels and column:
+                self._see(column, feature.levels)
+
+    def look(self, cells: Cells) -> None:
+        for column in {column for column, _ in self._unseen}:
+            self._see(column, cells.texts(column).texts)
+
+    def _see(self, column: str, texts: Iterable[str]) -> None:
+        spellings = {literal_key(text): text.strip() for text in texts}
+        for key in spellings:
+            self._unseen.pop((column, key), None)
+        if len(self._levels[column]) < _REMEMBERED_LEVELS:
+            self._levels[column] |= spellings
+
+    def report(self, log: Log) -> None:
+        for (column, key), (flag, level) in self._unseen.items():
+            if not (levels := self._levels[column]):  # There were no rows.
+                continue
+            nearest = difflib.get_close_matches(key, levels, n=1)
+            hint = f" Did you mean {quoted(levels[nearest[0]])}?" if nearest else ""
+            log.warn(f"{flag} names {quoted(level)}, but no row has that in column {quoted(column)}.{hint}")

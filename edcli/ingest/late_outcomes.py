@@ -1,0 +1,157 @@
+"""Outcomes that came later, in a file of their own, and are joined to the data on a key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from edcli.errors import DataError, UsageError
+from edcli.log import Log
+from edcli.numerics.arrays import Array
+from edcli.tables.blocks import ColumnNeeds
+from edcli.tables.cells import Cells
+from edcli.tables.data_files import Data
+from edcli.tables.keyed_columns import KeyedColumns, keys_of, read_keyed_columns
+from edcli.tables.table import ColumnNames, Table
+from edcli.words import counted, quoted
+
+
+@dataclass(frozen=True)
+class OutcomesSource:
+    data: Data
+    key: str
+
+
+@contextmanager
+def open_outcomes(source: OutcomesSource | None, log: Log) -> Iterator[LateOutcomes | None]:
+    if source is None:
+        yield None
+        return
+    with source.data.open_table(log) as table:
+        yield LateOutcomes(table, source.key)
+
+
+class LateOutcomes:
+    """The file is read once, when it is known which of its columns are needed."""
+
+    def __init__(self, table: Table, key: str) -> None:
+        self.table, self.key = table, table.find(key, "--on")
+        self._columns: KeyedColumns | None = None
+
+    @property
+    def last_column(self) -> str:
+        others = [name for name in self.table.names if name != self.key]
+        if not others:
+            raise DataError(f"{self.table.name}: it has only the key column {quoted(self.key)}, and no outcome.")
+        return others[-1] if self.table.last_column == self.key else self.table.last_column
+
+    def columns(self, needs: ColumnNeeds) -> KeyedColumns:
+        self._columns = self._columns or read_keyed_columns(self.table, self.key, needs)
+        return self._columns
+
+
+@dataclass(frozen=True)
+class _NamesOfBoth:
+    """A column that both tables have goes by the data's spelling."""
+
+    data: Table
+    late: Table
+
+    def get(self, name: str, loosely: bool = True) -> str | None:
+        return self.data.get(name, loosely) or self.late.get(name, loosely)
+
+    def find(self, name: str, wanted_by: str, in_every_file: bool = True) -> str:
+        if self.late.get(name) is None:
+            is_meant_for_late = self.data.get(name) is None and wanted_by in ("--value", "--label")
+            return (self.late if is_meant_for_late else self.data).find(name, wanted_by, in_every_file)
+        return self.data.get(name) or self.late.find(name, wanted_by, in_every_file)
+
+
+def names_with_outcomes(table: Table, late: LateOutcomes | None) -> ColumnNames:
+    return _NamesOfBoth(table, late.table) if late else table
+
+
+class OutcomeJoin:
+    """One pass over the data, in which each block gets its rows' late columns."""
+
+    def __init__(self, late: LateOutcomes, table: Table, needs: ColumnNeeds, outcome_columns: list[str]) -> None:
+        """The outcome comes from the late file. Any other column does only if the data lacks it."""
+        self._late, self._data_name, self._key = late, table.name, table.find(late.key, "--on")
+        if not any(late.table.get(name) not in (None, late.key) for name in outcome_columns):
+            late.table.find(outcome_columns[0], "--outcomes")
+            raise UsageError(f"--on {quoted(late.key)}: the key cannot be the outcome too.")
+        self._late_names = {
+            name: late.table.find(name, "--outcomes")
+            for name in needs.numbers | needs.texts
+            if late.table.get(name) not in (None, late.key) and (name in outcome_columns or table.get(name) is None)
+        }
+        late_numbers, late_texts = (
+            [late_name for name, late_name in self._late_names.items() if name in names]
+            for names in (needs.numbers, needs.texts)
+        )
+        self._columns = late.columns(ColumnNeeds.of(numbers=late_numbers, texts=late_texts))
+        self.needs = ColumnNeeds.of(
+            numbers=needs.numbers.difference(self._late_names),
+            texts=needs.texts.difference(self._late_names) | {self._key},
+        )
+        self._rows = self._near_misses = 0
+        self._matches = np.zeros(len(self._columns), np.int64)  # For each late row.
+        self._first_key = self._first_near_miss = ""
+
+    def add_columns(self, cells: Cells) -> Array:
+        """Gives the mask of the rows that have no match. Their late cells are blank."""
+        keys = keys_of(cells.columns[self._key])
+        places = self._columns.places_of(keys)
+        for name, late_name in self._late_names.items():
+            cells.add_column(name, self._columns.column(late_name, places))
+        is_unmatched = places.is_null().to_numpy()
+        np.add.at(self._matches, places.drop_nulls().to_numpy(), 1)
+        self._rows += cells.rows
+        self._first_key = self._first_key or next(iter(keys), "")
+        self._note_near_misses(keys.filter(is_unmatched))
+        return is_unmatched
+
+    def _note_near_misses(self, unmatched: pl.Series) -> None:
+        if not len(unmatched):
+            return
+        near = self._columns.respelled(unmatched)
+        self._near_misses += near.count()
+        if near.count() and not self._first_near_miss:
+            first = int(near.is_not_null().arg_true()[0])
+            self._first_near_miss = f"{quoted(unmatched[first])} and {quoted(near[first])}"
+
+    def why_unmatched(self, cells: Cells, row: int) -> str:
+        key = keys_of(cells.columns[self._key].slice(int(row), 1))
+        if not key[0]:
+            return f"the key column {quoted(self._key)} has no value"
+        near = self._columns.respelled(key)[0] if self._first_near_miss else None
+        hint = f", which has {quoted(near)}, but keys must match as text" if near else ""
+        return f"the key {quoted(key[0])} is not in {self._late.table.name}{hint}"
+
+    def report(self, log: Log) -> None:
+        late_name, matched = self._late.table.name, int(self._matches.sum())
+        if self._rows and not matched:
+            examples = self._first_near_miss or f"{quoted(self._first_key)} and {quoted(self._columns.first_key)}"
+            raise DataError(
+                f"--on {quoted(self._key)}: no key of {self._data_name} is in {late_name}. They match as text, "
+                f"and the two files have keys such as {examples}."
+            )
+        unused = int(np.count_nonzero(self._matches == 0))
+        log.note(
+            f"Matched {matched:,} of {counted(self._rows, 'row')} with {late_name}, on {quoted(self._key)}."
+            + (f" Its rows that match none: {unused:,}." if unused else "")
+        )
+        if self._near_misses:
+            log.warn(
+                f"--on {quoted(self._key)}: {counted(self._near_misses, 'row')} would match but for letter case or "
+                f"zeros, such as {self._first_near_miss}. Keys match as text, so save both files with the same."
+            )
+        if shared := int(np.count_nonzero(self._matches > 1)):
+            log.warn(
+                f"--on {quoted(self._key)}: several rows of {self._data_name} have one key ({counted(shared, 'key')} "
+                "in all). Each gets that key's whole outcome, so the totals count it more than once."
+            )

@@ -1,0 +1,43 @@
+"""A stream of blocks that wait on disk, to be gone through again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from edcli.numerics.arrays import is_constant
+from edcli.numerics.shelf import Shelf
+
+T = TypeVar("T")
+
+
+class ShelvedBlocks(Generic[T]):
+    """A block is an array, or dataclasses and dictionaries of them. Whatever else it holds stays in memory."""
+
+    def __init__(self, shelf: Shelf | None = None) -> None:
+        self._shelf = shelf or Shelf()
+        self._blocks: list[Callable[[], T]] = []
+
+    def add(self, block: T) -> None:
+        self._blocks.append(self._put(block))
+
+    def __iter__(self) -> Iterator[T]:
+        return (read_back() for read_back in self._blocks)
+
+    def _put(self, value: Any) -> Callable[[], Any]:
+        if isinstance(value, np.ndarray) and not is_constant(value):
+            read = self._shelf.put(value)
+            return lambda: read().copy()  # Each map holds a file open for as long as its array lives.
+        if isinstance(value, dict):
+            parts = {key: self._put(part) for key, part in value.items()}
+            return lambda: {key: read_part() for key, read_part in parts.items()}
+        if is_dataclass(value):
+            read_fields = self._put({field.name: getattr(value, field.name) for field in fields(value)})
+            kind: Any = type(value)
+            return lambda: kind(**read_fields())
+        return _holding(value)
+
+
+def _holding(value: T) -> Callable[[], T]:
+    return lambda: value

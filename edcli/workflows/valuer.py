@@ -1,0 +1,118 @@
+"""A model's scores at the costs in force, which may be other than it was fitted at."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edcli.costs.flags import NewCosts
+from edcli.costs.matrix import Prices
+from edcli.errors import UsageError
+from edcli.ingest.absent_levels import LevelWatch
+from edcli.ingest.price_reader import PriceReader
+from edcli.ingest.restated_costs import restated
+from edcli.log import Log
+from edcli.model.model import FittedModel
+from edcli.scoring.pricing import Repricing, chance_behind, change_depends_on_event, change_in_gain, expected_spend
+from edcli.scoring.rationing import Claims
+from edcli.scoring.scorers import Regression, members_of
+from edcli.scoring.scores import Scores
+from edcli.spelling import LEVEL_RULES
+from edcli.tables.blocks import ColumnNeeds
+from edcli.tables.cells import Cells
+from edcli.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class ValuedRows:
+    scores: Scores
+    claims: Claims
+    prices: Prices
+    repricing: Repricing | None  # Where the costs are restated.
+
+
+class Valuer:
+    def __init__(self, model: FittedModel, new_costs: NewCosts, table: Table, has_budget: bool) -> None:
+        self._model, self.costs = model, restated(model.costs, new_costs, table)
+        self.is_restated = self.costs != model.costs
+        self._knows_chance = model.has_probability or model.costs.label_fixes_gain
+        self._is_flat = not change_depends_on_event(model.costs, self.costs)
+        if self.is_restated:
+            self._check_can_follow(next(iter(new_costs)), table.log)
+        if has_budget:
+            self._check_can_budget(table.log)
+        has_prices = self.is_restated or model.uses_prices or not model.costs.known_columns()
+        self._tells_spend = has_budget or (has_prices and not self._why_no_spend() and not self._has_rough_spend)
+        self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_restated else None
+        self._levels = LevelWatch(((flag, self.costs.restatable()[flag]) for flag in new_costs), table, model.columns)
+        self.needs = self._prices.needs if self._prices else ColumnNeeds()
+
+    @property
+    def _only_regresses(self) -> bool:
+        return all(isinstance(member, Regression) for member in members_of(self._model.scorer))
+
+    @property
+    def _has_rough_spend(self) -> bool:
+        """Least squares overshoots on the surest rows, which a budget then takes to be free."""
+        return self.costs.spend_depends_on_event and self._only_regresses
+
+    def _check_can_follow(self, flag: str, log: Log) -> None:
+        if not (self._is_flat or self._knows_chance):
+            raise UsageError(
+                f"{flag}: this model cannot tell how often that cost is paid. "
+                "Fit it again with the new costs, or with --method two-stage."
+            )
+        if self._model.loss:
+            what = "gamma" if self.costs.gamma else "costs"
+            log.note(
+                f"This model was trained for its own {what}, so the new decisions are approximate. A refit is better. "
+                "Scores and reasons are now in money."
+            )
+        elif self._only_regresses and not self._is_flat:
+            log.note(
+                "A regression knows the event's chance only roughly, so the new decisions are approximate. "
+                "A refit is better."
+            )
+
+    def _why_no_spend(self) -> str | None:
+        costs, cells = self.costs, self.costs.as_matrix()
+        if not costs.prices_acting:
+            return "this model's costs put no price on acting, so there is no spend. Use --top"
+        if not (costs.is_known(cells.tp) and costs.is_known(cells.fp)):
+            return "this model's cost of acting is only known afterwards, so there is no spend. Use --top"
+        if costs.spend_depends_on_event and not self._knows_chance:
+            return "this model cannot tell what acting will cost. Fit with --method two-stage, or use --top"
+        return None
+
+    def _check_can_budget(self, log: Log) -> None:
+        if why_not := self._why_no_spend():
+            raise UsageError(f"--budget: {why_not}.")
+        if self._has_rough_spend:
+            log.warn(
+                "--budget: a regression's gain is a poor guide to the chance that sets the spend, so the true spend "
+                "can be several times the budget. Fit with --method two-stage, or use --top."
+            )
+
+    def read(self, cells: Cells) -> Prices | None:
+        """The new prices, if there are any."""
+        if self._prices is None:
+            return None
+        self._levels.look(cells)
+        return self._prices.read(cells)
+
+    def value(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> ValuedRows:
+        scores, prices, repricing = as_fitted, new_prices or fitted_prices, None
+        if new_prices:
+            repricing = Repricing(new_prices, chance_behind(as_fitted, fitted_prices))
+            change = change_in_gain(fitted_prices, new_prices, repricing.chance)
+            expected_gain = as_fitted.expected_gain + change
+            # A regression of format 1 has scores beyond its corrected gains, and keeps its decisions at a new gamma.
+            score = as_fitted.score + change if self._is_flat and not self._model.loss else expected_gain
+            scores = Scores(score, expected_gain, as_fitted.probability)
+        spend = prices.tp if self._tells_spend else None
+        if self._tells_spend and self.costs.spend_depends_on_event:
+            spend = expected_spend(prices, chance_behind(as_fitted, fitted_prices))
+        ranked_gain = scores.expected_gain if self._model.loss else scores.score  # So it keeps its order too.
+        return ValuedRows(scores, Claims(scores.score, ranked_gain, spend), prices, repricing)
+
+    def report(self, log: Log) -> None:
+        self._levels.report(log)

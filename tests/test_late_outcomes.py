@@ -1,0 +1,124 @@
+"""--outcomes, and --value as an expression. Each is held to the same rows, joined or worked out beforehand."""
+
+import polars as pl
+import pytest
+
+from edcli.tables import formats
+from tests.support import LOAN_COSTS, QUICK, saved, scores, simulated
+
+col = pl.col
+FIT = ["--gamma", "0.32", "--loss", "logistic", "--lambda", "0.01", "--cv", "2", "--json"]
+ON = ["--outcomes", "late.csv", "--on", "donor_id"]
+
+
+@pytest.fixture
+def rows(cli):
+    frame = simulated("donors", 1_500, 3).with_columns(donor_id="00" + col("donor_id"))
+    saved(frame, "joined.csv"), saved(frame.drop("amount"))
+    saved(frame.filter(col("amount") > 0).select("donor_id", "amount").reverse(), "late.csv")
+    return frame
+
+
+def test_only_the_givers_need_be_listed(cli, rows, monkeypatch):
+    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    joined = cli("fit", "joined.csv", *FIT)
+    late = cli("fit", "data.csv", *FIT, *ON, "--missing-outcome", "zero")
+    assert late.json["policies"] == joined.json["policies"] and late.json["features"] == joined.json["features"]
+    assert f"Matched {(rows['amount'] > 0).sum()} of 1,500 rows" in late.err
+    judged = cli("evaluate", "data.model.json", "data.csv", *ON, "--json")
+    assert judged.json["policies"] == cli("evaluate", "joined.model.json", "joined.csv", "--json").json["policies"]
+
+
+def test_a_row_with_no_match_follows_missing_outcome(cli, rows, donor_model):
+    error = cli("evaluate", donor_model, "data.csv", *ON, code=3).error
+    assert f"line 2: the key '{rows['donor_id'][0]}' is not in late.csv" in error and "--missing-outcome" in error
+    dropped = cli("evaluate", donor_model, "data.csv", *ON, "--missing-outcome", "drop", "--json")
+    assert dropped.json["rows"] == (rows["amount"] > 0).sum()
+
+
+def test_the_late_file_has_its_own_dialect_and_hides_a_stale_column(cli, rows, donor_model):
+    saved(rows.with_columns(amount=pl.lit("tbd")))
+    late = rows.select((" " + col("donor_id")).alias("Donor ID"), col("amount").alias("AMOUNT"), gifts=99)
+    saved("Gifts\n" + late.write_csv(separator=";", decimal_comma=True), "late.csv")
+    late.write_parquet("late.parquet")
+    expected = cli("evaluate", donor_model, "joined.csv", "--json").json["policies"]
+    for name in ("late.csv", "late.parquet"):
+        found = cli("evaluate", donor_model, "data.csv", "--outcomes", name, "--on", "donor_id", "--json")
+        assert found.json["policies"] == expected
+
+
+def test_keys_match_as_text(cli, rows, donor_model):
+    command = ["evaluate", donor_model, "data.csv", *ON, "--missing-outcome", "zero"]
+    stripped = col("donor_id").str.strip_chars_start("0")
+    saved(rows.select(stripped, "amount"), "late.csv")
+    assert "no key of data.csv is in late.csv" in cli(*command, code=3).error
+    assert "but keys must match as text" in cli(*command[:-2], code=3).error
+    saved(rows.select(pl.when(pl.int_range(1_500) < 7).then(stripped).otherwise("donor_id"), "amount"), "late.csv")
+    assert "7 rows would match but for letter case or zeros" in cli(*command).err
+    saved(pl.concat([rows, rows[:3]]))
+    saved(rows, "late.csv")
+    assert "(3 keys in all)" in cli(*command).err
+
+
+@pytest.mark.parametrize(
+    ("late", "words"),
+    [
+        ("donor_id,amount\n1,5\n2,6\n1,7\n", "late.csv, line 4: the key '1' has come before (late.csv, line 2)"),
+        ("donor_id,amount\n1,5\n,6\n3,7\n4,8\n", "late.csv, line 3: the key column 'donor_id' has no value"),
+        ("donor_id,amount\n1,5\n2,much\n3,7\n", "late.csv, line 3: column 'amount' holds 'much'"),
+        ("id,amount\n1,5\n", "late.csv: there is no column 'donor_id', which --on needs"),
+        ("donor_id,amounts\n1,5\n", "Did you mean 'amounts'?"),
+        ("donor_id,amount\n", "late.csv: it has no rows"),
+    ],
+)
+def test_a_late_file_that_cannot_be_used(cli, rows, donor_model, late, words):
+    saved(late, "late.csv")
+    error = cli("evaluate", donor_model, "data.csv", *ON, "--rejects", "r.csv", code=3).error
+    assert words in error and "--rejects" not in error
+
+
+def test_the_flags_go_together_and_the_file_is_never_overwritten(cli, rows):
+    assert "go together" in cli("fit", "data.csv", "--on", "donor_id", code=2).error
+    assert "would overwrite an input" in cli("fit", "data.csv", *ON, "-o", "late.csv", code=2).error
+
+
+def test_a_cost_in_the_late_file_is_only_known_afterwards(cli):
+    rows = simulated("loans", 800).with_columns(
+        default=col("default").replace_strict({1: "bad", 0: "good"}), loss=col("credit_line") * 0.6 * col("default")
+    )
+    costs = [*LOAN_COSTS[:4], "--positive", "bad", "--fn-cost", "loss", *FIT[2:]]
+    joined = cli("fit", saved(rows, "joined.csv"), *costs, "--ignore", "loss")
+    saved(rows.filter(col("default") == "bad").select("loan_id", "default", "loss"), "late.csv")
+    late = ["--outcomes", "late.csv", "--on", "loan_id", "--missing-outcome", "zero"]
+    assert cli("fit", saved(rows.drop("default", "loss")), *costs, *late).json["policies"] == joined.json["policies"]
+    cli("predict", "data.model.json", "data.csv")
+
+
+def test_a_value_is_an_expression_whose_columns_are_outcomes(cli, rows):
+    rows = rows.with_columns(pledge=pl.when(col("age") > 80).then(2.0))
+    worked_out = rows.with_columns(amount=1.25 * col("amount") + col("pledge").fill_null(0)).drop("pledge")
+    plain = cli("fit", saved(worked_out, "plain.csv"), *FIT)
+    value = ["--value", "125% * Amount + pledge"]
+    assert "column 'pledge' has no value" in cli("fit", saved(rows), *FIT, *value, code=3).error
+    found = cli("fit", "data.csv", *FIT, *value, "--missing-outcome", "zero")
+    assert found.json["policies"] == plain.json["policies"]
+    new = rows.drop("amount", "pledge")
+    assert scores("data.model.json", new) == pytest.approx(scores("plain.model.json", new))
+    judged = cli("evaluate", "data.model.json", "data.csv", "--json").policy("all")
+    assert judged["profit"] == pytest.approx((worked_out["amount"] - 0.32).sum())
+
+
+@pytest.mark.parametrize("name", ["2025", "gift-amount", "gift (net)", "age * 2"])
+def test_a_values_whole_name_is_that_column(cli, rows, name):
+    cli("fit", saved(rows.rename({"amount": name})), "--value", name, "--gamma", "0.32", *QUICK)
+    assert cli("explain", "data.model.json", "--json").json["costs"]["outcome"] == name
+
+
+def test_values_that_cannot_be_used(cli, rows):
+    for value, code, words in (
+        ("5", 3, "no column '5'"),
+        ("amuont", 3, "Did you mean 'amount'?"),
+        ("2 * * amount", 2, "not expected"),
+        ("log(amount)", 3, "line 2: --value 'log(amount)' is not a finite number"),
+    ):
+        assert words in cli("fit", "joined.csv", "--value", value, code=code).error

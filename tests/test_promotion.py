@@ -1,0 +1,157 @@
+"""The verdict, the gates, named rules and what-ifs."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from tests.support import QUICK, ROOT, SAMPLES, saved, simulated
+from tests.test_docs import blocks
+
+col = pl.col
+HELD_OUT = SAMPLES / "donors_held_out.csv"
+POOR = ["--gamma", "0.32", "--features", "gifts", "--loss", "logistic"]
+
+
+@pytest.fixture
+def poor_model(cli):
+    """It beats mailing everyone, and is far behind a model with every column."""
+    cli("fit", SAMPLES / "donors.csv", *POOR, "-o", "poor.json")
+    return "poor.json"
+
+
+@pytest.fixture
+def fresh(cli):
+    return saved(simulated("donors", 30_000, 9), "fresh.csv")
+
+
+def test_a_worse_model_gets_no_good_verdict(cli, poor_model, plug_in_model, fresh):
+    assert "more than acting on all" in cli("evaluate", poor_model, fresh, "--min-lead", "0").out.splitlines()[0]
+    result = cli("evaluate", poor_model, fresh, "--against", plug_in_model, "--report", "r.html")
+    assert result.out.startswith("The model is worse than '") and 'class="good"' not in Path("r.html").read_text()
+    failed = cli("evaluate", poor_model, fresh, "--against", plug_in_model, "--min-lead", "0", code=4)
+    assert "plug-in.json" in failed.error
+    cli("evaluate", plug_in_model, fresh, "--against", poor_model, "--min-lead", "0", "--report", "r.html")
+    assert '<h1 class="good">' in Path("r.html").read_text()
+
+
+def test_the_gate_is_the_low_end_of_the_closest_lead(cli, plug_in_model, fresh):
+    command = ["evaluate", plug_in_model, fresh, "--baseline", "gifts > 2", "--report", "r.html"]
+    policies = cli(*command, "--json").json["policies"]
+    lowest = min(policy["lead_interval"][0] for policy in policies if policy["name"] not in ("model", "hindsight"))
+    cli(*command, "--min-lead", lowest - 0.01)
+    cli(*command, "--min-lead", lowest + 0.01, code=4)
+    assert 'class="good"' not in Path("r.html").read_text()
+    cli("evaluate", plug_in_model, fresh, "--against", plug_in_model, "--min-lead", "0", code=4)
+    assert "--min-savings" in cli(*command, "--min-lead", "5%", code=2).error
+
+
+def test_savings_may_be_a_percentage(cli, plug_in_model):
+    savings = cli("evaluate", plug_in_model, HELD_OUT, "--json").policy()["savings"]
+    cli("evaluate", plug_in_model, HELD_OUT, "--min-savings", f"{100 * savings - 0.1}%")
+    cli("evaluate", plug_in_model, HELD_OUT, "--min-savings", f"{100 * savings + 0.1}%", code=4)
+
+
+@pytest.mark.parametrize("is_better", [True, False])
+def test_the_documented_recipe_promotes_only_a_better_model(cli, poor_model, plug_in_model, fresh, is_better):
+    (recipe,) = (script for script in blocks(ROOT / "docs" / "pipelines.md", "sh") if "--min-lead" in script)
+    live, candidate = (Path(path).read_bytes() for path in (poor_model, plug_in_model)[:: 1 if is_better else -1])
+    saved(live, "live.json"), saved(candidate, "candidate.json")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = recipe.replace("sample_data/donors_held_out.csv", fresh)
+    subprocess.run(["bash", "-eu", "-c", script], env=os.environ | {"PATH": path}, check=True)
+    assert Path("live.json").read_bytes() == (candidate if is_better else live)
+
+
+def test_acting_on_all_is_no_rival_where_the_limit_forbids_it(cli, plug_in_model, fresh):
+    result = cli("evaluate", plug_in_model, fresh, "--top", "300", "--min-lead", "0", "--by", "region", "--json")
+    assert result.policy("all")["lead"] < 0 and not result.policy("all")["within_limits"]
+    assert "more than acting on none" in result.json["verdict"] and result.policy()["regret"] == 0
+    assert sum(segment["policies"][0]["acted"] for segment in result.json["segments"]) == 300
+    ruled = cli("evaluate", plug_in_model, fresh, "--top", "300", "--baseline", "gifts > 2", "--min-lead", "0", code=4)
+    assert "That rule goes over the limits" in ruled.out
+    assert cli("evaluate", plug_in_model, fresh, "--top", "100%", "--json").policy("all")["within_limits"]
+
+
+def test_rules_have_names(cli, donor_model):
+    rows = simulated("donors", 500, 4).with_columns((col("gifts") > 3).cast(int).alias("list:a"), at=pl.lit("9:30"))
+    rules = {
+        "today's rule: gifts > 2": ("today's rule", col("gifts") > 2),
+        "list:a": ("list:a", col("gifts") > 3),
+        "`list:a` == 0": ("`list:a` == 0", col("gifts") <= 3),
+        "at == '9:30'": ("at == '9:30'", col("gifts") > 0),
+        "all:region in ('North', 'east')": ("all (6)", col("region").is_in(["north", "east"])),
+    }
+    result = cli("evaluate", donor_model, saved(rows), *(f"--baseline={rule}" for rule in rules), "--json")
+    for name, acts in rules.values():
+        assert result.policy(name)["acted"] == len(rows.filter(acts))
+    assert "nothing after the colon" in cli("evaluate", donor_model, "data.csv", "--baseline", "a:", code=2).error
+
+
+def test_a_level_that_never_occurs_is_named(cli, donor_model, donors):
+    slip = "names 'nrth', but no row has that in column 'region'. Did you mean 'north'?"
+    assert slip in cli("evaluate", donor_model, HELD_OUT, "--baseline", "region in ('south', 'nrth')").err
+    assert slip in cli("fit", donors, "--gamma", "0.3 + (region == 'nrth')", *QUICK).err
+    southern = saved(simulated("donors", 200).filter(col("region") == "south"))
+    assert slip in cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'nrth')").err
+    assert "no row has" not in cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'north')").err
+
+
+def test_spend_is_null_where_acting_has_no_price(cli, loans):
+    fitted = cli("fit", loans, "--label", "default", "--cost", "credit_line", "--loss", "logistic", "--json")
+    assert [policy["spend"] for policy in fitted.json["policies"]] == [None] * 4
+    assert fitted.policy("all")["response_rate"] == pytest.approx(pl.read_csv(loans)["default"].mean())
+
+
+def test_gamma_varies_by_its_own_name_or_by_a_new_word(cli, plug_in_model):
+    command = ["evaluate", plug_in_model, HELD_OUT, "--json"]
+    by_flag = cli(*command, "--vary", "gamma:0.2,0.5", "--report", "r.html")
+    by_word = cli(*command, "--gamma", "print + 0.1", "--vary", "print:0.1,0.4")
+    assert by_flag.json["policies"] == by_word.json["policies"] == cli(*command).json["policies"]
+    profits = [cli(*command, "--gamma", gamma).policy()["profit"] for gamma in (0.2, 0.5)]
+    for result in (by_flag, by_word):
+        assert [scenario["profit"] for scenario in result.json["scenarios"]] == pytest.approx(profits)
+    assert "Profit as gamma varies" in Path("r.html").read_text()
+    for text, words in (
+        ("postage:1,2", "no cost has that word"),
+        ("amount:1,2", "known when deciding"),
+        ("1,2", "give a name"),
+        ("gamma:0,68,0,88", "decimals with a point"),
+        ("gamma:1,x", "not a finite number"),
+        ("gamma:" + ",".join(map(str, range(101))), "the limit is 100"),
+    ):
+        assert words in cli(*command, "--vary", text, code=2).error
+
+
+def test_training_rows_are_known_at_new_costs(cli, plug_in_model, donors):
+    assert (
+        "These are rows that the model was trained on" in cli("evaluate", plug_in_model, donors, "--gamma", "0.5").err
+    )
+
+
+def test_a_cost_that_a_model_cannot_take_anew(cli, loans):
+    costs = ["--label", "default", "--fp-cost", "lost_margin", "--fn-cost", "credit_line", "--ignore", "credit_line"]
+    cli("fit", loans, *costs, *QUICK, "-o", "m.json")
+    assert "learned its fn-cost" in cli("predict", "m.json", loans, "--fn-cost", "5", code=2).error
+    assert "--method two-stage" in cli("predict", "m.json", loans, "--fp-cost", "5", code=2).error
+
+
+def test_the_theorems_stand_beside_the_true_regret(cli):
+    cli("fit", saved(simulated("margin", 400)), "--gamma", "0.32", *QUICK, "-o", "m.json")
+    data, assumed = saved(simulated("margin", 2_000, 1, truth=True)), ["--range", "-2.68", "3.32", "--margin", "0.5"]
+    truth = cli("evaluate", "m.json", data, "--truth", *assumed, "--json").json["truth"]
+    by_hand = cli("bound", "--loss", "logistic", "--surrogate-regret", truth["surrogate_regret"], *assumed, "--json")
+    expected = {bound["name"]: bound["regret_bound"] for bound in by_hand.json["bounds"]}
+    found = {bound["name"]: bound["regret_bound"] for bound in truth["bounds"] if bound["assumption"]}
+    assert found == pytest.approx(expected) and "low-noise-subgaussian" in found
+    assert truth["regret"] <= min(found.values())
+    assert "Theorem 4; holds" in cli("evaluate", "m.json", data, "--truth", *assumed).out
+    assert "needs --truth" in cli("evaluate", "m.json", data, *assumed, code=2).error
+
+    limited = cli("evaluate", "m.json", data, "--truth", "--top", "50", "--json").json["truth"]
+    scored = cli("predict", "m.json", data, "--top", "50").frame
+    regret = scored.select((col("true_gain").clip(0) - col("true_gain") * col("decision")).mean()).item()
+    assert limited["regret"] == pytest.approx(regret) and limited["bounds"] == []
