@@ -122,3 +122,35 @@ def test_values_that_cannot_be_used(cli, rows):
         ("log(amount)", 3, "line 2: --value 'log(amount)' is not a finite number"),
     ):
         assert words in cli("fit", "joined.csv", "--value", value, code=code).error
+
+
+def test_a_row_with_no_match_is_one_with_a_blank_outcome(cli, rows):
+    flags = ["--value", "amount - gifts / 10", "--missing-outcome", "zero", *FIT]
+    assert cli("fit", "data.csv", *flags, *ON).json["policies"] == cli("fit", "joined.csv", *flags).json["policies"]
+
+
+def test_arithmetic_is_not_taken_for_a_name_that_is_spelled_like_it(cli, rows):
+    data = saved(rows.with_columns(fee=0.1, amount_fee=col("age"), refund=-col("amount")))
+    for value, total in (("amount - fee", rows["amount"].sum() - 150), ("-refund", rows["amount"].sum())):
+        profit = cli("fit", data, f"--value={value}", *FIT).policy("all")["profit"]
+        assert profit == pytest.approx(total - 0.32 * 1_500)
+
+
+def test_a_blank_text_in_a_value_is_missing(cli, rows):
+    status = pl.when(col("amount") > 0).then(pl.lit("paid")).when(col("gifts") > 2).then(pl.lit("no"))
+    frame = rows.with_columns(status=status).drop("amount")
+    command = ["fit", saved(frame), *FIT, "--value"]
+    assert "column 'status' has no value" in cli(*command, "10 * (status == 'paid')", code=3).error
+    assert cli(*command, "10 * (status == 'paid')", "--missing-outcome", "drop").json["rows"] == frame["status"].count()
+    assert cli(*command, "10 * (status not in ('no', ''))").json["rows"] == 1_500
+
+
+def test_a_late_file_that_hardly_matches_or_has_a_third_label(cli, rows, donor_model, loan_model):
+    others = simulated("donors", 2_000, 8).select("donor_id", "amount")
+    saved(pl.concat([others, rows.select("donor_id", "amount")[:9]]), "late.csv")
+    assert "belong together" in cli("evaluate", donor_model, "data.csv", *ON, "--missing-outcome", "zero", "-q").err
+    loans = simulated("loans", 50).cast({"default": pl.String})
+    saved(loans.select("loan_id", "default").with_columns(col("default").shift(fill_value="maybe")), "late.csv")
+    late = ["--outcomes", "late.csv", "--on", "loan_id"]
+    error = cli("evaluate", loan_model, saved(loans.drop("default")), *late, code=3).error
+    assert "'default' of late.csv holds 'maybe'" in error

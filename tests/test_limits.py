@@ -125,6 +125,8 @@ def test_limits_that_cannot_serve(cli, donor_model):
         ("--top seats --per region", 3, "line 301: --top column 'seats' is 6, but was 5"),
         ("--top odd --per region", 3, "line 2: --top column 'odd' holds '0.5', not a whole number"),
         ("--budget income --per donor_id", 3, "not a sum"),
+        ("--top 2 --per region --per channel", 2, "one column"),
+        ("--gamma +30%", 2, "not its change"),
         ("--fn-cost 3", 2, "Change them with --gamma"),
         ("--gamma AMOUNT", 2, "only known afterwards"),
     ):

@@ -117,11 +117,14 @@ def test_evaluate_counts_what_predict_decides(cli, model_for, name, limits):
         assert policy["weighted_acted"] == pytest.approx(counted(scored, 1))
         assert (policy["response_rate"] or 0) * policy["weighted_acted"] == pytest.approx(counted(scored, col("event")))
         assert policy["lead"] == pytest.approx(judged.policy()["profit"] - policy["profit"])
-    check_expected_gains_and_limits(scored, pricing, dict(zip(limit_flags[::2], limit_flags[1::2], strict=True)))
+        if "probability" in scored:
+            check_expected_gains_and_limits(
+                scored, pricing, dict(zip(limit_flags[::2], limit_flags[1::2], strict=True))
+            )
 
 
 def check_expected_gains_and_limits(scored, pricing, limits):
-    """For a two-stage model's rows."""
+    """For the rows of a model that has a probability."""
     chance = col("probability")
     scored = scored.with_columns(spend=chance * pricing.tp + (1 - chance) * pricing.fp)
     if pricing.costs != "gift":

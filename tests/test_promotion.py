@@ -69,11 +69,50 @@ def test_the_documented_recipe_promotes_only_a_better_model(cli, poor_model, plu
 def test_acting_on_all_is_no_rival_where_the_limit_forbids_it(cli, plug_in_model, fresh):
     result = cli("evaluate", plug_in_model, fresh, "--top", "300", "--min-lead", "0", "--by", "region", "--json")
     assert result.policy("all")["lead"] < 0 and not result.policy("all")["within_limits"]
-    assert "more than acting on none" in result.json["verdict"] and result.policy()["regret"] == 0
+    assert "more than acting at random" in result.json["verdict"] and result.policy()["regret"] == 0
     assert sum(segment["policies"][0]["acted"] for segment in result.json["segments"]) == 300
     ruled = cli("evaluate", plug_in_model, fresh, "--top", "300", "--baseline", "gifts > 2", "--min-lead", "0", code=4)
     assert "That rule goes over the limits" in ruled.out
     assert cli("evaluate", plug_in_model, fresh, "--top", "100%", "--json").policy("all")["within_limits"]
+
+
+def test_a_model_no_better_than_chance_fails_under_a_limit(cli):
+    def rows(seed):
+        return simulated("donors", 8_000, seed).select(pl.col("age").shuffle(seed), "region", col("amount") * 3)
+
+    cli("fit", saved(rows(1).drop("region")), "--gamma", "0.32", *QUICK)
+    command = ["evaluate", "data.model.json", saved(rows(2)), "--min-lead", "0", "--json"]
+    result = cli(*command, "--top", "1500", "--budget", "160", "--per", "region", code=4)
+    assert result.policy("none")["lead_interval"][0] > 0
+    by_region = rows(2).group_by("region").agg(acted=pl.len().clip(0, 500), gain=(col("amount") - 0.32).mean())
+    assert result.policy("random")["acted"] == by_region["acted"].sum()
+    assert result.policy("random")["profit"] == pytest.approx((by_region["acted"] * by_region["gain"]).sum())
+    assert "random" not in [policy["name"] for policy in cli(*command, "--top", "100%", code=4).json["policies"]]
+
+
+def test_one_budget_buys_the_same_for_a_rival_fitted_at_another_price(cli, plug_in_model, donors, fresh):
+    cli("fit", donors, "--gamma", "0.1", *QUICK, "-o", "cheap.json")
+    result = cli("evaluate", plug_in_model, fresh, "--against", "cheap.json", "--budget", "320", "--strict", "--json")
+    assert result.policy("cheap.json")["acted"] == result.policy()["acted"] == 1_000
+
+
+def test_policies_that_decide_alike_tie_exactly(cli, donors):
+    cli("fit", donors, "--gamma", "0.32", "--weight", "gifts / 7", *QUICK, "-o", "m.json")
+    result = cli("evaluate", "m.json", HELD_OUT, "--against", "m.json", "--json")
+    assert result.policy("m.json")["lead_interval"] == [0, 0]
+    assert "whatever its weight" in cli("predict", "m.json", HELD_OUT, "--top", "5").err
+
+
+def test_backtests_that_differ_from_the_run_get_a_warning(cli, plug_in_model):
+    rows = simulated("donors", 1_000, 3, truth=True).with_columns(week=pl.int_range(1_000) % 4)
+    command = ["evaluate", plug_in_model, saved(rows.with_columns(amount=pl.when(col("week") > 0).then("amount")))]
+    command += ["--missing-outcome", "drop"]
+    assert "250 dropped rows" in cli(*command, "--top", "50").err
+    assert "dropped rows" not in cli(*command, "--top", "5%").err
+    like = ["--like", SAMPLES / "donors_new.csv", "--top", "5%", "--per"]
+    assert "has more or fewer" in cli(*command, *like, "week").err
+    assert "has more or fewer" not in cli(*command, *like, "region").err
+    assert "simulated at the new costs" in cli(*command, "--truth", "--gamma", "0.6").err
 
 
 def test_rules_have_names(cli, donor_model):
@@ -94,6 +133,8 @@ def test_rules_have_names(cli, donor_model):
 def test_a_level_that_never_occurs_is_named(cli, donor_model, donors):
     slip = "names 'nrth', but no row has that in column 'region'. Did you mean 'north'?"
     assert slip in cli("evaluate", donor_model, HELD_OUT, "--baseline", "region in ('south', 'nrth')").err
+    assert "names 999, but no row" in cli("evaluate", donor_model, HELD_OUT, "--baseline", "gifts in (2, 999)").err
+    assert "text needs quotes" in cli("evaluate", donor_model, HELD_OUT, "--baseline", "region = east", code=3).error
     assert slip in cli("fit", donors, "--gamma", "0.3 + (region == 'nrth')", *QUICK).err
     southern = saved(simulated("donors", 200).filter(col("region") == "south"))
     assert slip in cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'nrth')").err
@@ -114,12 +155,19 @@ def test_gamma_varies_by_its_own_name_or_by_a_new_word(cli, plug_in_model):
     profits = [cli(*command, "--gamma", gamma).policy()["profit"] for gamma in (0.2, 0.5)]
     for result in (by_flag, by_word):
         assert [scenario["profit"] for scenario in result.json["scenarios"]] == pytest.approx(profits)
+    free = cli(*command, "--vary", "gamma:0,1", "--budget", "50").json["scenarios"]
+    assert [scenario["weighted_acted"] for scenario in free] == [6_000, 50]
+    both = ["--gamma", "print + 0.1", "--vary", "print:1,2", "--vary", "gamma:1,2"]
+    assert "sets all of --gamma" in cli(*command, *both, code=2).error
     assert "Profit as gamma varies" in Path("r.html").read_text()
     for text, words in (
         ("postage:1,2", "no cost has that word"),
         ("amount:1,2", "known when deciding"),
         ("1,2", "give a name"),
         ("gamma:0,68,0,88", "decimals with a point"),
+        ("gamma:1,000,2,500", "thousands with no mark"),
+        ("gamma:+30%", "not its change"),
+        ("budget:5,6", "only costs can vary"),
         ("gamma:1,x", "not a finite number"),
         ("gamma:" + ",".join(map(str, range(101))), "the limit is 100"),
     ):

@@ -31,8 +31,8 @@ class Gates:
                 "--min-savings: there are no savings to measure, as the cheaper constant policy's cost is not above 0."
             )
         if self.min_savings is not None and savings is not None and savings < self.min_savings:
-            return f"--min-savings {self.min_savings:g}: the model's savings are only {savings:.4f}."
-        closest = min(table.rivals, key=lambda rival: rival.lead_interval[0])
+            return f"--min-savings {100 * self.min_savings:g}%: the model's savings are only {savings:.2%}."
+        closest = table.closest_rival
         if self.min_lead is not None and (low := closest.lead_interval[0]) <= self.min_lead:
             return (
                 f"--min-lead {self.min_lead:.15g}: the model's lead over {rival_words(closest.name)} "

@@ -8,7 +8,7 @@ import numpy as np
 
 from edcli.assess.bootstrap import BUCKETS, Interval, Resampling, buckets_of, effective_count
 from edcli.assess.evidence import Evidence, StakeMeter
-from edcli.assess.policies import STANDARD_POLICIES, ConfusionCell, Policy, RegretTable, is_real
+from edcli.assess.policies import RANDOM, STANDARD_POLICIES, ConfusionCell, Policy, RegretTable, is_real
 from edcli.dataset.outcomes import Outcomes
 from edcli.numerics.arrays import Array
 
@@ -23,7 +23,8 @@ class Ledger:
         self.rows = 0
         self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
         self._profit_by_bucket = {name: np.zeros(BUCKETS) for name in self._names}
-        self._acted = dict.fromkeys(self._names, 0)
+        self._acted = dict.fromkeys(self._names, 0.0)
+        self._is_weighted = False
         # The weight, the events and the spend of each policy's actions.
         self._acted_sums, self._has_spend = {name: np.zeros(3) for name in self._names}, False
         # The pairs of policies of which the first acts on some row that the second passes over.
@@ -50,10 +51,11 @@ class Ledger:
         weighted_gain = outcomes.gain * outcomes.weight
         spend = np.zeros(rows) if outcomes.spend is None else outcomes.spend
         per_action = np.array([outcomes.weight, outcomes.weight * outcomes.event, outcomes.weight * spend])
+        self._is_weighted |= bool((outcomes.weight != 1).any())
         self._has_spend |= outcomes.spend is not None
         for name, acted in {**real_policies, "hindsight": hindsight}.items():
             self._profit_by_bucket[name] += np.bincount(bucket, weighted_gain * acted, BUCKETS)
-            self._acted[name] += int(np.count_nonzero(acted))
+            self._acted[name] += float(acted.sum() if name == RANDOM else np.count_nonzero(acted))
             self._acted_sums[name] += per_action @ acted
         self._note_differences(real_policies, counts=outcomes.weight > 0)
         self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
@@ -95,6 +97,8 @@ class Ledger:
             return replace(table, evidence=replace(table.evidence, groups=1))
         evidence = self.evidence()
         profits = {name: float(by_bucket.sum()) for name, by_bucket in self._profit_by_bucket.items()}
+        if over_limits is not None and "all" not in over_limits:  # Then the two are one.
+            del profits[RANDOM]
         # In a tie, the first of these is the best.
         best = max((name for name in profits if is_real(name, over_limits or ())), key=profits.__getitem__)
         best_constant = max(("none", "all"), key=profits.__getitem__)
@@ -104,12 +108,14 @@ class Ledger:
         weight = self.weight or 1
         resampling = Resampling(self._rows_by_bucket, self._seed)
         weight_errors, *profit_errors = resampling.errors(
-            np.array([self._weight_by_bucket, *self._profit_by_bucket.values()])
+            np.array([self._weight_by_bucket, *map(self._profit_by_bucket.get, profits)])
         )
         errors = dict(zip(profits, profit_errors, strict=True))
 
         def lead_interval(first: str, second: str, is_per_weight: bool = False) -> Interval:
             lead, lead_errors = profits[first] - profits[second], errors[first] - errors[second]
+            if np.array_equal(self._profit_by_bucket[first], self._profit_by_bucket[second]):
+                lead_errors = np.zeros_like(lead_errors)  # Rounding may differ between the two.
             rise, fall = (self._unseen_lead(*pair, whole or evidence) for pair in ((first, second), (second, first)))
             if not is_per_weight:
                 return resampling.interval(lead, lead_errors, rise, fall)
@@ -120,7 +126,7 @@ class Ledger:
             profit, (acted_weight, events, spend) = profits[name], self._acted_sums[name].tolist()
             return Policy(
                 name=name,
-                acted=self._acted[name],
+                acted=int(self._acted[name] + 1e-6),
                 weighted_acted=acted_weight,
                 response_rate=events / acted_weight if acted_weight else None,
                 spend=spend if self._has_spend else None,
@@ -141,6 +147,7 @@ class Ledger:
             weight=self.weight,
             policies={name: policy(name) for name in profits},
             best=best,
+            is_weighted=self._is_weighted,
             is_limited=over_limits is not None,
             confusion=[self._confusion_cell(acted, right) for acted, right in _CONFUSION_KINDS],
             evidence=evidence,

@@ -7,6 +7,8 @@ from edcli.assess.bootstrap import Interval
 from edcli.assess.evidence import Evidence
 
 STANDARD_POLICIES = ("model", "all", "none", "hindsight")
+# Under limits: acting on as many rows as they allow, drawn at random. Its figures are the mean over such draws.
+RANDOM = "random"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,7 @@ class RegretTable:
     policies: dict[str, Policy]  # The standard ones first.
     best: str  # The real policy that regret is measured against.
     is_limited: bool
+    is_weighted: bool
     confusion: list[ConfusionCell]
     evidence: Evidence
 
@@ -65,8 +68,9 @@ class RegretTable:
         return frozenset(name for name, policy in self.policies.items() if not policy.is_within_limits)
 
     @property
-    def is_weighted(self) -> bool:
-        return any(abs(policy.weighted_acted - policy.acted) > 1e-6 for policy in self.policies.values())
+    def closest_rival(self) -> Policy:
+        """That over which the model's lead may be least."""
+        return min(self.rivals, key=lambda rival: rival.lead_interval[0])
 
 
 def is_real(policy: str, over_limits: Collection[str]) -> bool:

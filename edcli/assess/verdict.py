@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edcli.assess.policies import STANDARD_POLICIES, Policy, RegretTable
+from edcli.assess.policies import RANDOM, STANDARD_POLICIES, Policy, RegretTable
 from edcli.words import figure, quoted
 
 
@@ -20,6 +20,8 @@ def constant_model_words(acts: bool, is_linear_hinge: bool) -> str:
 
 
 def rival_words(name: str) -> str:
+    if name == RANDOM:
+        return "acting at random"
     return f"acting on {name}" if name in STANDARD_POLICIES else quoted(name)
 
 
@@ -33,7 +35,7 @@ def verdict_on(table: RegretTable, only_decision: bool | None, is_linear_hinge: 
     if only_decision is not None:
         return Verdict(constant_model_words(only_decision, is_linear_hinge), is_good=False)
     strongest = max(table.rivals, key=lambda rival: rival.profit)
-    closest = min(table.rivals, key=lambda rival: rival.lead_interval[0])
+    closest = table.closest_rival
     is_good = closest.lead_interval[0] > 0
     if strongest.lead_interval[0] > 0:
         text = (
@@ -63,7 +65,7 @@ def _shortfall(rival: Policy, is_automatic: bool) -> str:
     else:
         standing = "not clearly better than"
     text = f"The model is {standing} {rival_words(rival.name)}: its lead is {figure(rival.lead)} ({_interval(rival)})"
-    if rival.name not in STANDARD_POLICIES:
+    if rival.name not in (*STANDARD_POLICIES, RANDOM):
         return f"{text}."
     advice = "more rows or more telling columns" if is_automatic else "more rows, or a fit that chooses its own method"
     return f"{text}; try {advice}."

@@ -6,7 +6,7 @@ from typer.core import TyperCommand
 
 # In the order shown. A flag has the same heading in every command.
 HEADINGS = {
-    "Rivals and gates": "--against --baseline --min-lead --min-savings --max-drift",
+    "Rivals and gates": "--against --baseline --min-lead --min-savings",
     "Costs": "--value --gamma --label --positive --cost --tp-cost --fp-cost --fn-cost --tn-cost --weight --vary",
     "Limits": "--top --budget --per",
     "Outcomes and rows": "--outcomes --on --missing-outcome --like --by",
@@ -21,7 +21,7 @@ HEADINGS = {
     ),
     "Output": "--output --keep --prefix --selected --sort --reasons --spreadsheet --report --json",
     "Reading files": "--separator --encoding --decimal --skip-rows --no-header --sheet --date-order --rejects",
-    "Running": "--threads --quiet --strict --help",
+    "Running": "--threads --quiet --strict --max-drift --help",
 }
 # A command with no more options than this needs no headings.
 _FEW_OPTIONS = 10

@@ -82,7 +82,7 @@ class PolicyOptions(NamedTuple):
     top: Annotated[str | None, option("N|P%", "Act on at most so many rows, by expected gain.")] = None
     budget: Annotated[str | None, option("X", "Spend at most this, by expected gain for each unit spent.")] = None
     per: Annotated[
-        str | None, option("COL", "The limits hold for each value of this column. They may then be columns too.")
+        list[str] | None, option("COL", "The limits hold for each value of this column. They may then be columns too.")
     ] = None
     gamma: Annotated[str | None, option("EXPR", "A new cost of acting, without refitting.")] = None
     tp_cost: Annotated[str | None, option("EXPR", "A new cost of acting on a positive row.")] = None
@@ -95,10 +95,12 @@ class PolicyOptions(NamedTuple):
         from edcli.scoring.limits import Limits
         from edcli.workflows.table_scorer import DecisionFlags
 
+        if self.per and len(self.per) > 1:
+            raise UsageError("--per takes one column. For each pair of values, add a column that joins the two.")
         texts = self.gamma, self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost
         costs = zip(("--gamma", *MATRIX_FLAGS), texts, strict=True)
         new_costs = {flag: text for flag, text in costs if text is not None}
-        return DecisionFlags(Limits(self.top, self.budget, self.per), new_costs)
+        return DecisionFlags(Limits(self.top, self.budget, self.per[0] if self.per else None), new_costs)
 
 
 class OutcomesOptions(NamedTuple):

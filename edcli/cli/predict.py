@@ -35,7 +35,7 @@ def predict_command(
     reasons: Annotated[
         int, option("K", "Add the K columns that moved each score most.", min=0, show_default=False)
     ] = 0,
-    max_drift: Annotated[float | None, option("X", _MAX_DRIFT_HELP)] = None,
+    max_drift: Annotated[str | None, option("X", _MAX_DRIFT_HELP)] = None,
     spreadsheet: Annotated[bool, switch("--spreadsheet", "Write for Excel: a BOM, and formulas kept as text.")] = False,
     reader: ReaderOptions,
     log_options: LogOptions,
@@ -49,6 +49,7 @@ def predict_command(
       edcli predict donors.model.json new.csv --selected -o mail.csv
     """
     with running(context, log_options, reader.threads, rows_output=output) as log:
+        from edcli.costs.flag_text import number_or_share
         from edcli.workflows.predict import PredictRequest, predict
 
         request = PredictRequest(
@@ -61,7 +62,7 @@ def predict_command(
             selected=selected,
             sort=sort,
             reasons=reasons,
-            max_drift=max_drift,
+            max_drift=None if max_drift is None else number_or_share(max_drift, "--max-drift"),
             spreadsheet=spreadsheet,
             threads=reader.threads,
         )

@@ -41,13 +41,16 @@ NumberSource = Callable[[str], Array]
 TextSource = Callable[[str, LevelRule], Array]
 
 
+NodeKind = Literal["number", "text", "column", "text column", "call"]
+
+
 def _no_texts(name: str, level_rule: LevelRule) -> Array:
     return np.array("")
 
 
 @dataclass(frozen=True)
 class Node:
-    kind: Literal["number", "text", "column", "text column", "call"]
+    kind: NodeKind
     value: str  # The number or text as typed, the column's name, or the operation.
     operands: tuple[Node, ...] = ()
     span: tuple[int, int] = (0, 0)  # Where a column's name stands in the expression.
@@ -78,11 +81,24 @@ class Expression:
         """Those that are compared with quoted text."""
         return [node.value for node in self._nodes("text column")]
 
+    def _equated(self, column_kind: NodeKind, other_kind: NodeKind) -> list[tuple[str, str]]:
+        comparisons = (call for call in self._nodes("call") if call.value in ("==", "!="))
+        sides = ({operand.kind: operand.value for operand in call.operands} for call in comparisons)
+        return [(side[column_kind], side[other_kind]) for side in sides if {column_kind, other_kind} == side.keys()]
+
     @property
     def compared_levels(self) -> list[tuple[str, str]]:
         """Each column with a quoted text that it is compared with."""
-        calls = ({operand.kind: operand.value for operand in call.operands} for call in self._nodes("call"))
-        return [(call["text column"], call["text"]) for call in calls if "text column" in call]
+        return self._equated("text column", "text")
+
+    @property
+    def compared_numbers(self) -> list[tuple[str, str]]:
+        """Each column with a number that it is to equal, or not to."""
+        return self._equated("column", "number")
+
+    @property
+    def has_equality(self) -> bool:
+        return any(call.value in ("==", "!=") for call in self._nodes("call"))
 
     @property
     def constant(self) -> float | None:

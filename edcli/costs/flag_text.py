@@ -9,6 +9,7 @@ from edcli.words import quoted
 
 # A quote right after a letter is an apostrophe, as in "today's rule".
 _QUOTED_OR_COLON = re.compile(r"""`[^`]*`|(?<!\w)'[^']*'|(?<!\w)"[^"]*"|:""")
+_SIGNED_SHARE = re.compile(r"\s*[-+]\s*[0-9.]+%\s*")
 
 
 def split_name(text: str, flag: str) -> tuple[str | None, str]:
@@ -28,3 +29,12 @@ def number_or_share(text: str, flag: str) -> float:
     if number is None or not math.isfinite(number):
         raise UsageError(f"{flag}: {quoted(text.strip())} is not a finite number, such as 0.05 or 5%.")
     return number
+
+
+def refuse_relative_change(text: str, flag: str) -> None:
+    """`+30%` would be read as 0.3, and is hardly meant so."""
+    if _SIGNED_SHARE.fullmatch(text):
+        raise UsageError(
+            f"{flag} {quoted(text.strip())}: give the new cost itself, not its change. For 30% more than 0.68, "
+            "write '0.68 * 1.3'."
+        )

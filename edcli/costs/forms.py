@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -112,11 +113,20 @@ class Costs:
         """Those that a cost compares with quoted text."""
         return {name for text in self.as_matrix() for name in parse(text).text_columns}
 
+    def has_weights_in(self, find_column: Callable[[str], str | None]) -> bool:
+        columns = parse(self.weight or "1").columns
+        return bool(columns) and all(map(find_column, columns))
+
     def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Costs:
         return replace(self, missing_outcome=missing_outcome or self.missing_outcome)
 
     def same_as(self, other: Costs) -> bool:
         return self._meaning() == other._meaning()
+
+    def spends_as(self, other: Costs) -> bool:
+        """Whether acting has the same prices."""
+        ours, theirs = (costs.as_matrix().map(lambda text: parse(text).meaning) for costs in (self, other))
+        return (ours.tp, ours.fp) == (theirs.tp, theirs.fp)
 
     def _meaning(self) -> tuple[object, ...]:
         positive = level_key(self.positive or "1")

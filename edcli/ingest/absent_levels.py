@@ -16,11 +16,18 @@ _REMEMBERED_LEVELS = 1_000
 
 class LevelWatch:
     def __init__(
-        self, expressions: Iterable[tuple[str, str]], names: ColumnNames, known: Iterable[Feature] = ()
+        self,
+        expressions: Iterable[tuple[str, str]],
+        names: ColumnNames,
+        known: Iterable[Feature] = (),
+        watches_numbers: bool = False,
     ) -> None:
         """`expressions` are flags with their texts. A level of a `known` feature is no slip, though a batch lack it."""
         self._unseen: dict[tuple[str, str], tuple[str, str]] = {}  # From a column and a key to a flag and a level.
+        self._unseen_numbers: dict[tuple[str, float], str] = {}  # From a column and a number to a flag.
         for flag, text in expressions:
+            for name, number in parse(text).compared_numbers if watches_numbers else ():
+                self._unseen_numbers.setdefault((names.find(name, flag), float(number)), flag)
             for name, level in parse(text).compared_levels:
                 if level.strip():
                     self._unseen.setdefault((names.find(name, flag), literal_key(level)), (flag, level))
@@ -30,6 +37,11 @@ class LevelWatch:
                 self._see(column, feature.levels)
 
     def look(self, cells: Cells) -> None:
+        self._unseen_numbers = {
+            (column, number): flag
+            for (column, number), flag in self._unseen_numbers.items()
+            if number not in cells.numbers(column)
+        }
         for column in {column for column, _ in self._unseen}:
             self._see(column, cells.texts(column).texts)
 
@@ -41,6 +53,8 @@ class LevelWatch:
             self._levels[column] |= spellings
 
     def report(self, log: Log) -> None:
+        for (column, number), flag in self._unseen_numbers.items():
+            log.warn(f"{flag} names {number:.15g}, but no row has that in column {quoted(column)}.")
         for (column, key), (flag, level) in self._unseen.items():
             if not (levels := self._levels[column]):  # There were no rows.
                 continue

@@ -59,17 +59,12 @@ def _outcome(flags: CostFlags, names: ColumnNames, last_column: str, log: Log) -
 
 
 def _value(text: str, names: ColumnNames) -> str:
-    """A column's name comes first, even if it reads as a number or as arithmetic, like `2025` or `gift-amount`."""
-    if names.get(text) is None:
-        try:
-            columns = parse(text, "--value").columns
-        except UsageError:
-            if _ARITHMETIC.search(text):
-                raise
-            columns = []
-        if columns:
-            return spelled_out(text, "--value", names)
-    return column_text(names.find(text, "--value"))
+    """A column's whole name comes first, even if it reads as a number or as arithmetic, as `2025` does."""
+    try:
+        is_expression = bool(parse(text, "--value").columns)
+    except UsageError:
+        is_expression = bool(_ARITHMETIC.search(text))
+    return spelled_out(text, "--value", names) if is_expression else column_text(names.find(text, "--value"))
 
 
 def _columns_in(*texts: str | None) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from edcli.costs.expression import column_text
 from edcli.costs.fixed import CellValue
 from edcli.costs.parser import parse
-from edcli.errors import UsageError
+from edcli.errors import DataError, UsageError
 from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule, level_key
 from edcli.tables.blocks import ColumnNeeds
@@ -39,7 +39,12 @@ def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
         return column_text(column)
     if expression.constant is not None and not math.isfinite(expression.constant):
         raise UsageError(f"{flag} {text}: that is not a finite number.")
-    return expression.renamed(lambda name: table.find(name, flag))
+    try:
+        return expression.renamed(lambda name: table.find(name, flag))
+    except DataError as error:
+        if not expression.has_equality:
+            raise
+        raise DataError(f"{error} In a comparison, text needs quotes, as in region == 'north'.") from None
 
 
 class Formula:

@@ -34,7 +34,7 @@ class LabelReader:
         keys = [level_key(text) for text in distinct.texts]
 
         def reason(row: int) -> str:
-            start = f"the label column {quoted(self._column)} holds {cells.quoted_cell(self._column, row)}"
+            start = f"the label column {cells.quoted_name(self._column)} holds {cells.quoted_cell(self._column, row)}"
             if self.positive and self.negative:
                 return f"{start}, which is neither {quoted(self.positive)} nor {quoted(self.negative)}"
             return f"{start} beside {quoted(self.positive or self.negative or '')}"
@@ -51,10 +51,10 @@ class LabelReader:
             self.positive = named
             self.negative = next((text for key, text in spellings.items() if key != level_key(named)), None)
         elif spellings:
-            yes, no = self._yes_and_no(spellings, cells.origin.name)
+            yes, no = self._yes_and_no(spellings, cells)
             self.positive, self.negative = spellings.get(yes, self.positive), spellings.get(no, self.negative)
 
-    def _yes_and_no(self, spellings: dict[str, str], table_name: str) -> tuple[str, str]:
+    def _yes_and_no(self, spellings: dict[str, str], cells: Cells) -> tuple[str, str]:
         """The pair of YES_NO that the column uses."""
         anchor = level_key(self.positive or self.negative or next(iter(spellings)))
         possible = [pair for pair in YES_NO if anchor in pair]
@@ -68,7 +68,7 @@ class LabelReader:
             advice = f"{seen} and more. For amounts, use --value."
         else:
             advice = f"{seen}. Name the positive one with --positive."
-        raise DataError(f"{table_name}: the label column {quoted(self._column)} holds {advice}")
+        raise DataError(f"{cells.origin.name}: the label column {cells.quoted_name(self._column)} holds {advice}")
 
 
 def _are_yes_and_no(positive: str, negative: str | None) -> bool:

@@ -9,15 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from edcli.errors import DataError, UsageError
+from edcli.errors import DataError
 from edcli.log import Log
 from edcli.numerics.arrays import Array
+from edcli.spelling import suggest_column
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
 from edcli.tables.data_files import Data
 from edcli.tables.keyed_columns import KeyedColumns, keys_of, read_keyed_columns
 from edcli.tables.table import ColumnNames, Table
 from edcli.words import counted, quoted
+
+# A file may rightly hold the outcomes of other campaigns too, but hardly more than this.
+_MOST_UNUSED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class LateOutcomes:
         return others[-1] if self.table.last_column == self.key else self.table.last_column
 
     def columns(self, needs: ColumnNeeds) -> KeyedColumns:
+        """Every pass over the data has the same needs, so the first one's stand."""
         self._columns = self._columns or read_keyed_columns(self.table, self.key, needs)
         return self._columns
 
@@ -81,9 +86,11 @@ class OutcomeJoin:
     def __init__(self, late: LateOutcomes, table: Table, needs: ColumnNeeds, outcome_columns: list[str]) -> None:
         """The outcome comes from the late file. Any other column does only if the data lacks it."""
         self._late, self._data_name, self._key = late, table.name, table.find(late.key, "--on")
-        if not any(late.table.get(name) not in (None, late.key) for name in outcome_columns):
-            late.table.find(outcome_columns[0], "--outcomes")
-            raise UsageError(f"--on {quoted(late.key)}: the key cannot be the outcome too.")
+        if all(late.table.get(name) in (None, late.key) for name in outcome_columns):
+            raise DataError(
+                f"{late.table.name}: there is no column {quoted(outcome_columns[0])} beside the key, which --outcomes "
+                f"needs. {suggest_column(outcome_columns[0], late.table.names)}"
+            )
         self._late_names = {
             name: late.table.find(name, "--outcomes")
             for name in needs.numbers | needs.texts
@@ -107,7 +114,7 @@ class OutcomeJoin:
         keys = keys_of(cells.columns[self._key])
         places = self._columns.places_of(keys)
         for name, late_name in self._late_names.items():
-            cells.add_column(name, self._columns.column(late_name, places))
+            cells.add_column(name, self._columns.column(late_name, places), self._late.table.name)
         is_unmatched = places.is_null().to_numpy()
         np.add.at(self._matches, places.drop_nulls().to_numpy(), 1)
         self._rows += cells.rows
@@ -132,7 +139,7 @@ class OutcomeJoin:
         hint = f", which has {quoted(near)}, but keys must match as text" if near else ""
         return f"the key {quoted(key[0])} is not in {self._late.table.name}{hint}"
 
-    def report(self, log: Log) -> None:
+    def report(self, log: Log, unmatched_are_zero: bool) -> None:
         late_name, matched = self._late.table.name, int(self._matches.sum())
         if self._rows and not matched:
             examples = self._first_near_miss or f"{quoted(self._first_key)} and {quoted(self._columns.first_key)}"
@@ -145,6 +152,11 @@ class OutcomeJoin:
             f"Matched {matched:,} of {counted(self._rows, 'row')} with {late_name}, on {quoted(self._key)}."
             + (f" Its rows that match none: {unused:,}." if unused else "")
         )
+        if unmatched_are_zero and unused > _MOST_UNUSED_SHARE * len(self._matches):
+            log.warn(
+                f"--outcomes: {unused:,} of the {len(self._matches):,} rows of {late_name} match no row of "
+                f"{self._data_name}, whose other rows count as 0. Check that the two files belong together."
+            )
         if self._near_misses:
             log.warn(
                 f"--on {quoted(self._key)}: {counted(self._near_misses, 'row')} would match but for letter case or "

@@ -58,6 +58,10 @@ class OutcomeReader:
             return self._costs
         return replace(self._costs, positive=self._outcome.positive, negative=self._outcome.negative)
 
+    @property
+    def dropped_rows(self) -> int:
+        return self._missing_rows if self._costs.missing_outcome == "drop" else 0
+
     def read(self, cells: Cells) -> Outcomes:
         form, outcome = self._costs.form, self._read_outcome(cells)
         event = outcome > 0
@@ -77,7 +81,7 @@ class OutcomeReader:
         return Outcomes(gain, weight, idle_cost, event, acting_cost if self._costs.prices_acting else None)
 
     def _read_outcome(self, cells: Cells) -> Array:
-        """The value, or the label as 1 or 0. A blank cell counts as 0, and so does a row with no match."""
+        """The value, or the label as 1 or 0. A row with no match is one whose late cells are blank."""
         join, reader, policy = self._join, self._outcome, self._costs.missing_outcome
         is_unmatched = join.add_columns(cells) if join else np.zeros(cells.rows, bool)
         outcome = reader.read(cells)
@@ -98,13 +102,13 @@ class OutcomeReader:
         elif policy == "drop":
             cells.leave_out(is_missing)
         elif isinstance(reader, ValueReader):
-            is_blank = is_missing & ~is_unmatched
-            return np.where(is_blank, reader.with_blanks_as_zero(cells, is_blank), np.where(is_unknown, 0.0, outcome))
+            outcome = np.where(is_missing, reader.with_blanks_as_zero(cells, is_missing), outcome)
+            is_unknown &= ~is_missing
         return np.where(is_unknown, 0.0, outcome)
 
     def report(self, log: Log) -> None:
         if self._join:
-            self._join.report(log)
+            self._join.report(log, unmatched_are_zero=self._costs.missing_outcome == "zero")
         self._levels.report(log)
         if self._missing_rows and self._costs.missing_outcome != "error":
             fate = "are left out" if self._costs.missing_outcome == "drop" else "count as 0"

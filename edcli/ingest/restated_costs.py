@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from edcli.costs.flag_text import refuse_relative_change
 from edcli.costs.flags import NewCosts
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import MATRIX_FLAGS
@@ -16,6 +17,7 @@ def restated(costs: Costs, new_costs: NewCosts, names: ColumnNames) -> Costs:
     texts = costs.restatable()
     for flag, text in new_costs.items():
         _check_can_change(costs, flag)
+        refuse_relative_change(text, flag)
         texts[flag] = spelled_out(text, flag, names)
         if set(parse(texts[flag]).columns) & set(map(names.get, costs.known_afterwards)):
             raise UsageError(f"{flag} {quoted(text)}: it uses a column that is only known afterwards.")

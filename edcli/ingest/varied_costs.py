@@ -2,11 +2,12 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edcli.costs.expression import Expression, column_text
-from edcli.costs.flag_text import number_or_share, split_name
+from edcli.costs.flag_text import number_or_share, refuse_relative_change, split_name
 from edcli.costs.flags import NewCosts
 from edcli.costs.forms import Costs
 from edcli.costs.parser import parse
@@ -36,9 +37,14 @@ def read_variations(texts: Sequence[str]) -> list[Variation]:
         name, listed = split_name(text, "--vary")
         if name is None:
             raise UsageError(f"--vary {quoted(text)}: give a name and its values, as in --vary gamma:0.68,0.88.")
+        for value in listed.split(","):
+            refuse_relative_change(value, "--vary")
         values = [number_or_share(value, "--vary") for value in listed.split(",")]
-        if len(set(values)) < len(values):
-            raise UsageError(f"--vary {quoted(text)}: a value comes twice. Write decimals with a point.")
+        if len(set(values)) < len(values) or re.search(r",0\d", listed):
+            raise UsageError(
+                f"--vary {quoted(text)}: commas part the values, which must differ. "
+                "Write decimals with a point, and thousands with no mark."
+            )
         variations.append(Variation(name, tuple(values)))
     if len({loose_name(variation.name) for variation in variations}) < len(variations):
         raise UsageError("--vary: a name comes twice. Give all its values at once, as in --vary gamma:0.68,0.88.")
@@ -63,6 +69,12 @@ def scenarios_of(
         return []
     texts = costs.restatable() | dict(new_costs)
     flags_by_name = {variation.name: _flags_with(variation.name, texts, costs, names) for variation in variations}
+    for name, flag in ((name, flag) for name, flags in flags_by_name.items() for flag in flags):
+        is_whole_flag = loose_name(name) not in _words_in(texts[flag], flag, names)
+        if is_whole_flag and (
+            others := [other for other in flags_by_name if other != name and flag in flags_by_name[other]]
+        ):
+            raise UsageError(f"--vary {quoted(name)} sets all of {flag}, so {quoted(others[0])} cannot vary within it.")
     scenarios = []
     for numbers in itertools.product(*(variation.values for variation in variations)):
         values, changed = dict(zip(flags_by_name, numbers, strict=True)), dict(new_costs)
@@ -79,6 +91,8 @@ def _flags_with(name: str, texts: dict[str, str], costs: Costs, names: ColumnNam
     flags = [flag for flag, text in texts.items() if word in _words_in(text, flag, names)]
     if flags := flags or [flag for flag in texts if loose_name(flag) == word]:
         return flags
+    if word in ("top", "budget"):
+        raise UsageError(f"--vary {quoted(name)}: only costs can vary. Run evaluate once for each --{word}.")
     if not texts or word in map(loose_name, costs.known_afterwards):
         raise UsageError(
             f"--vary {quoted(name)}: only a cost that is known when deciding can vary. For others, fit again."

@@ -5,13 +5,13 @@ from typing import Any
 
 from edcli.assess.bootstrap import Interval
 from edcli.assess.curves import ProfitCurve
-from edcli.assess.policies import Policy, RegretTable
+from edcli.assess.policies import RANDOM, Policy, RegretTable
 from edcli.assess.verdict import Verdict
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.words import figure
 from edcli.workflows.assessment import Assessment
 
-_POLICY_WORDS = {"all": "act on all", "none": "act on none"}
+_POLICY_WORDS = {"all": "act on all", "none": "act on none", RANDOM: "at random"}
 
 
 def interval_text(interval: Interval, scale: float) -> str:
@@ -79,6 +79,8 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str] =
     terms = [f"At new costs. {policy.new_costs.in_words()}"] if policy.new_costs else []
     if policy.limits:
         terms.append(f"Every model is held to {policy.limits.in_words()}.")
+    if policy.limits.budget is not None and assessment.costs.spend_depends_on_event:
+        terms.append("The budget binds what a model expects to spend. The table has the true spend.")
     money_legend = [
         f"Response is the share of the rows acted on where {assessment.costs.event_words}.",
         "Profit is what a policy earns over acting on none, after any spend. Hindsight knows every outcome.",
@@ -89,6 +91,8 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str] =
         )
     if table.over_limits:
         money_legend.append("* goes over the limits.")
+    if RANDOM in table.policies:
+        money_legend.append("At random fills them with any rows.")
     lead_legend = (
         "Lead is the model's profit less the policy's, on the same rows. Savings are the share of the cost saved, "
         "against the cheaper of all and none. Risk is the money lost on wrong decisions, per row. Regret is the risk "

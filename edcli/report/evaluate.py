@@ -147,6 +147,8 @@ def _truth_section(truth: Truth, has_loss: bool) -> Section:
         legend += " Under limits or new costs, the paper's bounds do not apply."
     else:
         legend += " This model has no surrogate loss. Without limits, its regret is at most the L1 error."
+    if any(bound.assumption for bound in truth.bounds.values()):
+        legend += " Your assumptions are taken on trust, and a bound may hold by luck where one is false."
     content.append(Paragraph(legend, "aside"))
     for name, bound in truth.bounds.items():
         if bound.assumption:

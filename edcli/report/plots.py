@@ -12,7 +12,7 @@ from edcli.assess.curves import ProfitCurve
 from edcli.assess.gamma_curve import GammaCurve
 from edcli.assess.policies import RegretTable
 from edcli.workflows.assessment import Assessment
-from edcli.workflows.waiting_rows import ScenarioFigures
+from edcli.workflows.scenario_meter import ScenarioFigures
 
 _BLUE, _GREY, _ORANGE = "#1f5fa8", "#6b7280", "#c2570c"
 
@@ -91,7 +91,9 @@ def _scenario_plot(scenarios: Sequence[ScenarioFigures]) -> Plot:
     names = list(scenarios[0].values)
     if len(names) == 1:
         scenarios = sorted(scenarios, key=lambda scenario: scenario.values[names[0]])
-        axes, places, line = _axes("Value", "Profit"), [scenario.values[names[0]] for scenario in scenarios], "o-"
+        axes, line = _axes("The value in the scenario", "Profit"), "o-"
+        places = [scenario.values[names[0]] for scenario in scenarios]
+        axes.locator_params(axis="x", nbins=5)
     else:
         axes, places, line = _axes("Scenario, in the table's order", "Profit"), list(range(1, len(scenarios) + 1)), "o"
         axes.locator_params(axis="x", integer=True)

@@ -6,9 +6,9 @@ from typing import Any
 
 from edcli.assess.policies import RegretTable
 from edcli.report.assessment import count_text, money_scale
-from edcli.report.document import Grid, Heading, Section
+from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.words import figure
-from edcli.workflows.waiting_rows import ScenarioFigures
+from edcli.workflows.scenario_meter import ScenarioFigures
 
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "worst": min}
 
@@ -30,11 +30,12 @@ def scenario_section(scenarios: list[ScenarioFigures], table: RegretTable) -> Se
         rows.append([name, "", *(figure(profit, scale) for profit in profits.values())])
     headings = [
         Heading(", ".join(scenarios[0].values), "name"),
-        Heading("weighted" if table.is_weighted else "acted"),
+        Heading("acted, weighted" if table.is_weighted else "acted"),
         Heading("profit, deciding again"),
         Heading("with today's decisions"),
     ]
-    return Section("What if", [Grid(headings, rows)])
+    legend = [Paragraph("Today's decisions are kept even where they would go over a budget.", "aside")]
+    return Section("What if", [Grid(headings, rows), *(legend if table.is_limited else [])])
 
 
 def scenarios_json(scenarios: list[ScenarioFigures]) -> dict[str, Any]:

@@ -50,9 +50,11 @@ class Cells:
         self._numbers: dict[str, Array] = {}
         self._open_ended: dict[str, Array] = {}
         self._first_joined_texts: dict[str, pl.Series] = {}
+        self._joined_from: dict[str, str] = {}
 
-    def add_column(self, name: str, column: JoinedColumn) -> None:
+    def add_column(self, name: str, column: JoinedColumn, table_name: str) -> None:
         """It hides the block's own column of that name."""
+        self._joined_from[name] = table_name
         if column.numbers is not None:
             self.columns[name], self._numbers[name] = column.numbers.alias(name), column.numbers.to_numpy()
         if column.texts is not None and column.first_texts is not None:
@@ -72,6 +74,10 @@ class Cells:
     def leave_out(self, mask: Array) -> None:
         """Drop some rows, although nothing is wrong with them."""
         self.is_left_out |= mask
+
+    def quoted_name(self, name: str) -> str:
+        """With its file, if that is not the block's."""
+        return quoted(name) + (f" of {self._joined_from[name]}" if name in self._joined_from else "")
 
     def quoted_cell(self, name: str, row: int) -> str:
         return quoted(str(self.columns[name][int(row)] or ""))

@@ -17,8 +17,9 @@ from edcli.workflows.evaluate_request import EvaluateRequest
 from edcli.workflows.evaluation_checks import EvaluationChecks
 from edcli.workflows.evaluation_reader import EvaluationReader
 from edcli.workflows.population import Population, Resemblance
+from edcli.workflows.scenario_meter import ScenarioFigures
 from edcli.workflows.tally import JudgedRows, Tally
-from edcli.workflows.waiting_rows import ScenarioFigures, Settlement, WaitingRows
+from edcli.workflows.waiting_rows import Settlement, WaitingRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,7 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
             checks, tallies = EvaluationChecks(reader.models), _Tallies(request, model, reader, log)
             waiting = None
             if reader.limits or reader.scenarios or population:
-                waiting = WaitingRows(reader.limits, reader.scenarios, population)
+                waiting = WaitingRows(reader, population)
             for rows in threads.ahead(reader.score, Scan(table, reader.needs, rejects).blocks(reader.read)):
                 checks.add(rows)
                 if waiting:
@@ -96,6 +97,8 @@ class _Tallies:
         # The theorems are about the sign of a surrogate's own score.
         loss = None if reader.policy.new_costs or reader.policy.limits else model.loss
         self.truth = TruthMeter(loss, request.assumptions)
+        if request.truth and reader.policy.new_costs:
+            log.warn("--truth: the true regret is right only if the file was simulated at the new costs.")
         if request.assumptions.by_flag() and not loss:
             log.note("The assumptions are not used: the bounds need a fit with --loss, at its own costs and unlimited.")
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.assess.policies import STANDARD_POLICIES
+from edcli.assess.policies import RANDOM, STANDARD_POLICIES
 from edcli.costs.flag_text import split_name
 from edcli.costs.forms import Costs
 from edcli.dataset.fingerprints import fingerprints
 from edcli.dataset.outcomes import Outcomes
-from edcli.errors import UsageError
+from edcli.errors import EdcliError
 from edcli.ingest.absent_levels import LevelWatch
 from edcli.ingest.fold_columns import GroupHasher
 from edcli.ingest.formula import Formula, spelled_out
@@ -88,8 +88,9 @@ class EvaluationReader:
         late: LateOutcomes | None,
     ) -> None:
         named_rules = [_named_rule(text, table) for text in request.baselines]
-        self.other_policies = _distinct_names([*request.against, *(name for name, _ in named_rules)])
-        rival_names, rule_names = self.other_policies[: len(rivals)], self.other_policies[len(rivals) :]
+        names = _distinct_names([*request.against, *(name for name, _ in named_rules)])
+        rival_names, rule_names = names[: len(rivals)], names[len(rivals) :]
+        self.other_policies = [RANDOM, *names] if request.deciding.limits else names
         self.models = {"model": model} | dict(zip(rival_names, rivals, strict=True))
 
         limits, new_costs = request.deciding.limits, request.deciding.new_costs
@@ -97,16 +98,18 @@ class EvaluationReader:
         today = DecisionFlags(limits, costs_of_today(new_costs, request.variations, table))
         scorer = TableScorer(model, table, today, [scenario.new_costs for scenario in self.scenarios])
         self.policy = PolicyInForce(scorer.new_costs, limits)
-        costs = (scorer.new_costs or model.costs).with_missing_outcome(request.missing_outcome)
+        costs = scorer.costs.with_missing_outcome(request.missing_outcome)
         self._scorers = {"model": scorer} | {
             name: _rival_scorer(name, self.models[name], costs, today, table) for name in rival_names
         }
+        # One budget buys the same for all, so these are charged what the first model expects to spend on each row.
+        self._otherwise_priced = [name for name in rival_names if not self._scorers[name].costs.spends_as(costs)]
         self._outcomes = OutcomeReader(costs, table, LEVEL_RULES[model.level_rule], late)
         rule_texts = [text for _, text in named_rules]
         self._rules = {
             name: Formula(text, "--baseline", table) for name, text in zip(rule_names, rule_texts, strict=True)
         }
-        self._levels = LevelWatch((("--baseline", text) for text in rule_texts), table)
+        self._levels = LevelWatch((("--baseline", text) for text in rule_texts), table, watches_numbers=True)
         self.truth = TruthReader(table) if request.truth else None
         self.segments = SegmentReader(table.find(request.by, "--by")) if request.by else None
         self.groups = _group_hasher(model, table)
@@ -120,6 +123,8 @@ class EvaluationReader:
             _warn_if_it_peeks(f"--baseline {quoted(name)}", rule.needs, costs, table)
         if self.limits:
             _warn_if_it_peeks(limits.in_words(), self.limits.needs, costs, table)
+        if request.like and limits.per is not None:
+            _warn_if_parts_may_differ(limits.per, model, request.like.name, table)
 
     def read(self, cells: Cells) -> EvaluatedRows:
         outcomes = self._outcomes.read(cells)
@@ -139,6 +144,7 @@ class EvaluationReader:
     def score(self, rows: EvaluatedRows) -> DecidedRows:
         scored = {name: scorer.score(rows.inputs[name]) for name, scorer in self._scorers.items()}
         claims = {name: each.valued.claims for name, each in scored.items()}
+        claims |= {name: replace(claims[name], spend=claims["model"].spend) for name in self._otherwise_priced}
         # A rule's value serves as its score, so one that meets a gap does not act.
         scores = {name: each.score for name, each in claims.items()} | rows.rule_values
         fitted_gain = self._gain_at_fitted_costs(rows, scored["model"])
@@ -176,6 +182,12 @@ class EvaluationReader:
     def report(self, log: Log) -> None:
         for reporter in (self._outcomes, self._scorers["model"], self._levels):
             reporter.report(log)
+        is_share_alone = self.policy.limits.budget is None and (self.policy.limits.top or "").endswith("%")
+        if self.limits and not is_share_alone and (dropped := self._outcomes.dropped_rows):
+            log.warn(
+                f"The limits are shared among the rows with an outcome, where predict would share them with the "
+                f"{dropped:,} dropped rows too. Scale the limits down to match, or give --top as a share."
+            )
 
 
 def _named_rule(text: str, table: Table) -> tuple[str, str]:
@@ -188,7 +200,7 @@ def _distinct_names(wanted: list[str]) -> list[str]:
     """A name that is taken gets the policy's number, where the model is the first."""
     names: list[str] = []
     for number, name in enumerate(wanted, 2):
-        while name in STANDARD_POLICIES or name in names:
+        while name in (*STANDARD_POLICIES, RANDOM, *names):
             name = f"{name} ({number})"
         names.append(name)
     return names
@@ -198,14 +210,10 @@ def _rival_scorer(name: str, rival: FittedModel, costs: Costs, flags: DecisionFl
     """It decides as `predict` would under the same flags."""
     try:
         scorer = TableScorer(rival, table, flags)
-    except UsageError as error:
-        raise UsageError(f"--against {name}: {error}") from None
-    if not (scorer.new_costs or rival.costs).same_as(costs):
+    except EdcliError as error:
+        raise type(error)(f"--against {name}: {error}") from None
+    if not scorer.costs.same_as(costs):
         table.log.note(f"{name} was fitted under other costs. Its decisions are judged under the first model's.")
-        if flags.limits.budget is not None:
-            table.log.warn(
-                f"--against {name} fills the budget at its own prices. Give both one price, as with --gamma."
-            )
     _warn_if_it_peeks(f"--against {name}", scorer.needs, costs, table)
     return scorer
 
@@ -220,6 +228,15 @@ def _group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:
         )
         return None
     return GroupHasher(column)
+
+
+def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, table: Table) -> None:
+    """The weights follow only the model's own columns, and no date that has moved on."""
+    if not any(table.get(feature.name) == table.get(per) for feature in model.columns if feature.kind != "date"):
+        table.log.warn(
+            f"--per {quoted(per)}: the limits hold for its values in {table.name}. If {other_name} has more or fewer "
+            "of them, it would get more or fewer actions than are shown."
+        )
 
 
 def _warn_if_it_peeks(policy: str, needs: ColumnNeeds, costs: Costs, table: Table) -> None:

@@ -102,10 +102,10 @@ class LimitReader:
 
 def _read_limit(cells: Cells, flag: str, column: str) -> Array:
     values = cells.numbers(column)
-    is_fit = (values >= 0) & ((values == np.floor(values)) | (flag == "--budget"))
+    is_allowed = (values >= 0) & ((values == np.floor(values)) | (flag == "--budget"))
     wanted = "a sum" if flag == "--budget" else "a whole number"
     cells.fault(
-        ~is_fit,
+        ~is_allowed,
         lambda row: f"{flag} column {quoted(column)} holds {cells.quoted_cell(column, row)}, not {wanted} of 0 or more",
         spares_left_out=True,
     )

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from edcli.assess.bootstrap import effective_count
-from edcli.costs.parser import parse
 from edcli.dataset.store import StoreBuilder
 from edcli.errors import DataError
 from edcli.ingest.feature_reader import FeatureReader
@@ -91,9 +90,9 @@ class Population:
         """A later file's dates would tell it apart by themselves."""
         places = []
         for place, (feature, values) in enumerate(zip(self._features, self._sample, strict=True)):
-            dates = values[~np.isnan(values)]
-            is_outside = (dates < self._lowest[place]) | (dates > self._highest[place])
-            if feature.kind == "date" and 2 * is_outside.sum() > len(dates):
+            present = values[~np.isnan(values)]
+            is_outside = (present < self._lowest[place]) | (present > self._highest[place])
+            if feature.kind == "date" and 2 * is_outside.sum() > len(present):
                 log.note(f"--like: {quoted(feature.name)} has moved on in {self._name}, so the weights leave it out.")
             else:
                 places.append(place)
@@ -108,8 +107,7 @@ def _read_sample(data: DataFiles, model: FittedModel, log: Log) -> tuple[Array, 
     parts = [np.empty((len(model.columns), 0), np.float32)]
     with data.likely_saved_with(model.habits).open_table(log) as table:
         check_places(table, model.habits, model.costs.outcome_words)
-        weight_columns = parse(model.costs.weight or "1").columns
-        if weight_columns and all(map(table.get, weight_columns)):
+        if model.costs.has_weights_in(table.get):
             log.note(f"--like: each row of {table.name} counts once, whatever its weight.")
         reader = FeatureReader(model.columns, table, LEVEL_RULES[model.level_rule])
         for block in Scan(table, reader.needs, offers_rejects=False).blocks(lambda cells: _Matrix(reader.read(cells))):

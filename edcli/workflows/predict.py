@@ -70,6 +70,8 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
     with threads.using(request.threads), open_output(request.output) as output:
         with request.data.likely_saved_with(model.habits).open(log, request.spreadsheet) as (table, rejects):
             scorer = TableScorer(model, table, request.deciding)
+            if request.deciding.limits and model.costs.has_weights_in(table.get):
+                log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
             added = AddedColumns(model, request.reasons, scorer.new_costs)
             totals = _write_rows(request, scorer, added, table, rejects, drift, output)
         scorer.report(log)

@@ -79,9 +79,14 @@ class TableScorer:
         )
 
     @property
+    def costs(self) -> Costs:
+        """Those in force."""
+        return self._valuers[0].costs
+
+    @property
     def new_costs(self) -> Costs | None:
-        """Those in force, if the model was fitted at others."""
-        return self._valuers[0].costs if self._valuers[0].is_restated else None
+        """The same, if the model was fitted at others."""
+        return self.costs if self._valuers[0].is_restated else None
 
     def read(self, cells: Cells) -> ScoringInputs:
         matrix = self._features.read(cells)

@@ -35,13 +35,14 @@ class Valuer:
         self._model, self.costs = model, restated(model.costs, new_costs, table)
         self.is_restated = self.costs != model.costs
         self._knows_chance = model.has_probability or model.costs.label_fixes_gain
-        self._is_flat = not change_depends_on_event(model.costs, self.costs)
+        self._needs_chance = change_depends_on_event(model.costs, self.costs)
         if self.is_restated:
             self._check_can_follow(next(iter(new_costs)), table.log)
         if has_budget:
             self._check_can_budget(table.log)
         has_prices = self.is_restated or model.uses_prices or not model.costs.known_columns()
-        self._tells_spend = has_budget or (has_prices and not self._why_no_spend() and not self._has_rough_spend)
+        is_spend_sound = has_prices and not self._why_no_spend() and not self._has_rough_spend
+        self._tells_spend = has_budget or is_spend_sound
         self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_restated else None
         self._levels = LevelWatch(((flag, self.costs.restatable()[flag]) for flag in new_costs), table, model.columns)
         self.needs = self._prices.needs if self._prices else ColumnNeeds()
@@ -56,7 +57,7 @@ class Valuer:
         return self.costs.spend_depends_on_event and self._only_regresses
 
     def _check_can_follow(self, flag: str, log: Log) -> None:
-        if not (self._is_flat or self._knows_chance):
+        if self._needs_chance and not self._knows_chance:
             raise UsageError(
                 f"{flag}: this model cannot tell how often that cost is paid. "
                 "Fit it again with the new costs, or with --method two-stage."
@@ -67,7 +68,7 @@ class Valuer:
                 f"This model was trained for its own {what}, so the new decisions are approximate. A refit is better. "
                 "Scores and reasons are now in money."
             )
-        elif self._only_regresses and not self._is_flat:
+        elif self._only_regresses and self._needs_chance:
             log.note(
                 "A regression knows the event's chance only roughly, so the new decisions are approximate. "
                 "A refit is better."
@@ -75,7 +76,7 @@ class Valuer:
 
     def _why_no_spend(self) -> str | None:
         costs, cells = self.costs, self.costs.as_matrix()
-        if not costs.prices_acting:
+        if not (costs.prices_acting or self._model.costs.prices_acting):
             return "this model's costs put no price on acting, so there is no spend. Use --top"
         if not (costs.is_known(cells.tp) and costs.is_known(cells.fp)):
             return "this model's cost of acting is only known afterwards, so there is no spend. Use --top"
@@ -106,13 +107,14 @@ class Valuer:
             change = change_in_gain(fitted_prices, new_prices, repricing.chance)
             expected_gain = as_fitted.expected_gain + change
             # A regression of format 1 has scores beyond its corrected gains, and keeps its decisions at a new gamma.
-            score = as_fitted.score + change if self._is_flat and not self._model.loss else expected_gain
+            score_can_shift = not (self._needs_chance or self._model.loss)
+            score = as_fitted.score + change if score_can_shift else expected_gain
             scores = Scores(score, expected_gain, as_fitted.probability)
         spend = prices.tp if self._tells_spend else None
         if self._tells_spend and self.costs.spend_depends_on_event:
             spend = expected_spend(prices, chance_behind(as_fitted, fitted_prices))
-        ranked_gain = scores.expected_gain if self._model.loss else scores.score  # So it keeps its order too.
-        return ValuedRows(scores, Claims(scores.score, ranked_gain, spend), prices, repricing)
+        ranking_gain = scores.expected_gain if self._model.loss else scores.score
+        return ValuedRows(scores, Claims(scores.score, ranking_gain, spend), prices, repricing)
 
     def report(self, log: Log) -> None:
         self._levels.report(log)
