@@ -1,6 +1,6 @@
 """A command's --help, with its options under headings."""
 
-from typing import Any
+from typing import Any, get_args
 
 from typer.core import TyperCommand
 
@@ -37,9 +37,13 @@ class HeadedCommand(TyperCommand):
     def _arguments(self) -> list[Any]:
         return [each for each in self.params if each.param_type_name == "argument"]
 
+    def _help_of(self, argument: Any) -> str:
+        """From its declaration, since some pairs of releases of Typer and Click lose it."""
+        return str(get_args(self.callback.__annotations__[argument.name])[1].help)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         options: list[Any] = [each for each in self.get_params(ctx) if each.param_type_name == "option"]
-        sections = {"Arguments": [(each.metavar, each.help or "") for each in self._arguments]}
+        sections = {"Arguments": [(each.metavar, self._help_of(each)) for each in self._arguments]}
         if len(options) <= _FEW_OPTIONS:
             sections["Options"] = [_entry(option) for option in options]
         else:

@@ -101,7 +101,7 @@ def _scenario_plot(scenarios: Sequence[ScenarioFigures]) -> Plot:
     kept = [scenario.kept_profit for scenario in scenarios]
     axes.plot(places, kept, line, color=_ORANGE, markerfacecolor="none", label="today's decisions")
     title = f"Profit as {' and '.join(names)} {'varies' if len(names) == 1 else 'vary'}"
-    return Plot(title, "The gap between the two is what deciding again is worth.", _data_url(axes))
+    return Plot(title, "The same rows and outcomes, at other costs. The table above has the figures.", _data_url(axes))
 
 
 def _gamma_plot(curve: GammaCurve) -> Plot:
