@@ -36,6 +36,12 @@ def test_a_row_with_no_match_follows_missing_outcome(cli, rows, donor_model):
     assert dropped.json["rows"] == (rows["amount"] > 0).sum()
 
 
+def test_a_blank_late_outcome_names_its_file(cli, rows, donor_model):
+    saved(rows.select("donor_id", pl.when(pl.int_range(1_500) != 4).then("amount")), "late.csv")
+    error = cli("evaluate", donor_model, "data.csv", *ON, code=3).error
+    assert "data.csv, line 6: column 'amount' of late.csv has no value" in error
+
+
 def test_the_late_file_has_its_own_dialect_and_hides_a_stale_column(cli, rows, donor_model):
     saved(rows.with_columns(amount=pl.lit("tbd")))
     late = rows.select((" " + col("donor_id")).alias("Donor ID"), col("amount").alias("AMOUNT"), gifts=99)

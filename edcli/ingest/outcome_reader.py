@@ -95,7 +95,7 @@ class OutcomeReader:
             if join and is_unmatched[row]:
                 return join.why_unmatched(cells, row)
             column = reader.blank_column(cells, row) if isinstance(reader, ValueReader) else self._outcome_columns[0]
-            return f"column {quoted(column)} has no value"
+            return f"column {cells.quoted_name(column)} has no value"
 
         if policy == "error":
             cells.fault(is_missing, lambda row: f"{why_missing(row)}. {_MISSING_ADVICE}")
