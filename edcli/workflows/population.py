@@ -17,7 +17,6 @@ from edcli.numerics.arrays import Array
 from edcli.spelling import LEVEL_RULES
 from edcli.tables.data_files import DataFiles
 from edcli.tables.scan import Scan
-from edcli.training.density import estimate_density
 from edcli.words import quoted
 
 _SAMPLE_ROWS = 100_000
@@ -64,6 +63,8 @@ class Population:
 
     def reweight(self, weight: Array, log: Log) -> tuple[Array, Resemblance]:
         """New weights for the rows that were added, which sum to the other file's number of rows."""
+        from edcli.training.density import estimate_density  # It loads SciPy, which only --like should wait for.
+
         if (count := int(np.count_nonzero(weight))) < _LEAST_ROWS:
             raise DataError(f"--like needs at least {_LEAST_ROWS} rows to evaluate, and there are {count:,}.")
         self._both.add(self._sample)
