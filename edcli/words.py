@@ -33,6 +33,11 @@ def figure(number: float, scale: float | None = None) -> str:
     return f"{rounded:,.{decimals}f}"
 
 
+def interval_text(interval: tuple[float, float], scale: float) -> str:
+    low, high = interval
+    return f"{figure(low, scale)} to {figure(high, scale)}"
+
+
 def printable(text: str) -> str:
     """Users' text must not move the cursor, change colours or break a line."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

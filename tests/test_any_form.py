@@ -109,7 +109,7 @@ def test_any_form_gives_the_same_model(cli, monkeypatch, seed):
     cli("fit", saved(frame), "--value", "value", *QUICK, "-o", "clean.json")
     # As in a long file, the first rows are a small part of the whole.
     monkeypatch.setattr(training_set, "_FIRST_ROWS", 20)
-    monkeypatch.setattr(scan, "_EVIDENCE_ROWS", 5)
+    monkeypatch.setattr(scan, "EVIDENCE_ROWS", 5)
     monkeypatch.setattr(decoding, "CHUNK_BYTES", 1_500)
     monkeypatch.setattr(formats, "LOOKED_AT_LINES", 25)
     monkeypatch.setattr(formats, "block_bytes", lambda _: 1)

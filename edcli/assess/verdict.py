@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from edcli.assess.policies import RANDOM, STANDARD_POLICIES, Policy, RegretTable
-from edcli.words import figure, quoted
+from edcli.words import figure, interval_text, quoted
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def verdict_on(table: RegretTable, only_decision: bool | None, is_linear_hinge: 
 def _interval(rival: Policy) -> str:
     low, high = rival.lead_interval
     scale = rival.lead or high - low
-    return f"95% interval {figure(low, scale)} to {figure(high, scale)}"
+    return f"95% interval {interval_text(rival.lead_interval, scale)}"
 
 
 def _shortfall(rival: Policy, is_automatic: bool) -> str:

@@ -19,7 +19,12 @@ from edcli.tables.table import ColumnNames
 from edcli.words import quoted
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
-LARGEST_COST = 1e100
+_LARGEST_COST = 1e100
+
+
+def is_usable_money(values: Array) -> Array:
+    """The mask of those that are neither missing nor too large to work with."""
+    return np.asarray(np.abs(values) < _LARGEST_COST)
 
 
 def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
@@ -87,7 +92,7 @@ class Formula:
         values = self.values(cells)
         if not self._columns:
             return values
-        is_bad = ~(np.abs(values) < LARGEST_COST)
+        is_bad = ~is_usable_money(values)
 
         def reason(row: int) -> str:
             blank = [name for name in sorted(self.needs.numbers) if np.isnan(cells.numbers(name)[row])]

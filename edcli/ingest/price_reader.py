@@ -7,7 +7,7 @@ import numpy as np
 from edcli.costs.fixed import CellValue
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix, Prices
-from edcli.ingest.formula import LARGEST_COST, Formula
+from edcli.ingest.formula import Formula, is_usable_money
 from edcli.log import Log
 from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule
@@ -64,7 +64,7 @@ class LenientPriceReader(PriceReader):
     def read(self, cells: Cells, advice: str = "") -> Prices:
         prices = self._formulas.map(lambda formula: formula.values(cells))
         gaps = [
-            ~(np.abs(price) < LARGEST_COST)
+            ~is_usable_money(price)
             for price, formula in zip(prices, self._formulas, strict=True)
             if formula.needs != ColumnNeeds()
         ]
@@ -82,4 +82,4 @@ class LenientPriceReader(PriceReader):
 
 
 def _filled(price: Array, usual: float) -> Array:
-    return np.where(np.abs(price) < LARGEST_COST, price, usual)
+    return np.where(is_usable_money(price), price, usual)

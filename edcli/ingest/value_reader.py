@@ -3,7 +3,7 @@
 import numpy as np
 
 from edcli.costs.parser import parse
-from edcli.ingest.formula import LARGEST_COST, Formula
+from edcli.ingest.formula import Formula, is_usable_money
 from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule, level_key
 from edcli.tables.cells import Cells, any_of
@@ -22,7 +22,7 @@ class ValueReader:
     def read(self, cells: Cells) -> Array:
         """Shape (rows,), with NaN where it is missing or faulty."""
         value = self._formula.values(cells)
-        is_bad = ~(np.abs(value) < LARGEST_COST)
+        is_bad = ~is_usable_money(value)
         if not (is_bad.any() or self._filled_texts):
             return value
         self._fault(cells, is_bad & ~any_of((self._blanks(cells, name) for name in self.needs.numbers), cells.rows))
@@ -32,7 +32,7 @@ class ValueReader:
     def with_blanks_as_zero(self, cells: Cells, rows: Array) -> Array:
         """For the rows of a mask. So `gift + pledge` keeps the gift of a row with no pledge."""
         value = self._formula.values(cells, blank=0.0)
-        is_bad = ~(np.abs(value) < LARGEST_COST)
+        is_bad = ~is_usable_money(value)
         self._fault(cells, is_bad & rows)
         return np.where(is_bad, 0.0, value)
 

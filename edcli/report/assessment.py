@@ -3,20 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from edcli.assess.bootstrap import Interval
 from edcli.assess.curves import ProfitCurve
 from edcli.assess.policies import RANDOM, Policy, RegretTable
 from edcli.assess.verdict import Verdict
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.words import figure
+from edcli.words import figure, interval_text
 from edcli.workflows.assessment import Assessment
 
 _POLICY_WORDS = {"all": "act on all", "none": "act on none", RANDOM: "at random"}
-
-
-def interval_text(interval: Interval, scale: float) -> str:
-    low, high = interval
-    return f"{figure(low, scale)} to {figure(high, scale)}"
 
 
 def percent_text(share: float | None, decimals: int = 2) -> str:

@@ -7,7 +7,6 @@ from edcli.assess.verdict import Verdict
 from edcli.report.assessment import (
     curve_section,
     decile_section,
-    interval_text,
     percent_text,
     policies_json,
     policy_sections,
@@ -22,7 +21,7 @@ from edcli.report.model import (
     method_paragraphs,
     recipe_json,
 )
-from edcli.words import counted, figure
+from edcli.words import counted, figure, interval_text
 from edcli.workflows.fit import FitResult, LeaderboardEntry, OutOfFold
 
 UNVALIDATED = Verdict(

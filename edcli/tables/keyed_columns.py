@@ -13,11 +13,9 @@ from edcli.numerics.arrays import Array
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells, JoinedColumn
 from edcli.tables.origin import Origin
-from edcli.tables.scan import Scan
+from edcli.tables.scan import EVIDENCE_ROWS, Scan
 from edcli.tables.table import Table
 from edcli.words import quoted
-
-_EVIDENCE_ROWS = 2_000
 
 
 def keys_of(texts: pl.Series) -> pl.Series:
@@ -46,7 +44,7 @@ class KeyedColumns:
         return JoinedColumn(
             numbers=None if numbers is None else numbers.gather(places),
             texts=None if texts is None else texts.gather(places),
-            first_texts=None if texts is None else texts.head(_EVIDENCE_ROWS),
+            first_texts=None if texts is None else texts.head(EVIDENCE_ROWS),
         )
 
     def respelled(self, keys: pl.Series) -> pl.Series:

@@ -20,7 +20,7 @@ from edcli.tables.table import Table
 from edcli.tables.table_file import FileRows
 
 # So many first rows of each file are the evidence for decimal marks, date orders and labels.
-_EVIDENCE_ROWS = 2_000
+EVIDENCE_ROWS = 2_000
 
 
 class RowData(Protocol):
@@ -63,7 +63,7 @@ class Scan:
     def _start(self, place: int, file: FileRows) -> _StartedFile:
         needs = self._needs
         # In text, any column may show the decimal mark.
-        first_rows = file.sample(_EVIDENCE_ROWS, None if file.origin.is_text else needs.numbers | needs.texts)
+        first_rows = file.sample(EVIDENCE_ROWS, None if file.origin.is_text else needs.numbers | needs.texts)
         if self._settled:
             marks, date_orders = self._settled[place]
         else:

@@ -112,7 +112,8 @@ class Valuer:
             scores = Scores(score, expected_gain, as_fitted.probability)
         spend = prices.tp if self._tells_spend else None
         if self._tells_spend and self.costs.spend_depends_on_event:
-            spend = expected_spend(prices, chance_behind(as_fitted, fitted_prices))
+            chance = repricing.chance if repricing else chance_behind(as_fitted, fitted_prices)
+            spend = expected_spend(prices, chance)
         ranking_gain = scores.expected_gain if self._model.loss else scores.score
         return ValuedRows(scores, Claims(scores.score, ranking_gain, spend), prices, repricing)
 
