@@ -62,7 +62,7 @@ def boosted_predict(_):
     import lightgbm
 
     path = dense(1_000_000)
-    frame, trees = pl.read_csv(path), len(read_model(str(_model("boost"))).scorer.function.trees)
+    frame, trees = pl.read_csv(path), len(read_model(str(_model("boost"))).actions[0].scorer.function.trees)
     points, gain = frame.drop("id", "value").to_numpy(order="c"), frame["value"].to_numpy()[:100_000] - GAMMA
     # The model averages two boosters. The peer is one of the same size, timed once and counted twice.
     peer = lightgbm.LGBMClassifier(n_estimators=trees // 2, num_leaves=12, learning_rate=0.05, verbose=-1)

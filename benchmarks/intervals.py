@@ -66,7 +66,7 @@ def measure(population, samples=SAMPLES):
     for number in range(samples):
         gain, weight, acts, group = population.sample(random)
         ledger = Ledger(0)
-        ledger.add(Outcomes(gain, weight, np.zeros(len(gain)), gain > 0), {"model": acts}, group)
+        ledger.add(Outcomes(gain[None], weight, np.zeros(len(gain)), gain[None] > 0), {"model": acts[None]}, group)
         table = ledger.table()
         rival = max(("none", "all"), key=lambda name: table[name].profit)
         low, high = table[rival].lead_interval

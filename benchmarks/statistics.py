@@ -43,9 +43,8 @@ def coverage(_):
                 ("weighted", kept, np.where(gain[kept] > 0, 1.0, 5.0)),
             ):
                 ledger = Ledger(0)
-                ledger.add(
-                    Outcomes(gain[sample], weight, np.zeros(len(sample)), gain[sample] > 0), {"model": acts[sample]}
-                )
+                outcomes = Outcomes(gain[None, sample], weight, np.zeros(len(sample)), gain[None, sample] > 0)
+                ledger.add(outcomes, {"model": acts[None, sample]})
                 intervals[name].append(ledger.table()["model"].profit_interval)
     truth = np.mean(expected)
     for name, found in intervals.items():

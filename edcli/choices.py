@@ -10,4 +10,4 @@ KernelName = Literal["rbf", "polynomial"]
 MissingOutcome = Literal["error", "zero", "drop"]
 DateOrder = Literal["dmy", "mdy"]
 DATE_ORDER_WORDS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first"}
-ScenarioName = Literal["donors", "loans", "payments", "ring", "gaussian", "heavy-tails", "margin"]
+ScenarioName = Literal["donors", "loans", "payments", "campaign", "ring", "gaussian", "heavy-tails", "margin"]

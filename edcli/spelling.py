@@ -49,9 +49,9 @@ LEVEL_RULES: dict[int, LevelRule] = {1: level_key}
 LEVEL_RULE = 1
 
 
-def suggest_column(name: str, columns: Iterable[str]) -> str:
+def suggest_column(name: str, columns: Iterable[str], plural: str = "columns") -> str:
     spellings = {folded(column): column for column in columns}
     if close := difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0.6):
         return f"Did you mean {quoted(spellings[close[0]])}?"
     listed = ", ".join(map(quoted, list(spellings.values())[:_LISTED_NAMES]))
-    return f"The columns are {listed}{' and more' if len(spellings) > _LISTED_NAMES else ''}."
+    return f"The {plural} are {listed}{' and more' if len(spellings) > _LISTED_NAMES else ''}."

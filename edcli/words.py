@@ -11,6 +11,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def joined(items: list[str]) -> str:
+    """As in `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 def quoted(text: str) -> str:
     """A user's text, short enough for a message."""
     if len(text) > _LONGEST_QUOTE:

@@ -84,8 +84,8 @@ def process(*arguments, **options):
 def regret_table(gain, weight, acts, blocks=1, group=None):
     ledger = Ledger(0)
     for rows in np.array_split(np.arange(len(gain)), blocks):
-        outcomes = Outcomes(gain[rows], weight[rows], idle_cost=np.zeros(len(rows)), event=gain[rows] > 0)
-        ledger.add(outcomes, {"model": acts[rows]}, None if group is None else group[rows])
+        outcomes = Outcomes(gain[None, rows], weight[rows], idle_cost=np.zeros(len(rows)), event=gain[None, rows] > 0)
+        ledger.add(outcomes, {"model": acts[None, rows]}, None if group is None else group[rows])
     return ledger.table()
 
 

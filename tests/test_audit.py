@@ -140,9 +140,16 @@ def check_budgets(cli, unlimited, costs, top):
 
 def examples_of(frame, case):
     flags = dict(zip(*[iter(COST_CASES[case.costs].flags)] * 2, strict=True))
+
+    def typed(flag):
+        return (flags[flag],) if flag in flags else ()
+
     cost_flags = CostFlags(
-        **{name: flags.get(f"--{name}") for name in ("value", "label", "gamma", "cost")},
-        matrix=CostMatrix(*(flags.get(f"--{cell}-cost") for cell in ("tp", "fp", "fn", "tn"))),
+        value=typed("--value"),
+        label=flags.get("--label"),
+        gamma=typed("--gamma"),
+        cost=flags.get("--cost"),
+        matrix=CostMatrix(*(typed(f"--{cell}-cost") for cell in ("tp", "fp", "fn", "tn"))),
         weight="weight" if case.is_weighted else None,
     )
     columns = ColumnFlags(features=FEATURES, ignore=("loss",))
@@ -162,7 +169,7 @@ def test_a_held_out_outcome_has_no_say_in_its_score(case, monkeypatch):
     settings = replace(Settings(), penalty=0.01, kernel_width=4.0)
 
     def scores(rows):
-        return Validator(settings, examples_of(rows, case), folds).candidate(recipe).scores
+        return Validator(settings, examples_of(rows, case), folds).candidates(recipe)[0].scores
 
     before, fold = scores(frame), case.seed % folds.count
     is_changed = pl.Series(folds.of_row == fold)

@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize
 
 from edcli.numerics.losses import LOSSES
-from edcli.scoring.scores import Scores
+from edcli.scoring.decide import Choice
 from edcli.theory.assumptions import Assumptions
 from edcli.theory.bounds import bounds_for
 from edcli.theory.custom import custom_profile
@@ -145,7 +145,7 @@ def test_no_bound_is_violated_on_random_finite_distributions(name):
             mean_stake=mass @ stake,
         )
         meter = TruthMeter(loss)
-        meter.add(gain, stake, mass, Scores(score, gain), score > 0)
+        meter.add(gain[None], stake, mass, Choice(score[None], gain[None]), score[None] > 0)
         truth = meter.result()
         assert (truth.regret, truth.surrogate_regret) == pytest.approx((regret, rho), abs=1e-9)
         for each, value in [
@@ -162,7 +162,7 @@ def test_no_bound_is_violated_on_random_finite_distributions(name):
 def test_linear_and_mean_stake_are_attained(name, theta):
     """One x, a gain of ±3, and a score of 0, which is the wrong decision."""
     meter = TruthMeter(LOSSES[name])
-    meter.add(np.array([3 * theta]), np.array([3.0]), np.ones(1), Scores.in_money(np.zeros(1)), np.array([False]))
+    meter.add(np.array([[3 * theta]]), np.array([3.0]), np.ones(1), Choice(*np.zeros((2, 1, 1))), np.array([[False]]))
     found = {name: bound.regret for name, bound in meter.result().bounds.items()}
     for each in ["exact", "mean-stake", *["linear"] * (LOSSES[name].s == 1)]:
         assert found[each] == pytest.approx(3 * theta)

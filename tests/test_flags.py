@@ -36,6 +36,10 @@ CASES = {
         "--fn-cost": (f"{BY_LABEL} --tp-cost -1 --fp-cost 2", "1"),
         "--tn-cost": (f"{BY_LABEL} --fp-cost 2 --fn-cost 3", "1"),
         "--weight": (FIT, "size"),
+        "--otherwise": (FIT, "wait"),
+        "--control": (f"{FIT} --treatment y", "1"),
+        "--treatment": (FIT, "y"),
+        "--propensity": (f"{FIT} --treatment y", "0.5"),
         "--outcomes": (f"{FIT} --on x0", "late.csv"),
         "--on": (f"{FIT} --outcomes late.csv", "x0"),
         "--missing-outcome": ("fit gaps.csv -o m.json --loss logistic --cv 2", "drop"),
@@ -76,6 +80,7 @@ CASES = {
         "--against": (EVALUATE, "model.json"),
         "--baseline": (EVALUATE, "x0>0"),
         "--truth": (EVALUATE, ""),
+        "--propensity": ("evaluate experiment.json data.csv", "0.5"),
         "--by": (EVALUATE, "size"),
         "--vary": (EVALUATE, "gamma:0,1"),
         "--like": (EVALUATE, "drifted.csv"),
@@ -201,6 +206,9 @@ def inputs(tmp_path_factory):
     assert run(["fit", str(folder / "data.csv"), "--gamma", "0.1", *QUICK, "-o", str(folder / "model.json")]) == 0
     costs = ["--label", "y", "--ignore", "value", "--fp-cost", "2", "--fn-cost", "3"]
     assert run(["fit", str(folder / "data.csv"), *costs, *QUICK, "-o", str(folder / "matrix.json")]) == 0
+    assert (
+        run(["fit", str(folder / "data.csv"), "--treatment", "y", *QUICK, "-o", str(folder / "experiment.json")]) == 0
+    )
     return folder
 
 
@@ -247,4 +255,5 @@ def test_no_flag_is_without_a_case_or_a_place_in_the_help(cli, command):
     flags = {name for parameter in parameters for name in parameter.opts if name.startswith("--")}
     tested_apart = {"--threads"} if command in READING_COMMANDS else set()
     assert flags == set(CASES[command]) | WITHOUT_EFFECT.get(command, set()) | tested_apart
-    assert flags <= set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", cli(command, "--help").out, re.MULTILINE))
+    listed = re.findall(r"^  (-[\w-]+(?:, --[\w-]+)?)", cli(command, "--help").out, re.MULTILINE)
+    assert flags <= set(", ".join(listed).split(", "))

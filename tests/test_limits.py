@@ -23,7 +23,7 @@ def acted_copies(gain, spend, most=np.inf, budget=None, copies=None):
         most_copies=np.array([most], float),
         budget=None if budget is None else np.array([budget], float),
     )
-    return copies * rationing.acted_shares(Claims(gain, gain, spend))
+    return copies * rationing.acted_shares(Claims(gain[None], gain[None], spend[None]))[0]
 
 
 def best_by_brute_force(gain, spend, budget, most):

@@ -116,7 +116,7 @@ def test_a_model_matches_levels_by_the_rule_that_it_names(cli, monkeypatch):
 def test_the_clip_and_the_degree_come_from_the_file(cli):
     cli("fit", saved(linear_frame(40, features=1)), "--kernel", "polynomial", "--transform", "standard", *QUICK)
     document = in_newest_format("data.model.json")
-    function = document["scorer"]["function"]
+    function = document["actions"][0]["scorer"]["function"]
     encoder = function["encoder"]
     function["degree"], encoder["clip"] = 2, 1.5
     x = np.array([-9.0, 0.25, 9.0])
@@ -128,14 +128,14 @@ def test_the_clip_and_the_degree_come_from_the_file(cli):
 
 def test_format_1_clips_at_5_whatever_training_does_today(monkeypatch):
     monkeypatch.setattr(encoders, "_RANK_CLIP", 2.0)
-    encoder = read_model(str(FROZEN / "format-1" / "donors-linear-hinge.json")).scorer.function.encoder
+    encoder = read_model(str(FROZEN / "format-1" / "donors-linear-hinge.json")).actions[0].scorer.function.encoder
     assert encoder.encode_numbers(np.full((8, 1), 1e20, np.float32))[: len(encoder.numbers)].tolist() == [[5.0]] * 5
 
 
 def test_the_file_is_plain_json_and_survives_reformatting(cli, donors, donor_model):
     document = json.loads(donor_model.read_text())
     assert (document["format_version"], document["edcli_version"]) == (2, edcli.__version__)
-    assert document["costs"]["gamma"] == "0.32" and document["settings"]["loss"] == "logistic"
+    assert document["actions"][0]["costs"]["gamma"] == "0.32" and document["settings"]["loss"] == "logistic"
     pretty = json.dumps(document, indent=2, sort_keys=True).replace("\n", "\r\n").encode("utf-8-sig")
     assert cli("predict", saved(pretty, "m.json"), donors).out == cli("predict", donor_model, donors).out
 
@@ -235,6 +235,8 @@ FOREST = ("scorer", "function")
 )
 def test_parts_that_disagree_are_refused_on_load(cli, model, keys, change, words):
     document = in_newest_format(FROZEN / "format-1" / f"{model}.json")
+    if keys[0] not in document:
+        keys = ("actions", 0, *keys)
     at(document, keys[:-1])[keys[-1]] = change(at(document, keys))
     with pytest.raises(edcli.EdcliError, match=f"damaged.*({words})"):
         edcli.load(resealed(document))
@@ -261,7 +263,7 @@ def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
     for _ in range(200):
         path = chance.choice(MODELS)
         document = json.loads(path.read_text()) if chance.random() < 0.5 else in_newest_format(path)
-        holder, key = document, chance.choice([*document, *["scorer"] * 12])
+        holder, key = document, chance.choice([*document, *["actions" if "actions" in document else "scorer"] * 12])
         while isinstance(holder[key], dict | list) and holder[key] and chance.random() < 0.9:
             holder = holder[key]
             key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
@@ -283,4 +285,6 @@ def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
 def test_in_format_1_any_word_for_a_missing_value_still_matches_every_gap():
     document = json.loads((FROZEN / "format-1" / "donors-linear-two-stage.json").read_text())
     document["costs"]["gamma"] = "0.32 + (channel == 'N/A') + (`it's 'NA'` == \"web\")"
-    assert MIGRATIONS[1](document)["costs"]["gamma"] == "0.32 + (channel == '') + (`it's 'NA'` == \"web\")"
+    assert (
+        MIGRATIONS[1](document)["actions"][0]["costs"]["gamma"] == "0.32 + (channel == '') + (`it's 'NA'` == \"web\")"
+    )

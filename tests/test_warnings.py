@@ -8,6 +8,7 @@ import pytest
 
 from edcli.assess.copies import find_copying, log_variety
 from edcli.assess.verdict import verdict_on
+from edcli.costs.names import NO_ACTION
 from edcli.dataset.fingerprints import FingerprintSample, fingerprints
 from tests.support import LOAN_COSTS, QUICK, SAMPLES, linear_frame, regret_table, saved
 
@@ -190,7 +191,7 @@ def test_the_verdict_claims_no_lead_for_a_constant_model():
     gain = np.tile([1.0, -1.0], 200)
     folds_vary = regret_table(gain, np.ones(400), gain > 0)
     assert verdict_on(folds_vary, None, False, True).is_good
-    saved_is_constant = verdict_on(folds_vary, False, False, True)
+    saved_is_constant = verdict_on(folds_vary, NO_ACTION, False, True)
     assert not saved_is_constant.is_good and "more than" not in saved_is_constant.text
 
 

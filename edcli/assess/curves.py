@@ -9,7 +9,6 @@ import numpy as np
 
 from edcli.assess.bootstrap import BUCKETS
 from edcli.assess.evidence import Evidence
-from edcli.dataset.outcomes import Outcomes
 from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import weighted_quantiles
 from edcli.scoring.scores import Scores
@@ -59,9 +58,10 @@ class CurveMeter:
         self._gain_by_bucket = np.zeros((0, BUCKETS))  # (bins, BUCKETS)
         self._rows_by_bucket = np.zeros(BUCKETS)
 
-    def add(self, scores: Scores, outcomes: Outcomes, bucket: Array) -> None:
+    def add(self, scores: Scores, gain: Array, weight: Array, bucket: Array) -> None:
+        """The scores and the gain are those of each row's best action."""
         self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
-        self._waiting.append(np.array([scores.score, scores.expected_gain, outcomes.gain, outcomes.weight, bucket]))
+        self._waiting.append(np.array([scores.score, scores.expected_gain, gain, weight, bucket]))
         if len(self._edges) or sum(block.shape[1] for block in self._waiting) >= _EDGE_ROWS:
             self._add_waiting()
 

@@ -27,6 +27,7 @@ class Evidence:
     gaining: Side
     losing: Side
     groups: float | None  # Their effective number, where rows come in groups.
+    is_caused: bool = False  # Then a row's side means nothing by itself.
 
     def caveat(self) -> str | None:
         """Why the intervals may be too narrow, for all their allowances."""
@@ -40,12 +41,18 @@ class Evidence:
                 "Intervals from under 20 groups are rough."
             )
         for verb, side in (("gains", self.gaining), ("loses", self.losing)):
-            if side.rows < _FEW_ROWS:
+            is_outweighed = side.effective_rows < min(_FEW_EFFECTIVE_ROWS, side.rows / 1.5)
+            if self.is_caused and is_outweighed:
+                return (
+                    "The effects rest on a few large outcomes. Larger ones may not have been seen, so the intervals "
+                    "may be too narrow. Use more rows."
+                )
+            if side.rows < _FEW_ROWS and not self.is_caused:
                 return (
                     f"Acting {verb} on {'only ' if side.rows else ''}{counted(side.rows, 'row')}, too few to show how "
                     "large such stakes can be, so the intervals may be too narrow. Use more rows."
                 )
-            if side.effective_rows < min(_FEW_EFFECTIVE_ROWS, side.rows / 1.5):
+            if is_outweighed:
                 return (
                     f"A few large stakes outweigh the rest of the {side.rows:,} rows on which acting {verb}. Larger "
                     "ones may not have been seen, so the intervals may be too narrow. Use more rows."
@@ -58,8 +65,9 @@ class StakeMeter:
         self._gaining, self._losing = _SideMeter(), _SideMeter()
 
     def add(self, weighted_gain: Array, bucket: Array) -> None:
-        self._gaining.add(np.maximum(weighted_gain, 0), bucket)
-        self._losing.add(np.maximum(-weighted_gain, 0), bucket)
+        """`weighted_gain` has shape (actions, rows). A row counts with the most that it can gain, and can lose."""
+        self._gaining.add(weighted_gain.max(axis=0, initial=0), bucket)
+        self._losing.add(-weighted_gain.min(axis=0, initial=0), bucket)
 
     def result(self, rows_by_bucket: Array, groups: float | None) -> Evidence:
         row_shares = rows_by_bucket / rows_by_bucket.sum()

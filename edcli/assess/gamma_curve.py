@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.dataset.outcomes import Outcomes
+from edcli.numerics.arrays import Array
 from edcli.scoring.scores import Scores
 
 _POINTS = 25
@@ -32,11 +32,11 @@ class GammaMeter:
         # Entry n is for the rows that are worth acting on at just the n lowest gammas.
         self._weight, self._gain = np.zeros((2, _POINTS + 1))
 
-    def add(self, scores: Scores, outcomes: Outcomes) -> None:
+    def add(self, scores: Scores, gain: Array, weight: Array) -> None:
         break_even_gamma = scores.expected_gain + self._fitted_gamma
         worthwhile_gammas = self._gammas.searchsorted(break_even_gamma)
-        self._weight += np.bincount(worthwhile_gammas, outcomes.weight, _POINTS + 1)
-        self._gain += np.bincount(worthwhile_gammas, outcomes.weight * outcomes.gain, _POINTS + 1)
+        self._weight += np.bincount(worthwhile_gammas, weight, _POINTS + 1)
+        self._gain += np.bincount(worthwhile_gammas, weight * gain, _POINTS + 1)
 
     def result(self) -> GammaCurve:
         weight_from, gain_from = (sums[::-1].cumsum()[::-1].tolist() for sums in (self._weight, self._gain))

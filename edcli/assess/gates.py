@@ -35,7 +35,7 @@ class Gates:
         closest = table.closest_rival
         if self.min_lead is not None and (low := closest.lead_interval[0]) <= self.min_lead:
             return (
-                f"--min-lead {self.min_lead:.15g}: the model's lead over {rival_words(closest.name)} "
+                f"--min-lead {self.min_lead:.15g}: the model's lead over {rival_words(table, closest.name)} "
                 f"may be as low as {figure(low)}."
             )
         return None

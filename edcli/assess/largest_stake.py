@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
-from edcli.dataset.outcomes import Outcomes
+from edcli.dataset.outcomes import Recorded
 from edcli.numerics.arrays import Array
 from edcli.words import figure
 
@@ -16,9 +14,9 @@ class LargestStake:
     def __init__(self) -> None:
         self._rows, self._stake, self._all_stakes, self._place = 0, 0.0, 0.0, ""
 
-    def add(self, outcomes: Outcomes, lines: Array, place_of: Callable[[int], str]) -> None:
+    def add(self, recorded: Recorded, lines: Array, place_of: Callable[[int], str]) -> None:
         """`place_of` names a line and its file."""
-        stakes = np.abs(outcomes.gain) * outcomes.weight
+        stakes = recorded.stake * recorded.weight
         self._rows += len(stakes)
         self._all_stakes += float(stakes.sum())
         if stakes.max(initial=0) > self._stake:

@@ -1,20 +1,43 @@
 """The regret table: what each policy earns, with paired intervals."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from edcli.assess.bootstrap import Interval
+from edcli.assess.confusion import ConfusionCell
 from edcli.assess.evidence import Evidence
+from edcli.costs.names import NO_ACTION, ActionNames
 
 STANDARD_POLICIES = ("model", "all", "none", "hindsight")
 # Under limits: acting on as many rows as they allow, drawn at random. Its figures are the mean over such draws.
 RANDOM = "random"
 
 
+@dataclass(frozen=True)
+class Lineup:
+    """The policies of a table."""
+
+    names: ActionNames = field(default_factory=ActionNames)
+    others: tuple[str, ...] = ()  # After the standard ones.
+    open_others: frozenset[str] = frozenset()  # Those that name no action, and get the one that earns them most.
+    is_caused: bool = False
+
+    @property
+    def policies(self) -> tuple[str, ...]:
+        """In an experiment, no one knows what every action would have done to a row."""
+        return tuple(name for name in (*STANDARD_POLICIES, *self.others) if name != "hindsight" or not self.is_caused)
+
+    def is_open(self, policy: str) -> bool:
+        return policy in ("all", RANDOM, *self.open_others)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """In an experiment, what needs a row's outcome under every action is None."""
+
     name: str
-    acted: int
+    rows_by_action: tuple[int, ...]
+    only_action: int | None  # That of a policy which can take just one.
     weighted_acted: float
     response_rate: float | None  # The weighted share of events among the rows acted on.
     spend: float | None  # What the actions really cost, where acting has a price.
@@ -23,21 +46,15 @@ class Policy:
     profit_interval: Interval
     lead: float  # The model's profit less this policy's.
     lead_interval: Interval
-    cost: float
-    risk: float
+    cost: float | None
+    risk: float | None
     savings: float | None
     regret: float
     regret_interval: Interval
 
-
-@dataclass(frozen=True)
-class ConfusionCell:
-    """The model's decisions of one kind: their rows, and their weighted stakes."""
-
-    acted: bool
-    right: bool
-    rows: int
-    stakes: float
+    @property
+    def acted(self) -> int:
+        return sum(self.rows_by_action)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +65,21 @@ class RegretTable:
     best: str  # The real policy that regret is measured against.
     is_limited: bool
     is_weighted: bool
-    confusion: list[ConfusionCell]
+    confusion: list[ConfusionCell] | None
     evidence: Evidence
+    lineup: Lineup
 
     def __getitem__(self, name: str) -> Policy:
         return self.policies[name]
+
+    def label(self, name: str) -> str:
+        """A policy's name as people read it."""
+        names, action = self.lineup.names, self[name].only_action or 0
+        if name in ("all", "none"):
+            return names.for_all(action if name == "all" else NO_ACTION)
+        if name == RANDOM:
+            return f"{names.actions[action]} at random" if len(names.actions) > 1 else "at random"
+        return name
 
     @property
     def rivals(self) -> list[Policy]:

@@ -1,6 +1,7 @@
 """edcli evaluate"""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -26,8 +27,10 @@ from edcli.tables.output import open_output
 from edcli.tables.output_checks import check_outputs
 
 _VARY_HELP = (
-    "Show the profit as NAME takes each value: gamma, a cost's column, or a new word in a new cost. Repeatable."
+    "Show the profit as NAME takes each value: gamma, an action for its gamma, a cost's column, or a new word in a "
+    "new cost. Repeatable."
 )
+_BASELINE_HELP = "Add a rule, such as 'today:last_gift > 10'. With an action's name, it takes that action. Repeatable."
 _MIN_LEAD_HELP = "Fail with exit code 4 unless the lead over every rival is above this, at the low end of its interval."
 
 
@@ -37,9 +40,7 @@ def evaluate_command(
     data: OptionalDataArgument = None,
     *,
     against: Annotated[list[str] | None, option("MODEL", "Add another model to the table. Repeatable.")] = None,
-    baseline: Annotated[
-        list[str] | None, option("[NAME:]EXPR", "Add a rule, such as 'today:last_gift > 10'. Repeatable.")
-    ] = None,
+    baseline: Annotated[list[str] | None, option("[NAME:]EXPR", _BASELINE_HELP)] = None,
     policy: PolicyOptions,
     vary: Annotated[list[str] | None, option("NAME:A,B,C", _VARY_HELP)] = None,
     like: Annotated[
@@ -52,6 +53,10 @@ def evaluate_command(
     ] = None,
     late: OutcomesOptions,
     missing_outcome: MissingOutcomeOption = None,
+    propensity: Annotated[
+        str | None,
+        option("EXPR", "In an experiment, the chance of the action that a row got.  [default: as in the model]"),
+    ] = None,
     truth: Annotated[
         bool, switch("--truth", "Read true_gain and true_stake; add the true regret and its bounds.")
     ] = False,
@@ -71,6 +76,7 @@ def evaluate_command(
     with running(context, log_options, reader.threads) as log:
         from edcli.assess.gates import Gates
         from edcli.ingest.varied_costs import read_variations
+        from edcli.model.file import read_model
         from edcli.report.evaluate import evaluation_json, evaluation_sections
         from edcli.theory.assumptions import Assumptions
         from edcli.workflows.evaluate import check_gates, evaluate
@@ -82,6 +88,7 @@ def evaluate_command(
             data=data_files,
             outcomes=late.source(data_files),
             missing_outcome=missing_outcome,
+            propensity=propensity,
             deciding=policy.decision_flags(),
             against=tuple(against or ()),
             baselines=tuple(baseline or ()),
@@ -95,9 +102,10 @@ def evaluate_command(
         )
         outputs = {"the table": "-", "--report": report, "--rejects": reader.rejects}
         check_outputs(outputs, [model, *data_files.paths, *request.against, *late.paths, *filter(None, [like])])
-        if request.like:
+        fitted = read_model(model)
+        if request.like or fitted.treatment:
             host_of(context).prepare_lightgbm()
-        evaluation = evaluate(request, log)
+        evaluation = evaluate(replace(request, model=fitted), log)
         with ExitStack() as unfinished:
             if report:
                 from edcli.report.page import evaluation_page

@@ -12,6 +12,7 @@ from edcli.choices import KernelName, LearnerName, LossName, MethodName, Missing
 from edcli.cli.console import running, say
 from edcli.cli.host import host_of
 from edcli.cli.options import (
+    NAMED_EXPR,
     DataArgument,
     JsonOption,
     LogOptions,
@@ -31,6 +32,9 @@ from edcli.tables.source import can_reopen
 _Text = str | None
 _Names = list[str] | None
 _GAMMA_HELP = "What acting costs (default 0). With --label, a false positive's share of the costs (default 0.5)."
+_OTHERWISE_HELP = "The name of not acting. With --treatment, the level of the control rows.  [default: none]"
+_TREATMENT_HELP = "What was done to each row. Each level but the control is an action, and earns only what it causes."
+_PROPENSITY_HELP = "The chance that the row was given the action that it got.  [default: learned out of fold]"
 _METHOD_HELP = "A stake-weighted loss, least squares on the gain, or chance times amount."
 _FEATURES_HELP = "Use only these columns. If all would be left out, they join the usual ones instead. Repeatable."
 _OUTPUT_HELP = "Where to save the model.  [default: <stem of DATA>.model.json; model.json for a pipe or several files]"
@@ -40,15 +44,18 @@ def fit_command(
     context: typer.Context,
     data: DataArgument,
     *,
-    value: Annotated[_Text, option("EXPR", "What acting on a row brings in.  [default: the last column]")] = None,
-    gamma: Annotated[_Text, option("EXPR", _GAMMA_HELP)] = None,
+    value: Annotated[_Names, option(NAMED_EXPR, "What acting on a row brings in.  [default: the last column]")] = None,
+    gamma: Annotated[_Names, option(NAMED_EXPR, _GAMMA_HELP)] = None,
     label: Annotated[_Text, option("COL", "The column that says which rows are positive.")] = None,
     positive: Annotated[_Text, option("TEXT", "The positive label, unless it is 1, yes, y or true.")] = None,
     cost: Annotated[_Text, option("EXPR", "With --label: what an error on the row costs.")] = None,
-    tp_cost: Annotated[_Text, option("EXPR", "The cost of acting on a positive row.")] = None,
-    fp_cost: Annotated[_Text, option("EXPR", "The cost of acting on a negative row.")] = None,
-    fn_cost: Annotated[_Text, option("EXPR", "The cost of not acting on a positive row.")] = None,
-    tn_cost: Annotated[_Text, option("EXPR", "The cost of not acting on a negative row.")] = None,
+    tp_cost: Annotated[_Names, option(NAMED_EXPR, "The cost of acting on a positive row.")] = None,
+    fp_cost: Annotated[_Names, option(NAMED_EXPR, "The cost of acting on a negative row.")] = None,
+    fn_cost: Annotated[_Names, option("EXPR", "The cost of not acting on a positive row.")] = None,
+    tn_cost: Annotated[_Names, option("EXPR", "The cost of not acting on a negative row.")] = None,
+    otherwise: Annotated[_Text, option("NAME", _OTHERWISE_HELP, "--otherwise", "--control")] = None,
+    treatment: Annotated[_Text, option("COL", _TREATMENT_HELP)] = None,
+    propensity: Annotated[_Text, option("EXPR", _PROPENSITY_HELP)] = None,
     weight: Annotated[_Text, option("EXPR", "Sampling weights: k counts as k copies of the row.")] = None,
     missing_outcome: Annotated[
         MissingOutcome, choice(MissingOutcome, "What to do with rows that have no value or label.")
@@ -86,6 +93,11 @@ def fit_command(
       edcli fit churn.csv --label left --gamma 0.2
       edcli fit loans.csv --label default --fp-cost margin --fn-cost '0.75 * line'
 
+    \b
+    Name several actions, or learn what they cause from an experiment:
+      edcli fit donors.csv --gamma letter:0.68 --gamma email:0.02 --value 'email:0.2 * amount'
+      edcli fit test.csv --value spend --treatment segment --control 'No E-Mail' --gamma 0.10
+
     An EXPR is a number, a column, or arithmetic over columns. With none of --loss, --learner and --method, fit
     chooses for itself.
     """
@@ -101,14 +113,17 @@ def fit_command(
         data_files = reader.data_files(data)
         request = FitRequest(
             costs=CostFlags(
-                value=value,
+                value=tuple(value or ()),
                 label=label,
-                gamma=gamma,
+                gamma=tuple(gamma or ()),
                 cost=cost,
-                matrix=CostMatrix(tp=tp_cost, fp=fp_cost, fn=fn_cost, tn=tn_cost),
+                matrix=CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost).map(lambda texts: tuple(texts or ())),
                 positive=positive,
                 weight=weight,
                 missing_outcome=missing_outcome,
+                otherwise=otherwise,
+                treatment=treatment,
+                propensity=propensity,
             ),
             settings=Settings(
                 method=method,
@@ -134,7 +149,7 @@ def fit_command(
         saved_as = _default_model_path(data) if output is None else output
         files = {"-o": saved_as, "--report": report, "--rejects": reader.rejects}
         check_outputs({"--json": "-" if as_json else None} | files, [*data, *late.paths])
-        if any(kind.uses_lightgbm for kind in open_learners(request.settings)):
+        if treatment or any(kind.uses_lightgbm for kind in open_learners(request.settings)):
             host_of(context).prepare_lightgbm()
 
         result = fit(request, log)

@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 HEADINGS = {
     "Rivals and gates": "--against --baseline --min-lead --min-savings",
     "Costs": "--value --gamma --label --positive --cost --tp-cost --fp-cost --fn-cost --tn-cost --weight --vary",
+    "Actions and experiments": "--otherwise --treatment --propensity",
     "Limits": "--top --budget --per",
     "Outcomes and rows": "--outcomes --on --missing-outcome --like --by",
     "Columns": "--features --ignore --categorical",

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from edcli.workflows.table_scorer import DecisionFlags
 
 _MARK_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
+NAMED_EXPR = "[NAME:]EXPR"
 
 
 def option(metavar: str, help_text: str, *flags: str, **settings: Any) -> Any:
@@ -84,11 +85,11 @@ class PolicyOptions(NamedTuple):
     per: Annotated[
         list[str] | None, option("COL", "The limits hold for each value of this column. They may then be columns too.")
     ] = None
-    gamma: Annotated[str | None, option("EXPR", "A new cost of acting, without refitting.")] = None
-    tp_cost: Annotated[str | None, option("EXPR", "A new cost of acting on a positive row.")] = None
-    fp_cost: Annotated[str | None, option("EXPR", "A new cost of acting on a negative row.")] = None
-    fn_cost: Annotated[str | None, option("EXPR", "A new cost of not acting on a positive row.")] = None
-    tn_cost: Annotated[str | None, option("EXPR", "A new cost of not acting on a negative row.")] = None
+    gamma: Annotated[list[str] | None, option(NAMED_EXPR, "A new cost of acting, without refitting.")] = None
+    tp_cost: Annotated[list[str] | None, option(NAMED_EXPR, "A new cost of acting on a positive row.")] = None
+    fp_cost: Annotated[list[str] | None, option(NAMED_EXPR, "A new cost of acting on a negative row.")] = None
+    fn_cost: Annotated[list[str] | None, option("EXPR", "A new cost of not acting on a positive row.")] = None
+    tn_cost: Annotated[list[str] | None, option("EXPR", "A new cost of not acting on a negative row.")] = None
 
     def decision_flags(self) -> "DecisionFlags":
         from edcli.costs.matrix import MATRIX_FLAGS
@@ -97,9 +98,9 @@ class PolicyOptions(NamedTuple):
 
         if self.per and len(self.per) > 1:
             raise UsageError("--per takes one column. For each pair of values, add a column that joins the two.")
-        texts = self.gamma, self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost
-        costs = zip(("--gamma", *MATRIX_FLAGS), texts, strict=True)
-        new_costs = {flag: text for flag, text in costs if text is not None}
+        typed = self.gamma, self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost
+        costs = zip(("--gamma", *MATRIX_FLAGS), typed, strict=True)
+        new_costs = {flag: texts for flag, texts in costs if texts}
         return DecisionFlags(Limits(self.top, self.budget, self.per[0] if self.per else None), new_costs)
 
 

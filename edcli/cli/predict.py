@@ -43,7 +43,7 @@ def predict_command(
     """Decide on each row of a file or a pipe.
 
     The output has the input's cells, then decision (1 to act), decision_score and expected_gain, and probability
-    where the model has one.
+    where the model has one. Named actions add action, and two or more add gain_NAME for each.
 
     \b
       edcli predict donors.model.json new.csv --selected -o mail.csv
@@ -68,7 +68,11 @@ def predict_command(
         )
         check_outputs({"-o": output, "--rejects": reader.rejects}, [model, *request.data.paths])
         totals = predict(request, log).totals
-        summary = f"Scored {counted(totals.rows, 'row')}; act on {totals.acted:,}."
+        summary = f"Scored {counted(totals.rows, 'row')}; act on {totals.acted:,}"
+        if len(totals.rows_by_action) > 1:
+            by_action = zip(totals.names.actions, totals.rows_by_action, strict=True)
+            summary += f" ({', '.join(f'{name} {rows:,}' for name, rows in by_action)})"
+        summary += "."
         if totals.acted:
             spend = "" if totals.expected_spend is None else f" to spend {figure(totals.expected_spend)}, and"
             summary += f" It expects{spend} a profit of {figure(totals.expected_profit)}."

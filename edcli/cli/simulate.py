@@ -29,6 +29,7 @@ def simulate_command(
       donors       rare, skewed gifts
       loans        defaults, under a cost matrix
       payments     card fraud, with a date to queue by
+      campaign     a randomised test of an e-mail, and a letter at gamma
       ring         a curved boundary, with Gaussian noise of deviation 1
       gaussian     a straight boundary, with the same noise
       heavy-tails  a straight boundary, with Student's t noise of variance 3

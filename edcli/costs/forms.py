@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from edcli.choices import MissingOutcome
 from edcli.costs.matrix import MATRIX_FLAGS, CostMatrix
+from edcli.costs.names import DEFAULT_ACTION
 from edcli.costs.parser import parse
 from edcli.errors import UsageError
 from edcli.spelling import YES_NO, level_key
@@ -18,7 +19,7 @@ CostForm = Literal["value", "cost", "label", "matrix"]
 
 @dataclass(frozen=True)
 class Costs:
-    """A model's costs. The texts are expressions, in the training table's own column names."""
+    """One action's costs, against not acting. The texts are expressions, in the training table's own column names."""
 
     form: CostForm
     outcome: str  # The value, or the column of the label.
@@ -30,6 +31,8 @@ class Costs:
     weight: str | None
     missing_outcome: MissingOutcome
     known_afterwards: tuple[str, ...]  # The columns that are not known when deciding.
+    action: str = DEFAULT_ACTION
+    is_caused: bool = False  # Then acting may change the outcome, and only that change counts.
 
     @property
     def outcome_columns(self) -> list[str]:
@@ -79,6 +82,12 @@ class Costs:
         return self.form != "cost" and not parse(cells.tp).constant == parse(cells.fp).constant == 0
 
     @property
+    def knows_spend(self) -> bool:
+        """Whether the prices of acting are known when deciding."""
+        cells = self.as_matrix()
+        return self.is_known(cells.tp) and self.is_known(cells.fp)
+
+    @property
     def spend_depends_on_event(self) -> bool:
         cells = self.as_matrix()
         return cells.tp != cells.fp
@@ -95,7 +104,7 @@ class Costs:
     @property
     def label_fixes_gain(self) -> bool:
         """Whether each row has just two outcomes, both known when deciding."""
-        return self.form != "value" and all(map(self.is_known, self.as_matrix()))
+        return self.form != "value" and not self.is_caused and all(map(self.is_known, self.as_matrix()))
 
     def price_columns(self) -> CostMatrix[list[str]]:
         """For each cell, the columns behind it if all are known when deciding."""
@@ -117,9 +126,6 @@ class Costs:
         columns = parse(self.weight or "1").columns
         return bool(columns) and all(map(find_column, columns))
 
-    def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Costs:
-        return replace(self, missing_outcome=missing_outcome or self.missing_outcome)
-
     def same_as(self, other: Costs) -> bool:
         return self._meaning() == other._meaning()
 
@@ -132,7 +138,7 @@ class Costs:
         positive = level_key(self.positive or "1")
         is_yes = any(positive == yes for yes, _ in YES_NO)
         cells = (parse(text).meaning for text in self.as_matrix())
-        return self.form, parse(self.outcome).meaning, "1" if is_yes else positive, *cells
+        return self.form, self.is_caused, parse(self.outcome).meaning, "1" if is_yes else positive, *cells
 
     def check_constants(self) -> None:
         """Refuse what is wrong on every row. Costs that use columns are checked as the rows are read."""
@@ -146,17 +152,3 @@ class Costs:
             constant = parse(text).constant if text else None
             if constant is not None and constant <= 0:
                 raise UsageError(f"{flag} {constant:g}: it cannot be negative or zero.")
-
-    def in_words(self) -> str:
-        if self.form == "value":
-            value = f"its {self.outcome_words}" if self.outcome_words in self.outcome_columns else self.outcome
-            return f"Acting on a row costs {self.gamma} and earns {value}. Not acting earns nothing."
-        cells = self.as_matrix()
-        if self.form == "label":  # Users think of this form as the costs of the two errors.
-            gamma = self.constant_gamma
-            cells = replace(cells, tp="0", fn=f"1 - ({self.gamma})" if gamma is None else f"{1 - gamma:.12g}")
-        positive = quoted(self.positive) if self.positive else "positive"
-        return (
-            f"Where {self.outcome_words} is {positive}, acting costs {cells.tp} and not acting costs {cells.fn}. "
-            f"Elsewhere, acting costs {cells.fp} and not acting costs {cells.tn}."
-        )

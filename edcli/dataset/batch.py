@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from edcli.costs.matrix import Prices, take_prices
 from edcli.numerics.arrays import Array
@@ -11,7 +11,9 @@ from edcli.numerics.arrays import Array
 @dataclass(frozen=True, eq=False)
 class Batch:
     matrix: Array  # (features, rows)
-    prices: Prices
+    prices: Prices  # Those of one action.
+    # What each function has said of the matrix. Actions share it, and so score a shared function once.
+    known_scores: dict[object, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return int(self.matrix.shape[1])

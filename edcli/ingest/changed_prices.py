@@ -33,7 +33,7 @@ class FixedPriceWatch:
         self._columns = {
             name: value for name, value in fixed.columns.items() if name in self._beside_unknown or not follows_prices
         }
-        self._reader = PriceColumnReader(self._columns, costs, table)
+        self._reader = PriceColumnReader(self._columns, costs.text_columns(), table)
         self.needs = self._reader.needs
         self._absent = [name for name in self._columns if table.get(name) is None]
         self._is_watched = fixed.cells.map(lambda is_fixed: is_fixed and not follows_prices)

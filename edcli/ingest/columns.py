@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from edcli.costs.forms import Costs
+from edcli.costs.menu import Menu
+from edcli.costs.parser import parse
 from edcli.dataset.features import FeatureKind, IgnoredColumn
 from edcli.errors import UsageError
 from edcli.ingest.kinds import Guess, guess_kind
 from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
 from edcli.ingest.repeated_ids import RepeatedId, could_name_people, find_repeated_id
 from edcli.ingest.survey import Survey
-from edcli.spelling import loose_name
+from edcli.spelling import folded, loose_name
 from edcli.tables.table import Table, find_all
 from edcli.tables.table_file import PANDAS_INDEX
 from edcli.words import quoted
@@ -64,13 +65,13 @@ class ColumnChoice:
 
 
 class ColumnChooser:
-    def __init__(self, table: Table, costs: Costs, flags: ColumnFlags) -> None:
-        self._table, self._costs, self._flags = table, costs, flags
-        self._barred = _barred(table, costs, flags)
-        self._needed = {*flags.features, *costs.known_columns()}
+    def __init__(self, table: Table, menu: Menu, flags: ColumnFlags) -> None:
+        self._table, self._flags = table, flags
+        self._barred = _barred(table, menu, flags)
+        self._needed = {*flags.features, *menu.known_columns()}
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
         self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
-        spoken_for = {*self._needed, *flags.categorical, *costs.outcome_columns, *table.lacking, *self._nested}
+        spoken_for = {*self._needed, *flags.categorical, *menu.outcome_columns, *table.lacking, *self._nested}
         people = [name for name in table.names if could_name_people(name) and name not in spoken_for]
         self._people = [] if flags.group or flags.time else people
 
@@ -138,13 +139,20 @@ class ColumnChooser:
         }
 
 
-def _barred(table: Table, costs: Costs, flags: ColumnFlags) -> dict[str, str]:
+def _barred(table: Table, menu: Menu, flags: ColumnFlags) -> dict[str, str]:
     """The columns that can never be features, each with the reason."""
-    truth_names = set(map(loose_name, TRUTH_COLUMNS))
-    barred = dict.fromkeys(costs.known_afterwards, "an outcome, not known when deciding")
-    barred |= {name: "the simulation's truth" for name in table.names if loose_name(name) in truth_names}
+    barred = dict.fromkeys(menu.first.known_afterwards, "an outcome, not known when deciding")
+    if treatment := menu.treatment:
+        barred |= {name: "in --propensity" for name in parse(treatment.propensity or "1").columns if name in barred}
+        barred[treatment.column] = "the treatment"
+    barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
     barred |= dict.fromkeys(flags.ignore, "named in --ignore")
     for name in flags.features:
         if name in barred:
             raise UsageError(f"--features {quoted(name)}: it is {barred[name]}, so it cannot be a feature.")
     return {name: reason for name, reason in barred.items() if name in table.names}
+
+
+def _is_truth(name: str) -> bool:
+    """Each action may have a true gain of its own."""
+    return loose_name(name) in map(loose_name, TRUTH_COLUMNS) or folded(name).startswith(f"{TRUTH_COLUMNS[0]}_")

@@ -18,9 +18,9 @@ from edcli.tables.table import Table
 class PriceColumnReader:
     """Some of the columns behind the costs, as far as the table has them."""
 
-    def __init__(self, names: Iterable[str], costs: Costs, table: Table) -> None:
+    def __init__(self, names: Iterable[str], text_columns: set[str], table: Table) -> None:
         self._columns = {name: column for name in names if (column := table.get(name))}
-        self._as_text = costs.text_columns()
+        self._as_text = text_columns
         texts = {column for name, column in self._columns.items() if name in self._as_text}
         self.needs = ColumnNeeds.of(numbers=set(self._columns.values()) - texts, texts=texts)
 
@@ -45,6 +45,8 @@ class FixedPriceFinder:
             if len(self._seen[name]) < 2:
                 self._seen[name].update((values if values.dtype == object else values[~np.isnan(values)]).tolist())
 
-    def result(self, prices: Prices) -> FixedPrices:
-        columns = {name: values.pop() for name, values in self._seen.items() if len(values) == 1}
+    def result(self, costs: Costs, prices: Prices) -> FixedPrices:
+        """For one action."""
+        priced = costs.known_columns() + costs.columns_beside_unknown()
+        columns = {name: next(iter(seen)) for name, seen in self._seen.items() if len(seen) == 1 and name in priced}
         return FixedPrices(prices.map(lambda price: not np.ptp(price)), columns)

@@ -1,9 +1,9 @@
 """A fitted model's costs, with some of them stated anew."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from edcli.costs.flag_text import refuse_relative_change
-from edcli.costs.flags import NewCosts
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import MATRIX_FLAGS
 from edcli.costs.parser import parse
@@ -13,7 +13,8 @@ from edcli.tables.table import ColumnNames
 from edcli.words import quoted
 
 
-def restated(costs: Costs, new_costs: NewCosts, names: ColumnNames) -> Costs:
+def restated(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> Costs:
+    """`new_costs` has a text for some flags, such as --gamma."""
     texts = costs.restatable()
     for flag, text in new_costs.items():
         _check_can_change(costs, flag)

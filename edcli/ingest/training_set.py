@@ -4,19 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.flags import CostFlags
-from edcli.costs.forms import Costs
+from edcli.costs.matrix import Prices
+from edcli.costs.menu import Menu
+from edcli.costs.names import NO_ACTION
+from edcli.costs.sentences import costs_in_words
 from edcli.dataset.examples import Examples
 from edcli.dataset.features import IgnoredColumn, whole_columns
 from edcli.dataset.habits import FileHabits
-from edcli.dataset.outcomes import Outcomes
+from edcli.dataset.observations import Observations
+from edcli.dataset.outcomes import Recorded
 from edcli.dataset.store import FeatureStore
 from edcli.errors import DataError
 from edcli.ingest.binding import bind_costs
 from edcli.ingest.columns import ColumnChoice, ColumnChooser, ColumnFlags
-from edcli.ingest.late_outcomes import LateOutcomes, OutcomesSource, open_outcomes
+from edcli.ingest.late_outcomes import LateOutcomes, OutcomesSource, names_with_outcomes, open_outcomes
+from edcli.ingest.named_costs import NamedCosts, read_named_costs, texts_for
 from edcli.ingest.repeated_ids import RepeatedId
+from edcli.ingest.training_examples import check_something_to_decide, events_of, examples_of, examples_of_outcome
 from edcli.ingest.training_rows import TrainingReader
 from edcli.ingest.unnamed_columns import habits_of
 from edcli.log import Log
@@ -25,32 +33,38 @@ from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.data_files import Data
 from edcli.tables.settling import settle
 from edcli.tables.table import Table
-from edcli.words import counted, quoted
+from edcli.words import quoted
 
 _FIRST_ROWS = 20_000
 _LISTED_COLUMNS = 6
+_ACTING_FLAGS = ("--gamma", "--tp-cost", "--fp-cost")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingSet:
     """The arrays have shape (rows,)."""
 
-    costs: Costs
-    examples: Examples
+    menu: Menu
+    examples: list[Examples]  # For each action. An experiment has those of its outcome, until its gains are estimated.
     with_date_parts: FeatureStore  # The examples' features, and then the parts of dates that might join them.
-    event_words: str
-    outcomes: Outcomes
+    event_words: list[str]  # For each action, as are the two below.
+    prices: list[Prices]
+    fixed_prices: list[FixedPrices]
+    recorded: Recorded
     group: Array | None
     time: Array | None
     column_order: list[str]
     ignored: list[IgnoredColumn]  # In that order.
     habits: FileHabits
-    fixed_prices: FixedPrices
     repeated_id: RepeatedId | None
 
+    @property
+    def store(self) -> FeatureStore:
+        return self.examples[0].store
+
     def using_date_parts(self, places: list[int]) -> TrainingSet:
-        store = self.with_date_parts.select([*range(len(self.examples.features)), *places])
-        return replace(self, examples=replace(self.examples, store=store))
+        store = self.with_date_parts.select([*range(len(self.store.features)), *places])
+        return replace(self, examples=[replace(examples, store=store) for examples in self.examples])
 
 
 def read_training_set(
@@ -60,29 +74,30 @@ def read_training_set(
     with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
         with data.open_table(log) as table:
             flags = column_flags.found_in(table, late)
-            costs = bind_costs(cost_flags, table, flags.ignore, late, log)
-            chooser = ColumnChooser(table, costs, flags)
-            if read := _read_as_first_rows_suggest(table, chooser, costs, flags, late):
-                return _training_set(table, *read, log)
+            named = read_named_costs(cost_flags.typed, names_with_outcomes(table, late))
+            menu = bind_costs(cost_flags, named, table, flags.ignore, late, log)
+            chooser = ColumnChooser(table, menu, flags)
+            if read := _read_as_first_rows_suggest(table, chooser, menu, flags, late):
+                return _training_set(table, *read, named, log)
         with data.open_table(log) as table:
             survey = chooser.new_survey()
             settled = settle(table, survey.columns, survey.add)
         with data.open_table(log) as table:
             choice = chooser.choose(survey)
-            reader = TrainingReader(table, costs, flags, choice.plan, late)
+            reader = TrainingReader(table, menu, flags, choice.plan, late)
             reader.read_all(rejects, settled)
-            return _training_set(table, reader, choice, log)
+            return _training_set(table, reader, choice, named, log)
 
 
 def _read_as_first_rows_suggest(
-    table: Table, chooser: ColumnChooser, costs: Costs, flags: ColumnFlags, late: LateOutcomes | None
+    table: Table, chooser: ColumnChooser, menu: Menu, flags: ColumnFlags, late: LateOutcomes | None
 ) -> tuple[TrainingReader, ColumnChoice] | None:
     """None unless every row is sound under that plan, and the whole table leads to the same one."""
     first_rows = chooser.new_survey()
     for block in table.first.first_blocks(_FIRST_ROWS):
         first_rows.add(block, table.first.frame(block, ColumnNeeds.of(texts=first_rows.columns)))
     choice = chooser.choose(first_rows)
-    reader = TrainingReader(table, costs, flags, choice.plan, late)
+    reader = TrainingReader(table, menu, flags, choice.plan, late)
     try:
         if table.has_one_file and table.first.first_blocks_are_all:
             reader.read_all()
@@ -95,19 +110,21 @@ def _read_as_first_rows_suggest(
     return (reader, final_choice) if final_choice.plan == choice.plan else None
 
 
-def _training_set(table: Table, reader: TrainingReader, choice: ColumnChoice, log: Log) -> TrainingSet:
+def _training_set(
+    table: Table, reader: TrainingReader, choice: ColumnChoice, named: NamedCosts, log: Log
+) -> TrainingSet:
     kept = reader.kept
     reader.outcomes.report(log)
-    if not kept.gain:
+    if not kept.recorded:
         raise DataError(f"{table.name}: there are no rows to learn from.")
     for note in choice.notes:
         log.note(note)
     for warning in choice.warnings:
         log.warn(warning)
-    costs = reader.outcomes.costs_with_labels
-    log.note(costs.in_words())
-    gain, weight = drain_rows(kept.gain), drain_rows(kept.weight)
-    _check_both_sides(gain, weight, costs, table.name)
+    menu, recorded, prices = _settled(reader, table.name)
+    log.note(costs_in_words(menu))
+    _warn_of_free_actions(menu, named, log)
+    check_something_to_decide(recorded, menu, table.name)
     if outweighs := kept.largest_stake.warning():
         log.warn(outweighs)
 
@@ -116,38 +133,49 @@ def _training_set(table: Table, reader: TrainingReader, choice: ColumnChoice, lo
     ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
     if len(useless) == len(choice.plan.columns):
         raise _no_usable_feature(table, useless, ignored)
-    spend = drain_rows(kept.spend) if kept.spend else None
-    outcomes = Outcomes(gain, weight, drain_rows(kept.idle_cost), drain_rows(kept.event), spend)
-    event, event_words = _event(costs, outcomes.event, gain, weight)
-    prices = kept.prices.map(drain_rows)
     columns = store.select(list(range(len(whole_columns(store.features)))))
+    if isinstance(recorded, Observations):
+        examples, event_words = [examples_of_outcome(columns, recorded)], [costs.event_words for costs in menu.costs]
+    else:
+        events = events_of(recorded, menu)
+        examples, event_words = examples_of(columns, recorded, events, prices), [event.words for event in events]
     return TrainingSet(
-        costs=costs,
-        examples=Examples(columns, gain, weight, event, prices),
+        menu=menu,
+        examples=examples,
         with_date_parts=store,
         event_words=event_words,
-        outcomes=outcomes,
+        prices=prices,
+        fixed_prices=list(map(kept.fixed_prices.result, menu.costs, prices)),
+        recorded=recorded,
         group=drain_rows(kept.group) if kept.group else None,
         time=drain_rows(kept.time) if kept.time else None,
         column_order=table.names,
         ignored=sorted(ignored, key=lambda column: table.names.index(column.name)),
         habits=habits_of(table),
-        fixed_prices=kept.fixed_prices.result(prices),
         repeated_id=choice.repeated_id,
     )
 
 
-def _check_both_sides(gain: Array, weight: Array, costs: Costs, table_name: str) -> None:
-    if not weight.any():
-        raise DataError(f"{table_name}: every weight is 0, so there is nothing to learn from.")
-    counts = weight > 0
-    some_gain, some_lose = (counts & (gain > 0)).any(), (counts & (gain < 0)).any()
-    if not (some_gain and some_lose):
-        flags = "--gamma and --value" if costs.form == "value" else "the label, --positive and the costs"
-        raise DataError(
-            f"{table_name}: the gains are all on one side: acting {'loses' if some_gain else 'gains'} on none of the "
-            f"{counted(len(gain), 'row')}, so there is nothing to decide. Check {flags}."
-        )
+def _settled(reader: TrainingReader, table_name: str) -> tuple[Menu, Recorded, list[Prices]]:
+    """With what only the rows could tell: the labels, and an experiment's actions."""
+    menu, recorded, prices = reader.menu, reader.kept.recorded.drain(), [each.drain() for each in reader.kept.prices]
+    if isinstance(recorded, Observations):
+        menu, read_as = reader.outcomes.arm_finder.settle(recorded.given, table_name)
+        renumbered = np.full(read_as.max() + 2, NO_ACTION, np.int16)  # NO_ACTION indexes the last, and stays.
+        renumbered[read_as] = np.arange(len(menu))
+        recorded = replace(recorded, given=renumbered[recorded.given])
+        prices = [prices[min(number, len(prices) - 1)] for number in read_as]
+    return reader.outcomes.with_labels(menu), recorded, prices
+
+
+def _warn_of_free_actions(menu: Menu, named: NamedCosts, log: Log) -> None:
+    """A name that is mistyped in one flag makes an action of its own."""
+    for costs in menu.costs:
+        if menu.prices_acting and len(menu) > 1 and texts_for(costs.action, named).keys().isdisjoint(_ACTING_FLAGS):
+            flags = "--gamma" if costs.gamma else "--fp-cost or --tp-cost"
+            log.warn(
+                f"No {flags} prices {quoted(costs.action)}, so it costs nothing. If that is so, give it a cost of 0."
+            )
 
 
 def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[IgnoredColumn]) -> DataError:
@@ -161,11 +189,3 @@ def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[Igno
     else:
         hint = "--features brings a column back."
     return DataError(f"{table.name}: there is no usable feature: {reasons}. {hint}")
-
-
-def _event(costs: Costs, event: Array, gain: Array, weight: Array) -> tuple[Array, str]:
-    """What a two-stage model estimates the chance of, and its words. It has to happen on some rows but not all."""
-    counted_events = event[weight > 0]
-    if costs.form != "value" or (counted_events.any() and not counted_events.all()):
-        return event, costs.event_words
-    return gain > 0, f"{costs.outcome_words} is above {costs.gamma}"

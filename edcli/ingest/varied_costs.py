@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from edcli.costs.expression import Expression, column_text
 from edcli.costs.flag_text import number_or_share, refuse_relative_change, split_name
-from edcli.costs.flags import NewCosts
-from edcli.costs.forms import Costs
+from edcli.costs.menu import Menu
 from edcli.costs.parser import parse
 from edcli.errors import UsageError
+from edcli.ingest.named_costs import CostKey, NamedCosts, texts_for
 from edcli.spelling import loose_name
 from edcli.tables.table import ColumnNames
 from edcli.words import quoted
@@ -28,7 +28,7 @@ class Variation:
 @dataclass(frozen=True)
 class CostScenario:
     values: dict[str, float]
-    new_costs: NewCosts
+    new_costs: NamedCosts
 
 
 def read_variations(texts: Sequence[str]) -> list[Variation]:
@@ -53,53 +53,64 @@ def read_variations(texts: Sequence[str]) -> list[Variation]:
     return variations
 
 
-def costs_of_today(new_costs: NewCosts, variations: Sequence[Variation], names: ColumnNames) -> NewCosts:
+def costs_of_today(new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames) -> NamedCosts:
     """A cost with a new word has no value of its own, so it stays as the model was fitted."""
     new_words = {loose_name(variation.name) for variation in variations if names.get(variation.name) is None}
     if not new_words:
         return new_costs
-    return {flag: text for flag, text in new_costs.items() if new_words.isdisjoint(_words_in(text, flag, names))}
+    return {key: text for key, text in new_costs.items() if new_words.isdisjoint(_words_in(text, key.flag, names))}
 
 
 def scenarios_of(
-    costs: Costs, new_costs: NewCosts, variations: Sequence[Variation], names: ColumnNames
+    menu: Menu, new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames
 ) -> list[CostScenario]:
     """One for each combination of values."""
     if not variations:
         return []
-    texts = costs.restatable() | dict(new_costs)
-    flags_by_name = {variation.name: _flags_with(variation.name, texts, costs, names) for variation in variations}
-    for name, flag in ((name, flag) for name, flags in flags_by_name.items() for flag in flags):
-        is_whole_flag = loose_name(name) not in _words_in(texts[flag], flag, names)
-        if is_whole_flag and (
-            others := [other for other in flags_by_name if other != name and flag in flags_by_name[other]]
-        ):
-            raise UsageError(f"--vary {quoted(name)} sets all of {flag}, so {quoted(others[0])} cannot vary within it.")
+    texts = {
+        CostKey(flag, costs.action if menu.names.are_given else None): text
+        for costs in menu.costs
+        for flag, text in (costs.restatable() | texts_for(costs.action, new_costs)).items()
+    }
+    keys_by_name = {variation.name: _costs_with(variation.name, texts, menu, names) for variation in variations}
+    for name, key in ((name, key) for name, keys in keys_by_name.items() for key in keys):
+        is_whole_cost = loose_name(name) not in _words_in(texts[key], key.flag, names)
+        others = [other for other in keys_by_name if other != name and key in keys_by_name[other]]
+        if is_whole_cost and others:
+            raise UsageError(
+                f"--vary {quoted(name)} sets all of {key.flag}, so {quoted(others[0])} cannot vary within it."
+            )
     scenarios = []
     for numbers in itertools.product(*(variation.values for variation in variations)):
-        values, changed = dict(zip(flags_by_name, numbers, strict=True)), dict(new_costs)
-        for name, flags in flags_by_name.items():
-            for flag in flags:
-                changed[flag] = _with_value(changed.get(flag, texts[flag]), flag, name, values[name], names)
-        scenarios.append(CostScenario(values, changed))
+        values, varied = dict(zip(keys_by_name, numbers, strict=True)), dict[CostKey, str]()
+        for name, keys in keys_by_name.items():
+            for key in keys:
+                varied[key] = _with_value(varied.get(key, texts[key]), key.flag, name, values[name], names)
+        scenarios.append(CostScenario(values, {**new_costs, **varied}))
     return scenarios
 
 
-def _flags_with(name: str, texts: dict[str, str], costs: Costs, names: ColumnNames) -> list[str]:
-    """Those whose cost has the word. If none has, it may be the name of a flag, such as gamma."""
+def _costs_with(name: str, texts: NamedCosts, menu: Menu, names: ColumnNames) -> list[CostKey]:
+    """Those that have the word. If none has, it may be the name of a flag, or of an action, for its gamma."""
     word = loose_name(name)
-    flags = [flag for flag, text in texts.items() if word in _words_in(text, flag, names)]
-    if flags := flags or [flag for flag in texts if loose_name(flag) == word]:
-        return flags
+    for keys in (
+        [key for key, text in texts.items() if word in _words_in(text, key.flag, names)],
+        [key for key in texts if loose_name(key.flag) == word],
+        [key for key in texts if key.flag == "--gamma" and key.action and loose_name(key.action) == word],
+    ):
+        if keys:
+            return keys
     if word in ("top", "budget"):
         raise UsageError(f"--vary {quoted(name)}: only costs can vary. Run evaluate once for each --{word}.")
-    if not texts or word in map(loose_name, costs.known_afterwards):
+    if not texts or word in map(loose_name, menu.first.known_afterwards):
         raise UsageError(
             f"--vary {quoted(name)}: only a cost that is known when deciding can vary. For others, fit again."
         )
+    flags = list(dict.fromkeys(key.flag for key in texts))
+    example = f"{menu.first.action}:price" if len(menu) > 1 else column_text(name)
     raise UsageError(
-        f"--vary {quoted(name)}: no cost has that word. Vary one of {', '.join(flag[2:] for flag in texts)}, or a "
-        f"column in one, or use the word in a new cost, as in {next(iter(texts))} {quoted(column_text(name))}."
+        f"--vary {quoted(name)}: no cost has that word. Vary one of {', '.join(flag[2:] for flag in flags)}, or a "
+        f"column in one, or use the word in a new cost, as in {flags[0]} {quoted(example)}."
     )
 
 

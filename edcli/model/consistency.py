@@ -4,25 +4,29 @@ Each check raises ValueError with the cause.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from edcli.assess.histograms import Histogram
 from edcli.costs.forms import Costs
+from edcli.costs.menu import Menu
 from edcli.costs.parser import parse
 from edcli.dataset.date_parts import PART_LEVELS
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.dataset.features import Feature, whole_columns
-from edcli.model.model import FittedModel
+from edcli.model.model import FittedAction, FittedModel
 from edcli.numerics.arrays import Array
+from edcli.scoring.amounts import Amount
+from edcli.scoring.caused import CausedGain
 from edcli.scoring.forest import Forest
 from edcli.scoring.functions import Constant, Function, Linear
 from edcli.scoring.kernels import KernelExpansion
 from edcli.scoring.possible import PossibleGains
-from edcli.scoring.scorers import Amount, Average, Member, Regression, Surrogate, TwoStage, members_of
+from edcli.scoring.scorers import Average, Member, Regression, Surrogate, TwoStage, members_of
 from edcli.scoring.stakes import KnownStakes
 from edcli.scoring.trees import MAX_LEAVES, Trees
-from edcli.spelling import LEVEL_RULES
+from edcli.spelling import LEVEL_RULES, level_key
 from edcli.tables.dialect import can_separate
 from edcli.words import quoted
 
@@ -38,15 +42,17 @@ _Features = tuple[Feature, ...]
 
 def check_consistency(model: FittedModel) -> None:
     _require(model.level_rule in LEVEL_RULES, "its rule for matching levels is unknown")
-    _check_costs(model.costs)
+    _check_menu(model.menu)
     _check_features(model.features)
     _require(can_separate(model.habits.separator or ","), "its separator is no mark")
-    _check_training(model)
     for feature, histogram in zip(model.columns, model.histograms.features, strict=True):
         _check_histogram(histogram, feature.code_count)
     _check_histogram(model.histograms.score, code_count=0)
-    for member in members_of(model.scorer):
-        _check_member(member, model.features)
+    for action in model.actions:
+        _check_training(action, model.columns)
+        for member in members_of(action.scorer):
+            _require(not isinstance(member, TwoStage if model.treatment else CausedGain), "a scorer is out of place")
+            _check_member(member, model.features)
 
 
 def _require(is_true: object, otherwise: str) -> None:
@@ -61,6 +67,26 @@ def _is_sorted(values: Array) -> bool:
 def _are_places(values: Array, count: int) -> bool:
     """Whether all are whole numbers from 0 to count − 1."""
     return bool(((values >= 0) & (values < count) & (values == np.floor(values))).all())
+
+
+def _check_menu(menu: Menu) -> None:
+    names, first = menu.names, menu.first
+    keys = {level_key(name) for name in (*names.actions, names.otherwise)}
+    _require(
+        len(keys) == len(menu) + 1 and (names.are_given or len(menu) == 1), "the actions' names do not tell them apart"
+    )
+    for costs in menu.costs:
+        _check_costs(costs)
+        acting_cells = costs.matrix and first.matrix and replace(costs.matrix, tp=first.matrix.tp, fp=first.matrix.fp)
+        outcome = first.outcome if costs.form == "value" else costs.outcome
+        as_first = replace(costs, action=first.action, outcome=outcome, gamma=first.gamma, matrix=acting_cells)
+        _require(as_first == first, "the actions disagree on what they share")
+    if treatment := menu.treatment:
+        _require(names.are_given and first.form in ("value", "matrix"), "the costs do not suit a treatment")
+        _require(parse(treatment.control_value).columns, "the control's outcome is no column")
+        _require(first.form == "value" or treatment.control_value == first.outcome, "the control has another label")
+        constant = parse(treatment.propensity).constant if treatment.propensity else None
+        _require(constant is None or 0 < constant < 1, "the propensity is out of range")
 
 
 def _check_costs(costs: Costs) -> None:
@@ -89,26 +115,26 @@ def _check_features(features: _Features) -> None:
         _require(len(set(feature.levels)) == len(feature.levels), f"{quoted(feature.name)} has a level twice")
 
 
-def _check_training(model: FittedModel) -> None:
-    facts = model.training
-    methods = {Surrogate: "surrogate", Regression: "regression", TwoStage: "two-stage"}
+def _check_training(action: FittedAction, columns: _Features) -> None:
+    facts, scorer, costs = action.training, action.scorer, action.costs
+    methods = {Surrogate: "surrogate", Regression: "regression", TwoStage: "two-stage", CausedGain: "two-stage"}
     _require(
         [ingredient.recipe.method for ingredient in facts.ingredients]
-        == [methods[type(member)] for member in members_of(model.scorer)],
+        == [methods[type(member)] for member in members_of(scorer)],
         "the scorer does not match its recipes",
     )
     for recipe in (ingredient.recipe for ingredient in facts.ingredients):
         _require((recipe.loss is not None) == (recipe.method == "surrogate"), "a loss does not match its method")
-    shares = model.scorer.shares if isinstance(model.scorer, Average) else (1.0,)
+    shares = scorer.shares if isinstance(scorer, Average) else (1.0,)
     _require(
         shares == tuple(ingredient.share for ingredient in facts.ingredients) and math.isclose(sum(shares), 1),
         "the members' shares do not add up",
     )
     _require(
-        sorted(influence.name for influence in facts.influences) == sorted(feature.name for feature in model.columns),
+        sorted(influence.name for influence in facts.influences) == sorted(feature.name for feature in columns),
         "the importances do not match the features",
     )
-    as_text, priced = model.costs.text_columns(), model.costs.known_columns() + model.costs.columns_beside_unknown()
+    as_text, priced = costs.text_columns(), costs.known_columns() + costs.columns_beside_unknown()
     for name, value in facts.fixed_prices.columns.items():
         _require(
             name in priced and isinstance(value, str) == (name in as_text),
@@ -149,6 +175,10 @@ def _check_member(member: Member, features: _Features) -> None:
             _check_function(log_odds, features)
             _check_amount(if_positive, features)
             _check_amount(if_negative, features)
+        case CausedGain(log_odds):
+            _check_function(log_odds, features)
+            for amount in member.amounts:
+                _check_amount(amount, features)
 
 
 def _check_possible_gains(possible: PossibleGains | None) -> None:

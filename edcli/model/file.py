@@ -115,7 +115,8 @@ def _has_true_checksum(document: Json) -> bool:
 def _check_scores_are_finite(model: FittedModel) -> None:
     """On a row of gaps and a row of ones. Numbers that are each finite can still overflow together."""
     matrix = np.tile(np.array([np.nan, 1], np.float32), (len(model.features), 1))
-    if not np.isfinite(model.scorer.scores(Batch(matrix, no_prices(2))).score).all():
+    batch = Batch(matrix, no_prices(2))
+    if not all(np.isfinite(action.scorer.scores(batch).score).all() for action in model.actions):
         raise ValueError("its scores are not finite")
 
 

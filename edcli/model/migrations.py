@@ -34,7 +34,8 @@ def _from_format_1(body: Json) -> Json:
         for ingredient in training["ingredients"]
     ]
     code_counts = [2 + len(feature["levels"]) for feature in body["features"]]
-    return body | {
+    action = {
+        "name": "act",
         "costs": _renamed(costs, afterwards="known_afterwards")
         | {"outcome": "`" + costs["outcome"].replace("`", "``") + "`"}
         | {key: costs[key] and _expression_of_format_1(costs[key]) for key in ("gamma", "cost", "weight")}
@@ -43,14 +44,20 @@ def _from_format_1(body: Json) -> Json:
             if costs["matrix"]
             else None
         },
+        "training": _renamed(training, influence="influences")
+        | {"ingredients": ingredients, "usual_prices": _cells_of_format_1(training["usual_prices"])}
+        | {"directions_hold": False, "fixed_prices": {"cells": [], "columns": {}}},
+        "scorer": _scorer_of_format_1(body["scorer"], code_counts),
+    }
+    return {key: part for key, part in body.items() if key not in ("costs", "training", "scorer")} | {
+        "otherwise": None,
+        "treatment": None,
         "level_rule": 1,
         "features": [feature | {"offset": 0.0, "date_part": None} for feature in body["features"]],
         "habits": {"separator": None, "unnamed_columns": None},
-        "training": _renamed(training, influence="influences")
-        | {"ingredients": ingredients, "usual_prices": _cells_of_format_1(training["usual_prices"])}
-        | {"directions_hold": False, "fixed_prices": {"cells": [], "columns": {}}, "seen_rows": None},
+        "seen_rows": None,
         "histograms": {"features": feature_histograms, "score": score_histogram},
-        "scorer": _scorer_of_format_1(body["scorer"], code_counts),
+        "actions": [action],
     }
 
 

@@ -1,4 +1,4 @@
-"""A fitted model: the costs, the features, the scorer, and what is known of its training."""
+"""A fitted model: the features, and for each action its costs, its scorer and what is known of its training."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from edcli.assess.seen_rows import SeenRows
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix
+from edcli.costs.menu import Menu, Treatment
 from edcli.dataset.batch import Batch
 from edcli.dataset.features import Feature, IgnoredColumn, whole_columns
 from edcli.dataset.habits import FileHabits
@@ -18,7 +19,7 @@ from edcli.errors import DataError
 from edcli.numerics.losses import LOSSES, Loss
 from edcli.scoring.influence import Influence
 from edcli.scoring.pricing import between_outcomes
-from edcli.scoring.scorers import Regression, Scorer, TwoStage, has_two_stages, looks_at_prices, members_of
+from edcli.scoring.scorers import Regression, Scorer, TwoStageMember, has_two_stages, looks_at_prices, members_of
 from edcli.scoring.scores import Scores
 from edcli.training.settings import Recipe, Settings
 
@@ -34,6 +35,8 @@ class Ingredient:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingFacts:
+    """Of one action."""
+
     rows: int
     mean_stake: float
     event: str  # What `probability` is the chance of, in words.
@@ -45,20 +48,15 @@ class TrainingFacts:
     influences: tuple[Influence, ...]
     directions_hold: bool  # Over each feature's whole range. Format 1 has only overall trends.
     fixed_prices: FixedPrices
-    seen_rows: SeenRows | None  # Format 1 has none.
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FittedModel:
+@dataclass(frozen=True, eq=False)
+class FittedAction:
+    """One action against not acting."""
+
     costs: Costs
-    settings: Settings
-    level_rule: int  # A key of LEVEL_RULES.
-    features: tuple[Feature, ...]
-    ignored: tuple[IgnoredColumn, ...]
-    habits: FileHabits
-    training: TrainingFacts
-    histograms: TrainingHistograms
     scorer: Scorer
+    training: TrainingFacts
 
     def scores(self, batch: Batch) -> Scores:
         scores = self.scorer.scores(batch)
@@ -67,11 +65,6 @@ class FittedModel:
         if not (np.isfinite(scores.score).all() and np.isfinite(scores.expected_gain).all()):
             raise DataError("A score is not finite, so the model is damaged. Restore it from a copy, or fit it again.")
         return scores
-
-    @cached_property
-    def columns(self) -> tuple[Feature, ...]:
-        """The features without the parts of dates."""
-        return whole_columns(self.features)
 
     @property
     def recipe(self) -> Recipe:
@@ -102,12 +95,12 @@ class FittedModel:
     @property
     def follows_prices(self) -> bool:
         """Whether it answers exactly to a price that it never saw in training."""
-        exact_kinds = (TwoStage,) if self.costs.gamma is None else (TwoStage, Regression)
+        exact_kinds = TwoStageMember if self.costs.gamma is None else TwoStageMember | Regression
         return all(isinstance(member, exact_kinds) for member in members_of(self.scorer))
 
     @property
     def price_columns_not_features(self) -> list[str]:
-        features = {feature.name for feature in self.features}
+        features = {influence.name for influence in self.training.influences}
         return [name for name in self.costs.known_columns() if name not in features]
 
     @cached_property
@@ -116,9 +109,46 @@ class FittedModel:
         has_prices = looks_at_prices(self.scorer) or not self.price_columns_not_features
         return has_regression and has_prices and self.costs.label_fixes_gain
 
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedModel:
+    actions: tuple[FittedAction, ...]
+    otherwise: str | None  # As in Menu.
+    treatment: Treatment | None
+    settings: Settings
+    level_rule: int  # A key of LEVEL_RULES.
+    features: tuple[Feature, ...]
+    ignored: tuple[IgnoredColumn, ...]
+    habits: FileHabits
+    histograms: TrainingHistograms
+    seen_rows: SeenRows | None  # Format 1 has none.
+
+    @cached_property
+    def menu(self) -> Menu:
+        return Menu(tuple(action.costs for action in self.actions), self.otherwise, self.treatment)
+
+    @cached_property
+    def columns(self) -> tuple[Feature, ...]:
+        """The features without the parts of dates."""
+        return whole_columns(self.features)
+
+    @property
+    def typical_action(self) -> FittedAction:
+        """All actions have its recipe, but for those that a surrogate could not learn."""
+        return next((action for action in self.actions if action.loss), self.actions[0])
+
+    @property
+    def loss(self) -> Loss | None:
+        return self.typical_action.loss
+
     @property
     def is_linear_hinge(self) -> bool:
-        return self.recipe == Recipe("surrogate", "linear", "hinge")
+        return self.typical_action.recipe == Recipe("surrogate", "linear", "hinge")
+
+    @property
+    def shows_probability(self) -> bool:
+        """In an experiment the event has no one chance, since each action changes it."""
+        return not self.treatment and all(action.has_probability for action in self.actions)
 
 
 def _common(names: Iterable[str]) -> str:

@@ -9,19 +9,22 @@ from edcli.assess.seen_rows import SeenRows
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CELL_NAMES, CostMatrix
+from edcli.costs.menu import Treatment
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.dataset.features import Feature, IgnoredColumn, whole_columns
 from edcli.dataset.habits import FileHabits
 from edcli.model import schema
-from edcli.model.model import FittedModel, Ingredient, TrainingFacts
+from edcli.model.model import FittedAction, FittedModel, Ingredient, TrainingFacts
 from edcli.numerics.arrays import Array
+from edcli.scoring.amounts import Amount
+from edcli.scoring.caused import CausedGain
 from edcli.scoring.forest import Forest
 from edcli.scoring.functions import Constant, Function, Linear
 from edcli.scoring.gain_map import GainMap
 from edcli.scoring.influence import Influence
 from edcli.scoring.kernels import Kernel, KernelExpansion
 from edcli.scoring.possible import AmountRange, PossibleGains
-from edcli.scoring.scorers import Amount, Average, Regression, Scorer, Surrogate, TwoStage
+from edcli.scoring.scorers import Average, Regression, Scorer, Surrogate, TwoStage
 from edcli.scoring.stakes import EstimatedStakes, KnownStakes, Stakes
 from edcli.scoring.trees import Splits, Trees
 from edcli.training.settings import Recipe, Settings
@@ -32,16 +35,27 @@ def restore(stored: schema.StoredModel) -> FittedModel:
         Feature(each.name, each.kind, each.levels, each.date_order, each.offset, each.date_part)
         for each in stored.features
     )
+    scorers, treatment, seen = _ScorerRestorer(), stored.treatment, stored.seen_rows
     return FittedModel(
-        costs=_costs(stored.costs),
+        actions=tuple(
+            FittedAction(
+                _costs(action.costs, action.name, is_caused=treatment is not None),
+                scorers.scorer(action.scorer),
+                _training(action.training),
+            )
+            for action in stored.actions
+        ),
+        otherwise=stored.otherwise,
+        treatment=Treatment(treatment.column, treatment.control, treatment.control_value, treatment.propensity)
+        if treatment
+        else None,
         settings=_settings(stored.settings),
         level_rule=stored.level_rule,
         features=features,
         ignored=tuple(IgnoredColumn(column.name, column.reason) for column in stored.ignored),
         habits=FileHabits(stored.habits.separator, stored.habits.unnamed_columns),
-        training=_training(stored.training),
         histograms=_histograms(stored.histograms, whole_columns(features)),
-        scorer=_scorer(stored.scorer),
+        seen_rows=SeenRows(_ints(seen.fingerprints), seen.limit, seen.total, seen.chance_share) if seen else None,
     )
 
 
@@ -55,7 +69,7 @@ def _ints(values: Sequence[int]) -> Array:
     return np.array(values, np.int64)
 
 
-def _costs(stored: schema.StoredCosts) -> Costs:
+def _costs(stored: schema.StoredCosts, action: str, is_caused: bool) -> Costs:
     cells = stored.matrix
     return Costs(
         form=stored.form,
@@ -68,6 +82,8 @@ def _costs(stored: schema.StoredCosts) -> Costs:
         weight=stored.weight,
         missing_outcome=stored.missing_outcome,
         known_afterwards=stored.known_afterwards,
+        action=action,
+        is_caused=is_caused,
     )
 
 
@@ -89,7 +105,7 @@ def _settings(stored: schema.StoredSettings) -> Settings:
 
 
 def _training(stored: schema.StoredTraining) -> TrainingFacts:
-    prices, fixed, seen = stored.usual_prices, stored.fixed_prices, stored.seen_rows
+    prices, fixed = stored.usual_prices, stored.fixed_prices
     return TrainingFacts(
         rows=stored.rows,
         mean_stake=stored.mean_stake,
@@ -105,7 +121,6 @@ def _training(stored: schema.StoredTraining) -> TrainingFacts:
         influences=tuple(Influence(each.name, each.importance, each.direction) for each in stored.influences),
         directions_hold=stored.directions_hold,
         fixed_prices=FixedPrices(CELL_NAMES.map(lambda name: name in fixed.cells), fixed.columns),
-        seen_rows=SeenRows(_ints(seen.fingerprints), seen.limit, seen.total, seen.chance_share) if seen else None,
     )
 
 
@@ -119,20 +134,43 @@ def _histograms(stored: schema.StoredHistograms, features: tuple[Feature, ...]) 
     return TrainingHistograms(by_feature, Histogram(False, _floats(stored.score.edges), _floats(stored.score.counts)))
 
 
-def _scorer(stored: schema.StoredScorer) -> Scorer:
-    match stored:
-        case schema.StoredSurrogate():
-            gain_map = GainMap(_floats(stored.gain_map.scores), _floats(stored.gain_map.gains))
-            return Surrogate(_function(stored.function), gain_map, _stakes(stored.stakes), _possible(stored.possible))
-        case schema.StoredAverage():
-            return Average(tuple(map(_gain_scorer, stored.members)), stored.shares)
-    return _gain_scorer(stored)
+class _ScorerRestorer:
+    """It meets the functions in the schema's order, by which the shared ones are numbered."""
 
+    def __init__(self) -> None:
+        self._functions: list[Function] = []
 
-def _gain_scorer(stored: schema.StoredRegression | schema.StoredTwoStage) -> Regression | TwoStage:
-    if isinstance(stored, schema.StoredRegression):
-        return Regression(_amount(stored.gain), _possible(stored.possible))
-    return TwoStage(_function(stored.log_odds), _amount(stored.if_positive), _amount(stored.if_negative))
+    def scorer(self, stored: schema.StoredScorer) -> Scorer:
+        match stored:
+            case schema.StoredSurrogate():
+                gain_map = GainMap(_floats(stored.gain_map.scores), _floats(stored.gain_map.gains))
+                function = self._function(stored.function)
+                return Surrogate(function, gain_map, _stakes(stored.stakes), _possible(stored.possible))
+            case schema.StoredAverage():
+                return Average(tuple(map(self._gain_scorer, stored.members)), stored.shares)
+        return self._gain_scorer(stored)
+
+    def _gain_scorer(self, stored: schema.StoredGainScorer) -> Regression | TwoStage | CausedGain:
+        if isinstance(stored, schema.StoredRegression):
+            return Regression(self._amount(stored.gain), _possible(stored.possible))
+        stages = self._function(stored.log_odds), self._amount(stored.if_positive), self._amount(stored.if_negative)
+        if isinstance(stored, schema.StoredTwoStage):
+            return TwoStage(*stages)
+        changes = stored.idle_shift, stored.on_chance, stored.on_positive_amount, stored.on_negative_amount
+        return CausedGain(*stages, *map(self._amount, changes))
+
+    def _amount(self, stored: schema.StoredAmount) -> Amount:
+        return Amount(self._function(stored.function), stored.centre, stored.scale, stored.low, stored.high)
+
+    def _function(self, stored: schema.StoredFunction) -> Function:
+        if isinstance(stored, schema.StoredConstant):
+            return Constant(stored.value)
+        if not isinstance(stored, schema.StoredShared):
+            self._functions.append(_function(stored))
+            return self._functions[-1]
+        if stored.number >= len(self._functions):
+            raise ValueError("a shared function is not there")
+        return self._functions[stored.number]
 
 
 def _stakes(stored: schema.StoredStakes | None) -> Stakes | None:
@@ -148,14 +186,8 @@ def _possible(stored: schema.StoredPossibleGains | None) -> PossibleGains | None
     return PossibleGains(ranges[0], ranges[1], stored.one_sided_chance)
 
 
-def _amount(stored: schema.StoredAmount) -> Amount:
-    return Amount(_function(stored.function), stored.centre, stored.scale, stored.low, stored.high)
-
-
-def _function(stored: schema.StoredFunction) -> Function:
+def _function(stored: schema.StoredLinear | schema.StoredKernel | schema.StoredForest) -> Function:
     match stored:
-        case schema.StoredConstant():
-            return Constant(stored.value)
         case schema.StoredLinear():
             return Linear(_encoder(stored.encoder), _floats(stored.coefficients), stored.intercept)
         case schema.StoredKernel():

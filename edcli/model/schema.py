@@ -125,7 +125,6 @@ class StoredTraining(_Part):
     influences: list[StoredInfluence]
     directions_hold: bool
     fixed_prices: StoredFixedPrices
-    seen_rows: StoredSeenRows | None
 
 
 class StoredHistogram(_Part):
@@ -197,7 +196,13 @@ class StoredForest(_Part, tag="forest"):
     left_slots: list[list[Count]]
 
 
-StoredFunction = StoredConstant | StoredLinear | StoredKernel | StoredForest
+class StoredShared(_Part, tag="shared"):
+    """A function that has come before. They are numbered from 0 in the schema's order, without the constants."""
+
+    number: Count
+
+
+StoredFunction = StoredConstant | StoredLinear | StoredKernel | StoredForest | StoredShared
 
 
 class StoredGainMap(_Part):
@@ -255,23 +260,51 @@ class StoredTwoStage(_Part, tag="two-stage"):
     if_negative: StoredAmount
 
 
+class StoredCausedGain(_Part, tag="caused"):
+    log_odds: StoredFunction
+    if_positive: StoredAmount
+    if_negative: StoredAmount
+    idle_shift: StoredAmount
+    on_chance: StoredAmount
+    on_positive_amount: StoredAmount
+    on_negative_amount: StoredAmount
+
+
+StoredGainScorer = StoredRegression | StoredTwoStage | StoredCausedGain
+
+
 class StoredAverage(_Part, tag="average"):
-    members: list[StoredRegression | StoredTwoStage]
+    members: list[StoredGainScorer]
     shares: tuple[Share, ...]
 
 
-StoredScorer = StoredSurrogate | StoredRegression | StoredTwoStage | StoredAverage
+StoredScorer = StoredSurrogate | StoredGainScorer | StoredAverage
+
+
+class StoredAction(_Part):
+    name: Annotated[str, Meta(min_length=1)]
+    costs: StoredCosts
+    training: StoredTraining
+    scorer: StoredScorer
+
+
+class StoredTreatment(_Part):
+    column: str
+    control: str
+    control_value: str
+    propensity: str | None
 
 
 class StoredModel(_Part):
     """The whole file, but for the keys that `file.py` puts first."""
 
-    costs: StoredCosts
+    otherwise: Annotated[str, Meta(min_length=1)] | None
+    treatment: StoredTreatment | None
     settings: StoredSettings
     level_rule: Count
     features: list[StoredFeature]
     ignored: list[StoredIgnored]
     habits: StoredHabits
-    training: StoredTraining
+    seen_rows: StoredSeenRows | None
     histograms: StoredHistograms
-    scorer: StoredScorer
+    actions: Annotated[list[StoredAction], Meta(min_length=1)]

@@ -8,21 +8,26 @@ from edcli.assess.seen_rows import SeenRows
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CELL_NAMES
+from edcli.costs.menu import Treatment
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.model import schema
 from edcli.model.model import FittedModel, Ingredient, TrainingFacts
+from edcli.scoring.amounts import Amount
+from edcli.scoring.caused import CausedGain
 from edcli.scoring.forest import Forest
 from edcli.scoring.functions import Constant, Function, Linear
 from edcli.scoring.kernels import KernelExpansion
 from edcli.scoring.possible import PossibleGains
-from edcli.scoring.scorers import Amount, Average, Regression, Scorer, Surrogate, TwoStage
+from edcli.scoring.scorers import Average, Regression, Scorer, Surrogate, TwoStage
 from edcli.scoring.stakes import KnownStakes, Stakes
 from edcli.training.settings import Settings
 
 
 def store(model: FittedModel) -> schema.StoredModel:
+    scorers = _ScorerStorer()
     return schema.StoredModel(
-        costs=_costs(model.costs),
+        otherwise=model.otherwise,
+        treatment=_treatment(model.treatment) if model.treatment else None,
         settings=_settings(model.settings),
         level_rule=model.level_rule,
         features=[
@@ -38,11 +43,28 @@ def store(model: FittedModel) -> schema.StoredModel:
         ],
         ignored=[schema.StoredIgnored(name=column.name, reason=column.reason) for column in model.ignored],
         habits=schema.StoredHabits(separator=model.habits.separator, unnamed_columns=model.habits.unnamed_columns),
-        training=_training(model.training),
+        seen_rows=_seen_rows(model.seen_rows) if model.seen_rows else None,
         histograms=schema.StoredHistograms(
             features=list(map(_histogram, model.histograms.features)), score=_histogram(model.histograms.score)
         ),
-        scorer=_scorer(model.scorer),
+        actions=[
+            schema.StoredAction(
+                name=action.costs.action,
+                costs=_costs(action.costs),
+                training=_training(action.training),
+                scorer=scorers.scorer(action.scorer),
+            )
+            for action in model.actions
+        ],
+    )
+
+
+def _treatment(treatment: Treatment) -> schema.StoredTreatment:
+    return schema.StoredTreatment(
+        column=treatment.column,
+        control=treatment.control or "",
+        control_value=treatment.control_value,
+        propensity=treatment.propensity,
     )
 
 
@@ -96,7 +118,6 @@ def _training(facts: TrainingFacts) -> schema.StoredTraining:
         ],
         directions_hold=facts.directions_hold,
         fixed_prices=_fixed_prices(facts.fixed_prices),
-        seen_rows=_seen_rows(facts.seen_rows) if facts.seen_rows else None,
     )
 
 
@@ -127,28 +148,54 @@ def _histogram(histogram: Histogram) -> schema.StoredHistogram:
     return schema.StoredHistogram(edges=histogram.edges.tolist(), counts=histogram.counts.tolist())
 
 
-def _scorer(scorer: Scorer) -> schema.StoredScorer:
-    match scorer:
-        case Surrogate(function, gain_map, stakes, possible):
-            return schema.StoredSurrogate(
-                function=_function(function),
-                gain_map=schema.StoredGainMap(scores=gain_map.scores.tolist(), gains=gain_map.gains.tolist()),
-                stakes=_stakes(stakes) if stakes else None,
-                possible=_possible(possible),
-            )
-        case Average(members, shares):
-            return schema.StoredAverage(members=list(map(_gain_scorer, members)), shares=shares)
-    return _gain_scorer(scorer)
+class _ScorerStorer:
+    """A function that several actions share is stored once."""
 
+    def __init__(self) -> None:
+        self._numbers: dict[Function, int] = {}
 
-def _gain_scorer(scorer: Regression | TwoStage) -> schema.StoredRegression | schema.StoredTwoStage:
-    if isinstance(scorer, Regression):
-        return schema.StoredRegression(gain=_amount(scorer.gain), possible=_possible(scorer.possible))
-    return schema.StoredTwoStage(
-        log_odds=_function(scorer.log_odds),
-        if_positive=_amount(scorer.if_positive),
-        if_negative=_amount(scorer.if_negative),
-    )
+    def scorer(self, scorer: Scorer) -> schema.StoredScorer:
+        match scorer:
+            case Surrogate(function, gain_map, stakes, possible):
+                return schema.StoredSurrogate(
+                    function=self._function(function),
+                    gain_map=schema.StoredGainMap(scores=gain_map.scores.tolist(), gains=gain_map.gains.tolist()),
+                    stakes=_stakes(stakes) if stakes else None,
+                    possible=_possible(possible),
+                )
+            case Average(members, shares):
+                return schema.StoredAverage(members=list(map(self._gain_scorer, members)), shares=shares)
+        return self._gain_scorer(scorer)
+
+    def _gain_scorer(self, scorer: Regression | TwoStage | CausedGain) -> schema.StoredGainScorer:
+        if isinstance(scorer, Regression):
+            return schema.StoredRegression(gain=self._amount(scorer.gain), possible=_possible(scorer.possible))
+        log_odds = self._function(scorer.log_odds)
+        if_positive, if_negative = self._amount(scorer.if_positive), self._amount(scorer.if_negative)
+        if isinstance(scorer, TwoStage):
+            return schema.StoredTwoStage(log_odds=log_odds, if_positive=if_positive, if_negative=if_negative)
+        return schema.StoredCausedGain(
+            log_odds=log_odds,
+            if_positive=if_positive,
+            if_negative=if_negative,
+            idle_shift=self._amount(scorer.idle_shift),
+            on_chance=self._amount(scorer.on_chance),
+            on_positive_amount=self._amount(scorer.on_positive_amount),
+            on_negative_amount=self._amount(scorer.on_negative_amount),
+        )
+
+    def _amount(self, amount: Amount) -> schema.StoredAmount:
+        function = self._function(amount.function)
+        return schema.StoredAmount(
+            function=function, centre=amount.centre, scale=amount.scale, low=amount.low, high=amount.high
+        )
+
+    def _function(self, function: Function) -> schema.StoredFunction:
+        if function in self._numbers:
+            return schema.StoredShared(number=self._numbers[function])
+        if not isinstance(function, Constant):
+            self._numbers[function] = len(self._numbers)
+        return _function(function)
 
 
 def _stakes(stakes: Stakes) -> schema.StoredStakes:
@@ -168,12 +215,6 @@ def _possible(possible: PossibleGains | None) -> schema.StoredPossibleGains | No
     )
     return schema.StoredPossibleGains(
         if_positive=if_positive, if_negative=if_negative, one_sided_chance=possible.one_sided_chance
-    )
-
-
-def _amount(amount: Amount) -> schema.StoredAmount:
-    return schema.StoredAmount(
-        function=_function(amount.function), centre=amount.centre, scale=amount.scale, low=amount.low, high=amount.high
     )
 
 

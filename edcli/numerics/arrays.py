@@ -1,4 +1,4 @@
-"""The array type, and arrays with a value for each row. There a constant is a view that takes no memory."""
+"""The array type, and arrays whose last axis is the rows. There a constant is a view that takes no memory."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -20,24 +20,38 @@ def constant_rows(value: Any, rows: int) -> Array:
 
 def is_constant(values: Array) -> bool:
     """Whether it is such a view. An ordinary array of equal values is not."""
-    return values.strides == (0,) and len(values) > 0
+    return values.strides[-1:] == (0,) and values.shape[-1] > 0
+
+
+def _repeated(first_row: Array, rows: int) -> Array:
+    return np.broadcast_to(first_row.copy(), (*first_row.shape[:-1], rows))
 
 
 def take_rows(values: Array, rows: Array) -> Array:
     """`rows` is a mask, or positions."""
     if is_constant(values):
-        return constant_rows(values[0], int(rows.sum()) if rows.dtype == bool else len(rows))
-    return np.asarray(values[rows])
+        return _repeated(values[..., :1], int(rows.sum()) if rows.dtype == bool else len(rows))
+    if values.ndim == 1:
+        return np.asarray(values[rows])
+    return values.compress(rows, axis=-1) if rows.dtype == bool else values.take(rows, axis=-1)
+
+
+def by_action(arrays: Sequence[Array]) -> Array:
+    """From an array of shape (rows,) for each action to one of shape (actions, rows)."""
+    if all(map(is_constant, arrays)):
+        return _repeated(np.array([values[:1] for values in arrays]), len(arrays[0]))
+    return arrays[0][None] if len(arrays) == 1 else np.array(arrays)
 
 
 def join_rows(parts: Iterable[Array]) -> Array:
-    filled = [part for part in parts if len(part)]
+    given = list(parts)
+    filled = [part for part in given if part.shape[-1]]
     if not filled:
-        return np.empty(0)
-    first = filled[0][0]
-    if all(is_constant(part) and part[0] == first for part in filled):
-        return constant_rows(first, sum(map(len, filled)))
-    return np.concatenate(filled)
+        return given[0] if given else np.empty(0)
+    first_row = filled[0][..., :1]
+    if all(is_constant(part) and np.array_equal(part[..., :1], first_row) for part in filled):
+        return _repeated(first_row, sum(part.shape[-1] for part in filled))
+    return np.concatenate(filled, axis=-1)
 
 
 def drain_rows(parts: list[Array]) -> Array:

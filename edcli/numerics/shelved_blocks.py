@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class ShelvedBlocks(Generic[T]):
-    """A block is an array, or dataclasses and dictionaries of them. Whatever else it holds stays in memory."""
+    """A block is an array, or dataclasses, dictionaries and tuples of them. Anything else stays in memory."""
 
     def __init__(self, shelf: Shelf | None = None) -> None:
         self._shelf = shelf or Shelf()
@@ -32,6 +32,9 @@ class ShelvedBlocks(Generic[T]):
         if isinstance(value, dict):
             parts = {key: self._put(part) for key, part in value.items()}
             return lambda: {key: read_part() for key, read_part in parts.items()}
+        if isinstance(value, tuple):
+            items = [self._put(item) for item in value]
+            return lambda: tuple(read_item() for read_item in items)
         if is_dataclass(value):
             read_fields = self._put({field.name: getattr(value, field.name) for field in fields(value)})
             kind: Any = type(value)

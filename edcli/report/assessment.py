@@ -1,16 +1,15 @@
 """What `fit` and `evaluate` both show."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from edcli.assess.curves import ProfitCurve
 from edcli.assess.policies import RANDOM, Policy, RegretTable
 from edcli.assess.verdict import Verdict
+from edcli.costs.sentences import costs_in_words
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.words import figure, interval_text
+from edcli.report.effects import effect_sections
+from edcli.words import figure, interval_text, quoted
 from edcli.workflows.assessment import Assessment
-
-_POLICY_WORDS = {"all": "act on all", "none": "act on none", RANDOM: "at random"}
 
 
 def percent_text(share: float | None, decimals: int = 2) -> str:
@@ -21,25 +20,35 @@ def count_text(weight: float, whole_weight: float) -> str:
     return f"{weight:,.0f}" if whole_weight >= 100 else figure(weight, whole_weight)
 
 
-def _policy_label(policy: Policy) -> str:
-    return _POLICY_WORDS.get(policy.name, policy.name) + ("" if policy.is_within_limits else " *")
-
-
 def money_scale(table: RegretTable) -> float:
     return max(abs(policy.profit) for policy in table.policies.values())
 
 
-def _grid(table: RegretTable, columns: list[tuple[Heading, Callable[[Policy], str]]]) -> Grid:
-    rows = [[_policy_label(policy), *(cell(policy) for _, cell in columns)] for policy in table.policies.values()]
+_Column = tuple[Heading, Callable[[Policy], str]]
+
+
+def _grid(table: RegretTable, columns: list[_Column]) -> Grid:
+    rows = [
+        [table.label(name) + ("" if policy.is_within_limits else " *"), *(cell(policy) for _, cell in columns)]
+        for name, policy in table.policies.items()
+    ]
     return Grid([Heading("policy", "name"), *(heading for heading, _ in columns)], rows, marked_row=0)
 
 
 def money_grid(table: RegretTable) -> Grid:
-    scale = money_scale(table)
-    columns: list[tuple[Heading, Callable[[Policy], str]]] = [(Heading("acted"), lambda policy: f"{policy.acted:,}")]
+    scale, actions = money_scale(table), table.lineup.names.actions
+
+    def rows_of(action: int) -> _Column:
+        heading = Heading(actions[action], may_start_table=action > 0)
+        return heading, lambda policy: f"{policy.rows_by_action[action]:,}"
+
+    columns: list[_Column] = [(Heading("acted"), lambda policy: f"{policy.acted:,}")]
+    if len(actions) > 1:
+        columns = list(map(rows_of, range(len(actions))))
     if table.is_weighted:
         columns.append((Heading("weighted"), lambda policy: count_text(policy.weighted_acted, table.weight)))
-    columns.append((Heading("response"), lambda policy: percent_text(policy.response_rate, decimals=1)))
+    if not table.lineup.is_caused:
+        columns.append((Heading("response"), lambda policy: percent_text(policy.response_rate, decimals=1)))
     if table["model"].spend is not None:
         columns.append((Heading("spend"), lambda policy: figure(policy.spend or 0.0, scale)))
     columns += [
@@ -50,57 +59,71 @@ def money_grid(table: RegretTable) -> Grid:
 
 
 def lead_grid(table: RegretTable) -> Grid:
-    scale = money_scale(table)
-    per_row_scale = min((policy.risk for policy in table.policies.values() if policy.risk > 0), default=0.0) / 10
+    scale, is_caused = money_scale(table), table.lineup.is_caused
+    per_row = (policy.regret if is_caused else policy.risk or 0 for policy in table.policies.values())
+    per_row_scale = min((each for each in per_row if each > 0), default=0.0) / 10
 
     def of_others(text: Callable[[Policy], str]) -> Callable[[Policy], str]:
         return lambda policy: "" if policy.name == "model" else text(policy)
 
-    return _grid(
-        table,
-        [
-            (Heading("lead"), of_others(lambda policy: figure(policy.lead, scale))),
-            (Heading("95% interval"), of_others(lambda policy: interval_text(policy.lead_interval, scale))),
+    columns: list[_Column] = [
+        (Heading("lead"), of_others(lambda policy: figure(policy.lead, scale))),
+        (Heading("95% interval"), of_others(lambda policy: interval_text(policy.lead_interval, scale))),
+    ]
+    if not is_caused:
+        columns += [
             (Heading("savings", may_start_table=True), lambda policy: percent_text(policy.savings)),
-            (Heading("risk", may_start_table=True), lambda policy: figure(policy.risk, per_row_scale)),
-            (Heading("regret"), lambda policy: figure(policy.regret, per_row_scale)),
-        ],
-    )
+            (Heading("risk", may_start_table=True), lambda policy: figure(policy.risk or 0, per_row_scale)),
+        ]
+    return _grid(table, [*columns, (Heading("regret"), lambda policy: figure(policy.regret, per_row_scale))])
 
 
 def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str] = ()) -> list[Section]:
     table, policy = assessment.table, assessment.policy
-    terms = [f"At new costs. {policy.new_costs.in_words()}"] if policy.new_costs else []
+    terms = [f"At new costs. {costs_in_words(policy.new_costs)}"] if policy.new_costs else []
     if policy.limits:
         terms.append(f"Every model is held to {policy.limits.in_words()}.")
-    if policy.limits.budget is not None and assessment.costs.spend_depends_on_event:
+    if policy.limits.budget is not None and assessment.menu.spend_depends_on_event:
         terms.append("The budget binds what a model expects to spend. The table has the true spend.")
-    money_legend = [
-        f"Response is the share of the rows acted on where {assessment.costs.event_words}.",
-        "Profit is what a policy earns over acting on none, after any spend. Hindsight knows every outcome.",
-    ]
-    if table.is_weighted:
-        money_legend.insert(
-            0, "Acted counts the file's rows. Weighted counts the rows that they stand for, as the other figures do."
-        )
-    if table.over_limits:
-        money_legend.append("* goes over the limits.")
-    if RANDOM in table.policies:
-        money_legend.append("At random fills them with any rows.")
-    lead_legend = (
-        "Lead is the model's profit less the policy's, on the same rows. Savings are the share of the cost saved, "
-        "against the cheaper of all and none. Risk is the money lost on wrong decisions, per row. Regret is the risk "
-        f"above that of the best real policy here ({_POLICY_WORDS.get(table.best, table.best)})."
-    )
     money: list[Paragraph | Grid] = [
         *map(Paragraph, [*remarks, *terms]),
         money_grid(table),
-        Paragraph(" ".join(money_legend), "aside"),
+        Paragraph(" ".join(_money_legend(assessment)), "aside"),
     ]
     return [
         Section(title, money),
-        Section("The model's lead, and the regret table", [lead_grid(table), Paragraph(lead_legend, "aside")]),
+        Section("The model's lead, and the regret table", [lead_grid(table), Paragraph(_lead_legend(table), "aside")]),
+        *effect_sections(assessment),
     ]
+
+
+def _money_legend(assessment: Assessment) -> Iterator[str]:
+    table, has_several = assessment.table, len(assessment.menu) > 1
+    if table.is_weighted:
+        counts = "Each action's column counts" if has_several else "Acted counts"
+        yield f"{counts} the file's rows. Weighted counts the rows that they stand for, as the other figures do."
+    idle = quoted(table.label("none")) if table.lineup.names.are_given else "acting on none"
+    if table.lineup.is_caused:
+        yield f"Profit is what a policy would cause over {idle}, after any spend. It is estimated from all the rows."
+    else:
+        yield f"Response is the share of the rows acted on where {assessment.menu.event_words}."
+        yield f"Profit is what a policy earns over {idle}, after any spend. Hindsight knows every outcome."
+    if has_several:
+        yield "A policy with no action of its own gets the one that earns it most here."
+    if table.over_limits:
+        yield "* goes over the limits."
+    if RANDOM in table.policies:
+        yield "At random fills them with any rows."
+
+
+def _lead_legend(table: RegretTable) -> str:
+    start, best = "Lead is the model's profit less the policy's, on the same rows.", table.label(table.best)
+    if table.lineup.is_caused:
+        return f"{start} Regret is the profit per row below that of the best policy here ({best})."
+    return (
+        f"{start} Savings are the share of the cost saved, against the cheaper of all and none. Risk is the money lost "
+        f"on wrong decisions, per row. Regret is the risk above that of the best real policy here ({best})."
+    )
 
 
 def unweighted_rows_remark(table: RegretTable) -> str:
@@ -112,6 +135,7 @@ def policies_json(table: RegretTable) -> list[dict[str, Any]]:
         {
             "name": policy.name,
             "acted": policy.acted,
+            **_actions_json(policy, table),
             "weighted_acted": policy.weighted_acted,
             "response_rate": policy.response_rate,
             "spend": policy.spend,
@@ -130,8 +154,15 @@ def policies_json(table: RegretTable) -> list[dict[str, Any]]:
     ]
 
 
-def curve_section(curve: ProfitCurve) -> Section:
-    return Section("Profit by the share acted on, highest scores first", [curve])
+def _actions_json(policy: Policy, table: RegretTable) -> dict[str, Any]:
+    names = table.lineup.names
+    rows = dict(zip(names.actions, policy.rows_by_action, strict=True)) | {names.otherwise: table.rows - policy.acted}
+    return {"actions": rows} if names.are_given else {}
+
+
+def curve_section(assessment: Assessment) -> Section:
+    profit = "Caused profit" if assessment.design else "Profit"
+    return Section(f"{profit} by the share acted on, highest scores first", [assessment.curve])
 
 
 def decile_section(assessment: Assessment) -> Section:
@@ -149,7 +180,11 @@ def decile_section(assessment: Assessment) -> Section:
         ]
         for decile in curve.deciles
     ]
-    legend = "A row's gain is what acting on it earns over not acting." + unweighted_rows_remark(assessment.table)
+    acting = "its best action" if len(assessment.menu) > 1 else "acting on it"
+    legend = f"A row's gain is what {acting} earns over not acting."
+    if assessment.design:
+        legend += " The realised gains are estimates, and far noisier than the totals."
+    legend += unweighted_rows_remark(assessment.table)
     return Section("Gains by decile of score", [Grid(headings, rows), Paragraph(legend, "aside")])
 
 

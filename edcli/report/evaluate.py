@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from edcli.assess.confusion import ConfusionCell
+from edcli.model.model import FittedModel
 from edcli.report.assessment import (
     count_text,
     curve_section,
@@ -14,6 +16,7 @@ from edcli.report.assessment import (
     verdict_section,
 )
 from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.report.effects import effects_json
 from edcli.report.scenarios import scenario_section, scenarios_json
 from edcli.theory.truth import Truth
 from edcli.words import counted, figure
@@ -34,7 +37,7 @@ def evaluation_sections(evaluation: Evaluation) -> list[Section]:
     return [
         verdict_section(assessment.verdict),
         *evaluation_tables(evaluation),
-        curve_section(assessment.curve),
+        curve_section(assessment),
         decile_section(assessment),
         *evaluation_details(evaluation),
     ]
@@ -52,9 +55,10 @@ def evaluation_tables(evaluation: Evaluation) -> list[Section]:
 
 
 def evaluation_details(evaluation: Evaluation) -> list[Section]:
-    sections = [_confusion_section(evaluation.assessment)]
+    assessment, confusion = evaluation.assessment, evaluation.assessment.table.confusion
+    sections = [] if confusion is None else [_confusion_section(confusion, assessment)]
     if evaluation.truth:
-        sections.append(_truth_section(evaluation.truth, has_loss=evaluation.model.loss is not None))
+        sections.append(_truth_section(evaluation.truth, evaluation.model))
     for label, table in evaluation.segments.items():
         title, caveat = f"{evaluation.by} = {label}: {counted(table.rows, 'row')}", table.evidence.caveat()
         remarks = [Paragraph(caveat, "aside")] if caveat else []
@@ -68,10 +72,8 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "rows": assessment.table.rows,
         "policies": policies_json(assessment.table),
         "surrogate_risk": assessment.surrogate_risk,
-        "confusion": [
-            {"acted": cell.acted, "right": cell.right, "rows": cell.rows, "stakes": cell.stakes}
-            for cell in assessment.table.confusion
-        ],
+        "confusion": assessment.table.confusion and list(map(_cell_json, assessment.table.confusion)),
+        **effects_json(assessment),
         "deciles": [
             {
                 "share": decile.share,
@@ -87,6 +89,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
     if truth := evaluation.truth:
         document["truth"] = {
             "regret": truth.regret,
+            "profit": truth.profit,
             "surrogate_regret": truth.surrogate_regret,
             "bounds": [
                 {"name": name, "regret_bound": bound.regret, "assumption": bound.assumption}
@@ -108,8 +111,11 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
     return document
 
 
-def _confusion_section(assessment: Assessment) -> Section:
-    confusion = assessment.table.confusion
+def _cell_json(cell: ConfusionCell) -> dict[str, Any]:
+    return {"acted": cell.acted, "right": cell.right, "rows": cell.rows, "stakes": cell.stakes}
+
+
+def _confusion_section(confusion: list[ConfusionCell], assessment: Assessment) -> Section:
     scale = max(cell.stakes for cell in confusion)
     rows = []
     for cell in confusion:
@@ -117,6 +123,8 @@ def _confusion_section(assessment: Assessment) -> Section:
         rows.append([decision, f"{cell.rows:,}", figure(cell.stakes, scale), fate])
     headings = [Heading("decision", "name"), Heading("rows"), Heading("stakes"), Heading("", "name")]
     legend = "A row's stake is the size of its gain, which the wrong decision loses."
+    if len(assessment.menu) > 1:
+        legend = "An action is right if it gains, and no other gains more. A wrong one loses what it falls short by."
     content: list[Grid | Paragraph] = [
         Grid(headings, rows),
         Paragraph(legend + unweighted_rows_remark(assessment.table), "aside"),
@@ -128,7 +136,7 @@ def _confusion_section(assessment: Assessment) -> Section:
     return Section("The model's decisions, in money", content)
 
 
-def _truth_section(truth: Truth, has_loss: bool) -> Section:
+def _truth_section(truth: Truth, model: FittedModel) -> Section:
     rows = [["true regret", f"{truth.regret:.4g}", "Lemma 1"]]
     if truth.surrogate_regret is not None:
         rows.append(["true surrogate regret", f"{truth.surrogate_regret:.4g}", "Lemma 3"])
@@ -140,10 +148,14 @@ def _truth_section(truth: Truth, has_loss: bool) -> Section:
     rows.append(["L2 error of expected_gain", f"{truth.gain_error_l2:.4g}", ""])
     headings = [Heading("figure", "name"), Heading("per row"), Heading("", "name")]
     content: list[Grid | Paragraph] = [Grid(headings, rows, marked_row=0)]
+    if model.treatment:
+        content.append(Paragraph(f"The model's true profit on these rows is {figure(truth.profit)}."))
     legend = "The true regret is against the best rule that the features allow."
     if truth.bounds:
         legend += " The surrogate regret is the same for the loss, and each bound follows from it."
-    elif has_loss:
+    elif model.treatment or len(model.actions) > 1:
+        legend += " The errors are summed over the actions. `edcli bound --model` says which bounds hold."
+    elif model.loss:
         legend += " Under limits or new costs, the paper's bounds do not apply."
     else:
         legend += " This model has no surrogate loss. Without limits, its regret is at most the L1 error."

@@ -1,16 +1,24 @@
 """The result of `explain`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from edcli.choices import DATE_ORDER_WORDS
+from edcli.costs.sentences import costs_in_words
 from edcli.dataset.features import Feature
-from edcli.model.model import FittedModel
+from edcli.model.model import FittedModel, TrainingFacts
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.report.model import date_parts_words, feature_json, left_out_section, method_json, method_words
+from edcli.report.model import (
+    agreed_json,
+    date_parts_words,
+    feature_json,
+    left_out_section,
+    method_json,
+    method_sentences,
+)
 from edcli.training.registry import LEARNERS
-from edcli.words import figure
-from edcli.workflows.explain import Explanation
+from edcli.words import figure, joined, quoted
+from edcli.workflows.explain import Explanation, FeatureRole
 
 _TRANSFORM_WORDS = {
     "rank": "Linear and kernel models see each number twice: standardised, and as its rank.",
@@ -24,7 +32,20 @@ _LEGEND = (
 
 
 def explanation_sections(explanation: Explanation) -> list[Section]:
-    model = explanation.model
+    model, names = explanation.model, explanation.model.menu.names
+    titles = [f"Features: {action} against {names.otherwise}" for action in names.actions]
+    grids = [_role_grid(roles, model) for roles in explanation.roles_by_action]
+    legend = Paragraph(_LEGEND, "aside")
+    return [
+        Section("Costs", list(map(Paragraph, _cost_sentences(model)))),
+        Section("Method", list(map(Paragraph, _method_sentences(model)))),
+        *(Section(title, [grid]) for title, grid in zip(titles[:-1], grids, strict=False)),
+        Section(titles[-1] if names.are_given else "Features", [grids[-1], legend]),
+        left_out_section(model),
+    ]
+
+
+def _role_grid(roles: list[FeatureRole], model: FittedModel) -> Grid:
     headings = [
         Heading("column", "name"),
         Heading("read as", "name"),
@@ -38,53 +59,73 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
             f"{role.share:.1%}",
             role.direction,
         ]
-        for role in explanation.roles
+        for role in roles
     ]
-    return [
-        Section("Costs", list(map(Paragraph, _cost_sentences(model)))),
-        Section("Method", list(map(Paragraph, _method_sentences(model)))),
-        Section("Features", [Grid(headings, rows), Paragraph(_LEGEND, "aside")]),
-        left_out_section(model),
-    ]
+    return Grid(headings, rows)
 
 
 def explanation_json(explanation: Explanation) -> dict[str, Any]:
-    model = explanation.model
-    return {
-        "costs": {"form": model.costs.form, "outcome": model.costs.outcome_words, "words": model.costs.in_words()},
+    model, costs = explanation.model, explanation.model.menu.first
+    by_action = [
+        {
+            "mean_stake": action.training.mean_stake,
+            "base_score": action.training.base_score,
+            "features": _roles_json(roles, model),
+        }
+        for action, roles in zip(model.actions, explanation.roles_by_action, strict=True)
+    ]
+    document = {
+        "costs": {"form": costs.form, "outcome": costs.outcome_words, "words": costs_in_words(model.menu)},
         **method_json(model),
-        "mean_stake": model.training.mean_stake,
-        "base_score": model.training.base_score,
-        "features": [
-            {
-                **feature_json(role.feature, model),
-                "importance": role.importance,
-                "share": role.share,
-                "direction": role.direction,
-            }
-            for role in explanation.roles
-        ],
+        **agreed_json(by_action, by_action[0], ("mean_stake", "base_score")),
+        "features": _roles_json(explanation.roles, model),
     }
+    for action, own in zip(document.get("actions", ()), by_action, strict=False):
+        action |= own
+    return document
+
+
+def _roles_json(roles: list[FeatureRole], model: FittedModel) -> list[dict[str, Any]]:
+    return [
+        {
+            **feature_json(role.feature, model),
+            "importance": role.importance,
+            "share": role.share,
+            "direction": role.direction,
+        }
+        for role in roles
+    ]
 
 
 def _cost_sentences(model: FittedModel) -> Iterator[str]:
-    costs = model.costs
-    yield costs.in_words()
-    if known := costs.known_columns():
+    menu = model.menu
+    yield costs_in_words(menu)
+    if known := menu.known_columns():
         yield f"Known when deciding: {', '.join(known)}."
-    if costs.weight:
-        yield f"Rows are weighted by {costs.weight}."
-    yield f"The mean stake in training was {figure(model.training.mean_stake)}."
+    if menu.first.weight:
+        yield f"Rows are weighted by {menu.first.weight}."
+    if menu.treatment and menu.treatment.propensity:
+        yield f"The chance of the action that a row got is {menu.treatment.propensity}."
+    if not menu.treatment:  # There it is mostly noise.
+        yield f"The mean stake in training was {_for_each(model, lambda facts: figure(facts.mean_stake))}."
 
 
 def _method_sentences(model: FittedModel) -> Iterator[str]:
-    facts = model.training
-    yield method_words(model)
+    facts = model.typical_action.training
+    yield from method_sentences(model)
     if any(LEARNERS[ingredient.recipe.learner].is_linear_in_encoding for ingredient in facts.ingredients):
         yield _TRANSFORM_WORDS[model.settings.transform]
-    if model.has_probability:
-        yield f"The probability column is the chance that {facts.event}."
-    yield f"A row's score is {facts.base_score:.6g} plus the contributions of its columns."
+    if model.shows_probability:
+        is_shared = len({action.training.event for action in model.actions}) == 1
+        yield f"The probability column is the chance that {facts.event if is_shared else model.menu.event_words}."
+    base_score = _for_each(model, lambda facts: f"{facts.base_score:.6g}")
+    yield f"A row's score is {base_score} plus the contributions of its columns."
+
+
+def _for_each(model: FittedModel, text_of: Callable[[TrainingFacts], str]) -> str:
+    if len(model.actions) == 1:
+        return text_of(model.actions[0].training)
+    return joined([f"{text_of(action.training)} for {quoted(action.costs.action)}" for action in model.actions])
 
 
 def _read_as(feature: Feature) -> str:

@@ -13,6 +13,7 @@ from edcli.report.assessment import (
     verdict_section,
 )
 from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.report.effects import effects_json
 from edcli.report.model import (
     date_parts_words,
     feature_json,
@@ -22,7 +23,8 @@ from edcli.report.model import (
     recipe_json,
 )
 from edcli.words import counted, figure, interval_text
-from edcli.workflows.fit import FitResult, LeaderboardEntry, OutOfFold
+from edcli.workflows.fit import FitResult
+from edcli.workflows.out_of_fold import LeaderboardEntry, OutOfFold
 
 UNVALIDATED = Verdict(
     "Nothing was validated, so what the model earns is unknown. Run `edcli evaluate` on other rows.", is_good=False
@@ -44,7 +46,7 @@ def fit_sections(result: FitResult, saved_as: str) -> list[Section]:
     return [
         verdict_section(assessment.verdict),
         *out_of_fold_tables(result.out_of_fold),
-        curve_section(assessment.curve),
+        curve_section(assessment),
         decile_section(assessment),
         *leaderboard_sections(result.out_of_fold),
         *of_model,
@@ -67,12 +69,12 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
     entries = out_of_fold.leaderboard
     if len(entries) < 2:
         return []
-    scale = max(abs(entry.policy.profit) for entry in entries)
+    scale, has_savings = max(abs(entry.policy.profit) for entry in entries), out_of_fold.assessment.design is None
     headings = [
         Heading("candidate", "name"),
         Heading("profit"),
         Heading("95% interval"),
-        Heading("savings", may_start_table=True),
+        *([Heading("savings", may_start_table=True)] if has_savings else []),
         Heading("share"),
     ]
     rows = [
@@ -80,7 +82,7 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
             entry.recipe.name,
             figure(entry.policy.profit, scale),
             interval_text(entry.policy.profit_interval, scale),
-            percent_text(entry.policy.savings),
+            *([percent_text(entry.policy.savings)] if has_savings else []),
             f"{entry.share:.0%}" if entry.share else "-",
         ]
         for entry in entries
@@ -102,6 +104,7 @@ def fit_json(result: FitResult, saved_as: str) -> dict[str, Any]:
         "features": [feature_json(feature, result.model) for feature in result.features],
         "candidates": list(map(_candidate_json, out_of_fold.leaderboard)) if out_of_fold else [],
         "policies": policies_json(out_of_fold.assessment.table) if out_of_fold else [],
+        **(effects_json(out_of_fold.assessment) if out_of_fold else {}),
         "verdict": (out_of_fold.assessment.verdict if out_of_fold else UNVALIDATED).text,
     }
 

@@ -1,10 +1,11 @@
 """How a model was made, for `fit`, `explain` and the page."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from edcli.dataset.features import Feature, date_parts_of
-from edcli.model.model import FittedModel, Ingredient
+from edcli.model.model import FittedAction, FittedModel, Ingredient, TrainingFacts
 from edcli.report.document import Paragraph, Section
 from edcli.training.registry import LEARNERS
 from edcli.training.settings import Recipe
@@ -13,8 +14,15 @@ from edcli.words import counted
 _METHOD_WORDS = {"regression": "least squares on the gain", "two-stage": "the two-stage method"}
 
 
-def method_words(model: FittedModel) -> str:
-    facts = model.training
+def method_sentences(model: FittedModel) -> list[str]:
+    """One for each action, unless it is the same for all."""
+    sentences = [_method_words(action.training) for action in model.actions]
+    if len(set(sentences)) == 1:
+        return sentences[:1]
+    return [f"{name}: {sentence}" for name, sentence in zip(model.menu.names.actions, sentences, strict=True)]
+
+
+def _method_words(facts: TrainingFacts) -> str:
     if len(facts.ingredients) == 1:
         words = _ingredient_words(facts.ingredients[0])
     else:
@@ -29,14 +37,14 @@ def method_words(model: FittedModel) -> str:
 
 
 def method_paragraphs(model: FittedModel) -> list[Paragraph]:
-    facts, legend = model.training, []
+    facts, legend = model.typical_action.training, []
     if any(ingredient.penalty is not None for ingredient in facts.ingredients):
         legend.append("A larger lambda gives a simpler model.")
     if facts.objective is not None and facts.duality_gap is not None:
         legend.append(
             "The objective is what training minimised, and the duality gap is the most by which it could still fall."
         )
-    return [Paragraph(method_words(model)), *([Paragraph(" ".join(legend), "aside")] if legend else [])]
+    return [*map(Paragraph, method_sentences(model)), *([Paragraph(" ".join(legend), "aside")] if legend else [])]
 
 
 def _ingredient_words(ingredient: Ingredient) -> str:
@@ -68,13 +76,30 @@ def recipe_json(recipe: Recipe, penalty: float | None) -> dict[str, Any]:
     return {"method": recipe.method, "learner": recipe.learner, "loss": recipe.loss, "lambda": penalty}
 
 
-def method_json(model: FittedModel) -> dict[str, Any]:
-    facts = model.training
+def action_json(action: FittedAction) -> dict[str, Any]:
+    facts = action.training
     return {
-        "rows": facts.rows,
-        **recipe_json(model.recipe, model.penalty),
+        **recipe_json(action.recipe, action.penalty),
         "objective": facts.objective,
         "duality_gap": facts.duality_gap,
         "members": [recipe_json(each.recipe, each.penalty) | {"share": each.share} for each in facts.ingredients],
+    }
+
+
+def agreed_json(documents: list[dict[str, Any]], typical: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """The typical action's document, with null for each of some keys on which the actions differ."""
+    return typical | {key: None for key in keys if any(each[key] != typical[key] for each in documents)}
+
+
+def method_json(model: FittedModel) -> dict[str, Any]:
+    by_action, typical = list(map(action_json, model.actions)), action_json(model.typical_action)
+    document = {
+        "rows": model.typical_action.training.rows,
+        **agreed_json(by_action, typical, ("lambda", "objective", "duality_gap")),
         "ignored": [{"name": column.name, "reason": column.reason} for column in model.ignored],
     }
+    names = model.menu.names
+    if names.are_given:
+        document["actions"] = [{"name": name, **own} for name, own in zip(names.actions, by_action, strict=True)]
+        document |= {"otherwise": names.otherwise, "treatment": model.treatment and model.treatment.column}
+    return document

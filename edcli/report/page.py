@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jinja2 import Environment, StrictUndefined
 
 from edcli.assess.verdict import Verdict
+from edcli.costs.sentences import costs_in_words
 from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.report.assessment import decile_section
@@ -60,7 +61,7 @@ def _page(model: FittedModel, content: _Content, warnings: list[str], command: s
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
         verdict=content.verdict,
-        costs=("As fitted: " if is_restated else "") + model.costs.in_words(),
+        costs=("As fitted: " if is_restated else "") + costs_in_words(model.menu),
         warnings=warnings,
         above_plots=content.tables,
         plots=content.plots,

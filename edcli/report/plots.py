@@ -61,16 +61,20 @@ def _profit_plot(curve: ProfitCurve, table: RegretTable) -> Plot:
     points = [(100 * point.share, point.profit, point.half_interval) for point in curve.points]
     share, profit, half_interval = np.array(points).T
     low, high = profit - half_interval, profit + half_interval
-    axes = _axes("Share acted on, highest scores first (%)", "Profit")
+    what = "Caused profit" if table.lineup.is_caused else "Profit"
+    of_all = "one action for all" if len(table.lineup.names.actions) > 1 else "act on all"
+    axes = _axes("Share acted on, highest scores first (%)", what)
     axes.fill_between(share, low, high, color=_BLUE, alpha=0.15, linewidth=0, label="95% interval")
     axes.plot(share, profit, color=_BLUE, label="by score")
-    axes.axhline(table["all"].profit, color=_GREY, linestyle="--", linewidth=1, label="act on all")
+    axes.axhline(table["all"].profit, color=_GREY, linestyle="--", linewidth=1, label=of_all)
     axes.axhline(0, color=_GREY, linestyle=":", linewidth=1, label="act on none")
     axes.plot(100 * curve.chosen.share, curve.chosen.profit, "o", color=_ORANGE, label="the model")
     caption = (
         f"The model acts on {curve.chosen.share:.0%}. The interval holds at each point, not along the whole curve."
     )
-    return Plot("Profit against the share acted on", caption, _data_url(axes))
+    if len(table.lineup.names.actions) > 1:
+        caption += " Along the curve each row gets its best action, whatever that costs."
+    return Plot(f"{what} against the share acted on", caption, _data_url(axes))
 
 
 def _calibration_plot(curve: ProfitCurve) -> Plot:

@@ -1,6 +1,7 @@
 """The best rows within a number of actions and a budget. A choice is the number of copies taken of each row."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,33 +22,34 @@ class Candidates:
     copies: Array  # Above 0.
     are_whole: bool
 
-    def total_spend(self, choice: Array) -> np.longdouble:
-        return np.longdouble((choice * self.spend).sum(dtype=np.longdouble))
-
 
 def as_far_as_fit(copies: Array, room: Array) -> Array:
     """So many of each row's copies as there is room for. What rounding leaves over is no room."""
     return np.where(room < 1e-9 * copies, 0.0, np.where(room > (1 - 1e-9) * copies, copies, room))
 
 
-def _first(copies: Array, most: float) -> Array:
+def first_copies(copies: Array, most: float) -> Array:
     return as_far_as_fit(copies, most - (np.cumsum(copies) - copies))
+
+
+def with_slack(budget: float) -> np.longdouble:
+    """Ten mailings at 0.32 must fit in 3.20, though their binary sum is a hair more."""
+    return np.longdouble(budget) * (1 + 1e-13)
 
 
 def within_budget(rows: Candidates, most_copies: float, budget: float) -> Array:
     """Each way of choosing earns more with more budget, and so does the better of them."""
-    # Ten mailings at 0.32 must fit in 3.20, though their binary sum is a hair more.
-    allowed = np.longdouble(budget) * (1 + 1e-13)
-    richest = _first(rows.copies, most_copies)
-    if rows.total_spend(richest) <= allowed:
+    allowed = with_slack(budget)
+    richest = first_copies(rows.copies, most_copies)
+    if total_spend(richest, rows.spend) <= allowed:
         return richest
-    thriftiest = _by_gain_for_each_unit(rows, most_copies, allowed)
+    thriftiest = by_gain_for_each_unit(rows, most_copies, allowed)
     if most_copies >= rows.copies.sum():
         return thriftiest
     return max(thriftiest, _by_price_on_spend(rows, most_copies, allowed), key=lambda choice: choice @ rows.gain)
 
 
-def _by_gain_for_each_unit(rows: Candidates, most_copies: float, allowed: np.longdouble) -> Array:
+def by_gain_for_each_unit(rows: Candidates, most_copies: float, allowed: np.longdouble) -> Array:
     """Take copies in that order, passing over those that no longer fit."""
     with np.errstate(over="ignore"):
         gain_per_unit = np.where(rows.spend > 0, rows.gain / np.maximum(rows.spend, 1e-300), np.inf)
@@ -67,44 +69,59 @@ def _by_gain_for_each_unit(rows: Candidates, most_copies: float, allowed: np.lon
         choice[last] = left // rows.spend[last]
         left -= choice[last] * rows.spend[last]
         waiting = waiting[rows.spend[waiting] <= left]
-    choice[in_order] = _first(choice[in_order], most_copies)
+    choice[in_order] = first_copies(choice[in_order], most_copies)
     return choice
 
 
 def _by_price_on_spend(rows: Candidates, most_copies: float, allowed: np.longdouble) -> Array:
     """Where both limits bind. Charge for each unit spent, just enough for the best rows at that price to fit."""
 
-    def best_at(price_bits: int) -> Array:
+    def best_at(price: float) -> Array:
+        return highest_above_zero(rows.gain - price * rows.spend, rows.copies, most_copies)
+
+    fitting, overspending = choices_around_budget(best_at, rows.spend, allowed)
+    return traded_up(fitting, overspending, rows.spend, allowed, rows.are_whole)
+
+
+def total_spend(choice: Array, spend: Array) -> np.longdouble:
+    return np.longdouble((choice * spend).sum(dtype=np.longdouble))
+
+
+def choices_around_budget(
+    best_at: Callable[[float], Array], spend: Array, allowed: np.longdouble
+) -> tuple[Array, Array]:
+    """The best choices at two neighbouring prices on spending: one that fits, and one that overspends."""
+
+    def at_bits(price_bits: int) -> Array:
         with np.errstate(over="ignore"):
-            net_gain = rows.gain - np.int64(price_bits).view(np.float64) * rows.spend
-        return _highest_above_zero(net_gain, rows.copies, most_copies)
+            return best_at(float(np.int64(price_bits).view(np.float64)))
 
     # Floats are in the order of their bits, so halving those ends at two neighbouring prices, on any scale.
     too_low, enough = 0, int(np.finfo(np.float64).max.view(np.int64))
     while enough - too_low > 1:
         middle = (too_low + enough) // 2
-        too_low, enough = (too_low, middle) if rows.total_spend(best_at(middle)) <= allowed else (middle, enough)
-    return _traded_up(rows, best_at(enough), best_at(too_low), allowed)
+        too_low, enough = (too_low, middle) if total_spend(at_bits(middle), spend) <= allowed else (middle, enough)
+    return at_bits(enough), at_bits(too_low)
 
 
-def _traded_up(rows: Candidates, fitting: Array, overspending: Array, allowed: np.longdouble) -> Array:
+def traded_up(fitting: Array, overspending: Array, spend: Array, allowed: np.longdouble, are_whole: bool) -> Array:
     """The copies in which the two choices differ tie at one price. Trade cheap ones for dear while the money lasts."""
     differing = np.flatnonzero(overspending != fitting)
-    change, spend = (overspending - fitting)[differing], rows.spend[differing]
+    change, differing_spend = (overspending - fitting)[differing], spend[differing]
     dear, cheap = np.maximum(change, 0), np.maximum(-change, 0)
-    steps = int(dear.sum()) if rows.are_whole else _TRADE_STEPS
+    steps = int(dear.sum()) if are_whole else _TRADE_STEPS
 
     def change_after(step: int) -> Array:
-        traded = step if rows.are_whole else dear.sum() * step / steps
-        return np.asarray(_first(dear, traded) - _first(cheap[::-1], traded)[::-1])
+        traded = step if are_whole else dear.sum() * step / steps
+        return np.asarray(first_copies(dear, traded) - first_copies(cheap[::-1], traded)[::-1])
 
-    left = float(allowed - rows.total_spend(fitting))
-    affordable = bisect_right(range(1, steps + 1), left, key=lambda step: float(change_after(step) @ spend))
+    left = float(allowed - total_spend(fitting, spend))
+    affordable = bisect_right(range(1, steps + 1), left, key=lambda step: float(change_after(step) @ differing_spend))
     fitting[differing] += change_after(affordable)
     return fitting
 
 
-def _highest_above_zero(values: Array, copies: Array, most_copies: float) -> Array:
+def highest_above_zero(values: Array, copies: Array, most_copies: float) -> Array:
     """Ties go to the earlier."""
     # However the copies lie, the chosen are among so many rows. Sorting all would be slow.
     count = int(min(len(values), most_copies / copies.min() + 1))
@@ -112,5 +129,5 @@ def _highest_above_zero(values: Array, copies: Array, most_copies: float) -> Arr
     places = np.flatnonzero(values >= cut if cut > 0 else values > 0)
     places = places[np.argsort(-values[places], kind="stable")]
     choice = np.zeros(len(values))
-    choice[places] = _first(copies[places], most_copies)
+    choice[places] = first_copies(copies[places], most_copies)
     return choice

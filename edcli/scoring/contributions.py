@@ -35,6 +35,12 @@ class Contributions:
             by_price = self.prices_or_zero().map_with(other.prices_or_zero(), np.add)
         return Contributions(self.base + other.base, self.by_feature + other.by_feature, by_price)
 
+    def __sub__(self, other: Contributions) -> Contributions:
+        return self + other.scaled(-1.0, -other.base)
+
+    def __rsub__(self, number: float) -> Contributions:
+        return self.scaled(-1.0, number - self.base)
+
     def through(self, link: Callable[[Array], Array]) -> Contributions:
         """Those of link(score). Each row's contributions are scaled alike, so that they still add up."""
         linked_base = float(link(np.array([self.base]))[0])
@@ -48,7 +54,7 @@ class Contributions:
         factor = np.divide(score - base, total, out=np.ones(len(total)), where=total != 0)
         return self.scaled(factor.clip(0, 1), base)
 
-    def times(self, other: Contributions) -> Contributions:
+    def __mul__(self, other: Contributions) -> Contributions:
         """Those of a product. Its change is each factor's change times the other's midpoint, which is exact."""
         midpoint, other_midpoint = self.base + self.total() / 2, other.base + other.total() / 2
         return self.scaled(other_midpoint, self.base * other.base) + other.scaled(midpoint, 0.0)

@@ -1,11 +1,13 @@
 """What the known prices imply: the chance behind a gain, the spend on acting, and the gain at new prices."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
 
 from edcli.costs.forms import Costs
-from edcli.costs.matrix import Prices, gain_if_negative, gain_if_positive
+from edcli.costs.matrix import Prices, gain_if_negative, gain_if_positive, take_prices
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
 from edcli.scoring.scores import Scores
@@ -13,16 +15,26 @@ from edcli.scoring.scores import Scores
 
 @dataclass(frozen=True, eq=False)
 class Repricing:
-    """Other prices than a model was fitted at, with the event's chance, which they leave as it is."""
+    """Other prices than a model was fitted at, with the event's chances, which they leave as they are."""
 
     prices: Prices
     chance: Array
+    idle_chance: Array  # Without the action. It is the same, but in an experiment.
+
+    def take(self, mask: Array) -> Repricing:
+        return Repricing(take_prices(self.prices, mask), self.chance[mask], self.idle_chance[mask])
 
 
-def change_in_gain(old: Prices, new: Prices, chance: Array) -> Array:
-    """With a mask of the events for `chance`, it is the change in the realised gain."""
-    change = new.map_with(old, np.subtract)
-    return np.asarray(gain_if_negative(change) + chance * (gain_if_positive(change) - gain_if_negative(change)))
+def change_in_gain(old: Prices, new: Prices, chance: Array, idle_chance: Array) -> Array:
+    """With the events for the chances, it is the change in the realised gain."""
+    return priced_gain(new.map_with(old, np.subtract), chance, idle_chance)
+
+
+def priced_gain(prices: Prices, chance: Array, idle_chance: Array) -> Array:
+    """What the known prices add to the gain, given the event's chance with the action and without it."""
+    if_negative = gain_if_negative(prices)
+    at_one_chance = if_negative + chance * (gain_if_positive(prices) - if_negative)
+    return np.asarray(at_one_chance + np.subtract(idle_chance, chance, dtype=float) * (prices.fn - prices.tn))
 
 
 def change_depends_on_event(old: Costs, new: Costs) -> bool:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from edcli.numerics.arrays import Array, drain_rows, take_rows
+from edcli.scoring.action_mix import Offers, best_mix
 from edcli.scoring.allotment import Candidates, as_far_as_fit, within_budget
-from edcli.scoring.decide import decide
+from edcli.scoring.decide import Choice, decide, of_action
 
 
 @dataclass(frozen=True, eq=False)
 class Claims:
-    """What a model says of each row, as far as a limit needs it. The arrays have shape (rows,)."""
+    """What a model says of each row, as far as a limit needs it. The arrays have shape (actions, rows)."""
 
     score: Array
     ranking_gain: Array  # The expected gain, but for a model of format 1, which ranks as it did.
@@ -32,6 +33,14 @@ class Claims:
         has_spend = len(spends) == len(scores)
         return Claims(drain_rows(scores), drain_rows(gains), drain_rows(spends) if has_spend else None)
 
+    def of_one(self, action: int) -> Claims:
+        only = slice(action, action + 1)
+        return Claims(self.score[only], self.ranking_gain[only], None if self.spend is None else self.spend[only])
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.score, self.ranking_gain)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rationing:
@@ -44,28 +53,41 @@ class Rationing:
     budget: Array | None  # (parts,)
 
     def acted_shares(self, claims: Claims) -> Array:
-        """The share of each row's copies that is acted on. Ties go to the higher score, then to the earlier row."""
-        wanted = np.flatnonzero(decide(claims.score) & (self.copies > 0))
-        rows = wanted[np.lexsort((-claims.score[wanted], -claims.ranking_gain[wanted], self.part[wanted]))]
-        part, copies = self.part[rows], take_rows(self.copies, rows)
+        """Shape (actions, rows): the share of each row's copies that gets each action.
+
+        Ties go to the higher score, then to the earlier row.
+        """
+        choice = claims.choice
+        score, gain = choice.of_best.score, choice.of_best.expected_gain
+        wanted = np.flatnonzero(decide(score) & (self.copies > 0))
+        rows = wanted[np.lexsort((-score[wanted], -gain[wanted], self.part[wanted]))]
+        part, copies, best = self.part[rows], take_rows(self.copies, rows), take_rows(choice.best, rows)
         starts = part.searchsorted(np.arange(len(self.most_copies) + 1))
         before = np.concatenate([[0], np.cumsum(copies, dtype=np.longdouble)])
         room = self.most_copies[part] - (before[:-1] - before[starts[part]]).astype(np.float64)
-        taken = as_far_as_fit(copies, room)
+        taken = as_far_as_fit(copies, room) * (np.arange(len(claims.score))[:, None] == best)
         if self.budget is not None:
             assert claims.spend is not None
-            spend = np.maximum(claims.spend[rows], 0)
-            for each in np.flatnonzero(np.bincount(part, taken * spend, len(self.budget)) > self.budget):
+            spend = np.maximum(claims.spend[:, rows], 0)
+            spend_by_part = np.bincount(part, (taken * spend).sum(axis=0), len(self.budget))
+            for each in np.flatnonzero(spend_by_part > self.budget).tolist():
                 span = slice(starts[each], starts[each + 1])
-                gain, score = claims.ranking_gain[rows[span]], claims.score[rows[span]]
-                candidates = Candidates(gain, spend[span], score, copies[span], self.are_whole)
-                taken[span] = within_budget(candidates, self.most_copies[each], self.budget[each])
-        shares = np.zeros(len(claims.score))
-        shares[rows] = taken / copies
+                taken[:, span] = self._bought(each, choice.take(rows[span]), spend[:, span], copies[span])
+        shares = np.zeros(claims.score.shape)
+        shares[:, rows] = taken / copies
         return shares
 
+    def _bought(self, part: int, choice: Choice, spend: Array, copies: Array) -> Array:
+        assert self.budget is not None
+        limits = self.most_copies[part], self.budget[part]
+        if len(spend) == 1:
+            candidates = Candidates(choice.expected_gain[0], spend[0], choice.score[0], copies, self.are_whole)
+            return within_budget(candidates, *limits)
+        gain = np.where(decide(choice.score), choice.expected_gain, 0)
+        return best_mix(Offers(gain, spend, copies, self.are_whole), *limits)
+
     def affordable_share(self, acted: Array, spend: Array) -> Array:
-        """For each part, how much of some actions the limits allow, up to 1."""
+        """For each part, how much of one action on some rows the limits allow, up to 1."""
         share, copies = np.ones(len(self.most_copies)), acted * self.copies
         for limit, amounts in ((self.most_copies, copies), (self.budget, copies * spend)):
             if limit is not None:
@@ -75,9 +97,13 @@ class Rationing:
         return share
 
 
-def queue_order(claims: Claims, acted: Array, part: Array) -> tuple[Array, Array]:
-    """Each row's place when the parts come in turn with their best rows first, and its rank within its part."""
-    in_order = np.lexsort((-claims.score, -claims.ranking_gain, ~acted, part))
+def queue_order(claims: Claims, action: Array, acted: Array, part: Array) -> tuple[Array, Array]:
+    """Each row's place when the parts come in turn with their best rows first, and its rank within its part.
+
+    `action` is the one that each row gets, or else its best.
+    """
+    score, gain = of_action(claims.score, action), of_action(claims.ranking_gain, action)
+    in_order = np.lexsort((-score, -gain, ~acted, part))
     place = np.empty(len(in_order), np.int64)
     place[in_order] = np.arange(len(in_order))
     sizes = np.bincount(part)

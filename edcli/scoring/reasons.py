@@ -11,7 +11,7 @@ from edcli.dataset.batch import Batch
 from edcli.dataset.features import Feature
 from edcli.numerics.arrays import Array
 from edcli.scoring.pricing import Repricing
-from edcli.scoring.scorers import Scorer, Surrogate, TwoStage, looks_at_prices, members_of
+from edcli.scoring.scorers import Scorer, Surrogate, TwoStageMember, looks_at_prices, members_of
 
 
 class Explainer:
@@ -49,7 +49,7 @@ class Explainer:
         if contributions.by_price:
             for columns, contribution in zip(self._price_columns, contributions.by_price, strict=True):
                 self._credit(by_column, columns, contribution)
-        if self._known_columns and not all(isinstance(member, TwoStage) for member in members_of(scorer)):
+        if self._known_columns and not all(isinstance(member, TwoStageMember) for member in members_of(scorer)):
             # What is left comes from the limits that the row's prices set on its gain.
             scores = scorer.scores(batch)
             explained = scores.expected_gain if repricing else scores.score
@@ -66,8 +66,8 @@ class Explainer:
 
     def _credit_changes(self, by_column: Array, old_prices: Prices, repricing: Repricing) -> None:
         """The old price's columns give back what they added, and the new one's take its move from the usual."""
-        chance = repricing.chance
-        gain_per_unit = CostMatrix(tp=-chance, fp=chance - 1, fn=chance, tn=1 - chance)
+        chance, idle_chance = repricing.chance, repricing.idle_chance
+        gain_per_unit = CostMatrix(tp=-chance, fp=chance - 1, fn=idle_chance, tn=1 - idle_chance)
         for old_columns, new_columns, old, new, usual, effect in zip(
             self._price_columns,
             self._new_columns,

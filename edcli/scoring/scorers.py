@@ -12,6 +12,8 @@ import numpy as np
 from edcli.costs.matrix import CostMatrix, Prices, constant_prices, gain_if_negative, gain_if_positive, no_prices
 from edcli.dataset.batch import Batch
 from edcli.numerics.arrays import Array, logistic
+from edcli.scoring.amounts import Amount, score_of
+from edcli.scoring.caused import CausedGain
 from edcli.scoring.contributions import Contributions
 from edcli.scoring.decide import decide
 from edcli.scoring.functions import Function
@@ -60,36 +62,16 @@ class Surrogate:
 
 
 @dataclass(frozen=True, eq=False)
-class Amount:
-    """A function in money: centre + scale × function, kept from `low` to `high`."""
-
-    function: Function
-    centre: float
-    scale: float
-    low: float
-    high: float
-
-    def score(self, matrix: Array) -> Array:
-        return self._in_money(self.function.score(matrix))
-
-    def contributions(self, matrix: Array) -> Contributions:
-        return self.function.contributions(matrix).through(self._in_money)
-
-    def _in_money(self, standardised: Array) -> Array:
-        return np.asarray((self.centre + self.scale * standardised).clip(self.low, self.high))
-
-
-@dataclass(frozen=True, eq=False)
 class Regression:
     gain: Amount  # Over and above the known gain of a negative row.
     possible: PossibleGains | None  # None in a model of format 1, where `gain` is the whole gain.
 
     def scores(self, batch: Batch) -> Scores:
-        learned = self.gain.score(batch.matrix)
+        learned = self.gain.score(batch)
         return Scores.in_money(self._whole_gain(learned, batch.prices) if self.possible else learned)
 
     def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
-        learned = self.gain.contributions(batch.matrix)
+        learned = self.gain.contributions(batch)
         if self.possible is None:
             return learned
 
@@ -114,17 +96,16 @@ class TwoStage:
     if_negative: Amount
 
     def scores(self, batch: Batch) -> Scores:
-        chance = logistic(self.log_odds.score(batch.matrix))
-        if_positive = self.if_positive.score(batch.matrix) + gain_if_positive(batch.prices)
-        if_negative = self.if_negative.score(batch.matrix) + gain_if_negative(batch.prices)
+        chance = logistic(score_of(self.log_odds, batch))
+        if_positive = self.if_positive.score(batch) + gain_if_positive(batch.prices)
+        if_negative = self.if_negative.score(batch) + gain_if_negative(batch.prices)
         return Scores.in_money(chance * if_positive + (1 - chance) * if_negative, chance)
 
     def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
         chance = self.log_odds.contributions(batch.matrix).through(logistic)
-        other_chance = chance.scaled(-1.0, base=1 - chance.base)
-        if_positive = _with_positive_prices(self.if_positive.contributions(batch.matrix), batch.prices, usual_prices)
-        if_negative = _with_negative_prices(self.if_negative.contributions(batch.matrix), batch.prices, usual_prices)
-        return chance.times(if_positive) + other_chance.times(if_negative)
+        if_positive = _with_positive_prices(self.if_positive.contributions(batch), batch.prices, usual_prices)
+        if_negative = _with_negative_prices(self.if_negative.contributions(batch), batch.prices, usual_prices)
+        return chance * if_positive + (1 - chance) * if_negative
 
 
 def _with_positive_prices(amount: Contributions, prices: Prices, usual: CostMatrix[float]) -> Contributions:
@@ -139,20 +120,25 @@ def _with_negative_prices(amount: Contributions, prices: Prices, usual: CostMatr
 
 @dataclass(frozen=True, eq=False)
 class Average:
-    """A weighted mean of expected gains. Its probability is that of the members that have one."""
+    """A weighted mean of expected gains. Its probabilities are those of the members that have them."""
 
-    members: tuple[Regression | TwoStage, ...]
+    members: tuple[Regression | TwoStage | CausedGain, ...]
     shares: tuple[float, ...]
 
     def scores(self, batch: Batch) -> Scores:
-        expected_gain, chance, share_with_chance = np.zeros(len(batch)), np.zeros(len(batch)), 0.0
-        for member, share in zip(self.members, self.shares, strict=True):
-            scores = member.scores(batch)
-            expected_gain += share * scores.expected_gain
-            if scores.probability is not None:
-                chance += share * scores.probability
-                share_with_chance += share
-        return Scores.in_money(expected_gain, chance / share_with_chance if share_with_chance else None)
+        scores = [member.scores(batch) for member in self.members]
+        expected_gain = sum(share * each.expected_gain for each, share in zip(scores, self.shares, strict=True))
+        return Scores.in_money(
+            np.asarray(expected_gain),
+            self._mean_of_some([each.probability for each in scores]),
+            self._mean_of_some([each.idle_probability for each in scores]),
+        )
+
+    def _mean_of_some(self, chances: list[Array | None]) -> Array | None:
+        present = [(chance, share) for chance, share in zip(chances, self.shares, strict=True) if chance is not None]
+        if not present:
+            return None
+        return np.asarray(sum(share * chance for chance, share in present) / sum(share for _, share in present))
 
     def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
         total = Contributions(0.0, np.zeros(batch.matrix.shape))
@@ -162,7 +148,8 @@ class Average:
         return total
 
 
-Member = Surrogate | Regression | TwoStage
+TwoStageMember = TwoStage | CausedGain
+Member = Surrogate | Regression | TwoStageMember
 Scorer = Member | Average
 
 
@@ -172,12 +159,12 @@ def members_of(scorer: Scorer) -> tuple[Member, ...]:
 
 def has_two_stages(scorer: Scorer) -> bool:
     """Such a scorer has a probability."""
-    return any(isinstance(member, TwoStage) for member in members_of(scorer))
+    return any(isinstance(member, TwoStageMember) for member in members_of(scorer))
 
 
 def members_blind_to_prices(scorer: Scorer) -> list[Member]:
     """Those of format 1 that see a price only through the features."""
-    return [member for member in members_of(scorer) if not isinstance(member, TwoStage) and member.possible is None]
+    return [each for each in members_of(scorer) if not isinstance(each, TwoStageMember) and each.possible is None]
 
 
 def looks_at_prices(scorer: Scorer) -> bool:

@@ -14,8 +14,11 @@ class Scores:
     score: Array
     expected_gain: Array  # In money. Its sign never contradicts the score's.
     probability: Array | None = None
+    idle_probability: Array | None = None  # The event's chance without the action, where that changes it.
 
     @staticmethod
-    def in_money(expected_gain: Array, probability: Array | None = None) -> Scores:
+    def in_money(
+        expected_gain: Array, probability: Array | None = None, idle_probability: Array | None = None
+    ) -> Scores:
         """Where the score is the expected gain itself."""
-        return Scores(expected_gain, expected_gain, probability)
+        return Scores(expected_gain, expected_gain, probability, idle_probability)

@@ -1,6 +1,6 @@
 """What every scenario gives, and the columns that several of them draw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ class Draw:
     true_gain: Array
     true_stake: Array
     outcome: pl.Series
+    true_gain_by_action: dict[str, Array] = field(default_factory=dict)  # The two above are then the best one's.
 
 
 class Level(NamedTuple):

@@ -8,6 +8,7 @@ import polars as pl
 from numpy.random import Generator
 
 from edcli.numerics.arrays import Array
+from edcli.simulation.campaign import CAMPAIGN_COST_FLAGS, draw_campaign
 from edcli.simulation.donors import draw_donors
 from edcli.simulation.draw import Draw
 from edcli.simulation.loans import LOAN_COST_FLAGS, draw_loans
@@ -35,6 +36,7 @@ SCENARIOS = {
     "donors": Scenario(draw_donors, "--value amount --gamma {gamma}"),
     "loans": Scenario(draw_loans, LOAN_COST_FLAGS),
     "payments": Scenario(draw_payments, PAYMENT_COST_FLAGS),
+    "campaign": Scenario(draw_campaign, CAMPAIGN_COST_FLAGS),
     "ring": Scenario(draw_ring, _VALUE_FLAGS),
     "gaussian": Scenario(draw_gaussian, _VALUE_FLAGS),
     "heavy-tails": Scenario(draw_heavy_tails, _VALUE_FLAGS),
@@ -47,5 +49,6 @@ def simulated_frames(name: str, rows: int, seed: int, gamma: float, truth: bool)
     for start in range(0, rows, _BLOCK_ROWS):
         numbers = first_number + np.arange(start, min(start + _BLOCK_ROWS, rows))
         draw = SCENARIOS[name].draw(np.random.default_rng([seed, start]), numbers * _ID_STRIDE % _ID_COUNT, gamma)
-        truth_columns = {"true_gain": draw.true_gain, "true_stake": draw.true_stake} if truth else {}
-        yield pl.DataFrame(draw.features | truth_columns).with_columns(draw.outcome)
+        truth_columns = {f"true_gain_{action}": gain for action, gain in draw.true_gain_by_action.items()}
+        truth_columns |= {"true_gain": draw.true_gain, "true_stake": draw.true_stake}
+        yield pl.DataFrame(draw.features | (truth_columns if truth else {})).with_columns(draw.outcome)

@@ -8,8 +8,7 @@ import numpy as np
 
 from edcli.numerics.arrays import Array
 from edcli.numerics.losses import Loss
-from edcli.scoring.decide import decide
-from edcli.scoring.scores import Scores
+from edcli.scoring.decide import Choice
 from edcli.theory.assumptions import Assumptions
 from edcli.theory.bounds import bounds_for, spread_bound, workable_constants
 from edcli.theory.increasing import lower_hull
@@ -29,6 +28,7 @@ class Truth:
     bounds: dict[str, TrueBound]  # `exact` first. Empty without a loss.
     gain_error_l1: float
     gain_error_l2: float
+    profit: float  # What the decisions earn on average over the outcomes, in all.
 
 
 class TruthMeter:
@@ -39,36 +39,41 @@ class TruthMeter:
         self._hull_regrets, self._hull_rhos = np.zeros(1), np.zeros(1)  # The corners of Theorem 1's ψ.
         self._spread = 0.0
 
-    def add(self, true_gain: Array, true_stake: Array, weight: Array, scores: Scores, acted: Array) -> None:
-        """Take in some rows. Every array has shape (rows,)."""
-        size = np.abs(true_gain)
-        stake = np.maximum(true_stake, size)
-        error = scores.expected_gain - true_gain
+    def add(self, true_gain: Array, true_stake: Array | None, weight: Array, choice: Choice, acted: Array) -> None:
+        """`true_gain` and `acted` have shape (actions, rows). With a loss, there is one action, and its stake."""
+        best_gain, earned = true_gain.max(axis=0, initial=0), (acted * true_gain).sum(axis=0)
+        error = choice.expected_gain - true_gain
         per_row = {
-            "regret": size * np.where(decide(true_gain), 1 - acted, acted),  # Lemma 1.
-            "stake": stake,
-            "absolute error": np.abs(error),
-            "squared error": error**2,
+            "regret": best_gain - earned,  # Lemma 1.
+            "profit": earned,
+            "absolute error": np.abs(error).sum(axis=0),
+            "squared error": np.square(error).sum(axis=0),
         }
-        if loss := self._loss:
-            theta = size / np.maximum(stake, 1e-300)
-            stake_for, stake_against = (stake + true_gain) / 2, (stake - true_gain) / 2
-            risk = stake_for * loss.value(scores.score) + stake_against * loss.value(-scores.score)
-            per_row["surrogate regret"] = np.maximum(risk - stake * loss.best_risk(theta), 0)  # Lemma 3.
-            # The hull of all rows is the hull of the hull so far and these.
-            self._hull_regrets, self._hull_rhos = lower_hull(
-                np.append(self._hull_regrets, size), np.append(self._hull_rhos, stake * loss.psi(theta))
-            )
-            self._spread = max(self._spread, float((stake - size).max(initial=0)))
+        if self._loss and true_stake is not None:
+            per_row |= self._of_surrogate(self._loss, true_gain[0], true_stake, choice.score[0])
         self._weight += float(weight.sum())
         for name, values in per_row.items():
             self._totals[name] += float(weight @ values)
+
+    def _of_surrogate(self, loss: Loss, true_gain: Array, true_stake: Array, score: Array) -> dict[str, Array]:
+        size = np.abs(true_gain)
+        stake = np.maximum(true_stake, size)
+        theta = size / np.maximum(stake, 1e-300)
+        stake_for, stake_against = (stake + true_gain) / 2, (stake - true_gain) / 2
+        risk = stake_for * loss.value(score) + stake_against * loss.value(-score)
+        # The hull of all rows is the hull of the hull so far and these.
+        self._hull_regrets, self._hull_rhos = lower_hull(
+            np.append(self._hull_regrets, size), np.append(self._hull_rhos, stake * loss.psi(theta))
+        )
+        self._spread = max(self._spread, float((stake - size).max(initial=0)))
+        return {"stake": stake, "surrogate regret": np.maximum(risk - stake * loss.best_risk(theta), 0)}  # Lemma 3.
 
     def result(self) -> Truth:
         means = {name: total / self._weight for name, total in self._totals.items()}
         rho = means.get("surrogate regret")
         bounds = {} if self._loss is None or rho is None else self._bounds(self._loss, rho, means["stake"])
-        return Truth(means["regret"], rho, bounds, means["absolute error"], means["squared error"] ** 0.5)
+        errors = means["absolute error"], means["squared error"] ** 0.5
+        return Truth(means["regret"], rho, bounds, *errors, self._totals["profit"])
 
     def _bounds(self, loss: Loss, rho: float, mean_stake: float) -> dict[str, TrueBound]:
         """An assumed bound takes the place of a measured one of the same name."""

@@ -1,14 +1,16 @@
 """Comparing the candidates on shared folds, and scoring every row out of fold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from edcli.costs.matrix import take_prices
-from edcli.dataset.examples import Examples
+from edcli.dataset.examples import Examples, take_for_each
 from edcli.log import Log
-from edcli.numerics.arrays import Array, fixed_sample
+from edcli.numerics.arrays import Array, by_action, fixed_sample
+from edcli.scoring.decide import Choice
 from edcli.scoring.scorers import Scorer, Surrogate
 from edcli.scoring.scores import Scores
 from edcli.training.calibration import calibrated
@@ -17,6 +19,8 @@ from edcli.training.folds import Folds
 from edcli.training.mixing import combine, mix
 from edcli.training.registry import open_learners
 from edcli.training.settings import Recipe, Settings
+from edcli.training.shared_work import SharedWork
+from edcli.training.sides import ActionExamples, sides_of
 
 # The candidates train on a sample of at most so many rows and cells, but never fewer rows than the least.
 SAMPLE_ROWS = 120_000
@@ -26,78 +30,127 @@ GAIN_MAP_ROWS = 300_000
 
 
 @dataclass(frozen=True, eq=False)
+class Contender:
+    recipe: Recipe
+    candidates: list[Candidate]  # For each action.
+    choice: Choice  # On the sample, out of fold.
+
+    @property
+    def penalty(self) -> float | None:
+        """That of all the actions, if they have the same."""
+        penalties = {candidate.penalty for candidate in self.candidates}
+        return penalties.pop() if len(penalties) == 1 else None
+
+
+@dataclass(frozen=True, eq=False)
 class Comparison:
     folds: Folds
-    scores: Scores  # For every row, out of fold.
-    sample_rows: Array  # The positions of the rows that the candidates trained on.
+    choice: Choice  # For every row, out of fold.
+    sample_rows: Array  # The positions of the rows that the contenders trained on.
     sample_weight: Array  # Their weights, scaled to stand for all rows.
-    candidates: list[Candidate]
-    shares: list[float]  # Each candidate's share of the final model.
+    contenders: list[Contender]
+    shares: list[float]  # Each one's share of the final model, the same for every action.
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     rows: Array
-    examples: Examples
+    actions: ActionExamples
     weight_scale: float  # Times this, its weights stand for all rows.
 
 
-def compare(recipes: list[Recipe], examples: Examples, settings: Settings, folds: Folds, log: Log) -> Comparison:
-    sample = draw_sample(examples, _sample_size(examples, settings))
+def compare(
+    recipes: list[Recipe],
+    actions: ActionExamples,
+    settings: Settings,
+    folds: Folds,
+    log: Log,
+    shared: SharedWork | None = None,
+) -> Comparison:
+    sample = draw_sample(actions, sample_size(actions[0], settings))
     sample_folds = folds.take(sample.rows)
-    validator, candidates = Validator(settings, sample.examples, sample_folds), []
+    validator, contenders = Validator(settings, sample.actions, sample_folds, shared), []
     for done, recipe in enumerate(recipes):
         show_progress = partial(log.progress, f"Validating {recipe.name}", done, len(recipes))
-        candidates.append(validator.candidate(recipe, show_progress))
-    candidate_scores = np.array([candidate.scores for candidate in candidates])
-
-    def shares_by(rows: Array) -> list[float]:
-        shares = mix(recipes, candidate_scores[:, rows], sample.examples.gain[rows], sample.examples.weight[rows])
-        return [float(share) for share in shares]
+        candidates = validator.candidates(recipe, show_progress)
+        contenders.append(Contender(recipe, candidates, _choice_by(candidates, sample_folds, sample.actions)))
 
     # Each fold is scored by what the other folds would choose, so that the choice does not flatter the table.
-    fold_scorers = [
-        combine(
-            [candidate.fold_members[fold] for candidate in candidates],
-            shares_by(sample_folds.is_held_out & (sample_folds.of_row != fold)),
-        )
+    fold_shares = [
+        _shares(contenders, sample.actions, sample_folds.is_held_out & (sample_folds.of_row != fold))
         for fold in range(folds.count)
     ]
     log.progress("Scoring out of fold")
-    is_scored_already = len(candidates) == 1 and sample.examples is examples
-    score = candidates[0].scores if is_scored_already else folds.out_of_fold_scores(fold_scorers, examples)
+    is_scored_already = len(contenders) == 1 and len(sample.rows) == len(actions[0])
+    scores = []
+    for action, examples in enumerate(actions):
+        candidates = [contender.candidates[action] for contender in contenders]
+        scorers = [
+            combine([candidate.fold_members[fold] for candidate in candidates], shares)
+            for fold, shares in enumerate(fold_shares)
+        ]
+        score = candidates[0].scores if is_scored_already else folds.out_of_fold_scores(scorers, examples)
+        scores.append(Scores(score, _expected_gains(score, scorers, folds, examples)))
     return Comparison(
         folds=folds,
-        scores=Scores(score, _expected_gains(score, fold_scorers, folds, examples)),
+        choice=Choice.among(scores),
         sample_rows=sample.rows,
-        sample_weight=sample.examples.weight * sample.weight_scale,
-        candidates=candidates,
-        shares=shares_by(sample_folds.is_held_out),
+        sample_weight=sample.actions[0].weight * sample.weight_scale,
+        contenders=contenders,
+        shares=_shares(contenders, sample.actions, sample_folds.is_held_out),
     )
 
 
-def _sample_size(examples: Examples, settings: Settings) -> int:
+def _choice_by(candidates: list[Candidate], folds: Folds, actions: ActionExamples) -> Choice:
+    """Scores have to be in money only to choose among actions."""
+    score = by_action([candidate.scores for candidate in candidates])
+    if len(actions) == 1:
+        return Choice(score, score)
+    in_money = [
+        _expected_gains(candidate.scores, candidate.fold_members, folds, examples)
+        for candidate, examples in zip(candidates, actions, strict=True)
+    ]
+    return Choice(score, by_action(in_money))
+
+
+def _shares(contenders: list[Contender], actions: ActionExamples, rows: Array) -> list[float]:
+    """Each row has a say for each action that is learned as the recipes ask."""
+    with_a_say = [
+        action
+        for action in range(len(actions))
+        if all(contender.candidates[action].recipe == contender.recipe for contender in contenders)
+    ]
+    if not with_a_say:
+        return [1.0] + [0.0] * (len(contenders) - 1)
+    scores = np.array([contender.choice.score[with_a_say][:, rows].ravel() for contender in contenders])
+    gain = np.concatenate([actions[action].gain[rows] for action in with_a_say])
+    weight = np.concatenate([actions[action].telling_weight[rows] for action in with_a_say])
+    return [float(share) for share in mix([contender.recipe for contender in contenders], scores, gain, weight)]
+
+
+def sample_size(examples: Examples, settings: Settings) -> int:
     if all(kind.is_slow for kind in open_learners(settings)):
         return LEAST_SAMPLE_ROWS
     return max(min(SAMPLE_ROWS, SAMPLE_CELLS // len(examples.features)), LEAST_SAMPLE_ROWS)
 
 
-def draw_sample(examples: Examples, size: int) -> Sample:
+def draw_sample(actions: ActionExamples, size: int, sides: Array | None = None) -> Sample:
     """Up to half of it goes to the rarer side, and its weights undo that."""
-    if len(examples) <= size:
-        return Sample(np.arange(len(examples)), examples, 1.0)
-    is_gaining = examples.is_gaining
-    rare, common = sorted((np.flatnonzero(is_gaining), np.flatnonzero(~is_gaining)), key=len)
+    if len(actions[0]) <= size:
+        return Sample(np.arange(len(actions[0])), actions, 1.0)
+    sides = sides_of(actions) if sides is None else sides
+    rare, common = sorted((np.flatnonzero(sides), np.flatnonzero(~sides)), key=len)
     drawn_rare = rare[fixed_sample(len(rare), size // 2)]
     drawn_common = common[fixed_sample(len(common), size - len(drawn_rare))]
     rows = np.sort(np.concatenate([drawn_rare, drawn_common]))
-    stands_for = np.where(np.isin(rows, drawn_rare), len(rare) / len(drawn_rare), len(common) / len(drawn_common))
-    drawn = examples.take(rows)
-    reweighted = replace(drawn, weight=drawn.weight * stands_for / stands_for.min())
-    return Sample(rows, reweighted, float(stands_for.min()))
+    rare_stands_for, common_stands_for = len(rare) / max(len(drawn_rare), 1), len(common) / len(drawn_common)
+    stands_for = np.where(np.isin(rows, drawn_rare), rare_stands_for, common_stands_for)
+    drawn = take_for_each(actions, rows)
+    weight = drawn[0].weight * stands_for / stands_for.min()
+    return Sample(rows, [replace(examples, weight=weight) for examples in drawn], float(stands_for.min()))
 
 
-def _expected_gains(score: Array, fold_scorers: list[Scorer], folds: Folds, examples: Examples) -> Array:
+def _expected_gains(score: Array, fold_scorers: Sequence[Scorer], folds: Folds, examples: Examples) -> Array:
     """The scores in money. Where a surrogate scored a fold, its map is learned from the other such folds."""
     surrogates = {fold: scorer for fold, scorer in enumerate(fold_scorers) if isinstance(scorer, Surrogate)}
     if not surrogates:

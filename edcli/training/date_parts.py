@@ -28,8 +28,8 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
     """Their places among the features. Each lowers the held-out error that a linear model of the columns leaves."""
     if not settings.cv or examples.rows_on_rarer_side() < _LEAST_ON_A_SIDE:
         return []
-    drawn = draw_sample(examples, _SAMPLE_ROWS)
-    sample, columns = drawn.examples, len(whole_columns(examples.features))
+    drawn = draw_sample([examples], _SAMPLE_ROWS)
+    sample, columns = drawn.actions[0], len(whole_columns(examples.features))
     try:
         folds = make_folds(sample.gain, _FOLDS, settings.seed, rules.take(drawn.rows))
     except DataError:  # Training says so, if it is true of all the rows.
@@ -59,9 +59,8 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
 
 def _residuals(examples: Examples, seed: int, folds: Folds) -> list[Array]:
     """Of the event and of the gain, out of fold."""
-    candidate = Validator(Settings(penalty=_PENALTY, seed=seed), examples, folds).candidate(
-        Recipe("two-stage", "linear")
-    )
+    validator = Validator(Settings(penalty=_PENALTY, seed=seed), [examples], folds)
+    [candidate] = validator.candidates(Recipe("two-stage", "linear"))
     chance, expected_gain = np.zeros((2, len(examples)))
     for fold, member in enumerate(candidate.fold_members):
         # Going forward, the earliest rows are never held out, so the first model to train on them stands in.

@@ -39,6 +39,6 @@ def estimate_density(both: FeatureStore, source_weight: Array, seed: int, log: L
     prices = constant_prices(CostMatrix(tp=0.0, fp=1.0, fn=1.0, tn=0.0), len(both))
     examples = Examples(both, np.where(is_target, 1.0, -1.0), weight, is_target, prices)
     folds = make_folds(examples.gain, _FOLDS, seed, FoldRules())
-    margin = compare(_RECIPES, examples, Settings(method="two-stage", seed=seed), folds, log).scores.expected_gain
+    margin = compare(_RECIPES, [examples], Settings(method="two-stage", seed=seed), folds, log).choice.score[0]
     density = (1 + margin) / np.maximum(1 - margin, 2 / _LARGEST_DENSITY)
     return Densities(density[:sources], density[sources:])

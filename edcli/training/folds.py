@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from edcli.dataset.batch import Batch
-from edcli.dataset.examples import Examples
+from edcli.dataset.examples import Examples, take_for_each
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
 from edcli.scoring.scorers import Scorer
@@ -25,10 +25,11 @@ class FoldRules:
     group: Array | None = None  # Numbered from 0. No fold trains on a group that it scores.
     time: Array | None = None
     groups_are_copies: bool = False  # Then the rows of each have one gain.
+    strata: Array | None = None  # What to spread evenly over the folds, if not the gain.
 
     def take(self, rows: Array) -> FoldRules:
-        group, time = (None if values is None else values[rows] for values in (self.group, self.time))
-        return FoldRules(group, time, self.groups_are_copies)
+        group, time, strata = (None if each is None else each[rows] for each in (self.group, self.time, self.strata))
+        return FoldRules(group, time, self.groups_are_copies, strata)
 
 
 class FoldExamples(NamedTuple):
@@ -71,30 +72,38 @@ class Folds:
         timeline = self.timeline and Timeline(self.timeline.first_fold[rows], self.timeline.group_fold[rows])
         return Folds(self.of_row[rows], self.count, timeline)
 
-    def split(self, examples: Examples) -> list[FoldExamples]:
-        return [
-            FoldExamples(examples.take(self.training(fold)), examples.take(self.held_out(fold)))
+    def split(self, actions: Sequence[Examples]) -> list[list[FoldExamples]]:
+        """For each action, for each fold."""
+        by_fold = [
+            map(FoldExamples, take_for_each(actions, self.training(fold)), take_for_each(actions, self.held_out(fold)))
             for fold in range(self.count)
         ]
+        return list(map(list, zip(*by_fold, strict=True)))
 
     def out_of_fold_scores(self, scorers: Sequence[Scorer], examples: Examples) -> Array:
-        """Each row's score from its fold's scorer, which did not see it. It is 0 if no fold holds the row out."""
+        """Each row's score from its fold's scorer, which did not see it."""
+        return self.out_of_fold(lambda fold, batch: scorers[fold].scores(batch).score, examples)
 
-        def score(batch: Batch, span: slice) -> Array:
-            scores = np.zeros(len(batch))
-            for fold, scorer in enumerate(scorers):
+    def out_of_fold(self, work: Callable[[int, Batch], Array], examples: Examples) -> Array:
+        """A number for each row, from the fold that holds it out. It is 0 if none does."""
+
+        def on_batch(batch: Batch, span: slice) -> Array:
+            values = np.zeros(len(batch))
+            for fold in range(self.count):
                 in_fold = self.of_row[span] == fold
                 if in_fold.any():
-                    scores[in_fold] = scorer.scores(batch.take(in_fold)).score
-            return scores
+                    values[in_fold] = work(fold, batch.take(in_fold))
+            return values
 
-        return examples.map_batches(score)
+        return examples.map_batches(on_batch)
 
 
 def make_folds(gain: Array, count: int, seed: int, rules: FoldRules) -> Folds:
     """At most `count` folds."""
     if rules.time is not None:
         return _forward_in_time(rules.time, count, seed, rules.group)
+    if rules.strata is not None:
+        gain = rules.strata
     if rules.group is None:
         return Folds(_dealt_by_gain(gain, count, seed), count)
     if not rules.groups_are_copies:
@@ -102,6 +111,15 @@ def make_folds(gain: Array, count: int, seed: int, rules: FoldRules) -> Folds:
     _, first_rows, original = np.unique(rules.group, return_index=True, return_inverse=True)
     count = min(count, len(first_rows))
     return Folds(_dealt_by_gain(gain[first_rows], count, seed)[original], count)
+
+
+def make_folds_anyhow(gain: Array, count: int, seed: int, rules: FoldRules) -> Folds:
+    """For folds that the user did not ask for, so that one group or one time is no fault."""
+    count = min(count, len(gain))
+    try:
+        return make_folds(gain, count, seed, rules)
+    except DataError:
+        return make_folds(gain, count, seed, FoldRules(strata=rules.strata))
 
 
 def _dealt_by_gain(gain: Array, count: int, seed: int) -> Array:

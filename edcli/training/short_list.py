@@ -1,55 +1,67 @@
 """Which recipes are worth trying, among those that the settings leave open."""
 
 from edcli.choices import LossName
-from edcli.dataset.examples import Examples
 from edcli.errors import DataError
 from edcli.log import Log
 from edcli.training.learners.linear import UNVALIDATED_PENALTY
 from edcli.training.methods import learns_both_amounts
 from edcli.training.registry import LEARNERS, MANY_ROWS, LearnerKind, Outlook, open_learners
 from edcli.training.settings import Recipe, Settings
+from edcli.training.sides import ActionExamples, rows_on_rarer_side
 from edcli.words import counted
 
 _FEW_ROWS = 100
 _FEW_ON_A_SIDE = 10
 
 
-def short_list(settings: Settings, examples: Examples, log: Log) -> list[Recipe]:
+def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Recipe]:
     """The usual favourite first."""
-    learners, methods = open_learners(settings), settings.open_methods
-    rarer_side = examples.rows_on_rarer_side()
+    examples, rarer_side = actions[0], rows_on_rarer_side(actions)
+    learners, methods = open_learners(settings), _methods(settings, actions)
     has_choice = len(learners) > 1 or len(methods) > 1
     if has_choice and (len(examples) < _FEW_ROWS or rarer_side < _FEW_ON_A_SIDE):
-        simplest = _recipes(settings, learners)[0]
+        simplest = _recipes(settings, methods, learners)[0]
         log.warn(
             f"With {counted(len(examples), 'row')} and {rarer_side:,} on the rarer side, there is too little data to "
             f"compare methods, so fit falls back on the {simplest.name} model. Its figures are rough."
         )
         return [simplest]
     if len(learners) > 1:
-        learners = [kind for kind in learners if _can_compete(kind, settings, len(examples), log)]
-    recipes = _recipes(settings, learners)
+        learners = [kind for kind in learners if can_compete(kind, settings, len(examples), log)]
+    recipes = _recipes(settings, methods, learners)
     if len(learners) == 1 or len(methods) == 1:
         return recipes
     # Least squares wastes a flexible learner where the gain has two clear cases, and suits it where it has not.
-    likely_method = "regression" if learns_both_amounts(examples.sample(MANY_ROWS)) else "two-stage"
-    outlook = Outlook(len(examples), likely_method)
+    has_two_cases = examples.effects or not learns_both_amounts(examples.sample(MANY_ROWS))
+    outlook = Outlook(len(examples), "two-stage" if has_two_cases else "regression")
     return [recipe for recipe in recipes if LEARNERS[recipe.learner].is_worth_trying(recipe.method, outlook)]
 
 
-def _recipes(settings: Settings, learners: list[LearnerKind]) -> list[Recipe]:
+def _methods(settings: Settings, actions: ActionExamples) -> list[str]:
+    """Several actions are compared in money, on one chance. An effect is too faint to spare for a surrogate's map."""
+    first = actions[0]
+    if len(settings.open_methods) == 1 or (len(actions) == 1 and not first.effects):
+        return settings.open_methods
+    if first.effects and first.event.all():
+        return ["regression"]
+    if any(examples.prices_depend_on_event for examples in actions):
+        return ["two-stage"]
+    return ["two-stage", "regression"]
+
+
+def _recipes(settings: Settings, methods: list[str], learners: list[LearnerKind]) -> list[Recipe]:
     losses: list[LossName | None] = [settings.loss or "logistic"]
-    if settings.open_methods == ["surrogate"] and not settings.loss:
+    if methods == ["surrogate"] and not settings.loss:
         losses.append("hinge")
     return [
         Recipe(method, kind.name, loss)
-        for method in settings.open_methods
+        for method in methods
         for loss in (losses if method == "surrogate" else [None])
         for kind in learners
     ]
 
 
-def _can_compete(kind: LearnerKind, settings: Settings, rows: int, log: Log) -> bool:
+def can_compete(kind: LearnerKind, settings: Settings, rows: int, log: Log) -> bool:
     if rows > kind.most_rows_to_compete:
         return False
     try:

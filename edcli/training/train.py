@@ -1,86 +1,98 @@
 """Training: compare the candidates, pick or average, and refit on every row."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edcli.costs.matrix import take_prices
 from edcli.dataset.examples import Examples
-from edcli.errors import DataError
 from edcli.log import Log
 from edcli.numerics.arrays import fixed_sample
 from edcli.scoring.scorers import Scorer, Surrogate
 from edcli.training.calibration import calibrated
 from edcli.training.candidates import Candidate, FittedRecipe, Validator, fit_recipe
 from edcli.training.comparison import GAIN_MAP_ROWS, Comparison, compare
-from edcli.training.folds import FoldRules, Folds, make_folds
+from edcli.training.folds import FoldRules, Folds, make_folds, make_folds_anyhow
 from edcli.training.mixing import combine
 from edcli.training.registry import LEARNERS
 from edcli.training.settings import Recipe, Settings
+from edcli.training.shared_work import SharedWork
 from edcli.training.short_list import short_list, unvalidated_choice
+from edcli.training.sides import ActionExamples, rows_on_rarer_side, suited, weightiest_gain
 
 _EARLY_STOPPING_FOLDS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
+class TrainedAction:
     scorer: Scorer
     parts: list[FittedRecipe]
     shares: list[float]  # For each part.
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    actions: list[TrainedAction]
     comparison: Comparison | None  # None if nothing was validated.
-
-
-def train(examples: Examples, settings: Settings, rules: FoldRules, log: Log) -> Trained:
-    recipes = short_list(settings, examples, log)
-    folds = _folds(examples, settings, rules, log)
-    comparison = compare(recipes, examples, settings, folds, log) if folds else None
-    if comparison:
-        winners = itertools.compress(comparison.candidates, comparison.shares)
-        parts = [_refit(winner.recipe, settings, examples, (winner, comparison.folds), log) for winner in winners]
-        shares = [share for share in comparison.shares if share]
-    else:
-        chosen = unvalidated_choice(recipes, settings, log)
-        parts = [
-            _refit(recipe, settings, examples, _stop_early(recipe, settings, examples, rules), log) for recipe in chosen
-        ]
-        shares = [1 / len(parts)] * len(parts)
-    return Trained(combine([part.member for part in parts], shares), parts, shares, comparison)
-
-
-def _folds(examples: Examples, settings: Settings, rules: FoldRules, log: Log) -> Folds | None:
-    if not settings.cv:
-        return None
-    rarer_side = examples.rows_on_rarer_side()
-    if rarer_side < 2:
-        log.warn("Only one row is on the rarer side, so nothing can be validated.")
-        return None
-    folds = make_folds(examples.gain, min(settings.cv, rarer_side), settings.seed, rules)
-    if folds.count < settings.cv:
-        log.note(f"The data allows only {folds.count} of the {settings.cv} folds.")
-    return folds
 
 
 _Validation = tuple[Candidate, Folds]
 
 
-def _stop_early(recipe: Recipe, settings: Settings, examples: Examples, rules: FoldRules) -> _Validation | None:
+def train(actions: ActionExamples, settings: Settings, rules: FoldRules, shared: SharedWork, log: Log) -> Trained:
+    recipes = short_list(settings, actions, log)
+    folds = _folds(actions, settings, rules, log)
+    comparison = compare(recipes, actions, settings, folds, log, shared) if folds else None
+    validations: list[Sequence[_Validation | None]]  # For each recipe, for each action.
+    if comparison:
+        winners = list(itertools.compress(comparison.contenders, comparison.shares))
+        chosen, shares = [winner.recipe for winner in winners], [share for share in comparison.shares if share]
+        validations = [[(candidate, comparison.folds) for candidate in winner.candidates] for winner in winners]
+    else:
+        chosen = unvalidated_choice(recipes, settings, log)
+        shares = [1 / len(chosen)] * len(chosen)
+        validations = [_stop_early(recipe, settings, actions, rules, shared) for recipe in chosen]
+
+    trained = []
+    for action, examples in enumerate(actions):
+        parts = [
+            _refit(suited(recipe, examples), settings, examples, by_action[action], shared, log)
+            for recipe, by_action in zip(chosen, validations, strict=True)
+        ]
+        trained.append(TrainedAction(combine([part.member for part in parts], shares), parts, shares))
+    return Trained(trained, comparison)
+
+
+def _folds(actions: ActionExamples, settings: Settings, rules: FoldRules, log: Log) -> Folds | None:
+    if not settings.cv:
+        return None
+    rarer_side = rows_on_rarer_side(actions)
+    if rarer_side < 2:
+        log.warn("Only one row is on the rarer side, so nothing can be validated.")
+        return None
+    folds = make_folds(weightiest_gain(actions), min(settings.cv, rarer_side), settings.seed, rules)
+    if folds.count < settings.cv:
+        log.note(f"The data allows only {folds.count} of the {settings.cv} folds.")
+    return folds
+
+
+def _stop_early(
+    recipe: Recipe, settings: Settings, actions: ActionExamples, rules: FoldRules, shared: SharedWork
+) -> Sequence[_Validation | None]:
     """Some learners need held-out rows even when no table is wanted."""
     if not LEARNERS[recipe.learner].stops_early:
-        return None
-    count = min(_EARLY_STOPPING_FOLDS, len(examples))
-    try:
-        folds = make_folds(examples.gain, count, settings.seed, rules)
-    except DataError:  # There is one group or one time, which is no fault where nothing is validated.
-        folds = make_folds(examples.gain, count, settings.seed, FoldRules())
-    return Validator(settings, examples, folds).candidate(recipe), folds
+        return [None] * len(actions)
+    folds = make_folds_anyhow(weightiest_gain(actions), _EARLY_STOPPING_FOLDS, settings.seed, rules)
+    return [(candidate, folds) for candidate in Validator(settings, actions, folds, shared).candidates(recipe)]
 
 
 def _refit(
-    recipe: Recipe, settings: Settings, examples: Examples, validation: _Validation | None, log: Log
+    recipe: Recipe, settings: Settings, examples: Examples, validation: _Validation | None, shared: SharedWork, log: Log
 ) -> FittedRecipe:
     log.progress(f"Fitting {recipe.name} on {len(examples):,} rows")
-    fitted = fit_recipe(recipe, settings, examples, validation[0].tunings if validation else None)
+    fitted = fit_recipe(recipe, settings, examples, validation[0].tunings if validation else None, shared)
     if isinstance(fitted.member, Surrogate):
         return replace(fitted, member=_in_money(fitted.member, examples, validation))
     return fitted

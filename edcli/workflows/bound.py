@@ -128,6 +128,7 @@ def bound(request: BoundRequest, log: Log) -> BoundResult:
                 flag = flag_of(estimate.assumption)
                 inputs.append(BoundInput(flag, assumptions.by_flag()[flag], estimate.origin, estimate.detail))
         remarks.append("Measured and assumed inputs are estimates, so the bounds that use them are estimates too.")
+        remarks += _scope_remarks(model)
     stake_size = 10 ** math.floor(math.log10(assumptions.mean_stake)) if assumptions.mean_stake else 1
     rhos = [rho * stake_size for rho in _SHOWN_RHOS]
     answers = _answers(request, profile, assumptions, rhos)
@@ -153,11 +154,29 @@ def _profile(request: BoundRequest, model: FittedModel | None) -> Profile | None
 
 
 def _no_loss_remark(model: FittedModel) -> str:
+    summed = ", summed over the actions" if len(model.actions) > 1 else ""
     return (
-        f"This model ({model.recipe.name}) estimates the gain itself, so it has no surrogate loss to bound. "
-        "Its regret is at most the mean absolute error of its expected gain, which `evaluate --truth` reports on "
-        "simulated data. For the paper's bounds, fit with --loss."
+        f"This model ({model.typical_action.recipe.name}) estimates the gain itself, so it has no surrogate loss to "
+        f"bound. Its regret is at most the mean absolute error of its expected gain{summed}, which `evaluate --truth` "
+        "reports on simulated data. For the paper's bounds, fit with --loss."
     )
+
+
+def _scope_remarks(model: FittedModel) -> list[str]:
+    remarks = []
+    if len(model.actions) > 1:
+        remarks.append(
+            "Each action is learned against not acting, and the bounds hold for each of those two-way decisions. "
+            "Their sum bounds the model's regret, but for the choice between two actions that both score above 0. "
+            "That rests on their expected gains, and loses at most the errors of those two."
+        )
+    if model.treatment:
+        remarks.append(
+            "The loss is weighted by each row's estimated gain, so the bounds hold for the caused profit if the "
+            "propensity is right. Assumptions on the noise are about that estimate, which varies far more than the "
+            "outcome."
+        )
+    return remarks
 
 
 def _estimates(request: BoundRequest, model: FittedModel, log: Log) -> list[Estimate]:

@@ -3,13 +3,14 @@
 import numpy as np
 import polars as pl
 
-from edcli.costs.forms import Costs
-from edcli.dataset.batch import Batch
+from edcli.costs.menu import Menu
+from edcli.costs.names import NO_ACTION, ActionNames
 from edcli.model.model import FittedModel
-from edcli.numerics.arrays import Array
-from edcli.scoring.decide import decide
+from edcli.numerics.arrays import Array, by_action
+from edcli.scoring.decide import decide, of_action
 from edcli.scoring.reasons import Explainer
 from edcli.scoring.scores import Scores
+from edcli.workflows.table_scorer import ScoringInputs
 from edcli.workflows.valuer import ValuedRows
 
 DECISION_COLUMNS = ("decision", "decision_score", "expected_gain")
@@ -21,30 +22,61 @@ def decision_columns(scores: Scores) -> list[pl.Series]:
     return [decision, _number_column(scores.score), _number_column(scores.expected_gain)]
 
 
+def action_column(names: ActionNames, action: Array) -> pl.Series:
+    return pl.Series([names.otherwise, *names.actions]).gather(action - NO_ACTION)
+
+
 class AddedColumns:
-    def __init__(self, model: FittedModel, reasons: int, new_costs: Costs | None) -> None:
-        self._explainer = Explainer(model.scorer, model.features, model.costs, model.training.usual_prices, new_costs)
-        self._reasons = min(reasons, len(self._explainer.names))
+    def __init__(self, model: FittedModel, reasons: int, menu: Menu) -> None:
+        """`menu` has the costs in force."""
+        self._names, self._shows_probability = menu.names, model.shows_probability
+        self._explainers = [
+            Explainer(
+                each.scorer, model.features, each.costs, each.training.usual_prices, None if now == each.costs else now
+            )
+            for each, now in zip(model.actions, menu.costs, strict=True)
+        ]
+        self._reasons = min(reasons, max(len(explainer.names) for explainer in self._explainers))
         self.types: dict[str, type[pl.DataType]] = dict.fromkeys(DECISION_COLUMNS, pl.Float64)
         self.types["decision"] = pl.Int64
-        if model.has_probability:
+        if self._shows_probability:
             self.types["probability"] = pl.Float64
+        if self._names.are_given:
+            self.types["action"] = pl.String
+        if len(menu) > 1:
+            self.types |= {f"gain_{name}": pl.Float64 for name in self._names.actions}
         for rank in range(1, self._reasons + 1):
             self.types |= {f"reason_{rank}": pl.String, f"reason_{rank}_effect": pl.Float64}
 
-    def of(self, batch: Batch, valued: ValuedRows) -> list[pl.Series]:
-        """In the order of `types`."""
-        scores = valued.scores
-        columns = decision_columns(scores)
-        if scores.probability is not None:
-            columns.append(pl.Series(scores.probability))
-        if self._reasons:
-            column_names = pl.Series(self._explainer.names)
-            largest = self._explainer.largest(batch, self._reasons, valued.repricing)
-            for places, effects in zip(*largest, strict=True):
-                columns += [column_names.gather(places), _number_column(effects)]
-        return columns
+    def of(self, inputs: ScoringInputs, valued: ValuedRows, action: Array) -> list[pl.Series]:
+        """In the order of `types`. They speak of each row's given action, against not acting."""
+        choice = valued.choice
+        score = of_action(choice.score, action)
+        columns = decision_columns(Scores(score, of_action(choice.expected_gain, action)))
+        if self._shows_probability:
+            chances = [each.scores.probability for each in valued.actions if each.scores.probability is not None]
+            columns.append(pl.Series(of_action(by_action(chances), action)))
+        if self._names.are_given:
+            columns.append(action_column(self._names, np.where(decide(score), action, NO_ACTION)))
+        if len(valued.actions) > 1:
+            columns += map(_number_column, choice.expected_gain)
+        return columns + (self._reason_columns(inputs, valued, action) if self._reasons else [])
+
+    def _reason_columns(self, inputs: ScoringInputs, valued: ValuedRows, action: Array) -> list[pl.Series]:
+        """An action whose prices have fewer columns leaves its last reasons blank."""
+        shape = self._reasons, len(action)
+        places, effects = np.zeros(shape, np.intp), np.full(shape, np.nan)
+        names: list[str | None] = [None]  # And then each explainer's in turn.
+        for number, (explainer, batch) in enumerate(zip(self._explainers, inputs.batches(), strict=True)):
+            rows, repricing = action == number, valued.actions[number].repricing
+            if rows.any():
+                own = explainer.largest(batch.take(rows), self._reasons, repricing and repricing.take(rows))
+                count = len(own[0])
+                places[:count, rows], effects[:count, rows] = len(names) + own[0], own[1]
+            names += explainer.names
+        pairs = zip(map(pl.Series(names, dtype=pl.String).gather, places), map(_number_column, effects), strict=True)
+        return [column for pair in pairs for column in pair]
 
 
 def _number_column(values: Array) -> pl.Series:
-    return pl.Series(values + 0.0)  # Adding 0 turns -0.0 into 0.0.
+    return pl.Series(values + 0.0, nan_to_null=True)  # Adding 0 turns -0.0 into 0.0.

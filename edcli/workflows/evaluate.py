@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from edcli import threads
 from edcli.assess.policies import RegretTable
 from edcli.assess.verdict import Verdict
+from edcli.dataset.outcomes import Outcomes
 from edcli.errors import GateError
 from edcli.ingest.late_outcomes import open_outcomes
 from edcli.log import Log
@@ -44,24 +45,25 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
             reader = EvaluationReader(request, model, rivals, table, late)
             checks, tallies = EvaluationChecks(reader.models), _Tallies(request, model, reader, log)
             waiting = None
-            if reader.limits or reader.scenarios or population:
+            if reader.limits or reader.scenarios or population or model.treatment:
                 waiting = WaitingRows(reader, population)
             for rows in threads.ahead(reader.score, Scan(table, reader.needs, rejects).blocks(reader.read)):
                 checks.add(rows)
                 if waiting:
                     waiting.add(rows)
                 else:
-                    tallies.add(rows.judged)
+                    assert isinstance(rows.recorded, Outcomes)
+                    tallies.add(rows.judged, rows.recorded)
         reader.report(log)
         checks.require_rows(table.name)
-        settled = waiting.settle(log) if waiting else Settlement(iter(()), frozenset(), [], None)
-        for judged in settled.blocks:
-            tallies.add(judged)
+        settled = waiting.settle(table.name, log) if waiting else Settlement()
+        for judged, outcomes in settled.blocks:
+            tallies.add(judged, outcomes)
         tally = tallies.by_group
         if tallies.by_copy and checks.finds_copies():
             log.note("Some rows are copies of others. The totals count them all, and the intervals count them once.")
             tally = tallies.by_copy
-        assessment = tally.assessor.result(over_limits=settled.over_limits)
+        assessment = tally.assessor.result(settled.design, over_limits=settled.over_limits)
         if reader.truth:
             reader.truth.report(log)
         checks.report(log)
@@ -91,23 +93,25 @@ def check_gates(evaluation: Evaluation) -> None:
 class _Tallies:
     def __init__(self, request: EvaluateRequest, model: FittedModel, reader: EvaluationReader, log: Log) -> None:
         # Whether twin rows are copies is only known at the end, so without groups both ways are added up.
-        self.by_group = Tally(model, reader.policy, reader.other_policies)
-        self.by_copy = None if reader.groups else Tally(model, reader.policy, reader.other_policies)
+        self.by_group = Tally(model, reader.lineup, reader.policy)
+        self.by_copy = None if reader.groups else Tally(model, reader.lineup, reader.policy)
         self._truth_reader = reader.truth
         # The theorems are about the sign of a surrogate's own score.
-        loss = None if reader.policy.new_costs or reader.policy.limits else model.loss
+        has_stakes = reader.truth and reader.truth.stake_column
+        loss = model.loss if has_stakes and not (reader.policy.new_costs or reader.policy.limits) else None
         self.truth = TruthMeter(loss, request.assumptions)
         if request.truth and reader.policy.new_costs:
             log.warn("--truth: the true regret is right only if the file was simulated at the new costs.")
         if request.assumptions.by_flag() and not loss:
-            log.note("The assumptions are not used: the bounds need a fit with --loss, at its own costs and unlimited.")
-
-    def add(self, rows: JudgedRows) -> None:
-        self.by_group.add(rows, rows.group)
-        if self.by_copy:
-            self.by_copy.add(rows, rows.fingerprint)
-        if self._truth_reader and rows.truth:
-            self._truth_reader.compare(rows.truth, rows.outcomes)
-            self.truth.add(
-                rows.truth.gain, rows.truth.stake, rows.outcomes.weight, rows.scores, rows.decisions["model"]
+            log.note(
+                "The assumptions are not used: the bounds need a fit with --loss, of one action with no treatment, at "
+                "its own costs and unlimited."
             )
+
+    def add(self, rows: JudgedRows, outcomes: Outcomes) -> None:
+        self.by_group.add(rows, outcomes, rows.group)
+        if self.by_copy:
+            self.by_copy.add(rows, outcomes, rows.fingerprint)
+        if self._truth_reader and rows.truth:
+            self._truth_reader.compare(rows.truth, outcomes)
+            self.truth.add(rows.truth.gain, rows.truth.stake, outcomes.weight, rows.choice, rows.decisions["model"])

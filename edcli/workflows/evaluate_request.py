@@ -19,6 +19,7 @@ class EvaluateRequest:
     data: DataFiles
     outcomes: OutcomesSource | None = None
     missing_outcome: MissingOutcome | None = None
+    propensity: str | None = None  # In place of the model's.
     deciding: DecisionFlags = field(default_factory=DecisionFlags)
     against: tuple[str, ...] = ()  # The files of other models.
     baselines: tuple[str, ...] = ()  # Each is EXPR or NAME:EXPR.

@@ -20,13 +20,13 @@ class EvaluationChecks:
         self._rows, self._has_weight = 0, False
 
     def add(self, rows: DecidedRows) -> None:
-        outcomes, matrix = rows.judged.outcomes, rows.scored.matrix
-        self._rows += len(outcomes)
-        self._has_weight |= bool(outcomes.weight.any())
+        recorded, matrix = rows.recorded, rows.scored.matrix
+        self._rows += len(recorded)
+        self._has_weight |= bool(recorded.weight.any())
         for name, sample in self._samples.items():
             sample.add(rows.fingerprints[name])
         self._variety = self._variety or log_variety(matrix[: len(self._models["model"].columns)])
-        self._largest_stake.add(outcomes, rows.lines, rows.origin.at)
+        self._largest_stake.add(recorded, rows.lines, rows.origin.at)
         self._drift.add(matrix, rows.scored.fitted_score)
 
     def require_rows(self, table_name: str) -> None:
@@ -43,7 +43,7 @@ class EvaluationChecks:
             log.warn(warning)
 
     def _training_rows_warning(self, name: str) -> str | None:
-        seen = self._models[name].training.seen_rows
+        seen = self._models[name].seen_rows
         if not (share := seen.share_of(self._samples[name]) if seen else 0):
             return None
         which = "These are" if share > 0.95 else f"About {share:.0%} of these are"

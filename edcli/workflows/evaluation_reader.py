@@ -6,42 +6,44 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.assess.policies import RANDOM, STANDARD_POLICIES
-from edcli.costs.flag_text import split_name
+from edcli.assess.policies import RANDOM, STANDARD_POLICIES, Lineup
 from edcli.costs.forms import Costs
+from edcli.costs.menu import Menu
 from edcli.dataset.fingerprints import fingerprints
-from edcli.dataset.outcomes import Outcomes
-from edcli.errors import EdcliError
+from edcli.dataset.observations import Observations
+from edcli.dataset.outcomes import Recorded
+from edcli.errors import UsageError
 from edcli.ingest.absent_levels import LevelWatch
+from edcli.ingest.binding import bind_propensity
 from edcli.ingest.fold_columns import GroupHasher
-from edcli.ingest.formula import Formula, spelled_out
-from edcli.ingest.late_outcomes import LateOutcomes
+from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
+from edcli.ingest.named_costs import read_named_costs
 from edcli.ingest.outcome_reader import OutcomeReader
 from edcli.ingest.varied_costs import costs_of_today, scenarios_of
 from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
-from edcli.scoring.decide import decide
 from edcli.scoring.pricing import change_in_gain
 from edcli.scoring.rationing import Claims
 from edcli.spelling import LEVEL_RULES
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
 from edcli.tables.origin import Origin
-from edcli.tables.table import Table
+from edcli.tables.table import ColumnNames, Table
 from edcli.words import quoted
 from edcli.workflows.assessment import PolicyInForce
 from edcli.workflows.evaluate_request import EvaluateRequest
 from edcli.workflows.limit_reader import LimitCells, LimitReader
+from edcli.workflows.rivals import RivalModel, Rule
 from edcli.workflows.segments import SegmentReader
-from edcli.workflows.table_scorer import DecisionFlags, ScoredRows, ScoringInputs, TableScorer
+from edcli.workflows.table_scorer import ScoredRows, ScoringInputs, TableScorer
 from edcli.workflows.tally import JudgedRows
 from edcli.workflows.truth_reader import TrueValues, TruthReader
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EvaluatedRows:
-    outcomes: Outcomes
+    recorded: Recorded
     inputs: dict[str, ScoringInputs]  # For each model.
     rule_values: dict[str, Array]  # For each baseline.
     truth: TrueValues | None
@@ -53,7 +55,7 @@ class EvaluatedRows:
 
     def take(self, mask: Array) -> EvaluatedRows:
         return EvaluatedRows(
-            outcomes=self.outcomes.take(mask),
+            recorded=self.recorded.take(mask),
             inputs={name: inputs.take(mask) for name, inputs in self.inputs.items()},
             rule_values={name: values[mask] for name, values in self.rule_values.items()},
             truth=self.truth and self.truth.take(mask),
@@ -67,6 +69,7 @@ class EvaluatedRows:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DecidedRows:
+    recorded: Recorded
     judged: JudgedRows  # Before any limit.
     scored: ScoredRows  # By the model that is judged.
     claims: dict[str, Claims]  # For each model.
@@ -87,52 +90,60 @@ class EvaluationReader:
         table: Table,
         late: LateOutcomes | None,
     ) -> None:
-        named_rules = [_named_rule(text, table) for text in request.baselines]
-        names = _distinct_names([*request.against, *(name for name, _ in named_rules)])
-        rival_names, rule_names = names[: len(rivals)], names[len(rivals) :]
-        self.other_policies = [RANDOM, *names] if request.deciding.limits else names
-        self.models = {"model": model} | dict(zip(rival_names, rivals, strict=True))
+        limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
+        self.scenarios = scenarios_of(model.menu, new_costs, request.variations, table)
+        today, has_budget = costs_of_today(new_costs, request.variations, table), limits.budget is not None
+        self._scorer = TableScorer(model, table, today, has_budget, [each.new_costs for each in self.scenarios])
+        self.menu = _as_judged(self._scorer.menu, request, names_with_outcomes(table, late))
+        self.policy = PolicyInForce(self._scorer.menu if self._scorer.is_restated else None, limits)
 
-        limits, new_costs = request.deciding.limits, request.deciding.new_costs
-        self.scenarios = scenarios_of(model.costs, new_costs, request.variations, table)
-        today = DecisionFlags(limits, costs_of_today(new_costs, request.variations, table))
-        scorer = TableScorer(model, table, today, [scenario.new_costs for scenario in self.scenarios])
-        self.policy = PolicyInForce(scorer.new_costs, limits)
-        costs = scorer.costs.with_missing_outcome(request.missing_outcome)
-        self._scorers = {"model": scorer} | {
-            name: _rival_scorer(name, self.models[name], costs, today, table) for name in rival_names
+        rules = [Rule.as_typed(text, self.menu, table) for text in request.baselines]
+        names = _distinct_names([*request.against, *(rule.name for rule in rules)])
+        self.models = {"model": model} | dict(zip(names, rivals, strict=False))
+        self._rivals = {
+            name: RivalModel(name, rival, self.menu, today, has_budget, table)
+            for name, rival in zip(names, rivals, strict=False)
         }
-        # One budget buys the same for all, so these are charged what the first model expects to spend on each row.
-        self._otherwise_priced = [name for name in rival_names if not self._scorers[name].costs.spends_as(costs)]
-        self._outcomes = OutcomeReader(costs, table, LEVEL_RULES[model.level_rule], late)
-        rule_texts = [text for _, text in named_rules]
-        self._rules = {
-            name: Formula(text, "--baseline", table) for name, text in zip(rule_names, rule_texts, strict=True)
-        }
-        self._levels = LevelWatch((("--baseline", text) for text in rule_texts), table, watches_numbers=True)
-        self.truth = TruthReader(table) if request.truth else None
+        self._rules = dict(zip(names[len(rivals) :], rules, strict=True))
+        others: dict[str, RivalModel | Rule] = {**self._rivals, **self._rules}
+        self.lineup = Lineup(
+            self.menu.names,
+            others=(RANDOM, *others) if limits else tuple(others),
+            open_others=frozenset(name for name, policy in others.items() if policy.is_open),
+            is_caused=model.treatment is not None,
+        )
+        self._scorers = {"model": self._scorer} | {name: rival.scorer for name, rival in self._rivals.items()}
+
+        self._outcomes = OutcomeReader(self.menu, table, LEVEL_RULES[model.level_rule], late)
+        self._levels = LevelWatch((("--baseline", rule.text) for rule in rules), table, watches_numbers=True)
+        self.truth = TruthReader(self.menu, table) if request.truth else None
         self.segments = SegmentReader(table.find(request.by, "--by")) if request.by else None
         self.groups = _group_hasher(model, table)
         self.limits = LimitReader(limits, table) if limits else None
         self.needs = self._outcomes.needs.union(
             *(scorer.needs for scorer in self._scorers.values()),
-            *(rule.needs for rule in self._rules.values()),
+            *(rule.formula.needs for rule in self._rules.values()),
             *(reader.needs for reader in (self.truth, self.segments, self.groups, self.limits) if reader),
         )
+        costs = self.menu.first
+        for name, rival in self._rivals.items():
+            _warn_if_it_peeks(f"--against {name}", rival.scorer.needs, costs, table)
         for name, rule in self._rules.items():
-            _warn_if_it_peeks(f"--baseline {quoted(name)}", rule.needs, costs, table)
+            _warn_if_it_peeks(f"--baseline {quoted(name)}", rule.formula.needs, costs, table)
         if self.limits:
             _warn_if_it_peeks(limits.in_words(), self.limits.needs, costs, table)
+        if self.segments and model.treatment:
+            _check_segments_come_first(self.segments.column, costs, table)
         if request.like and limits.per is not None:
             _warn_if_parts_may_differ(limits.per, model, request.like.name, table)
 
     def read(self, cells: Cells) -> EvaluatedRows:
-        outcomes = self._outcomes.read(cells)
+        recorded = self._outcomes.read(cells)
         self._levels.look(cells)
         return EvaluatedRows(
-            outcomes=replace(outcomes, weight=np.ascontiguousarray(outcomes.weight)),  # Sums over a view are slow.
+            recorded=replace(recorded, weight=np.ascontiguousarray(recorded.weight)),  # Sums over a view are slow.
             inputs={name: scorer.read(cells) for name, scorer in self._scorers.items()},
-            rule_values={name: rule.values(cells) for name, rule in self._rules.items()},
+            rule_values={name: rule.formula.values(cells) for name, rule in self._rules.items()},
             truth=self.truth.read(cells) if self.truth else None,
             segment=self.segments.read(cells) if self.segments else None,
             group=self.groups.read(cells) if self.groups else None,
@@ -143,25 +154,27 @@ class EvaluationReader:
 
     def score(self, rows: EvaluatedRows) -> DecidedRows:
         scored = {name: scorer.score(rows.inputs[name]) for name, scorer in self._scorers.items()}
-        claims = {name: each.valued.claims for name, each in scored.items()}
-        claims |= {name: replace(claims[name], spend=claims["model"].spend) for name in self._otherwise_priced}
-        # A rule's value serves as its score, so one that meets a gap does not act.
-        scores = {name: each.score for name, each in claims.items()} | rows.rule_values
-        fitted_gain = self._gain_at_fitted_costs(rows, scored["model"])
+        valued = scored["model"].valued
+        claims = {"model": valued.claims}
+        claims |= {name: each.claims(scored[name].valued.claims, valued.claims) for name, each in self._rivals.items()}
+        decisions = {"model": valued.choice.decisions}
+        decisions |= {name: rival.decisions(claims[name]) for name, rival in self._rivals.items()}
+        decisions |= {name: rule.decisions(rows.rule_values[name]) for name, rule in self._rules.items()}
+        signature = _signature_at_fitted_costs(rows, scored["model"])
         by_model = {
-            name: fingerprints(scored[name].matrix[: len(model.columns)], fitted_gain)
+            name: fingerprints(scored[name].matrix[: len(model.columns)], signature)
             for name, model in self.models.items()
         }
         judged = JudgedRows(
-            outcomes=rows.outcomes,
-            scores=scored["model"].valued.scores,
-            decisions={name: decide(score) for name, score in scores.items()},
+            choice=valued.choice,
+            decisions=decisions,
             truth=rows.truth,
             segment=rows.segment,
             group=rows.group,
             fingerprint=by_model["model"],
         )
         return DecidedRows(
+            recorded=rows.recorded,
             judged=judged,
             scored=scored["model"],
             claims=claims,
@@ -171,16 +184,8 @@ class EvaluationReader:
             lines=rows.lines,
         )
 
-    @staticmethod
-    def _gain_at_fitted_costs(rows: EvaluatedRows, scored: ScoredRows) -> Array:
-        """A model knows its training rows by that."""
-        if scored.valued.repricing is None:
-            return rows.outcomes.gain
-        fitted_prices = rows.inputs["model"].batch.prices
-        return np.asarray(rows.outcomes.gain + change_in_gain(scored.valued.prices, fitted_prices, rows.outcomes.event))
-
     def report(self, log: Log) -> None:
-        for reporter in (self._outcomes, self._scorers["model"], self._levels):
+        for reporter in (self._outcomes, self._scorer, self._levels):
             reporter.report(log)
         is_share_alone = self.policy.limits.budget is None and (self.policy.limits.top or "").endswith("%")
         if self.limits and not is_share_alone and (dropped := self._outcomes.dropped_rows):
@@ -190,10 +195,25 @@ class EvaluationReader:
             )
 
 
-def _named_rule(text: str, table: Table) -> tuple[str, str]:
-    """A rule with no name goes by its text."""
-    name, rule = (None, text) if table.get(text) else split_name(text, "--baseline")
-    return name or text, spelled_out(rule, "--baseline", table)
+def _as_judged(menu: Menu, request: EvaluateRequest, names: ColumnNames) -> Menu:
+    if request.propensity is not None:
+        if menu.treatment is None:
+            raise UsageError("--propensity: this model was fitted without --treatment.")
+        menu = replace(menu, treatment=replace(menu.treatment, propensity=bind_propensity(request.propensity, names)))
+    if menu.treatment and request.gates.min_savings is not None:
+        raise UsageError(
+            "--min-savings: an experiment shows no row's whole cost, so it has no savings. Use --min-lead."
+        )
+    return menu.with_missing_outcome(request.missing_outcome)
+
+
+def _signature_at_fitted_costs(rows: EvaluatedRows, scored: ScoredRows) -> Array:
+    """A model knows its training rows by that."""
+    recorded, first = rows.recorded, scored.valued.actions[0]
+    if first.repricing is None or isinstance(recorded, Observations):
+        return recorded.signature
+    fitted_prices, event = rows.inputs["model"].prices[0].fitted, recorded.event[0]
+    return np.asarray(recorded.signature + change_in_gain(first.prices, fitted_prices, event, event))
 
 
 def _distinct_names(wanted: list[str]) -> list[str]:
@@ -206,16 +226,12 @@ def _distinct_names(wanted: list[str]) -> list[str]:
     return names
 
 
-def _rival_scorer(name: str, rival: FittedModel, costs: Costs, flags: DecisionFlags, table: Table) -> TableScorer:
-    """It decides as `predict` would under the same flags."""
-    try:
-        scorer = TableScorer(rival, table, flags)
-    except EdcliError as error:
-        raise type(error)(f"--against {name}: {error}") from None
-    if not scorer.costs.same_as(costs):
-        table.log.note(f"{name} was fitted under other costs. Its decisions are judged under the first model's.")
-    _warn_if_it_peeks(f"--against {name}", scorer.needs, costs, table)
-    return scorer
+def _check_segments_come_first(column: str, costs: Costs, table: Table) -> None:
+    if column in map(table.get, costs.known_afterwards):
+        raise UsageError(
+            f"--by {quoted(column)}: it is only known after acting, so its segments would not compare like with like. "
+            "Use a column that is known when deciding."
+        )
 
 
 def _group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:

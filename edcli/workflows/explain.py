@@ -1,11 +1,15 @@
 """What each of a model's columns does."""
 
+import itertools
+from collections import defaultdict
 from dataclasses import dataclass
+from statistics import fmean
 
 from edcli.dataset.features import Feature
 from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
+from edcli.scoring.influence import Influence
 
 
 @dataclass(frozen=True)
@@ -24,20 +28,38 @@ class FeatureRole:
 @dataclass(frozen=True)
 class Explanation:
     model: FittedModel
-    roles: list[FeatureRole]  # The most important first.
+    roles: list[FeatureRole]  # Over all the actions, the most important first.
+    roles_by_action: list[list[FeatureRole]]
 
 
 def explain(request: ExplainRequest, log: Log) -> Explanation:
     model = open_model(request.model)
-    if not model.training.directions_hold:
+    if not model.typical_action.training.directions_hold:
         log.note(
             "This model is from edcli 0.1.0, so a direction is only an overall trend, and may turn within a column's "
             "range. Fit it again for directions that hold."
         )
+    by_action = [_roles(model, action.training.influences) for action in model.actions]
+    return Explanation(model, by_action[0] if len(by_action) == 1 else _over_all(by_action), by_action)
+
+
+def _roles(model: FittedModel, influences: tuple[Influence, ...]) -> list[FeatureRole]:
     features = {feature.name: feature for feature in model.columns}
-    total = sum(influence.importance for influence in model.training.influences) or 1
-    roles = [
+    total = sum(influence.importance for influence in influences) or 1
+    return [
         FeatureRole(features[influence.name], influence.importance, influence.importance / total, influence.direction)
-        for influence in model.training.influences
+        for influence in influences
     ]
-    return Explanation(model, roles)
+
+
+def _over_all(by_action: list[list[FeatureRole]]) -> list[FeatureRole]:
+    by_feature = defaultdict(list)
+    for role in itertools.chain(*by_action):
+        by_feature[role.feature].append(role)
+    overall = []
+    for feature, roles in by_feature.items():
+        directions = {role.direction for role in roles}
+        importance, share = fmean(role.importance for role in roles), fmean(role.share for role in roles)
+        direction = directions.pop() if len(directions) == 1 else "differs by action"
+        overall.append(FeatureRole(feature, importance, share, direction))
+    return sorted(overall, key=lambda role: -role.share)

@@ -26,9 +26,9 @@ class Likeness:
 
 
 def find_likeness(training: TrainingSet, log: Log) -> Likeness:
-    examples, sample = training.examples, FingerprintSample()
+    examples, signature, sample = training.examples[0], training.recorded.signature, FingerprintSample()
     # A fingerprint is exact as a float.
-    as_floats = examples.map_batches(lambda batch, span: fingerprints(batch.matrix, examples.gain[span]))
+    as_floats = examples.map_batches(lambda batch, span: fingerprints(batch.matrix, signature[span]))
     fingerprint = as_floats.astype(np.int64)
     sample.add(fingerprint)
     copying = find_copying(sample, log_variety(examples.store.parts[0]()))

@@ -107,8 +107,8 @@ def _read_sample(data: DataFiles, model: FittedModel, log: Log) -> tuple[Array, 
     random, rows, kept_share = np.random.default_rng(model.settings.seed), 0, 1.0
     parts = [np.empty((len(model.columns), 0), np.float32)]
     with data.likely_saved_with(model.habits).open_table(log) as table:
-        check_places(table, model.habits, model.costs.outcome_words)
-        if model.costs.has_weights_in(table.get):
+        check_places(table, model.habits, model.menu.first.outcome_words)
+        if model.menu.first.has_weights_in(table.get):
             log.note(f"--like: each row of {table.name} counts once, whatever its weight.")
         reader = FeatureReader(model.columns, table, LEVEL_RULES[model.level_rule])
         for block in Scan(table, reader.needs, offers_rejects=False).blocks(lambda cells: _Matrix(reader.read(cells))):

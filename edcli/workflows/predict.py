@@ -12,6 +12,7 @@ from edcli import threads
 from edcli.assess.drift import Drift, DriftMeter
 from edcli.assess.drift_words import drift_warning
 from edcli.errors import DataError, GateError, UsageError
+from edcli.ingest.named_costs import read_named_costs
 from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
@@ -69,10 +70,11 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
     drift = DriftMeter(model.features, model.histograms)
     with threads.using(request.threads), open_output(request.output) as output:
         with request.data.likely_saved_with(model.habits).open(log, request.spreadsheet) as (table, rejects):
-            scorer = TableScorer(model, table, request.deciding)
-            if request.deciding.limits and model.costs.has_weights_in(table.get):
+            limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
+            scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
+            if limits and model.menu.first.has_weights_in(table.get):
                 log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
-            added = AddedColumns(model, request.reasons, scorer.new_costs)
+            added = AddedColumns(model, request.reasons, scorer.menu)
             totals = _write_rows(request, scorer, added, table, rejects, drift, output)
         scorer.report(log)
         drifts = drift.result()
@@ -90,7 +92,7 @@ def predict_frame(model: FittedModel, frame: pl.DataFrame) -> pl.DataFrame:
     no_rows = Scores.in_money(np.empty(0))  # An empty frame gets its columns from these.
     with FrameData(frame).open_table(Log()) as table:
         scorer = TableScorer(model, table)
-        blocks = [scorer.score(inputs).valued.scores for inputs in Scan(table, scorer.needs).blocks(scorer.read)]
+        blocks = [scorer.score(rows).valued.choice.of_best for rows in Scan(table, scorer.needs).blocks(scorer.read)]
     frames = [
         pl.DataFrame(dict(zip(DECISION_COLUMNS, decision_columns(scores), strict=True)))
         for scores in (no_rows, *blocks)
@@ -130,7 +132,14 @@ def _write_rows(
     scan = Scan(table, scorer.needs.union(passed.needs, limits.needs if limits else ColumnNeeds()), rejects)
     style = CsvWriter(table.outline.separator, scan.decimal_mark, request.spreadsheet)
     writer = row_writer(request.output, output, passed.columns + new_columns, style, table.log)
-    row_format = RowFormat(decision_place=len(names), only_acted=request.selected, is_ranked=request.sort)
+    row_format = RowFormat(
+        names=scorer.menu.names,
+        decision_place=len(names),
+        added=list(added.types),
+        has_each_action=request.deciding.limits.budget is not None,
+        only_acted=request.selected,
+        is_ranked=request.sort,
+    )
     rows_out = WaitingOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
 
     def read(cells: Cells) -> _InputRows:
@@ -140,7 +149,11 @@ def _write_rows(
 
     def score(rows: _InputRows) -> tuple[bytes, ScoredRows, LimitCells | None]:
         scored = scorer.score(rows.inputs)
-        frame = by_place(rows.passed_on + added.of(rows.inputs.batch, scored.valued))
+        offered = [scored.valued.choice.best]
+        if row_format.has_each_action:
+            offered = [np.full(len(scored.fitted_score), action) for action in range(len(scorer.menu))]
+        added_columns = [column for action in offered for column in added.of(rows.inputs, scored.valued, action)]
+        frame = by_place(rows.passed_on + added_columns)
         return rows_out.pack(frame), scored, rows.limit_cells
 
     for packed, scored, limit_cells in threads.ahead(score, scan.blocks(read)):

@@ -4,37 +4,49 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
+from edcli.costs.names import NO_ACTION, ActionNames
 from edcli.log import Log
 from edcli.numerics.arrays import Array, join_rows
 from edcli.numerics.shelved_blocks import ShelvedBlocks
-from edcli.scoring.decide import decide
-from edcli.scoring.rationing import Claims, queue_order
+from edcli.scoring.decide import action_taken
+from edcli.scoring.rationing import Claims, Rationing, queue_order
 from edcli.tables.frame_shelf import FrameShelf, frame_bytes
 from edcli.tables.reordering import PLACE, in_order
 from edcli.tables.row_writers import RowWriter, by_place
+from edcli.workflows.decision_columns import action_column
 from edcli.workflows.limit_reader import LimitReader
 from edcli.workflows.valuer import ValuedRows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RowFormat:
-    decision_place: int
+    names: ActionNames
+    decision_place: int  # The added columns start here.
+    added: list[str]
+    # A budget may give a row any of its actions, so a frame then has the added columns once for each.
+    has_each_action: bool
     only_acted: bool
     is_ranked: bool
 
 
-@dataclass
 class Totals:
-    rows: int = 0
-    acted: int = 0
-    expected_profit: float = 0.0
-    expected_spend: float | None = None
+    def __init__(self, names: ActionNames) -> None:
+        self.names = names
+        self.rows, self.rows_by_action = 0, np.zeros(len(names.actions), int)
+        self.expected_profit = 0.0
+        self.expected_spend: float | None = None
+
+    @property
+    def acted(self) -> int:
+        return int(self.rows_by_action.sum())
 
     def add(self, acted: Array, expected_gain: Array, spend: Array | None) -> None:
-        self.rows += len(acted)
-        self.acted += int(acted.sum())
+        """The arrays have shape (actions, rows)."""
+        self.rows += acted.shape[1]
+        self.rows_by_action += acted.sum(axis=1)
         self.expected_profit += float(expected_gain[acted].sum())
         if spend is not None:
             self.expected_spend = (self.expected_spend or 0.0) + float(spend[acted].sum())
@@ -43,7 +55,7 @@ class Totals:
 class RowOutput(ABC):
     def __init__(self, writer: RowWriter, row_format: RowFormat) -> None:
         self._writer, self._format = writer, row_format
-        self.totals = Totals()
+        self.totals = Totals(row_format.names)
 
     @abstractmethod
     def pack(self, frame: pl.DataFrame) -> bytes:
@@ -64,9 +76,9 @@ class StreamedOutput(RowOutput):
         return self._writer.pack(self._wanted(frame))
 
     def add(self, packed: bytes, valued: ValuedRows) -> None:
-        acted = decide(valued.scores.score)
-        self._writer.write(packed, int(acted.sum()) if self._format.only_acted else len(acted))
-        self.totals.add(acted, valued.scores.expected_gain, valued.claims.spend)
+        acted = valued.choice.decisions
+        self._writer.write(packed, int(acted.sum()) if self._format.only_acted else acted.shape[1])
+        self.totals.add(acted, valued.choice.expected_gain, valued.claims.spend)
 
 
 class WaitingOutput(RowOutput):
@@ -84,30 +96,47 @@ class WaitingOutput(RowOutput):
     def add(self, packed: bytes, valued: ValuedRows) -> None:
         self._waiting.put(packed)
         self._claims.append(valued.claims)
-        self._expected_gains.add(valued.scores.expected_gain)
+        self._expected_gains.add(valued.choice.expected_gain)
 
     def finish(self, log: Log) -> None:
         claims, self._claims = Claims.joined(self._claims), []
         rationing = self._limits.rationing(log)
-        acted = rationing.acted_shares(claims) > 0
-        self.totals.add(acted, join_rows(self._expected_gains), claims.spend)
-        new_columns = {str(self._format.decision_place): acted}
-        if self._format.is_ranked:
-            place, rank = queue_order(claims, acted, rationing.part)
-            frames = in_order(self._frames_with(new_columns | {"rank": rank, PLACE: place}))
-        else:
-            frames = self._frames_with(new_columns)
-        for frame in frames:
-            self._writer.write(self._writer.pack(by_place(frame.get_columns())), frame.height)
+        if len(rationing.part):
+            self._write_within(rationing, claims)
         super().finish(log)
         if self._limits.limits:
-            log.note(
-                f"The limit keeps {self.totals.acted:,} of the {decide(claims.score).sum():,} rows worth acting on."
-            )
+            wanted = int(claims.choice.decisions.sum())
+            log.note(f"The limit keeps {self.totals.acted:,} of the {wanted:,} rows worth acting on.")
 
-    def _frames_with(self, columns: dict[str, Array]) -> Iterator[pl.DataFrame]:
+    def _write_within(self, rationing: Rationing, claims: Claims) -> None:
+        acted = rationing.acted_shares(claims) > 0
+        self.totals.add(acted, join_rows(self._expected_gains), claims.spend)
+        is_acted = np.asarray(acted.any(axis=0))
+        shown = np.where(is_acted, action_taken(acted), claims.choice.best) if len(acted) > 1 else claims.choice.best
+        if self._format.is_ranked:
+            place, rank = queue_order(claims, shown, is_acted, rationing.part)
+            frames = in_order(self._frames_with(shown, is_acted, {"rank": rank, PLACE: place}))
+        else:
+            frames = self._frames_with(shown, is_acted, {})
+        for frame in frames:
+            self._writer.write(self._writer.pack(by_place(frame.get_columns())), frame.height)
+
+    def _frames_with(self, shown: Array, is_acted: Array, more_columns: dict[str, Array]) -> Iterator[pl.DataFrame]:
         start = 0
         for frame in self._waiting.frames():
             span, start = slice(start, start + frame.height), start + frame.height
-            added = (pl.Series(name, values[span]).cast(pl.Int64) for name, values in columns.items())
-            yield self._wanted(frame.with_columns(added))
+            more = (pl.Series(name, values[span]).cast(pl.Int64) for name, values in more_columns.items())
+            yield self._wanted(self._decided(frame, shown[span], is_acted[span]).with_columns(more))
+
+    def _decided(self, frame: pl.DataFrame, shown: Array, is_acted: Array) -> pl.DataFrame:
+        """With the columns of each row's shown action, and the decision that the limits leave."""
+        names, added_names, first = self._format.names, self._format.added, self._format.decision_place
+        passed_on, offered = frame.get_columns()[:first], frame.get_columns()[first:]
+        added = dict(zip(added_names, offered, strict=False))
+        for action in range(1, len(names.actions) if self._format.has_each_action else 1):
+            for name, own in zip(added_names, offered[action * len(added_names) :], strict=False):
+                added[name] = own.zip_with(pl.Series(shown == action), added[name])
+        added["decision"] = pl.Series(is_acted).cast(pl.Int64)
+        if names.are_given:
+            added["action"] = action_column(names, np.where(is_acted, shown, NO_ACTION))
+        return by_place([*passed_on, *added.values()])

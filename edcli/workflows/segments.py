@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
 from edcli.assess.ledger import Ledger
-from edcli.assess.policies import RegretTable
+from edcli.assess.policies import Lineup, RegretTable
 from edcli.dataset.outcomes import Outcomes
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
@@ -46,19 +46,18 @@ class SegmentReader:
 
 
 class SegmentLedgers:
-    def __init__(self, seed: int, other_policies: Sequence[str]) -> None:
-        self._ledgers: defaultdict[int, Ledger] = defaultdict(partial(Ledger, seed, other_policies))
+    def __init__(self, seed: int, lineup: Lineup) -> None:
+        self._ledgers: defaultdict[int, Ledger] = defaultdict(partial(Ledger, seed, lineup))
 
     def add(self, segment: Array, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None) -> None:
         for number in np.unique(segment).tolist():
             rows = segment == number
-            in_segment = {name: acted[rows] for name, acted in decisions.items()}
+            in_segment = {name: acted.compress(rows, axis=1) for name, acted in decisions.items()}
             self._ledgers[number].add(outcomes.take(rows), in_segment, None if group is None else group[rows])
 
     def tables(self, labels: list[str], whole: RegretTable) -> dict[str, RegretTable]:
         numbers = sorted(self._ledgers, key=lambda number: (_natural_order(labels[number]), number))
-        over_limits = whole.over_limits if whole.is_limited else None
-        return {labels[number]: self._ledgers[number].table(whole.evidence, over_limits) for number in numbers}
+        return {labels[number]: self._ledgers[number].part_of(whole) for number in numbers}
 
 
 def _natural_order(label: str) -> tuple[float, str]:

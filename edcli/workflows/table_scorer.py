@@ -5,24 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from edcli.costs.flags import NewCosts
-from edcli.costs.forms import Costs
-from edcli.costs.matrix import Prices, no_prices, take_prices
+from edcli.costs.flags import TypedCosts
 from edcli.dataset.batch import Batch
-from edcli.ingest.changed_prices import FixedPriceWatch, PriceBalanceWatch
 from edcli.ingest.feature_reader import FeatureReader
-from edcli.ingest.price_reader import LenientPriceReader, PriceReader
+from edcli.ingest.named_costs import NamedCosts, check_names, texts_for
 from edcli.ingest.unnamed_columns import check_places
 from edcli.log import Log
-from edcli.model.caveats import outdated_money
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
+from edcli.scoring.decide import Choice
 from edcli.scoring.limits import Limits
-from edcli.scoring.scorers import members_blind_to_prices
 from edcli.spelling import LEVEL_RULES
 from edcli.tables.cells import Cells
 from edcli.tables.table import Table
-from edcli.workflows.valuer import ValuedRows, Valuer
+from edcli.workflows.action_scorer import ActionPrices, ActionScorer
+from edcli.workflows.valuer import ValuedRows
 
 
 @dataclass(frozen=True)
@@ -30,24 +27,27 @@ class DecisionFlags:
     """How to decide otherwise than the model was fitted to."""
 
     limits: Limits = field(default_factory=Limits)
-    new_costs: NewCosts = field(default_factory=dict)
+    new_costs: TypedCosts = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class ScoringInputs:
-    batch: Batch
-    new_prices: list[Prices | None]  # For each valuer, where its costs are restated.
+    matrix: Array
+    prices: list[ActionPrices]
 
     def take(self, mask: Array) -> ScoringInputs:
-        return ScoringInputs(
-            self.batch.take(mask), [prices and take_prices(prices, mask) for prices in self.new_prices]
-        )
+        return ScoringInputs(self.matrix.compress(mask, axis=1), [prices.take(mask) for prices in self.prices])
+
+    def batches(self) -> list[Batch]:
+        """For each action."""
+        known_scores: dict[object, Array] = {}
+        return [Batch(self.matrix, prices.fitted, known_scores) for prices in self.prices]
 
 
 @dataclass(frozen=True, eq=False)
 class ScoredRows:
     matrix: Array
-    fitted_score: Array  # At the costs that the model was fitted at. Drift is measured on it.
+    fitted_score: Array  # The best action's, at the costs that the model was fitted at. Drift is measured on it.
     valued: ValuedRows  # At the costs in force.
     scenarios: list[ValuedRows]
 
@@ -56,66 +56,38 @@ class TableScorer:
     """`read` has to see the blocks in order. `score` may run on any thread."""
 
     def __init__(
-        self, model: FittedModel, table: Table, flags: DecisionFlags | None = None, scenarios: Sequence[NewCosts] = ()
+        self,
+        model: FittedModel,
+        table: Table,
+        new_costs: NamedCosts | None = None,
+        has_budget: bool = False,
+        scenarios: Sequence[NamedCosts] = (),
     ) -> None:
         """`scenarios` are more costs at which to value the same scores."""
-        flags, level_rule = flags or DecisionFlags(), LEVEL_RULES[model.level_rule]
-        self._model, has_budget = model, flags.limits.budget is not None
-        self._valuers = [Valuer(model, new_costs, table, has_budget) for new_costs in (flags.new_costs, *scenarios)]
-        self._restates = any(valuer.is_restated for valuer in self._valuers)
-        check_places(table, model.habits, model.costs.outcome_words)
-        self._features = FeatureReader(model.features, table, level_rule)
+        all_costs = [new_costs or {}, *scenarios]
+        for named in all_costs:
+            check_names(model.menu.names, named)
+        check_places(table, model.habits, model.menu.first.outcome_words)
+        self._features = FeatureReader(model.features, table, LEVEL_RULES[model.level_rule])
         self.categories = self._features.categories
-        self._prices = _price_reader(model, table, must_be_exact=has_budget or self._restates)
-        facts = model.training
-        self._fixed_prices = FixedPriceWatch(
-            model.costs, table, facts.fixed_prices, facts.usual_prices, model.follows_prices
-        )
-        self._balance = None
-        if self._prices and not (model.follows_prices or members_blind_to_prices(model.scorer)):
-            self._balance = PriceBalanceWatch(model.costs, facts.fixed_prices, facts.usual_prices, facts.rows)
-        self.needs = self._features.needs.union(
-            *(reader.needs for reader in (self._prices, *self._valuers, self._fixed_prices) if reader)
-        )
-
-    @property
-    def costs(self) -> Costs:
-        """Those in force."""
-        return self._valuers[0].costs
-
-    @property
-    def new_costs(self) -> Costs | None:
-        """The same, if the model was fitted at others."""
-        return self.costs if self._valuers[0].is_restated else None
+        self._actions = [
+            ActionScorer(model, each, table, [texts_for(each.costs.action, named) for named in all_costs], has_budget)
+            for each in model.actions
+        ]
+        self.menu = model.menu.with_costs(action.valuers[0].costs for action in self._actions)  # With those in force.
+        self.is_restated = self.menu != model.menu
+        self.needs = self._features.needs.union(*(action.needs for action in self._actions))
 
     def read(self, cells: Cells) -> ScoringInputs:
-        matrix = self._features.read(cells)
-        prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
-        self._fixed_prices.look(cells, prices)
-        if self._balance:
-            self._balance.look(prices)
-        return ScoringInputs(Batch(matrix, prices), [valuer.read(cells) for valuer in self._valuers])
+        return ScoringInputs(self._features.read(cells), [action.read(cells) for action in self._actions])
 
     def score(self, inputs: ScoringInputs) -> ScoredRows:
-        batch, as_fitted = inputs.batch, self._model.scores(inputs.batch)
-        valued, *scenarios = (
-            valuer.value(as_fitted, batch.prices, new_prices)
-            for valuer, new_prices in zip(self._valuers, inputs.new_prices, strict=True)
-        )
-        return ScoredRows(batch.matrix, as_fitted.score, valued, scenarios)
+        scored = map(ActionScorer.score, self._actions, inputs.batches(), inputs.prices)
+        as_fitted, by_action = zip(*scored, strict=True)
+        valued, *scenarios = (ValuedRows(list(actions)) for actions in zip(*by_action, strict=True))
+        return ScoredRows(inputs.matrix, Choice.among(as_fitted).of_best.score, valued, scenarios)
 
     def report(self, log: Log) -> None:
-        for reporter in (self._features, self._prices, self._fixed_prices, self._balance, *self._valuers):
-            if reporter:
-                reporter.report(log)
-        if warning := outdated_money(self._model, restates_gamma=self._restates):
-            log.warn(warning)
-
-
-def _price_reader(model: FittedModel, table: Table, must_be_exact: bool) -> PriceReader | None:
-    level_rule, facts = LEVEL_RULES[model.level_rule], model.training
-    if must_be_exact or model.has_probability:
-        return PriceReader(model.costs, table, level_rule)
-    if not model.uses_prices and model.costs.known_columns():
-        return None
-    return LenientPriceReader(model.costs, table, level_rule, facts.fixed_prices.columns, facts.usual_prices)
+        self._features.report(log)
+        for action in self._actions:
+            action.report(log)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -40,6 +41,10 @@ _PARAMETERS = {
     "feature_pre_filter": False,
     "verbose": -1,
 }
+# Where the signal is faint, the best threshold is mostly the luckiest. Small trees with random thresholds do better.
+_FAINT_PARAMETERS = {"num_leaves": 4, "learning_rate": 0.1, "extra_trees": True, "feature_fraction_bynode": 1.0}
+_FAINT_LEAF_ROWS = 200
+
 _this_thread = threading.local()
 
 
@@ -54,15 +59,16 @@ def _import_lightgbm() -> ModuleType:
     return lightgbm
 
 
+@dataclass(frozen=True)
 class BoostLearner(Learner):
+    seed: int
     patience = 4
 
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-        self._lightgbm = _import_lightgbm()
+    def __post_init__(self) -> None:
+        _import_lightgbm()
 
     def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
-        boosting = _Boosting(self._lightgbm, task, self._seed)
+        boosting = _Boosting(task, self.seed)
         booster, points = boosting.new_booster(0), boosting.points(held_out)
         scores = np.full(len(points), boosting.base)
         for _ in range(_MOST_ROUNDS // _ROUNDS_PER_STEP):
@@ -79,7 +85,7 @@ class BoostLearner(Learner):
         # More rows than a fold had bear more trees.
         growth = min(2.0, rows / max(tuning.training_rows, 1)) ** 0.5
         rounds = round(_ROUNDS_PER_STEP * (tuning.step + 1) * growth)
-        boosting = _Boosting(self._lightgbm, task, self._seed)
+        boosting = _Boosting(task, self.seed)
         count = min(max(_BAG_ROWS // rows, _LEAST_BOOSTERS), _MOST_BOOSTERS)
         boosters = [boosting.new_booster(number) for number in range(count)]
         threads.each(lambda booster: boosting.grow(booster, rounds), boosters)
@@ -89,8 +95,8 @@ class BoostLearner(Learner):
 class _Boosting:
     """A task as LightGBM takes it. Under a custom objective it ignores weights and starts from 0, so we do both."""
 
-    def __init__(self, lightgbm: ModuleType, task: Task, seed: int) -> None:
-        self._lightgbm, self._target, self._seed = lightgbm, task.target, seed
+    def __init__(self, task: Task, seed: int) -> None:
+        self._lightgbm, self._target, self._seed = _import_lightgbm(), task.target, seed
         self._weight = (task.target.weight / task.target.weight.mean()).astype(np.float32)
         self._signed_weight = self._weight * task.target.sign
         sample, copies = encoding_sample(task.store, task.sampling_weight)
@@ -98,8 +104,11 @@ class _Boosting:
         self._medians = np.array([weighted_median(values, copies) for values in sample])
         leaf_rows = min(20, max(2, len(task.store) // 10))
         self._parameters = _PARAMETERS | {"min_data_in_leaf": leaf_rows, "data_random_seed": seed}
+        if task.is_faint:
+            leaf_rows = min(_FAINT_LEAF_ROWS, max(2, len(task.store) // 20))
+            self._parameters |= _FAINT_PARAMETERS | {"min_data_in_leaf": leaf_rows}
         self.base = self._best_constant()
-        self._dataset = lightgbm.Dataset(
+        self._dataset = self._lightgbm.Dataset(
             list(task.store.map(self.points)),
             np.zeros(len(task.store), np.float32),
             feature_name=[f"f{place}" for place in range(len(sample))],

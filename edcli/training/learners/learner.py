@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from edcli.dataset.store import FeatureStore
 from edcli.numerics.arrays import Array
 from edcli.numerics.newton import Solution
@@ -22,6 +24,7 @@ class Task:
     store: FeatureStore
     target: Target
     sampling_weight: Array  # (rows,). Without the stakes, since the encoding is learned from it.
+    is_faint: bool = False  # As an effect is, beside its noise.
 
     def trivial_answer(self) -> Constant | None:
         """The answer where there is nothing to learn, as in a fold with one side only."""
@@ -68,6 +71,22 @@ class Learner(ABC):
     def penalty_at(self, tuning: Tuning | None) -> float | None:
         return None
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the user has said how simple the function is to be."""
+        return False
+
     def variants(self) -> list[Learner]:
         """The learners whose paths validation should compare."""
         return [self]
+
+
+@dataclass(frozen=True)
+class MeanLearner(Learner):
+    """For a standardised amount that may be the same on every row, as many effects are."""
+
+    def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
+        yield PathStep(np.zeros(held_out.shape[1]), lambda: Constant(0.0))
+
+    def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
+        return FittedFunction(Constant(0.0))

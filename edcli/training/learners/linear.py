@@ -42,6 +42,10 @@ class LinearLearner(Learner):
 
         return Basis(encoder.design_block, function_of)
 
+    @property
+    def is_fixed(self) -> bool:
+        return self.settings.penalty is not None
+
     def penalties_to_try(self) -> tuple[float, ...]:
         return PENALTIES
 

@@ -9,7 +9,7 @@ import numpy as np
 from edcli import threads
 from edcli.numerics.arrays import Array
 from edcli.scoring.functions import Function
-from edcli.training.learners.learner import Learner, Task, Tuning
+from edcli.training.learners.learner import Learner, MeanLearner, Task, Tuning
 
 
 class _FoldStep(NamedTuple):
@@ -22,18 +22,31 @@ class FoldTasks(NamedTuple):
     held_out: Task
 
 
+class _Resolution(NamedTuple):
+    """The shares of the held-out loss by which a path has to move before it may end, and to fall to go on."""
+
+    move: float = 1e-3
+    fall: float = 1e-4
+
+
 def validate(
-    learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None] = lambda: None
+    learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None] = lambda: None, is_fine: bool = False
 ) -> tuple[Tuning, list[Function]]:
     """The step with the least held-out loss, and a function for each fold.
 
     A fold's function is the one that the other folds' losses choose, so its held-out scores stay honest.
+    With `is_fine`, a change as small as one row's loss counts, since all that there is to learn may be little more.
     """
     training_rows = int(np.mean([len(fold.training.store) for fold in folds]))
     tunings: list[Tuning] = []
     steps: list[list[_FoldStep]] = []
-    for variant in learner.variants():
-        for number, in_each_fold in enumerate(_walk(variant, folds, on_step)):
+    task, resolution = folds[0].training, _Resolution()
+    if is_fine and task.target.loss.s != 1:
+        one_row = 1 / max(training_rows, 1)
+        resolution = _Resolution(min(one_row, resolution.move), min(one_row, resolution.fall))
+    may_be_constant = task.is_faint and not task.target.has_sides and not learner.is_fixed
+    for variant in [*([MeanLearner()] if may_be_constant else []), *learner.variants()]:
+        for number, in_each_fold in enumerate(_walk(variant, folds, on_step, resolution)):
             tunings.append(Tuning(variant, number, training_rows))
             steps.append(in_each_fold)
     losses = np.array([[step.held_out_loss for step in in_each_fold] for in_each_fold in steps])  # (steps, folds)
@@ -42,11 +55,13 @@ def validate(
     return tunings[_first_best(losses.sum(axis=1))], functions
 
 
-def _walk(learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None]) -> Iterator[list[_FoldStep]]:
+def _walk(
+    learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None], resolution: _Resolution
+) -> Iterator[list[_FoldStep]]:
     """The folds' paths side by side, until one ends or their total loss stops falling."""
     paths = [_fold_path(learner, *fold) for fold in folds]
     total_losses: list[float] = []
-    while not _has_stopped_falling(total_losses, learner.patience):
+    while not _has_stopped_falling(total_losses, learner.patience, resolution):
         on_step()
         in_each_fold = [step for step in threads.each(lambda path: next(path, None), paths) if step]
         if len(in_each_fold) < len(paths):
@@ -68,12 +83,12 @@ def _first_best(losses: Array) -> int:
     return int(np.argmax(losses <= losses.min() * (1 + 2e-5)))
 
 
-def _has_stopped_falling(losses: list[float], patience: int) -> bool:
+def _has_stopped_falling(losses: list[float], patience: int, resolution: _Resolution) -> bool:
     if len(losses) <= patience:
         return False
     if not max(losses):
         return True
     # The hinge stays constant over many steps before it starts to learn, so a flat start is no reason to stop.
-    has_moved = max(losses) > min(losses) * (1 + 1e-3)
+    has_moved = max(losses) > min(losses) * (1 + resolution.move)
     best_before, best_lately = min(losses[:-patience]), min(losses[-patience:])
-    return has_moved and best_lately >= best_before * (1 - 1e-4)
+    return has_moved and best_lately >= best_before * (1 - resolution.fall)

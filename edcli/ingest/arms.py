@@ -1,0 +1,120 @@
+"""Reading which action each row of an experiment got."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from edcli.costs.menu import MOST_ACTIONS, Menu, Treatment
+from edcli.costs.names import CONTROL_KEYS, DEFAULT_OTHERWISE, NO_ACTION
+from edcli.errors import DataError
+from edcli.numerics.arrays import Array
+from edcli.spelling import YES_NO, level_key, suggest_column
+from edcli.tables.cells import Cells
+from edcli.words import joined, quoted
+
+_UNKNOWN = -2
+
+
+class ArmReader:
+    """For a fitted model, whose actions are the only levels beside the control."""
+
+    def __init__(self, menu: Menu, treatment: Treatment, column: str) -> None:
+        self._menu, self._treatment, self._column = menu, treatment, column
+        self._numbers = {level_key(costs.action): number for number, costs in enumerate(menu.costs) if costs.action}
+        if treatment.control is not None:
+            self._numbers[level_key(treatment.control)] = NO_ACTION
+
+    def read(self, cells: Cells) -> Array:
+        """Each row's action, or NO_ACTION."""
+        distinct = cells.texts(self._column)
+        given = distinct.by_row(map(self._number, distinct.texts), np.int16)
+        cells.fault(given == _UNKNOWN, lambda row: self._complaint(cells, row), spares_left_out=True)
+        return np.maximum(given, NO_ACTION)
+
+    def _number(self, text: str) -> int:
+        key = level_key(text)
+        # Spreadsheets and databases respell a yes-or-no column.
+        for yes, no in YES_NO:
+            if key not in self._numbers and self._numbers.keys() == {yes, no}:
+                key = next((yes if key == pair[0] else no for pair in YES_NO if key in pair), key)
+        return self._numbers.get(key, _UNKNOWN)
+
+    def _complaint(self, cells: Cells, row: int) -> str:
+        text, start = str(cells.columns[self._column][int(row)] or ""), f"the --treatment column {quoted(self._column)}"
+        if not level_key(text):
+            return f"{start} has no value. If a blank means that nothing was done, fit with --control ''"
+        hint = suggest_column(text, [*self._menu.names.actions, self._menu.names.otherwise], "levels")
+        return f"{start} holds {quoted(text)}, which the model does not know. {hint.rstrip('.')}"
+
+
+class ArmFinder(ArmReader):
+    """For training. The menu's last action stands for each level that no flag names, and these get the next numbers."""
+
+    def __init__(self, menu: Menu, treatment: Treatment, column: str) -> None:
+        super().__init__(menu, treatment, column)
+        self._spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def read(self, cells: Cells) -> Array:
+        distinct = cells.texts(self._column)
+        for text, rows in zip(distinct.texts, np.bincount(distinct.place_of_row).tolist(), strict=True):
+            key = level_key(text)
+            self._spellings[key][text.strip()] += rows
+            if key and key not in self._numbers:
+                self._numbers[key] = self._new_number(key, cells)
+        return super().read(cells)
+
+    def _new_number(self, key: str, cells: Cells) -> int:
+        if self._treatment.control is None and key in CONTROL_KEYS:
+            return NO_ACTION
+        number = max([NO_ACTION, *self._numbers.values()]) + 1
+        if number == MOST_ACTIONS:
+            raise DataError(
+                f"{cells.origin.name}: the --treatment column {quoted(self._column)} has more than {MOST_ACTIONS} "
+                "levels beside the control. Each is an action, so group them, or choose another column."
+            )
+        return number
+
+    def settle(self, given: Array, table_name: str) -> tuple[Menu, Array]:
+        """The menu of the levels that the kept rows have, and the number that each of its actions was read under."""
+        present = set(np.unique(given).tolist())
+        levels = {
+            key: max(sorted(spellings), key=spellings.__getitem__)
+            for key, spellings in sorted(self._spellings.items())
+            if self._numbers.get(key) in present
+        }
+        self._check(levels, f"{table_name}: the --treatment column {quoted(self._column)}")
+        stand_in = len(self._menu) - 1
+        actions = sorted(
+            (key for key in levels if self._numbers[key] != NO_ACTION),
+            key=lambda key: min(self._numbers[key], stand_in),
+        )
+        costs = [replace(self._menu.costs[min(self._numbers[key], stand_in)], action=levels[key]) for key in actions]
+        [control] = (text if key else "" for key, text in levels.items() if key not in actions)
+        menu = Menu(tuple(costs), control or DEFAULT_OTHERWISE, replace(self._treatment, control=control))
+        if menu.names.place_of(menu.names.otherwise) is not None:
+            raise DataError(f"{table_name}: {quoted(self._column)} has both blanks and 'none'. Give them one spelling.")
+        return menu, np.array([self._numbers[key] for key in actions])
+
+    def _check(self, levels: dict[str, str], start: str) -> None:
+        texts = list(levels.values())
+        if len(texts) == 1:
+            raise DataError(
+                f"{start} is {quoted(texts[0]) if texts[0] else 'blank'} on every row, so there is nothing to compare. "
+                "An experiment needs rows with an action, and control rows without."
+            )
+        controls = [quoted(text) for key, text in levels.items() if self._numbers[key] == NO_ACTION]
+        if not controls and (named := self._treatment.control) is not None:
+            hint = suggest_column(named, texts, "levels")
+            raise DataError(f"{start} has no control rows: none is {quoted(named) if named else 'blank'}. {hint}")
+        if not controls:
+            raise DataError(
+                f"{start} has no control rows, only {joined(list(map(quoted, texts)))}. "
+                "Name the level of not acting with --control."
+            )
+        if len(controls) > 1:
+            raise DataError(f"{start} has {joined(controls)}, and each could be the control. Name it with --control.")
+        for costs in self._menu.costs[:-1]:
+            if level_key(costs.action) not in levels:
+                hint = suggest_column(costs.action, texts, "levels")
+                raise DataError(f"{start} never holds {quoted(costs.action)}, which a cost names. {hint}")

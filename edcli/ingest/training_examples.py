@@ -1,0 +1,85 @@
+"""From what a training file records to the examples that are learned from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edcli.costs.matrix import CostMatrix, Prices, constant_prices
+from edcli.costs.menu import Menu
+from edcli.dataset.examples import Examples
+from edcli.dataset.observations import Observations
+from edcli.dataset.outcomes import Outcomes, Recorded
+from edcli.dataset.store import FeatureStore
+from edcli.errors import DataError
+from edcli.numerics.arrays import Array
+from edcli.numerics.weighted import weighted_mean
+from edcli.words import counted
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    """What a two-stage model estimates the chance of. It has to happen on some rows but not all."""
+
+    happens: Array
+    words: str
+
+
+def check_something_to_decide(recorded: Recorded, menu: Menu, table_name: str) -> None:
+    counts = recorded.weight > 0
+    if not counts.any():
+        raise DataError(f"{table_name}: every weight is 0, so there is nothing to learn from.")
+    flags = "--gamma and --value" if menu.first.form == "value" else "the label, --positive and the costs"
+    rows = counted(len(recorded), "row")
+    if isinstance(recorded, Observations):
+        if not np.ptp(_outcome(recorded)[counts]):
+            raise DataError(
+                f"{table_name}: all {rows} have the same outcome, so no action can be seen to change it. Check {flags}."
+            )
+        return
+    gains = np.vstack([np.zeros(np.count_nonzero(counts)), recorded.gain[:, counts]])
+    always_best = np.flatnonzero((gains == gains.max(axis=0)).all(axis=1))
+    if len(always_best) and len(menu) == 1:
+        raise DataError(
+            f"{table_name}: the gains are all on one side: acting {'loses' if always_best[0] else 'gains'} on none of "
+            f"the {rows}, so there is nothing to decide. Check {flags}."
+        )
+    if len(always_best):
+        raise DataError(
+            f"{table_name}: '{menu.names.for_all(always_best[0] - 1)}' is best on every one of the {rows}, so there is "
+            f"nothing to decide. Check {flags}."
+        )
+
+
+def events_of(outcomes: Outcomes, menu: Menu) -> list[Event]:
+    """For each action."""
+    events = []
+    for costs, event, gain in zip(menu.costs, outcomes.event, outcomes.gain, strict=True):
+        counted_events = event[outcomes.weight > 0]
+        if costs.form != "value" or (counted_events.any() and not counted_events.all()):
+            events.append(Event(event, costs.event_words))
+        elif len(menu) == 1:
+            events.append(Event(gain > 0, f"{costs.outcome_words} is above {costs.gamma}"))
+        else:  # One event serves all the actions.
+            is_high = outcomes.idle_cost > weighted_mean(outcomes.idle_cost, outcomes.weight)
+            events.append(Event(is_high, "the highest value is above its mean in training"))
+    return events
+
+
+def examples_of(store: FeatureStore, outcomes: Outcomes, events: list[Event], prices: list[Prices]) -> list[Examples]:
+    return [
+        Examples(store, gain, outcomes.weight, event.happens, own_prices)
+        for gain, event, own_prices in zip(outcomes.gain, events, prices, strict=True)
+    ]
+
+
+def examples_of_outcome(store: FeatureStore, seen: Observations) -> Examples:
+    """An experiment's outcome, whatever was done. Acting on a row gains as much as that is above its mean."""
+    outcome = _outcome(seen)
+    mean = weighted_mean(outcome, seen.weight)
+    event = seen.event if 0 < weighted_mean(seen.event, seen.weight) < 1 else outcome > mean
+    prices = constant_prices(CostMatrix(tp=mean, fp=mean, fn=0.0, tn=0.0), len(seen))
+    return Examples(store, outcome - mean, seen.weight, event, prices)
+
+
+def _outcome(seen: Observations) -> Array:
+    return seen.amount if seen.is_value else seen.event.astype(np.float64)

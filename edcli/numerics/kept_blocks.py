@@ -1,0 +1,35 @@
+"""A stream of blocks that are kept in memory, to be joined."""
+
+from collections import defaultdict
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from edcli.numerics.arrays import drain_rows
+
+T = TypeVar("T")
+
+
+class KeptBlocks(Generic[T]):
+    """A block is a dataclass. Each field's parts are kept apart, so that they are freed as soon as it is joined."""
+
+    def __init__(self) -> None:
+        self._kind: Any = None
+        self._parts: defaultdict[str, list[Any]] = defaultdict(list)
+
+    def __bool__(self) -> bool:
+        return self._kind is not None
+
+    def add(self, block: T) -> None:
+        self._kind = type(block)
+        for name, part in vars(block).items():
+            self._parts[name].append(part)
+
+    def drain(self) -> T:
+        """A field that is no array is the first block's."""
+        fields = {
+            name: drain_rows(parts) if isinstance(parts[0], np.ndarray) else parts[0]
+            for name, parts in self._parts.items()
+        }
+        whole: T = self._kind(**fields)
+        return whole

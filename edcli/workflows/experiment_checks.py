@@ -1,0 +1,111 @@
+"""Saying when an experiment cannot tell what an action causes."""
+
+from typing import Literal
+
+import numpy as np
+
+from edcli.assess.overlap import Gap, find_gaps
+from edcli.costs.menu import PROPENSITY_MEANING
+from edcli.costs.names import ActionNames
+from edcli.dataset.observations import Observations
+from edcli.dataset.store import FeatureStore
+from edcli.errors import DataError
+from edcli.log import Log
+from edcli.numerics.arrays import Array
+from edcli.words import counted, quoted
+
+# How the actions were given: alike to all kinds of row, by chances that the user states, or by some unknown rule.
+Design = Literal["randomised", "stated", "observational"]
+
+_LEAST_ROWS = 10
+_FEW_EVENTS = 10
+# Of the rows: with a gap in more than the first there is a warning, and in more than the second a refusal.
+_NOTABLE_SHARE, _HOPELESS_SHARE = 0.02, 0.8
+# Weighted by one over its propensity, an arm stands for all rows, to within this share and so many standard errors.
+_MOST_MISS, _STANDARD_ERRORS = 0.05, 4
+
+
+class ExperimentChecks:
+    def __init__(self, table_name: str, names: ActionNames, seen: Observations, log: Log) -> None:
+        self._table_name, self._seen, self._log = table_name, seen, log
+        self._arms = [f"the control {quoted(names.otherwise)}", *map(quoted, names.actions)]
+        self._counts = seen.weight > 0
+
+    def _rows_by_arm(self, mask: Array | bool = True) -> list[int]:
+        return list(np.bincount(self._seen.arm[self._counts & mask], minlength=len(self._arms)).tolist())
+
+    def check_arms(self) -> None:
+        for arm, rows in zip(self._arms, self._rows_by_arm(), strict=True):
+            if rows < _LEAST_ROWS:
+                how_many = f"only {counted(rows, 'row')}" if rows else "no row"
+                raise DataError(
+                    f"{self._table_name}: {how_many} got {arm}, so the effects cannot be known. "
+                    f"Each level of the treatment needs at least {_LEAST_ROWS} rows. Check its spelling."
+                )
+        if self._seen.propensity is not None:
+            self._check_propensity(self._seen.propensity)
+
+    def _check_propensity(self, propensity: Array) -> None:
+        weight = self._seen.weight / self._seen.weight.sum()
+        for number, arm in enumerate(self._arms):
+            misses = weight * ((self._seen.arm == number) / propensity - 1)
+            if abs(misses.sum()) > max(_MOST_MISS, _STANDARD_ERRORS * float(np.linalg.norm(misses))):
+                self._log.warn(
+                    f"--propensity does not fit {self._table_name}: by it, the rows that got {arm} stand for "
+                    f"{1 + misses.sum():.0%} of all, so the figures are wrong. {PROPENSITY_MEANING}."
+                )
+                return
+
+    def check_events(self, event: Array) -> None:
+        if event.all():
+            return
+        rarer = event if event[self._counts].mean() < 0.5 else ~event
+        rows, arm = min(zip(self._rows_by_arm(rarer), self._arms, strict=True))
+        if rows < _FEW_EVENTS:
+            self._log.warn(
+                f"Of the rows that got {arm}, only {rows} had the rarer outcome. That is too few to measure an "
+                "effect, so the intervals may be too narrow. Use more rows."
+            )
+
+    def check_overlap(self, store: FeatureStore, propensities: Array) -> None:
+        rows = np.flatnonzero(self._counts)
+        gaps = find_gaps(store.take(rows), self._seen.arm[rows], propensities[:, rows])
+        for action in range(1, len(gaps)):
+            if (share := np.mean(gaps[0].is_lacking | gaps[action].is_lacking)) > _HOPELESS_SHARE:
+                arm = max(0, action, key=lambda arm: (gaps[arm].example is not None, gaps[arm].is_lacking.sum()))
+                raise DataError(
+                    f"{self._table_name}: what {self._arms[action]} causes cannot be known: on {share:.0%} of the rows "
+                    f"the features rule out either it or the control. {self._example(arm, gaps[arm])}"
+                    f"{_ignore_advice(gaps[arm])}"
+                )
+        for arm, gap in enumerate(gaps):
+            if gap.example or gap.is_lacking.mean() > _NOTABLE_SHARE:
+                self._log.warn(
+                    f"Poor overlap: {gap.is_lacking.mean():.1%} of the rows are of a kind that never, or hardly ever, "
+                    f"got {self._arms[arm]}. {self._example(arm, gap)}The effects on those rows are guesses, which the "
+                    "intervals do not allow for. Leave them out, or test on them too."
+                )
+
+    def _example(self, arm: int, gap: Gap) -> str:
+        return f"Where {gap.example}, no row got {self._arms[arm]}. " if gap.example else ""
+
+    def design(self, follows_features: bool) -> Design:
+        if not follows_features:
+            return "randomised"
+        if self._seen.propensity is not None:
+            self._log.note(
+                "The features predict who got which action. The figures take --propensity on trust, and assume that "
+                "nothing unrecorded drove the choice."
+            )
+            return "stated"
+        self._log.warn(
+            "This was no randomised test: the features predict who got which action. The figures allow for that, but "
+            "assume that nothing unrecorded drove the choice."
+        )
+        return "observational"
+
+
+def _ignore_advice(gap: Gap) -> str:
+    if gap.column is None:
+        return "Test it on rows that are drawn at random."
+    return f"If that column only records what was done, fit with --ignore {quoted(gap.column)}."

@@ -1,0 +1,72 @@
+"""One budget over several actions, against SciPy's linear programme."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.optimize import linprog
+
+from edcli.scoring.rationing import Claims, Rationing
+
+
+def bought(gain, spend, budget, most=np.inf, copies=None):
+    """The copies of each row that get each action."""
+    gain, spend = np.asarray(gain, float), np.asarray(spend, float)
+    copies = np.ones(gain.shape[1]) if copies is None else copies
+    rationing = Rationing(
+        part=np.zeros(len(copies), int),
+        copies=copies,
+        are_whole=bool((copies % 1 == 0).all()),
+        most_copies=np.array([most], float),
+        budget=np.array([budget], float),
+    )
+    return copies * rationing.acted_shares(Claims(gain, gain, spend))
+
+
+def linear_optimum(gain, spend, budget, most=np.inf, copies=None):
+    actions, rows = gain.shape
+    one_each = sparse.hstack([sparse.eye(rows)] * actions)
+    uses = sparse.vstack([one_each, spend.reshape(1, -1), np.ones((1, gain.size))])
+    allowed = [*(np.ones(rows) if copies is None else copies), min(budget, 1e15), min(most, 1e15)]
+    return -linprog(-gain.ravel(), A_ub=uses, b_ub=allowed).fun
+
+
+def problem(seed):
+    random = np.random.default_rng(seed)
+    actions, rows = random.integers(2, 5), random.integers(1, 60)
+    spend = np.sort(random.choice([0, 0.02, 0.3, 0.7, 2], actions))[:, None] * np.ones(rows)
+    if seed % 3 == 0:
+        spend = spend * random.uniform(0.2, 3, spend.shape)
+    gain = random.normal(0.3, 1, (actions, rows)) * (0.3 + spend)
+    if seed % 4 == 0:  # Ties.
+        gain = gain.round()
+    copies = [np.ones(rows), random.integers(0, 6, rows).astype(float), random.uniform(0.1, 3, rows)][seed % 5 % 3]
+    most = np.inf if seed % 2 else float(random.integers(0, rows + 1))
+    return gain, spend, random.uniform(0, 0.6) * spend.max(axis=0) @ copies, most, copies
+
+
+@pytest.mark.parametrize("seed", range(240))
+def test_a_budget_comes_within_one_row_of_the_linear_programme(seed):
+    gain, spend, budget, most, copies = problem(seed)
+    choice = bought(gain, spend, budget, most, copies)
+    assert (choice >= 0).all() and (choice.sum(axis=0) <= copies + 1e-9).all() and not choice[gain <= 0].any()
+    assert (choice * spend).sum() <= budget + 1e-9 and choice.sum() <= most + 1e-9
+    are_whole = (copies % 1 == 0).all()
+    assert not are_whole or choice == pytest.approx(choice.round())
+    one_row = max(gain.max(), 0) if are_whole else 0
+    assert (choice * gain).sum() >= linear_optimum(gain, spend, budget, most, copies) - one_row - 1e-6
+
+
+def test_a_tight_budget_buys_cheap_actions_and_a_loose_one_upgrades_them():
+    gain, spend = [[1, 1, 1], [4, 3, 2]], [[0.1] * 3, [1] * 3]
+    assert bought(gain, spend, 0.3).tolist() == [[1, 1, 1], [0, 0, 0]]
+    assert bought(gain, spend, 1.2).tolist() == [[0, 1, 1], [1, 0, 0]]
+    assert bought(gain, spend, 3).tolist() == [[0, 0, 0], [1, 1, 1]]
+
+
+def test_what_is_too_little_for_the_best_action_buys_another():
+    assert bought([[0.1, 0.1], [9, 9]], [[0.2, 0.2], [1, 1]], 0.5).tolist() == [[1, 1], [0, 0]]
+
+
+def test_rows_that_are_all_alike_use_the_whole_budget():
+    choice = bought(np.repeat([[1], [3]], 100, axis=1), np.repeat([[0.1], [1]], 100, axis=1), 19)
+    assert choice.sum(axis=1).tolist() == [90, 10]

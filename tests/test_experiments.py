@@ -1,0 +1,260 @@
+"""Learning and judging what an action causes."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edcli.cli.main import run
+from edcli.dataset.features import Feature
+from edcli.dataset.observations import Observations
+from edcli.log import Log
+from edcli.training.folds import FoldRules, make_folds
+from edcli.training.forecasts import Forecaster
+from edcli.training.learners import boost
+from edcli.training.shared_work import SharedWork
+from tests.support import saved, simulated, store_of
+
+col = pl.col
+CAMPAIGN = ["--value", "amount", "--treatment", "contact", "--gamma", "email:0.05", "--gamma", "letter:0.32"]
+TRIAL = ["--value", "spend", "--treatment", "offer", "--gamma", "1", "--ignore", "chance"]
+LINEAR = ["--learner", "linear", "--cv", "2"]
+
+
+def trial(rows=1_200, seed=0, bias=0.0, effect=lambda x: 1 + 3 * x):
+    """With a bias, the offer goes mostly to those who spend most anyway. Its gain is the effect less 1."""
+    random = np.random.default_rng(seed)
+    wealth, x = random.normal(size=(2, rows)).round(3)
+    chance = 0.1 + 0.8 / (1 + np.exp(-bias * wealth))
+    is_offered = random.random(rows) < chance
+    return pl.DataFrame(
+        {
+            "wealth": wealth,
+            "x": x,
+            "region": random.choice(["north", "south", "east"], rows),
+            "offer": np.where(is_offered, "yes", "no"),
+            "chance": np.where(is_offered, chance, 1 - chance),
+            "true_gain": effect(x) - 1,
+            "spend": (40 + 8 * wealth + is_offered * effect(x) + 2 * random.normal(size=rows)).round(2),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def campaign_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("campaign")
+    data = saved(simulated("campaign", 9_000), folder / "test.csv")
+    assert run(["fit", str(data), *CAMPAIGN, "-o", str(folder / "m.json"), "--quiet", "--strict"]) == 0
+    return folder / "m.json"
+
+
+def test_the_simulated_gains_are_what_the_contacts_cause():
+    rows = simulated("campaign", 400_000, truth=True).with_columns(is_regular=col("gifts") > 3)
+    for part in rows.partition_by("is_regular"):
+        means = dict(part.group_by("contact").agg(col("amount").mean()).iter_rows())
+        for contact, cost in (("email", 0.05), ("letter", 0.32)):
+            assert means[contact] - means["none"] - cost == pytest.approx(part[f"true_gain_{contact}"].mean(), abs=0.1)
+
+
+def test_it_earns_far_more_than_a_model_of_who_gives(cli, campaign_model):
+    mailed = simulated("campaign", 9_000).filter(contact="letter").drop("contact")
+    cli("fit", saved(mailed), "--gamma", "letter:0.32", *LINEAR, "-o", "givers.json")
+    fresh = simulated("campaign", 9_000, seed=1, truth=True)
+    result = cli("evaluate", campaign_model, saved(fresh), "--truth", "--against", "givers.json", "--json")
+    scored = cli("predict", campaign_model, "data.csv").frame
+    gains = {"email": col("true_gain_email"), "letter": col("true_gain_letter")}
+    earned = scored.select(
+        pl.sum_horizontal(gain * (col("action") == name) for name, gain in gains.items()).sum()
+    ).item()
+    possible = scored.select(pl.max_horizontal(0, *gains.values()).sum()).item()
+    assert earned > 0.85 * possible and result.json["warnings"] == []
+    assert result.json["truth"]["profit"] == pytest.approx(earned)
+    assert result.json["truth"]["regret"] == pytest.approx((possible - earned) / 9_000)
+    low, high = result.policy()["profit_interval"]
+    assert low < earned < high and result.policy("givers.json")["lead_interval"][0] > 0
+
+
+def test_what_cannot_be_known_is_null(cli, campaign_model):
+    data = saved(simulated("campaign", 1_500, seed=2))
+    result = cli("evaluate", campaign_model, data, "--json", "--report", "r.html")
+    assert [policy["name"] for policy in result.json["policies"]] == ["model", "all", "none"]
+    assert {policy[key] for policy in result.json["policies"] for key in ("risk", "cost", "savings")} == {None}
+    assert result.json["confusion"] is None and result.json["design"] == "randomised"
+    assert "Caused profit" in Path("r.html").read_text() and "average effect" in Path("r.html").read_text()
+    new_rows = saved(pl.read_csv(data).drop("contact", "amount"), "new.csv")
+    added = cli("predict", campaign_model, new_rows, "--keep", "age").frame.columns[1:]
+    assert added == ["decision", "decision_score", "expected_gain", "action", "gain_email", "gain_letter"]
+    assert "--min-lead" in cli("evaluate", campaign_model, data, "--min-savings", "0", code=2).error
+    assert "after acting" in cli("evaluate", campaign_model, data, "--by", "contact", code=2).error
+
+
+def test_in_a_randomised_test_an_effect_is_the_difference_of_means_but_surer(cli):
+    rows = trial(2_000).with_columns(wealth=pl.lit(0), x=col("x").shuffle(seed=1))
+    [blind] = cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["effects"]
+    offered, others = (rows.filter(offer=level)["spend"] for level in ("yes", "no"))
+    error = np.sqrt(offered.var() / len(offered) + others.var() / len(others))
+    assert blind["effect"] == pytest.approx(offered.mean() - others.mean(), abs=0.15 * error)
+    assert np.ptp(blind["effect_interval"]) == pytest.approx(2 * 1.96 * error, rel=0.15)
+    assert blind["gain"] == pytest.approx(blind["effect"] - 1) and blind["rows"] == len(offered)
+    [informed] = cli("fit", saved(trial(2_000)), *TRIAL, *LINEAR, "--json").json["effects"]
+    assert np.ptp(informed["effect_interval"]) < 0.5 * np.ptp(blind["effect_interval"])
+
+
+@pytest.mark.parametrize("command", ["fit", "evaluate"])
+def test_a_biased_offer_is_said_to_be_so_and_allowed_for(cli, command):
+    rows = trial(3_000, seed=1, bias=2)
+    assert rows.filter(offer="yes")["spend"].mean() - rows.filter(offer="no")["spend"].mean() > 7
+    if command == "fit":
+        result = cli("fit", saved(rows), *TRIAL, *LINEAR, "--json")
+    else:  # The model saw a fair test, so nothing that it learned of the assignment would serve.
+        assert cli("fit", saved(trial()), *TRIAL, *LINEAR, "--json").json["warnings"] == []
+        result = cli("evaluate", "data.model.json", saved(rows), "--json")
+    [warning], [effect] = result.json["warnings"], result.json["effects"]
+    assert "no randomised test" in warning and "nothing unrecorded" in warning
+    assert effect["effect"] == pytest.approx(1, abs=0.35) and result.json["design"] == "observational"
+
+
+def test_a_stated_propensity_undoes_a_bias_that_no_feature_shows(cli):
+    rows, hidden = trial(20_000, bias=2), ["--ignore", "wealth", "--lambda", "0.01", *LINEAR, "--json"]
+    assert cli("fit", saved(rows), *TRIAL, *hidden).json["effects"][0]["effect"] > 7
+    result = cli("fit", "data.csv", *TRIAL[:-2], "--propensity", "chance", *hidden)
+    low, high = result.json["effects"][0]["effect_interval"]
+    assert low < 1 < high < 2 and {"name": "chance", "reason": "in --propensity"} in result.json["ignored"]
+
+
+def test_a_propensity_that_does_not_fit_the_file_is_noticed(cli):
+    assert "does not fit" in cli("fit", saved(trial()), *TRIAL, *LINEAR, "--propensity", "0.8").err
+    assert "does not fit" not in cli("evaluate", "data.model.json", "data.csv", "--propensity", "50%").err
+
+
+def test_a_forecast_does_not_see_its_own_row(monkeypatch):
+    """With one number of trees. One row has next to no say in the penalty, or in the blend."""
+    monkeypatch.setattr(boost, "_MOST_ROUNDS", 10)
+    rows = trial(600)
+    store = store_of((Feature("wealth", "number"),), rows["wealth"].to_numpy()[None].astype(np.float32))
+    folds, spend = make_folds(np.ones(600), 5, 0, FoldRules()), rows["spend"].to_numpy()
+
+    def forecast(amount):
+        seen = Observations(np.arange(600) % 2 - 1, amount > 0, amount, np.ones(600), None, is_value=True)
+        return Forecaster(store, folds, 0, SharedWork(), Log()).outcome(seen).if_positive
+
+    moves = forecast(spend + 5 * (folds.of_row == 0)) - forecast(spend)
+    assert np.abs(moves[folds.of_row == 0]).max() < 0.1 and moves[folds.of_row != 0].mean() > 1
+
+
+@pytest.mark.parametrize(("effect", "best"), [(3, "yes"), (0, "no")])
+def test_with_one_effect_for_all_it_says_that_one_action_is_as_good(cli, effect, best):
+    result = cli("fit", saved(trial(effect=lambda x: effect + 0 * x)), *TRIAL, "--json")
+    assert "one action for everyone is as good" in result.json["verdict"]
+    assert (cli("predict", "data.model.json", "data.csv").frame["action"] == best).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        "--loss hinge",
+        "--loss exponential --learner boost",
+        "--method two-stage --learner kernel",
+        "--method regression --learner boost --cv 0",
+        "--group region",
+        "--time wealth --features x,wealth",
+        "--weight 1+(region=='east')",
+    ],
+)
+def test_every_way_of_fitting_finds_who_responds(cli, how):
+    cli("fit", saved(trial(600)), *TRIAL, "--cv", "2", *how.split())
+    scored = cli("predict", "data.model.json", saved(trial(600, seed=1))).frame
+    assert scored.select((col("true_gain") * col("decision")).sum() / col("true_gain").clip(0).sum()).item() > 0.93
+
+
+def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
+    """The coupon raises a buyer's basket by 10 where x is above 0, and always gives away a tenth of it."""
+    random, rows = np.random.default_rng(0), trial(4_000)
+    basket = 40 + 10 * (col("offer") == "yes") * (col("x") > 0) + pl.Series(random.normal(size=4_000))
+    data = saved(rows.with_columns(spend=basket * pl.Series(random.random(4_000) < 0.7)).drop("wealth"))
+    cli("fit", data, *TRIAL, "--gamma", "0.1 * spend", "--cv", "3")
+    by_side = cli("predict", "data.model.json", data).frame.group_by(col("x") > 0).agg(col("expected_gain").mean())
+    assert dict(by_side.iter_rows()) == pytest.approx({True: 0.7 * 5, False: 0.7 * -4}, abs=1.3)
+
+
+@pytest.mark.parametrize(
+    ("treated", "control", "flags", "names"),
+    [
+        ("1", "0", [], {"1", "0"}),
+        ("Coupon", "Control", ["--gamma", "COUPON:1"], {"Coupon", "Control"}),
+        ("B", "A", ["--control", "a"], {"B", "A"}),
+        ("coupon", "", ["--control", ""], {"coupon", "none"}),
+    ],
+)
+def test_the_levels_may_be_spelled_in_any_way(cli, treated, control, flags, names):
+    cli("fit", saved(trial(400)), *TRIAL, *LINEAR, "-o", "plain.json")
+    respelled = trial(400).with_columns(col("offer").replace({"yes": treated, "no": control}))
+    cli("fit", saved(respelled), *TRIAL, *LINEAR, *flags)
+    plain, scored = (cli("predict", model, "data.csv").frame for model in ("plain.json", "data.model.json"))
+    assert scored["expected_gain"].equals(plain["expected_gain"]) and set(scored["action"].cast(str)) == names
+
+
+def test_evaluate_takes_other_words_for_yes_and_no_and_late_outcomes(cli):
+    cli("fit", saved(trial(400)), *TRIAL, *LINEAR)
+    fresh = trial(400, seed=1).with_row_index("id")
+    expected = cli("evaluate", "data.model.json", saved(fresh), "--json").json["policies"]
+    late = ["--outcomes", saved(fresh.select("id", "spend").reverse(), "late.csv"), "--on", "id"]
+    respelled = saved(fresh.with_columns(col("offer") == "yes").drop("spend"))
+    assert cli("evaluate", "data.model.json", respelled, *late, "--json").json["policies"] == expected
+    unknown = saved(fresh.with_columns(col("offer").replace("yes", "yess")))
+    assert "Did you mean 'yes'" in cli("evaluate", "data.model.json", unknown, code=3).error
+    assert "no row got 'yes'" in cli("evaluate", "data.model.json", saved(fresh.filter(offer="no")), code=3).error
+
+
+@pytest.mark.parametrize(
+    ("is_left_out", "words"),
+    [(col("region") == "north", "Where 'region' is 'north', no row got 'yes'"), (col("x") > 1, "Where 'x' is above")],
+)
+def test_a_kind_of_row_that_never_got_the_action_is_named(cli, is_left_out, words):
+    rows = trial().with_columns(offer=pl.when(is_left_out).then(pl.lit("no")).otherwise("offer"))
+    assert any(words in each for each in cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["warnings"])
+
+
+row = pl.int_range(pl.len())
+
+
+def offer_where(condition, level):
+    return {"offer": pl.when(condition).then(pl.lit(level)).otherwise("offer")}
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "code", "words"),
+    [
+        (offer_where(col("offer") == "no", "call"), "", 3, "no control rows, only 'call' and 'yes'"),
+        ({}, "--control noo", 3, "none is 'noo'. Did you mean 'no'"),
+        (offer_where(True, "yes"), "", 3, "is 'yes' on every row"),
+        (offer_where(row < 50, "control"), "", 3, "each could be the control"),
+        (offer_where(row == 7, None), "", 3, "line 9: the --treatment column 'offer' has no value"),
+        (offer_where(row == 7, "yse"), "", 3, "only 1 row got 'yse'"),
+        ({"offer": row % 30}, "", 3, "more than 20 levels"),
+        ({}, "--gamma yess:2", 3, "never holds 'yess', which a cost names. Did you mean 'yes'"),
+        ({}, "--propensity 1.5", 2, "between 0 and 1"),
+        ({"chance": col("chance") * 100}, "--propensity chance", 3, "line 2: --propensity is 50"),
+        ({"chance": col("chance") * (row != 3)}, "--propensity chance", 3, "line 5: --propensity is 0"),
+        ({"voucher": (col("offer") == "yes") * 5}, "", 3, "--ignore 'voucher'"),
+        ({"offer": (col("x") > 0).cast(int)}, "", 3, "cannot be known"),
+        ({"spend": pl.lit(3)}, "", 3, "the same outcome"),
+        ({}, "--treatment spend", 2, "is the outcome"),
+        ({}, "--features offer", 2, "the treatment"),
+    ],
+)
+def test_what_cannot_be_learned_is_refused(cli, change, flags, code, words):
+    assert words in cli("fit", saved(trial(400).with_columns(**change)), *TRIAL, *flags.split(), code=code).error
+
+
+@pytest.mark.parametrize("flags", [[], ["--gamma", "0.2"], ["--cost", "spend"]], ids=str)
+def test_costs_of_errors_are_refused(cli, flags):
+    assert (
+        "no meaning with --treatment" in cli("fit", "x.csv", "--label", "y", "--treatment", "t", *flags, code=2).error
+    )
+
+
+def test_too_few_events_are_warned_of(cli):
+    result = cli("fit", saved(trial(400).with_columns(spend=col("spend") * (row % 40 == 0))), *TRIAL, "--json")
+    assert any("too few to measure an effect" in warning for warning in result.json["warnings"])
