@@ -4,7 +4,7 @@ import argparse
 import platform
 from pathlib import Path
 
-from benchmarks import commands, intervals, money, solvers, statistics
+from benchmarks import caused_intervals, commands, experiments, intervals, money, solvers, statistics
 from edcli import threads
 
 BENCHMARKS = {
@@ -18,6 +18,10 @@ BENCHMARKS = {
     "wide": commands.wide,
     "default-fit": money.default_fit,
     "savings": money.savings,
+    "caused-profit": experiments.caused_profit,
+    "experiment-fit": experiments.experiment_fit,
+    "caused-coverage": caused_intervals.caused_coverage,
+    "no-effect": caused_intervals.no_effect,
     "coverage": statistics.coverage,
     "lead-coverage": intervals.lead_coverage,
     "noise": statistics.noise,

@@ -1,1 +1,1 @@
-"""From examples to a scorer: methods, learners, folds and selection. Only `fit` needs it."""
+"""From examples to a scorer: methods, learners, folds and selection."""
