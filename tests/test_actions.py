@@ -171,6 +171,7 @@ def test_a_column_with_a_colon_is_no_name_and_the_last_plain_cost_counts(cli, do
         ("--gamma a:1 --gamma A:2", 2, "twice for 'A'"),
         ("--gamma none:1", 2, "name of not acting"),
         ("--gamma NA:1", 2, "missing value"),
+        ("--gamma a:1 --value b:amount", 2, "no value for 'a'"),
         ("--gamma a:", 2, "nothing after"),
         ("--label homeowner --fn-cost a:1 --fp-cost 1", 2, "takes no action's name"),
         ("--label homeowner --gamma a:0.2 --gamma b:0.3", 2, "use the cost matrix"),
@@ -203,3 +204,19 @@ def test_actions_that_disagree_are_refused_on_load(cli, donors, change, words):
     change(model)
     with pytest.raises(edcli.EdcliError, match=f"damaged.*{words}"):
         edcli.load(saved(json.dumps(model | {"checksum": checksum(model)}), "m.json"))
+
+
+@pytest.mark.parametrize("limit", [["--top", "5"], ["--budget", "5", "--sort"]], ids=str)
+def test_a_limit_on_no_rows_is_no_fault(cli, donors, donor_model, limit):
+    cli("fit", donors, *CHANNELS, *QUICK)
+    for model in (donor_model, "donors.model.json"):
+        assert cli("predict", model, saved(pl.read_csv(donors).clear()), *limit).frame.is_empty()
+
+
+def test_a_rule_gets_an_action_that_fits_the_budget(cli, donors):
+    cli("fit", donors, *CHANNELS, *QUICK)
+    free, limited = (
+        cli("evaluate", "donors.model.json", donors, "--baseline", "today:gifts > 5", *limit, "--json").policy("today")
+        for limit in ([], ["--budget", "20"])
+    )
+    assert free["actions"]["letter"] == limited["actions"]["email"] > 0 and limited["within_limits"]

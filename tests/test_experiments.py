@@ -136,7 +136,7 @@ def test_a_forecast_does_not_see_its_own_row(monkeypatch):
     folds, spend = make_folds(np.ones(600), 5, 0, FoldRules()), rows["spend"].to_numpy()
 
     def forecast(amount):
-        seen = Observations(np.arange(600) % 2 - 1, amount > 0, amount, np.ones(600), None, is_value=True)
+        seen = Observations(np.arange(600) % 2 - 1, amount, np.zeros(600), np.ones(600), None, is_value=True)
         return Forecaster(store, folds, 0, SharedWork(), Log()).outcome(seen).if_positive
 
     moves = forecast(spend + 5 * (folds.of_row == 0)) - forecast(spend)
@@ -173,7 +173,8 @@ def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
     random, rows = np.random.default_rng(0), trial(4_000)
     basket = 40 + 10 * (col("offer") == "yes") * (col("x") > 0) + pl.Series(random.normal(size=4_000))
     data = saved(rows.with_columns(spend=basket * pl.Series(random.random(4_000) < 0.7)).drop("wealth"))
-    cli("fit", data, *TRIAL, "--gamma", "0.1 * spend", "--cv", "3")
+    [effect] = cli("fit", data, *TRIAL, "--gamma", "0.1 * spend", "--cv", "3", "--json").json["effects"]
+    assert effect["effect"] - effect["gain"] == pytest.approx(0.1 * 0.7 * 45, abs=0.15)
     by_side = cli("predict", "data.model.json", data).frame.group_by(col("x") > 0).agg(col("expected_gain").mean())
     assert dict(by_side.iter_rows()) == pytest.approx({True: 0.7 * 5, False: 0.7 * -4}, abs=1.3)
 
@@ -258,3 +259,45 @@ def test_costs_of_errors_are_refused(cli, flags):
 def test_too_few_events_are_warned_of(cli):
     result = cli("fit", saved(trial(400).with_columns(spend=col("spend") * (row % 40 == 0))), *TRIAL, "--json")
     assert any("too few to measure an effect" in warning for warning in result.json["warnings"])
+
+
+def test_a_roll_out_by_stages_is_not_credited_with_the_trend(cli):
+    rows = trial(2_000, bias=2).with_columns(week=(col("wealth") * 2).round() + 202_600).drop("wealth")
+    fitted = cli("fit", saved(rows), *TRIAL, *LINEAR, "--time", "week", "--json")
+    judged = cli("evaluate", "data.model.json", saved(rows.with_columns(col("x") + 0.001)), "--json")
+    for result in (fitted, judged):
+        assert result.json["design"] == "observational" and result.json["effects"][0]["effect"] < 2
+    assert "has no such column" in cli("evaluate", "data.model.json", saved(rows.drop("week"))).err
+
+
+def test_groups_that_got_an_action_more_often_are_warned_of(cli):
+    rows = trial(bias=2).with_columns(store=col("wealth").rank("ordinal") // 30).drop("wealth")
+    flags = [*TRIAL, *LINEAR, "--group", "store", "--json"]
+    assert "Some groups got an action more often" in cli("fit", saved(rows), *flags).json["warnings"][0]
+    result = cli("fit", saved(rows.with_columns(offer=col("store") % 2)), *flags)
+    assert "Whole groups" in result.err and result.json["design"] == "randomised"
+
+
+def test_copies_of_a_row_change_no_effect_in_evaluate(cli):
+    cli("fit", saved(trial(400)), *TRIAL, *LINEAR)
+    rows = trial(500, seed=1)
+    once, thrice = (cli("evaluate", "data.model.json", saved(pl.concat([rows] * n)), "--json").json for n in (1, 3))
+    assert thrice["design"] == "randomised"
+    assert thrice["effects"][0]["effect"] == pytest.approx(once["effects"][0]["effect"], abs=0.1)
+
+
+def test_a_heavily_weighted_arm_is_no_lack_of_overlap(cli):
+    rows = trial().with_columns(weight=1 + 59 * (col("offer") == "yes"))
+    result = cli("fit", saved(rows), *TRIAL, *LINEAR, "--weight", "weight", "--json")
+    assert result.json["effects"][0]["effect"] == pytest.approx(1, abs=0.4) and "overlap" not in result.err
+
+
+def test_a_file_in_which_no_one_responds_is_refused(cli):
+    rows, costs = trial(400).with_columns(bought=col("spend") > 45).drop("spend"), ["--fn-cost=-100", "--tp-cost=-80"]
+    cli("fit", saved(rows), "--label", "bought", "--treatment", "offer", *costs, *LINEAR)
+    assert "same outcome" in cli("evaluate", "data.model.json", saved(rows.with_columns(bought=False)), code=3).error
+
+
+def test_the_control_needs_a_value_too(cli):
+    result = cli("fit", saved(trial(400)), "--treatment", "offer", "--value", "yes:0.9 * spend", code=2)
+    assert "no value for the control rows" in result.error

@@ -51,10 +51,12 @@ class Account:
             taken = action_taken(acted)
             self._rows += np.bincount(taken[taken != NO_ACTION], minlength=len(acted))
 
-    def best_actions(self) -> Array:
-        """The mask of the actions that the policy takes."""
-        actions = np.arange(len(self._rows))
-        return actions == self._profit_by_bucket.sum(axis=1).argmax() if self.is_open else actions >= 0
+    def best_actions(self, would_go_over: Array | None = None) -> Array:
+        """The mask of the actions that the policy takes. An open one keeps within the limits if it can."""
+        actions, profits = np.arange(len(self._rows)), self._profit_by_bucket.sum(axis=1)
+        if would_go_over is not None and not would_go_over.all():
+            profits[would_go_over] = -np.inf
+        return actions == profits.argmax() if self.is_open else actions >= 0
 
     def earnings(self, takes: Array) -> Earnings:
         return Earnings(

@@ -79,7 +79,8 @@ class Ledger:
 
     def table(self, over_limits: OverLimits | None = None) -> RegretTable:
         """`over_limits` is None where there are no limits."""
-        takes = {name: account.best_actions() for name, account in self._accounts.items()}
+        of_rules = {name: actions for name, actions in (over_limits or {}).items() if name != "all"}
+        takes = {name: account.best_actions(of_rules.get(name)) for name, account in self._accounts.items()}
         if over_limits is None:
             return self._table(takes, None, None)
         over = [name for name, actions in over_limits.items() if (actions & takes[name]).any()]

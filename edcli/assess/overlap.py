@@ -28,14 +28,24 @@ class Gap:
     column: str | None
 
 
-def least_chances(shares: Array) -> Array:
-    return np.minimum(_LEAST_CHANCE, shares / 10)
+def least_chances(propensities: Array) -> Array:
+    """From shape (arms, rows) to (arms, 1)."""
+    return np.asarray(np.minimum(_LEAST_CHANCE, propensities.mean(axis=1, keepdims=True) / 10))
+
+
+def differs_by_group(arm: Array, group: Array) -> bool:
+    """Whether the arms' shares vary among the groups far beyond chance, by Pearson's test."""
+    group, arms = np.unique(group, return_inverse=True)[1], int(arm.max()) + 1
+    counts = np.bincount(group * arms + arm, minlength=(group.max() + 1) * arms).reshape(-1, arms)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(arm)
+    freedom = (len(counts) - 1) * (arms - 1)
+    return bool((np.square(counts - expected) / expected).sum() > freedom + 5 * math.sqrt(2 * freedom) + 5)
 
 
 def find_gaps(store: FeatureStore, arm: Array, propensities: Array) -> list[Gap]:
     """For each arm. `propensities` has shape (arms, rows)."""
     shares = np.bincount(arm, minlength=len(propensities)) / len(arm)
-    lacking = propensities < least_chances(shares)[:, None]
+    lacking = propensities < least_chances(propensities)
     largest: list[tuple[int, str | None, str | None]] = [(0, None, None)] * len(shares)
     for place, feature in enumerate(store.features):
         values = store.select([place]).matrix()[0]

@@ -75,7 +75,7 @@ def _shortfall(table: RegretTable, rival: Policy, is_automatic: bool) -> str:
     text += f": its lead is {figure(rival.lead)} ({_interval(rival)})"
     if rival.name not in (*STANDARD_POLICIES, RANDOM):
         return f"{text}."
-    if table.lineup.is_caused:
-        return f"{text}. {_ONE_FOR_ALL}."
+    if table.lineup.is_caused and rival.name != RANDOM:
+        return f"{text}. {_ONE_FOR_ALL}{'; more rows may tell otherwise' if rival.lead > 0 else ''}."
     advice = "more rows or more telling columns" if is_automatic else "more rows, or a fit that chooses its own method"
     return f"{text}; try {advice}."

@@ -95,8 +95,10 @@ def fit_command(
 
     \b
     Name several actions, or learn what they cause from an experiment:
-      edcli fit donors.csv --gamma letter:0.68 --gamma email:0.02 --value 'email:0.2 * amount'
-      edcli fit test.csv --value spend --treatment segment --control 'No E-Mail' --gamma 0.10
+      edcli fit donors.csv --value amount --gamma letter:0.68 \\
+        --value 'email:0.2 * amount' --gamma email:0.02
+      edcli fit test.csv --value spend --treatment segment \\
+        --control 'No E-Mail' --gamma 0.10
 
     An EXPR is a number, a column, or arithmetic over columns. With none of --loss, --learner and --method, fit
     chooses for itself.

@@ -23,6 +23,7 @@ class Treatment:
     control: str | None  # The level of not acting; "" for a blank. None until a training file has shown it.
     control_value: str  # The outcome's expression on the control rows.
     propensity: str | None
+    time_is_a_number: bool = False  # How to read the --time column, which the forecasts allow for.
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from edcli.spelling import YES_NO, level_key
-from edcli.words import quoted
 
 DEFAULT_ACTION, DEFAULT_OTHERWISE = "act", "none"
 # In an array of actions, which are numbered from 0.
@@ -36,9 +35,6 @@ class ActionNames:
             return f"{self.otherwise} all"
         has_one_verb = len(self.actions) == 1 and self.actions[0] != DEFAULT_ACTION and _is_verb(self.actions[0])
         return f"{self.actions[0]} none" if has_one_verb else "act on none"
-
-    def listed(self) -> str:
-        return ", ".join(map(quoted, self.actions))
 
 
 def _is_verb(name: str) -> bool:

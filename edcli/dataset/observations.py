@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,14 +19,23 @@ class Observations:
     """The arrays have shape (rows,)."""
 
     given: Array  # The action, or NO_ACTION on a control row.
-    event: Array
-    amount: Array  # The value, less any cost that was not known when deciding.
+    outcome: Array  # The value, or the label as 1 or 0.
+    paid: Array  # Any cost that was not known when deciding.
     weight: Array
     propensity: Array | None  # The chance of getting what it got, where that is stated.
     is_value: bool  # Then the event is only that the value is above 0, and no price depends on it.
 
     def __len__(self) -> int:
         return len(self.given)
+
+    @cached_property
+    def event(self) -> Array:
+        return np.asarray(self.outcome > 0)
+
+    @cached_property
+    def amount(self) -> Array:
+        """What the row earned beyond the known prices."""
+        return np.asarray(self.outcome * self.is_value - self.paid)
 
     @property
     def arm(self) -> Array:
@@ -38,11 +48,11 @@ class Observations:
 
     @property
     def signature(self) -> Array:
-        """A number that copies of a row share, and that is above 0 with the event."""
+        """A number that copies of a row share, and that is above 0 with the event. Rows sort by it into like kinds."""
         return np.asarray(np.where(self.event, 1, -1) * (1 + self.stake) * (1 + _SIGNATURE_STEP * self.given))
 
     def take(self, rows: Array) -> Observations:
         propensity = None if self.propensity is None else take_rows(self.propensity, rows)
         return Observations(
-            self.given[rows], self.event[rows], self.amount[rows], self.weight[rows], propensity, self.is_value
+            self.given[rows], self.outcome[rows], self.paid[rows], self.weight[rows], propensity, self.is_value
         )

@@ -16,7 +16,7 @@ class CausalDetails:
 
     given: Array  # (rows,): the action that each row got, or NO_ACTION.
     idle_event: Array  # (rows,): the event had nothing been done.
-    effect: Array  # (actions, rows): the change in the value, or in the event, before any known cost.
+    effect: Array  # (actions, rows): the change in the value, or in the event, before any cost.
 
     def take(self, rows: Array) -> CausalDetails:
         return CausalDetails(self.given[rows], self.idle_event[rows], take_rows(self.effect, rows))

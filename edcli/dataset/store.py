@@ -60,6 +60,14 @@ class FeatureStore:
         features = tuple(self.features[place] for place in places)
         return FeatureStore(features, [partial(_selected, part, places) for part in self.parts], self.sizes)
 
+    def with_one_more(self, feature: Feature, values: Array) -> FeatureStore:
+        """`values` has shape (rows,)."""
+        spans = row_spans(self.sizes)
+        parts: list[StoredPart] = [
+            partial(_extended, part, values[span]) for part, span in zip(self.parts, spans, strict=True)
+        ]
+        return FeatureStore((*self.features, feature), parts, self.sizes)
+
     def recoded(self, new_codes: Mapping[int, Array]) -> FeatureStore:
         """With other codes for the categories at some places. The parts in memory are changed, so drop this store."""
         parts: list[StoredPart] = []
@@ -80,6 +88,10 @@ def _recode(matrix: Array, new_codes: Mapping[int, Array]) -> Array:
 
 def _recoded_copy(part: StoredPart, new_codes: Mapping[int, Array]) -> Array:
     return _recode(part().copy(), new_codes)
+
+
+def _extended(part: StoredPart, values: Array) -> Array:
+    return np.vstack([part(), values], dtype=np.float32)
 
 
 def _selected(part: StoredPart, places: list[int]) -> Array:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,12 @@ from edcli.tables.cells import Cells
 from edcli.words import joined, quoted
 
 _UNKNOWN = -2
+
+
+class FoundArms(NamedTuple):
+    menu: Menu
+    given: Array  # Numbered as in this menu.
+    priced_as: list[int]  # For each of its actions, the place in the first menu.
 
 
 class ArmReader:
@@ -32,13 +39,19 @@ class ArmReader:
         cells.fault(given == _UNKNOWN, lambda row: self._complaint(cells, row), spares_left_out=True)
         return np.maximum(given, NO_ACTION)
 
+    def priced_as(self, given: Array) -> Array:
+        """The place in the menu of each action's costs. In training, the last serves every level that no flag names."""
+        return np.asarray(np.minimum(given, len(self._menu) - 1))
+
     def _number(self, text: str) -> int:
         key = level_key(text)
-        # Spreadsheets and databases respell a yes-or-no column.
-        for yes, no in YES_NO:
-            if key not in self._numbers and self._numbers.keys() == {yes, no}:
-                key = next((yes if key == pair[0] else no for pair in YES_NO if key in pair), key)
-        return self._numbers.get(key, _UNKNOWN)
+        return self._numbers.get(key if key in self._numbers else self._respelled(key), _UNKNOWN)
+
+    def _respelled(self, key: str) -> str:
+        """Spreadsheets and databases respell a yes-or-no column, so any word for yes or no stands for the model's."""
+        own_pair = next((pair for pair in YES_NO if self._numbers.keys() == set(pair)), None)
+        pair = next((pair for pair in YES_NO if key in pair), None)
+        return own_pair[pair.index(key)] if own_pair and pair else key
 
     def _complaint(self, cells: Cells, row: int) -> str:
         text, start = str(cells.columns[self._column][int(row)] or ""), f"the --treatment column {quoted(self._column)}"
@@ -75,8 +88,8 @@ class ArmFinder(ArmReader):
             )
         return number
 
-    def settle(self, given: Array, table_name: str) -> tuple[Menu, Array]:
-        """The menu of the levels that the kept rows have, and the number that each of its actions was read under."""
+    def settle(self, given: Array, table_name: str) -> FoundArms:
+        """From the actions that the kept rows were read with."""
         present = set(np.unique(given).tolist())
         levels = {
             key: max(sorted(spellings), key=spellings.__getitem__)
@@ -84,17 +97,18 @@ class ArmFinder(ArmReader):
             if self._numbers.get(key) in present
         }
         self._check(levels, f"{table_name}: the --treatment column {quoted(self._column)}")
-        stand_in = len(self._menu) - 1
-        actions = sorted(
-            (key for key in levels if self._numbers[key] != NO_ACTION),
-            key=lambda key: min(self._numbers[key], stand_in),
-        )
-        costs = [replace(self._menu.costs[min(self._numbers[key], stand_in)], action=levels[key]) for key in actions]
-        [control] = (text if key else "" for key, text in levels.items() if key not in actions)
+        place_of = {key: int(self.priced_as(np.array(self._numbers[key]))) for key in levels}
+        # The control comes first, then the actions that flags name, and then the others by alphabet.
+        control_key, *action_keys = sorted(levels, key=place_of.__getitem__)
+        control = levels[control_key] if control_key else ""
+        costs = [replace(self._menu.costs[place_of[key]], action=levels[key]) for key in action_keys]
         menu = Menu(tuple(costs), control or DEFAULT_OTHERWISE, replace(self._treatment, control=control))
         if menu.names.place_of(menu.names.otherwise) is not None:
             raise DataError(f"{table_name}: {quoted(self._column)} has both blanks and 'none'. Give them one spelling.")
-        return menu, np.array([self._numbers[key] for key in actions])
+        renumbered = np.full_like(given, NO_ACTION)
+        for action, key in enumerate(action_keys):
+            renumbered[given == self._numbers[key]] = action
+        return FoundArms(menu, renumbered, [place_of[key] for key in action_keys])
 
     def _check(self, levels: dict[str, str], start: str) -> None:
         texts = list(levels.values())

@@ -40,17 +40,20 @@ def bind_costs(
     if not otherwise and (actions or flags.treatment is not None):
         otherwise = DEFAULT_OTHERWISE
 
-    def outcome_of(texts: dict[str, str]) -> str:
-        return _outcome(flags.label, texts.get("--value"), names, (late or table).last_column, log)
+    def outcome_of(action: str) -> str:
+        value = texts_for(action, named).get("--value")
+        if value is None and flags.value:
+            whose = "the control rows" if action == ANY_OTHER_LEVEL else quoted(action)
+            raise UsageError(f"--value names some actions, but gives no value for {whose}. Add a --value with no name.")
+        return _outcome(flags.label, value, names, (late or table).last_column, log)
 
     def costs_of(action: str) -> Costs:
-        texts = texts_for(action, named)
-        return _costs(action, outcome_of(texts), texts, flags, names)
+        return _costs(action, outcome_of(action), texts_for(action, named), flags, names)
 
     treatment = None
     if flags.treatment is not None:
         propensity = None if flags.propensity is None else bind_propensity(flags.propensity, names)
-        control_value = outcome_of(texts_for(ANY_OTHER_LEVEL, named))
+        control_value = outcome_of(ANY_OTHER_LEVEL)
         treatment = Treatment(names.find(flags.treatment, "--treatment"), flags.otherwise, control_value, propensity)
         actions.append(ANY_OTHER_LEVEL)
     menu = Menu(tuple(map(costs_of, actions or [DEFAULT_ACTION])), otherwise, treatment)

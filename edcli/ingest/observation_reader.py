@@ -40,25 +40,24 @@ class ObservationReader:
 
     def rows_by_outcome(self, given: Array) -> dict[str, Array]:
         """For each expression of the outcome, the mask of the rows that it is theirs."""
-        priced_as = np.minimum(given, len(self._cells) - 1)
+        priced_as = self.arms.priced_as(given)
         return {
             text: np.isin(priced_as, [action for action, own in self._outcomes.items() if own == text])
             for text in self._outcomes.values()
         }
 
     def read(self, cells: Cells, given: Array, outcomes: Mapping[str, Array], weight: Array) -> Observations:
-        outcome = np.zeros(cells.rows)
+        outcome, paid = np.zeros((2, cells.rows))
         for text, rows in self.rows_by_outcome(given).items():
             outcome[rows] = outcomes[text][rows]
-        event, priced_as = outcome > 0, np.minimum(given, len(self._cells) - 1)
-        amount = outcome if self._is_value else np.zeros(cells.rows)
+        event, priced_as = outcome > 0, self.arms.priced_as(given)
         arms = [(NO_ACTION, self._cells[0].fn, self._cells[0].tn)]
         arms += [(action, own.tp, own.fp) for action, own in enumerate(self._cells)]
         for action, if_positive, if_negative in arms:
             for formula, applies in ((if_positive, event), (if_negative, ~event)):
                 is_paid = applies & (priced_as == action)
-                amount = amount - formula.finite_values(cells, is_paid) * is_paid
-        return Observations(given, event, amount, weight, self._read_propensity(cells), self._is_value)
+                paid += formula.finite_values(cells, is_paid) * is_paid
+        return Observations(given, outcome, paid, weight, self._read_propensity(cells), self._is_value)
 
     def _read_propensity(self, cells: Cells) -> Array | None:
         if not self._propensity:

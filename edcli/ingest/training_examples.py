@@ -28,14 +28,10 @@ def check_something_to_decide(recorded: Recorded, menu: Menu, table_name: str) -
     counts = recorded.weight > 0
     if not counts.any():
         raise DataError(f"{table_name}: every weight is 0, so there is nothing to learn from.")
+    if isinstance(recorded, Observations):
+        return
     flags = "--gamma and --value" if menu.first.form == "value" else "the label, --positive and the costs"
     rows = counted(len(recorded), "row")
-    if isinstance(recorded, Observations):
-        if not np.ptp(_outcome(recorded)[counts]):
-            raise DataError(
-                f"{table_name}: all {rows} have the same outcome, so no action can be seen to change it. Check {flags}."
-            )
-        return
     gains = np.vstack([np.zeros(np.count_nonzero(counts)), recorded.gain[:, counts]])
     always_best = np.flatnonzero((gains == gains.max(axis=0)).all(axis=1))
     if len(always_best) and len(menu) == 1:
@@ -65,21 +61,17 @@ def events_of(outcomes: Outcomes, menu: Menu) -> list[Event]:
     return events
 
 
-def examples_of(store: FeatureStore, outcomes: Outcomes, events: list[Event], prices: list[Prices]) -> list[Examples]:
+def examples_of(store: FeatureStore, outcomes: Outcomes, menu: Menu, prices: list[Prices]) -> list[Examples]:
     return [
         Examples(store, gain, outcomes.weight, event.happens, own_prices)
-        for gain, event, own_prices in zip(outcomes.gain, events, prices, strict=True)
+        for gain, event, own_prices in zip(outcomes.gain, events_of(outcomes, menu), prices, strict=True)
     ]
 
 
 def examples_of_outcome(store: FeatureStore, seen: Observations) -> Examples:
     """An experiment's outcome, whatever was done. Acting on a row gains as much as that is above its mean."""
-    outcome = _outcome(seen)
+    outcome = seen.outcome
     mean = weighted_mean(outcome, seen.weight)
     event = seen.event if 0 < weighted_mean(seen.event, seen.weight) < 1 else outcome > mean
     prices = constant_prices(CostMatrix(tp=mean, fp=mean, fn=0.0, tn=0.0), len(seen))
     return Examples(store, outcome - mean, seen.weight, event, prices)
-
-
-def _outcome(seen: Observations) -> Array:
-    return seen.amount if seen.is_value else seen.event.astype(np.float64)

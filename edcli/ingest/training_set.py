@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.flags import CostFlags
 from edcli.costs.matrix import Prices
 from edcli.costs.menu import Menu
-from edcli.costs.names import NO_ACTION
 from edcli.costs.sentences import costs_in_words
 from edcli.dataset.examples import Examples
 from edcli.dataset.features import IgnoredColumn, whole_columns
@@ -45,12 +42,11 @@ class TrainingSet:
     """The arrays have shape (rows,)."""
 
     menu: Menu
-    examples: list[Examples]  # For each action. An experiment has those of its outcome, until its gains are estimated.
-    with_date_parts: FeatureStore  # The examples' features, and then the parts of dates that might join them.
-    event_words: list[str]  # For each action, as are the two below.
-    prices: list[Prices]
-    fixed_prices: list[FixedPrices]
+    store: FeatureStore
+    with_date_parts: FeatureStore  # The same features, and then the parts of dates that might join them.
     recorded: Recorded
+    prices: list[Prices]  # For each action, as are the fixed ones.
+    fixed_prices: list[FixedPrices]
     group: Array | None
     time: Array | None
     column_order: list[str]
@@ -58,13 +54,20 @@ class TrainingSet:
     habits: FileHabits
     repeated_id: RepeatedId | None
 
-    @property
-    def store(self) -> FeatureStore:
-        return self.examples[0].store
-
     def using_date_parts(self, places: list[int]) -> TrainingSet:
-        store = self.with_date_parts.select([*range(len(self.store.features)), *places])
-        return replace(self, examples=[replace(examples, store=store) for examples in self.examples])
+        return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *places]))
+
+    def examples_as_recorded(self) -> list[Examples]:
+        """For each action. An experiment records no gains, so it has just those of its outcome."""
+        if isinstance(self.recorded, Observations):
+            return [examples_of_outcome(self.store, self.recorded)]
+        return examples_of(self.store, self.recorded, self.menu, self.prices)
+
+    def event_words(self) -> list[str]:
+        """For each action."""
+        if isinstance(self.recorded, Observations):
+            return [costs.event_words for costs in self.menu.costs]
+        return [event.words for event in events_of(self.recorded, self.menu)]
 
 
 def read_training_set(
@@ -121,7 +124,7 @@ def _training_set(
         log.note(note)
     for warning in choice.warnings:
         log.warn(warning)
-    menu, recorded, prices = _settled(reader, table.name)
+    menu, recorded, prices = _settled(reader, choice, table.name)
     log.note(costs_in_words(menu))
     _warn_of_free_actions(menu, named, log)
     check_something_to_decide(recorded, menu, table.name)
@@ -133,17 +136,10 @@ def _training_set(
     ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
     if len(useless) == len(choice.plan.columns):
         raise _no_usable_feature(table, useless, ignored)
-    columns = store.select(list(range(len(whole_columns(store.features)))))
-    if isinstance(recorded, Observations):
-        examples, event_words = [examples_of_outcome(columns, recorded)], [costs.event_words for costs in menu.costs]
-    else:
-        events = events_of(recorded, menu)
-        examples, event_words = examples_of(columns, recorded, events, prices), [event.words for event in events]
     return TrainingSet(
         menu=menu,
-        examples=examples,
+        store=store.select(list(range(len(whole_columns(store.features))))),
         with_date_parts=store,
-        event_words=event_words,
         prices=prices,
         fixed_prices=list(map(kept.fixed_prices.result, menu.costs, prices)),
         recorded=recorded,
@@ -156,15 +152,15 @@ def _training_set(
     )
 
 
-def _settled(reader: TrainingReader, table_name: str) -> tuple[Menu, Recorded, list[Prices]]:
+def _settled(reader: TrainingReader, choice: ColumnChoice, table_name: str) -> tuple[Menu, Recorded, list[Prices]]:
     """With what only the rows could tell: the labels, and an experiment's actions."""
     menu, recorded, prices = reader.menu, reader.kept.recorded.drain(), [each.drain() for each in reader.kept.prices]
     if isinstance(recorded, Observations):
-        menu, read_as = reader.outcomes.arm_finder.settle(recorded.given, table_name)
-        renumbered = np.full(read_as.max() + 2, NO_ACTION, np.int16)  # NO_ACTION indexes the last, and stays.
-        renumbered[read_as] = np.arange(len(menu))
-        recorded = replace(recorded, given=renumbered[recorded.given])
-        prices = [prices[min(number, len(prices) - 1)] for number in read_as]
+        found = reader.outcomes.arm_finder.settle(recorded.given, table_name)
+        menu, recorded = found.menu, replace(recorded, given=found.given)
+        prices = [prices[place] for place in found.priced_as]
+        if menu.treatment and choice.plan.time_is_a_number:
+            menu = replace(menu, treatment=replace(menu.treatment, time_is_a_number=True))
     return reader.outcomes.with_labels(menu), recorded, prices
 
 

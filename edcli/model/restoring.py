@@ -46,9 +46,7 @@ def restore(stored: schema.StoredModel) -> FittedModel:
             for action in stored.actions
         ),
         otherwise=stored.otherwise,
-        treatment=Treatment(treatment.column, treatment.control, treatment.control_value, treatment.propensity)
-        if treatment
-        else None,
+        treatment=_treatment(treatment) if treatment else None,
         settings=_settings(stored.settings),
         level_rule=stored.level_rule,
         features=features,
@@ -85,6 +83,10 @@ def _costs(stored: schema.StoredCosts, action: str, is_caused: bool) -> Costs:
         action=action,
         is_caused=is_caused,
     )
+
+
+def _treatment(stored: schema.StoredTreatment) -> Treatment:
+    return Treatment(stored.column, stored.control, stored.control_value, stored.propensity, stored.time_is_a_number)
 
 
 def _settings(stored: schema.StoredSettings) -> Settings:

@@ -293,6 +293,7 @@ class StoredTreatment(_Part):
     control: str
     control_value: str
     propensity: str | None
+    time_is_a_number: bool
 
 
 class StoredModel(_Part):

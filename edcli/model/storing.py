@@ -65,6 +65,7 @@ def _treatment(treatment: Treatment) -> schema.StoredTreatment:
         control=treatment.control or "",
         control_value=treatment.control_value,
         propensity=treatment.propensity,
+        time_is_a_number=treatment.time_is_a_number,
     )
 
 

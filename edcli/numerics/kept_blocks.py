@@ -1,6 +1,7 @@
 """A stream of blocks that are kept in memory, to be joined."""
 
 from collections import defaultdict
+from dataclasses import fields
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -22,14 +23,14 @@ class KeptBlocks(Generic[T]):
 
     def add(self, block: T) -> None:
         self._kind = type(block)
-        for name, part in vars(block).items():
-            self._parts[name].append(part)
+        for field in fields(self._kind):
+            self._parts[field.name].append(getattr(block, field.name))
 
     def drain(self) -> T:
         """A field that is no array is the first block's."""
-        fields = {
+        joined = {
             name: drain_rows(parts) if isinstance(parts[0], np.ndarray) else parts[0]
             for name, parts in self._parts.items()
         }
-        whole: T = self._kind(**fields)
+        whole: T = self._kind(**joined)
         return whole

@@ -10,7 +10,7 @@ from edcli.workflows.experiment_checks import Design
 
 _DESIGN_WORDS: dict[Design, str] = {
     "randomised": "The features do not predict who got which action, as in a randomised test.",
-    "stated": "The features predict who got which action, and --propensity is taken on trust.",
+    "stated": "The chance of each action varies from row to row, and --propensity is taken on trust.",
     "observational": "This was no randomised test. The figures assume that nothing unrecorded drove the choice.",
 }
 

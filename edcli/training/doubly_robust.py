@@ -43,21 +43,23 @@ def caused_gains(
     surprise = seen.amount - np.where(event, forecast.if_positive, forecast.if_negative)
     event_worth = forecast.if_positive - forecast.if_negative
     # Each has shape (1 + actions, rows).
-    events = chance + arms.in_each(event - chance, unit=chance * (1 - chance))
-    positive_amounts = arms.in_each(surprise * event, unit=chance)
-    negative_amounts = arms.in_each(surprise * ~event, unit=1 - chance)
+    events = chance + arms.doubly_robust(event - chance, unit=chance * (1 - chance))
+    positive_amounts = arms.doubly_robust(surprise * event, unit=chance)
+    negative_amounts = arms.doubly_robust(surprise * ~event, unit=1 - chance)
 
     on_event, on_positive, on_negative = (each[1:] - each[0] for each in (events, positive_amounts, negative_amounts))
     on_amount = on_event * event_worth + on_positive + on_negative
     gain = on_amount + [priced_gain(own, acting, events[0]) for own, acting in zip(prices, events[1:], strict=True)]
     spends = [expected_spend(own, acting) for own, acting in zip(prices, events[1:], strict=True)]
+    paid = arms.doubly_robust(seen.paid - weighted_mean(seen.paid, seen.weight), unit=np.ones(len(seen)))
+    on_value = on_amount + paid[1:] - paid[0]
     outcomes = Outcomes(
         gain=gain,
         weight=seen.weight,
         idle_cost=constant_rows(0.0, len(seen)),
         event=events[1:],
         spend=by_action(spends) if has_spend else None,
-        causal=CausalDetails(seen.given, events[0], effect=on_amount if seen.is_value else on_event),
+        causal=CausalDetails(seen.given, events[0], effect=on_value if seen.is_value else on_event),
     )
 
     amount_variance = _amount_variance(surprise, forecast, seen.weight)
@@ -94,16 +96,22 @@ class _Arms:
     def __init__(self, seen: Observations, propensities: Array, folds: Folds) -> None:
         self._arm, self._rows, self._weight = seen.arm, np.arange(len(seen)), seen.weight
         self._propensities, self._folds = propensities, folds
+        # Only the weighting needs the true chance. The learned ones, which cover every arm, serve the forecast.
         self._own_propensity = propensities[self._arm, self._rows] if seen.propensity is None else seen.propensity
 
-    def in_each(self, error: Array, unit: Array) -> Array:
-        """What a forecast's error would have been in each arm, taking each arm to shift it by so many units."""
+    def doubly_robust(self, error: Array, unit: Array) -> Array:
+        """Shape (arms, rows): what a forecast's error would have been in each arm, from the one that was seen."""
+        errors = self._expected_by_arm(error, unit)
+        surprise = error - errors[self._arm, self._rows]
+        errors[self._arm, self._rows] += surprise / self._own_propensity
+        return errors
+
+    def _expected_by_arm(self, error: Array, unit: Array) -> Array:
+        """Each arm is taken to shift the outcome by a fixed number of units."""
         shifts = self._total_in_other_folds(error) / np.maximum(self._total_in_other_folds(unit), 1e-300)
         shifts = shifts[:, self._folds.of_row]
-        # The forecast has in it the shift of the arms that such a row usually gets.
-        errors = (shifts - (shifts * self._propensities).sum(axis=0)) * unit
-        errors[self._arm, self._rows] += (error - errors[self._arm, self._rows]) / self._own_propensity
-        return np.asarray(errors)
+        # The forecast has in it the shifts of the arms that such a row usually gets.
+        return np.asarray((shifts - (shifts * self._propensities).sum(axis=0)) * unit)
 
     def _total_in_other_folds(self, values: Array) -> Array:
         """Shape (arms, folds), with each arm weighted to stand for all rows."""

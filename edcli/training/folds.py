@@ -102,15 +102,14 @@ def make_folds(gain: Array, count: int, seed: int, rules: FoldRules) -> Folds:
     """At most `count` folds."""
     if rules.time is not None:
         return _forward_in_time(rules.time, count, seed, rules.group)
-    if rules.strata is not None:
-        gain = rules.strata
+    strata = gain if rules.strata is None else rules.strata
     if rules.group is None:
-        return Folds(_dealt_by_gain(gain, count, seed), count)
+        return Folds(_dealt_by_gain(strata, count, seed), count)
     if not rules.groups_are_copies:
         return _by_group(rules.group, count, seed)
     _, first_rows, original = np.unique(rules.group, return_index=True, return_inverse=True)
     count = min(count, len(first_rows))
-    return Folds(_dealt_by_gain(gain[first_rows], count, seed)[original], count)
+    return Folds(_dealt_by_gain(strata[first_rows], count, seed)[original], count)
 
 
 def make_folds_anyhow(gain: Array, count: int, seed: int, rules: FoldRules) -> Folds:

@@ -1,7 +1,7 @@
 """What to expect of each row of an experiment, from models that did not see it: its outcome, and the action it gets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,8 @@ _SUREST = 1 - 1e-6
 class OutcomeForecast:
     """Whatever was done to the row. The arrays have shape (rows,)."""
 
-    event: Array  # As it was observed. It is true on every row of an outcome that has no two clear cases.
+    has_two_cases: bool  # As gifts have, most of which are 0. If not, every row counts as having the event.
+    event: Array
     chance: Array
     if_positive: Array  # The amount.
     if_negative: Array
@@ -58,17 +59,19 @@ class Forecaster:
         self._log.progress("Learning the outcome, whatever was done")
         rows, weight = len(seen), seen.weight
         examples = Examples(self._store, seen.amount, weight, seen.event, no_prices(rows))
-        counted_events = seen.event[weight > 0]
-        if counted_events.all() or not counted_events.any() or (seen.is_value and learns_both_amounts(examples)):
+        if seen.is_value and not _has_two_cases(replace(examples, gain=seen.outcome)):
             candidates = self._candidates("regression", examples)
             amount = self._blend(candidates, lambda member, batch: member.gain.score(batch), examples, seen.amount)
-            return OutcomeForecast(np.ones(rows, bool), constant_rows(1.0, rows), amount, constant_rows(0.0, rows))
+            return OutcomeForecast(
+                False, np.ones(rows, bool), constant_rows(1.0, rows), amount, constant_rows(0.0, rows)
+            )
         candidates = self._candidates("two-stage", examples)
 
         def amount_where(is_counted: Array, part_of: Callable[[Any, Batch], Array]) -> Array:
             return self._blend(candidates, part_of, examples, seen.amount, is_counted)
 
         return OutcomeForecast(
+            has_two_cases=True,
             event=seen.event,
             chance=self._blend(candidates, _chance, examples, seen.event),
             if_positive=amount_where(seen.event, lambda member, batch: member.if_positive.score(batch)),
@@ -119,6 +122,11 @@ class Forecaster:
         weighted_step = examples.weight * is_counted * step
         share = weighted_step @ (observed - first) / (weighted_step @ step or 1)
         return np.asarray(first + np.clip(share, 0, 1) * step)
+
+
+def _has_two_cases(values: Examples) -> bool:
+    events = values.event[values.weight > 0]
+    return bool(events.any() and not events.all() and not learns_both_amounts(values))
 
 
 def _chance(member: Any, batch: Batch) -> Array:

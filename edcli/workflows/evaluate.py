@@ -56,11 +56,12 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
                     tallies.add(rows.judged, rows.recorded)
         reader.report(log)
         checks.require_rows(table.name)
-        settled = waiting.settle(table.name, log) if waiting else Settlement()
+        has_copies = bool(tallies.by_copy) and checks.finds_copies()
+        settled = waiting.settle(table.name, has_copies, log) if waiting else Settlement()
         for judged, outcomes in settled.blocks:
             tallies.add(judged, outcomes)
         tally = tallies.by_group
-        if tallies.by_copy and checks.finds_copies():
+        if tallies.by_copy and has_copies:
             log.note("Some rows are copies of others. The totals count them all, and the intervals count them once.")
             tally = tallies.by_copy
         assessment = tally.assessor.result(settled.design, over_limits=settled.over_limits)

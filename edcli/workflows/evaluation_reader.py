@@ -15,7 +15,7 @@ from edcli.dataset.outcomes import Recorded
 from edcli.errors import UsageError
 from edcli.ingest.absent_levels import LevelWatch
 from edcli.ingest.binding import bind_propensity
-from edcli.ingest.fold_columns import GroupHasher
+from edcli.ingest.fold_columns import GroupHasher, TimeReader
 from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
 from edcli.ingest.named_costs import read_named_costs
 from edcli.ingest.outcome_reader import OutcomeReader
@@ -49,6 +49,7 @@ class EvaluatedRows:
     truth: TrueValues | None
     segment: Array | None
     group: Array | None
+    time: Array | None
     limit_cells: LimitCells | None
     origin: Origin
     lines: Array
@@ -61,6 +62,7 @@ class EvaluatedRows:
             truth=self.truth and self.truth.take(mask),
             segment=None if self.segment is None else self.segment[mask],
             group=None if self.group is None else self.group[mask],
+            time=None if self.time is None else self.time[mask],
             limit_cells=self.limit_cells and self.limit_cells.take(mask),
             origin=self.origin,
             lines=self.lines[mask],
@@ -74,6 +76,7 @@ class DecidedRows:
     scored: ScoredRows  # By the model that is judged.
     claims: dict[str, Claims]  # For each model.
     fingerprints: dict[str, Array]  # For each model, since each has its own features.
+    time: Array | None
     limit_cells: LimitCells | None
     origin: Origin
     lines: Array
@@ -119,11 +122,12 @@ class EvaluationReader:
         self.truth = TruthReader(self.menu, table) if request.truth else None
         self.segments = SegmentReader(table.find(request.by, "--by")) if request.by else None
         self.groups = _group_hasher(model, table)
+        self._times = _time_reader(model, table)
         self.limits = LimitReader(limits, table) if limits else None
         self.needs = self._outcomes.needs.union(
             *(scorer.needs for scorer in self._scorers.values()),
             *(rule.formula.needs for rule in self._rules.values()),
-            *(reader.needs for reader in (self.truth, self.segments, self.groups, self.limits) if reader),
+            *(reader.needs for reader in (self.truth, self.segments, self.groups, self._times, self.limits) if reader),
         )
         costs = self.menu.first
         for name, rival in self._rivals.items():
@@ -147,6 +151,7 @@ class EvaluationReader:
             truth=self.truth.read(cells) if self.truth else None,
             segment=self.segments.read(cells) if self.segments else None,
             group=self.groups.read(cells) if self.groups else None,
+            time=self._times.read(cells) if self._times else None,
             limit_cells=self.limits.read(cells) if self.limits else None,
             origin=cells.origin,
             lines=cells.lines,
@@ -179,6 +184,7 @@ class EvaluationReader:
             scored=scored["model"],
             claims=claims,
             fingerprints=by_model,
+            time=rows.time,
             limit_cells=rows.limit_cells,
             origin=rows.origin,
             lines=rows.lines,
@@ -244,6 +250,19 @@ def _group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:
         )
         return None
     return GroupHasher(column)
+
+
+def _time_reader(model: FittedModel, table: Table) -> TimeReader | None:
+    """Only an experiment's forecasts need the time."""
+    if model.treatment is None or (name := model.settings.time) is None:
+        return None
+    if (column := table.get(name)) is None or column in table.lacking:
+        table.log.warn(
+            f"The model was fitted with --time {quoted(name)}, but {table.name} has no such column. "
+            "If an action's share changed over time, the effects may be wrong."
+        )
+        return None
+    return TimeReader(column, model.treatment.time_is_a_number)
 
 
 def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, table: Table) -> None:

@@ -8,12 +8,15 @@ import numpy as np
 from edcli.assess.overlap import least_chances
 from edcli.costs.matrix import Prices
 from edcli.costs.menu import Menu
+from edcli.dataset.features import Feature
 from edcli.dataset.observations import Observations
 from edcli.dataset.store import FeatureStore
 from edcli.log import Log
+from edcli.numerics.arrays import Array
 from edcli.training.doubly_robust import CausedGains, caused_gains
 from edcli.training.folds import FoldRules, make_folds_anyhow
 from edcli.training.forecasts import Forecaster
+from edcli.training.settings import Settings
 from edcli.training.shared_work import SharedWork
 from edcli.workflows.experiment_checks import Design, ExperimentChecks
 
@@ -27,25 +30,39 @@ class Experiment:
     store: FeatureStore
     seen: Observations
     prices: Sequence[Prices]  # For each action.
+    time: Array | None  # The --time and --group columns, which are no features but may have driven the choice.
+    group: Array | None
 
 
 def estimate_gains(
-    experiment: Experiment, rules: FoldRules, seed: int, shared: SharedWork, log: Log
+    experiment: Experiment, settings: Settings, rules: FoldRules, shared: SharedWork, log: Log
 ) -> tuple[CausedGains, Design]:
-    menu, seen = experiment.menu, experiment.seen
+    menu, seen, seed = experiment.menu, experiment.seen, settings.seed
+    store = _with_time(experiment, settings.time)
     checks = ExperimentChecks(experiment.name, menu.names, seen, log)
-    checks.check_arms()
+    checks.check_rows()
     # Every row needs a forecast, so these folds never go forward in time.
     folds = make_folds_anyhow(seen.signature, _FOLDS, seed, replace(rules, time=None))
-    forecaster = Forecaster(experiment.store, folds, seed, shared, log)
+    forecaster = Forecaster(store, folds, seed, shared, log)
     assignment = forecaster.assignment(seen, len(menu))
-    checks.check_overlap(experiment.store, assignment.propensities)
-    design = checks.design(assignment.follows_features)
+    checks.check_overlap(store, assignment.propensities)
+    design = checks.design(assignment.follows_features, experiment.group)
     forecast = forecaster.outcome(seen)
-    checks.check_events(forecast.event)
+    if forecast.has_two_cases:
+        checks.check_events()
     propensities = assignment.propensities
     if assignment.follows_features:
-        propensities = np.maximum(propensities, least_chances(propensities.mean(axis=1))[:, None])
+        propensities = np.maximum(propensities, least_chances(propensities))
         propensities /= propensities.sum(axis=0)
     has_spend = menu.prices_acting and all(costs.knows_spend for costs in menu.costs)
     return caused_gains(seen, forecast, propensities, folds, experiment.prices, has_spend), design
+
+
+def _with_time(experiment: Experiment, name: str | None) -> FeatureStore:
+    """An action that was rolled out by stages must not be credited with the trend."""
+    store, time, treatment = experiment.store, experiment.time, experiment.menu.treatment
+    if name is None or time is None or treatment is None or any(feature.name == name for feature in store.features):
+        return store
+    if not treatment.time_is_a_number:
+        return store.with_one_more(Feature(name, "date"), time)
+    return store.with_one_more(Feature(name, "number", offset=float(time.min())), time - time.min())

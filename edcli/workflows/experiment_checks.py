@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from edcli.assess.overlap import Gap, find_gaps
+from edcli.assess.overlap import Gap, differs_by_group, find_gaps
 from edcli.costs.menu import PROPENSITY_MEANING
 from edcli.costs.names import ActionNames
 from edcli.dataset.observations import Observations
@@ -34,7 +34,7 @@ class ExperimentChecks:
     def _rows_by_arm(self, mask: Array | bool = True) -> list[int]:
         return list(np.bincount(self._seen.arm[self._counts & mask], minlength=len(self._arms)).tolist())
 
-    def check_arms(self) -> None:
+    def check_rows(self) -> None:
         for arm, rows in zip(self._arms, self._rows_by_arm(), strict=True):
             if rows < _LEAST_ROWS:
                 how_many = f"only {counted(rows, 'row')}" if rows else "no row"
@@ -42,6 +42,11 @@ class ExperimentChecks:
                     f"{self._table_name}: {how_many} got {arm}, so the effects cannot be known. "
                     f"Each level of the treatment needs at least {_LEAST_ROWS} rows. Check its spelling."
                 )
+        if not np.ptp(self._seen.outcome[self._counts]):
+            raise DataError(
+                f"{self._table_name}: every row has the same outcome, so no action can be seen to change it. "
+                "Check --value, or --label and --positive."
+            )
         if self._seen.propensity is not None:
             self._check_propensity(self._seen.propensity)
 
@@ -56,9 +61,8 @@ class ExperimentChecks:
                 )
                 return
 
-    def check_events(self, event: Array) -> None:
-        if event.all():
-            return
+    def check_events(self) -> None:
+        event = self._seen.event
         rarer = event if event[self._counts].mean() < 0.5 else ~event
         rows, arm = min(zip(self._rows_by_arm(rarer), self._arms, strict=True))
         if rows < _FEW_EVENTS:
@@ -89,20 +93,33 @@ class ExperimentChecks:
     def _example(self, arm: int, gap: Gap) -> str:
         return f"Where {gap.example}, no row got {self._arms[arm]}. " if gap.example else ""
 
-    def design(self, follows_features: bool) -> Design:
-        if not follows_features:
-            return "randomised"
-        if self._seen.propensity is not None:
+    def design(self, follows_features: bool, group: Array | None) -> Design:
+        arm, stated = self._seen.arm[self._counts], self._seen.propensity
+        follows_groups = group is not None and differs_by_group(arm, group[self._counts])
+        if stated is not None:
+            varies = len(np.unique(stated[self._counts])) > len(self._arms)
+            if not (follows_features or follows_groups or varies):
+                return "randomised"
             self._log.note(
-                "The features predict who got which action. The figures take --propensity on trust, and assume that "
-                "nothing unrecorded drove the choice."
+                "Not every row had the same chance of each action. The figures take --propensity on trust, and assume "
+                "that nothing unrecorded drove the choice."
             )
             return "stated"
-        self._log.warn(
-            "This was no randomised test: the features predict who got which action. The figures allow for that, but "
-            "assume that nothing unrecorded drove the choice."
-        )
-        return "observational"
+        if follows_features:
+            self._log.warn(
+                "This was no randomised test: the features predict who got which action. The figures allow for that, "
+                "but assume that nothing unrecorded drove the choice."
+            )
+        if group is not None and follows_groups:
+            group = group[self._counts]
+            if len(np.unique([group, arm], axis=1).T) > len(np.unique(group)):
+                self._log.warn(
+                    "Some groups got an action more often than others. The figures do not allow for that, so they are "
+                    "wrong if those groups differ anyway. Give --propensity, or make that column a feature instead."
+                )
+                return "observational"
+            self._log.note("Whole groups got each action. The figures assume that the groups were drawn at random.")
+        return "observational" if follows_features else "randomised"
 
 
 def _ignore_advice(gap: Gap) -> str:

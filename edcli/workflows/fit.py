@@ -1,6 +1,7 @@
 """From a training file to a model and its out-of-fold figures."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from edcli import threads
 from edcli.assess.leaks import find_leaks
@@ -9,7 +10,6 @@ from edcli.assess.verdict import constant_model_words
 from edcli.costs.flags import CostFlags
 from edcli.dataset.examples import Examples
 from edcli.dataset.features import Feature
-from edcli.dataset.observations import Observations
 from edcli.dataset.outcomes import Outcomes
 from edcli.ingest.columns import ColumnFlags
 from edcli.ingest.late_outcomes import OutcomesSource
@@ -73,51 +73,63 @@ def fit(request: FitRequest, log: Log) -> FitResult:
     with threads.using(request.threads):
         with request.data.rereadable() as data:
             training = read_training_set(data, request.costs, request.column_flags, log, request.outcomes)
-        for examples in training.examples:
-            _warn_of_leaks(examples, log)
+        for probe in training.examples_as_recorded():
+            _warn_of_leaks(probe, log)
         likeness = find_likeness(training, log)
         repeated = training.repeated_id
         if settings.cv and repeated and repeated.repeated_share > likeness.copied_share + _BEYOND_COPIES:
             log.warn(repeated.warning)
         log.gate()  # Before the long part.
-        rules, design = likeness.fold_rules, None
         if len(training.with_date_parts.features) > len(training.store.features):
-            candidates = replace(training.examples[0], store=training.with_date_parts)
-            training = training.using_date_parts(useful_date_parts(candidates, settings, rules))
-        if isinstance(seen := training.recorded, Observations):
-            rules = replace(rules, strata=seen.signature)
-            training, design = _with_caused_gains(training, seen, request, rules, shared, log)
-            log.gate()
-        trained = train(training.examples, settings, rules, shared, log)
+            candidates = replace(training.examples_as_recorded()[0], store=training.with_date_parts)
+            training = training.using_date_parts(useful_date_parts(candidates, settings, likeness.fold_rules))
+        examples, outcomes, rules, design = _gains(training, request, likeness.fold_rules, shared, log)
+        log.gate()
+        trained = train(examples, settings, rules, shared, log)
         log.progress("Summing up")
-        model, sample_choice = assemble_model(training, trained, settings, likeness.seen_rows)
+        model, sample_choice = assemble_model(training, examples, trained, settings, likeness.seen_rows)
         _warn_of_unsolved(trained, log)
         _note_other_methods(model, log)
         lineup = Lineup(model.menu.names, is_caused=design is not None)
-        only_action = _only_action(model, training.examples, sample_choice)
+        only_action = _only_action(model, examples, sample_choice)
         if only_action is not None:
             log.warn(constant_model_words(only_action, lineup, model.is_linear_hinge))
         features = sorted(model.columns, key=lambda feature: training.column_order.index(feature.name))
         out_of_fold = None
         if trained.comparison:
-            assert isinstance(training.recorded, Outcomes)
-            judge = FoldJudge(model, lineup, trained.comparison, training.recorded, likeness)
+            judge = FoldJudge(model, lineup, trained.comparison, outcomes, likeness)
             out_of_fold = judge.result(design, only_action, log)
     return FitResult(model, features, out_of_fold)
 
 
-def _with_caused_gains(
-    training: TrainingSet, seen: Observations, request: FitRequest, rules: FoldRules, shared: SharedWork, log: Log
-) -> tuple[TrainingSet, Design]:
+class _Gains(NamedTuple):
+    examples: list[Examples]  # For each action.
+    outcomes: Outcomes
+    rules: FoldRules
+    design: Design | None
+
+
+def _gains(training: TrainingSet, request: FitRequest, rules: FoldRules, shared: SharedWork, log: Log) -> _Gains:
+    """As they were recorded or, in an experiment, as they are estimated."""
+    if isinstance(training.recorded, Outcomes):
+        return _Gains(training.examples_as_recorded(), training.recorded, rules, None)
+    seen = training.recorded
+    rules = replace(rules, strata=seen.signature)  # The forecasts get the same folds, and so their work is shared.
     experiment = Experiment(
-        name=request.data.name, menu=training.menu, store=training.store, seen=seen, prices=training.prices
+        name=request.data.name,
+        menu=training.menu,
+        store=training.store,
+        seen=seen,
+        prices=training.prices,
+        time=training.time,
+        group=training.group,
     )
-    gains, design = estimate_gains(experiment, rules, request.settings.seed, shared, log)
+    gains, design = estimate_gains(experiment, request.settings, rules, shared, log)
     examples = [
         Examples(training.store, gain, seen.weight, gains.event, prices, effects)
         for gain, prices, effects in zip(gains.outcomes.gain, training.prices, gains.effects, strict=True)
     ]
-    return replace(training, examples=examples, recorded=gains.outcomes), design
+    return _Gains(examples, gains.outcomes, rules, design)
 
 
 def _warn_of_leaks(examples: Examples, log: Log) -> None:

@@ -24,13 +24,17 @@ _EXPLAINED_ROWS = 1_000
 
 
 def assemble_model(
-    training: TrainingSet, trained: Trained, settings: Settings, seen_rows: SeenRows
+    training: TrainingSet, examples: list[Examples], trained: Trained, settings: Settings, seen_rows: SeenRows
 ) -> tuple[FittedModel, Choice]:
     """The model, and its choice on a sample of the training rows."""
     rows = fixed_sample(len(training.store), _SUMMARY_ROWS)
-    samples = take_for_each(training.examples, rows)
+    samples = take_for_each(examples, rows)
     actions = tuple(
-        FittedAction(costs, each.scorer, _facts(training, number, each, samples[number].sample(_EXPLAINED_ROWS)))
+        FittedAction(
+            costs,
+            each.scorer,
+            _facts(training, number, examples[number], each, samples[number].sample(_EXPLAINED_ROWS)),
+        )
         for number, (costs, each) in enumerate(zip(training.menu.costs, trained.actions, strict=True))
     )
     choice, out_of_fold_score = choice_on(actions, samples), None
@@ -63,8 +67,10 @@ def choice_on(actions: Sequence[FittedAction], examples: Sequence[Examples]) -> 
     return Choice.among(list(map(scores_of, actions, examples)))
 
 
-def _facts(training: TrainingSet, action: int, trained: TrainedAction, explained: Examples) -> TrainingFacts:
-    examples, costs = training.examples[action], training.menu.costs[action]
+def _facts(
+    training: TrainingSet, action: int, examples: Examples, trained: TrainedAction, explained: Examples
+) -> TrainingFacts:
+    costs = training.menu.costs[action]
     usual_prices = examples.prices.map(
         lambda price: float(price[0]) if is_constant(price) else weighted_mean(price, examples.weight)
     )
@@ -76,7 +82,7 @@ def _facts(training: TrainingSet, action: int, trained: TrainedAction, explained
     return TrainingFacts(
         rows=len(examples),
         mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),
-        event=training.event_words[action],
+        event=training.event_words()[action],
         ingredients=tuple(
             Ingredient(part.recipe, share, part.stages[0].penalty if part.stages else None)
             for part, share in zip(trained.parts, trained.shares, strict=True)

@@ -100,12 +100,12 @@ class WaitingOutput(RowOutput):
 
     def finish(self, log: Log) -> None:
         claims, self._claims = Claims.joined(self._claims), []
-        rationing = self._limits.rationing(log)
+        rationing, wanted = self._limits.rationing(log), 0
         if len(rationing.part):
+            wanted = int(claims.choice.decisions.sum())
             self._write_within(rationing, claims)
         super().finish(log)
         if self._limits.limits:
-            wanted = int(claims.choice.decisions.sum())
             log.note(f"The limit keeps {self.totals.acted:,} of the {wanted:,} rows worth acting on.")
 
     def _write_within(self, rationing: Rationing, claims: Claims) -> None:

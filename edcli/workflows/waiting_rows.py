@@ -20,7 +20,7 @@ from edcli.workflows.experiment_checks import Design
 from edcli.workflows.population import Population, Resemblance
 from edcli.workflows.scenario_meter import ScenarioFigures, ScenarioMeter
 from edcli.workflows.tally import JudgedRows
-from edcli.workflows.waiting_outcomes import WaitingOutcomes
+from edcli.workflows.waiting_outcomes import RowKinds, WaitingOutcomes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,7 +45,8 @@ class WaitingRows:
 
     def add(self, rows: DecidedRows) -> None:
         self._blocks.add(rows.judged)
-        self._outcomes.add(rows.recorded, rows.scored.valued.prices, rows.scored.matrix, rows.judged.group)
+        kinds = RowKinds(rows.judged.fingerprint, rows.judged.group, rows.time)
+        self._outcomes.add(rows.recorded, rows.scored.valued.prices, rows.scored.matrix, kinds)
         if self._population:
             self._population.add(rows.scored.matrix)
         if self._limits and rows.limit_cells:
@@ -55,8 +56,8 @@ class WaitingRows:
         for scenario, valued in zip(self._scenarios, rows.scored.scenarios, strict=True):
             scenario.add(valued)
 
-    def settle(self, table_name: str, log: Log) -> Settlement:
-        design = self._outcomes.settle(table_name, log)
+    def settle(self, table_name: str, has_copies: bool, log: Log) -> Settlement:
+        design = self._outcomes.settle(table_name, has_copies, log)
         weight, resemblance = join_rows(outcomes.weight for outcomes in self._outcomes), None
         if self._population:
             weight, resemblance = self._population.reweight(weight, log)
