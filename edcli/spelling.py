@@ -49,6 +49,13 @@ LEVEL_RULES: dict[int, LevelRule] = {1: level_key}
 LEVEL_RULE = 1
 
 
+def nearest_spelling(name: str, others: Iterable[str]) -> str | None:
+    """One of the others, if the name is likely to be a slip for it."""
+    spellings = {folded(other): other for other in others}
+    close = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0.8)
+    return spellings[close[0]] if close else None
+
+
 def suggest_column(name: str, columns: Iterable[str], plural: str = "columns") -> str:
     spellings = {folded(column): column for column in columns}
     if close := difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0.6):

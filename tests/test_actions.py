@@ -185,7 +185,9 @@ def test_costs_that_make_no_sense_are_refused(cli, donors, flags, code, words):
 
 def test_a_mistyped_name_is_noticed(cli, donors):
     result = cli("fit", donors, *[word.replace("email:0.3", "emial:0.3") for word in CHANNELS], *QUICK, "--json")
-    assert "No --gamma prices 'emial'" in result.json["warnings"][0]
+    assert "No --gamma prices 'emial', so it costs nothing. Did you mean 'email'?" in result.json["warnings"]
+    assert "Did you mean 'letter'" in cli("evaluate", "donors.model.json", donors, "--baseline", "leter:age > 9").err
+    assert "Turn it round" in cli("evaluate", "donors.model.json", donors, "--baseline", "None:age > 9", code=2).error
 
 
 @pytest.mark.parametrize(

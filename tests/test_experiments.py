@@ -185,6 +185,8 @@ def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
         ("1", "0", [], {"1", "0"}),
         ("Coupon", "Control", ["--gamma", "COUPON:1"], {"Coupon", "Control"}),
         ("B", "A", ["--control", "a"], {"B", "A"}),
+        ("coupon", "NA", ["--control", "NA"], {"coupon", "NA"}),
+        ("a: b", "0", ["--gamma", "`a: b`:1"], {"a: b", "0"}),
         ("coupon", "", ["--control", ""], {"coupon", "none"}),
     ],
 )
@@ -228,10 +230,12 @@ def offer_where(condition, level):
     ("change", "flags", "code", "words"),
     [
         (offer_where(col("offer") == "no", "call"), "", 3, "no control rows, only 'call' and 'yes'"),
-        ({}, "--control noo", 3, "none is 'noo'. Did you mean 'no'"),
+        ({}, "--control noo", 3, "none is 'noo'. It has only 'no' and 'yes'"),
         (offer_where(True, "yes"), "", 3, "is 'yes' on every row"),
         (offer_where(row < 50, "control"), "", 3, "each could be the control"),
         (offer_where(row == 7, None), "", 3, "line 9: the --treatment column 'offer' has no value"),
+        ({"offer": pl.when(row != 7).then(col("offer").replace("no", "NA"))}, "--control NA", 3, "line 9"),
+        ({}, "--gamma a:b:1", 2, "backticks"),
         (offer_where(row == 7, "yse"), "", 3, "only 1 row got 'yse'"),
         ({"offer": row % 30}, "", 3, "more than 20 levels"),
         ({}, "--gamma yess:2", 3, "never holds 'yess', which a cost names. Did you mean 'yes'"),
@@ -301,3 +305,18 @@ def test_a_file_in_which_no_one_responds_is_refused(cli):
 def test_the_control_needs_a_value_too(cli):
     result = cli("fit", saved(trial(400)), "--treatment", "offer", "--value", "yes:0.9 * spend", code=2)
     assert "no value for the control rows" in result.error
+
+
+def test_a_kind_of_row_that_two_columns_define_is_warned_of_for_good(cli):
+    rows = trial(2_000).filter((col("offer") == "no") | (col("region") != "north") | (col("x") < 0))
+    [_, warning] = sorted(cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["warnings"], reverse=True)
+    assert warning.startswith("Poor overlap") and warning in cli("predict", "data.model.json", "data.csv").err
+    assert warning in cli("explain", "data.model.json", "--json").json["caveats"]
+
+
+def test_a_matrix_that_hides_the_control_or_the_spend_is_warned_of(cli):
+    data = saved(trial(400).with_columns(bought=col("spend") > 45).drop("spend"))
+    flags = ["--label", "bought", "--treatment", "offer", "--tp-cost=-6.7", "--fp-cost", "0.3", *LINEAR]
+    assert "would have come anyway" in cli("fit", data, *flags).err
+    assert "would have come anyway" not in cli("fit", data, *flags, "--fn-cost=-7").err
+    assert "income is set against the spend" in cli("predict", "data.model.json", data, "--budget", "5").err

@@ -46,16 +46,32 @@ def find_gaps(store: FeatureStore, arm: Array, propensities: Array) -> list[Gap]
     """For each arm. `propensities` has shape (arms, rows)."""
     shares = np.bincount(arm, minlength=len(propensities)) / len(arm)
     lacking = propensities < least_chances(propensities)
+    for each, share in enumerate(shares.tolist()):
+        lacking[each] |= _least_likely_rows(propensities[each], arm == each, share)
     largest: list[tuple[int, str | None, str | None]] = [(0, None, None)] * len(shares)
     for place, feature in enumerate(store.features):
         values = store.select([place]).matrix()[0]
         for each, share in enumerate(shares.tolist()):
-            least_rows = math.log(_BY_LUCK) / math.log1p(-share)
-            for is_of_kind, words in _kinds_without(feature, values, arm == each, least_rows):
+            for is_of_kind, words in _kinds_without(feature, values, arm == each, _least_rows(share)):
                 lacking[each] |= is_of_kind
                 if (rows := int(is_of_kind.sum())) > largest[each][0]:
                     largest[each] = rows, words, feature.name
     return [Gap(mask, words, column) for mask, (_, words, column) in zip(lacking, largest, strict=True)]
+
+
+def _least_rows(share: float) -> float:
+    return math.log(_BY_LUCK) / math.log1p(-share)
+
+
+def _least_likely_rows(propensity: Array, in_arm: Array, share: float) -> Array:
+    """The mask of the rows, from the lowest chance up, among which the arm all but never occurs.
+
+    A learned chance is shrunk, and so can stay well above 0 on a kind of row that several columns define.
+    """
+    chances, place = np.unique(propensity, return_inverse=True)
+    rows, rows_in_arm = np.bincount(place).cumsum(), np.bincount(place, in_arm).cumsum()
+    is_bare = (rows_in_arm <= min(_LEAST_CHANCE, share / 10) * rows) & (rows >= 2 * _least_rows(share))
+    return np.asarray(propensity <= chances[is_bare].max(initial=-1))
 
 
 def _kinds_without(feature: Feature, values: Array, in_arm: Array, least_rows: float) -> Iterator[tuple[Array, str]]:

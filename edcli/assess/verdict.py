@@ -76,6 +76,13 @@ def _shortfall(table: RegretTable, rival: Policy, is_automatic: bool) -> str:
     if rival.name not in (*STANDARD_POLICIES, RANDOM):
         return f"{text}."
     if table.lineup.is_caused and rival.name != RANDOM:
-        return f"{text}. {_ONE_FOR_ALL}{'; more rows may tell otherwise' if rival.lead > 0 else ''}."
+        return f"{text}. {_one_for_all(rival)}."
     advice = "more rows or more telling columns" if is_automatic else "more rows, or a fit that chooses its own method"
     return f"{text}; try {advice}."
+
+
+def _one_for_all(rival: Policy) -> str:
+    which = ", and that is to do nothing" if rival.name == "none" else ""
+    if rival.lead_interval[1] < 0:
+        return f"One action for everyone does better{which}"
+    return f"{_ONE_FOR_ALL}{which}{'. More rows may tell otherwise' if rival.lead > 0 else ''}"

@@ -31,6 +31,7 @@ _VARY_HELP = (
     "new cost. Repeatable."
 )
 _BASELINE_HELP = "Add a rule, such as 'today:last_gift > 10'. With an action's name, it takes that action. Repeatable."
+_TRUTH_HELP = "Read true_gain and true_stake, or true_gain_NAME for each action; add the true regret and its bounds."
 _MIN_LEAD_HELP = "Fail with exit code 4 unless the lead over every rival is above this, at the low end of its interval."
 
 
@@ -57,9 +58,7 @@ def evaluate_command(
         str | None,
         option("EXPR", "In an experiment, the chance of the action that a row got.  [default: as in the model]"),
     ] = None,
-    truth: Annotated[
-        bool, switch("--truth", "Read true_gain and true_stake; add the true regret and its bounds.")
-    ] = False,
+    truth: Annotated[bool, switch("--truth", _TRUTH_HELP)] = False,
     assumed: AssumptionOptions,
     report: ReportOption = None,
     as_json: JsonOption = False,

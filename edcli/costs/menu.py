@@ -24,6 +24,7 @@ class Treatment:
     control_value: str  # The outcome's expression on the control rows.
     propensity: str | None
     time_is_a_number: bool = False  # How to read the --time column, which the forecasts allow for.
+    caveats: tuple[str, ...] = ()  # What the training file could not show.
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,9 @@ class Menu:
 
     def with_costs(self, costs: Iterable[Costs]) -> Menu:
         return replace(self, costs=tuple(costs))
+
+    def with_caveats(self, caveats: Iterable[str]) -> Menu:
+        return replace(self, treatment=self.treatment and replace(self.treatment, caveats=tuple(caveats)))
 
     def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Menu:
         policy = missing_outcome or self.first.missing_outcome

@@ -33,6 +33,8 @@ class ActionNames:
             return "act on all" if name == DEFAULT_ACTION else f"{name} all" if _is_verb(name) else f"{name} for all"
         if _is_verb(self.otherwise):
             return f"{self.otherwise} all"
+        if level_key(self.otherwise) not in CONTROL_KEYS:
+            return f"{self.otherwise} for all"
         has_one_verb = len(self.actions) == 1 and self.actions[0] != DEFAULT_ACTION and _is_verb(self.actions[0])
         return f"{self.actions[0]} none" if has_one_verb else "act on none"
 

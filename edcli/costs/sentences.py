@@ -38,7 +38,7 @@ def _caused_value_words(menu: Menu, treatment: Treatment) -> str:
         return "" if costs.outcome == treatment.control_value else f" (and earns {costs.outcome})"
 
     prices = joined([f"{quoted(costs.action)} costs {costs.gamma}{own_value(costs)}" for costs in menu.costs])
-    return f"A row earns {_value(treatment.control_value)}, and {prices}."
+    return f"A row earns {_value(treatment.control_value)}. {prices}."
 
 
 def _matrix_words(menu: Menu) -> str:

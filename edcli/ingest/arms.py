@@ -10,7 +10,7 @@ from edcli.costs.menu import MOST_ACTIONS, Menu, Treatment
 from edcli.costs.names import CONTROL_KEYS, DEFAULT_OTHERWISE, NO_ACTION
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
-from edcli.spelling import YES_NO, level_key, suggest_column
+from edcli.spelling import YES_NO, level_key, literal_key, suggest_column
 from edcli.tables.cells import Cells
 from edcli.words import joined, quoted
 
@@ -30,7 +30,11 @@ class ArmReader:
         self._menu, self._treatment, self._column = menu, treatment, column
         self._numbers = {level_key(costs.action): number for number, costs in enumerate(menu.costs) if costs.action}
         if treatment.control is not None:
-            self._numbers[level_key(treatment.control)] = NO_ACTION
+            self._numbers[literal_key(treatment.control)] = NO_ACTION
+
+    def _key(self, text: str) -> str:
+        """A word for a missing value is a level only where it names the control."""
+        return literal_key(text) if literal_key(text) in self._numbers else level_key(text)
 
     def read(self, cells: Cells) -> Array:
         """Each row's action, or NO_ACTION."""
@@ -44,7 +48,7 @@ class ArmReader:
         return np.asarray(np.minimum(given, len(self._menu) - 1))
 
     def _number(self, text: str) -> int:
-        key = level_key(text)
+        key = self._key(text)
         return self._numbers.get(key if key in self._numbers else self._respelled(key), _UNKNOWN)
 
     def _respelled(self, key: str) -> str:
@@ -71,7 +75,7 @@ class ArmFinder(ArmReader):
     def read(self, cells: Cells) -> Array:
         distinct = cells.texts(self._column)
         for text, rows in zip(distinct.texts, np.bincount(distinct.place_of_row).tolist(), strict=True):
-            key = level_key(text)
+            key = self._key(text)
             self._spellings[key][text.strip()] += rows
             if key and key not in self._numbers:
                 self._numbers[key] = self._new_number(key, cells)
@@ -117,15 +121,13 @@ class ArmFinder(ArmReader):
                 f"{start} is {quoted(texts[0]) if texts[0] else 'blank'} on every row, so there is nothing to compare. "
                 "An experiment needs rows with an action, and control rows without."
             )
+        listed = joined(list(map(quoted, texts)))
         controls = [quoted(text) for key, text in levels.items() if self._numbers[key] == NO_ACTION]
         if not controls and (named := self._treatment.control) is not None:
-            hint = suggest_column(named, texts, "levels")
-            raise DataError(f"{start} has no control rows: none is {quoted(named) if named else 'blank'}. {hint}")
+            wanted = quoted(named) if named else "blank"
+            raise DataError(f"{start} has no control rows: none is {wanted}. It has only {listed}.")
         if not controls:
-            raise DataError(
-                f"{start} has no control rows, only {joined(list(map(quoted, texts)))}. "
-                "Name the level of not acting with --control."
-            )
+            raise DataError(f"{start} has no control rows, only {listed}. Name the level of not acting with --control.")
         if len(controls) > 1:
             raise DataError(f"{start} has {joined(controls)}, and each could be the control. Name it with --control.")
         for costs in self._menu.costs[:-1]:

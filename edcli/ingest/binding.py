@@ -78,8 +78,8 @@ def _check_actions(actions: list[str], flags: CostFlags) -> None:
     for action in actions:
         if level_key(action) == level_key(idle_name):
             raise UsageError(
-                f"{quoted(action)} is the name of not acting, so no cost can be given to it. "
-                "Not acting is priced by --fn-cost and --tn-cost, and named by --otherwise."
+                f"{quoted(action)} is the name of not acting, so no cost can have it. Leave that cost out, and give "
+                "each action's as what it adds to not acting."
             )
     if not actions and flags.treatment is None and level_key(idle_name) == DEFAULT_ACTION:
         raise UsageError(f"--otherwise {idle_name}: that is the action's name. Give not acting another.")

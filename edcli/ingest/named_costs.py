@@ -28,6 +28,8 @@ def read_named_costs(typed: TypedCosts, columns: ColumnNames) -> NamedCosts:
         if name is None:
             named[CostKey(flag, None)] = expression
             continue
+        if not columns.get(expression) and split_name(expression, flag)[0] is not None:
+            raise UsageError(f"{flag} {quoted(text)}: it has two colons. Put a name that has one in `backticks`.")
         if flag in IDLE_FLAGS:
             raise UsageError(f"{flag} {quoted(text)}: it prices not acting, so it takes no action's name.")
         if not level_key(name):

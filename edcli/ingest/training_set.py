@@ -18,8 +18,9 @@ from edcli.dataset.store import FeatureStore
 from edcli.errors import DataError
 from edcli.ingest.binding import bind_costs
 from edcli.ingest.columns import ColumnChoice, ColumnChooser, ColumnFlags
+from edcli.ingest.cost_slips import warn_of_likely_slips
 from edcli.ingest.late_outcomes import LateOutcomes, OutcomesSource, names_with_outcomes, open_outcomes
-from edcli.ingest.named_costs import NamedCosts, read_named_costs, texts_for
+from edcli.ingest.named_costs import NamedCosts, read_named_costs
 from edcli.ingest.repeated_ids import RepeatedId
 from edcli.ingest.training_examples import check_something_to_decide, events_of, examples_of, examples_of_outcome
 from edcli.ingest.training_rows import TrainingReader
@@ -34,7 +35,6 @@ from edcli.words import quoted
 
 _FIRST_ROWS = 20_000
 _LISTED_COLUMNS = 6
-_ACTING_FLAGS = ("--gamma", "--tp-cost", "--fp-cost")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -126,7 +126,7 @@ def _training_set(
         log.warn(warning)
     menu, recorded, prices = _settled(reader, choice, table.name)
     log.note(costs_in_words(menu))
-    _warn_of_free_actions(menu, named, log)
+    warn_of_likely_slips(menu, named, log)
     check_something_to_decide(recorded, menu, table.name)
     if outweighs := kept.largest_stake.warning():
         log.warn(outweighs)
@@ -162,16 +162,6 @@ def _settled(reader: TrainingReader, choice: ColumnChoice, table_name: str) -> t
         if menu.treatment and choice.plan.time_is_a_number:
             menu = replace(menu, treatment=replace(menu.treatment, time_is_a_number=True))
     return reader.outcomes.with_labels(menu), recorded, prices
-
-
-def _warn_of_free_actions(menu: Menu, named: NamedCosts, log: Log) -> None:
-    """A name that is mistyped in one flag makes an action of its own."""
-    for costs in menu.costs:
-        if menu.prices_acting and len(menu) > 1 and texts_for(costs.action, named).keys().isdisjoint(_ACTING_FLAGS):
-            flags = "--gamma" if costs.gamma else "--fp-cost or --tp-cost"
-            log.warn(
-                f"No {flags} prices {quoted(costs.action)}, so it costs nothing. If that is so, give it a cost of 0."
-            )
 
 
 def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[IgnoredColumn]) -> DataError:

@@ -86,7 +86,9 @@ def _costs(stored: schema.StoredCosts, action: str, is_caused: bool) -> Costs:
 
 
 def _treatment(stored: schema.StoredTreatment) -> Treatment:
-    return Treatment(stored.column, stored.control, stored.control_value, stored.propensity, stored.time_is_a_number)
+    return Treatment(
+        stored.column, stored.control, stored.control_value, stored.propensity, stored.time_is_a_number, stored.caveats
+    )
 
 
 def _settings(stored: schema.StoredSettings) -> Settings:

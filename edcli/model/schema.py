@@ -294,6 +294,7 @@ class StoredTreatment(_Part):
     control_value: str
     propensity: str | None
     time_is_a_number: bool
+    caveats: tuple[str, ...]
 
 
 class StoredModel(_Part):

@@ -66,6 +66,7 @@ def _treatment(treatment: Treatment) -> schema.StoredTreatment:
         control_value=treatment.control_value,
         propensity=treatment.propensity,
         time_is_a_number=treatment.time_is_a_number,
+        caveats=treatment.caveats,
     )
 
 

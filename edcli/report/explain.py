@@ -35,9 +35,10 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
     model, names = explanation.model, explanation.model.menu.names
     titles = [f"Features: {action} against {names.otherwise}" for action in names.actions]
     grids = [_role_grid(roles, model) for roles in explanation.roles_by_action]
-    legend = Paragraph(_LEGEND, "aside")
+    legend, caveats = Paragraph(_LEGEND, "aside"), model.treatment.caveats if model.treatment else ()
     return [
         Section("Costs", list(map(Paragraph, _cost_sentences(model)))),
+        *([Section("Warnings from training", list(map(Paragraph, caveats)))] if caveats else []),
         Section("Method", list(map(Paragraph, _method_sentences(model)))),
         *(Section(title, [grid]) for title, grid in zip(titles[:-1], grids, strict=False)),
         Section(titles[-1] if names.are_given else "Features", [grids[-1], legend]),
@@ -80,6 +81,8 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
         **agreed_json(by_action, by_action[0], ("mean_stake", "base_score")),
         "features": _roles_json(explanation.roles, model),
     }
+    if model.treatment:
+        document["caveats"] = model.treatment.caveats
     for action, own in zip(document.get("actions", ()), by_action, strict=False):
         action |= own
     return document

@@ -125,4 +125,7 @@ class ExperimentChecks:
 def _ignore_advice(gap: Gap) -> str:
     if gap.column is None:
         return "Test it on rows that are drawn at random."
-    return f"If that column only records what was done, fit with --ignore {quoted(gap.column)}."
+    return (
+        "If that column decided who got what, these rows cannot show the effect. If it only records what was done, "
+        f"fit with --ignore {quoted(gap.column)}."
+    )

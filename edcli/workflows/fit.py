@@ -83,7 +83,9 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         if len(training.with_date_parts.features) > len(training.store.features):
             candidates = replace(training.examples_as_recorded()[0], store=training.with_date_parts)
             training = training.using_date_parts(useful_date_parts(candidates, settings, likeness.fold_rules))
+        earlier_warnings = len(log.warnings)
         examples, outcomes, rules, design = _gains(training, request, likeness.fold_rules, shared, log)
+        training = replace(training, menu=training.menu.with_caveats(log.warnings[earlier_warnings:]))
         log.gate()
         trained = train(examples, settings, rules, shared, log)
         log.progress("Summing up")

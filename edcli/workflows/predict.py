@@ -77,6 +77,8 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
             added = AddedColumns(model, request.reasons, scorer.menu)
             totals = _write_rows(request, scorer, added, table, rejects, drift, output)
         scorer.report(log)
+        for caveat in model.treatment.caveats if model.treatment else ():
+            log.note(f"In training: {caveat}")
         drifts = drift.result()
         if warning := drift_warning(drifts):
             log.warn(warning)

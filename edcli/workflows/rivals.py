@@ -7,13 +7,16 @@ import numpy as np
 from edcli.costs.flag_text import split_name
 from edcli.costs.forms import Costs
 from edcli.costs.menu import Menu
+from edcli.costs.names import ActionNames
 from edcli.errors import EdcliError, UsageError
 from edcli.ingest.formula import Formula, spelled_out
 from edcli.ingest.named_costs import NamedCosts, only_for
+from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
 from edcli.scoring.rationing import Claims
+from edcli.spelling import level_key, nearest_spelling
 from edcli.tables.table import Table
 from edcli.words import quoted
 from edcli.workflows.table_scorer import TableScorer
@@ -77,6 +80,8 @@ class Rule:
     def as_typed(typed: str, menu: Menu, table: Table) -> "Rule":
         """A rule with no name goes by its text."""
         name, rule = (None, typed) if table.get(typed) else split_name(typed, "--baseline")
+        if name and menu.names.are_given:
+            _check_rule_name(name, menu.names, table.log)
         text, action = spelled_out(rule, "--baseline", table), menu.names.place_of(name or "")
         takes = np.ones(len(menu), bool) if action is None else np.arange(len(menu)) == action
         return Rule(name or typed, text, Formula(text, "--baseline", table), takes, is_open=action is None)
@@ -84,3 +89,13 @@ class Rule:
     def decisions(self, values: Array) -> Array:
         """Its value serves as its score, so one that meets a gap does not act."""
         return np.asarray(decide(values) & self.takes[:, None])
+
+
+def _check_rule_name(name: str, names: ActionNames, log: Log) -> None:
+    if level_key(name) == level_key(names.otherwise):
+        raise UsageError(
+            f"--baseline {quoted(name)}: a rule says where to act, and that is the name of not acting. "
+            f"Turn it round, as in {quoted(names.actions[0] + ':not (...)')}."
+        )
+    if len(names.actions) > 1 and names.place_of(name) is None and (near := nearest_spelling(name, names.actions)):
+        log.warn(f"--baseline {quoted(name)} names no action, so it gets the best one. Did you mean {quoted(near)}?")

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from edcli.costs.matrix import Prices
 from edcli.errors import UsageError
 from edcli.ingest.absent_levels import LevelWatch
@@ -72,6 +74,7 @@ class Valuer:
             self._check_can_budget(table.log)
         has_prices = self.is_restated or action.uses_prices or not action.costs.known_columns()
         is_spend_sound = has_prices and not self._why_no_spend() and not self._has_rough_spend
+        self._watches_spend, self._has_income = has_budget and self.costs.is_caused, False
         self._tells_spend = has_budget or is_spend_sound
         self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_restated else None
         self._levels = LevelWatch(((flag, self.costs.restatable()[flag]) for flag in new_costs), table, model.columns)
@@ -140,6 +143,8 @@ class Valuer:
             score_can_shift = not (self._needs_chance or self._action.loss)
             score = as_fitted.score + change if score_can_shift else expected_gain
             scores = Scores(score, expected_gain, as_fitted.probability)
+        if self._watches_spend and (np.minimum(prices.tp, prices.fp) < 0).any():
+            self._has_income = True
         spend = prices.tp if self._tells_spend else None
         if self._tells_spend and self.costs.spend_depends_on_event:
             chance = repricing.chance if repricing else chance_behind(as_fitted, fitted_prices)
@@ -149,3 +154,8 @@ class Valuer:
 
     def report(self, log: Log) -> None:
         self._levels.report(log)
+        if self._has_income:
+            log.warn(
+                "--budget: a cost of acting is below 0, so income is set against the spend, and more may be paid out "
+                "than the budget. Fit with the income in --value and the price in --gamma."
+            )
