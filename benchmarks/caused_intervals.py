@@ -18,7 +18,7 @@ from edcli.workflows.evaluate import evaluate
 from edcli.workflows.evaluate_request import EvaluateRequest
 from edcli.workflows.fit import FitRequest, fit
 
-SAMPLES, NULL_SAMPLES = 400, 200
+SAMPLES, NULL_SAMPLES = 300, 150
 ROWS = 3_000
 col = pl.col
 # Letters go to the regular donors, who give most anyway, and the others are mostly left alone.

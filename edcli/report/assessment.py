@@ -13,7 +13,8 @@ from edcli.workflows.assessment import Assessment
 
 
 def percent_text(share: float | None, decimals: int = 2) -> str:
-    return "-" if share is None else f"{round(share, decimals + 2) + 0.0:,.{decimals}%}"
+    """Rounding twice makes an exact half fall the same way, whatever the order of the sum behind it."""
+    return "-" if share is None else f"{round(round(share, 10), decimals + 2) + 0.0:,.{decimals}%}"
 
 
 def count_text(weight: float, whole_weight: float) -> str:

@@ -42,8 +42,12 @@ _PARAMETERS = {
     "verbose": -1,
 }
 # Where the signal is faint, the best threshold is mostly the luckiest. Small trees with random thresholds do better.
-_FAINT_PARAMETERS = {"num_leaves": 4, "learning_rate": 0.1, "extra_trees": True, "feature_fraction_bynode": 1.0}
+_FAINT_PARAMETERS = {"num_leaves": 6, "learning_rate": 0.15, "extra_trees": True, "feature_fraction_bynode": 1.0}
 _FAINT_LEAF_ROWS = 200
+# A leaf is shrunk as if so many more rows had shown nothing.
+_FAINT_DAMPING_ROWS = 1_000
+# Few features change an effect. To be used at all, one has to gain so many times what luck would.
+_ENTRY_FEE = 8
 
 _this_thread = threading.local()
 
@@ -98,16 +102,15 @@ class _Boosting:
     def __init__(self, task: Task, seed: int) -> None:
         self._lightgbm, self._target, self._seed = _import_lightgbm(), task.target, seed
         self._weight = (task.target.weight / task.target.weight.mean()).astype(np.float32)
-        self._signed_weight = self._weight * task.target.sign
+        self._gradient_weight = -self._weight * task.target.sign
         sample, copies = encoding_sample(task.store, task.sampling_weight)
         self._categories = learn_slots(task.store.features, sample, copies, _MOST_LEVELS)
         self._medians = np.array([weighted_median(values, copies) for values in sample])
         leaf_rows = min(20, max(2, len(task.store) // 10))
         self._parameters = _PARAMETERS | {"min_data_in_leaf": leaf_rows, "data_random_seed": seed}
-        if task.is_faint:
-            leaf_rows = min(_FAINT_LEAF_ROWS, max(2, len(task.store) // 20))
-            self._parameters |= _FAINT_PARAMETERS | {"min_data_in_leaf": leaf_rows}
         self.base = self._best_constant()
+        if task.is_faint:
+            self._parameters |= self._faint_parameters(len(task.store), len(sample))
         self._dataset = self._lightgbm.Dataset(
             list(task.store.map(self.points)),
             np.zeros(len(task.store), np.float32),
@@ -124,8 +127,18 @@ class _Boosting:
             return base
         for _ in range(8):
             descent, curvature = target.loss.derivatives(target.margins(np.full(len(target.sign), base)))
-            base += float(self._signed_weight @ descent / max(self._weight @ curvature, 1e-9))
+            base -= float(self._gradient_weight @ descent / max(self._weight @ curvature, 1e-9))
         return base
+
+    def _faint_parameters(self, rows: int, features: int) -> dict[str, Any]:
+        gradient, hessian = self._gradient_and_hessian(np.zeros(rows), None)
+        # What a split on noise gains, on average.
+        gain_by_luck = float(np.square(gradient, dtype=np.float64).mean() / hessian.mean(dtype=np.float64))
+        return _FAINT_PARAMETERS | {
+            "min_data_in_leaf": min(_FAINT_LEAF_ROWS, max(2, rows // 20)),
+            "lambda_l2": _rounded(min(_FAINT_DAMPING_ROWS, rows / 16) * float(hessian.mean(dtype=np.float64))),
+            "cegb_penalty_feature_coupled": [_rounded(_ENTRY_FEE * gain_by_luck)] * features,
+        }
 
     def points(self, matrix: Array) -> Array:
         """Shape (rows, features), with slots in place of codes."""
@@ -138,20 +151,19 @@ class _Boosting:
         seed = (self._seed * _MOST_BOOSTERS + number) % 2**31
         return self._lightgbm.Booster(self._parameters | {"seed": seed}, self._dataset)
 
+    def _gradient_and_hessian(self, scores: Array, _: object) -> tuple[Array, Array]:
+        target = self._target
+        # LightGBM takes float32, in which exp is ten times faster. The clip keeps it finite.
+        margins = target.margins(scores + self.base).astype(np.float32).clip(-60, 60)
+        descent, curvature = target.loss.derivatives(margins)
+        curvature = np.maximum(curvature, target.loss.least_curvature, dtype=np.float32)
+        return descent * self._gradient_weight, curvature * self._weight
+
     def grow(self, booster: Any, rounds: int) -> None:
-        target, gradient_weight = self._target, -self._signed_weight
-
-        def gradient_and_hessian(scores: Array, _: object) -> tuple[Array, Array]:
-            # LightGBM takes float32, in which exp is ten times faster. The clip keeps it finite.
-            margins = target.margins(scores + self.base).astype(np.float32).clip(-60, 60)
-            descent, curvature = target.loss.derivatives(margins)
-            curvature = np.maximum(curvature, target.loss.least_curvature, dtype=np.float32)
-            return descent * gradient_weight, curvature * self._weight
-
         self._silence_this_thread()
         if self._can_split:  # With no column that can be split, LightGBM fails rather than grow a stump.
             for _ in range(rounds):
-                booster.update(fobj=gradient_and_hessian)
+                booster.update(fobj=self._gradient_and_hessian)
 
     def _silence_this_thread(self) -> None:
         """LightGBM chats on standard output from any thread that has not itself been given `verbose`."""
@@ -163,3 +175,8 @@ class _Boosting:
         """The mean of the boosters' first rounds."""
         texts = [booster.model_to_string(num_iteration=rounds) for booster in boosters] if rounds else []
         return Forest(self.base, mean_of_boosters(texts, self._categories, self._medians))
+
+
+def _rounded(number: float) -> float:
+    """So that it is the same in any currency."""
+    return float(f"{number:.3g}")
