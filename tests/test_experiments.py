@@ -320,3 +320,13 @@ def test_a_matrix_that_hides_the_control_or_the_spend_is_warned_of(cli):
     assert "would have come anyway" in cli("fit", data, *flags).err
     assert "would have come anyway" not in cli("fit", data, *flags, "--fn-cost=-7").err
     assert "income is set against the spend" in cli("predict", "data.model.json", data, "--budget", "5").err
+
+
+def test_neither_the_threads_nor_the_currency_change_a_decision(cli):
+    rows, flags = simulated("campaign", 1_500), ["--treatment", "contact", "--cv", "2"]
+    for threads in (1, 2):
+        cli("fit", saved(rows), *flags, "--gamma", "0.25", "--threads", threads, "-o", f"{threads}.json")
+    assert Path("1.json").read_bytes() == Path("2.json").read_bytes()
+    cli("fit", saved(rows.with_columns(col("amount") * 100), "cents.csv"), *flags, "--gamma", "25")
+    in_euros, in_cents = (cli("predict", model, "data.csv").frame for model in ("1.json", "cents.model.json"))
+    assert in_cents["gain_letter"].to_numpy() == pytest.approx(100 * in_euros["gain_letter"].to_numpy(), abs=0.1)

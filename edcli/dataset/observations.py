@@ -48,8 +48,13 @@ class Observations:
 
     @property
     def signature(self) -> Array:
-        """A number that copies of a row share, and that is above 0 with the event. Rows sort by it into like kinds."""
+        """A number that copies of a row share, and that is above 0 with the event."""
         return np.asarray(np.where(self.event, 1, -1) * (1 + self.stake) * (1 + _SIGNATURE_STEP * self.given))
+
+    @property
+    def strata(self) -> Array:
+        """In this order, rows come by arm and then by outcome, in any currency."""
+        return np.asarray(3 * self.arm + self.outcome / (np.abs(self.outcome).max() or 1))
 
     def take(self, rows: Array) -> Observations:
         propensity = None if self.propensity is None else take_rows(self.propensity, rows)

@@ -58,7 +58,7 @@ def train(actions: ActionExamples, settings: Settings, rules: FoldRules, shared:
     trained = []
     for action, examples in enumerate(actions):
         parts = [
-            _refit(suited(recipe, examples), settings, examples, by_action[action], shared, log)
+            _refit(recipe, settings, examples, by_action[action], shared, log)
             for recipe, by_action in zip(chosen, validations, strict=True)
         ]
         trained.append(TrainedAction(combine([part.member for part in parts], shares), parts, shares))
@@ -91,6 +91,7 @@ def _stop_early(
 def _refit(
     recipe: Recipe, settings: Settings, examples: Examples, validation: _Validation | None, shared: SharedWork, log: Log
 ) -> FittedRecipe:
+    recipe = validation[0].recipe if validation else suited(recipe, examples)
     log.progress(f"Fitting {recipe.name} on {len(examples):,} rows")
     fitted = fit_recipe(recipe, settings, examples, validation[0].tunings if validation else None, shared)
     if isinstance(fitted.member, Surrogate):

@@ -42,7 +42,7 @@ def estimate_gains(
     checks = ExperimentChecks(experiment.name, menu.names, seen, log)
     checks.check_rows()
     # Every row needs a forecast, so these folds never go forward in time.
-    folds = make_folds_anyhow(seen.signature, _FOLDS, seed, replace(rules, time=None))
+    folds = make_folds_anyhow(seen.strata, _FOLDS, seed, replace(rules, time=None))
     forecaster = Forecaster(store, folds, seed, shared, log)
     assignment = forecaster.assignment(seen, len(menu))
     checks.check_overlap(store, assignment.propensities)

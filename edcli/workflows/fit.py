@@ -116,7 +116,7 @@ def _gains(training: TrainingSet, request: FitRequest, rules: FoldRules, shared:
     if isinstance(training.recorded, Outcomes):
         return _Gains(training.examples_as_recorded(), training.recorded, rules, None)
     seen = training.recorded
-    rules = replace(rules, strata=seen.signature)  # The forecasts get the same folds, and so their work is shared.
+    rules = replace(rules, strata=seen.strata)  # The forecasts get the same folds, and so their work is shared.
     experiment = Experiment(
         name=request.data.name,
         menu=training.menu,

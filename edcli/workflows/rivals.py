@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from edcli.costs.flag_text import split_name
-from edcli.costs.forms import Costs
 from edcli.costs.menu import Menu
 from edcli.costs.names import ActionNames
 from edcli.errors import EdcliError, UsageError
@@ -47,8 +46,8 @@ class RivalModel:
             if self.is_open or action in places
         }
         costs = [(judged.costs[action], self.scorer.menu.costs[own]) for action, own in self._own_action.items()]
-        self._spends_alike = all(map(Costs.spends_as, *zip(*costs, strict=True)))
-        if not all(map(Costs.same_as, *zip(*costs, strict=True))):
+        self._spends_alike = all(theirs.spends_as(ours) for theirs, ours in costs)
+        if not all(theirs.same_as(ours) for theirs, ours in costs):
             table.log.note(f"{name} was fitted under other costs. Its decisions are judged under the first model's.")
 
     def claims(self, own: Claims, judged: Claims) -> Claims:

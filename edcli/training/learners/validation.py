@@ -41,7 +41,7 @@ def validate(
     tunings: list[Tuning] = []
     steps: list[list[_FoldStep]] = []
     task, resolution = folds[0].training, _Resolution()
-    if is_fine and task.target.loss.s != 1:
+    if is_fine and task.target.loss.s != 1:  # The hinge starts flat, but for the solver's noise.
         one_row = 1 / max(training_rows, 1)
         resolution = _Resolution(min(one_row, resolution.move), min(one_row, resolution.fall))
     may_be_constant = task.is_faint and not task.target.has_sides and not learner.is_fixed
