@@ -1,6 +1,7 @@
 import pytest
 
 from edcli.cli.main import run
+from edcli.training.learners import boost
 from tests.support import LOAN_COSTS, Result, simulated
 
 
@@ -17,6 +18,12 @@ def cli(capfd, tmp_path, monkeypatch):
         return result
 
     return call
+
+
+@pytest.fixture
+def few_trees(monkeypatch):
+    """An experiment's forecasts always boost, which takes most of a small fit's time."""
+    monkeypatch.setattr(boost, "_MOST_ROUNDS", 10)
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from tests.support import saved
 from tests.test_action_mix import linear_optimum
 from tests.worlds import COST_CASES, col, world
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 lit = pl.lit
 METHODS = {"automatic": [], "logistic": ["--loss", "logistic"], "regression": ["--method", "regression"]}
 

@@ -58,9 +58,10 @@ def test_values_in_proportion_share_one_amount_which_is_stored_once(cli, donors,
 
 
 LOSSES = ["hinge", "squared-hinge", "squared", "logistic", "exponential", "modified-huber", "sigmoid"]
-RECIPES = [["--loss", loss] for loss in LOSSES] + [
-    ["--method", method, "--learner", learner]
-    for method in ("surrogate", "regression", "two-stage")
+RECIPES = [["--loss", loss] for loss in LOSSES] + [["--method", "surrogate", "--learner", "linear"]]
+RECIPES += [
+    [*method, "--learner", learner]
+    for method in (["--loss", "logistic"], ["--method", "regression"], ["--method", "two-stage"])
     for learner in ("kernel", "boost")
 ]
 

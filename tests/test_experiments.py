@@ -12,7 +12,6 @@ from edcli.dataset.observations import Observations
 from edcli.log import Log
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.forecasts import Forecaster
-from edcli.training.learners import boost
 from edcli.training.shared_work import SharedWork
 from tests.support import saved, simulated, store_of
 
@@ -89,7 +88,7 @@ def test_what_cannot_be_known_is_null(cli, campaign_model):
     assert "after acting" in cli("evaluate", campaign_model, data, "--by", "contact", code=2).error
 
 
-def test_in_a_randomised_test_an_effect_is_the_difference_of_means_but_surer(cli):
+def test_in_a_randomised_test_an_effect_is_the_difference_of_means_but_surer(cli, few_trees):
     rows = trial(2_000).with_columns(wealth=pl.lit(0), x=col("x").shuffle(seed=1))
     [blind] = cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["effects"]
     offered, others = (rows.filter(offer=level)["spend"] for level in ("yes", "no"))
@@ -115,7 +114,7 @@ def test_a_biased_offer_is_said_to_be_so_and_allowed_for(cli, command):
     assert effect["effect"] == pytest.approx(1, abs=0.35) and result.json["design"] == "observational"
 
 
-def test_a_stated_propensity_undoes_a_bias_that_no_feature_shows(cli):
+def test_a_stated_propensity_undoes_a_bias_that_no_feature_shows(cli, few_trees):
     rows, hidden = trial(20_000, bias=2), ["--ignore", "wealth", "--lambda", "0.01", *LINEAR, "--json"]
     assert cli("fit", saved(rows), *TRIAL, *hidden).json["effects"][0]["effect"] > 7
     result = cli("fit", "data.csv", *TRIAL[:-2], "--propensity", "chance", *hidden)
@@ -123,14 +122,13 @@ def test_a_stated_propensity_undoes_a_bias_that_no_feature_shows(cli):
     assert low < 1 < high < 2 and {"name": "chance", "reason": "in --propensity"} in result.json["ignored"]
 
 
-def test_a_propensity_that_does_not_fit_the_file_is_noticed(cli):
+def test_a_propensity_that_does_not_fit_the_file_is_noticed(cli, few_trees):
     assert "does not fit" in cli("fit", saved(trial()), *TRIAL, *LINEAR, "--propensity", "0.8").err
     assert "does not fit" not in cli("evaluate", "data.model.json", "data.csv", "--propensity", "50%").err
 
 
-def test_a_forecast_does_not_see_its_own_row(monkeypatch):
+def test_a_forecast_does_not_see_its_own_row(few_trees):
     """With one number of trees. One row has next to no say in the penalty, or in the blend."""
-    monkeypatch.setattr(boost, "_MOST_ROUNDS", 10)
     rows = trial(600)
     store = store_of((Feature("wealth", "number"),), rows["wealth"].to_numpy()[None].astype(np.float32))
     folds, spend = make_folds(np.ones(600), 5, 0, FoldRules()), rows["spend"].to_numpy()
@@ -168,7 +166,7 @@ def test_every_way_of_fitting_finds_who_responds(cli, how):
     assert scored.select((col("true_gain") * col("decision")).sum() / col("true_gain").clip(0).sum()).item() > 0.93
 
 
-def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
+def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli, few_trees):
     """The coupon raises a buyer's basket by 10 where x is above 0, and always gives away a tenth of it."""
     random, rows = np.random.default_rng(0), trial(4_000)
     basket = 40 + 10 * (col("offer") == "yes") * (col("x") > 0) + pl.Series(random.normal(size=4_000))
@@ -190,7 +188,7 @@ def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
         ("coupon", "", ["--control", ""], {"coupon", "none"}),
     ],
 )
-def test_the_levels_may_be_spelled_in_any_way(cli, treated, control, flags, names):
+def test_the_levels_may_be_spelled_in_any_way(cli, few_trees, treated, control, flags, names):
     cli("fit", saved(trial(400)), *TRIAL, *LINEAR, "-o", "plain.json")
     respelled = trial(400).with_columns(col("offer").replace({"yes": treated, "no": control}))
     cli("fit", saved(respelled), *TRIAL, *LINEAR, *flags)
@@ -198,7 +196,7 @@ def test_the_levels_may_be_spelled_in_any_way(cli, treated, control, flags, name
     assert scored["expected_gain"].equals(plain["expected_gain"]) and set(scored["action"].cast(str)) == names
 
 
-def test_evaluate_takes_other_words_for_yes_and_no_and_late_outcomes(cli):
+def test_evaluate_takes_other_words_for_yes_and_no_and_late_outcomes(cli, few_trees):
     cli("fit", saved(trial(400)), *TRIAL, *LINEAR)
     fresh = trial(400, seed=1).with_row_index("id")
     expected = cli("evaluate", "data.model.json", saved(fresh), "--json").json["policies"]
@@ -214,7 +212,7 @@ def test_evaluate_takes_other_words_for_yes_and_no_and_late_outcomes(cli):
     ("is_left_out", "words"),
     [(col("region") == "north", "Where 'region' is 'north', no row got 'yes'"), (col("x") > 1, "Where 'x' is above")],
 )
-def test_a_kind_of_row_that_never_got_the_action_is_named(cli, is_left_out, words):
+def test_a_kind_of_row_that_never_got_the_action_is_named(cli, few_trees, is_left_out, words):
     rows = trial().with_columns(offer=pl.when(is_left_out).then(pl.lit("no")).otherwise("offer"))
     assert any(words in each for each in cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["warnings"])
 
@@ -249,7 +247,7 @@ def offer_where(condition, level):
         ({}, "--features offer", 2, "the treatment"),
     ],
 )
-def test_what_cannot_be_learned_is_refused(cli, change, flags, code, words):
+def test_what_cannot_be_learned_is_refused(cli, few_trees, change, flags, code, words):
     assert words in cli("fit", saved(trial(400).with_columns(**change)), *TRIAL, *flags.split(), code=code).error
 
 
@@ -260,7 +258,7 @@ def test_costs_of_errors_are_refused(cli, flags):
     )
 
 
-def test_too_few_events_are_warned_of(cli):
+def test_too_few_events_are_warned_of(cli, few_trees):
     result = cli("fit", saved(trial(400).with_columns(spend=col("spend") * (row % 40 == 0))), *TRIAL, "--json")
     assert any("too few to measure an effect" in warning for warning in result.json["warnings"])
 
@@ -274,7 +272,7 @@ def test_a_roll_out_by_stages_is_not_credited_with_the_trend(cli):
     assert "has no such column" in cli("evaluate", "data.model.json", saved(rows.drop("week"))).err
 
 
-def test_groups_that_got_an_action_more_often_are_warned_of(cli):
+def test_groups_that_got_an_action_more_often_are_warned_of(cli, few_trees):
     rows = trial(bias=2).with_columns(store=col("wealth").rank("ordinal") // 30).drop("wealth")
     flags = [*TRIAL, *LINEAR, "--group", "store", "--json"]
     assert "Some groups got an action more often" in cli("fit", saved(rows), *flags).json["warnings"][0]
@@ -290,13 +288,13 @@ def test_copies_of_a_row_change_no_effect_in_evaluate(cli):
     assert thrice["effects"][0]["effect"] == pytest.approx(once["effects"][0]["effect"], abs=0.1)
 
 
-def test_a_heavily_weighted_arm_is_no_lack_of_overlap(cli):
+def test_a_heavily_weighted_arm_is_no_lack_of_overlap(cli, few_trees):
     rows = trial().with_columns(weight=1 + 59 * (col("offer") == "yes"))
     result = cli("fit", saved(rows), *TRIAL, *LINEAR, "--weight", "weight", "--json")
     assert result.json["effects"][0]["effect"] == pytest.approx(1, abs=0.4) and "overlap" not in result.err
 
 
-def test_a_file_in_which_no_one_responds_is_refused(cli):
+def test_a_file_in_which_no_one_responds_is_refused(cli, few_trees):
     rows, costs = trial(400).with_columns(bought=col("spend") > 45).drop("spend"), ["--fn-cost=-100", "--tp-cost=-80"]
     cli("fit", saved(rows), "--label", "bought", "--treatment", "offer", *costs, *LINEAR)
     assert "same outcome" in cli("evaluate", "data.model.json", saved(rows.with_columns(bought=False)), code=3).error
@@ -314,7 +312,7 @@ def test_a_kind_of_row_that_two_columns_define_is_warned_of_for_good(cli):
     assert warning in cli("explain", "data.model.json", "--json").json["caveats"]
 
 
-def test_a_matrix_that_hides_the_control_or_the_spend_is_warned_of(cli):
+def test_a_matrix_that_hides_the_control_or_the_spend_is_warned_of(cli, few_trees):
     data = saved(trial(400).with_columns(bought=col("spend") > 45).drop("spend"))
     flags = ["--label", "bought", "--treatment", "offer", "--tp-cost=-6.7", "--fp-cost", "0.3", *LINEAR]
     assert "would have come anyway" in cli("fit", data, *flags).err
@@ -322,7 +320,7 @@ def test_a_matrix_that_hides_the_control_or_the_spend_is_warned_of(cli):
     assert "income is set against the spend" in cli("predict", "data.model.json", data, "--budget", "5").err
 
 
-def test_neither_the_threads_nor_the_currency_change_a_decision(cli):
+def test_neither_the_threads_nor_the_currency_change_a_decision(cli, few_trees):
     rows, flags = simulated("campaign", 1_500), ["--treatment", "contact", "--cv", "2"]
     for threads in (1, 2):
         cli("fit", saved(rows), *flags, "--gamma", "0.25", "--threads", threads, "-o", f"{threads}.json")
