@@ -166,7 +166,7 @@ def test_every_way_of_fitting_finds_who_responds(cli, how):
     assert scored.select((col("true_gain") * col("decision")).sum() / col("true_gain").clip(0).sum()).item() > 0.93
 
 
-def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli, few_trees):
+def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
     """The coupon raises a buyer's basket by 10 where x is above 0, and always gives away a tenth of it."""
     random, rows = np.random.default_rng(0), trial(4_000)
     basket = 40 + 10 * (col("offer") == "yes") * (col("x") > 0) + pl.Series(random.normal(size=4_000))
