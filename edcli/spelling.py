@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 
 from edcli.words import quoted
@@ -12,6 +12,8 @@ MISSING_WORDS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", 
 _WHOLE_NUMBER = re.compile(r"(?P<sign>[-+]?)0*(?P<digits>[0-9]+?)(?:[.,]0)?")
 _FRACTION_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _LISTED_NAMES = 8
+# How alike two names are, from 0 to 1.
+_LIKELY_SLIP, WORTH_SUGGESTING = 0.8, 0.6
 YES_NO = (("1", "0"), ("1", "-1"), ("yes", "no"), ("y", "n"), ("true", "false"), ("t", "f"))
 
 
@@ -49,16 +51,24 @@ LEVEL_RULES: dict[int, LevelRule] = {1: level_key}
 LEVEL_RULE = 1
 
 
-def nearest_spelling(name: str, others: Iterable[str]) -> str | None:
+def yes_no_respellings(keys: Collection[str]) -> dict[str, str]:
+    """If the keys are a yes and a no, the one that each other such word stands for. Spreadsheets respell them."""
+    for own in YES_NO:
+        if set(keys) == set(own):
+            return {word: own_word for pair in YES_NO for word, own_word in zip(pair, own, strict=True)}
+    return {}
+
+
+def nearest_spelling(name: str, others: Iterable[str], least_likeness: float = _LIKELY_SLIP) -> str | None:
     """One of the others, if the name is likely to be a slip for it."""
     spellings = {folded(other): other for other in others}
-    close = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0.8)
+    close = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=least_likeness)
     return spellings[close[0]] if close else None
 
 
 def suggest_column(name: str, columns: Iterable[str], plural: str = "columns") -> str:
-    spellings = {folded(column): column for column in columns}
-    if close := difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0.6):
-        return f"Did you mean {quoted(spellings[close[0]])}?"
-    listed = ", ".join(map(quoted, list(spellings.values())[:_LISTED_NAMES]))
-    return f"The {plural} are {listed}{' and more' if len(spellings) > _LISTED_NAMES else ''}."
+    names = list(columns)
+    if near := nearest_spelling(name, names, WORTH_SUGGESTING):
+        return f"Did you mean {quoted(near)}?"
+    listed = ", ".join(map(quoted, names[:_LISTED_NAMES]))
+    return f"The {plural} are {listed}{' and more' if len(names) > _LISTED_NAMES else ''}."

@@ -56,6 +56,13 @@ class Resampling:
         high = np.partition(errors + unseen_rise * self._unseen_rows, -1 - _TAIL_DRAWS)[-1 - _TAIL_DRAWS]
         return total + float(low) + 0.0, total + float(high) + 0.0  # Adding 0 turns -0.0 into 0.0.
 
+    def ratio_interval(
+        self, total: float, errors: Array, weight: float, weight_errors: Array, unseen_rise: float, unseen_fall: float
+    ) -> Interval:
+        """The same for a total over the weight, which the draws move too."""
+        low, high = self.interval(total, errors - total / weight * weight_errors, unseen_rise, unseen_fall)
+        return low / weight, high / weight
+
 
 @lru_cache(maxsize=1)
 def _exponential_draws(seed: int) -> tuple[Array, Array]:

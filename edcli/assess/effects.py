@@ -44,8 +44,7 @@ class EffectMeter:
             whole, evidence = float(total.by_bucket.sum()), total.stakes.result(self._rows_by_bucket, None)
             errors, weight_errors = resampling.errors(np.array([total.by_bucket, self._weight_by_bucket]))
             unseen = evidence.gaining.telling_stake, evidence.losing.telling_stake
-            low, high = resampling.interval(whole, errors - whole / weight * weight_errors, *unseen)
-            return MeanPerRow(whole / weight, (low / weight, high / weight))
+            return MeanPerRow(whole / weight, resampling.ratio_interval(whole, errors, weight, weight_errors, *unseen))
 
         return [
             AverageEffect(rows, per_row(effect), per_row(gain))

@@ -127,8 +127,7 @@ class Ledger:
             rise, fall = (self._unseen_lead(*pair, earned, whole or evidence) for pair in pairs)
             if not is_per_weight:
                 return resampling.interval(lead, lead_errors, rise, fall)
-            low, high = resampling.interval(lead, lead_errors - lead / weight * weight_errors, rise, fall)
-            return low / weight, high / weight
+            return resampling.ratio_interval(lead, lead_errors, weight, weight_errors, rise, fall)
 
         def policy(name: str) -> Policy:
             own, profit = earned[name], profits[name]

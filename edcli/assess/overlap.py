@@ -30,7 +30,11 @@ class Gap:
 
 def least_chances(propensities: Array) -> Array:
     """From shape (arms, rows) to (arms, 1)."""
-    return np.asarray(np.minimum(_LEAST_CHANCE, propensities.mean(axis=1, keepdims=True) / 10))
+    return _least_chance(propensities.mean(axis=1, keepdims=True))
+
+
+def _least_chance(share: Array | float) -> Array:
+    return np.asarray(np.minimum(_LEAST_CHANCE, share / 10))
 
 
 def differs_by_group(arm: Array, group: Array) -> bool:
@@ -70,7 +74,7 @@ def _least_likely_rows(propensity: Array, in_arm: Array, share: float) -> Array:
     """
     chances, place = np.unique(propensity, return_inverse=True)
     rows, rows_in_arm = np.bincount(place).cumsum(), np.bincount(place, in_arm).cumsum()
-    is_bare = (rows_in_arm <= min(_LEAST_CHANCE, share / 10) * rows) & (rows >= 2 * _least_rows(share))
+    is_bare = (rows_in_arm <= _least_chance(share) * rows) & (rows >= 2 * _least_rows(share))
     return np.asarray(propensity <= chances[is_bare].max(initial=-1))
 
 

@@ -106,17 +106,27 @@ class Costs:
         """Whether each row has just two outcomes, both known when deciding."""
         return self.form != "value" and not self.is_caused and all(map(self.is_known, self.as_matrix()))
 
+    def known_cells(self) -> CostMatrix[str]:
+        """With 0 for each that is not known when deciding."""
+        return self.as_matrix().map(lambda text: text if self.is_known(text) else "0")
+
+    def unknown_cells(self) -> CostMatrix[str]:
+        return self.as_matrix().map(lambda text: "0" if self.is_known(text) else text)
+
     def price_columns(self) -> CostMatrix[list[str]]:
         """For each cell, the columns behind it if all are known when deciding."""
-        return self.as_matrix().map(lambda text: parse(text).columns if self.is_known(text) else [])
+        return self.known_cells().map(lambda text: parse(text).columns)
 
     def known_columns(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.price_columns() for name in names))
 
     def columns_beside_unknown(self) -> list[str]:
         """Those that are known when deciding, in a cell that is not: `rate` in `rate * loss`."""
-        names = (name for text in self.as_matrix() if not self.is_known(text) for name in parse(text).columns)
+        names = (name for text in self.unknown_cells() for name in parse(text).columns)
         return [name for name in dict.fromkeys(names) if name not in self.known_afterwards]
+
+    def columns_known_in_any_cell(self) -> list[str]:
+        return self.known_columns() + self.columns_beside_unknown()
 
     def text_columns(self) -> set[str]:
         """Those that a cost compares with quoted text."""

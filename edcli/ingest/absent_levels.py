@@ -1,12 +1,11 @@
 """Noticing that an expression names a level that no row has, as after a typing slip."""
 
-import difflib
 from collections.abc import Iterable
 
 from edcli.costs.parser import parse
 from edcli.dataset.features import Feature
 from edcli.log import Log
-from edcli.spelling import literal_key
+from edcli.spelling import WORTH_SUGGESTING, literal_key, nearest_spelling
 from edcli.tables.cells import Cells
 from edcli.tables.table import ColumnNames
 from edcli.words import quoted
@@ -55,9 +54,9 @@ class LevelWatch:
     def report(self, log: Log) -> None:
         for (column, number), flag in self._unseen_numbers.items():
             log.warn(f"{flag} names {number:.15g}, but no row has that in column {quoted(column)}.")
-        for (column, key), (flag, level) in self._unseen.items():
+        for (column, _), (flag, level) in self._unseen.items():
             if not (levels := self._levels[column]):  # There were no rows.
                 continue
-            nearest = difflib.get_close_matches(key, levels, n=1)
-            hint = f" Did you mean {quoted(levels[nearest[0]])}?" if nearest else ""
+            nearest = nearest_spelling(level, levels.values(), WORTH_SUGGESTING)
+            hint = f" Did you mean {quoted(nearest)}?" if nearest else ""
             log.warn(f"{flag} names {quoted(level)}, but no row has that in column {quoted(column)}.{hint}")

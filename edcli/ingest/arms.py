@@ -10,7 +10,7 @@ from edcli.costs.menu import MOST_ACTIONS, Menu, Treatment
 from edcli.costs.names import CONTROL_KEYS, DEFAULT_OTHERWISE, NO_ACTION
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
-from edcli.spelling import YES_NO, level_key, literal_key, suggest_column
+from edcli.spelling import level_key, literal_key, suggest_column, yes_no_respellings
 from edcli.tables.cells import Cells
 from edcli.words import joined, quoted
 
@@ -49,13 +49,7 @@ class ArmReader:
 
     def _number(self, text: str) -> int:
         key = self._key(text)
-        return self._numbers.get(key if key in self._numbers else self._respelled(key), _UNKNOWN)
-
-    def _respelled(self, key: str) -> str:
-        """Spreadsheets and databases respell a yes-or-no column, so any word for yes or no stands for the model's."""
-        own_pair = next((pair for pair in YES_NO if self._numbers.keys() == set(pair)), None)
-        pair = next((pair for pair in YES_NO if key in pair), None)
-        return own_pair[pair.index(key)] if own_pair and pair else key
+        return self._numbers.get(yes_no_respellings(self._numbers).get(key, key), _UNKNOWN)
 
     def _complaint(self, cells: Cells, row: int) -> str:
         text, start = str(cells.columns[self._column][int(row)] or ""), f"the --treatment column {quoted(self._column)}"

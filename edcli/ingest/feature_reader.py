@@ -8,7 +8,7 @@ from edcli.dataset.date_parts import part_codes
 from edcli.dataset.features import FIRST_LEVEL, UNSEEN, Feature
 from edcli.log import Log
 from edcli.numerics.arrays import Array
-from edcli.spelling import YES_NO, LevelRule
+from edcli.spelling import LevelRule, yes_no_respellings
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
 from edcli.tables.table import Table
@@ -66,9 +66,4 @@ class FeatureReader:
 
 def _codes_by_key(feature: Feature, level_rule: LevelRule) -> dict[str, float]:
     codes: dict[str, float] = {level_rule(text): code for code, text in enumerate(feature.levels, FIRST_LEVEL)}
-    # Spreadsheets and databases respell a yes-or-no column.
-    for yes, no in YES_NO:
-        if set(codes) == {yes, no}:
-            codes = {any_yes: codes[yes] for any_yes, _ in YES_NO} | {any_no: codes[no] for _, any_no in YES_NO}
-            break
-    return codes | {"": np.nan}
+    return codes | {word: codes[key] for word, key in yes_no_respellings(codes).items()} | {"": np.nan}

@@ -47,6 +47,6 @@ class FixedPriceFinder:
 
     def result(self, costs: Costs, prices: Prices) -> FixedPrices:
         """For one action."""
-        priced = costs.known_columns() + costs.columns_beside_unknown()
+        priced = costs.columns_known_in_any_cell()
         columns = {name: next(iter(seen)) for name, seen in self._seen.items() if len(seen) == 1 and name in priced}
         return FixedPrices(prices.map(lambda price: not np.ptp(price)), columns)

@@ -9,6 +9,8 @@ import numpy as np
 
 from edcli.costs.expression import column_text
 from edcli.costs.fixed import CellValue
+from edcli.costs.forms import Costs
+from edcli.costs.matrix import CostMatrix
 from edcli.costs.parser import parse
 from edcli.errors import DataError, UsageError
 from edcli.numerics.arrays import Array
@@ -101,3 +103,14 @@ class Formula:
 
         cells.fault(is_bad & needed, reason, spares_left_out=True)
         return np.where(is_bad, 0.0, values)
+
+
+def cell_formulas(
+    cells: CostMatrix[str],
+    costs: Costs,
+    table: ColumnNames,
+    level_rule: LevelRule,
+    stand_ins: Mapping[str, CellValue] | None = None,
+) -> CostMatrix[Formula]:
+    """For some cells of these costs."""
+    return cells.map_with(costs.cell_flags(), lambda text, flag: Formula(text, flag, table, level_rule, stand_ins))

@@ -8,7 +8,7 @@ from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix
 from edcli.costs.menu import Menu
 from edcli.dataset.outcomes import Outcomes
-from edcli.ingest.formula import Formula
+from edcli.ingest.formula import Formula, cell_formulas
 from edcli.numerics.arrays import Array, by_action
 from edcli.spelling import LevelRule
 from edcli.tables.blocks import ColumnNeeds
@@ -18,12 +18,8 @@ from edcli.tables.table import ColumnNames
 
 class GainReader:
     def __init__(self, menu: Menu, names: ColumnNames, level_rule: LevelRule) -> None:
-        def formulas(costs: Costs) -> CostMatrix[Formula]:
-            return costs.as_matrix().map_with(
-                costs.cell_flags(), lambda text, flag: Formula(text, flag, names, level_rule)
-            )
-
-        self._menu, self._cells = menu, list(map(formulas, menu.costs))
+        self._menu = menu
+        self._cells = [cell_formulas(costs.as_matrix(), costs, names, level_rule) for costs in menu.costs]
         self.needs = ColumnNeeds().union(*(formula.needs for cells in self._cells for formula in cells))
 
     def read(self, cells: Cells, outcomes: Mapping[str, Array], weight: Array) -> Outcomes:

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edcli.costs.forms import Costs
-from edcli.costs.matrix import CostMatrix
 from edcli.costs.menu import PROPENSITY_MEANING, Menu, Treatment
 from edcli.costs.names import NO_ACTION
 from edcli.dataset.observations import Observations
 from edcli.ingest.arms import ArmFinder, ArmReader
-from edcli.ingest.formula import Formula
+from edcli.ingest.formula import Formula, cell_formulas
 from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule
 from edcli.tables.blocks import ColumnNeeds
@@ -24,15 +22,11 @@ class ObservationReader:
     def __init__(
         self, menu: Menu, treatment: Treatment, names: ColumnNames, level_rule: LevelRule, is_training: bool
     ) -> None:
-        def unknown_cells(costs: Costs) -> CostMatrix[Formula]:
-            unknown = costs.as_matrix().map(lambda text: "0" if costs.is_known(text) else text)
-            return unknown.map_with(costs.cell_flags(), lambda text, flag: Formula(text, flag, names, level_rule))
-
         column = names.find(treatment.column, "--treatment")
         self.arms = (ArmFinder if is_training else ArmReader)(menu, treatment, column)
         self._is_value = menu.first.form == "value"
         self._outcomes = {NO_ACTION: treatment.control_value} | dict(enumerate(each.outcome for each in menu.costs))
-        self._cells = list(map(unknown_cells, menu.costs))
+        self._cells = [cell_formulas(costs.unknown_cells(), costs, names, level_rule) for costs in menu.costs]
         stated = treatment.propensity
         self._propensity = Formula(stated, "--propensity", names, level_rule) if stated else None
         formulas = [*(formula for cells in self._cells for formula in cells), *filter(None, [self._propensity])]

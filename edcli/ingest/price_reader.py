@@ -7,7 +7,7 @@ import numpy as np
 from edcli.costs.fixed import CellValue
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix, Prices
-from edcli.ingest.formula import Formula, is_usable_money
+from edcli.ingest.formula import cell_formulas, is_usable_money
 from edcli.log import Log
 from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule
@@ -24,10 +24,7 @@ class PriceReader:
         self, costs: Costs, table: Table, level_rule: LevelRule, stand_ins: Mapping[str, CellValue] | None = None
     ) -> None:
         self._form = costs.form
-        known = costs.as_matrix().map(lambda text: text if costs.is_known(text) else "0")
-        self._formulas = known.map_with(
-            costs.cell_flags(), lambda text, flag: Formula(text, flag, table, level_rule, stand_ins)
-        )
+        self._formulas = cell_formulas(costs.known_cells(), costs, table, level_rule, stand_ins)
         self.needs = ColumnNeeds().union(*(formula.needs for formula in self._formulas))
 
     def read(self, cells: Cells, advice: str = "") -> Prices:

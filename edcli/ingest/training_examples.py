@@ -12,7 +12,7 @@ from edcli.dataset.outcomes import Outcomes, Recorded
 from edcli.dataset.store import FeatureStore
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
-from edcli.numerics.weighted import weighted_mean
+from edcli.numerics.weighted import is_mixed, weighted_mean
 from edcli.words import counted
 
 
@@ -50,8 +50,7 @@ def events_of(outcomes: Outcomes, menu: Menu) -> list[Event]:
     """For each action."""
     events = []
     for costs, event, gain in zip(menu.costs, outcomes.event, outcomes.gain, strict=True):
-        counted_events = event[outcomes.weight > 0]
-        if costs.form != "value" or (counted_events.any() and not counted_events.all()):
+        if costs.form != "value" or is_mixed(event, outcomes.weight):
             events.append(Event(event, costs.event_words))
         elif len(menu) == 1:
             events.append(Event(gain > 0, f"{costs.outcome_words} is above {costs.gamma}"))
@@ -61,10 +60,10 @@ def events_of(outcomes: Outcomes, menu: Menu) -> list[Event]:
     return events
 
 
-def examples_of(store: FeatureStore, outcomes: Outcomes, menu: Menu, prices: list[Prices]) -> list[Examples]:
+def examples_of(store: FeatureStore, outcomes: Outcomes, events: list[Event], prices: list[Prices]) -> list[Examples]:
     return [
         Examples(store, gain, outcomes.weight, event.happens, own_prices)
-        for gain, event, own_prices in zip(outcomes.gain, events_of(outcomes, menu), prices, strict=True)
+        for gain, event, own_prices in zip(outcomes.gain, events, prices, strict=True)
     ]
 
 
@@ -72,6 +71,6 @@ def examples_of_outcome(store: FeatureStore, seen: Observations) -> Examples:
     """An experiment's outcome, whatever was done. Acting on a row gains as much as that is above its mean."""
     outcome = seen.outcome
     mean = weighted_mean(outcome, seen.weight)
-    event = seen.event if 0 < weighted_mean(seen.event, seen.weight) < 1 else outcome > mean
+    event = seen.event if is_mixed(seen.event, seen.weight) else outcome > mean
     prices = constant_prices(CostMatrix(tp=mean, fp=mean, fn=0.0, tn=0.0), len(seen))
     return Examples(store, outcome - mean, seen.weight, event, prices)

@@ -82,7 +82,7 @@ class TrainingReader:
         self._prices = [PriceReader(costs, table, level_key) for costs in menu.costs]
         self._groups = GroupReader(flags.group) if flags.group else None
         self._times = TimeReader(flags.time, plan.time_is_a_number) if flags.time else None
-        priced = [name for costs in menu.costs for name in costs.known_columns() + costs.columns_beside_unknown()]
+        priced = [name for costs in menu.costs for name in costs.columns_known_in_any_cell()]
         as_text = {name for costs in menu.costs for name in costs.text_columns()}
         self._price_columns = PriceColumnReader(priced, as_text, table)
         self.features = FeatureBuilder(plan.columns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.flags import CostFlags
@@ -13,7 +14,7 @@ from edcli.dataset.examples import Examples
 from edcli.dataset.features import IgnoredColumn, whole_columns
 from edcli.dataset.habits import FileHabits
 from edcli.dataset.observations import Observations
-from edcli.dataset.outcomes import Recorded
+from edcli.dataset.outcomes import Outcomes, Recorded
 from edcli.dataset.store import FeatureStore
 from edcli.errors import DataError
 from edcli.ingest.binding import bind_costs
@@ -22,7 +23,7 @@ from edcli.ingest.cost_slips import warn_of_likely_slips
 from edcli.ingest.late_outcomes import LateOutcomes, OutcomesSource, names_with_outcomes, open_outcomes
 from edcli.ingest.named_costs import NamedCosts, read_named_costs
 from edcli.ingest.repeated_ids import RepeatedId
-from edcli.ingest.training_examples import check_something_to_decide, events_of, examples_of, examples_of_outcome
+from edcli.ingest.training_examples import Event, check_something_to_decide, events_of, examples_of, examples_of_outcome
 from edcli.ingest.training_rows import TrainingReader
 from edcli.ingest.unnamed_columns import habits_of
 from edcli.log import Log
@@ -57,17 +58,23 @@ class TrainingSet:
     def using_date_parts(self, places: list[int]) -> TrainingSet:
         return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *places]))
 
+    @cached_property
     def examples_as_recorded(self) -> list[Examples]:
         """For each action. An experiment records no gains, so it has just those of its outcome."""
         if isinstance(self.recorded, Observations):
             return [examples_of_outcome(self.store, self.recorded)]
-        return examples_of(self.store, self.recorded, self.menu, self.prices)
+        return examples_of(self.store, self.recorded, self._events, self.prices)
 
     def event_words(self) -> list[str]:
         """For each action."""
         if isinstance(self.recorded, Observations):
             return [costs.event_words for costs in self.menu.costs]
-        return [event.words for event in events_of(self.recorded, self.menu)]
+        return [event.words for event in self._events]
+
+    @cached_property
+    def _events(self) -> list[Event]:
+        assert isinstance(self.recorded, Outcomes)
+        return events_of(self.recorded, self.menu)
 
 
 def read_training_set(

@@ -134,7 +134,7 @@ def _check_training(action: FittedAction, columns: _Features) -> None:
         sorted(influence.name for influence in facts.influences) == sorted(feature.name for feature in columns),
         "the importances do not match the features",
     )
-    as_text, priced = costs.text_columns(), costs.known_columns() + costs.columns_beside_unknown()
+    as_text, priced = costs.text_columns(), costs.columns_known_in_any_cell()
     for name, value in facts.fixed_prices.columns.items():
         _require(
             name in priced and isinstance(value, str) == (name in as_text),

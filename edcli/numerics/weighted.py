@@ -14,6 +14,12 @@ def weighted_deviation(values: Array, weight: Array) -> float:
     return float(np.sqrt(weighted_mean(squares, weight)))
 
 
+def is_mixed(mask: Array, weight: Array) -> bool:
+    """Whether it holds on some of the rows that count, but not on all."""
+    counted = mask[weight > 0]
+    return bool(counted.any() and not counted.all())
+
+
 def tally(values: Array, weight: Array) -> tuple[Array, Array]:
     """The distinct values in order, and the weight on each."""
     if len(weight) and weight.min() == weight.max():

@@ -13,6 +13,7 @@ from edcli.dataset.observations import Observations
 from edcli.dataset.store import FeatureStore
 from edcli.log import Log
 from edcli.numerics.arrays import Array, constant_rows, logistic
+from edcli.numerics.weighted import is_mixed
 from edcli.scoring.amounts import score_of
 from edcli.training.candidates import Candidate, Validator
 from edcli.training.comparison import draw_sample, sample_size
@@ -125,8 +126,7 @@ class Forecaster:
 
 
 def _has_two_cases(values: Examples) -> bool:
-    events = values.event[values.weight > 0]
-    return bool(events.any() and not events.all() and not learns_both_amounts(values))
+    return is_mixed(values.event, values.weight) and not learns_both_amounts(values)
 
 
 def _chance(member: Any, batch: Batch) -> Array:

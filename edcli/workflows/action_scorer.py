@@ -62,7 +62,7 @@ class ActionScorer:
         self._fixed_prices.look(cells, prices)
         if self._balance:
             self._balance.look(prices)
-        return ActionPrices(prices, [valuer.read(cells) for valuer in self.valuers])
+        return ActionPrices(prices, [valuer.read(cells, prices) for valuer in self.valuers])
 
     def score(self, batch: Batch, prices: ActionPrices) -> tuple[Scores, list[ValuedAction]]:
         """As fitted, and for each valuer."""

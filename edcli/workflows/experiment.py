@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,9 +35,15 @@ class Experiment:
     group: Array | None
 
 
+class EstimatedGains(NamedTuple):
+    gains: CausedGains
+    design: Design
+    caveats: list[str]
+
+
 def estimate_gains(
     experiment: Experiment, settings: Settings, rules: FoldRules, shared: SharedWork, log: Log
-) -> tuple[CausedGains, Design]:
+) -> EstimatedGains:
     menu, seen, seed = experiment.menu, experiment.seen, settings.seed
     store = _with_time(experiment, settings.time)
     checks = ExperimentChecks(experiment.name, menu.names, seen, log)
@@ -55,7 +62,8 @@ def estimate_gains(
         propensities = np.maximum(propensities, least_chances(propensities))
         propensities /= propensities.sum(axis=0)
     has_spend = menu.prices_acting and all(costs.knows_spend for costs in menu.costs)
-    return caused_gains(seen, forecast, propensities, folds, experiment.prices, has_spend), design
+    gains = caused_gains(seen, forecast, propensities, folds, experiment.prices, has_spend)
+    return EstimatedGains(gains, design, checks.caveats)
 
 
 def _with_time(experiment: Experiment, name: str | None) -> FeatureStore:

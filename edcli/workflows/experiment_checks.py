@@ -30,6 +30,11 @@ class ExperimentChecks:
         self._table_name, self._seen, self._log = table_name, seen, log
         self._arms = [f"the control {quoted(names.otherwise)}", *map(quoted, names.actions)]
         self._counts = seen.weight > 0
+        self.caveats: list[str] = []  # The warnings, which a model keeps.
+
+    def _warn(self, text: str) -> None:
+        self.caveats.append(text)
+        self._log.warn(text)
 
     def _rows_by_arm(self, mask: Array | bool = True) -> list[int]:
         return list(np.bincount(self._seen.arm[self._counts & mask], minlength=len(self._arms)).tolist())
@@ -55,7 +60,7 @@ class ExperimentChecks:
         for number, arm in enumerate(self._arms):
             misses = weight * ((self._seen.arm == number) / propensity - 1)
             if abs(misses.sum()) > max(_MOST_MISS, _STANDARD_ERRORS * float(np.linalg.norm(misses))):
-                self._log.warn(
+                self._warn(
                     f"--propensity does not fit {self._table_name}: by it, the rows that got {arm} stand for "
                     f"{1 + misses.sum():.0%} of all, so the figures are wrong. {PROPENSITY_MEANING}."
                 )
@@ -66,7 +71,7 @@ class ExperimentChecks:
         rarer = event if event[self._counts].mean() < 0.5 else ~event
         rows, arm = min(zip(self._rows_by_arm(rarer), self._arms, strict=True))
         if rows < _FEW_EVENTS:
-            self._log.warn(
+            self._warn(
                 f"Of the rows that got {arm}, only {rows} had the rarer outcome. That is too few to measure an "
                 "effect, so the intervals may be too narrow. Use more rows."
             )
@@ -84,7 +89,7 @@ class ExperimentChecks:
                 )
         for arm, gap in enumerate(gaps):
             if gap.example or gap.is_lacking.mean() > _NOTABLE_SHARE:
-                self._log.warn(
+                self._warn(
                     f"Poor overlap: {gap.is_lacking.mean():.1%} of the rows are of a kind that never, or hardly ever, "
                     f"got {self._arms[arm]}. {self._example(arm, gap)}The effects on those rows are guesses, which the "
                     "intervals do not allow for. Leave them out, or test on them too."
@@ -106,14 +111,14 @@ class ExperimentChecks:
             )
             return "stated"
         if follows_features:
-            self._log.warn(
+            self._warn(
                 "This was no randomised test: the features predict who got which action. The figures allow for that, "
                 "but assume that nothing unrecorded drove the choice."
             )
         if group is not None and follows_groups:
             group = group[self._counts]
             if len(np.unique([group, arm], axis=1).T) > len(np.unique(group)):
-                self._log.warn(
+                self._warn(
                     "Some groups got an action more often than others. The figures do not allow for that, so they are "
                     "wrong if those groups differ anyway. Give --propensity, or make that column a feature instead."
                 )

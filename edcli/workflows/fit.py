@@ -73,7 +73,7 @@ def fit(request: FitRequest, log: Log) -> FitResult:
     with threads.using(request.threads):
         with request.data.rereadable() as data:
             training = read_training_set(data, request.costs, request.column_flags, log, request.outcomes)
-        for probe in training.examples_as_recorded():
+        for probe in training.examples_as_recorded:
             _warn_of_leaks(probe, log)
         likeness = find_likeness(training, log)
         repeated = training.repeated_id
@@ -81,11 +81,10 @@ def fit(request: FitRequest, log: Log) -> FitResult:
             log.warn(repeated.warning)
         log.gate()  # Before the long part.
         if len(training.with_date_parts.features) > len(training.store.features):
-            candidates = replace(training.examples_as_recorded()[0], store=training.with_date_parts)
+            candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts)
             training = training.using_date_parts(useful_date_parts(candidates, settings, likeness.fold_rules))
-        earlier_warnings = len(log.warnings)
-        examples, outcomes, rules, design = _gains(training, request, likeness.fold_rules, shared, log)
-        training = replace(training, menu=training.menu.with_caveats(log.warnings[earlier_warnings:]))
+        examples, outcomes, rules, design, caveats = _gains(training, request, likeness.fold_rules, shared, log)
+        training = replace(training, menu=training.menu.with_caveats(caveats))
         log.gate()
         trained = train(examples, settings, rules, shared, log)
         log.progress("Summing up")
@@ -109,12 +108,13 @@ class _Gains(NamedTuple):
     outcomes: Outcomes
     rules: FoldRules
     design: Design | None
+    caveats: list[str]
 
 
 def _gains(training: TrainingSet, request: FitRequest, rules: FoldRules, shared: SharedWork, log: Log) -> _Gains:
     """As they were recorded or, in an experiment, as they are estimated."""
     if isinstance(training.recorded, Outcomes):
-        return _Gains(training.examples_as_recorded(), training.recorded, rules, None)
+        return _Gains(training.examples_as_recorded, training.recorded, rules, None, [])
     seen = training.recorded
     rules = replace(rules, strata=seen.strata)  # The forecasts get the same folds, and so their work is shared.
     experiment = Experiment(
@@ -126,12 +126,12 @@ def _gains(training: TrainingSet, request: FitRequest, rules: FoldRules, shared:
         time=training.time,
         group=training.group,
     )
-    gains, design = estimate_gains(experiment, request.settings, rules, shared, log)
+    gains, design, caveats = estimate_gains(experiment, request.settings, rules, shared, log)
     examples = [
         Examples(training.store, gain, seen.weight, gains.event, prices, effects)
         for gain, prices, effects in zip(gains.outcomes.gain, training.prices, gains.effects, strict=True)
     ]
-    return _Gains(examples, gains.outcomes, rules, design)
+    return _Gains(examples, gains.outcomes, rules, design, caveats)
 
 
 def _warn_of_leaks(examples: Examples, log: Log) -> None:

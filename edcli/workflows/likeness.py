@@ -26,7 +26,7 @@ class Likeness:
 
 
 def find_likeness(training: TrainingSet, log: Log) -> Likeness:
-    examples, signature, sample = training.examples_as_recorded()[0], training.recorded.signature, FingerprintSample()
+    examples, signature, sample = training.examples_as_recorded[0], training.recorded.signature, FingerprintSample()
     # A fingerprint is exact as a float.
     as_floats = examples.map_batches(lambda batch, span: fingerprints(batch.matrix, signature[span]))
     fingerprint = as_floats.astype(np.int64)

@@ -125,12 +125,16 @@ class Valuer:
                 "can be several times the budget. Fit with --method two-stage, or use --top."
             )
 
-    def read(self, cells: Cells) -> Prices | None:
+    def read(self, cells: Cells, fitted_prices: Prices) -> Prices | None:
         """The new prices, if there are any."""
-        if self._prices is None:
-            return None
-        self._levels.look(cells)
-        return self._prices.read(cells)
+        new_prices = None
+        if self._prices:
+            self._levels.look(cells)
+            new_prices = self._prices.read(cells)
+        if self._watches_spend:
+            prices = new_prices or fitted_prices
+            self._has_income |= bool((np.minimum(prices.tp, prices.fp) < 0).any())
+        return new_prices
 
     def value(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> ValuedAction:
         scores, prices, repricing = as_fitted, new_prices or fitted_prices, None
@@ -143,8 +147,6 @@ class Valuer:
             score_can_shift = not (self._needs_chance or self._action.loss)
             score = as_fitted.score + change if score_can_shift else expected_gain
             scores = Scores(score, expected_gain, as_fitted.probability)
-        if self._watches_spend and (np.minimum(prices.tp, prices.fp) < 0).any():
-            self._has_income = True
         spend = prices.tp if self._tells_spend else None
         if self._tells_spend and self.costs.spend_depends_on_event:
             chance = repricing.chance if repricing else chance_behind(as_fitted, fitted_prices)

@@ -35,15 +35,16 @@ class RowKinds:
 
 
 class WaitingOutcomes:
-    def __init__(self, model: FittedModel, menu: Menu, shelf: Shelf) -> None:
-        self._model, self._menu = model, menu
+    def __init__(self, model: FittedModel, menu: Menu, shelf: Shelf, has_scenarios: bool) -> None:
+        self._model, self._menu, self._needs_prices = model, menu, has_scenarios or menu.treatment is not None
         self._outcomes, self._prices = ShelvedBlocks[Outcomes](shelf), ShelvedBlocks[tuple[Prices, ...]](shelf)
         self._seen, self._features = KeptBlocks[Observations](), StoreBuilder(len(model.features))
         self._kinds = KeptBlocks[RowKinds]()
         self._sizes: list[int] = []
 
     def add(self, recorded: Recorded, prices: tuple[Prices, ...], matrix: Array, kinds: RowKinds) -> None:
-        self._prices.add(prices)
+        if self._needs_prices:
+            self._prices.add(prices)
         if isinstance(recorded, Outcomes):
             self._outcomes.add(recorded)
             return
@@ -86,7 +87,7 @@ class WaitingOutcomes:
             rules = FoldRules(np.unique(kinds.group, return_inverse=True)[1])
         elif has_copies:
             rules = FoldRules(kinds.fingerprint, groups_are_copies=True)
-        gains, design = estimate_gains(experiment, self._model.settings, rules, SharedWork(), log)
+        gains, design, _ = estimate_gains(experiment, self._model.settings, rules, SharedWork(), log)
         for span in row_spans(self._sizes):
             self._outcomes.add(gains.outcomes.take(np.arange(span.start, span.stop)))
         return design

@@ -38,7 +38,7 @@ class WaitingRows:
     def __init__(self, reader: EvaluationReader, population: Population | None) -> None:
         self._limits, self._lineup, self._population, shelf = reader.limits, reader.lineup, population, Shelf()
         self._blocks = ShelvedBlocks[JudgedRows](shelf)
-        self._outcomes = WaitingOutcomes(reader.models["model"], reader.menu, shelf)
+        self._outcomes = WaitingOutcomes(reader.models["model"], reader.menu, shelf, bool(reader.scenarios))
         self._claims = {name: ShelvedBlocks[Claims](shelf) for name in reader.models}
         self._scenarios = [ScenarioMeter(scenario, shelf) for scenario in reader.scenarios]
         self._rules = [name for name in reader.lineup.others if name not in (RANDOM, *reader.models)]
