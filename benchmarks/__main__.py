@@ -4,7 +4,7 @@ import argparse
 import platform
 from pathlib import Path
 
-from benchmarks import caused_intervals, commands, experiments, intervals, money, solvers, statistics
+from benchmarks import caused_intervals, commands, experiments, intervals, money, solvers, sql, statistics
 from edcli import threads
 
 BENCHMARKS = {
@@ -18,6 +18,9 @@ BENCHMARKS = {
     "wide": commands.wide,
     "default-fit": money.default_fit,
     "savings": money.savings,
+    "scorecard": money.scorecard,
+    "monotone": money.monotone,
+    "sql": sql.sql,
     "caused-profit": experiments.caused_profit,
     "experiment-fit": experiments.experiment_fit,
     "caused-coverage": caused_intervals.caused_coverage,

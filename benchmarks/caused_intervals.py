@@ -16,7 +16,8 @@ from edcli.simulation.scenarios import simulated_frames
 from edcli.tables.data_files import DataFiles
 from edcli.workflows.evaluate import evaluate
 from edcli.workflows.evaluate_request import EvaluateRequest
-from edcli.workflows.fit import FitRequest, fit
+from edcli.workflows.fit import fit
+from edcli.workflows.fit_request import FitRequest
 
 SAMPLES, NULL_SAMPLES = 300, 150
 ROWS = 3_000

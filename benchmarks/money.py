@@ -12,6 +12,15 @@ from benchmarks.measure import EDCLI, in_turns, run, timed
 from edcli import threads
 
 FOLDS = 5
+# What a credit team would ask for.
+SENSIBLE = {
+    "credit": (
+        "--increasing RevolvingUtilizationOfUnsecuredLines,DebtRatio,NumberOfTimes90DaysLate "
+        "--increasing NumberOfTime30-59DaysPastDueNotWorse,NumberOfTime60-89DaysPastDueNotWorse "
+        "--decreasing age,MonthlyIncome"
+    ),
+    "simulated loans": "--increasing utilisation,late_payments --decreasing age,income",
+}
 
 
 def _peers(points, event, weight, prices, gain, training, is_value):
@@ -34,8 +43,17 @@ def _peers(points, event, weight, prices, gain, training, is_value):
         yield f"{name}, minimum risk", chance * (fn - tp) + (1 - chance) * (tn - fp) > 0
 
 
-def savings(folder):
+def _decisions(data, texts, training, flags=()):
+    """On the other rows."""
     FOLDER.mkdir(parents=True, exist_ok=True)
+    texts.filter(training).write_csv(FOLDER / "training.csv")
+    run([*EDCLI, "fit", FOLDER / "training.csv", *data.arguments, *flags, "-q", "-o", FOLDER / "scratch.json"])
+    return (
+        edcli.load(FOLDER / "scratch.json").predict(texts.filter(~training).drop(data.outcome))["decision"].to_numpy()
+    )
+
+
+def savings(folder):
     for data in data_sets(folder):
         features, event, weight, prices = data.read()
         (acting, idle), points, texts = (
@@ -46,20 +64,43 @@ def savings(folder):
         spent = {}
         for fold in range(FOLDS):
             training = np.arange(len(texts)) % FOLDS != fold
-            texts.filter(training).write_csv(FOLDER / "training.csv")
-            run([*EDCLI, "fit", FOLDER / "training.csv", *data.arguments, "-q", "-o", FOLDER / "scratch.json"])
-            decided = edcli.load(FOLDER / "scratch.json").predict(texts.filter(~training).drop(data.outcome))
             with warnings.catch_warnings(action="ignore"):
                 peers = list(
                     _peers(points, event, weight, prices, idle - acting, training, "--label" not in data.flags)
                 )
-            for name, acts in [("edcli", decided["decision"].to_numpy()), *peers]:
+            for name, acts in [("edcli", _decisions(data, texts, training)), *peers]:
                 spent[name] = spent.get(name, 0) + weight[~training] @ np.where(
                     acts, acting[~training], idle[~training]
                 )
         saved = {name: 1 - cost / min(weight @ acting, weight @ idle) for name, cost in spent.items()}
         ours, best = saved.pop("edcli"), max(saved, key=saved.get)
         yield f"{data.name}: edcli {ours:.4f}, best peer {saved[best]:.4f} ({best}), lead {ours - saved[best]:+.4f}"
+
+
+def _held_out_savings(data, flags):
+    _, event, weight, prices = data.read()
+    (acting, idle), texts = costs(event, prices), pl.read_csv(data.path, infer_schema=False)
+    acts = np.zeros(len(texts), bool)
+    for fold in range(FOLDS):
+        training = np.arange(len(texts)) % FOLDS != fold
+        acts[~training] = _decisions(data, texts, training, flags)
+    return 1 - weight @ np.where(acts, acting, idle) / min(weight @ acting, weight @ idle)
+
+
+def _lending_sets(folder):
+    return [data for data in data_sets(folder) if data.outcome == "default"]
+
+
+def scorecard(folder):
+    for data in _lending_sets(folder):
+        yield f"{data.name}: {_held_out_savings(data, ['--learner', 'scorecard']):.4f}"
+
+
+def monotone(folder):
+    data = _lending_sets(folder)[0]
+    for name, learner in (("default", []), ("scorecard", ["--learner", "scorecard"])):
+        free, bound = (_held_out_savings(data, [*learner, *flags]) for flags in ([], SENSIBLE[data.name].split()))
+        yield f"{data.name}, {name}: free {free:.4f}, monotone {bound:.4f}, cost {free - bound:+.4f}"
 
 
 def default_fit(folder):

@@ -1,5 +1,6 @@
 import pytest
 
+from edcli import threads
 from edcli.cli.main import run
 from edcli.training.learners import boost
 from tests.support import LOAN_COSTS, Result, simulated
@@ -20,8 +21,16 @@ def cli(capfd, tmp_path, monkeypatch):
     return call
 
 
+@pytest.fixture(autouse=True)
+def small_machine(request, monkeypatch):
+    """On files this small, threads and late trees only take time. A test marked `in_full` gets both."""
+    if not request.node.get_closest_marker("in_full"):
+        monkeypatch.setattr(threads, "available", lambda: 1)
+        monkeypatch.setattr(boost, "_MOST_ROUNDS", 80)
+
+
 @pytest.fixture
-def few_trees(monkeypatch):
+def few_trees(small_machine, monkeypatch):
     """An experiment's forecasts always boost, which takes most of a small fit's time."""
     monkeypatch.setattr(boost, "_MOST_ROUNDS", 10)
 

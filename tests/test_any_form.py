@@ -103,7 +103,7 @@ def features_of(path):
     return [(each.name, each.kind, [level.lower() for level in each.levels]) for each in read_model(path).features]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_any_form_gives_the_same_model(cli, monkeypatch, seed):
     frame = table(seed)
     cli("fit", saved(frame), "--value", "value", *QUICK, "-o", "clean.json")

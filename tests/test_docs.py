@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import ROOT, SAMPLES, Result
 
+pytestmark = pytest.mark.in_full
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A text block right after a script shows some lines of what it prints.
 _SCRIPT_AND_OUTPUT = r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"

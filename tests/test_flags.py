@@ -4,6 +4,7 @@ Whether the change is the right one is for the tests of each topic.
 """
 
 import re
+import shlex
 from pathlib import Path
 
 import polars as pl
@@ -21,6 +22,7 @@ FIT = "fit data.csv -o m.json --loss logistic --cv 2"
 BY_LABEL = f"{FIT} --label y --ignore value"
 PREDICT = "predict model.json data.csv"
 EVALUATE = "evaluate model.json data.csv"
+EXPORT = "export model.json --sql sqlite"
 BOUND = "bound --loss logistic --surrogate-regret 0.1"
 
 # For each flag: a command without it, and the words to add.
@@ -54,6 +56,8 @@ CASES = {
         "--features": (FIT, "x0"),
         "--ignore": (FIT, "x0"),
         "--categorical": (FIT, "size"),
+        "--increasing": (FIT, "x2"),
+        "--decreasing": (FIT, "x0"),
         "--cv": ("fit data.csv --loss logistic", "3"),
         "--group": (f"{FIT} --ignore size", "size"),
         "--time": (f"{FIT} --ignore size", "size"),
@@ -71,6 +75,7 @@ CASES = {
         "--selected": (PREDICT, ""),
         "--sort": (PREDICT, ""),
         "--reasons": (PREDICT, "1"),
+        "--supporting": (f"{PREDICT} --reasons 2", ""),
         "--max-drift": ("predict model.json drifted.csv", "0.1"),
         "--spreadsheet": (PREDICT, ""),
         "--quiet": (PREDICT, ""),
@@ -95,6 +100,12 @@ CASES = {
         "--strict": ("evaluate model.json drifted.csv", ""),
     },
     "explain": {"--json": ("explain model.json", "")},
+    "export": {
+        "--sql": ("export model.json", "duckdb"),
+        "--table": (EXPORT, "loans"),
+        "--prefix": (EXPORT, "new_"),
+        "--output": (EXPORT, "query.sql"),
+    },
     "bound": {
         "--loss": ("bound", "hinge"),
         "--loss-pos": ("bound --loss-neg exp(t)", "exp(-t)"),
@@ -160,7 +171,7 @@ for command in ("predict", "evaluate", "bound"):
         "",
     )
 # Every command takes these, but these commands have nothing to note or to warn of.
-WITHOUT_EFFECT = {"explain": {"--quiet", "--strict"}, "simulate": {"--strict"}}
+WITHOUT_EFFECT = {"explain": {"--quiet", "--strict"}, "export": {"--quiet", "--strict"}, "simulate": {"--strict"}}
 GATES = {"--strict", "--max-drift", "--min-savings", "--min-lead"}
 
 
@@ -239,6 +250,18 @@ def test_a_flag_changes_what_its_command_does(effects, command, flag):
         assert (code_before, code_after) == (0, 4)
     else:
         assert code_after == 0, after
+
+
+@pytest.mark.parametrize(
+    "flag", sorted(CASES["fit"].keys() - {"--output", "--report", "--json", "--quiet", "--strict"})
+)
+def test_the_recorded_command_has_every_flag_that_shapes_a_model(cli, effects, few_trees, flag):
+    without, value = CASES["fit"][flag]
+    cli(*f"{without} {flag} {value} -o first.json".split())
+    words = shlex.split(cli("explain", "first.json", "--json").json["provenance"]["command"])
+    assert flag.replace("--control", "--otherwise") in words
+    cli(*words[1:], "-o", "again.json")
+    assert Path("again.json").read_bytes() == Path("first.json").read_bytes()
 
 
 @pytest.mark.parametrize("command", READING_COMMANDS)

@@ -17,6 +17,7 @@ RECIPES = {
     "kernel": ["--learner", "kernel", "--loss", "logistic", "--kernel-width", "4", "--cv", "2"],
     "boost": ["--learner", "boost", "--loss", "logistic"],
     "boost two-stage": ["--learner", "boost", "--method", "two-stage"],
+    "scorecard": ["--learner", "scorecard", "--cv", "2"],
     "automatic": ["--cv", "2"],
 }
 
@@ -43,7 +44,8 @@ def test_invariants(cli, name):
 def test_the_seed_sets_the_bytes_across_processes(cli):
     def model(*flags, **options):
         assert process("fit", "--gamma", "0.32", *RECIPES["boost"], "-o", "m.json", *flags, **options).returncode == 0
-        return Path("m.json").read_bytes()
+        lines = Path("m.json").read_text().splitlines()
+        return [line for line in lines if not line.startswith(('"provenance"', '"checksum"'))]  # They name the file.
 
     assert model(saved(FRAME), "--seed", "5") == model("-", "--seed", "5", input=Path("data.csv").read_bytes())
     assert (scores("m.json", FRAME) != fit(cli, FRAME, *RECIPES["boost"], "--seed", "6")).any()

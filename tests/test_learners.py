@@ -11,6 +11,7 @@ from edcli.numerics.target import Target
 from edcli.training import comparison
 from edcli.training.learners import boost
 from edcli.training.learners.learner import Task
+from edcli.training.settings import Monotone
 from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, scores, simulated, store_of
 
 col = pl.col
@@ -61,6 +62,7 @@ def test_flexible_learners_find_the_ring(cli, learner):
     assert many < few and many < true_regret(cli, simulated("ring", 6_000), test, *flags) / 5
 
 
+@pytest.mark.in_full
 def test_our_trees_score_as_lightgbm_does():
     random = np.random.default_rng(0)
     matrix = np.vstack([random.normal(size=(2, 4_000)).round(1), random.integers(2, 60, (1, 4_000))]).astype(np.float32)
@@ -69,7 +71,7 @@ def test_our_trees_score_as_lightgbm_does():
     features = (Feature("a", "number"), Feature("b", "number"), Feature("c", "category", tuple(map(str, range(58)))))
     task = Task(store_of(features, matrix), Target(LOSSES["logistic"], sign, random.random(4_000)), np.ones(4_000))
     matrix[2, :50] = [1, np.nan] * 25
-    for step, (expected, function) in enumerate(boost.BoostLearner(0).path(task, matrix)):
+    for step, (expected, function) in enumerate(boost.BoostLearner(0, Monotone()).path(task, matrix)):
         if step in (0, 55):  # The second has more than one group of trees.
             assert function().score(matrix) == pytest.approx(expected, abs=1e-10)
             assert function().trees.left_slots
@@ -187,6 +189,7 @@ def test_large_data_is_validated_on_a_sample_and_scored_whole(cli, monkeypatch):
     assert result.json["candidates"][0]["profit"] == pytest.approx(result.policy()["profit"], rel=0.25)
 
 
+@pytest.mark.in_full
 def test_group_stops_a_customer_from_leaking_across_folds(cli):
     random = np.random.default_rng(0)
     people = pl.DataFrame(

@@ -1,5 +1,7 @@
 """The solver against independent ones."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import optimize, sparse
@@ -36,6 +38,43 @@ def problem(seed, rows=300, width=5):
 def objective(name, points, sign, stake, penalty, coefficients):
     slopes, intercept = coefficients[:-1], coefficients[-1]
     return penalty / 2 * slopes @ slopes + stake @ FORMULAS[name](sign * (points @ slopes + intercept))
+
+
+def best_with_signs(name, points, sign, stake, penalty, signs):
+    """By brute force: the least free optimum that keeps the signs, with each set of the bound columns left out."""
+    bound, best = np.flatnonzero(signs), np.inf
+    for is_out in itertools.product([False, True], repeat=len(bound)):
+        kept = np.setdiff1d(np.arange(points.shape[1]), bound[list(is_out)])
+        found = solve(Design.of(points[:, kept]), Target(LOSSES[name], sign, stake), penalty, tolerance=1e-8)
+        if (found.coefficients[:-1] * signs[kept] >= 0).all():
+            best = min(best, objective(name, points[:, kept], sign, stake, penalty, found.coefficients))
+    return best
+
+
+@pytest.mark.parametrize("name", CONVEX)
+@pytest.mark.parametrize("seed", range(4))
+def test_signs_hold_at_the_optimum_with_a_certificate(name, seed):
+    points, sign, stake = problem(seed, width=6)
+    points[:, 1] = 0.95 * points[:, 0] + 0.3 * points[:, 1]  # As a number and its rank are.
+    signs = np.append(np.random.default_rng(seed).choice([-1, 1], 4), [0, 0])
+    penalty, is_sparse = 10.0 ** -(1 + seed), seed % 2
+    if is_sparse:
+        points[:, -1] = points[:, -1] > 0
+    block = DesignBlock.of(points[:, :-1], sparse.csr_array(points[:, -1:])) if is_sparse else DesignBlock.of(points)
+    found = solve(Design([block], 6), Target(LOSSES[name], sign, stake), penalty, signs=signs[:4])
+    assert (found.coefficients[:-1] * signs >= 0).all() and found.gap <= 1e-6
+    reached = objective(name, points, sign, stake, penalty, found.coefficients)
+    assert reached == pytest.approx(best_with_signs(name, points, sign, stake, penalty, signs), rel=2e-6)
+
+
+@pytest.mark.parametrize("name", ["hinge", "logistic", "sigmoid"])
+def test_signs_hold_on_many_rows(name):
+    """The solver then starts from a sample, and finishes the hinge on the rows near its corner."""
+    points, sign, stake = problem(5, rows=70_000, width=10)
+    signs = np.resize([1, 1, -1], 10)
+    found = solve(Design.of(points), Target(LOSSES[name], sign, stake), 1e-4, signs=signs)
+    slopes = found.coefficients[:-1]
+    assert found.converged and (slopes * signs >= 0).all() and 0 < np.count_nonzero(slopes) < 10
 
 
 @pytest.mark.parametrize("penalty", [1e-1, 1e-3])

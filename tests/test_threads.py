@@ -15,6 +15,8 @@ from edcli.numerics.piece import Piece
 from edcli.workflows.table_scorer import TableScorer
 from tests.support import linear_frame, saved, simulated
 
+pytestmark = pytest.mark.in_full
+
 
 def blas_threads():
     return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}

@@ -9,7 +9,7 @@ from edcli.assess.histograms import Histogram, TrainingHistograms, coarse_scores
 from edcli.dataset.features import Feature, whole_columns
 from edcli.numerics.arrays import Array
 
-_ALARMING_INDEX = 0.2
+ALARMING_INDEX = 0.2
 _FALSE_ALARMS = 0.002
 # Past this many rows, a sample says as much.
 _ROWS_IN_FULL = 50_000
@@ -36,7 +36,7 @@ class Drift:
 
     @property
     def is_alarming(self) -> bool:
-        return self.is_far or (self.is_real and self.index >= _ALARMING_INDEX)
+        return self.is_far or (self.is_real and self.index >= ALARMING_INDEX)
 
 
 class DriftMeter:

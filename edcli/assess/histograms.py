@@ -11,6 +11,8 @@ from edcli.dataset.features import MISSING, Feature, FeatureKind, category_codes
 from edcli.numerics.arrays import Array
 
 _EDGE_SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
+# The quantiles at which a column's effect is shown.
+SHOWN_SHARES = np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
 _MOST_LEVELS = 12
 
 
@@ -58,19 +60,25 @@ class Histogram:
 class TrainingHistograms:
     features: tuple[Histogram, ...]
     score: Histogram
+    dates: dict[str, Array]  # The days at SHOWN_SHARES, since a date's histogram has no edges. Format 1 has none.
 
 
 def summarise_training(
     features: tuple[Feature, ...], matrix: Array, weight: Array, score: Array, out_of_fold_score: Array | None
 ) -> TrainingHistograms:
     """A model that fits closely scores fresh rows more like its out-of-fold scores, which are NaN where absent."""
-    columns = zip(whole_columns(features), matrix, strict=False)  # A date's month moves on by nature.
+    columns = list(zip(whole_columns(features), matrix, strict=False))  # A date's month moves on by nature.
     by_feature = tuple(_histogram(feature.kind, [_View(values, weight)]) for feature, values in columns)
     score_views = [_View(coarse_scores(score), weight)]
     if out_of_fold_score is not None:
         is_present = ~np.isnan(out_of_fold_score)
         score_views.append(_View(coarse_scores(out_of_fold_score[is_present]), weight[is_present]))
-    return TrainingHistograms(by_feature, _histogram("number", score_views))
+    dates = {
+        feature.name: np.floor(np.nanquantile(values, SHOWN_SHARES, method="lower")).astype(np.float64)
+        for feature, values in columns
+        if feature.kind == "date" and not np.isnan(values).all()
+    }
+    return TrainingHistograms(by_feature, _histogram("number", score_views), dates)
 
 
 def coarse_scores(score: Array) -> Array:

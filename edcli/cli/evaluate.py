@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -31,6 +32,7 @@ _VARY_HELP = (
     "new cost. Repeatable."
 )
 _BASELINE_HELP = "Add a rule, such as 'today:last_gift > 10'. With an action's name, it takes that action. Repeatable."
+_BY_HELP = "Compare the segments of a column or an expression, such as 'age < 25'. Many numbers are cut into bands."
 _TRUTH_HELP = "Read true_gain and true_stake, or true_gain_NAME for each action; add the true regret and its bounds."
 _MIN_LEAD_HELP = "Fail with exit code 4 unless the lead over every rival is above this, at the low end of its interval."
 
@@ -47,7 +49,7 @@ def evaluate_command(
     like: Annotated[
         str | None, option("FILE", "Weight the rows to resemble this file, which needs no outcomes.")
     ] = None,
-    by: Annotated[str | None, option("COL", "Add the table for each value of this column.")] = None,
+    by: Annotated[str | None, option("EXPR", _BY_HELP)] = None,
     min_lead: Annotated[str | None, option("X", _MIN_LEAD_HELP)] = None,
     min_savings: Annotated[
         str | None, option("X", "Fail with exit code 4 if the savings are below this, such as 5%.")
@@ -97,6 +99,7 @@ def evaluate_command(
             truth=truth,
             assumptions=Assumptions(**assumed._asdict()),
             gates=Gates.as_typed(min_savings, min_lead),
+            records_files=bool(report),
             threads=reader.threads,
         )
         outputs = {"the table": "-", "--report": report, "--rejects": reader.rejects}
@@ -110,7 +113,8 @@ def evaluate_command(
                 from edcli.report.page import evaluation_page
 
                 host_of(context).prepare_matplotlib()
-                write_report(unfinished.enter_context(open_output(report)), evaluation_page, evaluation, log)
+                page_of = partial(evaluation_page, model_path=model)
+                write_report(unfinished.enter_context(open_output(report)), page_of, evaluation, log)
             show(evaluation, evaluation_json if as_json else evaluation_sections, log)
         check_gates(evaluation)
         log.gate()

@@ -37,6 +37,7 @@ _TREATMENT_HELP = "What was done to each row. Each level but the control is an a
 _PROPENSITY_HELP = "The chance that the row was given the action that it got.  [default: learned out of fold]"
 _METHOD_HELP = "A stake-weighted loss, least squares on the gain, or chance times amount."
 _FEATURES_HELP = "Use only these columns. If all would be left out, they join the usual ones instead. Repeatable."
+_MONOTONE_HELP = "With all else fixed, the probability (or else the score) never {} as this column grows. Repeatable."
 _OUTPUT_HELP = "Where to save the model.  [default: <stem of DATA>.model.json; model.json for a pipe or several files]"
 
 
@@ -74,6 +75,8 @@ def fit_command(
     features: Annotated[_Names, option("COL", _FEATURES_HELP)] = None,
     ignore: Annotated[_Names, option("COL", "Never use this column as a feature. Repeatable.")] = None,
     categorical: Annotated[_Names, option("COL", "Read this column as categories. Repeatable.")] = None,
+    increasing: Annotated[_Names, option("COL", _MONOTONE_HELP.format("falls"))] = None,
+    decreasing: Annotated[_Names, option("COL", _MONOTONE_HELP.format("rises"))] = None,
     cv: Annotated[int, option("K", "The number of folds; 0 for no validation.")] = 5,
     group: Annotated[_Text, option("COL", "Keep rows with the same value in one fold.")] = None,
     time: Annotated[_Text, option("COL", "Validate forward in this date or number.")] = None,
@@ -109,8 +112,9 @@ def fit_command(
         from edcli.model.file import model_bytes
         from edcli.report.fit import fit_json, fit_sections
         from edcli.training.registry import open_learners
-        from edcli.training.settings import Settings
-        from edcli.workflows.fit import FitRequest, fit
+        from edcli.training.settings import Monotone, Settings
+        from edcli.workflows.fit import fit
+        from edcli.workflows.fit_request import FitRequest
 
         data_files = reader.data_files(data)
         request = FitRequest(
@@ -140,12 +144,14 @@ def fit_command(
                 seed=seed,
                 group=group,
                 time=time,
+                monotone=Monotone(tuple(increasing or ()), tuple(decreasing or ())),
             ),
             data=data_files,
             outcomes=late.source(data_files),
             features=tuple(features or ()),
             ignore=tuple(ignore or ()),
             categorical=tuple(categorical or ()),
+            validates_chances=bool(report),
             threads=reader.threads,
         )
         saved_as = _default_model_path(data) if output is None else output
@@ -158,12 +164,14 @@ def fit_command(
         log.gate()
         view = partial(fit_json if as_json else fit_sections, saved_as=saved_as)
         with ExitStack() as unfinished:  # No file is put in place until the result has been printed.
-            unfinished.enter_context(open_output(saved_as)).write(model_bytes(result.model))
+            content = model_bytes(result.model)
+            unfinished.enter_context(open_output(saved_as)).write(content)
             if report:
                 from edcli.report.page import fit_page
 
                 host_of(context).prepare_matplotlib()
-                write_report(unfinished.enter_context(open_output(report)), fit_page, result, log)
+                page_of = partial(fit_page, saved_as=saved_as, model_content=content)
+                write_report(unfinished.enter_context(open_output(report)), page_of, result, log)
             if not any(map(is_stdout, files.values())):
                 try:
                     show(result, view, log)

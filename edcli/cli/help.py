@@ -11,7 +11,7 @@ HEADINGS = {
     "Actions and experiments": "--otherwise --treatment --propensity",
     "Limits": "--top --budget --per",
     "Outcomes and rows": "--outcomes --on --missing-outcome --like --by",
-    "Columns": "--features --ignore --categorical",
+    "Columns": "--features --ignore --categorical --increasing --decreasing",
     "Method and validation": (
         "--loss --loss-pos --loss-neg --learner --method --lambda --no-intercept --transform --kernel "
         "--kernel-width --cv --group --time --seed"
@@ -20,7 +20,7 @@ HEADINGS = {
         "--truth --surrogate-regret --target-regret --model --data --mean-stake --variance --tail --sigma --range "
         "--subgaussian --noise --noise-mass --margin"
     ),
-    "Output": "--output --keep --prefix --selected --sort --reasons --spreadsheet --report --json",
+    "Output": "--output --keep --prefix --selected --sort --reasons --supporting --spreadsheet --report --json",
     "Reading files": "--separator --encoding --decimal --skip-rows --no-header --sheet --date-order --rejects",
     "Running": "--threads --quiet --strict --max-drift --help",
 }

@@ -17,7 +17,7 @@ from edcli.errors import DataError, EdcliError, Stopped, UsageError
 from edcli.version import __version__
 
 # Each has a module of that name in this package, with a function `NAME_command`.
-COMMANDS = ("fit", "predict", "evaluate", "explain", "bound", "simulate")
+COMMANDS = ("fit", "predict", "evaluate", "explain", "export", "bound", "simulate")
 # Releases of Typer keep this class in different places, but it is the parent of this one in all.
 _OptionError: Any = typer.BadParameter.__base__
 

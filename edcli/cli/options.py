@@ -43,6 +43,7 @@ MissingOutcomeOption = Annotated[
     MissingOutcome | None,
     choice(MissingOutcome, "What to do with rows that have no value or label.  [default: as in the model]"),
 ]
+PrefixOption = Annotated[str, option("TEXT", "Put this before the new columns' names.")]
 JsonOption = Annotated[bool, switch("--json", "Print one JSON document instead of tables.")]
 
 

@@ -11,6 +11,7 @@ from edcli.cli.options import (
     OptionalDataArgument,
     OutputOption,
     PolicyOptions,
+    PrefixOption,
     ReaderOptions,
     option,
     switch,
@@ -18,6 +19,7 @@ from edcli.cli.options import (
 from edcli.tables.output_checks import check_outputs
 from edcli.words import counted, figure
 
+_SUPPORTING_HELP = "With --reasons: only features that push toward the row's decision, and none that is only a price."
 _MAX_DRIFT_HELP = "Fail with exit code 4 if a feature's population stability index is above this."
 
 
@@ -28,13 +30,14 @@ def predict_command(
     *,
     output: OutputOption = "-",
     keep: Annotated[list[str] | None, option("COL", "Pass on only these input columns. Repeatable.")] = None,
-    prefix: Annotated[str, option("TEXT", "Put this before the new columns' names.")] = "",
+    prefix: PrefixOption = "",
     selected: Annotated[bool, switch("--selected", "Write only the rows acted on.")] = False,
     sort: Annotated[bool, switch("--sort", "Put the best rows first (within --per), and add their rank.")] = False,
     policy: PolicyOptions,
     reasons: Annotated[
         int, option("K", "Add the K columns that moved each score most.", min=0, show_default=False)
     ] = 0,
+    supporting: Annotated[bool, switch("--supporting", _SUPPORTING_HELP)] = False,
     max_drift: Annotated[str | None, option("X", _MAX_DRIFT_HELP)] = None,
     spreadsheet: Annotated[bool, switch("--spreadsheet", "Write for Excel: a BOM, and formulas kept as text.")] = False,
     reader: ReaderOptions,
@@ -43,7 +46,7 @@ def predict_command(
     """Decide on each row of a file or a pipe.
 
     The output has the input's cells, then decision (1 to act), decision_score and expected_gain, and probability
-    where the model has one. Named actions add action, and two or more add gain_NAME for each.
+    where the model has one. A scorecard adds points. Named actions add action, and two or more add gain_NAME for each.
 
     \b
       edcli predict donors.model.json new.csv --selected -o mail.csv
@@ -62,6 +65,7 @@ def predict_command(
             selected=selected,
             sort=sort,
             reasons=reasons,
+            supporting=supporting,
             max_drift=None if max_drift is None else number_or_share(max_drift, "--max-drift"),
             spreadsheet=spreadsheet,
             threads=reader.threads,

@@ -101,6 +101,11 @@ class Expression:
         return any(call.value in ("==", "!=") for call in self._nodes("call"))
 
     @property
+    def is_condition(self) -> bool:
+        """Whether its value is true or false."""
+        return _is_condition(self.root)
+
+    @property
     def constant(self) -> float | None:
         return None if self.columns else float(self.evaluate(np.asarray))
 
@@ -135,6 +140,12 @@ def column_text(name: str) -> str:
     """A column's name as an expression has to spell it."""
     is_plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() not in LOGICAL_WORDS + NON_FINITE_WORDS
     return name if is_plain else "`" + name.replace("`", "``") + "`"
+
+
+def _is_condition(node: Node) -> bool:
+    if node.kind == "call" and node.value in FUNCTIONS_OF_MANY:  # As a list after `in` is.
+        return all(map(_is_condition, node.operands))
+    return node.kind == "call" and node.value in (*COMPARISONS, *LOGICAL_WORDS)
 
 
 def _meaning(node: Node) -> object:

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from edcli.numerics.arrays import Array, constant_rows, take_rows
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
-Money = TypeVar("Money", float, Array)
+
+
+class Arithmetic(Protocol):
+    """One formula can then serve numbers, arrays, contributions and SQL."""
+
+    def __add__(self, other: Any, /) -> Any: ...
+    def __sub__(self, other: Any, /) -> Any: ...
+    def __rsub__(self, other: Any, /) -> Any: ...
+    def __mul__(self, other: Any, /) -> Any: ...
+
+
+Money = TypeVar("Money", bound=Arithmetic)
 
 
 @dataclass(frozen=True)
@@ -40,17 +51,20 @@ class CostMatrix(Generic[T]):
 # What each cell costs on each row, of shape (rows,). It is 0 where the cost is not known when deciding.
 Prices = CostMatrix[Array]
 
+LARGEST_COST = 1e100
 CellName = Literal["tp", "fp", "fn", "tn"]
 CELL_NAMES: CostMatrix[CellName] = CostMatrix("tp", "fp", "fn", "tn")
 MATRIX_FLAGS = CostMatrix(tp="--tp-cost", fp="--fp-cost", fn="--fn-cost", tn="--tn-cost")
 
 
 def gain_if_positive(prices: CostMatrix[Money]) -> Money:
-    return prices.fn - prices.tp
+    gain: Money = prices.fn - prices.tp
+    return gain
 
 
 def gain_if_negative(prices: CostMatrix[Money]) -> Money:
-    return prices.tn - prices.fp
+    gain: Money = prices.tn - prices.fp
+    return gain
 
 
 def no_prices(rows: int) -> Prices:

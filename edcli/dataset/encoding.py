@@ -51,6 +51,7 @@ class Encoder:
     clip: float  # A standardised number stays within ± this.
     knots: Array  # (numbers, knots): quantiles of each number. It has no rows unless the transform is "rank".
     ranks: Array  # (numbers, knots): the standardised rank at each knot.
+    slope_share: float  # Just under 1, so that rounding never lifts a rank above that of the next knot.
     with_gaps: Array  # The places in `numbers` of those that had missing values.
     categories: tuple[CategorySlots, ...]
     typical: Array  # (encoded columns,): each one's mean, from which contributions are measured.
@@ -61,6 +62,10 @@ class Encoder:
         ranked = self.numbers[: len(self.knots)]
         slots = [np.full(category.width, category.feature) for category in self.categories]
         return np.concatenate([self.numbers, ranked, self.numbers[self.with_gaps], *slots])
+
+    def signs(self, directions: Array) -> Array:
+        """Those that the first coefficients need, for a direction of each feature. A number and its rank both rise."""
+        return np.asarray(directions[self.source_features[: len(self.numbers) + len(self.knots)]])
 
     def encode_numbers(self, matrix: Array) -> Array:
         """The columns before the categories' slots: float32 of shape (those columns, rows)."""
@@ -83,16 +88,16 @@ class Encoder:
         return encoded
 
     @cached_property
-    def _rank_segments(self) -> tuple[Array, Array, Array]:
+    def rank_segments(self) -> tuple[Array, Array, Array]:
         """The knots, the ranks there, and the slope after each knot, all float32."""
         knots = self.knots.astype(np.float32)
         run = np.diff(knots.astype(np.float64), append=np.inf)
-        slopes = np.diff(self.ranks, append=0) / np.where(run > 1e-35, run, np.inf)
+        slopes = self.slope_share * np.diff(self.ranks, append=0) / np.where(run > 1e-35, run, np.inf)
         return knots, self.ranks.astype(np.float32), slopes.astype(np.float32)
 
     def _rank(self, values: Array, out: Array) -> None:
         """Interpolate between the knots, in place."""
-        for value, rank, knots, knot_ranks, slopes in zip(values, out, *self._rank_segments, strict=True):
+        for value, rank, knots, knot_ranks, slopes in zip(values, out, *self.rank_segments, strict=True):
             value.clip(knots[0], knots[-1], out=rank)
             # Comparing with every knot has no branches, and is several times faster than a binary search.
             is_past_knot = rank > knots[1:-1, None]

@@ -10,7 +10,9 @@ from typing import Literal
 import numpy as np
 
 from edcli.choices import DateOrder
+from edcli.dataset.bands import as_written, date_text, number_text
 from edcli.numerics.arrays import Array
+from edcli.spelling import LevelRule, yes_no_respellings
 
 FeatureKind = Literal["number", "category", "date"]
 DatePart = Literal["month", "weekday", "hour"]
@@ -19,6 +21,8 @@ DatePart = Literal["month", "weekday", "hour"]
 MISSING = 0
 UNSEEN = 1
 FIRST_LEVEL = 2
+# A cell beyond this is a fault, which leaves float32 some room.
+LARGEST_NUMBER = 1e30
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,18 @@ class Feature:
 
     def level_of(self, code: int) -> str:
         return self.levels[code - FIRST_LEVEL]
+
+    def codes_by_key(self, level_rule: LevelRule) -> dict[str, float]:
+        codes: dict[str, float] = {level_rule(text): code for code, text in enumerate(self.levels, FIRST_LEVEL)}
+        return codes | {word: codes[key] for word, key in yes_no_respellings(codes).items()} | {"": np.nan}
+
+    def own_units(self, value: float) -> float:
+        """From a number or a date in the matrix."""
+        return as_written(value) + self.offset
+
+    def text_of(self, value: float) -> str:
+        """For a number or a date in its own units."""
+        return date_text(value) if self.kind == "date" else number_text(value)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Tying the costs that a user states to a table's columns."""
 
-import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from edcli.costs.menu import MOST_ACTIONS, PROPENSITY_MEANING, Menu, Treatment
 from edcli.costs.names import DEFAULT_ACTION, DEFAULT_OTHERWISE
 from edcli.costs.parser import parse
 from edcli.errors import UsageError
-from edcli.ingest.formula import spelled_out
+from edcli.ingest.formula import column_or_expression, spelled_out
 from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
 from edcli.ingest.named_costs import NamedCosts, texts_for
 from edcli.log import Log
@@ -20,8 +19,6 @@ from edcli.spelling import level_key
 from edcli.tables.table import ColumnNames, Table
 from edcli.words import quoted
 
-# Text with none of these that does not parse is taken for a mistyped name.
-_ARITHMETIC = re.compile(r"[*+^<>=`]")
 _DEFAULT_GAMMAS = {"value": "0", "label": "0.5"}
 
 
@@ -130,19 +127,10 @@ def _outcome(label: str | None, value: str | None, names: ColumnNames, last_colu
     if label is not None:
         return column_text(names.find(label, "--label"))
     if value is not None:
-        return _value(value, names)
+        return column_or_expression(value, "--value", names)
     last = names.find(last_column, "the value")
     log.note(f"The value is the last column, {quoted(last)}. To choose another, use --value or --label.")
     return column_text(last)
-
-
-def _value(text: str, names: ColumnNames) -> str:
-    """A column's whole name comes first, even if it reads as a number or as arithmetic, as `2025` does."""
-    try:
-        is_expression = bool(parse(text, "--value").columns)
-    except UsageError:
-        is_expression = bool(_ARITHMETIC.search(text))
-    return spelled_out(text, "--value", names) if is_expression else column_text(names.find(text, "--value"))
 
 
 def _columns_in(*texts: str | None) -> list[str]:

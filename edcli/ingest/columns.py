@@ -27,6 +27,8 @@ class ColumnFlags:
     categorical: tuple[str, ...] = ()
     group: str | None = None
     time: str | None = None
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
     key: str | None = None  # That of --on.
 
     def found_in(self, table: Table, late: LateOutcomes | None) -> ColumnFlags:
@@ -38,6 +40,8 @@ class ColumnFlags:
             features=find_all(table, self.features, "--features"),
             ignore=find_all(names_with_outcomes(table, late), self.ignore, "--ignore", in_every_file=False),
             categorical=find_all(table, self.categorical, "--categorical"),
+            increasing=find_all(table, self.increasing, "--increasing"),
+            decreasing=find_all(table, self.decreasing, "--decreasing"),
         )
 
 

@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 
 from edcli.dataset.date_parts import part_codes
-from edcli.dataset.features import FIRST_LEVEL, UNSEEN, Feature
+from edcli.dataset.features import UNSEEN, Feature
 from edcli.log import Log
 from edcli.numerics.arrays import Array
-from edcli.spelling import LevelRule, yes_no_respellings
+from edcli.spelling import LevelRule
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
 from edcli.tables.table import Table
@@ -21,7 +21,7 @@ class FeatureReader:
     def __init__(self, features: tuple[Feature, ...], table: Table, level_rule: LevelRule) -> None:
         self._features, self._level_rule = features, level_rule
         self._columns = [table.find(feature.name, "the model") for feature in features]
-        self._codes = [_codes_by_key(feature, level_rule) for feature in features]
+        self._codes = [feature.codes_by_key(level_rule) for feature in features]
         numbers = {column for column, feature in zip(self._columns, features, strict=True) if feature.kind == "number"}
         self.needs = ColumnNeeds.of(numbers=numbers, texts=set(self._columns) - numbers)
         named = zip(self._columns, features, strict=True)
@@ -62,8 +62,3 @@ class FeatureReader:
                 f"{counted(self._unseen_cells.total(), 'cell')} held categories unseen in training ({where}), "
                 f"such as {self._unseen_example}. They count as rare ones."
             )
-
-
-def _codes_by_key(feature: Feature, level_rule: LevelRule) -> dict[str, float]:
-    codes: dict[str, float] = {level_rule(text): code for code, text in enumerate(feature.levels, FIRST_LEVEL)}
-    return codes | {word: codes[key] for word, key in yes_no_respellings(codes).items()} | {"": np.nan}

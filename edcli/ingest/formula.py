@@ -10,7 +10,7 @@ import numpy as np
 from edcli.costs.expression import column_text
 from edcli.costs.fixed import CellValue
 from edcli.costs.forms import Costs
-from edcli.costs.matrix import CostMatrix
+from edcli.costs.matrix import LARGEST_COST, CostMatrix
 from edcli.costs.parser import parse
 from edcli.errors import DataError, UsageError
 from edcli.numerics.arrays import Array
@@ -21,12 +21,13 @@ from edcli.tables.table import ColumnNames
 from edcli.words import quoted
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
-_LARGEST_COST = 1e100
+# Text with none of these that does not parse is taken for a mistyped name.
+_ARITHMETIC = re.compile(r"[*+^<>=`]")
 
 
 def is_usable_money(values: Array) -> Array:
     """The mask of those that are neither missing nor too large to work with."""
-    return np.asarray(np.abs(values) < _LARGEST_COST)
+    return np.asarray(np.abs(values) < LARGEST_COST)
 
 
 def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
@@ -52,6 +53,15 @@ def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
         if not expression.has_equality:
             raise
         raise DataError(f"{error} In a comparison, text needs quotes, as in region == 'north'.") from None
+
+
+def column_or_expression(text: str, flag: str, names: ColumnNames) -> str:
+    """A column's whole name comes first, even if it reads as a number or as arithmetic, as `2025` does."""
+    try:
+        is_expression = bool(parse(text, flag).columns)
+    except UsageError:
+        is_expression = bool(_ARITHMETIC.search(text))
+    return spelled_out(text, flag, names) if is_expression else column_text(names.find(text, flag))
 
 
 class Formula:

@@ -15,7 +15,7 @@ from edcli.numerics.arrays import Array
 from edcli.spelling import suggest_column
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.data_files import Data
+from edcli.tables.data_files import DataFiles
 from edcli.tables.keyed_columns import KeyedColumns, keys_of, read_keyed_columns
 from edcli.tables.table import ColumnNames, Table
 from edcli.words import counted, quoted
@@ -26,7 +26,7 @@ _MOST_UNUSED_SHARE = 0.9
 
 @dataclass(frozen=True)
 class OutcomesSource:
-    data: Data
+    data: DataFiles
     key: str
 
 

@@ -77,7 +77,7 @@ class TrainingReader:
     def __init__(
         self, table: Table, menu: Menu, flags: ColumnFlags, plan: ReadingPlan, late: LateOutcomes | None
     ) -> None:
-        self._table, self.menu = table, menu
+        self._table, self.menu, self.flags, self.late = table, menu, flags, late
         self.outcomes = OutcomeReader(menu, table, level_key, late, is_training=True)
         self._prices = [PriceReader(costs, table, level_key) for costs in menu.costs]
         self._groups = GroupReader(flags.group) if flags.group else None

@@ -43,6 +43,7 @@ class TrainingSet:
     """The arrays have shape (rows,)."""
 
     menu: Menu
+    flags: ColumnFlags  # In the table's own spelling.
     store: FeatureStore
     with_date_parts: FeatureStore  # The same features, and then the parts of dates that might join them.
     recorded: Recorded
@@ -50,6 +51,9 @@ class TrainingSet:
     fixed_prices: list[FixedPrices]
     group: Array | None
     time: Array | None
+    time_is_a_number: bool
+    row_counts: list[int]  # Of each file, and of each one of late outcomes.
+    late_row_counts: list[int]
     column_order: list[str]
     ignored: list[IgnoredColumn]  # In that order.
     habits: FileHabits
@@ -145,6 +149,7 @@ def _training_set(
         raise _no_usable_feature(table, useless, ignored)
     return TrainingSet(
         menu=menu,
+        flags=reader.flags,
         store=store.select(list(range(len(whole_columns(store.features))))),
         with_date_parts=store,
         prices=prices,
@@ -152,6 +157,9 @@ def _training_set(
         recorded=recorded,
         group=drain_rows(kept.group) if kept.group else None,
         time=drain_rows(kept.time) if kept.time else None,
+        time_is_a_number=choice.plan.time_is_a_number,
+        row_counts=table.row_counts,
+        late_row_counts=reader.late.table.row_counts if reader.late else [],
         column_order=table.names,
         ignored=sorted(ignored, key=lambda column: table.names.index(column.name)),
         habits=habits_of(table),

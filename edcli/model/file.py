@@ -8,6 +8,7 @@ import numpy as np
 
 from edcli.costs.matrix import no_prices
 from edcli.dataset.batch import Batch
+from edcli.dataset.provenance import FileRecord
 from edcli.errors import DataError, EdcliError
 from edcli.model.consistency import check_consistency
 from edcli.model.migrations import Json, migrate
@@ -15,7 +16,7 @@ from edcli.model.model import FittedModel
 from edcli.model.restoring import restore
 from edcli.model.schema import VERSION, StoredModel
 from edcli.model.storing import store
-from edcli.tables.source import open_source, reading_errors, source_name
+from edcli.tables.source import open_source, reading_errors, sha256_of, source_name
 from edcli.version import __version__
 
 FORMAT = "edcli-model"
@@ -47,6 +48,11 @@ def model_bytes(model: FittedModel) -> bytes:
     if len(data) > MAX_BYTES:
         raise DataError(f"The model would be larger than the limit of {MAX_BYTES // 10**6} MB. Use fewer columns.")
     return data
+
+
+def record_of_model(path: str, content: bytes | None = None) -> FileRecord:
+    """With the `content` of a file that is still to be put in place."""
+    return FileRecord(source_name(path), None, hashlib.sha256(content).hexdigest() if content else sha256_of(path))
 
 
 def open_model(source: ModelSource) -> FittedModel:

@@ -52,11 +52,13 @@ def _from_format_1(body: Json) -> Json:
     return {key: part for key, part in body.items() if key not in ("costs", "training", "scorer")} | {
         "otherwise": None,
         "treatment": None,
+        "settings": body["settings"] | {"increasing": [], "decreasing": []},
         "level_rule": 1,
         "features": [feature | {"offset": 0.0, "date_part": None} for feature in body["features"]],
         "habits": {"separator": None, "unnamed_columns": None},
+        "provenance": None,
         "seen_rows": None,
-        "histograms": {"features": feature_histograms, "score": score_histogram},
+        "histograms": {"features": feature_histograms, "score": score_histogram, "dates": {}},
         "actions": [action],
     }
 
@@ -103,7 +105,8 @@ def _function_of_format_1(function: Json, code_counts: list[int]) -> Json:
 
     if function["type"] in ("linear", "kernel"):
         encoder = _renamed(with_slots(function["encoder"]), gaps="with_gaps")
-        function = function | {"encoder": encoder | {"clip": 5.0 if encoder["transform"] == "rank" else 1e30}}
+        clip = 5.0 if encoder["transform"] == "rank" else 1e30
+        function = function | {"encoder": encoder | {"clip": clip, "slope_share": 1.0}}
     if function["type"] == "kernel":
         return function | {"degree": 3 if function["kernel"] == "polynomial" else None}
     if function["type"] == "forest":

@@ -15,11 +15,21 @@ from edcli.costs.menu import Menu, Treatment
 from edcli.dataset.batch import Batch
 from edcli.dataset.features import Feature, IgnoredColumn, whole_columns
 from edcli.dataset.habits import FileHabits
+from edcli.dataset.provenance import Provenance
 from edcli.errors import DataError
 from edcli.numerics.losses import LOSSES, Loss
+from edcli.scoring.card import Card
 from edcli.scoring.influence import Influence
 from edcli.scoring.pricing import between_outcomes
-from edcli.scoring.scorers import Regression, Scorer, TwoStageMember, has_two_stages, looks_at_prices, members_of
+from edcli.scoring.scorers import (
+    Regression,
+    Scorer,
+    TwoStage,
+    TwoStageMember,
+    has_two_stages,
+    looks_at_prices,
+    members_of,
+)
 from edcli.scoring.scores import Scores
 from edcli.training.settings import Recipe, Settings
 
@@ -60,7 +70,7 @@ class FittedAction:
 
     def scores(self, batch: Batch) -> Scores:
         scores = self.scorer.scores(batch)
-        if self._regresses_on_known_outcomes:
+        if self.regresses_on_known_outcomes:
             scores = between_outcomes(scores, batch.prices)
         if not (np.isfinite(scores.score).all() and np.isfinite(scores.expected_gain).all()):
             raise DataError("A score is not finite, so the model is damaged. Restore it from a copy, or fit it again.")
@@ -90,7 +100,16 @@ class FittedAction:
 
     @property
     def uses_prices(self) -> bool:
-        return looks_at_prices(self.scorer) or self._regresses_on_known_outcomes
+        return looks_at_prices(self.scorer) or self.regresses_on_known_outcomes
+
+    @property
+    def needs_prices(self) -> bool:
+        """Whether a row without them is refused. If not, the usual ones stand in."""
+        return self.has_probability or self.costs.is_caused
+
+    @property
+    def reads_prices(self) -> bool:
+        return self.needs_prices or self.uses_prices or not self.costs.known_columns()
 
     @property
     def follows_prices(self) -> bool:
@@ -104,7 +123,7 @@ class FittedAction:
         return [name for name in self.costs.known_columns() if name not in features]
 
     @cached_property
-    def _regresses_on_known_outcomes(self) -> bool:
+    def regresses_on_known_outcomes(self) -> bool:
         has_regression = any(isinstance(member, Regression) for member in members_of(self.scorer))
         has_prices = looks_at_prices(self.scorer) or not self.price_columns_not_features
         return has_regression and has_prices and self.costs.label_fixes_gain
@@ -121,7 +140,8 @@ class FittedModel:
     ignored: tuple[IgnoredColumn, ...]
     habits: FileHabits
     histograms: TrainingHistograms
-    seen_rows: SeenRows | None  # Format 1 has none.
+    seen_rows: SeenRows | None  # Format 1 has none, and no provenance.
+    provenance: Provenance | None
 
     @cached_property
     def menu(self) -> Menu:
@@ -144,6 +164,17 @@ class FittedModel:
     @property
     def is_linear_hinge(self) -> bool:
         return self.typical_action.recipe == Recipe("surrogate", "linear", "hinge")
+
+    @property
+    def has_one_chance(self) -> bool:
+        """Whether a row's probability is the same for every action."""
+        return self.shows_probability and len({action.training.event for action in self.actions}) == 1
+
+    @property
+    def card(self) -> Card | None:
+        """A scorecard's, which all its actions share."""
+        scorer = self.actions[0].scorer
+        return scorer.log_odds if isinstance(scorer, TwoStage) and isinstance(scorer.log_odds, Card) else None
 
     @property
     def shows_probability(self) -> bool:

@@ -13,10 +13,12 @@ from edcli.costs.menu import Treatment
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.dataset.features import Feature, IgnoredColumn, whole_columns
 from edcli.dataset.habits import FileHabits
+from edcli.dataset.provenance import FileRecord, Period, Provenance
 from edcli.model import schema
 from edcli.model.model import FittedAction, FittedModel, Ingredient, TrainingFacts
 from edcli.numerics.arrays import Array
 from edcli.scoring.amounts import Amount
+from edcli.scoring.card import Bins, Card, CardColumn, LevelBins, NumberBins, PointScale
 from edcli.scoring.caused import CausedGain
 from edcli.scoring.forest import Forest
 from edcli.scoring.functions import Constant, Function, Linear
@@ -27,7 +29,7 @@ from edcli.scoring.possible import AmountRange, PossibleGains
 from edcli.scoring.scorers import Average, Regression, Scorer, Surrogate, TwoStage
 from edcli.scoring.stakes import EstimatedStakes, KnownStakes, Stakes
 from edcli.scoring.trees import Splits, Trees
-from edcli.training.settings import Recipe, Settings
+from edcli.training.settings import Monotone, Recipe, Settings
 
 
 def restore(stored: schema.StoredModel) -> FittedModel:
@@ -54,6 +56,7 @@ def restore(stored: schema.StoredModel) -> FittedModel:
         habits=FileHabits(stored.habits.separator, stored.habits.unnamed_columns),
         histograms=_histograms(stored.histograms, whole_columns(features)),
         seen_rows=SeenRows(_ints(seen.fingerprints), seen.limit, seen.total, seen.chance_share) if seen else None,
+        provenance=_provenance(stored.provenance) if stored.provenance else None,
     )
 
 
@@ -91,6 +94,12 @@ def _treatment(stored: schema.StoredTreatment) -> Treatment:
     )
 
 
+def _provenance(stored: schema.StoredProvenance) -> Provenance:
+    files = tuple(FileRecord(file.name, file.rows, file.sha256) for file in stored.files)
+    period = Period(stored.period.column, stored.period.first, stored.period.last) if stored.period else None
+    return Provenance(files, period, stored.command, stored.version)
+
+
 def _settings(stored: schema.StoredSettings) -> Settings:
     return Settings(
         method=stored.method,
@@ -105,6 +114,7 @@ def _settings(stored: schema.StoredSettings) -> Settings:
         seed=stored.seed,
         group=stored.group,
         time=stored.time,
+        monotone=Monotone(stored.increasing, stored.decreasing),
     )
 
 
@@ -135,7 +145,8 @@ def _histograms(stored: schema.StoredHistograms, features: tuple[Feature, ...]) 
         Histogram(feature.kind == "category", _floats(histogram.edges), _floats(histogram.counts))
         for feature, histogram in zip(features, stored.features, strict=True)
     )
-    return TrainingHistograms(by_feature, Histogram(False, _floats(stored.score.edges), _floats(stored.score.counts)))
+    of_score = Histogram(False, _floats(stored.score.edges), _floats(stored.score.counts))
+    return TrainingHistograms(by_feature, of_score, {name: _floats(days) for name, days in stored.dates.items()})
 
 
 class _ScorerRestorer:
@@ -190,7 +201,7 @@ def _possible(stored: schema.StoredPossibleGains | None) -> PossibleGains | None
     return PossibleGains(ranges[0], ranges[1], stored.one_sided_chance)
 
 
-def _function(stored: schema.StoredLinear | schema.StoredKernel | schema.StoredForest) -> Function:
+def _function(stored: schema.StoredLinear | schema.StoredKernel | schema.StoredForest | schema.StoredCard) -> Function:
     match stored:
         case schema.StoredLinear():
             return Linear(_encoder(stored.encoder), _floats(stored.coefficients), stored.intercept)
@@ -204,6 +215,17 @@ def _function(stored: schema.StoredLinear | schema.StoredKernel | schema.StoredF
             )
         case schema.StoredForest():
             return Forest(stored.base, _trees(stored))
+        case schema.StoredCard():
+            columns = (
+                CardColumn(_bins(each.bins), _ints(each.points), _floats(each.shares)) for each in stored.columns
+            )
+            return Card(stored.base_points, tuple(columns), PointScale(stored.at_zero, stored.per_point))
+
+
+def _bins(stored: schema.StoredNumberBins | schema.StoredLevelBins) -> Bins:
+    if isinstance(stored, schema.StoredNumberBins):
+        return NumberBins(stored.feature, _floats(stored.cuts), stored.offset)
+    return LevelBins(stored.feature, tuple(map(_ints, stored.codes)), stored.bin_of_others)
 
 
 def _trees(stored: schema.StoredForest) -> Trees:
@@ -235,6 +257,7 @@ def _encoder(stored: schema.StoredEncoder) -> Encoder:
         clip=stored.clip,
         knots=_floats(stored.knots),
         ranks=_floats(stored.ranks),
+        slope_share=stored.slope_share,
         with_gaps=_ints(stored.with_gaps),
         categories=tuple(map(_slots, stored.categories)),
         typical=_floats(stored.typical),

@@ -16,7 +16,7 @@ NotNegative = Annotated[float, Meta(ge=0)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 
 StoredMethod = Literal["surrogate", "regression", "two-stage"]
-StoredLearner = Literal["linear", "kernel", "boost"]
+StoredLearner = Literal["linear", "kernel", "boost", "scorecard"]
 StoredLoss = Literal["hinge", "squared-hinge", "squared", "logistic", "exponential", "modified-huber", "sigmoid"]
 StoredTransform = Literal["rank", "standard", "none"]
 StoredKernelName = Literal["rbf", "polynomial"]
@@ -66,6 +66,8 @@ class StoredSettings(_Part):
     seed: Count
     group: str | None
     time: str | None
+    increasing: tuple[str, ...]
+    decreasing: tuple[str, ...]
 
 
 class StoredFeature(_Part):
@@ -135,6 +137,7 @@ class StoredHistogram(_Part):
 class StoredHistograms(_Part):
     features: list[StoredHistogram]
     score: StoredHistogram
+    dates: dict[str, list[Annotated[float, Meta(ge=-1e6, le=3e6)]]]
 
 
 class StoredSlots(_Part):
@@ -152,6 +155,7 @@ class StoredEncoder(_Part):
     clip: Positive
     knots: list[list[float]]
     ranks: list[list[float]]
+    slope_share: Share
     with_gaps: list[Count]
     categories: list[StoredSlots]
     typical: list[float]
@@ -196,13 +200,41 @@ class StoredForest(_Part, tag="forest"):
     left_slots: list[list[Count]]
 
 
+Points = Annotated[int, Meta(ge=-(10**9), le=10**9)]
+
+
+class StoredNumberBins(_Part, tag="number"):
+    feature: Count
+    cuts: list[float]
+    offset: float
+
+
+class StoredLevelBins(_Part, tag="levels"):
+    feature: Count
+    codes: list[list[Count]]
+    bin_of_others: Count
+
+
+class StoredCardColumn(_Part):
+    bins: StoredNumberBins | StoredLevelBins
+    points: list[Points]
+    shares: list[Annotated[float, Meta(ge=0, le=1.001)]]
+
+
+class StoredCard(_Part, tag="card"):
+    base_points: Points
+    columns: list[StoredCardColumn]
+    at_zero: float
+    per_point: float
+
+
 class StoredShared(_Part, tag="shared"):
     """A function that has come before. They are numbered from 0 in the schema's order, without the constants."""
 
     number: Count
 
 
-StoredFunction = StoredConstant | StoredLinear | StoredKernel | StoredForest | StoredShared
+StoredFunction = StoredConstant | StoredLinear | StoredKernel | StoredForest | StoredCard | StoredShared
 
 
 class StoredGainMap(_Part):
@@ -297,6 +329,25 @@ class StoredTreatment(_Part):
     caveats: tuple[str, ...]
 
 
+class StoredFile(_Part):
+    name: str
+    rows: Count | None
+    sha256: str | None
+
+
+class StoredPeriod(_Part):
+    column: str
+    first: str
+    last: str
+
+
+class StoredProvenance(_Part):
+    files: list[StoredFile]
+    period: StoredPeriod | None
+    command: tuple[str, ...]
+    version: str
+
+
 class StoredModel(_Part):
     """The whole file, but for the keys that `file.py` puts first."""
 
@@ -307,6 +358,7 @@ class StoredModel(_Part):
     features: list[StoredFeature]
     ignored: list[StoredIgnored]
     habits: StoredHabits
+    provenance: StoredProvenance | None
     seen_rows: StoredSeenRows | None
     histograms: StoredHistograms
     actions: Annotated[list[StoredAction], Meta(min_length=1)]

@@ -10,9 +10,11 @@ from edcli.costs.forms import Costs
 from edcli.costs.matrix import CELL_NAMES
 from edcli.costs.menu import Treatment
 from edcli.dataset.encoding import CategorySlots, Encoder
+from edcli.dataset.provenance import Provenance
 from edcli.model import schema
 from edcli.model.model import FittedModel, Ingredient, TrainingFacts
 from edcli.scoring.amounts import Amount
+from edcli.scoring.card import Bins, Card, CardColumn, NumberBins
 from edcli.scoring.caused import CausedGain
 from edcli.scoring.forest import Forest
 from edcli.scoring.functions import Constant, Function, Linear
@@ -43,9 +45,12 @@ def store(model: FittedModel) -> schema.StoredModel:
         ],
         ignored=[schema.StoredIgnored(name=column.name, reason=column.reason) for column in model.ignored],
         habits=schema.StoredHabits(separator=model.habits.separator, unnamed_columns=model.habits.unnamed_columns),
+        provenance=_provenance(model.provenance) if model.provenance else None,
         seen_rows=_seen_rows(model.seen_rows) if model.seen_rows else None,
         histograms=schema.StoredHistograms(
-            features=list(map(_histogram, model.histograms.features)), score=_histogram(model.histograms.score)
+            features=list(map(_histogram, model.histograms.features)),
+            score=_histogram(model.histograms.score),
+            dates={name: days.tolist() for name, days in model.histograms.dates.items()},
         ),
         actions=[
             schema.StoredAction(
@@ -100,6 +105,8 @@ def _settings(settings: Settings) -> schema.StoredSettings:
         seed=settings.seed,
         group=settings.group,
         time=settings.time,
+        increasing=settings.monotone.increasing,
+        decreasing=settings.monotone.decreasing,
     )
 
 
@@ -126,6 +133,16 @@ def _training(facts: TrainingFacts) -> schema.StoredTraining:
 def _fixed_prices(fixed: FixedPrices) -> schema.StoredFixedPrices:
     return schema.StoredFixedPrices(
         cells=list(itertools.compress(CELL_NAMES, fixed.cells)), columns=dict(fixed.columns)
+    )
+
+
+def _provenance(provenance: Provenance) -> schema.StoredProvenance:
+    period = provenance.period
+    return schema.StoredProvenance(
+        files=[schema.StoredFile(name=file.name, rows=file.rows, sha256=file.sha256) for file in provenance.files],
+        period=schema.StoredPeriod(column=period.column, first=period.first, last=period.last) if period else None,
+        command=provenance.command,
+        version=provenance.version,
     )
 
 
@@ -242,7 +259,27 @@ def _function(function: Function) -> schema.StoredFunction:
             )
         case Forest():
             return _forest(function)
+        case Card(base_points, columns, scale):
+            return schema.StoredCard(
+                base_points=base_points,
+                columns=list(map(_card_column, columns)),
+                at_zero=scale.at_zero,
+                per_point=scale.per_point,
+            )
     raise TypeError(f"{type(function).__name__} has no stored form.")
+
+
+def _card_column(column: CardColumn) -> schema.StoredCardColumn:
+    return schema.StoredCardColumn(
+        bins=_bins(column.bins), points=column.points.tolist(), shares=column.shares.tolist()
+    )
+
+
+def _bins(bins: Bins) -> schema.StoredNumberBins | schema.StoredLevelBins:
+    if isinstance(bins, NumberBins):
+        return schema.StoredNumberBins(feature=bins.feature, cuts=bins.cuts.tolist(), offset=bins.offset)
+    codes = [each.tolist() for each in bins.codes]
+    return schema.StoredLevelBins(feature=bins.feature, codes=codes, bin_of_others=bins.bin_of_others)
 
 
 def _forest(forest: Forest) -> schema.StoredForest:
@@ -275,6 +312,7 @@ def _encoder(encoder: Encoder) -> schema.StoredEncoder:
         clip=encoder.clip,
         knots=encoder.knots.tolist(),
         ranks=encoder.ranks.tolist(),
+        slope_share=encoder.slope_share,
         with_gaps=encoder.with_gaps.tolist(),
         categories=list(map(_slots, encoder.categories)),
         typical=encoder.typical.tolist(),

@@ -18,12 +18,34 @@ _PRECONDITIONER_ROWS = 2_500
 _Factor = tuple[Array, bool]
 
 
+class _DenseHessian:
+    """That of the dense columns and the intercept. It is factored again whenever other coefficients are held."""
+
+    def __init__(self, problem: Problem, gram: Array) -> None:
+        """`gram` is used up."""
+        self.places = np.append(np.arange(len(gram) - 1), problem.width)  # Among all the coefficients.
+        # With no row on a curved part of the loss, the intercept would have no curvature.
+        gram[-1, -1] = gram[-1, -1] or problem.penalty
+        gram[np.diag_indices_from(gram)] += problem.ridge[self.places]
+        if not problem.has_intercept:
+            gram[-1, :-1] = gram[:-1, -1] = 0
+        self._matrix = gram
+        self._is_held = np.empty(0, bool)
+        self._factor: _Factor | None = None
+
+    def solve(self, vector: Array, is_held: Array) -> Array:
+        """`vector` is at `places`, and 0 where a coefficient is held. So is the result."""
+        if self._factor is None or not np.array_equal(is_held, self._is_held):
+            self._factor, self._is_held = _cholesky(_uncoupled(self._matrix, is_held[self.places])), is_held
+        return np.asarray(cho_solve(self._factor, vector, check_finite=False))
+
+
 class DenseCurvature:
     """The Hessian at one point, which later steps may reuse and correct (BFGS)."""
 
     def __init__(self, problem: Problem, loss: Loss) -> None:
         gram = problem.total(lambda piece: piece.block.gram(_row_curvatures(piece, loss)))
-        self._factor = _factor_hessian(problem, gram)
+        self._hessian, self._is_held = _DenseHessian(problem, gram), np.zeros(len(gram), bool)
         self._corrections: list[tuple[Array, Array]] = []
 
     def for_new_point(self) -> Self:
@@ -31,15 +53,17 @@ class DenseCurvature:
 
     def correct(self, step: Array, gradient_change: Array) -> None:
         if step @ gradient_change > 0:
-            self._corrections.append((step, gradient_change))
+            self._corrections.append((step, np.where(self._is_held, 0.0, gradient_change)))
 
-    def direction(self, gradient: Array) -> Array:
+    def direction(self, gradient: Array, is_held: Array) -> Array:
         """The two-loop recursion of limited-memory BFGS, around the factor."""
+        if not np.array_equal(is_held, self._is_held):
+            self._is_held, self._corrections = is_held, []
         direction, shares = -gradient, []
         for step, change in reversed(self._corrections):
             shares.append(step @ direction / (step @ change))
             direction = direction - shares[-1] * change
-        direction = cho_solve(self._factor, direction, check_finite=False)
+        direction = self._hessian.solve(direction, is_held)
         for (step, change), share in zip(self._corrections, reversed(shares), strict=True):
             direction = direction + (share - change @ direction / (step @ change)) * step
         return np.asarray(direction)
@@ -48,20 +72,18 @@ class DenseCurvature:
 class SparseCurvature:
     """The Hessian at one point, as products with it. Sparse columns make it too large to form."""
 
-    def __init__(self, problem: Problem, loss: Loss, dense_factor: _Factor | None = None) -> None:
+    def __init__(self, problem: Problem, loss: Loss, dense_hessian: _DenseHessian | None = None) -> None:
         self._whole_problem, self._loss = problem, loss
         curvatures = [_row_curvatures(piece, loss) for piece in problem.pieces]
         curved = [np.flatnonzero(values) for values in curvatures]
         curved_rows = sum(map(len, curved))
         self._curvatures = dict(zip(problem.pieces, curvatures, strict=True))
 
-        if dense_factor is None:
+        if dense_hessian is None:
             stride = max(1, curved_rows // _PRECONDITIONER_ROWS)
             gram = problem.total(lambda piece: piece.block.gram(self._curvatures[piece], stride))
-            dense_factor = _factor_hessian(problem, gram)
-        self._dense_factor = dense_factor
-        self._dense_width = len(dense_factor[0]) - 1
-        self._dense_places = _dense_places(problem, self._dense_width)
+            dense_hessian = _DenseHessian(problem, gram)
+        self._dense_hessian = dense_hessian
 
         if 2 * curved_rows < problem.rows:  # The others add nothing to a product, so they need not be read.
             kept = np.concatenate([values[rows] for values, rows in zip(curvatures, curved, strict=True)])
@@ -73,34 +95,34 @@ class SparseCurvature:
 
     def for_new_point(self) -> "SparseCurvature":
         """The products must be those at the problem's present point, but the old preconditioner will do."""
-        return SparseCurvature(self._whole_problem, self._loss, self._dense_factor)
+        return SparseCurvature(self._whole_problem, self._loss, self._dense_hessian)
 
-    def direction(self, gradient: Array) -> Array:
+    def direction(self, gradient: Array, is_held: Array) -> Array:
         """Preconditioned conjugate gradients.
 
         SciPy's `cg` stops on the plain residual, which the largest columns rule. It would take other steps than
         these, and so end at other coefficients within the tolerance.
         """
         residual = -gradient
-        solution, search = np.zeros_like(residual), self._precondition(residual)
+        solution, search = np.zeros_like(residual), self._precondition(residual, is_held)
         size = first_size = residual @ search
         for _ in range(_MOST_CG_STEPS):
             if size <= _CG_TOLERANCE * first_size:
                 break
-            product = self._times(search)
+            product = np.where(is_held, 0.0, self._times(search))
             step = size / (search @ product)
             solution += step * search
             residual = residual - step * product
-            preconditioned = self._precondition(residual)
+            preconditioned = self._precondition(residual, is_held)
             last_size, size = size, residual @ preconditioned
             search = preconditioned + size / last_size * search
         return solution
 
-    def _precondition(self, vector: Array) -> Array:
-        result = np.empty_like(vector)
-        sparse = slice(self._dense_width, -1)
+    def _precondition(self, vector: Array, is_held: Array) -> Array:
+        result, dense = np.empty_like(vector), self._dense_hessian.places
+        sparse = slice(len(dense) - 1, -1)
         result[sparse] = vector[sparse] / self._diagonal[sparse]
-        result[self._dense_places] = cho_solve(self._dense_factor, vector[self._dense_places], check_finite=False)
+        result[dense] = self._dense_hessian.solve(vector[dense], is_held)
         return result
 
     def _times(self, vector: Array) -> Array:
@@ -110,7 +132,7 @@ class SparseCurvature:
         problem = self._problem
         product = problem.total(piece_product)
         product += problem.ridge * vector
-        if not self._diagonal[-1]:  # As in `_factor_hessian`.
+        if not self._diagonal[-1]:  # As in `_DenseHessian`.
             product[-1] = problem.penalty * vector[-1]
         product[-1] *= problem.has_intercept
         return product
@@ -128,26 +150,22 @@ def _row_curvatures(piece: Piece, loss: Loss) -> Array:
     return np.asarray(piece.target.weight * piece.derivatives(loss).curvature)
 
 
-def _dense_places(problem: Problem, dense_width: int) -> Array:
-    """Where the dense columns and the intercept lie among the coefficients."""
-    return np.append(np.arange(dense_width), problem.width)
+def _uncoupled(matrix: Array, is_held: Array) -> Array:
+    """With only the diagonal left in the held rows and columns."""
+    if not is_held.any():
+        return matrix
+    is_kept = np.outer(~is_held, ~is_held) | np.eye(len(matrix), dtype=bool)
+    return np.where(is_kept, matrix, 0.0)
 
 
-def _factor_hessian(problem: Problem, gram: Array) -> _Factor:
-    """The Cholesky factor of a Gram matrix plus the penalty. `gram` is used up."""
-    diagonal = np.diag_indices_from(gram)
-    # With no row on a curved part of the loss, the intercept would have no curvature.
-    gram[-1, -1] = gram[-1, -1] or problem.penalty
-    gram[diagonal] += problem.ridge[_dense_places(problem, len(gram) - 1)]
-    if not problem.has_intercept:
-        gram[-1, :-1] = gram[:-1, -1] = 0
+def _cholesky(matrix: Array) -> _Factor:
     jitter = 1e-13
     while True:
         try:
-            factor: _Factor = cho_factor(gram, check_finite=False)
+            factor: _Factor = cho_factor(matrix, check_finite=False)
         except LinAlgError:
             # Rounding can make collinear columns look indefinite; a heavier diagonal mends that.
-            gram[diagonal] *= 1 + jitter
+            matrix[np.diag_indices_from(matrix)] *= 1 + jitter
             jitter *= 100
             if jitter > 1e6:
                 raise

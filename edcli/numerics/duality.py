@@ -15,9 +15,13 @@ def duality_gap(problem: Problem, loss: Loss, objective: float) -> float:
 
 def estimated_gap(problem: Problem, at: Measure) -> float:
     """The absolute gap if the two signs balanced. It is free, so it tells when to work out the real one."""
-    slopes = at.gradient[:-1]
+    # Where the rows pull a coefficient toward a sign that it may not have, only its distance from 0 is a gap.
+    pull = problem.ridge * problem.coefficients - at.gradient
+    forbidden_pull = (pull - problem.signs.projected(pull))[:-1]
+    slopes = at.gradient[:-1] + forbidden_pull
+    sign_gap = -forbidden_pull @ problem.coefficients[:-1]
     imbalance = abs(at.gradient[-1]) * (1 + abs(problem.coefficients[-1]))
-    return float(at.corner_gap + slopes @ slopes / (2 * problem.penalty) + imbalance * 0.01)
+    return float(at.corner_gap + sign_gap + slopes @ slopes / (2 * problem.penalty) + imbalance * 0.01)
 
 
 def _dual_value(problem: Problem, loss: Loss) -> float:
@@ -30,10 +34,10 @@ def _dual_value(problem: Problem, loss: Loss) -> float:
         if target.offset is not None:
             values = values - descent * target.offset
         # Summed afresh: a certificate must not rest on running totals.
-        return np.append(piece.descent_sum(descent)[:-1], target.weight @ values)
+        return np.append(piece.descent_sum(descent), target.weight @ values)
 
     totals = problem.total(sums)
-    descent_sum, rows_value = totals[:-1], totals[-1]
+    descent_sum, rows_value = problem.signs.projected(totals[:-1])[:-1], totals[-1]
     return float(rows_value - descent_sum @ descent_sum / (2 * problem.penalty))
 
 

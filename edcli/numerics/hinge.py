@@ -36,7 +36,8 @@ class HingeNewton(Newton):
         return newton.run(Goal(1e-2, is_certified=False)).coefficients
 
     def _step(self, at: Measure, goal: Goal) -> Measure | None:
-        direction = curvature_at(self.problem, self.loss).direction(at.gradient)
+        curvature = curvature_at(self.problem, self.loss)
+        direction = self.problem.signs.direction(self.problem.coefficients, at.gradient, curvature.direction)
         decrement = -float(at.gradient @ direction)
         has_moved = decrement > 0 and advance(self.problem, self.loss, direction, at)
         corner_matters = at.corner_gap > 0.3 * goal.allowed_gap(at)

@@ -17,36 +17,38 @@ _FLAT_ENOUGH = 0.1
 
 def advance(problem: Problem, loss: Loss, direction: Array, start: Measure) -> bool:
     """Move the problem along `direction`. False if nothing can be gained."""
-    step = _flat_step(problem, loss, direction, start)
+    longest = problem.signs.longest_step(problem.coefficients, direction)
+    step = _flat_step(problem, loss, direction, start, longest)
     if not loss.convex:  # Its flat point may lie higher than the start.
         while step > _LEAST_STEP and _objective_after(problem, loss, direction, step) > start.objective:
             step /= 2
     problem.move(direction, step)
-    return step > _LEAST_STEP
+    return step > _LEAST_STEP or step == longest
 
 
-def _flat_step(problem: Problem, loss: Loss, direction: Array, start: Measure) -> float:
+def _flat_step(problem: Problem, loss: Loss, direction: Array, start: Measure, longest: float) -> float:
     """Newton's method on the step, kept within a bracket."""
+    first_step = min(1.0, longest)
 
     def aim_and_try(piece: Piece) -> Array:
         piece.aim(direction)
-        return _slope_and_curvature(piece, loss, 1.0)
+        return _slope_and_curvature(piece, loss, first_step)
 
     decrement = -(start.gradient @ direction)
     outside_slope = problem.gradient_outside_rows() @ direction
     outside_curvature = problem.ridge @ direction**2
-    step, too_short, too_long = 1.0, 0.0, np.inf
+    step, too_short, too_long = first_step, 0.0, np.inf
     rows_slope, rows_curvature = problem.total(aim_and_try)
     for _ in range(_MOST_TRIALS):
         slope = rows_slope + outside_slope + step * outside_curvature
-        if abs(slope) < _FLAT_ENOUGH * decrement:
+        if abs(slope) < _FLAT_ENOUGH * decrement or (step == longest and slope < 0):
             return step
         if slope > 0:
             too_long = step
         else:
             too_short = step
         newton_step = step - slope / max(rows_curvature + outside_curvature, 1e-300)
-        step = _within_bracket(newton_step, too_short, too_long)
+        step = min(_within_bracket(newton_step, too_short, too_long), longest)
         rows_slope, rows_curvature = problem.total(partial(_slope_and_curvature, loss=loss, step=step))
     return too_short
 

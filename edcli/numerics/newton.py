@@ -97,7 +97,7 @@ class SmoothNewton(Newton):
     def _step(self, at: Measure, goal: Goal) -> Measure | None:
         problem = self.problem
         self._curvature = self._curvature.for_new_point() if self._curvature else curvature_at(problem, self.loss)
-        direction = self._curvature.direction(at.gradient)
+        direction = problem.signs.direction(problem.coefficients, at.gradient, self._curvature.direction)
         decrement = -float(at.gradient @ direction)
         before = problem.coefficients.copy()
         if not (decrement > 0 and advance(problem, self.loss, direction, at)):

@@ -13,6 +13,7 @@ from edcli.numerics.arrays import Array, row_spans
 from edcli.numerics.design import Design, join_blocks
 from edcli.numerics.losses import Hinge, Loss
 from edcli.numerics.piece import Piece
+from edcli.numerics.signs import Signs
 from edcli.numerics.target import Target, join_targets
 
 R = TypeVar("R")
@@ -32,8 +33,9 @@ class Measure:
 class Problem:
     """λ/2·‖w‖² + Σ weight·loss, plus a linear term that stands for any rows that were set aside."""
 
-    def __init__(self, pieces: list[Piece], width: int, penalty: float, has_intercept: bool) -> None:
-        self.pieces, self.width, self.penalty, self.has_intercept = pieces, width, penalty, has_intercept
+    def __init__(self, pieces: list[Piece], signs: Signs, penalty: float, has_intercept: bool) -> None:
+        self.pieces, self.signs, self.penalty, self.has_intercept = pieces, signs, penalty, has_intercept
+        self.width = width = signs.width
         self.rows = sum(self.piece_sizes)
         self.ridge = np.append(np.full(width, penalty), 0.0)  # Each coefficient's penalty. The intercept has none.
         self.aside_gradient = np.zeros(width + 1)
@@ -41,11 +43,11 @@ class Problem:
         self.coefficients = np.zeros(width + 1)
 
     @staticmethod
-    def of(design: Design, target: Target, penalty: float, has_intercept: bool) -> Problem:
+    def of(design: Design, target: Target, penalty: float, has_intercept: bool, signs: Signs) -> Problem:
         target = replace(target, weight=target.weight / target.weight.sum())
         spans = row_spans([block.rows for block in design.blocks])
         pieces = [Piece(block, target.take(span)) for block, span in zip(design.blocks, spans, strict=True)]
-        return Problem(pieces, design.width, penalty, has_intercept)
+        return Problem(pieces, signs, penalty, has_intercept)
 
     @property
     def piece_sizes(self) -> list[int]:
@@ -76,7 +78,7 @@ class Problem:
             return Piece(block, target)
 
         pieces = threads.each(merge, range(0, len(chosen), pieces_per_block))
-        return Problem(pieces, self.width, self.penalty, self.has_intercept)
+        return Problem(pieces, self.signs, self.penalty, self.has_intercept)
 
     def start_at(self, coefficients: Array) -> None:
         self.coefficients = coefficients.copy()
@@ -84,7 +86,7 @@ class Problem:
 
     def move(self, direction: Array, step: float) -> None:
         """The pieces must have been aimed along `direction`."""
-        self.coefficients += step * direction
+        self.coefficients = self.signs.moved(self.coefficients, step * direction)
         for piece in self.pieces:
             piece.move(step)
 

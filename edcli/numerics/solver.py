@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from edcli.numerics.arrays import Array
 from edcli.numerics.design import Design
 from edcli.numerics.hinge import HingeNewton
 from edcli.numerics.losses import LOSSES, Hinge
 from edcli.numerics.newton import Goal, SmoothNewton, Solution
 from edcli.numerics.problem import Problem
+from edcli.numerics.signs import Signs
 from edcli.numerics.target import Target
 
 TOLERANCE = 1e-6
@@ -19,14 +22,19 @@ def solve(
     penalty: float,
     *,
     intercept: bool = True,
+    signs: Array | None = None,
     start: Array | None = None,
     tolerance: float = TOLERANCE,
 ) -> Solution:
-    """Minimise penalty/2·‖w‖² plus the target's weighted mean loss, to a relative duality gap of `tolerance`."""
+    """Minimise penalty/2·‖w‖² plus the target's weighted mean loss, to a relative duality gap of `tolerance`.
+
+    `signs` holds the first coefficients, which must be dense, to a sign: 1, -1, or 0 for either.
+    """
     if start is None and not target.loss.convex:
         convex_target = replace(target, loss=LOSSES["logistic"])
-        start = solve(design, convex_target, penalty, intercept=intercept, tolerance=1e-4).coefficients
-    problem = Problem.of(design, target, penalty, intercept)
+        start = solve(design, convex_target, penalty, intercept=intercept, signs=signs, tolerance=1e-4).coefficients
+    required = Signs.of_first(np.empty(0) if signs is None else signs, design.width)
+    problem = Problem.of(design, target, penalty, intercept, required)
     newton = HingeNewton(problem) if isinstance(target.loss, Hinge) else SmoothNewton(problem, target.loss)
     if start is None:
         newton.start_cold()

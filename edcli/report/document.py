@@ -27,6 +27,7 @@ class Grid:
     headings: list[Heading]
     rows: list[list[str]]
     marked_row: int | None = None  # It stands out.
+    bars: list[float] | None = None  # A length from 0 to 1 for each row, drawn after its cells.
 
 
 @dataclass(frozen=True)

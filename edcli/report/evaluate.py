@@ -8,8 +8,6 @@ from edcli.report.assessment import (
     count_text,
     curve_section,
     decile_section,
-    lead_grid,
-    money_grid,
     policies_json,
     policy_sections,
     unweighted_rows_remark,
@@ -18,6 +16,8 @@ from edcli.report.assessment import (
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.report.effects import effects_json
 from edcli.report.scenarios import scenario_section, scenarios_json
+from edcli.report.segments import period_sections, periods_json, segment_details, segment_summary, segments_json
+from edcli.report.validation import ranking_json, ranking_sections, stability_json
 from edcli.theory.truth import Truth
 from edcli.words import counted, figure
 from edcli.workflows.assessment import Assessment
@@ -39,6 +39,7 @@ def evaluation_sections(evaluation: Evaluation) -> list[Section]:
         *evaluation_tables(evaluation),
         curve_section(assessment),
         decile_section(assessment),
+        *ranking_sections(evaluation.validation.ranking, assessment.table),
         *evaluation_details(evaluation),
     ]
 
@@ -51,7 +52,12 @@ def evaluation_tables(evaluation: Evaluation) -> list[Section]:
         remarks.append(f"Effective rows: {like.effective_rows:,.0f}. So many of equal weight would tell as much.")
     title = f"Policies on {evaluation.data_name}: {counted(table.rows, 'row')}{weighted}"
     scenarios = [scenario_section(evaluation.scenarios, table)] if evaluation.scenarios else []
-    return [*policy_sections(title, evaluation.assessment, remarks), *scenarios]
+    return [
+        *policy_sections(title, evaluation.assessment, remarks),
+        *scenarios,
+        *([segment_summary(evaluation.segments, table)] if evaluation.segments else []),
+        *period_sections(evaluation.model.settings.time, evaluation.validation.periods, table),
+    ]
 
 
 def evaluation_details(evaluation: Evaluation) -> list[Section]:
@@ -59,11 +65,7 @@ def evaluation_details(evaluation: Evaluation) -> list[Section]:
     sections = [] if confusion is None else [_confusion_section(confusion, assessment)]
     if evaluation.truth:
         sections.append(_truth_section(evaluation.truth, evaluation.model))
-    for label, table in evaluation.segments.items():
-        title, caveat = f"{evaluation.by} = {label}: {counted(table.rows, 'row')}", table.evidence.caveat()
-        remarks = [Paragraph(caveat, "aside")] if caveat else []
-        sections.append(Section(title, [money_grid(table), lead_grid(table), *remarks]))
-    return sections
+    return sections + (segment_details(evaluation.segments) if evaluation.segments else [])
 
 
 def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
@@ -84,6 +86,9 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
             }
             for decile in assessment.curve.deciles
         ],
+        **ranking_json(evaluation.validation.ranking),
+        **stability_json(evaluation.drifts),
+        **periods_json(evaluation.validation.periods),
         "verdict": assessment.verdict.text,
     }
     if truth := evaluation.truth:
@@ -103,11 +108,8 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         document |= scenarios_json(evaluation.scenarios)
     if like := evaluation.resemblance:
         document["like"] = {"rows": like.rows, "effective_rows": like.effective_rows, "unlike_share": like.unlike_share}
-    if evaluation.by:
-        document["segments"] = [
-            {"name": label, "rows": table.rows, "policies": policies_json(table), "caveat": table.evidence.caveat()}
-            for label, table in evaluation.segments.items()
-        ]
+    if evaluation.segments:
+        document |= segments_json(evaluation.segments)
     return document
 
 

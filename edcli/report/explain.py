@@ -7,6 +7,8 @@ from edcli.choices import DATE_ORDER_WORDS
 from edcli.costs.sentences import costs_in_words
 from edcli.dataset.features import Feature
 from edcli.model.model import FittedModel, TrainingFacts
+from edcli.report.card import card_json, card_sections
+from edcli.report.column_effects import column_effect_json, column_effect_sections
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.report.model import (
     agreed_json,
@@ -15,7 +17,9 @@ from edcli.report.model import (
     left_out_section,
     method_json,
     method_sentences,
+    monotone_sentences,
 )
+from edcli.report.record import provenance_json, training_lines
 from edcli.training.registry import LEARNERS
 from edcli.words import figure, joined, quoted
 from edcli.workflows.explain import Explanation, FeatureRole
@@ -42,7 +46,9 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
         Section("Method", list(map(Paragraph, _method_sentences(model)))),
         *(Section(title, [grid]) for title, grid in zip(titles[:-1], grids, strict=False)),
         Section(titles[-1] if names.are_given else "Features", [grids[-1], legend]),
+        *(card_sections(model) or column_effect_sections(explanation)),
         left_out_section(model),
+        Section("Record", list(map(Paragraph, training_lines(model.provenance)))),
     ]
 
 
@@ -79,7 +85,12 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
         "costs": {"form": costs.form, "outcome": costs.outcome_words, "words": costs_in_words(model.menu)},
         **method_json(model),
         **agreed_json(by_action, by_action[0], ("mean_stake", "base_score")),
-        "features": _roles_json(explanation.roles, model),
+        "features": [
+            role_json | column_effect_json(role.feature, explanation)
+            for role, role_json in zip(explanation.roles, _roles_json(explanation.roles, model), strict=True)
+        ],
+        **card_json(model),
+        "provenance": provenance_json(model.provenance),
     }
     if model.treatment:
         document["caveats"] = model.treatment.caveats
@@ -116,11 +127,12 @@ def _cost_sentences(model: FittedModel) -> Iterator[str]:
 def _method_sentences(model: FittedModel) -> Iterator[str]:
     facts = model.typical_action.training
     yield from method_sentences(model)
+    yield from monotone_sentences(model)
     if any(LEARNERS[ingredient.recipe.learner].is_linear_in_encoding for ingredient in facts.ingredients):
         yield _TRANSFORM_WORDS[model.settings.transform]
     if model.shows_probability:
-        is_shared = len({action.training.event for action in model.actions}) == 1
-        yield f"The probability column is the chance that {facts.event if is_shared else model.menu.event_words}."
+        event = facts.event if model.has_one_chance else model.menu.event_words
+        yield f"The probability column is the chance that {event}."
     base_score = _for_each(model, lambda facts: f"{facts.base_score:.6g}")
     yield f"A row's score is {base_score} plus the contributions of its columns."
 

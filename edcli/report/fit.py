@@ -35,6 +35,8 @@ _KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
 
 def fit_sections(result: FitResult, saved_as: str) -> list[Section]:
     summary = [*method_paragraphs(result.model), *map(Paragraph, _feature_lists(result))]
+    if result.model.card:
+        summary.append(Paragraph("`edcli explain` prints the card."))
     of_model = [
         Section("Model", summary),
         left_out_section(result.model),

@@ -9,7 +9,7 @@ from edcli.model.model import FittedAction, FittedModel, Ingredient, TrainingFac
 from edcli.report.document import Paragraph, Section
 from edcli.training.registry import LEARNERS
 from edcli.training.settings import Recipe
-from edcli.words import counted
+from edcli.words import counted, joined
 
 _METHOD_WORDS = {"regression": "least squares on the gain", "two-stage": "the two-stage method"}
 
@@ -36,6 +36,15 @@ def _method_words(facts: TrainingFacts) -> str:
     return f"{sentence} Objective {facts.objective:.6g}, relative duality gap {facts.duality_gap:.1g}."
 
 
+def monotone_sentences(model: FittedModel) -> list[str]:
+    monotone, bound = model.settings.monotone, "probability" if model.shows_probability else "score"
+    return [
+        f"With all else fixed, the {bound} never {moves} with {joined(list(names))}."
+        for moves, names in (("falls", monotone.increasing), ("rises", monotone.decreasing))
+        if names
+    ]
+
+
 def method_paragraphs(model: FittedModel) -> list[Paragraph]:
     facts, legend = model.typical_action.training, []
     if any(ingredient.penalty is not None for ingredient in facts.ingredients):
@@ -44,7 +53,8 @@ def method_paragraphs(model: FittedModel) -> list[Paragraph]:
         legend.append(
             "The objective is what training minimised, and the duality gap is the most by which it could still fall."
         )
-    return [*map(Paragraph, method_sentences(model)), *([Paragraph(" ".join(legend), "aside")] if legend else [])]
+    sentences = method_sentences(model) + monotone_sentences(model)
+    return [*map(Paragraph, sentences), *([Paragraph(" ".join(legend), "aside")] if legend else [])]
 
 
 def _ingredient_words(ingredient: Ingredient) -> str:
@@ -69,7 +79,8 @@ def date_parts_words(column: Feature, model: FittedModel) -> str:
 
 def feature_json(column: Feature, model: FittedModel) -> dict[str, Any]:
     parts = {"parts": date_parts_of(column.name, model.features)} if column.kind == "date" else {}
-    return {"name": column.name, "kind": column.kind, **parts}
+    flag = model.settings.monotone.flags.get(column.name)
+    return {"name": column.name, "kind": column.kind, **parts, **({"monotone": flag.lstrip("-")} if flag else {})}
 
 
 def recipe_json(recipe: Recipe, penalty: float | None) -> dict[str, Any]:

@@ -8,13 +8,19 @@ from jinja2 import Environment, StrictUndefined
 from edcli.assess.verdict import Verdict
 from edcli.costs.sentences import costs_in_words
 from edcli.log import Log
+from edcli.model.file import record_of_model
 from edcli.model.model import FittedModel
 from edcli.report.assessment import decile_section
+from edcli.report.card import card_sections
+from edcli.report.column_effects import column_effect_sections
 from edcli.report.document import Grid, Section
 from edcli.report.evaluate import evaluation_details, evaluation_tables
 from edcli.report.fit import UNVALIDATED, leaderboard_sections, out_of_fold_tables
 from edcli.report.model import left_out_section, method_paragraphs
 from edcli.report.plots import Plot, plots_of
+from edcli.report.record import file_lines, period_lines, training_lines
+from edcli.report.segments import period_sections
+from edcli.report.validation import ranking_sections, stability_section
 from edcli.version import __version__
 from edcli.words import printable
 from edcli.workflows.evaluate import Evaluation
@@ -24,29 +30,57 @@ from edcli.workflows.fit import FitResult
 _SHOWN_IMPORTANCES = 20
 
 
-def fit_page(result: FitResult, warnings: list[str], command: str) -> bytes:
-    out_of_fold = result.out_of_fold
-    if out_of_fold is None:
-        return _page(result.model, _Content(UNVALIDATED, [], [], []), warnings, command)
-    assessment = out_of_fold.assessment
-    details = [decile_section(assessment), *leaderboard_sections(out_of_fold)]
-    content = _Content(assessment.verdict, out_of_fold_tables(out_of_fold), plots_of(assessment), details)
-    return _page(result.model, content, warnings, command)
-
-
-def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str) -> bytes:
-    assessment = evaluation.assessment
-    details = [decile_section(assessment), *evaluation_details(evaluation)]
-    plots = plots_of(assessment, evaluation.scenarios)
-    content = _Content(assessment.verdict, evaluation_tables(evaluation), plots, details)
-    return _page(evaluation.model, content, warnings, command, is_restated=assessment.policy.new_costs is not None)
-
-
 class _Content(NamedTuple):
     verdict: Verdict
     tables: list[Section]
     plots: list[Plot]
     details: list[Section]
+    record: list[str]
+
+
+def fit_page(result: FitResult, warnings: list[str], command: str, saved_as: str, model_content: bytes) -> bytes:
+    model, out_of_fold, validation = result.model, result.out_of_fold, result.validation
+    record = file_lines("Model", [record_of_model(saved_as, model_content)])
+    if out_of_fold is None:
+        return _page(model, _Content(UNVALIDATED, [], [], [], record), warnings, command)
+    assessment = out_of_fold.assessment
+    content = _Content(
+        verdict=assessment.verdict,
+        tables=[
+            *out_of_fold_tables(out_of_fold),
+            *period_sections(model.settings.time, validation.periods, assessment.table),
+        ],
+        plots=plots_of(assessment, validation.ranking),
+        details=[
+            decile_section(assessment),
+            *ranking_sections(validation.ranking, assessment.table),
+            *leaderboard_sections(out_of_fold),
+        ],
+        record=record,
+    )
+    return _page(model, content, warnings, command)
+
+
+def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, model_path: str) -> bytes:
+    assessment, ranking = evaluation.assessment, evaluation.validation.ranking
+    content = _Content(
+        verdict=assessment.verdict,
+        tables=evaluation_tables(evaluation),
+        plots=plots_of(assessment, ranking, evaluation.scenarios),
+        details=[
+            decile_section(assessment),
+            *ranking_sections(ranking, assessment.table),
+            stability_section(evaluation.drifts),
+            *evaluation_details(evaluation),
+        ],
+        record=[
+            *file_lines("Evaluated on", evaluation.files),
+            *period_lines("Evaluated period", evaluation.period),
+            *file_lines("Model", [record_of_model(model_path)]),
+            *file_lines("Against", evaluation.rival_files),
+        ],
+    )
+    return _page(evaluation.model, content, warnings, command, is_restated=assessment.policy.new_costs is not None)
 
 
 def _page(model: FittedModel, content: _Content, warnings: list[str], command: str, is_restated: bool = False) -> bytes:
@@ -59,14 +93,16 @@ def _page(model: FittedModel, content: _Content, warnings: list[str], command: s
     )
     environment.tests["grid"] = lambda item: isinstance(item, Grid)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    explanation = explain(ExplainRequest(model), Log())
     return template.render(
         verdict=content.verdict,
         costs=("As fitted: " if is_restated else "") + costs_in_words(model.menu),
         warnings=warnings,
         above_plots=content.tables,
         plots=content.plots,
-        roles=explain(ExplainRequest(model), Log()).roles[:_SHOWN_IMPORTANCES],
-        below_plots=[*content.details, Section("Model", method_paragraphs(model)), left_out_section(model)],
-        command=command,
-        version=__version__,
+        roles=explanation.roles[:_SHOWN_IMPORTANCES],
+        effects=column_effect_sections(explanation),
+        below_plots=content.details,
+        of_model=[*card_sections(model), Section("Model", method_paragraphs(model)), left_out_section(model)],
+        record=[*content.record, *training_lines(model.provenance), f"This page is by edcli {__version__}: {command}"],
     ).encode()

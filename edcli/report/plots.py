@@ -11,6 +11,8 @@ import numpy as np
 from edcli.assess.curves import ProfitCurve
 from edcli.assess.gamma_curve import GammaCurve
 from edcli.assess.policies import RegretTable
+from edcli.assess.ranking import Ranking
+from edcli.numerics.arrays import Array
 from edcli.workflows.assessment import Assessment
 from edcli.workflows.scenario_meter import ScenarioFigures
 
@@ -24,12 +26,14 @@ class Plot:
     url: str
 
 
-def plots_of(assessment: Assessment, scenarios: Sequence[ScenarioFigures] = ()) -> list[Plot]:
+def plots_of(assessment: Assessment, ranking: Ranking | None, scenarios: Sequence[ScenarioFigures] = ()) -> list[Plot]:
     import matplotlib
 
     usual_settings: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     with matplotlib.rc_context(usual_settings | {"svg.hashsalt": "edcli"}):
         plots = [_profit_plot(assessment.curve, assessment.table), _calibration_plot(assessment.curve)]
+        if ranking:
+            plots.append(_rate_plot(ranking))
         if scenarios:
             plots.insert(0, _scenario_plot(scenarios))
         elif assessment.gamma_curve:
@@ -80,15 +84,27 @@ def _profit_plot(curve: ProfitCurve, table: RegretTable) -> Plot:
 def _calibration_plot(curve: ProfitCurve) -> Plot:
     expected, realised = np.array([(decile.expected_gain, decile.realised_gain) for decile in curve.deciles]).T
     axes = _axes("Expected gain per row", "Realised gain per row")
-    ends = [min(expected.min(), realised.min()), max(expected.max(), realised.max())]
-    axes.plot(ends, ends, color=_GREY, linestyle="--", linewidth=1, label="as expected")
-    axes.plot(expected, realised, "o", color=_BLUE, label="a decile of scores")
-    axes.locator_params(axis="x", nbins=6)
+    _plot_deciles(axes, expected, realised)
     return Plot(
         "Expected against realised gain",
         "Points near the line mean that expected_gain can be taken as money.",
         _data_url(axes),
     )
+
+
+def _rate_plot(ranking: Ranking) -> Plot:
+    predicted, actual = 100 * np.array([(decile.predicted, decile.actual) for decile in ranking.deciles]).T
+    axes = _axes("Predicted rate (%)", "Actual rate (%)")
+    _plot_deciles(axes, predicted, actual)
+    caption = "Points near the line mean that the probability can be taken as a rate."
+    return Plot("Predicted against actual rates", caption, _data_url(axes))
+
+
+def _plot_deciles(axes: Any, expected: Array, realised: Array) -> None:
+    ends = [min(expected.min(), realised.min()), max(expected.max(), realised.max())]
+    axes.plot(ends, ends, color=_GREY, linestyle="--", linewidth=1, label="as expected")
+    axes.plot(expected, realised, "o", color=_BLUE, label="a decile")
+    axes.locator_params(axis="x", nbins=6)
 
 
 def _scenario_plot(scenarios: Sequence[ScenarioFigures]) -> Plot:

@@ -15,13 +15,14 @@ from edcli.words import printable
 _STYLES = {"plain": "", "aside": "dim", "good": "bold green", "bad": "bold yellow"}
 _GAP = 2
 _WORDS_WIDTH = 22
+_BAR_WIDTH = 16
 _LEAST_NAME_WIDTH = 16
 _PIPED_GRID_WIDTH = 80
 
 
 def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
     width = shutil.get_terminal_size().columns if is_terminal else 100
-    text = io.StringIO()
+    text, has_blocks = io.StringIO(), encoding.lower().startswith("utf")
     console = Console(file=text, force_terminal=is_terminal, width=width, height=25, highlight=False)
     for place, section in enumerate(sections):
         if place:
@@ -40,11 +41,19 @@ def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
                     width=_PIPED_GRID_WIDTH if is_piped_legend else None,
                 )
             elif isinstance(item, Grid):
-                _print_grid(console, item, width if is_terminal else _PIPED_GRID_WIDTH, folds_names=is_terminal)
+                grid = _with_bars(item, "█" if has_blocks else "#")
+                _print_grid(console, grid, width if is_terminal else _PIPED_GRID_WIDTH, folds_names=is_terminal)
             else:
-                console.print(Text(text_chart(item, has_blocks=encoding.lower().startswith("utf"))), soft_wrap=True)
+                console.print(Text(text_chart(item, has_blocks)), soft_wrap=True)
     lines = (line.rstrip() + "\n" for line in text.getvalue().splitlines())
     return "".join(lines).encode(encoding, "backslashreplace")
+
+
+def _with_bars(grid: Grid, mark: str) -> Grid:
+    if grid.bars is None:
+        return grid
+    rows = [[*row, mark * round(length * _BAR_WIDTH)] for row, length in zip(grid.rows, grid.bars, strict=True)]
+    return Grid([*grid.headings, Heading("", "name")], rows, grid.marked_row)
 
 
 def _print_grid(console: Console, grid: Grid, width: int, folds_names: bool) -> None:

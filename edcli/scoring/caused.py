@@ -8,16 +8,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from edcli.costs.matrix import CELL_NAMES, CostMatrix, no_prices
+from edcli.costs.matrix import CELL_NAMES, Arithmetic, CostMatrix, no_prices
 from edcli.dataset.batch import Batch
-from edcli.numerics.arrays import Array, logistic
+from edcli.numerics.arrays import logistic
 from edcli.scoring.amounts import Amount, score_of
 from edcli.scoring.contributions import Contributions
 from edcli.scoring.functions import Function
 from edcli.scoring.scores import Scores
 
-# One formula serves both for scores and for their contributions.
-Term = TypeVar("Term", Array, Contributions)
+Term = TypeVar("Term", bound=Arithmetic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +41,7 @@ class CausedGain:
 
     def scores(self, batch: Batch) -> Scores:
         chance = logistic(score_of(self.log_odds, batch))
-        return Scores.in_money(*self._gain_and_chances(chance, lambda amount: amount.score(batch), batch.prices))
+        return Scores.in_money(*self.gain_and_chances(chance, lambda amount: amount.score(batch), batch.prices))
 
     def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
         def of_price(cell: str) -> Contributions:
@@ -51,10 +50,10 @@ class CausedGain:
             return Contributions(usual, np.zeros(batch.matrix.shape), by_price)
 
         chance = self.log_odds.contributions(batch.matrix).through(logistic)
-        gain, _, _ = self._gain_and_chances(chance, lambda each: each.contributions(batch), CELL_NAMES.map(of_price))
+        gain, _, _ = self.gain_and_chances(chance, lambda each: each.contributions(batch), CELL_NAMES.map(of_price))
         return gain
 
-    def _gain_and_chances(
+    def gain_and_chances(
         self, chance: Term, term_of: Callable[[Amount], Term], prices: CostMatrix[Term]
     ) -> tuple[Term, Term, Term]:
         """The gain, and the event's chance with the action and without it."""

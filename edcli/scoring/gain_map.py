@@ -7,6 +7,9 @@ import numpy as np
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import decide
 
+# That of a row which is acted on.
+LEAST_GAIN = 1e-300
+
 
 @dataclass(frozen=True, eq=False)
 class GainMap:
@@ -21,7 +24,7 @@ class GainMap:
 
 def with_sign_of(score: Array, gain: Array) -> Array:
     """Rounding must not let a gain's sign contradict the decision."""
-    return np.where(decide(score), np.maximum(gain, 1e-300), np.minimum(gain, 0))
+    return np.where(decide(score), np.maximum(gain, LEAST_GAIN), np.minimum(gain, 0))
 
 
 UNCALIBRATED = GainMap(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))

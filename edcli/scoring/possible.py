@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edcli.costs.matrix import Prices, gain_if_negative, gain_if_positive
+from edcli.costs.matrix import CostMatrix, Money, Prices, gain_if_negative, gain_if_positive
 from edcli.numerics.arrays import Array
 
 
@@ -47,8 +47,9 @@ class PossibleGains:
             np.maximum(priced_positive + self.if_positive.high, priced_negative + self.if_negative.high),
         )
 
-    def one_sided_gain(self, prices: Prices) -> Array:
+    def one_sided_gain(self, prices: CostMatrix[Money]) -> Money:
         """What to expect of a row whose prices settle the decision. A surrogate's score says nothing of such a row."""
         if_positive = gain_if_positive(prices) + self.if_positive.mean
         if_negative = gain_if_negative(prices) + self.if_negative.mean
-        return np.asarray(self.one_sided_chance * if_positive + (1 - self.one_sided_chance) * if_negative)
+        gain: Money = self.one_sided_chance * if_positive + (1 - self.one_sided_chance) * if_negative
+        return gain

@@ -10,8 +10,11 @@ from edcli.costs.parser import parse
 from edcli.dataset.batch import Batch
 from edcli.dataset.features import Feature
 from edcli.numerics.arrays import Array
+from edcli.scoring.contributions import Contributions
 from edcli.scoring.pricing import Repricing
 from edcli.scoring.scorers import Scorer, Surrogate, TwoStageMember, looks_at_prices, members_of
+
+_ROUNDING = 1e-12
 
 
 class Explainer:
@@ -36,16 +39,25 @@ class Explainer:
 
     def by_column(self, batch: Batch, repricing: Repricing | None = None) -> tuple[float, Array]:
         """The base score, and contributions of shape (names, rows). Together they add up to the scores."""
-        scorer, usual = self._scorer, self._usual_prices
+        contributions = self._contributions(batch, repricing)
+        return float(contributions.base), self._with_prices(contributions, batch, repricing)
+
+    def _contributions(self, batch: Batch, repricing: Repricing | None) -> Contributions:
         # At new costs, a surrogate's score is in money too.
-        if repricing and isinstance(scorer, Surrogate):
-            contributions = scorer.gain_contributions(batch, usual)
-        else:
-            contributions = scorer.contributions(batch, usual)
+        if repricing and isinstance(self._scorer, Surrogate):
+            return self._scorer.gain_contributions(batch, self._usual_prices)
+        return self._scorer.contributions(batch, self._usual_prices)
+
+    def _as_features(self, contributions: Contributions) -> Array:
+        """What each column adds by what was learned of it, and not as a price."""
         whole, parts = np.split(contributions.by_feature, [len(contributions.by_feature) - len(self._dates_of_parts)])
         by_column = np.pad(whole, ((0, len(self.names) - len(whole)), (0, 0)))
         for name, contribution in zip(self._dates_of_parts, parts, strict=True):
             self._credit(by_column, [name], contribution)
+        return by_column
+
+    def _with_prices(self, contributions: Contributions, batch: Batch, repricing: Repricing | None) -> Array:
+        scorer, by_column = self._scorer, self._as_features(contributions)
         if contributions.by_price:
             for columns, contribution in zip(self._price_columns, contributions.by_price, strict=True):
                 self._credit(by_column, columns, contribution)
@@ -56,13 +68,14 @@ class Explainer:
             self._credit(by_column, self._known_columns, explained - contributions.base - by_column.sum(axis=0))
         if repricing:
             self._credit_changes(by_column, batch.prices, repricing)
-        return float(contributions.base), by_column
+        return by_column
 
-    def largest(self, batch: Batch, count: int, repricing: Repricing | None = None) -> tuple[Array, Array]:
-        """Each row's largest contributions: their places in `names`, and their values. Shape (count, rows)."""
-        _, by_column = self.by_column(batch, repricing)
-        places = np.argsort(-np.abs(by_column), axis=0, kind="stable")[:count]
-        return places, np.take_along_axis(by_column, places, axis=0)
+    def of_features(self, batch: Batch, repricing: Repricing | None) -> Array:
+        """Like `by_column`, with 0 for a column that is only a price, or whose part is only rounding."""
+        contributions = self._contributions(batch, repricing)
+        by_column = self._with_prices(contributions, batch, repricing)
+        learned = np.abs(self._as_features(contributions))
+        return np.where(learned > _ROUNDING * np.abs(by_column).max(axis=0), by_column, 0.0)
 
     def _credit_changes(self, by_column: Array, old_prices: Prices, repricing: Repricing) -> None:
         """The old price's columns give back what they added, and the new one's take its move from the usual."""
@@ -84,6 +97,17 @@ class Explainer:
     def _credit(self, by_column: Array, columns: Sequence[str], contribution: Array) -> None:
         for name in columns:
             by_column[self.names.index(name)] += contribution / len(columns)
+
+
+def largest(by_column: Array, count: int, toward: Array | None = None) -> tuple[Array, Array]:
+    """Each row's largest contributions: their places among the names, and their values. Shape (count, rows).
+
+    With `toward`, which is 1 or -1 for each row, only those of that sign count, and NaN fills the rest.
+    """
+    sizes = np.abs(by_column) if toward is None else by_column * toward
+    places = np.argsort(-sizes, axis=0, kind="stable")[:count]
+    shown = by_column if toward is None else np.where(sizes > 0, by_column, np.nan)
+    return places, np.take_along_axis(shown, places, axis=0)
 
 
 def _columns_of_changes(costs: Costs, new_costs: Costs) -> CostMatrix[list[str]]:

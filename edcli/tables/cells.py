@@ -1,6 +1,7 @@
 """One block's cells as numbers, dates or texts. A cell that cannot be read marks its row as faulty."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -9,6 +10,8 @@ import numpy as np
 import polars as pl
 
 from edcli.choices import DateOrder
+from edcli.dataset.features import LARGEST_NUMBER
+from edcli.log import Log
 from edcli.numerics.arrays import Array
 from edcli.tables.blocks import Block
 from edcli.tables.column_text import ColumnReading, DistinctTexts
@@ -19,8 +22,6 @@ from edcli.tables.number_column import read_number_column
 from edcli.tables.origin import Origin
 from edcli.tables.typed_cells import as_numbers
 from edcli.words import quoted
-
-_LARGEST_NUMBER = 1e30
 
 
 class Fault(NamedTuple):
@@ -51,6 +52,13 @@ class Cells:
         self._open_ended: dict[str, Array] = {}
         self._first_joined_texts: dict[str, pl.Series] = {}
         self._joined_from: dict[str, str] = {}
+
+    def on_trial(self) -> "Cells":
+        """The same cells, for a reading whose faults and warnings are not to count."""
+        trial = copy(self)
+        trial.origin, trial.faults = replace(self.origin, log=Log()), []
+        trial._numbers, trial._open_ended = dict(self._numbers), dict(self._open_ended)
+        return trial
 
     def add_column(self, name: str, column: JoinedColumn, table_name: str) -> None:
         """It hides the block's own column of that name."""
@@ -127,9 +135,9 @@ class Cells:
 
     def _without_huge(self, name: str, values: Array) -> Array:
         largest_size = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
-        if largest_size <= _LARGEST_NUMBER:
+        if largest_size <= LARGEST_NUMBER:
             return values
-        is_huge = np.abs(values) > _LARGEST_NUMBER
+        is_huge = np.abs(values) > LARGEST_NUMBER
         self._fault_cells(name, is_huge, lambda _: "which is infinite or beyond 1e30")
         return np.where(is_huge, np.nan, values)
 

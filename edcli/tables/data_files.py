@@ -10,13 +10,15 @@ from typing import IO, Protocol
 
 import polars as pl
 
+from edcli import threads
 from edcli.dataset.habits import FileHabits
+from edcli.dataset.provenance import FileRecord
 from edcli.log import Log
 from edcli.tables.dialect import Dialect
 from edcli.tables.formats import frame_file, open_file
 from edcli.tables.paths import DataPath, files_of
 from edcli.tables.rejects import Rejects, open_rejects
-from edcli.tables.source import can_reopen, copy_of, source_name
+from edcli.tables.source import can_reopen, copy_of, sha256_of, source_name
 from edcli.tables.table import Member, Table
 from edcli.tables.table_file import TableFile
 from edcli.words import counted
@@ -53,6 +55,11 @@ class DataFiles:
         return DataFiles(
             (path,), replace(self.dialect, separator=None, skip_rows=None, sheet=None, no_header=no_header)
         )
+
+    def records(self, row_counts: list[int]) -> list[FileRecord]:
+        """`row_counts` are those of the table, once it has been read."""
+        hashes = threads.each(lambda file: sha256_of(file.path, self.copies.get(file.path)), self._files)
+        return list(map(FileRecord, (source_name(file.path) for file in self._files), row_counts, hashes))
 
     @contextmanager
     def rereadable(self) -> Iterator[DataFiles]:

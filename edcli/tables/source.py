@@ -1,5 +1,6 @@
 """From a path to its bytes. A path is only ever a local file, so we open it ourselves."""
 
+import hashlib
 import io
 import os
 import select
@@ -59,6 +60,14 @@ def copy_of(path: str) -> Iterator[IO[bytes]]:
                 except OSError as error:
                     raise no_temporary_room(error) from None
         yield cast(IO[bytes], copy)
+
+
+def sha256_of(path: str, copy: IO[bytes] | None = None) -> str | None:
+    """None for a pipe with no copy."""
+    if not (copy or can_reopen(path)):
+        return None
+    with open_source(path, copy) as stream, reading_errors(source_name(path)):
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 class _Stream(io.RawIOBase):

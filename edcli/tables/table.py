@@ -45,6 +45,7 @@ class Table:
             dict(zip(self._adopt(list(each.partition), list(each.partition)), each.partition.values(), strict=True))
             for each in members
         ]
+        self.row_counts: list[int] = []  # Of the files that have been read.
         self.lacking = self._find_lacking()
         self.types = self._common_types()
         with members[0].open() as file:
@@ -88,11 +89,13 @@ class Table:
     def files(self) -> Iterator[FileRows]:
         """Each is open until the next is asked for."""
         yield self.first
+        self.row_counts = [self.first.rows_given]
         for place, member in enumerate(self._members[1:], 1):
             with member.open() as file:
                 if file.outline.header != member.outline.header:
                     raise DataError(f"{file.outline.origin.name}: it changed while the table was being read.")
-                yield self._rows_of(place, file)
+                yield (rows := self._rows_of(place, file))
+                self.row_counts.append(rows.rows_given)
 
     def _adopt(self, names: list[str], as_written: list[str]) -> list[str]:
         """The table's name for each of one file's columns. Those that are new join the table."""

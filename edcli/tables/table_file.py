@@ -71,6 +71,7 @@ class FileRows:
         self._unread = file.make_blocks(names)
         self._sampled: list[Block] = []
         self.first_blocks_are_all = False
+        self.rows_given = 0
 
     def frame(self, block: Block, needs: ColumnNeeds) -> pl.DataFrame:
         frame = block.frame(needs)
@@ -111,6 +112,6 @@ class FileRows:
 
     def blocks(self) -> Iterator[Block]:
         """Every row, once."""
-        while self._sampled:
-            yield self._sampled.pop(0)
-        yield from self._unread
+        while block := self._sampled.pop(0) if self._sampled else next(self._unread, None):
+            self.rows_given += len(block.lines) + len(block.broken)
+            yield block

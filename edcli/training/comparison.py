@@ -46,6 +46,7 @@ class Contender:
 class Comparison:
     folds: Folds
     choice: Choice  # For every row, out of fold.
+    fold_scorers: list[list[Scorer]]  # For each action, those that made that choice.
     sample_rows: Array  # The positions of the rows that the contenders trained on.
     sample_weight: Array  # Their weights, scaled to stand for all rows.
     contenders: list[Contender]
@@ -82,18 +83,20 @@ def compare(
     ]
     log.progress("Scoring out of fold")
     is_scored_already = len(contenders) == 1 and len(sample.rows) == len(actions[0])
-    scores = []
+    scores, fold_scorers = [], []
     for action, examples in enumerate(actions):
         candidates = [contender.candidates[action] for contender in contenders]
         scorers = [
             combine([candidate.fold_members[fold] for candidate in candidates], shares)
             for fold, shares in enumerate(fold_shares)
         ]
+        fold_scorers.append(scorers)
         score = candidates[0].scores if is_scored_already else folds.out_of_fold_scores(scorers, examples)
         scores.append(Scores(score, _expected_gains(score, scorers, folds, examples)))
     return Comparison(
         folds=folds,
         choice=Choice.among(scores),
+        fold_scorers=fold_scorers,
         sample_rows=sample.rows,
         sample_weight=sample.actions[0].weight * sample.weight_scale,
         contenders=contenders,

@@ -24,6 +24,8 @@ _COMMON_ROWS = 10
 # Under the rank transform, a rare extreme must not carry the score away.
 _RANK_CLIP = 5.0
 _NO_CLIP = 1e30
+# It outweighs the three roundings to float32 in an interpolation.
+_SLOPE_SHARE = 1 - 2**-22
 
 
 def encoding_sample(store: FeatureStore, weight: Array) -> tuple[Array, Array]:
@@ -81,7 +83,8 @@ def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most
         scale=scale,
         clip=_RANK_CLIP if transform == "rank" else _NO_CLIP,
         knots=knots,
-        ranks=ranks,
+        ranks=ranks.astype(np.float32).astype(np.float64),
+        slope_share=_SLOPE_SHARE,
         with_gaps=with_gaps,
         categories=categories,
         typical=np.concatenate([typical_numbers, np.zeros(len(knots)), share_missing[with_gaps], *slot_shares]),

@@ -98,4 +98,5 @@ class AmountPlan:
         standardised = (self._amounts_of(examples)[rows] - self.centre) / self._scale
         target = Target.least_squares(standardised, take_rows(self._weight_of(examples), rows))
         is_effect = self._precision_of is not None
-        return Task(examples.store.take(rows), target, take_rows(examples.weight, rows), is_faint=is_effect)
+        store, weight = examples.store.take(rows), take_rows(examples.weight, rows)
+        return Task(store, target, weight, is_faint=is_effect, is_amount=self._on_event is not None)

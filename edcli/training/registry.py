@@ -33,11 +33,13 @@ class LearnerKind:
     is_worth_trying: Callable[[str, Outlook], bool]  # With this method, when learner and method are both open.
     is_linear_in_encoding: bool  # Then it takes --transform, --lambda and --no-intercept.
     takes_kernel: bool = False
+    can_be_monotone: bool = True
     needs_validation: bool = False  # Without it, the automatic choice passes this learner over.
     stops_early: bool = False  # Then it has no default tuning, and rows are held out for it even under --cv 0.
     uses_lightgbm: bool = False
     is_slow: bool = False  # Then it is validated on the smallest sample.
     most_rows_to_compete: float = math.inf  # With more, it is used only when asked for.
+    is_only_on_request: bool = False
 
 
 def _create_linear(settings: Settings) -> Learner:
@@ -55,7 +57,13 @@ def _create_kernel(settings: Settings) -> Learner:
 def _create_boost(settings: Settings) -> Learner:
     from edcli.training.learners.boost import BoostLearner
 
-    return BoostLearner(settings.seed)
+    return BoostLearner(settings.seed, settings.monotone)
+
+
+def _create_scorecard(settings: Settings) -> Learner:
+    from edcli.training.learners.scorecard import ScorecardLearner
+
+    return ScorecardLearner(settings.monotone)
 
 
 def _is_boosting_worth_trying(method: str, outlook: Outlook) -> bool:
@@ -82,6 +90,7 @@ LEARNERS = {
             is_worth_trying=lambda method, outlook: method == outlook.likely_method,
             is_linear_in_encoding=True,
             takes_kernel=True,
+            can_be_monotone=False,
             needs_validation=True,
             is_slow=True,
             most_rows_to_compete=1_000,
@@ -95,6 +104,14 @@ LEARNERS = {
             stops_early=True,
             uses_lightgbm=True,
         ),
+        LearnerKind(
+            name="scorecard",
+            words="a scorecard",
+            create=_create_scorecard,
+            is_worth_trying=lambda method, outlook: False,
+            is_linear_in_encoding=False,
+            is_only_on_request=True,
+        ),
     )
 }
 
@@ -107,7 +124,13 @@ def open_learners(settings: Settings) -> list[LearnerKind]:
         return [kind for kind in LEARNERS.values() if kind.takes_kernel]
     if settings.loss and settings.learner is None and settings.method != "auto":
         return [LEARNERS["linear"]]
-    return [kind for kind in LEARNERS.values() if kind.is_linear_in_encoding or not _linear_flag(settings)]
+    return [
+        kind
+        for kind in LEARNERS.values()
+        if not kind.is_only_on_request
+        and (kind.is_linear_in_encoding or not _linear_flag(settings))
+        and (kind.can_be_monotone or not settings.monotone)
+    ]
 
 
 def check_learner_flags(settings: Settings) -> None:
@@ -119,6 +142,9 @@ def check_learner_flags(settings: Settings) -> None:
     takes_kernel = settings.learner is None or (asked_for is not None and asked_for.takes_kernel)
     if (settings.kernel or settings.kernel_width) and not takes_kernel:
         raise UsageError(f"--kernel and --kernel-width are for --learner kernel, not for {settings.learner}.")
+    if settings.monotone and not all(kind.can_be_monotone for kind in open_learners(settings)):
+        flag = next(iter(settings.monotone.flags.values()))
+        raise UsageError(f"{flag}: a kernel machine cannot be held to it. Use --learner linear, boost or scorecard.")
 
 
 def _linear_flag(settings: Settings) -> str | None:

@@ -29,4 +29,5 @@ def _sketch(task: Task) -> Hashable:
     target = task.target
     probe = np.random.default_rng(0).random(len(target.sign))
     arrays = [target.sign, target.weight, *([] if target.offset is None else [target.offset])]
-    return target.loss.name, task.is_faint, task.store.features, *(f"{probe @ values:.11g}" for values in arrays)
+    kind = target.loss.name, task.is_faint, task.is_amount, task.store.features
+    return kind, *(f"{probe @ values:.11g}" for values in arrays)

@@ -1,6 +1,6 @@
 """Which recipes are worth trying, among those that the settings leave open."""
 
-from edcli.choices import LossName
+from edcli.choices import LossName, MethodName
 from edcli.errors import DataError
 from edcli.log import Log
 from edcli.training.learners.linear import UNVALIDATED_PENALTY
@@ -37,7 +37,7 @@ def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Re
     return [recipe for recipe in recipes if LEARNERS[recipe.learner].is_worth_trying(recipe.method, outlook)]
 
 
-def _methods(settings: Settings, actions: ActionExamples) -> list[str]:
+def _methods(settings: Settings, actions: ActionExamples) -> list[MethodName]:
     """Several actions are compared in money, on one chance. An effect is too faint to spare for a surrogate's map."""
     first = actions[0]
     if len(settings.open_methods) == 1 or (len(actions) == 1 and not first.effects):
@@ -49,7 +49,7 @@ def _methods(settings: Settings, actions: ActionExamples) -> list[str]:
     return ["two-stage", "regression"]
 
 
-def _recipes(settings: Settings, methods: list[str], learners: list[LearnerKind]) -> list[Recipe]:
+def _recipes(settings: Settings, methods: list[MethodName], learners: list[LearnerKind]) -> list[Recipe]:
     losses: list[LossName | None] = [settings.loss or "logistic"]
     if methods == ["surrogate"] and not settings.loss:
         losses.append("hinge")

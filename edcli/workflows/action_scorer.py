@@ -46,7 +46,7 @@ class ActionScorer:
         self._action, facts = action, action.training
         self.valuers = [Valuer(model, action, texts, table, has_budget) for texts in new_costs]
         self._restates = any(valuer.is_restated for valuer in self.valuers)
-        must_be_exact = has_budget or self._restates or action.costs.is_caused
+        must_be_exact = has_budget or self._restates
         self._prices = _price_reader(action, table, LEVEL_RULES[model.level_rule], must_be_exact)
         self._fixed_prices = FixedPriceWatch(
             action.costs, table, facts.fixed_prices, facts.usual_prices, action.follows_prices
@@ -79,9 +79,9 @@ class ActionScorer:
 
 
 def _price_reader(action: FittedAction, table: Table, level_rule: LevelRule, must_be_exact: bool) -> PriceReader | None:
-    if must_be_exact or action.has_probability:
+    if must_be_exact or action.needs_prices:
         return PriceReader(action.costs, table, level_rule)
-    if not action.uses_prices and action.costs.known_columns():
+    if not action.reads_prices:
         return None
     facts = action.training
     return LenientPriceReader(action.costs, table, level_rule, facts.fixed_prices.columns, facts.usual_prices)

@@ -29,6 +29,7 @@ class EvaluateRequest:
     truth: bool = False
     assumptions: Assumptions = field(default_factory=Assumptions)
     gates: Gates = field(default_factory=Gates)
+    records_files: bool = False  # For a report. It takes another pass over their bytes.
     threads: int | None = None
 
     def __post_init__(self) -> None:

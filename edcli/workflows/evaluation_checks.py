@@ -1,14 +1,16 @@
 """What is watched in the evaluated rows, whatever is decided on them."""
 
+from functools import cached_property
+
 from edcli.assess.copies import find_copying, log_variety
-from edcli.assess.drift import DriftMeter
+from edcli.assess.drift import Drift, DriftMeter
 from edcli.assess.drift_words import drift_warning
 from edcli.assess.largest_stake import LargestStake
 from edcli.dataset.fingerprints import FingerprintSample
 from edcli.errors import DataError
 from edcli.log import Log
 from edcli.model.model import FittedModel
-from edcli.workflows.evaluation_reader import DecidedRows
+from edcli.workflows.evaluated_rows import DecidedRows
 
 
 class EvaluationChecks:
@@ -37,9 +39,13 @@ class EvaluationChecks:
     def finds_copies(self) -> bool:
         return bool(find_copying(self._samples["model"], self._variety))
 
+    @cached_property
+    def drifts(self) -> list[Drift]:
+        return self._drift.result()
+
     def report(self, log: Log) -> None:
         of_training = map(self._training_rows_warning, self._models)
-        for warning in filter(None, [drift_warning(self._drift.result()), *of_training, self._largest_stake.warning()]):
+        for warning in filter(None, [drift_warning(self.drifts), *of_training, self._largest_stake.warning()]):
             log.warn(warning)
 
     def _training_rows_warning(self, name: str) -> str | None:

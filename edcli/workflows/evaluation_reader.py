@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from edcli.assess.policies import RANDOM, STANDARD_POLICIES, Lineup
+from edcli.assess.ranking import Forecasts
 from edcli.costs.forms import Costs
 from edcli.costs.menu import Menu
 from edcli.dataset.fingerprints import fingerprints
@@ -15,7 +16,6 @@ from edcli.dataset.outcomes import Recorded
 from edcli.errors import UsageError
 from edcli.ingest.absent_levels import LevelWatch
 from edcli.ingest.binding import bind_propensity
-from edcli.ingest.fold_columns import GroupHasher, TimeReader
 from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
 from edcli.ingest.named_costs import read_named_costs
 from edcli.ingest.outcome_reader import OutcomeReader
@@ -23,63 +23,23 @@ from edcli.ingest.varied_costs import costs_of_today, scenarios_of
 from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
+from edcli.scoring.decide import of_action
 from edcli.scoring.pricing import change_in_gain
-from edcli.scoring.rationing import Claims
 from edcli.spelling import LEVEL_RULES
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.origin import Origin
 from edcli.tables.table import ColumnNames, Table
 from edcli.words import quoted
 from edcli.workflows.assessment import PolicyInForce
 from edcli.workflows.evaluate_request import EvaluateRequest
-from edcli.workflows.limit_reader import LimitCells, LimitReader
+from edcli.workflows.evaluated_rows import DecidedRows, EvaluatedRows, JudgedRows
+from edcli.workflows.fit_columns import group_hasher, period_reader, time_reader
+from edcli.workflows.limit_reader import LimitReader
 from edcli.workflows.rivals import RivalModel, Rule
-from edcli.workflows.segments import SegmentReader
-from edcli.workflows.table_scorer import ScoredRows, ScoringInputs, TableScorer
-from edcli.workflows.tally import JudgedRows
-from edcli.workflows.truth_reader import TrueValues, TruthReader
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EvaluatedRows:
-    recorded: Recorded
-    inputs: dict[str, ScoringInputs]  # For each model.
-    rule_values: dict[str, Array]  # For each baseline.
-    truth: TrueValues | None
-    segment: Array | None
-    group: Array | None
-    time: Array | None
-    limit_cells: LimitCells | None
-    origin: Origin
-    lines: Array
-
-    def take(self, mask: Array) -> EvaluatedRows:
-        return EvaluatedRows(
-            recorded=self.recorded.take(mask),
-            inputs={name: inputs.take(mask) for name, inputs in self.inputs.items()},
-            rule_values={name: values[mask] for name, values in self.rule_values.items()},
-            truth=self.truth and self.truth.take(mask),
-            segment=None if self.segment is None else self.segment[mask],
-            group=None if self.group is None else self.group[mask],
-            time=None if self.time is None else self.time[mask],
-            limit_cells=self.limit_cells and self.limit_cells.take(mask),
-            origin=self.origin,
-            lines=self.lines[mask],
-        )
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class DecidedRows:
-    recorded: Recorded
-    judged: JudgedRows  # Before any limit.
-    scored: ScoredRows  # By the model that is judged.
-    claims: dict[str, Claims]  # For each model.
-    fingerprints: dict[str, Array]  # For each model, since each has its own features.
-    time: Array | None
-    limit_cells: LimitCells | None
-    origin: Origin
-    lines: Array
+from edcli.workflows.segments import ExpressionSegments, segment_reader
+from edcli.workflows.table_scorer import ScoredRows, TableScorer
+from edcli.workflows.truth_reader import TruthReader
+from edcli.workflows.valuer import ValuedRows
 
 
 class EvaluationReader:
@@ -118,16 +78,19 @@ class EvaluationReader:
         self._scorers = {"model": self._scorer} | {name: rival.scorer for name, rival in self._rivals.items()}
 
         self._outcomes = OutcomeReader(self.menu, table, LEVEL_RULES[model.level_rule], late)
-        self._levels = LevelWatch((("--baseline", rule.text) for rule in rules), table, watches_numbers=True)
         self.truth = TruthReader(self.menu, table) if request.truth else None
-        self.segments = SegmentReader(table.find(request.by, "--by")) if request.by else None
-        self.groups = _group_hasher(model, table)
-        self._times = _time_reader(model, table)
+        self.segments = segment_reader(request.by, model, table) if request.by else None
+        self.groups, self._times = group_hasher(model, table), time_reader(model, table)
+        self.periods = period_reader(model, table)
         self.limits = LimitReader(limits, table) if limits else None
+        expressions = [("--baseline", rule.text) for rule in rules]
+        expressions += [("--by", self.segments.text)] if isinstance(self.segments, ExpressionSegments) else []
+        self._levels = LevelWatch(expressions, table, watches_numbers=True)
+        optional = self.truth, self.segments, self.periods, self.groups, self._times, self.limits
         self.needs = self._outcomes.needs.union(
             *(scorer.needs for scorer in self._scorers.values()),
             *(rule.formula.needs for rule in self._rules.values()),
-            *(reader.needs for reader in (self.truth, self.segments, self.groups, self._times, self.limits) if reader),
+            *(reader.needs for reader in optional if reader),
         )
         costs = self.menu.first
         for name, rival in self._rivals.items():
@@ -137,7 +100,7 @@ class EvaluationReader:
         if self.limits:
             _warn_if_it_peeks(limits.in_words(), self.limits.needs, costs, table)
         if self.segments and model.treatment:
-            _check_segments_come_first(self.segments.column, costs, table)
+            _check_segments_come_first(self.segments.needs, costs, table)
         if request.like and limits.per is not None:
             _warn_if_parts_may_differ(limits.per, model, request.like.name, table)
 
@@ -150,6 +113,7 @@ class EvaluationReader:
             rule_values={name: rule.formula.values(cells) for name, rule in self._rules.items()},
             truth=self.truth.read(cells) if self.truth else None,
             segment=self.segments.read(cells) if self.segments else None,
+            period=self.periods.quantities.read(cells) if self.periods else None,
             group=self.groups.read(cells) if self.groups else None,
             time=self._times.read(cells) if self._times else None,
             limit_cells=self.limits.read(cells) if self.limits else None,
@@ -173,8 +137,10 @@ class EvaluationReader:
         judged = JudgedRows(
             choice=valued.choice,
             decisions=decisions,
+            forecasts=_forecasts(self.models["model"], valued, rows.recorded, signature),
             truth=rows.truth,
             segment=rows.segment,
+            period=rows.period,
             group=rows.group,
             fingerprint=by_model["model"],
         )
@@ -222,6 +188,17 @@ def _signature_at_fitted_costs(rows: EvaluatedRows, scored: ScoredRows) -> Array
     return np.asarray(recorded.signature + change_in_gain(first.prices, fitted_prices, event, event))
 
 
+def _forecasts(model: FittedModel, valued: ValuedRows, recorded: Recorded, fitted_gain: Array) -> Forecasts | None:
+    """The probability that `predict` shows, with the event that it is the chance of."""
+    if not model.shows_probability or isinstance(recorded, Observations):
+        return None
+    best = valued.choice.best
+    if all(action.training.event == action.costs.event_words for action in model.actions):
+        return Forecasts(valued.probability_of(best), of_action(recorded.event, best))
+    # Every training value was above 0, or none was. Several actions' event then rests on a mean that is not stored.
+    return Forecasts(valued.probability_of(best), fitted_gain > 0) if len(model.actions) == 1 else None
+
+
 def _distinct_names(wanted: list[str]) -> list[str]:
     """A name that is taken gets the policy's number, where the model is the first."""
     names: list[str] = []
@@ -232,37 +209,12 @@ def _distinct_names(wanted: list[str]) -> list[str]:
     return names
 
 
-def _check_segments_come_first(column: str, costs: Costs, table: Table) -> None:
-    if column in map(table.get, costs.known_afterwards):
+def _check_segments_come_first(needs: ColumnNeeds, costs: Costs, table: Table) -> None:
+    if name := _known_afterwards(needs, costs, table):
         raise UsageError(
-            f"--by {quoted(column)}: it is only known after acting, so its segments would not compare like with like. "
+            f"--by {quoted(name)}: it is only known after acting, so its segments would not compare like with like. "
             "Use a column that is known when deciding."
         )
-
-
-def _group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:
-    if (name := model.settings.group) is None:
-        return None
-    if (column := table.get(name)) is None or column in table.lacking:
-        table.log.warn(
-            f"The model was fitted with --group {quoted(name)}, but {table.name} has no such column. "
-            "If its rows come in groups, the intervals are too narrow."
-        )
-        return None
-    return GroupHasher(column)
-
-
-def _time_reader(model: FittedModel, table: Table) -> TimeReader | None:
-    """Only an experiment's forecasts need the time."""
-    if model.treatment is None or (name := model.settings.time) is None:
-        return None
-    if (column := table.get(name)) is None or column in table.lacking:
-        table.log.warn(
-            f"The model was fitted with --time {quoted(name)}, but {table.name} has no such column. "
-            "If an action's share changed over time, the effects may be wrong."
-        )
-        return None
-    return TimeReader(column, model.treatment.time_is_a_number)
 
 
 def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, table: Table) -> None:
@@ -275,9 +227,12 @@ def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, tab
 
 
 def _warn_if_it_peeks(policy: str, needs: ColumnNeeds, costs: Costs, table: Table) -> None:
-    for name in costs.known_afterwards:
-        if table.get(name) in needs.numbers | needs.texts:
-            table.log.warn(
-                f"{policy} reads {quoted(name)}, which is only known afterwards, so no one could run that policy."
-            )
-            return
+    if name := _known_afterwards(needs, costs, table):
+        table.log.warn(
+            f"{policy} reads {quoted(name)}, which is only known afterwards, so no one could run that policy."
+        )
+
+
+def _known_afterwards(needs: ColumnNeeds, costs: Costs, table: Table) -> str | None:
+    """The first such column among those needed."""
+    return next((name for name in costs.known_afterwards if table.get(name) in needs.numbers | needs.texts), None)

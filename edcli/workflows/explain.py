@@ -10,6 +10,7 @@ from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
 from edcli.scoring.influence import Influence
+from edcli.workflows.column_effects import EffectPoint, column_effects
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Explanation:
     model: FittedModel
     roles: list[FeatureRole]  # Over all the actions, the most important first.
     roles_by_action: list[list[FeatureRole]]
+    effects: dict[Feature, list[EffectPoint]]
 
 
 def explain(request: ExplainRequest, log: Log) -> Explanation:
@@ -40,7 +42,8 @@ def explain(request: ExplainRequest, log: Log) -> Explanation:
             "range. Fit it again for directions that hold."
         )
     by_action = [_roles(model, action.training.influences) for action in model.actions]
-    return Explanation(model, by_action[0] if len(by_action) == 1 else _over_all(by_action), by_action)
+    roles = by_action[0] if len(by_action) == 1 else _over_all(by_action)
+    return Explanation(model, roles, by_action, column_effects(model))
 
 
 def _roles(model: FittedModel, influences: tuple[Influence, ...]) -> list[FeatureRole]:

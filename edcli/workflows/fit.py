@@ -1,33 +1,33 @@
 """From a training file to a model and its out-of-fold figures."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from edcli import threads
 from edcli.assess.leaks import find_leaks
 from edcli.assess.policies import Lineup
 from edcli.assess.verdict import constant_model_words
-from edcli.costs.flags import CostFlags
 from edcli.dataset.examples import Examples
 from edcli.dataset.features import Feature
 from edcli.dataset.outcomes import Outcomes
-from edcli.ingest.columns import ColumnFlags
-from edcli.ingest.late_outcomes import OutcomesSource
+from edcli.dataset.provenance import FileRecord, Period, Provenance
 from edcli.ingest.training_set import TrainingSet, read_training_set
 from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.numerics.solver import TOLERANCE
 from edcli.scoring.decide import Choice, action_taken
-from edcli.tables.data_files import DataFiles
+from edcli.training.compliance import check_monotone_columns, check_scorecard, complying_method
 from edcli.training.date_parts import useful_date_parts
 from edcli.training.folds import FoldRules
-from edcli.training.registry import check_learner_flags
-from edcli.training.settings import Settings
+from edcli.training.settings import Monotone, Settings
 from edcli.training.shared_work import SharedWork
 from edcli.training.train import Trained, train
+from edcli.version import __version__
 from edcli.words import quoted
+from edcli.workflows.breakdown import Validation
 from edcli.workflows.experiment import Experiment, estimate_gains
 from edcli.workflows.experiment_checks import Design
+from edcli.workflows.fit_request import FitRequest
 from edcli.workflows.likeness import find_likeness
 from edcli.workflows.model_assembly import assemble_model, choice_on
 from edcli.workflows.out_of_fold import FoldJudge, OutOfFold
@@ -36,43 +36,23 @@ from edcli.workflows.out_of_fold import FoldJudge, OutOfFold
 _BEYOND_COPIES = 0.03
 
 
-@dataclass(frozen=True, kw_only=True)
-class FitRequest:
-    data: DataFiles
-    costs: CostFlags = field(default_factory=CostFlags)
-    outcomes: OutcomesSource | None = None
-    settings: Settings = field(default_factory=Settings)
-    features: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    threads: int | None = None
-
-    def __post_init__(self) -> None:
-        check_learner_flags(self.settings)
-
-    @property
-    def column_flags(self) -> ColumnFlags:
-        return ColumnFlags(
-            features=self.features,
-            ignore=self.ignore,
-            categorical=self.categorical,
-            group=self.settings.group,
-            time=self.settings.time,
-        )
-
-
 @dataclass(frozen=True)
 class FitResult:
     model: FittedModel
     features: list[Feature]  # In the file's order.
     out_of_fold: OutOfFold | None  # None if nothing was validated.
+    validation: Validation
 
 
 def fit(request: FitRequest, log: Log) -> FitResult:
-    settings, shared = request.settings, SharedWork()
+    shared = SharedWork()
     with threads.using(request.threads):
         with request.data.rereadable() as data:
             training = read_training_set(data, request.costs, request.column_flags, log, request.outcomes)
+            provenance = _provenance(request, training, data.records(training.row_counts))
+        settings = replace(request.settings, monotone=Monotone(training.flags.increasing, training.flags.decreasing))
+        check_monotone_columns(settings.monotone, training.store.features, training.ignored)
+        check_scorecard(settings, training.menu)
         for probe in training.examples_as_recorded:
             _warn_of_leaks(probe, log)
         likeness = find_likeness(training, log)
@@ -80,15 +60,14 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         if settings.cv and repeated and repeated.repeated_share > likeness.copied_share + _BEYOND_COPIES:
             log.warn(repeated.warning)
         log.gate()  # Before the long part.
-        if len(training.with_date_parts.features) > len(training.store.features):
-            candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts)
-            training = training.using_date_parts(useful_date_parts(candidates, settings, likeness.fold_rules))
+        training = _with_date_parts(training, settings, likeness.fold_rules)
         examples, outcomes, rules, design, caveats = _gains(training, request, likeness.fold_rules, shared, log)
         training = replace(training, menu=training.menu.with_caveats(caveats))
         log.gate()
-        trained = train(examples, settings, rules, shared, log)
+        method = complying_method(settings, training.menu, examples, log)
+        trained = train(examples, replace(settings, method=method or settings.method), rules, shared, log)
         log.progress("Summing up")
-        model, sample_choice = assemble_model(training, examples, trained, settings, likeness.seen_rows)
+        model, sample_choice = assemble_model(training, examples, trained, settings, likeness.seen_rows, provenance)
         _warn_of_unsolved(trained, log)
         _note_other_methods(model, log)
         lineup = Lineup(model.menu.names, is_caused=design is not None)
@@ -96,11 +75,33 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         if only_action is not None:
             log.warn(constant_model_words(only_action, lineup, model.is_linear_hinge))
         features = sorted(model.columns, key=lambda feature: training.column_order.index(feature.name))
-        out_of_fold = None
+        out_of_fold, validation = None, Validation()
         if trained.comparison:
             judge = FoldJudge(model, lineup, trained.comparison, outcomes, likeness)
             out_of_fold = judge.result(design, only_action, log)
-    return FitResult(model, features, out_of_fold)
+            if request.validates_chances:
+                validation = judge.validation(examples, training, out_of_fold.assessment.table)
+    return FitResult(model, features, out_of_fold, validation)
+
+
+def _provenance(request: FitRequest, training: TrainingSet, files: list[FileRecord]) -> Provenance:
+    late_files = request.outcomes.data.records(training.late_row_counts) if request.outcomes else []
+    period = None
+    if training.flags.time and training.time is not None:
+        period = Period.of(training.flags.time, training.time, training.time_is_a_number)
+    return Provenance((*files, *late_files), period, request.command(), __version__)
+
+
+def _with_date_parts(training: TrainingSet, settings: Settings, rules: FoldRules) -> TrainingSet:
+    """A month or a weekday would make a monotone date turn, and give a scorecard's column more bins."""
+    features = training.with_date_parts.features
+    places = [
+        place for place, each in enumerate(features) if not (each.date_part and each.name in settings.monotone.flags)
+    ]
+    if len(places) == len(training.store.features) or settings.learner == "scorecard":
+        return training
+    candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts.select(places))
+    return training.using_date_parts([places[part] for part in useful_date_parts(candidates, settings, rules)])
 
 
 class _Gains(NamedTuple):

@@ -7,10 +7,12 @@ import numpy as np
 from edcli.assess.histograms import summarise_training
 from edcli.assess.seen_rows import SeenRows
 from edcli.dataset.examples import Examples, take_for_each
+from edcli.dataset.provenance import Provenance
 from edcli.ingest.training_set import TrainingSet
 from edcli.model.model import FittedAction, FittedModel, Ingredient, TrainingFacts
 from edcli.numerics.arrays import fixed_sample, is_constant
 from edcli.numerics.weighted import weighted_mean
+from edcli.scoring.card import Card
 from edcli.scoring.decide import Choice
 from edcli.scoring.influence import influences
 from edcli.scoring.reasons import Explainer
@@ -24,7 +26,12 @@ _EXPLAINED_ROWS = 1_000
 
 
 def assemble_model(
-    training: TrainingSet, examples: list[Examples], trained: Trained, settings: Settings, seen_rows: SeenRows
+    training: TrainingSet,
+    examples: list[Examples],
+    trained: Trained,
+    settings: Settings,
+    seen_rows: SeenRows,
+    provenance: Provenance,
 ) -> tuple[FittedModel, Choice]:
     """The model, and its choice on a sample of the training rows."""
     rows = fixed_sample(len(training.store), _SUMMARY_ROWS)
@@ -53,6 +60,7 @@ def assemble_model(
         habits=training.habits,
         histograms=summarise_training(features, matrix, samples[0].weight, choice.of_best.score, out_of_fold_score),
         seen_rows=seen_rows,
+        provenance=provenance,
     )
     return model, choice
 
@@ -78,7 +86,8 @@ def _facts(
     base_score, by_column = Explainer(trained.scorer, examples.features, costs, usual_prices).by_column(batch)
     explained_weight = explained.weight if explained.weight.any() else np.ones(len(explained))
     stages = [stage for part in trained.parts for stage in part.stages]
-    solution = stages[0].solution if len(stages) == 1 else None  # Several have no one objective.
+    # Several stages have no one objective, and a card's points are rounded off their optimum.
+    solution = stages[0].solution if len(stages) == 1 and not isinstance(stages[0].function, Card) else None
     return TrainingFacts(
         rows=len(examples),
         mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),

@@ -6,13 +6,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edcli.assess.ledger import Ledger
-from edcli.assess.policies import Lineup, Policy
+from edcli.assess.policies import Lineup, Policy, RegretTable
+from edcli.assess.ranking import Forecasts, RankingMeter
+from edcli.assess.segmentation import by_quantity
+from edcli.dataset.batch import Batch
+from edcli.dataset.examples import Examples
 from edcli.dataset.outcomes import Outcomes
+from edcli.ingest.training_set import TrainingSet
 from edcli.log import Log
-from edcli.model.model import FittedModel
+from edcli.model.model import FittedAction, FittedModel
+from edcli.numerics.arrays import Array, by_action
+from edcli.scoring.decide import of_action
+from edcli.scoring.scorers import Scorer
 from edcli.training.comparison import Comparison
 from edcli.training.settings import Recipe
 from edcli.workflows.assessment import Assessment, Assessor
+from edcli.workflows.breakdown import Breakdown, CountedRows, Validation
 from edcli.workflows.experiment_checks import Design
 from edcli.workflows.likeness import Likeness
 
@@ -48,8 +57,7 @@ class FoldJudge:
         if (sample_rows := len(comparison.sample_rows)) < len(self.outcomes):
             log.note(f"Validation trained on a sample of {sample_rows:,} rows; the model was refitted on all.")
         assessor = Assessor(self.model, self.lineup)
-        held_out = np.flatnonzero(comparison.folds.is_held_out)
-        for rows in np.array_split(held_out, math.ceil(len(held_out) / _ASSESSED_ROWS_AT_ONCE)):
+        for rows in self._held_out_blocks():
             choice = comparison.choice.take(rows)
             assessor.add(choice, self.outcomes.take(rows), {"model": choice.decisions}, self.likeness.group_of(rows))
         assessment = assessor.result(design, only_action)
@@ -66,6 +74,41 @@ class FoldJudge:
             assessment=assessment,
             leaderboard=sorted(entries, key=lambda entry: -entry.policy.profit),
         )
+
+    def validation(self, examples: list[Examples], training: TrainingSet, whole: RegretTable) -> Validation:
+        forecasts, ranking, breakdown = self._forecasts(examples), RankingMeter(), Breakdown(self.model.settings.seed)
+        for rows in self._held_out_blocks():
+            outcomes, own_forecasts = self.outcomes.take(rows), forecasts and forecasts.take(rows)
+            if own_forecasts:
+                ranking.add(own_forecasts, outcomes.weight)
+            if training.time is not None:
+                group, decisions = self.likeness.group_of(rows), self.comparison.choice.take(rows).decisions
+                keys = {"period": training.time[rows]} | ({} if group is None else {"group": group})
+                breakdown.add(CountedRows(outcomes, {"model": decisions}, own_forecasts, keys))
+        if training.time is None:
+            return Validation(ranking.result())
+        periods = by_quantity(breakdown.keys("period"), are_dates=not training.time_is_a_number)
+        return Validation(ranking.result(), breakdown.segments(periods, "period", "group", whole))
+
+    def _held_out_blocks(self) -> list[Array]:
+        held_out = np.flatnonzero(self.comparison.folds.is_held_out)
+        return np.array_split(held_out, math.ceil(len(held_out) / _ASSESSED_ROWS_AT_ONCE))
+
+    def _forecasts(self, examples: list[Examples]) -> Forecasts | None:
+        """A fold may have chosen a method with no probability. Its rows get none."""
+        if not self.model.shows_probability:
+            return None
+
+        def chances(action: FittedAction, scorers: list[Scorer], own: Examples) -> Array:
+            def in_fold(fold: int, batch: Batch) -> Array:
+                chance = replace(action, scorer=scorers[fold]).scores(batch).probability
+                return np.full(len(batch), np.nan) if chance is None else chance
+
+            return self.comparison.folds.out_of_fold(in_fold, own)
+
+        best = self.comparison.choice.best
+        chance = by_action(list(map(chances, self.model.actions, self.comparison.fold_scorers, examples)))
+        return Forecasts(of_action(chance, best), of_action(by_action([own.event for own in examples]), best))
 
     def _of_contenders(self) -> list[Policy]:
         """What each earns on the sample that it was validated on."""

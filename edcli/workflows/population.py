@@ -48,7 +48,8 @@ class Population:
 
     def __init__(self, data: DataFiles, model: FittedModel, log: Log) -> None:
         self._features, self._seed, self._name = model.columns, model.settings.seed, data.name
-        self._sample, self._rows = _read_sample(data, model, log)
+        self._sample, self.row_counts = _read_sample(data, model, log)
+        self._rows = sum(self.row_counts)
         if self._rows < _LEAST_ROWS:
             raise DataError(f"{data.name}: --like needs at least {_LEAST_ROWS} rows, and it has {self._rows:,}.")
         self._both = StoreBuilder(len(self._features))
@@ -102,9 +103,9 @@ class Population:
         return places
 
 
-def _read_sample(data: DataFiles, model: FittedModel, log: Log) -> tuple[Array, int]:
-    """A matrix of random rows, and the number of all. Whenever the sample grows too large, half of it goes."""
-    random, rows, kept_share = np.random.default_rng(model.settings.seed), 0, 1.0
+def _read_sample(data: DataFiles, model: FittedModel, log: Log) -> tuple[Array, list[int]]:
+    """A matrix of random rows, and each file's number of rows. Whenever the sample grows too large, half of it goes."""
+    random, kept_share = np.random.default_rng(model.settings.seed), 1.0
     parts = [np.empty((len(model.columns), 0), np.float32)]
     with data.likely_saved_with(model.habits).open_table(log) as table:
         check_places(table, model.habits, model.menu.first.outcome_words)
@@ -112,8 +113,7 @@ def _read_sample(data: DataFiles, model: FittedModel, log: Log) -> tuple[Array, 
             log.note(f"--like: each row of {table.name} counts once, whatever its weight.")
         reader = FeatureReader(model.columns, table, LEVEL_RULES[model.level_rule])
         for block in Scan(table, reader.needs, offers_rejects=False).blocks(lambda cells: _Matrix(reader.read(cells))):
-            rows += block.values.shape[1]
             parts.append(block.values[:, random.random(block.values.shape[1]) < kept_share])
             if (kept := sum(part.shape[1] for part in parts)) > 2 * _SAMPLE_ROWS:
                 parts, kept_share = [np.concatenate(parts, axis=1)[:, random.random(kept) < 0.5]], kept_share / 2
-    return np.concatenate(parts, axis=1), rows
+    return np.concatenate(parts, axis=1), table.row_counts

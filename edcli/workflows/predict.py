@@ -46,6 +46,7 @@ class PredictRequest:
     selected: bool = False
     sort: bool = False
     reasons: int = 0
+    supporting: bool = False
     max_drift: float | None = None
     spreadsheet: bool = False
     threads: int | None = None
@@ -53,6 +54,8 @@ class PredictRequest:
     def __post_init__(self) -> None:
         if self.max_drift is not None and not 0 <= self.max_drift < math.inf:
             raise UsageError("--max-drift must be a finite number, 0 or more. 0.25 is a common choice.")
+        if self.supporting and not self.reasons:
+            raise UsageError("--supporting chooses among the reasons, so it needs --reasons, such as --reasons 4.")
         limits = self.deciding.limits
         if limits.per is not None and not (limits or self.sort):
             raise UsageError("--per needs --top, --budget or --sort, which then holds for each of its values.")
@@ -74,7 +77,7 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
             scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
             if limits and model.menu.first.has_weights_in(table.get):
                 log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
-            added = AddedColumns(model, request.reasons, scorer.menu)
+            added = AddedColumns(model, scorer.menu, request.reasons, request.supporting)
             totals = _write_rows(request, scorer, added, table, rejects, drift, output)
         scorer.report(log)
         for caveat in model.treatment.caveats if model.treatment else ():
@@ -139,6 +142,7 @@ def _write_rows(
         decision_place=len(names),
         added=list(added.types),
         has_each_action=request.deciding.limits.budget is not None,
+        has_passed_over=request.supporting and bool(request.deciding.limits),
         only_acted=request.selected,
         is_ranked=request.sort,
     )
@@ -155,6 +159,8 @@ def _write_rows(
         if row_format.has_each_action:
             offered = [np.full(len(scored.fitted_score), action) for action in range(len(scorer.menu))]
         added_columns = [column for action in offered for column in added.of(rows.inputs, scored.valued, action)]
+        if row_format.has_passed_over:
+            added_columns += added.of(rows.inputs, scored.valued, scored.valued.choice.best, is_passed_over=True)
         frame = by_place(rows.passed_on + added_columns)
         return rows_out.pack(frame), scored, rows.limit_cells
 

@@ -28,6 +28,7 @@ class RowFormat:
     added: list[str]
     # A budget may give a row any of its actions, so a frame then has the added columns once for each.
     has_each_action: bool
+    has_passed_over: bool  # Then it has them once more, last, for a row that is not acted on.
     only_acted: bool
     is_ranked: bool
 
@@ -136,6 +137,9 @@ class WaitingOutput(RowOutput):
         for action in range(1, len(names.actions) if self._format.has_each_action else 1):
             for name, own in zip(added_names, offered[action * len(added_names) :], strict=False):
                 added[name] = own.zip_with(pl.Series(shown == action), added[name])
+        if self._format.has_passed_over:
+            for name, own in zip(added_names, offered[-len(added_names) :], strict=True):
+                added[name] = own.zip_with(pl.Series(~is_acted), added[name])
         added["decision"] = pl.Series(is_acted).cast(pl.Int64)
         if names.are_given:
             added["action"] = action_column(names, np.where(is_acted, shown, NO_ACTION))

@@ -1,65 +1,111 @@
-"""A regret table for each value of a column."""
+"""Reading which segment of --by each row is in, and which period of the model's --time."""
 
-import math
-from collections import defaultdict
-from collections.abc import Mapping
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.assess.ledger import Ledger
-from edcli.assess.policies import Lineup, RegretTable
-from edcli.dataset.outcomes import Outcomes
+from edcli.assess.segmentation import MANY_VALUES, MISSING_LABEL, Segmentation, by_level, by_quantity, by_truth
+from edcli.costs.parser import parse
+from edcli.dataset.features import Feature
 from edcli.errors import DataError
-from edcli.numerics.arrays import Array
+from edcli.ingest.formula import Formula, column_or_expression
+from edcli.ingest.quantities import QuantityReader
+from edcli.model.model import FittedModel
+from edcli.numerics.arrays import Array, constant_rows
 from edcli.spelling import level_key
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
+from edcli.tables.table import Table
 from edcli.words import quoted
 
 _MOST_SEGMENTS = 200
 
 
-class SegmentReader:
-    def __init__(self, column: str) -> None:
-        self.column = column
-        self.needs = ColumnNeeds.of(texts=[column])
-        self.labels: list[str] = []
-        self._numbers_by_key: dict[str, int] = {}
+@dataclass(frozen=True, eq=False)
+class SegmentKeys:
+    """The arrays have shape (rows,). Which of the two parts the rows is only known once all have been read."""
 
-    def read(self, cells: Cells) -> Array:
-        """Each row's segment, as a place in `labels`."""
-        distinct = cells.texts(self.column)
-        return distinct.by_row(map(self._number, distinct.texts), int)
+    level: Array
+    quantity: Array
+
+    def take(self, mask: Array) -> "SegmentKeys":
+        return SegmentKeys(self.level[mask], self.quantity[mask])
+
+
+class ColumnSegments:
+    """Each value is a segment while there are few enough. A number or a date with many also gets bands."""
+
+    def __init__(self, column: str, feature: Feature | None) -> None:
+        self.text, self.needs = column, ColumnNeeds.of(texts=[column])
+        self._quantities = QuantityReader(column, feature)
+        self._labels: list[str] = []
+        self._numbers_by_key: dict[str, int] = {}
+        self._has_too_many = False
+
+    def read(self, cells: Cells) -> SegmentKeys:
+        level = constant_rows(0, cells.rows)
+        if not self._has_too_many:
+            distinct = cells.texts(self.text)
+            level, quantity = distinct.by_row(map(self._number, distinct.texts), int), self._quantities.read(cells)
+            if not self._has_too_many:
+                return SegmentKeys(level, quantity)
+        if self._quantities.kind == "category":
+            raise DataError(
+                f"--by {quoted(self.text)}: it has more than the limit of {_MOST_SEGMENTS} values, and holds neither "
+                "plain numbers nor dates to cut into bands. Choose a coarser column."
+            )
+        return SegmentKeys(level, self._quantities.read_strictly(cells))
 
     def _number(self, text: str) -> int:
         key = level_key(text)
-        if key not in self._numbers_by_key:
-            if len(self.labels) == _MOST_SEGMENTS:
-                raise DataError(
-                    f"--by {quoted(self.column)}: it has more than the limit of {_MOST_SEGMENTS} values. "
-                    "Choose a coarser column."
-                )
-            self._numbers_by_key[key] = len(self.labels)
-            self.labels.append(text.strip() if key else "(missing)")
-        return self._numbers_by_key[key]
+        if key not in self._numbers_by_key and len(self._labels) < _MOST_SEGMENTS:
+            self._numbers_by_key[key] = len(self._labels)
+            self._labels.append(text.strip() if key else MISSING_LABEL)
+        self._has_too_many |= key not in self._numbers_by_key
+        return self._numbers_by_key.get(key, 0)
+
+    def levels(self) -> Segmentation | None:
+        return None if self._has_too_many else by_level(self._labels)
+
+    def bands(self, quantities: Array) -> Segmentation | None:
+        kind, are_all_read = self._quantities.kind, not self._quantities.unreadable_rows
+        has_many = len(self._labels) > MANY_VALUES and kind != "category"
+        return by_quantity(quantities, kind == "date") if self._has_too_many or (has_many and are_all_read) else None
 
 
-class SegmentLedgers:
-    def __init__(self, seed: int, lineup: Lineup) -> None:
-        self._ledgers: defaultdict[int, Ledger] = defaultdict(partial(Ledger, seed, lineup))
+class ExpressionSegments:
+    def __init__(self, text: str, table: Table) -> None:
+        self.text, self._formula = text, Formula(text, "--by", table)
+        self.needs = self._formula.needs
 
-    def add(self, segment: Array, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None) -> None:
-        for number in np.unique(segment).tolist():
-            rows = segment == number
-            in_segment = {name: acted.compress(rows, axis=1) for name, acted in decisions.items()}
-            self._ledgers[number].add(outcomes.take(rows), in_segment, None if group is None else group[rows])
+    def read(self, cells: Cells) -> SegmentKeys:
+        values = self._formula.values(cells)
+        return SegmentKeys(constant_rows(0, cells.rows), np.where(np.isfinite(values), values, np.nan))
 
-    def tables(self, labels: list[str], whole: RegretTable) -> dict[str, RegretTable]:
-        numbers = sorted(self._ledgers, key=lambda number: (_natural_order(labels[number]), number))
-        return {labels[number]: self._ledgers[number].part_of(whole) for number in numbers}
+    def levels(self) -> None:
+        return None
+
+    def bands(self, quantities: Array) -> Segmentation:
+        return by_truth() if parse(self.text).is_condition else by_quantity(quantities, are_dates=False)
 
 
-def _natural_order(label: str) -> tuple[float, str]:
-    """Whole numbers by size, and then the rest by alphabet."""
-    return len(label) if label.isdigit() else math.inf, label.casefold()
+SegmentReader = ColumnSegments | ExpressionSegments
+
+
+def segment_reader(typed: str, model: FittedModel, table: Table) -> SegmentReader:
+    expression = parse(column_or_expression(typed, "--by", table), "--by")
+    if expression.root.kind != "column":
+        return ExpressionSegments(expression.text, table)
+    return ColumnSegments(expression.root.value, _feature_in(expression.root.value, model, table))
+
+
+class PeriodReader:
+    """The column is not needed to decide, so a row whose time cannot be read only has no period."""
+
+    def __init__(self, column: str, model: FittedModel, table: Table) -> None:
+        self.column, self.needs = column, ColumnNeeds.of(texts=[column])
+        self.quantities = QuantityReader(column, _feature_in(column, model, table))
+
+
+def _feature_in(column: str, model: FittedModel, table: Table) -> Feature | None:
+    return next((feature for feature in model.columns if table.get(feature.name) == column), None)

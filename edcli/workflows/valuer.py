@@ -16,7 +16,7 @@ from edcli.ingest.restated_costs import restated
 from edcli.log import Log
 from edcli.model.model import FittedAction, FittedModel
 from edcli.numerics.arrays import Array, by_action
-from edcli.scoring.decide import Choice
+from edcli.scoring.decide import Choice, of_action
 from edcli.scoring.pricing import Repricing, chance_behind, change_depends_on_event, change_in_gain, expected_spend
 from edcli.scoring.rationing import Claims
 from edcli.scoring.scorers import Regression, members_of
@@ -51,6 +51,11 @@ class ValuedRows:
         spends = [action.spend for action in self.actions if action.spend is not None]
         ranking_gain = by_action([action.ranking_gain for action in self.actions])
         return Claims(self.choice.score, ranking_gain, by_action(spends) if len(spends) == len(self.actions) else None)
+
+    def probability_of(self, action: Array) -> Array:
+        """For each row's given action, where the model shows one."""
+        chances = [each.scores.probability for each in self.actions if each.scores.probability is not None]
+        return of_action(by_action(chances), action)
 
     @property
     def prices(self) -> tuple[Prices, ...]:

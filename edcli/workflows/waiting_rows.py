@@ -15,11 +15,11 @@ from edcli.numerics.arrays import Array, constant_rows, join_rows
 from edcli.numerics.shelf import Shelf
 from edcli.numerics.shelved_blocks import ShelvedBlocks
 from edcli.scoring.rationing import Claims, Rationing
-from edcli.workflows.evaluation_reader import DecidedRows, EvaluationReader
+from edcli.workflows.evaluated_rows import DecidedRows, JudgedRows
+from edcli.workflows.evaluation_reader import EvaluationReader
 from edcli.workflows.experiment_checks import Design
 from edcli.workflows.population import Population, Resemblance
 from edcli.workflows.scenario_meter import ScenarioFigures, ScenarioMeter
-from edcli.workflows.tally import JudgedRows
 from edcli.workflows.waiting_outcomes import RowKinds, WaitingOutcomes
 
 

@@ -17,6 +17,7 @@ from edcli.scoring.forest import Forest
 from edcli.training.encoders import encoding_sample, learn_slots
 from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task, Tuning
 from edcli.training.learners.lightgbm_text import mean_of_boosters
+from edcli.training.settings import Monotone
 
 _ROUNDS_PER_STEP = 10
 _MOST_ROUNDS = 1_000
@@ -66,13 +67,14 @@ def _import_lightgbm() -> ModuleType:
 @dataclass(frozen=True)
 class BoostLearner(Learner):
     seed: int
+    monotone: Monotone
     patience = 4
 
     def __post_init__(self) -> None:
         _import_lightgbm()
 
     def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
-        boosting = _Boosting(task, self.seed)
+        boosting = _Boosting(task, self.seed, self.monotone)
         booster, points = boosting.new_booster(0), boosting.points(held_out)
         scores = np.full(len(points), boosting.base)
         for _ in range(_MOST_ROUNDS // _ROUNDS_PER_STEP):
@@ -89,7 +91,7 @@ class BoostLearner(Learner):
         # More rows than a fold had bear more trees.
         growth = min(2.0, rows / max(tuning.training_rows, 1)) ** 0.5
         rounds = round(_ROUNDS_PER_STEP * (tuning.step + 1) * growth)
-        boosting = _Boosting(task, self.seed)
+        boosting = _Boosting(task, self.seed, self.monotone)
         count = min(max(_BAG_ROWS // rows, _LEAST_BOOSTERS), _MOST_BOOSTERS)
         boosters = [boosting.new_booster(number) for number in range(count)]
         threads.each(lambda booster: boosting.grow(booster, rounds), boosters)
@@ -99,7 +101,7 @@ class BoostLearner(Learner):
 class _Boosting:
     """A task as LightGBM takes it. Under a custom objective it ignores weights and starts from 0, so we do both."""
 
-    def __init__(self, task: Task, seed: int) -> None:
+    def __init__(self, task: Task, seed: int, monotone: Monotone) -> None:
         self._lightgbm, self._target, self._seed = _import_lightgbm(), task.target, seed
         self._weight = (task.target.weight / task.target.weight.mean()).astype(np.float32)
         self._gradient_weight = -self._weight * task.target.sign
@@ -108,6 +110,9 @@ class _Boosting:
         self._medians = np.array([weighted_median(values, copies) for values in sample])
         leaf_rows = min(20, max(2, len(task.store) // 10))
         self._parameters = _PARAMETERS | {"min_data_in_leaf": leaf_rows, "data_random_seed": seed}
+        if (directions := task.directions(monotone)).any():
+            # Under its basic method, every leaf on one side of such a split is at most every leaf on the other.
+            self._parameters |= {"monotone_constraints": directions.tolist(), "monotone_constraints_method": "basic"}
         self.base = self._best_constant()
         if task.is_faint:
             self._parameters |= self._faint_parameters(len(task.store), len(sample))

@@ -14,6 +14,7 @@ from edcli.numerics.arrays import Array
 from edcli.numerics.newton import Solution
 from edcli.numerics.target import Target
 from edcli.scoring.functions import Constant, Function
+from edcli.training.settings import Monotone
 
 # The score of a task with one side only. It is well past every loss's margin.
 _SURE_SCORE = 3.0
@@ -25,6 +26,11 @@ class Task:
     target: Target
     sampling_weight: Array  # (rows,). Without the stakes, since the encoding is learned from it.
     is_faint: bool = False  # As an effect is, beside its noise.
+    is_amount: bool = False  # Of the two-stage method, which leaves its amounts free of any monotone column.
+
+    def directions(self, monotone: Monotone) -> Array:
+        """For each feature: 1 if the function may not fall with it, -1 if it may not rise, and else 0."""
+        return np.array([0 if self.is_amount else monotone.direction_of(each.name) for each in self.store.features])
 
     def trivial_answer(self) -> Constant | None:
         """The answer where there is nothing to learn, as in a fold with one side only."""

@@ -25,6 +25,7 @@ _WIDE_COLUMNS = 1_000
 class Basis:
     expand: Callable[[Array], DesignBlock]  # From a matrix of features to its design columns, in float32.
     function_of: Callable[[Array], Function]  # From the solver's coefficients.
+    signs: Array | None = None  # As the solver takes them.
 
     def design(self, store: FeatureStore) -> Design:
         return Design.build(store.parts, lambda part: self.expand(part()), len(store))
@@ -40,7 +41,7 @@ class LinearLearner(Learner):
         def function_of(coefficients: Array) -> Linear:
             return Linear(encoder, coefficients[:-1], intercept=float(coefficients[-1]))
 
-        return Basis(encoder.design_block, function_of)
+        return Basis(encoder.design_block, function_of, encoder.signs(task.directions(self.settings.monotone)))
 
     @property
     def is_fixed(self) -> bool:
@@ -58,16 +59,16 @@ class LinearLearner(Learner):
         basis = self.basis(task)
         design, held_out_block = basis.design(task.store), basis.expand(held_out)
         tolerance = _WIDE_FOLD_TOLERANCE if design.width > _WIDE_COLUMNS else _FOLD_TOLERANCE
+        solve_at = partial(solve, design, task.target, intercept=self.settings.intercept, signs=basis.signs)
         start = None
         for penalty in [self.settings.penalty] if self.settings.penalty else self.penalties_to_try():
-            coefficients = solve(
-                design, task.target, penalty, intercept=self.settings.intercept, start=start, tolerance=tolerance
-            ).coefficients
+            coefficients = solve_at(penalty, start=start, tolerance=tolerance).coefficients
             # A loss that is not convex starts afresh, as the final fit will.
             start = coefficients if task.target.loss.convex else None
             yield PathStep(held_out_block.scores(coefficients), partial(basis.function_of, coefficients))
 
     def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
         penalty, basis = self.penalty_at(tuning), self.basis(task)
-        solution = solve(basis.design(task.store), task.target, penalty, intercept=self.settings.intercept)
+        design = basis.design(task.store)
+        solution = solve(design, task.target, penalty, intercept=self.settings.intercept, signs=basis.signs)
         return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)

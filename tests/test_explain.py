@@ -1,0 +1,71 @@
+"""Each column's effect, and the reasons that support a decision."""
+
+import polars as pl
+import pytest
+
+from tests.support import LOAN_COSTS, saved, simulated
+
+FRESH = simulated("loans", 400, seed=1)
+REFER = ["--fp-cost", "refer:150", "--tp-cost", "refer:150 + 0.2 * credit_line", "--fp-cost", "refuse:lost_margin"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "flags"),
+    [
+        ("loans", [*LOAN_COSTS, "--learner", "boost", "--method", "two-stage"]),
+        ("loans", ["--label", "default", "--fn-cost", "0.75 * credit_line", *REFER, "--learner", "linear"]),
+        ("donors", ["--gamma", "0.2 + 0.2 * (channel == 'web')", "--loss", "logistic"]),
+    ],
+)
+def test_an_effect_is_what_predict_says_of_that_row(cli, scenario, flags):
+    training = simulated(scenario, 1_500)
+    cli("fit", saved(training), *flags, "--cv", "2", "-o", "m.json")
+    effects = {each["name"]: each["effect"] for each in cli("explain", "m.json", "--json").json["features"]}
+    typical = {name: next(point["value"] for point in points if point["typical"]) for name, points in effects.items()}
+    moved = [(typical | {name: point["value"]}, point) for name, points in effects.items() for point in points]
+    decided = cli("predict", "m.json", saved(pl.DataFrame([row for row, _ in moved]))).frame
+    for row, (_, point) in zip(decided.iter_rows(named=True), moved, strict=True):
+        assert (row["expected_gain"], row.get("probability")) == pytest.approx(
+            (point["expected_gain"], point["probability"])
+        )
+    for name, value in typical.items():
+        if training[name].dtype.is_numeric():
+            assert training[name].quantile(0.45) <= value <= training[name].quantile(0.55)
+        assert 2 <= len(effects[name]) <= 13
+    assert "effect on a typical row" in cli("explain", "m.json").out
+
+
+def reasons_of(frame, count):
+    return [
+        [(row[f"reason_{rank}"], row[f"reason_{rank}_effect"]) for rank in range(1, count + 1) if row[f"reason_{rank}"]]
+        for row in frame.iter_rows(named=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--top", "20"], ["--top", "20", "--sort"], ["--budget", "3000"], ["--tp-cost", "fee"]]
+)
+def test_supporting_reasons_are_those_that_push_toward_the_decision(cli, loan_model, flags):
+    data = saved(FRESH.with_columns(fee=pl.col("credit_line") / 3))
+    every = cli("predict", loan_model, data, "--reasons", "9", *flags).frame
+    found = cli("predict", loan_model, data, "--reasons", "3", "--supporting", *flags).frame
+    count = sum(name.endswith("_effect") for name in every.columns)
+    expected = [
+        [(name, effect) for name, effect in reasons if name != "fee" and effect and (effect > 0) == decision][:3]
+        for reasons, decision in zip(reasons_of(every, count), every["decision"], strict=True)
+    ]
+    assert reasons_of(found, 3) == expected and found[:, :15].equals(every[:, :15])
+    assert {len(each) for each in expected} > {3}
+
+
+def test_a_price_that_is_not_on_the_card_is_no_supporting_reason(cli, loans):
+    flags = ["--label", "default", "--fn-cost", "0.75 * credit_line", *REFER, "--learner", "scorecard", "--cv", "0"]
+    cli("fit", loans, *flags, "-o", "m.json")
+    on_card = {line["feature"] for line in cli("explain", "m.json", "--json").json["scorecard"]["bins"]}
+    found = cli("predict", "m.json", saved(FRESH), "--reasons", "8", "--supporting", "--budget", "9000").frame
+    reasons = reasons_of(found, 8)
+    assert {name for row in reasons for name, _ in row} == on_card and "lost_margin" not in on_card
+    assert all(
+        (effect > 0) == decision for row, decision in zip(reasons, found["decision"], strict=True) for _, effect in row
+    )
+    assert "--reasons" in cli("predict", "m.json", "data.csv", "--supporting", code=2).error

@@ -1,0 +1,198 @@
+"""The exported SQL against `predict`, on the same typed rows."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edcli.spelling import LEVEL_RULES
+from tests.awkward import COSTS, ODD_ACTION, ODD_NAME, RECIPES, awkward_rows, respelled
+from tests.databases import in_duckdb, in_sqlite, postgres_programs, postgres_server
+from tests.support import LOAN_COSTS, ROOT, saved, simulated
+from tests.thresholds import on_thresholds
+
+FROZEN = ROOT / "tests" / "frozen" / "format-1"
+CARD = ["--learner", "scorecard", "--cv", "0"]
+
+
+@pytest.fixture(scope="session")
+def in_postgres():
+    if not postgres_programs():
+        pytest.skip("needs a PostgreSQL server")
+    with postgres_server() as runner:
+        yield runner
+
+
+@pytest.fixture(params=["duckdb and sqlite", "postgres"])
+def engines(request):
+    if request.param == "postgres":
+        return {"postgres": request.getfixturevalue("in_postgres")}
+    return {"duckdb": in_duckdb, "sqlite": in_sqlite}
+
+
+@pytest.fixture
+def fitted(cli, folder, request):
+    """Both sets of engines take the same model."""
+
+    def fit(frame, *flags):
+        path = folder / f"export-{abs(hash((request.function.__name__, flags)))}.json"
+        if not path.exists():
+            frame.write_parquet("training.parquet")
+            cli("fit", "training.parquet", *flags, "-o", path)
+        return path
+
+    return fit
+
+
+def predicted(cli, model, frame, *flags):
+    frame.write_parquet("new.parquet")
+    cli("predict", model, "new.parquet", "-o", "decided.parquet", *flags)
+    return pl.read_parquet("decided.parquet")
+
+
+def assert_same(found, expected, added_from):
+    assert found.columns == expected.columns
+    found = found.sort("row")
+    for name in expected.columns[added_from:]:
+        if expected[name].dtype == pl.Float64:
+            assert found[name].cast(pl.Float64).to_numpy() == pytest.approx(
+                expected[name].to_numpy(), abs=1e-9, rel=1e-9
+            )
+        else:
+            assert found[name].to_list() == expected[name].to_list()
+
+
+def check(cli, engines, model, frame):
+    frame = frame.with_row_index("row").cast({"row": pl.Int64})
+    expected = predicted(cli, model, frame)
+    for dialect, run in engines.items():
+        query = cli("export", model, "--sql", dialect).out
+        assert query.startswith("SELECT")
+        assert_same(run(query, frame), expected, frame.width)
+    return expected
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_kind_of_model_decides_as_predict_does(cli, engines, fitted, few_trees, recipe):
+    costs, flags = RECIPES[recipe]
+    model = fitted(awkward_rows(900), *COSTS[costs], *flags)
+    expected = check(cli, engines, model, on_thresholds(model, respelled(awkward_rows(150, seed=1)), most=25))
+    assert 0 < expected["decision"].mean() < 1
+
+
+@pytest.mark.parametrize(
+    "name", ["donors-linear-hinge", "donors-linear-regression", "loans-average", "loans-boost-logistic"]
+)
+def test_a_model_of_format_1(cli, engines, name):
+    rows = pl.read_csv(FROZEN / f"{name.split('-')[0]}.csv", try_parse_dates=True)
+    check(cli, engines, FROZEN / f"{name}.json", rows)
+
+
+def test_months_weekdays_and_hours(cli, engines, fitted):
+    random = np.random.default_rng(0)
+    times = pl.Series(
+        "at", [datetime(2023, 1, 1) + timedelta(minutes=each) for each in random.integers(0, 1_200_000, 2_500).tolist()]
+    )
+    value = (
+        (times.dt.month() % 3 - 1)
+        + (times.dt.weekday() > 5)
+        - (times.dt.hour() < 8)
+        + random.normal(0, 0.3, len(times))
+    )
+    model = fitted(
+        pl.DataFrame([times, value.alias("value")]), "--learner", "linear", "--method", "regression", "--cv", "2"
+    )
+    assert cli("explain", model, "--json").json["features"][0]["parts"] == ["month", "weekday", "hour"]
+    ends = [
+        datetime(year, month, 1) - timedelta(seconds=back)
+        for year in (1900, 1969, 2000, 2024, 2100)
+        for month in range(1, 13)
+        for back in (0, 0.75, 1)
+    ]
+    new = pl.DataFrame({"at": [*ends, *times[:50], None]})
+    for typed in (new, new.cast(pl.Date), new.with_columns(pl.col("at").dt.replace_time_zone("UTC"))):
+        check(cli, engines, model, typed)
+
+
+EXPRESSIONS = [
+    "a / b",
+    "min(a / b, 3) + max(log(abs(a)), -2)",
+    "a ** b + sqrt(a + 2) - exp(b)",
+    "2 ** -a * (1 / 3) - -b",
+    "(a < b) + 2 * (a == b) + 4 * (not a) + 8 * (-1 < b <= 1)",
+    "(a or b) + 2 * (a and b)",
+    "a in (1, 2, b)",
+    "(tag == 'NA') + 2 * (tag == '') + 4 * (tag in ('x', 'É', '7')) + 8 * (tag != \"it's\")",
+]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_costs_and_the_rows_that_predict_refuses(cli, engines, fitted, expression):
+    random = np.random.default_rng(0)
+    columns = {name: random.integers(1, 4, 200) for name in "ab"} | {"tag": random.choice(["x", "y"], 200)}
+    training = pl.DataFrame(columns | {"bad": random.integers(0, 2, 200)})
+    model = fitted(training, "--label", "bad", "--fn-cost", "500", "--fp-cost", f"1 + ({expression})", *CARD)
+    numbers, tags = [-3, -1, 0, 1, 2, None], ["x", " X ", "na", "N/A", "", None, "é", "007.0", "IT'S"]
+    grid = [(a, b, tag) for a in numbers for b in numbers for tag in tags]
+    frame = pl.DataFrame(grid, schema=["a", "b", "tag"], orient="row").with_row_index("row").cast({"row": pl.Int64})
+    expected = predicted(cli, model, frame, "--rejects", "rejects.csv")
+    assert len(expected) > 50
+    for dialect, run in engines.items():
+        found = run(cli("export", model, "--sql", dialect).out, frame)
+        is_decided = found["row"].is_in(expected["row"].implode())
+        assert len(found) == len(frame) and found.filter(~is_decided)[:, frame.width :].drop_nulls().is_empty()
+        assert_same(found.filter(is_decided), expected, frame.width)
+
+
+def test_the_names_of_the_table_and_of_the_new_columns(cli, engines, loan_model):
+    frame = (
+        simulated("loans", 20).with_columns(decision=pl.lit("old"), v1=1, row=pl.int_range(20)).cast({"v1": pl.Int64})
+    )
+    expected, table = predicted(cli, loan_model, frame, "--prefix", 'my "'), """q1.a"; DROP TABLE 'x' --"""
+    for dialect, run in engines.items():
+        found = run(
+            cli("export", loan_model, "--sql", dialect, "--table", f"`{table}`", "--prefix", 'my "').out, frame, table
+        )
+        assert_same(found, expected, frame.width)
+        assert found.sort("row")[:, : frame.width].rows() == frame.rows()
+    assert 'FROM "risk"."loans" AS' in cli("export", loan_model, "--sql", "postgres", "--table", "risk.loans").out
+
+
+def test_a_missing_column_fails_in_the_engine(cli, engines, loan_model):
+    for dialect, run in engines.items():
+        with pytest.raises(Exception, match="age"):
+            run(cli("export", loan_model, "--sql", dialect).out, simulated("loans", 5).drop("age"))
+
+
+def test_sqlite_with_a_file_imported_as_text(cli, loan_model):
+    """Its shell stores a blank as empty text. An amount with a sign in it is no number there, and gets no decision."""
+    frame = simulated("loans", 60).with_columns(row=pl.int_range(60))
+    assert frame["income"].null_count()
+    as_text = frame.with_columns(pl.exclude("row").cast(pl.String).fill_null(""))
+    as_text[0, "income"] = "$1,200"
+    found = in_sqlite(cli("export", loan_model, "--sql", "sqlite").out, as_text)
+    assert found["decision"][0] is None
+    assert_same(found[1:], predicted(cli, loan_model, frame)[1:], frame.width)
+
+
+def test_spark_gets_no_variable_and_no_backslash(cli, fitted, few_trees):
+    """Spark itself is too slow for a test. The benchmark `sql` runs it."""
+    costs, flags = RECIPES["several actions"]
+    query = cli("export", fitted(awkward_rows(900), *COSTS[costs], *flags), "--sql", "spark").out
+    assert "${" not in query and "`" + ODD_NAME.replace("`", "``") + "`" in query and ODD_ACTION in query
+    assert "variable" in cli("export", FROZEN / "loans-average.json", "--sql", "spark", "--table", "${x}", code=3).error
+
+
+def test_what_is_refused(cli, loans):
+    assert "kernel" in cli("export", FROZEN / "ring-kernel-hinge.json", "--sql", "duckdb", "-o", "q.sql", code=2).error
+    assert not Path("q.sql").exists()
+    cli("fit", saved(pl.read_csv(loans).rename({"age": "Points"})), *LOAN_COSTS, *CARD, "-o", "m.json")
+    assert "--prefix" in cli("export", "m.json", "--sql", "duckdb", code=2).error
+    for flags in ([], ["--sql", "oracle"], ["--sql", "duckdb", "--table", "a..b"], ["--sql", "duckdb", "--table", ""]):
+        assert "--" in cli("export", "m.json", "--prefix", "x", *flags, code=2).error
+
+
+def test_every_rule_for_levels_has_its_sql():
+    assert set(LEVEL_RULES) == {1}, "edcli/export/levels.py knows only rule 1."

@@ -1,0 +1,123 @@
+"""--increasing and --decreasing, by sweeping each column through every value at which a model could turn."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.support import LOAN_COSTS, saved, simulated
+from tests.thresholds import thresholds_of
+
+MONOTONE = ["--increasing", "Wave", "--decreasing", "rising", "--increasing", "day"]
+LABEL = ["--label", "bad", "--fp-cost", "1", "--fn-cost", "size", "--ignore", "value,arm"]
+VALUE = ["--value", "value", "--ignore", "bad,arm"]
+ACTIONS = [*VALUE, "--gamma", "small:0.1", "--value", "large:2 * value", "--gamma", "large:1"]
+EXPERIMENT = ["--value", "value", "--treatment", "arm", "--ignore", "bad"]
+CASES = {
+    "automatic": LABEL,
+    "unvalidated": [*LABEL, "--cv", "0"],
+    "scorecard": [*LABEL, "--learner", "scorecard"],
+    "hinge": [*LABEL, "--loss", "hinge"],
+    "sigmoid": [*LABEL, "--loss", "sigmoid", "--transform", "standard", "--lambda", "0.001"],
+    "boosted surrogate": [*LABEL, "--loss", "logistic", "--learner", "boost"],
+    "regression": [*LABEL, "--method", "regression"],
+    "value": VALUE,
+    "actions": ACTIONS,
+    "experiment": EXPERIMENT,
+}
+
+
+def world(rows, seed):
+    """Each bound column goes the wrong way somewhere."""
+    random = np.random.default_rng(seed)
+    wave, rising, day = random.normal(size=rows), random.lognormal(size=rows).round(1), random.integers(0, 800, rows)
+    kind, arm, has_gap = random.integers(0, 4, rows), random.integers(0, 2, rows), random.random(rows) < 0.1
+    signal = wave + np.sin(4 * wave) * (kind - 1) + np.abs(np.log(rising + 0.1)) + 2 * (day % 7 == 0) - 2 * has_gap - 1
+    return pl.DataFrame(
+        {
+            "wave": pl.Series(np.where(has_gap, np.nan, wave), nan_to_null=True),
+            "rising": rising,
+            "day": [date(2023, 1, 1) + timedelta(each) for each in day.tolist()],
+            "kind": np.array(list("abcd"))[kind],
+            "size": random.integers(1, 4, rows),
+            "arm": arm,
+            "bad": (random.logistic(size=rows) < 2 * signal).astype(int),
+            "value": signal * (1 + arm) + random.normal(size=rows),
+        }
+    )
+
+
+def sweep_of(name):
+    """Increasing values: a fine grid, the extremes, and the float32s around each threshold and knot."""
+    if name == "day":
+        return [date(1900, 1, 1), *(date(2022, 12, 1) + timedelta(each) for each in range(0, 900, 3)), date(2200, 1, 1)]
+    points = np.float32([value for column, value in thresholds_of("m.json") if column["name"] == name])
+    around = [np.nextafter(points, np.float32(side)) for side in (-np.inf, np.inf)]
+    return np.unique(np.concatenate([points, *around, np.linspace(-6, 30, 400), [-1e30, 1e30]]))
+
+
+def steps(cli, rows, name, values):
+    """Shape (rows, values - 1)."""
+    rows.drop(name).join(pl.DataFrame({name: values}), how="cross", maintain_order="left_right").write_parquet(
+        "sweep.parquet"
+    )
+    decided = cli("predict", "m.json", "sweep.parquet", "--keep", name).frame
+    bound = decided["probability" if "probability" in decided.columns else "decision_score"]
+    return np.diff(bound.to_numpy().reshape(len(rows), -1))
+
+
+@pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)))
+def test_no_step_goes_the_wrong_way(cli, seed, case):
+    fitted = cli("fit", saved(world(1_200, seed)), "--cv", "2", *CASES[case], *MONOTONE, "-o", "m.json", "--json").json
+    rows = world(12, seed + 100)
+    moves = {
+        name: sign * steps(cli, rows, name, sweep_of(name)) for name, sign in (("wave", 1), ("rising", -1), ("day", 1))
+    }
+    assert all((each >= 0).all() for each in moves.values()) and moves["wave"].any()
+    assert case != "hinge" or fitted["duality_gap"] <= 1e-6
+    assert "kernel" not in [candidate["learner"] for candidate in fitted["candidates"]]
+
+
+def test_without_the_flags_those_sweeps_do_turn(cli):
+    cli("fit", saved(world(1_200, 0)), *LABEL, "--cv", "2", "-o", "m.json")
+    rows = world(12, 100)
+    assert (steps(cli, rows, "wave", sweep_of("wave")) < 0).any() and (
+        steps(cli, rows, "day", sweep_of("day")) < 0
+    ).any()
+
+
+def test_a_column_of_the_costs_binds_the_probability(cli, loans):
+    cli("fit", loans, *LOAN_COSTS, "--increasing", "credit_line", "--cv", "2", "-o", "m.json")
+    assert (steps(cli, simulated("loans", 10), "credit_line", np.arange(0.0, 40_000, 100)) >= 0).all()
+    explained = cli("explain", "m.json")
+    assert "the probability never falls with credit_line" in explained.out
+
+
+def test_an_amount_stays_free(cli):
+    """Those who gave more give less often, and more when they do."""
+    random = np.random.default_rng(0)
+    last = random.uniform(1, 10, 2_000)
+    frame = pl.DataFrame({"last": last, "gift": (random.random(2_000) < 0.6 - last / 50) * last**2})
+    fitted = cli("fit", saved(frame), "--gamma", "10", "--decreasing", "last", "--learner", "linear", "-o", "m.json")
+    decided = cli("predict", "m.json", saved(pl.DataFrame({"last": [2, 9]}))).frame
+    assert decided["decision"].to_list() == [0, 1] and decided["probability"][0] > decided["probability"][1]
+    assert "amounts are learned freely" in fitted.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        ([*LABEL, "--increasing", "kind"], 2, "categories"),
+        ([*LABEL, "--increasing", "value"], 2, "--ignore, so it is no feature"),
+        ([*LABEL, "--increasing", "wav"], 3, "Did you mean 'wave'"),
+        ([*LABEL, "--increasing", "wave", "--decreasing", "WAVE"], 2, "both"),
+        ([*LABEL, "--increasing", "wave", "--learner", "kernel"], 2, "kernel"),
+        ([*LABEL, "--increasing", "wave", "--kernel", "rbf"], 2, "kernel"),
+        ([*LABEL, "--decreasing", "size", "--loss", "hinge"], 2, "also in a cost"),
+        ([*ACTIONS, "--increasing", "wave", "--loss", "hinge"], 2, "Use --method two-stage"),
+        ([*EXPERIMENT, "--increasing", "wave", "--method", "two-stage"], 2, "Use --method regression"),
+    ],
+)
+def test_what_cannot_hold_is_refused(cli, few_trees, flags, code, words):
+    assert words in cli("fit", saved(world(200, 0)), *flags, code=code).error
