@@ -58,7 +58,8 @@ def _compared(engines, training, flags, rows):
         errors = [
             (found[each.name] - each).abs().fill_null(float("inf")).max() for each in added if each.dtype == pl.Float64
         ]
-        yield f"{dialect}: {differing} of {len(rows):,} differ, error {max(errors):.0e}, {len(query) / 1e3:,.0f} kB, {seconds:.0f} s"
+        size = f"{len(query) / 1e3:,.0f} kB"
+        yield f"{dialect}: {differing} of {len(rows):,} differ, error {max(errors):.0e}, {size}, {seconds:.0f} s"
 
 
 def sql(folder):

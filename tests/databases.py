@@ -79,7 +79,7 @@ def postgres_server():
         if user:
             shutil.chown(folder, user)
         run("initdb", "data", "--username=edcli", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-        options = f"-k {folder} -c listen_addresses= -c timezone=Asia/Tokyo"
+        options = f"-k {folder} -c listen_addresses= -c timezone=Asia/Tokyo -c jit=off"
         run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", options)
         try:
             yield in_postgres

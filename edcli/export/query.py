@@ -37,10 +37,14 @@ class Query:
         tree = node(value)
         if isinstance(tree, exp.Column):
             return Sql(tree)
-        uses = _names_in(tree)
         if tree.is_number and not tree.is_int:  # PostgreSQL would work with it as a decimal.
             return Sql(tree).cast("DOUBLE")
-        return column(self._add(_Value(tree, uses, 1 + max((self._values[name].step for name in uses), default=0))))
+        return column(self._in_a_step(tree))
+
+    def _in_a_step(self, tree: Any) -> str:
+        """The first that comes after all that it uses. Gives its name."""
+        uses = frozenset(each.name for each in tree.find_all(exp.Column))
+        return self._add(_Value(tree, uses, 1 + max((self._values[name].step for name in uses), default=0)))
 
     def _add(self, value: _Value) -> str:
         name = f"v{len(self._values) + 1}"
@@ -60,54 +64,35 @@ class Query:
 
     def select(self, table: list[str], outputs: dict[str, Sql]) -> str:
         """The table's columns, and then the outputs. `table` is its name, after any schema's."""
-        engine, spell = self.engine, self.engine.spell
-        source = f"{'.'.join(map(engine.quoted, table))} AS {SOURCE}"
-        results = [self.named(value).tree for value in outputs.values()]
-        wanted = frozenset().union(*map(_names_in, results))
-        added = [
-            f"{spell(_of_result(tree))} AS {engine.quoted(name)}" for name, tree in zip(outputs, results, strict=True)
-        ]
+        engine, source = self.engine, f"{'.'.join(map(self.engine.quoted, table))} AS {SOURCE}"
+        results = [self._in_a_step(node(value)) for value in outputs.values()]
+        names = list(map(engine.quoted, outputs))
         if engine.whole_row:
-            steps = self._steps(wanted, source)
+            steps = self._steps(results, "*", f"\nFROM {source}")
+            added = [f"{result} AS {name}" for result, name in zip(results, names, strict=True)]
             return f"{_select([engine.whole_row.unpacked, *added])}\nFROM (\n{steps}\n) AS {_RESULT}\n"
-        # A row cannot be carried along whole, so each different one is decided, and then found again by its inputs.
-        keys = self._inputs
-        own_keys = ", ".join(["1", *(spell(column(name, SOURCE).tree) for name in keys)])
-        decided_keys = ", ".join(["1", *(f"{_RESULT}.{name}" for name in keys.values())])
-        return (
-            f"{_select([f'{SOURCE}.*', *added])}\nFROM {source} CROSS JOIN (\n"
-            f"{self._steps(wanted.union(keys.values()), source)}\n) AS {_RESULT}\nON ({own_keys}) IS ({decided_keys})\n"
-        )
+        # With no way to carry a row along, and no lateral join, the steps run for each row within a function of JSON.
+        steps = self._steps(results, f"JSON_ARRAY(JSON_ARRAY({', '.join(results)}))", "")
+        added = [f"JSON_EXTRACT({_RESULT}.value, '$[{place}]') AS {name}" for place, name in enumerate(names)]
+        return f"{_select([f'{SOURCE}.*', *added])}\nFROM {source}, JSON_EACH((\n{steps}\n)) AS {_RESULT}\n"
 
-    def _steps(self, wanted: frozenset[str], source: str) -> str:
+    def _steps(self, results: list[str], selected: str, first_from: str) -> str:
         """Each passes on only what a later one needs."""
-        last = max((self._values[name].step for name in wanted), default=1)
-        whole_row, steps = self.engine.whole_row, []
+        last, wanted = max(self._values[name].step for name in results), set(results)
+        engine, steps = self.engine, []
         for step in range(last, 0, -1):
             values = {name: value for name, value in self._values.items() if name in wanted}
             items = [
-                f"{self.engine.spell(value.tree)} AS {name}" if value.step == step else name
+                f"{engine.spell(value.tree)} AS {name}" if value.step == step else name
                 for name, value in values.items()
             ]
-            if whole_row:
-                items.insert(0, f"{whole_row.packed} AS {ROW}" if step == 1 else ROW)
-            selected = _select(items or ["1"], is_distinct=step == 1 and not whole_row)
-            origin = source if step == 1 else _STEP.format(step - 1)
-            steps.append(f"{_STEP.format(step)} AS ({selected}\nFROM {origin}{self.engine.fence})")
-            wanted = frozenset().union(
-                *(value.uses if value.step == step else [name] for name, value in values.items())
-            )
-        return "WITH " + ",\n".join(reversed(steps)) + f"\nSELECT * FROM {_STEP.format(last)}"
+            if engine.whole_row:
+                items.insert(0, f"{engine.whole_row.packed} AS {ROW}" if step == 1 else ROW)
+            origin = first_from if step == 1 else f"\nFROM {_STEP.format(step - 1)}"
+            steps.append(f"{_STEP.format(step)} AS ({_select(items)}{origin}{engine.fence})")
+            wanted = {used for name, value in values.items() for used in (value.uses if value.step == step else [name])}
+        return "WITH " + ",\n".join(reversed(steps)) + f"\nSELECT {selected} FROM {_STEP.format(last)}"
 
 
-def _names_in(tree: Any) -> frozenset[str]:
-    return frozenset(each.name for each in tree.find_all(exp.Column))
-
-
-def _of_result(tree: Any) -> Any:
-    """The table may have a column of the same name."""
-    return exp.column(tree.name, table=_RESULT) if isinstance(tree, exp.Column) else tree
-
-
-def _select(items: list[str], is_distinct: bool = False) -> str:
-    return ("SELECT DISTINCT" if is_distinct else "SELECT") + "\n  " + ",\n  ".join(items)
+def _select(items: list[str]) -> str:
+    return "SELECT\n  " + ",\n  ".join(items)

@@ -39,6 +39,9 @@ def export_sql(request: ExportRequest, log: Log) -> str:
     _check_no_clash(model, [request.prefix + name for name in query.columns], log)
     for warning in filter(None, (outdated_money(action, restates_gamma=False) for action in model.actions)):
         log.warn(warning)
+    learners = {ingredient.recipe.learner for action in model.actions for ingredient in action.training.ingredients}
+    if request.dialect == "postgres" and "boost" in learners:
+        log.note("Run `SET jit = off` before this query, or PostgreSQL may spend minutes on compiling its trees.")
     return query.sql(request.table_parts, request.prefix)
 
 
