@@ -6,7 +6,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support import LOAN_COSTS, saved, simulated
+from edcli.dataset.features import Feature
+from edcli.numerics.target import Target
+from edcli.scoring.forest import Forest
+from edcli.training.learners.boost import BoostLearner
+from edcli.training.learners.learner import Task, Tuning
+from edcli.training.learners.monotone_trees import made_monotone
+from edcli.training.settings import Monotone
+from tests.support import LOAN_COSTS, saved, simulated, store_of
 from tests.thresholds import thresholds_of
 
 MONOTONE = ["--increasing", "Wave", "--decreasing", "rising", "--increasing", "day"]
@@ -77,6 +84,26 @@ def test_no_step_goes_the_wrong_way(cli, seed, case):
     assert all((each >= 0).all() for each in moves.values()) and moves["wave"].any()
     assert case != "hinge" or fitted["duality_gap"] <= 1e-6
     assert "kernel" not in [candidate["learner"] for candidate in fitted["candidates"]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_trees_are_made_monotone(seed):
+    """On a full grid, with gaps in every column. These trees are grown free, and so turn often."""
+    random = np.random.default_rng(seed)
+    axes = [[0, 1, 2, 3, 4, np.nan]] * 3 + [[2, 3, 4, 5, 6, np.nan]]
+    grid = np.array(np.meshgrid(*axes, indexing="ij"), np.float32).reshape(4, -1)
+    features = (*(Feature(name, "number") for name in "abc"), Feature("d", "category", tuple("vwxyz")))
+    target = Target.least_squares(random.normal(size=grid.shape[1]), np.ones(grid.shape[1]))
+    learner = BoostLearner(seed, Monotone())
+    free = learner.fit(
+        Task(store_of(features, grid), target, target.weight), Tuning(learner, 1, grid.shape[1])
+    ).function
+    directions = np.array([1, -1, 0, 0])
+    trees = made_monotone(free.trees, directions)
+    scores = Forest(0.0, trees).score(grid).reshape(6, 6, 6, 6)
+    rises, falls = np.diff(scores[:5], axis=0), np.diff(scores[:, :5], axis=1)
+    assert rises.min() >= 0 < rises.max() and falls.max() <= 0 > falls.min()
+    assert (made_monotone(trees, directions).leaf_values == trees.leaf_values).all()
 
 
 def test_without_the_flags_those_sweeps_do_turn(cli):

@@ -17,6 +17,7 @@ from edcli.scoring.forest import Forest
 from edcli.training.encoders import encoding_sample, learn_slots
 from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task, Tuning
 from edcli.training.learners.lightgbm_text import mean_of_boosters
+from edcli.training.learners.monotone_trees import made_monotone
 from edcli.training.settings import Monotone
 
 _ROUNDS_PER_STEP = 10
@@ -44,6 +45,12 @@ _PARAMETERS = {
 }
 # Where the signal is faint, the best threshold is mostly the luckiest. Small trees with random thresholds do better.
 _FAINT_PARAMETERS = {"num_leaves": 6, "learning_rate": 0.15, "extra_trees": True, "feature_fraction_bynode": 1.0}
+# The basic method loses twice as much to the constraints. LightGBM falls back on it if each split draws its features.
+_MONOTONE_PARAMETERS = {
+    "monotone_constraints_method": "advanced",
+    "feature_fraction_bynode": 1,
+    "feature_fraction": 0.6,
+}
 _FAINT_LEAF_ROWS = 200
 # A leaf is shrunk as if so many more rows had shown nothing.
 _FAINT_DAMPING_ROWS = 1_000
@@ -110,9 +117,9 @@ class _Boosting:
         self._medians = np.array([weighted_median(values, copies) for values in sample])
         leaf_rows = min(20, max(2, len(task.store) // 10))
         self._parameters = _PARAMETERS | {"min_data_in_leaf": leaf_rows, "data_random_seed": seed}
-        if (directions := task.directions(monotone)).any():
-            # Under its basic method, every leaf on one side of such a split is at most every leaf on the other.
-            self._parameters |= {"monotone_constraints": directions.tolist(), "monotone_constraints_method": "basic"}
+        self._directions = task.directions(monotone)
+        if self._directions.any():
+            self._parameters |= _MONOTONE_PARAMETERS | {"monotone_constraints": self._directions.tolist()}
         self.base = self._best_constant()
         if task.is_faint:
             self._parameters |= self._faint_parameters(len(task.store), len(sample))
@@ -179,7 +186,8 @@ class _Boosting:
     def forest(self, boosters: list[Any], rounds: int) -> Forest:
         """The mean of the boosters' first rounds."""
         texts = [booster.model_to_string(num_iteration=rounds) for booster in boosters] if rounds else []
-        return Forest(self.base, mean_of_boosters(texts, self._categories, self._medians))
+        trees = mean_of_boosters(texts, self._categories, self._medians)
+        return Forest(self.base, made_monotone(trees, self._directions) if self._directions.any() else trees)
 
 
 def _rounded(number: float) -> float:
