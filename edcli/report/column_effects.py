@@ -66,7 +66,7 @@ def _headings(model: FittedModel) -> list[Heading]:
 def _cells(point: EffectPoint, gain_scale: float) -> list[str]:
     value = number_text(point.value) if isinstance(point.value, float) else point.value
     return [
-        ("(missing)" if value is None else value) + (" *" if point.is_typical else ""),
+        ("(missing)" if value is None else value) + ("*" if point.is_typical else ""),
         *([] if point.probability is None else [percent_text(point.probability)]),
         *(figure(gain, gain_scale) for gain in point.expected_gains),
     ]

@@ -41,6 +41,7 @@ def evaluation_sections(evaluation: Evaluation) -> list[Section]:
         decile_section(assessment),
         *ranking_sections(evaluation.validation.ranking, assessment.table),
         *evaluation_details(evaluation),
+        *segment_details(evaluation.segments),
     ]
 
 
@@ -65,7 +66,7 @@ def evaluation_details(evaluation: Evaluation) -> list[Section]:
     sections = [] if confusion is None else [_confusion_section(confusion, assessment)]
     if evaluation.truth:
         sections.append(_truth_section(evaluation.truth, evaluation.model))
-    return sections + (segment_details(evaluation.segments) if evaluation.segments else [])
+    return sections
 
 
 def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The HTML report: one page that fetches nothing."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from edcli.report.fit import UNVALIDATED, leaderboard_sections, out_of_fold_tabl
 from edcli.report.model import left_out_section, method_paragraphs
 from edcli.report.plots import Plot, plots_of
 from edcli.report.record import file_lines, period_lines, training_lines
-from edcli.report.segments import period_sections
+from edcli.report.segments import period_sections, segment_details
 from edcli.report.validation import ranking_sections, stability_section
 from edcli.version import __version__
 from edcli.words import printable
@@ -36,6 +37,7 @@ class _Content(NamedTuple):
     plots: list[Plot]
     details: list[Section]
     record: list[str]
+    appendix: Sequence[Section] = ()
 
 
 def fit_page(result: FitResult, warnings: list[str], command: str, saved_as: str, model_content: bytes) -> bytes:
@@ -79,6 +81,7 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, m
             *file_lines("Model", [record_of_model(model_path)]),
             *file_lines("Against", evaluation.rival_files),
         ],
+        appendix=segment_details(evaluation.segments),
     )
     return _page(evaluation.model, content, warnings, command, is_restated=assessment.policy.new_costs is not None)
 
@@ -104,5 +107,6 @@ def _page(model: FittedModel, content: _Content, warnings: list[str], command: s
         effects=column_effect_sections(explanation),
         below_plots=content.details,
         of_model=[*card_sections(model), Section("Model", method_paragraphs(model)), left_out_section(model)],
+        appendix=content.appendix,
         record=[*content.record, *training_lines(model.provenance), f"This page is by edcli {__version__}: {command}"],
     ).encode()

@@ -49,11 +49,16 @@ def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, mor
         Heading("acted"): [percent_text(_acted_share(segment), decimals=1) for segment in segments],
     }
     if not whole.lineup.is_caused:
-        columns[Heading("outcome rate")] = [percent_text(_outcome_rate(segment), decimals=1) for segment in segments]
+        columns[Heading("outcomes")] = [percent_text(_outcome_rate(segment), decimals=1) for segment in segments]
     columns[Heading("profit")] = [figure(segment.table["model"].profit, scale) for segment in segments]
     columns |= more
     rows = zip((segment.name for segment in segments), *columns.values(), strict=True)
     return Grid([Heading(heading, "name"), *columns], list(map(list, rows)))
+
+
+def _legend(whole: RegretTable) -> str:
+    shares = "Acted is a share" if whole.lineup.is_caused else "Acted and outcomes (the outcome rate) are shares"
+    return f"{shares} of all the rows in that line.{unweighted_rows_remark(whole)}"
 
 
 def _outcome_rate(segment: Segment) -> float | None:
@@ -68,7 +73,7 @@ def segment_summary(by: Segments, whole: RegretTable) -> Section:
         ["-" if ratio is None else f"{ratio:.2f}" for ratio in ratios]
         for ratios in zip(*_ratios(segments), strict=True)
     )
-    ratios = {Heading(f"ratio: {acting}", may_start_table=True): of_acting, Heading(f"ratio: {idle}"): of_idle}
+    ratios = {Heading(f"{acting} ratio"): of_acting, Heading(f"{idle} ratio"): of_idle}
     legend = (
         "A ratio is the segment's share over that of the most favoured. Read the first where acting is a favour, as an "
         "offer is, and the second where it is not, as a refusal."
@@ -76,10 +81,12 @@ def segment_summary(by: Segments, whole: RegretTable) -> Section:
     if any(segment.table.rows < _LEAST_ROWS_TO_COMPARE for segment in segments):
         legend += f" A segment of under {_LEAST_ROWS_TO_COMPARE} rows is not taken for the most favoured."
     grid = _summary_grid("segment", segments, whole, ratios)
-    return Section(f"By {by.by}", [grid, Paragraph(legend + unweighted_rows_remark(whole), "aside")])
+    return Section(f"By {by.by}", [grid, Paragraph(f"{_legend(whole)} {legend}", "aside")])
 
 
-def segment_details(by: Segments) -> list[Section]:
+def segment_details(by: Segments | None) -> list[Section]:
+    if by is None:
+        return []
     sections = []
     for segment in by.finest:
         table, caveat = segment.table, segment.table.evidence.caveat()
@@ -98,9 +105,10 @@ def period_sections(column: str | None, periods: list[Segment], whole: RegretTab
     more = {Heading("95% interval"): [interval_text(policy.profit_interval, scale) for policy in policies]}
     if any(period.ranking for period in periods):
         predicted = [percent_text(_predicted_rate(period), decimals=1) for period in periods]
-        more[Heading("predicted rate", may_start_table=True)] = predicted
+        more[Heading("predicted", may_start_table=True)] = predicted
         more[Heading("AUC")] = [statistic_text(period.ranking.auc if period.ranking else None) for period in periods]
-    return [Section(f"By period of {column}", [_summary_grid("period", periods, whole, more)])]
+    grid = _summary_grid("period", periods, whole, more)
+    return [Section(f"By period of {column}", [grid, Paragraph(_legend(whole), "aside")])]
 
 
 def _predicted_rate(segment: Segment) -> float | None:
