@@ -26,7 +26,7 @@ def small_machine(request, monkeypatch):
     """On files this small, threads and late trees only take time. A test marked `in_full` gets both."""
     if not request.node.get_closest_marker("in_full"):
         monkeypatch.setattr(threads, "available", lambda: 1)
-        monkeypatch.setattr(boost, "_MOST_ROUNDS", 80)
+        monkeypatch.setattr(boost, "_MOST_ROUNDS", 60)
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 import importlib
 import io
 import json
+import os
+import random
 import subprocess
 import sys
 import zipfile
@@ -49,6 +51,12 @@ class Result:
         return next(policy for policy in self.json["policies"] if policy["name"] == name)
 
 
+def some_of(cases, one_in):
+    """A fixed sample of a large grid of cases, which keeps the suite short. With ALL_CASES=1, all of them."""
+    listed = list(cases)
+    return listed if os.environ.get("ALL_CASES") else random.Random(0).sample(listed, len(listed) // one_in)
+
+
 def simulated(scenario, rows, seed=0, truth=False, gamma=0.32):
     return pl.concat(simulated_frames(scenario, rows, seed, gamma, truth))
 
@@ -71,9 +79,9 @@ def store_of(features, matrix):
 
 
 def linear_frame(rows=300, seed=0, features=3):
-    random = np.random.default_rng(seed)
-    points = random.normal(size=(rows, features)).round(3)
-    value = points @ np.linspace(1, -0.5, features) + random.normal(size=rows)
+    draw = np.random.default_rng(seed)
+    points = draw.normal(size=(rows, features)).round(3)
+    value = points @ np.linspace(1, -0.5, features) + draw.normal(size=rows)
     return pl.DataFrame({f"x{place}": points[:, place] for place in range(features)} | {"value": value.round(3)})
 
 

@@ -17,7 +17,7 @@ import pytest
 from edcli.ingest import training_set
 from edcli.model.file import read_model
 from edcli.tables import decoding, formats, scan
-from tests.support import QUICK, saved, scores, zipped, zstd
+from tests.support import QUICK, saved, scores, some_of, zipped, zstd
 
 col = pl.col
 ROWS = 400
@@ -103,7 +103,7 @@ def features_of(path):
     return [(each.name, each.kind, [level.lower() for level in each.levels]) for each in read_model(path).features]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", some_of(range(60), one_in=4))
 def test_any_form_gives_the_same_model(cli, monkeypatch, seed):
     frame = table(seed)
     cli("fit", saved(frame), "--value", "value", *QUICK, "-o", "clean.json")

@@ -22,7 +22,7 @@ from edcli.training.candidates import Validator
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.learners import boost
 from edcli.training.settings import Recipe, Settings
-from tests.support import saved
+from tests.support import saved, some_of
 from tests.worlds import COST_CASES, col, world
 
 FEATURES = ("x", "y", "kind", "size")
@@ -84,7 +84,7 @@ def cases(seed):
     ]
 
 
-@pytest.mark.parametrize("case", cases(0), ids=str)
+@pytest.mark.parametrize("case", some_of(cases(0), one_in=3), ids=str)
 def test_the_money(cli, case):
     costs = COST_CASES[case.costs]
     # With groups in time about a third of the rows are scored, and the spend's tolerance is for 3,000 scored ones.

@@ -99,7 +99,8 @@ def test_segments_and_deciles_add_up(cli, donor_model):
     scored = cli("predict", donor_model, HELD_OUT).frame.sort("decision_score", descending=True)
     assert [each["rows"] for each in deciles] == [600] * 10
     assert deciles[2]["profit"] == pytest.approx((scored["amount"][:1_800] - 0.32).sum())
-    assert "limit of 200" in cli("evaluate", donor_model, HELD_OUT, "--by", "donor_id", code=3).error
+    named = saved(pl.read_csv(HELD_OUT).with_columns(name=pl.format("n{}", pl.int_range(pl.len()))))
+    assert "limit of 200" in cli("evaluate", donor_model, named, "--by", "name", code=3).error
 
 
 def test_min_savings_is_a_gate(cli, donor_model):

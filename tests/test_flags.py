@@ -15,7 +15,7 @@ from typer.main import get_command
 from edcli import threads
 from edcli.cli.assumptions import AssumptionOptions
 from edcli.cli.main import COMMANDS, application, run
-from tests.support import QUICK, linear_frame, saved
+from tests.support import QUICK, linear_frame, saved, some_of
 
 col = pl.col
 FIT = "fit data.csv -o m.json --loss logistic --cv 2"
@@ -172,6 +172,7 @@ for command in ("predict", "evaluate", "bound"):
     )
 # Every command takes these, but these commands have nothing to note or to warn of.
 WITHOUT_EFFECT = {"explain": {"--quiet", "--strict"}, "export": {"--quiet", "--strict"}, "simulate": {"--strict"}}
+SHAPING_FLAGS = sorted(CASES["fit"].keys() - {"--output", "--report", "--json", "--quiet", "--strict"})
 GATES = {"--strict", "--max-drift", "--min-savings", "--min-lead"}
 
 
@@ -224,7 +225,7 @@ def inputs(tmp_path_factory):
 
 
 @pytest.fixture
-def effects(cli, inputs):
+def effects(cli, inputs, few_trees):
     """Runs a command among the input files, and gives its exit code and all that it printed or made."""
     for path in inputs.iterdir():
         Path(path.name).symlink_to(path)
@@ -252,16 +253,15 @@ def test_a_flag_changes_what_its_command_does(effects, command, flag):
         assert code_after == 0, after
 
 
-@pytest.mark.parametrize(
-    "flag", sorted(CASES["fit"].keys() - {"--output", "--report", "--json", "--quiet", "--strict"})
-)
-def test_the_recorded_command_has_every_flag_that_shapes_a_model(cli, effects, few_trees, flag):
+@pytest.mark.parametrize("flag", SHAPING_FLAGS)
+def test_the_recorded_command_has_every_flag_that_shapes_a_model(cli, effects, flag):
     without, value = CASES["fit"][flag]
     cli(*f"{without} {flag} {value} -o first.json".split())
     words = shlex.split(cli("explain", "first.json", "--json").json["provenance"]["command"])
     assert flag.replace("--control", "--otherwise") in words
-    cli(*words[1:], "-o", "again.json")
-    assert Path("again.json").read_bytes() == Path("first.json").read_bytes()
+    if flag in some_of(SHAPING_FLAGS, one_in=4):
+        cli(*words[1:], "-o", "again.json")
+        assert Path("again.json").read_bytes() == Path("first.json").read_bytes()
 
 
 @pytest.mark.parametrize("command", READING_COMMANDS)

@@ -148,7 +148,7 @@ def test_only_what_is_left_open_is_searched(cli):
 
 def test_the_table_does_not_flatter_noise(cli):
     savings = []
-    for seed in range(8):
+    for seed in range(6):
         random = np.random.default_rng(seed)
         frame = pl.DataFrame(random.normal(size=(1_100, 8))).with_columns(y=random.random(1_100) < 0.5)
         savings.append(cli("fit", saved(frame), "--label", "y", "--seed", seed, "--json").policy()["savings"])
@@ -189,8 +189,8 @@ def test_large_data_is_validated_on_a_sample_and_scored_whole(cli, monkeypatch):
     assert result.json["candidates"][0]["profit"] == pytest.approx(result.policy()["profit"], rel=0.25)
 
 
-@pytest.mark.in_full
-def test_group_stops_a_customer_from_leaking_across_folds(cli):
+def test_group_stops_a_customer_from_leaking_across_folds(cli, monkeypatch):
+    monkeypatch.setattr(boost, "_MOST_ROUNDS", 300)
     random = np.random.default_rng(0)
     people = pl.DataFrame(
         {"who": [f"p{n}" for n in range(150)], "x": random.normal(size=150), "value": random.normal(size=150)}

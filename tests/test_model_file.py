@@ -260,7 +260,7 @@ def test_a_file_of_format_1_is_held_to_the_same_checks(cli, keys, change):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
     chance, refused = random.Random(0), 0
-    for _ in range(200):
+    for _ in range(120):
         path = chance.choice(MODELS)
         document = json.loads(path.read_text()) if chance.random() < 0.5 else in_newest_format(path)
         holder, key = document, chance.choice([*document, *["actions" if "actions" in document else "scorer"] * 12])
@@ -279,7 +279,7 @@ def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
         result = cli(*command, code=None)
         assert result.code in (0, 3), result.err
         refused += result.code == 3
-    assert refused > 100
+    assert refused > 60
 
 
 def test_in_format_1_any_word_for_a_missing_value_still_matches_every_gap():

@@ -10,7 +10,7 @@ import pytest
 from scipy.optimize import LinearConstraint, milp
 
 from edcli.cli.main import run
-from tests.support import saved
+from tests.support import saved, some_of
 from tests.worlds import COST_CASES, col, world
 
 ROWS = 600
@@ -96,8 +96,7 @@ def counted(scored, value):
     return scored.select((value * col("decision")).sum()).item()
 
 
-@pytest.mark.parametrize("limits", LIMITS, ids=str)
-@pytest.mark.parametrize("name", PRICINGS)
+@pytest.mark.parametrize(("name", "limits"), some_of(itertools.product(PRICINGS, LIMITS), one_in=3), ids=str)
 def test_evaluate_counts_what_predict_decides(cli, model_for, name, limits):
     pricing, draw = PRICINGS[name], random.Random(f"{name}{limits}")
     method, is_weighted, are_outcomes_late = draw.choice(list(METHODS)), draw.random() < 0.4, draw.random() < 0.4

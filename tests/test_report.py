@@ -68,7 +68,7 @@ def test_the_report_in_a_browser(cli, odd, tmp_path, width):
     )
     command = [CHROMIUM, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
     shown = html.unescape(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout)
-    assert "3 plots | fits | The model" in shown and ODD in shown and "Leaderboard" in shown
+    assert "4 plots | fits | The model" in shown and ODD in shown and "Leaderboard" in shown
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

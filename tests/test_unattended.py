@@ -17,6 +17,7 @@ from edcli.tables.cells import Cells
 from tests.support import EDCLI, QUICK, SAMPLES, process, saved, simulated
 
 COMMAND = shlex.join(EDCLI)
+HELD_OUT = SAMPLES / "donors_held_out.csv"
 OLD = b"the old file"
 
 
@@ -134,7 +135,20 @@ def test_a_bare_environment(tmp_path):
     }
     model = tmp_path / "m.json"
     for command in (
-        ["fit", data, "--gamma", "0.32", "--loss", "hinge", "-o", model, "--report", tmp_path / "r.html"],
+        [
+            "fit",
+            data,
+            "--gamma",
+            "0.32",
+            "--loss",
+            "logistic",
+            "--cv",
+            "2",
+            "-o",
+            model,
+            "--report",
+            tmp_path / "r.html",
+        ],
         ["explain", model],
         ["predict", model, data, "--top", "5"],
     ):
@@ -250,12 +264,10 @@ def test_pipes_that_do_not_block(donor_model, donors):
     assert run.returncode == 0
 
 
-def test_a_report_ignores_the_users_plot_settings_and_leaves_no_folder(tmp_path):
-    donors = SAMPLES / "donors.csv"
-
+def test_a_report_ignores_the_users_plot_settings_and_leaves_no_folder(tmp_path, donor_model):
     def page(**settings):
         env = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)} | settings
-        result = process("fit", donors, "--gamma", "0.32", "--loss", "hinge", "--report", "r.html", "--quiet", env=env)
+        result = process("evaluate", donor_model, HELD_OUT, "--report", "r.html", "--quiet", env=env)
         assert (result.returncode, result.stderr) == (0, b"")
         return Path("r.html").read_bytes()
 
