@@ -21,6 +21,7 @@ _LEVELS = [
     "end.",
     "%_",
 ]
+_LEVELS += ["ﾅｺﾞﾔ", "Vi\u00ea\u0323t", "a\x0bb"]  # Unicode's normal form changes these.
 _RESPELLINGS = [
     *("o'neil", ' A  "B",\tc\xa0', "ZÜRICH SÜD", "zu\u0308rich süd", "σοφος", "STRASSE", "+007,0", "-012.0", "1,5"),
     *("END", "N/A", " ", "...", "7.5", "+-7", "unseen", "'); DROP TABLE data; --"),

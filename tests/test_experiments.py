@@ -204,7 +204,7 @@ def test_evaluate_takes_other_words_for_yes_and_no_and_late_outcomes(cli, few_tr
     respelled = saved(fresh.with_columns(col("offer") == "yes").drop("spend"))
     assert cli("evaluate", "data.model.json", respelled, *late, "--json").json["policies"] == expected
     unknown = saved(fresh.with_columns(col("offer").replace("yes", "yess")))
-    assert "Did you mean 'yes'" in cli("evaluate", "data.model.json", unknown, code=3).error
+    assert "Did you mean 'yes'? " in cli("evaluate", "data.model.json", unknown, code=3).error
     assert "no row got 'yes'" in cli("evaluate", "data.model.json", saved(fresh.filter(offer="no")), code=3).error
 
 
@@ -278,6 +278,71 @@ def test_groups_that_got_an_action_more_often_are_warned_of(cli, few_trees):
     assert "Some groups got an action more often" in cli("fit", saved(rows), *flags).json["warnings"][0]
     result = cli("fit", saved(rows.with_columns(offer=col("store") % 2)), *flags)
     assert "Whole groups" in result.err and result.json["design"] == "randomised"
+
+
+def stores(count, treated, seed):
+    """Whole stores get the offer, which adds 5. They differ only in a feature that plays no part."""
+    random, rows = np.random.default_rng(seed), trial(1_200, seed)
+    store = random.integers(count, size=1_200)
+    is_offered = random.permutation(count)[store] < treated
+    spend = 40 + 5 * is_offered + random.normal(size=1_200)
+    return rows.with_columns(store=store, floor=random.normal(size=count)[store], offer=is_offered, spend=spend)
+
+
+@pytest.mark.parametrize(
+    ("count", "treated", "flags"), [(6, 3, []), (40, 20, []), (20, 5, []), (20, 10, ["--propensity", "0.5"])]
+)
+def test_where_whole_groups_were_drawn_the_effect_is_right_and_the_overlap_good(cli, few_trees, count, treated, flags):
+    rows = stores(count, treated, seed=count) if count > 20 else stores(count, treated, seed=count).drop("floor")
+    result = cli("fit", saved(rows), *TRIAL, *LINEAR, "--group", "store", *flags, "--json")
+    assert result.json["effects"][0]["effect"] == pytest.approx(5, abs=0.2) and result.json["design"] == "randomised"
+    assert "overlap" not in result.err and "--propensity" not in result.err
+
+
+def test_one_group_shows_no_effect_and_nor_does_before_and_after(cli, few_trees):
+    assert "only one group" in cli("fit", saved(stores(6, 1, 0)), *TRIAL, "--group", "store", code=3).error
+    rows = trial().with_columns(week=pl.int_range(1_200) // 100).with_columns(offer=col("week") >= 6)
+    assert "from the trend" in cli("fit", saved(rows), *TRIAL, "--time", "week", code=3).error
+
+
+def test_groups_that_differ_only_by_a_feature_are_allowed_for(cli, few_trees):
+    random, store = np.random.default_rng(0), np.arange(1_200) % 40
+    rows = trial().with_columns(store=store, big=store % 2, offer=random.random(1_200) < 0.2 + 0.6 * (store % 2))
+    result = cli("fit", saved(rows), *TRIAL, *LINEAR, "--group", "store")
+    assert "no randomised test" in result.err and "Some groups" not in result.err
+
+
+def test_a_stated_chance_that_varies_is_taken_on_trust_unless_it_reads_the_outcome(cli, few_trees):
+    random = np.random.default_rng(0)
+    chance = random.choice([0.2, 0.8], 1_200)
+    is_offered = random.random(1_200) < chance
+    data = saved(trial().with_columns(offer=is_offered, chance=np.where(is_offered, chance, 1 - chance)))
+    assert cli("fit", data, *TRIAL, *LINEAR, "--propensity", "chance", "--json").json["design"] == "stated"
+    for command in (["fit", data, *TRIAL], ["evaluate", "data.model.json", data]):
+        assert "is the outcome" in cli(*command, "--propensity", "Spend / 200", code=2).error
+
+
+def test_an_action_that_always_loses_is_still_validated(cli, few_trees):
+    result = cli("fit", saved(trial()), *TRIAL, *LINEAR, "--gamma", "500", "--json")
+    assert result.json["effects"][0]["gain"] == pytest.approx(-499, abs=0.5) and "rarer side" not in result.err
+
+
+def test_a_blank_control_may_come_back_as_none(cli, few_trees):
+    def with_control(text):
+        return saved(trial(400).with_columns(col("offer").replace({"yes": "coupon", "no": text})))
+
+    cli("fit", with_control(""), *TRIAL, *LINEAR, "--control", "")
+    blank, named = (cli("evaluate", "data.model.json", with_control(text), "--json").policy() for text in ("", "none"))
+    assert blank == named
+
+
+def test_a_control_whose_cost_is_learned_has_a_price(cli, few_trees):
+    costs = ["--fn-cost", "spend", "--tn-cost", "spend", "--tp-cost", "spend + 5", "--fp-cost", "spend + 25"]
+    data = saved(trial(400).with_columns(bad=col("x") > 0))
+    assert (
+        "Price the control"
+        not in cli("fit", data, "--label", "bad", *costs, "--treatment", "offer", "--ignore", "spend", *LINEAR).err
+    )
 
 
 def test_copies_of_a_row_change_no_effect_in_evaluate(cli):

@@ -1,9 +1,10 @@
 """Each column's effect, and the reasons that support a decision."""
 
+import numpy as np
 import polars as pl
 import pytest
 
-from tests.support import LOAN_COSTS, saved, simulated
+from tests.support import LOAN_COSTS, QUICK, saved, simulated
 
 FRESH = simulated("loans", 400, seed=1)
 REFER = ["--fp-cost", "refer:150", "--tp-cost", "refer:150 + 0.2 * credit_line", "--fp-cost", "refuse:lost_margin"]
@@ -35,6 +36,18 @@ def test_an_effect_is_what_predict_says_of_that_row(cli, scenario, flags):
     assert "effect on a typical row" in cli("explain", "m.json").out
 
 
+def test_whole_numbers_are_shown_as_they_occur(cli):
+    random = np.random.default_rng(0)
+    quantity = np.where(random.random(900) < 0.6, 1, random.integers(50, 900, 900))
+    frame = pl.DataFrame(
+        {"term": random.choice([12, 36, 60], 900), "quantity": quantity, "bad": random.integers(0, 2, 900)}
+    )
+    cli("fit", saved(frame), "--label", "bad", *QUICK, "-o", "m.json")
+    effects = {each["name"]: each["effect"] for each in cli("explain", "m.json", "--json").json["features"]}
+    assert [point["value"] for point in effects["term"]] == [12, 36, 60]
+    assert [point["value"] for point in effects["quantity"] if point["typical"]] == [1]
+
+
 def reasons_of(frame, count):
     return [
         [(row[f"reason_{rank}"], row[f"reason_{rank}_effect"]) for rank in range(1, count + 1) if row[f"reason_{rank}"]]
@@ -45,17 +58,31 @@ def reasons_of(frame, count):
 @pytest.mark.parametrize(
     "flags", [[], ["--top", "20"], ["--top", "20", "--sort"], ["--budget", "3000"], ["--tp-cost", "fee"]]
 )
-def test_supporting_reasons_are_those_that_push_toward_the_decision(cli, loan_model, flags):
+def test_supporting_reasons_are_those_that_push_toward_the_decision(cli, loans, flags):
+    costs = [
+        "--label",
+        "default",
+        "--fp-cost",
+        "600",
+        "--fn-cost",
+        "5000",
+        "--method",
+        "two-stage",
+        "--learner",
+        "linear",
+    ]
+    cli("fit", loans, *costs, "--cv", "0", "-o", "m.json")
     data = saved(FRESH.with_columns(fee=pl.col("credit_line") / 3))
-    every = cli("predict", loan_model, data, "--reasons", "9", *flags).frame
-    found = cli("predict", loan_model, data, "--reasons", "3", "--supporting", *flags).frame
+    every = cli("predict", "m.json", data, "--reasons", "9", *flags).frame
+    found = cli("predict", "m.json", data, "--reasons", "3", "--supporting", *flags).frame
     count = sum(name.endswith("_effect") for name in every.columns)
     expected = [
         [(name, effect) for name, effect in reasons if name != "fee" and effect and (effect > 0) == decision][:3]
         for reasons, decision in zip(reasons_of(every, count), every["decision"], strict=True)
     ]
     assert reasons_of(found, 3) == expected and found[:, :15].equals(every[:, :15])
-    assert {len(each) for each in expected} > {3}
+    leading = [[name for name, _ in reasons[:3]] for reasons in reasons_of(every, count)]
+    assert leading != [[name for name, _ in reasons] for reasons in expected]
 
 
 def test_a_price_that_is_not_on_the_card_is_no_supporting_reason(cli, loans):
@@ -69,3 +96,39 @@ def test_a_price_that_is_not_on_the_card_is_no_supporting_reason(cli, loans):
         (effect > 0) == decision for row, decision in zip(reasons, found["decision"], strict=True) for _, effect in row
     )
     assert "--reasons" in cli("predict", "m.json", "data.csv", "--supporting", code=2).error
+
+
+def test_a_column_with_its_best_points_is_no_reason_to_refuse_whatever_its_price(cli):
+    random = np.random.default_rng(0)
+    line, x = random.integers(10, 100, 3_000), random.normal(size=3_000)
+    frame = pl.DataFrame({"line": line, "x": x, "bad": random.logistic(size=3_000) < x - 1 - 0.7 * (line >= 40)})
+    cli(
+        "fit",
+        saved(frame),
+        "--label",
+        "bad",
+        "--fn-cost",
+        "line",
+        "--fp-cost",
+        "10",
+        "--learner",
+        "scorecard",
+        "--cv",
+        "0",
+    )
+    bins = [
+        each
+        for each in cli("explain", "data.model.json", "--json").json["scorecard"]["bins"]
+        if each["feature"] == "line"
+    ]
+    best_from = max(bins, key=lambda each: each["points"])["from"]
+    flags = [
+        "predict",
+        "data.model.json",
+        saved(frame.filter(pl.col("line") >= best_from)),
+        "--selected",
+        "--reasons",
+        "2",
+    ]
+    assert "line" in cli(*flags).frame["reason_1"]
+    assert {name for row in reasons_of(cli(*flags, "--supporting").frame, 2) for name, _ in row} == {"x"}

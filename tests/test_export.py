@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -123,6 +124,7 @@ EXPRESSIONS = [
     "2 ** -a * (1 / 3) - -b",
     "(a < b) + 2 * (a == b) + 4 * (not a) + 8 * (-1 < b <= 1)",
     "(a or b) + 2 * (a and b)",
+    "min(a * log(abs(a)), 3) + (1 / b - 1 / b < 1)",
     "a in (1, 2, b)",
     "(tag == 'NA') + 2 * (tag == '') + 4 * (tag in ('x', 'É', '7')) + 8 * (tag != \"it's\")",
 ]
@@ -142,7 +144,9 @@ def test_costs_and_the_rows_that_predict_refuses(cli, engines, fitted, expressio
     for dialect, run in engines.items():
         found = run(cli("export", model, "--sql", dialect).out, frame)
         is_decided = found["row"].is_in(expected["row"].implode())
-        assert len(found) == len(frame) and found.filter(~is_decided)[:, frame.width :].drop_nulls().is_empty()
+        assert len(found) == len(frame) and all(
+            each.is_null().all() for each in found.filter(~is_decided)[:, frame.width :]
+        )
         assert_same(found.filter(is_decided), expected, frame.width)
 
 
@@ -158,6 +162,19 @@ def test_the_names_of_the_table_and_of_the_new_columns(cli, engines, loan_model)
         assert_same(found, expected, frame.width)
         assert found.sort("row")[:, : frame.width].rows() == frame.rows()
     assert 'FROM "risk"."loans" AS' in cli("export", loan_model, "--sql", "postgres", "--table", "risk.loans").out
+
+
+def test_trees_over_many_levels_add_no_joins_to_the_plan_in_duckdb(cli, fitted, few_trees):
+    random = np.random.default_rng(0)
+    branch = random.integers(0, 20, 3_000)
+    rows = pl.DataFrame({"branch": [f"b{each}" for each in branch], "bad": random.random(3_000) < 0.1 + branch % 2 / 2})
+    model = fitted(rows, "--label", "bad", "--fn-cost", "2", "--fp-cost", "1", "--learner", "boost", "--cv", "0")
+    with duckdb.connect() as database:
+        database.execute("CREATE TABLE data (branch TEXT); INSERT INTO data VALUES ('b1'), ('b2')")
+        [(_, plan)] = database.execute(
+            "EXPLAIN (FORMAT JSON) " + cli("export", model, "--sql", "duckdb").out
+        ).fetchall()
+    assert plan.count("HASH_JOIN") <= 1  # For the words that mean a gap.
 
 
 def test_a_missing_column_fails_in_the_engine(cli, engines, loan_model):

@@ -121,6 +121,25 @@ def test_a_column_of_the_costs_binds_the_probability(cli, loans):
     assert "the probability never falls with credit_line" in explained.out
 
 
+def test_a_held_column_is_never_called_mixed(cli):
+    random = np.random.default_rng(0)
+    debt = random.random(3_000)
+    line = 100 + 900 * (np.sin(25 * debt) > 0)  # The stakes rise and fall with it.
+    rows = pl.DataFrame({"debt": debt, "line": line, "bad": random.random(3_000) < 0.1 + 0.5 * (debt > 0.5)})
+    costs = ["--label", "bad", "--fn-cost", "line", "--fp-cost", "0.3 * line", "--learner", "scorecard", "--cv", "0"]
+    cli("fit", saved(rows), *costs, "--increasing", "debt", "-o", "m.json")
+    directions = {each["name"]: each["direction"] for each in cli("explain", "m.json", "--json").json["features"]}
+    assert directions["debt"] == "the probability rises with it"
+
+
+def test_the_other_learners_still_compete(cli, few_trees):
+    flags = [*LABEL, "--method", "auto", "--loss", "logistic", "--increasing", "wave", "--cv", "2", "--json"]
+    assert {each["learner"] for each in cli("fit", saved(world(400, 0)), *flags).json["candidates"]} == {
+        "linear",
+        "boost",
+    }
+
+
 def test_an_amount_stays_free(cli):
     """Those who gave more give less often, and more when they do."""
     random = np.random.default_rng(0)
@@ -142,7 +161,7 @@ def test_an_amount_stays_free(cli):
         ([*LABEL, "--increasing", "wave", "--learner", "kernel"], 2, "kernel"),
         ([*LABEL, "--increasing", "wave", "--kernel", "rbf"], 2, "kernel"),
         ([*LABEL, "--decreasing", "size", "--loss", "hinge"], 2, "also in a cost"),
-        ([*ACTIONS, "--increasing", "wave", "--loss", "hinge"], 2, "Use --method two-stage"),
+        ([*ACTIONS, "--increasing", "wave", "--loss", "hinge"], 2, "Use --method two-stage in place of --loss"),
         ([*EXPERIMENT, "--increasing", "wave", "--method", "two-stage"], 2, "Use --method regression"),
     ],
 )

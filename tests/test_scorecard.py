@@ -97,6 +97,22 @@ def test_the_bins_are_found_and_their_points_fitted_jointly(cli):
     assert points == pytest.approx(600 + 20 * np.log2((1 - peer) / peer / 50), abs=2)
 
 
+def test_a_column_that_is_mostly_0_is_cut_just_above_it(cli):
+    random = np.random.default_rng(0)
+    due = (random.random(3_000) < 0.1) * random.integers(21, 2_000, 3_000)
+    cli(
+        "fit",
+        saved(pl.DataFrame({"due": due, "bad": random.random(3_000) < np.where(due, 0.7, 0.05)})),
+        "--label",
+        "bad",
+        *CARD,
+    )
+    assert 0 < cli("explain", "m.json", "--json").json["scorecard"]["bins"][0]["below"] <= due[due > 0].min()
+    assert (
+        cli("evaluate", "m.json", "data.csv", "--by", "due", "--json").json["segments"][0]["rows"] == (due == 0).sum()
+    )
+
+
 def test_with_nothing_to_learn_the_card_is_its_base(cli):
     frame = pl.DataFrame({"x": [1, 2] * 102, "bad": [1] * 4 + [0] * 200})
     cli("fit", saved(frame), "--label", "bad", *CARD)

@@ -13,7 +13,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score, roc_curve
 
 from edcli.assess import ranking
 from edcli.assess.ranking import Forecasts, RankingMeter
-from edcli.dataset.bands import calendar_periods
+from edcli.dataset.calendar import calendar_periods
 from edcli.workflows import breakdown
 from tests.support import LOAN_COSTS, ROOT, process, saved, simulated
 
@@ -134,7 +134,24 @@ def test_a_column_of_up_to_200_numbers_keeps_a_segment_for_each(cli, loan_model)
     found = cli("evaluate", loan_model, saved(FRESH), "--by", "age", "--json").json["segments"]
     assert [segment["name"] for segment in found] == FRESH["age"].unique().sort().cast(pl.String).to_list()
     printed = cli("evaluate", loan_model, "data.csv", "--by", "age").out
-    assert printed.index("By age") < printed.index(" to < ") < printed.index("age = 19")
+    assert printed.index("By age") < printed.index(" to < ") < printed.index("age: < ")
+    assert "age = " not in printed
+
+
+def test_the_legend_says_what_is_weighted_and_when_ratios_are_luck(cli, loan_model):
+    few = saved(FRESH.head(40).with_columns(third=pl.int_range(40) % 3))
+    like = saved(simulated("loans", 200, seed=4), "now.csv")
+    printed = " ".join(cli("evaluate", loan_model, few, "--by", "third", "--like", like).out.split())
+    assert "Shares and money are weighted" in printed and "mostly luck" in printed
+
+
+def test_the_record_gives_each_file_its_role(cli, loan_model):
+    rows = FRESH.with_row_index("key")
+    late = ["--outcomes", saved(rows.select("key", "default"), "late.csv"), "--on", "key"]
+    like = ["--like", saved(simulated("loans", 600, seed=4), "now.csv")]
+    cli("evaluate", loan_model, saved(rows.drop("default")), *late, *like, "--report", "r.html")
+    roles = re.findall(r"<p>([A-Z][a-z ]+) (\w+)\.csv: [\d,]+ rows, SHA", Path("r.html").read_text())
+    assert roles[:3] == [("Evaluated on", "data"), ("Outcomes from", "late"), ("Weighted to resemble", "now")]
 
 
 def test_bands_of_a_column_that_the_model_does_not_read(cli, loan_model):
@@ -156,8 +173,9 @@ def test_bands_of_a_column_that_the_model_does_not_read(cli, loan_model):
     ],
 )
 def test_periods_follow_the_calendar(last, names):
-    cuts, labels = calendar_periods(*((day - date(1970, 1, 1)).days + 0.5 for day in (date(2025, 12, 30), last)))
-    assert labels[:2] == names and len(labels) == len(cuts) + 1 <= 24
+    first, end, placeholder = ((day - date(1970, 1, 1)).days for day in (date(2025, 12, 30), last, date(9999, 12, 31)))
+    starts, labels = calendar_periods(np.append(np.arange(first, end + 1) + 0.5, placeholder))
+    assert labels[:2] == names and len(labels) == len(starts) <= 24
 
 
 def dated(frame, year):
@@ -205,8 +223,22 @@ def test_periods_and_the_record(cli):
     ]
     assert [words for words in of_fit if words not in page_text("fit.html")] == []
     assert [words for words in [*of_fit, *records, "2025-06-28", "PSI"] if words not in page_text("r.html")] == []
-    unclear = saved(rows.with_columns(opened=pl.lit("01/02/2025")).drop("decision", "probability"))
+    unclear = saved(rows.with_columns(opened=pl.lit("soon")).drop("decision", "probability"))
     assert "periods" not in cli("evaluate", "m.json", unclear, "--json", "--strict").json
+
+
+@pytest.mark.parametrize(("spelling", "march"), [("%Y%m%d", "2024-03"), ("%Y%m", "202403"), ("%d/%m/%Y", "2024-03")])
+def test_evaluate_reads_the_time_as_fit_did(cli, spelling, march):
+    rows = dated(simulated("loans", 900), 2024)
+    training, early = (
+        each.with_columns(col("opened").dt.strftime(spelling))
+        for each in (rows, rows.filter(col("opened").dt.day() <= 12))
+    )
+    cli("fit", saved(training), *LOAN_COSTS, "--time", "opened", *LINEAR, "-o", "m.json")
+    periods = cli("evaluate", "m.json", saved(early), "--json").json["periods"]
+    assert periods[2]["name"] == march and periods[2]["rows"] == len(
+        rows.filter(col("opened").dt.strftime("%m%d").is_between(pl.lit("0301"), pl.lit("0312")))
+    )
 
 
 def test_the_ranking_in_the_report_of_a_fit_is_out_of_fold(cli):

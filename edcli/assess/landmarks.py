@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from edcli.assess.histograms import SHOWN_SHARES, Histogram, TrainingHistograms
-from edcli.dataset.bands import roundest_number
 from edcli.dataset.features import FIRST_LEVEL, Feature
 from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import quantile_positions
@@ -65,5 +64,9 @@ def _filled_out(values: list[float], feature: Feature, histogram: Histogram) -> 
 
 
 def _rounded(value: float, values: list[float]) -> float:
-    reach = _ROUNDING_SHARE * min((abs(other - value) for other in values if other != value), default=0.0)
-    return roundest_number(value - reach, value + reach)
+    """To three digits, or to as many more as tell it from its neighbours. A whole number may be a code, and stays."""
+    if value.is_integer():
+        return value
+    room = _ROUNDING_SHARE * min((abs(other - value) for other in values if other != value), default=0.0)
+    shortened = (float(f"{value:.{digits}g}") for digits in range(3, 18))
+    return next(short for short in shortened if abs(short - value) <= room)

@@ -37,13 +37,23 @@ def _least_chance(share: Array | float) -> Array:
     return np.asarray(np.minimum(_LEAST_CHANCE, share / 10))
 
 
-def differs_by_group(arm: Array, group: Array) -> bool:
-    """Whether the arms' shares vary among the groups far beyond chance, by Pearson's test."""
+def differs_by_group(arm: Array, group: Array, expected_shares: Array | None = None) -> bool:
+    """Whether the arms' shares vary among the groups far beyond chance, by Pearson's test.
+
+    `expected_shares` has shape (arms, rows). Without it, every row is expected to have the same.
+    """
     group, arms = np.unique(group, return_inverse=True)[1], int(arm.max()) + 1
     counts = np.bincount(group * arms + arm, minlength=(group.max() + 1) * arms).reshape(-1, arms)
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(arm)
+    if expected_shares is not None:
+        expected = np.array([np.bincount(group, shares) for shares in expected_shares]).T.clip(min=1e-9)
     freedom = (len(counts) - 1) * (arms - 1)
     return bool((np.square(counts - expected) / expected).sum() > freedom + 5 * math.sqrt(2 * freedom) + 5)
+
+
+def went_by_whole_groups(arm: Array, group: Array) -> bool:
+    has_one_arm_each = len(np.unique([group, arm], axis=1).T) == len(np.unique(group))
+    return has_one_arm_each and len(np.unique(group)) < len(group)
 
 
 def find_gaps(store: FeatureStore, arm: Array, propensities: Array) -> list[Gap]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.dataset.bands import band_labels, calendar_periods, number_text, roundest_number, spans_to_cut
+from edcli.dataset.bands import band_labels, number_text, roundest_number, spans_to_cut
+from edcli.dataset.calendar import MOST_PERIODS, calendar_periods, days_of_digits
 from edcli.numerics.arrays import Array
 
 MISSING_LABEL = "(missing)"
@@ -50,17 +51,20 @@ def by_truth() -> Segmentation:
     return Segmentation(np.ones(1), ["false", "true"])
 
 
-def by_quantity(values: Array, are_dates: bool) -> Segmentation:
+def by_quantity(values: Array, are_dates: bool, most_values: int = MANY_VALUES) -> Segmentation:
     distinct, rows = np.unique(values[~np.isnan(values)], return_counts=True)
-    if are_dates and len(distinct):
-        return Segmentation(*calendar_periods(distinct[0], distinct[-1]))
-    if len(distinct) <= MANY_VALUES:
+    if are_dates:
+        starts, labels = calendar_periods(distinct)
+        return Segmentation(starts[1:], labels)
+    if len(distinct) <= most_values:
         return Segmentation(distinct[1:], list(map(number_text, distinct)))
-    spans = list(spans_to_cut(distinct, rows, _SHARES)) or _spans_beside(int(rows.argmax()), len(distinct))
+    if (days := days_of_digits(distinct)) is not None:
+        starts, labels = calendar_periods(days)
+        return Segmentation(distinct[days.searchsorted(starts[1:])], labels)
+    spans = spans_to_cut(distinct, rows, _SHARES)
     cuts = [roundest_number(float(distinct[low]), float(distinct[high])) for low, high in spans]
     return Segmentation(np.array(cuts), band_labels(list(map(number_text, cuts))))
 
 
-def _spans_beside(place: int, count: int) -> list[tuple[int, int]]:
-    """Where one value has nearly all the rows, it gets a band of its own."""
-    return [(low, low + 1) for low in (place - 1, place) if 0 <= low < count - 1]
+def by_period(times: Array, are_dates: bool) -> Segmentation:
+    return by_quantity(times, are_dates, MOST_PERIODS)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edcli.dataset.calendar import SECONDS_IN_A_DAY, WEEKDAY_OF_1970
 from edcli.dataset.features import FIRST_LEVEL, DatePart
 from edcli.numerics.arrays import Array
 
@@ -12,15 +13,14 @@ PART_LEVELS: dict[DatePart, tuple[str, ...]] = {
 }
 # Until a part has come round again, it cannot be told from the trend.
 LEAST_DAYS: dict[DatePart, float] = {"month": 540, "weekday": 13, "hour": 1.5}
-_WEEKDAY_OF_1970 = 3
 
 
 def part_codes(days: Array, part: DatePart) -> Array:
     """From days since 1970 in full precision. A gap stays one."""
     is_missing = np.isnan(days)
-    seconds = np.rint(np.where(is_missing, 0, days) * 86_400).astype(np.int64)
+    seconds = np.rint(np.where(is_missing, 0, days) * SECONDS_IN_A_DAY).astype(np.int64)
     if part == "month":
         count = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
     else:
-        count = seconds // 3_600 if part == "hour" else seconds // 86_400 + _WEEKDAY_OF_1970
+        count = seconds // 3_600 if part == "hour" else seconds // SECONDS_IN_A_DAY + WEEKDAY_OF_1970
     return np.where(is_missing, np.nan, FIRST_LEVEL + count % len(PART_LEVELS[part]))

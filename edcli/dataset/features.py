@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 
 from edcli.choices import DateOrder
-from edcli.dataset.bands import as_written, date_text, number_text
+from edcli.dataset.bands import as_written, number_text
+from edcli.dataset.calendar import date_text
 from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule, yes_no_respellings
 

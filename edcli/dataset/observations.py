@@ -61,3 +61,9 @@ class Observations:
         return Observations(
             self.given[rows], self.outcome[rows], self.paid[rows], self.weight[rows], propensity, self.is_value
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    propensities: Array  # (1 + actions, rows): the chance of being a control, and then of getting each action.
+    follows_features: bool  # If not, each is the same on every row.

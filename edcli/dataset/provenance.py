@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edcli.dataset.bands import date_text, number_text
+from edcli.dataset.features import Feature
 from edcli.numerics.arrays import Array
 
 
@@ -17,14 +17,13 @@ class FileRecord:
 class Period:
     """The span of the --time column."""
 
-    column: str
+    column: Feature  # As it was read, though it need be none of the model's.
     first: str
     last: str
 
     @staticmethod
-    def of(column: str, times: Array, holds_numbers: bool) -> "Period":
-        text_of = number_text if holds_numbers else date_text
-        return Period(column, text_of(float(times.min())), text_of(float(times.max())))
+    def of(column: Feature, times: Array) -> "Period":
+        return Period(column, column.text_of(float(times.min())), column.text_of(float(times.max())))
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,10 @@ class Engine:
         """Refuse one that quotes cannot protect."""
 
     def as_number(self, cell: Sql) -> Sql:
-        return call("NULLIF", cell.cast("DOUBLE"), text("NaN").cast("DOUBLE"))
+        return self.without_nan(cell.cast("DOUBLE"))
+
+    def without_nan(self, value: Sql) -> Sql:
+        return call("NULLIF", value, text("NaN").cast("DOUBLE"))
 
     def as_seconds(self, cell: Sql) -> Sql:
         """Of a date or a time, since 1970."""
@@ -85,6 +88,9 @@ class Sqlite(Engine):
     def as_number(self, cell: Sql) -> Sql:
         """A cast alone would make 0 of any text, as of the empty one that stands for a gap in an imported file."""
         return where(cell.cast("DOUBLE").equals(cell), cell.cast("DOUBLE"))
+
+    def without_nan(self, value: Sql) -> Sql:
+        return value  # Its NaN is NULL already.
 
     def as_seconds(self, cell: Sql) -> Sql:
         """It keeps dates as ISO text. A bare number would be taken for a Julian day."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edcli.export.inputs import Inputs, boundary_above
-from edcli.export.sql import Sql, case, number, whole
+from edcli.export.sql import Sql, any_of, case, number, whole
 from edcli.numerics.arrays import row_spans
 from edcli.scoring.trees import Trees
 
@@ -45,5 +45,7 @@ class _TreeWriter:
             return condition | value.is_null() if splits.missing_left[split] == left else condition
         is_left = np.isin(np.arange(category.width), self._trees.left_slots[int(threshold)])
         # Slot 0 is for all the other codes, so the side without it can be listed.
-        is_listed = value.is_in(map(whole, category.common_codes[is_left[1:] != is_left[0]]))
+        codes = category.common_codes[is_left[1:] != is_left[0]]
+        # DuckDB turns an IN of five or more into a join, and takes minutes to plan a thousand of those.
+        is_listed = any_of([value.equals(whole(code)) for code in codes] or [value.is_in(())])
         return ~is_listed if is_left[0] == left else is_listed

@@ -8,6 +8,7 @@ import numpy as np
 
 from edcli.costs.parser import parse
 from edcli.dataset.bands import roundest_number
+from edcli.dataset.calendar import SECONDS_IN_A_DAY, WEEKDAY_OF_1970
 from edcli.dataset.features import FIRST_LEVEL, LARGEST_NUMBER, MISSING, UNSEEN, DatePart, Feature
 from edcli.export.levels import LevelKeys, level_keys
 from edcli.export.query import Query
@@ -15,7 +16,6 @@ from edcli.export.sql import Sql, call, case, text, where, whole
 from edcli.model.model import FittedModel
 from edcli.spelling import level_key
 
-_SECONDS_IN_A_DAY = 86_400
 # Past the year 9999. Databases write infinity for a date that never comes, which counts as a gap.
 _LATEST_SECOND = 1e12
 
@@ -62,7 +62,7 @@ class Inputs:
         if feature.kind == "category":
             return query.named(_code(self.keys(feature.name).key, feature))
         if feature.kind == "date":
-            return query.named(query.single(self._seconds_of(feature.name) / _SECONDS_IN_A_DAY))
+            return query.named(query.single(self._seconds_of(feature.name) / SECONDS_IN_A_DAY))
         value = self.number(feature.name)
         return query.named(query.single(value - feature.offset if feature.offset else value))
 
@@ -79,9 +79,9 @@ def _part_of_date(query: Query, exact_seconds: Sql, part: DatePart) -> Sql:
     seconds = call("FLOOR", exact_seconds + 0.5)
     if part == "hour":
         return query.named(_quotient(seconds, 3_600))
-    days = query.named(_quotient(seconds, _SECONDS_IN_A_DAY))
+    days = query.named(_quotient(seconds, SECONDS_IN_A_DAY))
     if part == "weekday":
-        return query.named(days + 3)  # 1970 began on a Thursday.
+        return query.named(days + WEEKDAY_OF_1970)
     # Hinnant's civil calendar: eras of 400 years, whose years begin in March.
     in_era = query.named(_remainder(days + 719_468, 146_097))
     leap_days = _quotient(in_era, 1_460) - _quotient(in_era, 36_524) + _quotient(in_era, 146_096)

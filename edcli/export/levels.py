@@ -9,8 +9,8 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from edcli.export.query import Query
-from edcli.export.sql import Sql, call, node, text, where, whole
-from edcli.spelling import MISSING_WORDS, level_key
+from edcli.export.sql import Sql, call, case, node, text, where, whole
+from edcli.spelling import MISSING_WORDS, folded, level_key
 
 _SPACES = "\t\n\r\xa0"
 _MARKER = "\x01"
@@ -26,20 +26,27 @@ class LevelKeys(NamedTuple):
 
 
 def level_keys(query: Query, cell: Sql, levels: Collection[str]) -> LevelKeys:
-    folded = _folded(query, call("COALESCE", cell.cast("TEXT"), text("")), levels)
-    trimmed = query.named(_trimmed(folded, ".", "TRAILING"))
-    key = query.named(where(trimmed.equals(text("")), folded, trimmed))
+    plain = _folded(query, call("COALESCE", cell.cast("TEXT"), text("")), levels)
+    trimmed = query.named(_trimmed(plain, ".", "TRAILING"))
+    key = query.named(where(trimmed.equals(text("")), plain, trimmed))
     keys = set(map(level_key, levels))
     if any(map(_WHOLE_NUMBER.fullmatch, keys)):
         key = _as_whole_number(query, key)
     if fractions := sorted(filter(_FRACTION.fullmatch, keys)):
         has_comma = key.is_in(text(each.replace(".", ",")) for each in fractions)
         key = where(has_comma, _replaced(key, ",", "."), key)
-    is_missing = folded.is_in(map(text, sorted(MISSING_WORDS)))
-    return LevelKeys(folded, query.named(where(is_missing, text(""), key)))
+    is_missing = plain.is_in(map(text, sorted(MISSING_WORDS)))
+    return LevelKeys(plain, query.named(where(is_missing, text(""), key)))
 
 
 def _folded(query: Query, cell: Sql, levels: Collection[str]) -> Sql:
+    # Where letters compose or change places, replacing them one by one would not do.
+    intricate = sorted(
+        level for level in levels if not (unicodedata.is_normalized("NFKC", level) and level.isprintable())
+    )
+    if intricate:
+        trimmed = query.named(call("TRIM", cell))
+        cell = query.named(case(((text(level), text(folded(level))) for level in intricate), trimmed, of=trimmed))
     for count, (old, new) in enumerate(_respellings(levels), 1):
         cell = _replaced(cell, old, new)
         if count % _REPLACEMENTS_IN_A_STEP == 0:

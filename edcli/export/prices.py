@@ -69,6 +69,11 @@ class PriceWriter:
         operands = [self._query.named(self._value(operand)) for operand in node.operands]
         if node.value in _ARITHMETIC:
             return _ARITHMETIC[node.value](*operands)
+        # Arithmetic on infinity can make NaN, which engines order above every number.
+        operands = [
+            self._query.named(self._query.engine.without_nan(value)) if operand.kind == "call" else value
+            for operand, value in zip(node.operands, operands, strict=True)
+        ]
         if node.value in _CONDITIONS:
             return _as_number(_CONDITIONS[node.value](*operands))
         return self._guarded(node.value, operands)

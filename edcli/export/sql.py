@@ -90,7 +90,7 @@ def whole(value: int) -> Sql:
 
 
 def text(value: str) -> Sql:
-    runs = _SPECIAL_CHARACTER.split(value)
+    runs = _SPECIAL_CHARACTER.split(value.replace("\0", ""))  # PostgreSQL's text has none.
     parts = [
         Sql(exp.Chr(expressions=[whole(ord(run)).tree]) if place % 2 else exp.Literal.string(run))
         for place, run in enumerate(runs)

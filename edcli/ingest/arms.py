@@ -49,14 +49,16 @@ class ArmReader:
 
     def _number(self, text: str) -> int:
         key = self._key(text)
-        return self._numbers.get(yes_no_respellings(self._numbers).get(key, key), _UNKNOWN)
+        # `predict` writes the name of not acting, also where the control was a blank.
+        unlisted = NO_ACTION if key and key == level_key(self._menu.names.otherwise) else _UNKNOWN
+        return self._numbers.get(yes_no_respellings(self._numbers).get(key, key), unlisted)
 
     def _complaint(self, cells: Cells, row: int) -> str:
         text, start = str(cells.columns[self._column][int(row)] or ""), f"the --treatment column {quoted(self._column)}"
         if not level_key(text):
             return f"{start} has no value. If a blank means that nothing was done, fit with --control ''"
-        hint = suggest_column(text, [*self._menu.names.actions, self._menu.names.otherwise], "levels")
-        return f"{start} holds {quoted(text)}, which the model does not know. {hint.rstrip('.')}"
+        hint = suggest_column(text, (*self._menu.names.actions, self._menu.names.otherwise), "levels")
+        return f"{start} holds {quoted(text)}, which the model does not know. {hint.removesuffix('.')}"
 
 
 class ArmFinder(ArmReader):

@@ -15,7 +15,7 @@ from edcli.ingest.formula import column_or_expression, spelled_out
 from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
 from edcli.ingest.named_costs import NamedCosts, texts_for
 from edcli.log import Log
-from edcli.spelling import level_key
+from edcli.spelling import level_key, loose_name
 from edcli.tables.table import ColumnNames, Table
 from edcli.words import quoted
 
@@ -58,6 +58,7 @@ def bind_costs(
         raise UsageError(
             f"--treatment {quoted(treatment.column)}: that column is the outcome. Name another with --value or --label."
         )
+    check_propensity_comes_first(menu)
     afterwards = _known_afterwards(menu, lambda name: name in ignored or name not in table.names)
     return menu.with_costs(replace(costs, known_afterwards=afterwards) for costs in menu.costs)
 
@@ -68,6 +69,13 @@ def bind_propensity(text: str, names: ColumnNames) -> str:
     if constant is not None and not 0 < constant < 1:
         raise UsageError(f"--propensity {text}: it must lie between 0 and 1. {PROPENSITY_MEANING}.")
     return propensity
+
+
+def check_propensity_comes_first(menu: Menu) -> None:
+    outcomes = set(map(loose_name, menu.outcome_columns))
+    for name in _columns_in(menu.treatment.propensity if menu.treatment else None):
+        if loose_name(name) in outcomes:
+            raise UsageError(f"--propensity: {quoted(name)} is the outcome, which came after the action was given.")
 
 
 def _check_actions(actions: list[str], flags: CostFlags) -> None:

@@ -147,8 +147,7 @@ def _barred(table: Table, menu: Menu, flags: ColumnFlags) -> dict[str, str]:
     """The columns that can never be features, each with the reason."""
     barred = dict.fromkeys(menu.first.known_afterwards, "an outcome, not known when deciding")
     if treatment := menu.treatment:
-        of_propensity = set(parse(treatment.propensity or "1").columns).difference(menu.outcome_columns)
-        barred |= {name: "in --propensity" for name in barred if name in of_propensity}
+        barred |= {name: "in --propensity" for name in parse(treatment.propensity or "1").columns if name in barred}
         barred[treatment.column] = "the treatment"
     barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
     barred |= dict.fromkeys(flags.ignore, "named in --ignore")

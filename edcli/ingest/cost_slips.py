@@ -13,7 +13,8 @@ def warn_of_likely_slips(menu: Menu, named: NamedCosts, log: Log) -> None:
     if len(menu) > 1 and menu.prices_acting:
         _warn_of_free_actions(menu, named, log)
     idle = menu.first.as_matrix()
-    if menu.treatment and menu.spend_depends_on_event and idle.fn == idle.tn:
+    control_has_one_price = idle.fn == idle.tn and menu.first.is_known(idle.fn)
+    if menu.treatment and menu.spend_depends_on_event and control_has_one_price:
         log.warn(
             "The label changes what an action's rows cost, but not what the control's do, so an action is credited "
             "with outcomes that would have come anyway. Price the control's too, with --fn-cost and --tn-cost."

@@ -11,7 +11,7 @@ from edcli.costs.matrix import Prices
 from edcli.costs.menu import Menu
 from edcli.costs.sentences import costs_in_words
 from edcli.dataset.examples import Examples
-from edcli.dataset.features import IgnoredColumn, whole_columns
+from edcli.dataset.features import Feature, IgnoredColumn, whole_columns
 from edcli.dataset.habits import FileHabits
 from edcli.dataset.observations import Observations
 from edcli.dataset.outcomes import Outcomes, Recorded
@@ -51,7 +51,7 @@ class TrainingSet:
     fixed_prices: list[FixedPrices]
     group: Array | None
     time: Array | None
-    time_is_a_number: bool
+    time_column: Feature | None  # How it was read.
     row_counts: list[int]  # Of each file, and of each one of late outcomes.
     late_row_counts: list[int]
     column_order: list[str]
@@ -157,7 +157,7 @@ def _training_set(
         recorded=recorded,
         group=drain_rows(kept.group) if kept.group else None,
         time=drain_rows(kept.time) if kept.time else None,
-        time_is_a_number=choice.plan.time_is_a_number,
+        time_column=_time_column(reader, choice),
         row_counts=table.row_counts,
         late_row_counts=reader.late.table.row_counts if reader.late else [],
         column_order=table.names,
@@ -165,6 +165,12 @@ def _training_set(
         habits=habits_of(table),
         repeated_id=choice.repeated_id,
     )
+
+
+def _time_column(reader: TrainingReader, choice: ColumnChoice) -> Feature | None:
+    if not (name := reader.flags.time):
+        return None
+    return Feature(name, "number" if choice.plan.time_is_a_number else "date", date_order=reader.date_orders.get(name))
 
 
 def _settled(reader: TrainingReader, choice: ColumnChoice, table_name: str) -> tuple[Menu, Recorded, list[Prices]]:

@@ -123,9 +123,10 @@ def _check_training(action: FittedAction, columns: _Features) -> None:
 
 
 def _check_card(action: FittedAction, card: Card | None) -> None:
-    has_card = card is not None and isinstance(action.scorer, TwoStage) and action.scorer.log_odds is card
-    require(has_card == (card is not None) == (action.recipe.learner == "scorecard"), "a card is out of place")
-    require(card is None or card.scale == ODDS_SCALE, "the card's points are on another scale")
+    require((card is not None) == (action.recipe.learner == "scorecard"), "a card does not match its learner")
+    if card:
+        require(isinstance(action.scorer, TwoStage) and action.scorer.log_odds is card, "the actions' cards differ")
+        require(card.scale == ODDS_SCALE, "the card's points are on another scale")
 
 
 def _check_histogram(histogram: Histogram, code_count: int) -> None:

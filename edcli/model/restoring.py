@@ -96,8 +96,11 @@ def _treatment(stored: schema.StoredTreatment) -> Treatment:
 
 def _provenance(stored: schema.StoredProvenance) -> Provenance:
     files = tuple(FileRecord(file.name, file.rows, file.sha256) for file in stored.files)
-    period = Period(stored.period.column, stored.period.first, stored.period.last) if stored.period else None
-    return Provenance(files, period, stored.command, stored.version)
+    return Provenance(files, _period(stored.period) if stored.period else None, stored.command, stored.version)
+
+
+def _period(stored: schema.StoredPeriod) -> Period:
+    return Period(Feature(stored.column, stored.kind, date_order=stored.date_order), stored.first, stored.last)
 
 
 def _settings(stored: schema.StoredSettings) -> Settings:

@@ -337,6 +337,8 @@ class StoredFile(_Part):
 
 class StoredPeriod(_Part):
     column: str
+    kind: Literal["number", "date"]
+    date_order: Literal["dmy", "mdy"] | None
     first: str
     last: str
 

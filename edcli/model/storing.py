@@ -10,7 +10,7 @@ from edcli.costs.forms import Costs
 from edcli.costs.matrix import CELL_NAMES
 from edcli.costs.menu import Treatment
 from edcli.dataset.encoding import CategorySlots, Encoder
-from edcli.dataset.provenance import Provenance
+from edcli.dataset.provenance import Period, Provenance
 from edcli.model import schema
 from edcli.model.model import FittedModel, Ingredient, TrainingFacts
 from edcli.scoring.amounts import Amount
@@ -137,12 +137,21 @@ def _fixed_prices(fixed: FixedPrices) -> schema.StoredFixedPrices:
 
 
 def _provenance(provenance: Provenance) -> schema.StoredProvenance:
-    period = provenance.period
     return schema.StoredProvenance(
         files=[schema.StoredFile(name=file.name, rows=file.rows, sha256=file.sha256) for file in provenance.files],
-        period=schema.StoredPeriod(column=period.column, first=period.first, last=period.last) if period else None,
+        period=_period(provenance.period) if provenance.period else None,
         command=provenance.command,
         version=provenance.version,
+    )
+
+
+def _period(period: Period) -> schema.StoredPeriod:
+    return schema.StoredPeriod(
+        column=period.column.name,
+        kind="date" if period.column.kind == "date" else "number",
+        date_order=period.column.date_order,
+        first=period.first,
+        last=period.last,
     )
 
 

@@ -24,16 +24,17 @@ def column_effect_sections(explanation: Explanation) -> list[Section]:
     if not shown:
         return []
     heights = [_height(point) for points in shown.values() for point in points]
-    lowest = 0.0 if model.has_one_chance else min(heights)
     gain_scale = max(abs(gain) for points in shown.values() for each in points for gain in each.expected_gains)
     legend = (
         "One column moves, while the others keep their typical values, marked *: the median, or the commonest level. "
         "Numbers run from the lowest 1% of the training rows to the highest. On other rows an effect may be larger or "
-        f"smaller. A bar shows the {'probability' if model.has_one_chance else 'expected gain'}."
-    )
+        "smaller. "
+    ) + ("Bars compare the probabilities in one table." if model.has_one_chance else "A bar shows the expected gain.")
     sections = [Section("Each column's effect on a typical row", [Paragraph(legend, "aside")])]
     for feature, points in shown.items():
-        bars = [(_height(point) - lowest) / ((max(heights) - lowest) or 1) for point in points]
+        # Bars that start at 0 stay honest on a scale of their own.
+        lowest, highest = (0.0, max(map(_height, points))) if model.has_one_chance else (min(heights), max(heights))
+        bars = [(_height(point) - lowest) / ((highest - lowest) or 1) for point in points]
         grid = Grid(_headings(model), [_cells(point, gain_scale) for point in points], bars=bars)
         sections.append(Section(_title(feature, model), [grid]))
     return sections

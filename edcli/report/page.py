@@ -32,6 +32,7 @@ _SHOWN_IMPORTANCES = 20
 
 
 class _Content(NamedTuple):
+    title: str
     verdict: Verdict
     tables: list[Section]
     plots: list[Plot]
@@ -43,10 +44,12 @@ class _Content(NamedTuple):
 def fit_page(result: FitResult, warnings: list[str], command: str, saved_as: str, model_content: bytes) -> bytes:
     model, out_of_fold, validation = result.model, result.out_of_fold, result.validation
     record = file_lines("Model", [record_of_model(saved_as, model_content)])
+    title = f"The fit of {saved_as}"
     if out_of_fold is None:
-        return _page(model, _Content(UNVALIDATED, [], [], [], record), warnings, command)
+        return _page(model, _Content(title, UNVALIDATED, [], [], [], record), warnings, command)
     assessment = out_of_fold.assessment
     content = _Content(
+        title=title,
         verdict=assessment.verdict,
         tables=[
             *out_of_fold_tables(out_of_fold),
@@ -64,8 +67,10 @@ def fit_page(result: FitResult, warnings: list[str], command: str, saved_as: str
 
 
 def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, model_path: str) -> bytes:
-    assessment, ranking = evaluation.assessment, evaluation.validation.ranking
+    assessment, ranking, used = evaluation.assessment, evaluation.validation.ranking, evaluation.files
+    assert used is not None
     content = _Content(
+        title=f"{model_path}, evaluated on {evaluation.data_name}",
         verdict=assessment.verdict,
         tables=evaluation_tables(evaluation),
         plots=plots_of(assessment, ranking, evaluation.scenarios),
@@ -76,10 +81,12 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, m
             *evaluation_details(evaluation),
         ],
         record=[
-            *file_lines("Evaluated on", evaluation.files),
+            *file_lines("Evaluated on", used.data),
+            *file_lines("Outcomes from", used.outcomes),
+            *file_lines("Weighted to resemble", used.like),
             *period_lines("Evaluated period", evaluation.period),
             *file_lines("Model", [record_of_model(model_path)]),
-            *file_lines("Against", evaluation.rival_files),
+            *file_lines("Against", used.rivals),
         ],
         appendix=segment_details(evaluation.segments),
     )
@@ -98,6 +105,7 @@ def _page(model: FittedModel, content: _Content, warnings: list[str], command: s
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     explanation = explain(ExplainRequest(model), Log())
     return template.render(
+        title=content.title,
         verdict=content.verdict,
         costs=("As fitted: " if is_restated else "") + costs_in_words(model.menu),
         warnings=warnings,

@@ -19,7 +19,7 @@ def _file_words(file: FileRecord) -> str:
 
 
 def period_lines(role: str, period: Period | None) -> list[str]:
-    return [f"{role}: {period.column} from {period.first} to {period.last}"] if period else []
+    return [f"{role}: {period.column.name} from {period.first} to {period.last}"] if period else []
 
 
 def training_lines(provenance: Provenance | None) -> list[str]:
@@ -33,4 +33,12 @@ def training_lines(provenance: Provenance | None) -> list[str]:
 
 
 def provenance_json(provenance: Provenance | None) -> dict[str, Any] | None:
-    return None if provenance is None else asdict(provenance) | {"command": shlex.join(provenance.command)}
+    if provenance is None:
+        return None
+    period = provenance.period
+    return {
+        "files": list(map(asdict, provenance.files)),
+        "period": period and {"column": period.column.name, "first": period.first, "last": period.last},
+        "command": shlex.join(provenance.command),
+        "version": provenance.version,
+    }

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from edcli.assess.policies import RegretTable
-from edcli.report.assessment import lead_grid, money_grid, percent_text, policies_json, unweighted_rows_remark
+from edcli.report.assessment import lead_grid, money_grid, percent_text, policies_json
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.report.validation import statistic_text
 from edcli.words import counted, figure, interval_text
@@ -58,7 +58,8 @@ def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, mor
 
 def _legend(whole: RegretTable) -> str:
     shares = "Acted is a share" if whole.lineup.is_caused else "Acted and outcomes (the outcome rate) are shares"
-    return f"{shares} of all the rows in that line.{unweighted_rows_remark(whole)}"
+    weighted = " Rows are counted as in the file. Shares and money are weighted." if whole.is_weighted else ""
+    return f"{shares} of all the rows in that line.{weighted}"
 
 
 def _outcome_rate(segment: Segment) -> float | None:
@@ -78,7 +79,10 @@ def segment_summary(by: Segments, whole: RegretTable) -> Section:
         "A ratio is the segment's share over that of the most favoured. Read the first where acting is a favour, as an "
         "offer is, and the second where it is not, as a refusal."
     )
-    if any(segment.table.rows < _LEAST_ROWS_TO_COMPARE for segment in segments):
+    are_small = [segment.table.rows < _LEAST_ROWS_TO_COMPARE for segment in segments]
+    if all(are_small):
+        legend += f" No segment has {_LEAST_ROWS_TO_COMPARE} rows, so the ratios are mostly luck."
+    elif any(are_small):
         legend += f" A segment of under {_LEAST_ROWS_TO_COMPARE} rows is not taken for the most favoured."
     grid = _summary_grid("segment", segments, whole, ratios)
     return Section(f"By {by.by}", [grid, Paragraph(f"{_legend(whole)} {legend}", "aside")])
@@ -88,9 +92,9 @@ def segment_details(by: Segments | None) -> list[Section]:
     if by is None:
         return []
     sections = []
-    for segment in by.finest:
+    for segment in by.coarsest:
         table, caveat = segment.table, segment.table.evidence.caveat()
-        title = f"{by.by}{' =' if by.levels else ':'} {segment.name}: {counted(table.rows, 'row')}"
+        title = f"{by.by}{':' if by.bands else ' ='} {segment.name}: {counted(table.rows, 'row')}"
         sections.append(
             Section(title, [money_grid(table), lead_grid(table), *([Paragraph(caveat, "aside")] if caveat else [])])
         )

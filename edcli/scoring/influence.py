@@ -9,6 +9,7 @@ from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import weighted_mean
 from edcli.words import quoted
 
+MIXED = "mixed"
 # It keeps a level with a row or two from speaking for the column.
 _DAMPING_ROWS = 5
 # A number has a direction if, from band to band, no move against it is more than this share of the move along it.
@@ -63,7 +64,7 @@ def _direction_of_number(feature: Feature, values: Array, contribution: Array) -
     largest_rise = (by_band - np.minimum.accumulate(by_band)).max()
     largest_fall = (np.maximum.accumulate(by_band) - by_band).max()
     if min(largest_rise, largest_fall) >= _MOST_REVERSAL * max(largest_rise, largest_fall):
-        return "mixed"
+        return MIXED
     more, less = ("later", "earlier") if feature.kind == "date" else ("higher", "lower")
     return f"{more if largest_rise > largest_fall else less} favours acting"
 

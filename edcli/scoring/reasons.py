@@ -48,7 +48,7 @@ class Explainer:
             return self._scorer.gain_contributions(batch, self._usual_prices)
         return self._scorer.contributions(batch, self._usual_prices)
 
-    def _as_features(self, contributions: Contributions) -> Array:
+    def _learned_parts(self, contributions: Contributions) -> Array:
         """What each column adds by what was learned of it, and not as a price."""
         whole, parts = np.split(contributions.by_feature, [len(contributions.by_feature) - len(self._dates_of_parts)])
         by_column = np.pad(whole, ((0, len(self.names) - len(whole)), (0, 0)))
@@ -57,7 +57,7 @@ class Explainer:
         return by_column
 
     def _with_prices(self, contributions: Contributions, batch: Batch, repricing: Repricing | None) -> Array:
-        scorer, by_column = self._scorer, self._as_features(contributions)
+        scorer, by_column = self._scorer, self._learned_parts(contributions)
         if contributions.by_price:
             for columns, contribution in zip(self._price_columns, contributions.by_price, strict=True):
                 self._credit(by_column, columns, contribution)
@@ -70,12 +70,12 @@ class Explainer:
             self._credit_changes(by_column, batch.prices, repricing)
         return by_column
 
-    def of_features(self, batch: Batch, repricing: Repricing | None) -> Array:
-        """Like `by_column`, with 0 for a column that is only a price, or whose part is only rounding."""
+    def without_mere_prices(self, batch: Batch, repricing: Repricing | None) -> Array:
+        """Like `by_column`, with 0 for a column that pushes its way only as a price, and not by what was learned."""
         contributions = self._contributions(batch, repricing)
         by_column = self._with_prices(contributions, batch, repricing)
-        learned = np.abs(self._as_features(contributions))
-        return np.where(learned > _ROUNDING * np.abs(by_column).max(axis=0), by_column, 0.0)
+        learned_push = self._learned_parts(contributions) * np.sign(by_column)
+        return np.where(learned_push > _ROUNDING * np.abs(by_column).max(axis=0), by_column, 0.0)
 
     def _credit_changes(self, by_column: Array, old_prices: Prices, repricing: Repricing) -> None:
         """The old price's columns give back what they added, and the new one's take its move from the usual."""

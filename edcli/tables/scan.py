@@ -132,7 +132,8 @@ class Scan:
             self._rejects.add(bad_rows, origin)
         elif bad_rows:
             advice = " To set such rows aside, use --rejects FILE." if origin.is_file and self._offers_rejects else ""
-            raise DataError(f"{origin.at(bad_rows[0].line)}: {bad_rows[0].reason}.{advice}")
+            line, reason = bad_rows[0].line, bad_rows[0].reason
+            raise DataError(f"{origin.at(line)}: {reason}{'' if reason.endswith('?') else '.'}{advice}")
         return is_faulty
 
 

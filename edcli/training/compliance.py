@@ -1,5 +1,7 @@
 """Which methods can keep a promise about the output: a monotone column, or points that stand for odds."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edcli.choices import MethodName
@@ -34,8 +36,8 @@ def check_scorecard(settings: Settings, menu: Menu) -> None:
         )
 
 
-def complying_method(settings: Settings, menu: Menu, actions: ActionExamples, log: Log) -> MethodName | None:
-    """The one method to use, where there is such a promise. An average of two would keep neither's."""
+def complying_settings(settings: Settings, menu: Menu, actions: ActionExamples, log: Log) -> Settings:
+    """With only one method open, where there is such a promise. An average of two would keep neither's."""
     has_one_event = all(np.array_equal(examples.event, actions[0].event) for examples in actions)
     if settings.learner == "scorecard" and not has_one_event:
         raise UsageError(
@@ -43,17 +45,17 @@ def complying_method(settings: Settings, menu: Menu, actions: ActionExamples, lo
             "rows. Fit a scorecard for each action."
         )
     if not settings.monotone:
-        return None
+        return settings
     objections = _objections(settings.monotone, menu, has_one_event)
     has_two_cases = not learns_both_amounts(actions[0].sample(MANY_ROWS))
     preferred: list[MethodName] = ["two-stage", "regression"] if has_two_cases else ["regression", "two-stage"]
     methods = settings.open_methods if len(settings.open_methods) == 1 else preferred
     method = next((method for method in methods if method not in objections), None)
     if method is None:
-        raise UsageError(_refusal(settings.monotone, objections[methods[0]], objections))
+        raise UsageError(_refusal(settings, objections[methods[0]], objections))
     if method == "two-stage" and not menu.first.label_fixes_gain:
         log.note("The monotone columns bind the probability. The amounts are learned freely, so the gain may turn.")
-    return method
+    return settings if len(settings.open_methods) == 1 else replace(settings, method=method)
 
 
 def _objections(monotone: Monotone, menu: Menu, has_one_event: bool) -> dict[str, str]:
@@ -72,7 +74,8 @@ def _objections(monotone: Monotone, menu: Menu, has_one_event: bool) -> dict[str
     return objections
 
 
-def _refusal(monotone: Monotone, objection: str, objections: dict[str, str]) -> str:
+def _refusal(settings: Settings, objection: str, objections: dict[str, str]) -> str:
     able = [method for method in ("two-stage", "regression") if method not in objections]
-    advice = f"Use --method {able[0]}." if able else "Leave the columns of the costs free."
-    return f"{next(iter(monotone.flags.values()))} cannot hold: {objection}. {advice}"
+    instead = " in place of --loss" if settings.loss else ""
+    advice = f"Use --method {able[0]}{instead}." if able else "Leave the columns of the costs free."
+    return f"{next(iter(settings.monotone.flags.values()))} cannot hold: {objection}. {advice}"

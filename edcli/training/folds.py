@@ -121,6 +121,18 @@ def make_folds_anyhow(gain: Array, count: int, seed: int, rules: FoldRules) -> F
         return make_folds(gain, count, seed, FoldRules(strata=rules.strata))
 
 
+def folds_of_whole_groups(group: Array, arm: Array, count: int) -> Folds:
+    """Where each group got one arm. A fold with more than its share of an arm would be forecast from too few of it."""
+    _, first_rows, group, sizes = np.unique(group, return_index=True, return_inverse=True, return_counts=True)
+    arm_of_group = arm[first_rows]
+    count = min(count, int(np.bincount(arm_of_group).min()))
+    rows, fold_of_group = np.zeros((arm.max() + 1, count)), np.empty(len(sizes), np.int16)
+    for each in np.argsort(-sizes, kind="stable").tolist():
+        fold_of_group[each] = lightest = rows[arm_of_group[each]].argmin()
+        rows[arm_of_group[each], lightest] += sizes[each]
+    return Folds(fold_of_group[group], count)
+
+
 def _dealt_by_gain(gain: Array, count: int, seed: int) -> Array:
     """Rows of like gain are dealt round, so that each fold gets its share of the few large stakes."""
     shuffled = np.random.default_rng(seed).permutation(len(gain))

@@ -9,7 +9,7 @@ import numpy as np
 from edcli.costs.matrix import no_prices
 from edcli.dataset.batch import Batch
 from edcli.dataset.examples import Examples
-from edcli.dataset.observations import Observations
+from edcli.dataset.observations import Assignment, Observations
 from edcli.dataset.store import FeatureStore
 from edcli.log import Log
 from edcli.numerics.arrays import Array, constant_rows, logistic
@@ -39,12 +39,6 @@ class OutcomeForecast:
     chance: Array
     if_positive: Array  # The amount.
     if_negative: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Assignment:
-    propensities: Array  # (1 + actions, rows): the chance of being a control, and then of getting each action.
-    follows_features: bool  # If not, each is the same on every row.
 
 
 class Forecaster:
@@ -79,8 +73,8 @@ class Forecaster:
             if_negative=amount_where(~seen.event, lambda member, batch: member.if_negative.score(batch)),
         )
 
-    def assignment(self, seen: Observations, actions: int) -> Assignment:
-        """Each arm's odds are learned against the largest arm."""
+    def assignment(self, seen: Observations, actions: int, group: Array | None = None) -> Assignment:
+        """Each arm's odds are learned against the largest arm. The rows of a group are one piece of evidence."""
         self._log.progress("Learning who got which action")
         arm, rows = seen.arm, len(seen)
         shares = np.bincount(arm, seen.weight, 1 + actions) / seen.weight.sum()
@@ -93,6 +87,8 @@ class Forecaster:
             odds[other] = chance / (1 - chance)
         learned = odds / odds.sum(axis=0)
         improvement = seen.weight * np.log(learned[arm, np.arange(rows)] / np.maximum(shares[arm], 1e-300))
+        if group is not None:
+            improvement = np.bincount(np.unique(group, return_inverse=True)[1], improvement)
         if improvement.sum() > _STANDARD_ERRORS * np.linalg.norm(improvement - improvement.mean()) + 1e-9:
             return Assignment(learned, follows_features=True)
         return Assignment(np.broadcast_to(shares[:, None], learned.shape), follows_features=False)

@@ -16,7 +16,8 @@ def sides_of(actions: ActionExamples) -> Array:
     """A mask that parts the rows in two. The rarer side is the one that is short of evidence."""
     first = actions[0]
     if first.effects:
-        return first.is_gaining if first.event.all() else first.event
+        amount = first.effects.amount
+        return np.asarray(amount > amount.mean()) if first.event.all() else first.event
     if len(actions) == 1:
         return first.is_gaining
     in_hindsight = np.argmax([np.zeros(len(first)), *(examples.gain for examples in actions)], axis=0)

@@ -42,7 +42,9 @@ class CountedRows:
     outcomes: Outcomes
     decisions: dict[str, Array]  # As `Ledger.add` takes them.
     forecasts: Forecasts | None
-    keys: dict[str, Array]  # Whatever may part or group the rows.
+    key: Array  # What a segmentation parts the rows by.
+    group: Array | None
+    fingerprint: Array | None = None
 
 
 class Breakdown:
@@ -62,15 +64,15 @@ class Breakdown:
     def _blocks(self) -> Iterator[CountedRows]:
         return itertools.chain(self._first_blocks, self._later_blocks or ())
 
-    def keys(self, name: str) -> Array:
-        return np.concatenate([block.keys[name] for block in self._blocks()])
+    def keys(self) -> Array:
+        return np.concatenate([block.key for block in self._blocks()])
 
-    def segments(self, segmentation: Segmentation, key: str, group_key: str, whole: RegretTable) -> list[Segment]:
-        """Those that have rows. If the rows have no `group_key`, each stands alone."""
+    def segments(self, segmentation: Segmentation, whole: RegretTable, has_copies: bool = False) -> list[Segment]:
+        """Those that have rows."""
         new_ledger: Callable[[], Ledger] = partial(Ledger, self._seed, whole.lineup)
         ledgers, rankings = defaultdict[int, Ledger](new_ledger), defaultdict[int, RankingMeter](RankingMeter)
         for block in self._blocks():
-            segment, group = segmentation.of(block.keys[key]), block.keys.get(group_key)
+            segment, group = segmentation.of(block.key), block.fingerprint if has_copies else block.group
             for number in np.unique(segment).tolist():
                 rows = np.flatnonzero(segment == number)
                 outcomes = block.outcomes.take(rows)

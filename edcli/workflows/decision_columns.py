@@ -88,7 +88,9 @@ class AddedColumns:
                 if toward is None:
                     own_places, own_effects = largest(explainer.by_column(*own_rows)[1], self._reasons)
                 else:
-                    own_places, own_effects = largest(explainer.of_features(*own_rows), self._reasons, toward[rows])
+                    own_places, own_effects = largest(
+                        explainer.without_mere_prices(*own_rows), self._reasons, toward[rows]
+                    )
                 count = len(own_places)
                 places[:count, rows], effects[:count, rows] = len(names) + own_places, own_effects
             names += explainer.names

@@ -26,6 +26,14 @@ from edcli.workflows.tally import Segments, Tally
 from edcli.workflows.waiting_rows import Settlement, WaitingRows
 
 
+@dataclass(frozen=True)
+class UsedFiles:
+    data: list[FileRecord]
+    outcomes: list[FileRecord]
+    like: list[FileRecord]
+    rivals: list[FileRecord]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     model: FittedModel
@@ -38,8 +46,7 @@ class Evaluation:
     validation: Validation
     drifts: list[Drift]
     period: Period | None
-    files: list[FileRecord]  # These two only if they were asked for.
-    rival_files: list[FileRecord]
+    files: UsedFiles | None  # Only if they were asked for.
     gate_failure: str | None
 
 
@@ -89,19 +96,22 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
             validation=Validation(tally.ranking.result(), periods),
             drifts=checks.drifts,
             period=period,
-            files=data.records(table.row_counts) + _other_files(request, late, population)
+            files=_used_files(request, data.records(table.row_counts), late, population)
             if request.records_files
-            else [],
-            rival_files=list(map(record_of_model, request.against)) if request.records_files else [],
+            else None,
             gate_failure=failure,
         )
 
 
-def _other_files(
-    request: EvaluateRequest, late: LateOutcomes | None, population: Population | None
-) -> list[FileRecord]:
-    files = request.outcomes.data.records(late.table.row_counts) if request.outcomes and late else []
-    return files + (request.like.records(population.row_counts) if request.like and population else [])
+def _used_files(
+    request: EvaluateRequest, data: list[FileRecord], late: LateOutcomes | None, population: Population | None
+) -> UsedFiles:
+    return UsedFiles(
+        data=data,
+        outcomes=request.outcomes.data.records(late.table.row_counts) if request.outcomes and late else [],
+        like=request.like.records(population.row_counts) if request.like and population else [],
+        rivals=list(map(record_of_model, request.against)),
+    )
 
 
 def check_gates(evaluation: Evaluation) -> None:

@@ -15,7 +15,7 @@ from edcli.dataset.observations import Observations
 from edcli.dataset.outcomes import Recorded
 from edcli.errors import UsageError
 from edcli.ingest.absent_levels import LevelWatch
-from edcli.ingest.binding import bind_propensity
+from edcli.ingest.binding import bind_propensity, check_propensity_comes_first
 from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
 from edcli.ingest.named_costs import read_named_costs
 from edcli.ingest.outcome_reader import OutcomeReader
@@ -172,6 +172,7 @@ def _as_judged(menu: Menu, request: EvaluateRequest, names: ColumnNames) -> Menu
         if menu.treatment is None:
             raise UsageError("--propensity: this model was fitted without --treatment.")
         menu = replace(menu, treatment=replace(menu.treatment, propensity=bind_propensity(request.propensity, names)))
+        check_propensity_comes_first(menu)
     if menu.treatment and request.gates.min_savings is not None:
         raise UsageError(
             "--min-savings: an experiment shows no row's whole cost, so it has no savings. Use --min-lead."

@@ -15,7 +15,7 @@ from edcli.dataset.store import FeatureStore
 from edcli.log import Log
 from edcli.numerics.arrays import Array
 from edcli.training.doubly_robust import CausedGains, caused_gains
-from edcli.training.folds import FoldRules, make_folds_anyhow
+from edcli.training.folds import FoldRules, folds_of_whole_groups, make_folds_anyhow
 from edcli.training.forecasts import Forecaster
 from edcli.training.settings import Settings
 from edcli.training.shared_work import SharedWork
@@ -46,14 +46,16 @@ def estimate_gains(
 ) -> EstimatedGains:
     menu, seen, seed = experiment.menu, experiment.seen, settings.seed
     store = _with_time(experiment, settings.time)
-    checks = ExperimentChecks(experiment.name, menu.names, seen, log)
+    checks = ExperimentChecks(experiment.name, menu.names, seen, experiment.group, log)
     checks.check_rows()
-    # Every row needs a forecast, so these folds never go forward in time.
-    folds = make_folds_anyhow(seen.strata, _FOLDS, seed, replace(rules, time=None))
+    if experiment.group is not None and checks.has_whole_groups:
+        folds = folds_of_whole_groups(experiment.group, seen.arm, _FOLDS)
+    else:  # Every row needs a forecast, so these folds never go forward in time.
+        folds = make_folds_anyhow(seen.strata, _FOLDS, seed, replace(rules, time=None))
     forecaster = Forecaster(store, folds, seed, shared, log)
-    assignment = forecaster.assignment(seen, len(menu))
-    checks.check_overlap(store, assignment.propensities)
-    design = checks.design(assignment.follows_features, experiment.group)
+    assignment = forecaster.assignment(seen, len(menu), experiment.group)
+    checks.check_overlap(store, assignment.propensities, settings.time)
+    design = checks.design(assignment)
     forecast = forecaster.outcome(seen)
     if forecast.has_two_cases:
         checks.check_events()

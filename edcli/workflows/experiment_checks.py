@@ -4,14 +4,15 @@ from typing import Literal
 
 import numpy as np
 
-from edcli.assess.overlap import Gap, differs_by_group, find_gaps
+from edcli.assess.overlap import Gap, differs_by_group, find_gaps, went_by_whole_groups
 from edcli.costs.menu import PROPENSITY_MEANING
 from edcli.costs.names import ActionNames
-from edcli.dataset.observations import Observations
+from edcli.dataset.observations import Assignment, Observations
 from edcli.dataset.store import FeatureStore
 from edcli.errors import DataError
 from edcli.log import Log
 from edcli.numerics.arrays import Array
+from edcli.spelling import loose_name
 from edcli.words import counted, quoted
 
 # How the actions were given: alike to all kinds of row, by chances that the user states, or by some unknown rule.
@@ -26,10 +27,12 @@ _MOST_MISS, _STANDARD_ERRORS = 0.05, 4
 
 
 class ExperimentChecks:
-    def __init__(self, table_name: str, names: ActionNames, seen: Observations, log: Log) -> None:
+    def __init__(self, table_name: str, names: ActionNames, seen: Observations, group: Array | None, log: Log) -> None:
         self._table_name, self._seen, self._log = table_name, seen, log
         self._arms = [f"the control {quoted(names.otherwise)}", *map(quoted, names.actions)]
         self._counts = seen.weight > 0
+        self._group = group
+        self.has_whole_groups = group is not None and went_by_whole_groups(seen.arm, group)
         self.caveats: list[str] = []  # The warnings, which a model keeps.
 
     def _warn(self, text: str) -> None:
@@ -47,6 +50,8 @@ class ExperimentChecks:
                     f"{self._table_name}: {how_many} got {arm}, so the effects cannot be known. "
                     f"Each level of the treatment needs at least {_LEAST_ROWS} rows. Check its spelling."
                 )
+        if self.has_whole_groups:
+            self._check_groups()
         if not np.ptp(self._seen.outcome[self._counts]):
             raise DataError(
                 f"{self._table_name}: every row has the same outcome, so no action can be seen to change it. "
@@ -55,10 +60,27 @@ class ExperimentChecks:
         if self._seen.propensity is not None:
             self._check_propensity(self._seen.propensity)
 
+    def _drawn_rows(self) -> Array:
+        """Those that got their arms independently. Where whole groups were drawn, one row stands for each."""
+        rows = np.flatnonzero(self._counts)
+        if self._group is None or not self.has_whole_groups:
+            return rows
+        return np.sort(rows[np.unique(self._group[rows], return_index=True)[1]])
+
+    def _check_groups(self) -> None:
+        groups = np.bincount(self._seen.arm[self._drawn_rows()])
+        if groups.min() < 2:
+            raise DataError(
+                f"{self._table_name}: only one group got {self._arms[groups.argmin()]}, so its effect cannot be told "
+                "from that group's own ways. Each level of the treatment needs at least two groups."
+            )
+
     def _check_propensity(self, propensity: Array) -> None:
         weight = self._seen.weight / self._seen.weight.sum()
         for number, arm in enumerate(self._arms):
             misses = weight * ((self._seen.arm == number) / propensity - 1)
+            if self._group is not None and self.has_whole_groups:
+                misses = np.bincount(np.unique(self._group, return_inverse=True)[1], misses)
             if abs(misses.sum()) > max(_MOST_MISS, _STANDARD_ERRORS * float(np.linalg.norm(misses))):
                 self._warn(
                     f"--propensity does not fit {self._table_name}: by it, the rows that got {arm} stand for "
@@ -76,8 +98,8 @@ class ExperimentChecks:
                 "effect, so the intervals may be too narrow. Use more rows."
             )
 
-    def check_overlap(self, store: FeatureStore, propensities: Array) -> None:
-        rows = np.flatnonzero(self._counts)
+    def check_overlap(self, store: FeatureStore, propensities: Array, time_column: str | None) -> None:
+        rows = self._drawn_rows()
         gaps = find_gaps(store.take(rows), self._seen.arm[rows], propensities[:, rows])
         for action in range(1, len(gaps)):
             if (share := np.mean(gaps[0].is_lacking | gaps[action].is_lacking)) > _HOPELESS_SHARE:
@@ -85,7 +107,7 @@ class ExperimentChecks:
                 raise DataError(
                     f"{self._table_name}: what {self._arms[action]} causes cannot be known: on {share:.0%} of the rows "
                     f"the features rule out either it or the control. {self._example(arm, gaps[arm])}"
-                    f"{_ignore_advice(gaps[arm])}"
+                    f"{_advice(gaps[arm], time_column)}"
                 )
         for arm, gap in enumerate(gaps):
             if gap.example or gap.is_lacking.mean() > _NOTABLE_SHARE:
@@ -98,38 +120,43 @@ class ExperimentChecks:
     def _example(self, arm: int, gap: Gap) -> str:
         return f"Where {gap.example}, no row got {self._arms[arm]}. " if gap.example else ""
 
-    def design(self, follows_features: bool, group: Array | None) -> Design:
+    def design(self, assignment: Assignment) -> Design:
         arm, stated = self._seen.arm[self._counts], self._seen.propensity
-        follows_groups = group is not None and differs_by_group(arm, group[self._counts])
+        if self.has_whole_groups:
+            self._log.note("Whole groups got each action. The figures assume that the groups were drawn at random.")
         if stated is not None:
-            varies = len(np.unique(stated[self._counts])) > len(self._arms)
-            if not (follows_features or follows_groups or varies):
+            varies = any(np.ptp(stated[self._counts][arm == each]) > 1e-9 for each in range(len(self._arms)))
+            if not (varies or assignment.follows_features or self._groups_differ(None)):
                 return "randomised"
             self._log.note(
                 "Not every row had the same chance of each action. The figures take --propensity on trust, and assume "
                 "that nothing unrecorded drove the choice."
             )
             return "stated"
-        if follows_features:
+        if assignment.follows_features:
             self._warn(
                 "This was no randomised test: the features predict who got which action. The figures allow for that, "
                 "but assume that nothing unrecorded drove the choice."
             )
-        if group is not None and follows_groups:
-            group = group[self._counts]
-            if len(np.unique([group, arm], axis=1).T) > len(np.unique(group)):
-                self._warn(
-                    "Some groups got an action more often than others. The figures do not allow for that, so they are "
-                    "wrong if those groups differ anyway. Give --propensity, or make that column a feature instead."
-                )
-                return "observational"
-            self._log.note("Whole groups got each action. The figures assume that the groups were drawn at random.")
-        return "observational" if follows_features else "randomised"
+        if self._groups_differ(assignment.propensities[:, self._counts] if assignment.follows_features else None):
+            self._warn(
+                "Some groups got an action more often than others. The figures do not allow for that, so they are "
+                "wrong if those groups differ anyway. Give --propensity, or make that column a feature instead."
+            )
+            return "observational"
+        return "observational" if assignment.follows_features else "randomised"
+
+    def _groups_differ(self, expected_shares: Array | None) -> bool:
+        if self._group is None or self.has_whole_groups:
+            return False
+        return differs_by_group(self._seen.arm[self._counts], self._group[self._counts], expected_shares)
 
 
-def _ignore_advice(gap: Gap) -> str:
+def _advice(gap: Gap, time_column: str | None) -> str:
     if gap.column is None:
         return "Test it on rows that are drawn at random."
+    if loose_name(gap.column) == loose_name(time_column or ""):
+        return "The action cannot be told from the trend, unless some rows of each period go without it."
     return (
         "If that column decided who got what, these rows cannot show the effect. If it only records what was done, "
         f"fit with --ignore {quoted(gap.column)}."

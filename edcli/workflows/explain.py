@@ -9,7 +9,7 @@ from edcli.dataset.features import Feature
 from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
 from edcli.model.model import FittedModel
-from edcli.scoring.influence import Influence
+from edcli.scoring.influence import MIXED, Influence
 from edcli.workflows.column_effects import EffectPoint, column_effects
 
 
@@ -50,9 +50,17 @@ def _roles(model: FittedModel, influences: tuple[Influence, ...]) -> list[Featur
     features = {feature.name: feature for feature in model.columns}
     total = sum(influence.importance for influence in influences) or 1
     return [
-        FeatureRole(features[influence.name], influence.importance, influence.importance / total, influence.direction)
-        for influence in influences
+        FeatureRole(features[each.name], each.importance, each.importance / total, _direction(model, each))
+        for each in influences
     ]
+
+
+def _direction(model: FittedModel, influence: Influence) -> str:
+    """The rows' other columns and their costs can hide the trend of a column that is held to one."""
+    held = model.settings.monotone.direction_of(influence.name)
+    if not held or influence.direction != MIXED:
+        return influence.direction
+    return f"the {'probability' if model.has_one_chance else 'score'} {'rises' if held > 0 else 'falls'} with it"
 
 
 def _over_all(by_action: list[list[FeatureRole]]) -> list[FeatureRole]:

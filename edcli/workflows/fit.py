@@ -16,7 +16,7 @@ from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.numerics.solver import TOLERANCE
 from edcli.scoring.decide import Choice, action_taken
-from edcli.training.compliance import check_monotone_columns, check_scorecard, complying_method
+from edcli.training.compliance import check_monotone_columns, check_scorecard, complying_settings
 from edcli.training.date_parts import useful_date_parts
 from edcli.training.folds import FoldRules
 from edcli.training.settings import Monotone, Settings
@@ -64,8 +64,7 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         examples, outcomes, rules, design, caveats = _gains(training, request, likeness.fold_rules, shared, log)
         training = replace(training, menu=training.menu.with_caveats(caveats))
         log.gate()
-        method = complying_method(settings, training.menu, examples, log)
-        trained = train(examples, replace(settings, method=method or settings.method), rules, shared, log)
+        trained = train(examples, complying_settings(settings, training.menu, examples, log), rules, shared, log)
         log.progress("Summing up")
         model, sample_choice = assemble_model(training, examples, trained, settings, likeness.seen_rows, provenance)
         _warn_of_unsolved(trained, log)
@@ -87,8 +86,8 @@ def fit(request: FitRequest, log: Log) -> FitResult:
 def _provenance(request: FitRequest, training: TrainingSet, files: list[FileRecord]) -> Provenance:
     late_files = request.outcomes.data.records(training.late_row_counts) if request.outcomes else []
     period = None
-    if training.flags.time and training.time is not None:
-        period = Period.of(training.flags.time, training.time, training.time_is_a_number)
+    if training.time_column and training.time is not None:
+        period = Period.of(training.time_column, training.time)
     return Provenance((*files, *late_files), period, request.command(), __version__)
 
 

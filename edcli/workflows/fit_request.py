@@ -61,7 +61,7 @@ class FitRequest:
             "--no-header": dialect.no_header,
             "--sheet": dialect.sheet,
             "--date-order": dialect.date_order,
-            "--rejects": self.data.rejects,
+            "--rejects": self.data.rejects and "rejects.csv",  # Its name changes no model.
         }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from edcli.assess.ledger import Ledger
 from edcli.assess.policies import Lineup, Policy, RegretTable
 from edcli.assess.ranking import Forecasts, RankingMeter
-from edcli.assess.segmentation import by_quantity
+from edcli.assess.segmentation import by_period
 from edcli.dataset.batch import Batch
 from edcli.dataset.examples import Examples
 from edcli.dataset.outcomes import Outcomes
@@ -83,12 +83,11 @@ class FoldJudge:
                 ranking.add(own_forecasts, outcomes.weight)
             if training.time is not None:
                 group, decisions = self.likeness.group_of(rows), self.comparison.choice.take(rows).decisions
-                keys = {"period": training.time[rows]} | ({} if group is None else {"group": group})
-                breakdown.add(CountedRows(outcomes, {"model": decisions}, own_forecasts, keys))
-        if training.time is None:
+                breakdown.add(CountedRows(outcomes, {"model": decisions}, own_forecasts, training.time[rows], group))
+        if training.time_column is None:
             return Validation(ranking.result())
-        periods = by_quantity(breakdown.keys("period"), are_dates=not training.time_is_a_number)
-        return Validation(ranking.result(), breakdown.segments(periods, "period", "group", whole))
+        periods = by_period(breakdown.keys(), are_dates=training.time_column.kind == "date")
+        return Validation(ranking.result(), breakdown.segments(periods, whole))
 
     def _held_out_blocks(self) -> list[Array]:
         held_out = np.flatnonzero(self.comparison.folds.is_held_out)

@@ -104,7 +104,8 @@ class PeriodReader:
 
     def __init__(self, column: str, model: FittedModel, table: Table) -> None:
         self.column, self.needs = column, ColumnNeeds.of(texts=[column])
-        self.quantities = QuantityReader(column, _feature_in(column, model, table))
+        trained = model.provenance.period if model.provenance else None
+        self.quantities = QuantityReader(column, trained.column if trained else _feature_in(column, model, table))
 
 
 def _feature_in(column: str, model: FittedModel, table: Table) -> Feature | None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from edcli.assess.policies import RegretTable
 from edcli.assess.ranking import RankingMeter
-from edcli.assess.segmentation import by_quantity
+from edcli.assess.segmentation import by_period
+from edcli.dataset.features import Feature
 from edcli.dataset.outcomes import Outcomes
 from edcli.dataset.provenance import Period
 from edcli.log import Log
@@ -45,7 +46,8 @@ class Tally:
         self._by_group = Assessor(model, reader.lineup, reader.policy)
         self._by_copy = None if reader.groups else Assessor(model, reader.lineup, reader.policy)
         self.has_copies = False
-        self.ranking, self._breakdown = RankingMeter(), Breakdown(model.settings.seed)
+        self.ranking = RankingMeter()
+        self._by_level, self._by_band, self._by_period = (Breakdown(model.settings.seed) for _ in range(3))
         # The theorems are about the sign of a surrogate's own score.
         has_stakes = reader.truth and reader.truth.stake_column
         loss = model.loss if has_stakes and not (reader.policy.new_costs or reader.policy.limits) else None
@@ -64,11 +66,9 @@ class Tally:
             self._by_copy.add(rows.choice, outcomes, rows.decisions, rows.fingerprint)
         if rows.forecasts:
             self.ranking.add(rows.forecasts, outcomes.weight)
-        if rows.segment or rows.period is not None:
-            keys = {"group": rows.group, "copy": rows.fingerprint, "period": rows.period}
-            keys |= {"level": rows.segment.level, "quantity": rows.segment.quantity} if rows.segment else {}
-            present = {name: values for name, values in keys.items() if values is not None}
-            self._breakdown.add(CountedRows(outcomes, rows.decisions, rows.forecasts, present))
+        keys = [(self._by_level, rows.segment.level), (self._by_band, rows.segment.quantity)] if rows.segment else []
+        for breakdown, key in keys + ([] if rows.period is None else [(self._by_period, rows.period)]):
+            breakdown.add(CountedRows(outcomes, rows.decisions, rows.forecasts, key, rows.group, rows.fingerprint))
         if self._reader.truth and rows.truth:
             self._reader.truth.compare(rows.truth, outcomes)
             self.truth.add(rows.truth.gain, rows.truth.stake, outcomes.weight, rows.choice, rows.decisions["model"])
@@ -77,29 +77,25 @@ class Tally:
     def assessor(self) -> Assessor:
         return self._by_copy if self._by_copy and self.has_copies else self._by_group
 
-    @property
-    def _group_key(self) -> str:
-        return "copy" if self.has_copies else "group"
-
     def segments(self, whole: RegretTable) -> Segments | None:
         if (reader := self._reader.segments) is None:
             return None
-        levels, bands = reader.levels(), reader.bands(self._breakdown.keys("quantity"))
+        levels, bands = reader.levels(), reader.bands(self._by_band.keys())
         return Segments(
             reader.text,
-            self._breakdown.segments(levels, "level", self._group_key, whole) if levels else [],
-            self._breakdown.segments(bands, "quantity", self._group_key, whole) if bands else [],
+            self._by_level.segments(levels, whole, self.has_copies) if levels else [],
+            self._by_band.segments(bands, whole, self.has_copies) if bands else [],
         )
 
     def periods(self, whole: RegretTable, log: Log) -> tuple[Period | None, list[Segment]]:
         """The span of the times, and the figures for each part of it."""
         if (reader := self._reader.periods) is None:
             return None, []
-        times, are_dates = self._breakdown.keys("period"), reader.quantities.kind == "date"
+        times, are_dates = self._by_period.keys(), reader.quantities.kind == "date"
         known = times[~np.isnan(times)]
         if lacking := len(times) - len(known):
             log.note(f"On {counted(lacking, 'row')}, {quoted(reader.column)} gives no period: it is blank or unclear.")
         if not len(known):
             return None, []
-        periods = self._breakdown.segments(by_quantity(times, are_dates), "period", self._group_key, whole)
-        return Period.of(reader.column, known, not are_dates), periods
+        periods = self._by_period.segments(by_period(times, are_dates), whole, self.has_copies)
+        return Period.of(Feature(reader.column, "date" if are_dates else "number"), known), periods

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from edcli.dataset.bands import roundest_day, roundest_number, spans_to_cut
+from edcli.dataset.bands import roundest_number, spans_to_cut
+from edcli.dataset.calendar import roundest_day
 from edcli.dataset.features import FIRST_LEVEL, Feature, category_codes
 from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import tally, weighted_median

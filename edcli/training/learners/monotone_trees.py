@@ -51,12 +51,15 @@ def _reaches(trees: Trees, splits: range) -> list[_Reach]:
         if feature in categories:
             goes_left = sum(1 << slot for slot in trees.left_slots[int(threshold)].tolist())
         else:
-            bands_up_to_it = (4 << thresholds.index(threshold)) - 2
-            goes_left = bands_up_to_it | (_GAP if parts.missing_left[split] else 0)
+            goes_left = _first_bands(1 + thresholds.index(threshold)) | (_GAP if parts.missing_left[split] else 0)
         for leaf in range(parts.first[split], parts.end[split]):
             side = goes_left if leaf < parts.middle[split] else ~goes_left
             reaches[leaf][feature] = reaches[leaf].get(feature, _EVERYTHING) & side
     return reaches
+
+
+def _first_bands(count: int) -> int:
+    return sum(1 << bit for bit in range(1, count + 1))
 
 
 def _in_order(values: list[float], pairs: list[tuple[int, int]]) -> list[float]:
