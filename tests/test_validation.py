@@ -139,7 +139,7 @@ def test_a_column_of_up_to_200_numbers_keeps_a_segment_for_each(cli, loan_model)
 
 
 def test_the_legend_says_what_is_weighted_and_when_ratios_are_luck(cli, loan_model):
-    few = saved(FRESH.head(40).with_columns(third=pl.int_range(40) % 3))
+    few = saved(FRESH.head(75).with_columns(third=pl.int_range(75) % 3))
     like = saved(simulated("loans", 200, seed=4), "now.csv")
     printed = " ".join(cli("evaluate", loan_model, few, "--by", "third", "--like", like).out.split())
     assert "Shares and money are weighted" in printed and "mostly luck" in printed
