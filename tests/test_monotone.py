@@ -121,13 +121,14 @@ def test_a_column_of_the_costs_binds_the_probability(cli, loans):
     assert "the probability never falls with credit_line" in explained.out
 
 
-def test_a_held_column_is_never_called_mixed(cli):
+@pytest.mark.parametrize("flags", [["--increasing", "debt"], []])
+def test_a_column_that_is_held_or_has_orderly_points_is_never_called_mixed(cli, flags):
     random = np.random.default_rng(0)
     debt = random.random(3_000)
     line = 100 + 900 * (np.sin(25 * debt) > 0)  # The stakes rise and fall with it.
     rows = pl.DataFrame({"debt": debt, "line": line, "bad": random.random(3_000) < 0.1 + 0.5 * (debt > 0.5)})
     costs = ["--label", "bad", "--fn-cost", "line", "--fp-cost", "0.3 * line", "--learner", "scorecard", "--cv", "0"]
-    cli("fit", saved(rows), *costs, "--increasing", "debt", "-o", "m.json")
+    cli("fit", saved(rows), *costs, *flags, "-o", "m.json")
     directions = {each["name"]: each["direction"] for each in cli("explain", "m.json", "--json").json["features"]}
     assert directions["debt"] == "the probability rises with it"
 

@@ -88,6 +88,12 @@ class CardColumn:
     def mean_points(self) -> float:
         return float(self.points @ self.shares)
 
+    @property
+    def trend(self) -> int:
+        """1 if a number's points only rise with it, -1 if they only fall, and otherwise 0."""
+        steps = np.diff(self.points[:-1])
+        return int((steps > 0).any()) - int((steps < 0).any()) if isinstance(self.bins, NumberBins) else 0
+
     def points_of(self, matrix: Array) -> Array:
         return np.asarray(self.points.take(self.bins.of(matrix)))
 

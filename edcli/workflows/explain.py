@@ -56,11 +56,17 @@ def _roles(model: FittedModel, influences: tuple[Influence, ...]) -> list[Featur
 
 
 def _direction(model: FittedModel, influence: Influence) -> str:
-    """The rows' other columns and their costs can hide the trend of a column that is held to one."""
-    held = model.settings.monotone.direction_of(influence.name)
+    """The rows' other columns and their costs can hide the trend that a constraint or a card gives a column."""
+    held = model.settings.monotone.direction_of(influence.name) or _trend_on_card(model, influence.name)
     if not held or influence.direction != MIXED:
         return influence.direction
     return f"the {'probability' if model.has_one_chance else 'score'} {'rises' if held > 0 else 'falls'} with it"
+
+
+def _trend_on_card(model: FittedModel, name: str) -> int:
+    """Of the probability, which falls as the points rise."""
+    columns = model.card.columns if model.card else ()
+    return next((-column.trend for column in columns if model.features[column.bins.feature].name == name), 0)
 
 
 def _over_all(by_action: list[list[FeatureRole]]) -> list[FeatureRole]:
