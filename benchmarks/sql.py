@@ -15,7 +15,7 @@ from tests.thresholds import on_thresholds
 
 MODELS = {"default": [], "scorecard": ["--learner", "scorecard"], "linear hinge": ["--loss", "hinge"]}
 THRESHOLDS = 300
-SAS_GAP = " ."
+GAPS = [" .", "?"]  # As the donors set writes them.
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def sql(folder):
         for data in data_sets(folder):
             if data.name in ("churn", "retail_credit"):
                 continue
-            rows = pl.read_csv(data.path, infer_schema_length=None, try_parse_dates=True, null_values=SAS_GAP)
+            rows = pl.read_csv(data.path, infer_schema_length=None, try_parse_dates=True, null_values=GAPS)
             for name, flags in MODELS.items():
                 for line in _compared(engines, data.path, [*data.arguments, *flags], rows):
                     yield f"{data.name}, {name}, {line}"
