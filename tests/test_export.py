@@ -177,6 +177,16 @@ def test_trees_over_many_levels_add_no_joins_to_the_plan_in_duckdb(cli, fitted, 
     assert plan.count("HASH_JOIN") <= 1  # For the words that mean a gap.
 
 
+def test_values_around_the_threshold_that_trees_put_just_above_0(cli, engines, fitted, few_trees):
+    random = np.random.default_rng(0)
+    count = random.integers(-1, 2, 600)
+    rows = pl.DataFrame({"count": count, "bad": random.random(600) < 0.15 + 0.6 * (count == 0)})
+    model = fitted(rows, "--label", "bad", "--fn-cost", "2", "--fp-cost", "1", "--learner", "boost", "--cv", "0")
+    around = on_thresholds(model, rows.head(5))
+    assert around["count"].is_between(1e-36, 1e-34).any()
+    check(cli, engines, model, around)
+
+
 def test_a_missing_column_fails_in_the_engine(cli, engines, loan_model):
     for dialect, run in engines.items():
         with pytest.raises(Exception, match="age"):

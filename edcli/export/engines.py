@@ -11,11 +11,14 @@ from edcli.export.sql import Sql, call, number, text, where
 from edcli.words import quoted
 
 SOURCE, ROW = "edcli_source", "edcli_row"
+_LEAST_NORMAL_SINGLE = 2**-126
 
 
-def _in_least_steps(value: Sql) -> Sql:
+def _in_least_steps(value: Sql, meets_thresholds: bool) -> Sql:
     """Rounded to the least step of float32. That is the step between doubles of the size that is added here."""
-    return value + 1.5 * 2**-97 - 1.5 * 2**-97
+    rounded = value + 1.5 * 2**-97 - 1.5 * 2**-97
+    # Rounding twice can move a tiny number by a step, which only a threshold could tell. LightGBM puts one at 1e-35.
+    return where(call("ABS", value) < _LEAST_NORMAL_SINGLE, rounded, value) if meets_thresholds else rounded
 
 
 class WholeRow(NamedTuple):
@@ -54,7 +57,7 @@ class Engine:
         """For an engine whose columns have no fixed type. The others fail on such a cell by themselves."""
         return None
 
-    def single(self, value: Sql, named: Callable[[Sql], Sql]) -> Sql:
+    def single(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
         return value.cast("FLOAT").cast("DOUBLE")
 
     def exact(self, value: float) -> Sql:
@@ -75,9 +78,9 @@ class Postgres(Engine):
     whole_row = WholeRow(SOURCE, f"({ROW}).*")
     fence = " OFFSET 0"
 
-    def single(self, value: Sql, named: Callable[[Sql], Sql]) -> Sql:
+    def single(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
         """It fails on a number that is too small for float32, unless that has been made 0."""
-        return super().single(_in_least_steps(value), named)
+        return super().single(_in_least_steps(value, meets_thresholds), named, meets_thresholds)
 
 
 class Sqlite(Engine):
@@ -100,9 +103,9 @@ class Sqlite(Engine):
     def is_unreadable(self, cell: Sql, value: Sql) -> Sql:
         return value.is_null() & call("GLOB", text("*[0-9]*"), cell)
 
-    def single(self, value: Sql, named: Callable[[Sql], Sql]) -> Sql:
+    def single(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
         """It has no float32, so the low 29 bits are rounded off by Veltkamp's splitting."""
-        whole = named(_in_least_steps(value))
+        whole = named(_in_least_steps(value, meets_thresholds))
         return whole * (2**29 + 1) - (whole * (2**29 + 1) - whole)
 
     def exact(self, value: float) -> Sql:

@@ -64,7 +64,7 @@ class Inputs:
         if feature.kind == "date":
             return query.named(query.single(self._seconds_of(feature.name) / SECONDS_IN_A_DAY))
         value = self.number(feature.name)
-        return query.named(query.single(value - feature.offset if feature.offset else value))
+        return query.named(query.single(value - feature.offset if feature.offset else value, meets_thresholds=True))
 
 
 def _code(key: Sql, feature: Feature) -> Sql:

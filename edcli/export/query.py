@@ -51,9 +51,9 @@ class Query:
         self._values[name] = value
         return name
 
-    def single(self, value: Sql) -> Sql:
+    def single(self, value: Sql, meets_thresholds: bool = False) -> Sql:
         """Rounded to float32, as `predict` rounds features and their encoding."""
-        return self.engine.single(value, self.named)
+        return self.engine.single(value, self.named, meets_thresholds)
 
     def total(self, terms: list[Sql]) -> Sql:
         """A long sum is made of short ones, which an engine can compile."""
