@@ -6,14 +6,12 @@ import numpy as np
 
 from edcli.export.inputs import Inputs, boundary_above
 from edcli.export.sql import Sql, any_of, case, number, whole
-from edcli.numerics.arrays import row_spans
 from edcli.scoring.trees import Trees
 
 
 def tree_terms(trees: Trees, inputs: Inputs) -> Iterator[Sql]:
-    counts = trees.leaf_counts.tolist()
-    for leaves, splits in zip(row_spans(counts), row_spans([count - 1 for count in counts]), strict=True):
-        writer = _TreeWriter(trees, inputs, leaves.start, range(splits.start, splits.stop))
+    for leaves, splits in trees.spans():
+        writer = _TreeWriter(trees, inputs, leaves.start, splits)
         yield writer.subtree(0, leaves.stop - leaves.start).cast("DOUBLE")
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from edcli.dataset.encoding import CategorySlots
-from edcli.numerics.arrays import Array
+from edcli.numerics.arrays import Array, row_spans
 
 MAX_LEAVES = 16
 
@@ -38,6 +38,12 @@ class Trees:
 
     def __len__(self) -> int:
         return len(self.leaf_counts)
+
+    def spans(self) -> list[tuple[slice, range]]:
+        """Where each tree's leaves and splits lie."""
+        counts = self.leaf_counts.tolist()
+        splits = (range(span.start, span.stop) for span in row_spans([count - 1 for count in counts]))
+        return list(zip(row_spans(counts), splits, strict=True))
 
     @cached_property
     def tree_of_split(self) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from edcli.numerics.arrays import Array, row_spans
+from edcli.numerics.arrays import Array
 from edcli.scoring.trees import Trees
 
 # The values of a feature that reach a leaf, as bits: a category's slots, or a gap and then the bands of a number.
@@ -18,10 +18,10 @@ _GAP, _EVERYTHING = 1, -1
 
 def made_monotone(trees: Trees, directions: Array) -> Trees:
     """`directions` has 1, -1 or 0 for each feature."""
-    values, counts = trees.leaf_values.copy(), trees.leaf_counts.tolist()
-    for leaves, span in zip(row_spans(counts), row_spans([count - 1 for count in counts]), strict=True):
-        if directions[trees.splits.feature[span]].any():
-            pairs = list(_ordered_leaves(trees, range(span.start, span.stop), directions))
+    values = trees.leaf_values.copy()
+    for leaves, splits in trees.spans():
+        if directions[trees.splits.feature[splits]].any():
+            pairs = list(_ordered_leaves(trees, splits, directions))
             values[leaves] = _in_order(values[leaves].tolist(), pairs)
     return replace(trees, leaf_values=values)
 
