@@ -13,6 +13,7 @@ from edcli.dataset.outcomes import Outcomes
 from edcli.log import Log
 from edcli.simulation.scenarios import simulated_frames
 from edcli.tables.data_files import DataFiles
+from edcli.workflows.destinations import FileDestination
 from edcli.workflows.predict import PredictRequest, predict
 
 MODEL = FOLDER / "statistics.json"
@@ -96,7 +97,7 @@ def drift(_):
     def alarms(frame):
         frame.write_csv(batch)
         return predict(
-            PredictRequest(model=str(MODEL), data=DataFiles((str(batch),)), output=os.devnull), Log()
+            PredictRequest(model=str(MODEL), data=DataFiles((str(batch),))), FileDestination(os.devnull), Log()
         ).drifted
 
     for seed, rows in enumerate(np.geomspace(50, 50_000, 200).round().astype(int), 1):

@@ -1,21 +1,51 @@
-"""Cost-sensitive decisions on CSV data. The public interface is `load`, `EdcliError` and `__version__`."""
+"""Cost-sensitive decisions on tables, where each row's mistake has its own price.
 
-from __future__ import annotations
+    model = edcli.fit(donors, value="amount", gamma=0.32)
+    model.evaluate(held_out)
+    model.decide(next_month, budget=500)
 
-import os
+The names in `__all__` are the whole public interface.
+"""
+
+import importlib
 from typing import TYPE_CHECKING
 
-from edcli.errors import EdcliError
+from edcli.errors import EdcliError, EdcliWarning
 from edcli.version import __version__
 
+__all__ = [
+    "CostSensitiveClassifier",
+    "EdcliError",
+    "EdcliWarning",
+    "Model",
+    "Result",
+    "__version__",
+    "fit",
+    "load",
+    "savings_scorer",
+]
+
 if TYPE_CHECKING:
-    from edcli.api import Model
+    from edcli.api.classifier import CostSensitiveClassifier
+    from edcli.api.fitting import fit
+    from edcli.api.model import Model, load
+    from edcli.api.result import Result
+    from edcli.api.scorer import savings_scorer
+else:
+    # Each is loaded on first use, so that `import edcli` is instant and the commands do not pay for them.
+    _MODULES = {
+        "CostSensitiveClassifier": "classifier",
+        "fit": "fitting",
+        "Model": "model",
+        "load": "model",
+        "Result": "result",
+        "savings_scorer": "scorer",
+    }
 
-__all__ = ["EdcliError", "__version__", "load"]
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'edcli' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"edcli.api.{_MODULES[name]}"), name)
 
-
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model file. Its `predict(frame)` scores a Polars frame."""
-    from edcli.api import load_model
-
-    return load_model(os.fspath(path))
+    def __dir__():
+        return __all__

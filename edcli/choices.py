@@ -1,4 +1,4 @@
-"""The names that options accept. They live here so that `--help` loads nothing heavy."""
+"""The values that options accept. They live here so that `--help` loads nothing heavy."""
 
 from typing import Literal
 
@@ -12,3 +12,4 @@ DateOrder = Literal["dmy", "mdy"]
 DATE_ORDER_WORDS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first"}
 SqlDialect = Literal["duckdb", "postgres", "sqlite", "spark"]
 ScenarioName = Literal["donors", "loans", "payments", "campaign", "ring", "gaussian", "heavy-tails", "margin"]
+MOST_SKIPPED_ROWS, MOST_THREADS = 10**6, 1024

@@ -7,6 +7,10 @@ class EdcliError(Exception):
     exit_code = 3
 
 
+class EdcliWarning(UserWarning):
+    """Something that may make a result wrong, as the Python interface reports it."""
+
+
 class UsageError(EdcliError):
     """The options are wrong."""
 

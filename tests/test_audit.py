@@ -153,7 +153,7 @@ def examples_of(frame, case):
         weight="weight" if case.is_weighted else None,
     )
     columns = ColumnFlags(features=FEATURES, ignore=("loss",))
-    return read_training_set(FrameData(frame), cost_flags, columns, Log()).examples_as_recorded
+    return read_training_set(FrameData(frame.get_columns()), cost_flags, columns, Log()).examples_as_recorded
 
 
 @pytest.mark.parametrize("case", [case for case in cases(1) if case.method not in ("automatic", "hinge")], ids=str)

@@ -1,3 +1,4 @@
+import itertools
 import os
 import re
 import shlex
@@ -12,11 +13,17 @@ from tests.support import ROOT, SAMPLES, Result
 pytestmark = pytest.mark.in_full
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A text block right after a script shows some lines of what it prints.
-_SCRIPT_AND_OUTPUT = r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+_SCRIPT_AND_OUTPUT = r"^```(sh|python)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+def scripts(page):
+    """Each with its language and the lines shown. Python blocks in a row share a process, as in a notebook."""
+    found = re.findall(_SCRIPT_AND_OUTPUT, page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    for language, run in itertools.groupby(found, key=lambda block: block[0]):
+        _, codes, outputs = zip(*run, strict=True)
+        if language == "python":
+            codes, outputs = ["".join(codes)], ["".join(outputs)]
+        yield from ((language, code, shown) for code, shown in zip(codes, outputs, strict=True))
 
 
 def plain_commands(script):
@@ -28,7 +35,7 @@ def plain_commands(script):
     return None
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if any(scripts(page))], ids=lambda page: page.name)
 def test_the_commands_on_a_page_run(cli, page):
     Path("sample_data").symlink_to(SAMPLES)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -38,16 +45,16 @@ def test_the_commands_on_a_page_run(cli, page):
         assert result.returncode == 0, result.stderr
         return Result(0, result.stdout, result.stderr)
 
-    for script, shown in re.findall(_SCRIPT_AND_OUTPUT, page.read_text("utf-8"), re.MULTILINE | re.DOTALL):
-        if commands := plain_commands(script):
+    for language, script, shown in scripts(page):
+        if language == "python":
+            results = [run(sys.executable, "-c", script)]
+        elif commands := plain_commands(script):
             results = [cli(*arguments) for arguments in commands]
         else:
             results = [run("bash", "-euo", "pipefail", "-c", script)]
         assert not any("Warning" in result.err for result in results)
         printed = {line for result in results for line in (result.out + result.err).splitlines()}
         assert [line for line in shown.splitlines() if line not in {*printed, "", "..."}] == []
-    for code in blocks(page, "python"):
-        assert "Warning" not in run(sys.executable, "-c", code).err
 
 
 def test_the_reference_is_up_to_date():

@@ -7,6 +7,7 @@ import pytest
 
 from edcli.log import Log
 from edcli.tables.data_files import DataFiles
+from edcli.workflows.destinations import FileDestination
 from edcli.workflows.predict import PredictRequest, predict
 from tests.support import QUICK, linear_frame, saved, simulated
 
@@ -14,8 +15,8 @@ col = pl.col
 
 
 def alarms(model, frame):
-    request = PredictRequest(model=str(model), data=DataFiles((saved(frame, "batch.csv"),)), output=os.devnull)
-    return set(predict(request, Log()).drifted)
+    request = PredictRequest(model=str(model), data=DataFiles((saved(frame, "batch.csv"),)))
+    return set(predict(request, FileDestination(os.devnull), Log()).drifted)
 
 
 def test_fresh_batches_are_quiet_and_other_units_are_not(cli, donor_model):

@@ -47,6 +47,7 @@ def test_a_released_model_opens_whole_and_decides_the_same(cli, path):
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore:This model is from edcli 0.1.0")
 def test_a_model_that_has_scored_can_go_to_another_process(path):
     model, rows = edcli.load(path), pl.read_csv(rows_for(path))
     expected = model.predict(rows)

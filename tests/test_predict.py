@@ -72,7 +72,7 @@ def test_the_python_interface(cli, plug_in_model):
     ):
         with pytest.raises(edcli.EdcliError):
             model.predict(bad)
-    assert edcli.__all__ == ["EdcliError", "__version__", "load"]
+    assert {"EdcliError", "__version__", "load"} <= set(edcli.__all__)
 
 
 def test_top_and_budget_keep_the_inputs_order_across_blocks(cli, donor_model, monkeypatch):

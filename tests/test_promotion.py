@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from tests.support import QUICK, ROOT, SAMPLES, saved, simulated
-from tests.test_docs import blocks
+from tests.test_docs import scripts
 
 col = pl.col
 HELD_OUT = SAMPLES / "donors_held_out.csv"
@@ -57,7 +57,7 @@ def test_savings_may_be_a_percentage(cli, plug_in_model):
 
 @pytest.mark.parametrize("is_better", [True, False])
 def test_the_documented_recipe_promotes_only_a_better_model(cli, poor_model, plug_in_model, fresh, is_better):
-    (recipe,) = (script for script in blocks(ROOT / "docs" / "pipelines.md", "sh") if "--min-lead" in script)
+    (recipe,) = (script for _, script, _ in scripts(ROOT / "docs" / "pipelines.md") if "--min-lead" in script)
     live, candidate = (Path(path).read_bytes() for path in (poor_model, plug_in_model)[:: 1 if is_better else -1])
     saved(live, "live.json"), saved(candidate, "candidate.json")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -298,7 +298,7 @@ def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
         monkeypatch.setattr(decoding, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
         monkeypatch.setattr(formats, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
         monkeypatch.setattr(formats, "LOOKED_AT_LINES", 1)
-        with DataFiles((str(path),), Dialect(separator, "utf-8", skip_rows=0)).open_table(Log()) as table:
+        with DataFiles((str(path),), dialect=Dialect(separator, "utf-8", skip_rows=0)).open_table(Log()) as table:
             blocks = list(table.first.blocks())
         frames = [block.frame(ColumnNeeds.of(texts=table.names)) for block in blocks]
         assert [list(row) for frame in frames for row in frame.fill_null("").rows()] == rows

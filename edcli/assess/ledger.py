@@ -10,7 +10,7 @@ from edcli.assess.accounts import Account, Earnings
 from edcli.assess.bootstrap import BUCKETS, Interval, Resampling, buckets_of, effective_count
 from edcli.assess.confusion import ConfusionMeter
 from edcli.assess.evidence import Evidence, StakeMeter
-from edcli.assess.policies import RANDOM, Lineup, Policy, RegretTable, is_real
+from edcli.assess.policies import RANDOM, Lineup, Policy, RegretTable, is_real, savings
 from edcli.dataset.outcomes import Outcomes
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import Choice
@@ -108,10 +108,7 @@ class Ledger:
         # In a tie, the first of these is the best.
         best = max((name for name in profits if is_real(name, over or ())), key=profits.__getitem__)
         best_constant_profit = max(profits["none"], profits["all"])
-        constant_cost = self._idle_cost - best_constant_profit
         knows_all = not self._lineup.is_caused
-        # Rounding must not turn a cost of exactly 0 into a tiny divisor.
-        has_savings = knows_all and constant_cost > 1e-12 * abs(self._idle_cost)
 
         resampling = Resampling(self._rows_by_bucket, self._seed)
         weight_errors, *profit_errors = resampling.errors(
@@ -145,7 +142,7 @@ class Ledger:
                 profit_interval=lead_interval(name, "none"),
                 cost=self._idle_cost - profit if knows_all else None,
                 risk=(profits["hindsight"] - profit) / weight if knows_all else None,
-                savings=(profit - best_constant_profit) / constant_cost if has_savings else None,
+                savings=savings(profit, best_constant_profit, self._idle_cost) if knows_all else None,
                 regret=(profits[best] - profit) / weight,
                 regret_interval=lead_interval(best, name, is_per_weight=True),
             )

@@ -103,3 +103,10 @@ class RegretTable:
 def is_real(policy: str, over_limits: Collection[str]) -> bool:
     """Whether it could be run. A rule that the user names is taken to be, even over the limits."""
     return policy != "hindsight" and not (policy == "all" and policy in over_limits)
+
+
+def savings(profit: float, best_constant_profit: float, idle_cost: float) -> float | None:
+    """The share of the cheaper constant policy's cost that a policy saves. None if that cost is not above 0."""
+    constant_cost = idle_cost - best_constant_profit
+    # Rounding must not turn a cost of exactly 0 into a tiny divisor.
+    return (profit - best_constant_profit) / constant_cost if constant_cost > 1e-12 * abs(idle_cost) else None

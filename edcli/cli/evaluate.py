@@ -77,8 +77,9 @@ def evaluate_command(
     with running(context, log_options, reader.threads) as log:
         from edcli.assess.gates import Gates
         from edcli.ingest.varied_costs import read_variations
-        from edcli.model.file import read_model
+        from edcli.model.file import read_model_file
         from edcli.report.evaluate import evaluation_json, evaluation_sections
+        from edcli.tables.data_files import DataFiles
         from edcli.theory.assumptions import Assumptions
         from edcli.workflows.evaluate import check_gates, evaluate
         from edcli.workflows.evaluate_request import EvaluateRequest
@@ -91,10 +92,11 @@ def evaluate_command(
             missing_outcome=missing_outcome,
             propensity=propensity,
             deciding=policy.decision_flags(),
-            against=tuple(against or ()),
             baselines=tuple(baseline or ()),
             variations=tuple(read_variations(vary or ())),
-            like=None if like is None else data_files.companion(like, has_same_columns=True),
+            like=None
+            if like is None
+            else DataFiles((like,), dialect=data_files.dialect.of_companion(has_same_columns=True)),
             by=by,
             truth=truth,
             assumptions=Assumptions(**assumed._asdict()),
@@ -103,17 +105,17 @@ def evaluate_command(
             threads=reader.threads,
         )
         outputs = {"the table": "-", "--report": report, "--rejects": reader.rejects}
-        check_outputs(outputs, [model, *data_files.paths, *request.against, *late.paths, *filter(None, [like])])
-        fitted = read_model(model)
-        if request.like or fitted.treatment:
+        check_outputs(outputs, [model, *data_files.paths, *(against or ()), *late.paths, *filter(None, [like])])
+        file, *rivals = map(read_model_file, [model, *(against or ())])
+        if request.like or file.model.treatment:
             host_of(context).prepare_lightgbm()
-        evaluation = evaluate(replace(request, model=fitted), log)
+        evaluation = evaluate(replace(request, model=file.model, against=tuple(rivals)), log)
         with ExitStack() as unfinished:
             if report:
                 from edcli.report.page import evaluation_page
 
                 host_of(context).prepare_matplotlib()
-                page_of = partial(evaluation_page, model_path=model)
+                page_of = partial(evaluation_page, file=file)
                 write_report(unfinished.enter_context(open_output(report)), page_of, evaluation, log)
             show(evaluation, evaluation_json if as_json else evaluation_sections, log)
         check_gates(evaluation)

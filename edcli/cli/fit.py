@@ -109,7 +109,7 @@ def fit_command(
     with running(context, log_options, reader.threads) as log:
         from edcli.costs.flags import CostFlags
         from edcli.costs.matrix import CostMatrix
-        from edcli.model.file import model_bytes
+        from edcli.model.file import model_file
         from edcli.report.fit import fit_json, fit_sections
         from edcli.training.registry import open_learners
         from edcli.training.settings import Monotone, Settings
@@ -164,13 +164,13 @@ def fit_command(
         log.gate()
         view = partial(fit_json if as_json else fit_sections, saved_as=saved_as)
         with ExitStack() as unfinished:  # No file is put in place until the result has been printed.
-            content = model_bytes(result.model)
-            unfinished.enter_context(open_output(saved_as)).write(content)
+            file = model_file(result.model, saved_as)
+            unfinished.enter_context(open_output(saved_as)).write(file.content)
             if report:
                 from edcli.report.page import fit_page
 
                 host_of(context).prepare_matplotlib()
-                page_of = partial(fit_page, saved_as=saved_as, model_content=content)
+                page_of = partial(fit_page, file=file)
                 write_report(unfinished.enter_context(open_output(report)), page_of, result, log)
             if not any(map(is_stdout, files.values())):
                 try:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args
 
 from typer import Argument, Option
 
-from edcli.choices import DateOrder, MissingOutcome
+from edcli.choices import MOST_SKIPPED_ROWS, MOST_THREADS, DateOrder, MissingOutcome
 from edcli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from edcli.tables.data_files import DataFiles
     from edcli.workflows.table_scorer import DecisionFlags
 
-_MARK_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
 NAMED_EXPR = "[NAME:]EXPR"
 
 
@@ -51,7 +50,9 @@ class ReaderOptions(NamedTuple):
     separator: Annotated[str | None, option("CHAR", "The mark between cells, such as ';' or tab.")] = None
     encoding: Annotated[str | None, option("NAME", "The text encoding, such as cp1251.")] = None
     decimal: Annotated[str | None, option("MARK", "The decimal mark: '.' or ','.")] = None
-    skip_rows: Annotated[int | None, option("N", "The number of lines above the header.", min=0, max=10**6)] = None
+    skip_rows: Annotated[
+        int | None, option("N", "The number of lines above the header.", min=0, max=MOST_SKIPPED_ROWS)
+    ] = None
     no_header: Annotated[
         bool, switch("--no-header", "The first row is data. The columns are column_1, column_2, ...")
     ] = False
@@ -60,22 +61,24 @@ class ReaderOptions(NamedTuple):
         None
     )
     rejects: Annotated[str | None, option("FILE", "Put rows that cannot be read here, and go on.")] = None
-    threads: Annotated[int | None, option("N", "Threads to use.  [default: the cores allowed]", min=1, max=1024)] = None
+    threads: Annotated[
+        int | None, option("N", "Threads to use.  [default: the cores allowed]", min=1, max=MOST_THREADS)
+    ] = None
 
     def data_files(self, paths: list[str] | None) -> "DataFiles":
         from edcli.tables.data_files import DataFiles
-        from edcli.tables.dialect import Dialect
+        from edcli.tables.dialect import Dialect, mark_named
 
         dialect = Dialect(
-            separator=_mark(self.separator),
+            separator=mark_named(self.separator),
             encoding=self.encoding,
-            decimal=_mark(self.decimal),
+            decimal=mark_named(self.decimal),
             skip_rows=self.skip_rows,
             date_order=self.date_order,
             no_header=self.no_header,
             sheet=self.sheet,
         )
-        return DataFiles(tuple(paths or ["-"]), dialect, self.rejects)
+        return DataFiles(tuple(paths or ["-"]), dialect=dialect, rejects=self.rejects)
 
 
 class PolicyOptions(NamedTuple):
@@ -114,19 +117,13 @@ class OutcomesOptions(NamedTuple):
         return [] if self.outcomes is None else [self.outcomes]
 
     def source(self, data: "DataFiles") -> "OutcomesSource | None":
-        from edcli.ingest.late_outcomes import OutcomesSource
+        from edcli.ingest.late_outcomes import outcomes_source
+        from edcli.tables.data_files import DataFiles
 
-        if self.outcomes is None and self.on is None:
-            return None
-        if self.outcomes is None or self.on is None:
-            raise UsageError("--outcomes and --on go together: the file of outcomes, and the key that both files have.")
-        return OutcomesSource(data.companion(self.outcomes), self.on)
+        late = None if self.outcomes is None else DataFiles((self.outcomes,), dialect=data.dialect.of_companion())
+        return outcomes_source(late, self.on)
 
 
 class LogOptions(NamedTuple):
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors on standard error.")] = False
     strict: Annotated[bool, switch("--strict", "Fail with exit code 4 if there is a warning.")] = False
-
-
-def _mark(text: str | None) -> str | None:
-    return text and _MARK_NAMES.get(text.lower(), text)

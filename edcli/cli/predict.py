@@ -17,7 +17,6 @@ from edcli.cli.options import (
     switch,
 )
 from edcli.tables.output_checks import check_outputs
-from edcli.words import counted, figure
 
 _SUPPORTING_HELP = "With --reasons: only features that push toward the row's decision, and none that is only a price."
 _MAX_DRIFT_HELP = "Fail with exit code 4 if a feature's population stability index is above this."
@@ -53,31 +52,22 @@ def predict_command(
     """
     with running(context, log_options, reader.threads, rows_output=output) as log:
         from edcli.costs.flag_text import number_or_share
+        from edcli.workflows.destinations import FileDestination
         from edcli.workflows.predict import PredictRequest, predict
 
+        data_files = reader.data_files(data)
         request = PredictRequest(
             model=model,
             deciding=policy.decision_flags(),
-            data=reader.data_files(data),
-            output=output,
-            keep=tuple(keep or ()),
+            data=data_files,
             prefix=prefix,
             selected=selected,
             sort=sort,
             reasons=reasons,
             supporting=supporting,
             max_drift=None if max_drift is None else number_or_share(max_drift, "--max-drift"),
-            spreadsheet=spreadsheet,
             threads=reader.threads,
         )
-        check_outputs({"-o": output, "--rejects": reader.rejects}, [model, *request.data.paths])
-        totals = predict(request, log).totals
-        summary = f"Scored {counted(totals.rows, 'row')}; act on {totals.acted:,}"
-        if len(totals.rows_by_action) > 1:
-            by_action = zip(totals.names.actions, totals.rows_by_action, strict=True)
-            summary += f" ({', '.join(f'{name} {rows:,}' for name, rows in by_action)})"
-        summary += "."
-        if totals.acted:
-            spend = "" if totals.expected_spend is None else f" to spend {figure(totals.expected_spend)}, and"
-            summary += f" It expects{spend} a profit of {figure(totals.expected_profit)}."
-        log.note(summary)
+        check_outputs({"-o": output, "--rejects": reader.rejects}, [model, *data_files.paths])
+        prediction = predict(request, FileDestination(output, keep or (), spreadsheet), log)
+        log.note(prediction.totals.in_words())

@@ -1,7 +1,5 @@
 """Printing a result, and writing its report."""
 
-import json
-import math
 import os
 import shlex
 import sys
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from edcli.cli.console import ConsoleLog
 from edcli.log import Log
+from edcli.report.json_text import json_text
 from edcli.tables.output import Output
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def show(
     log.clear_progress()
     shown = view(result)
     if isinstance(shown, dict):
-        data = json.dumps(_null_for_infinite(shown | {"warnings": log.warnings}), indent=2).encode() + b"\n"
+        data = json_text(shown, log.warnings).encode() + b"\n"
     else:
         from edcli.report.terminal import render
 
@@ -36,11 +35,3 @@ def show(
 def write_report(file: Output, page_of: Callable[[Result, list[str], str], bytes], result: Result, log: Log) -> None:
     log.progress("Drawing the report")
     file.write(page_of(result, log.warnings, shlex.join(["edcli", *sys.argv[1:]])))
-
-
-def _null_for_infinite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _null_for_infinite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_null_for_infinite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value

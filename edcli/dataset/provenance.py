@@ -10,7 +10,7 @@ from edcli.numerics.arrays import Array
 class FileRecord:
     name: str
     rows: int | None  # With any that were rejected or dropped. A model's file has none.
-    sha256: str | None  # Of the bytes as stored. None for a pipe that could be read only once.
+    sha256: str | None  # Of the bytes as stored. None for a frame, or a pipe that could be read only once.
 
 
 @dataclass(frozen=True)

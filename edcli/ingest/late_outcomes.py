@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from edcli.errors import DataError
+from edcli.errors import DataError, UsageError
 from edcli.log import Log
 from edcli.numerics.arrays import Array
 from edcli.spelling import suggest_column
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.data_files import DataFiles
+from edcli.tables.data_files import Data
 from edcli.tables.keyed_columns import KeyedColumns, keys_of, read_keyed_columns
 from edcli.tables.table import ColumnNames, Table
 from edcli.words import counted, quoted
@@ -26,8 +26,16 @@ _MOST_UNUSED_SHARE = 0.9
 
 @dataclass(frozen=True)
 class OutcomesSource:
-    data: DataFiles
+    data: Data
     key: str
+
+
+def outcomes_source(data: Data | None, key: str | None) -> OutcomesSource | None:
+    if data is None and key is None:
+        return None
+    if data is None or key is None:
+        raise UsageError("--outcomes and --on go together: the file of outcomes, and the key that both files have.")
+    return OutcomesSource(data, key)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ from edcli.model.model import FittedModel
 from edcli.model.restoring import restore
 from edcli.model.schema import VERSION, StoredModel
 from edcli.model.storing import store
-from edcli.tables.source import open_source, reading_errors, sha256_of, source_name
+from edcli.tables.source import open_source, reading_errors, source_name
 from edcli.version import __version__
 
 FORMAT = "edcli-model"
@@ -26,6 +27,19 @@ _COMPACT = (",", ":")
 
 # A model, or the path of its file.
 ModelSource = FittedModel | str
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    """A model with its file's bytes, which need not be on disk yet."""
+
+    name: str
+    content: bytes
+    model: FittedModel
+
+    @property
+    def record(self) -> FileRecord:
+        return FileRecord(source_name(self.name), None, hashlib.sha256(self.content).hexdigest())
 
 
 def checksum(document: Json) -> str:
@@ -50,9 +64,8 @@ def model_bytes(model: FittedModel) -> bytes:
     return data
 
 
-def record_of_model(path: str, content: bytes | None = None) -> FileRecord:
-    """With the `content` of a file that is still to be put in place."""
-    return FileRecord(source_name(path), None, hashlib.sha256(content).hexdigest() if content else sha256_of(path))
+def model_file(model: FittedModel, name: str) -> ModelFile:
+    return ModelFile(name, model_bytes(model), model)
 
 
 def open_model(source: ModelSource) -> FittedModel:
@@ -60,8 +73,16 @@ def open_model(source: ModelSource) -> FittedModel:
 
 
 def read_model(path: str) -> FittedModel:
+    return read_model_file(path).model
+
+
+def read_model_file(path: str) -> ModelFile:
+    return parse_model_file(_read_bytes(path), path)
+
+
+def parse_model_file(content: bytes, path: str) -> ModelFile:
     name = source_name(path)
-    document = _parse_document(_read_bytes(path), name)
+    document = _parse_document(content, name)
     version = document.get("format_version")
     if type(version) is not int or version < 1:
         raise _damaged(name, "it has no format version")
@@ -82,7 +103,7 @@ def read_model(path: str) -> FittedModel:
             _check_scores_are_finite(model)
     except (msgspec.ValidationError, ValueError, EdcliError) as error:
         raise _damaged(name, f"its parts do not fit together ({str(error).rstrip('.')})") from None
-    return model
+    return ModelFile(path, content, model)
 
 
 def _read_bytes(path: str) -> bytes:

@@ -19,7 +19,7 @@ from edcli.report.model import (
     method_sentences,
     monotone_sentences,
 )
-from edcli.report.record import provenance_json, training_lines
+from edcli.report.record import RECORD_TITLE, provenance_json, training_lines
 from edcli.training.registry import LEARNERS
 from edcli.words import figure, joined, quoted
 from edcli.workflows.explain import Explanation, FeatureRole
@@ -48,7 +48,7 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
         Section(titles[-1] if names.are_given else "Features", [grids[-1], legend]),
         *(card_sections(model) or column_effect_sections(explanation)),
         left_out_section(model),
-        Section("Record", list(map(Paragraph, training_lines(model.provenance)))),
+        Section(RECORD_TITLE, list(map(Paragraph, training_lines(model.provenance)))),
     ]
 
 

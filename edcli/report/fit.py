@@ -33,14 +33,14 @@ _LISTED_FEATURES = 12
 _KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
 
 
-def fit_sections(result: FitResult, saved_as: str) -> list[Section]:
+def fit_sections(result: FitResult, saved_as: str | None) -> list[Section]:
     summary = [*method_paragraphs(result.model), *map(Paragraph, _feature_lists(result))]
     if result.model.card:
         summary.append(Paragraph("`edcli explain` prints the card."))
     of_model = [
         Section("Model", summary),
         left_out_section(result.model),
-        Section("", [Paragraph(f"Saved as {saved_as}")]),
+        *([Section("", [Paragraph(f"Saved as {saved_as}")])] if saved_as else []),
     ]
     if result.out_of_fold is None:
         return [verdict_section(UNVALIDATED), *of_model]
@@ -98,7 +98,7 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
     return [Section("Leaderboard, out of fold", [Grid(headings, rows), Paragraph(why, "aside"), Paragraph(how)])]
 
 
-def fit_json(result: FitResult, saved_as: str) -> dict[str, Any]:
+def fit_json(result: FitResult, saved_as: str | None) -> dict[str, Any]:
     out_of_fold = result.out_of_fold
     return {
         "model": saved_as,

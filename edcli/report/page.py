@@ -1,29 +1,26 @@
 """The HTML report: one page that fetches nothing."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import NamedTuple
-
-from jinja2 import Environment, StrictUndefined
 
 from edcli.assess.verdict import Verdict
 from edcli.costs.sentences import costs_in_words
 from edcli.log import Log
-from edcli.model.file import record_of_model
+from edcli.model.file import ModelFile
 from edcli.model.model import FittedModel
 from edcli.report.assessment import decile_section
 from edcli.report.card import card_sections
 from edcli.report.column_effects import column_effect_sections
-from edcli.report.document import Grid, Section
+from edcli.report.document import Section
 from edcli.report.evaluate import evaluation_details, evaluation_tables
 from edcli.report.fit import UNVALIDATED, leaderboard_sections, out_of_fold_tables
 from edcli.report.model import left_out_section, method_paragraphs
 from edcli.report.plots import Plot, plots_of
 from edcli.report.record import file_lines, period_lines, training_lines
 from edcli.report.segments import period_sections, segment_details
+from edcli.report.templates import template
 from edcli.report.validation import ranking_sections, stability_section
 from edcli.version import __version__
-from edcli.words import printable
 from edcli.workflows.evaluate import Evaluation
 from edcli.workflows.explain import ExplainRequest, explain
 from edcli.workflows.fit import FitResult
@@ -41,10 +38,10 @@ class _Content(NamedTuple):
     appendix: Sequence[Section] = ()
 
 
-def fit_page(result: FitResult, warnings: list[str], command: str, saved_as: str, model_content: bytes) -> bytes:
+def fit_page(result: FitResult, warnings: list[str], command: str, file: ModelFile) -> bytes:
     model, out_of_fold, validation = result.model, result.out_of_fold, result.validation
-    record = file_lines("Model", [record_of_model(saved_as, model_content)])
-    title = f"The fit of {saved_as}"
+    record = file_lines("Model", [file.record])
+    title = f"The fit of {file.name}"
     if out_of_fold is None:
         return _page(model, _Content(title, UNVALIDATED, [], [], [], record), warnings, command)
     assessment = out_of_fold.assessment
@@ -66,11 +63,11 @@ def fit_page(result: FitResult, warnings: list[str], command: str, saved_as: str
     return _page(model, content, warnings, command)
 
 
-def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, model_path: str) -> bytes:
+def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, file: ModelFile) -> bytes:
     assessment, ranking, used = evaluation.assessment, evaluation.validation.ranking, evaluation.files
     assert used is not None
     content = _Content(
-        title=f"{model_path}, evaluated on {evaluation.data_name}",
+        title=f"{file.name}, evaluated on {evaluation.data_name}",
         verdict=assessment.verdict,
         tables=evaluation_tables(evaluation),
         plots=plots_of(assessment, ranking, evaluation.scenarios),
@@ -85,7 +82,7 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, m
             *file_lines("Outcomes from", used.outcomes),
             *file_lines("Weighted to resemble", used.like),
             *period_lines("Evaluated period", evaluation.period),
-            *file_lines("Model", [record_of_model(model_path)]),
+            *file_lines("Model", [file.record]),
             *file_lines("Against", used.rivals),
         ],
         appendix=segment_details(evaluation.segments),
@@ -94,27 +91,26 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, m
 
 
 def _page(model: FittedModel, content: _Content, warnings: list[str], command: str, is_restated: bool = False) -> bytes:
-    environment = Environment(
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.tests["grid"] = lambda item: isinstance(item, Grid)
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     explanation = explain(ExplainRequest(model), Log())
-    return template.render(
-        title=content.title,
-        verdict=content.verdict,
-        costs=("As fitted: " if is_restated else "") + costs_in_words(model.menu),
-        warnings=warnings,
-        above_plots=content.tables,
-        plots=content.plots,
-        roles=explanation.roles[:_SHOWN_IMPORTANCES],
-        effects=column_effect_sections(explanation),
-        below_plots=content.details,
-        of_model=[*card_sections(model), Section("Model", method_paragraphs(model)), left_out_section(model)],
-        appendix=content.appendix,
-        record=[*content.record, *training_lines(model.provenance), f"This page is by edcli {__version__}: {command}"],
-    ).encode()
+    return (
+        template("page.html")
+        .render(
+            title=content.title,
+            verdict=content.verdict,
+            costs=("As fitted: " if is_restated else "") + costs_in_words(model.menu),
+            warnings=warnings,
+            above_plots=content.tables,
+            plots=content.plots,
+            roles=explanation.roles[:_SHOWN_IMPORTANCES],
+            effects=column_effect_sections(explanation),
+            below_plots=content.details,
+            of_model=[*card_sections(model), Section("Model", method_paragraphs(model)), left_out_section(model)],
+            appendix=content.appendix,
+            record=[
+                *content.record,
+                *training_lines(model.provenance),
+                f"This page is by edcli {__version__}: {command}",
+            ],
+        )
+        .encode()
+    )

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ from edcli.workflows.assessment import Assessment
 from edcli.workflows.scenario_meter import ScenarioFigures
 
 _BLUE, _GREY, _ORANGE = "#1f5fa8", "#6b7280", "#c2570c"
+# Matplotlib's settings belong to the process, so two threads could leave ours behind.
+_drawing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ def plots_of(assessment: Assessment, ranking: Ranking | None, scenarios: Sequenc
     import matplotlib
 
     usual_settings: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
-    with matplotlib.rc_context(usual_settings | {"svg.hashsalt": "edcli"}):
+    with _drawing, matplotlib.rc_context(usual_settings | {"svg.hashsalt": "edcli"}):
         plots = [_profit_plot(assessment.curve, assessment.table), _calibration_plot(assessment.curve)]
         if ranking:
             plots.append(_rate_plot(ranking))

@@ -8,6 +8,8 @@ from typing import Any
 from edcli.dataset.provenance import FileRecord, Period, Provenance
 from edcli.words import counted
 
+RECORD_TITLE = "Record"
+
 
 def file_lines(role: str, files: Iterable[FileRecord]) -> list[str]:
     return [f"{role} {_file_words(file)}" for file in files]
@@ -15,7 +17,7 @@ def file_lines(role: str, files: Iterable[FileRecord]) -> list[str]:
 
 def _file_words(file: FileRecord) -> str:
     rows = "" if file.rows is None else f"{counted(file.rows, 'row')}, "
-    return f"{file.name}: {rows}" + (f"SHA-256 {file.sha256}" if file.sha256 else "no hash, as it came from a pipe")
+    return f"{file.name}: {rows}" + (f"SHA-256 {file.sha256}" if file.sha256 else "no hash, as it was no file on disk")
 
 
 def period_lines(role: str, period: Period | None) -> list[str]:

@@ -23,7 +23,9 @@ _PIPED_GRID_WIDTH = 80
 def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
     width = shutil.get_terminal_size().columns if is_terminal else 100
     text, has_blocks = io.StringIO(), encoding.lower().startswith("utf")
-    console = Console(file=text, force_terminal=is_terminal, width=width, height=25, highlight=False)
+    console = Console(
+        file=text, force_terminal=is_terminal, width=width, height=25, highlight=False, force_jupyter=False
+    )
     for place, section in enumerate(sections):
         if place:
             console.print()

@@ -104,8 +104,7 @@ class FrameBlock(Block):
         return line.getvalue()
 
 
-def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str]) -> Iterator[FrameBlock]:
-    first_line = 1
+def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str], first_line: int = 1) -> Iterator[FrameBlock]:
     for frame in frames:
         yield FrameBlock(frame, names, first_line)
         first_line += frame.height

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
-from typing import IO, Protocol
+from typing import IO, Self
 
 import polars as pl
 
@@ -24,17 +25,54 @@ from edcli.tables.table_file import TableFile
 from edcli.words import counted
 
 
-class Data(Protocol):
-    def open_table(self, log: Log) -> AbstractContextManager[Table]: ...
+@dataclass(frozen=True, eq=False)
+class Data(ABC):
+    """Files, or a caller's frame."""
 
-    def open_rejects(self, log: Log) -> AbstractContextManager[Rejects | None]: ...
-
-
-@dataclass(frozen=True)
-class DataFiles:
-    paths: tuple[str, ...]  # Of files or folders.
+    _: KW_ONLY
     dialect: Dialect = field(default_factory=Dialect)
     rejects: str | None = None  # Where bad rows go. With None they stop the run.
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """As messages show it."""
+
+    @property
+    @abstractmethod
+    def arguments(self) -> tuple[str, ...]:
+        """As a command would name it."""
+
+    @property
+    def has_several_files(self) -> bool:
+        return False
+
+    @abstractmethod
+    def records(self, row_counts: list[int]) -> list[FileRecord]:
+        """`row_counts` are those of the table, once it has been read."""
+
+    @abstractmethod
+    def open_table(self, log: Log) -> AbstractContextManager[Table]: ...
+
+    def rereadable(self) -> AbstractContextManager[Self]:
+        """Within this block, the table can be opened more than once."""
+        return nullcontext(self)
+
+    def likely_saved_with(self, habits: FileHabits) -> Self:
+        return replace(self, dialect=replace(self.dialect, habits=habits))
+
+    @contextmanager
+    def open(self, log: Log, spreadsheet: bool = False) -> Iterator[tuple[Table, Rejects | None]]:
+        with self.open_table(log) as table, self.open_rejects(log, spreadsheet) as rejects:
+            yield table, rejects
+
+    def open_rejects(self, log: Log, spreadsheet: bool = False) -> AbstractContextManager[Rejects | None]:
+        return open_rejects(self.rejects, log, spreadsheet, names_files=self.has_several_files)
+
+
+@dataclass(frozen=True, eq=False)
+class DataFiles(Data):
+    paths: tuple[str, ...]  # Of files or folders.
     copies: Mapping[str, IO[bytes]] = field(default_factory=dict)  # Of the paths that can be read only once.
 
     @property
@@ -46,35 +84,23 @@ class DataFiles:
     def _files(self) -> list[DataPath]:
         return files_of(self.paths)
 
-    def likely_saved_with(self, habits: FileHabits) -> DataFiles:
-        return replace(self, dialect=replace(self.dialect, habits=habits))
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.paths
 
-    def companion(self, path: str, has_same_columns: bool = False) -> DataFiles:
-        """Another file of the run. The flags on how values are written hold for it too, but not those on layout."""
-        no_header = self.dialect.no_header and has_same_columns
-        return DataFiles(
-            (path,), replace(self.dialect, separator=None, skip_rows=None, sheet=None, no_header=no_header)
-        )
+    @property
+    def has_several_files(self) -> bool:
+        return len(self._files) > 1
 
     def records(self, row_counts: list[int]) -> list[FileRecord]:
-        """`row_counts` are those of the table, once it has been read."""
         hashes = threads.each(lambda file: sha256_of(file.path, self.copies.get(file.path)), self._files)
         return list(map(FileRecord, (source_name(file.path) for file in self._files), row_counts, hashes))
 
     @contextmanager
-    def rereadable(self) -> Iterator[DataFiles]:
-        """Within this block, the table can be opened more than once."""
+    def rereadable(self) -> Iterator[Self]:
         with ExitStack() as kept:
             pipes = [file.path for file in self._files if not can_reopen(file.path)]
             yield replace(self, copies={path: kept.enter_context(copy_of(path)) for path in pipes})
-
-    @contextmanager
-    def open(self, log: Log, spreadsheet: bool = False) -> Iterator[tuple[Table, Rejects | None]]:
-        with self.open_table(log) as table, self.open_rejects(log, spreadsheet) as rejects:
-            yield table, rejects
-
-    def open_rejects(self, log: Log, spreadsheet: bool = False) -> AbstractContextManager[Rejects | None]:
-        return open_rejects(self.rejects, log, spreadsheet, names_files=len(self._files) > 1)
 
     @contextmanager
     def open_table(self, log: Log) -> Iterator[Table]:
@@ -93,17 +119,24 @@ class DataFiles:
 
 
 @dataclass(frozen=True, eq=False)
-class FrameData:
-    """A caller's frame."""
+class FrameData(Data):
+    columns: Sequence[pl.Series]  # Their names may repeat, which is then refused as in a file.
+    called: str = "the frame"
 
-    frame: pl.DataFrame
+    @property
+    def name(self) -> str:
+        return self.called
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return ("FRAME",)
+
+    def records(self, row_counts: list[int]) -> list[FileRecord]:
+        return [FileRecord(self.name, sum(row_counts), None)]
 
     def open_table(self, log: Log) -> AbstractContextManager[Table]:
-        file = frame_file(self.frame, log)
-        return nullcontext(Table(file.outline.origin.name, [_kept_open(file, {})], log))
-
-    def open_rejects(self, log: Log) -> AbstractContextManager[None]:
-        return nullcontext()
+        file = frame_file(self.columns, self.name, self.dialect, log)
+        return nullcontext(Table(self.name, [_kept_open(file, {})], log))
 
 
 def _kept_open(file: TableFile, partition: Mapping[str, str | None]) -> Member:

@@ -1,11 +1,13 @@
 """What the user states of how a file is written. The reader works out the rest."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edcli.choices import DateOrder
 from edcli.dataset.habits import FileHabits
 from edcli.errors import UsageError
 from edcli.words import quoted
+
+_MARK_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Dialect:
             raise UsageError("--decimal must be '.' or ','.")
         if self.encoding is not None and not _is_text_encoding(self.encoding):
             raise UsageError(f"--encoding: {quoted(self.encoding)} is not a text encoding. Try utf-8 or cp1252.")
+
+    def of_companion(self, has_same_columns: bool = False) -> "Dialect":
+        """For another file of the run. The flags on how values are written hold for it too, but not those on layout."""
+        return replace(self, separator=None, skip_rows=None, sheet=None, no_header=self.no_header and has_same_columns)
+
+
+def mark_named(text: str | None) -> str | None:
+    """A separator or a decimal mark, which may be given as a word."""
+    return text and _MARK_NAMES.get(text.lower(), text)
 
 
 def can_separate(mark: str) -> bool:

@@ -4,7 +4,7 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -28,7 +28,7 @@ from edcli.tables.text_blocks import text_blocks
 from edcli.tables.typed_cells import with_plain_types
 from edcli.words import counted, quoted
 
-_FRAME_BLOCK_ROWS = 50_000
+_TYPED_BLOCK_CELLS = 500_000
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _INTERVAL_FIELDS = ["months", "days", "nanoseconds"]
 
@@ -41,9 +41,19 @@ def open_file(path: str, copy: IO[bytes] | None, dialect: Dialect, log: Log) -> 
         yield _FORMATS[file_format](stream, name, dialect, log)
 
 
-def frame_file(frame: pl.DataFrame, log: Log) -> TableFile:
-    outline = Outline(origin=Origin("the frame", log, is_file=False), header=frame.columns, types=_types_of(frame))
-    return TableFile(outline, Dialect(), partial(frame_blocks, frame.iter_slices(_FRAME_BLOCK_ROWS)))
+def frame_file(columns: Sequence[pl.Series], name: str, dialect: Dialect, log: Log) -> TableFile:
+    if not columns:
+        raise DataError(f"{name}: it has no columns.")
+    header = [column.name for column in columns]
+    outline = Outline(origin=Origin(name, log, is_file=False), header=header, types=_types_of(columns))
+    frames = pl.DataFrame(list(map(pl.Series.alias, columns, outline.names))).iter_slices(
+        _typed_block_rows(len(header))
+    )
+    return TableFile(outline, dialect, partial(frame_blocks, frames, first_line=0))
+
+
+def _typed_block_rows(columns: int) -> int:
+    return max(1_000, _TYPED_BLOCK_CELLS // columns)
 
 
 def block_bytes(columns: int) -> int:
@@ -122,7 +132,7 @@ def _parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: L
 
     def frames() -> Iterator[pl.DataFrame]:
         with _parquet_errors(name):
-            yield from parquet.collect_batches(chunk_size=max(1_000, 500_000 // no_rows.width))
+            yield from parquet.collect_batches(chunk_size=_typed_block_rows(no_rows.width))
 
     outline = Outline(
         origin=Origin(name, log), header=no_rows.columns, types=_types_of(no_rows), index_columns=index_columns
@@ -130,8 +140,8 @@ def _parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: L
     return TableFile(outline, dialect, partial(frame_blocks_with_footer, frames()))
 
 
-def _types_of(frame: pl.DataFrame) -> dict[str, pl.DataType]:
-    return {column.name: with_plain_types(column.clear()).dtype for column in frame}
+def _types_of(columns: Iterable[pl.Series]) -> dict[str, pl.DataType]:
+    return {column.name: with_plain_types(column.clear()).dtype for column in columns}
 
 
 def _pandas_columns(file: Any) -> tuple[list[str], list[str]]:

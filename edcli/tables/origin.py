@@ -11,7 +11,9 @@ class Origin:
     log: Log
     is_text: bool = False
     is_sheet: bool = False  # A sheet is read as text, but has rows and not lines.
-    is_file: bool = True  # A caller's frame is not.
+    is_file: bool = True  # A caller's frame is not, and its rows count from 0.
 
     def at(self, line: int) -> str:
+        if not self.is_file:
+            return f"{self.name}, position {line}"
         return f"{self.name}, {'line' if self.is_text and not self.is_sheet else 'row'} {line}"

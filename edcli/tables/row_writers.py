@@ -70,6 +70,27 @@ def by_place(columns: Sequence[pl.Series]) -> pl.DataFrame:
     return pl.DataFrame([column.alias(str(place)) for place, column in enumerate(columns)])
 
 
+class FrameWriter(RowWriter):
+    """Gathers the rows in memory."""
+
+    def __init__(self, columns: Sequence[OutputColumn]) -> None:
+        self._no_rows = pl.DataFrame(schema={column.name: column.dtype for column in columns})
+        self._frames = [by_place(self._no_rows.get_columns())]
+
+    def pack(self, frame: pl.DataFrame) -> bytes:
+        return frame_bytes(frame)
+
+    def write(self, packed: bytes, rows: int) -> None:
+        self._frames.append(pl.read_ipc_stream(packed))
+
+    def finish(self) -> None:
+        self._frames = [pl.concat(self._frames, rechunk=True)]
+
+    def frame(self) -> pl.DataFrame:
+        """Once it is finished."""
+        return pl.DataFrame(list(map(pl.Series.alias, self._frames[0], self._no_rows.columns)))
+
+
 class _TextWriter(RowWriter):
     def __init__(self, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, is_compressed: bool) -> None:
         self._output, self._style = output, style

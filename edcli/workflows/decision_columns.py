@@ -16,7 +16,7 @@ from edcli.workflows.valuer import ValuedRows
 DECISION_COLUMNS = ("decision", "decision_score", "expected_gain")
 
 
-def decision_columns(scores: Scores) -> list[pl.Series]:
+def _decision_columns(scores: Scores) -> list[pl.Series]:
     """For DECISION_COLUMNS, before any limit."""
     decision = pl.Series(decide(scores.score).astype(np.int64))
     return [decision, _number_column(scores.score), _number_column(scores.expected_gain)]
@@ -60,7 +60,7 @@ class AddedColumns:
         """
         choice = valued.choice
         score = of_action(choice.score, action)
-        columns = decision_columns(Scores(score, of_action(choice.expected_gain, action)))
+        columns = _decision_columns(Scores(score, of_action(choice.expected_gain, action)))
         if self._shows_probability:
             columns.append(pl.Series(valued.probability_of(action)))
         if self._card:

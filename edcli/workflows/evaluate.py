@@ -11,7 +11,7 @@ from edcli.dataset.provenance import FileRecord, Period
 from edcli.errors import GateError
 from edcli.ingest.late_outcomes import LateOutcomes, open_outcomes
 from edcli.log import Log
-from edcli.model.file import open_model, record_of_model
+from edcli.model.file import open_model
 from edcli.model.model import FittedModel
 from edcli.tables.scan import Scan
 from edcli.theory.truth import Truth
@@ -51,12 +51,12 @@ class Evaluation:
 
 
 def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
-    model, rivals = open_model(request.model), [open_model(path) for path in request.against]
+    model = open_model(request.model)
     data = request.data.likely_saved_with(model.habits)
     with threads.using(request.threads), data.rereadable() if request.records_files else nullcontext(data) as data:
         population = Population(request.like, model, log) if request.like else None
         with data.open(log) as (table, rejects), open_outcomes(request.outcomes, log) as late:
-            reader = EvaluationReader(request, model, rivals, table, late)
+            reader = EvaluationReader(request, model, table, late)
             checks, tally = EvaluationChecks(reader.models), Tally(request, reader, log)
             waiting = None
             if reader.limits or reader.scenarios or population or model.treatment:
@@ -110,7 +110,7 @@ def _used_files(
         data=data,
         outcomes=request.outcomes.data.records(late.table.row_counts) if request.outcomes and late else [],
         like=request.like.records(population.row_counts) if request.like and population else [],
-        rivals=list(map(record_of_model, request.against)),
+        rivals=[rival.record for rival in request.against],
     )
 
 

@@ -7,8 +7,8 @@ from edcli.choices import MissingOutcome
 from edcli.errors import UsageError
 from edcli.ingest.late_outcomes import OutcomesSource
 from edcli.ingest.varied_costs import Variation
-from edcli.model.file import ModelSource
-from edcli.tables.data_files import DataFiles
+from edcli.model.file import ModelFile, ModelSource
+from edcli.tables.data_files import Data
 from edcli.theory.assumptions import Assumptions
 from edcli.workflows.table_scorer import DecisionFlags
 
@@ -16,15 +16,15 @@ from edcli.workflows.table_scorer import DecisionFlags
 @dataclass(frozen=True, kw_only=True)
 class EvaluateRequest:
     model: ModelSource
-    data: DataFiles
+    data: Data
     outcomes: OutcomesSource | None = None
     missing_outcome: MissingOutcome | None = None
     propensity: str | None = None  # In place of the model's.
     deciding: DecisionFlags = field(default_factory=DecisionFlags)
-    against: tuple[str, ...] = ()  # The files of other models.
+    against: tuple[ModelFile, ...] = ()
     baselines: tuple[str, ...] = ()  # Each is EXPR or NAME:EXPR.
     variations: tuple[Variation, ...] = ()
-    like: DataFiles | None = None
+    like: Data | None = None
     by: str | None = None
     truth: bool = False
     assumptions: Assumptions = field(default_factory=Assumptions)

@@ -49,7 +49,6 @@ class EvaluationReader:
         self,
         request: EvaluateRequest,
         model: FittedModel,
-        rivals: list[FittedModel],
         table: Table,
         late: LateOutcomes | None,
     ) -> None:
@@ -61,7 +60,8 @@ class EvaluationReader:
         self.policy = PolicyInForce(self._scorer.menu if self._scorer.is_restated else None, limits)
 
         rules = [Rule.as_typed(text, self.menu, table) for text in request.baselines]
-        names = _distinct_names([*request.against, *(rule.name for rule in rules)])
+        rivals = [file.model for file in request.against]
+        names = _distinct_names([file.name for file in request.against] + [rule.name for rule in rules])
         self.models = {"model": model} | dict(zip(names, rivals, strict=False))
         self._rivals = {
             name: RivalModel(name, rival, self.menu, today, has_budget, table)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from edcli.costs.flags import CostFlags
 from edcli.ingest.columns import ColumnFlags
 from edcli.ingest.late_outcomes import OutcomesSource
-from edcli.tables.data_files import DataFiles
+from edcli.tables.data_files import Data
 from edcli.training.registry import check_learner_flags
 from edcli.training.settings import Settings
 
@@ -15,7 +15,7 @@ _FlagValue = str | float | Sequence[str] | None
 
 @dataclass(frozen=True, kw_only=True)
 class FitRequest:
-    data: DataFiles
+    data: Data
     costs: CostFlags = field(default_factory=CostFlags)
     outcomes: OutcomesSource | None = None
     settings: Settings = field(default_factory=Settings)
@@ -42,14 +42,14 @@ class FitRequest:
 
     def command(self) -> tuple[str, ...]:
         """The flags are in one order, however they were typed."""
-        paths = [f"./{path}" if path.startswith("-") and path != "-" else path for path in self.data.paths]
+        paths = [f"./{path}" if path.startswith("-") and path != "-" else path for path in self.data.arguments]
         flags = _cost_flags(self.costs) | self._data_flags() | _setting_flags(self.settings)
         return "edcli", "fit", *paths, *(word for flag, value in flags.items() for word in _words(flag, value))
 
     def _data_flags(self) -> dict[str, _FlagValue]:
         dialect = self.data.dialect
         return {
-            "--outcomes": self.outcomes.data.paths if self.outcomes else None,
+            "--outcomes": self.outcomes.data.arguments if self.outcomes else None,
             "--on": self.outcomes.key if self.outcomes else None,
             "--features": self.features,
             "--ignore": self.ignore,

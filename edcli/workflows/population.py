@@ -15,7 +15,7 @@ from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
 from edcli.spelling import LEVEL_RULES
-from edcli.tables.data_files import DataFiles
+from edcli.tables.data_files import Data
 from edcli.tables.scan import Scan
 from edcli.words import quoted
 
@@ -46,7 +46,7 @@ class _Matrix:
 class Population:
     """The rows are compared on the model's columns."""
 
-    def __init__(self, data: DataFiles, model: FittedModel, log: Log) -> None:
+    def __init__(self, data: Data, model: FittedModel, log: Log) -> None:
         self._features, self._seed, self._name = model.columns, model.settings.seed, data.name
         self._sample, self.row_counts = _read_sample(data, model, log)
         self._rows = sum(self.row_counts)
@@ -103,7 +103,7 @@ class Population:
         return places
 
 
-def _read_sample(data: DataFiles, model: FittedModel, log: Log) -> tuple[Array, list[int]]:
+def _read_sample(data: Data, model: FittedModel, log: Log) -> tuple[Array, list[int]]:
     """A matrix of random rows, and each file's number of rows. Whenever the sample grows too large, half of it goes."""
     random, kept_share = np.random.default_rng(model.settings.seed), 1.0
     parts = [np.empty((len(model.columns), 0), np.float32)]

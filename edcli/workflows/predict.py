@@ -11,26 +11,22 @@ import polars as pl
 from edcli import threads
 from edcli.assess.drift import Drift, DriftMeter
 from edcli.assess.drift_words import drift_warning
-from edcli.errors import DataError, GateError, UsageError
+from edcli.errors import GateError, UsageError
 from edcli.ingest.named_costs import read_named_costs
 from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
-from edcli.model.model import FittedModel
 from edcli.numerics.arrays import Array
-from edcli.scoring.scores import Scores
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.data_files import DataFiles, FrameData
-from edcli.tables.output import Output, open_output
+from edcli.tables.data_files import Data
 from edcli.tables.rejects import Rejects
-from edcli.tables.row_writers import OutputColumn, by_place, output_format, row_writer
+from edcli.tables.row_writers import OutputColumn, by_place
 from edcli.tables.scan import Scan
-from edcli.tables.table import Table, find_all
-from edcli.tables.writer import CsvWriter
+from edcli.tables.table import Table
 from edcli.words import quoted
-from edcli.workflows.decision_columns import DECISION_COLUMNS, AddedColumns, decision_columns
+from edcli.workflows.decision_columns import AddedColumns
+from edcli.workflows.destinations import Destination
 from edcli.workflows.limit_reader import LimitCells, LimitReader
-from edcli.workflows.passed_columns import PassedColumns
 from edcli.workflows.row_output import RowFormat, StreamedOutput, Totals, WaitingOutput
 from edcli.workflows.table_scorer import DecisionFlags, ScoredRows, ScoringInputs, TableScorer
 
@@ -38,17 +34,15 @@ from edcli.workflows.table_scorer import DecisionFlags, ScoredRows, ScoringInput
 @dataclass(frozen=True, kw_only=True)
 class PredictRequest:
     model: ModelSource
-    data: DataFiles
-    output: str = "-"
+    data: Data
     deciding: DecisionFlags = field(default_factory=DecisionFlags)
-    keep: tuple[str, ...] = ()
     prefix: str = ""
     selected: bool = False
     sort: bool = False
     reasons: int = 0
     supporting: bool = False
+    watches_drift: bool = True
     max_drift: float | None = None
-    spreadsheet: bool = False
     threads: int | None = None
 
     def __post_init__(self) -> None:
@@ -67,22 +61,22 @@ class Prediction:
     drifted: list[str]  # The features that have moved alarmingly, and `decision_score` if it has.
 
 
-def predict(request: PredictRequest, log: Log) -> Prediction:
+def predict(request: PredictRequest, destination: Destination, log: Log) -> Prediction:
     """Write the rows with their decisions. A file appears only if every gate is passed."""
     model = open_model(request.model)
-    drift = DriftMeter(model.features, model.histograms)
-    with threads.using(request.threads), open_output(request.output) as output:
-        with request.data.likely_saved_with(model.habits).open(log, request.spreadsheet) as (table, rejects):
+    drift = DriftMeter(model.features, model.histograms) if request.watches_drift else None
+    with threads.using(request.threads), destination.open():
+        with request.data.likely_saved_with(model.habits).open(log, destination.is_for_spreadsheet) as (table, rejects):
             limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
             scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
             if limits and model.menu.first.has_weights_in(table.get):
                 log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
             added = AddedColumns(model, scorer.menu, request.reasons, request.supporting)
-            totals = _write_rows(request, scorer, added, table, rejects, drift, output)
+            totals = _write_rows(request, scorer, added, table, rejects, drift, destination)
         scorer.report(log)
         for caveat in model.treatment.caveats if model.treatment else ():
             log.note(f"In training: {caveat}")
-        drifts = drift.result()
+        drifts = drift.result() if drift else []
         if warning := drift_warning(drifts):
             log.warn(warning)
         if request.max_drift is not None:
@@ -90,19 +84,6 @@ def predict(request: PredictRequest, log: Log) -> Prediction:
         log.gate()
     drifted = [each.feature.name for each in drifts if each.is_alarming]
     return Prediction(totals, drifted)
-
-
-def predict_frame(model: FittedModel, frame: pl.DataFrame) -> pl.DataFrame:
-    """DECISION_COLUMNS for each row of a caller's frame."""
-    no_rows = Scores.in_money(np.empty(0))  # An empty frame gets its columns from these.
-    with FrameData(frame).open_table(Log()) as table:
-        scorer = TableScorer(model, table)
-        blocks = [scorer.score(rows).valued.choice.of_best for rows in Scan(table, scorer.needs).blocks(scorer.read)]
-    frames = [
-        pl.DataFrame(dict(zip(DECISION_COLUMNS, decision_columns(scores), strict=True)))
-        for scores in (no_rows, *blocks)
-    ]
-    return pl.concat(frames, rechunk=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,24 +103,20 @@ def _write_rows(
     added: AddedColumns,
     table: Table,
     rejects: Rejects | None,
-    drift: DriftMeter,
-    output: Output,
+    drift: DriftMeter | None,
+    destination: Destination,
 ) -> Totals:
-    names = find_all(table, request.keep, "--keep", in_every_file=False) or tuple(table.names)
-    keeps_types = output_format(request.output) == "parquet"
-    passed = PassedColumns(table, names, scorer.needs.numbers - scorer.categories, scorer.categories, keeps_types)
     new_columns = [
         OutputColumn(request.prefix + name, request.prefix + name, dtype, holds_codes=True)
         for name, dtype in (added.types | ({"rank": pl.Int64} if request.sort else {})).items()
     ]
-    _check_no_clash(table, names, new_columns)
+    passed = destination.passed_columns(table, scorer, new_columns)
     limits = LimitReader(request.deciding.limits, table) if request.deciding.limits or request.sort else None
     scan = Scan(table, scorer.needs.union(passed.needs, limits.needs if limits else ColumnNeeds()), rejects)
-    style = CsvWriter(table.outline.separator, scan.decimal_mark, request.spreadsheet)
-    writer = row_writer(request.output, output, passed.columns + new_columns, style, table.log)
+    writer = destination.writer(table, passed.columns + new_columns, scan.decimal_mark)
     row_format = RowFormat(
         names=scorer.menu.names,
-        decision_place=len(names),
+        decision_place=len(passed.columns),
         added=list(added.types),
         has_each_action=request.deciding.limits.budget is not None,
         has_passed_over=request.supporting and bool(request.deciding.limits),
@@ -165,22 +142,13 @@ def _write_rows(
         return rows_out.pack(frame), scored, rows.limit_cells
 
     for packed, scored, limit_cells in threads.ahead(score, scan.blocks(read)):
-        drift.add(scored.matrix, scored.fitted_score)
+        if drift:
+            drift.add(scored.matrix, scored.fitted_score)
         rows_out.add(packed, scored.valued)
         if limits and limit_cells:
             limits.add(limit_cells)
     rows_out.finish(table.log)
     return rows_out.totals
-
-
-def _check_no_clash(table: Table, passed_on: tuple[str, ...], added: list[OutputColumn]) -> None:
-    for column in added:
-        clash = table.get(column.name, loosely=False)
-        if clash is not None and clash in passed_on:
-            raise DataError(
-                f"{table.name}: it already has a column {quoted(clash)}. "
-                "Rename the new columns with --prefix, or leave it out with --keep."
-            )
 
 
 def _check_drift(drifts: list[Drift], most: float) -> None:

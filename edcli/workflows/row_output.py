@@ -16,6 +16,7 @@ from edcli.scoring.rationing import Claims, Rationing, queue_order
 from edcli.tables.frame_shelf import FrameShelf, frame_bytes
 from edcli.tables.reordering import PLACE, in_order
 from edcli.tables.row_writers import RowWriter, by_place
+from edcli.words import counted, figure
 from edcli.workflows.decision_columns import action_column
 from edcli.workflows.limit_reader import LimitReader
 from edcli.workflows.valuer import ValuedRows
@@ -51,6 +52,16 @@ class Totals:
         self.expected_profit += float(expected_gain[acted].sum())
         if spend is not None:
             self.expected_spend = (self.expected_spend or 0.0) + float(spend[acted].sum())
+
+    def in_words(self) -> str:
+        summary = f"Scored {counted(self.rows, 'row')}; act on {self.acted:,}"
+        if len(self.rows_by_action) > 1:
+            by_action = zip(self.names.actions, self.rows_by_action, strict=True)
+            summary += f" ({', '.join(f'{name} {rows:,}' for name, rows in by_action)})"
+        if not self.acted:
+            return f"{summary}."
+        spend = "" if self.expected_spend is None else f" to spend {figure(self.expected_spend)}, and"
+        return f"{summary}. It expects{spend} a profit of {figure(self.expected_profit)}."
 
 
 class RowOutput(ABC):

@@ -1,0 +1,211 @@
+"""The scikit-learn estimator and the scorer."""
+
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from scipy.sparse import csr_array
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import edcli
+from edcli import CostSensitiveClassifier, savings_scorer
+from tests.support import LOAN_COSTS
+
+pytestmark = pytest.mark.filterwarnings("ignore::edcli.EdcliWarning")
+QUICK = {"loss": "logistic", "lambda_": 0.01, "cv": 0}
+WITH_CHANCES = {"method": "two-stage", "learner": "linear", "lambda_": 0.01, "cv": 0}
+PRICED = {"fp_cost": "lost_margin", "fn_cost": "0.75 * credit_line"}
+_SPLITS_FOR_CV = "It sets `cv` to a list of splits, and `cv` is a number of folds. A test below checks the weights."
+EXPECTED_FAILURES = dict.fromkeys(
+    ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"], _SPLITS_FOR_CV
+)
+
+
+@parametrize_with_checks([CostSensitiveClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+def test_scikit_learns_checks(few_trees, estimator, check):
+    check(estimator)
+
+
+def priced_rows(rows=300):
+    """X, y, and what a miss costs."""
+    random = np.random.default_rng(0)
+    features = random.normal(size=(rows, 3))
+    return features, (features[:, 0] + random.normal(size=rows) > 0.5).astype(int), np.exp(1 + features[:, 1])
+
+
+def savings_by_hand(y, predicted, fp, fn, weight=1):
+    def cost(acted):
+        return np.sum(weight * np.where(y == 1, np.where(acted, 0, fn), np.where(acted, fp, 0)))
+
+    return 1 - cost(predicted == 1) / min(cost(True), cost(False))
+
+
+def test_it_is_the_commands_model(cli, loans):
+    frame = pd.read_csv(loans)
+    X, y = frame.drop(columns="default"), frame.default
+    classifier = CostSensitiveClassifier(**PRICED, method="two-stage", learner="linear").fit(X, y)
+    cli("fit", loans, *LOAN_COSTS, "--method", "two-stage", "--learner", "linear", "-o", "command.json")
+    printed = cli("predict", "command.json", loans).frame
+    assert classifier.decision_function(X).tolist() == printed["decision_score"].to_list()
+    assert classifier.predict_proba(X)[:, 1].tolist() == printed["probability"].to_list()
+    assert (classifier.predict(X) == classifier.classes_[1]).tolist() == (printed["decision"] == 1).to_list()
+    classifier.model_.save("estimator.json")
+    evaluated = cli("evaluate", "estimator.json", loans, "--json").policy()
+    assert savings_scorer(**PRICED)(classifier, X, y) == pytest.approx(evaluated["savings"])
+
+
+def test_a_weight_counts_as_copies():
+    X, y, _ = priced_rows()
+    copies = np.random.default_rng(1).integers(0, 4, len(y))
+    classifier = CostSensitiveClassifier(fn_cost=3, **QUICK)
+    weighted = clone(classifier).fit(X, y, sample_weight=copies).decision_function(X)
+    repeated = clone(classifier).fit(X.repeat(copies, axis=0), y.repeat(copies)).decision_function(X)
+    assert weighted == pytest.approx(repeated, abs=1e-3)
+
+
+def test_arrays_of_costs_are_learned_and_not_needed_to_predict():
+    X, y, miss = priced_rows(2_000)
+    predicted = CostSensitiveClassifier(fp_cost=2, **WITH_CHANCES).fit(X, y, fn_cost=miss).predict(X)
+    blind = CostSensitiveClassifier(fp_cost=2, fn_cost=miss.mean(), **WITH_CHANCES).fit(X, y).predict(X)
+    assert savings_by_hand(y, predicted, 2, miss) > savings_by_hand(y, blind, 2, miss) + 0.05
+
+
+def test_the_added_columns_take_no_name_of_x():
+    X, y, miss = priced_rows()
+    classifier = CostSensitiveClassifier(**QUICK)
+    plain = clone(classifier).fit(pd.DataFrame(X, columns=["a", "b", "c"]), y, miss, fn_cost=miss)
+    clashing = pd.DataFrame(X, columns=["FN cost", "sample_weight", "y"])
+    scores = clone(classifier).fit(clashing, y, miss, fn_cost=miss).decision_function(clashing)
+    assert scores.tolist() == plain.decision_function(pd.DataFrame(X, columns=["a", "b", "c"])).tolist()
+
+
+@pytest.mark.parametrize(
+    ("negative", "positive", "stated"),
+    [
+        (False, True, None),
+        (-1, 1, None),
+        ("no", "Yes", None),
+        ("good", "bad", "bad"),
+        (1, 0, 0),
+        ("a", "A", "A"),
+        ("EU", "NA", "NA"),
+        (2.0, 7.0, 7),
+    ],
+)
+def test_it_speaks_in_the_callers_labels(negative, positive, stated):
+    X, y, _ = priced_rows()
+    labels = np.array([negative, positive])[y]
+    plain = CostSensitiveClassifier(fn_cost=4, **WITH_CHANCES).fit(X, y)
+    with warnings.catch_warnings(action="error"):
+        classifier = CostSensitiveClassifier(fn_cost=4, positive=stated, **WITH_CHANCES).fit(X, labels)
+        saved = savings_scorer(fn_cost=4, positive=stated)(classifier, X, labels)
+    predicted = classifier.predict(X)
+    assert predicted.dtype == labels.dtype and (predicted == np.array([negative, positive])[plain.predict(X)]).all()
+    assert (classifier.classes_[(classifier.decision_function(X) > 0).astype(int)] == predicted).all()
+    chance = classifier.predict_proba(X)[:, classifier.classes_.tolist().index(positive)]
+    assert chance.tolist() == plain.predict_proba(X)[:, 1].tolist()
+    assert saved == pytest.approx(savings_by_hand(y, plain.predict(X), 1, 4))
+
+
+def test_a_positive_label_that_is_only_guessed_is_warned_of():
+    X, y, _ = priced_rows()
+    labels = np.array(["paid", "default"])[y]
+    with pytest.warns(edcli.EdcliWarning, match="take 'paid' for the positive label"):
+        classifier = CostSensitiveClassifier(fn_cost=4, **QUICK).fit(X, labels)
+    with pytest.warns(edcli.EdcliWarning, match="take 'paid' for the positive label"):
+        savings_scorer(fn_cost=4)(classifier, X, labels)
+
+
+def test_it_has_probabilities_only_where_the_model_has():
+    X, y, _ = priced_rows()
+    surrogate = CostSensitiveClassifier(**QUICK)
+    assert not hasattr(surrogate, "predict_proba") and not hasattr(surrogate.fit(X, y), "predict_proba")
+    assert hasattr(CostSensitiveClassifier(**WITH_CHANCES), "predict_proba")
+
+
+def test_every_column_of_an_array_is_a_feature_and_a_sparse_one_is_the_same():
+    X, y, _ = priced_rows()
+    X[:, 2] = np.arange(len(y))
+    classifier = CostSensitiveClassifier(**QUICK).fit(X, y)
+    assert len(classifier.model_.explain().to_dict()["features"]) == 3
+    again = pickle.loads(pickle.dumps(clone(classifier).fit(csr_array(X), y)))
+    assert again.decision_function(X.tolist()).tolist() == classifier.decision_function(X).tolist()
+
+
+def test_costs_and_weights_follow_the_rows_into_each_fold():
+    X, y, miss = priced_rows()
+    weight, folds = np.random.default_rng(2).uniform(0.5, 2, len(y)), KFold(3, shuffle=True, random_state=0)
+
+    def by_hand(lambda_):
+        scores = []
+        for train, test in folds.split(X):
+            scaler = StandardScaler().fit(X[train])
+            classifier = CostSensitiveClassifier(fp_cost=2, **QUICK | {"lambda_": lambda_})
+            classifier.fit(scaler.transform(X[train]), y[train], weight[train], fn_cost=miss[train])
+            predicted = classifier.predict(scaler.transform(X[test]))
+            scores.append(savings_by_hand(y[test], predicted, 2, miss[test], weight[test]))
+        return scores
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(
+            StandardScaler().set_fit_request(sample_weight=False),
+            CostSensitiveClassifier(fp_cost=2, **QUICK).set_fit_request(sample_weight=True),
+        )
+        scorer = savings_scorer(fp_cost=2).set_score_request(sample_weight=True)
+        routed = {"fn_cost": miss, "sample_weight": weight}
+        scores = cross_val_score(pipeline, X, y, scoring=pickle.loads(pickle.dumps(scorer)), cv=folds, params=routed)
+        grid = {"costsensitiveclassifier__lambda_": [0.01, 10]}
+        search = clone(GridSearchCV(pipeline, grid, scoring=scorer, cv=folds)).fit(X, y, **routed)
+    assert scores == pytest.approx(by_hand(0.01))
+    assert search.cv_results_["mean_test_score"] == pytest.approx([np.mean(scores), np.mean(by_hand(10))])
+
+
+def test_the_scorer_on_a_case_worked_by_hand():
+    # Acting on all costs 1 + 1 + 5 + 5 + 5 = 17, and on none 20 + 30 = 50. Guessing 'yes' saves nothing.
+    X, y = pd.DataFrame({"loss": [20, 30, 0, 0, 0]}), ["yes", "yes", "no", "no", "no"]
+    scorer = savings_scorer(tp_cost=1, fp_cost=5, fn_cost="loss")
+    assert scorer(DummyClassifier(strategy="constant", constant="yes").fit(X, y), X, y) == 0
+    assert scorer(DummyClassifier(strategy="constant", constant="no").fit(X, y), X, y) == pytest.approx(1 - 50 / 17)
+    assert scorer(LogisticRegression().fit(X, y), X, y) == pytest.approx(1 - 2 / 17)
+
+
+def test_the_scorer_serves_any_classifier_beside_other_scorers():
+    texts, y = ["cheap pills", "dear friend", "cheap friend", "dear pills"] * 6, np.array([1, 0, 1, 0] * 6)
+    scoring = {"savings": savings_scorer(fp_cost=5), "accuracy": "accuracy"}
+    scores = cross_validate(make_pipeline(CountVectorizer(), LogisticRegression()), texts, y, scoring=scoring, cv=2)
+    assert scores["test_savings"].tolist() == [1, 1]
+
+
+def test_a_scorer_that_no_costs_reach_says_so():
+    X, y, miss = priced_rows()
+    with pytest.warns(edcli.EdcliWarning, match="enable_metadata_routing"):
+        cross_val_score(CostSensitiveClassifier(**QUICK), X, y, scoring=savings_scorer(), params={"fn_cost": miss})
+
+
+@pytest.mark.parametrize(
+    ("stated", "arrays", "words"),
+    [
+        ({"fn_cost": np.ones(300)}, {}, r"as in fit\(X, y, fn_cost=...\)"),
+        ({"fn_cost": "amount"}, {}, "no column 'amount', which `fn_cost` needs"),
+        ({"positive": 2}, {}, "`positive` takes one of the labels, 0 or 1"),
+        ({"loss": "l2"}, {}, "`loss` takes one of"),
+        ({}, {"fp_cost": np.ones(3)}, "`fp_cost` takes a number for each of the 300 rows"),
+        ({}, {"fp_cost": np.full(300, np.nan)}, "X, position .*fp_cost"),
+        ({}, {"sample_weight": -np.ones(300)}, "X, position 0: `sample_weight` is -1"),
+    ],
+)
+def test_its_errors_are_edclis_and_scikit_learns(stated, arrays, words):
+    X, y, _ = priced_rows()
+    with pytest.raises(edcli.EdcliError, match=words) as error:
+        CostSensitiveClassifier(**QUICK | stated).fit(X, y, **arrays)
+    assert isinstance(error.value, ValueError)

@@ -1,0 +1,373 @@
+"""The Python interface, held to the commands."""
+
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import typer
+
+import edcli
+from edcli.api.options import DecideOptions, EvaluateOptions, FitOptions, LogOptions
+from edcli.api.wording import in_keywords
+from edcli.cli.main import application
+from tests.support import ROOT, saved, simulated
+
+pytestmark = pytest.mark.filterwarnings("ignore::edcli.EdcliWarning")
+QUICK = {"loss": "logistic", "lambda_": 0.01, "cv": 0}
+DONORS = {"value": "amount", "gamma": 0.32}
+LOANS = {"label": "default", "fp_cost": "lost_margin", "fn_cost": "0.75 * credit_line"}
+LINEAR = {"method": "two-stage", "learner": "linear", "cv": 2}
+TWO_ACTIONS = {"value": {None: "amount", "email": "0.2 * amount"}, "gamma": {"letter": 0.68, "email": 0.02}}
+KINDS = {
+    "hinge": ("donors", DONORS | {"loss": "hinge", "lambda_": 0.01, "cv": 2}),
+    "kernel": ("ring", {"value": "value", "gamma": 0.32, "learner": "kernel", "loss": "squared", "cv": 2}),
+    "boost": ("donors", DONORS | {"learner": "boost", "method": "regression", "cv": 2}),
+    "average": ("loans", LOANS | {"cv": 2}),
+    "scorecard": ("loans", LOANS | {"learner": "scorecard", "cv": 2}),
+    "actions": ("donors", TWO_ACTIONS | LINEAR),
+    "experiment": ("campaign", {"value": "amount", "treatment": "contact", "gamma": 0.1, "cv": 2}),
+}
+
+
+def flags(options):
+    """As they are typed."""
+    words = []
+    for keyword, value in options.items():
+        flag = "--" + keyword.rstrip("_").replace("_", "-")
+        if value is True:
+            words.append(flag)
+        elif isinstance(value, dict):
+            words += [word for name, text in value.items() for word in (flag, f"{name}:{text}" if name else text)]
+        else:
+            words += [word for each in (value if isinstance(value, list) else [value]) for word in (flag, each)]
+    return words
+
+
+def without(document, *keys):
+    return {key: value for key, value in document.items() if key not in keys}
+
+
+def assert_same_cells(decided, printed):
+    for name in decided.columns:
+        assert [None if pd.isna(cell) else cell for cell in decided[name]] == printed[name].to_list(), name
+
+
+@pytest.fixture(scope="module")
+def frame(donors):
+    return pd.read_csv(donors)
+
+
+@pytest.fixture(scope="module")
+def model(plug_in_model):
+    return edcli.load(plug_in_model)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_model_is_the_commands(cli, few_trees, kind):
+    scenario, options = KINDS[kind]
+    train, test = saved(simulated(scenario, 900), "train.csv"), saved(simulated(scenario, 500, seed=1), "test.csv")
+    printed = cli("fit", train, *flags(options), "-o", "command.json", "--json").json
+    model = edcli.fit(pd.read_csv(train), **options)
+    assert model.fit_result.to_dict() == printed | {"model": None}
+    model.save("python.json")
+    files = [json.loads(Path(name).read_text()) for name in ("python.json", "command.json")]
+    assert without(files[0], "checksum", "provenance") == without(files[1], "checksum", "provenance")
+
+    rows = cli("predict", "python.json", test, "--reasons", "2").frame
+    for either in (model, edcli.load("command.json")):
+        decided = either.decide(pd.read_csv(test), reasons=2)
+        assert [*pd.read_csv(test), *decided] == rows.columns
+        assert_same_cells(decided, rows)
+    assert model.evaluate(pd.read_csv(test)).to_dict() == cli("evaluate", "python.json", test, "--json").json
+    assert model.explain().to_dict() == cli("explain", "python.json", "--json").json
+
+
+EVERY_FIT_KEYWORD = [
+    DONORS
+    | {
+        "weight": "1 + (homeowner == 'yes')",
+        "missing_outcome": "drop",
+        "otherwise": "skip",
+        "loss": "hinge",
+        "lambda_": 0.1,
+    }
+    | {"no_intercept": True, "transform": "standard", "features": ["age", "gifts", "region", "income"], "seed": 3}
+    | {"categorical": ["gifts"], "increasing": ["age"], "decreasing": ["income"], "cv": 2, "group": "channel"}
+    | {"separator": "comma", "encoding": "utf-8", "decimal": ".", "skip_rows": 0, "date_order": "dmy"},
+    {"label": "homeowner", "positive": "no", "cost": "gifts + 1", "ignore": ["amount"], "time": "last_gift_date"}
+    | {"learner": "kernel", "method": "regression", "kernel": "polynomial", "kernel_width": 2, "lambda_": 1, "cv": 2},
+    {"label": "homeowner", "tp_cost": 0.5, "fp_cost": 2, "fn_cost": "gifts + 1", "tn_cost": -1e-5} | QUICK,
+]
+
+
+@pytest.mark.parametrize("options", EVERY_FIT_KEYWORD)
+def test_a_fit_of_a_file_gives_the_commands_bytes(cli, options):
+    path = saved(simulated("donors", 400).drop_nulls())
+    cli("fit", path, *flags(options), "-o", "command.json")
+    edcli.fit(Path(path), **options, output="python.json")
+    assert Path("python.json").read_bytes() == Path("command.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "method"),
+    [
+        ("fit", FitOptions, edcli.fit),
+        ("predict", DecideOptions, edcli.Model.decide),
+        ("evaluate", EvaluateOptions, edcli.Model.evaluate),
+        ("explain", LogOptions, edcli.Model.explain),
+    ],
+)
+def test_each_flag_is_a_documented_keyword(command, options, method):
+    parameters = typer.main.get_command(application()).commands[command].params
+    typed = {flag for parameter in parameters for flag in parameter.opts if flag.startswith("--")} - {"--json"}
+    if command == "predict":  # It takes a frame, and gives one.
+        typed -= {"--output", "--spreadsheet", "--separator", "--encoding", "--skip-rows", "--no-header", "--sheet"}
+    keywords = set(options.__annotations__)
+    assert {"--" + keyword.rstrip("_").replace("_", "-") for keyword in keywords} == typed
+    assert keywords <= set(re.findall(r"\w+", method.__doc__))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"top": 50, "sort": True},
+        {"top": "10%", "per": "region", "sort": True, "selected": True},
+        {"budget": 20.5, "gamma": "0.2 + 0.01 * gifts", "prefix": "new_"},
+        {"selected": True, "reasons": 3, "supporting": True},
+        {"top": 0, "selected": True},
+    ],
+)
+def test_decide_keeps_each_row_with_its_index(cli, donors, plug_in_model, frame, model, options):
+    printed = cli("predict", plug_in_model, donors, "--keep", "donor_id", *flags(options)).frame
+    labelled = frame.set_axis(pd.Index(frame.donor_id.to_numpy(), name="donor"))
+    decided = model.decide(labelled, **options)
+    assert decided.index.name == "donor" and decided.index.tolist() == printed["donor_id"].to_list()
+    assert list(decided) == printed.columns[1:]
+    assert_same_cells(decided, printed)
+    in_polars = model.decide(pl.read_csv(donors), keep="donor_id", **options)
+    assert in_polars.columns == printed.columns and in_polars.rows() == printed.rows()
+
+
+def test_evaluate_takes_what_the_command_takes(cli, donors, plug_in_model, donor_model, frame, model):
+    options = {"budget": 100, "gamma": 0.4, "by": "age < 50", "baseline": {"today": "gifts > 2"}, "min_lead": -1e6}
+    other = saved(simulated("donors", 300, seed=4), "other.csv")
+    more = ["--against", donor_model, "--vary", "gamma:0.3,0.5", "--like", other]
+    printed = cli("evaluate", plug_in_model, donors, *flags(options), *more, "--json").json
+    result = model.evaluate(frame, **options, against=donor_model, vary={"gamma": np.array([0.3, 0.5])}, like=other)
+    assert result.to_dict() == printed
+
+
+def test_rivals_may_be_models_in_memory(frame, model):
+    rival = edcli.fit(frame, **DONORS, **QUICK)
+    own_profit = rival.evaluate(frame).to_dict()["policies"][0]["profit"]
+    for against, name in (({"live": rival}, "live"), ([rival], "model (2)"), (rival, "model (2)")):
+        policies = model.evaluate(frame, against=against).to_dict()["policies"]
+        assert [policy["profit"] for policy in policies if policy["name"] == name] == [own_profit]
+
+
+def test_outcomes_may_come_in_a_frame_of_their_own(frame):
+    late = frame[["donor_id", "amount"]].sample(frac=1, random_state=0)
+    joined = edcli.fit(frame.drop(columns="amount"), outcomes=late, on="donor_id", **DONORS, **QUICK)
+    assert joined.predict(frame).equals(edcli.fit(frame, **DONORS, **QUICK).predict(frame))
+
+
+def test_the_truth_takes_assumptions(cli, donor_model):
+    path = saved(simulated("donors", 500, truth=True))
+    printed = cli("evaluate", donor_model, path, "--truth", "--range", 0, 900, "--margin", 0.001, "--json").json
+    assert edcli.load(donor_model).evaluate(path, truth=True, range=(0, 900), margin=0.001).to_dict() == printed
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"gama": 0.3}, "no keyword `gama`. Did you mean `gamma`?"),
+        ({"loss": "hing"}, "`loss` takes one of 'hinge', "),
+        ({"lambda_": 0}, "`lambda_` must be a number above 0"),
+        ({"lambda_": "0.1"}, "`lambda_` takes a number, not '0.1'."),
+        ({"cv": 2.5}, "`cv` takes a whole number"),
+        ({"cv": True}, "`cv` takes a whole number"),
+        ({"strict": "no"}, "`strict` takes True or False"),
+        ({"fn_cost": 3}, "`fn_cost` needs `label`"),
+        ({"gamma": float("nan")}, "`gamma='nan'`"),
+        ({"gamma": np.ones(2_000)}, "add it to the frame as a column"),
+        ({"gamma": [0.1, 0.2]}, "add it to the frame as a column"),
+        ({"weight": np.ones(2_000)}, "`weight` takes a number, a column's name or an expression, not numpy.ndarray"),
+        ({"ignore": "agee"}, "no column 'agee', which `ignore` needs. Did you mean 'age'?"),
+        ({"ignore": "--top"}, "no column '--top', which `ignore` needs"),
+        ({"method": "regression", "loss": "hinge"}, "`loss` belongs to `method='surrogate'`"),
+        ({"sheet": "2025"}, "`sheet` says how a file is laid out"),
+        ({"otherwise": "a", "control": "b"}, "two names for one keyword"),
+        ({"output": "."}, "Name a file with `output`"),
+        ({"value": "income"}, "Use `missing_outcome='zero'` if"),
+    ],
+)
+def test_errors_name_the_keyword(frame, options, words):
+    with pytest.raises(edcli.EdcliError, match=re.escape(words)):
+        edcli.fit(frame, **options)
+
+
+@pytest.mark.parametrize("data", [None, [], 3, {"a": [1]}, np.ones((3, 2)), pl.LazyFrame({"a": [1]}), pd.Series([1])])
+def test_other_things_are_no_data(model, data):
+    for call in (edcli.fit, model.evaluate, model.decide, model.predict):
+        with pytest.raises(edcli.EdcliError, match="takes a Polars or pandas DataFrame"):
+            call(data)
+
+
+def test_no_flag_that_a_call_can_reach_is_left_in_a_message():
+    of_commands = ("cli", "export", "simulation", "api", "theory")
+    only_for_commands = {
+        "--help",
+        "--model",
+        "--sql",
+        "--surrogate-regret",
+        "--target-regret",
+        "--loss-pos",
+        "--loss-neg",
+    }
+    for path in (ROOT / "edcli").rglob("*.py"):
+        if path.parent.name not in of_commands and path.stem not in ("bound", "export", "simulate", "estimates"):
+            for flag in set(re.findall(r"--[a-z][a-z-]*", path.read_text("utf-8"))) - only_for_commands:
+                assert "--" not in in_keywords(f"Use {flag}."), path
+
+
+@pytest.mark.parametrize(
+    ("message", "reworded"),
+    [
+        ("Try a larger --lambda, or --transform rank.", "Try a larger `lambda_`, or `transform='rank'`."),
+        ("--top 10%: no", "`top='10%'`: no"),
+        ("held to --top 50 --budget 2.5.", "held to `top=50` `budget=2.5`."),
+        ("the model's --time column, or a row's", "the model's `time` column, or a row's"),
+        ("use --ignore 'a --seed'.", "use `ignore='a --seed'`."),
+        ("Use --no-header if there is none", "Use `no_header=True` if there is none"),
+        ("with --decimal . or --decimal ,", "with `decimal='.'` or `decimal=','`"),
+        ("a--top.csv: no", "a--top.csv: no"),
+    ],
+)
+def test_flags_become_keywords(message, reworded):
+    assert in_keywords(message) == reworded
+
+
+def test_a_warning_points_at_the_callers_line_and_nothing_is_printed(capfd, frame, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    leaking = frame.assign(thanked=frame.amount > 0)
+    with pytest.warns(edcli.EdcliWarning, match="LEAK.*`ignore='thanked'`") as caught:
+        edcli.fit(leaking, **DONORS, **QUICK)
+    assert {warning.filename for warning in caught} == {__file__}
+    with pytest.raises(edcli.EdcliError, match="`strict=True`: stopped by") as stop:
+        edcli.fit(leaking, **DONORS, **QUICK, strict=True, output="model.json")
+    assert stop.value.exit_code == 4 and capfd.readouterr() == ("", "") and os.listdir() == []
+    edcli.fit(frame, **DONORS, **QUICK, quiet=False)
+    assert "costs 0.32" in capfd.readouterr().err
+
+
+def test_gates_raise(frame, model):
+    with pytest.raises(edcli.EdcliError, match="`min_lead=1000000`"):
+        model.evaluate(frame, min_lead=1e6)
+    moved = frame.assign(age=frame.age * 100)
+    with pytest.raises(edcli.EdcliError, match=r"`max_drift=0\.25`: column 'age'"):
+        model.decide(moved, max_drift=0.25)
+    with warnings.catch_warnings(action="error"):
+        assert len(model.predict(moved)) == len(frame)
+
+
+def test_a_bad_row_is_named_by_its_position_or_set_aside(frame, model, tmp_path):
+    bad = frame.astype({"age": object}).set_axis(frame.index + 100)
+    bad.iloc[7, bad.columns.get_loc("age")] = "old"
+    with pytest.raises(edcli.EdcliError, match="the frame, position 7: column 'age' holds 'old'"):
+        model.decide(bad)
+    assert model.decide(bad, rejects=tmp_path / "bad.csv").index.equals(bad.index.drop(107))
+    assert pl.read_csv(tmp_path / "bad.csv")["line"].to_list() == [7]
+
+
+class _Tags(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.found = set()
+        self.feed(html)
+
+    def handle_starttag(self, tag, _):
+        self.found.add(tag)
+
+
+def test_results_show_as_tables_in_which_text_stays_text(frame):
+    odd = frame.rename(columns={"age": "<script>age"})
+    model = edcli.fit(odd, **DONORS, **LINEAR)
+    for shown in (model, model.explain(), model.evaluate(odd, by="<script>age")):
+        tags = _Tags(shown._repr_html_()).found
+        assert "table" in tags and "script" not in tags and "&lt;script&gt;age" in shown._repr_html_()
+    profit = odd.amount[model.predict(odd).decision == 1].sub(0.32).sum()
+    assert f"{profit:,.2f}" in repr(model.evaluate(odd))
+
+
+def test_reports_are_written_and_no_input_is_overwritten(cli, donors, frame):
+    model = edcli.fit(frame, **DONORS, **LINEAR, output="model.json", report="fit.html")
+    model.evaluate(frame, report="evaluation.html")
+    assert all("the frame: 2,000 rows" in Path(name).read_text() for name in ("fit.html", "evaluation.html"))
+    for path in (donors, "model.json"):
+        with pytest.raises(edcli.EdcliError, match="would overwrite an input"):
+            model.evaluate(donors, report=path)
+
+
+def test_a_model_pickles_and_an_old_file_is_saved_as_it_was(frame, tmp_path):
+    model = edcli.fit(frame, **DONORS, **LINEAR)
+    again = pickle.loads(pickle.dumps(model))
+    assert again.decide(frame).equals(model.decide(frame)) and repr(again.fit_result) == repr(model.fit_result)
+    assert set(re.findall(rb"edcli\.\w+\.\w+", pickle.dumps(model))) == {b"edcli.api.model", b"edcli.api.result"}
+    old = ROOT / "tests" / "frozen" / "format-1" / "donors-linear-hinge.json"
+    edcli.load(old).save(tmp_path / "copy.json")
+    assert (tmp_path / "copy.json").read_bytes() == old.read_bytes()
+
+
+def test_two_fits_run_in_two_threads(few_trees, frame):
+    def scores(seed):
+        model = edcli.fit(frame[:800], **DONORS, cv=2, seed=seed, threads=2)
+        return model.predict(frame).decision_score.tolist()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(scores, (1, 2))) == [scores(1), scores(2)]
+
+
+_LEAVES_ALONE = """
+import sys
+import edcli
+assert not {"numpy", "polars", "sklearn", "typer"} & set(sys.modules)
+
+import gc, os, signal, warnings
+import lightgbm, matplotlib, numpy, polars, scipy.linalg, threadpoolctl
+
+def state():
+    signals = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+    settings = dict(dict.items(matplotlib.rcParams)), numpy.geterr(), polars.Config.state()
+    return dict(os.environ), os.getcwd(), signals, gc.get_threshold(), pools, settings, numpy.random.get_state()[2]
+
+before = state()
+warnings.simplefilter("ignore")
+model = edcli.fit(sys.argv[1], gamma=0.32, learner="boost", method="regression", cv=2, report=sys.argv[2])
+model.decide(polars.read_csv(sys.argv[1]))
+assert state() == before and "typer" not in sys.modules
+lightgbm.LGBMClassifier(verbose=-1).fit([[0], [1]] * 5, [0, 1] * 5)
+"""
+
+
+def test_the_process_is_left_alone(donors, tmp_path):
+    run = subprocess.run([sys.executable, "-c", _LEAVES_ALONE, donors, tmp_path / "page.html"], capture_output=True)
+    assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")
+
+
+def test_the_docs_list_the_whole_interface():
+    page = (ROOT / "docs" / "python.md").read_text("utf-8")
+    members = [name for kind in (edcli.Model, edcli.Result) for name in vars(kind) if not name.startswith("_")]
+    assert [name for name in [*edcli.__all__, *members] if f".{name}" not in page] == []
+    assert all(getattr(edcli, name) for name in dir(edcli))
