@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, TunedThresholdClassifierCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -108,7 +108,7 @@ def test_it_speaks_in_the_callers_labels(negative, positive, stated):
     plain = CostSensitiveClassifier(fn_cost=4, **WITH_CHANCES).fit(X, y)
     with warnings.catch_warnings(action="error"):
         classifier = CostSensitiveClassifier(fn_cost=4, positive=stated, **WITH_CHANCES).fit(X, labels)
-        saved = savings_scorer(fn_cost=4, positive=stated)(classifier, X, labels)
+        saved = savings_scorer(fp_cost=1, fn_cost=4)(make_pipeline(classifier), X, labels)
     predicted = classifier.predict(X)
     assert predicted.dtype == labels.dtype and (predicted == np.array([negative, positive])[plain.predict(X)]).all()
     assert (classifier.classes_[(classifier.decision_function(X) > 0).astype(int)] == predicted).all()
@@ -123,7 +123,7 @@ def test_a_positive_label_that_is_only_guessed_is_warned_of():
     with pytest.warns(edcli.EdcliWarning, match="take 'paid' for the positive label"):
         classifier = CostSensitiveClassifier(fn_cost=4, **QUICK).fit(X, labels)
     with pytest.warns(edcli.EdcliWarning, match="take 'paid' for the positive label"):
-        savings_scorer(fn_cost=4)(classifier, X, labels)
+        savings_scorer(fp_cost=1, fn_cost=4)(classifier, X, labels)
 
 
 def test_it_has_probabilities_only_where_the_model_has():
@@ -186,10 +186,41 @@ def test_the_scorer_serves_any_classifier_beside_other_scorers():
     assert scores["test_savings"].tolist() == [1, 1]
 
 
-def test_a_scorer_that_no_costs_reach_says_so():
+def test_a_scorer_that_an_array_does_not_reach_says_so():
     X, y, miss = priced_rows()
-    with pytest.warns(edcli.EdcliWarning, match="enable_metadata_routing"):
-        cross_val_score(CostSensitiveClassifier(**QUICK), X, y, scoring=savings_scorer(), params={"fn_cost": miss})
+    classifier, scorer = CostSensitiveClassifier(fp_cost=2, **QUICK), savings_scorer(fp_cost=2)
+    with pytest.warns(edcli.EdcliWarning, match="no `fn_cost`.*enable_metadata_routing"):
+        cross_val_score(classifier, X, y, scoring=scorer, params={"fn_cost": miss}, cv=2)
+
+
+def test_the_scorer_tunes_a_threshold():
+    X, y, miss = priced_rows()
+    fitted = LogisticRegression().fit(X, y)
+    tuner = TunedThresholdClassifierCV(
+        fitted, scoring=savings_scorer(fp_cost=2), cv="prefit", refit=False, thresholds=9
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        tuner.fit(X, y, fn_cost=miss)
+    chance = fitted.predict_proba(X)[:, 1]
+    by_hand = [savings_by_hand(y, chance >= cut, 2, miss) for cut in np.linspace(chance.min(), chance.max(), 9)]
+    assert tuner.best_score_ == pytest.approx(max(by_hand))
+
+
+def test_a_cost_that_an_earlier_step_has_scaled_is_warned_of():
+    X, y, miss = priced_rows()
+    frame, classifier = pd.DataFrame(X).add_prefix("c").assign(miss=miss), CostSensitiveClassifier(fn_cost="2 * miss")
+    with pytest.warns(edcli.EdcliWarning, match="`fn_cost` reads 'miss', which looks scaled"):
+        make_pipeline(StandardScaler().set_output(transform="pandas"), classifier.set_params(**QUICK)).fit(frame, y)
+
+
+def test_none_is_the_usual_cost_and_other_forms_of_x_and_y_change_nothing():
+    X, y, _ = priced_rows()
+    X[::9, 1] = np.nan
+    plain = CostSensitiveClassifier(fn_cost=3, ignore="x2", **QUICK).fit(X, y)
+    masked, nullable = np.ma.masked_equal(np.nan_to_num(X, nan=-999), -999), pd.Series(y == 1, dtype="boolean")
+    other = CostSensitiveClassifier(fn_cost=3, fp_cost=None, ignore="X2", **QUICK).fit(masked, nullable)
+    assert other.decision_function(masked).tolist() == plain.decision_function(X).tolist()
+    assert other.predict(X).dtype == bool
 
 
 @pytest.mark.parametrize(
@@ -198,9 +229,10 @@ def test_a_scorer_that_no_costs_reach_says_so():
         ({"fn_cost": np.ones(300)}, {}, r"as in fit\(X, y, fn_cost=...\)"),
         ({"fn_cost": "amount"}, {}, "no column 'amount', which `fn_cost` needs"),
         ({"positive": 2}, {}, "`positive` takes one of the labels, 0 or 1"),
+        ({"fn_cost": "3 * y"}, {}, "no column 'y', which `fn_cost` needs"),
         ({"loss": "l2"}, {}, "`loss` takes one of"),
         ({}, {"fp_cost": np.ones(3)}, "`fp_cost` takes a number for each of the 300 rows"),
-        ({}, {"fp_cost": np.full(300, np.nan)}, "X, position .*fp_cost"),
+        ({}, {"fp_cost": np.full(300, np.nan)}, "`fp_cost` is nan at position 0"),
         ({}, {"sample_weight": -np.ones(300)}, "X, position 0: `sample_weight` is -1"),
     ],
 )

@@ -44,6 +44,10 @@ FORMS = {
     "nullable floats": ("share", lambda column: column.astype("Float32")),
     "half floats": ("share", lambda column: column.astype("float16")),
     "decimals": ("share", lambda column: as_objects(column, Decimal)),
+    "floats among decimal commas": (
+        "share",
+        lambda column: as_objects(column, lambda share: str(share).replace(".", ",") if share % 1 == 0.5 else share),
+    ),
     "strings": ("town", lambda column: column.astype(pd.StringDtype("python"))),
     "categories": ("town", lambda column: column.astype(pd.CategoricalDtype(["Zürich", "unused", "Bath", "Ayr"]))),
     "bytes": ("town", lambda column: as_objects(column, str.encode)),
@@ -78,6 +82,13 @@ def test_a_column_of_any_type_gives_the_files_scores_and_is_not_changed(from_fil
     kept = model.decide(frame, keep=name)
     pd.testing.assert_series_equal(kept[name], frame[name])
     pd.testing.assert_frame_equal(frame, untouched)
+
+
+def test_arrow_columns_give_the_files_scores(from_file):
+    arrow = pytest.importorskip("pyarrow")
+    frame = plain_rows().convert_dtypes(dtype_backend="pyarrow")
+    frame["town"] = pd.arrays.ArrowExtensionArray(arrow.array(frame.town).cast(arrow.string_view()))
+    assert from_file[0].predict(frame).decision_score.tolist() == from_file[1]
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,17 @@ def test_evaluate_takes_what_the_command_takes(cli, donors, plug_in_model, donor
     assert result.to_dict() == printed
 
 
+def test_drift_in_a_long_frame_is_that_of_its_file(cli, plug_in_model, model):
+    path = saved(simulated("donors", 70_000, seed=5).sort("age"))
+    printed = cli("evaluate", plug_in_model, path, "--json").json
+    assert model.evaluate(pl.read_csv(path)).to_dict()["stability"] == printed["stability"]
+
+
+def test_a_fraction_is_no_limit(frame, model):
+    with pytest.raises(edcli.EdcliError, match="a share such as '10%'"):
+        model.decide(frame, top=1.0)
+
+
 def test_rivals_may_be_models_in_memory(frame, model):
     rival = edcli.fit(frame, **DONORS, **QUICK)
     own_profit = rival.evaluate(frame).to_dict()["policies"][0]["profit"]
@@ -202,6 +213,10 @@ def test_the_truth_takes_assumptions(cli, donor_model):
         ({"gamma": float("nan")}, "`gamma='nan'`"),
         ({"gamma": np.ones(2_000)}, "add it to the frame as a column"),
         ({"gamma": [0.1, 0.2]}, "add it to the frame as a column"),
+        ({"gamma": {1: 0.1, 2: 0.2}.values()}, "add it to the frame as a column"),
+        ({"features": []}, "`features` is empty"),
+        ({"random_state": 1}, "Did you mean `seed`?"),
+        ({"lambda_": 10**400}, "`lambda_` must be"),
         ({"weight": np.ones(2_000)}, "`weight` takes a number, a column's name or an expression, not numpy.ndarray"),
         ({"ignore": "agee"}, "no column 'agee', which `ignore` needs. Did you mean 'age'?"),
         ({"ignore": "--top"}, "no column '--top', which `ignore` needs"),
@@ -314,9 +329,10 @@ def test_reports_are_written_and_no_input_is_overwritten(cli, donors, frame):
     model = edcli.fit(frame, **DONORS, **LINEAR, output="model.json", report="fit.html")
     model.evaluate(frame, report="evaluation.html")
     assert all("the frame: 2,000 rows" in Path(name).read_text() for name in ("fit.html", "evaluation.html"))
-    for path in (donors, "model.json"):
+    for path in (donors, "model.json", "saved.json"):
         with pytest.raises(edcli.EdcliError, match="would overwrite an input"):
             model.evaluate(donors, report=path)
+        model.save("saved.json" if path == "model.json" else "model.json")
 
 
 def test_a_model_pickles_and_an_old_file_is_saved_as_it_was(frame, tmp_path):
@@ -369,5 +385,5 @@ def test_the_process_is_left_alone(donors, tmp_path):
 def test_the_docs_list_the_whole_interface():
     page = (ROOT / "docs" / "python.md").read_text("utf-8")
     members = [name for kind in (edcli.Model, edcli.Result) for name in vars(kind) if not name.startswith("_")]
-    assert [name for name in [*edcli.__all__, *members] if f".{name}" not in page] == []
+    assert [name for name in [*edcli.__all__, *members] if not re.search(rf"\.{name}\b", page)] == []
     assert all(getattr(edcli, name) for name in dir(edcli))

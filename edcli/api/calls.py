@@ -31,8 +31,8 @@ def errors_in_keywords(renamed: Mapping[str, str] | None = None) -> Iterator[Non
     try:
         yield
     except EdcliError as error:
-        error.args = (printable(in_keywords(str(error), renamed)),)
-        raise
+        # A new one, so that its traceback ends at the caller and does not lead through our own code.
+        raise type(error)(printable(in_keywords(str(error), renamed))) from None
 
 
 def _callers_level() -> int:

@@ -8,29 +8,21 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import assert_all_finite
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from edcli.api.deciding import row_by_row
 from edcli.api.fitting import fit_request, fitted_model
 from edcli.api.keywords import Keywords, each_of
-from edcli.api.labelled_rows import (
-    as_table,
-    check_stated_costs,
-    checked_by_scikit_learn,
-    costs_are_symmetric,
-    labelled_rows,
-    named_columns,
-    positive_place,
-    scikit_learn_call,
-    unstated_positive,
-)
 from edcli.api.model import Model
 from edcli.api.options import Columns, Expr, FitOptions
 from edcli.api.requests import COST_KEYWORDS
+from edcli.api.row_costs import RowCosts
+from edcli.api.scikit_inputs import as_labels, as_table, checked_by_scikit_learn, named_columns, scikit_learn_call
 from edcli.choices import LearnerName, LossName, MethodName
+from edcli.costs.matrix import CostMatrix
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
-from edcli.spelling import level_key
+from edcli.spelling import level_key, loose_name
 from edcli.tables.data_files import FrameData
 
 
@@ -107,32 +99,32 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         tn_cost: Any = None,
     ) -> Self:
         """The weights and the costs have a number for each row. Costs given so are not needed to predict."""
-        arrays = dict(zip(COST_KEYWORDS, (tp_cost, fp_cost, fn_cost, tn_cost), strict=True))
-        stated = self.get_params(deep=False)
         if self.__sklearn_is_fitted__():  # A fit that fails must not leave the old model under the new names.
             del self.model_
         with scikit_learn_call() as log:
-            check_stated_costs({keyword: stated[keyword] for keyword in COST_KEYWORDS})
+            stated = CostMatrix(self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost)
+            costs = RowCosts(stated, CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost), sample_weight)
             table = as_table(X)
             columns = self._columns(table, is_training=True)
+            costs.warn_of_scaled_columns(columns, log)
             self.classes_, label_places = _two_classes(table, y)
-            place = positive_place(self.classes_, self.positive)
-            self._positive_place = 1 if place is None else place
+            self._positive_place = costs.positive_place(self.classes_, self.positive, log)
             levels = _levels_for(self.classes_)
             labels = pl.Series(_label_name(y), levels).gather(label_places)
-            weighted = arrays | {"sample_weight": sample_weight}
-            rows = labelled_rows(columns, labels, levels[self._positive_place], stated, weighted)
+            rows = costs.priced_rows(columns, labels, levels[self._positive_place])
             _check_both_classes_count(label_places, sample_weight)
-            if place is None and not costs_are_symmetric(rows.options):
-                log.warn(unstated_positive(self.classes_))
-            options = rows.options | {"ignore": [*each_of(self.ignore), *rows.late_columns]}
-            # Whoever built an array has chosen its columns, so none is left out as an ID.
-            if not hasattr(self, "feature_names_in_") and self.features is None:
-                spoken_for = {*each_of(self.ignore), self.group, self.time}
-                options["features"] = [column.name for column in columns if column.name not in spoken_for]
+            of_columns = {"ignore": [*each_of(self.ignore), *rows.late_columns], "features": self._features(columns)}
+            options = self.get_params(deep=False) | rows.options | of_columns
             given = Keywords(options, FitOptions.__annotations__, type(self).__name__)
             self.model_ = fitted_model(fit_request(rows.data, table, given), log)
         return self
+
+    def _features(self, columns: list[pl.Series]) -> Columns | None:
+        """Whoever built an array has chosen its columns, so none is left out as an ID."""
+        if hasattr(self, "feature_names_in_") or self.features is not None:
+            return self.features
+        spoken_for = {loose_name(str(name)) for name in (*each_of(self.ignore), self.group, self.time)}
+        return [column.name for column in columns if column.name not in spoken_for] or None
 
     def predict(self, X: Any) -> Array:
         """The positive label for the rows that are worth acting on, and the other for the rest."""
@@ -146,9 +138,10 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
 
     def _has_probability(self) -> bool:
         """Before a fit, whether it may have."""
-        if self.__sklearn_is_fitted__():
-            return self.model_._file.model.shows_probability
-        return self.loss is None and self.method not in ("surrogate", "regression")
+        may_have = self.loss is None and self.method not in ("surrogate", "regression")
+        if self.model_._file.model.shows_probability if self.__sklearn_is_fitted__() else may_have:
+            return True
+        raise AttributeError("This model has no probability. `method='two-stage'` makes sure of one.")
 
     @available_if(_has_probability)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -182,8 +175,8 @@ def _two_classes(table: Any, y: Any) -> tuple[Array, Array]:
     """The labels in order, and each row's place among them."""
     if y is None:
         raise DataError("CostSensitiveClassifier requires y to be passed, but the target y is None.")
+    labels = as_labels(y)
     with checked_by_scikit_learn():
-        labels = column_or_1d(y, warn=True)
         check_consistent_length(table, labels)
         assert_all_finite(labels, input_name="y")
         kind = type_of_target(labels, input_name="y", raise_unknown=True)

@@ -5,13 +5,14 @@ from typing import Any
 import polars as pl
 
 from edcli.api import requests
-from edcli.api.frames import is_frame, like_the_callers
+from edcli.api.calls import CallLog
+from edcli.api.frames import columns_of, is_frame, like_the_callers
 from edcli.api.keywords import Keywords, type_words
 from edcli.costs.flag_text import number_or_share
 from edcli.errors import UsageError
 from edcli.log import Log
 from edcli.model.model import FittedModel
-from edcli.tables.data_files import Data
+from edcli.tables.data_files import Data, FrameData
 from edcli.tables.output_checks import check_outputs
 from edcli.workflows.decision_columns import DECISION_COLUMNS
 from edcli.workflows.destinations import FrameDestination
@@ -40,9 +41,9 @@ def decide(model: FittedModel, frame: Any, given: Keywords) -> Any:
     return like_the_callers(frame, positions, destination.kept_places, added)
 
 
-def three_columns(model: FittedModel, frame: Any, given: Keywords) -> Any:
+def plain_decisions(model: FittedModel, frame: Any) -> Any:
     _require_frame(frame, "predict")
-    positions, added = row_by_row(model, requests.main_data(frame, given), requests.log_of(given))
+    positions, added = row_by_row(model, FrameData(columns_of(frame)), CallLog())
     return like_the_callers(frame, positions, [], added.select(DECISION_COLUMNS))
 
 

@@ -70,7 +70,7 @@ def fit_request(data: Data, rows: object, given: Keywords) -> FitRequest:
         costs=requests.cost_flags(given),
         outcomes=requests.late_outcomes(data, given),
         settings=_settings(given),
-        features=given.columns("features"),
+        features=given.some_columns("features"),
         ignore=given.columns("ignore"),
         categorical=given.columns("categorical"),
         validates_chances=given.raw("report") is not None,

@@ -36,7 +36,7 @@ def numbered_categories(frame: Any, columns: Sequence[pl.Series]) -> tuple[str, 
     else:
         are_categories = [dtype.name == "category" for dtype in frame.dtypes] if is_frame(frame) else []
     declared = itertools.compress(columns, are_categories)
-    return tuple(column.name for column in declared if _holds_only_numbers(column))
+    return tuple(column.name for column in declared if column.name.strip() and _holds_only_numbers(column))
 
 
 def _holds_only_numbers(column: pl.Series) -> bool:

@@ -9,11 +9,14 @@ from typing import Any, get_args
 import numpy as np
 
 from edcli.errors import UsageError
-from edcli.spelling import WORTH_SUGGESTING, nearest_spelling
+from edcli.spelling import nearest_spelling
 from edcli.words import quoted
 
 _EXPR = "a number, a column's name or an expression"
 _LONGEST_SHOWN = 40
+_LEAST_LIKENESS = 0.7
+# For the keywords of pandas and scikit-learn.
+_OUR_NAMES = {"random_state": "seed", "sep": "separator", "n_jobs": "threads", "sample_weight": "weight"}
 
 
 class Keywords:
@@ -23,7 +26,8 @@ class Keywords:
         known = list(known)
         for keyword in given:
             if keyword not in known:
-                near = nearest_spelling(keyword, known, WORTH_SUGGESTING)
+                is_known_otherwise = _OUR_NAMES.get(keyword) in known
+                near = _OUR_NAMES[keyword] if is_known_otherwise else nearest_spelling(keyword, known, _LEAST_LIKENESS)
                 hint = f"Did you mean `{near}`?" if near else f"See help({call})."
                 raise UsageError(f"{call} has no keyword `{keyword}`. {hint}")
         self._given = given
@@ -46,7 +50,8 @@ class Keywords:
     def whole_number(self, keyword: str, least: int = 0, most: int | None = None) -> int | None:
         if (value := self.raw(keyword)) is None:
             return None
-        if not (_is_number(value) and isinstance(value, Integral) and least <= int(value) <= (most or int(value))):
+        is_whole = _is_number(value) and isinstance(value, Integral)
+        if not is_whole or value < least or (most is not None and value > most):
             bounds = f"{least} or more" if most is None else f"from {least} to {most:,}"
             raise wrong_value(keyword, value, f"a whole number, {bounds}")
         return int(value)
@@ -55,7 +60,7 @@ class Keywords:
         value = self.raw(keyword)
         if value is not None and not _is_number(value):
             raise wrong_value(keyword, value, "a number")
-        return None if value is None else float(value)
+        return None if value is None else float(_text(value, keyword, "a number"))  # A huge one is then infinite.
 
     def pair(self, keyword: str) -> tuple[float, float] | None:
         if (value := self.raw(keyword)) is None:
@@ -78,6 +83,12 @@ class Keywords:
     def columns(self, keyword: str) -> tuple[str, ...]:
         return tuple(_text(name, keyword, "a column's name, or a list of them") for name in each_of(self.raw(keyword)))
 
+    def some_columns(self, keyword: str) -> tuple[str, ...]:
+        """For a keyword that means all columns when it is left out, which an empty list can hardly mean."""
+        if not (names := self.columns(keyword)) and self.raw(keyword) is not None:
+            raise UsageError(f"`{keyword}` is empty. Name a column, or leave it out.")
+        return names
+
     def level(self, keyword: str) -> str | None:
         """A value of a column."""
         value = self.raw(keyword)
@@ -92,13 +103,14 @@ class Keywords:
         if isinstance(value, Mapping):
             return tuple(_named(name, _text(text, keyword, _EXPR)) for name, text in value.items())
         # Of several with no name the last would count, so an amount for each row must not pass for those.
-        is_by_row = hasattr(value, "shape") and not np.isscalar(value)
-        if is_by_row or (isinstance(value, list | tuple) and any(map(_is_number, value))):
+        texts = each_of(value)
+        is_collection = np.iterable(value) and not isinstance(value, str)
+        if is_collection and (hasattr(value, "shape") or any(map(_is_number, texts))):
             raise UsageError(
                 f"`{keyword}` takes {_EXPR}, or a dict of those by name. For an amount on each row, add it to the "
                 "frame as a column, and give that column's name."
             )
-        return tuple(_text(text, keyword, _EXPR) for text in each_of(value))
+        return tuple(_text(text, keyword, _EXPR) for text in texts)
 
     def named_lists(self, keyword: str) -> tuple[str, ...]:
         """Each is NAME:A,B,C."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, Unpack
@@ -26,14 +27,15 @@ class Model:
     """
 
     def __init__(self, file: ModelFile, fit_result: Result | None = None, path: str | None = None) -> None:
-        self._file, self._path = file, path
+        self._file = file
+        self._path = path and os.path.abspath(path)  # No report may overwrite it.
         self.fit_result = fit_result
 
     def predict(self, frame: FrameT) -> FrameT:
         """`decision`, `decision_score` and `expected_gain` for each row. Columns are matched by name."""
         with errors_in_keywords():
-            three: FrameT = deciding.three_columns(self._file.model, frame, Keywords({}, (), "model.predict"))
-            return three
+            decided: FrameT = deciding.plain_decisions(self._file.model, frame)
+            return decided
 
     def decide(self, frame: FrameT, **options: Unpack[DecideOptions]) -> FrameT:
         """Every column that `edcli predict` adds, in a frame of the same kind, and for pandas with its index.
@@ -103,6 +105,7 @@ class Model:
         check_outputs({"`path`": target}, [])
         with open_output(target) as output:
             output.write(self._file.content)
+        self._path = os.path.abspath(target)
 
     def __repr__(self) -> str:
         model = self._file.model

@@ -17,7 +17,7 @@ Columns: TypeAlias = str | Sequence[str]
 # A number, a column's name, or arithmetic over columns.
 Expr: TypeAlias = str | float
 # By name in a dict, where the key None is for the one that has no name.
-NamedExprs: TypeAlias = Expr | Mapping[Any, Expr] | Sequence[Expr]
+NamedExprs: TypeAlias = Expr | Mapping[Any, Expr] | Sequence[str]
 
 
 class LogOptions(TypedDict, total=False):

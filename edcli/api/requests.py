@@ -6,7 +6,7 @@ from dataclasses import replace
 from edcli import choices
 from edcli.api.calls import CallLog
 from edcli.api.frames import columns_of, is_frame
-from edcli.api.keywords import Keywords, each_of, path_text, type_words
+from edcli.api.keywords import Keywords, each_of, path_text, type_words, wrong_value
 from edcli.api.options import FileOptions
 from edcli.costs.flags import CostFlags
 from edcli.costs.matrix import MATRIX_FLAGS, CostMatrix
@@ -18,6 +18,7 @@ from edcli.tables.dialect import Dialect, mark_named
 from edcli.workflows.table_scorer import DecisionFlags
 
 COST_KEYWORDS = CostMatrix(tp="tp_cost", fp="fp_cost", fn="fn_cost", tn="tn_cost")
+_TOP = "a whole number of rows, a share such as '10%', or a column's name"
 _ROWS = "a Polars or pandas DataFrame, a path, or a list of paths"
 
 
@@ -67,8 +68,10 @@ def _data(rows: object, keyword: str, frame_name: str) -> Data:
         return FrameData(columns_of(rows), frame_name)
     if hasattr(rows, "collect_schema"):
         raise UsageError(f"`{keyword}` takes {_ROWS}, not {type_words(rows)}. Call its collect() first.")
-    if hasattr(rows, "shape") or not (paths := each_of(rows)):
-        raise UsageError(f"`{keyword}` takes {_ROWS}, not {type_words(rows)}.")
+    if hasattr(rows, "shape") or rows is None:
+        raise wrong_value(keyword, rows, _ROWS)
+    if not (paths := each_of(rows)) or any(map(is_frame, paths)):
+        raise UsageError(f"`{keyword}` takes {_ROWS}, not {'a list of frames' if paths else 'an empty list'}.")
     return DataFiles(tuple(path_text(path, keyword, _ROWS) for path in paths))
 
 
@@ -98,5 +101,7 @@ def cost_flags(given: Keywords) -> CostFlags:
 def decision_flags(given: Keywords) -> DecisionFlags:
     keywords = zip(("--gamma", *MATRIX_FLAGS), ("gamma", *COST_KEYWORDS), strict=True)
     new_costs = {flag: texts for flag, keyword in keywords if (texts := given.named_expressions(keyword))}
-    top = given.text("top", "a number of rows, a share such as '10%', or a column's name")
+    top = given.text("top", _TOP)
+    if isinstance(share := given.raw("top"), float) and 0 < share <= 1:
+        raise wrong_value("top", share, _TOP)
     return DecisionFlags(Limits(top, given.text("budget", "a sum, or a column's name"), given.column("per")), new_costs)

@@ -7,31 +7,19 @@ import polars as pl
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.multiclass import unique_labels
-from sklearn.utils.validation import check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_consistent_length
 
+from edcli.api.classifier import CostSensitiveClassifier
 from edcli.api.frames import is_frame
 from edcli.api.keywords import Keywords
-from edcli.api.labelled_rows import (
-    as_table,
-    check_stated_costs,
-    checked_by_scikit_learn,
-    costs_are_symmetric,
-    labelled_rows,
-    named_columns,
-    positive_place,
-    scikit_learn_call,
-    unstated_positive,
-)
 from edcli.api.options import Expr, FitOptions
 from edcli.api.requests import COST_KEYWORDS, cost_flags
-from edcli.errors import DataError
+from edcli.api.row_costs import RowCosts, check_stated_costs
+from edcli.api.scikit_inputs import as_labels, as_table, checked_by_scikit_learn, named_columns, scikit_learn_call
+from edcli.costs.matrix import CostMatrix
+from edcli.errors import DataError, UsageError
+from edcli.log import Log
 from edcli.workflows.savings import savings_of
-
-_ERROR_COUNTS = {"tp_cost": 0, "fp_cost": 1, "fn_cost": 1, "tn_cost": 0}
-_NO_COSTS = (
-    "savings_scorer was given no costs, so every error counts as 1. Arrays of costs reach it only after "
-    "sklearn.set_config(enable_metadata_routing=True)."
-)
 
 
 def savings_scorer(
@@ -47,10 +35,10 @@ def savings_scorer(
     The savings are the share of the cost that its predictions save, against the cheaper of acting on all rows and on
     none. A cost is a number or an expression over X, and by default an error costs 1 and a right decision nothing.
     Arrays of these names come by metadata routing, and `sample_weight` after `.set_score_request(sample_weight=True)`.
-    `positive` is the positive label, by default the one that reads as yes.
+    `positive` is the positive label, by default that of a CostSensitiveClassifier, or the one that reads as yes.
     """
     with scikit_learn_call():
-        check_stated_costs(dict(zip(COST_KEYWORDS, (tp_cost, fp_cost, fn_cost, tn_cost), strict=True)))
+        check_stated_costs(CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost))
     return SavingsScorer(tp_cost, fp_cost, fn_cost, tn_cost, positive)
 
 
@@ -73,10 +61,6 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
     def __call__(self, estimator: Any, X: Any, y: Any, **by_row: Any) -> float:
         return self.score(X, y, estimator=estimator, **by_row)
 
-    def _accept_sample_weight(self) -> bool:
-        """scikit-learn asks this of a scorer while routing is off."""
-        return True
-
     def score(
         self,
         X: Any,
@@ -89,32 +73,58 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
         fn_cost: Any = None,
         tn_cost: Any = None,
     ) -> float:
-        arrays = dict(zip(COST_KEYWORDS, (tp_cost, fp_cost, fn_cost, tn_cost), strict=True))
-        stated = {keyword: cost for keyword in COST_KEYWORDS if (cost := getattr(self, keyword)) is not None}
-        predictions = estimator.predict(X)
+        arrays = CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost)
+        positive = _stated_positive(estimator) if self.positive is None else self.positive
+        known_labels = getattr(estimator, "classes_", y)
+        return self._savings(X, y, estimator.predict(X), arrays, sample_weight, known_labels, positive)
+
+    def _savings(
+        self, X: Any, y: Any, guesses: Any, arrays: CostMatrix[Any], weight: Any, known_labels: Any, positive: object
+    ) -> float:
+        stated = CostMatrix(self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost)
         with scikit_learn_call() as log:
-            if not stated and all(values is None for values in arrays.values()):
-                log.warn(_NO_COSTS)
+            costs = RowCosts(stated, arrays, weight)
+            _warn_of_unpriced_errors(stated, arrays, log)
+            if costs.expressions and X is None:
+                raise UsageError("This tuner shows its scorer no X, so give the costs as numbers or as routed arrays.")
+            labels, predicted = as_labels(y), as_labels(guesses)
             with checked_by_scikit_learn():
-                labels, predicted = column_or_1d(y), column_or_1d(predictions)
                 check_consistent_length(labels, predicted)
-                classes = unique_labels(labels, predicted, getattr(estimator, "classes_", labels))
+                classes = unique_labels(labels, predicted, as_labels(known_labels))
             if len(classes) != 2:
                 raise DataError(f"Savings need two labels, and y and the classifier have {len(classes):,}.")
-            place = positive_place(classes, self.positive)
-            positive = classes[1 if place is None else place]
-            reads_x = any(isinstance(cost, str) for cost in stated.values())  # If not, X may be of any kind.
-            rows = labelled_rows(
-                _columns(X) if reads_x else [],
-                pl.Series("y", (labels == positive).astype(np.int8)),
-                "1",
-                _ERROR_COUNTS | stated,
-                arrays | {"sample_weight": sample_weight},
+            positive = classes[costs.positive_place(classes, positive, log)]
+            columns = _columns(X) if costs.expressions else []  # Without any, X may be of any kind.
+            rows = costs.priced_rows(columns, pl.Series("y", (labels == positive).astype(np.int8)), "1")
+            flags = cost_flags(Keywords(rows.options, FitOptions.__annotations__, "savings_scorer"))
+            return savings_of(predicted == positive, rows.data, flags, log)
+
+    # What scikit-learn asks of its own scorers: the first while routing is off, the rest in TunedThresholdClassifierCV.
+
+    def _accept_sample_weight(self) -> bool:
+        return True
+
+    _sign = 1
+    _kwargs: ClassVar[dict[str, Any]] = {}
+
+    def _score_func(self, y: Any, guesses: Any, **by_row: Any) -> float:
+        arrays = COST_KEYWORDS.map(by_row.get)
+        return self._savings(None, y, guesses, arrays, by_row.get("sample_weight"), y, self.positive)
+
+
+def _stated_positive(estimator: Any) -> object:
+    """That of our own classifier, also where it lies within a pipeline or a search."""
+    parts = [estimator, *estimator.get_params().values()] if hasattr(estimator, "get_params") else []
+    return next((part.positive for part in parts if isinstance(part, CostSensitiveClassifier)), None)
+
+
+def _warn_of_unpriced_errors(stated: CostMatrix[Any], arrays: CostMatrix[Any], log: Log) -> None:
+    for keyword, cost, values in ("fp_cost", stated.fp, arrays.fp), ("fn_cost", stated.fn, arrays.fn):
+        if cost is None and values is None:
+            log.warn(
+                f"savings_scorer has no `{keyword}`, and takes it to be 1. State it if that is meant. An array reaches "
+                "a scorer only after sklearn.set_config(enable_metadata_routing=True)."
             )
-            if place is None and not costs_are_symmetric(rows.options):
-                log.warn(unstated_positive(classes))
-            costs = cost_flags(Keywords(rows.options, FitOptions.__annotations__, "savings_scorer"))
-            return savings_of(predicted == positive, rows.data, costs, log)
 
 
 def _columns(X: Any) -> list[pl.Series]:

@@ -7,12 +7,9 @@ from typing import get_args
 from edcli import choices
 from edcli.api.options import DecideOptions, EvaluateOptions, FitOptions
 
-_KEYWORDS = {
-    "--" + keyword.rstrip("_").replace("_", "-"): keyword
-    for options in (FitOptions, DecideOptions, EvaluateOptions)
-    for keyword in options.__annotations__
-}
-_SWITCHES = {"no_header", "no_intercept", "selected", "sort", "strict", "supporting", "truth"}
+_TYPES = FitOptions.__annotations__ | DecideOptions.__annotations__ | EvaluateOptions.__annotations__
+_KEYWORDS = {"--" + keyword.rstrip("_").replace("_", "-"): keyword for keyword in _TYPES}
+_SWITCHES = {keyword for keyword, accepted in _TYPES.items() if accepted == bool | None}
 # The words that are a flag's value where they follow it. Any other word there goes on with the sentence.
 _VALUE_WORDS = {
     "loss": get_args(choices.LossName),
@@ -29,6 +26,7 @@ _PHRASES = {
     "`edcli evaluate`": "`model.evaluate`",
     "`edcli explain`": "`model.explain`",
     "--ignore for fit or --keep for predict": "`ignore`",
+    "leave it out with --keep": "do not keep it",
     "--rejects FILE": "`rejects`",
 }
 # Text in quotes is the user's, unless the quote is an apostrophe.

@@ -51,14 +51,21 @@ class DriftMeter:
         self._rows = self._rows_looked_at = 0
 
     def add(self, matrix: Array, score: Array) -> None:
-        stride = 1 if self._rows < _ROWS_IN_FULL else _SAMPLE_STRIDE
-        sample, sample_score = np.sort(matrix[: len(self._far_rows), ::stride]), np.sort(coarse_scores(score[::stride]))
-        is_far = (sample < self._lowest_near) | (sample > self._highest_near)
-        self._far_rows += stride * is_far.sum(axis=1)
-        for counts, histogram, values in zip(self._counts, self._histograms, (*sample, sample_score), strict=True):
-            counts += stride * histogram.count_sorted(values)
+        """The rows that are looked at go by their place in the table, and not by where its blocks end."""
+        in_full = max(_ROWS_IN_FULL - self._rows, 0)
+        first_sampled = in_full + -(self._rows + in_full) % _SAMPLE_STRIDE
+        for rows, stands_for in ((slice(in_full), 1), (slice(first_sampled, None, _SAMPLE_STRIDE), _SAMPLE_STRIDE)):
+            if len(score[rows]):
+                self._count(matrix[: len(self._far_rows), rows], score[rows], stands_for)
         self._rows += len(score)
-        self._rows_looked_at += len(sample_score)
+
+    def _count(self, matrix: Array, score: Array, stands_for: int) -> None:
+        sample, sample_score = np.sort(matrix), np.sort(coarse_scores(score))
+        is_far = (sample < self._lowest_near) | (sample > self._highest_near)
+        self._far_rows += stands_for * is_far.sum(axis=1)
+        for counts, histogram, values in zip(self._counts, self._histograms, (*sample, sample_score), strict=True):
+            counts += stands_for * histogram.count_sorted(values)
+        self._rows_looked_at += len(score)
 
     def result(self) -> list[Drift]:
         """The largest moves first."""

@@ -35,4 +35,4 @@ def _check_can_change(costs: Costs, flag: str) -> None:
         way = f"Change them with {', '.join(texts)}, or fit" if texts else "Fit"
         raise UsageError(f"{flag}: this model's costs have no {flag[2:]}. {way} it again with the new costs.")
     if not costs.is_known(texts[flag]):
-        raise UsageError(f"{flag}: this model learned its {flag[2:]}, which was not known when deciding. Fit it again.")
+        raise UsageError(f"{flag}: this model learned that cost, which was not known when deciding. Fit it again.")

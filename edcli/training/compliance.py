@@ -24,7 +24,8 @@ def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ig
             raise UsageError(f"{flag} {quoted(name)}: it is {left_out[name]}, so it is no feature.")
         if name in categories:
             raise UsageError(
-                f"{flag} {quoted(name)}: it is read as categories, which have no order. Give its levels as numbers."
+                f"{flag} {quoted(name)}: it is read as categories, which have no order. "
+                "It has to hold numbers, and not be marked as categorical."
             )
 
 
