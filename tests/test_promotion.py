@@ -183,7 +183,7 @@ def test_training_rows_are_known_at_new_costs(cli, plug_in_model, donors):
 def test_a_cost_that_a_model_cannot_take_anew(cli, loans):
     costs = ["--label", "default", "--fp-cost", "lost_margin", "--fn-cost", "credit_line", "--ignore", "credit_line"]
     cli("fit", loans, *costs, *QUICK, "-o", "m.json")
-    assert "learned its fn-cost" in cli("predict", "m.json", loans, "--fn-cost", "5", code=2).error
+    assert "--fn-cost: this model learned that cost" in cli("predict", "m.json", loans, "--fn-cost", "5", code=2).error
     assert "--method two-stage" in cli("predict", "m.json", loans, "--fp-cost", "5", code=2).error
 
 
