@@ -135,3 +135,15 @@ def wide():
         yield pl.DataFrame(columns | {"value": gift * (random.random(rows) < 1 / (1 + np.exp(-odds)))})
 
     return _cached("wide.csv", frames())
+
+
+def few_rows(columns):
+    """400 rows of Gaussian features, of which the first ten make the value."""
+
+    def frames():
+        random = np.random.default_rng(0)
+        points = random.normal(size=(columns, 400)).round(4)
+        value = (points[:10].sum(axis=0) / 3 + random.normal(size=400)).round(3)
+        yield pl.DataFrame({f"x{n}": x for n, x in enumerate(points)} | {"value": value})
+
+    return _cached(f"few-rows-{columns}.csv", frames())

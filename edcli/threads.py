@@ -64,8 +64,10 @@ def each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return list(pool.executor.map(work, items))
 
 
-def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `each`, but lazy: only a few items are in memory at a time."""
+def ahead(
+    work: Callable[[T], R], items: Iterable[T], precedes_pause: Callable[[T], bool] = lambda _: False
+) -> Iterator[R]:
+    """Like `each`, but lazy: only a few items are in memory at a time. No result waits through a pause."""
     pool = _pool.get()
     if pool is None:
         yield from map(work, items)
@@ -73,7 +75,8 @@ def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     running: deque[Future[R]] = deque()
     for item in items:
         running.append(pool.executor.submit(work, item))
-        if len(running) >= min(pool.size, _MOST_AHEAD):
+        most_running = 0 if precedes_pause(item) else min(pool.size, _MOST_AHEAD) - 1
+        while len(running) > most_running:
             yield running.popleft().result()
     while running:
         yield running.popleft().result()

@@ -1,7 +1,11 @@
+import math
+import os
+
 import pytest
 
 from edcli import threads
 from edcli.cli.main import run
+from edcli.numerics import compiling
 from edcli.training.learners import boost
 from tests.support import LOAN_COSTS, Result, simulated
 
@@ -27,6 +31,17 @@ def small_machine(request, monkeypatch):
     if not request.node.get_closest_marker("in_full"):
         monkeypatch.setattr(threads, "available", lambda: 1)
         monkeypatch.setattr(boost, "_MOST_ROUNDS", 60)
+
+
+@pytest.fixture(autouse=True)
+def use_compiled(monkeypatch):
+    """Switches the compiled loops on or off. They start off, whatever ran before, unless COMPILED=1."""
+
+    def switch(is_on):
+        monkeypatch.setattr(compiling, "LOADING_SECONDS", 0 if is_on else math.inf)
+
+    switch(os.environ.get("COMPILED"))
+    return switch
 
 
 @pytest.fixture

@@ -140,9 +140,12 @@ def test_the_gap_is_a_true_certificate_when_stopped_early(name, seed):
 
 
 @pytest.mark.parametrize("name", CONVEX)
-@pytest.mark.parametrize("case", ["separable", "collinear", "wide", "huge scales", "lopsided"])
+@pytest.mark.parametrize("case", ["separable", "collinear", "wide", "huge scales", "wide and huge", "lopsided"])
 def test_hard_problems_are_certified(name, case):
     points, sign, stake = problem(7, 40, 80) if case == "wide" else problem(7)
+    if case == "wide and huge":
+        points, sign, stake = problem(7, 40, 210)
+        points[:, 0] = 1e4 * points[:, 0] + 3e4
     if case == "separable":
         sign = np.sign(points[:, 0])
     if case == "collinear":
@@ -164,6 +167,33 @@ def test_sparse_columns_give_the_dense_answer(name, intercept):
     found = solve(Design(blocks, 45), target, 1e-3, intercept=intercept)
     dense = solve(Design.of(np.c_[points, levels]), target, 1e-3, intercept=intercept)
     assert found.gap <= 1e-6 and found.objective == pytest.approx(dense.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("name", CONVEX)
+@pytest.mark.parametrize("case", ["plain", "no intercept", "signs", "sparse", "copied rows", "uneven"])
+def test_the_rows_space_gives_the_columns_answer(monkeypatch, name, case):
+    points, sign, stake = problem(10, 50, 210)
+    if case == "copied rows":
+        points[25:] = points[:25]
+    if case == "uneven":
+        points[:, :3] = points[:, :3] * [20, 1e-3, 1] + [10, 0, 30]
+    points[:, -5:] = points[:, -5:] > 0.5
+    options = {"intercept": case != "no intercept", "signs": np.resize([1, -1], 20) if case == "signs" else None}
+
+    def solved():
+        blocks = [
+            DesignBlock.of(part[:, :-5], sparse.csr_array(part[:, -5:])) if case == "sparse" else DesignBlock.of(part)
+            for part in np.split(points, 2)
+        ]
+        design = Design(blocks, 210)
+        return design.row_products is not None, solve(design, Target(LOSSES[name], sign, stake), 0.01, **options)
+
+    used_rows, found = solved()
+    monkeypatch.setattr("edcli.numerics.design._LEAST_WIDE", 1_000)
+    used_rows_again, by_columns = solved()
+    assert used_rows and not used_rows_again and found.gap <= 1e-6
+    reached = objective(name, points, sign, stake, 0.01, found.coefficients)
+    assert reached == pytest.approx(by_columns.objective, rel=2e-6)
 
 
 @pytest.mark.parametrize("name", ["hinge", "logistic"])

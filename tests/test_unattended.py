@@ -199,6 +199,8 @@ def test_heavy_libraries_load_only_when_needed(donor_model, donors):
     assert not {"polars", "numpy"} & loaded("fit", "--help")
     scoring = loaded("predict", donor_model, donors)
     assert "polars" in scoring and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2", "rich"} & scoring
+    frozen = SAMPLES.parent / "tests" / "frozen" / "format-1"
+    assert "numba" not in scoring | loaded("predict", frozen / "loans-average.json", frozen / "loans.csv")
     judging = loaded("evaluate", donor_model, donors)
     assert "polars" in judging and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2"} & judging
     boosting = loaded("fit", donors, "--gamma", "0.32", "--learner", "boost", "--loss", "hinge", "--cv", "2")

@@ -43,7 +43,7 @@ class Resampling:
     def errors(self, by_bucket: Array) -> Array:
         """How far each draw of as many rows moves some totals: from (totals, BUCKETS) to (totals, draws)."""
         deviations = by_bucket - np.outer(by_bucket.sum(axis=1), self._row_shares)
-        drawn_rows, *moves = np.vstack([self._row_shares, deviations]) @ self._multipliers
+        drawn_rows, *moves = np.dot(np.vstack([self._row_shares, deviations]), self._multipliers)
         return np.asarray(np.array(moves) * self._widening / drawn_rows)
 
     def interval(self, total: float, errors: Array, unseen_rise: float, unseen_fall: float) -> Interval:

@@ -109,6 +109,7 @@ def evaluate_command(
         file, *rivals = map(read_model_file, [model, *(against or ())])
         if request.like or file.model.treatment:
             host_of(context).prepare_lightgbm()
+        host_of(context).prepare_numba(data_files.seconds_saved_by_compiling)
         evaluation = evaluate(replace(request, model=file.model, against=tuple(rivals)), log)
         with ExitStack() as unfinished:
             if report:

@@ -3,7 +3,8 @@
 import gc
 import os
 import sys
-from contextlib import chdir, suppress
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
 
 import typer
 
@@ -21,6 +22,9 @@ class Host:
 
     def prepare_lightgbm(self) -> None:
         """Called before a fit that may boost."""
+
+    def prepare_numba(self, saved_seconds: float) -> None:
+        """Called before a table is scored, with what compiled loops would save on it."""
 
     def prepare_matplotlib(self) -> None:
         """Called before a report is drawn."""
@@ -49,14 +53,16 @@ class OwnProcess(Host):
 
         Refused that import, it does without them for the rest of the process.
         """
-        if "sklearn" in sys.modules:
-            return
-        sys.modules["sklearn"] = None  # type: ignore[assignment]
-        try:
-            with suppress(OSError, ImportError):  # The learner tries again, and says what is missing.
-                import lightgbm  # noqa: F401
-        finally:
-            del sys.modules["sklearn"]
+        with _hiding("sklearn"), suppress(OSError, ImportError):  # The learner tries again, and says what is missing.
+            import lightgbm  # noqa: F401
+
+    def prepare_numba(self, saved_seconds: float) -> None:
+        """Numba spends a third of its start on loading SciPy, for linear algebra that we do not compile."""
+        from edcli.numerics import compiling
+
+        if compiling.foresee(saved_seconds):
+            with _hiding("scipy"):
+                import edcli.tables.cell_kernels  # noqa: F401
 
     def prepare_matplotlib(self) -> None:
         """On loading, Matplotlib reads the user's settings, also in the current folder, and makes folders."""
@@ -68,6 +74,19 @@ class OwnProcess(Host):
         with scratch_folder() as folder, chdir(folder):
             os.environ.update(MPLCONFIGDIR=folder, MPL_IGNORE_SYSTEM_FONTS="1")
             import matplotlib.figure  # noqa: F401
+
+
+@contextmanager
+def _hiding(library: str) -> Iterator[None]:
+    """Within this block it cannot be imported, unless it has been already."""
+    if library in sys.modules:
+        yield
+        return
+    sys.modules[library] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[library]
 
 
 def host_of(context: typer.Context) -> Host:

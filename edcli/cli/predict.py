@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from edcli.cli.console import running
+from edcli.cli.host import host_of
 from edcli.cli.options import (
     LogOptions,
     ModelArgument,
@@ -69,5 +70,6 @@ def predict_command(
             threads=reader.threads,
         )
         check_outputs({"-o": output, "--rejects": reader.rejects}, [model, *data_files.paths])
+        host_of(context).prepare_numba(data_files.seconds_saved_by_compiling)
         prediction = predict(request, FileDestination(output, keep or (), spreadsheet), log)
         log.note(prediction.totals.in_words())

@@ -8,12 +8,14 @@ import numpy as np
 
 from edcli.choices import Transform
 from edcli.dataset.features import category_codes
+from edcli.numerics import compiling
 from edcli.numerics.arrays import Array
 from edcli.numerics.design import DesignBlock
 
 # Categories stay dense up to this many slots in all.
 _DENSE_SLOTS = 250
 _TRANSPOSED_ROWS = 512
+_SAVED_ON_A_RANK = 4e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,14 +99,11 @@ class Encoder:
 
     def _rank(self, values: Array, out: Array) -> None:
         """Interpolate between the knots, in place."""
-        for value, rank, knots, knot_ranks, slopes in zip(values, out, *self.rank_segments, strict=True):
-            value.clip(knots[0], knots[-1], out=rank)
-            # Comparing with every knot has no branches, and is several times faster than a binary search.
-            is_past_knot = rank > knots[1:-1, None]
-            segment = np.add.reduce(is_past_knot.view(np.uint8), axis=0, dtype=np.uint8).astype(np.intp)
-            rank -= knots.take(segment, mode="wrap")
-            rank *= slopes.take(segment, mode="wrap")
-            rank += knot_ranks.take(segment, mode="wrap")
+        interpolate = _interpolate
+        if compiling.pays(_SAVED_ON_A_RANK * values.size):
+            from edcli.dataset.encoding_kernels import interpolate
+        for column in zip(values, *self.rank_segments, out, strict=True):
+            interpolate(*column)
 
     def dense_points(self, matrix: Array) -> Array:
         """Every encoded column: float64 of shape (rows, encoded columns)."""
@@ -126,6 +125,16 @@ class Encoder:
             dense[np.arange(rows), len(numbers) + column] = 1
         sparse_columns = [column - first_sparse for column in columns[dense_categories:]]
         return DesignBlock.of(dense, _one_hot(sparse_columns, starts[-1] - first_sparse) if sparse_columns else None)
+
+
+def _interpolate(values: Array, knots: Array, knot_ranks: Array, slopes: Array, ranks: Array) -> None:
+    values.clip(knots[0], knots[-1], out=ranks)
+    # Comparing with every knot has no branches, and is several times faster than a binary search.
+    is_past_knot = ranks > knots[1:-1, None]
+    segment = np.add.reduce(is_past_knot.view(np.uint8), axis=0, dtype=np.uint8).astype(np.intp)
+    ranks -= knots.take(segment, mode="wrap")
+    ranks *= slopes.take(segment, mode="wrap")
+    ranks += knot_ranks.take(segment, mode="wrap")
 
 
 def _as_column(values: Array) -> Array:

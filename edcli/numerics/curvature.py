@@ -1,11 +1,11 @@
-"""Newton directions: by a Cholesky factor where all columns are dense, and by conjugate gradients where not."""
+"""Newton directions: by a Cholesky factor where the columns are dense or the rows few, else by conjugate gradients."""
 
 from typing import Self
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from edcli.numerics.arrays import Array, split_rows
+from edcli.numerics.hessians import ColumnHessian, RowHessian
 from edcli.numerics.losses import Loss
 from edcli.numerics.piece import Piece
 from edcli.numerics.problem import Problem
@@ -15,37 +15,19 @@ _CG_TOLERANCE = 1e-2
 # A preconditioner may be rough, so about this many of the curved rows will do for it.
 _PRECONDITIONER_ROWS = 2_500
 
-_Factor = tuple[Array, bool]
-
-
-class _DenseHessian:
-    """That of the dense columns and the intercept. It is factored again whenever other coefficients are held."""
-
-    def __init__(self, problem: Problem, gram: Array) -> None:
-        """`gram` is used up."""
-        self.places = np.append(np.arange(len(gram) - 1), problem.width)  # Among all the coefficients.
-        # With no row on a curved part of the loss, the intercept would have no curvature.
-        gram[-1, -1] = gram[-1, -1] or problem.penalty
-        gram[np.diag_indices_from(gram)] += problem.ridge[self.places]
-        if not problem.has_intercept:
-            gram[-1, :-1] = gram[:-1, -1] = 0
-        self._matrix = gram
-        self._is_held = np.empty(0, bool)
-        self._factor: _Factor | None = None
-
-    def solve(self, vector: Array, is_held: Array) -> Array:
-        """`vector` is at `places`, and 0 where a coefficient is held. So is the result."""
-        if self._factor is None or not np.array_equal(is_held, self._is_held):
-            self._factor, self._is_held = _cholesky(_uncoupled(self._matrix, is_held[self.places])), is_held
-        return np.asarray(cho_solve(self._factor, vector, check_finite=False))
-
 
 class DenseCurvature:
     """The Hessian at one point, which later steps may reuse and correct (BFGS)."""
 
     def __init__(self, problem: Problem, loss: Loss) -> None:
-        gram = problem.total(lambda piece: piece.block.gram(_row_curvatures(piece, loss)))
-        self._hessian, self._is_held = _DenseHessian(problem, gram), np.zeros(len(gram), bool)
+        self._hessian: ColumnHessian | RowHessian
+        if problem.row_products is None:
+            gram = problem.total(lambda piece: piece.block.gram(_row_curvatures(piece, loss)))
+            self._hessian = ColumnHessian(problem, gram)
+        else:
+            curvatures = np.concatenate([_row_curvatures(piece, loss) for piece in problem.pieces])
+            self._hessian = RowHessian(problem, problem.row_products, curvatures)
+        self._is_held = np.zeros(problem.width + 1, bool)
         self._corrections: list[tuple[Array, Array]] = []
 
     def for_new_point(self) -> Self:
@@ -72,7 +54,7 @@ class DenseCurvature:
 class SparseCurvature:
     """The Hessian at one point, as products with it. Sparse columns make it too large to form."""
 
-    def __init__(self, problem: Problem, loss: Loss, dense_hessian: _DenseHessian | None = None) -> None:
+    def __init__(self, problem: Problem, loss: Loss, dense_hessian: ColumnHessian | None = None) -> None:
         self._whole_problem, self._loss = problem, loss
         curvatures = [_row_curvatures(piece, loss) for piece in problem.pieces]
         curved = [np.flatnonzero(values) for values in curvatures]
@@ -82,7 +64,7 @@ class SparseCurvature:
         if dense_hessian is None:
             stride = max(1, curved_rows // _PRECONDITIONER_ROWS)
             gram = problem.total(lambda piece: piece.block.gram(self._curvatures[piece], stride))
-            dense_hessian = _DenseHessian(problem, gram)
+            dense_hessian = ColumnHessian(problem, gram)
         self._dense_hessian = dense_hessian
 
         if 2 * curved_rows < problem.rows:  # The others add nothing to a product, so they need not be read.
@@ -132,7 +114,7 @@ class SparseCurvature:
         problem = self._problem
         product = problem.total(piece_product)
         product += problem.ridge * vector
-        if not self._diagonal[-1]:  # As in `_DenseHessian`.
+        if not self._diagonal[-1]:  # As in `ColumnHessian`.
             product[-1] = problem.penalty * vector[-1]
         product[-1] *= problem.has_intercept
         return product
@@ -142,32 +124,9 @@ Curvature = DenseCurvature | SparseCurvature
 
 
 def curvature_at(problem: Problem, loss: Loss) -> Curvature:
-    is_dense = problem.pieces[0].block.sparse is None
-    return DenseCurvature(problem, loss) if is_dense else SparseCurvature(problem, loss)
+    can_be_factored = problem.pieces[0].block.sparse is None or problem.row_products is not None
+    return DenseCurvature(problem, loss) if can_be_factored else SparseCurvature(problem, loss)
 
 
 def _row_curvatures(piece: Piece, loss: Loss) -> Array:
     return np.asarray(piece.target.weight * piece.derivatives(loss).curvature)
-
-
-def _uncoupled(matrix: Array, is_held: Array) -> Array:
-    """With only the diagonal left in the held rows and columns."""
-    if not is_held.any():
-        return matrix
-    is_kept = np.outer(~is_held, ~is_held) | np.eye(len(matrix), dtype=bool)
-    return np.where(is_kept, matrix, 0.0)
-
-
-def _cholesky(matrix: Array) -> _Factor:
-    jitter = 1e-13
-    while True:
-        try:
-            factor: _Factor = cho_factor(matrix, check_finite=False)
-        except LinAlgError:
-            # Rounding can make collinear columns look indefinite; a heavier diagonal mends that.
-            matrix[np.diag_indices_from(matrix)] *= 1 + jitter
-            jitter *= 100
-            if jitter > 1e6:
-                raise
-        else:
-            return factor

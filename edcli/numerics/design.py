@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +21,10 @@ from edcli.numerics.shelf import Shelf
 T = TypeVar("T")
 MEMORY_BYTES = 900_000_000
 _BLOCK_CELLS = 1 << 20
+# Below this, the columns' own products cost nothing.
+_LEAST_WIDE = 200
+# Of a cell, which is 1 once standardised. With far larger ones, a step in the rows' space loses too many digits.
+_MOST_MEAN_SQUARE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +61,12 @@ class DesignBlock:
         sparse = [] if self.sparse is None else self.sparse.T @ weights
         return np.concatenate([np.dot(weights, self.dense()), sparse, [weights.sum()]])
 
+    def products_with(self, other: DesignBlock) -> Array:
+        """Shape (rows, the other's rows)."""
+        own = self.dense()
+        products: Array = np.dot(own, (own if other is self else other.dense()).T)
+        return products if self.sparse is None else products + (self.sparse @ other.sparse.T).toarray()
+
     def gram(self, weights: Array, stride: int = 1) -> Array:
         """Σ weight·x·xᵀ over the dense columns and the intercept, from one in `stride` of the rows with a weight."""
         rows = np.flatnonzero(weights)[::stride]
@@ -77,6 +88,15 @@ class DesignBlock:
 class Design:
     blocks: list[DesignBlock]
     width: int
+
+    @cached_property
+    def row_products(self) -> Array | None:
+        """Each row times each, where they are fewer than the dense columns. Shape (rows, rows)."""
+        sparse_width = 0 if self.blocks[0].sparse is None else self.blocks[0].sparse.shape[1]
+        if sum(block.rows for block in self.blocks) >= self.width - sparse_width or self.width < _LEAST_WIDE:
+            return None
+        products = np.block([[first.products_with(second) for second in self.blocks] for first in self.blocks])
+        return products if products.diagonal().mean() <= _MOST_MEAN_SQUARE * self.width else None
 
     @staticmethod
     def of(matrix: Array) -> Design:

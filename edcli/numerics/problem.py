@@ -41,13 +41,16 @@ class Problem:
         self.aside_gradient = np.zeros(width + 1)
         self.aside_constant = 0.0
         self.coefficients = np.zeros(width + 1)
+        self.row_products: Array | None = None  # As `Design` has them.
 
     @staticmethod
     def of(design: Design, target: Target, penalty: float, has_intercept: bool, signs: Signs) -> Problem:
         target = replace(target, weight=target.weight / target.weight.sum())
         spans = row_spans([block.rows for block in design.blocks])
         pieces = [Piece(block, target.take(span)) for block, span in zip(design.blocks, spans, strict=True)]
-        return Problem(pieces, signs, penalty, has_intercept)
+        problem = Problem(pieces, signs, penalty, has_intercept)
+        problem.row_products = design.row_products
+        return problem
 
     @property
     def piece_sizes(self) -> list[int]:

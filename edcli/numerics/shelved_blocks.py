@@ -1,12 +1,12 @@
 """A stream of blocks that wait on disk, to be gone through again."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from edcli.numerics.arrays import is_constant
+from edcli.numerics.arrays import is_constant, join_rows
 from edcli.numerics.shelf import Shelf
 
 T = TypeVar("T")
@@ -44,3 +44,17 @@ class ShelvedBlocks(Generic[T]):
 
 def _holding(value: T) -> Callable[[], T]:
     return lambda: value
+
+
+def joined_blocks(blocks: Sequence[T]) -> T:
+    """Such blocks as one. What is no array is the first block's."""
+    first: Any = blocks[0]
+    parts: Sequence[Any] = blocks
+    whole: Any = first
+    if isinstance(first, np.ndarray):
+        whole = join_rows(parts)
+    elif isinstance(first, dict):
+        whole = {key: joined_blocks([part[key] for part in parts]) for key in first}
+    elif is_dataclass(first):
+        whole = replace(cast(Any, first), **joined_blocks([vars(part) for part in parts]))
+    return cast(T, whole)

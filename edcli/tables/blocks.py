@@ -7,6 +7,7 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,12 +17,21 @@ from edcli.tables.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_foote
 from edcli.tables.typed_cells import as_numbers, as_text, with_plain_types
 
 
+class Spelling(NamedTuple):
+    """Of numbers with a decimal comma, marks between thousands, or a currency."""
+
+    decimal_mark: str
+    currency: str
+
+
 @dataclass(frozen=True)
 class ColumnNeeds:
     """The columns that a reader takes from each block, by the table's own names."""
 
     numbers: frozenset[str] = frozenset()
     texts: frozenset[str] = frozenset()
+    # Texts that are needed only for their numbers. A block whose cells are all spelled so may give those.
+    spellings: tuple[tuple[str, Spelling], ...] = ()
 
     @staticmethod
     def of(*, numbers: Iterable[str] = (), texts: Iterable[str] = ()) -> ColumnNeeds:
@@ -45,6 +55,7 @@ class Block(ABC):
     lines: Array  # (rows,): where each row starts in its file.
     broken: list[BadRow]  # Records that never became rows.
     footer_rows = 0  # So many of its last rows are totals or notes.
+    precedes_pause = False  # Then the next block may be long in coming.
 
     @abstractmethod
     def frame(self, needs: ColumnNeeds) -> pl.DataFrame:

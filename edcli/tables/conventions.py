@@ -1,7 +1,7 @@
 """What the rows so far have shown of how a table is written."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import polars as pl
@@ -20,6 +20,9 @@ class Conventions:
     date_orders: Mapping[str, DateOrder] = field(default_factory=dict)  # For the columns that needed one.
     currencies: Mapping[str, str] = field(default_factory=dict)
     doubted: frozenset[str] = frozenset()  # The date columns whose order has been warned about.
+
+    def with_currency(self, name: str, currency: str) -> "Conventions":
+        return replace(self, currencies={**self.currencies, name: currency})
 
 
 class Settled(NamedTuple):

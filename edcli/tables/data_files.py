@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -15,6 +16,7 @@ from edcli import threads
 from edcli.dataset.habits import FileHabits
 from edcli.dataset.provenance import FileRecord
 from edcli.log import Log
+from edcli.numerics import compiling
 from edcli.tables.dialect import Dialect
 from edcli.tables.formats import frame_file, open_file
 from edcli.tables.paths import DataPath, files_of
@@ -23,6 +25,8 @@ from edcli.tables.source import can_reopen, copy_of, sha256_of, source_name
 from edcli.tables.table import Member, Table
 from edcli.tables.table_file import TableFile
 from edcli.words import counted
+
+_SAVED_ON_A_BYTE = 3e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,10 @@ class Data(ABC):
     def likely_saved_with(self, habits: FileHabits) -> Self:
         return replace(self, dialect=replace(self.dialect, habits=habits))
 
+    def awaited(self) -> Self:
+        """For a run that writes each row as soon as it can."""
+        return replace(self, dialect=replace(self.dialect, is_awaited=True))
+
     @contextmanager
     def open(self, log: Log, spreadsheet: bool = False) -> Iterator[tuple[Table, Rejects | None]]:
         with self.open_table(log) as table, self.open_rejects(log, spreadsheet) as rejects:
@@ -85,6 +93,11 @@ class DataFiles(Data):
         return files_of(self.paths)
 
     @property
+    def seconds_saved_by_compiling(self) -> float:
+        """Roughly, as far as the files' sizes tell."""
+        return _SAVED_ON_A_BYTE * sum(os.path.getsize(file.path) for file in self._files if can_reopen(file.path))
+
+    @property
     def arguments(self) -> tuple[str, ...]:
         return self.paths
 
@@ -105,6 +118,7 @@ class DataFiles(Data):
     @contextmanager
     def open_table(self, log: Log) -> Iterator[Table]:
         """Every file's header is read first. Few files can be open at once, so most are closed until their turn."""
+        compiling.foresee(self.seconds_saved_by_compiling)
         with ExitStack() as kept:
             members: list[Member] = []
             for each in self._files:

@@ -8,21 +8,30 @@ import numpy as np
 
 from edcli.errors import DataError
 from edcli.log import Log
+from edcli.tables.pauses import Pause, Trickle
 from edcli.tables.source import reading_errors
 
 CHUNK_BYTES = 1 << 19
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 
 
-def utf8_chunks(stream: io.BufferedReader, name: str, encoding: str | None, log: Log) -> Iterator[bytes]:
+def utf8_chunks(
+    stream: io.BufferedReader | Trickle, name: str, encoding: str | None, log: Log
+) -> Iterator[bytes | Pause]:
     decoder, line = None, 1
     while True:
         with reading_errors(name):
             raw = stream.read(CHUNK_BYTES)
-            # ASCII says nothing of the encoding, so the question waits for the first chunk that is not.
-            if encoding is None and not raw.isascii():
-                raw += stream.readline(CHUNK_BYTES)
-                encoding = _encoding_of(raw, name, log)
+        if isinstance(raw, Pause):
+            yield raw
+            continue
+        # ASCII says nothing of the encoding, so the question waits for the first chunk that is not.
+        if encoding is None and not raw.isascii():
+            whole_lines = raw[: raw.rfind(b"\n") + 1]
+            if whole_lines.isascii() or not isinstance(stream, Trickle):  # There, the rest of a line may take long.
+                with reading_errors(name):
+                    whole_lines = raw = raw + stream.readline(CHUNK_BYTES)
+            encoding = _encoding_of(whole_lines, name, log)
         chunk = raw
         if encoding:
             decoder = decoder or codecs.getincrementaldecoder(encoding)()

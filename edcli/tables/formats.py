@@ -1,5 +1,6 @@
 """Opening a file, with a function for each format."""
 
+import codecs
 import io
 import itertools
 import json
@@ -18,11 +19,12 @@ from edcli.numerics.arrays import Array
 from edcli.tables.blocks import frame_blocks, frame_blocks_with_footer
 from edcli.tables.decoding import utf8_chunks
 from edcli.tables.dialect import Dialect
-from edcli.tables.layout import LOOKED_AT_LINES, find_layout
+from edcli.tables.layout import LOOKED_AT_LINES, find_layout, shows_a_table
 from edcli.tables.origin import Origin
 from edcli.tables.packing import seekable, unpack
-from edcli.tables.records import MAX_RECORD_BYTES, cut_records
-from edcli.tables.source import open_source, reading_errors, source_name
+from edcli.tables.pauses import Pause, Trickle
+from edcli.tables.records import MAX_RECORD_BYTES, Records, cut_records
+from edcli.tables.source import may_trickle, open_source, reading_errors, source_name
 from edcli.tables.table_file import Outline, TableFile
 from edcli.tables.text_blocks import text_blocks
 from edcli.tables.typed_cells import with_plain_types
@@ -62,15 +64,16 @@ def block_bytes(columns: int) -> int:
 
 
 def _text_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
-    return _file_of_text(utf8_chunks(stream, name, dialect.encoding, log), Origin(name, log, is_text=True), dialect)
+    source = Trickle(stream) if dialect.is_awaited and may_trickle(stream) else stream
+    return _file_of_text(utf8_chunks(source, name, dialect.encoding, log), Origin(name, log, is_text=True), dialect)
 
 
 def _file_of_text(
-    chunks: Iterator[bytes], origin: Origin, dialect: Dialect, row_starts: Array | None = None
+    chunks: Iterator[bytes | Pause], origin: Origin, dialect: Dialect, row_starts: Array | None = None
 ) -> TableFile:
     """With `row_starts`, the line on which each row of a sheet starts, messages count those rows."""
     name = origin.name
-    start = _first_lines(chunks, name, dialect.skip_rows or 0)
+    start, pauses = _first_lines(chunks, name, dialect)
     layout = find_layout(start.decode(), name, dialect)
     if layout.titles:
         origin.log.note(
@@ -78,29 +81,39 @@ def _file_of_text(
         )
     line_starts = itertools.chain([0], (line_end.end() for line_end in _LINE_END.finditer(start)))
     body_start = next(itertools.islice(line_starts, layout.header_line, None), len(start))
-    body = itertools.chain([start[body_start:]], chunks)
+    body = itertools.chain([start[body_start:]], pauses, chunks)
     records = cut_records(
         body, layout.separator, block_bytes(layout.width), layout.header_line + 1, name, layout.is_aligned
     )
     if row_starts is not None:
-        records = (replace(each, lines=row_starts.searchsorted(each.lines, "right")) for each in records)
+        records = (
+            replace(each, lines=row_starts.searchsorted(each.lines, "right"))
+            for each in records
+            if isinstance(each, Records)
+        )
     outline = Outline(origin=origin, header=layout.header, has_header=layout.has_header, separator=layout.separator)
     return TableFile(outline, dialect, partial(text_blocks, records, layout, origin))
 
 
-def _first_lines(chunks: Iterator[bytes], name: str, skipped_lines: int) -> bytes:
-    """As many chunks as the layout needs to be found."""
+def _first_lines(chunks: Iterator[bytes | Pause], name: str, dialect: Dialect) -> tuple[bytes, list[Pause]]:
+    """As many chunks as the layout needs to be found, and the pause after them, if there is one."""
+    skipped_lines = dialect.skip_rows or 0
     most_bytes = 2 * MAX_RECORD_BYTES if skipped_lines else MAX_RECORD_BYTES
     start = b""
     for chunk in chunks:
+        if isinstance(chunk, Pause):
+            start = start.removeprefix(codecs.BOM_UTF8)
+            if shows_a_table(start.decode(), dialect):
+                return start, [chunk]
+            continue
         start += chunk
         lines = max(start.count(b"\n"), start.count(b"\r"))
         if lines > LOOKED_AT_LINES + skipped_lines or len(start) > most_bytes:
             break
-    start = start.removeprefix("\ufeff".encode())
+    start = start.removeprefix(codecs.BOM_UTF8)
     if len(start) > MAX_RECORD_BYTES and not _LINE_END.search(start, 0, MAX_RECORD_BYTES):
         raise DataError(f"{name}, line 1: the record is longer than the limit of {MAX_RECORD_BYTES // 10**6} MB.")
-    return start
+    return start, []
 
 
 def _workbook_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:

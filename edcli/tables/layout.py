@@ -63,6 +63,20 @@ def find_layout(text: str, name: str, dialect: Dialect) -> Layout:
     )
 
 
+def shows_a_table(text: str, dialect: Dialect) -> bool:
+    """Whether the start of a pipe is enough to go on: a header and a whole row under it, and not just titles."""
+    if not text.endswith("\n"):
+        text = text[: text.rfind("\n") + 1]
+    try:
+        layout = find_layout(text, "", dialect)
+    except DataError:
+        return False
+    below = [line for line in list(io.StringIO(text, newline=""))[layout.header_line :] if line.strip()]
+    is_one_plain_name = layout.width == 1 and " " not in layout.header[0].strip()
+    is_named = all(map(str.strip, layout.header[1:])) and (layout.width > 1 or is_one_plain_name)
+    return bool(below) and is_named and below[-1].count(layout.separator) >= len(layout.header) - 1
+
+
 def _has_numbered_names(rows: list[Row]) -> bool:
     return any(re.fullmatch(r"column[ _.]?\d+", cell, re.I) for row in rows[:_LOOKED_AT_ROWS] for cell in row.filled)
 

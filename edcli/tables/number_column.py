@@ -1,6 +1,6 @@
 """A column of text as numbers."""
 
-from dataclasses import replace
+import re
 
 import numpy as np
 import polars as pl
@@ -8,6 +8,7 @@ import polars as pl
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
 from edcli.spelling import level_key
+from edcli.tables.blocks import Spelling
 from edcli.tables.column_text import ColumnReading, DistinctTexts
 from edcli.tables.conventions import Conventions
 from edcli.tables.number_text import WrittenNumber, read_number, read_open_ended
@@ -18,10 +19,15 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
 def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin) -> ColumnReading:
-    """Polars reads the plain cells, and only the others are looked at one by one."""
+    """Polars reads the plain cells and the usual amounts, and only the others are looked at one by one."""
     name = cells.name
     mark, currency = conventions.decimal_marks.of(name), conventions.currencies.get(name)
     plain = _plain_numbers(cells, mark)
+    if plain.null_count() > cells.null_count() and mark:
+        first_odd = read_number(cells.filter(plain.is_null()).drop_nulls()[0])
+        if first_odd.by_mark and first_odd.currency and not currency:
+            currency, conventions = first_odd.currency, conventions.with_currency(name, first_odd.currency)
+        plain = plain.fill_null(_usual_amounts(cells, mark, currency))
     values = plain.to_numpy(writable=True)
     is_faulty = np.zeros(len(cells), bool)
     odd_rows = (plain.is_null() & cells.is_not_null()).arg_true().to_numpy()
@@ -41,8 +47,7 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
         if is_true_or_false and level_key(text) in _TRUTH_VALUES:
             written = read_number(_TRUTH_VALUES[level_key(text)])
         if written.by_mark and written.currency and not currency:
-            currency = written.currency
-            conventions = replace(conventions, currencies={**conventions.currencies, name: currency})
+            currency, conventions = written.currency, conventions.with_currency(name, written.currency)
         try:
             number, complaint = _number(text, written, mark, currency)
         except _AmbiguousMark:
@@ -80,6 +85,27 @@ def _plain_numbers(cells: pl.Series, mark: str | None) -> pl.Series:
     if mark == ",":
         cells = cells.str.replace(",", ".", literal=True)
     return cells.cast(pl.Float64, strict=False)
+
+
+def _usual_amounts(cells: pl.Series, mark: str, currency: str | None) -> pl.Series:
+    """Such as -$1,234.50 or 1.234,50 €, in the currency that the column has shown. The other cells are null."""
+    group_mark, sign = "," if mark == "." else ".", f"(?:{re.escape(currency)})?" if currency else ""
+    digits = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group_mark}][0-9]{{3}})+)(?:[{mark}][0-9]+)?"
+    is_usual = cells.str.contains(rf"^(?:-?{sign} ?{digits}|{sign}-{digits}|-?{digits} ?{sign})$")
+    plain = cells.str.replace(currency, "", literal=True) if currency else cells
+    plain = plain.str.replace_all(f"[{group_mark} ]", "")
+    if mark == ",":
+        plain = plain.str.replace(",", ".", literal=True)
+    return plain.cast(pl.Float64, strict=False).set(~is_usual, None)
+
+
+def spelling_of(first_cells: pl.Series, mark: str) -> Spelling | None:
+    """How a column's numbers are written, if its first one shows its currency, or none has any."""
+    cells = first_cells.drop_nulls()
+    first = read_number(cells[0]) if len(cells) else WrittenNumber({})
+    if mark not in first.by_mark or _usual_amounts(cells, mark, first.currency).has_nulls():
+        return None
+    return Spelling(mark, first.currency)
 
 
 def _number(text: str, written: WrittenNumber, mark: str | None, currency: str | None) -> tuple[float, str]:

@@ -13,6 +13,8 @@ import numpy as np
 
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
+from edcli.tables import bits
+from edcli.tables.pauses import Pause
 
 MAX_RECORD_BYTES = 16_000_000
 _QUOTE, _LF, _CR = b'"\n\r'
@@ -61,16 +63,19 @@ class Records:
 
 
 def cut_records(
-    chunks: Iterable[bytes], separator: str, block_size: int, line: int, name: str, is_aligned: bool = False
-) -> Iterator[Records]:
-    """Blocks of about `block_size` bytes. The first record is on `line`."""
-    held: list[bytes] = []
+    chunks: Iterable[bytes | Pause], separator: str, block_size: int, line: int, name: str, is_aligned: bool = False
+) -> Iterator[Records | Pause]:
+    """Blocks of about `block_size` bytes, or all that came before a pause. The first record is on `line`."""
+    held = [b""]
     new_bytes = 0
     for chunk in itertools.chain(chunks, [None]):
-        held.append(b"\n" if chunk is None else chunk)  # The last line may lack its end.
-        new_bytes += len(held[-1])
-        if chunk is not None and new_bytes < block_size:
-            continue
+        if chunk is None:
+            held.append(b"\n")  # The last line may lack its end.
+        elif isinstance(chunk, bytes):
+            held.append(chunk)
+            new_bytes += len(chunk)
+            if new_bytes < block_size:
+                continue
         whole_lines, open_line = _split_at_last_line_end(held)
         if is_aligned:
             whole_lines = _ALIGNING_SPACES.sub(rb"\g<quoted>\g<kept>", whole_lines)
@@ -85,6 +90,8 @@ def cut_records(
             )
         if len(records.ends):
             yield records
+        if isinstance(chunk, Pause):
+            yield chunk
     if held[0]:
         raise DataError(f"{name}, line {line}: a quote is never closed. The file may be cut off; export it again.")
 
@@ -100,32 +107,24 @@ def _split_at_last_line_end(chunks: list[bytes]) -> tuple[bytes, bytes]:
 
 def _find_records(text: bytes, separator: str, first_line: int) -> tuple[Records, bytes, int]:
     """The whole records in some lines, what is left over, and how many lines the records took."""
-    has_quotes = b'"' in text
-    if has_quotes and not _is_quoted_by_the_book(np.frombuffer(text, np.uint8), separator):
+    marks = _Marks(text, separator)
+    if not marks.is_quoted_by_the_book:
         text = _requoted(text, separator)
-    data = np.frombuffer(text, np.uint8)
-    is_line_end = data == _LF
-    lone_returns = np.empty(0, int)
-    if b"\r" in text:
-        returns = np.flatnonzero(data == _CR)
-        lone_returns = returns[data.take(returns + 1, mode="clip") != _LF]
-        is_line_end[lone_returns] = True
-    ends = np.flatnonzero(is_line_end) + 1
+        marks = _Marks(text, separator)
+    data, ends, lone_returns, separators = marks.data, marks.line_ends + 1, marks.lone_returns, marks.separators
     lines_so_far = np.arange(1, len(ends) + 1)
-    is_separator = np.equal(data, ord(separator), out=is_line_end)  # Reusing the memory saves time.
-    if has_quotes:
-        is_unquoted = ~np.logical_xor.accumulate(data == _QUOTE)
-        is_separator &= is_unquoted
-        ends_a_record = is_unquoted[ends - 1]
+    if marks.in_quotes is not None:
+        separators = separators & ~marks.in_quotes
+        ends_a_record = ~bits.are_set(marks.in_quotes, ends - 1)
         ends, lines_so_far = ends[ends_a_record], lines_so_far[ends_a_record]
-        lone_returns = lone_returns[is_unquoted[lone_returns]]
+        lone_returns = lone_returns[~bits.are_set(marks.in_quotes, lone_returns)]
     if len(lone_returns):
         data = data.copy()
         data[lone_returns] = _LF
         text = data.tobytes()
     # One more than there are records: the last is where the rest starts.
     bounds, lines_before = np.append(0, ends), np.append(0, lines_so_far)
-    cell_counts = np.diff(_count_before(is_separator, bounds)) + 1
+    cell_counts = np.diff(bits.count_before(separators, bounds)) + 1
     with_line_breaks = np.flatnonzero(np.diff(lines_before) > 1)
     records = Records(
         text[: bounds[-1]], bounds[:-1], ends, first_line + lines_before[:-1], cell_counts, with_line_breaks
@@ -133,28 +132,38 @@ def _find_records(text: bytes, separator: str, first_line: int) -> tuple[Records
     return records, text[bounds[-1] :], int(lines_before[-1])
 
 
-def _count_before(mask: Array, positions: Array) -> Array:
-    """How many entries are set before each position. Counting 64 at a time keeps this far cheaper than parsing."""
-    packed = np.packbits(mask, bitorder="little")
-    words = np.append(packed, np.zeros(16 - len(packed) % 8, np.uint8)).view("<u8")
-    up_to_word_end = np.cumsum(np.bitwise_count(words), dtype=np.int64)
-    word, bit = np.divmod(positions, 64)
-    from_position_on = np.bitwise_count(words[word] >> bit.astype(np.uint64))
-    return np.asarray(up_to_word_end[word] - from_position_on)
+class _Marks:
+    """Where the bytes that part some lines into records and cells lie, in quotes or not."""
+
+    def __init__(self, text: bytes, separator: str) -> None:
+        self.data = data = np.frombuffer(text, np.uint8)
+        mask = np.empty(len(data), bool)  # Reusing its memory saves time.
+
+        def bits_of(byte: int) -> Array:
+            return bits.as_bits(np.equal(data, byte, out=mask))
+
+        returns = np.flatnonzero(np.equal(data, _CR, out=mask)) if b"\r" in text else np.empty(0, int)
+        self.lone_returns = returns[data.take(returns + 1, mode="clip") != _LF]
+        np.equal(data, _LF, out=mask)[self.lone_returns] = True
+        self.line_ends = np.flatnonzero(mask)
+        self.in_quotes: Array | None = None  # From each opening quote to just before its closing one.
+        self.is_quoted_by_the_book = True
+        if b'"' not in text:
+            self.separators = bits_of(ord(separator))
+            return
+        mask[returns] = True
+        breaks, quotes, self.separators = bits.as_bits(mask), bits_of(_QUOTE), bits_of(ord(separator))
+        self.in_quotes = bits.after_an_odd_count(quotes)
+        may_touch_quote = breaks | quotes | self.separators
+        opens_within_cell = quotes & self.in_quotes & bits.one_later(~may_touch_quote)
+        goes_on_after_closing = bits.one_later(quotes & ~self.in_quotes) & ~may_touch_quote
+        self.is_quoted_by_the_book = not (opens_within_cell | goes_on_after_closing).any()
 
 
 def _byte_set(members: bytes) -> Array:
     is_member = np.zeros(256, bool)
     is_member[list(members)] = True
     return is_member
-
-
-def _is_quoted_by_the_book(data: Array, separator: str) -> bool:
-    quotes = np.flatnonzero(data == _QUOTE)
-    may_touch_quote = _byte_set(b'"\n\r' + separator.encode())
-    # The text ends in a line break, which index -1 puts before a quote at the very start.
-    before_opening, after_closing = data[quotes[::2] - 1], data[quotes[1::2] + 1]
-    return bool(may_touch_quote[before_opening].all() and may_touch_quote[after_closing].all())
 
 
 def _requoted(text: bytes, separator: str) -> bytes:

@@ -11,9 +11,10 @@ from edcli import threads
 from edcli.choices import DateOrder
 from edcli.errors import DataError
 from edcli.numerics.arrays import Array
-from edcli.tables.blocks import BadRow, Block, ColumnNeeds
+from edcli.tables.blocks import BadRow, Block, ColumnNeeds, Spelling
 from edcli.tables.cells import Cells, Fault, any_of
 from edcli.tables.conventions import Conventions, Settled
+from edcli.tables.number_column import spelling_of
 from edcli.tables.origin import Origin
 from edcli.tables.rejects import Rejects
 from edcli.tables.table import Table
@@ -59,6 +60,7 @@ class Scan:
         is_text = table.outline.origin.is_text
         self.decimal_mark = (marks.prevailing(needs.numbers) if is_text else marks.stated) or "."
         self.date_orders: dict[str, DateOrder] = {}  # Of the columns that needed one, as the first such file had it.
+        self.is_paused = False  # After the block that was last given.
 
     def _start(self, place: int, file: FileRows) -> _StartedFile:
         needs = self._needs
@@ -75,9 +77,19 @@ class Scan:
             date_orders=date_orders,
         )
         plain = needs.numbers - needs.texts
+        spellings = {}
         if file.origin.is_text:
             plain = _plain_numbers(plain, conventions)
-        return _StartedFile(file, conventions, ColumnNeeds(plain, needs.texts | (needs.numbers - plain)))
+            spellings = _spellings(needs.numbers - needs.texts - plain, conventions)
+        if not place:
+            self._currencies = {name: spelling.currency for name, spelling in spellings.items() if spelling.currency}
+            conventions = replace(conventions, currencies=self._currencies)
+        # The table has one currency. A file with another is read as text, where that is reported.
+        spellings = {
+            name: each for name, each in spellings.items() if each.currency in ("", self._currencies.get(name))
+        }
+        parsed = ColumnNeeds(plain, needs.texts | (needs.numbers - plain), tuple(spellings.items()))
+        return _StartedFile(file, conventions, parsed)
 
     def _unread_blocks(self) -> Iterator[tuple[_StartedFile, Block]]:
         for place, rows in enumerate(self._table.files()):
@@ -100,7 +112,7 @@ class Scan:
 
         rows = passed_rows = 0
         current, conventions = self._first, self._first.conventions
-        for file, block, frame in threads.ahead(parse, self._unread_blocks()):
+        for file, block, frame in threads.ahead(parse, self._unread_blocks(), lambda unread: unread[1].precedes_pause):
             if file is not current:  # Each file has its own marks and date order, but the table has one currency.
                 current = file
                 conventions = replace(file.conventions, currencies=conventions.currencies, doubted=conventions.doubted)
@@ -113,6 +125,7 @@ class Scan:
             finally:
                 cells.faults.clear()  # Their reasons refer back to the cells, which would then outlive their turn.
             is_dropped = is_faulty | cells.is_left_out
+            self.is_paused = block.precedes_pause
             yield data.take(~is_dropped) if is_dropped.any() else data
             rows += cells.rows
             passed_rows += cells.rows - int(is_faulty.sum())
@@ -146,6 +159,14 @@ def _plain_numbers(names: frozenset[str], conventions: Conventions) -> frozenset
         for name in names
         if numbers[name].null_count() == texts[name].null_count() and conventions.decimal_marks.of(name) == "."
     )
+
+
+def _spellings(names: frozenset[str], conventions: Conventions) -> dict[str, Spelling]:
+    """Of the columns whose decimal mark is settled, by the user or by their own cells."""
+    marks = conventions.decimal_marks
+    settled = {name: mark for name in sorted(names) if (mark := marks.by_column.get(name) or marks.stated)}
+    found = {name: spelling_of(conventions.first_rows[name], mark) for name, mark in settled.items()}
+    return {name: spelling for name, spelling in found.items() if spelling}
 
 
 def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:

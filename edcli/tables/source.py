@@ -70,6 +70,11 @@ def sha256_of(path: str, copy: IO[bytes] | None = None) -> str | None:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def may_trickle(stream: io.BufferedReader) -> bool:
+    """Whether it is a pipe's own, on a system that can tell when more has come."""
+    return os.name == "posix" and isinstance(stream.raw, _Stream)
+
+
 class _Stream(io.RawIOBase):
     """A file that is read straight through. Where a pipe is set not to block, this waits for its writer."""
 
@@ -78,6 +83,9 @@ class _Stream(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def fileno(self) -> int:
+        return int(self._file.fileno())
 
     def readinto(self, buffer: Any) -> int:
         while (count := self._file.readinto(buffer)) is None:

@@ -87,7 +87,7 @@ class FileRows:
         return frame.select(pl.selectors.by_name(self.written_columns, require_all=False))
 
     def first_blocks(self, rows: int) -> list[Block]:
-        """Those that hold so many rows, or fewer in a wide file. They are still there to be read."""
+        """Those that hold so many rows, or fewer in a wide file or before a pause. They are still there to be read."""
         rows, blocks = min(rows, _SAMPLE_CELLS // len(self._names)), 0
         while rows > 0:
             if blocks == len(self._sampled):
@@ -97,6 +97,8 @@ class FileRows:
                 self._sampled.append(block)
             rows -= len(self._sampled[blocks].lines) + len(self._sampled[blocks].broken)
             blocks += 1
+            if self._sampled[blocks - 1].precedes_pause:
+                break
         return self._sampled[:blocks]
 
     def sample(self, rows: int, names: Collection[str] | None = None) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,8 @@ from edcli.tables.footers import (
 )
 from edcli.tables.layout import Layout
 from edcli.tables.origin import Origin
+from edcli.tables.parsing import CellLayout, parse_rows, parse_rows_compiled
+from edcli.tables.pauses import Pause
 from edcli.tables.records import Records
 from edcli.words import counted, quoted
 
@@ -40,22 +42,21 @@ class TextBlock(Block):
         is_top_line = records.among(layout.top_lines)
         self.repeated_top_lines = records.lines[is_top_line]
         is_row = ~(is_blank | is_top_line)
-        padded = {}
+        self._padded: dict[int, bytes] = {}
         for record in np.flatnonzero(is_row & (records.cell_counts != layout.width)).tolist():
             raw, cells = records.raw(record), int(records.cell_counts[record])
             lacks_only_spare_cells = cells == len(names) and not raw.endswith(separator)
             if lacks_only_spare_cells:
-                padded[record] = raw + separator * len(self._spare_names) + b"\n"
+                self._padded[record] = raw + separator * len(self._spare_names) + b"\n"
             else:
                 is_row[record] = False
                 text = raw.decode()
                 self.broken.append(BadRow(int(records.lines[record]), self._miscount_reason(cells, text), text))
         self._record_of_row = np.flatnonzero(is_row)
         self.lines = records.lines[self._record_of_row]
-        self._row_bytes = self._bytes_of_rows(padded)
 
-    def _bytes_of_rows(self, padded: dict[int, bytes]) -> Sequence[bytes | memoryview]:
-        records, kept = self._records, self._record_of_row
+    def _bytes_of_rows(self) -> Sequence[bytes | memoryview]:
+        records, kept, padded = self._records, self._record_of_row, self._padded
         is_one_run = len(kept) and kept[-1] == len(kept) - 1
         if is_one_run and not padded:
             return [memoryview(records.data)[: records.ends[kept[-1]]]]
@@ -77,20 +78,14 @@ class TextBlock(Block):
         names = self._names + self._spare_names
         wanted = {*needs.numbers, *needs.texts, *self._spare_names}
         places = [place for place, name in enumerate(names) if name in wanted] or [0]
-        # Our own header line also stops Polars from taking the first bytes for a BOM or for zlib.
-        header = self._layout.separator.join(f"c{place}" for place in range(len(names)))
-        data = b"".join([header.encode(), b"\n", *self._row_bytes])
-
-        def read(numbers: Collection[str]) -> pl.DataFrame:
-            schema = {f"c{place}": pl.Float64 if name in numbers else pl.String for place, name in enumerate(names)}
-            frame = pl.read_csv(data, separator=self._layout.separator, schema=schema, columns=places)
-            frame.columns = [names[place] for place in places]
-            return frame
-
-        try:
-            return read(needs.numbers)
-        except pl.exceptions.ComputeError:
-            return read(numbers=())
+        numbers = {place for place in places if names[place] in needs.numbers}
+        spellings = {names.index(name): spelling for name, spelling in needs.spellings if name in names}
+        layout = CellLayout(self._layout.separator, len(names), places, numbers, spellings)
+        columns = None
+        if not self._padded:
+            columns = parse_rows_compiled(self._records.data, self._records.starts[self._record_of_row], layout)
+        columns = columns or parse_rows(self._bytes_of_rows(), layout)
+        return pl.DataFrame({names[place]: column for place, column in zip(places, columns, strict=True)})
 
     def record(self, row: int) -> str:
         return self._records.raw(self._record_of_row[row]).decode()
@@ -121,14 +116,27 @@ class TextBlock(Block):
         return next(csv.reader(io.StringIO(record, newline=""), delimiter=self._layout.separator), [])
 
 
-def text_blocks(all_records: Iterable[Records], layout: Layout, origin: Origin, names: list[str]) -> Iterator[Block]:
-    """The last rows may be a footer, so a block is held back until enough rows have followed it."""
+def text_blocks(
+    all_records: Iterable[Records | Pause], layout: Layout, origin: Origin, names: list[str]
+) -> Iterator[Block]:
+    """The last rows may be a footer, so a block is held back until enough rows have followed it.
+
+    At a pause it is held only if its last rows look like one.
+    """
     held: deque[TextBlock] = deque()
     first_rows: list[LookedAtRow] = []
     first_lines: list[int] = []
     rows = 0
     follows_blank = has_repeated = has_swallowed = False
+    passed_rows: list[LookedAtRow] = []  # The last ones before a pause.
     for records in all_records:
+        if isinstance(records, Pause):
+            last_rows = _last_rows(passed_rows, held)
+            if held and not count_footer_rows(last_rows, ordinary_among(first_rows, rows)):
+                held[-1].precedes_pause, passed_rows = True, last_rows
+                while held:
+                    yield held.popleft()
+            continue
         block = TextBlock(records, layout, origin, names, follows_blank)
         follows_blank = block.ends_blank
         if len(block.repeated_top_lines) and not has_repeated:
@@ -146,7 +154,7 @@ def text_blocks(all_records: Iterable[Records], layout: Layout, origin: Origin, 
             held.append(block)
         while len(held) > _MOST_HELD_BLOCKS or sum(len(each.lines) for each in list(held)[1:]) >= LAST_ROWS:
             yield held.popleft()
-    footer_rows = _mark_footer(held, ordinary_among(first_rows, rows))
+    footer_rows = _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), ordinary_among(first_rows, rows)))
     if (place := first_total_among(first_rows[: rows - footer_rows])) is not None:
         origin.log.warn(
             f"{origin.at(first_lines[place])}: this looks like a row of totals, but it stands among the data and is "
@@ -155,10 +163,13 @@ def text_blocks(all_records: Iterable[Records], layout: Layout, origin: Origin, 
     yield from held
 
 
-def _mark_footer(last_blocks: Sequence[TextBlock], ordinary_rows: Sequence[LookedAtRow]) -> int:
-    """How many rows it has."""
-    last_rows = [block.looked_at(row) for block in last_blocks for row in range(len(block.lines))[-LAST_ROWS:]]
-    count = count_footer_rows(last_rows[-LAST_ROWS:], ordinary_rows)
+def _last_rows(earlier: list[LookedAtRow], last_blocks: Iterable[TextBlock]) -> list[LookedAtRow]:
+    own = (block.looked_at(row) for block in last_blocks for row in range(len(block.lines))[-LAST_ROWS:])
+    return [*earlier, *own][-LAST_ROWS:]
+
+
+def _mark_footer(last_blocks: Sequence[TextBlock], count: int) -> int:
+    """How many rows of these blocks it takes."""
     for block in reversed(last_blocks):
         block.footer_rows = min(count, len(block.lines))
         count -= block.footer_rows

@@ -20,12 +20,13 @@ from edcli.training.mixing import combine, mix
 from edcli.training.registry import open_learners
 from edcli.training.settings import Recipe, Settings
 from edcli.training.shared_work import SharedWork
-from edcli.training.sides import ActionExamples, sides_of
+from edcli.training.sides import ActionExamples, rows_on_rarer_side, sides_of
 
 # The candidates train on a sample of at most so many rows and cells, but never fewer rows than the least.
 SAMPLE_ROWS = 120_000
 SAMPLE_CELLS = 4_000_000
 LEAST_SAMPLE_ROWS = 20_000
+_ROWS_FOR_A_RARE_ONE, _LEAST_TELLING_ROWS = 5, 40_000
 GAIN_MAP_ROWS = 300_000
 
 
@@ -68,7 +69,7 @@ def compare(
     log: Log,
     shared: SharedWork | None = None,
 ) -> Comparison:
-    sample = draw_sample(actions, sample_size(actions[0], settings))
+    sample = draw_sample(actions, min(sample_size(actions[0], settings), _telling_rows(actions)))
     sample_folds = folds.take(sample.rows)
     validator, contenders = Validator(settings, sample.actions, sample_folds, shared), []
     for done, recipe in enumerate(recipes):
@@ -135,6 +136,13 @@ def sample_size(examples: Examples, settings: Settings) -> int:
     if all(kind.is_slow for kind in open_learners(settings)):
         return LEAST_SAMPLE_ROWS
     return max(min(SAMPLE_ROWS, SAMPLE_CELLS // len(examples.features)), LEAST_SAMPLE_ROWS)
+
+
+def _telling_rows(actions: ActionExamples) -> int:
+    """Where one side is rare, more rows of the other add little. An effect is faint, and needs them all."""
+    if actions[0].effects:
+        return SAMPLE_ROWS
+    return max(_ROWS_FOR_A_RARE_ONE * rows_on_rarer_side(actions), _LEAST_TELLING_ROWS)
 
 
 def draw_sample(actions: ActionExamples, size: int, sides: Array | None = None) -> Sample:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edcli import threads
 from edcli.choices import Transform
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.dataset.features import UNSEEN, Feature, category_codes
@@ -56,8 +57,9 @@ def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most
     numbers = np.flatnonzero([feature.kind != "category" for feature in store.features])
     fill, centre, scale, share_missing = np.zeros((4, len(numbers)))
     knots, ranks = np.zeros((2, len(numbers) if transform == "rank" else 0, _KNOTS))
-    for place, feature in enumerate(numbers):
-        values = matrix[feature]
+
+    def describe(place: int) -> None:
+        values = matrix[numbers[place]]
         is_missing = np.isnan(values)
         if is_missing.any():
             share_missing[place] = weighted_mean(is_missing, copies)
@@ -71,6 +73,7 @@ def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most
         if transform == "rank":
             knots[place], ranks[place] = _knots_and_ranks(distinct, mass)
 
+    threads.each(describe, range(len(numbers)))
     categories = learn_slots(store.features, matrix, copies, most_levels)
     with_gaps = np.flatnonzero(share_missing)
     typical_numbers = centre if transform == "none" else np.zeros(len(numbers))

@@ -10,16 +10,18 @@ from functools import partial
 
 import numpy as np
 
+from edcli import threads
 from edcli.assess.ledger import Ledger
 from edcli.assess.policies import RegretTable
 from edcli.assess.ranking import Forecasts, Ranking, RankingMeter
 from edcli.assess.segmentation import Segmentation
 from edcli.dataset.outcomes import Outcomes
-from edcli.numerics.arrays import Array
-from edcli.numerics.shelved_blocks import ShelvedBlocks
+from edcli.numerics.arrays import Array, split_rows
+from edcli.numerics.shelved_blocks import ShelvedBlocks, joined_blocks
 
 # A small file needs no temporary one.
 _ROWS_IN_MEMORY = 200_000
+_ROWS_AT_ONCE = 250_000
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,17 @@ class Breakdown:
     def _blocks(self) -> Iterator[CountedRows]:
         return itertools.chain(self._first_blocks, self._later_blocks or ())
 
+    def _long_blocks(self) -> Iterator[CountedRows]:
+        """Adding to a segment's ledger has a cost of its own, so each should get many rows at a time."""
+        waiting: list[CountedRows] = []
+        for block in self._blocks():
+            waiting.append(block)
+            if sum(len(each.outcomes) for each in waiting) >= _ROWS_AT_ONCE:
+                yield joined_blocks(waiting)
+                waiting = []
+        if waiting:
+            yield joined_blocks(waiting)
+
     def keys(self) -> Array:
         return np.concatenate([block.key for block in self._blocks()])
 
@@ -71,17 +84,20 @@ class Breakdown:
         """Those that have rows."""
         new_ledger: Callable[[], Ledger] = partial(Ledger, self._seed, whole.lineup)
         ledgers, rankings = defaultdict[int, Ledger](new_ledger), defaultdict[int, RankingMeter](RankingMeter)
-        for block in self._blocks():
+        for block in self._long_blocks():
             segment, group = segmentation.of(block.key), block.fingerprint if has_copies else block.group
-            for number in np.unique(segment).tolist():
-                rows = np.flatnonzero(segment == number)
+            sizes = np.bincount(segment)
+            by_segment = split_rows(np.argsort(segment.astype(np.uint16), kind="stable"), sizes.tolist())
+            for number in np.flatnonzero(sizes).tolist():
+                rows = by_segment[number]
                 outcomes = block.outcomes.take(rows)
                 decisions = {name: acted.take(rows, axis=1) for name, acted in block.decisions.items()}
                 ledgers[number].add(outcomes, decisions, None if group is None else group[rows])
                 if block.forecasts:
                     rankings[number].add(block.forecasts.take(rows), outcomes.weight)
-        return [
-            Segment(label, ledgers[number].part_of(whole), rankings[number].result())
-            for number, label in segmentation.shown
-            if number in ledgers
-        ]
+
+        def figures(shown: tuple[int, str]) -> Segment:
+            number, label = shown
+            return Segment(label, ledgers[number].part_of(whole), rankings[number].result())
+
+        return threads.each(figures, [(number, label) for number, label in segmentation.shown if number in ledgers])

@@ -10,7 +10,7 @@ import polars as pl
 from edcli.errors import DataError
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.output import Output, open_output
+from edcli.tables.output import Output, descriptor_of, is_device_or_pipe, open_output
 from edcli.tables.row_writers import FrameWriter, OutputColumn, RowWriter, output_format, row_writer
 from edcli.tables.table import Table, find_all
 from edcli.tables.writer import CsvWriter
@@ -30,6 +30,7 @@ class LeadingColumns(Protocol):
 
 class Destination(ABC):
     is_for_spreadsheet = False
+    is_stream = False  # Then someone may be waiting for each row.
 
     def open(self) -> AbstractContextManager[None]:
         """The rows count only if this block ends well."""
@@ -47,6 +48,7 @@ class FileDestination(Destination):
 
     def __init__(self, path: str, keep: Sequence[str] = (), is_for_spreadsheet: bool = False) -> None:
         self._path, self._keep, self.is_for_spreadsheet = path, keep, is_for_spreadsheet
+        self.is_stream = descriptor_of(path) is not None or is_device_or_pipe(path)
 
     @contextmanager
     def open(self) -> Iterator[None]:

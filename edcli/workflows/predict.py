@@ -65,8 +65,11 @@ def predict(request: PredictRequest, destination: Destination, log: Log) -> Pred
     """Write the rows with their decisions. A file appears only if every gate is passed."""
     model = open_model(request.model)
     drift = DriftMeter(model.features, model.histograms) if request.watches_drift else None
+    data = request.data.likely_saved_with(model.habits)
+    if destination.is_stream and not (request.deciding.limits or request.sort):
+        data = data.awaited()
     with threads.using(request.threads), destination.open():
-        with request.data.likely_saved_with(model.habits).open(log, destination.is_for_spreadsheet) as (table, rejects):
+        with data.open(log, destination.is_for_spreadsheet) as (table, rejects):
             limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
             scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
             if limits and model.menu.first.has_weights_in(table.get):
@@ -141,7 +144,7 @@ def _write_rows(
         frame = by_place(rows.passed_on + added_columns)
         return rows_out.pack(frame), scored, rows.limit_cells
 
-    for packed, scored, limit_cells in threads.ahead(score, scan.blocks(read)):
+    for packed, scored, limit_cells in threads.ahead(score, scan.blocks(read), lambda _: scan.is_paused):
         if drift:
             drift.add(scored.matrix, scored.fitted_score)
         rows_out.add(packed, scored.valued)

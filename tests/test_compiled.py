@@ -1,0 +1,236 @@
+"""The compiled loops give the same bits as NumPy and Polars, and load only for a large job."""
+
+import os
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edcli.dataset.encoding import CategorySlots
+from edcli.dataset.features import Feature
+from edcli.numerics import compiling
+from edcli.scoring.forest import Forest
+from edcli.scoring.trees import MAX_LEAVES, Splits, Trees
+from edcli.tables import bits, formats, parsing
+from edcli.training.encoders import learn_encoder
+from tests.support import QUICK, ROOT, linear_frame, process, saved, scores, store_of
+
+FROZEN = sorted((ROOT / "tests" / "frozen").glob("*/*.json"))
+NUMBERS, CODES = 3, 9
+
+
+@pytest.fixture
+def both_ways(use_compiled):
+    def results(work):
+        use_compiled(False)
+        plain = work()
+        use_compiled(True)
+        return plain, work()
+
+    return results
+
+
+def random_trees(draw, count, thresholds):
+    """On three numbers and then a category."""
+    category = CategorySlots(NUMBERS, CODES, np.array([0, 2, 3, 5, 8]))
+    splits, left_slots = [], []
+
+    def grow(first, end):
+        if end - first > 1:
+            middle, feature = draw.integers(first + 1, end), draw.integers(NUMBERS + 1)
+            grow(first, middle)
+            grow(middle, end)
+            threshold = draw.choice(thresholds)
+            if feature == NUMBERS:
+                threshold = len(left_slots)
+                left_slots.append(np.flatnonzero(draw.random(category.width) < 0.5))
+            splits.append((feature, first, middle, end, float(threshold), draw.random() < 0.5))
+
+    leaf_counts = draw.integers(1, MAX_LEAVES + 1, count)
+    for leaves in leaf_counts:
+        grow(0, leaves)
+    values, rows = draw.normal(size=leaf_counts.sum()), draw.integers(1, 50, leaf_counts.sum())
+    table = Splits(*map(np.array, zip(*splits, strict=True)))
+    return Trees(leaf_counts, values, rows, table, (category,), tuple(left_slots))
+
+
+def walked(trees, row):
+    """The sum of a row's leaves, found one split at a time."""
+    splits, total = trees.splits, 0.0
+    slot = trees.categories[0].slots(row[:, None])[0]
+    for leaves, places in trees.spans():
+        by_span = {(splits.first[place], splits.end[place]): place for place in places}
+        first, end = 0, leaves.stop - leaves.start
+        while end - first > 1:
+            place = by_span[first, end]
+            value, threshold = float(row[splits.feature[place]]), splits.threshold[place]
+            if splits.feature[place] == NUMBERS:
+                goes_left = slot in trees.left_slots[int(threshold)]
+            else:
+                goes_left = splits.missing_left[place] if np.isnan(value) else value <= threshold
+            first, end = (first, splits.middle[place]) if goes_left else (splits.middle[place], end)
+        total += trees.leaf_values[leaves][first]
+    return total
+
+
+@pytest.mark.parametrize(("count", "different_thresholds"), [(3, 5), (40, 30), (600, 252), (600, 253), (600, 400)])
+def test_trees(both_ways, count, different_thresholds):
+    """With the two huge ones, 252 thresholds are the most that a byte holds."""
+    draw = np.random.default_rng(count)
+    thresholds = np.append(draw.normal(size=different_thresholds), [1e300, -1e300])
+    thresholds[:-2:2] = thresholds[:-2:2].astype(np.float32)
+    trees, on_thresholds = random_trees(draw, count, thresholds), thresholds[:-2].astype(np.float32)
+    nearby = [on_thresholds, *(np.nextafter(on_thresholds, np.float32(way)) for way in (-9, 9)), [np.nan, 1e30, -1e30]]
+    numbers = draw.choice(np.concatenate(nearby), (NUMBERS, 2_100))
+    matrix = np.vstack([numbers, draw.choice([np.nan, *range(1, CODES)], 2_100)]).astype(np.float32)
+    forest = Forest(0.25, trees)
+    plain, compiled = both_ways(lambda: (forest.score(matrix), forest.contributions(matrix)))
+    assert plain[0].tobytes() == compiled[0].tobytes()
+    assert np.array_equal(plain[1].by_feature, compiled[1].by_feature) and plain[1].base == compiled[1].base
+    assert compiled[0][-12:] == pytest.approx([0.25 + walked(trees, row) for row in matrix.T[-12:]], abs=1e-9)
+    assert compiled[1].base + compiled[1].total() == pytest.approx(compiled[0], abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ranks(both_ways, seed):
+    draw = np.random.default_rng(seed)
+
+    def matrix(rows):
+        scales = 10.0 ** draw.integers(-30, 28, rows)
+        columns = [draw.normal(size=rows), draw.poisson(0.3, rows), np.ones(rows), draw.normal(size=rows) * scales]
+        return np.where(draw.random((4, rows)) < 0.1, np.nan, columns).astype(np.float32)
+
+    features, seen = tuple(Feature(name, "number") for name in "abcd"), matrix(500)
+    encoder = learn_encoder(store_of(features, seen), np.ones(500), "rank")
+    rows = np.hstack([seen, 3 * matrix(4_000)])
+    plain, compiled = both_ways(lambda: encoder.encode_numbers(rows))
+    assert np.array_equal(plain, compiled)
+
+
+def number_text(chance):
+    digits = "".join(chance.choices("0123456789", k=chance.randint(1, 14)))
+    point = chance.randint(0, len(digits))
+    decimals = chance.choice([digits, f"{digits[:point]}.{digits[point:]}"])
+    return chance.choice(["", "-"]) + decimals + chance.choice(["", "", "", "e5", "E-07", "e+3"])
+
+
+ODD_NUMBERS = ["", "+1", " 2", "3 ", '"4"', '""', "-", ".", "1e", "e1", "1e400", "1e-400", "nan", "inf", "0x1", "1-2"]
+ODD_NUMBERS += ["0.1234567890123456789", "9007199254740993", "1e23", "-0", "1.2.3", "--1", '"1,5"', '"a""\n"', "١"]
+
+
+@pytest.mark.parametrize("odd", ODD_NUMBERS)
+def test_cells(use_compiled, odd):
+    chance = random.Random(odd)
+    separator, end = chance.choice(",;\t"), chance.choice(["\n", "\r\n"])
+    texts = ["", "é", f'"a{separator}b"', '"c""\r\nd"', '""', " "]
+    rows = [[chance.choice(texts), *(number_text(chance) for _ in range(4)), chance.choice(texts)] for _ in range(200)]
+    rows[chance.choice([0, 150])][chance.randint(1, 4)] = odd
+    lines = [(separator.join(row) + end).encode() for row in rows]
+    layout = parsing.CellLayout(separator, 6, chance.choice([range(6), range(1, 6), range(5)]), {1, 2, 3, 4}, {})
+    use_compiled(True)
+    starts = np.cumsum([0, *map(len, lines[:-1])])
+    compiled, plain = parsing.parse_rows_compiled(b"".join(lines), starts, layout), parsing.parse_rows(lines, layout)
+    for place, ours, theirs in zip(layout.wanted, compiled, plain, strict=True):
+        if ours.dtype == theirs.dtype:
+            assert list(map(repr, ours)) == list(map(repr, theirs))
+        else:  # Polars gives every column as text if one has to be.
+            assert list(map(repr, ours)) == [repr(float(row[place])) for row in rows]
+
+
+AMOUNTS = {
+    "dollars": (",", lambda value: f'"{"-" * (value < 0)}${abs(value):,.2f}"'),
+    "thousands": (",", lambda value: f'"{value:,.2f}"' if abs(value) >= 1_000 else f"{value:.2f}"),
+    "euros": (";", lambda value: f"{'-' * (value < 0)}€{abs(value):,.2f}".translate(str.maketrans(",.", ".,"))),
+    "euros after": (";", lambda value: f"{value:,.2f} €".translate(str.maketrans(",.", ".,"))),
+    "commas": (";", lambda value: f"{value:.2f}".replace(".", ",")),
+}
+
+
+@pytest.mark.parametrize("spelling", AMOUNTS)
+@pytest.mark.parametrize(
+    "odd", [None, "", '"1,23,456.7"', "£5", '"(12)"', "1.5", "1.234", '"0,123"', "$", "$-3", "n/a"]
+)
+def test_amounts(cli, monkeypatch, both_ways, amounts_model, spelling, odd):
+    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    monkeypatch.setattr("edcli.tables.decoding.CHUNK_BYTES", 3_000)
+    separator, spell = AMOUNTS[spelling]
+    frame = amounts(300).drop("value")
+    rows = [[spell(value) for value in row] for row in frame.rows()]
+    if odd is not None:
+        rows[250][1] = odd
+    data = saved("\n".join(map(separator.join, [frame.columns, *rows])))
+    plain, compiled = both_ways(lambda: cli("predict", amounts_model, data, code=None))
+    assert plain == compiled
+    if odd is None:
+        written = pl.read_csv(compiled.out.encode(), separator=separator, decimal_comma=separator == ";")
+        assert written["decision_score"].to_list() == scores(amounts_model, frame).tolist()
+
+
+def amounts(rows):
+    return linear_frame(rows).with_columns((pl.col("x0", "x1") * 7_777).round(2), (pl.col("x2") * 2e6 + 0.37).round(2))
+
+
+@pytest.fixture(scope="module")
+def amounts_model(folder):
+    path = folder / "amounts.json"
+    assert not process(
+        "fit", saved(amounts(300), folder / "amounts.csv"), "--gamma", "0", *QUICK, "-o", path
+    ).returncode
+    return path
+
+
+@pytest.mark.parametrize("model", FROZEN, ids=lambda path: path.stem)
+def test_a_saved_model_writes_the_same_bytes(cli, both_ways, model):
+    data = model.with_name(model.stem.partition("-")[0] + ".csv")
+    plain, compiled = both_ways(lambda: cli("predict", model, data, "--reasons", "3"))
+    assert plain == compiled
+
+
+def test_a_fit_writes_the_same_model(cli, both_ways):
+    data = saved(linear_frame(1_100))
+
+    def fitted():
+        cli("fit", data, "--gamma", "0.1", "--cv", "2", "--method", "regression", "-o", "model.json")
+        return Path("model.json").read_bytes()
+
+    plain, compiled = both_ways(fitted)
+    assert plain == compiled
+
+
+@pytest.mark.parametrize("length", [0, 1, 63, 64, 65, 500])
+def test_bits_against_plain_masks(length):
+    mask = np.random.default_rng(length).random(length) < 0.3
+    words, positions = bits.as_bits(mask), np.arange(length)
+    assert np.array_equal(bits.are_set(words, positions), mask)
+    assert np.array_equal(bits.count_before(words, positions + 1), np.cumsum(mask))
+    assert np.array_equal(bits.are_set(bits.one_later(words), positions + 1), mask)
+    assert np.array_equal(bits.are_set(bits.after_an_odd_count(words), positions), np.cumsum(mask) % 2)
+
+
+def test_loading_waits_until_it_would_have_paid(monkeypatch):
+    monkeypatch.setattr(compiling, "LOADING_SECONDS", 1.0)
+    monkeypatch.setattr(compiling, "_forgone_seconds", 0.0)
+    assert not compiling.foresee(0.9)
+    assert [compiling.pays(0.4) for _ in range(4)] == [False, False, True, True]
+
+
+def test_with_no_home_and_nowhere_to_keep_compiled_code(cli, tmp_path):
+    """A file stands where the cache's folder would, which stops even root."""
+    shutil.copytree(ROOT / "edcli", "edcli", ignore=shutil.ignore_patterns("__pycache__"))
+    for package in list(Path("edcli").glob("**/")):
+        (package / "__pycache__").touch()
+    model = next(path for path in FROZEN if path.stem == "loans-average")
+    arguments = ["predict", str(model), str(model.with_name("loans.csv")), "--reasons", "2"]
+    code = (
+        "from edcli.numerics import compiling; compiling.LOADING_SECONDS = 0; from edcli.cli.main import main; main()"
+    )
+    bare = {"XDG_CACHE_HOME": os.devnull}
+    result = subprocess.run([sys.executable, "-c", code, *arguments], env=bare, capture_output=True, text=True)
+    expected = cli(*arguments)
+    assert (result.returncode, result.stdout, result.stderr) == (0, expected.out, expected.err)
+    assert not list(tmp_path.rglob("*.nbi"))

@@ -1,0 +1,75 @@
+"""From a pipe that trickles, rows come out before the next ones go in, and all ends as it would from a file."""
+
+import contextlib
+import os
+import random
+import select
+import subprocess
+
+import pytest
+
+from edcli.tables import formats
+from edcli.tables.pauses import Pause
+from tests.support import EDCLI, process, saved
+
+# No limit on speed: it only ends a test whose rows never come.
+PATIENCE = 60
+
+
+def next_lines(stream, count):
+    received = b""
+    while received.count(b"\n") < count:
+        assert select.select([stream], [], [], PATIENCE)[0]
+        received += (piece := os.read(stream.fileno(), 1 << 16))
+        assert piece
+    return received
+
+
+@pytest.mark.parametrize(("end", "flags"), [(b"\n", []), (b"\r\n", ["--reasons", "2", "--threads", "1"])])
+def test_each_row_is_answered_before_the_next_is_sent(donor_model, donors, tmp_path, end, flags):
+    header, *rows = (line + end for line in donors.read_bytes().replace(b"north", "nörth".encode()).splitlines()[:61])
+    command = ["predict", donor_model, "--keep", "donor_id", *flags]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*EDCLI, *command], bufsize=0, **pipes) as run, contextlib.closing(run.stdin):
+        received = b""
+        for sent, lines in [(header + rows[0], 2), (rows[1], 1), (b"".join(rows[2:59]) + rows[59][:5], 57)]:
+            run.stdin.write(sent)
+            received += next_lines(run.stdout, lines)
+        run.stdin.write(rows[59][5:])
+        received += next_lines(run.stdout, 1)
+    assert run.returncode == 0
+    assert received == process(*command, saved(header + b"".join(rows), tmp_path / "rows.csv")).stdout
+
+
+def german(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+FORMS = {
+    "clean": lambda text: text,
+    "titles": lambda text: "Donors of 2025\nExported on Monday, 5 May\n\n" + text,
+    "padded titles": lambda text: "Donors" + "," * text.partition("\n")[0].count(",") + "\n" + text,
+    "footer": lambda text: text + "\nTotal" + "," * text.partition("\n")[0].count(",") + "99999\n",
+    "quoted": lambda text: text.replace("north", '"north"').replace("D0", 'D"0'),
+    "line breaks in cells": lambda text: text.replace("north", '"north\n"'),
+    "mark and returns": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "german": german,
+    "blank lines": lambda text: text.replace("\n", "\n\n"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("pauses", ["after each line", "anywhere"])
+def test_pauses_change_no_row(cli, monkeypatch, donor_model, donors, form, pauses):
+    content = FORMS[form]("".join(donors.read_text().splitlines(keepends=True)[:40])).encode()
+    command = ["predict", donor_model, saved(content), "--keep", "donor_id", "--rejects", "rejects.csv"]
+    expected, chance = cli(*command), random.Random(form)
+
+    def trickling(*_):
+        cuts = [0, *sorted(chance.sample(range(3, len(content)), 60)), None]
+        anywhere = (content[start:end] for start, end in zip(cuts, cuts[1:], strict=False))
+        for piece in anywhere if pauses == "anywhere" else content.splitlines(keepends=True):
+            yield from (piece, Pause())
+
+    monkeypatch.setattr(formats, "utf8_chunks", trickling)
+    assert cli(*command).out == expected.out
