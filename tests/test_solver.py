@@ -1,6 +1,7 @@
 """The solver against independent ones."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pytest
@@ -170,13 +171,15 @@ def test_sparse_columns_give_the_dense_answer(name, intercept):
 
 
 @pytest.mark.parametrize("name", CONVEX)
-@pytest.mark.parametrize("case", ["plain", "no intercept", "signs", "sparse", "copied rows", "uneven"])
+@pytest.mark.parametrize("case", ["plain", "no intercept", "signs", "sparse", "copied rows", "uneven", "large"])
 def test_the_rows_space_gives_the_columns_answer(monkeypatch, name, case):
     points, sign, stake = problem(10, 50, 210)
     if case == "copied rows":
         points[25:] = points[:25]
     if case == "uneven":
-        points[:, :3] = points[:, :3] * [20, 1e-3, 1] + [10, 0, 30]
+        points[:, :3] = points[:, :3] * [40, 1e-3, 1] + [30, 0, 200]
+    if case == "large":
+        points = 100 * points + 300
     points[:, -5:] = points[:, -5:] > 0.5
     options = {"intercept": case != "no intercept", "signs": np.resize([1, -1], 20) if case == "signs" else None}
 
@@ -194,6 +197,20 @@ def test_the_rows_space_gives_the_columns_answer(monkeypatch, name, case):
     assert used_rows and not used_rows_again and found.gap <= 1e-6
     reached = objective(name, points, sign, stake, 0.01, found.coefficients)
     assert reached == pytest.approx(by_columns.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("penalty", [10, 1e-2, 1e-6])
+@pytest.mark.parametrize(("width", "copies"), [(205, 1), (3_000, 1), (3_000, 2)])
+def test_the_hinge_on_few_rows_matches_svc(penalty, width, copies):
+    """Copies with opposite signs cannot be separated."""
+    points, sign, stake = problem(11, 200, width)
+    points = np.tile(points[: 200 // copies], (copies, 1))
+    found = solve(Design.of(points), Target(LOSSES["hinge"], sign, stake), penalty)
+    peer = SVC(kernel="linear", C=1 / penalty, tol=1e-7, max_iter=200_000)
+    with warnings.catch_warnings(action="ignore"):
+        theirs = np.append(peer.fit(points, sign, sample_weight=stake).coef_, peer.intercept_)
+    ours, bar = (objective("hinge", points, sign, stake, penalty, each) for each in (found.coefficients, theirs))
+    assert found.gap <= 1e-6 and ours <= bar * (1 + 2e-6)
 
 
 @pytest.mark.parametrize("name", ["hinge", "logistic"])

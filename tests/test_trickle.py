@@ -1,6 +1,7 @@
 """From a pipe that trickles, rows come out before the next ones go in, and all ends as it would from a file."""
 
 import contextlib
+import itertools
 import os
 import random
 import select
@@ -67,7 +68,7 @@ def test_pauses_change_no_row(cli, monkeypatch, donor_model, donors, form, pause
 
     def trickling(*_):
         cuts = [0, *sorted(chance.sample(range(3, len(content)), 60)), None]
-        anywhere = (content[start:end] for start, end in zip(cuts, cuts[1:], strict=False))
+        anywhere = (content[start:end] for start, end in itertools.pairwise(cuts))
         for piece in anywhere if pauses == "anywhere" else content.splitlines(keepends=True):
             yield from (piece, Pause())
 

@@ -23,8 +23,8 @@ MEMORY_BYTES = 900_000_000
 _BLOCK_CELLS = 1 << 20
 # Below this, the columns' own products cost nothing.
 _LEAST_WIDE = 200
-# Of a cell, which is 1 once standardised. With far larger ones, a step in the rows' space loses too many digits.
-_MOST_MEAN_SQUARE = 10
+# In the rows' products, a column so much larger than the others would drown them.
+_MOST_UNEVEN = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +95,10 @@ class Design:
         sparse_width = 0 if self.blocks[0].sparse is None else self.blocks[0].sparse.shape[1]
         if sum(block.rows for block in self.blocks) >= self.width - sparse_width or self.width < _LEAST_WIDE:
             return None
-        products = np.block([[first.products_with(second) for second in self.blocks] for first in self.blocks])
-        return products if products.diagonal().mean() <= _MOST_MEAN_SQUARE * self.width else None
+        sizes = np.max([np.abs(block.dense()).max(axis=0) for block in self.blocks], axis=0)
+        if sizes.max() > _MOST_UNEVEN * max(np.median(sizes), 1):
+            return None
+        return np.block([[first.products_with(second) for second in self.blocks] for first in self.blocks])
 
     @staticmethod
     def of(matrix: Array) -> Design:

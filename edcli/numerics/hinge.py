@@ -13,6 +13,7 @@ from edcli.numerics.problem import Measure, Problem
 _FIRST_WIDTH = 2.0
 _NARROWING = 3.0
 _LEAST_WIDTH = 1e-7
+_FIRST_STIFFNESS = 3.0
 # Finishing on the rows near the corner pays only in a large problem, and their copy is held in memory.
 _LEAST_CELLS_TO_FOCUS = 500_000
 _MOST_FOCUSED_CELLS = 20_000_000
@@ -28,6 +29,21 @@ class HingeNewton(Newton):
     def start_warm(self, coefficients: Array) -> None:
         self.loss = Hinge(_FIRST_WIDTH / _NARROWING)
         super().start_warm(coefficients)
+        self._widen_for_few_rows()
+
+    def start_cold(self) -> None:
+        super().start_cold()
+        self._widen_for_few_rows()
+
+    def _widen_for_few_rows(self) -> None:
+        """Tiny descents separate them. The usual corner would be a wall, which each step meets at one more row."""
+        problem = self.problem
+        if problem.row_products is None:
+            return
+        move_by_own_descent = problem.row_products.diagonal().mean() / (problem.rows * problem.penalty)
+        if (width := move_by_own_descent / _FIRST_STIFFNESS) > self.loss.width:
+            self.loss = Hinge(width)
+            _set_shifts(problem, np.full(problem.rows, -width / 2))  # As `_narrow` would for descents of 0.
 
     def _solve_sample(self, sample: Problem) -> Array:
         newton = HingeNewton(sample)
@@ -41,12 +57,20 @@ class HingeNewton(Newton):
         decrement = -float(at.gradient @ direction)
         has_moved = decrement > 0 and advance(self.problem, self.loss, direction, at)
         corner_matters = at.corner_gap > 0.3 * goal.allowed_gap(at)
-        if corner_matters and (decrement < 0.2 * at.corner_gap or not has_moved):
+        if corner_matters and (decrement < self._least_useful_decrement(at) or not has_moved):
             self._narrow()
             self._has_focused = self._has_focused or self._focus(goal)
         elif not has_moved:
             return None
         return self.problem.measure(self.loss)
+
+    def _least_useful_decrement(self, at: Measure) -> float:
+        """Below it, the rounded problem counts as solved."""
+        problem, usual = self.problem, 0.2 * at.corner_gap
+        if problem.row_products is None:
+            return usual
+        # Where the rows can be separated, the optimum is all penalty, which may be tiny beside the corner's gap.
+        return min(usual, 2e-6 * problem.value_outside_rows(problem.coefficients) + 1e-15 * at.objective)
 
     def _narrow(self) -> None:
         """Narrow the corner, and centre it so that each row keeps its descent (the method of multipliers)."""
