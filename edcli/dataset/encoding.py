@@ -9,7 +9,7 @@ import numpy as np
 from edcli.choices import Transform
 from edcli.dataset.features import category_codes
 from edcli.numerics import compiling
-from edcli.numerics.arrays import Array
+from edcli.numerics.arrays import Array, column_groups
 from edcli.numerics.design import DesignBlock
 
 # Categories stay dense up to this many slots in all.
@@ -102,8 +102,7 @@ class Encoder:
         interpolate = _interpolate
         if compiling.pays(_SAVED_ON_A_RANK * values.size):
             from edcli.dataset.encoding_kernels import interpolate
-        for column in zip(values, *self.rank_segments, out, strict=True):
-            interpolate(*column)
+        interpolate(values, *self.rank_segments, out)
 
     def dense_points(self, matrix: Array) -> Array:
         """Every encoded column: float64 of shape (rows, encoded columns)."""
@@ -128,13 +127,17 @@ class Encoder:
 
 
 def _interpolate(values: Array, knots: Array, knot_ranks: Array, slopes: Array, ranks: Array) -> None:
-    values.clip(knots[0], knots[-1], out=ranks)
-    # Comparing with every knot has no branches, and is several times faster than a binary search.
-    is_past_knot = ranks > knots[1:-1, None]
-    segment = np.add.reduce(is_past_knot.view(np.uint8), axis=0, dtype=np.uint8).astype(np.intp)
-    ranks -= knots.take(segment, mode="wrap")
-    ranks *= slopes.take(segment, mode="wrap")
-    ranks += knot_ranks.take(segment, mode="wrap")
+    """Each array has a row for each number."""
+    for group in column_groups(*values.shape):
+        own_knots, own_ranks = knots[group], ranks[group]
+        values[group].clip(own_knots[:, :1], own_knots[:, -1:], out=own_ranks)
+        # Comparing with every knot has no branches, and is several times faster than a binary search.
+        is_past_knot = own_ranks > own_knots.T[1:-1, :, None]
+        first_segments = np.arange(0, own_knots.size, knots.shape[1])[:, None]
+        segment = first_segments + np.add.reduce(is_past_knot.view(np.uint8), axis=0, dtype=np.uint8)
+        own_ranks -= own_knots.take(segment, mode="wrap")
+        own_ranks *= slopes[group].take(segment, mode="wrap")
+        own_ranks += knot_ranks[group].take(segment, mode="wrap")
 
 
 def _as_column(values: Array) -> Array:

@@ -54,7 +54,7 @@ class TrainingSet:
     time_column: Feature | None  # How it was read.
     row_counts: list[int]  # Of each file, and of each one of late outcomes.
     late_row_counts: list[int]
-    column_order: list[str]
+    column_places: dict[str, int]  # In the table.
     ignored: list[IgnoredColumn]  # In that order.
     habits: FileHabits
     repeated_id: RepeatedId | None
@@ -147,6 +147,7 @@ def _training_set(
     ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
     if len(useless) == len(choice.plan.columns):
         raise _no_usable_feature(table, useless, ignored)
+    column_places = {name: place for place, name in enumerate(table.names)}
     return TrainingSet(
         menu=menu,
         flags=reader.flags,
@@ -160,8 +161,8 @@ def _training_set(
         time_column=_time_column(reader, choice),
         row_counts=table.row_counts,
         late_row_counts=reader.late.table.row_counts if reader.late else [],
-        column_order=table.names,
-        ignored=sorted(ignored, key=lambda column: table.names.index(column.name)),
+        column_places=column_places,
+        ignored=sorted(ignored, key=lambda column: column_places[column.name]),
         habits=habits_of(table),
         repeated_id=choice.repeated_id,
     )

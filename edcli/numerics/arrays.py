@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_GROUP_CELLS, _MOST_IN_GROUP = 1 << 15, 256
+
 
 def logistic(log_odds: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
@@ -75,3 +77,9 @@ def fixed_sample(rows: int, size: int) -> Array:
     if rows <= size:
         return np.arange(rows)
     return np.sort(np.random.default_rng(0).choice(rows, size, replace=False, shuffle=False))
+
+
+def column_groups(columns: int, rows: int) -> list[slice]:
+    """Long columns go one by one, which the cache holds. Short ones go together, which spares calls of NumPy."""
+    size = min(max(_GROUP_CELLS // max(rows, 1), 1), _MOST_IN_GROUP)
+    return [slice(start, start + size) for start in range(0, columns, size)]

@@ -4,6 +4,10 @@ import numpy as np
 
 from edcli.numerics.arrays import Array
 
+# Where a share falls exactly on a step, `np.quantile(weights=...)` lets rounding pick the side, so that weights and
+# copies disagree. Times this, a share always picks the lower one.
+JUST_UNDER = 1 - 1e-10
+
 
 def weighted_mean(values: Array, weight: Array) -> float:
     return float(values @ weight / weight.sum())
@@ -30,13 +34,9 @@ def tally(values: Array, weight: Array) -> tuple[Array, Array]:
 
 
 def quantile_positions(mass: Array, shares: Array) -> Array:
-    """Where a tally first reaches each share of its weight.
-
-    Where a share falls exactly on a step, `np.quantile(weights=...)` lets rounding pick the side, so that weights
-    and copies disagree. The slack here always picks the lower one.
-    """
+    """Where a tally first reaches each share of its weight."""
     running = np.cumsum(mass)
-    wanted = shares * running[-1] * (1 - 1e-10)
+    wanted = shares * running[-1] * JUST_UNDER
     return np.asarray(running.searchsorted(wanted).clip(max=len(mass) - 1))
 
 

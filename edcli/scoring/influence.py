@@ -27,13 +27,14 @@ class Influence:
 def influences(features: tuple[Feature, ...], matrix: Array, by_column: Array, weight: Array) -> tuple[Influence, ...]:
     """The most important first. `by_column` has the features' contributions first, as `Explainer` gives them."""
     negligible = 1e-6 * np.abs(by_column).max()
+    date_parts = tuple(feature for feature in features if feature.date_part)
     found = []
     for feature, values, contribution in zip(whole_columns(features), matrix, by_column, strict=False):
         centred = contribution - weighted_mean(contribution, weight)
         importance = weighted_mean(np.abs(centred), weight)
         if importance < negligible or not importance:
             direction = "none"
-        elif parts := date_parts_of(feature.name, features):
+        elif parts := date_parts_of(feature.name, date_parts):
             direction = f"varies by {' and '.join(parts)}"
         elif feature.kind == "category":
             direction = _direction_of_category(feature, values, centred)
@@ -72,7 +73,7 @@ def _direction_of_number(feature: Feature, values: Array, contribution: Array) -
 def _mean_by_band(values: Array, effects: Array) -> Array:
     """From the lowest values to the highest. A value that fills a band's edge gets a band of its own."""
     edges = np.unique(np.quantile(values, _BAND_EDGES, method="lower"))
-    is_common = np.array([np.mean(values == edge) >= _BAND_EDGES[0] for edge in edges])
+    is_common = (values == edges[:, None]).mean(axis=1) >= _BAND_EDGES[0]
     band = edges.searchsorted(values) + edges[is_common].searchsorted(values, "right")
     rows = np.bincount(band)
     return np.asarray(np.bincount(band, effects)[rows > 0] / rows[rows > 0])

@@ -23,13 +23,21 @@ class Kernel:
 
     def between(self, points: Array, landmarks: Array) -> Array:
         """From shapes (rows, encoded columns) and (landmarks, encoded columns) to (rows, landmarks)."""
+        return self.of_sums(self.sums(points, landmarks))
+
+    def sums(self, points: Array, landmarks: Array) -> Array:
+        """The part of `between` that is a sum over the columns: x·z/σ², or −d²/2σ²."""
         points, landmarks = points / self.width, landmarks / self.width
-        products: Array = np.dot(points, landmarks.T)
-        if self.degree is not None:
-            return np.asarray((products.clip(-1e10, 1e10) + 1) ** self.degree)
-        products -= np.square(points).sum(axis=1)[:, None] / 2
-        products -= np.square(landmarks).sum(axis=1) / 2
-        return np.asarray(np.exp(products.clip(-700, 0)))
+        sums: Array = np.dot(points, landmarks.T)
+        if self.degree is None:
+            sums -= np.square(points).sum(axis=1)[:, None] / 2
+            sums -= np.square(landmarks).sum(axis=1) / 2
+        return sums
+
+    def of_sums(self, sums: Array) -> Array:
+        if self.degree is None:
+            return np.asarray(np.exp(sums.clip(-700, 0)))
+        return np.asarray((sums.clip(-1e10, 1e10) + 1) ** self.degree)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,30 +49,39 @@ class KernelExpansion:
     intercept: float
 
     def score(self, matrix: Array) -> Array:
-        return self._score_points(self.encoder.dense_points(matrix))
+        points = self.encoder.dense_points(matrix)
+        scores = [self._score_of_sums(self.kernel.sums(block, self.landmarks)) for block in _padded_blocks(points)]
+        return np.concatenate([[], *scores])[: len(points)]
 
     def contributions(self, matrix: Array) -> Contributions:
         """Go from the typical row to each row one feature at a time, in both orders, and average the steps."""
-        points, typical = self.encoder.dense_points(matrix), self.encoder.typical
-        base = float(self._score_points(typical[None])[0])
-        by_feature = np.zeros(matrix.shape)
+        points, typical = self.encoder.dense_points(matrix), self.encoder.typical[None]
+        typical_sums = self.kernel.sums(typical, self.landmarks)
+        base = float(self._score_of_sums(typical_sums)[0])
         features = range(len(matrix))
-        for order in (features, reversed(features)):
-            on_the_way = np.tile(typical, (len(points), 1))
-            last_score = np.full(len(points), base)
-            for feature in order:
-                columns = self.encoder.source_features == feature
-                on_the_way[:, columns] = points[:, columns]
-                score = self._score_points(on_the_way)
-                by_feature[feature] += (score - last_score) / 2
-                last_score = score
-        return Contributions(base, by_feature)
+        columns_of = [np.flatnonzero(self.encoder.source_features == feature) for feature in features]
 
-    def _score_points(self, points: Array) -> Array:
-        padded = np.pad(points, ((0, -len(points) % _BLOCK_ROWS), (0, 0)))
-        scores = np.empty(len(padded))
-        for start in range(0, len(padded), _BLOCK_ROWS):
-            span = slice(start, start + _BLOCK_ROWS)
-            similarities = self.kernel.between(padded[span], self.landmarks)
-            scores[span] = (similarities * self.coefficients).sum(axis=1)
-        return scores[: len(points)] + self.intercept
+        def steps_of(block: Array) -> Array:
+            steps = np.zeros((len(matrix), len(block)))
+            for order in (features, reversed(features)):
+                sums, last_score = typical_sums, np.full(len(block), base)
+                for feature in order:
+                    columns = columns_of[feature]
+                    landmarks = self.landmarks[:, columns]
+                    sums = sums - self.kernel.sums(typical[:, columns], landmarks)
+                    sums = sums + self.kernel.sums(block[:, columns], landmarks)
+                    score = self._score_of_sums(sums)
+                    steps[feature] += (score - last_score) / 2
+                    last_score = score
+            return steps
+
+        by_feature = np.hstack([np.empty((len(matrix), 0)), *map(steps_of, _padded_blocks(points))])
+        return Contributions(base, by_feature[:, : len(points)])
+
+    def _score_of_sums(self, sums: Array) -> Array:
+        return np.asarray((self.kernel.of_sums(sums) * self.coefficients).sum(axis=1) + self.intercept)
+
+
+def _padded_blocks(points: Array) -> Array:
+    padded = np.pad(points, ((0, -len(points) % _BLOCK_ROWS), (0, 0)))
+    return padded.reshape(-1, _BLOCK_ROWS, points.shape[1])

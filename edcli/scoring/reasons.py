@@ -36,6 +36,7 @@ class Explainer:
         new_columns = [name for columns in self._new_columns for name in columns]
         names = [*(feature.name for feature in features), *self._known_columns, *new_columns]
         self.names = list(dict.fromkeys(names))  # The features first.
+        self._places = {name: place for place, name in enumerate(self.names)}
 
     def by_column(self, batch: Batch, repricing: Repricing | None = None) -> tuple[float, Array]:
         """The base score, and contributions of shape (names, rows). Together they add up to the scores."""
@@ -96,7 +97,7 @@ class Explainer:
 
     def _credit(self, by_column: Array, columns: Sequence[str], contribution: Array) -> None:
         for name in columns:
-            by_column[self.names.index(name)] += contribution / len(columns)
+            by_column[self._places[name]] += contribution / len(columns)
 
 
 def largest(by_column: Array, count: int, toward: Array | None = None) -> tuple[Array, Array]:

@@ -79,7 +79,8 @@ class TextBlock(Block):
         wanted = {*needs.numbers, *needs.texts, *self._spare_names}
         places = [place for place, name in enumerate(names) if name in wanted] or [0]
         numbers = {place for place in places if names[place] in needs.numbers}
-        spellings = {names.index(name): spelling for name, spelling in needs.spellings if name in names}
+        spelling_of = dict(needs.spellings)
+        spellings = {place: spelling_of[name] for place, name in enumerate(names) if name in spelling_of}
         layout = CellLayout(self._layout.separator, len(names), places, numbers, spellings)
         columns = None
         if not self._padded:

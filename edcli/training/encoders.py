@@ -7,15 +7,9 @@ from edcli.choices import Transform
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.dataset.features import UNSEEN, Feature, category_codes
 from edcli.dataset.store import FeatureStore
-from edcli.numerics.arrays import Array, fixed_sample
-from edcli.numerics.weighted import (
-    as_copies,
-    quantile_positions,
-    tally,
-    weighted_deviation,
-    weighted_mean,
-    weighted_median,
-)
+from edcli.numerics.arrays import Array, column_groups, fixed_sample
+from edcli.numerics.tallies import Tallies
+from edcli.numerics.weighted import as_copies
 
 _KNOTS = 33
 _SAMPLE_ROWS = 200_000
@@ -58,22 +52,21 @@ def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most
     fill, centre, scale, share_missing = np.zeros((4, len(numbers)))
     knots, ranks = np.zeros((2, len(numbers) if transform == "rank" else 0, _KNOTS))
 
-    def describe(place: int) -> None:
-        values = matrix[numbers[place]]
+    def describe(group: slice) -> None:
+        values = matrix[numbers[group]]
         is_missing = np.isnan(values)
         if is_missing.any():
-            share_missing[place] = weighted_mean(is_missing, copies)
-            fill[place] = weighted_median(values, copies)
-            distinct, mass = tally(np.where(is_missing, np.float32(fill[place]), values), copies)
-        else:  # One sort serves for both.
-            distinct, mass = tally(values, copies)
-            fill[place] = distinct[quantile_positions(mass, np.array(0.5))]
-        distinct = distinct.astype(np.float64)
-        centre[place], scale[place] = _centre_and_scale(distinct, mass)
+            share_missing[group] = is_missing @ copies / copies.sum()
+            fill[group] = _medians(Tallies.of(np.where(is_missing, np.inf, values), copies), share_missing[group])
+            np.copyto(values, fill[group, None], where=is_missing)
+        tallies = Tallies.of(values, copies)
+        if not is_missing.any():  # One sort serves for both.
+            fill[group] = _medians(tallies, share_missing[group])
+        centre[group], scale[group] = _centres_and_scales(tallies)
         if transform == "rank":
-            knots[place], ranks[place] = _knots_and_ranks(distinct, mass)
+            knots[group], ranks[group] = _knots_and_ranks(tallies)
 
-    threads.each(describe, range(len(numbers)))
+    threads.each(describe, column_groups(len(numbers), len(copies)))
     categories = learn_slots(store.features, matrix, copies, most_levels)
     with_gaps = np.flatnonzero(share_missing)
     typical_numbers = centre if transform == "none" else np.zeros(len(numbers))
@@ -94,21 +87,26 @@ def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most
     )
 
 
-def _centre_and_scale(distinct: Array, mass: Array) -> tuple[float, float]:
-    deviation = weighted_deviation(distinct, mass)
-    if len(distinct) == 1 or deviation < 1e-35:  # float32 could not divide by less.
-        return distinct[0], 1.0
-    return weighted_mean(distinct, mass), deviation
+def _medians(tallies: Tallies, share_missing: Array) -> Array:
+    """Of the values that are present, and 0 if there are none. The gaps are tallied as infinite."""
+    medians = tallies.distinct[tallies.positions((1 - share_missing[:, None]) / 2)[:, 0]]
+    return np.where(np.isinf(medians), 0.0, medians)
 
 
-def _knots_and_ranks(distinct: Array, mass: Array) -> tuple[Array, Array]:
-    """Quantiles of a tally, and the standardised rank of each. The last is repeated to fill the shape (_KNOTS,)."""
-    if len(distinct) <= _KNOTS:
-        places = np.arange(len(distinct))
-    else:
-        places = np.unique(quantile_positions(mass, np.linspace(0, 1, _KNOTS)))
-    mid_ranks = (np.cumsum(mass) - mass / 2) / mass.sum()
-    deviation = weighted_deviation(mid_ranks, mass) if len(distinct) > 1 else 1.0
-    ranks = ((mid_ranks[places] - 0.5) / deviation).clip(-_RANK_CLIP, _RANK_CLIP)
-    padding = (0, _KNOTS - len(places))
-    return np.pad(distinct[places], padding, "edge"), np.pad(ranks, padding, "edge")
+def _centres_and_scales(tallies: Tallies) -> tuple[Array, Array]:
+    deviation = tallies.deviation(tallies.distinct)
+    is_constant = (tallies.sizes == 1) | (deviation < 1e-35)  # float32 could not divide by less.
+    centre = np.where(is_constant, tallies.distinct[tallies.starts], tallies.mean(tallies.distinct))
+    return centre, np.where(is_constant, 1.0, deviation)
+
+
+def _knots_and_ranks(tallies: Tallies) -> tuple[Array, Array]:
+    """Each column's quantiles, and the standardised rank of each. The last is repeated to make _KNOTS of them."""
+    sizes = tallies.sizes[:, None]
+    every_value = tallies.starts[:, None] + np.minimum(np.arange(_KNOTS), sizes - 1)
+    places = np.where(sizes <= _KNOTS, every_value, tallies.positions(np.linspace(0, 1, _KNOTS)))
+    is_repeat = np.diff(places, axis=1, prepend=-1) == 0
+    places = np.sort(np.where(is_repeat, places[:, -1:], places), axis=1)
+    mid_ranks = tallies.mid_ranks()
+    deviation = np.where(sizes > 1, tallies.deviation(mid_ranks)[:, None], np.inf)
+    return tallies.distinct[places], ((mid_ranks[places] - 0.5) / deviation).clip(-_RANK_CLIP, _RANK_CLIP)

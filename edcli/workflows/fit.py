@@ -73,7 +73,7 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         only_action = _only_action(model, examples, sample_choice)
         if only_action is not None:
             log.warn(constant_model_words(only_action, lineup, model.is_linear_hinge))
-        features = sorted(model.columns, key=lambda feature: training.column_order.index(feature.name))
+        features = sorted(model.columns, key=lambda feature: training.column_places[feature.name])
         out_of_fold, validation = None, Validation()
         if trained.comparison:
             judge = FoldJudge(model, lineup, trained.comparison, outcomes, likeness)

@@ -18,11 +18,13 @@ from edcli.training.encoders import encoding_sample, learn_slots
 from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task, Tuning
 from edcli.training.learners.lightgbm_text import mean_of_boosters
 from edcli.training.learners.monotone_trees import made_monotone
+from edcli.training.learners.screening import most_promising
 from edcli.training.settings import Monotone
 
 _ROUNDS_PER_STEP = 10
 _MOST_ROUNDS = 1_000
 _MOST_LEVELS = 250
+_FEW_FEATURES = 250
 # The model is the mean of some boosters, as many as make about this many rows in all.
 _BAG_ROWS = 200_000
 _LEAST_BOOSTERS, _MOST_BOOSTERS = 2, 4
@@ -114,7 +116,6 @@ class _Boosting:
         self._gradient_weight = -self._weight * task.target.sign
         sample, copies = encoding_sample(task.store, task.sampling_weight)
         self._categories = learn_slots(task.store.features, sample, copies, _MOST_LEVELS)
-        self._medians = np.array([weighted_median(values, copies) for values in sample])
         leaf_rows = min(20, max(2, len(task.store) // 10))
         self._parameters = _PARAMETERS | {"min_data_in_leaf": leaf_rows, "data_random_seed": seed}
         self._directions = task.directions(monotone)
@@ -123,14 +124,31 @@ class _Boosting:
         self.base = self._best_constant()
         if task.is_faint:
             self._parameters |= self._faint_parameters(len(task.store), len(sample))
+        parts = list(task.store.map(self.points))
+        searched = self._narrow(parts)
+        self._medians = np.zeros(len(sample))
+        self._medians[searched] = [weighted_median(sample[place], copies) for place in searched]
         self._dataset = self._lightgbm.Dataset(
-            list(task.store.map(self.points)),
+            parts,
             np.zeros(len(task.store), np.float32),
             feature_name=[f"f{place}" for place in range(len(sample))],
             categorical_feature=[category.feature for category in self._categories],
             params=self._parameters,
         ).construct()
-        self._can_split = any(self._dataset.feature_num_bin(place) > 1 for place in range(len(sample)))
+        self._can_split = any(self._dataset.feature_num_bin(place) > 1 for place in searched.tolist())
+
+    def _narrow(self, parts: list[Array]) -> Array:
+        """The places of the features to search. With more features than rows, the others become constant."""
+        rows, every_place = len(self._weight), np.arange(parts[0].shape[1])
+        count = max(rows, _FEW_FEATURES)
+        if len(every_place) <= count:
+            return every_place
+        categories = [category.feature for category in self._categories]
+        gradient, hessian = self._gradient_and_hessian(np.zeros(rows), None)
+        searched = most_promising(np.concatenate(parts), categories, gradient, hessian, count)
+        for points in parts:
+            points[:, np.setdiff1d(every_place, searched)] = 0
+        return searched
 
     def _best_constant(self) -> float:
         """By a few Newton steps."""
