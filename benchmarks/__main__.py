@@ -4,16 +4,21 @@ import argparse
 import platform
 from pathlib import Path
 
-from benchmarks import caused_intervals, commands, experiments, intervals, money, solvers, sql, statistics
+from benchmarks import caused_intervals, commands, experiments, intervals, money, scoring, solvers, sql, statistics
 from edcli import threads
 
 BENCHMARKS = {
     "hinge": solvers.hinge,
     "logistic": solvers.logistic,
     "fit": commands.fit,
-    "predict": commands.predict,
-    "boosted-predict": commands.boosted_predict,
-    "start-up": commands.start_up,
+    "few-rows": commands.few_rows,
+    "trees": scoring.trees,
+    "predict": scoring.predict,
+    "amounts": scoring.money_amounts,
+    "reasons": scoring.reasons,
+    "segments": scoring.segments,
+    "start-up": scoring.start_up,
+    "trickle": scoring.trickle,
     "large": commands.large,
     "wide": commands.wide,
     "default-fit": money.default_fit,

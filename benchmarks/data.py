@@ -114,6 +114,27 @@ def dense(rows):
     return _cached(f"dense-{rows}.csv", frames())
 
 
+def segmented(rows, count):
+    def frames():
+        yield pl.read_csv(dense(rows)).with_columns(segment=pl.format("s{}", col("id") % count))
+
+    return _cached(f"segmented-{rows}-{count}.csv", frames())
+
+
+def amounts(rows, as_money):
+    """Ten of the features are in the thousands, and written as 1234.50 or as "$1,234.50"."""
+
+    def written(name):
+        cents = (100_000 * (col(name) + 7)).round().cast(pl.Int64)
+        units, decimals = (cents // 100 % 1_000).cast(str).str.zfill(3), (cents % 100).cast(str).str.zfill(2)
+        return pl.format("${},{}.{}" if as_money else "{}{}.{}", cents // 100_000, units, decimals).alias(name)
+
+    def frames():
+        yield pl.read_csv(dense(rows)).with_columns(written(f"x{place}") for place in range(10))
+
+    return _cached(f"amounts-{rows}-{as_money}.csv", frames())
+
+
 def wide():
     """The KDD Cup 1998 file's shape: 410 skewed, correlated numbers, 70 categories, and rare gifts."""
 

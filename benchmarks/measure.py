@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 
+from benchmarks.data import FOLDER, GAMMA
+
 EDCLI = [sys.executable, "-m", "edcli"]
 # A child's peak memory starts at its parent's, so a small process stands between.
 _MEASURED = """
@@ -43,6 +45,14 @@ def in_turns(commands, rounds):
 def python(code):
     """A peer's process."""
     return [sys.executable, "-W", "ignore", "-c", code]
+
+
+def read_command(path):
+    return python(f"import polars; polars.read_csv({str(path)!r})")
+
+
+def fit_command(path, *flags, model="scratch.json", gamma=GAMMA):
+    return [*EDCLI, "fit", path, "--gamma", gamma, *flags, "-q", "-o", FOLDER / model]
 
 
 def edcli_json(*arguments):

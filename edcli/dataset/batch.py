@@ -19,4 +19,6 @@ class Batch:
         return int(self.matrix.shape[1])
 
     def take(self, mask: Array) -> Batch:
+        if mask.all():
+            return self
         return Batch(self.matrix.compress(mask, axis=1), take_prices(self.prices, mask))

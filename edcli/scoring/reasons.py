@@ -105,10 +105,18 @@ def largest(by_column: Array, count: int, toward: Array | None = None) -> tuple[
 
     With `toward`, which is 1 or -1 for each row, only those of that sign count, and NaN fills the rest.
     """
-    sizes = np.abs(by_column) if toward is None else by_column * toward
-    places = np.argsort(-sizes, axis=0, kind="stable")[:count]
-    shown = by_column if toward is None else np.where(sizes > 0, by_column, np.nan)
-    return places, np.take_along_axis(shown, places, axis=0)
+    rows = np.arange(by_column.shape[1])
+    sizes = np.empty(by_column.shape[::-1])  # A row's lie side by side, where `argmax` is fast.
+    if toward is None:
+        np.abs(by_column.T, out=sizes)
+    else:
+        np.multiply(by_column.T, toward[:, None], out=sizes)
+    places = np.empty((min(count, len(by_column)), len(rows)), np.intp)
+    for next_largest in places:
+        sizes.argmax(axis=1, out=next_largest)
+        sizes[rows, next_largest] = -np.inf
+    values = by_column[places, rows]
+    return places, values if toward is None else np.where(values * toward > 0, values, np.nan)
 
 
 def _columns_of_changes(costs: Costs, new_costs: Costs) -> CostMatrix[list[str]]:
