@@ -64,6 +64,12 @@ def each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return list(pool.executor.map(work, items))
 
 
+def meanwhile(work: Callable[[], R]) -> Callable[[], R]:
+    """Start it on a spare thread, if there is one. The result is a call that waits for it."""
+    pool = _pool.get()
+    return pool.executor.submit(work).result if pool else work
+
+
 def ahead(
     work: Callable[[T], R], items: Iterable[T], precedes_pause: Callable[[T], bool] = lambda _: False
 ) -> Iterator[R]:

@@ -1,6 +1,7 @@
 """Sections as terminal text."""
 
 import io
+import itertools
 import shutil
 
 from rich.cells import cell_len
@@ -102,18 +103,33 @@ def _unbreakable_runs(headings: list[Heading]) -> list[list[int]]:
 
 def _rich_table(grid: Grid, rows: list[list[str]], widths: list[int], places: list[int]) -> RichTable:
     """Empty columns make the gaps, since releases of Rich differ on whether a width includes the padding."""
-    table = RichTable(box=None, padding=0, header_style="")
-    for place in places:
-        heading = grid.headings[place]
-        if place:
+    columns = _with_figures_together(grid.headings, places)
+
+    def cell(texts: list[str], column: list[int], style: str = "") -> Text:
+        if grid.headings[column[0]].kind != "figure":
+            return Text(texts[column[0]], style)
+        aligned = (" " * (widths[place] - cell_len(texts[place])) + texts[place] for place in column)
+        return Text(" " * _GAP).join(Text(text, style) for text in aligned)
+
+    table, headings = RichTable(box=None, padding=0, header_style=""), [printable(each.text) for each in grid.headings]
+    for column in columns:
+        if column[0]:
             table.add_column(width=_GAP)
-        table.add_column(
-            Text(printable(heading.text), "underline"),
-            justify="right" if heading.kind == "figure" else "left",
-            width=None if heading.kind == "words" else widths[place],
-            overflow="fold",
-        )
+        width = sum(_GAP + widths[place] for place in column) - _GAP
+        is_flexible = grid.headings[column[0]].kind == "words"
+        table.add_column(cell(headings, column, "underline"), width=None if is_flexible else width, overflow="fold")
     for number, row in enumerate(rows):
-        gaps_and_cells = [Text(text) for place in places for text in ("", row[place])]
+        gaps_and_cells = [text for column in columns for text in (Text(), cell(row, column))]
         table.add_row(*gaps_and_cells[1:], style="bold" if number == grid.marked_row else None)
     return table
+
+
+def _with_figures_together(headings: list[Heading], places: list[int]) -> list[list[int]]:
+    """Rich takes long over each cell. Figures never fold, so neighbours can share one."""
+    columns = [[places[0]]]
+    for before, place in itertools.pairwise(places):
+        if headings[before].kind == headings[place].kind == "figure":
+            columns[-1].append(place)
+        else:
+            columns.append([place])
+    return columns

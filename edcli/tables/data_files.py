@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
@@ -59,7 +59,7 @@ class Data(ABC):
     def open_table(self, log: Log) -> AbstractContextManager[Table]: ...
 
     def rereadable(self) -> AbstractContextManager[Self]:
-        """Within this block, the table can be opened more than once."""
+        """Within this block, the table can be opened more than once, and has its `records`."""
         return nullcontext(self)
 
     def likely_saved_with(self, habits: FileHabits) -> Self:
@@ -82,6 +82,7 @@ class Data(ABC):
 class DataFiles(Data):
     paths: tuple[str, ...]  # Of files or folders.
     copies: Mapping[str, IO[bytes]] = field(default_factory=dict)  # Of the paths that can be read only once.
+    hashing: Mapping[str, Callable[[], str | None]] = field(default_factory=dict)  # Hashes that are under way.
 
     @property
     def name(self) -> str:
@@ -106,14 +107,22 @@ class DataFiles(Data):
         return len(self._files) > 1
 
     def records(self, row_counts: list[int]) -> list[FileRecord]:
-        hashes = threads.each(lambda file: sha256_of(file.path, self.copies.get(file.path)), self._files)
+        def hash_of(path: str) -> str | None:
+            return self.hashing[path]() if path in self.hashing else sha256_of(path, self.copies.get(path))
+
+        hashes = threads.each(hash_of, [file.path for file in self._files])
         return list(map(FileRecord, (source_name(file.path) for file in self._files), row_counts, hashes))
 
     @contextmanager
     def rereadable(self) -> Iterator[Self]:
         with ExitStack() as kept:
             pipes = [file.path for file in self._files if not can_reopen(file.path)]
-            yield replace(self, copies={path: kept.enter_context(copy_of(path)) for path in pipes})
+            copies = {path: kept.enter_context(copy_of(path)) for path in pipes}
+            # Several files are hashed side by side. One alone would leave the other threads idle.
+            is_lone_file = len(self._files) == 1 and not pipes
+            lone_paths = [self._files[0].path] if is_lone_file else []
+            hashing = {path: threads.meanwhile(partial(sha256_of, path)) for path in lone_paths}
+            yield replace(self, copies=copies, hashing=hashing)
 
     @contextmanager
     def open_table(self, log: Log) -> Iterator[Table]:

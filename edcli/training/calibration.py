@@ -7,6 +7,7 @@ import numpy as np
 
 from edcli.costs.matrix import Prices, take_prices
 from edcli.numerics.arrays import Array
+from edcli.numerics.isotonic import rising_pools
 from edcli.numerics.weighted import as_copies, weighted_quantiles
 from edcli.scoring.decide import decide
 from edcli.scoring.gain_map import UNCALIBRATED, GainMap
@@ -94,16 +95,13 @@ class _Corners(NamedTuple):
 
 def _side(sign: int, totals: _BinTotals, least_step: float) -> _Corners:
     """The map's corners on one side, going away from 0. Each gain passes the last by at least `least_step`."""
-    from scipy.optimize import isotonic_regression
-
     bins = np.flatnonzero(sign * totals.score > 0)[::sign]
     if not len(bins):
         return _Corners(np.array([float(sign)]), np.array([sign * least_step]))
     weight = totals.weight[bins]
     # A slight downward slope makes equal bins pool, where rounding would otherwise decide.
     sizes = sign * totals.gain[bins] / weight - least_step * 1e-3 * np.arange(len(bins))
-    pooled = isotonic_regression(sizes, weights=weight)
-    starts = pooled.blocks[:-1]
+    starts, pooled_sizes = rising_pools(sizes, weight)
     mean_scores = np.add.reduceat(totals.score[bins], starts) / np.add.reduceat(weight, starts)
     steps = least_step * np.arange(1, len(starts) + 1)
-    return _Corners(mean_scores, sign * (np.maximum(pooled.x[starts], 0) + steps))
+    return _Corners(mean_scores, sign * (np.maximum(pooled_sizes, 0) + steps))
