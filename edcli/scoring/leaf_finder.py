@@ -4,6 +4,7 @@ A tree's leaves are the bits of a 16-bit word. Each split that sends a row right
 the row's leaf is the first one that remains. All the splits on one feature thus make one table look-up.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -78,7 +79,8 @@ class LeafFinder:
         if_present, if_missing = remaining[:-1], remaining[-1]
         # A split sends right the bin just above its threshold, and all higher ones.
         np.bitwise_and.at(if_present, (edges.searchsorted(thresholds) + 1, trees), masks)
-        np.bitwise_and.accumulate(if_present, out=if_present)
+        several_trees_at_once = if_present.view(f"u{2 * math.gcd(self._count, 4)}")
+        np.bitwise_and.accumulate(several_trees_at_once, out=several_trees_at_once)
         missing_goes_right = ~self._trees.splits.missing_left[splits]
         np.bitwise_and.at(if_missing, trees[missing_goes_right], masks[missing_goes_right])
         return _LookUp(partial(_bins, edges, feature), remaining)

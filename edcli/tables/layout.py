@@ -131,14 +131,19 @@ def _header_place(rows: list[Row], name: str) -> int:
         first_rows = rows[:_LOOKED_AT_ROWS]
         above_data = list(itertools.takewhile(lambda row: not body.repeats(row), first_rows))
         return rows.index(_likeliest_header(above_data if any(map(body.fits, above_data)) else first_rows, body))
-    like_data = [place for place, row in enumerate(rows) if body.has_as_many_numbers(row)] or [len(rows) - 1]
-    plainly_data = (place for place in like_data if body.fits(rows[place]) and not body.reads_as_prose(rows[place]))
-    for first_data in (like_data[0], next(plainly_data, like_data[0])):  # A sentence may hold numbers too.
+    like_data = (place for place, row in enumerate(rows) if body.has_as_many_numbers(row))
+    first_like_data = next(like_data, len(rows) - 1)
+    plainly_data = (
+        place
+        for place in itertools.chain([first_like_data], like_data)
+        if body.fits(rows[place]) and not body.reads_as_prose(rows[place])
+    )
+    for first_data in (first_like_data, next(plainly_data, first_like_data)):  # A sentence may hold numbers too.
         above = [row for row in rows[:first_data] if not body.has_as_many_numbers(row)]
         if above and 2 * max(len(row.filled) for row in above) >= body.extent:
             return rows.index(_likeliest_header(above, body))
     # Names may look like data, such as years. The row is a header if it has a word where the data has a number.
-    first_data = like_data[0]
+    first_data = first_like_data
     words = [place for place, cell in enumerate(rows[first_data].cells) if _could_be_a_name(cell, place)]
     if len(rows) == 1 or any(map(body.has_number_in, words)):
         return first_data
