@@ -20,7 +20,7 @@ from edcli.numerics.shelf import Shelf
 
 T = TypeVar("T")
 MEMORY_BYTES = 900_000_000
-_BLOCK_CELLS = 1 << 20
+_BLOCK_CELLS, _MOST_BLOCK_ROWS = 1 << 20, 32_768
 # Below this, the columns' own products cost nothing.
 _LEAST_WIDE = 200
 # In the rows' products, a column so much larger than the others would drown them.
@@ -69,7 +69,7 @@ class DesignBlock:
 
     def gram(self, weights: Array, stride: int = 1) -> Array:
         """Σ weight·x·xᵀ over the dense columns and the intercept, from one in `stride` of the rows with a weight."""
-        rows = np.flatnonzero(weights)[::stride]
+        rows = np.flatnonzero(weights != 0)[::stride]  # Far faster on a mask than on floats.
         root = np.sqrt(stride * weights[rows])
         if len(rows) == self.rows:
             scaled = self.dense() * root[:, None]
@@ -104,7 +104,7 @@ class Design:
     def of(matrix: Array) -> Design:
         """`matrix` has shape (rows, width)."""
         rows, width = matrix.shape
-        block_rows = max(1024, _BLOCK_CELLS // width)
+        block_rows = min(max(1024, _BLOCK_CELLS // width), _MOST_BLOCK_ROWS)
         parts = np.array_split(matrix, math.ceil(rows / block_rows))
         return Design([DesignBlock.of(part) for part in parts], width)
 

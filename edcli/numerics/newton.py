@@ -16,8 +16,10 @@ from edcli.numerics.problem import Measure, Problem
 
 MAX_STEPS = 500
 # A problem with many rows starts from the answer on one row in so many. That copy is held in memory, and so capped.
-_SAMPLE_STRIDE = 12
+_LEAST_STRIDE, _MOST_STRIDE = 12, 50
 _SAMPLE_CELLS = 8_000_000
+# With more rows than this, in all and for each column, the start is hardly better.
+_AMPLE_ROWS, _AMPLE_ROWS_FOR_A_COLUMN = 20_000, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +116,11 @@ class SmoothNewton(Newton):
 
 def _sample_of(problem: Problem) -> Problem | None:
     """None if the problem is small, or if a sample would hold too few rows of one sign."""
-    if problem.rows <= max(60_000, 200 * _SAMPLE_STRIDE * problem.width):
+    if problem.rows <= max(60_000, 200 * _LEAST_STRIDE * problem.width):
         return None
     random = np.random.default_rng(0)
-    stride = max(_SAMPLE_STRIDE, problem.rows * problem.width // _SAMPLE_CELLS)
+    ample_stride = problem.rows // max(_AMPLE_ROWS, _AMPLE_ROWS_FOR_A_COLUMN * problem.width)
+    stride = max(_LEAST_STRIDE, min(ample_stride, _MOST_STRIDE), problem.rows * problem.width // _SAMPLE_CELLS)
     rows = [np.flatnonzero(random.random(size) < 1 / stride) for size in problem.piece_sizes]
     sample = problem.subset(rows, weight_scale=stride)
     signs = np.concatenate([piece.target.sign[piece.target.weight > 0] for piece in sample.pieces])
