@@ -49,12 +49,12 @@ class OwnProcess(Host):
         os.environ.update(dict.fromkeys(_BLAS_THREAD_VARIABLES, "1"))
 
     def prepare_lightgbm(self) -> None:
-        """LightGBM spends a second on loading scikit-learn, for estimators that we do not use.
+        """LightGBM spends a second on loading scikit-learn and pandas, for estimators and inputs that we do not use.
 
-        Refused that import, it does without them for the rest of the process.
+        Refused those imports, it does without them for the rest of the process.
         """
-        with _hiding("sklearn"), suppress(OSError, ImportError):  # The learner tries again, and says what is missing.
-            import lightgbm  # noqa: F401
+        with _hiding("sklearn"), _hiding("pandas"), suppress(OSError, ImportError):
+            import lightgbm  # noqa: F401  # If that fails, the learner tries again, and says what is missing.
 
     def prepare_numba(self, saved_seconds: float) -> None:
         """Numba spends a third of its start on loading SciPy, for linear algebra that we do not compile."""

@@ -38,7 +38,6 @@ _PARAMETERS = {
     "max_bin": 255,
     # One thread for each booster, and boosters side by side: faster, and the same on any machine.
     "num_threads": 1,
-    "force_col_wise": True,
     "deterministic": True,
     "objective": "none",
     "metric": "none",
@@ -121,6 +120,9 @@ class _Boosting:
         self._directions = task.directions(monotone)
         if self._directions.any():
             self._parameters |= _MONOTONE_PARAMETERS | {"monotone_constraints": self._directions.tolist()}
+        # Going row by row is faster, unless the rows are long or each tree has its own features.
+        goes_by_rows = len(sample) <= _FEW_FEATURES and not self._directions.any()
+        self._parameters["force_row_wise" if goes_by_rows else "force_col_wise"] = True
         self.base = self._best_constant()
         if task.is_faint:
             self._parameters |= self._faint_parameters(len(task.store), len(sample))

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from edcli.dataset.bands import roundest_number, spans_to_cut
 from edcli.dataset.calendar import roundest_day
 from edcli.dataset.features import FIRST_LEVEL, Feature, category_codes
 from edcli.numerics.arrays import Array
+from edcli.numerics.isotonic import rising_pools
 from edcli.numerics.weighted import tally, weighted_median
 from edcli.scoring.card import MOST_BINS, Bins, LevelBins, NumberBins
 
@@ -96,4 +96,5 @@ def best_joining(sums: BinSums, direction: int, fee: float, damping: float, leas
 def _monotone_edges(sums: BinSums, direction: int) -> Array:
     """Between the pools of an isotonic regression. Any runs of those pools are in order too."""
     curvature = np.maximum(sums.curvature, 1e-12)
-    return np.asarray(isotonic_regression(direction * sums.pull / curvature, weights=curvature).blocks)
+    starts, _ = rising_pools(direction * sums.pull / curvature, curvature)
+    return np.append(starts, len(curvature))
