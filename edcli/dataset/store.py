@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from edcli import threads
+from edcli.dataset.encoding import Encoder
 from edcli.dataset.features import Feature, category_codes
 from edcli.numerics.arrays import Array, row_spans
 from edcli.numerics.shelf import Shelf
@@ -31,6 +32,8 @@ class FeatureStore:
     features: tuple[Feature, ...]
     parts: list[StoredPart]
     sizes: list[int]  # The rows in each part.
+    # Those that have been learned from it. Every linear candidate on a fold asks for the same one.
+    known_encoders: dict[object, Encoder] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return sum(self.sizes)

@@ -53,8 +53,8 @@ class ColumnFacts:
                 self._add_numbers(cells)
                 self._has_short_number |= self.low < 10 ** (_CODE_DIGITS - 1)
             return
-        # Both ways give the same facts. Counting first is the faster one, unless the cells are numbers.
-        if self.plain_cells:
+        # Both ways give the same facts. Counting first is the faster one, unless the cells may be numbers.
+        if self.plain_cells or not self._waiting:
             numbers = cells.cast(pl.Float64, strict=False)
             with self._lock:
                 self._add_written_numbers(cells, numbers)

@@ -73,7 +73,7 @@ def left_out_section(model: FittedModel) -> Section:
 
 
 def date_parts_words(column: Feature, model: FittedModel) -> str:
-    parts = date_parts_of(column.name, model.features)
+    parts = date_parts_of(column.name, model.features) if column.kind == "date" else []
     return f" (with its {' and '.join(parts)})" if parts else ""
 
 

@@ -47,6 +47,13 @@ def learn_slots(
 
 
 def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most_levels: int | None = None) -> Encoder:
+    key = hash(weight.tobytes()), transform, most_levels
+    if key not in store.known_encoders:
+        store.known_encoders[key] = _new_encoder(store, weight, transform, most_levels)
+    return store.known_encoders[key]
+
+
+def _new_encoder(store: FeatureStore, weight: Array, transform: Transform, most_levels: int | None) -> Encoder:
     matrix, copies = encoding_sample(store, weight)
     numbers = np.flatnonzero([feature.kind != "category" for feature in store.features])
     fill, centre, scale, share_missing = np.zeros((4, len(numbers)))

@@ -47,7 +47,7 @@ class Forecaster:
     def __init__(self, store: FeatureStore, folds: Folds, seed: int, shared: SharedWork, log: Log) -> None:
         self._store, self._folds, self._shared, self._log = store, folds, shared, log
         self._settings = Settings(seed=seed)
-        can_boost = len(store) >= _LEAST_ROWS_TO_BOOST and can_compete(LEARNERS["boost"], self._settings, 0, log)
+        can_boost = len(store) >= _LEAST_ROWS_TO_BOOST and can_compete(LEARNERS["boost"], self._settings, store, log)
         self._learners = ["linear", "boost"] if can_boost else ["linear"]
 
     def outcome(self, seen: Observations) -> OutcomeForecast:

@@ -38,7 +38,7 @@ class LearnerKind:
     stops_early: bool = False  # Then it has no default tuning, and rows are held out for it even under --cv 0.
     uses_lightgbm: bool = False
     is_slow: bool = False  # Then it is validated on the smallest sample.
-    most_rows_to_compete: float = math.inf  # With more, it is used only when asked for.
+    longest_side_to_compete: float = math.inf  # With more rows or features, it is used only when asked for.
     is_only_on_request: bool = False
 
 
@@ -93,7 +93,7 @@ LEARNERS = {
             can_be_monotone=False,
             needs_validation=True,
             is_slow=True,
-            most_rows_to_compete=1_000,
+            longest_side_to_compete=1_000,
         ),
         LearnerKind(
             name="boost",

@@ -1,6 +1,7 @@
 """Which recipes are worth trying, among those that the settings leave open."""
 
 from edcli.choices import LossName, MethodName
+from edcli.dataset.store import FeatureStore
 from edcli.errors import DataError
 from edcli.log import Log
 from edcli.training.learners.linear import UNVALIDATED_PENALTY
@@ -27,7 +28,7 @@ def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Re
         )
         return [simplest]
     if len(learners) > 1:
-        learners = [kind for kind in learners if can_compete(kind, settings, len(examples), log)]
+        learners = [kind for kind in learners if can_compete(kind, settings, examples.store, log)]
     recipes = _recipes(settings, methods, learners)
     if len(learners) == 1 or len(methods) == 1:
         return recipes
@@ -61,8 +62,8 @@ def _recipes(settings: Settings, methods: list[MethodName], learners: list[Learn
     ]
 
 
-def can_compete(kind: LearnerKind, settings: Settings, rows: int, log: Log) -> bool:
-    if rows > kind.most_rows_to_compete:
+def can_compete(kind: LearnerKind, settings: Settings, store: FeatureStore, log: Log) -> bool:
+    if max(len(store), len(store.features)) > kind.longest_side_to_compete:
         return False
     try:
         kind.create(settings)
