@@ -9,7 +9,7 @@ from contextlib import chdir, contextmanager, suppress
 import typer
 
 from edcli import threads
-from edcli.tables.output import scratch_folder
+from edcli.tables.unfinished import scratch_folder
 
 _BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 

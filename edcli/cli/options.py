@@ -33,10 +33,6 @@ ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model file that
 _DATA_HELP = "Files or folders, read as one table: text, Parquet or .xlsx, compressed or not. - is standard input."
 DataArgument = Annotated[list[str], Argument(metavar="DATA...", help=_DATA_HELP)]
 OptionalDataArgument = Annotated[list[str] | None, Argument(metavar="DATA...", help=f"{_DATA_HELP}  [default: -]")]
-_OUTPUT_HELP = (
-    "Write here, whole or not at all. A name in .gz, .parquet or .xlsx sets the format.  [default: standard output]"
-)
-OutputOption = Annotated[str, option("FILE", _OUTPUT_HELP, "--output", "-o", show_default=False)]
 ReportOption = Annotated[str | None, option("FILE.html", "Also write a self-contained page with plots.")]
 MissingOutcomeOption = Annotated[
     MissingOutcome | None,

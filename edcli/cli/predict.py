@@ -10,15 +10,19 @@ from edcli.cli.options import (
     LogOptions,
     ModelArgument,
     OptionalDataArgument,
-    OutputOption,
     PolicyOptions,
     PrefixOption,
     ReaderOptions,
     option,
     switch,
 )
-from edcli.tables.output_checks import check_outputs
+from edcli.tables.output_checks import check_output_folder, check_outputs
+from edcli.tables.output_folder import names_a_folder
 
+_OUTPUT_HELP = (
+    "Write here, whole or not at all. A name in .gz, .parquet or .xlsx sets the format. One that ends in / is a "
+    "folder, with an output for each input file.  [default: standard output]"
+)
 _SUPPORTING_HELP = "With --reasons: only features that push toward the row's decision, and none that is only a price."
 _MAX_DRIFT_HELP = "Fail with exit code 4 if a feature's population stability index is above this."
 
@@ -28,7 +32,7 @@ def predict_command(
     model: ModelArgument,
     data: OptionalDataArgument = None,
     *,
-    output: OutputOption = "-",
+    output: Annotated[str, option("FILE|FOLDER/", _OUTPUT_HELP, "--output", "-o", show_default=False)] = "-",
     keep: Annotated[list[str] | None, option("COL", "Pass on only these input columns. Repeatable.")] = None,
     prefix: PrefixOption = "",
     selected: Annotated[bool, switch("--selected", "Write only the rows acted on.")] = False,
@@ -50,10 +54,11 @@ def predict_command(
 
     \b
       edcli predict donors.model.json new.csv --selected -o mail.csv
+      edcli predict donors.model.json regions/ --top 5% -o scored/
     """
     with running(context, log_options, reader.threads, rows_output=output) as log:
         from edcli.costs.flag_text import number_or_share
-        from edcli.workflows.destinations import FileDestination
+        from edcli.workflows.destinations import Destination, FileDestination, FolderDestination
         from edcli.workflows.predict import PredictRequest, predict
 
         data_files = reader.data_files(data)
@@ -69,7 +74,15 @@ def predict_command(
             max_drift=None if max_drift is None else number_or_share(max_drift, "--max-drift"),
             threads=reader.threads,
         )
-        check_outputs({"-o": output, "--rejects": reader.rejects}, [model, *data_files.paths])
+        inputs, other_outputs = [model, *data_files.paths], {"--rejects": reader.rejects}
+        destination: Destination
+        if names_a_folder(output):
+            check_output_folder(output, data_files.files, inputs, other_outputs)
+            check_outputs(other_outputs, inputs)
+            destination = FolderDestination(output, data_files.files, keep or (), spreadsheet)
+        else:
+            check_outputs({"-o": output} | other_outputs, inputs)
+            destination = FileDestination(output, keep or (), spreadsheet)
         host_of(context).prepare_numba(data_files.seconds_saved_by_compiling)
-        prediction = predict(request, FileDestination(output, keep or (), spreadsheet), log)
+        prediction = predict(request, destination, log)
         log.note(prediction.totals.in_words())

@@ -6,7 +6,7 @@ import threading
 from typing import NoReturn
 
 from edcli.errors import Stopped
-from edcli.tables.output import discard_unfinished
+from edcli.tables.unfinished import discard_unfinished
 
 
 def watch() -> None:

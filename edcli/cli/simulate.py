@@ -7,9 +7,13 @@ from typer import Argument
 
 from edcli.choices import ScenarioName
 from edcli.cli.console import running
-from edcli.cli.options import LogOptions, OutputOption, option, switch
+from edcli.cli.options import LogOptions, option, switch
 from edcli.tables.output_checks import check_outputs
 from edcli.words import counted
+
+_OUTPUT_HELP = (
+    "Write here, whole or not at all. A name in .gz, .parquet or .xlsx sets the format.  [default: standard output]"
+)
 
 
 def simulate_command(
@@ -20,7 +24,7 @@ def simulate_command(
     seed: Annotated[int, option("S", "The same seed gives the same rows.", min=0)] = 0,
     gamma: Annotated[float | None, option("G", "The cost of acting.  [default: 0.32]")] = None,
     truth: Annotated[bool, switch("--truth", "Add each row's exact true_gain and true_stake.")] = False,
-    output: OutputOption = "-",
+    output: Annotated[str, option("FILE", _OUTPUT_HELP, "--output", "-o", show_default=False)] = "-",
     log_options: LogOptions,
 ) -> None:
     """Write simulated data, with the outcome in the last column.

@@ -90,13 +90,13 @@ class DataFiles(Data):
         return source_name(self.paths[0]) + others
 
     @cached_property
-    def _files(self) -> list[DataPath]:
+    def files(self) -> list[DataPath]:
         return files_of(self.paths)
 
     @property
     def seconds_saved_by_compiling(self) -> float:
         """Roughly, as far as the files' sizes tell."""
-        return _SAVED_ON_A_BYTE * sum(os.path.getsize(file.path) for file in self._files if can_reopen(file.path))
+        return _SAVED_ON_A_BYTE * sum(os.path.getsize(file.path) for file in self.files if can_reopen(file.path))
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -104,23 +104,23 @@ class DataFiles(Data):
 
     @property
     def has_several_files(self) -> bool:
-        return len(self._files) > 1
+        return len(self.files) > 1
 
     def records(self, row_counts: list[int]) -> list[FileRecord]:
         def hash_of(path: str) -> str | None:
             return self.hashing[path]() if path in self.hashing else sha256_of(path, self.copies.get(path))
 
-        hashes = threads.each(hash_of, [file.path for file in self._files])
-        return list(map(FileRecord, (source_name(file.path) for file in self._files), row_counts, hashes))
+        hashes = threads.each(hash_of, [file.path for file in self.files])
+        return list(map(FileRecord, (source_name(file.path) for file in self.files), row_counts, hashes))
 
     @contextmanager
     def rereadable(self) -> Iterator[Self]:
         with ExitStack() as kept:
-            pipes = [file.path for file in self._files if not can_reopen(file.path)]
+            pipes = [file.path for file in self.files if not can_reopen(file.path)]
             copies = {path: kept.enter_context(copy_of(path)) for path in pipes}
             # Several files are hashed side by side. One alone would leave the other threads idle.
-            is_lone_file = len(self._files) == 1 and not pipes
-            lone_paths = [self._files[0].path] if is_lone_file else []
+            is_lone_file = len(self.files) == 1 and not pipes
+            lone_paths = [self.files[0].path] if is_lone_file else []
             hashing = {path: threads.meanwhile(partial(sha256_of, path)) for path in lone_paths}
             yield replace(self, copies=copies, hashing=hashing)
 
@@ -130,7 +130,7 @@ class DataFiles(Data):
         compiling.foresee(self.seconds_saved_by_compiling)
         with ExitStack() as kept:
             members: list[Member] = []
-            for each in self._files:
+            for each in self.files:
                 reopen = partial(open_file, each.path, self.copies.get(each.path), self.dialect, log)
                 if members and can_reopen(each.path):
                     with reopen() as file:

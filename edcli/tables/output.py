@@ -4,33 +4,17 @@ import io
 import os
 import re
 import select
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from edcli.errors import DataError, Stopped, no_temporary_room
+from edcli.errors import DataError, Stopped
+from edcli.tables.unfinished import path_beside, undisturbed
 
 _SIGPIPE = 13
 _STANDARD_DESCRIPTORS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/(?P<number>\d{1,6})")
-
-# The temporary files of this process. A signal ends it from another thread, which has to find them.
-_unfinished: set[str] = set()
-
-
-def discard_unfinished() -> None:
-    for path in list(_unfinished):
-        _discard(path)
-
-
-def _discard(path: str) -> None:
-    if os.path.isdir(path):
-        shutil.rmtree(path, ignore_errors=True)
-    with suppress(OSError):
-        os.unlink(path)
-    _unfinished.discard(path)
 
 
 class Output:
@@ -39,7 +23,7 @@ class Output:
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
-        with _writing_errors(self._name):
+        with writing_errors(self._name):
             while rest:
                 try:
                     rest = rest[os.write(self._descriptor, rest) :]
@@ -89,7 +73,7 @@ def open_output(path: str) -> Iterator[Output]:
     if (descriptor := descriptor_of(path)) is not None:
         yield Output(descriptor, "standard output" if descriptor == 1 else path)
     elif is_device_or_pipe(path):
-        with _writing_errors(path):
+        with writing_errors(path):
             file = open(path, "wb", buffering=0)  # noqa: SIM115
         with file:
             yield Output(file.fileno(), path)
@@ -102,23 +86,27 @@ def open_output(path: str) -> Iterator[Output]:
 def _replacing(path: str) -> Iterator[Output]:
     """Write beside the file, and rename over it only if the block ends well."""
     target = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(target), f".edcli-{os.urandom(8).hex()}.tmp")
-    try:
-        _unfinished.add(temporary)
-        with _writing_errors(path):
-            file = open(temporary, "xb", buffering=0)  # noqa: SIM115
-        with file:
-            _copy_access(target, temporary)
-            yield Output(file.fileno(), path)
-            with _writing_errors(path):
-                os.fsync(file.fileno())
-                file.close()
-                os.replace(temporary, target)
-    finally:
-        _discard(temporary)
+    with path_beside(target) as temporary:
+        with new_file(temporary, path) as output:
+            copy_access(target, temporary)
+            yield output
+        with writing_errors(path):
+            os.replace(temporary, target)
 
 
-def _copy_access(old: str, new: str) -> None:
+@contextmanager
+def new_file(path: str, name: str) -> Iterator[Output]:
+    """It is on the disk once the block has ended well. Messages call it by `name`."""
+    with writing_errors(name), undisturbed:
+        file = open(path, "xb", buffering=0)  # noqa: SIM115
+    with file:
+        yield Output(file.fileno(), name)
+        with writing_errors(name):
+            os.fsync(file.fileno())
+            file.close()
+
+
+def copy_access(old: str, new: str) -> None:
     """The group, the owner and the permissions, each as far as we are allowed to set it."""
     with suppress(OSError):
         status = os.stat(old)
@@ -130,23 +118,7 @@ def _copy_access(old: str, new: str) -> None:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[str]:
-    """For a library that needs one. It goes when the block ends, or a signal ends the run."""
-    import tempfile
-
-    try:
-        folder = tempfile.mkdtemp(prefix="edcli-")
-    except OSError as error:
-        raise no_temporary_room(error) from None
-    _unfinished.add(folder)
-    try:
-        yield folder
-    finally:
-        _discard(folder)
-
-
-@contextmanager
-def _writing_errors(name: str) -> Iterator[None]:
+def writing_errors(name: str) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

@@ -3,10 +3,12 @@
 import os
 import stat
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
 from edcli.errors import DataError, UsageError
 from edcli.tables.output import descriptor_of, is_device_or_pipe, is_stdout
-from edcli.tables.paths import would_be_read
+from edcli.tables.paths import DataPath, would_be_read
+from edcli.tables.source import can_reopen
 
 
 def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> None:
@@ -26,20 +28,56 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> N
         if identity is not None and identity in taken:
             name = "Standard output" if is_stdout(path) else f"{flag} {path}"
             raise UsageError(f"{name} would overwrite {taken[identity]}. Choose another file.")
-        for folder in inputs:
-            if descriptor_of(path) is None and would_be_read(path, folder):
-                raise UsageError(
-                    f"{flag} {path} lies in {folder}, and would be read as data next time. Write it elsewhere."
-                )
+        _check_is_not_read(path, flag, inputs)
         taken[identity] = f"the file of {flag}"
         _check_writable(path, flag)
+
+
+def check_output_folder(
+    path: str, files: Sequence[DataPath], inputs: Sequence[str], other_outputs: Mapping[str, str | None]
+) -> None:
+    """For -o FOLDER/. `files` are those of the data, and `inputs` are all the paths that were named."""
+    target = os.path.realpath(path)
+    for file in files:
+        is_pipe = file.path == "-" or (os.path.exists(file.path) and not can_reopen(file.path))
+        if is_pipe:
+            raise UsageError(f"-o {path} names each output after its input, so it needs files, and not a pipe.")
+    for each in (*inputs, *(file.path for file in files)):
+        if _lies_in(each, target):
+            raise UsageError(f"-o {path} would replace the folder that holds {each}. Choose another folder.")
+    for flag, other in other_outputs.items():
+        if other and _lies_in(other, target):
+            raise UsageError(f"{flag} {other} lies in {path}, which is replaced whole. Write it elsewhere.")
+    _check_is_not_read(path, "-o", inputs)
+    if os.path.ismount(target) or _lies_in(os.curdir, target):
+        raise DataError(f"{path}: cannot replace it while it is in use. Name a new folder inside it with -o.")
+    if os.path.exists(target) and not os.path.isdir(target):
+        raise DataError(f"{path}: cannot write it: it is a file. Name a folder with -o, or leave out the last /.")
+    _check_can_be_replaced(path, "-o")
+
+
+def _lies_in(path: str, real_folder: str) -> bool:
+    """Either what it leads to does, or the link itself."""
+    link = os.path.normpath(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
+    return path != "-" and any(PurePath(each).is_relative_to(real_folder) for each in (os.path.realpath(path), link))
+
+
+def _check_is_not_read(path: str, flag: str, inputs: Sequence[str]) -> None:
+    for folder in inputs:
+        if descriptor_of(path) is None and would_be_read(path, folder):
+            raise UsageError(
+                f"{flag} {path} lies in {folder}, and would be read as data next time. Write it elsewhere."
+            )
 
 
 def _check_writable(path: str, flag: str) -> None:
     if os.path.isdir(path) or path.endswith(os.sep):
         raise DataError(f"{path}: cannot write it: it is a folder. Name a file with {flag}.")
-    if descriptor_of(path) is not None or is_device_or_pipe(path):
-        return
+    if descriptor_of(path) is None and not is_device_or_pipe(path):
+        _check_can_be_replaced(path, flag)
+
+
+def _check_can_be_replaced(path: str, flag: str) -> None:
     folder = os.path.dirname(os.path.realpath(path))
     if not os.path.isdir(folder):
         raise DataError(f"{path}: cannot write it: its folder does not exist.")

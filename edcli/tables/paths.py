@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
 from edcli.errors import DataError, UsageError
@@ -16,11 +16,12 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 @dataclass(frozen=True)
 class DataPath:
     path: str
+    name: str  # Its path below the folder that was named. Of several folders, each keeps its own name in front.
     partition: Mapping[str, str | None] = field(default_factory=dict)  # From the `key=value` folders above it.
 
 
 def files_of(paths: Sequence[str]) -> list[DataPath]:
-    files = [file for path in paths for file in (_files_of_folder(path) if _is_folder(path) else [DataPath(path)])]
+    files = [file for path in paths for file in _files_at(path, is_alone=len(paths) == 1)]
     first_names: dict[str, str] = {}
     for file in files:
         real_path = os.path.realpath(file.path)
@@ -43,26 +44,28 @@ def _is_folder(path: str) -> bool:
     return path != "-" and os.path.isdir(path)
 
 
-def _files_of_folder(folder: str) -> list[DataPath]:
-    if not (files := list(_walk(folder, _column_of(os.path.basename(os.path.normpath(folder))), set()))):
-        raise DataError(
-            f"{folder}: the folder has no data. Empty files, and names that start with . or _, are left out."
-        )
+def _files_at(path: str, is_alone: bool) -> list[DataPath]:
+    if not _is_folder(path):
+        return [DataPath(path, os.path.basename(path))]
+    name = "" if is_alone else os.path.basename(os.path.abspath(path))
+    folder = DataPath(path, name, _column_of(os.path.basename(os.path.normpath(path))))
+    if not (files := list(_walk(folder, set()))):
+        raise DataError(f"{path}: the folder has no data. Empty files, and names that start with . or _, are left out.")
     return files
 
 
-def _walk(folder: str, partition: dict[str, str | None], walked: set[str]) -> Iterator[DataPath]:
+def _walk(folder: DataPath, walked: set[str]) -> Iterator[DataPath]:
     """`walked` keeps a link from leading round in a circle."""
-    walked.add(os.path.realpath(folder))
-    with reading_errors(folder):
-        names = sorted(name for name in os.listdir(folder) if not name.startswith(_HIDDEN_STARTS))
+    walked.add(os.path.realpath(folder.path))
+    with reading_errors(folder.path):
+        names = sorted(name for name in os.listdir(folder.path) if not name.startswith(_HIDDEN_STARTS))
     for name in names:
-        path = os.path.join(folder, name)
-        if not os.path.isdir(path):
-            if not (os.path.isfile(path) and os.path.getsize(path) == 0):
-                yield DataPath(path, partition)
-        elif os.path.realpath(path) not in walked:
-            yield from _walk(path, partition | _column_of(name), walked)
+        entry = DataPath(os.path.join(folder.path, name), os.path.join(folder.name, name), folder.partition)
+        if not os.path.isdir(entry.path):
+            if not (os.path.isfile(entry.path) and os.path.getsize(entry.path) == 0):
+                yield entry
+        elif os.path.realpath(entry.path) not in walked:
+            yield from _walk(replace(entry, partition={**folder.partition, **_column_of(name)}), walked)
 
 
 def _column_of(folder_name: str) -> dict[str, str | None]:

@@ -37,6 +37,7 @@ Onlooker = Callable[[Block, pl.DataFrame], None]
 
 @dataclass(frozen=True, eq=False)
 class _StartedFile:
+    place: int
     rows: FileRows
     conventions: Conventions
     parsed: ColumnNeeds  # Its `numbers` are those that Polars may parse itself.
@@ -60,6 +61,7 @@ class Scan:
         is_text = table.outline.origin.is_text
         self.decimal_mark = (marks.prevailing(needs.numbers) if is_text else marks.stated) or "."
         self.date_orders: dict[str, DateOrder] = {}  # Of the columns that needed one, as the first such file had it.
+        self.file_place = 0  # Of the block that is being read.
         self.is_paused = False  # After the block that was last given.
 
     def _start(self, place: int, file: FileRows) -> _StartedFile:
@@ -89,7 +91,7 @@ class Scan:
             name: each for name, each in spellings.items() if each.currency in ("", self._currencies.get(name))
         }
         parsed = ColumnNeeds(plain, needs.texts | (needs.numbers - plain), tuple(spellings.items()))
-        return _StartedFile(file, conventions, parsed)
+        return _StartedFile(place, file, conventions, parsed)
 
     def _unread_blocks(self) -> Iterator[tuple[_StartedFile, Block]]:
         for place, rows in enumerate(self._table.files()):
@@ -114,7 +116,7 @@ class Scan:
         current, conventions = self._first, self._first.conventions
         for file, block, frame in threads.ahead(parse, self._unread_blocks(), lambda unread: unread[1].precedes_pause):
             if file is not current:  # Each file has its own marks and date order, but the table has one currency.
-                current = file
+                current, self.file_place = file, file.place
                 conventions = replace(file.conventions, currencies=conventions.currencies, doubted=conventions.doubted)
             cells = Cells(block, frame, conventions, file.rows.origin)
             data = read(cells)

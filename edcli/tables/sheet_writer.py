@@ -12,7 +12,7 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from edcli.errors import no_temporary_room
-from edcli.tables.output import scratch_folder
+from edcli.tables.unfinished import scratch_folder
 
 # A spreadsheet keeps 15 digits, and no leading zero.
 _NUMBER = r"(?!-0$)-?(?:0|[1-9][0-9]{0,14})(?:[%s](?P<decimals>[0-9]+)(?P<exponent>e-[0-9]+)?)?"

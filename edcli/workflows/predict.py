@@ -94,10 +94,12 @@ class _InputRows:
     inputs: ScoringInputs
     passed_on: list[pl.Series]
     limit_cells: LimitCells | None
+    file: int  # Its place among the input's.
 
     def take(self, mask: Array) -> _InputRows:
         passed_on = [column.filter(mask) for column in self.passed_on]
-        return _InputRows(self.inputs.take(mask), passed_on, self.limit_cells and self.limit_cells.take(mask))
+        limit_cells = self.limit_cells and self.limit_cells.take(mask)
+        return _InputRows(self.inputs.take(mask), passed_on, limit_cells, self.file)
 
 
 def _write_rows(
@@ -129,11 +131,10 @@ def _write_rows(
     rows_out = WaitingOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
 
     def read(cells: Cells) -> _InputRows:
-        return _InputRows(
-            scorer.read(cells), passed.read(cells, scan.decimal_mark), limits.read(cells) if limits else None
-        )
+        inputs, passed_on = scorer.read(cells), passed.read(cells, scan.decimal_mark)
+        return _InputRows(inputs, passed_on, limits.read(cells) if limits else None, scan.file_place)
 
-    def score(rows: _InputRows) -> tuple[bytes, ScoredRows, LimitCells | None]:
+    def score(rows: _InputRows) -> tuple[bytes, ScoredRows, LimitCells | None, int]:
         scored = scorer.score(rows.inputs)
         offered = [scored.valued.choice.best]
         if row_format.has_each_action:
@@ -142,12 +143,12 @@ def _write_rows(
         if row_format.has_passed_over:
             added_columns += added.of(rows.inputs, scored.valued, scored.valued.choice.best, is_passed_over=True)
         frame = by_place(rows.passed_on + added_columns)
-        return rows_out.pack(frame), scored, rows.limit_cells
+        return rows_out.pack(frame, rows.file), scored, rows.limit_cells, rows.file
 
-    for packed, scored, limit_cells in threads.ahead(score, scan.blocks(read), lambda _: scan.is_paused):
+    for packed, scored, limit_cells, file in threads.ahead(score, scan.blocks(read), lambda _: scan.is_paused):
         if drift:
             drift.add(scored.matrix, scored.fitted_score)
-        rows_out.add(packed, scored.valued)
+        rows_out.add(packed, scored.valued, file)
         if limits and limit_cells:
             limits.add(limit_cells)
     rows_out.finish(table.log)

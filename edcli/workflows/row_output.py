@@ -1,6 +1,7 @@
 """Writing decided rows: at once, or when a limit or a ranking has seen them all."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,13 +10,15 @@ import polars as pl
 
 from edcli.costs.names import NO_ACTION, ActionNames
 from edcli.log import Log
-from edcli.numerics.arrays import Array, join_rows
+from edcli.numerics.arrays import Array, join_rows, row_spans
+from edcli.numerics.shelf import Shelf
 from edcli.numerics.shelved_blocks import ShelvedBlocks
 from edcli.scoring.decide import action_taken
 from edcli.scoring.rationing import Claims, Rationing, queue_order
 from edcli.tables.frame_shelf import FrameShelf, frame_bytes
 from edcli.tables.reordering import PLACE, in_order
-from edcli.tables.row_writers import RowWriter, by_place
+from edcli.tables.row_writers import by_place
+from edcli.tables.table_writers import TableWriter
 from edcli.words import counted, figure
 from edcli.workflows.decision_columns import action_column
 from edcli.workflows.limit_reader import LimitReader
@@ -65,16 +68,16 @@ class Totals:
 
 
 class RowOutput(ABC):
-    def __init__(self, writer: RowWriter, row_format: RowFormat) -> None:
+    def __init__(self, writer: TableWriter, row_format: RowFormat) -> None:
         self._writer, self._format = writer, row_format
         self.totals = Totals(row_format.names)
 
     @abstractmethod
-    def pack(self, frame: pl.DataFrame) -> bytes:
-        """The slow part of adding a block. It may run on any thread."""
+    def pack(self, frame: pl.DataFrame, file: int) -> bytes:
+        """The slow part of adding a block. It may run on any thread. `file` is the place of its input file."""
 
     @abstractmethod
-    def add(self, packed: bytes, valued: ValuedRows) -> None: ...
+    def add(self, packed: bytes, valued: ValuedRows, file: int) -> None: ...
 
     def finish(self, log: Log) -> None:
         self._writer.finish()
@@ -84,29 +87,33 @@ class RowOutput(ABC):
 
 
 class StreamedOutput(RowOutput):
-    def pack(self, frame: pl.DataFrame) -> bytes:
-        return self._writer.pack(self._wanted(frame))
+    def pack(self, frame: pl.DataFrame, file: int) -> bytes:
+        return self._writer.pack(self._wanted(frame), file)
 
-    def add(self, packed: bytes, valued: ValuedRows) -> None:
+    def add(self, packed: bytes, valued: ValuedRows, file: int) -> None:
         acted = valued.choice.decisions
-        self._writer.write(packed, int(acted.sum()) if self._format.only_acted else acted.shape[1])
+        self._writer.write(packed, int(acted.sum()) if self._format.only_acted else acted.shape[1], file)
         self.totals.add(acted, valued.choice.expected_gain, valued.claims.spend)
 
 
 class WaitingOutput(RowOutput):
     """The rows wait on disk, and only a few numbers for each stay in memory."""
 
-    def __init__(self, writer: RowWriter, row_format: RowFormat, limits: LimitReader) -> None:
+    def __init__(self, writer: TableWriter, row_format: RowFormat, limits: LimitReader) -> None:
         super().__init__(writer, row_format)
-        self._limits, self._waiting = limits, FrameShelf()
+        self._limits, self._shelf = limits, Shelf()
+        self._waiting: dict[int, FrameShelf] = {}  # By input file. All count as the first if they go to one output.
+        self._rows_by_file: Counter[int] = Counter()
         self._claims: list[Claims] = []
         self._expected_gains = ShelvedBlocks[Array]()
 
-    def pack(self, frame: pl.DataFrame) -> bytes:
+    def pack(self, frame: pl.DataFrame, file: int) -> bytes:
         return frame_bytes(frame)
 
-    def add(self, packed: bytes, valued: ValuedRows) -> None:
-        self._waiting.put(packed)
+    def add(self, packed: bytes, valued: ValuedRows, file: int) -> None:
+        file = file if self._writer.keeps_files_apart else 0
+        self._waiting.setdefault(file, FrameShelf(self._shelf)).put(packed)
+        self._rows_by_file[file] += len(valued.choice.best)
         self._claims.append(valued.claims)
         self._expected_gains.add(valued.choice.expected_gain)
 
@@ -125,17 +132,23 @@ class WaitingOutput(RowOutput):
         self.totals.add(acted, join_rows(self._expected_gains), claims.spend)
         is_acted = np.asarray(acted.any(axis=0))
         shown = np.where(is_acted, action_taken(acted), claims.choice.best) if len(acted) > 1 else claims.choice.best
-        if self._format.is_ranked:
-            place, rank = queue_order(claims, shown, is_acted, rationing.part)
-            frames = in_order(self._frames_with(shown, is_acted, {"rank": rank, PLACE: place}))
-        else:
-            frames = self._frames_with(shown, is_acted, {})
-        for frame in frames:
-            self._writer.write(self._writer.pack(by_place(frame.get_columns())), frame.height)
+        queue = queue_order(claims, shown, is_acted, rationing.part) if self._format.is_ranked else None
+        for file, rows in zip(self._waiting, row_spans(list(self._rows_by_file.values())), strict=True):
+            if queue is None:
+                frames = self._frames_with(file, shown[rows], is_acted[rows], {})
+            else:
+                place, rank = queue
+                order = {"rank": rank[rows], PLACE: _among_themselves(place[rows], len(place))}
+                frames = in_order(self._frames_with(file, shown[rows], is_acted[rows], order))
+            for frame in frames:
+                self._writer.write(self._writer.pack(by_place(frame.get_columns()), file), frame.height, file)
 
-    def _frames_with(self, shown: Array, is_acted: Array, more_columns: dict[str, Array]) -> Iterator[pl.DataFrame]:
+    def _frames_with(
+        self, file: int, shown: Array, is_acted: Array, more_columns: dict[str, Array]
+    ) -> Iterator[pl.DataFrame]:
+        """The arrays are for that file's rows."""
         start = 0
-        for frame in self._waiting.frames():
+        for frame in self._waiting[file].frames():
             span, start = slice(start, start + frame.height), start + frame.height
             more = (pl.Series(name, values[span]).cast(pl.Int64) for name, values in more_columns.items())
             yield self._wanted(self._decided(frame, shown[span], is_acted[span]).with_columns(more))
@@ -155,3 +168,8 @@ class WaitingOutput(RowOutput):
         if names.are_given:
             added["action"] = action_column(names, np.where(is_acted, shown, NO_ACTION))
         return by_place([*passed_on, *added.values()])
+
+
+def _among_themselves(places: Array, all_rows: int) -> Array:
+    """From 0 and without gaps, in the same order."""
+    return places if len(places) == all_rows else places.argsort().argsort()
