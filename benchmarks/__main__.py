@@ -25,6 +25,7 @@ BENCHMARKS = {
     "savings": money.savings,
     "scorecard": money.scorecard,
     "monotone": money.monotone,
+    "sample-cost": money.sample_cost,
     "sql": sql.sql,
     "caused-profit": experiments.caused_profit,
     "experiment-fit": experiments.experiment_fit,

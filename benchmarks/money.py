@@ -1,15 +1,17 @@
 """What the default fit earns on held-out rows beside its peers, and what it costs in time."""
 
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
 import edcli
-from benchmarks.data import FOLDER, costs, data_sets, one_hot
+from benchmarks.data import FOLDER, costs, data_sets, one_hot, scenario
 from benchmarks.measure import EDCLI, in_turns, run, timed
 from edcli import threads
+from edcli.training import samples
 
 FOLDS = 5
 # What a credit team would ask for.
@@ -116,3 +118,31 @@ def default_fit(folder):
     yield f"{data.name}: {seconds / peer:.0f} times LGBMClassifier: edcli {seconds:.1f} s, LightGBM {peer:.2f} s"
     (seconds,) = in_turns([[*fit, FOLDER.parent.parent / "sample_data" / "donors.csv", "--gamma", "0.32"]], 2)
     yield f"sample donors: {seconds:.1f} s"
+
+
+def sample_cost(folder):
+    """The real sets are small, so there the limit is lowered to a quarter of the training rows."""
+    for data in _lending_sets(folder):
+        _, event, weight, prices = data.read()
+        (acting, idle), rows = costs(event, prices), pl.read_csv(data.path, infer_schema_length=None)
+        fold_of_row, saved = np.arange(len(rows)) % FOLDS, []
+        for most_rows in (len(rows), len(rows) // 5):
+            acts = np.zeros(len(rows), bool)
+            for fold in range(FOLDS):
+                model = _boosted(rows.filter(fold_of_row != fold).drop(data.unused), most_rows)
+                acts[fold_of_row == fold] = model.predict(rows.filter(fold_of_row == fold))["decision"]
+            saved.append(1 - weight @ np.where(acts, acting, idle) / min(weight @ acting, weight @ idle))
+        yield f"{data.name}: {saved[0]:.4f} on all rows, {saved[1]:.4f} on a quarter, cost {saved[0] - saved[1]:+.4f}"
+
+    fresh, all_rows = pl.read_csv(scenario("loans", 500_000, seed=1, truth=True)), 4_000_000
+    true_gain, best_share = fresh["true_gain"].to_numpy(), []
+    for most_rows in (all_rows, samples.HELD_ROWS):
+        acts = _boosted(scenario("loans", all_rows), most_rows).predict(fresh)["decision"].to_numpy()
+        best_share.append(true_gain @ acts / true_gain.clip(min=0).sum())
+    yield f"simulated loans: {best_share[0]:.2%} of the best profit on {all_rows:,} rows, {best_share[1]:.2%} on the sample"
+
+
+def _boosted(loans, most_rows):
+    lending = {"label": "default", "fp_cost": "lost_margin", "fn_cost": "0.75 * credit_line"}
+    with patch.multiple(samples, HELD_ROWS=most_rows, HELD_CELLS=10**12, LEAST_ROWS=min(most_rows, samples.LEAST_ROWS)):
+        return edcli.fit(loans, **lending, learner="boost", method="two-stage")

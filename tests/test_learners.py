@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 from edcli.dataset.features import Feature
 from edcli.numerics.losses import LOSSES
 from edcli.numerics.target import Target
-from edcli.training import comparison
+from edcli.training import samples
 from edcli.training.learners import boost
 from edcli.training.learners.learner import Task
 from edcli.training.settings import Monotone
@@ -181,8 +181,8 @@ def test_without_lightgbm_the_automatic_choice_goes_on(cli, tmp_path, monkeypatc
 
 
 def test_large_data_is_validated_on_a_sample_and_scored_whole(cli, monkeypatch):
-    for name in ("SAMPLE_ROWS", "LEAST_SAMPLE_ROWS"):
-        monkeypatch.setattr(comparison, name, 1_000)
+    for name in ("VALIDATION_ROWS", "LEAST_ROWS"):
+        monkeypatch.setattr(samples, name, 1_000)
     result = cli("fit", SAMPLES / "donors.csv", "--gamma", "0.32", "--json")
     assert "sample of 1,000 rows" in result.err and result.policy("all")["acted"] == result.json["rows"] == 6_000
     assert result.policy()["savings"] > 0.2

@@ -85,17 +85,23 @@ class Validator:
 
 
 def fit_recipe(
-    recipe: Recipe, settings: Settings, examples: Examples, tunings: dict[str, Tuning] | None, shared: SharedWork
+    recipe: Recipe,
+    settings: Settings,
+    examples: Examples,
+    learned_from: Examples,
+    tunings: dict[str, Tuning] | None,
+    shared: SharedWork,
 ) -> FittedRecipe:
-    """With no tunings, each stage gets its learner's defaults. With some, an amount that no fold learned is a mean."""
+    """With no tunings, each stage gets its learner's defaults. With some, an amount that no fold learned is a mean.
+
+    `learned_from` is `examples`, or a sample of them. Means and ranges are those of them all.
+    """
     plan, stages = plan_for(recipe, examples), {}
     for name, stage in plan.stages.items():
         tuning = None if tunings is None else tunings.get(name)
         if tuning or tunings is None:
-            learner, task = (
-                tuning.learner if tuning else LEARNERS[recipe.learner].create(settings),
-                stage.pose(examples),
-            )
+            learner = tuning.learner if tuning else LEARNERS[recipe.learner].create(settings)
+            task = stage.pose(learned_from)
             stages[name] = shared.once((learner, tuning), [task], partial(learner.fit, task, tuning))
     member = plan.build({name: fitted.function for name, fitted in stages.items()})
     return FittedRecipe(recipe, member, list(stages.values()))

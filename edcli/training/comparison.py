@@ -1,13 +1,13 @@
 """Comparing the candidates on shared folds, and scoring every row out of fold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from edcli.costs.matrix import take_prices
-from edcli.dataset.examples import Examples, take_for_each
+from edcli.dataset.examples import Examples
 from edcli.log import Log
 from edcli.numerics.arrays import Array, by_action, fixed_sample
 from edcli.scoring.decide import Choice
@@ -17,16 +17,11 @@ from edcli.training.calibration import calibrated
 from edcli.training.candidates import Candidate, Validator
 from edcli.training.folds import Folds
 from edcli.training.mixing import combine, mix
-from edcli.training.registry import open_learners
+from edcli.training.samples import draw_sample, telling_size, validation_size
 from edcli.training.settings import Recipe, Settings
 from edcli.training.shared_work import SharedWork
-from edcli.training.sides import ActionExamples, rows_on_rarer_side, sides_of
+from edcli.training.sides import ActionExamples
 
-# The candidates train on a sample of at most so many rows and cells, but never fewer rows than the least.
-SAMPLE_ROWS = 120_000
-SAMPLE_CELLS = 4_000_000
-LEAST_SAMPLE_ROWS = 20_000
-_ROWS_FOR_A_RARE_ONE, _LEAST_TELLING_ROWS = 5, 40_000
 GAIN_MAP_ROWS = 300_000
 
 
@@ -54,13 +49,6 @@ class Comparison:
     shares: list[float]  # Each one's share of the final model, the same for every action.
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    rows: Array
-    actions: ActionExamples
-    weight_scale: float  # Times this, its weights stand for all rows.
-
-
 def compare(
     recipes: list[Recipe],
     actions: ActionExamples,
@@ -69,7 +57,7 @@ def compare(
     log: Log,
     shared: SharedWork | None = None,
 ) -> Comparison:
-    sample = draw_sample(actions, min(sample_size(actions[0], settings), _telling_rows(actions)))
+    sample = draw_sample(actions, min(validation_size(actions[0], settings), telling_size(actions)))
     sample_folds = folds.take(sample.rows)
     validator, contenders = Validator(settings, sample.actions, sample_folds, shared), []
     for done, recipe in enumerate(recipes):
@@ -130,35 +118,6 @@ def _shares(contenders: list[Contender], actions: ActionExamples, rows: Array) -
     gain = np.concatenate([actions[action].gain[rows] for action in with_a_say])
     weight = np.concatenate([actions[action].telling_weight[rows] for action in with_a_say])
     return [float(share) for share in mix([contender.recipe for contender in contenders], scores, gain, weight)]
-
-
-def sample_size(examples: Examples, settings: Settings) -> int:
-    if all(kind.is_slow for kind in open_learners(settings)):
-        return LEAST_SAMPLE_ROWS
-    return max(min(SAMPLE_ROWS, SAMPLE_CELLS // len(examples.features)), LEAST_SAMPLE_ROWS)
-
-
-def _telling_rows(actions: ActionExamples) -> int:
-    """Where one side is rare, more rows of the other add little. An effect is faint, and needs them all."""
-    if actions[0].effects:
-        return SAMPLE_ROWS
-    return max(_ROWS_FOR_A_RARE_ONE * rows_on_rarer_side(actions), _LEAST_TELLING_ROWS)
-
-
-def draw_sample(actions: ActionExamples, size: int, sides: Array | None = None) -> Sample:
-    """Up to half of it goes to the rarer side, and its weights undo that."""
-    if len(actions[0]) <= size:
-        return Sample(np.arange(len(actions[0])), actions, 1.0)
-    sides = sides_of(actions) if sides is None else sides
-    rare, common = sorted((np.flatnonzero(sides), np.flatnonzero(~sides)), key=len)
-    drawn_rare = rare[fixed_sample(len(rare), size // 2)]
-    drawn_common = common[fixed_sample(len(common), size - len(drawn_rare))]
-    rows = np.sort(np.concatenate([drawn_rare, drawn_common]))
-    rare_stands_for, common_stands_for = len(rare) / max(len(drawn_rare), 1), len(common) / len(drawn_common)
-    stands_for = np.where(np.isin(rows, drawn_rare), rare_stands_for, common_stands_for)
-    drawn = take_for_each(actions, rows)
-    weight = drawn[0].weight * stands_for / stands_for.min()
-    return Sample(rows, [replace(examples, weight=weight) for examples in drawn], float(stands_for.min()))
 
 
 def _expected_gains(score: Array, fold_scorers: Sequence[Scorer], folds: Folds, examples: Examples) -> Array:

@@ -10,8 +10,8 @@ from edcli.errors import DataError
 from edcli.numerics.arrays import Array
 from edcli.numerics.weighted import weighted_mean
 from edcli.training.candidates import Validator
-from edcli.training.comparison import draw_sample
 from edcli.training.folds import FoldRules, Folds, make_folds
+from edcli.training.samples import draw_sample
 from edcli.training.settings import Recipe, Settings
 
 _SAMPLE_ROWS = 40_000

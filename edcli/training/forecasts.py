@@ -16,10 +16,10 @@ from edcli.numerics.arrays import Array, constant_rows, logistic
 from edcli.numerics.weighted import is_mixed
 from edcli.scoring.amounts import score_of
 from edcli.training.candidates import Candidate, Validator
-from edcli.training.comparison import draw_sample, sample_size
 from edcli.training.folds import Folds
 from edcli.training.methods import learns_both_amounts
 from edcli.training.registry import LEARNERS
+from edcli.training.samples import draw_sample, validation_size
 from edcli.training.settings import Recipe, Settings
 from edcli.training.shared_work import SharedWork
 from edcli.training.short_list import can_compete
@@ -94,7 +94,7 @@ class Forecaster:
         return Assignment(np.broadcast_to(shares[:, None], learned.shape), follows_features=False)
 
     def _candidates(self, method: str, examples: Examples) -> list[Candidate]:
-        sample = draw_sample([examples], sample_size(examples, self._settings), sides=examples.event)
+        sample = draw_sample([examples], validation_size(examples, self._settings), sides=examples.event)
         folds = self._folds.take(sample.rows)
         validator = Validator(self._settings, sample.actions, folds, self._shared, is_fine=True)
         return [validator.candidates(Recipe(method, learner))[0] for learner in self._learners]

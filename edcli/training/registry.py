@@ -37,6 +37,7 @@ class LearnerKind:
     needs_validation: bool = False  # Without it, the automatic choice passes this learner over.
     stops_early: bool = False  # Then it has no default tuning, and rows are held out for it even under --cv 0.
     uses_lightgbm: bool = False
+    holds_its_rows: bool = False  # In memory. Then it learns from a sample of a large table.
     is_slow: bool = False  # Then it is validated on the smallest sample.
     longest_side_to_compete: float = math.inf  # With more rows or features, it is used only when asked for.
     is_only_on_request: bool = False
@@ -103,6 +104,7 @@ LEARNERS = {
             is_linear_in_encoding=False,
             stops_early=True,
             uses_lightgbm=True,
+            holds_its_rows=True,
         ),
         LearnerKind(
             name="scorecard",

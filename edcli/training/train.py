@@ -1,4 +1,4 @@
-"""Training: compare the candidates, pick or average, and refit on every row."""
+"""Training: compare the candidates, pick or average, and refit."""
 
 import itertools
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from edcli.training.comparison import GAIN_MAP_ROWS, Comparison, compare
 from edcli.training.folds import FoldRules, Folds, make_folds, make_folds_anyhow
 from edcli.training.mixing import combine
 from edcli.training.registry import LEARNERS
+from edcli.training.samples import draw_sample, held_size
 from edcli.training.settings import Recipe, Settings
 from edcli.training.shared_work import SharedWork
 from edcli.training.short_list import short_list, unvalidated_choice
@@ -55,10 +56,11 @@ def train(actions: ActionExamples, settings: Settings, rules: FoldRules, shared:
         shares = [1 / len(chosen)] * len(chosen)
         validations = [_stop_early(recipe, settings, actions, rules, shared) for recipe in chosen]
 
+    learned_from = _rows_by_learner(chosen, actions, log)
     trained = []
     for action, examples in enumerate(actions):
         parts = [
-            _refit(recipe, settings, examples, by_action[action], shared, log)
+            _refit(recipe, settings, examples, learned_from[recipe.learner][action], by_action[action], shared, log)
             for recipe, by_action in zip(chosen, validations, strict=True)
         ]
         trained.append(TrainedAction(combine([part.member for part in parts], shares), parts, shares))
@@ -85,15 +87,35 @@ def _stop_early(
     if not LEARNERS[recipe.learner].stops_early:
         return [None] * len(actions)
     folds = make_folds_anyhow(weightiest_gain(actions), _EARLY_STOPPING_FOLDS, settings.seed, rules)
-    return [(candidate, folds) for candidate in Validator(settings, actions, folds, shared).candidates(recipe)]
+    sample = draw_sample(actions, held_size(actions[0]))
+    validator = Validator(settings, sample.actions, folds.take(sample.rows), shared)
+    return [(candidate, folds) for candidate in validator.candidates(recipe)]
+
+
+def _rows_by_learner(recipes: list[Recipe], actions: ActionExamples, log: Log) -> dict[str, ActionExamples]:
+    """What each of the recipes' learners learns from."""
+    rows: dict[str, ActionExamples] = {recipe.learner: actions for recipe in recipes}
+    size = held_size(actions[0])
+    for name in rows:
+        if LEARNERS[name].holds_its_rows and size < len(actions[0]):
+            rows[name] = draw_sample(actions, size).actions
+            drawn = len(rows[name][0])
+            log.note(f"The {LEARNERS[name].words} learn from a sample of {drawn:,} rows, which favours large stakes.")
+    return rows
 
 
 def _refit(
-    recipe: Recipe, settings: Settings, examples: Examples, validation: _Validation | None, shared: SharedWork, log: Log
+    recipe: Recipe,
+    settings: Settings,
+    examples: Examples,
+    learned_from: Examples,
+    validation: _Validation | None,
+    shared: SharedWork,
+    log: Log,
 ) -> FittedRecipe:
     recipe = validation[0].recipe if validation else suited(recipe, examples)
-    log.progress(f"Fitting {recipe.name} on {len(examples):,} rows")
-    fitted = fit_recipe(recipe, settings, examples, validation[0].tunings if validation else None, shared)
+    log.progress(f"Fitting {recipe.name} on {len(learned_from):,} rows")
+    fitted = fit_recipe(recipe, settings, examples, learned_from, validation[0].tunings if validation else None, shared)
     if isinstance(fitted.member, Surrogate):
         return replace(fitted, member=_in_money(fitted.member, examples, validation))
     return fitted

@@ -55,7 +55,7 @@ class FoldJudge:
     def result(self, design: Design | None, only_action: int | None, log: Log) -> OutOfFold:
         comparison = self.comparison
         if (sample_rows := len(comparison.sample_rows)) < len(self.outcomes):
-            log.note(f"Validation trained on a sample of {sample_rows:,} rows; the model was refitted on all.")
+            log.note(f"Validation trained on a sample of {sample_rows:,} rows, and scored all.")
         assessor = Assessor(self.model, self.lineup)
         for rows in self._held_out_blocks():
             choice = comparison.choice.take(rows)
