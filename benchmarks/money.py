@@ -139,7 +139,8 @@ def sample_cost(folder):
     for most_rows in (all_rows, samples.HELD_ROWS):
         acts = _boosted(scenario("loans", all_rows), most_rows).predict(fresh)["decision"].to_numpy()
         best_share.append(true_gain @ acts / true_gain.clip(min=0).sum())
-    yield f"simulated loans: {best_share[0]:.2%} of the best profit on {all_rows:,} rows, {best_share[1]:.2%} on the sample"
+    on_all, on_sample = best_share
+    yield f"simulated loans: {on_all:.2%} of the best profit on {all_rows:,} rows, {on_sample:.2%} on the sample"
 
 
 def _boosted(loans, most_rows):

@@ -2,12 +2,14 @@
 
 import subprocess
 import time
+from functools import cache
+from timeit import timeit
 
 import numpy as np
 import polars as pl
 
 from benchmarks.data import FOLDER, GAMMA, amounts, dense, segmented
-from benchmarks.measure import EDCLI, fit_command, in_turns, python, read_command, run, timed
+from benchmarks.measure import EDCLI, fit_command, in_turns, python, read_command, run
 from edcli.model.file import read_model
 
 ROWS = 1_000_000
@@ -18,11 +20,11 @@ MODEL_FLAGS = {
 }
 
 
+@cache
 def model(kind):
     """Fitted to the first 100,000 rows."""
     name = f"{kind}.json"
-    if not (FOLDER / name).exists():
-        run(fit_command(dense(100_000), *MODEL_FLAGS[kind], model=name))
+    run(fit_command(dense(100_000), *MODEL_FLAGS[kind], model=name))
     return FOLDER / name
 
 
@@ -57,8 +59,9 @@ def trees(_):
     training = {name: values[:5_000] for name, values in labelled.items()}
     peer, matrix = learner.train(training, verbose=0), np.array(list(columns.values()))
     ours, theirs = [], []
+    forest.score(matrix)  # Both sides warm up, and then give the mean of some runs.
     for _ in range(3):
-        ours.append(timed(lambda: forest.score(matrix))[0] / len(frame))
+        ours.append(timeit(lambda: forest.score(matrix), number=10) / 10 / len(frame))
         # Its own benchmark leaves out the conversion of the columns, and so is its fastest way.
         theirs.append(peer.benchmark(columns, num_threads=1).duration_per_example)
     our_ns, their_ns = 1e9 * min(ours) / len(forest.trees), 1e9 * min(theirs) / peer.num_trees()

@@ -16,7 +16,7 @@ import pytest
 
 from edcli.ingest import training_set
 from edcli.model.file import read_model
-from edcli.tables import decoding, formats, scan
+from edcli.tables import decoding, formats
 from tests.support import QUICK, saved, scores, some_of, zipped, zstd
 
 col = pl.col
@@ -109,7 +109,7 @@ def test_any_form_gives_the_same_model(cli, monkeypatch, seed):
     cli("fit", saved(frame), "--value", "value", *QUICK, "-o", "clean.json")
     # As in a long file, the first rows are a small part of the whole.
     monkeypatch.setattr(training_set, "_FIRST_ROWS", 20)
-    monkeypatch.setattr(scan, "EVIDENCE_ROWS", 5)
+    monkeypatch.setattr("edcli.tables.file_start.EVIDENCE_ROWS", 5)
     monkeypatch.setattr(decoding, "CHUNK_BYTES", 1_500)
     monkeypatch.setattr(formats, "LOOKED_AT_LINES", 25)
     monkeypatch.setattr(formats, "block_bytes", lambda _: 1)

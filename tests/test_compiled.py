@@ -21,6 +21,8 @@ from edcli.training.encoders import learn_encoder
 from tests.support import QUICK, ROOT, linear_frame, process, saved, scores, store_of
 
 FROZEN = sorted((ROOT / "tests" / "frozen").glob("*/*.json"))
+BOOSTED = next(path for path in FROZEN if path.stem == "loans-average")
+AS_IF_LARGE = "import edcli.numerics.compiling as it; it.LOADING_SECONDS = 0; import edcli.cli.main as it; it.main()"
 NUMBERS, CODES = 3, 9
 
 
@@ -91,7 +93,7 @@ def test_trees(both_ways, count, different_thresholds):
     forest = Forest(0.25, trees)
     plain, compiled = both_ways(lambda: (forest.score(matrix), forest.contributions(matrix)))
     assert plain[0].tobytes() == compiled[0].tobytes()
-    assert np.array_equal(plain[1].by_feature, compiled[1].by_feature) and plain[1].base == compiled[1].base
+    assert plain[1].by_feature.tobytes() == compiled[1].by_feature.tobytes() and plain[1].base == compiled[1].base
     assert compiled[0][-12:] == pytest.approx([0.25 + walked(trees, row) for row in matrix.T[-12:]], abs=1e-9)
     assert compiled[1].base + compiled[1].total() == pytest.approx(compiled[0], abs=1e-9)
 
@@ -109,7 +111,7 @@ def test_ranks(both_ways, seed):
     encoder = learn_encoder(store_of(features, seen), np.ones(500), "rank")
     rows = np.hstack([seen, 3 * matrix(4_000)])
     plain, compiled = both_ways(lambda: encoder.encode_numbers(rows))
-    assert np.array_equal(plain, compiled)
+    assert plain.tobytes() == compiled.tobytes()
 
 
 def number_text(chance):
@@ -147,12 +149,16 @@ AMOUNTS = {
     "thousands": (",", lambda value: f'"{value:,.2f}"' if abs(value) >= 1_000 else f"{value:.2f}"),
     "euros": (";", lambda value: f"{'-' * (value < 0)}€{abs(value):,.2f}".translate(str.maketrans(",.", ".,"))),
     "euros after": (";", lambda value: f"{value:,.2f} €".translate(str.maketrans(",.", ".,"))),
+    "kroner": (",", lambda value: f"{'-' * (value < 0)}kr{abs(value):.2f}"),
+    "dollars between dollars": ("$", lambda value: f'"{"-" * (value < 0)}${abs(value):,.2f}"'),
     "commas": (";", lambda value: f"{value:.2f}".replace(".", ",")),
 }
 
 
 @pytest.mark.parametrize("spelling", AMOUNTS)
-@pytest.mark.parametrize("odd", [None, "", '"1,23,456.7"', "£5", '"(12)"', "1.5", "1.234", '"0,123"', "$", "$-3"])
+@pytest.mark.parametrize(
+    "odd", [None, "", '"1,23,456.7"', "£5", '"(12)"', "1.5", "1.234", '"0,123"', "$", "$-3", "kr.5"]
+)
 def test_amounts(cli, monkeypatch, both_ways, amounts_model, spelling, odd):
     monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
     monkeypatch.setattr("edcli.tables.decoding.CHUNK_BYTES", 3_000)
@@ -162,7 +168,7 @@ def test_amounts(cli, monkeypatch, both_ways, amounts_model, spelling, odd):
     if odd is not None:
         rows[250][1] = odd
     data = saved("\n".join(map(separator.join, [frame.columns, *rows])))
-    plain, compiled = both_ways(lambda: cli("predict", amounts_model, data, code=None))
+    plain, compiled = both_ways(lambda: cli("predict", amounts_model, data, "--separator", separator, code=None))
     assert plain == compiled
     if odd is None:
         written = pl.read_csv(compiled.out.encode(), separator=separator, decimal_comma=separator == ";")
@@ -187,8 +193,13 @@ def test_a_saved_model_writes_the_same_bytes(cli, both_ways, model):
     assert plain == compiled
 
 
-def test_a_fit_writes_the_same_model(cli, both_ways):
-    data = saved(linear_frame(1_100))
+@pytest.mark.parametrize("is_german", [False, True])
+def test_a_fit_writes_the_same_model(cli, both_ways, is_german):
+    frame = linear_frame(1_100)
+    if is_german:  # Its 1.000 is a thousand, among numbers that differ only in their last digits.
+        near_a_thousand = (999.995 + pl.col("x0") / 1_000).round(4).cast(str).str.replace(".", ",", literal=True)
+        frame = frame.with_columns(x0=pl.when(pl.col("x0") > 2).then(pl.lit("1.000")).otherwise(near_a_thousand))
+    data = saved(frame.write_csv(separator=";" if is_german else ",", decimal_comma=is_german))
 
     def fitted():
         cli("fit", data, "--gamma", "0.1", "--cv", "2", "--method", "regression", "-o", "model.json")
@@ -215,16 +226,22 @@ def test_loading_waits_until_it_would_have_paid(monkeypatch):
     assert [compiling.pays(0.4) for _ in range(4)] == [False, False, True, True]
 
 
+def test_a_job_goes_on_where_numba_cannot_load(cli, tmp_path):
+    """As when NumPy has been upgraded past it."""
+    Path("numba.py").write_text("raise ImportError('Numba needs an older NumPy')")
+    arguments = ["predict", str(BOOSTED), str(BOOSTED.with_name("loans.csv"))]
+    result = subprocess.run([sys.executable, "-c", AS_IF_LARGE, *arguments], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, cli(*arguments).out)
+
+
 def test_with_no_home_and_nowhere_to_keep_compiled_code(cli, tmp_path):
     """A file stands where the cache's folder would, which stops even root."""
     shutil.copytree(ROOT / "edcli", "edcli", ignore=shutil.ignore_patterns("__pycache__"))
     for package in list(Path("edcli").glob("**/")):
         (package / "__pycache__").touch()
-    model = next(path for path in FROZEN if path.stem == "loans-average")
-    arguments = ["predict", str(model), str(model.with_name("loans.csv")), "--reasons", "2"]
-    code = "import edcli.numerics.compiling as it; it.LOADING_SECONDS = 0; import edcli.cli.main as it; it.main()"
+    arguments = ["predict", str(BOOSTED), str(BOOSTED.with_name("loans.csv")), "--reasons", "2"]
     bare = {"XDG_CACHE_HOME": os.devnull}
-    result = subprocess.run([sys.executable, "-c", code, *arguments], env=bare, capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-c", AS_IF_LARGE, *arguments], env=bare, capture_output=True, text=True)
     expected = cli(*arguments)
     assert (result.returncode, result.stdout, result.stderr) == (0, expected.out, expected.err)
     assert not list(tmp_path.rglob("*.nbi"))

@@ -201,6 +201,18 @@ def test_the_rows_space_gives_the_columns_answer(monkeypatch, name, case):
     assert reached == pytest.approx(by_columns.objective, rel=2e-6)
 
 
+@pytest.mark.parametrize("name", ["logistic", "squared"])
+@pytest.mark.parametrize(("scale", "copies"), [(1e4, 2), (1e5, 1), (1e7, 1)])
+def test_huge_columns_are_solved_where_rounding_defeats_the_rows_space(monkeypatch, name, scale, copies):
+    points, sign, stake = problem(12, 80, 240)
+    points = scale * (np.tile(points[: 80 // copies], (copies, 1)) + 5)
+    found = solve(Design.of(points), Target(LOSSES[name], sign, stake), 1e-6)
+    monkeypatch.setattr("edcli.numerics.design._LEAST_WIDE", 1_000)
+    by_columns = solve(Design.of(points), Target(LOSSES[name], sign, stake), 1e-6)
+    reached = objective(name, points, sign, stake, 1e-6, found.coefficients)
+    assert reached == pytest.approx(by_columns.objective, rel=1e-5, abs=1e-12)
+
+
 @pytest.mark.parametrize("penalty", [10, 1e-2, 1e-6])
 @pytest.mark.parametrize(("width", "copies"), [(205, 1), (3_000, 1), (3_000, 2)])
 def test_the_hinge_on_few_rows_matches_svc(penalty, width, copies):

@@ -11,7 +11,7 @@ import pytest
 
 from edcli.tables import formats
 from edcli.tables.pauses import Pause
-from tests.support import EDCLI, process, saved
+from tests.support import EDCLI, QUICK, linear_frame, process, saved
 
 # No limit on speed: it only ends a test whose rows never come.
 PATIENCE = 60
@@ -49,6 +49,7 @@ def german(text):
 FORMS = {
     "clean": lambda text: text,
     "titles": lambda text: "Donors of 2025\nExported on Monday, 5 May\n\n" + text,
+    "titles like a table": lambda text: "Report,Donors\nYear,2025\nregion,all\n" + text,
     "padded titles": lambda text: "Donors" + "," * text.partition("\n")[0].count(",") + "\n" + text,
     "footer": lambda text: text + "\nTotal" + "," * text.partition("\n")[0].count(",") + "99999\n",
     "quoted": lambda text: text.replace("north", '"north"').replace("D0", 'D"0'),
@@ -74,3 +75,12 @@ def test_pauses_change_no_row(cli, monkeypatch, donor_model, donors, form, pause
 
     monkeypatch.setattr(formats, "utf8_chunks", trickling)
     assert cli(*command).out == expected.out
+
+
+def test_before_a_pause_an_unused_column_settles_no_decimal_mark(cli, monkeypatch):
+    cli("fit", saved(linear_frame(features=2)), *QUICK)
+    early, late = b"version;x0;x1\n2.1;5.000;4.900\n", b"2.1;5000,5;0,25\n"
+    assert cli("predict", "data.model.json", saved(early + late), "--keep", "x0").out.count("\n") == 3
+    monkeypatch.setattr(formats, "utf8_chunks", lambda *_: iter([early, Pause(), late]))
+    result = cli("predict", "data.model.json", "data.csv", code=3)
+    assert result.out == "" and "could be 5 or 5000" in result.error

@@ -60,8 +60,8 @@ class OwnProcess(Host):
         """Numba spends a third of its start on loading SciPy, for linear algebra that we do not compile."""
         from edcli.numerics import compiling
 
-        if compiling.foresee(saved_seconds):
-            with _hiding("scipy"):
+        with _hiding("scipy"):
+            if compiling.foresee(saved_seconds):
                 import edcli.tables.cell_kernels  # noqa: F401
 
     def prepare_matplotlib(self) -> None:

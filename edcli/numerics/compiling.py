@@ -1,5 +1,7 @@
 """When compiled loops are worth loading. They give the same bits as NumPy, so only the time depends on this."""
 
+from functools import cache
+
 # About what Numba takes to start, with its compiled code at hand.
 LOADING_SECONDS = 0.5
 
@@ -14,9 +16,19 @@ def pays(saved_seconds: float) -> bool:
     """
     global _forgone_seconds
     _forgone_seconds += saved_seconds
-    return _forgone_seconds >= LOADING_SECONDS
+    return _forgone_seconds >= LOADING_SECONDS and _numba_loads()
 
 
 def foresee(saved_seconds: float) -> bool:
     """For work that is still to come. If it will pay for the loading, none of it is done without."""
     return saved_seconds >= LOADING_SECONDS and pays(saved_seconds)
+
+
+@cache
+def _numba_loads() -> bool:
+    """It refuses a NumPy that is newer than itself, and only a large job would find that out."""
+    try:
+        import numba  # noqa: F401
+    except ImportError:
+        return False
+    return True

@@ -14,6 +14,7 @@ _FIRST_WIDTH = 2.0
 _NARROWING = 3.0
 _LEAST_WIDTH = 1e-7
 _FIRST_STIFFNESS = 3.0
+_SHARE_OF_PENALTY, _ROUNDING = 2e-6, 1e-15
 # Finishing on the rows near the corner pays only in a large problem, and their copy is held in memory.
 _LEAST_CELLS_TO_FOCUS = 500_000
 _MOST_FOCUSED_CELLS = 20_000_000
@@ -70,7 +71,8 @@ class HingeNewton(Newton):
         if problem.row_products is None:
             return usual
         # Where the rows can be separated, the optimum is all penalty, which may be tiny beside the corner's gap.
-        return min(usual, 2e-6 * problem.value_outside_rows(problem.coefficients) + 1e-15 * at.objective)
+        penalty_term = problem.value_outside_rows(problem.coefficients)
+        return min(usual, _SHARE_OF_PENALTY * penalty_term + _ROUNDING * at.objective)
 
     def _narrow(self) -> None:
         """Narrow the corner, and centre it so that each row keeps its descent (the method of multipliers)."""

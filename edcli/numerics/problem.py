@@ -44,12 +44,20 @@ class Problem:
         self.row_products: Array | None = None  # As `Design` has them.
 
     @staticmethod
-    def of(design: Design, target: Target, penalty: float, has_intercept: bool, signs: Signs) -> Problem:
+    def of(
+        design: Design,
+        target: Target,
+        penalty: float,
+        has_intercept: bool,
+        signs: Signs,
+        row_products: Array | None = None,
+    ) -> Problem:
+        """With the design's `row_products`, it is solved in the rows' space."""
         target = replace(target, weight=target.weight / target.weight.sum())
         spans = row_spans([block.rows for block in design.blocks])
         pieces = [Piece(block, target.take(span)) for block, span in zip(design.blocks, spans, strict=True)]
         problem = Problem(pieces, signs, penalty, has_intercept)
-        problem.row_products = design.row_products
+        problem.row_products = row_products
         return problem
 
     @property

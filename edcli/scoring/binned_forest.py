@@ -6,7 +6,7 @@ from edcli.numerics.arrays import Array
 from edcli.scoring import forest_kernels as kernels
 from edcli.scoring.trees import Trees
 
-_BINS = 256
+_BINS = kernels.MISSING_BIN + 1
 # Beside the bins between them, gaps need one, and the shift one more.
 _MOST_THRESHOLDS = _BINS - 2
 
@@ -27,7 +27,7 @@ class BinnedForest:
             self._edges[feature] = np.append(edges, np.full(max(_BINS - len(edges), 0), np.inf, np.float32))
             self.fits_in_bytes &= len(edges) <= _MOST_THRESHOLDS
 
-        table = np.empty((len(lane), 6), np.int32)
+        table = np.empty((len(lane), kernels.SPLIT_COLUMNS), np.int32)
         table[:, kernels.LANE], table[:, kernels.FIRST], table[:, kernels.MIDDLE] = lane, splits.first, splits.middle
         # Gaps have the highest bin. Adding 1 turns that into the lowest, and so sends them left.
         table[:, kernels.SHIFT] = splits.missing_left
@@ -37,7 +37,8 @@ class BinnedForest:
         slot_goes_right = np.ones((len(trees.left_slots), _BINS), np.uint8)
         for goes_right, left_slots in zip(slot_goes_right, trees.left_slots, strict=True):
             goes_right[left_slots[left_slots < _BINS]] = 0
-        self._layout = table[self._parent_first], np.cumsum(trees.leaf_counts - 1, dtype=np.int64), slot_goes_right
+        tree_ends = np.cumsum(trees.leaf_counts - 1, dtype=np.int64)
+        self._layout = table[self._parent_first], tree_ends, slot_goes_right  # As the loops take the trees.
 
     def sums(self, matrix: Array, leaf_values: Array) -> Array:
         """Shape (rows,), from values of shape (trees, MAX_LEAVES)."""

@@ -13,7 +13,8 @@ from edcli.numerics.jit import inlined, kernel, reads, writes
 _TILE_ROWS = 1_024
 MISSING_BIN = 255
 # The columns of the table of splits.
-LANE, FIRST, MIDDLE, LAST_LEFT_BIN, SHIFT, SLOT_SET = range(6)
+SPLIT_COLUMNS = 6
+LANE, FIRST, MIDDLE, LAST_LEFT_BIN, SHIFT, SLOT_SET = range(SPLIT_COLUMNS)
 _TREES = reads(np.uint8, 2), reads(np.int32, 2), reads(np.int64), reads(np.uint8, 2)
 
 

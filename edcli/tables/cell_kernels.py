@@ -9,8 +9,6 @@ from edcli.numerics.jit import inlined, kernel, number, reads, writes
 COPIED, SKIPPED = -1, -2
 # What is found in one that is.
 HAS_BLANKS, HAS_OTHERS = 1, 2
-# A column's spelling is its decimal mark, its mark between thousands, and its currency. Zeros fill the rest.
-SPELLING_BYTES = 8
 _LF, _CR, _QUOTE, _MINUS, _PLUS, _POINT, _ZERO, _NINE, _SMALL_E, _CAPITAL_E = b'\n\r"-+.09eE'
 # So many digits, and these powers, are exact as floats. One product or quotient of the two is then the nearest float.
 _MOST_DIGITS = 15
@@ -61,7 +59,7 @@ def _number(data: Array, start: np.uint64) -> tuple[np.uint64, float]:
 def _after_currency(data: Array, start: np.uint64, spelling: Array) -> np.uint64:
     """Where it ends, if it is there."""
     end = start
-    for place in range(2, SPELLING_BYTES):
+    for place in range(2, len(spelling)):
         if not spelling[place]:
             break
         if data[end] != spelling[place]:
@@ -78,7 +76,9 @@ def _amount(data: Array, start: np.uint64, separator: np.uint8, spelling: Array)
     first_digit = _after_currency(data, start + np.uint64(is_quoted) + np.uint64(is_negative), spelling)
     end, mantissa = _digits(data, first_digit, np.uint64(0))
     digits, power = np.int64(end - first_digit), np.int64(0)
-    may_have_thousands = 0 < digits <= 3 and data[first_digit] != _ZERO
+    if not digits:  # In kr.50, the point belongs to the currency.
+        return end, np.nan
+    may_have_thousands = digits <= 3 and data[first_digit] != _ZERO
     while may_have_thousands and data[end] == spelling[1] and (is_quoted or data[end] != separator):
         group_start = end + _ONE
         end, mantissa = _digits(data, group_start, mantissa)
@@ -126,6 +126,8 @@ def split_rows(
 
     A fate from 0 up is the column's place in `spellings`, `numbers` and `findings`. The copied cells go to `copies`,
     as rows in which each is followed by the separator. The result is their length.
+
+    A spelling is a decimal mark, a mark between thousands and a currency, and then zeros. Plain numbers have none.
     """
     length = np.uint64(0)
     for row in range(len(row_starts)):

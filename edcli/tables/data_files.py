@@ -65,9 +65,9 @@ class Data(ABC):
     def likely_saved_with(self, habits: FileHabits) -> Self:
         return replace(self, dialect=replace(self.dialect, habits=habits))
 
-    def awaited(self) -> Self:
-        """For a run that writes each row as soon as it can."""
-        return replace(self, dialect=replace(self.dialect, is_awaited=True))
+    def awaited(self, columns: Sequence[str]) -> Self:
+        """For a run that writes each row as soon as it can, and needs these columns."""
+        return replace(self, dialect=replace(self.dialect, awaited_columns=tuple(columns)))
 
     @contextmanager
     def open(self, log: Log, spreadsheet: bool = False) -> Iterator[tuple[Table, Rejects | None]]:

@@ -24,6 +24,7 @@ class DecimalMarks:
     separator: str
     by_column: Mapping[str, str] = field(default_factory=dict)
     seen: frozenset[str] = frozenset()
+    speakers: frozenset[str] | None = None  # The columns that may speak for the others, if not all.
 
     @property
     def in_file(self) -> str | None:
@@ -54,7 +55,8 @@ class DecimalMarks:
         for cells in texts:
             if cells.name not in by_column and (mark := mark_shown_by(cells)):
                 by_column[cells.name] = mark
-        return replace(self, by_column=by_column, seen=self.seen.union(by_column.values()))
+        spoken = (mark for name, mark in by_column.items() if self.speakers is None or name in self.speakers)
+        return replace(self, by_column=by_column, seen=self.seen.union(spoken))
 
 
 def _has_comma_number(texts: list[pl.Series]) -> bool:

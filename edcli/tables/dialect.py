@@ -19,7 +19,8 @@ class Dialect:
     date_order: DateOrder | None = None
     no_header: bool = False
     sheet: str | None = None
-    is_awaited: bool = False  # Then the rows of a pipe are passed on whenever it pauses.
+    # With some, the rows of a pipe are passed on whenever it pauses, once a header with these names has come.
+    awaited_columns: tuple[str, ...] = ()
     habits: FileHabits = field(default_factory=FileHabits)  # Those of the model's training file.
 
     def __post_init__(self) -> None:

@@ -64,7 +64,7 @@ def block_bytes(columns: int) -> int:
 
 
 def _text_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
-    source = Trickle(stream) if dialect.is_awaited and may_trickle(stream) else stream
+    source = Trickle(stream) if dialect.awaited_columns and may_trickle(stream) else stream
     return _file_of_text(utf8_chunks(source, name, dialect.encoding, log), Origin(name, log, is_text=True), dialect)
 
 

@@ -12,8 +12,9 @@ from edcli.errors import DataError
 from edcli.numerics.arrays import Array
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells, JoinedColumn
+from edcli.tables.file_start import EVIDENCE_ROWS
 from edcli.tables.origin import Origin
-from edcli.tables.scan import EVIDENCE_ROWS, Scan
+from edcli.tables.scan import Scan
 from edcli.tables.table import Table
 from edcli.words import quoted
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from edcli.errors import DataError
-from edcli.spelling import level_key
+from edcli.spelling import level_key, loose_name
 from edcli.tables.dialect import Dialect
 from edcli.tables.first_lines import Row, commonest, is_number_or_date
 from edcli.tables.separators import likeliest_cutting
@@ -72,9 +72,9 @@ def shows_a_table(text: str, dialect: Dialect) -> bool:
     except DataError:
         return False
     below = [line for line in list(io.StringIO(text, newline=""))[layout.header_line :] if line.strip()]
-    is_one_plain_name = layout.width == 1 and " " not in layout.header[0].strip()
-    is_named = all(map(str.strip, layout.header[1:])) and (layout.width > 1 or is_one_plain_name)
-    return bool(below) and is_named and below[-1].count(layout.separator) >= len(layout.header) - 1
+    names = {loose_name(cell.strip() or f"column_{place}") for place, cell in enumerate(layout.header, 1)}
+    is_header = names.issuperset(map(loose_name, dialect.awaited_columns))
+    return bool(below) and is_header and below[-1].count(layout.separator) >= len(layout.header) - 1
 
 
 def _has_numbered_names(rows: list[Row]) -> bool:

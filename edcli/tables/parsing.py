@@ -12,6 +12,7 @@ from edcli.tables.blocks import Spelling
 
 _SAVED_ON_A_NUMBER = 25e-9
 _TRIAL_ROWS = 64
+_MOST_CURRENCY_BYTES = 6
 # The compiled loop still has to pass over the other cells.
 _LEAST_SHARE_OF_NUMBERS = 1 / 3
 
@@ -45,17 +46,18 @@ def parse_rows_compiled(data: bytes, row_starts: Array, layout: CellLayout) -> l
     def are_enough(numbers: Collection[int]) -> bool:
         return len(numbers) > _LEAST_SHARE_OF_NUMBERS * layout.width
 
-    plain = sorted([*layout.numbers, *layout.spellings])
-    could_be_in_a_number = layout.separator in "+-."
-    if could_be_in_a_number or not (
-        are_enough(plain) and compiling.pays(_SAVED_ON_A_NUMBER * len(plain) * len(row_starts))
-    ):
+    if layout.separator in "+-.":  # It could be taken for part of a number.
         return None
-    plain = list(_split(data, row_starts[:_TRIAL_ROWS], layout, plain).numbers)
-    if not are_enough(plain):
+    # Taken for a currency, the separator would lead the loop past the end of the cell.
+    spelled = [place for place, spelling in layout.spellings.items() if layout.separator not in spelling.currency]
+    hoped_for = sorted([*layout.numbers, *spelled])
+    if not (are_enough(hoped_for) and compiling.pays(_SAVED_ON_A_NUMBER * len(hoped_for) * len(row_starts))):
         return None
-    split = _split(data, row_starts, layout, plain)
-    if len(split.numbers) < len(plain):
+    tried = list(_split(data, row_starts[:_TRIAL_ROWS], layout, hoped_for).numbers)
+    if not are_enough(tried):
+        return None
+    split = _split(data, row_starts, layout, tried)
+    if len(split.numbers) < len(tried):
         split = _split(data, row_starts, layout, list(split.numbers))
     columns = {
         place: pl.Series(values, nan_to_null=has_blanks) for place, (values, has_blanks) in split.numbers.items()
@@ -79,7 +81,7 @@ def _split(data: bytes, row_starts: Array, layout: CellLayout, tried: list[int])
     fates[list(layout.wanted)], fates[tried] = kernels.COPIED, np.arange(len(tried))
     numbers, findings = np.empty((len(tried), len(row_starts))), np.zeros(len(tried), np.uint8)
     copies, text = np.empty(len(data) + len(row_starts), np.uint8), np.frombuffer(data, np.uint8)
-    spellings = np.zeros((len(tried), kernels.SPELLING_BYTES), np.uint8)
+    spellings = np.zeros((len(tried), 2 + _MOST_CURRENCY_BYTES), np.uint8)
     for slot, place in enumerate(tried):
         if spelling := layout.spellings.get(place):
             written = ((".," if spelling.decimal_mark == "." else ",.") + spelling.currency).encode()

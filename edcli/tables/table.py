@@ -136,7 +136,7 @@ class Table:
         names = self._names_of_members[place]
         in_file = set(names)
         constants = {name: self._partitions[place].get(name) for name in self.names if name not in in_file}
-        return FileRows(file, names, constants)
+        return FileRows(file, names, constants, place)
 
 
 def _check_unnamed_columns(members: Sequence[Member]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
@@ -60,9 +60,10 @@ class TableFile:
 class FileRows:
     """A file's rows, under the table's names."""
 
-    def __init__(self, file: TableFile, names: list[str], constants: Mapping[str, str | None]) -> None:
+    def __init__(self, file: TableFile, names: list[str], constants: Mapping[str, str | None], place: int) -> None:
         """`constants` are the table's other columns: those of the folders above the file, and those that it lacks."""
-        self.origin, self.separator, self.dialect = file.outline.origin, file.outline.separator, file.dialect
+        self.origin = replace(file.outline.origin, place=place)
+        self.separator, self.dialect = file.outline.separator, file.dialect
         self._names, self._constants = [*names, *constants], constants
         types = (file.outline.types.get(cell, pl.String) for cell in file.outline.header)
         self.written_columns = [name for name, dtype in zip(names, types, strict=True) if dtype == pl.String]
@@ -100,6 +101,11 @@ class FileRows:
             if self._sampled[blocks - 1].precedes_pause:
                 break
         return self._sampled[:blocks]
+
+    @property
+    def has_paused(self) -> bool:
+        """Whether the first blocks were cut short by a pause."""
+        return any(block.precedes_pause for block in self._sampled)
 
     def sample(self, rows: int, names: Collection[str] | None = None) -> pl.DataFrame:
         """The first rows, as text."""

@@ -1,5 +1,7 @@
 """Learning from the training rows how to encode their features."""
 
+import hashlib
+
 import numpy as np
 
 from edcli import threads
@@ -47,7 +49,7 @@ def learn_slots(
 
 
 def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most_levels: int | None = None) -> Encoder:
-    key = hash(weight.tobytes()), transform, most_levels
+    key = hashlib.sha256(np.ascontiguousarray(weight).data).digest(), transform, most_levels
     if key not in store.known_encoders:
         store.known_encoders[key] = _new_encoder(store, weight, transform, most_levels)
     return store.known_encoders[key]

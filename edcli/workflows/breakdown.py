@@ -87,6 +87,7 @@ class Breakdown:
         for block in self._long_blocks():
             segment, group = segmentation.of(block.key), block.fingerprint if has_copies else block.group
             sizes = np.bincount(segment)
+            # There are only some hundreds of segments, and NumPy sorts short integers by radix.
             by_segment = split_rows(np.argsort(segment.astype(np.uint16), kind="stable"), sizes.tolist())
             for number in np.flatnonzero(sizes).tolist():
                 rows = by_segment[number]

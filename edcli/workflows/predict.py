@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -67,7 +67,7 @@ def predict(request: PredictRequest, destination: Destination, log: Log) -> Pred
     drift = DriftMeter(model.features, model.histograms) if request.watches_drift else None
     data = request.data.likely_saved_with(model.habits)
     if destination.is_stream and not (request.deciding.limits or request.sort):
-        data = data.awaited()
+        data = data.awaited([column.name for column in model.columns])
     with threads.using(request.threads), destination.open():
         with data.open(log, destination.is_for_spreadsheet) as (table, rejects):
             limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
@@ -95,11 +95,12 @@ class _InputRows:
     passed_on: list[pl.Series]
     limit_cells: LimitCells | None
     file: int  # Its place among the input's.
+    precedes_pause: bool
 
     def take(self, mask: Array) -> _InputRows:
         passed_on = [column.filter(mask) for column in self.passed_on]
         limit_cells = self.limit_cells and self.limit_cells.take(mask)
-        return _InputRows(self.inputs.take(mask), passed_on, limit_cells, self.file)
+        return replace(self, inputs=self.inputs.take(mask), passed_on=passed_on, limit_cells=limit_cells)
 
 
 def _write_rows(
@@ -132,7 +133,8 @@ def _write_rows(
 
     def read(cells: Cells) -> _InputRows:
         inputs, passed_on = scorer.read(cells), passed.read(cells, scan.decimal_mark)
-        return _InputRows(inputs, passed_on, limits.read(cells) if limits else None, scan.file_place)
+        limit_cells = limits.read(cells) if limits else None
+        return _InputRows(inputs, passed_on, limit_cells, cells.origin.place, cells.block.precedes_pause)
 
     def score(rows: _InputRows) -> tuple[bytes, ScoredRows, LimitCells | None, int]:
         scored = scorer.score(rows.inputs)
@@ -145,7 +147,7 @@ def _write_rows(
         frame = by_place(rows.passed_on + added_columns)
         return rows_out.pack(frame, rows.file), scored, rows.limit_cells, rows.file
 
-    for packed, scored, limit_cells, file in threads.ahead(score, scan.blocks(read), lambda _: scan.is_paused):
+    for packed, scored, limit_cells, file in threads.ahead(score, scan.blocks(read), lambda rows: rows.precedes_pause):
         if drift:
             drift.add(scored.matrix, scored.fitted_score)
         rows_out.add(packed, scored.valued, file)

@@ -24,7 +24,8 @@ from edcli.training.settings import Monotone
 _ROUNDS_PER_STEP = 10
 _MOST_ROUNDS = 1_000
 _MOST_LEVELS = 250
-_FEW_FEATURES = 250
+_LEAST_SEARCHED_FEATURES = 250
+_LONGEST_ROW_FOR_ROW_WISE = 250
 # The model is the mean of some boosters, as many as make about this many rows in all.
 _BAG_ROWS = 200_000
 _LEAST_BOOSTERS, _MOST_BOOSTERS = 2, 4
@@ -121,7 +122,7 @@ class _Boosting:
         if self._directions.any():
             self._parameters |= _MONOTONE_PARAMETERS | {"monotone_constraints": self._directions.tolist()}
         # Going row by row is faster, unless the rows are long or each tree has its own features.
-        goes_by_rows = len(sample) <= _FEW_FEATURES and not self._directions.any()
+        goes_by_rows = len(sample) <= _LONGEST_ROW_FOR_ROW_WISE and not self._directions.any()
         self._parameters["force_row_wise" if goes_by_rows else "force_col_wise"] = True
         self.base = self._best_constant()
         if task.is_faint:
@@ -142,7 +143,7 @@ class _Boosting:
     def _narrow(self, parts: list[Array]) -> Array:
         """The places of the features to search. With more features than rows, the others become constant."""
         rows, every_place = len(self._weight), np.arange(parts[0].shape[1])
-        count = max(rows, _FEW_FEATURES)
+        count = max(rows, _LEAST_SEARCHED_FEATURES)
         if len(every_place) <= count:
             return every_place
         categories = [category.feature for category in self._categories]
