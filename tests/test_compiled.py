@@ -13,6 +13,7 @@ import pytest
 
 from edcli.dataset.encoding import CategorySlots
 from edcli.dataset.features import Feature
+from edcli.ingest import training_set
 from edcli.numerics import compiling
 from edcli.scoring.forest import Forest
 from edcli.scoring.trees import MAX_LEAVES, Splits, Trees
@@ -162,14 +163,25 @@ AMOUNTS = {
 def test_amounts(cli, monkeypatch, both_ways, amounts_model, spelling, odd):
     monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
     monkeypatch.setattr("edcli.tables.decoding.CHUNK_BYTES", 3_000)
+    monkeypatch.setattr("edcli.tables.file_start.EVIDENCE_ROWS", 50)  # The odd cell has to come as a surprise.
     separator, spell = AMOUNTS[spelling]
     frame = amounts(300).drop("value")
-    rows = [[spell(value) for value in row] for row in frame.rows()]
+    rows = [[*map(spell, row), "kept"] for row in frame.rows()]  # A column that is passed on is read as text.
     if odd is not None:
         rows[250][1] = odd
-    data = saved("\n".join(map(separator.join, [frame.columns, *rows])))
-    plain, compiled = both_ways(lambda: cli("predict", amounts_model, data, "--separator", separator, code=None))
+    data = saved("\n".join(map(separator.join, [[*frame.columns, "note"], *rows])))
+    by_the_loop, split = set(), parsing._split
+
+    def split_and_note(*arguments):
+        by_the_loop.update((result := split(*arguments)).numbers)
+        return result
+
+    monkeypatch.setattr(parsing, "_split", split_and_note)
+    plain, compiled = both_ways(
+        lambda: cli("predict", amounts_model, data, "--separator", separator, "--keep", "note", code=None)
+    )
     assert plain == compiled
+    assert by_the_loop == (set() if spelling in ("euros after", "dollars between dollars") else {0, 1, 2})
     if odd is None:
         written = pl.read_csv(compiled.out.encode(), separator=separator, decimal_comma=separator == ";")
         assert written["decision_score"].to_list() == scores(amounts_model, frame).tolist()
@@ -194,11 +206,16 @@ def test_a_saved_model_writes_the_same_bytes(cli, both_ways, model):
 
 
 @pytest.mark.parametrize("is_german", [False, True])
-def test_a_fit_writes_the_same_model(cli, both_ways, is_german):
-    frame = linear_frame(1_100)
+def test_a_fit_writes_the_same_model(cli, monkeypatch, both_ways, is_german):
+    monkeypatch.setattr(training_set, "_FIRST_ROWS", 100)
+    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    monkeypatch.setattr("edcli.tables.decoding.CHUNK_BYTES", 10_000)
+    frame = linear_frame(1_100).select(pl.all().round(4))
     if is_german:  # Its 1.000 is a thousand, among numbers that differ only in their last digits.
         near_a_thousand = (999.995 + pl.col("x0") / 1_000).round(4).cast(str).str.replace(".", ",", literal=True)
-        frame = frame.with_columns(x0=pl.when(pl.col("x0") > 2).then(pl.lit("1.000")).otherwise(near_a_thousand))
+        frame = frame.with_columns(
+            x0=pl.when(pl.int_range(pl.len()) == 1_000).then(pl.lit("1.000")).otherwise(near_a_thousand)
+        )
     data = saved(frame.write_csv(separator=";" if is_german else ",", decimal_comma=is_german))
 
     def fitted():
