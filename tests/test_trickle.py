@@ -46,6 +46,12 @@ def german(text):
     return text.replace(",", ";").replace(".", ",")
 
 
+def with_shifted_first_row(text):
+    """It has a cell too many, and its last is blank."""
+    header, first, others = text.split("\n", 2)
+    return f"{header}\n{first},\n{others}"
+
+
 FORMS = {
     "clean": lambda text: text,
     "titles": lambda text: "Donors of 2025\nExported on Monday, 5 May\n\n" + text,
@@ -55,6 +61,8 @@ FORMS = {
     "quoted": lambda text: text.replace("north", '"north"').replace("D0", 'D"0'),
     "line breaks in cells": lambda text: text.replace("north", '"north\n"'),
     "mark and returns": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "a shifted first row": with_shifted_first_row,
+    "separators at the ends": lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1),
     "german": german,
     "blank lines": lambda text: text.replace("\n", "\n\n"),
 }

@@ -74,7 +74,11 @@ def shows_a_table(text: str, dialect: Dialect) -> bool:
     below = [line for line in list(io.StringIO(text, newline=""))[layout.header_line :] if line.strip()]
     names = {loose_name(cell.strip() or f"column_{place}") for place, cell in enumerate(layout.header, 1)}
     is_header = names.issuperset(map(loose_name, dialect.awaited_columns))
-    return bool(below) and is_header and below[-1].count(layout.separator) >= len(layout.header) - 1
+    # It takes many rows to tell a column without a name, or a separator at each line's end, from one shifted row.
+    names_every_cell = layout.width == len(layout.header) and all(map(str.strip, layout.header[1:]))
+    return (
+        bool(below) and is_header and names_every_cell and below[-1].count(layout.separator) >= len(layout.header) - 1
+    )
 
 
 def _has_numbered_names(rows: list[Row]) -> bool:
