@@ -26,7 +26,7 @@ test: .venv/.ready
 test-oldest:
 	uv venv --quiet --clear build/oldest
 	uv pip install --quiet --python build/oldest --resolution lowest-direct --editable .
-	uv pip install --quiet --python build/oldest duckdb pandas "psycopg[binary]" pytest pytest-xdist
+	uv pip install --quiet --python build/oldest distributed duckdb pandas "psycopg[binary]" pytest pytest-xdist
 	build/oldest/bin/pytest -n 2 --dist worksteal
 
 # DATA names a folder with the public data sets (docs/benchmarks.md). Without it, all data is simulated.

@@ -133,6 +133,7 @@ def test_each_flag_is_a_documented_keyword(command, options, method):
     typed = {flag for parameter in parameters for flag in parameter.opts if flag.startswith("--")} - {"--json"}
     if command == "predict":  # It takes a frame, and gives one.
         typed -= {"--output", "--spreadsheet", "--separator", "--encoding", "--skip-rows", "--no-header", "--sheet"}
+        typed -= {"--cluster"}
     keywords = set(options.__annotations__)
     assert {"--" + keyword.rstrip("_").replace("_", "-") for keyword in keywords} == typed
     assert keywords <= set(re.findall(r"\w+", method.__doc__))

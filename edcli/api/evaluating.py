@@ -37,6 +37,7 @@ def evaluate_model(
         gates=Gates.as_typed(given.text("min_savings", "a share"), given.text("min_lead", "a sum")),
         records_files=bool(report),
         threads=requests.threads_of(given),
+        cluster=given.text("cluster", "a scheduler's address"),
     )
     inputs = requests.paths_read([data, request.outcomes.data if request.outcomes else None, request.like])
     check_outputs({"--report": report, "--rejects": data.rejects}, [*model_paths, *inputs])

@@ -78,7 +78,7 @@ class Model:
         truth, mean_stake, variance, tail, sigma, range, subgaussian, noise, noise_mass, margin
             On simulated rows, add the true regret, and its bounds under these assumptions.
         outcomes, on, missing_outcome, propensity, report
-        separator, encoding, skip_rows, no_header, sheet, decimal, date_order, rejects, threads, strict, quiet
+        separator, encoding, skip_rows, no_header, sheet, decimal, date_order, rejects, threads, cluster, strict, quiet
             As for `edcli.fit`.
         """
         from edcli.api.evaluating import evaluate_model

@@ -124,4 +124,5 @@ class EvaluateOptions(PolicyOptions, OutcomeOptions, AssumptionOptions, FileOpti
     min_lead: float | None
     min_savings: float | str | None
     truth: bool | None
+    cluster: str | None
     report: FilePath | None

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -66,6 +67,14 @@ class DriftMeter:
         for counts, histogram, values in zip(self._counts, self._histograms, (*sample, sample_score), strict=True):
             counts += stands_for * histogram.count_sorted(values)
         self._rows_looked_at += len(score)
+
+    def merge(self, later: Self) -> None:
+        """Each has looked at its own first rows in full, so more are looked at than one alone would."""
+        for counts, more in zip(self._counts, later._counts, strict=True):
+            counts += more
+        self._far_rows += later._far_rows
+        self._rows += later._rows
+        self._rows_looked_at += later._rows_looked_at
 
     def result(self) -> list[Drift]:
         """The largest moves first."""

@@ -11,6 +11,7 @@ from edcli.cli.assumptions import AssumptionOptions
 from edcli.cli.console import running
 from edcli.cli.host import host_of
 from edcli.cli.options import (
+    ClusterOption,
     JsonOption,
     LogOptions,
     MissingOutcomeOption,
@@ -65,6 +66,7 @@ def evaluate_command(
     report: ReportOption = None,
     as_json: JsonOption = False,
     reader: ReaderOptions,
+    cluster: ClusterOption = None,
     log_options: LogOptions,
 ) -> None:
     """Show what a model earns on rows whose outcomes are known.
@@ -103,13 +105,17 @@ def evaluate_command(
             gates=Gates.as_typed(min_savings, min_lead),
             records_files=bool(report),
             threads=reader.threads,
+            cluster=cluster,
         )
         outputs = {"the table": "-", "--report": report, "--rejects": reader.rejects}
         check_outputs(outputs, [model, *data_files.paths, *(against or ()), *late.paths, *filter(None, [like])])
         file, *rivals = map(read_model_file, [model, *(against or ())])
         if request.like or file.model.treatment:
             host_of(context).prepare_lightgbm()
-        host_of(context).prepare_numba(data_files.seconds_saved_by_compiling)
+        if cluster is None:
+            host_of(context).prepare_numba(data_files.seconds_saved_by_compiling)
+        else:
+            host_of(context).prepare_dask()
         evaluation = evaluate(replace(request, model=file.model, against=tuple(rivals)), log)
         with ExitStack() as unfinished:
             if report:

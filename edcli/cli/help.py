@@ -22,7 +22,7 @@ HEADINGS = {
     ),
     "Output": "--output --keep --prefix --selected --sort --reasons --supporting --spreadsheet --report --json",
     "Reading files": "--separator --encoding --decimal --skip-rows --no-header --sheet --date-order --rejects",
-    "Running": "--threads --quiet --strict --max-drift --help",
+    "Running": "--threads --cluster --quiet --strict --max-drift --help",
 }
 # A command with no more options than this needs no headings.
 _FEW_OPTIONS = 10

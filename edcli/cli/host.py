@@ -26,6 +26,9 @@ class Host:
     def prepare_numba(self, saved_seconds: float) -> None:
         """Called before a table is scored, with what compiled loops would save on it."""
 
+    def prepare_dask(self) -> None:
+        """Called before a cluster is used."""
+
     def prepare_matplotlib(self) -> None:
         """Called before a report is drawn."""
 
@@ -63,6 +66,12 @@ class OwnProcess(Host):
         with _hiding("scipy"):
             if compiling.foresee(saved_seconds):
                 import edcli.tables.cell_kernels  # noqa: F401
+
+    def prepare_dask(self) -> None:
+        """Dask logs tracebacks of the failures that we report in one line."""
+        import logging
+
+        logging.disable()
 
     def prepare_matplotlib(self) -> None:
         """On loading, Matplotlib reads the user's settings, also in the current folder, and makes folders."""

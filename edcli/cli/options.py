@@ -33,6 +33,10 @@ ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model file that
 _DATA_HELP = "Files or folders, read as one table: text, Parquet or .xlsx, compressed or not. - is standard input."
 DataArgument = Annotated[list[str], Argument(metavar="DATA...", help=_DATA_HELP)]
 OptionalDataArgument = Annotated[list[str] | None, Argument(metavar="DATA...", help=f"{_DATA_HELP}  [default: -]")]
+ClusterOption = Annotated[
+    str | None,
+    option("ADDRESS", "Read and score the files on the workers of this Dask scheduler, which you must trust."),
+]
 ReportOption = Annotated[str | None, option("FILE.html", "Also write a self-contained page with plots.")]
 MissingOutcomeOption = Annotated[
     MissingOutcome | None,

@@ -7,6 +7,7 @@ import typer
 from edcli.cli.console import running
 from edcli.cli.host import host_of
 from edcli.cli.options import (
+    ClusterOption,
     LogOptions,
     ModelArgument,
     OptionalDataArgument,
@@ -45,6 +46,7 @@ def predict_command(
     max_drift: Annotated[str | None, option("X", _MAX_DRIFT_HELP)] = None,
     spreadsheet: Annotated[bool, switch("--spreadsheet", "Write for Excel: a BOM, and formulas kept as text.")] = False,
     reader: ReaderOptions,
+    cluster: ClusterOption = None,
     log_options: LogOptions,
 ) -> None:
     """Decide on each row of a file or a pipe.
@@ -73,6 +75,7 @@ def predict_command(
             supporting=supporting,
             max_drift=None if max_drift is None else number_or_share(max_drift, "--max-drift"),
             threads=reader.threads,
+            cluster=cluster,
         )
         inputs, other_outputs = [model, *data_files.paths], {"--rejects": reader.rejects}
         destination: Destination
@@ -83,6 +86,9 @@ def predict_command(
         else:
             check_outputs({"-o": output} | other_outputs, inputs)
             destination = FileDestination(output, keep or (), spreadsheet)
-        host_of(context).prepare_numba(data_files.seconds_saved_by_compiling)
+        if cluster is None:
+            host_of(context).prepare_numba(data_files.seconds_saved_by_compiling)
+        else:
+            host_of(context).prepare_dask()
         prediction = predict(request, destination, log)
         log.note(prediction.totals.in_words())

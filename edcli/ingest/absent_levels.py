@@ -1,6 +1,7 @@
 """Noticing that an expression names a level that no row has, as after a typing slip."""
 
 from collections.abc import Iterable
+from typing import Self
 
 from edcli.costs.parser import parse
 from edcli.dataset.features import Feature
@@ -50,6 +51,12 @@ class LevelWatch:
             self._unseen.pop((column, key), None)
         if len(self._levels[column]) < _REMEMBERED_LEVELS:
             self._levels[column] |= spellings
+
+    def merge(self, later: Self) -> None:
+        self._unseen = {key: each for key, each in self._unseen.items() if key in later._unseen}
+        self._unseen_numbers = {key: flag for key, flag in self._unseen_numbers.items() if key in later._unseen_numbers}
+        for column, spellings in later._levels.items():
+            self._see(column, spellings.values())
 
     def report(self, log: Log) -> None:
         for (column, number), flag in self._unseen_numbers.items():

@@ -8,6 +8,7 @@ import numpy as np
 from edcli.costs.fixed import CellValue, FixedPrices
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix, Prices
+from edcli.findings import Finding, First, Total
 from edcli.ingest.fixed_prices import PriceColumnReader
 from edcli.log import Log
 from edcli.numerics.arrays import Array
@@ -38,11 +39,13 @@ class FixedPriceWatch:
         self._absent = [name for name in self._columns if table.get(name) is None]
         self._is_watched = fixed.cells.map(lambda is_fixed: is_fixed and not follows_prices)
         self._cell_names, self._usual_prices = _cell_names(costs), usual_prices
-        self._first_change: str | None = None
+        self._first_change = First[str]()
+        self.findings: list[Finding] = [self._first_change]
 
     def look(self, cells: Cells, prices: Prices) -> None:
         columns = self._reader.read(cells)
-        self._first_change = self._first_change or next(self._changes(cells, columns, prices), None)
+        if not self._first_change.value:
+            self._first_change.offer(next(self._changes(cells, columns, prices), None))
 
     def _changes(self, cells: Cells, columns: dict[str, Array], prices: Prices) -> Iterator[str]:
         watched = [(f"column {quoted(name)}", self._columns[name], values) for name, values in columns.items()]
@@ -61,9 +64,9 @@ class FixedPriceWatch:
             log.note(
                 f"There is no column {quoted(name)}. It is taken to be {_shown(self._columns[name])}, as in training."
             )
-        if self._first_change:
+        if change := self._first_change.value:
             other_way = "" if self._beside_unknown else _TWO_STAGE_ADVICE
-            log.warn(f"{self._first_change} The model has not learned what that changes, {_ADVICE}{other_way}.")
+            log.warn(f"{change} The model has not learned what that changes, {_ADVICE}{other_way}.")
 
 
 class PriceBalanceWatch:
@@ -77,22 +80,23 @@ class PriceBalanceWatch:
         self._has_anchor = not costs.label_fixes_gain or any(
             self._usual[place] for place in range(4) if is_fixed[place]
         )
-        self._rows, self._sums, self._squares = 0, np.zeros(4), np.zeros(4)
+        self._rows, self._sums, self._squares = Total(0), Total(np.zeros(4)), Total(np.zeros(4))
+        self.findings: list[Finding] = [self._rows, self._sums, self._squares]
 
     def look(self, prices: Prices) -> None:
         cells = list(prices)
-        self._rows += len(prices.tp)
+        self._rows.value += len(prices.tp)
         for place in self._varying:
             ratio = cells[place] / self._usual[place]
-            self._sums[place] += ratio.sum()
-            self._squares[place] += ratio @ ratio
+            self._sums.value[place] += ratio.sum()
+            self._squares.value[place] += ratio @ ratio
 
     def report(self, log: Log) -> None:
-        if self._rows < _LEAST_ROWS or not self._varying:
+        if (rows := self._rows.value) < _LEAST_ROWS or not self._varying:
             return
-        ratios = self._sums[self._varying] / self._rows
-        variances = np.maximum(self._squares[self._varying] / self._rows - ratios**2, 0)
-        doubt = _STANDARD_ERRORS * np.sqrt(variances) * math.sqrt(1 / self._rows + 1 / self._training_rows)
+        ratios = self._sums.value[self._varying] / rows
+        variances = np.maximum(self._squares.value[self._varying] / rows - ratios**2, 0)
+        doubt = _STANDARD_ERRORS * np.sqrt(variances) * math.sqrt(1 / rows + 1 / self._training_rows)
         anchor = [1.0] * self._has_anchor
         if max([*(ratios - doubt), *anchor]) > _LEAST_MOVE * min([*(ratios + doubt), *anchor]):
             moved = int(np.abs(ratios - 1).argmax())

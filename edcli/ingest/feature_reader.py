@@ -6,6 +6,7 @@ import numpy as np
 
 from edcli.dataset.date_parts import part_codes
 from edcli.dataset.features import UNSEEN, Feature
+from edcli.findings import Finding, First, Total
 from edcli.log import Log
 from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule
@@ -26,8 +27,8 @@ class FeatureReader:
         self.needs = ColumnNeeds.of(numbers=numbers, texts=set(self._columns) - numbers)
         named = zip(self._columns, features, strict=True)
         self.categories = {column for column, feature in named if feature.kind == "category" and not feature.date_part}
-        self._unseen_cells: Counter[str] = Counter()
-        self._unseen_example = ""
+        self._unseen_cells, self._unseen_example = Total(Counter[str]()), First[str]()
+        self.findings: list[Finding] = [self._unseen_cells, self._unseen_example]
 
     def read(self, cells: Cells) -> Array:
         """The matrix, of shape (features, rows)."""
@@ -49,16 +50,16 @@ class FeatureReader:
         code_of_text = [codes.get(self._level_rule(text), UNSEEN) for text in distinct.texts]
         values = distinct.by_row(code_of_text)
         if UNSEEN in code_of_text:
-            self._unseen_cells[column] += int(np.count_nonzero(values == UNSEEN))
+            self._unseen_cells.value[column] += int(np.count_nonzero(values == UNSEEN))
             first_unseen = distinct.texts[code_of_text.index(UNSEEN)]
-            self._unseen_example = self._unseen_example or f"{quoted(first_unseen)} in {quoted(column)}"
+            self._unseen_example.offer(f"{quoted(first_unseen)} in {quoted(column)}")
         return values
 
     def report(self, log: Log) -> None:
-        if self._unseen_cells:
-            commonest = self._unseen_cells.most_common(_LISTED_COLUMNS)
+        if unseen := self._unseen_cells.value:
+            commonest = unseen.most_common(_LISTED_COLUMNS)
             where = ", ".join(f"{count:,} in {quoted(column)}" for column, count in commonest)
             log.note(
-                f"{counted(self._unseen_cells.total(), 'cell')} held categories unseen in training ({where}), "
-                f"such as {self._unseen_example}. They count as rare ones."
+                f"{counted(unseen.total(), 'cell')} held categories unseen in training ({where}), "
+                f"such as {self._unseen_example.value}. They count as rare ones."
             )

@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 
+from edcli.findings import Numbering
 from edcli.numerics.arrays import Array
 from edcli.spelling import LevelRule, level_key
 from edcli.tables.blocks import ColumnNeeds
@@ -15,18 +16,16 @@ class GroupReader:
     def __init__(self, column: str, level_rule: LevelRule = level_key) -> None:
         self._column, self._level_rule = column, level_rule
         self.needs = ColumnNeeds.of(texts=[column])
-        self._numbers_by_key: dict[str, int] = {}
+        self.numbering = Numbering()
 
     @property
     def number_of_blank(self) -> int | None:
-        return self._numbers_by_key.get("")
+        return self.numbering.by_key.get("")
 
     def read(self, cells: Cells) -> Array:
         """Each row's group, numbered from 0."""
-        distinct, numbers = cells.texts(self._column), self._numbers_by_key
-        return distinct.by_row(
-            (numbers.setdefault(self._level_rule(text), len(numbers)) for text in distinct.texts), int
-        )
+        distinct = cells.texts(self._column)
+        return distinct.by_row((self.numbering.number(self._level_rule(text)) for text in distinct.texts), int)
 
 
 class GroupHasher:

@@ -7,6 +7,7 @@ import polars as pl
 
 from edcli.costs.forms import Costs
 from edcli.errors import DataError
+from edcli.findings import Finding, Premise
 from edcli.numerics.arrays import Array
 from edcli.spelling import YES_NO, level_key
 from edcli.tables.blocks import ColumnNeeds
@@ -22,8 +23,16 @@ class LabelReader:
         self.needs = ColumnNeeds.of(texts=[column])
         # Labels that need no --positive may be spelled another way in each file.
         self._is_named = costs.positive is not None and not _are_yes_and_no(costs.positive, costs.negative)
-        self.positive = costs.positive if self._is_named else None
-        self.negative = costs.negative if self._is_named else None
+        self._labels = Premise((costs.positive, costs.negative) if self._is_named else (None, None))
+        self.findings: list[Finding] = [self._labels]
+
+    @property
+    def positive(self) -> str | None:
+        return self._labels.value[0]
+
+    @property
+    def negative(self) -> str | None:
+        return self._labels.value[1]
 
     def read(self, cells: Cells) -> Array:
         """Shape (rows,): 1 for a positive row, 0 for a negative one, and NaN for a missing or faulty label."""
@@ -48,11 +57,10 @@ class LabelReader:
         named = self._costs.positive
         # `--positive 1` must also work on labels 1 and 2.
         if named and (self._is_named or (self._costs.negative is None and level_key(named) in spellings)):
-            self.positive = named
-            self.negative = next((text for key, text in spellings.items() if key != level_key(named)), None)
+            self._labels.value = named, next((text for key, text in spellings.items() if key != level_key(named)), None)
         elif spellings:
             yes, no = self._yes_and_no(spellings, cells)
-            self.positive, self.negative = spellings.get(yes, self.positive), spellings.get(no, self.negative)
+            self._labels.value = spellings.get(yes, self.positive), spellings.get(no, self.negative)
 
     def _yes_and_no(self, spellings: dict[str, str], cells: Cells) -> tuple[str, str]:
         """The pair of YES_NO that the column uses."""

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from edcli.errors import DataError, UsageError
+from edcli.findings import Finding, First, Total
 from edcli.log import Log
 from edcli.numerics.arrays import Array
 from edcli.spelling import suggest_column
@@ -93,7 +94,7 @@ class OutcomeJoin:
 
     def __init__(self, late: LateOutcomes, table: Table, needs: ColumnNeeds, outcome_columns: list[str]) -> None:
         """The outcome comes from the late file. Any other column does only if the data lacks it."""
-        self._late, self._data_name, self._key = late, table.name, table.find(late.key, "--on")
+        self._late_name, self._data_name, self._key = late.table.name, table.name, table.find(late.key, "--on")
         if all(late.table.get(name) in (None, late.key) for name in outcome_columns):
             raise DataError(
                 f"{late.table.name}: there is no column {quoted(outcome_columns[0])} beside the key, which --outcomes "
@@ -113,20 +114,27 @@ class OutcomeJoin:
             numbers=needs.numbers.difference(self._late_names),
             texts=needs.texts.difference(self._late_names) | {self._key},
         )
-        self._rows = self._near_misses = 0
-        self._matches = np.zeros(len(self._columns), np.int64)  # For each late row.
-        self._first_key = self._first_near_miss = ""
+        self._rows, self._near_misses = Total(0), Total(0)
+        self._matches = Total(np.zeros(len(self._columns), np.int64))  # For each late row.
+        self._first_key, self._first_near_miss = First[str](), First[str]()
+        self.findings: list[Finding] = [
+            self._rows,
+            self._near_misses,
+            self._matches,
+            self._first_key,
+            self._first_near_miss,
+        ]
 
     def add_columns(self, cells: Cells) -> Array:
         """Gives the mask of the rows that have no match. Their late cells are blank."""
         keys = keys_of(cells.columns[self._key])
         places = self._columns.places_of(keys)
         for name, late_name in self._late_names.items():
-            cells.add_column(name, self._columns.column(late_name, places), self._late.table.name)
+            cells.add_column(name, self._columns.column(late_name, places), self._late_name)
         is_unmatched = places.is_null().to_numpy()
-        np.add.at(self._matches, places.drop_nulls().to_numpy(), 1)
-        self._rows += cells.rows
-        self._first_key = self._first_key or next(iter(keys), "")
+        np.add.at(self._matches.value, places.drop_nulls().to_numpy(), 1)
+        self._rows.value += cells.rows
+        self._first_key.offer(next(iter(keys), ""))
         self._note_near_misses(keys.filter(is_unmatched))
         return is_unmatched
 
@@ -134,43 +142,44 @@ class OutcomeJoin:
         if not len(unmatched):
             return
         near = self._columns.respelled(unmatched)
-        self._near_misses += near.count()
-        if near.count() and not self._first_near_miss:
+        self._near_misses.value += near.count()
+        if near.count() and not self._first_near_miss.value:
             first = int(near.is_not_null().arg_true()[0])
-            self._first_near_miss = f"{quoted(unmatched[first])} and {quoted(near[first])}"
+            self._first_near_miss.offer(f"{quoted(unmatched[first])} and {quoted(near[first])}")
 
     def why_unmatched(self, cells: Cells, row: int) -> str:
         key = keys_of(cells.columns[self._key].slice(int(row), 1))
         if not key[0]:
             return f"the key column {quoted(self._key)} has no value"
-        near = self._columns.respelled(key)[0] if self._first_near_miss else None
+        near = self._columns.respelled(key)[0] if self._first_near_miss.value else None
         hint = f", which has {quoted(near)}, but keys must match as text" if near else ""
-        return f"the key {quoted(key[0])} is not in {self._late.table.name}{hint}"
+        return f"the key {quoted(key[0])} is not in {self._late_name}{hint}"
 
     def report(self, log: Log, unmatched_are_zero: bool) -> None:
-        late_name, matched = self._late.table.name, int(self._matches.sum())
-        if self._rows and not matched:
-            examples = self._first_near_miss or f"{quoted(self._first_key)} and {quoted(self._columns.first_key)}"
+        rows, matches, near_miss = self._rows.value, self._matches.value, self._first_near_miss.value
+        late_name, matched, first_key = self._late_name, int(matches.sum()), self._first_key.value or ""
+        if rows and not matched:
+            examples = near_miss or f"{quoted(first_key)} and {quoted(self._columns.first_key)}"
             raise DataError(
                 f"--on {quoted(self._key)}: no key of {self._data_name} is in {late_name}. They match as text, "
                 f"and the two files have keys such as {examples}."
             )
-        unused = int(np.count_nonzero(self._matches == 0))
+        unused = int(np.count_nonzero(matches == 0))
         log.note(
-            f"Matched {matched:,} of {counted(self._rows, 'row')} with {late_name}, on {quoted(self._key)}."
+            f"Matched {matched:,} of {counted(rows, 'row')} with {late_name}, on {quoted(self._key)}."
             + (f" Its rows that match none: {unused:,}." if unused else "")
         )
-        if unmatched_are_zero and unused > _MOST_UNUSED_SHARE * len(self._matches):
+        if unmatched_are_zero and unused > _MOST_UNUSED_SHARE * len(matches):
             log.warn(
-                f"--outcomes: {unused:,} of the {len(self._matches):,} rows of {late_name} match no row of "
+                f"--outcomes: {unused:,} of the {len(matches):,} rows of {late_name} match no row of "
                 f"{self._data_name}, whose other rows count as 0. Check that the two files belong together."
             )
-        if self._near_misses:
+        if self._near_misses.value:
             log.warn(
-                f"--on {quoted(self._key)}: {counted(self._near_misses, 'row')} would match but for letter case or "
-                f"zeros, such as {self._first_near_miss}. Keys match as text, so save both files with the same."
+                f"--on {quoted(self._key)}: {counted(self._near_misses.value, 'row')} would match but for letter "
+                f"case or zeros, such as {near_miss}. Keys match as text, so save both files with the same."
             )
-        if shared := int(np.count_nonzero(self._matches > 1)):
+        if shared := int(np.count_nonzero(matches > 1)):
             log.warn(
                 f"--on {quoted(self._key)}: several rows of {self._data_name} have one key ({counted(shared, 'key')} "
                 "in all). Each gets that key's whole outcome, so the totals count it more than once."

@@ -4,6 +4,7 @@ import numpy as np
 
 from edcli.costs.menu import Menu
 from edcli.dataset.outcomes import Recorded
+from edcli.findings import Finding, Total, findings_of
 from edcli.ingest.absent_levels import LevelWatch
 from edcli.ingest.arms import ArmFinder
 from edcli.ingest.formula import Formula
@@ -52,7 +53,9 @@ class OutcomeReader:
         self._levels = LevelWatch(menu.expressions() if is_training else (), names)
         self._join = OutcomeJoin(late, table, needs, self._outcome_columns) if late else None
         self.needs = self._join.needs if self._join else needs
-        self._missing_rows = 0
+        self._missing_rows = Total(0)
+        keepers = [*(reader for reader in self._readers.values() if isinstance(reader, LabelReader)), self._join]
+        self.findings: list[Finding] = [self._missing_rows, self._levels, *findings_of(keepers)]
 
     def with_labels(self, menu: Menu) -> Menu:
         """With the two labels as this table spells them."""
@@ -67,7 +70,7 @@ class OutcomeReader:
 
     @property
     def dropped_rows(self) -> int:
-        return self._missing_rows if self._missing_outcome == "drop" else 0
+        return self._missing_rows.value if self._missing_outcome == "drop" else 0
 
     def read(self, cells: Cells) -> Recorded:
         is_unmatched = self._join.add_columns(cells) if self._join else np.zeros(cells.rows, bool)
@@ -94,7 +97,7 @@ class OutcomeReader:
                 outcome = np.where(is_unknown, self._stand_in(cells, reader, is_missing, is_unmatched), outcome)
                 lacks_any |= is_missing
             outcomes[text] = outcome
-        self._missing_rows += int(lacks_any.sum())
+        self._missing_rows.value += int(lacks_any.sum())
         self._levels.look(cells)
         return outcomes
 
@@ -121,7 +124,7 @@ class OutcomeReader:
         if self._join:
             self._join.report(log, unmatched_are_zero=self._missing_outcome == "zero")
         self._levels.report(log)
-        if self._missing_rows and self._missing_outcome != "error":
+        if self._missing_rows.value and self._missing_outcome != "error":
             fate = "are left out" if self._missing_outcome == "drop" else "count as 0"
             columns = " or ".join(map(quoted, self._outcome_columns))
-            log.note(f"Rows with no {columns} {fate}: {self._missing_rows:,}.")
+            log.note(f"Rows with no {columns} {fate}: {self._missing_rows.value:,}.")

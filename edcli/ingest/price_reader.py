@@ -7,6 +7,7 @@ import numpy as np
 from edcli.costs.fixed import CellValue
 from edcli.costs.forms import Costs
 from edcli.costs.matrix import CostMatrix, Prices
+from edcli.findings import Finding, Total
 from edcli.ingest.formula import cell_formulas, is_usable_money
 from edcli.log import Log
 from edcli.numerics.arrays import Array
@@ -26,6 +27,7 @@ class PriceReader:
         self._form = costs.form
         self._formulas = cell_formulas(costs.known_cells(), costs, table, level_rule, stand_ins)
         self.needs = ColumnNeeds().union(*(formula.needs for formula in self._formulas))
+        self.findings: list[Finding] = []
 
     def read(self, cells: Cells, advice: str = "") -> Prices:
         """`advice` ends the message about a blank cell."""
@@ -56,7 +58,8 @@ class LenientPriceReader(PriceReader):
     ) -> None:
         super().__init__(costs, table, level_rule, stand_ins)
         self._usual_prices = usual_prices
-        self._rows_without = 0
+        self._rows_without = Total(0)
+        self.findings = [self._rows_without]
 
     def read(self, cells: Cells, advice: str = "") -> Prices:
         prices = self._formulas.map(lambda formula: formula.values(cells))
@@ -67,13 +70,13 @@ class LenientPriceReader(PriceReader):
         ]
         if not (rows_without := int(any_of(gaps, cells.rows).sum())):
             return prices
-        self._rows_without += rows_without
+        self._rows_without.value += rows_without
         return prices.map_with(self._usual_prices, _filled)
 
     def report(self, log: Log) -> None:
-        if self._rows_without:
+        if self._rows_without.value:
             log.note(
-                f"On {counted(self._rows_without, 'row')} a cost is blank or not finite. "
+                f"On {counted(self._rows_without.value, 'row')} a cost is blank or not finite. "
                 "Its mean in training takes its place."
             )
 

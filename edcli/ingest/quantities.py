@@ -6,6 +6,7 @@ import numpy as np
 
 from edcli.dataset.features import Feature, FeatureKind
 from edcli.errors import DataError
+from edcli.findings import Finding, Premise, Total
 from edcli.numerics.arrays import Array
 from edcli.tables.cells import Cells
 
@@ -22,16 +23,21 @@ class QuantityReader:
 
     def __init__(self, column: str, feature: Feature | None) -> None:
         self._column, self._date_order = column, feature.date_order if feature else None
-        self.kind: FeatureKind | None = feature.kind if feature else None
-        self.unreadable_rows = 0
+        self._kind = Premise[FeatureKind | None](feature.kind if feature else None)
+        self.unreadable_rows = Total(0)
+        self.findings: list[Finding] = [self._kind, self.unreadable_rows]
+
+    @property
+    def kind(self) -> FeatureKind | None:
+        return self._kind.value
 
     def read(self, cells: Cells) -> Array:
         """Shape (rows,), with NaN for a cell that is blank or cannot be read."""
-        self.kind = self.kind or self._kind_of(cells)
+        self._kind.value = self.kind or self._kind_of(cells)
         if self.kind is None or self.kind == "category":
             return np.full(cells.rows, np.nan)
         trial = self._try(cells, self.kind)
-        self.unreadable_rows += int((trial.is_unreadable & ~cells.faulty_so_far()).sum())
+        self.unreadable_rows.value += int((trial.is_unreadable & ~cells.faulty_so_far()).sum())
         return trial.values
 
     def read_strictly(self, cells: Cells) -> Array:

@@ -16,6 +16,8 @@ from edcli.numerics.arrays import Array
 from edcli.tables.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows, ordinary_among
 from edcli.tables.typed_cells import as_numbers, as_text, with_plain_types
 
+_TYPED_BLOCK_CELLS = 500_000
+
 
 class Spelling(NamedTuple):
     """Of numbers with a decimal comma, marks between thousands, or a currency."""
@@ -115,18 +117,24 @@ class FrameBlock(Block):
         return line.getvalue()
 
 
+def typed_block_rows(columns: int) -> int:
+    return max(1_000, _TYPED_BLOCK_CELLS // columns)
+
+
 def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str], first_line: int = 1) -> Iterator[FrameBlock]:
     for frame in frames:
         yield FrameBlock(frame, names, first_line)
         first_line += frame.height
 
 
-def frame_blocks_with_footer(frames: Iterable[pl.DataFrame], names: list[str]) -> Iterator[Block]:
-    """A saved pivot table may end in totals. Each block waits for the next, so that the last is known."""
-    blocks = frame_blocks(frames, names)
+def with_footer(blocks: Iterator[FrameBlock], top: FrameBlock | None = None) -> Iterator[Block]:
+    """A saved pivot table may end in totals. Each block waits for the next, so that the last is known.
+
+    `top` has the file's first rows, if the blocks do not.
+    """
     if (last := next(blocks, None)) is None:
         return
-    first_rows = last.looked_at(slice(FIRST_ROWS))
+    first_rows = (top or last).looked_at(slice(FIRST_ROWS))
     for block in blocks:
         yield last
         last = block

@@ -30,3 +30,11 @@ class Settled(NamedTuple):
 
     decimal_marks: DecimalMarks
     date_orders: Mapping[str, DateOrder]
+
+
+class Carried(NamedTuple):
+    """What a part of a table that is read by itself has to be told of the rows before it."""
+
+    currencies: Mapping[str, str]
+    doubted: frozenset[str]
+    in_file: Settled | None  # None at the start of a file.

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from edcli.errors import DataError, UsageError
 from edcli.tables.output import descriptor_of, is_device_or_pipe, is_stdout
 from edcli.tables.paths import DataPath, would_be_read
-from edcli.tables.source import can_reopen
+from edcli.tables.source import is_pipe
 
 
 def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> None:
@@ -38,10 +38,8 @@ def check_output_folder(
 ) -> None:
     """For -o FOLDER/. `files` are those of the data, and `inputs` are all the paths that were named."""
     target = os.path.realpath(path)
-    for file in files:
-        is_pipe = file.path == "-" or (os.path.exists(file.path) and not can_reopen(file.path))
-        if is_pipe:
-            raise UsageError(f"-o {path} names each output after its input, so it needs files, and not a pipe.")
+    if any(is_pipe(file.path) for file in files):
+        raise UsageError(f"-o {path} names each output after its input, so it needs files, and not a pipe.")
     for each in (*inputs, *(file.path for file in files)):
         if _lies_in(each, target):
             raise UsageError(f"-o {path} would replace the folder that holds {each}. Choose another folder.")

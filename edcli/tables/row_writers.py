@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, Literal, cast
 
@@ -16,6 +16,8 @@ from edcli.tables.writer import CsvWriter
 from edcli.words import quoted
 
 OutputFormat = Literal["text", "gzip", "parquet", "workbook"]
+# The slow part of writing a block. It may run on any thread, or on another machine.
+Packer = Callable[[pl.DataFrame], bytes]
 
 _FORMATS_BY_ENDING: dict[str, OutputFormat] = {".gz": "gzip", ".parquet": "parquet", ".xlsx": "workbook"}
 _ENDINGS_OF_OTHER_FORMATS = (".zip", ".zst", ".xz", ".bz2", ".xls", ".json", ".jsonl", ".feather")
@@ -39,9 +41,7 @@ class OutputColumn:
 class RowWriter(ABC):
     """The frames that it takes have their columns named by place, since users' names may clash."""
 
-    @abstractmethod
-    def pack(self, frame: pl.DataFrame) -> bytes:
-        """The slow part of writing a block. It may run on any thread."""
+    pack: Packer
 
     @abstractmethod
     def write(self, packed: bytes, rows: int) -> None: ...
@@ -52,6 +52,10 @@ class RowWriter(ABC):
 
 def output_format(path: str) -> OutputFormat:
     return next((found for ending, found in _FORMATS_BY_ENDING.items() if path.lower().endswith(ending)), "text")
+
+
+def packer_for(path: str, style: CsvWriter) -> Packer:
+    return style.rows if output_format(path) in ("text", "gzip") else frame_bytes
 
 
 def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, log: Log) -> RowWriter:
@@ -75,10 +79,8 @@ class FrameWriter(RowWriter):
 
     def __init__(self, columns: Sequence[OutputColumn]) -> None:
         self._no_rows = pl.DataFrame(schema={column.name: column.dtype for column in columns})
+        self.pack = frame_bytes
         self._frames = [by_place(self._no_rows.get_columns())]
-
-    def pack(self, frame: pl.DataFrame) -> bytes:
-        return frame_bytes(frame)
 
     def write(self, packed: bytes, rows: int) -> None:
         self._frames.append(pl.read_ipc_stream(packed))
@@ -93,12 +95,9 @@ class FrameWriter(RowWriter):
 
 class _TextWriter(RowWriter):
     def __init__(self, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, is_compressed: bool) -> None:
-        self._output, self._style = output, style
+        self._output, self.pack = output, style.rows
         self._header = style.header([column.as_written for column in columns])
         self._gzip = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WINDOW) if is_compressed else None
-
-    def pack(self, frame: pl.DataFrame) -> bytes:
-        return self._style.rows(frame)
 
     def write(self, packed: bytes, rows: int) -> None:
         """The header waits for the first rows, so that a file that fails at once writes nothing."""
@@ -117,9 +116,7 @@ class _ShelvingWriter(RowWriter):
 
     def __init__(self, output: Output, columns: Sequence[OutputColumn]) -> None:
         self._output, self._columns, self._shelf = output, columns, FrameShelf()
-
-    def pack(self, frame: pl.DataFrame) -> bytes:
-        return frame_bytes(frame)
+        self.pack = frame_bytes
 
     def write(self, packed: bytes, rows: int) -> None:
         self._shelf.put(packed)
@@ -148,7 +145,7 @@ class _WorkbookWriter(_ShelvingWriter):
         if len(columns) > SHEET_COLUMNS:
             raise self._too_large(f"a sheet holds at most {SHEET_COLUMNS:,} columns", "--keep")
 
-    def pack(self, frame: pl.DataFrame) -> bytes:
+    def _look_at(self, frame: pl.DataFrame) -> None:
         for column, cells in zip(self._columns, frame, strict=True):
             if cells.dtype == pl.String and (cells.str.len_chars() > SHEET_CELL_LENGTH).any():
                 cause = (
@@ -157,12 +154,12 @@ class _WorkbookWriter(_ShelvingWriter):
                 raise self._too_large(cause, "--keep")
             if cells.dtype == pl.String and cells.str.contains(_CODE).any():
                 self._with_codes.add(column.name)  # Then its other cells stay text too, so that they sort together.
-        return super().pack(frame)
 
     def write(self, packed: bytes, rows: int) -> None:
         self._rows += rows
         if self._rows > SHEET_ROWS:
             raise self._too_large(f"a sheet holds at most {SHEET_ROWS - 1:,} rows under its header", "fewer rows")
+        self._look_at(pl.read_ipc_stream(packed))
         super().write(packed, rows)
 
     def finish(self) -> None:

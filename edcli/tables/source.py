@@ -24,6 +24,11 @@ def can_reopen(path: str) -> bool:
     return path != "-" and not path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")) and os.path.isfile(path)
 
 
+def is_pipe(path: str) -> bool:
+    """Or anything else that is there, but can be read only once."""
+    return path == "-" or (os.path.exists(path) and not can_reopen(path))
+
+
 @contextmanager
 def reading_errors(name: str) -> Iterator[None]:
     """Turn a failure to read into a message."""

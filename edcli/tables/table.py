@@ -11,7 +11,7 @@ import polars as pl
 from edcli.errors import DataError
 from edcli.log import Log
 from edcli.spelling import folded, loose_name, suggest_column
-from edcli.tables.table_file import PANDAS_INDEX, FileRows, Outline, TableFile
+from edcli.tables.table_file import PANDAS_INDEX, FileRows, Outline, Seat, TableFile
 from edcli.words import quoted
 
 
@@ -49,11 +49,15 @@ class Table:
         self.lacking = self._find_lacking()
         self.types = self._common_types()
         with members[0].open() as file:
-            self.first = self._rows_of(0, file)
+            self.first = FileRows(file, self.seat(0))
 
     @property
     def has_one_file(self) -> bool:
         return len(self._members) == 1
+
+    @property
+    def outlines(self) -> list[Outline]:
+        return [member.outline for member in self._members]
 
     @property
     def last_column(self) -> str:
@@ -92,9 +96,7 @@ class Table:
         self.row_counts = [self.first.rows_given]
         for place, member in enumerate(self._members[1:], 1):
             with member.open() as file:
-                if file.outline.header != member.outline.header:
-                    raise DataError(f"{file.outline.origin.name}: it changed while the table was being read.")
-                yield (rows := self._rows_of(place, file))
+                yield (rows := FileRows(file, self.seat(place)))
                 self.row_counts.append(rows.rows_given)
 
     def _adopt(self, names: list[str], as_written: list[str]) -> list[str]:
@@ -132,11 +134,11 @@ class Table:
         only = {name: found.pop() for name, found in types.items() if len(found) == 1}
         return {name: dtype for name, dtype in only.items() if dtype is not None}
 
-    def _rows_of(self, place: int, file: TableFile) -> FileRows:
+    def seat(self, place: int) -> Seat:
         names = self._names_of_members[place]
         in_file = set(names)
         constants = {name: self._partitions[place].get(name) for name in self.names if name not in in_file}
-        return FileRows(file, names, constants, place)
+        return Seat(place, self._members[place].outline.header, names, constants)
 
 
 def _check_unnamed_columns(members: Sequence[Member]) -> None:

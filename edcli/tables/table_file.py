@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Protocol
 
 import polars as pl
 
@@ -49,20 +50,44 @@ class Outline:
         return [cell.strip() or f"column_{place}" for place, cell in enumerate(self.header, 1)]
 
 
+class RowRanges(Protocol):
+    """Of a file in which any rows can be read without those before them."""
+
+    block_rows: int
+
+    @property
+    def count(self) -> int: ...
+
+    def blocks(self, names: list[str], rows: range) -> Iterator[Block]: ...
+
+
 @dataclass(frozen=True)
 class TableFile:
     outline: Outline
     dialect: Dialect
     make_blocks: Callable[[list[str]], Iterator[Block]]  # It gets the names that the table has for the columns.
     comma_places: Collection[int] = ()  # The columns of a sheet that have decimal commas, whatever the dialect says.
+    ranges: RowRanges | None = None
+
+
+@dataclass(frozen=True)
+class Seat:
+    """How a file fits into its table."""
+
+    place: int
+    header: list[str]  # As it was when the table was opened.
+    names: list[str]  # The table's, for the file's columns.
+    constants: Mapping[str, str | None]  # The table's other columns: those of the folders above it, and those it lacks.
 
 
 class FileRows:
     """A file's rows, under the table's names."""
 
-    def __init__(self, file: TableFile, names: list[str], constants: Mapping[str, str | None], place: int) -> None:
-        """`constants` are the table's other columns: those of the folders above the file, and those that it lacks."""
-        self.origin = replace(file.outline.origin, place=place)
+    def __init__(self, file: TableFile, seat: Seat) -> None:
+        if file.outline.header != seat.header:
+            raise DataError(f"{file.outline.origin.name}: it changed while the table was being read.")
+        names, constants = seat.names, seat.constants
+        self.origin = replace(file.outline.origin, place=seat.place)
         self.separator, self.dialect = file.outline.separator, file.dialect
         self._names, self._constants = [*names, *constants], constants
         types = (file.outline.types.get(cell, pl.String) for cell in file.outline.header)
@@ -123,3 +148,15 @@ class FileRows:
         while block := self._sampled.pop(0) if self._sampled else next(self._unread, None):
             self.rows_given += len(block.lines) + len(block.broken)
             yield block
+
+
+class RangeOfRows(FileRows):
+    """Some of a file's rows. The first ones of the whole file still show how it is written."""
+
+    def __init__(self, file: TableFile, seat: Seat, rows: range) -> None:
+        assert file.ranges
+        self._blocks_in = partial(file.ranges.blocks, seat.names)
+        super().__init__(replace(file, make_blocks=lambda _: self._blocks_in(rows)), seat)
+
+    def first_blocks(self, rows: int) -> list[Block]:
+        return list(self._blocks_in(range(rows)))

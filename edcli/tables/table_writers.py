@@ -1,24 +1,20 @@
 """Writing a table's rows: all to one writer, or those of each input file to a file of their own."""
 
-import threading
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 
-import polars as pl
-
-from edcli.tables.output import Output
+from edcli.log import Log
 from edcli.tables.output_folder import OutputFolder
-from edcli.tables.row_writers import RowWriter
+from edcli.tables.row_writers import OutputColumn, Packer, RowWriter, packer_for, row_writer
+from edcli.tables.writer import CsvWriter
 
 
 class TableWriter(ABC):
     """As a `RowWriter`, but it is told the place of the rows' `file` among the input's."""
 
+    pack: Packer
     keeps_files_apart = False  # Then the files must be written in their order.
-
-    @abstractmethod
-    def pack(self, frame: pl.DataFrame, file: int) -> bytes: ...
 
     @abstractmethod
     def write(self, packed: bytes, rows: int, file: int) -> None: ...
@@ -29,10 +25,7 @@ class TableWriter(ABC):
 
 class JoiningWriter(TableWriter):
     def __init__(self, writer: RowWriter) -> None:
-        self._writer = writer
-
-    def pack(self, frame: pl.DataFrame, file: int) -> bytes:
-        return self._writer.pack(frame)
+        self._writer, self.pack = writer, writer.pack
 
     def write(self, packed: bytes, rows: int, file: int) -> None:
         self._writer.write(packed, rows)
@@ -42,41 +35,30 @@ class JoiningWriter(TableWriter):
 
 
 class FolderWriter(TableWriter):
-    """A file is open only from its first rows until those of the next are written. With no rows, it has the header."""
+    """One file is open at a time. One that gets no rows still has the header."""
 
     keeps_files_apart = True
 
     def __init__(
-        self, folder: OutputFolder, names: Sequence[str], writer_for: Callable[[str, Output], RowWriter]
+        self, folder: OutputFolder, names: Sequence[str], columns: Sequence[OutputColumn], style: CsvWriter, log: Log
     ) -> None:
-        """`writer_for` takes a file's name."""
-        self._folder, self._names, self._writer_for = folder, names, writer_for
-        self._open_files: dict[int, tuple[RowWriter, ExitStack]] = {}
-        self._finished_files = 0
-        self._lock = threading.Lock()
+        folder.plan(names)
 
-    def pack(self, frame: pl.DataFrame, file: int) -> bytes:
-        return self._writer_of(file).pack(frame)
+        def writers() -> Iterator[tuple[int, RowWriter]]:
+            for file, name in enumerate(names):
+                with folder.open(name) as output:
+                    writer = row_writer(os.path.join(folder.path, name), output, columns, style, log)
+                    yield file, writer
+                    writer.finish()
+
+        self.pack, self._later_files = packer_for(names[0], style), writers()
+        self._file, self._writer = next(self._later_files)
 
     def write(self, packed: bytes, rows: int, file: int) -> None:
-        self._finish_before(file)
-        self._writer_of(file).write(packed, rows)
+        while self._file < file:
+            self._file, self._writer = next(self._later_files)
+        self._writer.write(packed, rows)
 
     def finish(self) -> None:
-        self._finish_before(len(self._names))
-
-    def _writer_of(self, file: int) -> RowWriter:
-        with self._lock:
-            if file not in self._open_files:
-                with ExitStack() as closing:
-                    output = closing.enter_context(self._folder.open(self._names[file]))
-                    self._open_files[file] = self._writer_for(self._names[file], output), closing.pop_all()
-            return self._open_files[file][0]
-
-    def _finish_before(self, file: int) -> None:
-        while self._finished_files < file:
-            self._writer_of(self._finished_files)
-            writer, closing = self._open_files.pop(self._finished_files)
-            with closing:
-                writer.finish()
-            self._finished_files += 1
+        for _ in self._later_files:
+            pass

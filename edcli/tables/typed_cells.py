@@ -1,6 +1,7 @@
 """Columns that have a type, as in Parquet. Their numbers never pass through text."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 
 import polars as pl
@@ -70,3 +71,7 @@ def _dates_as_text(column: pl.Series) -> pl.Series:
         return column.cast(pl.String)
     finite = count.set(is_before | is_after, None).cast(column.dtype).cast(pl.String)
     return finite.set(is_before, "-infinity").set(is_after, "infinity")
+
+
+def plain_types_of(columns: Iterable[pl.Series]) -> dict[str, pl.DataType]:
+    return {column.name: with_plain_types(column.clear()).dtype for column in columns}

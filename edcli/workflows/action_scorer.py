@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from edcli.costs.matrix import Prices, no_prices, take_prices
 from edcli.dataset.batch import Batch
+from edcli.findings import findings_of
 from edcli.ingest.changed_prices import FixedPriceWatch, PriceBalanceWatch
 from edcli.ingest.price_reader import LenientPriceReader, PriceReader
 from edcli.log import Log
@@ -56,6 +57,7 @@ class ActionScorer:
             self._balance = PriceBalanceWatch(action.costs, facts.fixed_prices, facts.usual_prices, facts.rows)
         readers = self._prices, *self.valuers, self._fixed_prices
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
+        self.findings = findings_of([*readers, self._balance])
 
     def read(self, cells: Cells) -> ActionPrices:
         prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)

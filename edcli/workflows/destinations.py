@@ -1,6 +1,5 @@
 """Where the rows of `predict` go: to a file or a folder with the input's cells, or back to a caller."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,7 +14,7 @@ from edcli.tables.output import Output, descriptor_of, is_device_or_pipe, open_o
 from edcli.tables.output_folder import OutputFolder, open_output_folder
 from edcli.tables.output_names import output_names
 from edcli.tables.paths import DataPath
-from edcli.tables.row_writers import FrameWriter, OutputColumn, OutputFormat, RowWriter, output_format, row_writer
+from edcli.tables.row_writers import FrameWriter, OutputColumn, OutputFormat, output_format, row_writer
 from edcli.tables.table import Table, find_all
 from edcli.tables.table_writers import FolderWriter, JoiningWriter, TableWriter
 from edcli.tables.writer import CsvWriter
@@ -107,12 +106,7 @@ class FolderDestination(_WrittenDestination):
 
     def writer(self, table: Table, columns: list[OutputColumn], decimal_mark: str) -> TableWriter:
         names, style = output_names(self._files, table.outline.origin), self._style(table, decimal_mark)
-        self._folder.plan(names)
-
-        def writer_for(name: str, output: Output) -> RowWriter:
-            return row_writer(os.path.join(self._path, name), output, columns, style, table.log)
-
-        return FolderWriter(self._folder, names, writer_for)
+        return FolderWriter(self._folder, names, columns, style, table.log)
 
 
 class FrameDestination(Destination):

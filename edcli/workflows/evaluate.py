@@ -20,10 +20,12 @@ from edcli.workflows.breakdown import Validation
 from edcli.workflows.evaluate_request import EvaluateRequest
 from edcli.workflows.evaluation_checks import EvaluationChecks
 from edcli.workflows.evaluation_reader import EvaluationReader
+from edcli.workflows.evaluation_work import EvaluationWork
 from edcli.workflows.population import Population, Resemblance
 from edcli.workflows.scenario_meter import ScenarioFigures
 from edcli.workflows.tally import Segments, Tally
 from edcli.workflows.waiting_rows import Settlement, WaitingRows
+from edcli.workflows.workplace import open_workplace
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,20 @@ class Evaluation:
 def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
     model = open_model(request.model)
     data = request.data.likely_saved_with(model.habits)
-    with threads.using(request.threads), data.rereadable() if request.records_files else nullcontext(data) as data:
+    with (
+        threads.using(request.threads),
+        open_workplace(request.cluster, data) as workplace,
+        data.rereadable() if request.records_files else nullcontext(data) as data,
+    ):
         population = Population(request.like, model, log) if request.like else None
         with data.open(log) as (table, rejects), open_outcomes(request.outcomes, log) as late:
             reader = EvaluationReader(request, model, table, late)
-            checks, tally = EvaluationChecks(reader.models), Tally(request, reader, log)
+            work = EvaluationWork(reader, keeps_features=bool(population or model.treatment))
+            checks, tally = EvaluationChecks(reader.models, work), Tally(request, reader, log)
             waiting = None
             if reader.limits or reader.scenarios or population or model.treatment:
                 waiting = WaitingRows(reader, population)
-            for rows in threads.ahead(reader.score, Scan(table, reader.needs, rejects).blocks(reader.read)):
+            for rows in workplace.done_blocks(work, table, Scan(table, work.needs, rejects)):
                 checks.add(rows)
                 if waiting:
                     waiting.add(rows)

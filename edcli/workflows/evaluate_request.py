@@ -31,6 +31,7 @@ class EvaluateRequest:
     gates: Gates = field(default_factory=Gates)
     records_files: bool = False  # For a report. It takes another pass over their bytes.
     threads: int | None = None
+    cluster: str | None = None  # The address of a Dask scheduler.
 
     def __post_init__(self) -> None:
         limits = self.deciding.limits

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from edcli.assess.ranking import Forecasts
+from edcli.costs.matrix import Prices
 from edcli.dataset.outcomes import Recorded
 from edcli.numerics.arrays import Array
 from edcli.scoring.decide import Choice
@@ -12,8 +13,9 @@ from edcli.scoring.rationing import Claims
 from edcli.tables.origin import Origin
 from edcli.workflows.limit_reader import LimitCells
 from edcli.workflows.segments import SegmentKeys
-from edcli.workflows.table_scorer import ScoredRows, ScoringInputs
+from edcli.workflows.table_scorer import ScoringInputs
 from edcli.workflows.truth_reader import TrueValues
+from edcli.workflows.valuer import ValuedRows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,8 +64,11 @@ class JudgedRows:
 class DecidedRows:
     recorded: Recorded
     judged: JudgedRows  # Before any limit.
-    scored: ScoredRows  # By the model that is judged.
-    claims: dict[str, Claims]  # For each model.
+    matrix: Array  # This and the next three are those of the model that is judged.
+    fitted_score: Array
+    prices: tuple[Prices, ...]
+    scenarios: list[ValuedRows]
+    claims: dict[str, Claims]  # For each model, if there are limits.
     fingerprints: dict[str, Array]  # For each model, since each has its own features.
     time: Array | None
     limit_cells: LimitCells | None

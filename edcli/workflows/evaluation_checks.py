@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from edcli.assess.copies import find_copying, log_variety
-from edcli.assess.drift import Drift, DriftMeter
+from edcli.assess.copies import find_copying
+from edcli.assess.drift import Drift
 from edcli.assess.drift_words import drift_warning
 from edcli.assess.largest_stake import LargestStake
 from edcli.dataset.fingerprints import FingerprintSample
@@ -11,25 +11,22 @@ from edcli.errors import DataError
 from edcli.log import Log
 from edcli.model.model import FittedModel
 from edcli.workflows.evaluated_rows import DecidedRows
+from edcli.workflows.evaluation_work import EvaluationWork
 
 
 class EvaluationChecks:
-    def __init__(self, models: dict[str, FittedModel]) -> None:
-        self._models, model = models, models["model"]
-        self._drift, self._largest_stake = DriftMeter(model.features, model.histograms), LargestStake()
+    def __init__(self, models: dict[str, FittedModel], work: EvaluationWork) -> None:
+        self._models, self._work, self._largest_stake = models, work, LargestStake()
         self._samples = {name: FingerprintSample() for name in models}
-        self._variety = 0.0
         self._rows, self._has_weight = 0, False
 
     def add(self, rows: DecidedRows) -> None:
-        recorded, matrix = rows.recorded, rows.scored.matrix
+        recorded = rows.recorded
         self._rows += len(recorded)
         self._has_weight |= bool(recorded.weight.any())
         for name, sample in self._samples.items():
             sample.add(rows.fingerprints[name])
-        self._variety = self._variety or log_variety(matrix[: len(self._models["model"].columns)])
         self._largest_stake.add(recorded, rows.lines, rows.origin.at)
-        self._drift.add(matrix, rows.scored.fitted_score)
 
     def require_rows(self, table_name: str) -> None:
         if not self._has_weight:
@@ -37,11 +34,11 @@ class EvaluationChecks:
             raise DataError(f"{table_name}: there are no rows to evaluate{why}.")
 
     def finds_copies(self) -> bool:
-        return bool(find_copying(self._samples["model"], self._variety))
+        return bool(find_copying(self._samples["model"], self._work.variety.value or 0.0))
 
     @cached_property
     def drifts(self) -> list[Drift]:
-        return self._drift.result()
+        return self._work.drift.result()
 
     def report(self, log: Log) -> None:
         of_training = map(self._training_rows_warning, self._models)

@@ -14,6 +14,7 @@ from edcli.dataset.fingerprints import fingerprints
 from edcli.dataset.observations import Observations
 from edcli.dataset.outcomes import Recorded
 from edcli.errors import UsageError
+from edcli.findings import Finding, findings_of
 from edcli.ingest.absent_levels import LevelWatch
 from edcli.ingest.binding import bind_propensity, check_propensity_comes_first
 from edcli.ingest.late_outcomes import LateOutcomes, names_with_outcomes
@@ -92,6 +93,8 @@ class EvaluationReader:
             *(rule.formula.needs for rule in self._rules.values()),
             *(reader.needs for reader in optional if reader),
         )
+        keepers = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
+        self.findings: list[Finding] = [self._levels, *findings_of(keepers)]
         costs = self.menu.first
         for name, rival in self._rivals.items():
             _warn_if_it_peeks(f"--against {name}", rival.scorer.needs, costs, table)
@@ -147,8 +150,11 @@ class EvaluationReader:
         return DecidedRows(
             recorded=rows.recorded,
             judged=judged,
-            scored=scored["model"],
-            claims=claims,
+            matrix=scored["model"].matrix,
+            fitted_score=scored["model"].fitted_score,
+            prices=valued.prices,
+            scenarios=scored["model"].scenarios,
+            claims=claims if self.limits else {},
             fingerprints=by_model,
             time=rows.time,
             limit_cells=rows.limit_cells,

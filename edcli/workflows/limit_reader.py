@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edcli.errors import DataError
+from edcli.findings import Finding
 from edcli.ingest.fold_columns import GroupReader
 from edcli.log import Log
 from edcli.numerics.arrays import Array, constant_rows, drain_rows, take_rows
@@ -45,6 +46,7 @@ class LimitReader:
         named = {"--top": limits.top_column, "--budget": limits.budget_column}
         self._columns = {flag: table.find(name, flag) for flag, name in named.items() if name}
         self.needs = ColumnNeeds.of(numbers=self._columns.values(), texts=filter(None, [self._per]))
+        self.findings: list[Finding] = [self._part_reader.numbering] if self._part_reader else []
         self._parts: list[Array] = []
         self._limit_of_part = {flag: np.empty(0) for flag in self._columns}  # NaN until a row of the part is added.
 
@@ -52,6 +54,12 @@ class LimitReader:
         part = self._part_reader.read(cells) if self._part_reader else constant_rows(0, cells.rows)
         limits = {flag: _read_limit(cells, flag, column) for flag, column in self._columns.items()}
         return LimitCells(part, limits, cells.origin, cells.lines)
+
+    def renumbered(self, rows: LimitCells) -> LimitCells:
+        """Of the copy whose findings were last merged."""
+        if not self._part_reader:
+            return rows
+        return replace(rows, part=np.array(self._part_reader.numbering.of_merged, int)[rows.part])
 
     def add(self, rows: LimitCells) -> None:
         """Take in rows that have passed every check."""

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-import numpy as np
 import polars as pl
 
 from edcli import threads
@@ -15,20 +14,20 @@ from edcli.errors import GateError, UsageError
 from edcli.ingest.named_costs import read_named_costs
 from edcli.log import Log
 from edcli.model.file import ModelSource, open_model
-from edcli.numerics.arrays import Array
 from edcli.tables.blocks import ColumnNeeds
-from edcli.tables.cells import Cells
 from edcli.tables.data_files import Data
 from edcli.tables.rejects import Rejects
-from edcli.tables.row_writers import OutputColumn, by_place
+from edcli.tables.row_writers import OutputColumn
 from edcli.tables.scan import Scan
 from edcli.tables.table import Table
 from edcli.words import quoted
 from edcli.workflows.decision_columns import AddedColumns
 from edcli.workflows.destinations import Destination
-from edcli.workflows.limit_reader import LimitCells, LimitReader
+from edcli.workflows.limit_reader import LimitReader
+from edcli.workflows.row_decider import RowDecider
 from edcli.workflows.row_output import RowFormat, StreamedOutput, Totals, WaitingOutput
-from edcli.workflows.table_scorer import DecisionFlags, ScoredRows, ScoringInputs, TableScorer
+from edcli.workflows.table_scorer import DecisionFlags, TableScorer
+from edcli.workflows.workplace import Workplace, open_workplace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +43,7 @@ class PredictRequest:
     watches_drift: bool = True
     max_drift: float | None = None
     threads: int | None = None
+    cluster: str | None = None  # The address of a Dask scheduler.
 
     def __post_init__(self) -> None:
         if self.max_drift is not None and not 0 <= self.max_drift < math.inf:
@@ -68,14 +68,14 @@ def predict(request: PredictRequest, destination: Destination, log: Log) -> Pred
     data = request.data.likely_saved_with(model.habits)
     if destination.is_stream and not (request.deciding.limits or request.sort):
         data = data.awaited([column.name for column in model.columns])
-    with threads.using(request.threads), destination.open():
+    with threads.using(request.threads), open_workplace(request.cluster, data) as workplace, destination.open():
         with data.open(log, destination.is_for_spreadsheet) as (table, rejects):
             limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
             scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
             if limits and model.menu.first.has_weights_in(table.get):
                 log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
             added = AddedColumns(model, scorer.menu, request.reasons, request.supporting)
-            totals = _write_rows(request, scorer, added, table, rejects, drift, destination)
+            totals = _write_rows(request, scorer, added, table, rejects, drift, destination, workplace)
         scorer.report(log)
         for caveat in model.treatment.caveats if model.treatment else ():
             log.note(f"In training: {caveat}")
@@ -89,20 +89,6 @@ def predict(request: PredictRequest, destination: Destination, log: Log) -> Pred
     return Prediction(totals, drifted)
 
 
-@dataclass(frozen=True, eq=False)
-class _InputRows:
-    inputs: ScoringInputs
-    passed_on: list[pl.Series]
-    limit_cells: LimitCells | None
-    file: int  # Its place among the input's.
-    precedes_pause: bool
-
-    def take(self, mask: Array) -> _InputRows:
-        passed_on = [column.filter(mask) for column in self.passed_on]
-        limit_cells = self.limit_cells and self.limit_cells.take(mask)
-        return replace(self, inputs=self.inputs.take(mask), passed_on=passed_on, limit_cells=limit_cells)
-
-
 def _write_rows(
     request: PredictRequest,
     scorer: TableScorer,
@@ -111,6 +97,7 @@ def _write_rows(
     rejects: Rejects | None,
     drift: DriftMeter | None,
     destination: Destination,
+    workplace: Workplace,
 ) -> Totals:
     new_columns = [
         OutputColumn(request.prefix + name, request.prefix + name, dtype, holds_codes=True)
@@ -118,7 +105,8 @@ def _write_rows(
     ]
     passed = destination.passed_columns(table, scorer, new_columns)
     limits = LimitReader(request.deciding.limits, table) if request.deciding.limits or request.sort else None
-    scan = Scan(table, scorer.needs.union(passed.needs, limits.needs if limits else ColumnNeeds()), rejects)
+    needs = scorer.needs.union(passed.needs, limits.needs if limits else ColumnNeeds())
+    scan = Scan(table, needs, rejects)
     writer = destination.writer(table, passed.columns + new_columns, scan.decimal_mark)
     row_format = RowFormat(
         names=scorer.menu.names,
@@ -130,29 +118,19 @@ def _write_rows(
         is_ranked=request.sort,
     )
     rows_out = WaitingOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
-
-    def read(cells: Cells) -> _InputRows:
-        inputs, passed_on = scorer.read(cells), passed.read(cells, scan.decimal_mark)
-        limit_cells = limits.read(cells) if limits else None
-        return _InputRows(inputs, passed_on, limit_cells, cells.origin.place, cells.block.precedes_pause)
-
-    def score(rows: _InputRows) -> tuple[bytes, ScoredRows, LimitCells | None, int]:
-        scored = scorer.score(rows.inputs)
-        offered = [scored.valued.choice.best]
-        if row_format.has_each_action:
-            offered = [np.full(len(scored.fitted_score), action) for action in range(len(scorer.menu))]
-        added_columns = [column for action in offered for column in added.of(rows.inputs, scored.valued, action)]
-        if row_format.has_passed_over:
-            added_columns += added.of(rows.inputs, scored.valued, scored.valued.choice.best, is_passed_over=True)
-        frame = by_place(rows.passed_on + added_columns)
-        return rows_out.pack(frame, rows.file), scored, rows.limit_cells, rows.file
-
-    for packed, scored, limit_cells, file in threads.ahead(score, scan.blocks(read), lambda rows: rows.precedes_pause):
-        if drift:
-            drift.add(scored.matrix, scored.fitted_score)
-        rows_out.add(packed, scored.valued, file)
-        if limits and limit_cells:
-            limits.add(limit_cells)
+    decider = RowDecider(
+        scorer=scorer,
+        passed=passed,
+        added=added,
+        limits=limits,
+        drift=drift,
+        row_format=row_format,
+        decimal_mark=scan.decimal_mark,
+        pack=writer.pack,
+        needs=needs,
+    )
+    for block in workplace.done_blocks(decider, table, scan):
+        rows_out.add(block.packed)
     rows_out.finish(table.log)
     return rows_out.totals
 

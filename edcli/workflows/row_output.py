@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -15,14 +16,13 @@ from edcli.numerics.shelf import Shelf
 from edcli.numerics.shelved_blocks import ShelvedBlocks
 from edcli.scoring.decide import action_taken
 from edcli.scoring.rationing import Claims, Rationing, queue_order
-from edcli.tables.frame_shelf import FrameShelf, frame_bytes
+from edcli.tables.frame_shelf import FrameShelf
 from edcli.tables.reordering import PLACE, in_order
 from edcli.tables.row_writers import by_place
 from edcli.tables.table_writers import TableWriter
 from edcli.words import counted, figure
 from edcli.workflows.decision_columns import action_column
-from edcli.workflows.limit_reader import LimitReader
-from edcli.workflows.valuer import ValuedRows
+from edcli.workflows.limit_reader import LimitCells, LimitReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,9 @@ class RowFormat:
     has_passed_over: bool  # Then it has them once more, last, for a row that is not acted on.
     only_acted: bool
     is_ranked: bool
+
+    def wanted_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.filter(frame.to_series(self.decision_place) == 1) if self.only_acted else frame
 
 
 class Totals:
@@ -56,6 +59,13 @@ class Totals:
         if spend is not None:
             self.expected_spend = (self.expected_spend or 0.0) + float(spend[acted].sum())
 
+    def merge(self, later: Self) -> None:
+        self.rows += later.rows
+        self.rows_by_action += later.rows_by_action
+        self.expected_profit += later.expected_profit
+        if later.expected_spend is not None:
+            self.expected_spend = (self.expected_spend or 0.0) + later.expected_spend
+
     def in_words(self) -> str:
         summary = f"Scored {counted(self.rows, 'row')}; act on {self.acted:,}"
         if len(self.rows_by_action) > 1:
@@ -67,33 +77,39 @@ class Totals:
         return f"{summary}. It expects{spend} a profit of {figure(self.expected_profit)}."
 
 
+@dataclass(frozen=True, eq=False)
+class Candidacy:
+    """What a limit or a ranking needs to know of a block's rows."""
+
+    claims: Claims
+    expected_gain: Array  # (actions, rows)
+    cells: LimitCells
+
+
+@dataclass(frozen=True, eq=False)
+class PackedRows:
+    data: bytes  # For the writer or, with a `candidacy`, for a `FrameShelf`.
+    file: int  # The place of their input file.
+    totals: Totals  # Before any limit.
+    candidacy: Candidacy | None
+
+
 class RowOutput(ABC):
     def __init__(self, writer: TableWriter, row_format: RowFormat) -> None:
         self._writer, self._format = writer, row_format
         self.totals = Totals(row_format.names)
 
     @abstractmethod
-    def pack(self, frame: pl.DataFrame, file: int) -> bytes:
-        """The slow part of adding a block. It may run on any thread. `file` is the place of its input file."""
-
-    @abstractmethod
-    def add(self, packed: bytes, valued: ValuedRows, file: int) -> None: ...
+    def add(self, rows: PackedRows) -> None: ...
 
     def finish(self, log: Log) -> None:
         self._writer.finish()
 
-    def _wanted(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.filter(frame.to_series(self._format.decision_place) == 1) if self._format.only_acted else frame
-
 
 class StreamedOutput(RowOutput):
-    def pack(self, frame: pl.DataFrame, file: int) -> bytes:
-        return self._writer.pack(self._wanted(frame), file)
-
-    def add(self, packed: bytes, valued: ValuedRows, file: int) -> None:
-        acted = valued.choice.decisions
-        self._writer.write(packed, int(acted.sum()) if self._format.only_acted else acted.shape[1], file)
-        self.totals.add(acted, valued.choice.expected_gain, valued.claims.spend)
+    def add(self, rows: PackedRows) -> None:
+        self._writer.write(rows.data, rows.totals.acted if self._format.only_acted else rows.totals.rows, rows.file)
+        self.totals.merge(rows.totals)
 
 
 class WaitingOutput(RowOutput):
@@ -107,15 +123,14 @@ class WaitingOutput(RowOutput):
         self._claims: list[Claims] = []
         self._expected_gains = ShelvedBlocks[Array]()
 
-    def pack(self, frame: pl.DataFrame, file: int) -> bytes:
-        return frame_bytes(frame)
-
-    def add(self, packed: bytes, valued: ValuedRows, file: int) -> None:
-        file = file if self._writer.keeps_files_apart else 0
-        self._waiting.setdefault(file, FrameShelf(self._shelf)).put(packed)
-        self._rows_by_file[file] += len(valued.choice.best)
-        self._claims.append(valued.claims)
-        self._expected_gains.add(valued.choice.expected_gain)
+    def add(self, rows: PackedRows) -> None:
+        assert rows.candidacy
+        file = rows.file if self._writer.keeps_files_apart else 0
+        self._waiting.setdefault(file, FrameShelf(self._shelf)).put(rows.data)
+        self._rows_by_file[file] += rows.totals.rows
+        self._claims.append(rows.candidacy.claims)
+        self._expected_gains.add(rows.candidacy.expected_gain)
+        self._limits.add(rows.candidacy.cells)
 
     def finish(self, log: Log) -> None:
         claims, self._claims = Claims.joined(self._claims), []
@@ -141,7 +156,7 @@ class WaitingOutput(RowOutput):
                 order = {"rank": rank[rows], PLACE: _among_themselves(place[rows], len(place))}
                 frames = in_order(self._frames_with(file, shown[rows], is_acted[rows], order))
             for frame in frames:
-                self._writer.write(self._writer.pack(by_place(frame.get_columns()), file), frame.height, file)
+                self._writer.write(self._writer.pack(by_place(frame.get_columns())), frame.height, file)
 
     def _frames_with(
         self, file: int, shown: Array, is_acted: Array, more_columns: dict[str, Array]
@@ -151,7 +166,7 @@ class WaitingOutput(RowOutput):
         for frame in self._waiting[file].frames():
             span, start = slice(start, start + frame.height), start + frame.height
             more = (pl.Series(name, values[span]).cast(pl.Int64) for name, values in more_columns.items())
-            yield self._wanted(self._decided(frame, shown[span], is_acted[span]).with_columns(more))
+            yield self._format.wanted_rows(self._decided(frame, shown[span], is_acted[span]).with_columns(more))
 
     def _decided(self, frame: pl.DataFrame, shown: Array, is_acted: Array) -> pl.DataFrame:
         """With the columns of each row's shown action, and the decision that the limits leave."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from edcli.costs.flags import TypedCosts
 from edcli.dataset.batch import Batch
+from edcli.findings import findings_of
 from edcli.ingest.feature_reader import FeatureReader
 from edcli.ingest.named_costs import NamedCosts, check_names, texts_for
 from edcli.ingest.unnamed_columns import check_places
@@ -77,6 +78,7 @@ class TableScorer:
         self.menu = model.menu.with_costs(action.valuers[0].costs for action in self._actions)  # With those in force.
         self.is_restated = self.menu != model.menu
         self.needs = self._features.needs.union(*(action.needs for action in self._actions))
+        self.findings = findings_of([self._features, *self._actions])
 
     def read(self, cells: Cells) -> ScoringInputs:
         return ScoringInputs(self._features.read(cells), [action.read(cells) for action in self._actions])

@@ -10,6 +10,7 @@ import numpy as np
 
 from edcli.costs.matrix import Prices
 from edcli.errors import UsageError
+from edcli.findings import Finding, First
 from edcli.ingest.absent_levels import LevelWatch
 from edcli.ingest.price_reader import PriceReader
 from edcli.ingest.restated_costs import restated
@@ -79,11 +80,12 @@ class Valuer:
             self._check_can_budget(table.log)
         has_prices = self.is_restated or action.uses_prices or not action.costs.known_columns()
         is_spend_sound = has_prices and not self._why_no_spend() and not self._has_rough_spend
-        self._watches_spend, self._has_income = has_budget and self.costs.is_caused, False
+        self._watches_spend, self._has_income = has_budget and self.costs.is_caused, First[bool]()
         self._tells_spend = has_budget or is_spend_sound
         self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_restated else None
         self._levels = LevelWatch(((flag, self.costs.restatable()[flag]) for flag in new_costs), table, model.columns)
         self.needs = self._prices.needs if self._prices else ColumnNeeds()
+        self.findings: list[Finding] = [self._has_income, self._levels]
 
     @property
     def _only_regresses(self) -> bool:
@@ -138,7 +140,7 @@ class Valuer:
             new_prices = self._prices.read(cells)
         if self._watches_spend:
             prices = new_prices or fitted_prices
-            self._has_income |= bool((np.minimum(prices.tp, prices.fp) < 0).any())
+            self._has_income.offer(bool((np.minimum(prices.tp, prices.fp) < 0).any()))
         return new_prices
 
     def value(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> ValuedAction:
@@ -161,7 +163,7 @@ class Valuer:
 
     def report(self, log: Log) -> None:
         self._levels.report(log)
-        if self._has_income:
+        if self._has_income.value:
             log.warn(
                 "--budget: a cost of acting is below 0, so income is set against the spend, and more may be paid out "
                 "than the budget. Fit with the income in --value and the price in --gamma."

@@ -46,14 +46,14 @@ class WaitingRows:
     def add(self, rows: DecidedRows) -> None:
         self._blocks.add(rows.judged)
         kinds = RowKinds(rows.judged.fingerprint, rows.judged.group, rows.time)
-        self._outcomes.add(rows.recorded, rows.scored.valued.prices, rows.scored.matrix, kinds)
+        self._outcomes.add(rows.recorded, rows.prices, rows.matrix, kinds)
         if self._population:
-            self._population.add(rows.scored.matrix)
+            self._population.add(rows.matrix)
         if self._limits and rows.limit_cells:
             self._limits.add(rows.limit_cells)
             for name, claims in rows.claims.items():
                 self._claims[name].add(claims)
-        for scenario, valued in zip(self._scenarios, rows.scored.scenarios, strict=True):
+        for scenario, valued in zip(self._scenarios, rows.scenarios, strict=True):
             scenario.add(valued)
 
     def settle(self, table_name: str, has_copies: bool, log: Log) -> Settlement:

@@ -1,0 +1,143 @@
+"""All that edcli asks of Dask. Each way in which a cluster can fail becomes one line."""
+
+from __future__ import annotations
+
+import operator
+import pkgutil
+import pydoc
+import re
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from edcli.errors import DataError, UsageError
+from edcli.words import quoted
+
+# A task's value, which waits on a worker. If that dies, another works it out again.
+Remote = Any
+
+_ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:.]+\]):\d{1,5}")
+# With another release of one of these, a worker might give other results, or fail to take ours.
+_SHARED_LIBRARIES = {"edcli": "edcli", "Polars": "polars", "NumPy": "numpy"}
+CONNECTING_SECONDS = 5
+# Enough for Dask to restart a worker that died.
+SECONDS_WITHOUT_WORKERS = 10
+_FETCHING_SECONDS = 300
+
+
+class Cluster:
+    """Its tasks name only Python's own functions, so the scheduler needs no edcli."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address = client, address
+        with self._errors():
+            self._wait_for_workers()
+            self.threads = sum(client.nthreads().values())
+            for name, module in _SHARED_LIBRARIES.items():
+                self._check_release(name, f"{module}.__version__")
+
+    def share(self, data: bytes) -> Remote:
+        """For the arguments of many tasks. Each worker fetches it once."""
+        with self._errors(), warnings.catch_warnings(action="ignore"):  # Dask advises against so large a task.
+            return self._client.submit(bytes, data, pure=False)
+
+    def function(self, name: str) -> Remote:
+        """`name` is such as "module:function"."""
+        with self._errors():
+            return self._client.submit(pkgutil.resolve_name, name)
+
+    def start(self, function: Remote, *arguments: bytes | Remote, place: int) -> Remote:
+        """Tasks with a lower `place` run first. One whose result is dropped is cancelled."""
+        with self._errors():
+            return self._client.submit(operator.call, function, *arguments, pure=False, priority=-place)
+
+    def result(self, task: Remote, subject: str) -> Any:
+        """`subject` is what the task works on."""
+        import distributed
+
+        with self._errors():
+            while True:
+                try:
+                    task.exception(timeout=1)  # It waits for the task without fetching its result.
+                    return task.result(timeout=_FETCHING_SECONDS)
+                except TimeoutError:
+                    self._wait_for_workers()
+                except distributed.KilledWorker:
+                    raise DataError(
+                        f"{subject}: each worker that took it died. Give the workers more memory, or split the file."
+                    ) from None
+                except ImportError as error:
+                    raise DataError(f"--cluster: a worker cannot load edcli: {error}. Install it on each.") from None
+
+    def _wait_for_workers(self) -> None:
+        deadline = time.monotonic() + SECONDS_WITHOUT_WORKERS
+        while not self._client.nthreads():
+            if time.monotonic() > deadline:
+                raise DataError(
+                    f"--cluster: the scheduler at {self._address} has no workers. Start some with `dask worker`."
+                )
+            time.sleep(0.2)
+
+    def _check_release(self, name: str, attribute: str) -> None:
+        ours = pydoc.locate(attribute)
+        for worker, theirs in self._client.run(pydoc.locate, attribute, on_error="return").items():
+            has_died = isinstance(theirs, OSError)
+            if theirs != ours and not has_died:
+                has = f"has {name} {theirs}" if isinstance(theirs, str) else f"cannot load {name}"
+                raise DataError(
+                    f"--cluster: the worker at {worker} {has}, and this is {name} {ours}. Install the same on each."
+                )
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError | CancelledError) or self._client.status != "running":
+                raise DataError(f"--cluster: the connection to the scheduler at {self._address} was lost.") from None
+            raise
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    if not _ADDRESS.fullmatch(address):
+        raise UsageError(f"--cluster: {quoted(address)} is not a scheduler's address, such as tcp://10.0.0.5:8786.")
+    try:
+        import distributed
+    except ImportError:
+        raise DataError(
+            "--cluster needs Dask. Install edcli with its extra, as in `pip install '.[cluster]'`."
+        ) from None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of the releases that differ, those that matter are refused.
+            client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
+    except OSError:
+        raise DataError(f"--cluster: no scheduler answers at {address}. Start one with `dask scheduler`.") from None
+    except Exception as error:  # Such as a certificate that Dask's settings lack.
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise DataError(f"--cluster: cannot connect to {address}: {cause}.") from None
+    try:
+        yield Cluster(client, address)
+    finally:
+        with suppress(OSError):
+            client.close(timeout=CONNECTING_SECONDS)
+
+
+def this_worker() -> str:
+    """Within a task, its worker's address."""
+    import distributed
+
+    return str(distributed.get_worker().address)
+
+
+def stop_if_cancelled() -> None:
+    """Within a task. Dask cannot stop one that has begun, so it has to ask."""
+    import distributed
+
+    worker = distributed.get_worker()
+    task = worker.state.tasks.get(worker.get_current_task())
+    if task is None or task.state == "cancelled":
+        raise distributed.Reschedule  # Should it be wanted after all, it starts again.

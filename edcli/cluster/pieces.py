@@ -1,0 +1,55 @@
+"""Cutting a table into the pieces that workers take: whole files, and ranges of a large Parquet file."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from edcli.errors import UsageError
+from edcli.tables.data_files import Data, DataFiles
+from edcli.tables.dialect import Dialect
+from edcli.tables.formats import open_file
+from edcli.tables.source import is_pipe, reading_errors
+from edcli.tables.table import Table
+from edcli.tables.table_file import Seat
+
+# About ten million cells. A piece takes a second or two, and its output is small enough to be sent whole.
+RANGE_BLOCKS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    name: str  # The path as it was typed.
+    path: str  # A worker has another current folder.
+    size: int
+    dialect: Dialect
+    seat: Seat
+    rows: range | None = None  # None for the whole file.
+
+    @property
+    def continues_a_file(self) -> bool:
+        return bool(self.rows and self.rows.start)
+
+
+def shared_files(data: Data) -> DataFiles:
+    if not isinstance(data, DataFiles) or any(is_pipe(file.path) for file in data.files):
+        raise UsageError("--cluster needs files that the workers can open, and not a pipe or a frame.")
+    return data
+
+
+def pieces_of(data: DataFiles, table: Table) -> Iterator[Piece]:
+    for place, (file, outline) in enumerate(zip(data.files, table.outlines, strict=True)):
+        with reading_errors(file.path):
+            size = os.path.getsize(file.path)
+        path = os.path.join(os.getcwd(), file.path)
+        whole = Piece(name=file.path, path=path, size=size, dialect=data.dialect, seat=table.seat(place))
+        ranges = [] if outline.origin.is_text else _ranges_of(whole, table)
+        yield from [replace(whole, rows=rows) for rows in ranges] or [whole]
+
+
+def _ranges_of(whole: Piece, table: Table) -> list[range]:
+    """None for a small file. They end where its blocks would."""
+    with open_file(whole.name, None, whole.dialect, table.log) as file:
+        if not file.ranges:
+            return []
+        count, size = file.ranges.count, RANGE_BLOCKS * file.ranges.block_rows
+    return [range(start, min(start + size, count)) for start in range(0, count, size)] if count > size else []

@@ -1,0 +1,289 @@
+"""With --cluster, every result is that of one machine."""
+
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import edcli
+from edcli.cluster import connection, pieces
+from tests.clusters import LocalCluster, wait_until
+from tests.support import EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, simulated
+from tests.test_experiments import CAMPAIGN
+
+col, row = pl.col, pl.int_range(pl.len())
+DONORS, LOANS = simulated("donors", 3_000, seed=5, truth=True), simulated("loans", 1_500, seed=5)
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with LocalCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_workers(2)
+        yield cluster
+
+
+@pytest.fixture
+def own(tmp_path_factory):
+    """For a test that harms it."""
+    with LocalCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+def in_files(frame, count=4, folder="in"):
+    """Of several formats and dialects."""
+    Path(folder).mkdir()
+    for number, rows in enumerate(frame.iter_slices(-(-len(frame) // count))):
+        if number % 3 == 1:
+            rows.write_parquet(f"{folder}/{number:02}.parquet")
+        else:
+            german = {"separator": ";", "decimal_comma": True} if number % 3 else {}
+            saved("An export\n" * bool(german) + rows.write_csv(**german), f"{folder}/{number:02}.csv")
+    return folder
+
+
+def made_files():
+    paths = [*Path().glob("out*"), *Path().glob("out/**/*")]
+    return {path: path.read_bytes() for path in paths if path.is_file()}
+
+
+@pytest.fixture
+def both(cli, shared):
+    """Runs a command here and on the cluster, and holds the two to the same bytes, messages and files."""
+
+    def run(*command, code=0):
+        here, files = cli(*command, code=code), made_files()
+        for path in files:
+            path.unlink()
+        there = cli(*command, "--cluster", shared.address, code=code)
+        assert there.err == here.err and made_files() == files
+        assert code == 3 or there.out == here.out  # Rows before an error may or may not have come out.
+        return there
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--selected --keep donor_id --spreadsheet",
+        "--reasons 3 --supporting --top 5% -o out.csv.gz",
+        "--budget 9 --per region --sort -o out/",
+        "--top 1 --per age --selected -o out.parquet",
+        "--gamma 0.2+0.3*(region=='nort')+0.1*(channel=='new') -o out/",
+    ],
+)
+def test_predict(both, donor_model, flags):
+    late_level = pl.when(row > 2_500).then(pl.lit("new")).otherwise("channel").alias("channel")
+    result = both("predict", donor_model, in_files(DONORS.with_columns(late_level).sort("region")), *flags.split())
+    assert "Scored 3,000 rows" in result.err and "499 cells held categories unseen" in result.err
+
+
+@pytest.mark.parametrize("model", sorted((ROOT / "tests" / "frozen").glob("*/*.json")), ids=lambda path: path.stem)
+def test_every_kind_of_model(both, model):
+    both("predict", model, model.with_name(model.stem.partition("-")[0] + ".csv"), "--reasons", "2")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--truth",
+        "--by region --baseline gifts>3 --baseline gifts==77",
+        "--by income --top 10% --vary gamma:0.2,0.5",
+        "--by age<50 --budget 20 --per region",
+        f"--like {SAMPLES / 'donors_new.csv'}",
+    ],
+)
+def test_evaluate(both, donor_model, plug_in_model, flags):
+    files = in_files(DONORS.sort("region"))
+    result = both("evaluate", donor_model, files, "--against", plug_in_model, *flags.split(), "--json")
+    if flags == "--truth":
+        assert result.policy("all")["profit"] == pytest.approx((DONORS["amount"] - 0.32).sum())
+
+
+def test_evaluate_with_late_outcomes_and_a_report(both, donor_model):
+    saved(DONORS.filter(col("amount") > 0).select("donor_id", "amount"), "gifts.csv")
+    late = ["--outcomes", "gifts.csv", "--on", "donor_id", "--missing-outcome", "zero"]
+    result = both("evaluate", donor_model, in_files(DONORS.drop("amount")), *late, "--report", "page.html")
+    assert f"Matched {(DONORS['amount'] > 0).sum()} of 3,000 rows" in result.err
+    assert Path("page.html").read_text().count(": 750 rows, SHA-256") == 4
+
+
+def test_evaluate_an_experiment(cli, both, few_trees):
+    cli("fit", saved(simulated("campaign", 2_000)), *CAMPAIGN, "--learner", "linear", "--cv", "0")
+    assert both("evaluate", "data.model.json", in_files(simulated("campaign", 2_000, seed=1)), "--json").json["effects"]
+
+
+def test_evaluate_from_python(shared, cli, donor_model):
+    model, files = edcli.load(donor_model), in_files(DONORS)
+    assert model.evaluate(files, cluster=shared.address).to_dict() == model.evaluate(files).to_dict()
+    with pytest.raises(edcli.EdcliError, match="not a pipe or a frame"):
+        model.evaluate(DONORS, cluster=shared.address)
+
+
+def test_drift_and_changed_prices_are_of_the_whole_table(cli, both, donor_model, loans):
+    moved = in_files(DONORS.with_columns(pl.when(row > 1_500).then(col("age") + 40).otherwise("age")))
+    assert "'age'" in both("predict", donor_model, moved, "--max-drift", "0.2", "-o", "out.csv", code=4).error
+    cli("fit", loans, "--label", "default", "--fp-cost", "lost_margin", "--fn-cost", "0.75 * credit_line", *QUICK)
+    dearer = LOANS.with_columns(
+        pl.when(row > 700).then(3 * col("lost_margin")).otherwise("lost_margin").alias("lost_margin")
+    )
+    assert "averages 2." in both("predict", "loans.model.json", in_files(dearer, folder="loans")).err
+
+
+@pytest.mark.parametrize("command", ["predict", "evaluate"])
+def test_bad_rows(both, donor_model, command):
+    files = in_files(DONORS.with_columns(pl.when(row % 700 == 699).then(pl.lit("old")).otherwise("age").alias("age")))
+    assert "in/00.csv, line 701" in both(command, donor_model, files, code=3).error
+    both(command, donor_model, files, "--rejects", "out.csv")
+    assert pl.read_csv("out.csv")["line"].to_list() == [701, 650, 602, 551]
+    all_bad = in_files(DONORS.head(40).with_columns(age=pl.lit("old")), folder="bad")
+    assert "all 40 are rejected" in both(command, donor_model, all_bad, "--rejects", "out.csv", code=3).error
+
+
+def test_what_one_file_settles_holds_for_the_later_ones(cli, both):
+    """A currency, the labels, and whether --by has too many values to list."""
+    frame = linear_frame(900).select(
+        col("x0").abs().round(2), "x1", n=row, y=pl.when(col("value") > 0).then(pl.lit("yes")).otherwise(pl.lit("no"))
+    )
+    cli("fit", saved(frame), "--label", "y", "--gamma", "0.5", "--ignore", "n", *QUICK)
+
+    def from_row(first, column, value):
+        return pl.when(row >= first).then(value).otherwise(col(column).cast(str)).alias(column)
+
+    def files_of(changed, folder):
+        Path(folder).mkdir()
+        for number, rows in enumerate(changed.iter_slices(150)):
+            saved(rows, f"{folder}/{number}.csv")
+        return "data.model.json", folder
+
+    money = frame.with_columns(
+        from_row(150, "x0", pl.when(row < 300).then(pl.lit("$")).otherwise(pl.lit("€")) + col("x0").cast(str))
+    )
+    assert "money/2.csv, line 2" in both("predict", *files_of(money, "money"), code=3).error
+    labels = frame.with_columns(from_row(450, "y", (col("y") == "yes").cast(str)))
+    assert "neither 'yes' nor 'no'" in both("evaluate", *files_of(labels, "labels"), code=3).error
+    numbers = frame.with_columns(pl.when(row == 500).then(pl.lit("many")).otherwise("n").alias("n"))
+    assert "numbers/3.csv, line 52" in both("evaluate", *files_of(numbers, "numbers"), "--by", "n", code=3).error
+    words = frame.with_columns(n=pl.format("word {}", "n"))
+    assert "limit of 200" in both("evaluate", *files_of(words, "words"), "--by", "n", code=3).error
+
+
+def test_ranges_of_a_parquet_file(both, cli, monkeypatch):
+    """With 500 columns a block has 1,000 rows. Only the second shows which of day and month comes first."""
+    monkeypatch.setattr(pieces, "RANGE_BLOCKS", 1)
+    started, start = [], connection.Cluster.start
+    monkeypatch.setattr(
+        connection.Cluster, "start", lambda *given, place: started.append(place) or start(*given, place=place)
+    )
+    day = pl.when(row < 2_000).then(pl.lit("01/01")).when(row < 3_000).then(pl.lit("25/03")).otherwise(pl.lit("02/03"))
+    frame = (
+        linear_frame(5_500)
+        .with_columns(name=pl.format("row {}", row), day=day + "/2025")
+        .select("name", "day", "x0", "value")
+    )
+    cli("fit", saved(frame.with_columns(col("day").str.to_date("%d/%m/%Y"))), *QUICK)
+    total = frame.select(name=pl.lit("Total"), day=None, x0=col("x0").sum(), value=col("value").sum())
+    pl.concat([frame, total]).with_columns(**{f"c{n}": 0 for n in range(496)}).write_parquet(
+        "large.parquet", row_group_size=1_700
+    )
+    result = both("predict", "data.model.json", "large.parquet", "--keep", "name", "--rejects", "out.csv")
+    assert result.frame["name"].equals(frame["name"]) and pl.read_csv("out.csv")["line"].to_list() == [5_501]
+    assert set(started) == set(range(6)) and len(started) > 6
+    both("evaluate", "data.model.json", "large.parquet", "--rejects", "out.csv", "--json")
+
+
+@pytest.fixture(scope="module")
+def slow_job(tmp_path_factory):
+    """Long enough to be caught in mid-run."""
+    folder = tmp_path_factory.mktemp("slow")
+    frozen = ROOT / "tests" / "frozen"
+    model = next(frozen.glob("*/loans-average.json"))
+    rows = pl.concat([pl.read_csv(model.with_name("loans.csv"), infer_schema=False)] * 400)
+    for number in range(6):
+        rows.write_csv(folder / f"{number}.csv")
+    return ["predict", str(model), str(folder), "--reasons", "3", "--keep", "loan_id", "-o", "out.csv"]
+
+
+def caught_in_mid_run(job, cluster):
+    Path("out.csv").write_text("old")
+    run = subprocess.Popen([*EDCLI, *job, "--cluster", cluster.address], stderr=subprocess.PIPE, text=True)
+    return run, wait_until(lambda: run.poll() is not None or cluster.busy_workers())[0]
+
+
+def test_a_worker_that_dies_changes_nothing(cli, own, slow_job):
+    here, expected = cli(*slow_job), made_files()
+    own.add_workers(2)
+    run, busy = caught_in_mid_run(slow_job, own)
+    own.kill_worker(busy)
+    assert run.communicate()[1] == here.err and run.returncode == 0 and made_files() == expected
+
+
+def test_ctrl_c_cancels_the_work(cli, shared, slow_job):
+    run, _ = caught_in_mid_run(slow_job, shared)
+    run.send_signal(signal.SIGINT)
+    assert run.communicate()[1] == "" and run.returncode == 130 and made_files() == {Path("out.csv"): b"old"}
+    wait_until(lambda: not shared.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+    wait_until(lambda: not shared.busy_workers())
+
+
+def test_a_scheduler_that_dies(cli, own, slow_job):
+    own.add_workers(1)
+    run, _ = caught_in_mid_run(slow_job, own)
+    own.scheduler.kill()
+    assert run.communicate()[1] == f"Error: --cluster: the connection to the scheduler at {own.address} was lost.\n"
+    assert run.returncode == 3 and made_files() == {Path("out.csv"): b"old"}
+
+
+@pytest.fixture
+def refusal(cli, donor_model, donors, monkeypatch):
+    monkeypatch.setattr(connection, "SECONDS_WITHOUT_WORKERS", 0.3)
+
+    def message(address, data=donors, code=3):
+        Path("out.csv").write_text("old")
+        result = cli("predict", donor_model, data, "-o", "out.csv", "--cluster", address, code=code)
+        assert made_files() == {Path("out.csv"): b"old"} and not list(Path().glob(".edcli*"))
+        return result.error
+
+    return message
+
+
+def test_no_scheduler(refusal, monkeypatch):
+    monkeypatch.setattr(connection, "CONNECTING_SECONDS", 0.5)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        assert f"no scheduler answers at {address}" in refusal(address)
+        assert "is not a scheduler's address" in refusal("", code=2)
+        assert "not a pipe" in refusal(address, "-", code=2)
+        monkeypatch.setitem(sys.modules, "distributed", None)
+        assert "[cluster]" in refusal(address)
+
+
+def test_no_workers_or_one_with_another_release(refusal, own, tmp_path, monkeypatch):
+    assert "has no workers" in refusal(own.address)
+    shutil.copytree(ROOT / "edcli", "other/edcli")
+    Path("other/edcli/version.py").write_text('__version__ = "9.9"')
+    own.add_workers(1, first_on_path=tmp_path / "other")
+    assert f"has edcli 9.9, and this is edcli {edcli.__version__}" in refusal(own.address)
+    monkeypatch.setattr(connection, "_SHARED_LIBRARIES", {})  # As if it had joined after the check.
+    assert "has edcli 9.9." in refusal(own.address)
+
+
+@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="It takes a path that differs from process to process.")
+def test_a_file_that_a_worker_does_not_see(refusal, shared, donors):
+    for name, words in (("data.csv", "cannot read it: No such file"), ("scheduler.json", "finds")):
+        shutil.copy(donors, name)
+        error = refusal(shared.address, f"/proc/self/cwd/{name}")
+        assert words in error and "same files at the same paths" in error
+
+
+def test_without_the_flag_dask_is_not_loaded(donor_model, donors):
+    code = "import sys; from edcli.cli.main import run; run(sys.argv[1:]); sys.exit('dask' in sys.modules)"
+    for command in ("predict", "evaluate"):
+        subprocess.run([sys.executable, "-c", code, command, donor_model, donors], check=True, capture_output=True)
