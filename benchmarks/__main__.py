@@ -4,7 +4,18 @@ import argparse
 import platform
 from pathlib import Path
 
-from benchmarks import caused_intervals, commands, experiments, intervals, money, scoring, solvers, sql, statistics
+from benchmarks import (
+    caused_intervals,
+    cluster,
+    commands,
+    experiments,
+    intervals,
+    money,
+    scoring,
+    solvers,
+    sql,
+    statistics,
+)
 from edcli import threads
 
 BENCHMARKS = {
@@ -20,6 +31,8 @@ BENCHMARKS = {
     "start-up": scoring.start_up,
     "trickle": scoring.trickle,
     "large": commands.large,
+    "cluster": cluster.cluster,
+    "solver-traffic": cluster.solver_traffic,
     "wide": commands.wide,
     "default-fit": money.default_fit,
     "savings": money.savings,

@@ -168,3 +168,20 @@ def few_rows(columns):
         yield pl.DataFrame({f"x{n}": x for n, x in enumerate(points)} | {"value": value})
 
     return _cached(f"few-rows-{columns}.csv", frames())
+
+
+def parts(rows, files=100):
+    """A folder of Parquet files with an ID, ten features of which one is a category, and a value."""
+    folder = FOLDER / f"parts-{rows}"
+    if not folder.exists():
+        (unfinished := folder.with_suffix(".part")).mkdir(parents=True, exist_ok=True)
+        random, size = np.random.default_rng(0), rows // files
+        slopes, effects = random.normal(size=9) / 3, random.normal(size=6) / 3
+        for number in range(files):
+            points, level = random.normal(size=(9, size)).round(3), random.integers(6, size=size)
+            value = (slopes @ points + effects[level] + random.normal(size=size)).round(2)
+            features = {f"x{n}": x for n, x in enumerate(points)} | {"kind": pl.Series(list("abcdef")).gather(level)}
+            frame = pl.DataFrame({"id": number * size + np.arange(size)} | features | {"value": value})
+            frame.write_parquet(unfinished / f"{number:03}.parquet")
+        unfinished.rename(folder)
+    return folder

@@ -21,6 +21,10 @@ class DataError(EdcliError):
     """A data or model file cannot be used, or output cannot be written."""
 
 
+class ClusterError(EdcliError):
+    """A cluster cannot be used."""
+
+
 def no_temporary_room(error: OSError) -> DataError:
     return DataError(f"Cannot write a temporary file: {error.strerror}. Set TMPDIR to a folder with more room.")
 

@@ -5,8 +5,9 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-from tests.support import ROOT
+from tests.support import ROOT, saved
 
 _ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 # No limit on speed: it only ends a test whose wait would never end.
@@ -72,3 +73,15 @@ class LocalCluster:
         for process in (*self.workers, self.scheduler):
             process.kill()
             process.wait()
+
+
+def in_files(frame, count=4, folder="in"):
+    """Of several formats and dialects."""
+    Path(folder).mkdir()
+    for number, rows in enumerate(frame.iter_slices(-(-len(frame) // count))):
+        if number % 3 == 1:
+            rows.write_parquet(f"{folder}/{number:02}.parquet")
+        else:
+            german = {"separator": ";", "decimal_comma": True} if number % 3 else {}
+            saved("An export\n" * bool(german) + rows.write_csv(**german), f"{folder}/{number:02}.csv")
+    return folder

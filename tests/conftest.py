@@ -7,6 +7,7 @@ from edcli import threads
 from edcli.cli.main import run
 from edcli.numerics import compiling
 from edcli.training.learners import boost
+from tests.clusters import LocalCluster
 from tests.support import LOAN_COSTS, Result, simulated
 
 
@@ -86,3 +87,18 @@ def plug_in_model(folder, donors):
 def loan_model(folder, loans):
     costs = [*LOAN_COSTS, "--tp-cost", "20"]
     return _fitted(folder / "loans.json", loans, *costs, "--method", "two-stage", "--learner", "linear")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """With two workers."""
+    with LocalCluster(tmp_path_factory.mktemp("cluster")) as started:
+        started.add_workers(2)
+        yield started
+
+
+@pytest.fixture
+def own_cluster(tmp_path_factory):
+    """With no workers yet, for a test that harms it."""
+    with LocalCluster(tmp_path_factory.mktemp("cluster")) as started:
+        yield started

@@ -12,38 +12,12 @@ import pytest
 
 import edcli
 from edcli.cluster import connection, pieces
-from tests.clusters import LocalCluster, wait_until
+from tests.clusters import in_files, wait_until
 from tests.support import EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, simulated
 from tests.test_experiments import CAMPAIGN
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 3_000, seed=5, truth=True), simulated("loans", 1_500, seed=5)
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with LocalCluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        cluster.add_workers(2)
-        yield cluster
-
-
-@pytest.fixture
-def own(tmp_path_factory):
-    """For a test that harms it."""
-    with LocalCluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster
-
-
-def in_files(frame, count=4, folder="in"):
-    """Of several formats and dialects."""
-    Path(folder).mkdir()
-    for number, rows in enumerate(frame.iter_slices(-(-len(frame) // count))):
-        if number % 3 == 1:
-            rows.write_parquet(f"{folder}/{number:02}.parquet")
-        else:
-            german = {"separator": ";", "decimal_comma": True} if number % 3 else {}
-            saved("An export\n" * bool(german) + rows.write_csv(**german), f"{folder}/{number:02}.csv")
-    return folder
 
 
 def made_files():
@@ -52,14 +26,14 @@ def made_files():
 
 
 @pytest.fixture
-def both(cli, shared):
+def both(cli, cluster):
     """Runs a command here and on the cluster, and holds the two to the same bytes, messages and files."""
 
     def run(*command, code=0):
         here, files = cli(*command, code=code), made_files()
         for path in files:
             path.unlink()
-        there = cli(*command, "--cluster", shared.address, code=code)
+        there = cli(*command, "--cluster", cluster.address, code=code)
         assert there.err == here.err and made_files() == files
         assert code == 3 or there.out == here.out  # Rows before an error may or may not have come out.
         return there
@@ -119,11 +93,11 @@ def test_evaluate_an_experiment(cli, both, few_trees):
     assert both("evaluate", "data.model.json", in_files(simulated("campaign", 2_000, seed=1)), "--json").json["effects"]
 
 
-def test_evaluate_from_python(shared, cli, donor_model):
+def test_evaluate_from_python(cluster, cli, donor_model):
     model, files = edcli.load(donor_model), in_files(DONORS)
-    assert model.evaluate(files, cluster=shared.address).to_dict() == model.evaluate(files).to_dict()
+    assert model.evaluate(files, cluster=cluster.address).to_dict() == model.evaluate(files).to_dict()
     with pytest.raises(edcli.EdcliError, match="not a pipe or a frame"):
-        model.evaluate(DONORS, cluster=shared.address)
+        model.evaluate(DONORS, cluster=cluster.address)
 
 
 def test_drift_and_changed_prices_are_of_the_whole_table(cli, both, donor_model, loans):
@@ -179,7 +153,7 @@ def test_ranges_of_a_parquet_file(both, cli, monkeypatch):
     monkeypatch.setattr(pieces, "RANGE_BLOCKS", 1)
     started, start = [], connection.Cluster.start
     monkeypatch.setattr(
-        connection.Cluster, "start", lambda *given, place: started.append(place) or start(*given, place=place)
+        connection.Cluster, "start", lambda *given, **how: started.append(how["place"]) or start(*given, **how)
     )
     day = pl.when(row < 2_000).then(pl.lit("01/01")).when(row < 3_000).then(pl.lit("25/03")).otherwise(pl.lit("02/03"))
     frame = (
@@ -216,27 +190,30 @@ def caught_in_mid_run(job, cluster):
     return run, wait_until(lambda: run.poll() is not None or cluster.busy_workers())[0]
 
 
-def test_a_worker_that_dies_changes_nothing(cli, own, slow_job):
+def test_a_worker_that_dies_changes_nothing(cli, own_cluster, slow_job):
     here, expected = cli(*slow_job), made_files()
-    own.add_workers(2)
-    run, busy = caught_in_mid_run(slow_job, own)
-    own.kill_worker(busy)
+    own_cluster.add_workers(2)
+    run, busy = caught_in_mid_run(slow_job, own_cluster)
+    own_cluster.kill_worker(busy)
     assert run.communicate()[1] == here.err and run.returncode == 0 and made_files() == expected
 
 
-def test_ctrl_c_cancels_the_work(cli, shared, slow_job):
-    run, _ = caught_in_mid_run(slow_job, shared)
+def test_ctrl_c_cancels_the_work(cli, cluster, slow_job):
+    run, _ = caught_in_mid_run(slow_job, cluster)
     run.send_signal(signal.SIGINT)
     assert run.communicate()[1] == "" and run.returncode == 130 and made_files() == {Path("out.csv"): b"old"}
-    wait_until(lambda: not shared.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
-    wait_until(lambda: not shared.busy_workers())
+    wait_until(lambda: not cluster.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+    wait_until(lambda: not cluster.busy_workers())
 
 
-def test_a_scheduler_that_dies(cli, own, slow_job):
-    own.add_workers(1)
-    run, _ = caught_in_mid_run(slow_job, own)
-    own.scheduler.kill()
-    assert run.communicate()[1] == f"Error: --cluster: the connection to the scheduler at {own.address} was lost.\n"
+def test_a_scheduler_that_dies(cli, own_cluster, slow_job):
+    own_cluster.add_workers(1)
+    run, _ = caught_in_mid_run(slow_job, own_cluster)
+    own_cluster.scheduler.kill()
+    assert (
+        run.communicate()[1]
+        == f"Error: --cluster: the connection to the scheduler at {own_cluster.address} was lost.\n"
+    )
     assert run.returncode == 3 and made_files() == {Path("out.csv"): b"old"}
 
 
@@ -265,21 +242,21 @@ def test_no_scheduler(refusal, monkeypatch):
         assert "[cluster]" in refusal(address)
 
 
-def test_no_workers_or_one_with_another_release(refusal, own, tmp_path, monkeypatch):
-    assert "has no workers" in refusal(own.address)
+def test_no_workers_or_one_with_another_release(refusal, own_cluster, tmp_path, monkeypatch):
+    assert "has no workers" in refusal(own_cluster.address)
     shutil.copytree(ROOT / "edcli", "other/edcli")
     Path("other/edcli/version.py").write_text('__version__ = "9.9"')
-    own.add_workers(1, first_on_path=tmp_path / "other")
-    assert f"has edcli 9.9, and this is edcli {edcli.__version__}" in refusal(own.address)
-    monkeypatch.setattr(connection, "_SHARED_LIBRARIES", {})  # As if it had joined after the check.
-    assert "has edcli 9.9." in refusal(own.address)
+    own_cluster.add_workers(1, first_on_path=tmp_path / "other")
+    assert f"has edcli 9.9, and this is edcli {edcli.__version__}" in refusal(own_cluster.address)
+    monkeypatch.setattr(connection, "_SHARED_RELEASES", {})  # As if it had joined after the check.
+    assert "has edcli 9.9." in refusal(own_cluster.address)
 
 
 @pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="It takes a path that differs from process to process.")
-def test_a_file_that_a_worker_does_not_see(refusal, shared, donors):
+def test_a_file_that_a_worker_does_not_see(refusal, cluster, donors):
     for name, words in (("data.csv", "cannot read it: No such file"), ("scheduler.json", "finds")):
         shutil.copy(donors, name)
-        error = refusal(shared.address, f"/proc/self/cwd/{name}")
+        error = refusal(cluster.address, f"/proc/self/cwd/{name}")
         assert words in error and "same files at the same paths" in error
 
 

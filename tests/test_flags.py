@@ -277,7 +277,7 @@ def test_no_flag_is_without_a_case_or_a_place_in_the_help(cli, command):
     parameters = get_command(application()).commands[command].params
     flags = {name for parameter in parameters for name in parameter.opts if name.startswith("--")}
     tested_apart = {"--threads"} if command in READING_COMMANDS else set()
-    tested_apart |= {"--cluster"} if command in ("predict", "evaluate") else set()
+    tested_apart |= {"--cluster"} if command in ("fit", "predict", "evaluate") else set()
     assert flags == set(CASES[command]) | WITHOUT_EFFECT.get(command, set()) | tested_apart
     listed = re.findall(r"^  (-[\w-]+(?:, --[\w-]+)?)", cli(command, "--help").out, re.MULTILINE)
     assert flags <= set(", ".join(listed).split(", "))

@@ -54,6 +54,8 @@ def fit(data: Rows, **options: Unpack[FitOptions]) -> Model:
         How a file is laid out, where that cannot be seen.
     decimal, date_order, rejects
         The decimal mark of text; "dmy" or "mdy"; a file for the rows that cannot be read.
+    cluster
+        The address of a Dask scheduler, whose workers read the files and keep the rows.
     threads, strict, quiet
         `strict=True` raises an error after a warning, and `quiet=False` prints notes to standard error.
     """
@@ -75,6 +77,7 @@ def fit_request(data: Data, rows: object, given: Keywords) -> FitRequest:
         categorical=given.columns("categorical"),
         validates_chances=given.raw("report") is not None,
         threads=requests.threads_of(given),
+        cluster=given.text("cluster", "a scheduler's address"),
     )
     declared = numbered_categories(rows, data.columns) if isinstance(data, FrameData) else ()
     return replace(request, categorical=tuple(dict.fromkeys([*request.categorical, *declared])))

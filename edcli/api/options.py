@@ -89,6 +89,7 @@ class FitOptions(PriceOptions, OutcomeOptions, FileOptions, CellOptions, total=F
     group: str | None
     time: str | None
     seed: int | None
+    cluster: str | None
     output: FilePath | None
     report: FilePath | None
 

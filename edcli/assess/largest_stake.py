@@ -1,6 +1,7 @@
 """Noticing that one row outweighs all the others."""
 
 from collections.abc import Callable
+from typing import Self
 
 from edcli.dataset.outcomes import Recorded
 from edcli.numerics.arrays import Array
@@ -21,6 +22,12 @@ class LargestStake:
         self._all_stakes += float(stakes.sum())
         if stakes.max(initial=0) > self._stake:
             self._stake, self._place = float(stakes.max()), place_of(int(lines[stakes.argmax()]))
+
+    def merge(self, later: Self) -> None:
+        self._rows += later._rows
+        self._all_stakes += later._all_stakes
+        if later._stake > self._stake:
+            self._stake, self._place = later._stake, later._place
 
     def warning(self) -> str | None:
         if self._rows < _LEAST_ROWS or self._stake <= self._all_stakes / 2:

@@ -13,6 +13,7 @@ from edcli.cli.console import running, say
 from edcli.cli.host import host_of
 from edcli.cli.options import (
     NAMED_EXPR,
+    ClusterOption,
     DataArgument,
     JsonOption,
     LogOptions,
@@ -85,6 +86,7 @@ def fit_command(
     report: ReportOption = None,
     as_json: JsonOption = False,
     reader: ReaderOptions,
+    cluster: ClusterOption = None,
     log_options: LogOptions,
 ) -> None:
     """Train a model, save it, and show what it earns out of fold.
@@ -153,12 +155,15 @@ def fit_command(
             categorical=tuple(categorical or ()),
             validates_chances=bool(report),
             threads=reader.threads,
+            cluster=cluster,
         )
         saved_as = _default_model_path(data) if output is None else output
         files = {"-o": saved_as, "--report": report, "--rejects": reader.rejects}
         check_outputs({"--json": "-" if as_json else None} | files, [*data, *late.paths])
         if treatment or any(kind.uses_lightgbm for kind in open_learners(request.settings)):
             host_of(context).prepare_lightgbm()
+        if cluster is not None:
+            host_of(context).prepare_dask()
 
         result = fit(request, log)
         log.gate()

@@ -35,7 +35,7 @@ DataArgument = Annotated[list[str], Argument(metavar="DATA...", help=_DATA_HELP)
 OptionalDataArgument = Annotated[list[str] | None, Argument(metavar="DATA...", help=f"{_DATA_HELP}  [default: -]")]
 ClusterOption = Annotated[
     str | None,
-    option("ADDRESS", "Read and score the files on the workers of this Dask scheduler, which you must trust."),
+    option("ADDRESS", "Spread the work over the workers of this Dask scheduler, which you must trust."),
 ]
 ReportOption = Annotated[str | None, option("FILE.html", "Also write a self-contained page with plots.")]
 MissingOutcomeOption = Annotated[

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from edcli.errors import UsageError
+from edcli.cluster.connection import this_worker
+from edcli.errors import ClusterError, UsageError
+from edcli.log import Log
 from edcli.tables.data_files import Data, DataFiles
 from edcli.tables.dialect import Dialect
 from edcli.tables.formats import open_file
 from edcli.tables.source import is_pipe, reading_errors
 from edcli.tables.table import Table
-from edcli.tables.table_file import Seat
+from edcli.tables.table_file import FileRows, RangeOfRows, Seat
 
 # About ten million cells. A piece takes a second or two, and its output is small enough to be sent whole.
 RANGE_BLOCKS = 20
@@ -28,6 +31,27 @@ class Piece:
     @property
     def continues_a_file(self) -> bool:
         return bool(self.rows and self.rows.start)
+
+    @contextmanager
+    def open(self, log: Log) -> Iterator[FileRows]:
+        """On a worker."""
+        self.check_is_seen()
+        with open_file(self.path, None, self.dialect, log, self.name) as file:
+            yield RangeOfRows(file, self.seat, self.rows) if self.rows else FileRows(file, self.seat)
+
+    def check_is_seen(self) -> None:
+        worker, advice = this_worker(), "Each worker has to see the same files at the same paths."
+        try:
+            with open(self.path, "rb") as file:
+                size = os.fstat(file.fileno()).st_size
+        except OSError as error:
+            raise ClusterError(
+                f"{self.path}: the worker at {worker} cannot read it: {error.strerror}. {advice}"
+            ) from None
+        if size != self.size:
+            raise ClusterError(
+                f"{self.path}: it has {self.size:,} bytes, but the worker at {worker} finds {size:,}. {advice}"
+            )
 
 
 def shared_files(data: Data) -> DataFiles:

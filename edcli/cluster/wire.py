@@ -4,6 +4,7 @@ import io
 import pickle
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from edcli.log import Log
@@ -21,7 +22,7 @@ def from_bytes(data: bytes, log: Log) -> Any:
     return _Receiver(data, log).load()
 
 
-class _Sender(pickle.Pickler):
+class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: object) -> str | None:
         return "log" if isinstance(value, Log) else None
 
@@ -30,7 +31,7 @@ class _Sender(pickle.Pickler):
             isinstance(value, np.ndarray) and is_constant(value) and value.shape[-1] > 1
         ):  # NumPy would write it out in full.
             return np.broadcast_to, (value[..., :1].copy(), value.shape)
-        return NotImplemented
+        return super().reducer_override(value)
 
 
 class _Receiver(pickle.Unpickler):

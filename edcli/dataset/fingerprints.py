@@ -4,6 +4,8 @@ From the highest bit down, it has 40 bits for the features, 12 for the gain, and
 it is exact as a JSON number, and rows with the same features sort together. Models store some, so it must not change.
 """
 
+from typing import Self
+
 import numpy as np
 
 from edcli.numerics.arrays import Array
@@ -41,8 +43,8 @@ def is_gaining(fingerprint: Array) -> Array:
 class FingerprintSample:
     """The lowest fingerprints of a stream: a random sample that has either all of a row's twins or none."""
 
-    def __init__(self) -> None:
-        self.limit = FINGERPRINT_LIMIT  # It has every one below this.
+    def __init__(self, limit: int = FINGERPRINT_LIMIT) -> None:
+        self.limit = limit  # It has every one below this.
         self.total = 0  # Of all rows, so that it tells the same rows in any order.
         self._parts = [np.empty(0, np.int64)]
         self._count = 0
@@ -51,6 +53,18 @@ class FingerprintSample:
         self.total = (self.total + int(fingerprint.sum())) % FINGERPRINT_LIMIT
         self._parts.append(fingerprint[fingerprint < self.limit])
         self._count += len(self._parts[-1])
+        if self._count > 2 * _SAMPLE_ROWS:
+            self.in_order()
+
+    @staticmethod
+    def limit_for(rows: int) -> int:
+        """One under which so many rows still give all the sample that would be kept of them."""
+        return min(FINGERPRINT_LIMIT * 2 * _SAMPLE_ROWS // rows >> _OUTCOME_BITS << _OUTCOME_BITS, FINGERPRINT_LIMIT)
+
+    def merge(self, other: Self) -> None:
+        self.total, self.limit = (self.total + other.total) % FINGERPRINT_LIMIT, min(self.limit, other.limit)
+        self._parts = [part[part < self.limit] for part in (*self._parts, *other._parts)]
+        self._count = sum(map(len, self._parts))
         if self._count > 2 * _SAMPLE_ROWS:
             self.in_order()
 

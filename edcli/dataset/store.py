@@ -104,7 +104,9 @@ def _selected(part: StoredPart, places: list[int]) -> Array:
 class StoreBuilder:
     """Cuts parts at fixed sizes, so that no result depends on how the file was spelled."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, share_of_memory: float = 1.0) -> None:
+        """Many stores in one process have to share it."""
+        self._share_of_memory = share_of_memory
         self._part_rows = part_rows(features)
         self._buffer = np.empty((features, self._part_rows), np.float32)
         self._filled = 0
@@ -128,7 +130,7 @@ class StoreBuilder:
 
     def _close_part(self) -> None:
         part = np.ascontiguousarray(self._buffer[:, : self._filled])
-        if (len(self._parts) + 1) * self._buffer.nbytes > MEMORY_BYTES:
+        if (len(self._parts) + 1) * self._buffer.nbytes > MEMORY_BYTES * self._share_of_memory:
             self._shelf = self._shelf or Shelf()
             self._parts.append(self._shelf.put(part))
         else:

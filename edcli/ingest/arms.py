@@ -9,6 +9,7 @@ import numpy as np
 from edcli.costs.menu import MOST_ACTIONS, Menu, Treatment
 from edcli.costs.names import CONTROL_KEYS, DEFAULT_OTHERWISE, NO_ACTION
 from edcli.errors import DataError
+from edcli.findings import Finding, Premise, Total
 from edcli.numerics.arrays import Array
 from edcli.spelling import level_key, literal_key, suggest_column, yes_no_respellings
 from edcli.tables.cells import Cells
@@ -28,9 +29,15 @@ class ArmReader:
 
     def __init__(self, menu: Menu, treatment: Treatment, column: str) -> None:
         self._menu, self._treatment, self._column = menu, treatment, column
-        self._numbers = {level_key(costs.action): number for number, costs in enumerate(menu.costs) if costs.action}
+        numbers = {level_key(costs.action): number for number, costs in enumerate(menu.costs) if costs.action}
         if treatment.control is not None:
-            self._numbers[literal_key(treatment.control)] = NO_ACTION
+            numbers[literal_key(treatment.control)] = NO_ACTION
+        self._known_numbers = Premise(numbers)
+        self.findings: list[Finding] = [self._known_numbers]
+
+    @property
+    def _numbers(self) -> dict[str, int]:
+        return self._known_numbers.value
 
     def _key(self, text: str) -> str:
         """A word for a missing value is a level only where it names the control."""
@@ -66,13 +73,14 @@ class ArmFinder(ArmReader):
 
     def __init__(self, menu: Menu, treatment: Treatment, column: str) -> None:
         super().__init__(menu, treatment, column)
-        self._spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._rows = Total(Counter[tuple[str, str]]())  # By key and spelling.
+        self.findings.append(self._rows)
 
     def read(self, cells: Cells) -> Array:
         distinct = cells.texts(self._column)
         for text, rows in zip(distinct.texts, np.bincount(distinct.place_of_row).tolist(), strict=True):
             key = self._key(text)
-            self._spellings[key][text.strip()] += rows
+            self._rows.value[key, text.strip()] += rows
             if key and key not in self._numbers:
                 self._numbers[key] = self._new_number(key, cells)
         return super().read(cells)
@@ -91,9 +99,12 @@ class ArmFinder(ArmReader):
     def settle(self, given: Array, table_name: str) -> FoundArms:
         """From the actions that the kept rows were read with."""
         present = set(np.unique(given).tolist())
+        by_key: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for (key, text), rows in self._rows.value.items():
+            by_key[key][text] = rows
         levels = {
             key: max(sorted(spellings), key=spellings.__getitem__)
-            for key, spellings in sorted(self._spellings.items())
+            for key, spellings in sorted(by_key.items())
             if self._numbers.get(key) in present
         }
         self._check(levels, f"{table_name}: the --treatment column {quoted(self._column)}")

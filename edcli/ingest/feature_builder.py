@@ -1,7 +1,7 @@
 """Reading the chosen columns of a training table into a store of features."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from edcli.tables.cells import Cells
 from edcli.words import quoted
 
 
-class BuiltFeatures(NamedTuple):
-    store: FeatureStore  # The columns, and then the parts of their dates that might be of use.
+class FoundFeatures(NamedTuple):
+    features: tuple[Feature, ...]  # One for each row of the matrix that was read.
+    kept: list[int]  # The places of the columns, and then of the parts of their dates that might be of use.
+    codes_by_key: dict[int, dict[str, int]]  # By the place of each category.
     useless: dict[str, str]  # The columns that tell no two rows apart, each with the reason.
 
 
@@ -34,14 +36,13 @@ class FeatureBuilder:
         self._parts = [
             (place, part) for place, column in enumerate(columns) if column.kind == "date" for part in PART_LEVELS
         ]
-        self._width = len(columns) + len(self._parts)
-        self._store = StoreBuilder(self._width)
-        self._lowest, self._highest = np.full(self._width, np.inf), np.full(self._width, -np.inf)
-        self._has_gaps = np.zeros(self._width, bool)
+        self.width = len(columns) + len(self._parts)
+        self._lowest, self._highest = np.full(self.width, np.inf), np.full(self.width, -np.inf)
+        self._has_gaps = np.zeros(self.width, bool)
 
     def read(self, cells: Cells) -> Array:
         """The matrix, of shape (columns and parts of dates, rows)."""
-        matrix, dates = np.empty((self._width, cells.rows), np.float32), {}
+        matrix, dates = np.empty((self.width, cells.rows), np.float32), {}
         for place, column in enumerate(self._columns):
             advice = f". If it is no {column.kind} column, use --categorical or --ignore"
             if column.kind == "number":
@@ -57,22 +58,32 @@ class FeatureBuilder:
             values[:] = part_codes(dates[place], part)
         return matrix
 
-    def keep(self, matrix: Array) -> None:
-        """Add rows that have passed every check."""
-        self._store.add(matrix)
+    def watch(self, matrix: Array) -> None:
+        """Take note of rows that have passed every check."""
         for place, levels in self._levels.items():
             levels.count(matrix[place])
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(matrix, axis=1))
         self._highest = np.fmax(self._highest, np.fmax.reduce(matrix, axis=1))
         self._has_gaps |= np.isnan(matrix).any(axis=1)
 
-    def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> BuiltFeatures:
+    def merge(self, later: Self) -> None:
+        for place, levels in self._levels.items():
+            levels.merge(later._levels[place])
+        self._lowest, self._highest = np.fmin(self._lowest, later._lowest), np.fmax(self._highest, later._highest)
+        self._has_gaps |= later._has_gaps
+
+    def store_of(self, matrices: StoreBuilder, found: FoundFeatures) -> FeatureStore:
+        """From the matrices that this builder read."""
+        final_codes = {place: self._levels[place].final_codes(codes) for place, codes in found.codes_by_key.items()}
+        return matrices.finish(found.features).recoded(final_codes).select(found.kept)
+
+    def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> FoundFeatures:
         """A useless column is kept only if it was asked for."""
-        features, final_codes, useless = [], {}, {}
+        features, codes_by_key, useless = [], {}, {}
         for place, column in enumerate(self._columns):
             levels: tuple[str, ...] = ()
             if counter := self._levels.get(place):
-                levels, final_codes[place] = counter.finish()
+                levels, codes_by_key[place] = counter.finish()
                 if counter.has_overflowed:
                     log.warn(
                         f"Column {quoted(column.name)} has over {MOST_SPELLINGS:,} different values, and those that "
@@ -82,7 +93,9 @@ class FeatureBuilder:
             features.append(Feature(column.name, column.kind or "number", levels, date_order, column.offset))
             if self._lowest[place] > self._highest[place]:
                 useless[column.name] = "empty"
-            elif (len(levels) == 1 or self._lowest[place] == self._highest[place]) and not self._has_gaps[place]:
+            elif (len(levels) == 1 if counter else self._lowest[place] == self._highest[place]) and not self._has_gaps[
+                place
+            ]:
                 useless[column.name] = "constant"
         kept = [
             place for place, column in enumerate(self._columns) if column.is_asked_for or column.name not in useless
@@ -92,4 +105,4 @@ class FeatureBuilder:
             if spread[place] >= LEAST_DAYS[part] and spread[len(features)] > 0:
                 kept.append(len(features))
             features.append(Feature(self._columns[place].name, "category", PART_LEVELS[part], date_part=part))
-        return BuiltFeatures(self._store.finish(tuple(features)).recoded(final_codes).select(kept), useless)
+        return FoundFeatures(tuple(features), kept, codes_by_key, useless)

@@ -1,7 +1,9 @@
 """Finding the known costs that never vary in training."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 
@@ -43,7 +45,13 @@ class FixedPriceFinder:
     def add(self, columns: dict[str, Array]) -> None:
         for name, values in columns.items():
             if len(self._seen[name]) < 2:
-                self._seen[name].update((values if values.dtype == object else values[~np.isnan(values)]).tolist())
+                different = set((values if values.dtype == object else values[~np.isnan(values)]).tolist())
+                self._seen[name].update(itertools.islice(different, 2))
+
+    def merge(self, later: Self) -> None:
+        for name, seen in later._seen.items():
+            if len(self._seen[name]) < 2:
+                self._seen[name] |= seen
 
     def result(self, costs: Costs, prices: Prices) -> FixedPrices:
         """For one action."""

@@ -1,6 +1,8 @@
 """Learning a category's levels as the rows go by, so that the order of the rows changes none of them."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 
@@ -33,8 +35,13 @@ class LevelCounter:
         self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
         np.add.at(self._rows, category_codes(codes), 1)
 
-    def finish(self) -> tuple[tuple[str, ...], Array]:
-        """The levels in order of their keys, each in its commonest spelling, and the final code of each passing one."""
+    def merge(self, later: Self) -> None:
+        codes = np.array([*range(FIRST_LEVEL), *map(self._code, later._spellings)], int)
+        self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
+        np.add.at(self._rows, codes[: len(later._rows)], later._rows)
+
+    def finish(self) -> tuple[tuple[str, ...], dict[str, int]]:
+        """The levels in order of their keys, each in its commonest spelling, and the final code of each key."""
         keys = list(map(level_key, self._spellings))
         synonyms = _yes_no_synonyms(set(keys))
         keys = [synonyms.get(key, key) for key in keys]
@@ -44,9 +51,15 @@ class LevelCounter:
                 spellings[key][key if synonyms else text.strip()] += rows
         commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
         codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
-        final_codes = np.array([UNSEEN] * FIRST_LEVEL + [codes.get(key, UNSEEN) for key in keys], np.float32)
+        levels = tuple(max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in codes)
+        return levels, codes | {key: codes[word] for key, word in synonyms.items() if word in codes}
+
+    def final_codes(self, codes_by_key: Mapping[str, int]) -> Array:
+        """For each passing one. `codes_by_key` is from `finish`, of this counter or of one that took it in."""
+        of_spellings = (codes_by_key.get(level_key(text), UNSEEN) for text in self._spellings)
+        final_codes = np.array([*[UNSEEN] * FIRST_LEVEL, *of_spellings], np.float32)
         final_codes[MISSING] = np.nan
-        return tuple(max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in codes), final_codes
+        return final_codes
 
     def _code(self, text: str) -> float:
         if (code := self._codes.get(text)) is not None:

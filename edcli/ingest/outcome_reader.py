@@ -54,7 +54,8 @@ class OutcomeReader:
         self._join = OutcomeJoin(late, table, needs, self._outcome_columns) if late else None
         self.needs = self._join.needs if self._join else needs
         self._missing_rows = Total(0)
-        keepers = [*(reader for reader in self._readers.values() if isinstance(reader, LabelReader)), self._join]
+        arms = self._money.arms if isinstance(self._money, ObservationReader) else None
+        keepers = [arms, *(reader for reader in self._readers.values() if isinstance(reader, LabelReader)), self._join]
         self.findings: list[Finding] = [self._missing_rows, self._levels, *findings_of(keepers)]
 
     def with_labels(self, menu: Menu) -> Menu:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -67,6 +68,27 @@ class ColumnFacts:
             if len(self._waiting) == 1 or sum(map(len, self._waiting)) > _MOST_WAITING_TEXTS:
                 self.catch_up()
 
+    def merge(self, other: Self) -> None:
+        other.catch_up()
+        self.plain_cells += other.plain_cells
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.are_whole &= other.are_whole
+        self._has_short_number |= other._has_short_number
+        self._has_leading_zero |= other._has_leading_zero
+        self.with_digits.merge(other.with_digits)
+        self.words.merge(other.words)
+        self.has_many_fractions |= other.has_many_fractions
+        if not self.has_many_fractions:
+            self.numbers.merge(other.numbers)
+            self.has_many_fractions = not self.are_whole and self.numbers.different > MANY_VALUES
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.catch_up()
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def catch_up(self) -> None:
         """Take in the texts that wait. Until then, the facts are not whole."""
         if not any(map(len, self._waiting)):
@@ -123,6 +145,10 @@ class Survey:
                 typed = block.typed(cells.name)
                 numbers = as_numbers(typed) if typed is not None and is_quantity(typed.dtype) else None
                 facts.add(cells if numbers is None else numbers)
+
+    def merge(self, other: Self) -> None:
+        for name, facts in self.columns.items():
+            facts.merge(other.columns[name])
 
     def needs_of_later_rows(self) -> ColumnNeeds:
         """Reading a column as numbers is faster, and tells as much unless it may be one of codes."""

@@ -1,5 +1,6 @@
 """From what a training file records to the examples that are learned from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,18 +21,18 @@ from edcli.words import counted
 class Event:
     """What a two-stage model estimates the chance of. It has to happen on some rows but not all."""
 
-    happens: Array
+    happens_on: Callable[[Outcomes], Array]
     words: str
 
 
-def check_something_to_decide(recorded: Recorded, menu: Menu, table_name: str) -> None:
+def check_something_to_decide(recorded: Recorded, row_count: int, menu: Menu, table_name: str) -> None:
     counts = recorded.weight > 0
     if not counts.any():
         raise DataError(f"{table_name}: every weight is 0, so there is nothing to learn from.")
     if isinstance(recorded, Observations):
         return
     flags = "--gamma and --value" if menu.first.form == "value" else "the label, --positive and the costs"
-    rows = counted(len(recorded), "row")
+    rows = counted(row_count, "row")
     gains = np.vstack([np.zeros(np.count_nonzero(counts)), recorded.gain[:, counts]])
     always_best = np.flatnonzero((gains == gains.max(axis=0)).all(axis=1))
     if len(always_best) and len(menu) == 1:
@@ -48,23 +49,21 @@ def check_something_to_decide(recorded: Recorded, menu: Menu, table_name: str) -
 
 def events_of(outcomes: Outcomes, menu: Menu) -> list[Event]:
     """For each action."""
-    events = []
-    for costs, event, gain in zip(menu.costs, outcomes.event, outcomes.gain, strict=True):
-        if costs.form != "value" or is_mixed(event, outcomes.weight):
-            events.append(Event(event, costs.event_words))
-        elif len(menu) == 1:
-            events.append(Event(gain > 0, f"{costs.outcome_words} is above {costs.gamma}"))
-        else:  # One event serves all the actions.
-            is_high = outcomes.idle_cost > weighted_mean(outcomes.idle_cost, outcomes.weight)
-            events.append(Event(is_high, "the highest value is above its mean in training"))
-    return events
+    return [_event_of(outcomes, menu, action) for action in range(len(menu))]
 
 
-def examples_of(store: FeatureStore, outcomes: Outcomes, events: list[Event], prices: list[Prices]) -> list[Examples]:
-    return [
-        Examples(store, gain, outcomes.weight, event.happens, own_prices)
-        for gain, event, own_prices in zip(outcomes.gain, events, prices, strict=True)
-    ]
+def _event_of(outcomes: Outcomes, menu: Menu, action: int) -> Event:
+    costs = menu.costs[action]
+    if costs.form != "value" or is_mixed(outcomes.event[action], outcomes.weight):
+        return Event(lambda rows: rows.event[action], costs.event_words)
+    if len(menu) == 1:
+        return Event(lambda rows: rows.gain[0] > 0, f"{costs.outcome_words} is above {costs.gamma}")
+    mean = weighted_mean(outcomes.idle_cost, outcomes.weight)  # One event serves all the actions.
+    return Event(lambda rows: rows.idle_cost > mean, "the highest value is above its mean in training")
+
+
+def examples_of(store: FeatureStore, outcomes: Outcomes, action: int, event: Event, prices: list[Prices]) -> Examples:
+    return Examples(store, outcomes.gain[action], outcomes.weight, event.happens_on(outcomes), prices[action])
 
 
 def examples_of_outcome(store: FeatureStore, seen: Observations) -> Examples:

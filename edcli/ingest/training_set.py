@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
+from edcli.choices import DateOrder
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.flags import CostFlags
 from edcli.costs.matrix import Prices
@@ -20,18 +23,21 @@ from edcli.errors import DataError
 from edcli.ingest.binding import bind_costs
 from edcli.ingest.columns import ColumnChoice, ColumnChooser, ColumnFlags
 from edcli.ingest.cost_slips import warn_of_likely_slips
+from edcli.ingest.held_rows import FarRows, HeldRows
 from edcli.ingest.late_outcomes import LateOutcomes, OutcomesSource, names_with_outcomes, open_outcomes
 from edcli.ingest.named_costs import NamedCosts, read_named_costs
 from edcli.ingest.repeated_ids import RepeatedId
+from edcli.ingest.row_keepers import RowKeeper
 from edcli.ingest.training_examples import Event, check_something_to_decide, events_of, examples_of, examples_of_outcome
 from edcli.ingest.training_rows import TrainingReader
 from edcli.ingest.unnamed_columns import habits_of
 from edcli.log import Log
-from edcli.numerics.arrays import Array, drain_rows
+from edcli.numerics.arrays import Array
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.data_files import Data
-from edcli.tables.settling import settle
+from edcli.tables.scan import Scan
 from edcli.tables.table import Table
+from edcli.training.candidates import FarExamples
 from edcli.words import quoted
 
 _FIRST_ROWS = 20_000
@@ -58,6 +64,11 @@ class TrainingSet:
     ignored: list[IgnoredColumn]  # In that order.
     habits: FileHabits
     repeated_id: RepeatedId | None
+    far: FarRows | None  # Where the rows here are a sample of those on a cluster.
+
+    @property
+    def row_count(self) -> int:
+        return self.far.count if self.far else len(self.store)
 
     def using_date_parts(self, places: list[int]) -> TrainingSet:
         return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *places]))
@@ -67,7 +78,20 @@ class TrainingSet:
         """For each action. An experiment records no gains, so it has just those of its outcome."""
         if isinstance(self.recorded, Observations):
             return [examples_of_outcome(self.store, self.recorded)]
-        return examples_of(self.store, self.recorded, self._events, self.prices)
+        return [
+            examples_of(self.store, self.recorded, action, event, self.prices)
+            for action, event in enumerate(self._events)
+        ]
+
+    def far_examples(self) -> list[FarExamples]:
+        """For each action. None for an experiment, whose gains are estimated on the sample alone."""
+        if self.far is None or isinstance(self.recorded, Observations):
+            return []
+        places = list(map(self.with_date_parts.features.index, self.store.features))
+        return [
+            partial(self.far.task, partial(_examples_among, places, action, event))
+            for action, event in enumerate(self._events)
+        ]
 
     def event_words(self) -> list[str]:
         """For each action."""
@@ -81,8 +105,18 @@ class TrainingSet:
         return events_of(self.recorded, self.menu)
 
 
+def _examples_among(places: list[int], action: int, event: Event, rows: HeldRows) -> Examples:
+    assert isinstance(rows.recorded, Outcomes)
+    return examples_of(rows.store.select(places), rows.recorded, action, event, rows.prices)
+
+
 def read_training_set(
-    data: Data, cost_flags: CostFlags, column_flags: ColumnFlags, log: Log, outcomes: OutcomesSource | None = None
+    data: Data,
+    cost_flags: CostFlags,
+    column_flags: ColumnFlags,
+    log: Log,
+    outcomes: OutcomesSource | None,
+    keeper: RowKeeper,
 ) -> TrainingSet:
     """Most tables are read once. Where the first rows mislead, or a row is bad, one more pass gathers the evidence."""
     with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
@@ -91,58 +125,66 @@ def read_training_set(
             named = read_named_costs(cost_flags.typed, names_with_outcomes(table, late))
             menu = bind_costs(cost_flags, named, table, flags.ignore, late, log)
             chooser = ColumnChooser(table, menu, flags)
-            if read := _read_as_first_rows_suggest(table, chooser, menu, flags, late):
-                return _training_set(table, *read, named, log)
+            new_reader = partial(TrainingReader, menu=menu, flags=flags, late=late, is_for_parts=keeper.reads_in_parts)
+            if done := _read_as_first_rows_suggest(table, chooser, new_reader, keeper):
+                return _training_set(table, done, keeper, named, late)
         with data.open_table(log) as table:
             survey = chooser.new_survey()
-            settled = settle(table, survey.columns, survey.add)
+            settled = keeper.settle(table, survey)
         with data.open_table(log) as table:
             choice = chooser.choose(survey)
-            reader = TrainingReader(table, menu, flags, choice.plan, late)
-            reader.read_all(rejects, settled)
-            return _training_set(table, reader, choice, named, log)
+            reader = new_reader(table, plan=choice.plan)
+            scan = Scan(table, reader.needs, rejects, settled)
+            keeper.read_all(reader, table, scan, survey=None)
+            return _training_set(table, _Pass(reader, choice, scan.date_orders), keeper, named, late)
+
+
+class _Pass(NamedTuple):
+    reader: TrainingReader
+    choice: ColumnChoice
+    date_orders: dict[str, DateOrder]
 
 
 def _read_as_first_rows_suggest(
-    table: Table, chooser: ColumnChooser, menu: Menu, flags: ColumnFlags, late: LateOutcomes | None
-) -> tuple[TrainingReader, ColumnChoice] | None:
+    table: Table, chooser: ColumnChooser, new_reader: Callable[..., TrainingReader], keeper: RowKeeper
+) -> _Pass | None:
     """None unless every row is sound under that plan, and the whole table leads to the same one."""
     first_rows = chooser.new_survey()
     for block in table.first.first_blocks(_FIRST_ROWS):
         first_rows.add(block, table.first.frame(block, ColumnNeeds.of(texts=first_rows.columns)))
     choice = chooser.choose(first_rows)
-    reader = TrainingReader(table, menu, flags, choice.plan, late)
+    reader = new_reader(table, plan=choice.plan)
+    all_rows = None if table.has_one_file and table.first.first_blocks_are_all else chooser.new_survey()
     try:
-        if table.has_one_file and table.first.first_blocks_are_all:
-            reader.read_all()
-            return reader, choice
-        all_rows = chooser.new_survey()
-        reader.read_all(onlooker=all_rows.add, onlooker_needs=first_rows.needs_of_later_rows())
+        scan = Scan(table, reader.needs.union(first_rows.needs_of_later_rows()) if all_rows else reader.needs)
+        keeper.read_all(reader, table, scan, all_rows)
     except DataError:
         return None
-    final_choice = chooser.choose(all_rows)
-    return (reader, final_choice) if final_choice.plan == choice.plan else None
+    final_choice = chooser.choose(all_rows) if all_rows else choice
+    return _Pass(reader, final_choice, scan.date_orders) if final_choice.plan == choice.plan else None
 
 
 def _training_set(
-    table: Table, reader: TrainingReader, choice: ColumnChoice, named: NamedCosts, log: Log
+    table: Table, done: _Pass, keeper: RowKeeper, named: NamedCosts, late: LateOutcomes | None
 ) -> TrainingSet:
-    kept = reader.kept
+    reader, choice, log = done.reader, done.choice, table.log
     reader.outcomes.report(log)
-    if not kept.recorded:
+    if not reader.rows.value:
         raise DataError(f"{table.name}: there are no rows to learn from.")
     for note in choice.notes:
         log.note(note)
     for warning in choice.warnings:
         log.warn(warning)
-    menu, recorded, prices = _settled(reader, choice, table.name)
+    found = reader.features.finish(done.date_orders, log)
+    held = keeper.held_rows(reader, found)
+    menu, recorded, prices = _settled(reader, held, choice, table.name)
     log.note(costs_in_words(menu))
     warn_of_likely_slips(menu, named, log)
-    check_something_to_decide(recorded, menu, table.name)
-    if outweighs := kept.largest_stake.warning():
+    check_something_to_decide(recorded, reader.rows.value, menu, table.name)
+    if outweighs := reader.largest_stake.warning():
         log.warn(outweighs)
 
-    store, useless = reader.features.finish(reader.date_orders, log)
+    store, useless = held.store, found.useless
     names = {feature.name for feature in store.features}
     ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
     if len(useless) == len(choice.plan.columns):
@@ -154,29 +196,34 @@ def _training_set(
         store=store.select(list(range(len(whole_columns(store.features))))),
         with_date_parts=store,
         prices=prices,
-        fixed_prices=list(map(kept.fixed_prices.result, menu.costs, prices)),
+        fixed_prices=list(map(reader.fixed_prices.result, menu.costs, prices)),
         recorded=recorded,
-        group=drain_rows(kept.group) if kept.group else None,
-        time=drain_rows(kept.time) if kept.time else None,
-        time_column=_time_column(reader, choice),
+        group=held.group,
+        time=held.time,
+        time_column=_time_column(done),
         row_counts=table.row_counts,
-        late_row_counts=reader.late.table.row_counts if reader.late else [],
+        late_row_counts=late.table.row_counts if late else [],
         column_places=column_places,
         ignored=sorted(ignored, key=lambda column: column_places[column.name]),
         habits=habits_of(table),
         repeated_id=choice.repeated_id,
+        far=held.far,
     )
 
 
-def _time_column(reader: TrainingReader, choice: ColumnChoice) -> Feature | None:
-    if not (name := reader.flags.time):
+def _time_column(done: _Pass) -> Feature | None:
+    if not (name := done.reader.flags.time):
         return None
-    return Feature(name, "number" if choice.plan.time_is_a_number else "date", date_order=reader.date_orders.get(name))
+    return Feature(
+        name, "number" if done.choice.plan.time_is_a_number else "date", date_order=done.date_orders.get(name)
+    )
 
 
-def _settled(reader: TrainingReader, choice: ColumnChoice, table_name: str) -> tuple[Menu, Recorded, list[Prices]]:
+def _settled(
+    reader: TrainingReader, held: HeldRows, choice: ColumnChoice, table_name: str
+) -> tuple[Menu, Recorded, list[Prices]]:
     """With what only the rows could tell: the labels, and an experiment's actions."""
-    menu, recorded, prices = reader.menu, reader.kept.recorded.drain(), [each.drain() for each in reader.kept.prices]
+    menu, recorded, prices = reader.menu, held.recorded, held.prices
     if isinstance(recorded, Observations):
         found = reader.outcomes.arm_finder.settle(recorded.given, table_name)
         menu, recorded = found.menu, replace(recorded, given=found.given)

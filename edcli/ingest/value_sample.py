@@ -1,5 +1,7 @@
 """A sample of a column's different values that is the same in any order of the rows."""
 
+from typing import Self
+
 import polars as pl
 
 _MOST_VALUES = 5_000
@@ -25,6 +27,14 @@ class ValueSample:
         """It has the columns `value` and `count`."""
         self.cells += int(counted["count"].sum())
         self._keep(self._sampled(counted))
+
+    def merge(self, other: Self) -> None:
+        self.cells += other.cells
+        if other._scale > self._scale:
+            self._scale = other._scale
+            self._parts = list(map(self._sampled, self._parts))
+        for counted in other._parts:
+            self._keep(self._sampled(counted))
 
     @property
     def is_whole(self) -> bool:

@@ -22,10 +22,10 @@ class DenseCurvature:
     def __init__(self, problem: Problem, loss: Loss) -> None:
         self._hessian: ColumnHessian | RowHessian
         if problem.row_products is None:
-            gram = problem.total(lambda piece: piece.block.gram(_row_curvatures(piece, loss)))
+            gram = problem.pieces.total(lambda piece: piece.block.gram(_row_curvatures(piece, loss)))
             self._hessian = ColumnHessian(problem, gram)
         else:
-            curvatures = np.concatenate([_row_curvatures(piece, loss) for piece in problem.pieces])
+            curvatures = np.concatenate(problem.pieces.each(lambda piece: _row_curvatures(piece, loss)))
             self._hessian = RowHessian(problem, problem.row_products, curvatures)
         self._is_held = np.zeros(problem.width + 1, bool)
         self._corrections: list[tuple[Array, Array]] = []
@@ -56,24 +56,25 @@ class SparseCurvature:
 
     def __init__(self, problem: Problem, loss: Loss, dense_hessian: ColumnHessian | None = None) -> None:
         self._whole_problem, self._loss = problem, loss
-        curvatures = [_row_curvatures(piece, loss) for piece in problem.pieces]
-        curved = [np.flatnonzero(values) for values in curvatures]
-        curved_rows = sum(map(len, curved))
-        self._curvatures = dict(zip(problem.pieces, curvatures, strict=True))
 
+        def note_curvatures(piece: Piece) -> float:
+            piece.curvatures = _row_curvatures(piece, loss)
+            return int(np.count_nonzero(piece.curvatures))
+
+        curved_rows = int(problem.pieces.total(note_curvatures))
         if dense_hessian is None:
             stride = max(1, curved_rows // _PRECONDITIONER_ROWS)
-            gram = problem.total(lambda piece: piece.block.gram(self._curvatures[piece], stride))
-            dense_hessian = ColumnHessian(problem, gram)
+            dense_hessian = ColumnHessian(
+                problem, problem.pieces.total(lambda piece: piece.block.gram(piece.curvatures, stride))
+            )
         self._dense_hessian = dense_hessian
-
-        if 2 * curved_rows < problem.rows:  # The others add nothing to a product, so they need not be read.
-            kept = np.concatenate([values[rows] for values, rows in zip(curvatures, curved, strict=True)])
-            problem = problem.subset(curved)
-            self._curvatures = dict(zip(problem.pieces, split_rows(kept, problem.piece_sizes), strict=True))
-        self._problem = problem
+        self._problem = (
+            _on_curved_rows(problem) if problem.pieces.are_local and 2 * curved_rows < problem.rows else problem
+        )
         # Sparse cells are 0 or 1, so their column sums are the Hessian's diagonal.
-        self._diagonal = problem.total(lambda piece: piece.block.weighted_sum(self._curvatures[piece])) + problem.ridge
+        self._diagonal = (
+            self._problem.pieces.total(lambda piece: piece.block.weighted_sum(piece.curvatures)) + problem.ridge
+        )
 
     def for_new_point(self) -> "SparseCurvature":
         """The products must be those at the problem's present point, but the old preconditioner will do."""
@@ -109,10 +110,10 @@ class SparseCurvature:
 
     def _times(self, vector: Array) -> Array:
         def piece_product(piece: Piece) -> Array:
-            return piece.block.weighted_sum(self._curvatures[piece] * piece.block.scores(vector))
+            return piece.block.weighted_sum(piece.curvatures * piece.block.scores(vector))
 
         problem = self._problem
-        product = problem.total(piece_product)
+        product = problem.pieces.total(piece_product)
         product += problem.ridge * vector
         if not self._diagonal[-1]:  # As in `ColumnHessian`.
             product[-1] = problem.penalty * vector[-1]
@@ -124,9 +125,22 @@ Curvature = DenseCurvature | SparseCurvature
 
 
 def curvature_at(problem: Problem, loss: Loss) -> Curvature:
-    can_be_factored = problem.pieces[0].block.sparse is None or problem.row_products is not None
+    can_be_factored = not problem.pieces.is_sparse or problem.row_products is not None
     return DenseCurvature(problem, loss) if can_be_factored else SparseCurvature(problem, loss)
 
 
 def _row_curvatures(piece: Piece, loss: Loss) -> Array:
     return np.asarray(piece.target.weight * piece.derivatives(loss).curvature)
+
+
+def _on_curved_rows(problem: Problem) -> Problem:
+    """The others add nothing to a product, so they need not be read."""
+
+    def take_curvatures(piece: Piece, curvatures: Array) -> None:
+        piece.curvatures = curvatures
+
+    curved = problem.pieces.each(lambda piece: np.flatnonzero(piece.curvatures))
+    curvatures = np.concatenate(problem.pieces.each_with(lambda piece, rows: piece.curvatures[rows], curved))
+    subset = problem.subset(curved)
+    subset.pieces.each_with(take_curvatures, split_rows(curvatures, subset.pieces.sizes))
+    return subset

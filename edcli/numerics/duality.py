@@ -36,7 +36,7 @@ def _dual_value(problem: Problem, loss: Loss) -> float:
         # Summed afresh: a certificate must not rest on running totals.
         return np.append(piece.descent_sum(descent), target.weight @ values)
 
-    totals = problem.total(sums)
+    totals = problem.pieces.total(sums)
     descent_sum, rows_value = problem.signs.projected(totals[:-1])[:-1], totals[-1]
     return float(rows_value - descent_sum @ descent_sum / (2 * problem.penalty))
 
@@ -50,6 +50,6 @@ def _balancing_scales(problem: Problem, loss: Loss) -> tuple[float, float]:
         signed = piece.derivatives(loss).descent * piece.target.weight * piece.target.sign
         return np.array([np.maximum(signed, 0).sum(), -np.minimum(signed, 0).sum()])
 
-    positive, negative = problem.total(sides)
+    positive, negative = problem.pieces.total(sides)
     lighter = min(positive, negative)
     return lighter / max(positive, 1e-300), lighter / max(negative, 1e-300)

@@ -52,13 +52,14 @@ class RowHessian:
         if self._factor is None or not np.array_equal(is_held, self._is_held):
             self._factor, self._is_held = self._factored(is_held), is_held
         of_columns = np.append(vector[:-1], 0)
-        scores = np.concatenate(problem.each(lambda piece: piece.block.scores(of_columns)))[self._curved]
+        scores = np.concatenate(problem.pieces.each(lambda piece: piece.block.scores(of_columns)))[self._curved]
         of_scores, of_roots = cho_solve(self._factor, np.column_stack([roots * scores, roots]), check_finite=False).T
         intercept = (vector[-1] - roots @ of_scores) / (penalty * roots @ of_roots) if problem.has_intercept else 0.0
         by_row = np.zeros(problem.rows)
         by_row[self._curved] = roots * (of_scores + penalty * intercept * of_roots)
-        by_piece = dict(zip(problem.pieces, split_rows(by_row, problem.piece_sizes), strict=True))
-        solution = (vector - problem.total(lambda piece: piece.block.weighted_sum(by_piece[piece]))) / penalty
+        by_piece = split_rows(by_row, problem.pieces.sizes)
+        sums = problem.pieces.each_with(lambda piece, weights: piece.block.weighted_sum(weights), by_piece)
+        solution = (vector - sum(sums)) / penalty
         solution[is_held], solution[-1] = 0, intercept
         return np.asarray(solution)
 
@@ -67,7 +68,7 @@ class RowHessian:
         products = self._products
         if is_held.any():
             places = np.flatnonzero(is_held)
-            held = np.concatenate([piece.block.dense()[:, places] for piece in self._problem.pieces])[self._curved]
+            held = np.concatenate(self._problem.pieces.each(lambda piece: piece.block.dense()[:, places]))[self._curved]
             products = products - np.dot(held, held.T)
         matrix = products * np.outer(self._roots, self._roots)
         matrix[np.diag_indices_from(matrix)] += self._problem.penalty

@@ -76,12 +76,8 @@ class HingeNewton(Newton):
 
     def _narrow(self) -> None:
         """Narrow the corner, and centre it so that each row keeps its descent (the method of multipliers)."""
-        width = max(self.loss.width / _NARROWING, _LEAST_WIDTH)
-
-        def recentre(piece: Piece) -> None:
-            piece.corner_shift = width * (piece.derivatives(self.loss).descent - 0.5)
-
-        self.problem.each(recentre)
+        loss, width = self.loss, max(self.loss.width / _NARROWING, _LEAST_WIDTH)
+        self.problem.pieces.change(lambda piece: piece.shift_corner(width * (piece.derivatives(loss).descent - 0.5)))
         self.loss = Hinge(width)
 
     def _focus(self, goal: Goal) -> bool:
@@ -101,9 +97,9 @@ class HingeNewton(Newton):
 
         newton = HingeNewton(focused, self.loss)
         found = newton.run(Goal(goal.tolerance / 2, is_certified=False, most_steps=100)).coefficients
-        before = problem.coefficients
+        before, loss = problem.coefficients, self.loss
         problem.start_at(found)
-        objective = problem.total(lambda piece: piece.total_loss(self.loss)) + problem.ridge @ found**2 / 2
+        objective = problem.pieces.total(lambda piece: piece.total_loss(loss)) + problem.ridge @ found**2 / 2
         if objective > whole.objective:
             problem.start_at(before)
             return False
@@ -116,25 +112,26 @@ class HingeNewton(Newton):
         problem, reach = self.problem, 1.5 * self.loss.width + 0.02
         if problem.rows * problem.width < _LEAST_CELLS_TO_FOCUS:
             return None
-        is_near = problem.each(lambda piece: np.abs(piece.margin - 1) < reach)
-        count = sum(map(np.count_nonzero, is_near))
+        count = problem.pieces.total(lambda piece: int(np.count_nonzero(np.abs(piece.margin - 1) < reach)))
         if not 4 * problem.width < count < min(problem.rows / 4, _MOST_FOCUSED_CELLS / problem.width):
             return None
-        return [np.flatnonzero(mask) for mask in is_near]
+        return problem.pieces.each(lambda piece: np.flatnonzero(np.abs(piece.margin - 1) < reach))
 
 
 def _shifts(problem: Problem, rows: list[Array] | None = None) -> Array:
     """The corner shifts at some positions in each piece, or at all, as one array."""
-    shifts = [np.asarray(piece.corner_shift) for piece in problem.pieces]
-    if rows is not None:
-        shifts = [values[positions] for values, positions in zip(shifts, rows, strict=True)]
-    return np.concatenate(shifts)
+    chosen = rows or [np.arange(size) for size in problem.pieces.sizes]
+    return np.concatenate(problem.pieces.each_with(lambda piece, own: np.asarray(piece.corner_shift)[own], chosen))
 
 
 def _set_shifts(problem: Problem, shifts: Array, rows: list[Array] | None = None) -> None:
     """The inverse of `_shifts`. Other rows get 0."""
-    rows = rows or [np.arange(size) for size in problem.piece_sizes]
-    parts = split_rows(shifts, [len(positions) for positions in rows])
-    for piece, positions, values in zip(problem.pieces, rows, parts, strict=True):
-        piece.corner_shift = np.zeros(piece.block.rows)
-        piece.corner_shift[positions] = values
+
+    def shift(piece: Piece, rows_and_shifts: tuple[Array, Array]) -> None:
+        own_rows, own_shifts = rows_and_shifts
+        every_shift = np.zeros(piece.block.rows)
+        every_shift[own_rows] = own_shifts
+        piece.shift_corner(every_shift)
+
+    chosen = rows or [np.arange(size) for size in problem.pieces.sizes]
+    problem.pieces.each_with(shift, list(zip(chosen, split_rows(shifts, list(map(len, chosen))), strict=True)))

@@ -38,7 +38,7 @@ def _flat_step(problem: Problem, loss: Loss, direction: Array, start: Measure, l
     outside_slope = problem.gradient_outside_rows() @ direction
     outside_curvature = problem.ridge @ direction**2
     step, too_short, too_long = first_step, 0.0, np.inf
-    rows_slope, rows_curvature = problem.total(aim_and_try)
+    rows_slope, rows_curvature = problem.pieces.total(aim_and_try)
     for _ in range(_MOST_TRIALS):
         slope = rows_slope + outside_slope + step * outside_curvature
         if abs(slope) < _FLAT_ENOUGH * decrement or (step == longest and slope < 0):
@@ -49,7 +49,7 @@ def _flat_step(problem: Problem, loss: Loss, direction: Array, start: Measure, l
             too_short = step
         newton_step = step - slope / max(rows_curvature + outside_curvature, 1e-300)
         step = min(_within_bracket(newton_step, too_short, too_long), longest)
-        rows_slope, rows_curvature = problem.total(partial(_slope_and_curvature, loss=loss, step=step))
+        rows_slope, rows_curvature = problem.pieces.total(partial(_slope_and_curvature, loss=loss, step=step))
     return too_short
 
 
@@ -68,5 +68,5 @@ def _slope_and_curvature(piece: Piece, loss: Loss, step: float) -> Array:
 
 
 def _objective_after(problem: Problem, loss: Loss, direction: Array, step: float) -> float:
-    rows_loss = float(problem.total(lambda piece: piece.total_loss(loss, step)))
+    rows_loss = float(problem.pieces.total(lambda piece: piece.total_loss(loss, step)))
     return rows_loss + problem.value_outside_rows(problem.coefficients + step * direction)

@@ -30,6 +30,12 @@ class Loss(ABC):
     # Where a loss is flat or straight it has no curvature to size a boosting step by, so this stands in.
     least_curvature = 1e-9
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @abstractmethod
     def value(self, margin: Array) -> Array: ...
 

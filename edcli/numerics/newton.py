@@ -121,10 +121,10 @@ def _sample_of(problem: Problem) -> Problem | None:
     random = np.random.default_rng(0)
     ample_stride = problem.rows // max(_AMPLE_ROWS, _AMPLE_ROWS_FOR_A_COLUMN * problem.width)
     stride = max(_LEAST_STRIDE, min(ample_stride, _MOST_STRIDE), problem.rows * problem.width // _SAMPLE_CELLS)
-    rows = [np.flatnonzero(random.random(size) < 1 / stride) for size in problem.piece_sizes]
+    rows = [np.flatnonzero(random.random(size) < 1 / stride) for size in problem.pieces.sizes]
     sample = problem.subset(rows, weight_scale=stride)
-    signs = np.concatenate([piece.target.sign[piece.target.weight > 0] for piece in sample.pieces])
+    signs = np.concatenate(sample.pieces.each(lambda piece: piece.target.sign[piece.target.weight > 0]))
     rarer_side = min((signs > 0).sum(), (signs < 0).sum())
-    if problem.pieces[0].target.has_sides and rarer_side < problem.width + 10:
+    if any(sample.pieces.each(lambda piece: piece.target.has_sides)) and rarer_side < problem.width + 10:
         return None
     return sample

@@ -26,6 +26,7 @@ class Piece:
 
     margin: Array
     change: Array  # What a step of 1 along the present direction adds to each margin.
+    curvatures: Array  # Each row's, times its weight, where conjugate gradients need them.
 
     def __init__(self, block: DesignBlock, target: Target) -> None:
         self.block, self.target = block, target
@@ -47,12 +48,15 @@ class Piece:
         trial = self._last_trial
         self._last_trial = trial._replace(step=0.0) if trial and trial.step == step else None
 
+    def shift_corner(self, shifts: Array) -> None:
+        self.corner_shift, self._last_trial = shifts, None
+
     def total_loss(self, loss: Loss, step: float = 0.0) -> float:
         return float(self.target.weight @ loss.value(self._margin_after(step)))
 
     def derivatives(self, loss: Loss, step: float = 0.0) -> Derivatives:
         trial = self._last_trial
-        if trial is None or trial.loss is not loss or trial.step != step:
+        if trial is None or trial.loss != loss or trial.step != step:
             margin = self._margin_after(step)
             if self.corner_shift is not None:
                 margin = margin - self.corner_shift

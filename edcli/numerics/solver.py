@@ -1,6 +1,6 @@
 """The one solver, for every loss. docs/methods.md describes it."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from edcli.numerics.design import Design
 from edcli.numerics.hinge import HingeNewton
 from edcli.numerics.losses import LOSSES, Hinge, Loss
 from edcli.numerics.newton import Goal, SmoothNewton, Solution
+from edcli.numerics.piece_sets import LocalPieces, Pieces
 from edcli.numerics.problem import Problem
 from edcli.numerics.signs import Signs
 from edcli.numerics.target import Target
@@ -33,21 +34,35 @@ def solve(
 
     `signs` holds the first coefficients, which must be dense, to a sign: 1, -1, or 0 for either.
     """
-    if start is None and not target.loss.convex:
-        convex_target = replace(target, loss=LOSSES["logistic"])
-        start = solve(design, convex_target, penalty, intercept=intercept, signs=signs, tolerance=1e-4).coefficients
-    required = Signs.of_first(np.empty(0) if signs is None else signs, design.width)
-    pose = partial(Problem.of, design, target, penalty, intercept, required)
+    new_pieces = partial(LocalPieces.of, design, target, float(target.weight.sum()))
+    solve_in = partial(solve_pieces, new_pieces, target.loss, penalty, intercept, signs, start, tolerance)
     if (row_products := design.row_products) is None:
-        return _solve_problem(pose(), target.loss, start, tolerance)
-    by_rows = _solve_problem(pose(row_products), target.loss, start, tolerance)
+        return solve_in()
+    by_rows = solve_in(row_products)
     if by_rows.converged or row_products.diagonal().mean() < _MOST_SQUARE_FOR_PENALTY * penalty:
         return by_rows
-    solutions = by_rows, _solve_problem(pose(), target.loss, start, tolerance)
+    solutions = by_rows, solve_in()
     return min(solutions, key=lambda solution: (not solution.converged, solution.objective))
 
 
-def _solve_problem(problem: Problem, loss: Loss, start: Array | None, tolerance: float) -> Solution:
+def solve_pieces(
+    new_pieces: Callable[[], Pieces],
+    loss: Loss,
+    penalty: float,
+    intercept: bool,
+    signs: Array | None,
+    start: Array | None = None,
+    tolerance: float = TOLERANCE,
+    row_products: Array | None = None,
+) -> Solution:
+    """The same, wherever the rows lie."""
+    if start is None and not loss.convex:
+        start = solve_pieces(
+            new_pieces, LOSSES["logistic"], penalty, intercept, signs, None, 1e-4, row_products
+        ).coefficients
+    pieces = new_pieces()
+    required = Signs.of_first(np.empty(0) if signs is None else signs, pieces.width)
+    problem = Problem(pieces, required, penalty, intercept, row_products)
     newton = HingeNewton(problem) if isinstance(loss, Hinge) else SmoothNewton(problem, loss)
     if start is None:
         newton.start_cold()

@@ -60,10 +60,11 @@ def out_of_fold_tables(out_of_fold: OutOfFold) -> list[Section]:
         out_of_fold.assessment.table,
         "forward in time" if out_of_fold.is_forward else f"{out_of_fold.folds} folds",
     )
-    title = f"Policies, out of fold ({how}, {counted(table.rows, 'row')})"
-    return policy_sections(
-        title, out_of_fold.assessment, ["Each row is decided by a model that was not trained on it."]
-    )
+    rows, remarks = counted(table.rows, "row"), ["Each row is decided by a model that was not trained on it."]
+    if out_of_fold.is_of_sample:
+        rows = f"a sample of {rows}"
+        remarks.append("The sample is weighted, so the sums are estimates for the whole table.")
+    return policy_sections(f"Policies, out of fold ({how}, {rows})", out_of_fold.assessment, remarks)
 
 
 def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:

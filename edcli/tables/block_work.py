@@ -11,7 +11,7 @@ from edcli.findings import Finding
 from edcli.numerics.arrays import Array
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.cells import Cells
-from edcli.tables.scan import RowData, Scan
+from edcli.tables.scan import Onlooker, RowData, Scan
 
 Done = TypeVar("Done")
 
@@ -24,6 +24,9 @@ class BlockWork(Protocol[Done]):
 
     @property
     def findings(self) -> list[Finding]: ...
+
+    @property
+    def onlooker(self) -> Onlooker | None: ...
 
     def read(self, cells: Cells) -> RowData:
         """It sees the blocks in order."""
@@ -48,7 +51,7 @@ class _ReadBlock:
 
 
 def done_blocks(work: BlockWork[Done], scan: Scan) -> Iterator[Done]:
-    blocks = scan.blocks(lambda cells: _ReadBlock(work.read(cells), cells.block.precedes_pause))
+    blocks = scan.blocks(lambda cells: _ReadBlock(work.read(cells), cells.block.precedes_pause), work.onlooker)
     return map(
         work.watch, threads.ahead(lambda block: work.score(block.rows), blocks, lambda block: block.precedes_pause)
     )

@@ -110,7 +110,8 @@ class DataFiles(Data):
         def hash_of(path: str) -> str | None:
             return self.hashing[path]() if path in self.hashing else sha256_of(path, self.copies.get(path))
 
-        hashes = threads.each(hash_of, [file.path for file in self.files])
+        paths = [file.path for file in self.files]
+        hashes = list(map(hash_of, paths)) if self.hashing else threads.each(hash_of, paths)
         return list(map(FileRecord, (source_name(file.path) for file in self.files), row_counts, hashes))
 
     @contextmanager

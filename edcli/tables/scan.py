@@ -59,7 +59,7 @@ class Scan:
     ) -> None:
         """`settled` is what an earlier pass found in each file. --rejects is offered only for a run's main data."""
         self._offers_rejects = offers_rejects
-        self._table, self._needs, self.rejects, self._settled = table, needs, rejects, settled
+        self._table, self.needs, self.rejects, self.settled = table, needs, rejects, settled
         if carried:
             self._first = start_file(table.first, needs, carried.in_file, carried.currencies)
             self._conventions = replace(self._first.conventions, doubted=carried.doubted)
@@ -82,7 +82,7 @@ class Scan:
         file, currencies = self._first, self._first.conventions.currencies
         for place, rows in enumerate(self._table.files()):
             if place:
-                file = start_file(rows, self._needs, self._settled[place] if self._settled else None, currencies)
+                file = start_file(rows, self.needs, self.settled[place] if self.settled else None, currencies)
             for block in rows.blocks():
                 yield file, block
 

@@ -2,32 +2,49 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
 from edcli.choices import DATE_ORDER_WORDS, DateOrder
+from edcli.log import Log
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.conventions import Settled
 from edcli.tables.decimal_marks import DecimalMarks
 from edcli.tables.scan import Onlooker
-from edcli.tables.table import Table
 from edcli.tables.table_file import FileRows
 from edcli.words import quoted
 
 _DAY_AND_MONTH = r"^\D*(?P<first>[0-9]{1,2})[-/.] ?(?P<second>[0-9]{1,2})[-/.] ?[0-9]{2}"
 
 
-class _Evidence(NamedTuple):
+@dataclass
+class Evidence:
+    """Of one file, or of some of its rows."""
+
     file_name: str
     marks: DecimalMarks
-    date_orders: dict[str, DateOrder]
-    in_doubt: set[str]  # The columns whose dates all allow both orders.
+    votes: dict[str, Counter[DateOrder]]  # For each column with dates that have a day and a month.
+
+    def merge(self, later: Self) -> None:
+        by_column = {**later.marks.by_column, **self.marks.by_column}
+        self.marks = replace(self.marks, by_column=by_column, seen=self.marks.seen.union(later.marks.seen))
+        for name, votes in later.votes.items():
+            self.votes[name] = self.votes.get(name, Counter()) + votes
+
+    @property
+    def date_orders(self) -> dict[str, DateOrder]:
+        return {name: counts.most_common(1)[0][0] for name, counts in self.votes.items() if counts}
+
+    @property
+    def in_doubt(self) -> set[str]:
+        """The columns whose dates all allow both orders."""
+        return self.votes.keys() - self.date_orders.keys()
 
 
-def settle(table: Table, names: Collection[str], onlooker: Onlooker) -> list[Settled]:
+def settle(by_file: list[Evidence], log: Log) -> list[Settled]:
     """For each file. One whose dates allow both orders takes that of the others, if they agree."""
-    by_file = [_gather_evidence(file, names, onlooker) for file in table.files()]
     shown: defaultdict[str, set[DateOrder]] = defaultdict(set)
     for evidence in by_file:
         for name, order in evidence.date_orders.items():
@@ -35,14 +52,14 @@ def settle(table: Table, names: Collection[str], onlooker: Onlooker) -> list[Set
     agreed = {name: orders.pop() for name, orders in shown.items() if len(orders) == 1}
     for name, order in agreed.items():
         if borrower := next((evidence.file_name for evidence in by_file if name in evidence.in_doubt), None):
-            table.log.note(
+            log.note(
                 f"{borrower}: the dates in column {quoted(name)} could have the day or the month first. "
                 f"They are read {DATE_ORDER_WORDS[order]}, as in the other files."
             )
     return [Settled(evidence.marks, {**agreed, **evidence.date_orders}) for evidence in by_file]
 
 
-def _gather_evidence(file: FileRows, names: Collection[str], onlooker: Onlooker) -> _Evidence:
+def gather_evidence(file: FileRows, names: Collection[str], onlooker: Onlooker) -> Evidence:
     needs = ColumnNeeds.of(texts=[*names, *(file.written_columns if file.origin.is_text else ())])
     marks, rows = file.known_marks, 0
     votes: defaultdict[str, Counter[DateOrder]] = defaultdict(Counter)
@@ -55,8 +72,7 @@ def _gather_evidence(file: FileRows, names: Collection[str], onlooker: Onlooker)
                 votes[name] += _order_votes(dates)
         rows += len(block.lines)
         file.origin.log.progress(f"Looking through {file.origin.name}: {rows:,} rows")
-    date_orders = {name: counts.most_common(1)[0][0] for name, counts in votes.items() if counts}
-    return _Evidence(file.origin.name, marks, date_orders, in_doubt=votes.keys() - date_orders.keys())
+    return Evidence(file.origin.name, marks, dict(votes))
 
 
 def _order_votes(dates: pl.Series) -> Counter[DateOrder]:

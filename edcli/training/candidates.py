@@ -9,13 +9,17 @@ from edcli.numerics.arrays import Array
 from edcli.scoring.functions import Function
 from edcli.scoring.scorers import Member
 from edcli.training.folds import FoldExamples, Folds
-from edcli.training.learners.learner import FittedFunction, Tuning
+from edcli.training.learners.far_task import FarTask
+from edcli.training.learners.learner import FittedFunction, Task, Tuning
 from edcli.training.learners.validation import FoldTasks, validate
 from edcli.training.methods import plan_for
 from edcli.training.registry import LEARNERS
 from edcli.training.settings import Recipe, Settings
 from edcli.training.shared_work import SharedWork
 from edcli.training.sides import ActionExamples, suited
+
+# From how a stage poses its task to that task on all the rows.
+FarExamples = Callable[[Callable[[Examples], Task]], FarTask]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,14 @@ class FittedRecipe:
     recipe: Recipe
     member: Member
     stages: list[FittedFunction]
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """What one action's final functions are learned from."""
+
+    examples: Examples  # Or a sample of them.
+    far: FarExamples | None = None  # All of them, where they lie on a cluster.
 
 
 class Validator:
@@ -88,20 +100,23 @@ def fit_recipe(
     recipe: Recipe,
     settings: Settings,
     examples: Examples,
-    learned_from: Examples,
+    material: Material,
     tunings: dict[str, Tuning] | None,
     shared: SharedWork,
 ) -> FittedRecipe:
     """With no tunings, each stage gets its learner's defaults. With some, an amount that no fold learned is a mean.
 
-    `learned_from` is `examples`, or a sample of them. Means and ranges are those of them all.
+    Means and ranges are those of the `examples`.
     """
     plan, stages = plan_for(recipe, examples), {}
     for name, stage in plan.stages.items():
         tuning = None if tunings is None else tunings.get(name)
         if tuning or tunings is None:
             learner = tuning.learner if tuning else LEARNERS[recipe.learner].create(settings)
-            task = stage.pose(learned_from)
-            stages[name] = shared.once((learner, tuning), [task], partial(learner.fit, task, tuning))
+            task = stage.pose(material.examples)
+            fit = partial(learner.fit, task, tuning)
+            if material.far:
+                fit = partial(learner.fit_far, task, material.far(stage.pose), tuning)
+            stages[name] = shared.once((learner, tuning), [task], fit)
     member = plan.build({name: fitted.function for name, fitted in stages.items()})
     return FittedRecipe(recipe, member, list(stages.values()))

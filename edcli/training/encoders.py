@@ -25,10 +25,14 @@ _NO_CLIP = 1e30
 _SLOPE_SHARE = 1 - 2**-22
 
 
+def encoding_size(store: FeatureStore) -> int:
+    return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(store.features))
+
+
 def encoding_sample(store: FeatureStore, weight: Array) -> tuple[Array, Array]:
     """The matrix of some rows that have a weight, and their weights as copies."""
     rows = np.flatnonzero(weight)
-    rows = rows[fixed_sample(len(rows), min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(store.features)))]
+    rows = rows[fixed_sample(len(rows), encoding_size(store))]
     return store.take(rows).matrix(), as_copies(weight[rows])
 
 

@@ -38,6 +38,7 @@ class LearnerKind:
     stops_early: bool = False  # Then it has no default tuning, and rows are held out for it even under --cv 0.
     uses_lightgbm: bool = False
     holds_its_rows: bool = False  # In memory. Then it learns from a sample of a large table.
+    reaches_far_rows: bool = False  # Then on a cluster it learns from all the rows, and not from a sample.
     is_slow: bool = False  # Then it is validated on the smallest sample.
     longest_side_to_compete: float = math.inf  # With more rows or features, it is used only when asked for.
     is_only_on_request: bool = False
@@ -82,6 +83,7 @@ LEARNERS = {
             words="a linear model",
             create=_create_linear,
             is_worth_trying=lambda method, outlook: True,
+            reaches_far_rows=True,
             is_linear_in_encoding=True,
         ),
         LearnerKind(

@@ -12,11 +12,11 @@ from edcli.log import Log
 from edcli.numerics.arrays import fixed_sample
 from edcli.scoring.scorers import Scorer, Surrogate
 from edcli.training.calibration import calibrated
-from edcli.training.candidates import Candidate, FittedRecipe, Validator, fit_recipe
+from edcli.training.candidates import Candidate, FarExamples, FittedRecipe, Material, Validator, fit_recipe
 from edcli.training.comparison import GAIN_MAP_ROWS, Comparison, compare
 from edcli.training.folds import FoldRules, Folds, make_folds, make_folds_anyhow
 from edcli.training.mixing import combine
-from edcli.training.registry import LEARNERS
+from edcli.training.registry import LEARNERS, LearnerKind
 from edcli.training.samples import draw_sample, held_size
 from edcli.training.settings import Recipe, Settings
 from edcli.training.shared_work import SharedWork
@@ -42,7 +42,15 @@ class Trained:
 _Validation = tuple[Candidate, Folds]
 
 
-def train(actions: ActionExamples, settings: Settings, rules: FoldRules, shared: SharedWork, log: Log) -> Trained:
+def train(
+    actions: ActionExamples,
+    settings: Settings,
+    rules: FoldRules,
+    shared: SharedWork,
+    log: Log,
+    far: Sequence[FarExamples] = (),
+) -> Trained:
+    """With `far` examples for each action, `actions` are a sample of those."""
     recipes = short_list(settings, actions, log)
     folds = _folds(actions, settings, rules, log)
     comparison = compare(recipes, actions, settings, folds, log, shared) if folds else None
@@ -56,11 +64,13 @@ def train(actions: ActionExamples, settings: Settings, rules: FoldRules, shared:
         shares = [1 / len(chosen)] * len(chosen)
         validations = [_stop_early(recipe, settings, actions, rules, shared) for recipe in chosen]
 
-    learned_from = _rows_by_learner(chosen, actions, log)
+    materials = {
+        name: _materials(LEARNERS[name], actions, far, log) for name in dict.fromkeys(each.learner for each in chosen)
+    }
     trained = []
     for action, examples in enumerate(actions):
         parts = [
-            _refit(recipe, settings, examples, learned_from[recipe.learner][action], by_action[action], shared, log)
+            _refit(recipe, settings, examples, materials[recipe.learner][action], by_action[action], shared, log)
             for recipe, by_action in zip(chosen, validations, strict=True)
         ]
         trained.append(TrainedAction(combine([part.member for part in parts], shares), parts, shares))
@@ -87,35 +97,34 @@ def _stop_early(
     if not LEARNERS[recipe.learner].stops_early:
         return [None] * len(actions)
     folds = make_folds_anyhow(weightiest_gain(actions), _EARLY_STOPPING_FOLDS, settings.seed, rules)
-    sample = draw_sample(actions, held_size(actions[0]))
+    sample = draw_sample(actions, held_size(len(actions[0].features)))
     validator = Validator(settings, sample.actions, folds.take(sample.rows), shared)
     return [(candidate, folds) for candidate in validator.candidates(recipe)]
 
 
-def _rows_by_learner(recipes: list[Recipe], actions: ActionExamples, log: Log) -> dict[str, ActionExamples]:
-    """What each of the recipes' learners learns from."""
-    rows: dict[str, ActionExamples] = {recipe.learner: actions for recipe in recipes}
-    size = held_size(actions[0])
-    for name in rows:
-        if LEARNERS[name].holds_its_rows and size < len(actions[0]):
-            rows[name] = draw_sample(actions, size).actions
-            drawn = len(rows[name][0])
-            log.note(f"The {LEARNERS[name].words} learn from a sample of {drawn:,} rows, which favours large stakes.")
-    return rows
+def _materials(kind: LearnerKind, actions: ActionExamples, far: Sequence[FarExamples], log: Log) -> list[Material]:
+    """For each action."""
+    if far and kind.reaches_far_rows:
+        log.note("The linear functions are solved on all the rows, on the workers.")
+        return list(map(Material, actions, far))
+    if kind.holds_its_rows and (size := held_size(len(actions[0].features))) < len(actions[0]):
+        actions = draw_sample(actions, size).actions
+        log.note(f"The {kind.words} learn from a sample of {len(actions[0]):,} rows, which favours large stakes.")
+    return list(map(Material, actions))
 
 
 def _refit(
     recipe: Recipe,
     settings: Settings,
     examples: Examples,
-    learned_from: Examples,
+    material: Material,
     validation: _Validation | None,
     shared: SharedWork,
     log: Log,
 ) -> FittedRecipe:
     recipe = validation[0].recipe if validation else suited(recipe, examples)
-    log.progress(f"Fitting {recipe.name} on {len(learned_from):,} rows")
-    fitted = fit_recipe(recipe, settings, examples, learned_from, validation[0].tunings if validation else None, shared)
+    log.progress(f"Fitting {recipe.name} on {'all the' if material.far else f'{len(material.examples):,}'} rows")
+    fitted = fit_recipe(recipe, settings, examples, material, validation[0].tunings if validation else None, shared)
     if isinstance(fitted.member, Surrogate):
         return replace(fitted, member=_in_money(fitted.member, examples, validation))
     return fitted

@@ -58,7 +58,7 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
     with (
         threads.using(request.threads),
         open_workplace(request.cluster, data) as workplace,
-        data.rereadable() if request.records_files else nullcontext(data) as data,
+        workplace.rereadable(data) if request.records_files else nullcontext(data) as data,
     ):
         population = Population(request.like, model, log) if request.like else None
         with data.open(log) as (table, rejects), open_outcomes(request.outcomes, log) as late:

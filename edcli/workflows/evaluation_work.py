@@ -12,6 +12,8 @@ from edcli.workflows.evaluation_reader import EvaluationReader
 
 
 class EvaluationWork:
+    onlooker = None
+
     def __init__(self, reader: EvaluationReader, keeps_features: bool) -> None:
         """`keeps_features` is for a run that learns from the rows. No other needs them once they are watched."""
         self._reader, self._keeps_features, model = reader, keeps_features, reader.models["model"]

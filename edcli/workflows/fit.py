@@ -31,6 +31,7 @@ from edcli.workflows.fit_request import FitRequest
 from edcli.workflows.likeness import find_likeness
 from edcli.workflows.model_assembly import assemble_model, choice_on
 from edcli.workflows.out_of_fold import FoldJudge, OutOfFold
+from edcli.workflows.workplace import open_workplace
 
 # Copied rows repeat their IDs too, and are in one fold already.
 _BEYOND_COPIES = 0.03
@@ -46,9 +47,11 @@ class FitResult:
 
 def fit(request: FitRequest, log: Log) -> FitResult:
     shared = SharedWork()
-    with threads.using(request.threads):
-        with request.data.rereadable() as data:
-            training = read_training_set(data, request.costs, request.column_flags, log, request.outcomes)
+    with threads.using(request.threads), open_workplace(request.cluster, request.data) as workplace:
+        with workplace.rereadable(request.data) as data:
+            training = read_training_set(
+                data, request.costs, request.column_flags, log, request.outcomes, workplace.row_keeper()
+            )
             provenance = _provenance(request, training, data.records(training.row_counts))
         settings = replace(request.settings, monotone=Monotone(training.flags.increasing, training.flags.decreasing))
         check_monotone_columns(settings.monotone, training.store.features, training.ignored)
@@ -64,7 +67,8 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         examples, outcomes, rules, design, caveats = _gains(training, request, likeness.fold_rules, shared, log)
         training = replace(training, menu=training.menu.with_caveats(caveats))
         log.gate()
-        trained = train(examples, complying_settings(settings, training.menu, examples, log), rules, shared, log)
+        complying = complying_settings(settings, training.menu, examples, log)
+        trained = train(examples, complying, rules, shared, log, training.far_examples())
         log.progress("Summing up")
         model, sample_choice = assemble_model(training, examples, trained, settings, likeness.seen_rows, provenance)
         _warn_of_unsolved(trained, log)
@@ -77,7 +81,7 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         out_of_fold, validation = None, Validation()
         if trained.comparison:
             judge = FoldJudge(model, lineup, trained.comparison, outcomes, likeness)
-            out_of_fold = judge.result(design, only_action, log)
+            out_of_fold = judge.result(design, only_action, training.row_count, log)
             if request.validates_chances:
                 validation = judge.validation(examples, training, out_of_fold.assessment.table)
     return FitResult(model, features, out_of_fold, validation)

@@ -24,6 +24,7 @@ class FitRequest:
     categorical: tuple[str, ...] = ()
     validates_chances: bool = False  # Also work out what only a report shows.
     threads: int | None = None
+    cluster: str | None = None  # The address of a Dask scheduler.
 
     def __post_init__(self) -> None:
         check_learner_flags(self.settings)

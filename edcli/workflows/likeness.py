@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edcli import threads
 from edcli.assess.copies import find_copying, log_variety
 from edcli.assess.seen_rows import SeenRows, remember_rows
 from edcli.dataset.fingerprints import FingerprintSample, fingerprints
+from edcli.dataset.outcomes import Outcomes, Recorded
+from edcli.dataset.store import FeatureStore
 from edcli.ingest.training_set import TrainingSet
 from edcli.log import Log
-from edcli.numerics.arrays import Array
+from edcli.numerics.arrays import Array, split_rows
 from edcli.training.folds import FoldRules
 from edcli.words import counted
 
@@ -26,11 +29,15 @@ class Likeness:
 
 
 def find_likeness(training: TrainingSet, log: Log) -> Likeness:
-    examples, signature, sample = training.examples_as_recorded[0], training.recorded.signature, FingerprintSample()
-    # A fingerprint is exact as a float.
-    as_floats = examples.map_batches(lambda batch, span: fingerprints(batch.matrix, signature[span]))
-    fingerprint = as_floats.astype(np.int64)
-    sample.add(fingerprint)
+    examples, sample = training.examples_as_recorded[0], FingerprintSample()
+    fingerprint = _fingerprints(examples.store, training.recorded)
+    if training.far and isinstance(
+        training.recorded, Outcomes
+    ):  # On the workers, an experiment's arms have other numbers.
+        columns = list(range(len(examples.features)))
+        sample = training.far.fingerprints(lambda rows: _fingerprints(rows.store.select(columns), rows.recorded))
+    else:
+        sample.add(fingerprint)
     copying = find_copying(sample, log_variety(examples.store.parts[0]()))
     seen_rows = remember_rows(sample, copying)
     if not copying:
@@ -52,6 +59,13 @@ def find_likeness(training: TrainingSet, log: Log) -> Likeness:
         else:
             rules = FoldRules(joined, training.time)
     return Likeness(rules, seen_rows, copies / len(examples))
+
+
+def _fingerprints(store: FeatureStore, recorded: Recorded) -> Array:
+    signatures = split_rows(recorded.signature, store.sizes)
+    return np.concatenate(
+        threads.each(lambda job: fingerprints(job[0](), job[1]), list(zip(store.parts, signatures, strict=True)))
+    )
 
 
 def _joined_by_copies(group: Array, original: Array) -> Array:

@@ -89,7 +89,7 @@ def _facts(
     # Several stages have no one objective, and a card's points are rounded off their optimum.
     solution = stages[0].solution if len(stages) == 1 and not isinstance(stages[0].function, Card) else None
     return TrainingFacts(
-        rows=len(examples),
+        rows=training.row_count,
         mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),
         event=training.event_words()[action],
         ingredients=tuple(

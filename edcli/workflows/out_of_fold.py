@@ -40,6 +40,7 @@ class LeaderboardEntry:
 class OutOfFold:
     folds: int
     is_forward: bool
+    is_of_sample: bool  # Then its rows are weighted to stand for all.
     assessment: Assessment
     leaderboard: list[LeaderboardEntry]  # The most profitable first.
 
@@ -52,10 +53,10 @@ class FoldJudge:
     outcomes: Outcomes
     likeness: Likeness
 
-    def result(self, design: Design | None, only_action: int | None, log: Log) -> OutOfFold:
+    def result(self, design: Design | None, only_action: int | None, all_rows: int, log: Log) -> OutOfFold:
         comparison = self.comparison
         if (sample_rows := len(comparison.sample_rows)) < len(self.outcomes):
-            log.note(f"Validation trained on a sample of {sample_rows:,} rows, and scored all.")
+            log.note(f"Validation trained on a sample of {sample_rows:,} rows, and scored {len(self.outcomes):,}.")
         assessor = Assessor(self.model, self.lineup)
         for rows in self._held_out_blocks():
             choice = comparison.choice.take(rows)
@@ -71,6 +72,7 @@ class FoldJudge:
         return OutOfFold(
             folds=comparison.folds.count,
             is_forward=comparison.folds.is_forward,
+            is_of_sample=len(self.outcomes) < all_rows,
             assessment=assessment,
             leaderboard=sorted(entries, key=lambda entry: -entry.policy.profit),
         )

@@ -53,6 +53,7 @@ class RowDecider:
     decimal_mark: str
     pack: Packer
     needs: ColumnNeeds
+    onlooker: None = None
 
     @property
     def findings(self) -> list[Finding]:

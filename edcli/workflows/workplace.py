@@ -1,23 +1,39 @@
 """Where a table's blocks are read and scored: in this process, or on a cluster."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Protocol
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Protocol
 
 from edcli.tables.block_work import BlockWork, Done, done_blocks
 from edcli.tables.data_files import Data
 from edcli.tables.scan import Scan
 from edcli.tables.table import Table
 
+if TYPE_CHECKING:
+    from edcli.ingest.row_keepers import RowKeeper
+
 
 class Workplace(Protocol):
     def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
         """In order. After the last, the work's findings and the rejects are those of the whole table."""
 
+    def rereadable(self, data: Data) -> AbstractContextManager[Data]:
+        """As `Data.rereadable`."""
+
+    def row_keeper(self) -> "RowKeeper": ...
+
 
 class _ThisProcess:
     def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
         return done_blocks(work, scan)
+
+    def rereadable(self, data: Data) -> AbstractContextManager[Data]:
+        return data.rereadable()
+
+    def row_keeper(self) -> "RowKeeper":
+        from edcli.ingest.row_keepers import LocalKeeper  # Scoring should not wait for what it loads.
+
+        return LocalKeeper()
 
 
 @contextmanager
@@ -26,9 +42,10 @@ def open_workplace(address: str | None, data: Data) -> Iterator[Workplace]:
         yield _ThisProcess()
         return
     from edcli.cluster.connection import connect
-    from edcli.cluster.dispatch import Dispatcher
     from edcli.cluster.pieces import shared_files
 
     files = shared_files(data)
     with connect(address) as cluster:
-        yield Dispatcher(cluster, files)
+        from edcli.cluster.workplace import ClusterWorkplace  # It needs what comes with Dask.
+
+        yield ClusterWorkplace(cluster, files)

@@ -14,6 +14,7 @@ from edcli.numerics.arrays import Array
 from edcli.numerics.newton import Solution
 from edcli.numerics.target import Target
 from edcli.scoring.functions import Constant, Function
+from edcli.training.learners.far_task import FarTask
 from edcli.training.settings import Monotone
 
 # The score of a task with one side only. It is well past every loss's margin.
@@ -73,6 +74,10 @@ class Learner(ABC):
     @abstractmethod
     def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
         """With no tuning, nothing was validated."""
+
+    def fit_far(self, task: Task, far: FarTask, tuning: Tuning | None) -> FittedFunction:
+        """`task` is on a sample of the rows of `far`. For most learners that has to do."""
+        return self.fit(task, tuning)
 
     def penalty_at(self, tuning: Tuning | None) -> float | None:
         return None

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from edcli.dataset.encoding import Encoder
 from edcli.dataset.store import FeatureStore
 from edcli.numerics.arrays import Array
 from edcli.numerics.design import Design, DesignBlock
-from edcli.numerics.solver import solve
+from edcli.numerics.solver import solve, solve_pieces
 from edcli.scoring.functions import Function, Linear
-from edcli.training.encoders import learn_encoder
+from edcli.training.encoders import encoding_size, learn_encoder
+from edcli.training.learners.far_task import FarTask
 from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task, Tuning
 from edcli.training.settings import Settings
 
@@ -36,8 +38,9 @@ class LinearLearner(Learner):
     settings: Settings
 
     def basis(self, task: Task) -> Basis:
-        encoder = learn_encoder(task.store, task.sampling_weight, self.settings.transform)
+        return self._basis_of(learn_encoder(task.store, task.sampling_weight, self.settings.transform), task)
 
+    def _basis_of(self, encoder: Encoder, task: Task) -> Basis:
         def function_of(coefficients: Array) -> Linear:
             return Linear(encoder, coefficients[:-1], intercept=float(coefficients[-1]))
 
@@ -71,4 +74,12 @@ class LinearLearner(Learner):
         penalty, basis = self.penalty_at(tuning), self.basis(task)
         design = basis.design(task.store)
         solution = solve(design, task.target, penalty, intercept=self.settings.intercept, signs=basis.signs)
+        return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)
+
+    def fit_far(self, task: Task, far: FarTask, tuning: Tuning | None) -> FittedFunction:
+        """The encoding is learned from the very rows that one machine would take, so the optimum is the same."""
+        encoder = learn_encoder(*far.sample(encoding_size(task.store), task.store.features), self.settings.transform)
+        penalty, basis = self.penalty_at(tuning), self._basis_of(encoder, task)
+        with far.expanded(basis.expand) as new_pieces:
+            solution = solve_pieces(new_pieces, task.target.loss, penalty, self.settings.intercept, basis.signs)
         return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)

@@ -1,0 +1,88 @@
+"""Two workers of one thread beside one process with two, on a simulated folder of Parquet files."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import edcli
+from benchmarks.commands import SINGLE
+from benchmarks.data import FOLDER, GAMMA, parts
+from benchmarks.measure import EDCLI, fit_command, run
+
+ROWS = int(os.environ.get("CLUSTER_ROWS", 100_000_000))
+ADDRESS = "tcp://127.0.0.1:18786"
+
+
+@contextmanager
+def two_workers():
+    on_loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    scheduler = ["distributed.cli.dask_scheduler", "--port", ADDRESS.rpartition(":")[2]]
+    worker = ["distributed.cli.dask_worker", ADDRESS, "--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
+    with ExitStack() as running:
+        for arguments in (scheduler, worker, worker):
+            command, environment = (
+                [sys.executable, "-m", *arguments, *on_loopback],
+                os.environ | {"POLARS_MAX_THREADS": "1"},
+            )
+            process = running.enter_context(subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL))
+            running.callback(process.kill)
+        time.sleep(5)
+        yield ["--cluster", ADDRESS]
+
+
+def cluster(_):
+    data, model = parts(ROWS), FOLDER / "scratch.json"
+    commands = {
+        "single fit": fit_command(data, *SINGLE),
+        "default fit": fit_command(data),
+        "predict": [*EDCLI, "predict", model, data, "--keep", "id", "-q"],
+        "evaluate": [*EDCLI, "evaluate", model, data, "-q"],
+    }
+    for name, command in commands.items():
+        alone, peak = run([*command, "--threads", "2"])
+        with two_workers() as flags:
+            spread, clients_peak = run([*command, *flags])
+        yield (
+            f"{name} on {ROWS:,} rows: {spread / alone:.2f} times one process: {spread:.0f} s with "
+            f"{clients_peak:.0f} MB on the client, and {alone:.0f} s with {peak:.0f} MB"
+        )
+
+
+def solver_traffic(_):
+    """Of edcli's own messages, without Dask's envelopes."""
+    from edcli.cluster.connection import Cluster
+    from edcli.cluster.far_rows import _FarPieces
+    from edcli.numerics.hinge import HingeNewton
+
+    start, result, step = Cluster.start, Cluster.result, HingeNewton._step
+    sizes, steps = [], []
+
+    def start_and_count(cluster, function, *arguments, **how):
+        sizes.append(sum(len(each) for each in arguments if isinstance(each, bytes)))
+        return start(cluster, function, *arguments, **how)
+
+    def result_and_count(*arguments):
+        sizes.append(sum(map(len, answer := result(*arguments))))
+        return answer
+
+    def step_and_count(newton, *arguments):
+        first, started = len(sizes), time.perf_counter()
+        measure = step(newton, *arguments)
+        if isinstance(newton.problem.pieces, _FarPieces):
+            steps.append((sum(sizes[first:]), time.perf_counter() - started, (len(sizes) - first) // 4))
+        return measure
+
+    with (
+        two_workers(),
+        patch.multiple(Cluster, start=start_and_count, result=result_and_count),
+        patch.object(HingeNewton, "_step", step_and_count),
+    ):
+        edcli.fit(parts(ROWS), gamma=GAMMA, loss="hinge", lambda_=1e-4, transform="standard", cv=0, cluster=ADDRESS)
+    size, seconds, rounds = sorted(steps)[(len(steps) - 1) // 2]
+    yield (
+        f"{len(steps)} steps. The median one sends {size / 1e3:.0f} kB in {rounds} round trips, and takes "
+        f"{seconds:.1f} s; the largest sends {max(steps)[0] / 1e6:.0f} MB, and the whole fit {sum(sizes) / 1e6:.0f} MB"
+    )

@@ -1,0 +1,45 @@
+"""A cluster, as the place where a command's data is read."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from edcli.cluster.connection import Cluster, Remote
+from edcli.cluster.errands import Errands
+from edcli.cluster.keeper import ClusterKeeper
+from edcli.cluster.pieces import pieces_of, shared_files
+from edcli.cluster.table_scan import TableScan
+from edcli.log import Log
+from edcli.tables.block_work import BlockWork, Done
+from edcli.tables.data_files import Data, DataFiles
+from edcli.tables.scan import Scan
+from edcli.tables.source import sha256_of
+from edcli.tables.table import Table
+
+
+@dataclass(frozen=True)
+class ClusterWorkplace:
+    cluster: Cluster
+    data: DataFiles
+
+    def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
+        return (block for _, block in TableScan(self.cluster, work, table, scan).blocks(pieces_of(self.data, table)))
+
+    def rereadable(self, data: Data) -> AbstractContextManager[Data]:
+        """The workers hash the files, once a hash is wanted."""
+        files = shared_files(data)
+        errands = Errands(self.cluster, lambda path, _: sha256_of(path), Log())
+
+        @cache
+        def tasks() -> dict[str, Remote]:
+            return {file.path: errands.start(os.path.join(os.getcwd(), file.path)) for file in files.files}
+
+        def hash_of(path: str) -> str:
+            return str(errands.answer(tasks()[path], path).result())
+
+        return nullcontext(replace(files, hashing={file.path: partial(hash_of, file.path) for file in files.files}))
+
+    def row_keeper(self) -> ClusterKeeper:
+        return ClusterKeeper(self.cluster, self.data)

@@ -1,0 +1,185 @@
+"""fit --cluster"""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import edcli
+from edcli.cluster import pieces, shards
+from edcli.training import samples
+from tests.clusters import in_files, wait_until
+from tests.support import LOAN_COSTS, QUICK, linear_frame, saved, scores, simulated
+from tests.test_experiments import CAMPAIGN
+
+col, row = pl.col, pl.int_range(pl.len())
+DONORS, LOANS = simulated("donors", 9_000, seed=6), simulated("loans", 6_000, seed=6)
+SINGLE = ["--learner", "linear", "--lambda", "0.003", "--cv", "0"]
+
+
+@pytest.fixture
+def small_sample(monkeypatch):
+    for name in ("HELD_ROWS", "LEAST_ROWS"):
+        monkeypatch.setattr(samples, name, 1_500)
+
+
+@pytest.fixture
+def fit_both(cli, cluster):
+    """The results here and on the cluster. The models are here.json and there.json."""
+
+    def results(*arguments, code=0):
+        here = cli("fit", *arguments, "--json", "-o", "here.json", code=code)
+        return here, cli("fit", *arguments, "--json", "-o", "there.json", "--cluster", cluster.address, code=code)
+
+    return results
+
+
+def awkward_donors():
+    """The later rows overturn what the first ones show, and a few are bad."""
+    return DONORS.with_columns(
+        region=pl.when(row > 8_000).then(col("region").str.to_uppercase() + " far").otherwise("region"),
+        homeowner=pl.when(row > 4_500).then((col("homeowner") == "yes").cast(str)).otherwise("homeowner"),
+        code=pl.when(row < 7_000).then((row % 3).cast(str)).otherwise(pl.lit("x")),
+        part=pl.format("part {}", row // 2_250),
+        late=pl.when(row > 6_750).then(row % 7),
+        same=pl.lit("always"),
+        day=pl.when(row < 2_250).then(pl.lit("01/02/2025")).otherwise(pl.format("{}/03/2025", row % 28 + 1)),
+        gifts=pl.when(row % 2_000 == 1_999).then(pl.lit("some")).otherwise("gifts"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("frame", "flags"),
+    [
+        (DONORS, ["--gamma", "0.32", "--cv", "2"]),
+        (awkward_donors(), ["--value", "amount", "--gamma", "0.32", *QUICK, "--rejects", "rejects.csv"]),
+        (LOANS.sort("default"), [*LOAN_COSTS, "--method", "two-stage", *SINGLE]),
+        (simulated("campaign", 3_000).sort("contact"), [*CAMPAIGN, *SINGLE]),
+    ],
+    ids=["automatic", "awkward", "one label in a file", "experiment"],
+)
+def test_a_table_that_the_client_can_hold_gives_the_same_model(fit_both, few_trees, frame, flags):
+    here, there = fit_both(in_files(frame), *flags)
+    assert there.err == here.err and there.out == here.out.replace("here.json", "there.json")
+    assert Path("there.json").read_bytes() == Path("here.json").read_bytes()
+
+
+def test_late_outcomes_and_ranges_of_a_parquet_file(fit_both, monkeypatch):
+    monkeypatch.setattr(pieces, "RANGE_BLOCKS", 1)
+    spare = {f"c{number}": 0 for number in range(490)}
+    awkward_donors().drop("amount").with_columns(**spare).write_parquet("wide.parquet")
+    saved(DONORS.filter(col("amount") > 0).select("donor_id", "amount"), "gifts.csv")
+    late = ["--outcomes", "gifts.csv", "--on", "donor_id", "--missing-outcome", "zero", "--rejects", "rejects.csv"]
+    here, there = fit_both("wide.parquet", "--gamma", "0.32", *late, *QUICK, "--ignore", ",".join(spare))
+    assert there.err == here.err and Path("there.json").read_bytes() == Path("here.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (pl.when(row == 5_000).then(pl.lit("old")).otherwise("age").alias("age"), "in/02.csv, line 503"),
+        (pl.lit(1.0).alias("amount"), "none of the 9,000 rows"),
+        (pl.lit(None, pl.Float64).alias("amount"), "has no value"),
+    ],
+)
+def test_errors_are_the_same(fit_both, small_sample, change, words):
+    here, there = fit_both(in_files(DONORS.with_columns(change)), "--value", "amount", "--gamma", "0.32", code=3)
+    assert there.error == here.error and words in there.error
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--loss hinge",
+        "--loss logistic --increasing age --decreasing gifts --no-intercept",
+        "--loss hinge --categorical age --weight gifts",
+        "--loss sigmoid",
+        "--method two-stage",
+        "--method regression --transform standard",
+        "--method two-stage --value email:0.2*amount --gamma email:0.02 --gamma letter:0.4",
+    ],
+)
+def test_a_linear_fit_reaches_the_same_optimum(fit_both, small_sample, flags):
+    gamma = [] if "--gamma" in flags else ["--gamma", "0.32"]
+    here, there = fit_both(in_files(DONORS.sort("amount")), "--value", "amount", *gamma, *flags.split(), *SINGLE)
+    assert there.json["rows"] == 9_000 and "The 9,000 rows stay on the workers" in there.err
+    assert (there.json["objective"] or 0) == pytest.approx(here.json["objective"] or 0, rel=2e-6)  # Stages have none.
+    assert (there.json["duality_gap"] or 0) <= 1e-6
+    assert scores("there.json", DONORS) == pytest.approx(scores("here.json", DONORS), abs=0.01)
+
+
+def many_rows():
+    return linear_frame(130_000, features=5).with_columns(pl.all().round(3))
+
+
+def test_with_many_rows_the_optimum_is_scikit_learns(cli, cluster, small_sample):
+    """Here the solver starts from a sample, and the encoding is learned from every row."""
+    frame = many_rows()
+    cli("fit", in_files(frame, 3), "--loss", "logistic", "--transform", "none", *SINGLE, "--cluster", cluster.address)
+    points, gain = frame.drop("value").to_numpy(), frame["value"].to_numpy()
+    peer = LogisticRegression(C=1 / 0.003, tol=1e-10).fit(points, gain > 0, np.abs(gain) / np.abs(gain).sum())
+    assert scores("in.model.json", frame[:500]) == pytest.approx(peer.decision_function(points[:500]), abs=0.01)
+
+
+def test_a_worker_that_dies_changes_nothing(cli, own_cluster, small_sample, monkeypatch):
+    """One dies before the sample is drawn, and one while the hinge's last steps are taken."""
+    command = ["fit", in_files(many_rows(), 5), "--loss", "hinge", *SINGLE, "--json"]
+    here, asked, ask = cli(*command).json, [], shards.Shards.ask
+    own_cluster.add_workers(3)
+    fatal_steps = set()
+
+    def ask_amid_deaths(*arguments):
+        if len(asked) in fatal_steps:
+            own_cluster.kill_worker()
+        asked.append(None)
+        return ask(*arguments)
+
+    monkeypatch.setattr(shards.Shards, "ask", ask_amid_deaths)
+    unharmed = cli(*command, "--cluster", own_cluster.address)
+    assert unharmed.json["objective"] == pytest.approx(here["objective"], rel=2e-6)
+    expected, fatal_steps = Path("in.model.json").read_bytes(), {len(asked) + 2, 2 * len(asked) - 5}
+    assert cli(*command, "--cluster", own_cluster.address) == unharmed
+    assert len(own_cluster.workers) == 1 and Path("in.model.json").read_bytes() == expected
+
+
+def test_the_table_of_a_sample_stands_for_all_the_rows(cli, cluster, small_sample):
+    files, flags = in_files(DONORS), ["--gamma", "0.32", "--cv", "3", "--cluster", cluster.address]
+    result = cli("fit", files, *flags, "--json")
+    assert 1_400 < result.policy("all")["acted"] <= 1_500
+    assert result.policy("all")["weighted_acted"] == pytest.approx(9_000)
+    assert result.policy("all")["profit"] == pytest.approx((DONORS["amount"] - 0.32).sum(), rel=0.02)
+    fresh = simulated("donors", 20_000, seed=7, truth=True)
+    earned = fresh["true_gain"].to_numpy() @ edcli.load("in.model.json").predict(fresh)["decision"].to_numpy()
+    assert earned > 0.8 * fresh["true_gain"].clip(0).sum()
+    assert "was trained on" in cli("evaluate", "in.model.json", saved(DONORS.tail(3_000))).err
+    forward = cli("fit", files, *flags, "--loss", "logistic", "--time", "last_gift_date", "--group", "age")
+    assert "(forward in time, a sample of" in forward.out
+    period = cli("explain", "in.model.json", "--json").json["provenance"]["period"]
+    assert [str(DONORS["last_gift_date"].min()), str(DONORS["last_gift_date"].max())] == [
+        period["first"],
+        period["last"],
+    ]
+
+
+def test_an_experiment_is_learned_from_its_sample(cli, cluster, monkeypatch, few_trees):
+    for name in ("HELD_ROWS", "LEAST_ROWS"):
+        monkeypatch.setattr(samples, name, 5_000)
+    frame = simulated("campaign", 40_000, truth=True)
+    result = cli(
+        "fit", in_files(frame), *CAMPAIGN, "--learner", "linear", "--cv", "2", "--json", "--cluster", cluster.address
+    )
+    assert result.json["design"] == "randomised" and "solved on all the rows" not in result.err
+    for effect in result.json["effects"]:
+        low, high = effect["gain_interval"]
+        assert low < frame[f"true_gain_{effect['action']}"].mean() < high
+
+
+def test_from_python_and_nothing_is_left_on_the_workers(cli, cluster, small_sample):
+    files = in_files(linear_frame(4_000))
+    model = edcli.fit(files, loss="logistic", cv=0, cluster=cluster.address)
+    assert model.fit_result.to_dict()["objective"] == pytest.approx(
+        edcli.fit(files, loss="logistic", cv=0).fit_result.to_dict()["objective"]
+    )
+    wait_until(lambda: not any(cluster.client.run(lambda dask_worker: len(dask_worker.data)).values()))
