@@ -1,6 +1,6 @@
 """A bootstrap whose cost is the same for any file: rows fall at random into buckets, and buckets are reweighted.
 
-docs/methods.md says why it is wider than a plain one where groups or events are few.
+docs/algorithms.md says why it is wider than a plain one where groups or events are few.
 """
 
 from functools import lru_cache

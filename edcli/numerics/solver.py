@@ -1,4 +1,4 @@
-"""The one solver, for every loss. docs/methods.md describes it."""
+"""The one solver, for every loss. docs/algorithms.md describes it."""
 
 from collections.abc import Callable
 from functools import partial
