@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar, runtime_checkable
 
 T = TypeVar("T")
 
@@ -40,9 +40,17 @@ class Premise(Generic[T]):
     """It changes how later rows are read. So a part that was read under another one has to be read again."""
 
     value: T
+    # Otherwise a part that finds out the same by itself need not have been told.
+    must_be_told: bool = False
 
     def merge(self, later: Premise[T]) -> None:
         self.value = later.value
+
+
+@runtime_checkable
+class Foreseeing(Protocol):
+    def foresee(self, later: Any) -> None:
+        """Before a merge. Set any premise that the copy turns out to have needed."""
 
 
 class Numbering:
@@ -59,9 +67,9 @@ class Numbering:
         self.of_merged = list(map(self.number, later.by_key))
 
 
-class Keeper(Protocol):
+class HasFindings(Protocol):
     findings: list[Finding]
 
 
-def findings_of(keepers: Iterable[Keeper | None]) -> list[Finding]:
-    return [finding for keeper in keepers if keeper for finding in keeper.findings]
+def findings_of(readers: Iterable[HasFindings | None]) -> list[Finding]:
+    return [finding for reader in readers if reader for finding in reader.findings]

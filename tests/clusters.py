@@ -41,9 +41,9 @@ class LocalCluster:
         environment = os.environ | {"PYTHONPATH": path, "TMPDIR": str(self._folder)}
         return subprocess.Popen(command, cwd=self._folder, env=environment, stderr=subprocess.DEVNULL)
 
-    def add_workers(self, count, first_on_path=None):
+    def add_workers(self, count, first_on_path=None, threads=1):
         for _ in range(count):
-            flags = ["--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
+            flags = ["--nthreads", threads, "--no-nanny", "--memory-limit", "0"]
             self.workers.append(self._start("worker", self.address, *flags, first_on_path=first_on_path))
         self._wait_for_workers()
 

@@ -93,7 +93,8 @@ def loan_model(folder, loans):
 def cluster(tmp_path_factory):
     """With two workers."""
     with LocalCluster(tmp_path_factory.mktemp("cluster")) as started:
-        started.add_workers(2)
+        started.add_workers(1)
+        started.add_workers(1, threads=2)
         yield started
 
 

@@ -148,8 +148,23 @@ def test_what_one_file_settles_holds_for_the_later_ones(cli, both):
     assert "limit of 200" in both("evaluate", *files_of(words, "words"), "--by", "n", code=3).error
 
 
+@pytest.mark.parametrize("odd_row", [20, 170, 320])
+def test_too_many_values_for_by_are_met_on_the_same_row(cli, both, odd_row):
+    frame = linear_frame(450).with_columns(n=pl.when(row == odd_row).then(pl.lit("many")).otherwise(row))
+    cli("fit", saved(frame.drop("n")), *QUICK)
+    result = both("evaluate", "data.model.json", in_files(frame, 3), "--by", "n", "--rejects", "out.csv", "--json")
+    assert result.json["rows"] == (450 if odd_row < 150 else 449)
+
+
+def test_a_doubt_about_dates_is_warned_of_once(cli, both):
+    frame = linear_frame(400).select(pl.format("{}/03/2025", row % 28 + 1).alias("day"), "x0", "value")
+    cli("fit", saved(frame), *QUICK)
+    result = both("predict", "data.model.json", in_files(frame.with_columns(day=pl.lit("01/02/2025")), 8))
+    assert result.err.count("could have the day or the month first") == 1
+
+
 def test_ranges_of_a_parquet_file(both, cli, monkeypatch):
-    """With 500 columns a block has 1,000 rows. Only the second shows which of day and month comes first."""
+    """With 500 columns a block has 1,000 rows. Only the third shows which of day and month comes first."""
     monkeypatch.setattr(pieces, "RANGE_BLOCKS", 1)
     started, start = [], connection.Cluster.start
     monkeypatch.setattr(
@@ -264,3 +279,14 @@ def test_without_the_flag_dask_is_not_loaded(donor_model, donors):
     code = "import sys; from edcli.cli.main import run; run(sys.argv[1:]); sys.exit('dask' in sys.modules)"
     for command in ("predict", "evaluate"):
         subprocess.run([sys.executable, "-c", code, command, donor_model, donors], check=True, capture_output=True)
+
+
+def test_workers_that_dask_has_paused(refusal, own_cluster):
+    own_cluster.add_workers(1)
+
+    def pause(dask_worker):
+        dask_worker.status = type(dask_worker.status).paused
+
+    own_cluster.client.run(pause)
+    wait_until(lambda: not own_cluster.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running)))
+    assert "for want of memory" in refusal(own_cluster.address)

@@ -1,5 +1,7 @@
 """fit --cluster"""
 
+import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import edcli
-from edcli.cluster import pieces, shards
+from edcli.cluster import pieces
+from edcli.cluster.errands import Errands
 from edcli.training import samples
 from tests.clusters import in_files, wait_until
 from tests.support import LOAN_COSTS, QUICK, linear_frame, saved, scores, simulated
@@ -105,8 +108,9 @@ def test_a_linear_fit_reaches_the_same_optimum(fit_both, small_sample, flags):
     gamma = [] if "--gamma" in flags else ["--gamma", "0.32"]
     here, there = fit_both(in_files(DONORS.sort("amount")), "--value", "amount", *gamma, *flags.split(), *SINGLE)
     assert there.json["rows"] == 9_000 and "The 9,000 rows stay on the workers" in there.err
-    assert (there.json["objective"] or 0) == pytest.approx(here.json["objective"] or 0, rel=2e-6)  # Stages have none.
-    assert (there.json["duality_gap"] or 0) <= 1e-6
+    if "two-stage" not in flags:  # Its stages have no one objective.
+        assert there.json["objective"] == pytest.approx(here.json["objective"], rel=2e-6)
+        assert "sigmoid" in flags or there.json["duality_gap"] <= 1e-6
     assert scores("there.json", DONORS) == pytest.approx(scores("here.json", DONORS), abs=0.01)
 
 
@@ -124,24 +128,53 @@ def test_with_many_rows_the_optimum_is_scikit_learns(cli, cluster, small_sample)
 
 
 def test_a_worker_that_dies_changes_nothing(cli, own_cluster, small_sample, monkeypatch):
-    """One dies before the sample is drawn, and one while the hinge's last steps are taken."""
-    command = ["fit", in_files(many_rows(), 5), "--loss", "hinge", *SINGLE, "--json"]
-    here, asked, ask = cli(*command).json, [], shards.Shards.ask
+    """One dies while the sample is drawn, and one in the hinge's last steps. The last one then forgets all."""
+    command = ["fit", in_files(many_rows(), 14), "--loss", "hinge", *SINGLE, "--json"]
+    here, rounds, start = cli(*command).json, [], Errands.start
     own_cluster.add_workers(3)
-    fatal_steps = set()
+    fatal_rounds, forgetful_rounds = set(), set()
 
-    def ask_amid_deaths(*arguments):
-        if len(asked) in fatal_steps:
-            own_cluster.kill_worker()
-        asked.append(None)
-        return ask(*arguments)
+    def start_amid_deaths(errands, order, *waiting, **how):
+        if worker := how.get("worker"):
+            rounds.append(order)
+            if len(rounds) in forgetful_rounds:
+                own_cluster.client.run(lambda dask_worker, key: dask_worker.data[key].clear(), key=waiting[0].key)
+            if len(rounds) in fatal_rounds:  # The scheduler learns of it only once the task is under way.
+                pid = own_cluster.client.run(os.getpid, workers=[worker])[worker]
+                os.kill(pid, signal.SIGSTOP)
+                task = start(errands, order, *waiting, **how)
+                own_cluster.kill_worker(pid)
+                return task
+        return start(errands, order, *waiting, **how)
 
-    monkeypatch.setattr(shards.Shards, "ask", ask_amid_deaths)
+    monkeypatch.setattr(Errands, "start", start_amid_deaths)
     unharmed = cli(*command, "--cluster", own_cluster.address)
     assert unharmed.json["objective"] == pytest.approx(here["objective"], rel=2e-6)
-    expected, fatal_steps = Path("in.model.json").read_bytes(), {len(asked) + 2, 2 * len(asked) - 5}
+    expected, steps = Path("in.model.json").read_bytes(), len(rounds) // 3
+    fatal_rounds, forgetful_rounds = {5, 2 * steps - 20}, {2 * steps - 12}
+    rounds.clear()
     assert cli(*command, "--cluster", own_cluster.address) == unharmed
     assert len(own_cluster.workers) == 1 and Path("in.model.json").read_bytes() == expected
+    assert len(rounds) > max(forgetful_rounds)
+
+    forgetful_rounds, fatal_rounds = range(2, 99, 2), ()
+    rounds.clear()
+    assert "keep dying" in cli(*command, "--cluster", own_cluster.address, code=3).error
+
+
+def test_what_the_model_keeps_of_its_rows_has_no_tilt(cli, cluster, monkeypatch):
+    for name in ("HELD_ROWS", "LEAST_ROWS"):
+        monkeypatch.setattr(samples, name, 6_000)
+    stakes = linear_frame(20_000).select(
+        "x0", "x1", id=row, weight=1 + 9 * (col("x1") > 0), value=col("value") * (2 * col("x0")).exp()
+    )
+    files = in_files(pl.concat([stakes] * 2))
+    flags = ["--weight", "weight", "--loss", "logistic", "--cv", "2", "--cluster", cluster.address]
+    result = cli("fit", files, *flags)
+    assert "About 20,000 rows of the 40,000 are copies" in result.err and "its values repeat" not in result.err
+    assert "drifted" not in cli("predict", "in.model.json", files).err
+    (x0,) = (each for each in cli("explain", "in.model.json", "--json").json["features"] if each["name"] == "x0")
+    assert abs(np.median([point["value"] for point in x0["effect"] if point["value"] is not None])) < 0.2
 
 
 def test_the_table_of_a_sample_stands_for_all_the_rows(cli, cluster, small_sample):
@@ -166,11 +199,12 @@ def test_the_table_of_a_sample_stands_for_all_the_rows(cli, cluster, small_sampl
 def test_an_experiment_is_learned_from_its_sample(cli, cluster, monkeypatch, few_trees):
     for name in ("HELD_ROWS", "LEAST_ROWS"):
         monkeypatch.setattr(samples, name, 5_000)
-    frame = simulated("campaign", 40_000, truth=True)
+    frame = simulated("campaign", 40_000, truth=True).sort("contact", descending=True)
     result = cli(
         "fit", in_files(frame), *CAMPAIGN, "--learner", "linear", "--cv", "2", "--json", "--cluster", cluster.address
     )
     assert result.json["design"] == "randomised" and "solved on all the rows" not in result.err
+    assert "was trained on" in cli("evaluate", "in.model.json", saved(frame.gather_every(10))).err
     for effect in result.json["effects"]:
         low, high = effect["gain_interval"]
         assert low < frame[f"true_gain_{effect['action']}"].mean() < high

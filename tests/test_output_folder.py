@@ -1,6 +1,8 @@
 """predict -o FOLDER/"""
 
+import errno
 import gzip
+import itertools
 import os
 import signal
 import subprocess
@@ -207,3 +209,19 @@ def test_a_signal_leaves_no_part_of_the_folder(cli, donor_model):
             time.sleep(0.005)
         run.send_signal(signal.SIGTERM)
     assert run.returncode == 143 and os.listdir() == ["in"]
+
+
+@pytest.mark.parametrize("failing", [{1}, {2}, {2, 3}])
+def test_a_disk_that_fails_at_the_last_loses_no_old_file(cli, donor_model, monkeypatch, failing):
+    cli("predict", donor_model, split(), "--selected", "-o", "out/")
+    before, calls, rename = contents_of("out"), itertools.count(1), os.rename
+
+    def flaky_rename(*paths):
+        if next(calls) in failing:
+            raise OSError(errno.EIO, "Input/output error")
+        rename(*paths)
+
+    monkeypatch.setattr(os, "rename", flaky_rename)
+    error = cli("predict", donor_model, "in", "-o", "out/", code=3).error
+    (kept,) = leftovers() or [Path("out")]
+    assert contents_of(kept) == before and kept.name in error

@@ -66,20 +66,23 @@ class Cluster:
         """`subject` is what the task works on, and `worker` the one that it was started on, if any."""
         import distributed
 
-        with self._errors():
-            while True:
+        while True:
+            with self._errors():
                 try:
-                    task.exception(timeout=1)  # It waits for the task without fetching its result.
-                    return task.result(timeout=_FETCHING_SECONDS)
+                    failure = task.exception(timeout=1)  # It waits for the task without fetching its result.
+                    if failure is None:
+                        return task.result(timeout=_FETCHING_SECONDS)
+                    break
                 except TimeoutError:
                     if worker not in (None, *self.workers(needed=worker)):
                         raise WorkerLost from None
-                except distributed.KilledWorker:
-                    raise ClusterError(
-                        f"{subject}: each worker that took it died. Give the workers more memory, or split the file."
-                    ) from None
-                except ImportError as error:
-                    raise ClusterError(f"--cluster: a worker cannot load edcli: {error}. Install it on each.") from None
+        if isinstance(failure, distributed.KilledWorker):
+            raise ClusterError(
+                f"{subject}: each worker that took it died. Give the workers more memory, or split the file."
+            )
+        if isinstance(failure, ImportError):
+            raise ClusterError(f"--cluster: a worker cannot load edcli: {failure}. Install it on each.")
+        raise failure
 
     def workers(self, needed: str | None = None) -> dict[str, int]:
         """Each one's threads. It waits a while for one to be running, and for the `needed` one unless that has gone."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from edcli.cluster.connection import Cluster, Remote
-from edcli.cluster.pieces import Piece
+from edcli.cluster.pieces import TablePiece
 from edcli.cluster.wire import from_bytes, to_bytes
 from edcli.cluster.worker import Job, Remark
 from edcli.errors import EdcliError
@@ -55,7 +55,7 @@ class Errands:
         ending, *events = self._cluster.result(task, subject, worker)
         return Answer(from_bytes(ending, self._log), events, self._log)
 
-    def started_ahead(self, start: Callable[[int, Piece], T], pieces: Iterable[Piece]) -> Iterator[T]:
+    def started_ahead(self, start: Callable[[int, TablePiece], T], pieces: Iterable[TablePiece]) -> Iterator[T]:
         """What `start` gives for each piece and its place. Enough are started early to keep the workers busy."""
         unstarted = itertools.starmap(start, enumerate(pieces))
         started = deque(itertools.islice(unstarted, _TASKS_FOR_A_THREAD * self._cluster.threads))
@@ -63,7 +63,7 @@ class Errands:
             started.extend(itertools.islice(unstarted, 1))
             yield started.popleft()
 
-    def each(self, pieces: Iterable[Piece]) -> Iterator[tuple[Piece, Any]]:
+    def each(self, pieces: Iterable[TablePiece]) -> Iterator[tuple[TablePiece, Any]]:
         """Where the orders are just pieces."""
         for piece, task in self.started_ahead(lambda place, piece: (piece, self.start(piece, place=place)), pieces):
             yield piece, self.answer(task, piece.name).result()

@@ -28,10 +28,12 @@ R = TypeVar("R")
 _TASK, _DESIGN, _PIECES = "task", "design", "pieces"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClusterRows:
     shards: Shards
     count: int
+    stands_for: Array
+    own_weight: Array
     rows_on_a_worker: int
 
     def fingerprints(self, of_part: Callable[[HeldRows], Array]) -> FingerprintSample:
@@ -142,7 +144,7 @@ class _FarPieces:
         self._shards.tell(lambda shard: shard.state[_PIECES].change(work))
 
     def total(self, work: Callable[[Piece], Array | float]) -> Array:
-        return np.asarray(sum(self._shards.ask(lambda shard: shard.state[_PIECES].total(work))))
+        return self._shards.total(lambda shard: shard.state[_PIECES].total(work))
 
     def subset(self, rows: Sequence[Array], weight_scale: float) -> LocalPieces:
         by_shard = self._shards.ask(

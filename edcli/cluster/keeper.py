@@ -11,7 +11,7 @@ from edcli.cluster.connection import Cluster
 from edcli.cluster.errands import Errands
 from edcli.cluster.far_rows import ClusterRows
 from edcli.cluster.piece_scan import Order, RecordedRejects, open_scan
-from edcli.cluster.pieces import Piece, pieces_of
+from edcli.cluster.pieces import TablePiece, pieces_of
 from edcli.cluster.sampling import ROWS, all_rows, sample_of
 from edcli.cluster.shards import Shard, Shards
 from edcli.cluster.table_scan import TableScan
@@ -61,7 +61,8 @@ class ClusterKeeper:
         sizes: Counter[Order] = Counter()
         for order, rows in table_scan.blocks(pieces_of(self._data, table)):
             sizes[order] += rows
-        self._orders, self._sizes = list(+sizes), list((+sizes).values())
+        self._orders = [order for order, size in sizes.items() if size]
+        self._sizes = [sizes[order] for order in self._orders]
 
     def held_rows(self, reader: TrainingReader, found: FoundFeatures) -> HeldRows:
         self._log.progress("Reading the rows into the workers")
@@ -72,15 +73,17 @@ class ClusterKeeper:
         features = tuple(found.features[place] for place in found.kept)
         if count <= (size := held_size(max(len(features), 1))):
             return all_rows(shards, features)
-        held = sample_of(shards, features, size)
+        held, stands_for = sample_of(shards, features, size)
         self._log.note(
             f"The {count:,} rows stay on the workers. A sample of {len(held.store):,}, which favours large stakes, is "
             "used wherever no note says otherwise."
         )
-        return replace(held, far=ClusterRows(shards, count, rows_on_a_worker))
+        own_weight = held.recorded.weight
+        far = ClusterRows(shards, count, stands_for, own_weight, rows_on_a_worker)
+        return replace(held, recorded=replace(held.recorded, weight=own_weight * stands_for), far=far)
 
 
-def _look_through(survey: Survey, piece: Piece, recorder: Recorder) -> tuple[Evidence, Survey]:
+def _look_through(survey: Survey, piece: TablePiece, recorder: Recorder) -> tuple[Evidence, Survey]:
     with piece.open(recorder) as rows:
         return gather_evidence(rows, survey.columns, survey.add), survey
 

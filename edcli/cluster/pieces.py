@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from edcli.cluster.connection import this_worker
-from edcli.errors import ClusterError, UsageError
-from edcli.log import Log
-from edcli.tables.data_files import Data, DataFiles
+from edcli.cluster.worker import Recorder
+from edcli.errors import ClusterError
+from edcli.tables.data_files import DataFiles
 from edcli.tables.dialect import Dialect
 from edcli.tables.formats import open_file
-from edcli.tables.source import is_pipe, reading_errors
+from edcli.tables.source import reading_errors
 from edcli.tables.table import Table
 from edcli.tables.table_file import FileRows, RangeOfRows, Seat
 
@@ -20,7 +19,7 @@ RANGE_BLOCKS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Piece:
+class TablePiece:
     name: str  # The path as it was typed.
     path: str  # A worker has another current folder.
     size: int
@@ -33,14 +32,14 @@ class Piece:
         return bool(self.rows and self.rows.start)
 
     @contextmanager
-    def open(self, log: Log) -> Iterator[FileRows]:
+    def open(self, recorder: Recorder) -> Iterator[FileRows]:
         """On a worker."""
-        self.check_is_seen()
-        with open_file(self.path, None, self.dialect, log, self.name) as file:
+        self._check_is_seen_by(recorder.worker)
+        with open_file(self.path, None, self.dialect, recorder, self.name) as file:
             yield RangeOfRows(file, self.seat, self.rows) if self.rows else FileRows(file, self.seat)
 
-    def check_is_seen(self) -> None:
-        worker, advice = this_worker(), "Each worker has to see the same files at the same paths."
+    def _check_is_seen_by(self, worker: str) -> None:
+        advice = "Each worker has to see the same files at the same paths."
         try:
             with open(self.path, "rb") as file:
                 size = os.fstat(file.fileno()).st_size
@@ -54,23 +53,17 @@ class Piece:
             )
 
 
-def shared_files(data: Data) -> DataFiles:
-    if not isinstance(data, DataFiles) or any(is_pipe(file.path) for file in data.files):
-        raise UsageError("--cluster needs files that the workers can open, and not a pipe or a frame.")
-    return data
-
-
-def pieces_of(data: DataFiles, table: Table) -> Iterator[Piece]:
+def pieces_of(data: DataFiles, table: Table) -> Iterator[TablePiece]:
     for place, (file, outline) in enumerate(zip(data.files, table.outlines, strict=True)):
         with reading_errors(file.path):
             size = os.path.getsize(file.path)
         path = os.path.join(os.getcwd(), file.path)
-        whole = Piece(name=file.path, path=path, size=size, dialect=data.dialect, seat=table.seat(place))
+        whole = TablePiece(name=file.path, path=path, size=size, dialect=data.dialect, seat=table.seat(place))
         ranges = [] if outline.origin.is_text else _ranges_of(whole, table)
         yield from [replace(whole, rows=rows) for rows in ranges] or [whole]
 
 
-def _ranges_of(whole: Piece, table: Table) -> list[range]:
+def _ranges_of(whole: TablePiece, table: Table) -> list[range]:
     """None for a small file. They end where its blocks would."""
     with open_file(whole.name, None, whole.dialect, table.log) as file:
         if not file.ranges:

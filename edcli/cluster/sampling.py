@@ -29,17 +29,16 @@ def all_rows(shards: Shards, features: tuple[Feature, ...]) -> HeldRows:
     return _joined(shards.ask(every_row), features)
 
 
-def sample_of(shards: Shards, features: tuple[Feature, ...], size: int) -> HeldRows:
-    """At most `size` rows, with weights that stand for all."""
+def sample_of(shards: Shards, features: tuple[Feature, ...], size: int) -> tuple[HeldRows, Array]:
+    """At most `size` rows, and how many each stands for."""
     with shards.forgetting():
         by_shard = shards.ask(lambda shard: _drawable(shard.state[ROWS].recorded).totals(_STRATA))
         totals = DrawTotals(sum(each.stake for each in by_shard), np.sum([each.weight for each in by_shard], axis=0))
-        rows_above = np.sum(shards.ask(partial(_rows_above_thresholds, totals)), axis=0)
+        rows_above = shards.total(partial(_rows_above_thresholds, totals))
         threshold = float(_THRESHOLDS[min(np.count_nonzero(rows_above > size), len(_THRESHOLDS) - 1)])
-        blocks, by_block = zip(*shards.ask(partial(_drawn, totals, threshold)), strict=True)
+        blocks, chances_by_block = zip(*shards.ask(partial(_drawn, totals, threshold)), strict=True)
     held = _joined(list(blocks), features)
-    stands_for = _drawable(held.recorded).stands_for(np.concatenate(by_block), totals)
-    return replace(held, recorded=replace(held.recorded, weight=held.recorded.weight * stands_for))
+    return held, _drawable(held.recorded).stands_for(np.concatenate(chances_by_block), totals)
 
 
 def _drawable(recorded: Recorded) -> Drawable:
@@ -53,12 +52,16 @@ def _drawable(recorded: Recorded) -> Drawable:
 def _shares_and_priorities(totals: DrawTotals, shard: Shard) -> tuple[Array, Array]:
     """The rows at the ends of each range are always drawn, so that the sample has the table's ranges."""
     rows: HeldRows = shard.state[ROWS]
-    shares = _drawable(rows.recorded).wanted_shares(totals)
-    ranged = [rows.recorded.signature, rows.time, *(price for prices in rows.prices for price in prices)]
-    for values in ranged:
-        if values is not None and not is_constant(values):
-            ends = np.array([values.argmin(), values.argmax()])
-            shares[ends[shares[ends] > 0]] = np.inf
+    drawable, signature = _drawable(rows.recorded), rows.recorded.signature
+    shares = drawable.wanted_shares(totals)
+    known = [rows.time, *(price for prices in rows.prices for price in prices)]
+    ends = [
+        end for each in known if each is not None and not is_constant(each) for end in (each.argmin(), each.argmax())
+    ]
+    has_event = np.atleast_2d(rows.recorded.event)[0]
+    for side in filter(len, map(np.flatnonzero, (has_event, ~has_event))):
+        ends += [side[signature[side].argmin()], side[signature[side].argmax()]]
+    shares[[end for end in ends if shares[end]]] = np.inf
     return shares, priorities(shares, seed=[0, shard.place])
 
 

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+import numpy as np
+
 from edcli import threads
 from edcli.cluster.connection import Cluster, Remote, WorkerLost
 from edcli.cluster.errands import Errands
@@ -18,22 +20,32 @@ from edcli.cluster.wire import from_bytes, to_bytes
 from edcli.cluster.worker import Recorder
 from edcli.errors import ClusterError
 from edcli.log import Log
+from edcli.numerics.arrays import Array
 
 R = TypeVar("R")
 _LEAST_LOSSES_BORNE = 3
+# With several, those of a worker that dies can be spread over the others.
+_BUNDLES_FOR_A_THREAD = 4
 
 
 class Shard:
     """The steps keep what they like in it."""
 
     def __init__(self, place: int) -> None:
-        self.place, self.last_step = place, 0
+        self.place = place
         self.state: dict[str, Any] = {}
         self.recorder: Recorder  # That of the task at hand.
 
 
-class Holder(dict[int, Shard]):
-    """One worker's shards. It is a value of Dask's, and so is freed when the client goes."""
+class _Bundle:
+    """Neighbouring shards, which stay together. So their sum has the same bits on any worker."""
+
+    def __init__(self, places: range) -> None:
+        self.shards, self.last_step = list(map(Shard, places)), 0
+
+
+class Holder(dict[range, _Bundle]):
+    """One worker's bundles. It is a value of Dask's, and so is freed when the client goes."""
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("Shards change in place, so they may be neither moved nor spilled.")
@@ -43,81 +55,100 @@ class _Step(NamedTuple):
     number: int
     work: bytes
     values: dict[int, Any] | None  # By shard, where each gets a second argument.
+    is_summed: bool
 
 
-class _Order(NamedTuple):
+class _Round(NamedTuple):
     steps: list[_Step]
-    last_steps: dict[int, int]  # For each shard that is to take them, the last that it took. It is 0 for a new one.
+    last_steps: dict[range, int]  # For each bundle that is to take them, the last that it took. It is 0 for a new one.
     threads: int
 
 
-def _take_steps(order: _Order, recorder: Recorder, holder: Holder) -> dict[int, Any] | None:
-    """Each shard's result of the last step. None if the worker has lost them, as when it was restarted."""
-    for place, last_step in order.last_steps.items():
+def _take_steps(asked: _Round, recorder: Recorder, holder: Holder) -> dict[range, Any] | None:
+    """Each bundle's result of the last step. None if the worker has lost them, as when it was restarted."""
+    for places, last_step in asked.last_steps.items():
         if not last_step:
-            holder[place] = Shard(place)
-        elif place not in holder or holder[place].last_step != last_step:
+            holder[places] = _Bundle(places)
+        elif places not in holder or holder[places].last_step != last_step:
             return None
+    works = [from_bytes(step.work, recorder) for step in asked.steps]
 
-    works = [from_bytes(step.work, recorder) for step in order.steps]
+    def take(step: _Step, work: Callable[..., Any], shard: Shard) -> Any:
+        recorder.stop_if_cancelled()
+        shard.recorder = recorder
+        return work(shard) if step.values is None else work(shard, step.values[shard.place])
 
-    def result_of(shard: Shard) -> Any:
-        result, shard.recorder = None, recorder
-        for step, work in zip(order.steps, works, strict=True):
-            if step.number > shard.last_step:
-                recorder.stop_if_cancelled()
-                shard.last_step = -1  # Until the step is whole.
-                result = work(shard) if step.values is None else work(shard, step.values[shard.place])
-                shard.last_step = step.number
+    def result_of(bundle: _Bundle) -> Any:
+        result = None
+        for step, work in zip(asked.steps, works, strict=True):
+            if step.number > bundle.last_step:
+                bundle.last_step = -1  # Until the step is whole.
+                results = (take(step, work, shard) for shard in bundle.shards)
+                result = sum(results) if step.is_summed else list(results)
+                bundle.last_step = step.number
         return result
 
-    with threads.using(order.threads):
-        return dict(
-            zip(order.last_steps, threads.each(result_of, [holder[place] for place in order.last_steps]), strict=True)
-        )
+    with threads.using(asked.threads):
+        results = threads.each(result_of, [holder[places] for places in asked.last_steps])
+    return dict(zip(asked.last_steps, results, strict=True))
+
+
+def _bundled(sizes: Sequence[int], count: int) -> dict[range, int]:
+    """At most so many runs of shards, each with its size. They are as even as the shards allow."""
+    middles = np.cumsum(sizes) - np.divide(sizes, 2)
+    starts = np.unique(middles * count // sum(sizes), return_index=True)[1].tolist()
+    return {range(start, end): sum(sizes[start:end]) for start, end in itertools.pairwise([*starts, len(sizes)])}
 
 
 class _Post:
-    """A worker, and the shards that it has been given."""
+    """A worker, and the bundles that it has been given."""
 
     def __init__(self, holder: Remote, thread_count: int) -> None:
         self.holder, self.threads = holder, thread_count
-        self.last_steps: dict[int, int] = {}
+        self.last_steps: dict[range, int] = {}
 
 
 class Shards:
     def __init__(self, cluster: Cluster, sizes: Sequence[int]) -> None:
         """The shards are shared out by their `sizes`."""
-        self._cluster, self._sizes = cluster, sizes
+        self._cluster, self._sizes = cluster, _bundled(sizes, _BUNDLES_FOR_A_THREAD * cluster.threads)
         self._errands = Errands(cluster, _take_steps, Log())  # Whatever the steps say has been said before.
         self._journal: list[_Step] = []
         self._numbers = itertools.count(1)
         self._posts: dict[str, _Post] = {}
-        self._share_out(range(len(sizes)))
+        self._share_out(list(self._sizes))
         self._losses_left = max(_LEAST_LOSSES_BORNE, len(self._posts))
 
     @property
     def workers(self) -> int:
         return len(self._posts)
 
-    def tell(self, work: Callable[..., Any], values: Sequence[Any] | None = None) -> None:
-        """A step whose result is not wanted. It goes out with the next that is."""
-        self._journal.append(
-            _Step(next(self._numbers), to_bytes(work), None if values is None else dict(enumerate(values)))
-        )
+    def tell(self, work: Callable[..., Any], values: Sequence[Any] | None = None, is_summed: bool = False) -> None:
+        """A step whose result is not wanted yet. It goes out with the next that is."""
+        by_shard = None if values is None else dict(enumerate(values))
+        self._journal.append(_Step(next(self._numbers), to_bytes(work), by_shard, is_summed))
 
     def ask(self, work: Callable[..., R], values: Sequence[Any] | None = None) -> list[R]:
         """What `work` gives for each shard, and for its own one of any `values`."""
         self.tell(work, values)
-        results: dict[int, R] = {}
+        return [result for of_bundle in self._last_results() for result in of_bundle]
+
+    def total(self, work: Callable[[Shard], Array]) -> Array:
+        """What is sent back grows with the workers, and not with the shards."""
+        self.tell(work, is_summed=True)
+        return np.asarray(sum(self._last_results()))
+
+    def _last_results(self) -> list[Any]:
+        """For each bundle, once all have caught up with the journal."""
+        results: dict[range, Any] = {}
         while len(results) < len(self._sizes):
-            orders = {worker: self._order(post) for worker, post in self._posts.items()}
+            rounds = {worker: self._round_for(post) for worker, post in self._posts.items()}
             tasks = {
-                worker: self._errands.start(order, self._posts[worker].holder, worker=worker)
-                for worker, order in orders.items()
-                if order.last_steps
+                worker: self._errands.start(asked, self._posts[worker].holder, worker=worker)
+                for worker, asked in rounds.items()
+                if asked.last_steps
             }
-            lost: list[int] = []
+            lost: list[range] = []
             for worker, task in tasks.items():
                 if (answered := self._results(task, worker)) is None:
                     lost += self._give_up(worker)
@@ -126,7 +157,7 @@ class Shards:
                     self._posts[worker].last_steps |= dict.fromkeys(answered, self._journal[-1].number)
             if lost:
                 self._share_out(lost)
-        return [results[place] for place in range(len(self._sizes))]
+        return [results[places] for places in self._sizes]
 
     @contextmanager
     def forgetting(self) -> Iterator[None]:
@@ -135,25 +166,25 @@ class Shards:
         yield
         del self._journal[length:]
 
-    def _order(self, post: _Post) -> _Order:
-        behind = {place: last for place, last in post.last_steps.items() if last < self._journal[-1].number}
-        earliest = min(behind.values(), default=0)
+    def _round_for(self, post: _Post) -> _Round:
+        behind = {places: last for places, last in post.last_steps.items() if last < self._journal[-1].number}
+        earliest, places = min(behind.values(), default=0), list(itertools.chain(*behind))
         steps = [
-            step._replace(values=step.values and {place: step.values[place] for place in behind})
+            step._replace(values=step.values and {place: step.values[place] for place in places})
             for step in self._journal
             if step.number > earliest
         ]
-        return _Order(steps, behind, post.threads)
+        return _Round(steps, behind, post.threads)
 
-    def _results(self, task: Remote, worker: str) -> dict[int, Any] | None:
+    def _results(self, task: Remote, worker: str) -> dict[range, Any] | None:
         try:
-            results: dict[int, Any] | None = self._errands.answer(task, "--cluster", worker).result()
+            results: dict[range, Any] | None = self._errands.answer(task, "--cluster", worker).result()
         except WorkerLost:
             return None
         return results
 
-    def _give_up(self, worker: str) -> list[int]:
-        """Its shards."""
+    def _give_up(self, worker: str) -> list[range]:
+        """Its bundles."""
         self._losses_left -= 1
         if self._losses_left < 0:
             raise ClusterError(
@@ -161,14 +192,14 @@ class Shards:
             )
         return list(self._posts.pop(worker).last_steps)
 
-    def _share_out(self, places: Sequence[int]) -> None:
+    def _share_out(self, bundles: list[range]) -> None:
         """The largest first, each to the worker that has the least for each of its threads."""
         workers, new_holder = self._cluster.workers(), self._cluster.function("edcli.cluster.shards:Holder")
         for worker, thread_count in workers.items():
             if worker not in self._posts:
                 self._posts[worker] = _Post(self._cluster.start(new_holder, worker=worker), thread_count)
-        loads = {worker: sum(self._sizes[place] for place in self._posts[worker].last_steps) for worker in workers}
-        for place in sorted(places, key=lambda place: -self._sizes[place]):
-            lightest = min(loads, key=lambda worker: (loads[worker] + self._sizes[place]) / workers[worker])
-            self._posts[lightest].last_steps[place] = 0
-            loads[lightest] += self._sizes[place]
+        loads = {worker: sum(self._sizes[bundle] for bundle in self._posts[worker].last_steps) for worker in workers}
+        for bundle in sorted(bundles, key=lambda bundle: -self._sizes[bundle]):
+            lightest = min(loads, key=lambda worker: (loads[worker] + self._sizes[bundle]) / workers[worker])
+            self._posts[lightest].last_steps[bundle] = 0
+            loads[lightest] += self._sizes[bundle]

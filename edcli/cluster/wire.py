@@ -27,9 +27,8 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
         return "log" if isinstance(value, Log) else None
 
     def reducer_override(self, value: object) -> Any:
-        if (
-            isinstance(value, np.ndarray) and is_constant(value) and value.shape[-1] > 1
-        ):  # NumPy would write it out in full.
+        # NumPy would write such a view out in full.
+        if isinstance(value, np.ndarray) and is_constant(value) and value.shape[-1] > 1:
             return np.broadcast_to, (value[..., :1].copy(), value.shape)
         return super().reducer_override(value)
 

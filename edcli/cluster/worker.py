@@ -22,7 +22,7 @@ class Recorder(Log):
     def __init__(self) -> None:
         super().__init__()
         self.events: list[bytes] = []
-        self.stop_if_cancelled = cancellation()
+        self.worker, self.stop_if_cancelled = this_worker(), cancellation()  # Only the task's own thread can ask.
 
     def record(self, event: object) -> None:
         self.stop_if_cancelled()
@@ -48,7 +48,7 @@ def run(clients_version: bytes, job: bytes, order: bytes, *waiting: object) -> l
     try:
         if clients_version.decode() != __version__:  # This worker joined after the others were checked.
             raise ClusterError(
-                f"--cluster: the worker at {this_worker()} has edcli {__version__}. Install the same on each."
+                f"--cluster: the worker at {recorder.worker} has edcli {__version__}. Install the same on each."
             )
         with threads.using(1):  # Dask gives each of its threads a task.
             ending = from_bytes(job, recorder)(from_bytes(order, recorder), recorder, *waiting)

@@ -9,7 +9,7 @@ from functools import cache, partial
 from edcli.cluster.connection import Cluster, Remote
 from edcli.cluster.errands import Errands
 from edcli.cluster.keeper import ClusterKeeper
-from edcli.cluster.pieces import pieces_of, shared_files
+from edcli.cluster.pieces import pieces_of
 from edcli.cluster.table_scan import TableScan
 from edcli.log import Log
 from edcli.tables.block_work import BlockWork, Done
@@ -29,17 +29,17 @@ class ClusterWorkplace:
 
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
         """The workers hash the files, once a hash is wanted."""
-        files = shared_files(data)
+        assert isinstance(data, DataFiles)
         errands = Errands(self.cluster, lambda path, _: sha256_of(path), Log())
 
         @cache
         def tasks() -> dict[str, Remote]:
-            return {file.path: errands.start(os.path.join(os.getcwd(), file.path)) for file in files.files}
+            return {file.path: errands.start(os.path.join(os.getcwd(), file.path)) for file in data.files}
 
         def hash_of(path: str) -> str:
             return str(errands.answer(tasks()[path], path).result())
 
-        return nullcontext(replace(files, hashing={file.path: partial(hash_of, file.path) for file in files.files}))
+        return nullcontext(replace(data, hashing={file.path: partial(hash_of, file.path) for file in data.files}))
 
     def row_keeper(self) -> ClusterKeeper:
         return ClusterKeeper(self.cluster, self.data)

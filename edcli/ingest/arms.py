@@ -20,7 +20,7 @@ _UNKNOWN = -2
 
 class FoundArms(NamedTuple):
     menu: Menu
-    given: Array  # Numbered as in this menu.
+    numbers: Array  # For each arm as it was read, its action in this menu.
     priced_as: list[int]  # For each of its actions, the place in the first menu.
 
 
@@ -116,9 +116,9 @@ class ArmFinder(ArmReader):
         menu = Menu(tuple(costs), control or DEFAULT_OTHERWISE, replace(self._treatment, control=control))
         if menu.names.place_of(menu.names.otherwise) is not None:
             raise DataError(f"{table_name}: {quoted(self._column)} has both blanks and 'none'. Give them one spelling.")
-        renumbered = np.full_like(given, NO_ACTION)
+        renumbered = np.full(MOST_ACTIONS + 1, NO_ACTION, given.dtype)
         for action, key in enumerate(action_keys):
-            renumbered[given == self._numbers[key]] = action
+            renumbered[self._numbers[key] - NO_ACTION] = action
         return FoundArms(menu, renumbered, [place_of[key] for key in action_keys])
 
     def _check(self, levels: dict[str, str], start: str) -> None:

@@ -91,11 +91,10 @@ class FeatureBuilder:
                     )
             date_order = date_orders.get(column.name) if column.kind == "date" else None
             features.append(Feature(column.name, column.kind or "number", levels, date_order, column.offset))
+            has_one_value = len(levels) == 1 if counter else self._lowest[place] == self._highest[place]
             if self._lowest[place] > self._highest[place]:
                 useless[column.name] = "empty"
-            elif (len(levels) == 1 if counter else self._lowest[place] == self._highest[place]) and not self._has_gaps[
-                place
-            ]:
+            elif has_one_value and not self._has_gaps[place]:
                 useless[column.name] = "constant"
         kept = [
             place for place, column in enumerate(self._columns) if column.is_asked_for or column.name not in useless

@@ -55,6 +55,14 @@ class FarRows(Protocol):
     @property
     def count(self) -> int: ...
 
+    @property
+    def stands_for(self) -> Array:
+        """For each row of the sample, how many of these."""
+
+    @property
+    def own_weight(self) -> Array:
+        """For each row of the sample, its weight before it was multiplied by that."""
+
     def fingerprints(self, of_part: Callable[[HeldRows], Array]) -> FingerprintSample: ...
 
     def task(self, examples_of: Callable[[HeldRows], Examples], pose: Callable[[Examples], Task]) -> FarTask: ...

@@ -55,8 +55,12 @@ class OutcomeReader:
         self.needs = self._join.needs if self._join else needs
         self._missing_rows = Total(0)
         arms = self._money.arms if isinstance(self._money, ObservationReader) else None
-        keepers = [arms, *(reader for reader in self._readers.values() if isinstance(reader, LabelReader)), self._join]
-        self.findings: list[Finding] = [self._missing_rows, self._levels, *findings_of(keepers)]
+        with_findings = [
+            arms,
+            *(reader for reader in self._readers.values() if isinstance(reader, LabelReader)),
+            self._join,
+        ]
+        self.findings: list[Finding] = [self._missing_rows, self._levels, *findings_of(with_findings)]
 
     def with_labels(self, menu: Menu) -> Menu:
         """With the two labels as this table spells them."""

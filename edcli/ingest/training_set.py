@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from edcli.choices import DateOrder
 from edcli.costs.fixed import FixedPrices
 from edcli.costs.flags import CostFlags
@@ -32,7 +34,7 @@ from edcli.ingest.training_examples import Event, check_something_to_decide, eve
 from edcli.ingest.training_rows import TrainingReader
 from edcli.ingest.unnamed_columns import habits_of
 from edcli.log import Log
-from edcli.numerics.arrays import Array
+from edcli.numerics.arrays import Array, fixed_sample, take_rows
 from edcli.tables.blocks import ColumnNeeds
 from edcli.tables.data_files import Data
 from edcli.tables.scan import Scan
@@ -65,10 +67,21 @@ class TrainingSet:
     habits: FileHabits
     repeated_id: RepeatedId | None
     far: FarRows | None  # Where the rows here are a sample of those on a cluster.
+    as_settled: Callable[[Recorded], Recorded]  # For those, whose arms are still numbered as they were read.
 
     @property
     def row_count(self) -> int:
         return self.far.count if self.far else len(self.store)
+
+    def plain_sample(self, size: int) -> tuple[Array, Array]:
+        """The positions and the own weights of at most about so many rows, which are like any of the table's."""
+        if self.far is None:
+            rows = fixed_sample(len(self.store), size)
+            return rows, take_rows(self.recorded.weight, rows)
+        stands_for = self.far.stands_for  # Keeping a row as often as that undoes the sample's tilt.
+        chance = stands_for * min(size / stands_for.sum(), 1 / stands_for.max())
+        rows = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
+        return rows, self.far.own_weight[rows]
 
     def using_date_parts(self, places: list[int]) -> TrainingSet:
         return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *places]))
@@ -177,7 +190,8 @@ def _training_set(
         log.warn(warning)
     found = reader.features.finish(done.date_orders, log)
     held = keeper.held_rows(reader, found)
-    menu, recorded, prices = _settled(reader, held, choice, table.name)
+    menu, arm_numbers, prices = _settled(reader, held, choice, table.name)
+    recorded = _with_arms(arm_numbers, held.recorded)
     log.note(costs_in_words(menu))
     warn_of_likely_slips(menu, named, log)
     check_something_to_decide(recorded, reader.rows.value, menu, table.name)
@@ -208,6 +222,7 @@ def _training_set(
         habits=habits_of(table),
         repeated_id=choice.repeated_id,
         far=held.far,
+        as_settled=partial(_with_arms, arm_numbers),
     )
 
 
@@ -221,16 +236,24 @@ def _time_column(done: _Pass) -> Feature | None:
 
 def _settled(
     reader: TrainingReader, held: HeldRows, choice: ColumnChoice, table_name: str
-) -> tuple[Menu, Recorded, list[Prices]]:
+) -> tuple[Menu, Array | None, list[Prices]]:
     """With what only the rows could tell: the labels, and an experiment's actions."""
     menu, recorded, prices = reader.menu, held.recorded, held.prices
+    arm_numbers = None
     if isinstance(recorded, Observations):
         found = reader.outcomes.arm_finder.settle(recorded.given, table_name)
-        menu, recorded = found.menu, replace(recorded, given=found.given)
+        menu, arm_numbers = found.menu, found.numbers
         prices = [prices[place] for place in found.priced_as]
         if menu.treatment and choice.plan.time_is_a_number:
             menu = replace(menu, treatment=replace(menu.treatment, time_is_a_number=True))
-    return reader.outcomes.with_labels(menu), recorded, prices
+    return reader.outcomes.with_labels(menu), arm_numbers, prices
+
+
+def _with_arms(numbers: Array | None, recorded: Recorded) -> Recorded:
+    if numbers is None:
+        return recorded
+    assert isinstance(recorded, Observations)
+    return replace(recorded, given=numbers[recorded.arm])
 
 
 def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[IgnoredColumn]) -> DataError:

@@ -119,7 +119,7 @@ class HingeNewton(Newton):
 
 
 def _shifts(problem: Problem, rows: list[Array] | None = None) -> Array:
-    """The corner shifts at some positions in each piece, or at all, as one array."""
+    """The corner shifts at some positions in each piece, or at all of a problem that is held here, as one array."""
     chosen = rows or [np.arange(size) for size in problem.pieces.sizes]
     return np.concatenate(problem.pieces.each_with(lambda piece, own: np.asarray(piece.corner_shift)[own], chosen))
 

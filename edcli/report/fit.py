@@ -63,7 +63,9 @@ def out_of_fold_tables(out_of_fold: OutOfFold) -> list[Section]:
     rows, remarks = counted(table.rows, "row"), ["Each row is decided by a model that was not trained on it."]
     if out_of_fold.is_of_sample:
         rows = f"a sample of {rows}"
-        remarks.append("The sample is weighted, so the sums are estimates for the whole table.")
+        remarks.append(
+            "Rows are counted in the sample. It is weighted, so the money is an estimate for the whole table."
+        )
     return policy_sections(f"Policies, out of fold ({how}, {rows})", out_of_fold.assessment, remarks)
 
 

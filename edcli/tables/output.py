@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from edcli.errors import DataError, Stopped
-from edcli.tables.unfinished import path_beside, undisturbed
+from edcli.tables.unfinished import path_beside, undisturbed, unfinished
 
 _SIGPIPE = 13
 _STANDARD_DESCRIPTORS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
@@ -86,7 +86,7 @@ def open_output(path: str) -> Iterator[Output]:
 def _replacing(path: str) -> Iterator[Output]:
     """Write beside the file, and rename over it only if the block ends well."""
     target = os.path.realpath(path)
-    with path_beside(target) as temporary:
+    with unfinished(path_beside(target)) as temporary:
         with new_file(temporary, path) as output:
             copy_access(target, temporary)
             yield output

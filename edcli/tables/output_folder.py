@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
 
 from edcli.errors import DataError
 from edcli.tables.output import Output, copy_access, new_file, writing_errors
-from edcli.tables.unfinished import path_beside, undisturbed
+from edcli.tables.unfinished import path_beside, undisturbed, unfinished
 
 
 def names_a_folder(path: str) -> bool:
@@ -44,13 +44,16 @@ class OutputFolder:
                     f"{self.path}: it holds {entry}, which this run would not write, and the folder is replaced whole. "
                     "Move that away, or name another folder with -o."
                 )
+            old = os.path.join(self.path, entry)
+            if os.path.exists(old) and not os.access(old, os.W_OK):
+                raise DataError(f"{old}: cannot write it: permission denied. Name another place with -o.")
 
 
 @contextmanager
 def open_output_folder(path: str) -> Iterator[OutputFolder]:
     """Write beside the folder, and take its place only if the block ends well."""
     target = os.path.realpath(path)
-    with path_beside(target) as temporary, path_beside(target) as discarded:
+    with unfinished(path_beside(target)) as temporary, ExitStack() as leftovers:
         with writing_errors(path):
             os.mkdir(temporary)
         copy_access(target, temporary)
@@ -58,18 +61,23 @@ def open_output_folder(path: str) -> Iterator[OutputFolder]:
         yield folder
         folder.check_nothing_would_be_lost()
         with writing_errors(path), undisturbed:
-            _put_in_place(temporary, target, discarded)
+            leftovers.enter_context(unfinished(_put_in_place(temporary, target)))
 
 
-def _put_in_place(new: str, target: str, discarded: str) -> None:
+def _put_in_place(new: str, target: str) -> str:
+    """Where any old folder has gone."""
     os.stat(new)  # A signal may have removed it.
+    aside = path_beside(target)
     try:
         if os.path.exists(target):
-            os.rename(target, discarded)
+            os.rename(target, aside)
         os.rename(new, target)
-    finally:
-        if os.path.exists(discarded) and not os.path.exists(target):
-            os.rename(discarded, target)
+    except BaseException:
+        if os.path.exists(aside) and not os.path.exists(target):
+            with writing_errors(f"{target}, whose old files are now in {aside}"):
+                os.rename(aside, target)
+        raise
+    return aside
 
 
 def _entries_of(folder: str) -> Iterator[PurePath]:

@@ -19,11 +19,9 @@ def discard_unfinished() -> None:
             _discard(path)
 
 
-@contextmanager
-def path_beside(target: str) -> Iterator[str]:
-    """A new name, from which a file or a folder can be renamed to the target. Whatever is left there is removed."""
-    with _unfinished(os.path.join(os.path.dirname(target), f".edcli-{os.urandom(8).hex()}.tmp")) as path:
-        yield path
+def path_beside(target: str) -> str:
+    """A new name, from which a file or a folder can be renamed to the target."""
+    return os.path.join(os.path.dirname(target), f".edcli-{os.urandom(8).hex()}.tmp")
 
 
 @contextmanager
@@ -35,12 +33,13 @@ def scratch_folder() -> Iterator[str]:
         folder = tempfile.mkdtemp(prefix="edcli-")
     except OSError as error:
         raise no_temporary_room(error) from None
-    with _unfinished(folder):
+    with unfinished(folder):
         yield folder
 
 
 @contextmanager
-def _unfinished(path: str) -> Iterator[str]:
+def unfinished(path: str) -> Iterator[str]:
+    """Whatever is at the path is removed when the block ends."""
     try:
         _paths.add(path)
         yield path

@@ -93,8 +93,8 @@ class EvaluationReader:
             *(rule.formula.needs for rule in self._rules.values()),
             *(reader.needs for reader in optional if reader),
         )
-        keepers = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
-        self.findings: list[Finding] = [self._levels, *findings_of(keepers)]
+        with_findings = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
+        self.findings: list[Finding] = [self._levels, *findings_of(with_findings)]
         costs = self.menu.first
         for name, rival in self._rivals.items():
             _warn_if_it_peeks(f"--against {name}", rival.scorer.needs, costs, table)

@@ -8,7 +8,7 @@ from edcli import threads
 from edcli.assess.copies import find_copying, log_variety
 from edcli.assess.seen_rows import SeenRows, remember_rows
 from edcli.dataset.fingerprints import FingerprintSample, fingerprints
-from edcli.dataset.outcomes import Outcomes, Recorded
+from edcli.dataset.outcomes import Recorded
 from edcli.dataset.store import FeatureStore
 from edcli.ingest.training_set import TrainingSet
 from edcli.log import Log
@@ -31,11 +31,11 @@ class Likeness:
 def find_likeness(training: TrainingSet, log: Log) -> Likeness:
     examples, sample = training.examples_as_recorded[0], FingerprintSample()
     fingerprint = _fingerprints(examples.store, training.recorded)
-    if training.far and isinstance(
-        training.recorded, Outcomes
-    ):  # On the workers, an experiment's arms have other numbers.
-        columns = list(range(len(examples.features)))
-        sample = training.far.fingerprints(lambda rows: _fingerprints(rows.store.select(columns), rows.recorded))
+    if training.far:
+        columns, as_settled = list(range(len(examples.features))), training.as_settled
+        sample = training.far.fingerprints(
+            lambda rows: _fingerprints(rows.store.select(columns), as_settled(rows.recorded))
+        )
     else:
         sample.add(fingerprint)
     copying = find_copying(sample, log_variety(examples.store.parts[0]()))
@@ -43,11 +43,14 @@ def find_likeness(training: TrainingSet, log: Log) -> Likeness:
     if not copying:
         return Likeness(FoldRules(training.group, training.time), seen_rows, copied_share=0.0)
     original = copying.original_of(fingerprint)
-    copies = len(examples) - int(original.max()) - 1
+    rows, copies = training.row_count, len(examples) - int(original.max()) - 1
+    if training.far:  # The rows at hand lack most of their twins, and the fingerprints none.
+        distinct, repeats = np.unique(sample.in_order(), return_counts=True)
+        copies = round(rows * (1 - copying.originals_among(distinct, repeats).sum() / repeats.sum()))
     log.note(
-        f"{counted(copies, 'row')} of the {len(examples):,} are copies of others. Copies stay in one fold, and count "
-        "once in the intervals. The totals count them all: if the file is oversampled, fit on the rows as they were, "
-        "since the costs already weigh them."
+        f"{'About ' if training.far else ''}{counted(copies, 'row')} of the {rows:,} are copies of others. Copies stay "
+        "in one fold, and count once in the intervals. The totals count them all: if the file is oversampled, fit on "
+        "the rows as they were, since the costs already weigh them."
     )
     rules = FoldRules(original, training.time, groups_are_copies=True)
     if training.group is not None:
@@ -58,7 +61,7 @@ def find_likeness(training: TrainingSet, log: Log) -> Likeness:
             )
         else:
             rules = FoldRules(joined, training.time)
-    return Likeness(rules, seen_rows, copies / len(examples))
+    return Likeness(rules, seen_rows, copies / rows)
 
 
 def _fingerprints(store: FeatureStore, recorded: Recorded) -> Array:

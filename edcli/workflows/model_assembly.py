@@ -1,6 +1,7 @@
 """From a trained scorer to a whole model, with the summaries that `explain` and drift need."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from edcli.dataset.examples import Examples, take_for_each
 from edcli.dataset.provenance import Provenance
 from edcli.ingest.training_set import TrainingSet
 from edcli.model.model import FittedAction, FittedModel, Ingredient, TrainingFacts
-from edcli.numerics.arrays import fixed_sample, is_constant
+from edcli.numerics.arrays import is_constant
 from edcli.numerics.weighted import weighted_mean
 from edcli.scoring.card import Card
 from edcli.scoring.decide import Choice
@@ -34,8 +35,8 @@ def assemble_model(
     provenance: Provenance,
 ) -> tuple[FittedModel, Choice]:
     """The model, and its choice on a sample of the training rows."""
-    rows = fixed_sample(len(training.store), _SUMMARY_ROWS)
-    samples = take_for_each(examples, rows)
+    rows, weight = training.plain_sample(_SUMMARY_ROWS)
+    samples = [replace(each, weight=weight) for each in take_for_each(examples, rows)]
     actions = tuple(
         FittedAction(
             costs,

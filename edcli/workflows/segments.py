@@ -9,7 +9,7 @@ from edcli.assess.segmentation import MANY_VALUES, MISSING_LABEL, Segmentation, 
 from edcli.costs.parser import parse
 from edcli.dataset.features import Feature
 from edcli.errors import DataError
-from edcli.findings import Finding, Premise
+from edcli.findings import Finding, Numbering, Premise
 from edcli.ingest.formula import Formula, column_or_expression
 from edcli.ingest.quantities import QuantityReader
 from edcli.model.model import FittedModel
@@ -39,25 +39,39 @@ class _Levels:
 
     def __init__(self, column: str, quantities: QuantityReader) -> None:
         self._column, self._quantities = column, quantities
+        self._numbering = Numbering()
         self.labels: list[str] = []
-        self._numbers_by_key: dict[str, int] = {}
-        self.are_too_many = Premise(False)
-        self.of_merged: list[int] = []  # As in `Numbering`.
+        self.are_too_many = Premise(False, must_be_told=True)
+        # The part in which they become too many has to know where. It gets each earlier level's key and label.
+        self.earlier = Premise[tuple[tuple[str, str], ...]]((), must_be_told=True)
+
+    @property
+    def of_merged(self) -> list[int]:
+        return self._numbering.of_merged
 
     def number(self, text: str) -> int:
+        if not self.labels:
+            for key, label in self.earlier.value:
+                self._number(key, label)
         key = level_key(text)
         return self._number(key, text.strip() if key else MISSING_LABEL)
 
     def _number(self, key: str, label: str) -> int:
-        if key not in self._numbers_by_key and len(self.labels) < _MOST_SEGMENTS:
-            self._numbers_by_key[key] = len(self.labels)
+        if key not in self._numbering.by_key:
+            if len(self.labels) == _MOST_SEGMENTS:
+                self.are_too_many.value = True
+                return 0
             self.labels.append(label)
-        self.are_too_many.value |= key not in self._numbers_by_key
-        return self._numbers_by_key.get(key, 0)
+        return self._numbering.number(key)
+
+    def foresee(self, later: Self) -> None:
+        keys = self._numbering.by_key
+        will_be_too_many = later.are_too_many.value or len(keys | later._numbering.by_key) > _MOST_SEGMENTS
+        if will_be_too_many and not self.are_too_many.value:
+            self.earlier.value = tuple(zip(keys, self.labels, strict=True))
 
     def merge(self, later: Self) -> None:
-        self.of_merged = list(map(self._number, later._numbers_by_key, later.labels))
-        self.check_can_be_cut()
+        self._numbering.of_merged = list(map(self._number, later._numbering.by_key, later.labels))
 
     def check_can_be_cut(self) -> None:
         if self.are_too_many.value and self._quantities.kind == "category":
@@ -74,8 +88,12 @@ class ColumnSegments:
         self.text, self.needs = column, ColumnNeeds.of(texts=[column])
         self._quantities = QuantityReader(column, feature)
         self._levels = _Levels(column, self._quantities)
-        # The levels come last, since merging them goes by the others.
-        self.findings: list[Finding] = [*self._quantities.findings, self._levels.are_too_many, self._levels]
+        self.findings: list[Finding] = [
+            *self._quantities.findings,
+            self._levels.are_too_many,
+            self._levels.earlier,
+            self._levels,
+        ]
 
     @property
     def _has_too_many(self) -> bool:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Protocol
 
+from edcli.errors import UsageError
 from edcli.tables.block_work import BlockWork, Done, done_blocks
-from edcli.tables.data_files import Data
+from edcli.tables.data_files import Data, DataFiles
 from edcli.tables.scan import Scan
+from edcli.tables.source import is_pipe
 from edcli.tables.table import Table
 
 if TYPE_CHECKING:
@@ -42,10 +44,10 @@ def open_workplace(address: str | None, data: Data) -> Iterator[Workplace]:
         yield _ThisProcess()
         return
     from edcli.cluster.connection import connect
-    from edcli.cluster.pieces import shared_files
 
-    files = shared_files(data)
+    if not isinstance(data, DataFiles) or any(is_pipe(file.path) for file in data.files):
+        raise UsageError("--cluster needs files that the workers can open, and not a pipe or a frame.")
     with connect(address) as cluster:
         from edcli.cluster.workplace import ClusterWorkplace  # It needs what comes with Dask.
 
-        yield ClusterWorkplace(cluster, files)
+        yield ClusterWorkplace(cluster, data)
