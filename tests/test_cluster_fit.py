@@ -204,6 +204,7 @@ def test_an_experiment_is_learned_from_its_sample(cli, cluster, monkeypatch, few
         "fit", in_files(frame), *CAMPAIGN, "--learner", "linear", "--cv", "2", "--json", "--cluster", cluster.address
     )
     assert result.json["design"] == "randomised" and "solved on all the rows" not in result.err
+    assert "learned from a weighted sample" in cli("explain", "in.model.json").out
     assert "was trained on" in cli("evaluate", "in.model.json", saved(frame.gather_every(10))).err
     for effect in result.json["effects"]:
         low, high = effect["gain_interval"]

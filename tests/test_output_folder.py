@@ -132,10 +132,10 @@ def test_a_second_run_replaces_the_folder_and_keeps_its_permissions(cli, donor_m
     assert Path("latest").is_symlink() and not leftovers()
 
 
-@pytest.mark.parametrize("other", ["notes.txt", ".hidden", "more/old.csv", "a.csv/inside.txt"])
+@pytest.mark.parametrize("other", ["notes.txt", ".hidden", "more/old.csv", "a.csv/inside.txt", "more"])
 def test_a_folder_that_holds_anything_else_is_left_alone(cli, donor_model, other):
     written({other: b"precious"}, "out")
-    assert other in cli("predict", donor_model, split(), "-o", "out/", code=3).error
+    assert other.removesuffix("/inside.txt") in cli("predict", donor_model, split(), "-o", "out/", code=3).error
     assert contents_of("out") == {other: b"precious"} and not leftovers()
 
 
@@ -168,6 +168,10 @@ def test_a_late_failure_leaves_the_old_folder(cli, donor_model, last_file, flags
         (["-", "-o", "out/"], 2, "not a pipe"),
         (["absent.csv", "-o", "out/"], 3, "absent.csv: cannot read it"),
         (["in", "-o", "no/such/"], 3, "its folder does not exist"),
+        (["in/a.csv", "-o", "links/typo/../"], 3, "its folder does not exist"),
+        (["in/a.csv", "-o", "typo/../links/"], 3, "its folder does not exist"),
+        (["in/a.csv", "-o", "typo/../in/a.csv"], 3, "its folder does not exist"),
+        (["in/a.csv", "-o", "links/"], 3, "it holds the link a.csv"),
         (["in", "-o", "file/"], 3, "it is a file"),
         (["in", "-o", "links"], 3, "it is a folder"),
     ],

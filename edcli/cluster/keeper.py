@@ -75,8 +75,8 @@ class ClusterKeeper:
             return all_rows(shards, features)
         held, stands_for = sample_of(shards, features, size)
         self._log.note(
-            f"The {count:,} rows stay on the workers. A sample of {len(held.store):,}, which favours large stakes, is "
-            "used wherever no note says otherwise."
+            f"The {count:,} rows stay on the workers. Models are compared and judged on a sample of "
+            f"{len(held.store):,}, which favours large stakes."
         )
         own_weight = held.recorded.weight
         far = ClusterRows(shards, count, stands_for, own_weight, rows_on_a_worker)

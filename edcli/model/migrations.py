@@ -46,7 +46,7 @@ def _from_format_1(body: Json) -> Json:
         },
         "training": _renamed(training, influence="influences")
         | {"ingredients": ingredients, "usual_prices": _cells_of_format_1(training["usual_prices"])}
-        | {"directions_hold": False, "fixed_prices": {"cells": [], "columns": {}}},
+        | {"directions_hold": False, "sample_rows": None, "fixed_prices": {"cells": [], "columns": {}}},
         "scorer": _scorer_of_format_1(body["scorer"], code_counts),
     }
     return {key: part for key, part in body.items() if key not in ("costs", "training", "scorer")} | {

@@ -48,6 +48,7 @@ class TrainingFacts:
     """Of one action."""
 
     rows: int
+    sample_rows: int | None  # If some part learned from only so many of them.
     mean_stake: float
     event: str  # What `probability` is the chance of, in words.
     ingredients: tuple[Ingredient, ...]

@@ -136,6 +136,7 @@ def _training(stored: schema.StoredTraining) -> TrainingFacts:
         usual_prices=CostMatrix(prices.tp, prices.fp, prices.fn, prices.tn),
         base_score=stored.base_score,
         influences=tuple(Influence(each.name, each.importance, each.direction) for each in stored.influences),
+        sample_rows=stored.sample_rows,
         directions_hold=stored.directions_hold,
         fixed_prices=FixedPrices(CELL_NAMES.map(lambda name: name in fixed.cells), fixed.columns),
     )

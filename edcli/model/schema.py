@@ -126,6 +126,7 @@ class StoredTraining(_Part):
     base_score: float
     influences: list[StoredInfluence]
     directions_hold: bool
+    sample_rows: int | None
     fixed_prices: StoredFixedPrices
 
 

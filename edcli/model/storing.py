@@ -125,6 +125,7 @@ def _training(facts: TrainingFacts) -> schema.StoredTraining:
             schema.StoredInfluence(name=influence.name, importance=influence.importance, direction=influence.direction)
             for influence in facts.influences
         ],
+        sample_rows=facts.sample_rows,
         directions_hold=facts.directions_hold,
         fixed_prices=_fixed_prices(facts.fixed_prices),
     )

@@ -102,10 +102,10 @@ def _money_legend(assessment: Assessment) -> Iterator[str]:
     table, has_several = assessment.table, len(assessment.menu) > 1
     if table.is_weighted:
         counts = "Each action's column counts" if has_several else "Acted counts"
-        yield f"{counts} the file's rows. Weighted counts the rows that they stand for, as the other figures do."
+        yield f"{counts} each row once. Weighted counts the rows that they stand for, as the other figures do."
     idle = quoted(table.label("none")) if table.lineup.names.are_given else "acting on none"
     if table.lineup.is_caused:
-        yield f"Profit is what a policy would cause over {idle}, after any spend. It is estimated from all the rows."
+        yield f"Profit is what a policy would cause over {idle}, after any spend. Rows of any action inform it."
     else:
         yield f"Response is the share of the rows acted on where {assessment.menu.event_words}."
         yield f"Profit is what a policy earns over {idle}, after any spend. Hindsight knows every outcome."
@@ -128,7 +128,7 @@ def _lead_legend(table: RegretTable) -> str:
 
 
 def unweighted_rows_remark(table: RegretTable) -> str:
-    return " Rows are counted as in the file, and money is weighted." if table.is_weighted else ""
+    return " Each row is counted once, and money is weighted." if table.is_weighted else ""
 
 
 def policies_json(table: RegretTable) -> list[dict[str, Any]]:

@@ -29,6 +29,9 @@ def _method_words(facts: TrainingFacts) -> str:
         parts = (f"{_ingredient_words(ingredient)} ({ingredient.share:.0%})" for ingredient in facts.ingredients)
         words = "an average of " + " and ".join(parts)
     sentence = f"{words[0].upper()}{words[1:]}, fitted on {counted(facts.rows, 'row')}."
+    if facts.sample_rows:
+        learner = "It" if len(facts.ingredients) == 1 else "Some or all of it"
+        sentence += f" {learner} learned from a weighted sample of {facts.sample_rows:,}."
     if facts.objective is None:
         return sentence
     if facts.duality_gap is None:

@@ -58,7 +58,7 @@ def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, mor
 
 def _legend(whole: RegretTable) -> str:
     shares = "Acted is a share" if whole.lineup.is_caused else "Acted and outcomes (the outcome rate) are shares"
-    weighted = " Rows are counted as in the file. Shares and money are weighted." if whole.is_weighted else ""
+    weighted = " Each row is counted once. Shares and money are weighted." if whole.is_weighted else ""
     return f"{shares} of all the rows in that line.{weighted}"
 
 

@@ -34,7 +34,7 @@ def ranking_sections(ranking: Ranking | None, table: RegretTable) -> list[Sectio
         bars=[decile.actual / highest for decile in ranking.deciles],
     )
     summary = Grid(list(map(Heading, statistics)), [list(map(statistic_text, statistics.values()))])
-    weighted = [Paragraph("Rows are counted as in the file, and rates are weighted.", "aside")] * table.is_weighted
+    weighted = [Paragraph("Each row is counted once, and rates are weighted.", "aside")] * table.is_weighted
     return [
         Section("How well the probability ranks the rows", [summary, Paragraph(legend, "aside")]),
         Section("Predicted and actual rates, by decile of probability", [deciles, *weighted]),

@@ -77,7 +77,8 @@ def _check_writable(path: str, flag: str) -> None:
 
 def _check_can_be_replaced(path: str, flag: str) -> None:
     folder = os.path.dirname(os.path.realpath(path))
-    if not os.path.isdir(folder):
+    # In `missing/../x`, the real path skips what is missing, and leads to a file that no other check has seen.
+    if not (os.path.isdir(folder) and os.path.isdir(PurePath(path).parent)):
         raise DataError(f"{path}: cannot write it: its folder does not exist.")
     is_read_only = os.path.exists(path) and not os.access(path, os.W_OK)
     if is_read_only or not os.access(folder, os.W_OK):

@@ -15,37 +15,38 @@ def names_a_folder(path: str) -> bool:
 
 
 class OutputFolder:
-    def __init__(self, path: str, temporary: str) -> None:
-        self.path, self._temporary = path, temporary
-        self._entries: set[PurePath] = set()  # Its files and subfolders.
+    def __init__(self, path: str, target: str, temporary: str) -> None:
+        """`path` is as it was typed, and `target` is where it leads."""
+        self.path, self._target, self._temporary = path, target, temporary
+        self._kinds: dict[PurePath, str] = {}  # Of its files and subfolders.
 
     def plan(self, names: Sequence[str]) -> None:
         """These are all the files that it will hold."""
         subfolders = {parent for name in names for parent in PurePath(name).parents[:-1]}
-        self._entries = subfolders.union(map(PurePath, names))
+        self._kinds = dict.fromkeys(subfolders, "folder") | dict.fromkeys(map(PurePath, names), "file")
         self.check_nothing_would_be_lost()
         with writing_errors(self.path), undisturbed:
             for subfolder in sorted(subfolders):
                 os.mkdir(os.path.join(self._temporary, subfolder))
-                copy_access(os.path.join(self.path, subfolder), os.path.join(self._temporary, subfolder))
+                copy_access(os.path.join(self._target, subfolder), os.path.join(self._temporary, subfolder))
 
     @contextmanager
     def open(self, name: str) -> Iterator[Output]:
-        final, temporary = os.path.join(self.path, name), os.path.join(self._temporary, name)
-        with new_file(temporary, final) as output:
-            copy_access(final, temporary)
+        temporary = os.path.join(self._temporary, name)
+        with new_file(temporary, os.path.join(self.path, name)) as output:
+            copy_access(os.path.join(self._target, name), temporary)
             yield output
 
     def check_nothing_would_be_lost(self) -> None:
         """The old folder is replaced whole, so it may hold only what the new one has too."""
-        for entry in _entries_of(self.path):
-            if entry not in self._entries:
+        for entry, kind in _entries_of(self._target):
+            if self._kinds.get(entry) != kind:
                 raise DataError(
-                    f"{self.path}: it holds {entry}, which this run would not write, and the folder is replaced whole. "
-                    "Move that away, or name another folder with -o."
+                    f"{self.path}: it holds the {kind} {entry}, which this run would not write, and the folder is "
+                    "replaced whole. Move that away, or name another folder with -o."
                 )
-            old = os.path.join(self.path, entry)
-            if os.path.exists(old) and not os.access(old, os.W_OK):
+            if not os.access(os.path.join(self._target, entry), os.W_OK):
+                old = os.path.join(self.path, entry)
                 raise DataError(f"{old}: cannot write it: permission denied. Name another place with -o.")
 
 
@@ -57,7 +58,7 @@ def open_output_folder(path: str) -> Iterator[OutputFolder]:
         with writing_errors(path):
             os.mkdir(temporary)
         copy_access(target, temporary)
-        folder = OutputFolder(path, temporary)
+        folder = OutputFolder(path, target, temporary)
         yield folder
         folder.check_nothing_would_be_lost()
         with writing_errors(path), undisturbed:
@@ -80,12 +81,14 @@ def _put_in_place(new: str, target: str) -> str:
     return aside
 
 
-def _entries_of(folder: str) -> Iterator[PurePath]:
+def _entries_of(folder: str) -> Iterator[tuple[PurePath, str]]:
+    """Each with its kind."""
     if not os.path.isdir(folder):
         return
     with writing_errors(folder):
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     for entry in entries:
-        yield PurePath(entry.name)
-        if entry.is_dir(follow_symlinks=False):
-            yield from (entry.name / inner for inner in _entries_of(entry.path))
+        kind = "link" if entry.is_symlink() else "folder" if entry.is_dir() else "file"
+        yield PurePath(entry.name), kind
+        if kind == "folder":
+            yield from ((entry.name / inner, inner_kind) for inner, inner_kind in _entries_of(entry.path))

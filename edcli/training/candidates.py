@@ -42,6 +42,7 @@ class FittedRecipe:
     recipe: Recipe
     member: Member
     stages: list[FittedFunction]
+    rows: int | None  # How many it learned from. None for all those on a cluster.
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,4 +120,4 @@ def fit_recipe(
                 fit = partial(learner.fit_far, task, material.far(stage.pose), tuning)
             stages[name] = shared.once((learner, tuning), [task], fit)
     member = plan.build({name: fitted.function for name, fitted in stages.items()})
-    return FittedRecipe(recipe, member, list(stages.values()))
+    return FittedRecipe(recipe, member, list(stages.values()), None if material.far else len(material.examples))

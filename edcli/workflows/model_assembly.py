@@ -89,8 +89,10 @@ def _facts(
     stages = [stage for part in trained.parts for stage in part.stages]
     # Several stages have no one objective, and a card's points are rounded off their optimum.
     solution = stages[0].solution if len(stages) == 1 and not isinstance(stages[0].function, Card) else None
+    learned_from = [part.rows or training.row_count for part in trained.parts]
     return TrainingFacts(
         rows=training.row_count,
+        sample_rows=min(learned_from) if min(learned_from) < training.row_count else None,
         mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),
         event=training.event_words()[action],
         ingredients=tuple(
