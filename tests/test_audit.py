@@ -15,6 +15,7 @@ import pytest
 from edcli.costs.flags import CostFlags
 from edcli.costs.matrix import CostMatrix
 from edcli.ingest.columns import ColumnFlags
+from edcli.ingest.row_keepers import LocalKeeper
 from edcli.ingest.training_set import read_training_set
 from edcli.log import Log
 from edcli.tables.data_files import FrameData
@@ -153,7 +154,8 @@ def examples_of(frame, case):
         weight="weight" if case.is_weighted else None,
     )
     columns = ColumnFlags(features=FEATURES, ignore=("loss",))
-    return read_training_set(FrameData(frame.get_columns()), cost_flags, columns, Log()).examples_as_recorded
+    training = read_training_set(FrameData(frame.get_columns()), cost_flags, columns, Log(), None, LocalKeeper())
+    return training.examples_as_recorded
 
 
 @pytest.mark.parametrize("case", [case for case in cases(1) if case.method not in ("automatic", "hinge")], ids=str)

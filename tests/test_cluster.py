@@ -93,6 +93,7 @@ def test_evaluate_an_experiment(cli, both, few_trees):
     assert both("evaluate", "data.model.json", in_files(simulated("campaign", 2_000, seed=1)), "--json").json["effects"]
 
 
+@pytest.mark.filterwarnings("ignore:A few large stakes")
 def test_evaluate_from_python(cluster, cli, donor_model):
     model, files = edcli.load(donor_model), in_files(DONORS)
     assert model.evaluate(files, cluster=cluster.address).to_dict() == model.evaluate(files).to_dict()
