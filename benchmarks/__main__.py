@@ -32,6 +32,7 @@ BENCHMARKS = {
     "trickle": scoring.trickle,
     "large": commands.large,
     "cluster": cluster.cluster,
+    "cluster-default-fit": cluster.default_fit,
     "solver-traffic": cluster.solver_traffic,
     "wide": commands.wide,
     "default-fit": money.default_fit,

@@ -35,12 +35,15 @@ def two_workers():
 
 def cluster(_):
     data, model = parts(ROWS), FOLDER / "scratch.json"
-    commands = {
-        "single fit": fit_command(data, *SINGLE),
-        "default fit": fit_command(data),
-        "predict": [*EDCLI, "predict", model, data, "--keep", "id", "-q"],
-        "evaluate": [*EDCLI, "evaluate", model, data, "-q"],
-    }
+    predict, evaluate = [*EDCLI, "predict", model, data, "--keep", "id", "-q"], [*EDCLI, "evaluate", model, data, "-q"]
+    return _beside_one_process({"single fit": fit_command(data, *SINGLE), "predict": predict, "evaluate": evaluate})
+
+
+def default_fit(_):
+    return _beside_one_process({"default fit": fit_command(parts(ROWS))})
+
+
+def _beside_one_process(commands):
     for name, command in commands.items():
         alone, peak = run([*command, "--threads", "2"])
         with two_workers() as flags:
