@@ -52,7 +52,7 @@ def test_the_commands_on_a_page_run(cli, page):
             results = [cli(*arguments) for arguments in commands]
         else:
             results = [run("bash", "-euo", "pipefail", "-c", script)]
-        assert not any("Warning" in result.err for result in results)
+        assert "Warning" in shown or not any("Warning" in result.err for result in results)
         printed = {line for result in results for line in (result.out + result.err).splitlines()}
         assert [line for line in shown.splitlines() if line not in {*printed, "", "..."}] == []
 
@@ -69,7 +69,18 @@ def test_the_files_that_the_docs_name_exist():
     assert [name for name in names if not any((folder / name).exists() for folder in (ROOT, ROOT / "edcli"))] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
