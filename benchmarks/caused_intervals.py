@@ -1,14 +1,13 @@
 """Whether the intervals of caused profit hold the truth, and how often a lead is claimed where there is none."""
 
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import polars as pl
 
+from benchmarks.measure import on_every_core
 from edcli import threads
 from edcli.costs.flags import CostFlags
 from edcli.log import Log
@@ -94,19 +93,18 @@ def _claims_a_lead(is_confounded, seeds):
     return [result.out_of_fold.assessment.verdict.is_good for result in fits]
 
 
-def _on_every_core(work, samples):
+def _over_seeds(work, samples):
     cores = threads.available()
-    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
-        return np.concatenate(list(pool.map(work, [range(first, samples, cores) for first in range(cores)])))
+    return np.concatenate(list(on_every_core(work, [range(first, samples, cores) for first in range(cores)])))
 
 
 def caused_coverage(_):
     for name in POPULATIONS:
-        of_profit, of_gains = _on_every_core(partial(_coverage_of, name), SAMPLES).mean(axis=0)
+        of_profit, of_gains = _over_seeds(partial(_coverage_of, name), SAMPLES).mean(axis=0)
         yield f"{name}: in {SAMPLES} samples, the profit is covered in {of_profit:.1%}, a mean gain in {of_gains:.1%}"
 
 
 def no_effect(_):
     for design, is_confounded in (("randomised", False), ("confounded", True)):
-        claims = _on_every_core(partial(_claims_a_lead, is_confounded), NULL_SAMPLES)
+        claims = _over_seeds(partial(_claims_a_lead, is_confounded), NULL_SAMPLES)
         yield f"{design}: fit claims a lead in {claims.sum()} of {NULL_SAMPLES} samples"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.measure import on_every_core
 from edcli.assess.bootstrap import buckets_of
 from edcli.assess.ledger import Ledger
 from edcli.dataset.outcomes import Outcomes
@@ -81,8 +82,9 @@ def measure(population, samples=SAMPLES):
 
 
 def lead_coverage(_):
-    for population in itertools.starmap(Population, itertools.product(EVENT_RATES, ROWS, TAILS, DESIGNS)):
-        covered, warned, silently_missed, width = measure(population)
+    populations = list(itertools.starmap(Population, itertools.product(EVENT_RATES, ROWS, TAILS, DESIGNS)))
+    for population, figures in zip(populations, on_every_core(measure, populations), strict=True):
+        covered, warned, silently_missed, width = figures
         design = population.design if isinstance(population.design, str) else f"{population.design} groups"
         yield (
             f"events {population.event_rate:.1%}, {population.rows:,} rows, {population.tail} tail, {design}: "

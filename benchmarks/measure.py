@@ -1,11 +1,14 @@
 """Timing calls and processes."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.data import FOLDER, GAMMA
+from edcli import threads
 
 EDCLI = [sys.executable, "-m", "edcli"]
 # A child's peak memory starts at its parent's, so a small process stands between.
@@ -40,6 +43,12 @@ def in_turns(commands, rounds):
     return [
         min(times) for times in zip(*([run(command)[0] for command in commands] for _ in range(rounds)), strict=True)
     ]
+
+
+def on_every_core(work, items):
+    """For work that is counted, and not timed."""
+    with ProcessPoolExecutor(threads.available(), multiprocessing.get_context("spawn")) as pool:
+        yield from pool.map(work, items)
 
 
 def python(code):

@@ -1,6 +1,8 @@
 """What the default fit earns on held-out rows beside its peers, and what it costs in time."""
 
 import warnings
+from collections import defaultdict
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -27,6 +29,7 @@ SENSIBLE = {
 
 def _peers(points, event, weight, prices, gain, training, is_value):
     """Each peer's decisions on the other rows, at its default settings."""
+    from catboost import CatBoostClassifier
     from lightgbm import LGBMClassifier
     from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -36,11 +39,11 @@ def _peers(points, event, weight, prices, gain, training, is_value):
     if is_value:  # The amount is not known when deciding.
         given = training & event
         fn = Ridge().fit(points[given], prices[2, given], weight[given]).predict(fresh)
-    for name, model in (("logistic regression", LogisticRegression()), ("LightGBM", LGBMClassifier(verbose=-1))):
-        yield (
-            f"{name}, cost weights",
-            model.fit(known, gain[training] > 0, sample_weight=stake / stake.mean()).predict(fresh),
-        )
+    classifiers = {"logistic regression": LogisticRegression(), "LightGBM": LGBMClassifier(verbose=-1)}
+    for name, model in classifiers.items():
+        model.fit(known, gain[training] > 0, sample_weight=stake / stake.mean())
+        yield f"{name}, cost weights", model.predict(fresh)
+    for name, model in (classifiers | {"CatBoost": CatBoostClassifier(verbose=0, allow_writing_files=False)}).items():
         chance = model.fit(known, event[training], sample_weight=weight[training]).predict_proba(fresh)[:, 1]
         yield f"{name}, minimum risk", chance * (fn - tp) + (1 - chance) * (tn - fp) > 0
 
@@ -56,27 +59,29 @@ def _decisions(data, texts, training, flags=()):
 
 
 def savings(folder):
+    """The lead's interval is paired, and shows the luck of the held-out rows, not that of the training."""
     for data in data_sets(folder):
         features, event, weight, prices = data.read()
-        (acting, idle), points, texts = (
-            costs(event, prices),
-            one_hot(features),
-            pl.read_csv(data.path, infer_schema=False),
-        )
-        spent = {}
+        acting, idle = costs(event, prices)
+        points, texts = one_hot(features), pl.read_csv(data.path, infer_schema=False)
+        acts_by_name = defaultdict(partial(np.zeros, len(texts), bool))
         for fold in range(FOLDS):
-            training = np.arange(len(texts)) % FOLDS != fold
+            training, is_value = np.arange(len(texts)) % FOLDS != fold, "--label" not in data.flags
             with warnings.catch_warnings(action="ignore"):
-                peers = list(
-                    _peers(points, event, weight, prices, idle - acting, training, "--label" not in data.flags)
-                )
+                peers = list(_peers(points, event, weight, prices, idle - acting, training, is_value))
             for name, acts in [("edcli", _decisions(data, texts, training)), *peers]:
-                spent[name] = spent.get(name, 0) + weight[~training] @ np.where(
-                    acts, acting[~training], idle[~training]
-                )
-        saved = {name: 1 - cost / min(weight @ acting, weight @ idle) for name, cost in spent.items()}
-        ours, best = saved.pop("edcli"), max(saved, key=saved.get)
-        yield f"{data.name}: edcli {ours:.4f}, best peer {saved[best]:.4f} ({best}), lead {ours - saved[best]:+.4f}"
+                acts_by_name[name][~training] = acts
+        constant_cost = min(weight @ acting, weight @ idle)
+        cost_shares = {
+            name: weight * np.where(acts, acting, idle) / constant_cost for name, acts in acts_by_name.items()
+        }
+        ours = cost_shares.pop("edcli")
+        best = min(cost_shares, key=lambda name: cost_shares[name].sum())
+        leads = cost_shares[best] - ours
+        yield (
+            f"{data.name}: edcli {1 - ours.sum():.4f}, best peer {1 - cost_shares[best].sum():.4f} ({best}), "
+            f"lead {leads.sum():+.4f} ± {1.96 * leads.std() * np.sqrt(len(leads)):.4f}"
+        )
 
 
 def _held_out_savings(data, flags):
