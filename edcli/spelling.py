@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 
 from edcli.words import quoted
@@ -20,6 +20,10 @@ YES_NO = (("1", "0"), ("1", "-1"), ("yes", "no"), ("y", "n"), ("true", "false"),
 def folded(text: str) -> str:
     """Without differences of letter case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text.replace("\0", "")).casefold().split())
+
+
+def column_names(header: Iterable[str]) -> list[str]:
+    return [cell.strip() or f"column_{place}" for place, cell in enumerate(header, 1)]
 
 
 def loose_name(name: str) -> str:
@@ -45,7 +49,8 @@ def literal_key(text: str) -> str:
 
 
 # Which texts count as one level changes scores, so a model names the rule that it was fitted under. To change the
-# rule, keep the old function here under its number, and give the new one the next.
+# rule, keep the old function here under its number, and give the new one the next. Rule 1 takes in MISSING_WORDS,
+# YES_NO and `literal_key` too, and export/levels.py writes it again in SQL.
 LevelRule = Callable[[str], str]
 LEVEL_RULES: dict[int, LevelRule] = {1: level_key}
 LEVEL_RULE = 1
@@ -57,6 +62,11 @@ def yes_no_respellings(keys: Collection[str]) -> dict[str, str]:
         if set(keys) == set(own):
             return {word: own_word for pair in YES_NO for word, own_word in zip(pair, own, strict=True)}
     return {}
+
+
+def commonest_spelling(rows_by_spelling: Mapping[str, int]) -> str:
+    """Ties go by the alphabet, so the order of the rows plays no part."""
+    return max(sorted(rows_by_spelling), key=rows_by_spelling.__getitem__)
 
 
 def nearest_spelling(name: str, others: Iterable[str], least_likeness: float = _LIKELY_SLIP) -> str | None:

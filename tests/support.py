@@ -1,6 +1,7 @@
 import importlib
 import io
 import json
+import math
 import os
 import random
 import subprocess
@@ -16,6 +17,7 @@ import edcli
 from edcli.assess.ledger import Ledger
 from edcli.dataset.outcomes import Outcomes
 from edcli.dataset.store import StoreBuilder
+from edcli.numerics.design import Design, DesignBlock
 from edcli.simulation.scenarios import simulated_frames
 
 zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
@@ -76,6 +78,13 @@ def store_of(features, matrix):
     builder = StoreBuilder(len(features))
     builder.add(matrix)
     return builder.finish(features)
+
+
+def design_of(points):
+    """From a matrix of shape (rows, width), in blocks of about a million cells."""
+    rows, width = points.shape
+    block_rows = min(max(1024, 2**20 // width), 32_768)
+    return Design([DesignBlock.of(part) for part in np.array_split(points, math.ceil(rows / block_rows))], width)
 
 
 def linear_frame(rows=300, seed=0, features=3):

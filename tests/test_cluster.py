@@ -13,6 +13,7 @@ import pytest
 import edcli
 from edcli.cluster import connection, pieces
 from tests.clusters import in_files, wait_until
+from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
 from tests.support import EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, simulated
 from tests.test_experiments import CAMPAIGN
 
@@ -58,9 +59,9 @@ def test_predict(both, donor_model, flags):
     assert "Scored 3,000 rows" in result.err and "499 cells held categories unseen" in result.err
 
 
-@pytest.mark.parametrize("model", sorted((ROOT / "tests" / "frozen").glob("*/*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("model", FROZEN_MODELS, ids=model_name)
 def test_every_kind_of_model(both, model):
-    both("predict", model, model.with_name(model.stem.partition("-")[0] + ".csv"), "--reasons", "2")
+    both("predict", model, rows_for(model), "--reasons", "2")
 
 
 @pytest.mark.parametrize(
@@ -192,8 +193,7 @@ def test_ranges_of_a_parquet_file(both, cli, monkeypatch):
 def slow_job(tmp_path_factory):
     """Long enough to be caught in mid-run."""
     folder = tmp_path_factory.mktemp("slow")
-    frozen = ROOT / "tests" / "frozen"
-    model = next(frozen.glob("*/loans-average.json"))
+    model = FORMAT_1 / "loans-average.json"
     rows = pl.concat([pl.read_csv(model.with_name("loans.csv"), infer_schema=False)] * 400)
     for number in range(6):
         rows.write_csv(folder / f"{number}.csv")

@@ -19,10 +19,10 @@ from edcli.scoring.forest import Forest
 from edcli.scoring.trees import MAX_LEAVES, Splits, Trees
 from edcli.tables import bits, formats, parsing
 from edcli.training.encoders import learn_encoder
+from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
 from tests.support import QUICK, ROOT, linear_frame, process, saved, scores, store_of
 
-FROZEN = sorted((ROOT / "tests" / "frozen").glob("*/*.json"))
-BOOSTED = next(path for path in FROZEN if path.stem == "loans-average")
+BOOSTED = FORMAT_1 / "loans-average.json"
 AS_IF_LARGE = "import edcli.numerics.compiling as it; it.LOADING_SECONDS = 0; import edcli.cli.main as it; it.main()"
 NUMBERS, CODES = 3, 9
 
@@ -198,9 +198,9 @@ def amounts_model(folder):
     return path
 
 
-@pytest.mark.parametrize("model", FROZEN, ids=lambda path: path.stem)
+@pytest.mark.parametrize("model", FROZEN_MODELS, ids=model_name)
 def test_a_saved_model_writes_the_same_bytes(cli, both_ways, model):
-    data = model.with_name(model.stem.partition("-")[0] + ".csv")
+    data = rows_for(model)
     plain, compiled = both_ways(lambda: cli("predict", model, data, "--reasons", "3"))
     assert plain == compiled
 

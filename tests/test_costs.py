@@ -62,6 +62,29 @@ def test_a_columns_whole_name_is_that_column(cli):
     ).all()
 
 
+def test_a_column_named_loosely_in_a_new_cost_can_vary(cli):
+    data = saved(linear_frame().with_columns(mail_cost=0.2))
+    cli(
+        "fit",
+        data,
+        "--value",
+        "value",
+        "--gamma",
+        "0.1",
+        "--method",
+        "regression",
+        "--learner",
+        "linear",
+        "-o",
+        "m.json",
+    )
+    loose, exact = (
+        cli("evaluate", "m.json", data, "--gamma", name, "--vary", "mail_cost:0.3,0.5", "--json").json["scenarios"]
+        for name in ("mail cost", "mail_cost")
+    )
+    assert loose == exact and exact[0]["profit"] > exact[1]["profit"]
+
+
 def test_missing_outcomes(cli):
     gaps = linear_frame().with_columns(pl.when(col("value") > -1).then("value").alias("value"))
     assert "--missing-outcome" in cli("fit", saved(gaps), *QUICK, code=3).error
@@ -82,6 +105,8 @@ def test_missing_outcomes(cli):
         (["--gamma", "nan"], 2, "not a finite number"),
         (["--gamma", "1/0"], 2, "not a finite number"),
         (["--label", "y", "--gamma", "1.5"], 2, "between 0 and 1"),
+        (["--label", "y", "--gamma", "c / 100", "--ignore", "c"], 2, "'c' is only known afterwards"),
+        (["--label", "y", "--gamma", "c / 100", "--weight", "c"], 2, "'c' is only known afterwards"),
         (["--weight", "-1"], 2, "negative"),
         (["--lambda", "nan"], 2, "--lambda"),
         (["--cv", "1"], 2, "--cv"),

@@ -217,6 +217,13 @@ def test_a_kind_of_row_that_never_got_the_action_is_named(cli, few_trees, is_lef
     assert any(words in each for each in cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["warnings"])
 
 
+def test_the_edge_of_a_large_number_is_named_in_full(cli, few_trees):
+    rows = trial().with_columns(x=900_000_000 + (10 * col("x")).round())
+    rows = rows.with_columns(offer=pl.when(col("x") > 900_000_010).then(pl.lit("no")).otherwise("offer"))
+    warnings = cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["warnings"]
+    assert any("'x' is above 900000010," in each for each in warnings)
+
+
 row = pl.int_range(pl.len())
 
 

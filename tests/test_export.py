@@ -11,10 +11,10 @@ import pytest
 from edcli.spelling import LEVEL_RULES
 from tests.awkward import COSTS, ODD_ACTION, ODD_NAME, RECIPES, awkward_rows, respelled
 from tests.databases import in_duckdb, in_sqlite, postgres_programs, postgres_server
-from tests.support import LOAN_COSTS, ROOT, saved, simulated
+from tests.frozen import FORMAT_1
+from tests.support import LOAN_COSTS, saved, simulated
 from tests.thresholds import on_thresholds
 
-FROZEN = ROOT / "tests" / "frozen" / "format-1"
 CARD = ["--learner", "scorecard", "--cv", "0"]
 
 
@@ -87,8 +87,8 @@ def test_every_kind_of_model_decides_as_predict_does(cli, engines, fitted, few_t
     "name", ["donors-linear-hinge", "donors-linear-regression", "loans-average", "loans-boost-logistic"]
 )
 def test_a_model_of_format_1(cli, engines, name):
-    rows = pl.read_csv(FROZEN / f"{name.split('-')[0]}.csv", try_parse_dates=True)
-    check(cli, engines, FROZEN / f"{name}.json", rows)
+    rows = pl.read_csv(FORMAT_1 / f"{name.split('-')[0]}.csv", try_parse_dates=True)
+    check(cli, engines, FORMAT_1 / f"{name}.json", rows)
 
 
 def test_months_weekdays_and_hours(cli, engines, fitted):
@@ -209,11 +209,15 @@ def test_spark_gets_no_variable_and_no_backslash(cli, fitted, few_trees):
     costs, flags = RECIPES["several actions"]
     query = cli("export", fitted(awkward_rows(900), *COSTS[costs], *flags), "--sql", "spark").out
     assert "${" not in query and "`" + ODD_NAME.replace("`", "``") + "`" in query and ODD_ACTION in query
-    assert "variable" in cli("export", FROZEN / "loans-average.json", "--sql", "spark", "--table", "${x}", code=3).error
+    assert (
+        "variable" in cli("export", FORMAT_1 / "loans-average.json", "--sql", "spark", "--table", "${x}", code=3).error
+    )
 
 
 def test_what_is_refused(cli, loans):
-    assert "kernel" in cli("export", FROZEN / "ring-kernel-hinge.json", "--sql", "duckdb", "-o", "q.sql", code=2).error
+    assert (
+        "kernel" in cli("export", FORMAT_1 / "ring-kernel-hinge.json", "--sql", "duckdb", "-o", "q.sql", code=2).error
+    )
     assert not Path("q.sql").exists()
     cli("fit", saved(pl.read_csv(loans).rename({"age": "Points"})), *LOAN_COSTS, *CARD, "-o", "m.json")
     assert "--prefix" in cli("export", "m.json", "--sql", "duckdb", code=2).error

@@ -1,24 +1,22 @@
 import json
 import pickle
 import random
+import re
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 import edcli
-from edcli.model import file
+from edcli.model import file, schema
 from edcli.model.file import checksum, model_bytes, read_model
 from edcli.model.migrations import MIGRATIONS
 from edcli.model.schema import VERSION
 from edcli.spelling import LEVEL_RULES
 from edcli.training import encoders
+from tests.frozen import FORMAT_1, FROZEN, FROZEN_MODELS, model_name, rows_for
 from tests.support import QUICK, linear_frame, saved, scores
-
-FROZEN = Path(__file__).parent / "frozen"
-MODELS = sorted(FROZEN.glob("format-*/*.json"))
 
 
 def in_newest_format(path):
@@ -30,23 +28,19 @@ def resealed(document):
     return saved(json.dumps(document | {"checksum": checksum(document)}), "m.json")
 
 
-def rows_for(path):
-    return path.parent / f"{path.stem.split('-')[0]}.csv"
-
-
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)
 def test_a_released_model_opens_whole_and_decides_the_same(cli, path):
     expected = pl.read_csv(path.with_suffix(".expected.csv"))
     found = cli("predict", path, rows_for(path), "--reasons", "1").frame.select(expected.columns)
-    assert found["decision"].equals(expected["decision"]) and 0 < expected["decision"].sum() < len(expected)
-    assert found["reason_1"].equals(expected["reason_1"])
-    assert found.drop("reason_1").to_numpy() == pytest.approx(expected.drop("reason_1").to_numpy(), rel=1e-6, abs=1e-6)
+    measured = pl.selectors.float()
+    assert found.drop(measured).equals(expected.drop(measured)) and 0 < expected["decision"].sum() < len(expected)
+    assert found.select(measured).to_numpy() == pytest.approx(expected.select(measured).to_numpy(), rel=1e-6, abs=1e-6)
     cli("explain", path)
     cli("evaluate", path, rows_for(path))
     cli("bound", "--model", path)
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)
 @pytest.mark.filterwarnings("ignore:This model is from edcli 0.1.0")
 def test_a_model_that_has_scored_can_go_to_another_process(path):
     model, rows = edcli.load(path), pl.read_csv(rows_for(path))
@@ -54,18 +48,30 @@ def test_a_model_that_has_scored_can_go_to_another_process(path):
     assert pickle.loads(pickle.dumps(model)).predict(rows).equals(expected)
 
 
+def frozen_text(version):
+    return "".join(path.read_text() for path in FROZEN.glob(f"format-{version}/*.json"))
+
+
 def test_every_kind_of_model_of_format_1_is_frozen():
-    text = "".join(path.read_text() for path in FROZEN.glob("format-1/*.json"))
     for kind in ("surrogate", "regression", "twostage", "average", "constant", "linear", "kernel", "forest"):
-        assert f'"type":"{kind}"' in text
+        assert f'"type":"{kind}"' in frozen_text(1)
+
+
+def test_every_kind_of_part_in_the_schema_is_frozen():
+    parts = [each for each in vars(schema).values() if isinstance(each, type) and each.__module__ == schema.__name__]
+    kinds = {f'"type":"{tag}"' for part in parts if (tag := part.__struct_config__.tag)}
+    date_parts = {f'"date_part":"{part}"' for part in ("month", "weekday", "hour")}
+    text = frozen_text(VERSION)
+    assert len(kinds) >= 15 and [words for words in kinds | date_parts if words not in text] == []
+    assert re.search(r'"offset":[1-9]', text)
 
 
 def test_every_older_format_has_a_migration_and_frozen_models():
     older = list(range(1, VERSION))
-    assert list(MIGRATIONS) == older and all(list(FROZEN.glob(f"format-{version}/*.json")) for version in older)
+    assert list(MIGRATIONS) == older and all(map(frozen_text, older))
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)
 def test_an_old_model_saved_again_loses_nothing(cli, path):
     def values(part):
         if isinstance(part, dict | list):
@@ -129,7 +135,7 @@ def test_the_clip_and_the_degree_come_from_the_file(cli):
 
 def test_format_1_clips_at_5_whatever_training_does_today(monkeypatch):
     monkeypatch.setattr(encoders, "_RANK_CLIP", 2.0)
-    encoder = read_model(str(FROZEN / "format-1" / "donors-linear-hinge.json")).actions[0].scorer.function.encoder
+    encoder = read_model(str(FORMAT_1 / "donors-linear-hinge.json")).actions[0].scorer.function.encoder
     assert encoder.encode_numbers(np.full((8, 1), 1e20, np.float32))[: len(encoder.numbers)].tolist() == [[5.0]] * 5
 
 
@@ -179,11 +185,11 @@ def at(document, path):
     return reduce(lambda part, key: part[key], path, document)
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)
 def test_any_short_array_is_refused_on_load(cli, path):
     document = in_newest_format(path)
-    # These two are sets, which may be of any size. So are a forest's common codes.
-    arrays = [keys for keys in number_lists(document) if not {"left_slots", "common_codes"} & set(keys)]
+    of_any_size = {"left_slots", "common_codes", "codes", "fingerprints", "dates"}  # Sets and samples.
+    arrays = [keys for keys in number_lists(document) if of_any_size.isdisjoint(keys)]
     assert len(arrays) > 12
     for keys in arrays:
         last = at(document, keys).pop()
@@ -235,7 +241,7 @@ FOREST = ("scorer", "function")
     ],
 )
 def test_parts_that_disagree_are_refused_on_load(cli, model, keys, change, words):
-    document = in_newest_format(FROZEN / "format-1" / f"{model}.json")
+    document = in_newest_format(FORMAT_1 / f"{model}.json")
     if keys[0] not in document:
         keys = ("actions", 0, *keys)
     at(document, keys[:-1])[keys[-1]] = change(at(document, keys))
@@ -253,7 +259,7 @@ def test_parts_that_disagree_are_refused_on_load(cli, model, keys, change, words
     ],
 )
 def test_a_file_of_format_1_is_held_to_the_same_checks(cli, keys, change):
-    document = json.loads((FROZEN / "format-1" / "donors-linear-hinge.json").read_text())
+    document = json.loads((FORMAT_1 / "donors-linear-hinge.json").read_text())
     at(document, keys[:-1])[keys[-1]] = change(at(document, keys))
     assert "damaged" in cli("explain", resealed(document), code=3).error
 
@@ -262,7 +268,7 @@ def test_a_file_of_format_1_is_held_to_the_same_checks(cli, keys, change):
 def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
     chance, refused = random.Random(0), 0
     for _ in range(120):
-        path = chance.choice(MODELS)
+        path = chance.choice(FROZEN_MODELS)
         document = json.loads(path.read_text()) if chance.random() < 0.5 else in_newest_format(path)
         holder, key = document, chance.choice([*document, *["actions" if "actions" in document else "scorer"] * 12])
         while isinstance(holder[key], dict | list) and holder[key] and chance.random() < 0.9:
@@ -284,7 +290,7 @@ def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
 
 
 def test_in_format_1_any_word_for_a_missing_value_still_matches_every_gap():
-    document = json.loads((FROZEN / "format-1" / "donors-linear-two-stage.json").read_text())
+    document = json.loads((FORMAT_1 / "donors-linear-two-stage.json").read_text())
     document["costs"]["gamma"] = "0.32 + (channel == 'N/A') + (`it's 'NA'` == \"web\")"
     assert (
         MIGRATIONS[1](document)["actions"][0]["costs"]["gamma"] == "0.32 + (channel == '') + (`it's 'NA'` == \"web\")"

@@ -8,14 +8,16 @@ import pytest
 
 from edcli.costs.matrix import CostMatrix
 from edcli.model.file import checksum
-from edcli.scoring.possible import GainLimits
+from edcli.scoring.gain_map import GainMap
+from edcli.scoring.possible import AmountRange, GainLimits, PossibleGains
+from edcli.scoring.scorers import Surrogate
 from edcli.scoring.stakes import KnownStakes
-from tests.support import QUICK, ROOT, saved
+from tests.frozen import FORMAT_1
+from tests.support import QUICK, saved
 from tests.worlds import COST_CASES, col, world
 
 FEATURES = ["--features", "x,y,kind,size"]
 LINEAR = ["--learner", "linear", "--cv", "0"]
-FORMAT_1 = ROOT / "tests" / "frozen" / "format-1"
 
 
 def rows_of(costs, rows=1_500, seed=0):
@@ -160,3 +162,17 @@ def test_an_old_model_ranks_rows_as_it_did(cli):
     free, top = (cli("predict", model, data, *limit).frame for limit in ([], ["--top", "3"]))
     by_score, by_gain = (free[name].rank(descending=True) <= 3 for name in ("decision_score", "expected_gain"))
     assert (top["decision"] == by_score.cast(int)).all() and (by_score != by_gain).any()
+
+
+def test_a_tiny_score_does_not_depend_on_a_settled_row_beside_it():
+    nothing = AmountRange(0, 0, 0)
+    scorer = Surrogate(
+        None, GainMap(np.array([-1.0, 1.0]), np.array([-1.0, 1.0])), None, PossibleGains(nothing, nothing, 0.5)
+    )
+
+    def first_score(false_positive_costs):
+        zeros = np.zeros(2)
+        prices = CostMatrix(tp=zeros, fp=np.array(false_positive_costs), fn=zeros + 5, tn=zeros)
+        return scorer.valued(np.array([1e-12, -0.5]), prices).score[0]
+
+    assert first_score([1.0, 1.0]) == first_score([1.0, -1.0]) > 0

@@ -1,5 +1,6 @@
 """The Python interface, held to the commands."""
 
+import csv
 import json
 import os
 import pickle
@@ -21,7 +22,8 @@ import edcli
 from edcli.api.options import DecideOptions, EvaluateOptions, FitOptions, LogOptions
 from edcli.api.wording import in_keywords
 from edcli.cli.main import application
-from tests.support import ROOT, saved, simulated
+from tests.frozen import FORMAT_1
+from tests.support import ROOT, SAMPLES, saved, simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore::edcli.EdcliWarning")
 QUICK = {"loss": "logistic", "lambda_": 0.01, "cv": 0}
@@ -341,7 +343,7 @@ def test_a_model_pickles_and_an_old_file_is_saved_as_it_was(frame, tmp_path):
     again = pickle.loads(pickle.dumps(model))
     assert again.decide(frame).equals(model.decide(frame)) and repr(again.fit_result) == repr(model.fit_result)
     assert set(re.findall(rb"edcli\.\w+\.\w+", pickle.dumps(model))) == {b"edcli.api.model", b"edcli.api.result"}
-    old = ROOT / "tests" / "frozen" / "format-1" / "donors-linear-hinge.json"
+    old = FORMAT_1 / "donors-linear-hinge.json"
     edcli.load(old).save(tmp_path / "copy.json")
     assert (tmp_path / "copy.json").read_bytes() == old.read_bytes()
 
@@ -381,6 +383,14 @@ lightgbm.LGBMClassifier(verbose=-1).fit([[0], [1]] * 5, [0, 1] * 5)
 def test_the_process_is_left_alone(donors, tmp_path):
     run = subprocess.run([sys.executable, "-c", _LEAVES_ALONE, donors, tmp_path / "page.html"], capture_output=True)
     assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")
+
+
+def test_a_higher_limit_on_csv_cells_is_left_alone(donor_model):
+    before = csv.field_size_limit(2**30)
+    try:
+        edcli.load(donor_model).evaluate(SAMPLES / "donors_held_out.csv")
+    finally:
+        assert csv.field_size_limit(before) == 2**30
 
 
 def test_the_docs_list_the_whole_interface():

@@ -16,7 +16,7 @@ from edcli.numerics.isotonic import rising_pools
 from edcli.numerics.losses import LOSSES
 from edcli.numerics.solver import solve
 from edcli.numerics.target import Target
-from tests.support import linear_frame, saved
+from tests.support import design_of, linear_frame, saved
 
 # Written out again, so that the solver's own formulas are not their judge.
 FORMULAS = {
@@ -48,7 +48,7 @@ def best_with_signs(name, points, sign, stake, penalty, signs):
     bound, best = np.flatnonzero(signs), np.inf
     for is_out in itertools.product([False, True], repeat=len(bound)):
         kept = np.setdiff1d(np.arange(points.shape[1]), bound[list(is_out)])
-        found = solve(Design.of(points[:, kept]), Target(LOSSES[name], sign, stake), penalty, tolerance=1e-8)
+        found = solve(design_of(points[:, kept]), Target(LOSSES[name], sign, stake), penalty, tolerance=1e-8)
         if (found.coefficients[:-1] * signs[kept] >= 0).all():
             best = min(best, objective(name, points[:, kept], sign, stake, penalty, found.coefficients))
     return best
@@ -75,7 +75,7 @@ def test_signs_hold_on_many_rows(name):
     """The solver then starts from a sample, and finishes the hinge on the rows near its corner."""
     points, sign, stake = problem(5, rows=70_000, width=10)
     signs = np.resize([1, 1, -1], 10)
-    found = solve(Design.of(points), Target(LOSSES[name], sign, stake), 1e-4, signs=signs)
+    found = solve(design_of(points), Target(LOSSES[name], sign, stake), 1e-4, signs=signs)
     slopes = found.coefficients[:-1]
     assert found.converged and (slopes * signs >= 0).all() and 0 < np.count_nonzero(slopes) < 10
 
@@ -84,7 +84,7 @@ def test_signs_hold_on_many_rows(name):
 @pytest.mark.parametrize("seed", range(3))
 def test_hinge_matches_svc(seed, penalty):
     points, sign, stake = problem(seed)
-    found = solve(Design.of(points), Target(LOSSES["hinge"], sign, stake), penalty)
+    found = solve(design_of(points), Target(LOSSES["hinge"], sign, stake), penalty)
     peer = SVC(kernel="linear", C=1 / penalty, tol=1e-8).fit(points, sign, sample_weight=stake)
     best = objective("hinge", points, sign, stake, penalty, np.append(peer.coef_, peer.intercept_))
     assert found.objective == pytest.approx(objective("hinge", points, sign, stake, penalty, found.coefficients))
@@ -94,7 +94,7 @@ def test_hinge_matches_svc(seed, penalty):
 
 def test_hinge_without_intercept_matches_liblinear():
     points, sign, stake = problem(3)
-    found = solve(Design.of(points), Target(LOSSES["hinge"], sign, stake), 0.01, intercept=False)
+    found = solve(design_of(points), Target(LOSSES["hinge"], sign, stake), 0.01, intercept=False)
     peer = LinearSVC(loss="hinge", C=100, fit_intercept=False, tol=1e-9, max_iter=10**6)
     peer.fit(points, sign, sample_weight=stake)
     assert found.coefficients[-1] == 0
@@ -107,7 +107,7 @@ def test_hinge_without_intercept_matches_liblinear():
 @pytest.mark.parametrize("penalty", [1e-1, 1e-4])
 def test_smooth_losses_match_scipy(name, penalty):
     points, sign, stake = problem(4)
-    found = solve(Design.of(points), Target(LOSSES[name], sign, stake), penalty)
+    found = solve(design_of(points), Target(LOSSES[name], sign, stake), penalty)
     peer = optimize.minimize(lambda w: objective(name, points, sign, stake, penalty, w), np.zeros(6), tol=1e-10)
     assert found.objective == pytest.approx(peer.fun, rel=1e-6)
     assert found.gap <= 1e-6
@@ -115,11 +115,11 @@ def test_smooth_losses_match_scipy(name, penalty):
 
 def test_logistic_and_least_squares_match_scikit_learn():
     points, sign, stake = problem(5)
-    found = solve(Design.of(points), Target(LOSSES["logistic"], sign, stake), 0.01, tolerance=1e-12)
+    found = solve(design_of(points), Target(LOSSES["logistic"], sign, stake), 0.01, tolerance=1e-12)
     peer = LogisticRegression(C=100, tol=1e-12).fit(points, sign, sample_weight=stake)
     assert found.coefficients == pytest.approx(np.append(peer.coef_, peer.intercept_), abs=1e-5)
     values = sign * stake * 300
-    found = solve(Design.of(points), Target(LOSSES["squared"], np.ones(300), stake, 1 - values), 0.01)
+    found = solve(design_of(points), Target(LOSSES["squared"], np.ones(300), stake, 1 - values), 0.01)
     ridge = Ridge(alpha=0.005).fit(points, values, sample_weight=stake)
     assert found.coefficients == pytest.approx(np.append(ridge.coef_, ridge.intercept_))
     assert found.gap <= 1e-6
@@ -127,7 +127,7 @@ def test_logistic_and_least_squares_match_scikit_learn():
 
 def test_sigmoid_reaches_a_local_minimum_and_claims_no_certificate():
     points, sign, stake = problem(6)
-    found = solve(Design.of(points), Target(LOSSES["sigmoid"], sign, stake), 1e-3)
+    found = solve(design_of(points), Target(LOSSES["sigmoid"], sign, stake), 1e-3)
     polished = optimize.minimize(lambda w: objective("sigmoid", points, sign, stake, 1e-3, w), found.coefficients)
     assert found.gap is None and found.converged
     assert found.objective == pytest.approx(polished.fun, rel=1e-5)
@@ -137,7 +137,7 @@ def test_sigmoid_reaches_a_local_minimum_and_claims_no_certificate():
 @pytest.mark.parametrize("seed", range(4))
 def test_the_gap_is_a_true_certificate_when_stopped_early(name, seed):
     points, sign, stake = problem(seed)
-    design, target = Design.of(points), Target(LOSSES[name], sign, stake)
+    design, target = design_of(points), Target(LOSSES[name], sign, stake)
     rough, exact = solve(design, target, 0.01, tolerance=0.05), solve(design, target, 0.01, tolerance=1e-9)
     assert rough.objective * (1 - rough.gap) <= exact.objective + 1e-12
 
@@ -157,7 +157,7 @@ def test_hard_problems_are_certified(name, case):
         points = points * [1e5, 1, 1e-3, 100, 1] + [3e5, 0, 0, 2_000, 0]
     if case == "lopsided":
         stake = stake * np.where(sign > 0, 100, 1)
-    assert solve(Design.of(points), Target(LOSSES[name], sign, stake), 1e-4).gap <= 1e-6
+    assert solve(design_of(points), Target(LOSSES[name], sign, stake), 1e-4).gap <= 1e-6
 
 
 @pytest.mark.parametrize("name", ["hinge", "logistic", "squared-hinge"])
@@ -168,7 +168,7 @@ def test_sparse_columns_give_the_dense_answer(name, intercept):
     target = Target(LOSSES[name], sign, stake)
     blocks = [DesignBlock.of(points[rows], sparse.csr_array(levels[rows])) for rows in (slice(300), slice(300, 600))]
     found = solve(Design(blocks, 45), target, 1e-3, intercept=intercept)
-    dense = solve(Design.of(np.c_[points, levels]), target, 1e-3, intercept=intercept)
+    dense = solve(design_of(np.c_[points, levels]), target, 1e-3, intercept=intercept)
     assert found.gap <= 1e-6 and found.objective == pytest.approx(dense.objective, rel=2e-6)
 
 
@@ -206,9 +206,9 @@ def test_the_rows_space_gives_the_columns_answer(monkeypatch, name, case):
 def test_huge_columns_are_solved_where_rounding_defeats_the_rows_space(monkeypatch, name, scale, copies):
     points, sign, stake = problem(12, 80, 240)
     points = scale * (np.tile(points[: 80 // copies], (copies, 1)) + 5)
-    found = solve(Design.of(points), Target(LOSSES[name], sign, stake), 1e-6)
+    found = solve(design_of(points), Target(LOSSES[name], sign, stake), 1e-6)
     monkeypatch.setattr("edcli.numerics.design._LEAST_WIDE", 1_000)
-    by_columns = solve(Design.of(points), Target(LOSSES[name], sign, stake), 1e-6)
+    by_columns = solve(design_of(points), Target(LOSSES[name], sign, stake), 1e-6)
     reached = objective(name, points, sign, stake, 1e-6, found.coefficients)
     assert reached == pytest.approx(by_columns.objective, rel=1e-5, abs=1e-12)
 
@@ -219,7 +219,7 @@ def test_the_hinge_on_few_rows_matches_svc(penalty, width, copies):
     """Copies with opposite signs cannot be separated."""
     points, sign, stake = problem(11, 200, width)
     points = np.tile(points[: 200 // copies], (copies, 1))
-    found = solve(Design.of(points), Target(LOSSES["hinge"], sign, stake), penalty)
+    found = solve(design_of(points), Target(LOSSES["hinge"], sign, stake), penalty)
     peer = SVC(kernel="linear", C=1 / penalty, tol=1e-7, max_iter=200_000)
     with warnings.catch_warnings(action="ignore"):
         theirs = np.append(peer.fit(points, sign, sample_weight=stake).coef_, peer.intercept_)
@@ -230,7 +230,7 @@ def test_the_hinge_on_few_rows_matches_svc(penalty, width, copies):
 @pytest.mark.parametrize("name", ["hinge", "logistic"])
 def test_shortcuts_for_many_rows_reach_the_same_optimum(name):
     points, sign, stake = problem(9, 70_000, 10)
-    design, target = Design.of(points), Target(LOSSES[name], sign, stake)
+    design, target = design_of(points), Target(LOSSES[name], sign, stake)
     found, plain = solve(design, target, 1e-4), solve(design, target, 1e-4, start=np.zeros(11))
     assert found.gap <= 1e-6 and found.objective == pytest.approx(plain.objective, rel=2e-6)
     assert found.objective == pytest.approx(objective(name, points, sign, stake, 1e-4, found.coefficients))

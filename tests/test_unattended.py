@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from edcli.tables.cells import Cells
+from tests.frozen import FORMAT_1
 from tests.support import EDCLI, QUICK, SAMPLES, process, saved, simulated
 
 COMMAND = shlex.join(EDCLI)
@@ -199,8 +200,7 @@ def test_heavy_libraries_load_only_when_needed(donor_model, donors):
     assert not {"polars", "numpy"} & loaded("fit", "--help")
     scoring = loaded("predict", donor_model, donors)
     assert "polars" in scoring and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2", "rich"} & scoring
-    frozen = SAMPLES.parent / "tests" / "frozen" / "format-1"
-    assert "numba" not in scoring | loaded("predict", frozen / "loans-average.json", frozen / "loans.csv")
+    assert "numba" not in scoring | loaded("predict", FORMAT_1 / "loans-average.json", FORMAT_1 / "loans.csv")
     judging = loaded("evaluate", donor_model, donors)
     assert "polars" in judging and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2"} & judging
     boosting = loaded("fit", donors, "--gamma", "0.32", "--learner", "boost", "--loss", "hinge", "--cv", "2")

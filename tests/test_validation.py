@@ -15,7 +15,8 @@ from edcli.assess import ranking
 from edcli.assess.ranking import Forecasts, RankingMeter
 from edcli.dataset.calendar import calendar_periods
 from edcli.workflows import breakdown
-from tests.support import LOAN_COSTS, ROOT, process, saved, simulated
+from tests.frozen import FORMAT_1
+from tests.support import LOAN_COSTS, process, saved, simulated
 
 col = pl.col
 LINEAR = ["--learner", "linear", "--method", "two-stage", "--lambda", "0.01"]
@@ -250,8 +251,7 @@ def test_the_ranking_in_the_report_of_a_fit_is_out_of_fold(cli):
 
 
 def test_a_pipe_has_its_hash_and_an_old_model_says_what_it_lacks(cli):
-    frozen = ROOT / "tests" / "frozen" / "format-1"
-    content = (frozen / "loans.csv").read_bytes()
-    assert process("evaluate", frozen / "loans-average.json", "--report", "r.html", input=content).returncode == 0
+    content = (FORMAT_1 / "loans.csv").read_bytes()
+    assert process("evaluate", FORMAT_1 / "loans-average.json", "--report", "r.html", input=content).returncode == 0
     assert f"standard input: 40 rows, SHA-256 {hashlib.sha256(content).hexdigest()}" in page_text("r.html")
     assert "recorded no files" in page_text("r.html")

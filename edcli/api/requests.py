@@ -8,8 +8,8 @@ from edcli.api.calls import CallLog
 from edcli.api.frames import columns_of, is_frame
 from edcli.api.keywords import Keywords, each_of, path_text, type_words, wrong_value
 from edcli.api.options import FileOptions
-from edcli.costs.flags import CostFlags
-from edcli.costs.matrix import MATRIX_FLAGS, CostMatrix
+from edcli.costs.flags import NEW_COST_FLAGS, CostFlags
+from edcli.costs.matrix import CostMatrix
 from edcli.errors import UsageError
 from edcli.ingest.late_outcomes import OutcomesSource, outcomes_source
 from edcli.scoring.limits import Limits
@@ -99,7 +99,7 @@ def cost_flags(given: Keywords) -> CostFlags:
 
 
 def decision_flags(given: Keywords) -> DecisionFlags:
-    keywords = zip(("--gamma", *MATRIX_FLAGS), ("gamma", *COST_KEYWORDS), strict=True)
+    keywords = zip(NEW_COST_FLAGS, ("gamma", *COST_KEYWORDS), strict=True)
     new_costs = {flag: texts for flag, keyword in keywords if (texts := given.named_expressions(keyword))}
     top = given.text("top", _TOP)
     if isinstance(share := given.raw("top"), float) and 0 < share <= 1:

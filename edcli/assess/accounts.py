@@ -30,7 +30,7 @@ class Earnings:
 class Account:
     """An open policy says only which rows to act on. Each action is then an alternative, and the best is taken."""
 
-    def __init__(self, actions: int, is_open: bool, counts_shares: bool = False) -> None:
+    def __init__(self, actions: int, is_open: bool, counts_shares: bool) -> None:
         self.is_open, self._counts_shares = is_open or actions == 1, counts_shares
         self._profit_by_bucket, self._rows = np.zeros((actions, BUCKETS)), np.zeros(actions)
         self._weight, self._events, self._spend = np.zeros((3, actions))
@@ -51,7 +51,7 @@ class Account:
             taken = action_taken(acted)
             self._rows += np.bincount(taken[taken != NO_ACTION], minlength=len(acted))
 
-    def best_actions(self, would_go_over: Array | None = None) -> Array:
+    def best_actions(self, would_go_over: Array | None) -> Array:
         """The mask of the actions that the policy takes. An open one keeps within the limits if it can."""
         actions, profits = np.arange(len(self._rows)), self._profit_by_bucket.sum(axis=1)
         if would_go_over is not None and not would_go_over.all():

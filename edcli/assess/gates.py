@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edcli.assess.policies import RegretTable
+from edcli.assess.policies import WHY_NO_SAVINGS, RegretTable
 from edcli.assess.verdict import rival_words
 from edcli.costs.flag_text import number_or_share
 from edcli.errors import UsageError
@@ -27,9 +27,7 @@ class Gates:
         """Why the first gate that fails does."""
         savings = table["model"].savings
         if self.min_savings is not None and savings is None:
-            return (
-                "--min-savings: there are no savings to measure, as the cheaper constant policy's cost is not above 0."
-            )
+            return f"--min-savings: there are no savings to measure, as {WHY_NO_SAVINGS}."
         if self.min_savings is not None and savings is not None and savings < self.min_savings:
             return f"--min-savings {100 * self.min_savings:g}%: the model's savings are only {savings:.2%}."
         closest = table.closest_rival

@@ -7,7 +7,7 @@ import numpy as np
 
 from edcli.dataset.examples import Examples
 from edcli.dataset.features import category_codes
-from edcli.numerics.arrays import Array, fixed_sample
+from edcli.numerics.arrays import Array, at_most
 
 _SAMPLE_ROWS = 20_000
 _LEAST_ROWS_ON_A_SIDE = 5
@@ -46,7 +46,7 @@ def _marking_features(examples: Examples) -> Iterator[Leak]:
     if len(sides[0]) < _LEAST_RARE_ROWS:
         return
     which = "positive" if examples.event[sides[0][0]] else "negative"
-    rare_rows, other_rows = (examples.store.take(rows[fixed_sample(len(rows), _SAMPLE_ROWS // 4)]) for rows in sides)
+    rare_rows, other_rows = (examples.store.take(at_most(_SAMPLE_ROWS // 4, rows)) for rows in sides)
     for feature, *values in zip(examples.features, rare_rows.matrix(), other_rows.matrix(), strict=True):
         rare, others = (np.nan_to_num(each, nan=np.inf) for each in values)  # A gap is a value like any other.
         shared, usual = _commonest(rare), _commonest(others)

@@ -37,7 +37,7 @@ def _least_chance(share: Array | float) -> Array:
     return np.asarray(np.minimum(_LEAST_CHANCE, share / 10))
 
 
-def differs_by_group(arm: Array, group: Array, expected_shares: Array | None = None) -> bool:
+def differs_by_group(arm: Array, group: Array, expected_shares: Array | None) -> bool:
     """Whether the arms' shares vary among the groups far beyond chance, by Pearson's test.
 
     `expected_shares` has shape (arms, rows). Without it, every row is expected to have the same.
@@ -112,4 +112,4 @@ def _kinds_without(feature: Feature, values: Array, in_arm: Array, least_rows: f
 def _beyond(feature: Feature, edge: float, of_number: str, of_date: str) -> str:
     if feature.kind == "date" and not math.isnan(edge):
         return f"{of_date} {np.datetime64(math.floor(edge), 'D')}"
-    return f"{of_number} {edge + feature.offset:.7g}"
+    return f"{of_number} {feature.text_of(feature.own_units(edge))}"

@@ -105,6 +105,9 @@ def is_real(policy: str, over_limits: Collection[str]) -> bool:
     return policy != "hindsight" and not (policy == "all" and policy in over_limits)
 
 
+WHY_NO_SAVINGS = "the cheaper constant policy's cost is not above 0"
+
+
 def savings(profit: float, best_constant_profit: float, idle_cost: float) -> float | None:
     """The share of the cheaper constant policy's cost that a policy saves. None if that cost is not above 0."""
     constant_cost = idle_cost - best_constant_profit

@@ -96,14 +96,14 @@ class PolicyOptions(NamedTuple):
     tn_cost: Annotated[list[str] | None, option("EXPR", "A new cost of not acting on a negative row.")] = None
 
     def decision_flags(self) -> "DecisionFlags":
-        from edcli.costs.matrix import MATRIX_FLAGS
+        from edcli.costs.flags import NEW_COST_FLAGS
         from edcli.scoring.limits import Limits
         from edcli.workflows.table_scorer import DecisionFlags
 
         if self.per and len(self.per) > 1:
             raise UsageError("--per takes one column. For each pair of values, add a column that joins the two.")
         typed = self.gamma, self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost
-        costs = zip(("--gamma", *MATRIX_FLAGS), typed, strict=True)
+        costs = zip(NEW_COST_FLAGS, typed, strict=True)
         new_costs = {flag: texts for flag, texts in costs if texts}
         return DecisionFlags(Limits(self.top, self.budget, self.per[0] if self.per else None), new_costs)
 

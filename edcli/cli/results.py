@@ -29,7 +29,7 @@ def show(
         from edcli.report.terminal import render
 
         data = render(shown, os.isatty(descriptor), getattr(sys.stdout, "encoding", None) or "utf-8")
-    Output(descriptor, "standard output").write(data)
+    Output(descriptor, "standard output" if descriptor == 1 else "standard error").write(data)
 
 
 def write_report(file: Output, page_of: Callable[[Result, list[str], str], bytes], result: Result, log: Log) -> None:

@@ -11,6 +11,7 @@ from edcli.cli.options import LogOptions, option, switch
 from edcli.tables.output_checks import check_outputs
 from edcli.words import counted
 
+_TRUTH_HELP = "Add each row's exact true_gain and true_stake, and for campaign each action's true_gain_NAME."
 _OUTPUT_HELP = (
     "Write here, whole or not at all. A name in .gz, .parquet or .xlsx sets the format.  [default: standard output]"
 )
@@ -23,7 +24,10 @@ def simulate_command(
     rows: Annotated[int, option("N", "How many rows.", min=1)] = 10_000,
     seed: Annotated[int, option("S", "The same seed gives the same rows.", min=0)] = 0,
     gamma: Annotated[float | None, option("G", "The cost of acting.  [default: 0.32]")] = None,
-    truth: Annotated[bool, switch("--truth", "Add each row's exact true_gain and true_stake.")] = False,
+    truth: Annotated[
+        bool,
+        switch("--truth", _TRUTH_HELP),
+    ] = False,
     output: Annotated[str, option("FILE", _OUTPUT_HELP, "--output", "-o", show_default=False)] = "-",
     log_options: LogOptions,
 ) -> None:

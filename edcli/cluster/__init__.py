@@ -1,1 +1,1 @@
-"""Reading and scoring a table's files on the workers of a Dask cluster."""
+"""The same scans and the same solver, on the workers of a Dask cluster."""

@@ -64,7 +64,7 @@ def pieces_of(data: DataFiles, table: Table) -> Iterator[TablePiece]:
 
 
 def _ranges_of(whole: TablePiece, table: Table) -> list[range]:
-    """None for a small file. They end where its blocks would."""
+    """Empty for a small file. They end where its blocks would."""
     with open_file(whole.name, None, whole.dialect, table.log) as file:
         if not file.ranges:
             return []

@@ -12,6 +12,7 @@ from edcli.errors import UsageError
 TypedCosts = Mapping[str, Sequence[str]]
 # These price not acting, so they are the same for every action.
 IDLE_FLAGS = (MATRIX_FLAGS.fn, MATRIX_FLAGS.tn)
+NEW_COST_FLAGS = ("--gamma", *MATRIX_FLAGS)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from edcli.dataset.calendar import SECONDS_IN_A_DAY, WEEKDAY_OF_1970
 from edcli.dataset.features import FIRST_LEVEL, DatePart
 from edcli.numerics.arrays import Array
 
+# Saved models are checked against these, so they must not change.
 PART_LEVELS: dict[DatePart, tuple[str, ...]] = {
     "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
     "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),

@@ -59,7 +59,12 @@ class Observations:
     def take(self, rows: Array) -> Observations:
         propensity = None if self.propensity is None else take_rows(self.propensity, rows)
         return Observations(
-            self.given[rows], self.outcome[rows], self.paid[rows], self.weight[rows], propensity, self.is_value
+            self.given[rows],
+            self.outcome[rows],
+            self.paid[rows],
+            take_rows(self.weight, rows),
+            propensity,
+            self.is_value,
         )
 
 

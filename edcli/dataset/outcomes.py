@@ -58,7 +58,7 @@ class Outcomes:
         """`rows` is a mask, or positions."""
         return Outcomes(
             take_rows(self.gain, rows),
-            self.weight[rows],
+            take_rows(self.weight, rows),
             take_rows(self.idle_cost, rows),
             take_rows(self.event, rows),
             None if self.spend is None else take_rows(self.spend, rows),

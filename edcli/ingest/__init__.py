@@ -1,1 +1,1 @@
-"""From a table and its costs to examples: the kinds of columns, features, outcomes and leaks."""
+"""From a table and its costs to examples: the kinds of columns, features and outcomes."""

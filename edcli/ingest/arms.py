@@ -11,7 +11,7 @@ from edcli.costs.names import CONTROL_KEYS, DEFAULT_OTHERWISE, NO_ACTION
 from edcli.errors import DataError
 from edcli.findings import Finding, Premise, Total
 from edcli.numerics.arrays import Array
-from edcli.spelling import level_key, literal_key, suggest_column, yes_no_respellings
+from edcli.spelling import commonest_spelling, level_key, literal_key, suggest_column, yes_no_respellings
 from edcli.tables.cells import Cells
 from edcli.words import joined, quoted
 
@@ -103,7 +103,7 @@ class ArmFinder(ArmReader):
         for (key, text), rows in self._rows.value.items():
             by_key[key][text] = rows
         levels = {
-            key: max(sorted(spellings), key=spellings.__getitem__)
+            key: commonest_spelling(spellings)
             for key, spellings in sorted(by_key.items())
             if self._numbers.get(key) in present
         }

@@ -60,6 +60,8 @@ def bind_costs(
         )
     check_propensity_comes_first(menu)
     afterwards = _known_afterwards(menu, lambda name: name in ignored or name not in table.names)
+    if flags.form == "label":
+        _check_share_is_known(menu.first.gamma, afterwards)
     return menu.with_costs(replace(costs, known_afterwards=afterwards) for costs in menu.costs)
 
 
@@ -76,6 +78,15 @@ def check_propensity_comes_first(menu: Menu) -> None:
     for name in _columns_in(menu.treatment.propensity if menu.treatment else None):
         if loose_name(name) in outcomes:
             raise UsageError(f"--propensity: {quoted(name)} is the outcome, which came after the action was given.")
+
+
+def _check_share_is_known(gamma: str | None, known_afterwards: Collection[str]) -> None:
+    for name in _columns_in(gamma):
+        if name in known_afterwards:
+            raise UsageError(
+                f"--gamma: with --label it must be known when deciding, and {quoted(name)} is only known afterwards. "
+                "State such costs with --fp-cost and --fn-cost."
+            )
 
 
 def _check_actions(actions: list[str], flags: CostFlags) -> None:

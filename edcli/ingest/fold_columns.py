@@ -29,7 +29,7 @@ class GroupReader:
 
 
 class GroupHasher:
-    """For a stream, in which no table of the groups can be kept."""
+    """For a stream, or parts that are read apart, where no one table of the groups can be kept."""
 
     def __init__(self, column: str) -> None:
         self._column = column

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from edcli.costs.matrix import Prices, take_prices
@@ -11,7 +11,7 @@ from edcli.dataset.examples import Examples
 from edcli.dataset.fingerprints import FingerprintSample
 from edcli.dataset.outcomes import Recorded
 from edcli.dataset.store import FeatureStore, StoreBuilder
-from edcli.numerics.arrays import Array, drain_rows, take_rows
+from edcli.numerics.arrays import Array, drain_rows
 from edcli.numerics.kept_blocks import KeptBlocks
 from edcli.training.learners.far_task import FarTask
 from edcli.training.learners.learner import Task
@@ -41,12 +41,7 @@ class HeldRows:
         """Those at some increasing positions."""
         group, time = (None if each is None else each[rows] for each in (self.group, self.time))
         prices = [take_prices(each, rows) for each in self.prices]
-        return RowBlock(self.store.take(rows).matrix(), take_recorded(self.recorded, rows), prices, group, time)
-
-
-def take_recorded(recorded: Recorded, rows: Array) -> Recorded:
-    """A constant weight stays a view, and takes no memory."""
-    return replace(recorded.take(rows), weight=take_rows(recorded.weight, rows))
+        return RowBlock(self.store.take(rows).matrix(), self.recorded.take(rows), prices, group, time)
 
 
 class FarRows(Protocol):

@@ -8,7 +8,7 @@ import numpy as np
 
 from edcli.dataset.features import FIRST_LEVEL, MISSING, UNSEEN, category_codes
 from edcli.numerics.arrays import Array
-from edcli.spelling import level_key
+from edcli.spelling import commonest_spelling, level_key
 from edcli.tables.column_text import DistinctTexts
 
 MOST_LEVELS = 100_000
@@ -51,7 +51,7 @@ class LevelCounter:
                 spellings[key][key if synonyms else text.strip()] += rows
         commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
         codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
-        levels = tuple(max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in codes)
+        levels = tuple(commonest_spelling(spellings[key]) for key in codes)
         return levels, codes | {key: codes[word] for key, word in synonyms.items() if word in codes}
 
     def final_codes(self, codes_by_key: Mapping[str, int]) -> Array:

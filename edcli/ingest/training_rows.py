@@ -12,7 +12,7 @@ from edcli.ingest.columns import ColumnFlags, ReadingPlan
 from edcli.ingest.feature_builder import FeatureBuilder
 from edcli.ingest.fixed_prices import FixedPriceFinder, PriceColumnReader
 from edcli.ingest.fold_columns import GroupHasher, GroupReader, TimeReader
-from edcli.ingest.held_rows import KeptRows, RowBlock, take_recorded
+from edcli.ingest.held_rows import KeptRows, RowBlock
 from edcli.ingest.late_outcomes import LateOutcomes
 from edcli.ingest.outcome_reader import OutcomeReader
 from edcli.ingest.price_reader import PriceReader
@@ -34,7 +34,7 @@ class _Rows(RowBlock):
     def take(self, mask: Array) -> _Rows:
         return _Rows(
             self.matrix[:, mask],
-            take_recorded(self.recorded, mask),
+            self.recorded.take(mask),
             [take_prices(prices, mask) for prices in self.prices],
             None if self.group is None else self.group[mask],
             None if self.time is None else self.time[mask],

@@ -97,7 +97,7 @@ class TrainingSet:
         ]
 
     def far_examples(self) -> list[FarExamples]:
-        """For each action. None for an experiment, whose gains are estimated on the sample alone."""
+        """For each action. Empty for an experiment, whose gains are estimated on the sample alone."""
         if self.far is None or isinstance(self.recorded, Observations):
             return []
         places = list(map(self.with_date_parts.features.index, self.store.features))

@@ -115,8 +115,14 @@ def _costs_with(name: str, texts: NamedCosts, menu: Menu, names: ColumnNames) ->
 
 
 def _as_expression(text: str, flag: str, names: ColumnNames) -> Expression:
+    """Unlike in `spelled_out`, a word may be no column, since --vary can give it a value."""
     column = None if text.replace(".", "").isdigit() else names.get(text, loosely=False)
-    return parse(column_text(column) if column else text, flag)
+    try:
+        return parse(column_text(column) if column else text, flag)
+    except UsageError:
+        if (column := names.get(text)) is None:
+            raise
+        return parse(column_text(column), flag)
 
 
 def _words_in(text: str, flag: str, names: ColumnNames) -> list[str]:

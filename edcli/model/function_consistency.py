@@ -6,7 +6,7 @@ from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.dataset.features import FIRST_LEVEL, Feature
 from edcli.model.checks import are_places, is_sorted, require
 from edcli.numerics.arrays import Array
-from edcli.scoring.card import MOST_BINS, Card, CardColumn, NumberBins
+from edcli.scoring.card import Card, CardColumn, NumberBins
 from edcli.scoring.forest import Forest
 from edcli.scoring.functions import Function, Linear
 from edcli.scoring.kernels import KernelExpansion
@@ -58,7 +58,7 @@ def _check_card_column(column: CardColumn, feature: Feature) -> None:
         are_levels = are_places(codes - FIRST_LEVEL, len(feature.levels)) and len(np.unique(codes)) == len(codes)
         fits = feature.kind == "category" and are_levels and bins.bin_of_others < bins.count
     require(
-        fits and len(column.points) == len(column.shares) == bins.count + 1 <= MOST_BINS + 1,
+        fits and len(column.points) == len(column.shares) == bins.count + 1,
         f"the bins of {quoted(feature.name)} do not match it",
     )
 

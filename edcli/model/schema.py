@@ -1,6 +1,6 @@
 """The model file's format, key by key. docs/model-format.md says what each part means.
 
-Nothing but `storing` and `restoring` uses these classes, so the working ones can change freely. A change here is a
+Nothing outside this package uses these classes, so the working ones can change freely. A change here is a
 change of format: once a format is released, it takes a new version and a migration.
 """
 
@@ -126,7 +126,7 @@ class StoredTraining(_Part):
     base_score: float
     influences: list[StoredInfluence]
     directions_hold: bool
-    sample_rows: int | None
+    sample_rows: Count | None
     fixed_prices: StoredFixedPrices
 
 

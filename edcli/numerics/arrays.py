@@ -79,6 +79,11 @@ def fixed_sample(rows: int, size: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(rows, size, replace=False, shuffle=False))
 
 
+def at_most(size: int, rows: Array) -> Array:
+    """A fixed sample of some rows' positions."""
+    return np.asarray(rows[fixed_sample(len(rows), size)])
+
+
 def column_groups(columns: int, rows: int) -> list[slice]:
     """Long columns go one by one, which the cache holds. Short ones go together, which spares calls of NumPy."""
     size = min(max(_GROUP_CELLS // max(rows, 1), 1), _MOST_IN_GROUP)

@@ -6,7 +6,6 @@ Products use np.dot, since `@` holds the GIL when its result is small.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +19,6 @@ from edcli.numerics.shelf import Shelf
 
 T = TypeVar("T")
 MEMORY_BYTES = 900_000_000
-_BLOCK_CELLS, _MOST_BLOCK_ROWS = 1 << 20, 32_768
 # Below this, the columns' own products cost nothing.
 _LEAST_WIDE = 200
 # In the rows' products, a column so much larger than the others would drown them.
@@ -99,14 +97,6 @@ class Design:
         if sizes.max() > _MOST_UNEVEN * max(np.median(sizes), 1):
             return None
         return np.block([[first.products_with(second) for second in self.blocks] for first in self.blocks])
-
-    @staticmethod
-    def of(matrix: Array) -> Design:
-        """`matrix` has shape (rows, width)."""
-        rows, width = matrix.shape
-        block_rows = min(max(1024, _BLOCK_CELLS // width), _MOST_BLOCK_ROWS)
-        parts = np.array_split(matrix, math.ceil(rows / block_rows))
-        return Design([DesignBlock.of(part) for part in parts], width)
 
     @staticmethod
     def build(parts: Iterable[T], expand: Callable[[T], DesignBlock], rows: int) -> Design:

@@ -79,7 +79,7 @@ def lead_grid(table: RegretTable) -> Grid:
     return _grid(table, [*columns, (Heading("regret"), lambda policy: figure(policy.regret, per_row_scale))])
 
 
-def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str] = ()) -> list[Section]:
+def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) -> list[Section]:
     table, policy = assessment.table, assessment.policy
     terms = [f"At new costs. {costs_in_words(policy.new_costs)}"] if policy.new_costs else []
     if policy.limits:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from edcli.assess.segmentation import MISSING_LABEL
 from edcli.costs.forms import Costs
 from edcli.costs.parser import parse
 from edcli.dataset.bands import band_labels
@@ -85,7 +86,7 @@ def _lines(card: Card, features: tuple[Feature, ...]) -> Iterator[_Line]:
 def _column_lines(column: CardColumn, feature: Feature) -> Iterator[_Line]:
     bins = column.bins
     rules = _band_rules(bins, feature) if isinstance(bins, NumberBins) else _level_rules(bins, feature)
-    with_gaps = [*rules, ("(missing)", {"missing": True})]
+    with_gaps = [*rules, (MISSING_LABEL, {"missing": True})]
     for (label, rule), points, share in zip(with_gaps, column.points.tolist(), column.shares.tolist(), strict=True):
         yield _Line(feature.name, label, points, share, rule)
 

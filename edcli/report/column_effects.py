@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from edcli.assess.segmentation import MISSING_LABEL
 from edcli.dataset.bands import number_text
 from edcli.dataset.features import Feature
 from edcli.model.model import FittedModel
@@ -67,7 +68,7 @@ def _headings(model: FittedModel) -> list[Heading]:
 def _cells(point: EffectPoint, gain_scale: float) -> list[str]:
     value = number_text(point.value) if isinstance(point.value, float) else point.value
     return [
-        ("(missing)" if value is None else value) + ("*" if point.is_typical else ""),
+        (MISSING_LABEL if value is None else value) + ("*" if point.is_typical else ""),
         *([] if point.probability is None else [percent_text(point.probability)]),
         *(figure(gain, gain_scale) for gain in point.expected_gains),
     ]

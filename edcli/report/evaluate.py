@@ -159,7 +159,7 @@ def _truth_section(truth: Truth, model: FittedModel) -> Section:
     elif model.treatment or len(model.actions) > 1:
         legend += " The errors are summed over the actions. `edcli bound --model` says which bounds hold."
     elif model.loss:
-        legend += " Under limits or new costs, the paper's bounds do not apply."
+        legend += " The paper's bounds need true_gain and true_stake, the model's own costs, and no limits."
     else:
         legend += " This model has no surrogate loss. Without limits, its regret is at most the L1 error."
     if any(bound.assumption for bound in truth.bounds.values()):

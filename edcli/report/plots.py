@@ -134,7 +134,7 @@ def _gamma_plot(curve: GammaCurve) -> Plot:
     axes = _axes("Cost of acting, γ", "Profit")
     axes.plot(gammas, model, color=_BLUE, label="the model")
     axes.plot(gammas, everyone, color=_GREY, linestyle="--", linewidth=1, label="act on all")
-    axes.axvline(curve.fitted_gamma, color=_ORANGE, linewidth=1, label="γ as fitted")
+    axes.axvline(curve.gamma_in_force, color=_ORANGE, linewidth=1, label="γ in force")
     axes.axhline(0, color=_GREY, linestyle=":", linewidth=1)
     return Plot(
         "Profit as the cost of acting varies",

@@ -10,7 +10,6 @@ from edcli.dataset.features import MISSING, category_codes
 from edcli.numerics.arrays import Array
 from edcli.scoring.contributions import Contributions
 
-MOST_BINS = 8  # For each column, beside that for gaps.
 # So many points stand for these odds against the event, and so many more double them.
 ANCHOR_POINTS, ANCHOR_ODDS, POINTS_TO_DOUBLE = 600, 50, 20
 
@@ -25,6 +24,7 @@ class PointScale:
 
 
 # To the log-odds of the event. The digits are written out, since a logarithm's last one can vary with the machine.
+# Saved models are checked against it, so it must not change.
 ODDS_SCALE = PointScale(at_zero=16.882392411370212, per_point=-0.03465735902799726)
 
 

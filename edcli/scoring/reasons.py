@@ -120,6 +120,6 @@ def largest(by_column: Array, count: int, toward: Array | None = None) -> tuple[
 
 
 def _columns_of_changes(costs: Costs, new_costs: Costs) -> CostMatrix[list[str]]:
-    """None for a cell that is as it was. The flag stands as the reason where a new cost has no column."""
+    """Empty for a cell that is as it was. The flag stands as the reason where a new cost has no column."""
     cells = zip(costs.as_matrix(), new_costs.as_matrix(), costs.cell_flags(), strict=True)
     return CostMatrix(*([] if new == old else parse(new).columns or [flag] for old, new, flag in cells))

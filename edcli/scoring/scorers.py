@@ -22,7 +22,7 @@ from edcli.scoring.possible import PossibleGains
 from edcli.scoring.scores import Scores
 from edcli.scoring.stakes import Stakes
 
-# The score of a row that gains whatever happens, where the function says otherwise.
+# The least score of a row that is acted on. One that gains whatever happens gets it, where the function says otherwise.
 LEAST_ACTING_SCORE = 1e-9
 
 
@@ -46,7 +46,7 @@ class Surrogate:
             expected_gain = with_sign_of(score, expected_gain * self.stakes.expected(expected_gain, prices, limits))
         if (is_settled := limits.are_one_sided).any():
             expected_gain = np.where(is_settled, self.possible.one_sided_gain(prices), expected_gain)
-            score = np.where(decide(expected_gain), np.maximum(score, LEAST_ACTING_SCORE), np.minimum(score, 0))
+        score = np.where(decide(expected_gain), np.maximum(score, LEAST_ACTING_SCORE), np.minimum(score, 0))
         return Scores(score, expected_gain.clip(*limits))
 
     def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:

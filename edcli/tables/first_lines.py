@@ -35,7 +35,7 @@ class Row:
 
 def filled_rows(lines: list[str], start: int, separator: str, is_aligned: bool = False) -> list[Row]:
     """Where cells are aligned, any run of spaces is one separator."""
-    csv.field_size_limit(4 * MAX_RECORD_BYTES)
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_RECORD_BYTES))  # The whole process shares it.
     texts = [line.strip(" \r\n") + "\n" for line in lines[start:]] if is_aligned else lines[start:]
     reader = csv.reader(texts, delimiter=separator, skipinitialspace=is_aligned or separator != " ")
     rows = []

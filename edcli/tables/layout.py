@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from edcli.errors import DataError
-from edcli.spelling import level_key, loose_name
+from edcli.spelling import column_names, level_key, loose_name
 from edcli.tables.dialect import Dialect
 from edcli.tables.first_lines import Row, commonest, is_number_or_date
 from edcli.tables.separators import likeliest_cutting
@@ -72,7 +72,7 @@ def shows_a_table(text: str, dialect: Dialect) -> bool:
     except DataError:
         return False
     below = [line for line in list(io.StringIO(text, newline=""))[layout.header_line :] if line.strip()]
-    names = {loose_name(cell.strip() or f"column_{place}") for place, cell in enumerate(layout.header, 1)}
+    names = set(map(loose_name, column_names(layout.header)))
     is_header = names.issuperset(map(loose_name, dialect.awaited_columns))
     # It takes many rows to tell a column without a name, or a separator at each line's end, from one shifted row.
     names_every_cell = layout.width == len(layout.header) and all(map(str.strip, layout.header[1:]))

@@ -11,7 +11,7 @@ from edcli.spelling import level_key
 from edcli.tables.blocks import Spelling
 from edcli.tables.column_text import ColumnReading, DistinctTexts
 from edcli.tables.conventions import Conventions
-from edcli.tables.number_text import WrittenNumber, read_number, read_open_ended
+from edcli.tables.number_text import CURRENCIES_WITH_A_POINT, WrittenNumber, read_number, read_open_ended
 from edcli.tables.origin import Origin
 from edcli.words import quoted
 
@@ -122,7 +122,7 @@ def _number(text: str, written: WrittenNumber, mark: str | None, currency: str |
     if mark is None:
         if len(set(written.by_mark.values())) == 1:
             return next(iter(written.by_mark.values())), ""
-        if written.currency not in ("$", "£") or "," not in text:
+        if written.currency not in CURRENCIES_WITH_A_POINT or "," not in text:
             raise _AmbiguousMark
         mark = "."  # $1,234 is never a little over one dollar.
     if mark not in written.by_mark:

@@ -17,6 +17,7 @@ _TYPOGRAPHIC_TO_PLAIN = str.maketrans("−–\u00a0\u202f\u2009’", "--   '")
 # By what opens and what closes the number.
 _SIGNS = {("", ""): 1, ("+", ""): 1, ("-", ""): -1, ("", "-"): -1, ("(", ")"): -1}
 _OPEN_ENDED = re.compile(r"(?P<before>[<>]=?|[≤≥]|) ?(?P<limit>[^<>=]+?) ?(?P<after>\+|or more|or less|or fewer|)")
+CURRENCIES_WITH_A_POINT = ("$", "£")
 _STEPS_PAST_LIMIT = {">": 1, "<": -1}
 
 

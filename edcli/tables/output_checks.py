@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from edcli.errors import DataError, UsageError
 from edcli.tables.output import descriptor_of, is_device_or_pipe, is_stdout
+from edcli.tables.output_folder import names_a_folder
 from edcli.tables.paths import DataPath, would_be_read
 from edcli.tables.source import is_pipe
 
@@ -69,7 +70,7 @@ def _check_is_not_read(path: str, flag: str, inputs: Sequence[str]) -> None:
 
 
 def _check_writable(path: str, flag: str) -> None:
-    if os.path.isdir(path) or path.endswith(os.sep):
+    if os.path.isdir(path) or names_a_folder(path):
         raise DataError(f"{path}: cannot write it: it is a folder. Name a file with {flag}.")
     if descriptor_of(path) is None and not is_device_or_pipe(path):
         _check_can_be_replaced(path, flag)

@@ -54,10 +54,6 @@ def output_format(path: str) -> OutputFormat:
     return next((found for ending, found in _FORMATS_BY_ENDING.items() if path.lower().endswith(ending)), "text")
 
 
-def packer_for(path: str, style: CsvWriter) -> Packer:
-    return style.rows if output_format(path) in ("text", "gzip") else frame_bytes
-
-
 def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, log: Log) -> RowWriter:
     if path.lower().endswith(_ENDINGS_OF_OTHER_FORMATS):
         log.note(f"{path} is written as plain CSV. The names that give other formats end in .gz, .parquet or .xlsx.")

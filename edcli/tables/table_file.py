@@ -9,7 +9,7 @@ from typing import Protocol
 import polars as pl
 
 from edcli.errors import DataError
-from edcli.spelling import folded
+from edcli.spelling import column_names, folded
 from edcli.tables.blocks import Block, ColumnNeeds
 from edcli.tables.decimal_marks import DecimalMarks
 from edcli.tables.dialect import Dialect
@@ -47,7 +47,7 @@ class Outline:
 
     @cached_property
     def names(self) -> list[str]:
-        return [cell.strip() or f"column_{place}" for place, cell in enumerate(self.header, 1)]
+        return column_names(self.header)
 
 
 class RowRanges(Protocol):
@@ -88,12 +88,12 @@ class FileRows:
             raise DataError(f"{file.outline.origin.name}: it changed while the table was being read.")
         names, constants = seat.names, seat.constants
         self.origin = replace(file.outline.origin, place=seat.place)
-        self.separator, self.dialect = file.outline.separator, file.dialect
+        self.dialect = file.dialect
         self._names, self._constants = [*names, *constants], constants
         types = (file.outline.types.get(cell, pl.String) for cell in file.outline.header)
         self.written_columns = [name for name, dtype in zip(names, types, strict=True) if dtype == pl.String]
         with_commas = {name: "," for place, name in enumerate(names) if place in file.comma_places}
-        self.known_marks = DecimalMarks(file.dialect.decimal, self.separator, with_commas)
+        self.known_marks = DecimalMarks(file.dialect.decimal, file.outline.separator, with_commas)
         self._unread = file.make_blocks(names)
         self._sampled: list[Block] = []
         self.first_blocks_are_all = False

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from edcli.log import Log
 from edcli.tables.output_folder import OutputFolder
-from edcli.tables.row_writers import OutputColumn, Packer, RowWriter, packer_for, row_writer
+from edcli.tables.row_writers import OutputColumn, Packer, RowWriter, row_writer
 from edcli.tables.writer import CsvWriter
 
 
@@ -51,8 +51,9 @@ class FolderWriter(TableWriter):
                     yield file, writer
                     writer.finish()
 
-        self.pack, self._later_files = packer_for(names[0], style), writers()
+        self._later_files = writers()
         self._file, self._writer = next(self._later_files)
+        self.pack = self._writer.pack
 
     def write(self, packed: bytes, rows: int, file: int) -> None:
         while self._file < file:

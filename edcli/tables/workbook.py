@@ -14,7 +14,7 @@ from edcli.numerics.arrays import Array
 from edcli.spelling import folded
 from edcli.tables.decimal_marks import ALLOWS_EITHER_MARK, mark_shown_by
 from edcli.tables.dialect import Dialect
-from edcli.tables.number_text import read_number
+from edcli.tables.number_text import CURRENCIES_WITH_A_POINT, read_number
 from edcli.tables.sheet_xml import CellPlace, SheetXml, WorkbookXml
 from edcli.words import counted, quoted
 
@@ -124,7 +124,7 @@ def _warn_of_doubt(written: _Columns, doubted_marks: str, name: str, log: Log) -
     for place, cells in written.items():
         for row in _in_doubt(cells, doubted_marks).arg_true().head(1):
             number = read_number(cells[row])
-            if len(number.by_mark) > 1 and number.currency not in ("$", "£"):
+            if len(number.by_mark) > 1 and number.currency not in CURRENCIES_WITH_A_POINT:
                 log.warn(
                     f"{name}: the text {quoted(cells[row])} in cell {CellPlace(row, place)} is read as "
                     f"{number.by_mark['.']:g}, but could be {number.by_mark[',']:g}. --decimal settles it."

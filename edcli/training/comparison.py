@@ -9,7 +9,7 @@ import numpy as np
 from edcli.costs.matrix import take_prices
 from edcli.dataset.examples import Examples
 from edcli.log import Log
-from edcli.numerics.arrays import Array, by_action, fixed_sample
+from edcli.numerics.arrays import Array, at_most, by_action
 from edcli.scoring.decide import Choice
 from edcli.scoring.scorers import Scorer, Surrogate
 from edcli.scoring.scores import Scores
@@ -126,7 +126,7 @@ def _expected_gains(score: Array, fold_scorers: Sequence[Scorer], folds: Folds, 
     if not surrogates:
         return score
     evidence = np.flatnonzero(np.isin(folds.of_row, list(surrogates)))
-    evidence = evidence[fixed_sample(len(evidence), GAIN_MAP_ROWS)]
+    evidence = at_most(GAIN_MAP_ROWS, evidence)
     expected_gain = score.copy()
     for fold, scorer in surrogates.items():
         others = evidence[folds.of_row[evidence] != fold]

@@ -9,7 +9,7 @@ from edcli.choices import Transform
 from edcli.dataset.encoding import CategorySlots, Encoder
 from edcli.dataset.features import UNSEEN, Feature, category_codes
 from edcli.dataset.store import FeatureStore
-from edcli.numerics.arrays import Array, column_groups, fixed_sample
+from edcli.numerics.arrays import Array, at_most, column_groups
 from edcli.numerics.tallies import Tallies
 from edcli.numerics.weighted import as_copies
 
@@ -32,7 +32,7 @@ def encoding_size(store: FeatureStore) -> int:
 def encoding_sample(store: FeatureStore, weight: Array) -> tuple[Array, Array]:
     """The matrix of some rows that have a weight, and their weights as copies."""
     rows = np.flatnonzero(weight)
-    rows = rows[fixed_sample(len(rows), encoding_size(store))]
+    rows = at_most(encoding_size(store), rows)
     return store.take(rows).matrix(), as_copies(weight[rows])
 
 

@@ -73,7 +73,7 @@ class Forecaster:
             if_negative=amount_where(~seen.event, lambda member, batch: member.if_negative.score(batch)),
         )
 
-    def assignment(self, seen: Observations, actions: int, group: Array | None = None) -> Assignment:
+    def assignment(self, seen: Observations, actions: int, group: Array | None) -> Assignment:
         """Each arm's odds are learned against the largest arm. The rows of a group are one piece of evidence."""
         self._log.progress("Learning who got which action")
         arm, rows = seen.arm, len(seen)

@@ -9,7 +9,7 @@ import numpy as np
 from edcli.costs.matrix import take_prices
 from edcli.dataset.examples import Examples
 from edcli.log import Log
-from edcli.numerics.arrays import fixed_sample
+from edcli.numerics.arrays import at_most
 from edcli.scoring.scorers import Scorer, Surrogate
 from edcli.training.calibration import calibrated
 from edcli.training.candidates import Candidate, FarExamples, FittedRecipe, Material, Validator, fit_recipe
@@ -48,7 +48,7 @@ def train(
     rules: FoldRules,
     shared: SharedWork,
     log: Log,
-    far: Sequence[FarExamples] = (),
+    far: Sequence[FarExamples],
 ) -> Trained:
     """With `far` examples for each action, `actions` are a sample of those."""
     recipes = short_list(settings, actions, log)
@@ -138,7 +138,7 @@ def _in_money(scorer: Surrogate, examples: Examples, validation: _Validation | N
         return calibrated(scorer, score, sample.gain, sample.weight, sample.prices)
     candidate, folds = validation
     rows = np.flatnonzero(folds.is_held_out)
-    rows = rows[fixed_sample(len(rows), GAIN_MAP_ROWS)]
+    rows = at_most(GAIN_MAP_ROWS, rows)
     if len(candidate.scores) == len(examples):
         score = candidate.scores[rows]
     else:  # It was validated on a sample.

@@ -54,9 +54,7 @@ class Assessor:
         self._effects = EffectMeter(len(menu), model.settings.seed)
         self._surrogate_loss = 0.0
 
-    def add(
-        self, choice: Choice, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None = None
-    ) -> None:
+    def add(self, choice: Choice, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None) -> None:
         """`decisions` are as `Ledger.add` takes them."""
         bucket = self.ledger.add(outcomes, decisions, group)
         # The scores of different actions can only be compared in money.

@@ -1,6 +1,6 @@
 """The savings of decisions that any classifier made, as `evaluate` counts them."""
 
-from edcli.assess.policies import savings
+from edcli.assess.policies import WHY_NO_SAVINGS, savings
 from edcli.costs.flags import CostFlags
 from edcli.dataset.outcomes import Outcomes
 from edcli.errors import DataError
@@ -29,5 +29,5 @@ def savings_of(is_acted: Array, data: Data, costs: CostFlags, log: Log) -> float
             start += len(outcomes)
     saved = savings(profit, max(profit_of_all, 0.0), idle_cost)
     if saved is None:
-        raise DataError("There are no savings to measure, as the cheaper constant policy's cost is not above 0.")
+        raise DataError(f"There are no savings to measure, as {WHY_NO_SAVINGS}.")
     return saved

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edcli.dataset.store import FeatureStore
-from edcli.numerics.arrays import Array, fixed_sample
+from edcli.numerics.arrays import Array, at_most
 from edcli.numerics.weighted import as_copies
 from edcli.scoring.card import LevelBins
 from edcli.training.learners.fine_bins import BinSums, FineBins, best_joining, fine_bins
@@ -40,7 +40,7 @@ class BinnedColumn:
 class Backfitting:
     def __init__(self, task: Task, directions: Array) -> None:
         rows = np.flatnonzero(task.sampling_weight)
-        rows = rows[fixed_sample(len(rows), min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(directions)))]
+        rows = at_most(min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(directions)), rows)
         self._target, self._copies = task.target.take(rows), as_copies(task.sampling_weight[rows])
         least_gaps = min(_LEAST_ROWS, self._copies.sum() / 10)
         self._least_rows = max(least_gaps, _LEAST_SHARE * self._copies.sum())

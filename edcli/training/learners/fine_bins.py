@@ -11,8 +11,9 @@ from edcli.dataset.features import FIRST_LEVEL, Feature, category_codes
 from edcli.numerics.arrays import Array
 from edcli.numerics.isotonic import rising_pools
 from edcli.numerics.weighted import tally, weighted_median
-from edcli.scoring.card import MOST_BINS, Bins, LevelBins, NumberBins
+from edcli.scoring.card import Bins, LevelBins, NumberBins
 
+_MOST_BINS = 8  # For each column, beside that for gaps.
 # A cut is tried between each two of these quantiles. Risk often lies in the tails, so they are closer there.
 _TAIL_SHARES = np.array([0.002, 0.007, 0.015])
 _SHARES = np.concatenate([_TAIL_SHARES, np.linspace(0.03, 0.97, 40), 1 - _TAIL_SHARES[::-1]])
@@ -81,7 +82,7 @@ def best_joining(sums: BinSums, direction: int, fee: float, damping: float, leas
     is_allowed[0, -1] = True
     run_gain = np.where(is_allowed, pull**2 / (np.abs(curvature) + damping), -np.inf)
     gain_up_to, last_starts, totals = run_gain[0], [], [run_gain[0, -1]]
-    for _ in range(MOST_BINS - 1):
+    for _ in range(_MOST_BINS - 1):
         with_one_more = gain_up_to[:, None] + run_gain - fee
         gain_up_to = with_one_more.max(axis=0)
         last_starts.append(with_one_more.argmax(axis=0))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from edcli.numerics.arrays import Array, fixed_sample
+from edcli.numerics.arrays import Array, at_most
 from edcli.numerics.design import DesignBlock
 from edcli.scoring.kernels import Kernel, KernelExpansion
 from edcli.training.encoders import learn_encoder
@@ -40,7 +40,7 @@ class KernelLearner(LinearLearner):
     def basis(self, task: Task) -> Basis:
         encoder = learn_encoder(task.store, task.sampling_weight, self.settings.transform, _MOST_LEVELS)
         rows = np.flatnonzero(task.sampling_weight)
-        rows = rows[fixed_sample(len(rows), _LOOKED_AT_ROWS)]
+        rows = at_most(_LOOKED_AT_ROWS, rows)
         points = encoder.dense_points(task.store.take(rows).matrix())
         variances = np.average(np.square(points - encoder.typical), axis=0, weights=task.sampling_weight[rows])
         kernel = self._kernel(variances.sum())

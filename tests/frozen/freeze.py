@@ -1,0 +1,84 @@
+"""python -m tests.frozen.freeze: saves a model of each kind in today's format, with its decisions on simulated rows.
+
+Run it once, for the release that brings in the format.
+"""
+
+import shlex
+import shutil
+import tempfile
+from contextlib import chdir
+from datetime import datetime, timedelta
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+
+from edcli.cli.main import run
+from edcli.model.schema import VERSION
+from edcli.training.learners import boost
+from tests.support import simulated
+
+TRAINING_ROWS, SCORED_ROWS, BOOSTING_ROUNDS = 2_000, 90, 20
+LENDING = "--label default --fp-cost lost_margin --fn-cost '0.75 * credit_line'"
+# A name starts with that of its rows.
+FLAGS = {
+    "donors-linear-hinge": "--gamma 0.32 --loss hinge --lambda 0.001",
+    "donors-priced-logistic": "--gamma '0.1 + 0.02 * last_gift' --loss logistic --transform standard",
+    "donors-linear-regression": "--gamma 0.32 --method regression --learner linear --transform standard",
+    "donors-scorecard": "--gamma 0.32 --learner scorecard",
+    "donors-actions": (
+        "--value amount --value 'email:0.3 * amount' --gamma \"letter:0.68 + 0.1 * (region in ('north', 'NA'))\" "
+        "--gamma email:0.1 --method two-stage --learner linear"
+    ),
+    "loans-boost-logistic": f"{LENDING} --learner boost --loss logistic",
+    "loans-monotone-average": f"{LENDING} --increasing utilisation --decreasing income --cv 0",
+    "loans-scorecard": f"{LENDING} --learner scorecard",
+    "ring-kernel-hinge": "--gamma 0.32 --learner kernel --loss hinge --cv 0",
+    "ring-polynomial-regression": "--gamma 0.32 --kernel polynomial --method regression --cv 0",
+    "campaign-caused": "--value amount --treatment contact --gamma email:0.05 --gamma letter:0.32 --method two-stage",
+    "visits-date-parts": "--value spend --gamma 1 --method two-stage --learner linear",
+}
+
+
+def visits(rows, seed):
+    """The month, the weekday and the hour all matter, and a meter's readings differ only in their last digits."""
+    random = np.random.default_rng(seed)
+    minutes, use = random.integers(3 * 365 * 24 * 60, size=rows), random.normal(size=rows).round(2)
+    moment = pl.Series([datetime(2021, 1, 1) + timedelta(minutes=int(each)) for each in minutes])
+    is_busy = (moment.dt.month() > 9, moment.dt.weekday() > 5, moment.dt.hour() > 17)
+    spend = 2 * sum(each.to_numpy() for each in is_busy) + use + 0.3 * random.normal(size=rows)
+    return pl.DataFrame({"moment": moment.dt.to_string("%F %T"), "meter": 5e8 + use, "spend": spend.round(2)})
+
+
+def rows_of(name, rows, seed):
+    return visits(rows, seed) if name == "visits" else simulated(name, rows, seed)
+
+
+def respelled(donors):
+    """As a spreadsheet may leave them, and with a level that training never saw."""
+    place = pl.int_range(pl.len())
+    return donors.with_columns(
+        pl.col("homeowner").replace({"yes": "Y", "no": "FALSE"}),
+        pl.col("channel").str.to_uppercase() + ". ",
+        region=pl.when(place == 0).then(pl.lit("abroad")).when(place == 1).then(pl.lit("NA")).otherwise("region"),
+    )
+
+
+def freeze(name, folder):
+    source = name.partition("-")[0]
+    rows_of(source, 120 if source == "ring" else TRAINING_ROWS, seed=1).write_csv("training.csv")
+    scored = rows_of(source, SCORED_ROWS, seed=2)
+    (respelled(scored) if source == "donors" else scored).write_csv(folder / f"{source}.csv")
+    assert run(["fit", "training.csv", *shlex.split(FLAGS[name]), "-q", "-o", "model.json"]) == 0
+    assert run(["predict", "model.json", str(folder / f"{source}.csv"), "--reasons", "1", "-q", "-o", "out.csv"]) == 0
+    pl.read_csv("out.csv").drop(scored.columns).write_csv(folder / f"{name}.expected.csv")
+    shutil.copy("model.json", folder / f"{name}.json")
+
+
+if __name__ == "__main__":
+    frozen = Path(__file__).resolve().parent / f"format-{VERSION}"
+    frozen.mkdir()  # It fails for a format that is frozen already.
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch), patch.object(boost, "_MOST_ROUNDS", BOOSTING_ROUNDS):
+        for name in FLAGS:
+            freeze(name, frozen)
