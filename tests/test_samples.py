@@ -1,5 +1,7 @@
 """The samples that validation and boosting learn from."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from edcli.costs.matrix import Prices
 from edcli.dataset.examples import Examples
 from edcli.dataset.features import Feature
+from edcli.ingest.training_set import TrainingSet
 from edcli.training import samples
 from edcli.training.learners import boost
 from edcli.training.samples import draw_sample
@@ -95,3 +98,10 @@ def test_boosting_never_holds_more_than_its_sample(cli, monkeypatch, flags):
     assert profit > max(on_all, 0)
     if "probability" in decided.columns:  # Without the weights, the tilt would more than double it.
         assert decided["probability"].mean() == pytest.approx(fresh["default"].mean(), rel=0.1)
+
+
+def test_one_row_that_stands_for_many_leaves_enough_to_summarise_by():
+    stands_for, value = np.append(np.full(100_000, 3.0), 30_000), np.append(np.zeros(100_000), 1)
+    training = SimpleNamespace(far=SimpleNamespace(stands_for=stands_for, own_weight=np.ones(len(value))))
+    rows, weight = TrainingSet.plain_sample(training, 20_000)
+    assert len(rows) > 1_500 and np.average(value[rows], weights=weight) == pytest.approx(1 / 11, rel=0.1)

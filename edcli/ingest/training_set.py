@@ -44,6 +44,7 @@ from edcli.words import quoted
 
 _FIRST_ROWS = 20_000
 _LISTED_COLUMNS = 6
+_MOST_THINNING = 10
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,9 +80,12 @@ class TrainingSet:
             rows = fixed_sample(len(self.store), size)
             return rows, take_rows(self.recorded.weight, rows)
         stands_for = self.far.stands_for  # Keeping a row as often as that undoes the sample's tilt.
-        chance = stands_for * min(size / stands_for.sum(), 1 / stands_for.max())
-        rows = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
-        return rows, self.far.own_weight[rows]
+        wanted_share = size / stands_for.sum()
+        # A very light row stands for a great many. It gets more weight, where thinning the rest would leave too few.
+        share = np.clip(1 / stands_for.max(), wanted_share / _MOST_THINNING, wanted_share)
+        copies = stands_for * share
+        rows = np.flatnonzero(np.random.default_rng(0).random(len(copies)) < copies)
+        return rows, self.far.own_weight[rows] * np.maximum(copies[rows], 1)
 
     def using_date_parts(self, places: list[int]) -> TrainingSet:
         return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *places]))

@@ -21,6 +21,7 @@ from tests.support import simulated
 
 TRAINING_ROWS, SCORED_ROWS, BOOSTING_ROUNDS = 2_000, 90, 20
 LENDING = "--label default --fp-cost lost_margin --fn-cost '0.75 * credit_line'"
+LINEAR = "--method two-stage --learner linear"
 # A name starts with that of its rows.
 FLAGS = {
     "donors-linear-hinge": "--gamma 0.32 --loss hinge --lambda 0.001",
@@ -29,15 +30,20 @@ FLAGS = {
     "donors-scorecard": "--gamma 0.32 --learner scorecard",
     "donors-actions": (
         "--value amount --value 'email:0.3 * amount' --gamma \"letter:0.68 + 0.1 * (region in ('north', 'NA'))\" "
-        "--gamma email:0.1 --method two-stage --learner linear"
+        f"--gamma email:0.1 {LINEAR}"
     ),
     "loans-boost-logistic": f"{LENDING} --learner boost --loss logistic",
     "loans-monotone-average": f"{LENDING} --increasing utilisation --decreasing income --cv 0",
     "loans-scorecard": f"{LENDING} --learner scorecard",
+    "loans-label": f"--label default --gamma 0.2 --transform none {LINEAR} --cv 0",
+    "loans-cost": "--label default --cost credit_line --loss squared --transform standard --cv 0",
     "ring-kernel-hinge": "--gamma 0.32 --learner kernel --loss hinge --cv 0",
     "ring-polynomial-regression": "--gamma 0.32 --kernel polynomial --method regression --cv 0",
     "campaign-caused": "--value amount --treatment contact --gamma email:0.05 --gamma letter:0.32 --method two-stage",
-    "visits-date-parts": "--value spend --gamma 1 --method two-stage --learner linear",
+    "offers-amounts": f"--value margin --treatment offer --gamma 1 --ignore left {LINEAR} --transform standard",
+    "offers-label": f"--label left --treatment offer --fn-cost 30 --tp-cost 31 --fp-cost 3 --ignore margin {LINEAR}",
+    "visits-date-parts": f"--value spend --gamma 1 {LINEAR}",
+    "visits-scorecard": "--value spend --gamma 1 --learner scorecard --time moment",
 }
 
 
@@ -48,11 +54,22 @@ def visits(rows, seed):
     moment = pl.Series([datetime(2021, 1, 1) + timedelta(minutes=int(each)) for each in minutes])
     is_busy = (moment.dt.month() > 9, moment.dt.weekday() > 5, moment.dt.hour() > 17)
     spend = 2 * sum(each.to_numpy() for each in is_busy) + use + 0.3 * random.normal(size=rows)
-    return pl.DataFrame({"moment": moment.dt.to_string("%F %T"), "meter": 5e8 + use, "spend": spend.round(2)})
+    return pl.DataFrame({"moment": moment.dt.to_string("%d/%m/%Y %T"), "meter": 5e8 + use, "spend": spend.round(2)})
+
+
+def offers(rows, seed):
+    """An experiment that changes the chance of leaving, and the size of both profits and losses."""
+    random = np.random.default_rng(seed)
+    loyalty, size = random.normal(size=(2, rows)).round(2)
+    offer, sign = random.integers(2, size=rows), random.choice([-1, 1], rows)
+    margin = sign * 20 + offer * (4 + sign) * size + random.normal(size=rows)
+    left = random.logistic(size=rows) > loyalty + offer * 1.5 * size
+    return pl.DataFrame({"loyalty": loyalty, "size": size, "offer": offer, "left": left, "margin": margin.round(2)})
 
 
 def rows_of(name, rows, seed):
-    return visits(rows, seed) if name == "visits" else simulated(name, rows, seed)
+    own = {"visits": visits, "offers": offers}
+    return own[name](rows, seed) if name in own else simulated(name, rows, seed)
 
 
 def respelled(donors):
