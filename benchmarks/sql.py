@@ -24,7 +24,8 @@ def spark_session():
     from pyspark.sql import SparkSession
 
     settings = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.ui.enabled": "false"}
-    spark = SparkSession.builder.master("local[*]").config(map=settings | {"spark.driver.memory": "6g"}).getOrCreate()
+    settings |= {"spark.driver.memory": "6g", "spark.sql.codegen.wholeStage": "false"}  # As docs/sql.md advises.
+    spark = SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
     spark.sparkContext.setLogLevel("OFF")
 
     def in_spark(query, frame):
@@ -38,6 +39,11 @@ def spark_session():
         yield in_spark
     finally:
         spark.stop()
+
+
+def _largest_error(found, expected):
+    """Relative where a value is above 1, since some rows hold numbers near 1e29."""
+    return ((found - expected).abs() / expected.abs().clip(1)).fill_null(float("inf")).max()
 
 
 def _compared(engines, training, flags, rows):
@@ -56,9 +62,7 @@ def _compared(engines, training, flags, rows):
         seconds = time.perf_counter() - start
         assert found.columns == expected.columns
         differing = sum(found[each.name].ne_missing(each).sum() for each in added if each.dtype != pl.Float64)
-        errors = [
-            (found[each.name] - each).abs().fill_null(float("inf")).max() for each in added if each.dtype == pl.Float64
-        ]
+        errors = [_largest_error(found[each.name], each) for each in added if each.dtype == pl.Float64]
         size = f"{len(query) / 1e3:,.0f} kB"
         yield f"{dialect}: {differing} of {len(rows):,} differ, error {max(errors):.0e}, {size}, {seconds:.0f} s"
 
