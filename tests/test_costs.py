@@ -64,20 +64,8 @@ def test_a_columns_whole_name_is_that_column(cli):
 
 def test_a_column_named_loosely_in_a_new_cost_can_vary(cli):
     data = saved(linear_frame().with_columns(mail_cost=0.2))
-    cli(
-        "fit",
-        data,
-        "--value",
-        "value",
-        "--gamma",
-        "0.1",
-        "--method",
-        "regression",
-        "--learner",
-        "linear",
-        "-o",
-        "m.json",
-    )
+    recipe = ["--method", "regression", "--learner", "linear"]
+    cli("fit", data, "--value", "value", "--gamma", "0.1", *recipe, "-o", "m.json")
     loose, exact = (
         cli("evaluate", "m.json", data, "--gamma", name, "--vary", "mail_cost:0.3,0.5", "--json").json["scenarios"]
         for name in ("mail cost", "mail_cost")

@@ -52,7 +52,8 @@ def test_the_commands_on_a_page_run(cli, page):
             results = [cli(*arguments) for arguments in commands]
         else:
             results = [run("bash", "-euo", "pipefail", "-c", script)]
-        assert "Warning" in shown or not any("Warning" in result.err for result in results)
+        warned = {line for result in results for line in result.err.splitlines() if "Warning" in line}
+        assert warned <= set(shown.splitlines())
         printed = {line for result in results for line in (result.out + result.err).splitlines()}
         assert [line for line in shown.splitlines() if line not in {*printed, "", "..."}] == []
 

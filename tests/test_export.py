@@ -11,7 +11,7 @@ import pytest
 from edcli.spelling import LEVEL_RULES
 from tests.awkward import COSTS, ODD_ACTION, ODD_NAME, RECIPES, awkward_rows, respelled
 from tests.databases import in_duckdb, in_sqlite, postgres_programs, postgres_server
-from tests.frozen import FORMAT_1
+from tests.frozen import FORMAT_1, rows_for
 from tests.support import LOAN_COSTS, saved, simulated
 from tests.thresholds import on_thresholds
 
@@ -87,8 +87,8 @@ def test_every_kind_of_model_decides_as_predict_does(cli, engines, fitted, few_t
     "name", ["donors-linear-hinge", "donors-linear-regression", "loans-average", "loans-boost-logistic"]
 )
 def test_a_model_of_format_1(cli, engines, name):
-    rows = pl.read_csv(FORMAT_1 / f"{name.split('-')[0]}.csv", try_parse_dates=True)
-    check(cli, engines, FORMAT_1 / f"{name}.json", rows)
+    model = FORMAT_1 / f"{name}.json"
+    check(cli, engines, model, pl.read_csv(rows_for(model), try_parse_dates=True))
 
 
 def test_months_weekdays_and_hours(cli, engines, fitted):

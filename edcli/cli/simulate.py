@@ -24,10 +24,7 @@ def simulate_command(
     rows: Annotated[int, option("N", "How many rows.", min=1)] = 10_000,
     seed: Annotated[int, option("S", "The same seed gives the same rows.", min=0)] = 0,
     gamma: Annotated[float | None, option("G", "The cost of acting.  [default: 0.32]")] = None,
-    truth: Annotated[
-        bool,
-        switch("--truth", _TRUTH_HELP),
-    ] = False,
+    truth: Annotated[bool, switch("--truth", _TRUTH_HELP)] = False,
     output: Annotated[str, option("FILE", _OUTPUT_HELP, "--output", "-o", show_default=False)] = "-",
     log_options: LogOptions,
 ) -> None:

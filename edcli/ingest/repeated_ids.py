@@ -39,8 +39,8 @@ def could_name_people(column: str) -> bool:
 
 def find_repeated_id(columns: Iterable[ColumnFacts]) -> RepeatedId | None:
     """Among columns that `could_name_people`."""
-    named = [facts for facts in columns if not facts.has_many_fractions]
-    for facts in sorted(named, key=lambda facts: _least_values(facts.name)):
+    whole_valued = [facts for facts in columns if not facts.has_many_fractions]
+    for facts in sorted(whole_valued, key=lambda facts: _least_values(facts.name)):
         samples = facts.numbers, facts.with_digits, facts.words
         repeats = np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))
         if len(repeats) < _least_values(facts.name):
