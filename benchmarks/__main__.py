@@ -19,6 +19,9 @@ from benchmarks import (
 from edcli import threads
 
 BENCHMARKS = {
+    "caused-profit": experiments.caused_profit,
+    "scorecard": money.scorecard,
+    "savings": money.savings,
     "hinge": solvers.hinge,
     "logistic": solvers.logistic,
     "fit": commands.fit,
@@ -36,12 +39,9 @@ BENCHMARKS = {
     "solver-traffic": cluster.solver_traffic,
     "wide": commands.wide,
     "default-fit": money.default_fit,
-    "savings": money.savings,
-    "scorecard": money.scorecard,
     "monotone": money.monotone,
     "sample-cost": money.sample_cost,
     "sql": sql.sql,
-    "caused-profit": experiments.caused_profit,
     "experiment-fit": experiments.experiment_fit,
     "caused-coverage": caused_intervals.caused_coverage,
     "no-effect": caused_intervals.no_effect,

@@ -2,10 +2,14 @@
 
 import io
 import subprocess
+import warnings
+from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from benchmarks import peers
 from benchmarks.data import FOLDER, one_hot
 from benchmarks.measure import EDCLI, run, timed
 from edcli.simulation.scenarios import simulated_frames
@@ -42,34 +46,53 @@ def _actions_for(rows):
     return pl.read_csv(io.BytesIO(scored), infer_schema=False)["action"]
 
 
+def _held_out_arms(rows, control, costs, arm, arm_costs):
+    """The arm that edcli and each peer pick for every row, from a fit on the other folds."""
+    points, profit = one_hot(rows.drop("arm", "value")), rows["value"].to_numpy() - arm_costs[arm]
+    picks_by_name = defaultdict(partial(np.zeros, len(rows), int))
+    for fold in range(FOLDS):
+        training = np.arange(len(rows)) % FOLDS != fold
+        run(_fit_command(rows.filter(training), control, costs))
+        picks_by_name["edcli"][~training] = _numbered(_actions_for(rows.filter(~training)), control, costs)
+        with warnings.catch_warnings(action="ignore"):
+            for name, picks in peers.causal(points, arm, profit, training):
+                picks_by_name[name][~training] = picks
+    return picks_by_name
+
+
+def _numbered(arm_names, control, costs):
+    return arm_names.replace_strict({name: number for number, name in enumerate([control, *costs])}).to_numpy()
+
+
+def _caused_by(picks, value, arm, arm_costs):
+    """For each 1,000 rows. A row counts where it got the picked action, over the chance of that."""
+    centred = (value - value.mean()) * len(arm) / np.bincount(arm)[arm]
+    change = (arm == picks).astype(int) - (arm == 0)
+    return 1_000 * (centred * change - arm_costs[picks])
+
+
+def _mean_and_error(gains):
+    return f"{gains.mean():.1f} (standard error {gains.std() / np.sqrt(len(gains)):.1f})"
+
+
 def caused_profit(folder):
-    """A row counts where it got the model's action, over the chance of that. edcli's estimates play no part."""
+    """edcli's own estimates play no part."""
     for name, rows, control, costs in _experiments(folder):
-        weighted = rows.with_columns(
-            fold=pl.int_range(pl.len()) % FOLDS,
-            centred=(col("value") - col("value").mean()) * pl.len() / pl.len().over("arm"),
+        arm, arm_costs = _numbered(rows["arm"], control, costs), np.array([0, *costs.values()])
+        caused_by = partial(_caused_by, value=rows["value"].to_numpy(), arm=arm, arm_costs=arm_costs)
+        gains = {who: caused_by(picks) for who, picks in _held_out_arms(rows, control, costs, arm, arm_costs).items()}
+        ours = gains.pop("edcli")
+        best = max(gains, key=lambda peer: gains[peer].mean())
+        best_constant = max(caused_by(action).mean() for action in range(len(arm_costs)))
+        yield (
+            f"{name}: edcli {_mean_and_error(ours)}, best peer {gains[best].mean():.1f} ({best}), "
+            f"lead {_mean_and_error(ours - gains[best])}, one action for all {best_constant:.1f}"
         )
-        gains = []
-        for fold in range(FOLDS):
-            is_held_out = weighted["fold"] == fold
-            run(_fit_command(rows.filter(~is_held_out), control, costs))
-            held_out = weighted.filter(is_held_out).with_columns(action=_actions_for(rows.filter(is_held_out)))
-            change = (col("arm") == col("action")).cast(int) - (col("arm") == control).cast(int)
-            cost = col("action").replace_strict(costs, default=0.0)
-            gains.append(1_000 * held_out.select(col("centred") * change - cost).to_series().to_numpy())
-        gain = np.concatenate(gains)
-        yield f"{name}: {gain.mean():.1f} for each 1,000 rows, standard error {gain.std() / np.sqrt(len(gain)):.1f}"
 
 
 def experiment_fit(folder):
-    from econml.dml import CausalForestDML
-    from lightgbm import LGBMClassifier, LGBMRegressor
-
     name, rows, control, costs = next(_experiments(folder))
-    points = one_hot(rows.drop("arm", "value"))
-    forest = CausalForestDML(
-        model_y=LGBMRegressor(verbose=-1), model_t=LGBMClassifier(verbose=-1), discrete_treatment=True, random_state=0
-    )
+    points, forest = one_hot(rows.drop("arm", "value")), peers.causal_forest()
     peer, _ = timed(lambda: forest.fit(rows["value"].to_numpy(), rows["arm"].to_numpy(), X=points))
     seconds, _ = run(_fit_command(rows, control, costs))
     yield f"{name}, {len(rows):,} rows: {peer / seconds:.2f} times faster: edcli {seconds:.1f} s, peer {peer:.1f} s"

@@ -10,6 +10,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 import edcli
+from benchmarks import peers
 from benchmarks.data import FOLDER, costs, data_sets, one_hot, scenario
 from benchmarks.measure import EDCLI, in_turns, run, timed
 from edcli import threads
@@ -25,27 +26,6 @@ SENSIBLE = {
     ),
     "simulated loans": "--increasing utilisation,late_payments --decreasing age,income",
 }
-
-
-def _peers(points, event, weight, prices, gain, training, is_value):
-    """Each peer's decisions on the other rows, at its default settings."""
-    from catboost import CatBoostClassifier
-    from lightgbm import LGBMClassifier
-    from sklearn.linear_model import LogisticRegression, Ridge
-
-    known, fresh, stake = points[training], points[~training], (weight * np.abs(gain))[training]
-    yield "ridge on the gain", Ridge().fit(known, gain[training], weight[training]).predict(fresh) > 0
-    tp, fp, fn, tn = prices[:, ~training]
-    if is_value:  # The amount is not known when deciding.
-        given = training & event
-        fn = Ridge().fit(points[given], prices[2, given], weight[given]).predict(fresh)
-    classifiers = {"logistic regression": LogisticRegression(), "LightGBM": LGBMClassifier(verbose=-1)}
-    for name, model in classifiers.items():
-        model.fit(known, gain[training] > 0, sample_weight=stake / stake.mean())
-        yield f"{name}, cost weights", model.predict(fresh)
-    for name, model in (classifiers | {"CatBoost": CatBoostClassifier(verbose=0, allow_writing_files=False)}).items():
-        chance = model.fit(known, event[training], sample_weight=weight[training]).predict_proba(fresh)[:, 1]
-        yield f"{name}, minimum risk", chance * (fn - tp) + (1 - chance) * (tn - fp) > 0
 
 
 def _decisions(data, texts, training, flags=()):
@@ -68,8 +48,8 @@ def savings(folder):
         for fold in range(FOLDS):
             training, is_value = np.arange(len(texts)) % FOLDS != fold, "--label" not in data.flags
             with warnings.catch_warnings(action="ignore"):
-                peers = list(_peers(points, event, weight, prices, idle - acting, training, is_value))
-            for name, acts in [("edcli", _decisions(data, texts, training)), *peers]:
+                theirs = list(peers.cost_sensitive(points, event, weight, prices, idle - acting, training, is_value))
+            for name, acts in [("edcli", _decisions(data, texts, training)), *theirs]:
                 acts_by_name[name][~training] = acts
         constant_cost = min(weight @ acting, weight @ idle)
         cost_shares = {
@@ -84,14 +64,18 @@ def savings(folder):
         )
 
 
-def _held_out_savings(data, flags):
+def _held_out_savings(data, decide):
+    """`decide` takes a fold's training rows, as a mask, and gives the decisions on the others."""
     _, event, weight, prices = data.read()
-    (acting, idle), texts = costs(event, prices), pl.read_csv(data.path, infer_schema=False)
-    acts = np.zeros(len(texts), bool)
+    (acting, idle), acts = costs(event, prices), np.zeros(len(event), bool)
     for fold in range(FOLDS):
-        training = np.arange(len(texts)) % FOLDS != fold
-        acts[~training] = _decisions(data, texts, training, flags)
+        training = np.arange(len(event)) % FOLDS != fold
+        acts[~training] = decide(training)
     return 1 - weight @ np.where(acts, acting, idle) / min(weight @ acting, weight @ idle)
+
+
+def _our_savings(data, flags):
+    return _held_out_savings(data, partial(_decisions, data, pl.read_csv(data.path, infer_schema=False), flags=flags))
 
 
 def _lending_sets(folder):
@@ -100,13 +84,16 @@ def _lending_sets(folder):
 
 def scorecard(folder):
     for data in _lending_sets(folder):
-        yield f"{data.name}: {_held_out_savings(data, ['--learner', 'scorecard']):.4f}"
+        features, event, _, prices = data.read()
+        with warnings.catch_warnings(action="ignore"):
+            peer = _held_out_savings(data, partial(peers.binned_scorecard, features, event, prices))
+        yield f"{data.name}: edcli {_our_savings(data, ['--learner', 'scorecard']):.4f}, OptBinning {peer:.4f}"
 
 
 def monotone(folder):
     data = _lending_sets(folder)[0]
     for name, learner in (("default", []), ("scorecard", ["--learner", "scorecard"])):
-        free, bound = (_held_out_savings(data, [*learner, *flags]) for flags in ([], SENSIBLE[data.name].split()))
+        free, bound = (_our_savings(data, [*learner, *flags]) for flags in ([], SENSIBLE[data.name].split()))
         yield f"{data.name}, {name}: free {free:.4f}, monotone {bound:.4f}, cost {free - bound:+.4f}"
 
 
