@@ -38,6 +38,11 @@ def _decisions(data, texts, training, flags=()):
     )
 
 
+def _cost_shares(acts, weight, acting, idle):
+    """Each row's cost, as a share of what the cheaper of acting on all and on none costs."""
+    return weight * np.where(acts, acting, idle) / min(weight @ acting, weight @ idle)
+
+
 def savings(folder):
     """The lead's interval is paired, and shows the luck of the held-out rows, not that of the training."""
     for data in data_sets(folder):
@@ -51,10 +56,7 @@ def savings(folder):
                 theirs = list(peers.cost_sensitive(points, event, weight, prices, idle - acting, training, is_value))
             for name, acts in [("edcli", _decisions(data, texts, training)), *theirs]:
                 acts_by_name[name][~training] = acts
-        constant_cost = min(weight @ acting, weight @ idle)
-        cost_shares = {
-            name: weight * np.where(acts, acting, idle) / constant_cost for name, acts in acts_by_name.items()
-        }
+        cost_shares = {name: _cost_shares(acts, weight, acting, idle) for name, acts in acts_by_name.items()}
         ours = cost_shares.pop("edcli")
         best = min(cost_shares, key=lambda name: cost_shares[name].sum())
         leads = cost_shares[best] - ours
@@ -71,7 +73,7 @@ def _held_out_savings(data, decide):
     for fold in range(FOLDS):
         training = np.arange(len(event)) % FOLDS != fold
         acts[~training] = decide(training)
-    return 1 - weight @ np.where(acts, acting, idle) / min(weight @ acting, weight @ idle)
+    return 1 - _cost_shares(acts, weight, acting, idle).sum()
 
 
 def _our_savings(data, flags):
@@ -115,15 +117,11 @@ def default_fit(folder):
 def sample_cost(folder):
     """The real sets are small, so there the limit is lowered to a quarter of the training rows."""
     for data in _lending_sets(folder):
-        _, event, weight, prices = data.read()
-        (acting, idle), rows = costs(event, prices), pl.read_csv(data.path, infer_schema_length=None)
-        fold_of_row, saved = np.arange(len(rows)) % FOLDS, []
-        for most_rows in (len(rows), len(rows) // 5):
-            acts = np.zeros(len(rows), bool)
-            for fold in range(FOLDS):
-                model = _boosted(rows.filter(fold_of_row != fold).drop(data.unused), most_rows)
-                acts[fold_of_row == fold] = model.predict(rows.filter(fold_of_row == fold))["decision"]
-            saved.append(1 - weight @ np.where(acts, acting, idle) / min(weight @ acting, weight @ idle))
+        rows = pl.read_csv(data.path, infer_schema_length=None)
+        saved = [
+            _held_out_savings(data, partial(_boosted_decisions, data, rows, most_rows))
+            for most_rows in (len(rows), len(rows) // 5)
+        ]
         yield f"{data.name}: {saved[0]:.4f} on all rows, {saved[1]:.4f} on a quarter, cost {saved[0] - saved[1]:+.4f}"
 
     fresh, all_rows = pl.read_csv(scenario("loans", 500_000, seed=1, truth=True)), 4_000_000
@@ -133,6 +131,11 @@ def sample_cost(folder):
         best_share.append(true_gain @ acts / true_gain.clip(min=0).sum())
     on_all, on_sample = best_share
     yield f"simulated loans: {on_all:.2%} of the best profit on {all_rows:,} rows, {on_sample:.2%} on the sample"
+
+
+def _boosted_decisions(data, rows, most_rows, training):
+    model = _boosted(rows.filter(training).drop(data.unused), most_rows)
+    return model.predict(rows.filter(~training))["decision"]
 
 
 def _boosted(loans, most_rows):

@@ -14,12 +14,13 @@ def cost_sensitive(points, event, weight, prices, gain, training, is_value):
     from lightgbm import LGBMClassifier
     from sklearn.linear_model import LogisticRegression, Ridge
 
+    known, fresh, stake = points[training], points[~training], (weight * np.abs(gain))[training]
+
     def prices_with_amount_from(regressor):
         tp, fp, _, tn = prices[:, ~training]
         given = training & event
         return tp, fp, regressor.fit(points[given], prices[2, given], sample_weight=weight[given]).predict(fresh), tn
 
-    known, fresh, stake = points[training], points[~training], (weight * np.abs(gain))[training]
     yield "ridge on the gain", Ridge().fit(known, gain[training], weight[training]).predict(fresh) > 0
     classifiers = {"logistic regression": LogisticRegression(), "LightGBM": LGBMClassifier(verbose=-1)}
     for name, model in classifiers.items():
