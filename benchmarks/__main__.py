@@ -16,7 +16,7 @@ from benchmarks import (
     sql,
     statistics,
 )
-from edcli import threads
+from edcli import parallel
 
 BENCHMARKS = {
     "caused-profit": experiments.caused_profit,
@@ -58,7 +58,7 @@ parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARK
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
     parser.error(f"no such benchmark: {', '.join(unknown)}")
-print(f"{platform.machine()}, {threads.available()} cores, Python {platform.python_version()}")
+print(f"{platform.machine()}, {parallel.available()} cores, Python {platform.python_version()}")
 for name in arguments.names or BENCHMARKS:
     for line in BENCHMARKS[name](arguments.data):
         print(f"{name}: {line}", flush=True)

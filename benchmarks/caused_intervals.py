@@ -8,15 +8,14 @@ import numpy as np
 import polars as pl
 
 from benchmarks.measure import on_every_core
-from edcli import threads
-from edcli.costs.flags import CostFlags
-from edcli.log import Log
-from edcli.simulation.scenarios import simulated_frames
-from edcli.tables.data_files import DataFiles
-from edcli.workflows.evaluate import evaluate
-from edcli.workflows.evaluate_request import EvaluateRequest
-from edcli.workflows.fit import fit
-from edcli.workflows.fit_request import FitRequest
+from edcli import parallel
+from edcli.commands.evaluate import evaluate
+from edcli.commands.fit import FitRequest, fit
+from edcli.costs.bind import CostFlags
+from edcli.datasets import simulated_frames
+from edcli.errors import Log
+from edcli.evaluation.read import EvaluateRequest
+from edcli.io.files import DataFiles
 
 SAMPLES, NULL_SAMPLES = 300, 150
 ROWS = 3_000
@@ -94,7 +93,7 @@ def _claims_a_lead(is_confounded, seeds):
 
 
 def _over_seeds(work, samples):
-    cores = threads.available()
+    cores = parallel.available()
     return np.concatenate(list(on_every_core(work, [range(first, samples, cores) for first in range(cores)])))
 
 

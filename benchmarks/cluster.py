@@ -56,9 +56,9 @@ def _beside_one_process(commands):
 
 def solver_traffic(_):
     """Of edcli's own messages, without Dask's envelopes."""
-    from edcli.cluster.connection import Cluster
-    from edcli.cluster.far_rows import _FarPieces
-    from edcli.numerics.hinge import HingeNewton
+    from edcli.cluster.client import Cluster
+    from edcli.cluster.fit import _FarPieces
+    from edcli.solver.newton import HingeNewton
 
     start, result, step = Cluster.start, Cluster.result, HingeNewton._step
     sizes, steps = [], []

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from edcli.simulation.scenarios import simulated_frames
+from edcli.datasets import simulated_frames
 
 FOLDER = Path(__file__).parent.parent / "build" / "bench"
 GAMMA = 0.32

@@ -12,7 +12,7 @@ import polars as pl
 from benchmarks import peers
 from benchmarks.data import FOLDER, one_hot
 from benchmarks.measure import EDCLI, run, timed
-from edcli.simulation.scenarios import simulated_frames
+from edcli.datasets import simulated_frames
 
 col = pl.col
 FOLDS = 3

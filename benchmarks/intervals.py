@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.measure import on_every_core
-from edcli.assess.bootstrap import buckets_of
-from edcli.assess.ledger import Ledger
-from edcli.dataset.outcomes import Outcomes
+from edcli.data.outcomes import Outcomes
+from edcli.evaluation.intervals import buckets_of
+from edcli.evaluation.profit import Ledger
 
 SAMPLES = 1_000
 EVENT_RATES = (0.003, 0.03, 0.3)

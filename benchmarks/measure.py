@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.data import FOLDER, GAMMA
-from edcli import threads
+from edcli import parallel
 
 EDCLI = [sys.executable, "-m", "edcli"]
 # A child's peak memory starts at its parent's, so a small process stands between.
@@ -47,7 +47,7 @@ def in_turns(commands, rounds):
 
 def on_every_core(work, items):
     """For work that is counted, and not timed."""
-    with ProcessPoolExecutor(threads.available(), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(parallel.available(), multiprocessing.get_context("spawn")) as pool:
         yield from pool.map(work, items)
 
 

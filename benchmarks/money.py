@@ -13,7 +13,7 @@ import edcli
 from benchmarks import peers
 from benchmarks.data import FOLDER, costs, data_sets, one_hot, scenario
 from benchmarks.measure import EDCLI, in_turns, run, timed
-from edcli import threads
+from edcli import parallel
 from edcli.training import samples
 
 FOLDS = 5
@@ -106,7 +106,7 @@ def default_fit(folder):
     data = next(data for data in data_sets(folder) if data.name in ("credit", "simulated loans"))
     features, event, _, _ = data.read()
     points, fit = one_hot(features), [*EDCLI, "fit", "-q", "-o", FOLDER / "scratch.json"]
-    with threadpool_limits(threads.available()):
+    with threadpool_limits(parallel.available()):
         peer, _ = timed(lambda: LGBMClassifier(verbose=-1).fit(points, event))
     seconds, _ = run([*fit, data.path, *data.arguments])
     yield f"{data.name}: {seconds / peer:.0f} times LGBMClassifier: edcli {seconds:.1f} s, LightGBM {peer:.2f} s"

@@ -10,7 +10,7 @@ import polars as pl
 
 from benchmarks.data import FOLDER, GAMMA, amounts, dense, segmented
 from benchmarks.measure import EDCLI, fit_command, in_turns, python, read_command, run
-from edcli.model.file import read_model
+from edcli.models.file import read_model
 
 ROWS = 1_000_000
 MODEL_FLAGS = {

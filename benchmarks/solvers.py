@@ -9,10 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.data import GAMMA, costs, data_sets, dense, one_hot
 from benchmarks.measure import timed
-from edcli import threads
-from edcli.numerics.losses import LOSSES
-from edcli.numerics.solver import solve
-from edcli.numerics.target import Target
+from edcli import parallel
+from edcli.solver.losses import LOSSES, Target
+from edcli.solver.newton import solve
 from tests.support import design_of
 
 FORMULAS = {"hinge": lambda margin: np.maximum(0, 1 - margin), "logistic": lambda margin: np.logaddexp(0, -margin)}
@@ -34,9 +33,9 @@ def _race(loss, peers, penalty, points, gain):
     def objective(found):
         return penalty / 2 * found[:-1] @ found[:-1] + stake @ FORMULAS[loss](sign * (points @ found[:-1] + found[-1]))
 
-    with threads.using(None):
+    with parallel.using(None):
         seconds, solution = timed(lambda: solve(design_of(points), Target(LOSSES[loss], sign, stake), penalty))
-    with warnings.catch_warnings(), threadpool_limits(threads.available()):
+    with warnings.catch_warnings(), threadpool_limits(parallel.available()):
         warnings.simplefilter("ignore")
         results = {name: timed(peer(points, sign, stake, penalty)) for name, peer in peers.items()}
     times = ", ".join(f"{name} {spent:.3f} s ({objective(found):.7f})" for name, (spent, found) in results.items())

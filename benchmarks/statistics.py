@@ -8,13 +8,13 @@ import polars as pl
 import edcli
 from benchmarks.data import FOLDER, GAMMA, scenario
 from benchmarks.measure import edcli_json
-from edcli.assess.ledger import Ledger
-from edcli.dataset.outcomes import Outcomes
-from edcli.log import Log
-from edcli.simulation.scenarios import simulated_frames
-from edcli.tables.data_files import DataFiles
-from edcli.workflows.destinations import FileDestination
-from edcli.workflows.predict import PredictRequest, predict
+from edcli.commands.predict import PredictRequest, predict
+from edcli.commands.predict_output import FileDestination
+from edcli.data.outcomes import Outcomes
+from edcli.datasets import simulated_frames
+from edcli.errors import Log
+from edcli.evaluation.profit import Ledger
+from edcli.io.files import DataFiles
 
 MODEL = FOLDER / "statistics.json"
 SAMPLES, ROWS = 2_000, 10_000

@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from edcli.costs.flags import CostFlags
-from edcli.log import Log
-from edcli.numerics.losses import LOSSES
-from edcli.tables.data_files import DataFiles
-from edcli.training.settings import Settings
-from edcli.workflows.evaluate import EvaluateRequest, evaluate
-from edcli.workflows.fit import FitRequest, fit
-from edcli.workflows.simulate import SimulateRequest, simulate
+from edcli.commands.evaluate import evaluate
+from edcli.commands.fit import FitRequest, fit
+from edcli.commands.simulate import SimulateRequest, simulate
+from edcli.costs.bind import CostFlags
+from edcli.errors import Log
+from edcli.evaluation.read import EvaluateRequest
+from edcli.io.files import DataFiles
+from edcli.models.base import Settings
+from edcli.solver.losses import LOSSES
 
 SIZES, SEEDS = (100, 400, 1_600, 6_400, 25_600), range(1, 6)
 LINES = {"true regret": "#1f5fa8", "exact bound (Theorem 1)": "#c2570c", "mean-stake bound": "#6b7280"}

@@ -27,15 +27,14 @@ __all__ = [
 
 if TYPE_CHECKING:
     from edcli.api.classifier import CostSensitiveClassifier
-    from edcli.api.fitting import fit
-    from edcli.api.model import Model, load
+    from edcli.api.model import Model, fit, load
     from edcli.api.result import Result
     from edcli.api.scorer import savings_scorer
 else:
     # Each is loaded on first use, so that `import edcli` is instant and the commands do not pay for them.
     _MODULES = {
         "CostSensitiveClassifier": "classifier",
-        "fit": "fitting",
+        "fit": "model",
         "Model": "model",
         "load": "model",
         "Result": "result",

@@ -3,10 +3,9 @@ import os
 
 import pytest
 
-from edcli import threads
+from edcli import jit, parallel
 from edcli.cli.main import run
-from edcli.numerics import compiling
-from edcli.training.learners import boost
+from edcli.models import boost
 from tests.clusters import LocalCluster
 from tests.support import LOAN_COSTS, Result, simulated
 
@@ -30,7 +29,7 @@ def cli(capfd, tmp_path, monkeypatch):
 def small_machine(request, monkeypatch):
     """On files this small, threads and late trees only take time. A test marked `in_full` gets both."""
     if not request.node.get_closest_marker("in_full"):
-        monkeypatch.setattr(threads, "available", lambda: 1)
+        monkeypatch.setattr(parallel, "available", lambda: 1)
         monkeypatch.setattr(boost, "_MOST_ROUNDS", 60)
 
 
@@ -39,7 +38,7 @@ def use_compiled(monkeypatch):
     """Switches the compiled loops on or off. They start off, whatever ran before, unless COMPILED=1."""
 
     def switch(is_on):
-        monkeypatch.setattr(compiling, "LOADING_SECONDS", 0 if is_on else math.inf)
+        monkeypatch.setattr(jit, "LOADING_SECONDS", 0 if is_on else math.inf)
 
     switch(os.environ.get("COMPILED"))
     return switch

@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 
 import edcli
-from edcli.assess.ledger import Ledger
-from edcli.dataset.outcomes import Outcomes
-from edcli.dataset.store import StoreBuilder
-from edcli.numerics.design import Design, DesignBlock
-from edcli.simulation.scenarios import simulated_frames
+from edcli.data.outcomes import Outcomes
+from edcli.datasets import simulated_frames
+from edcli.evaluation.profit import Ledger
+from edcli.features.store import StoreBuilder
+from edcli.solver.design import Design, DesignBlock
 
 zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from scipy.optimize import linprog
 
-from edcli.scoring.rationing import Claims, Rationing
+from edcli.policy.limits import Claims, Rationing
 
 
 def bought(gain, spend, budget, most=np.inf, copies=None):

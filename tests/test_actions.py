@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import edcli
-from edcli.model.file import checksum
+from edcli.models.file import checksum
 from tests.support import LOAN_COSTS, QUICK, saved, simulated
 
 col = pl.col

@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.ingest import training_set
-from edcli.model.file import read_model
-from edcli.tables import decoding, formats
+from edcli.io import files, sources
+from edcli.models.file import read_model
+from edcli.training import read
 from tests.support import QUICK, saved, scores, some_of, zipped, zstd
 
 col = pl.col
@@ -108,11 +108,11 @@ def test_any_form_gives_the_same_model(cli, monkeypatch, seed):
     frame = table(seed)
     cli("fit", saved(frame), "--value", "value", *QUICK, "-o", "clean.json")
     # As in a long file, the first rows are a small part of the whole.
-    monkeypatch.setattr(training_set, "_FIRST_ROWS", 20)
-    monkeypatch.setattr("edcli.tables.file_start.EVIDENCE_ROWS", 5)
-    monkeypatch.setattr(decoding, "CHUNK_BYTES", 1_500)
-    monkeypatch.setattr(formats, "LOOKED_AT_LINES", 25)
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(read, "_FIRST_ROWS", 20)
+    monkeypatch.setattr("edcli.io.scan.EVIDENCE_ROWS", 5)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 1_500)
+    monkeypatch.setattr(files, "LOOKED_AT_LINES", 25)
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
     cli("fit", *written(frame, random.Random(seed)), "--value", "value", *QUICK, "-o", "other.json")
     assert features_of("other.json") == features_of("clean.json") and len(features_of("clean.json")) == 7
     assert scores("other.json", frame) == pytest.approx(scores("clean.json", frame), abs=1e-3)

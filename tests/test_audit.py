@@ -12,17 +12,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.costs.flags import CostFlags
-from edcli.costs.matrix import CostMatrix
-from edcli.ingest.columns import ColumnFlags
-from edcli.ingest.row_keepers import LocalKeeper
-from edcli.ingest.training_set import read_training_set
-from edcli.log import Log
-from edcli.tables.data_files import FrameData
+from edcli.costs.bind import CostFlags
+from edcli.costs.spec import CostMatrix
+from edcli.data.columns import ColumnFlags
+from edcli.errors import Log
+from edcli.io.files import FrameData
+from edcli.models import boost
+from edcli.models.base import Recipe, Settings
 from edcli.training.candidates import Validator
 from edcli.training.folds import FoldRules, make_folds
-from edcli.training.learners import boost
-from edcli.training.settings import Recipe, Settings
+from edcli.training.read import LocalKeeper, read_training_set
 from tests.support import saved, some_of
 from tests.worlds import COST_CASES, col, world
 

@@ -2,14 +2,10 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from edcli.numerics.losses import LOSSES
-from edcli.scoring.decide import Choice
-from edcli.theory.assumptions import Assumptions
-from edcli.theory.bounds import bounds_for
-from edcli.theory.custom import custom_profile
-from edcli.theory.increasing import lower_hull
-from edcli.theory.profile import profile_of
-from edcli.theory.truth import TruthMeter
+from edcli.evaluation.truth import TruthMeter
+from edcli.models.scores import Choice
+from edcli.solver.losses import LOSSES
+from edcli.theory import Assumptions, bounds_for, custom_profile, lower_hull, profile_of
 from tests.support import LOAN_COSTS, SAMPLES, saved, simulated
 from tests.test_solver import FORMULAS
 

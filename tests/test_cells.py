@@ -2,8 +2,8 @@ import datetime
 
 import pytest
 
-from edcli.tables.date_text import read_date
-from edcli.tables.number_text import read_number, read_open_ended
+from edcli.io.dates import read_date
+from edcli.io.numbers import read_number, read_open_ended
 
 
 @pytest.mark.parametrize(

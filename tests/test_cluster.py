@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import edcli
-from edcli.cluster import connection, pieces
+from edcli.cluster import client, tasks
 from tests.clusters import in_files, wait_until
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
 from tests.support import EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, simulated
@@ -167,10 +167,10 @@ def test_a_doubt_about_dates_is_warned_of_once(cli, both):
 
 def test_ranges_of_a_parquet_file(both, cli, monkeypatch):
     """With 500 columns a block has 1,000 rows. Only the third shows which of day and month comes first."""
-    monkeypatch.setattr(pieces, "RANGE_BLOCKS", 1)
-    started, start = [], connection.Cluster.start
+    monkeypatch.setattr(tasks, "RANGE_BLOCKS", 1)
+    started, start = [], client.Cluster.start
     monkeypatch.setattr(
-        connection.Cluster, "start", lambda *given, **how: started.append(how["place"]) or start(*given, **how)
+        client.Cluster, "start", lambda *given, **how: started.append(how["place"]) or start(*given, **how)
     )
     day = pl.when(row < 2_000).then(pl.lit("01/01")).when(row < 3_000).then(pl.lit("25/03")).otherwise(pl.lit("02/03"))
     frame = (
@@ -235,7 +235,7 @@ def test_a_scheduler_that_dies(cli, own_cluster, slow_job):
 
 @pytest.fixture
 def refusal(cli, donor_model, donors, monkeypatch):
-    monkeypatch.setattr(connection, "SECONDS_WITHOUT_WORKERS", 0.3)
+    monkeypatch.setattr(client, "SECONDS_WITHOUT_WORKERS", 0.3)
 
     def message(address, data=donors, code=3):
         Path("out.csv").write_text("old")
@@ -247,7 +247,7 @@ def refusal(cli, donor_model, donors, monkeypatch):
 
 
 def test_no_scheduler(refusal, monkeypatch):
-    monkeypatch.setattr(connection, "CONNECTING_SECONDS", 0.5)
+    monkeypatch.setattr(client, "CONNECTING_SECONDS", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
@@ -264,7 +264,7 @@ def test_no_workers_or_one_with_another_release(refusal, own_cluster, tmp_path, 
     Path("other/edcli/version.py").write_text('__version__ = "9.9"')
     own_cluster.add_workers(1, first_on_path=tmp_path / "other")
     assert f"has edcli 9.9, and this is edcli {edcli.__version__}" in refusal(own_cluster.address)
-    monkeypatch.setattr(connection, "_SHARED_RELEASES", {})  # As if it had joined after the check.
+    monkeypatch.setattr(client, "_SHARED_RELEASES", {})  # As if it had joined after the check.
     assert "has edcli 9.9." in refusal(own_cluster.address)
 
 

@@ -10,8 +10,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import edcli
-from edcli.cluster import pieces
-from edcli.cluster.errands import Errands
+from edcli.cluster import tasks
+from edcli.cluster.tasks import Errands
 from edcli.training import samples
 from tests.clusters import in_files, wait_until
 from tests.support import LOAN_COSTS, QUICK, linear_frame, saved, scores, simulated
@@ -70,7 +70,7 @@ def test_a_table_that_the_client_can_hold_gives_the_same_model(fit_both, few_tre
 
 
 def test_late_outcomes_and_ranges_of_a_parquet_file(fit_both, monkeypatch):
-    monkeypatch.setattr(pieces, "RANGE_BLOCKS", 1)
+    monkeypatch.setattr(tasks, "RANGE_BLOCKS", 1)
     spare = {f"c{number}": 0 for number in range(490)}
     awkward_donors().drop("amount").with_columns(**spare).write_parquet("wide.parquet")
     saved(DONORS.filter(col("amount") > 0).select("donor_id", "amount"), "gifts.csv")

@@ -11,14 +11,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.dataset.encoding import CategorySlots
-from edcli.dataset.features import Feature
-from edcli.ingest import training_set
-from edcli.numerics import compiling
-from edcli.scoring.forest import Forest
-from edcli.scoring.trees import MAX_LEAVES, Splits, Trees
-from edcli.tables import bits, formats, parsing
-from edcli.training.encoders import learn_encoder
+from edcli import jit
+from edcli.features.encoder import CategorySlots, learn_encoder
+from edcli.features.kinds import Feature
+from edcli.io import files
+from edcli.io.csv import read, records
+from edcli.models.forest import Forest
+from edcli.models.trees import MAX_LEAVES, Splits, Trees
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
 from tests.support import QUICK, ROOT, linear_frame, process, saved, scores, store_of
 
@@ -134,10 +133,10 @@ def test_cells(use_compiled, odd):
     rows = [[chance.choice(texts), *(number_text(chance) for _ in range(4)), chance.choice(texts)] for _ in range(200)]
     rows[chance.choice([0, 150])][chance.randint(1, 4)] = odd
     lines = [(separator.join(row) + end).encode() for row in rows]
-    layout = parsing.CellLayout(separator, 6, chance.choice([range(6), range(1, 6), range(5)]), {1, 2, 3, 4}, {})
+    layout = read.CellLayout(separator, 6, chance.choice([range(6), range(1, 6), range(5)]), {1, 2, 3, 4}, {})
     use_compiled(True)
     starts = np.cumsum([0, *map(len, lines[:-1])])
-    compiled, plain = parsing.parse_rows_compiled(b"".join(lines), starts, layout), parsing.parse_rows(lines, layout)
+    compiled, plain = read.parse_rows_compiled(b"".join(lines), starts, layout), read.parse_rows(lines, layout)
     for place, ours, theirs in zip(layout.wanted, compiled, plain, strict=True):
         if ours.dtype == theirs.dtype:
             assert list(map(repr, ours)) == list(map(repr, theirs))
@@ -161,22 +160,22 @@ AMOUNTS = {
     "odd", [None, "", '"1,23,456.7"', "£5", '"(12)"', "1.5", "1.234", '"0,123"', "$", "$-3", "kr.5"]
 )
 def test_amounts(cli, monkeypatch, both_ways, amounts_model, spelling, odd):
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
-    monkeypatch.setattr("edcli.tables.decoding.CHUNK_BYTES", 3_000)
-    monkeypatch.setattr("edcli.tables.file_start.EVIDENCE_ROWS", 50)  # The odd cell has to come as a surprise.
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
+    monkeypatch.setattr("edcli.io.sources.CHUNK_BYTES", 3_000)
+    monkeypatch.setattr("edcli.io.scan.EVIDENCE_ROWS", 50)  # The odd cell has to come as a surprise.
     separator, spell = AMOUNTS[spelling]
     frame = amounts(300).drop("value")
     rows = [[*map(spell, row), "kept"] for row in frame.rows()]  # A column that is passed on is read as text.
     if odd is not None:
         rows[250][1] = odd
     data = saved("\n".join(map(separator.join, [[*frame.columns, "note"], *rows])))
-    by_the_loop, split = set(), parsing._split
+    by_the_loop, split = set(), read._split
 
     def split_and_note(*arguments):
         by_the_loop.update((result := split(*arguments)).numbers)
         return result
 
-    monkeypatch.setattr(parsing, "_split", split_and_note)
+    monkeypatch.setattr(read, "_split", split_and_note)
     plain, compiled = both_ways(
         lambda: cli("predict", amounts_model, data, "--separator", separator, "--keep", "note", code=None)
     )
@@ -207,9 +206,9 @@ def test_a_saved_model_writes_the_same_bytes(cli, both_ways, model):
 
 @pytest.mark.parametrize("is_german", [False, True])
 def test_a_fit_writes_the_same_model(cli, monkeypatch, both_ways, is_german):
-    monkeypatch.setattr(training_set, "_FIRST_ROWS", 100)
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
-    monkeypatch.setattr("edcli.tables.decoding.CHUNK_BYTES", 10_000)
+    monkeypatch.setattr("edcli.training.read._FIRST_ROWS", 100)
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
+    monkeypatch.setattr("edcli.io.sources.CHUNK_BYTES", 10_000)
     frame = linear_frame(1_100).select(pl.all().round(4))
     if is_german:  # Its 1.000 is a thousand, among numbers that differ only in their last digits.
         near_a_thousand = (999.995 + pl.col("x0") / 1_000).round(4).cast(str).str.replace(".", ",", literal=True)
@@ -229,18 +228,18 @@ def test_a_fit_writes_the_same_model(cli, monkeypatch, both_ways, is_german):
 @pytest.mark.parametrize("length", [0, 1, 63, 64, 65, 500])
 def test_bits_against_plain_masks(length):
     mask = np.random.default_rng(length).random(length) < 0.3
-    words, positions = bits.as_bits(mask), np.arange(length)
-    assert np.array_equal(bits.are_set(words, positions), mask)
-    assert np.array_equal(bits.count_before(words, positions + 1), np.cumsum(mask))
-    assert np.array_equal(bits.are_set(bits.one_later(words), positions + 1), mask)
-    assert np.array_equal(bits.are_set(bits.after_an_odd_count(words), positions), np.cumsum(mask) % 2)
+    words, positions = records.as_bits(mask), np.arange(length)
+    assert np.array_equal(records.are_set(words, positions), mask)
+    assert np.array_equal(records.count_before(words, positions + 1), np.cumsum(mask))
+    assert np.array_equal(records.are_set(records.one_later(words), positions + 1), mask)
+    assert np.array_equal(records.are_set(records.after_an_odd_count(words), positions), np.cumsum(mask) % 2)
 
 
 def test_loading_waits_until_it_would_have_paid(monkeypatch):
-    monkeypatch.setattr(compiling, "LOADING_SECONDS", 1.0)
-    monkeypatch.setattr(compiling, "_forgone_seconds", 0.0)
-    assert not compiling.foresee(0.9)
-    assert [compiling.pays(0.4) for _ in range(4)] == [False, False, True, True]
+    monkeypatch.setattr(jit, "LOADING_SECONDS", 1.0)
+    monkeypatch.setattr(jit, "_forgone_seconds", 0.0)
+    assert not jit.foresee(0.9)
+    assert [jit.pays(0.4) for _ in range(4)] == [False, False, True, True]
 
 
 def test_a_job_goes_on_where_numba_cannot_load(cli, tmp_path):

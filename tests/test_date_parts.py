@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.dataset.date_parts import PART_LEVELS, part_codes
-from edcli.dataset.features import FIRST_LEVEL
+from edcli.features.kinds import FIRST_LEVEL, PART_LEVELS, part_codes
 from tests.support import linear_frame, saved, scores
 
 col = pl.col

@@ -5,10 +5,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.log import Log
-from edcli.tables.data_files import DataFiles
-from edcli.workflows.destinations import FileDestination
-from edcli.workflows.predict import PredictRequest, predict
+from edcli.commands.predict import PredictRequest, predict
+from edcli.commands.predict_output import FileDestination
+from edcli.errors import Log
+from edcli.io.files import DataFiles
 from tests.support import QUICK, linear_frame, saved, simulated
 
 col = pl.col

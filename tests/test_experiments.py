@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from edcli.causal.estimate import Forecaster
 from edcli.cli.main import run
-from edcli.dataset.features import Feature
-from edcli.dataset.observations import Observations
-from edcli.log import Log
+from edcli.data.outcomes import Observations
+from edcli.errors import Log
+from edcli.features.kinds import Feature
+from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, make_folds
-from edcli.training.forecasts import Forecaster
-from edcli.training.shared_work import SharedWork
 from tests.support import saved, simulated, store_of
 
 col = pl.col

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edcli import EdcliError
-from edcli.costs.parser import parse
+from edcli.costs.expression import parse
 
 NUMBERS = {"a": np.array([2.0, -3.0, np.nan]), "b": np.array([4.0, 0.0, 1.0]), "odd `name": np.ones(3)}
 TEXTS = ["ca", "NY", ""]

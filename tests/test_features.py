@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from edcli.dataset.features import Feature
-from edcli.ingest import levels
-from edcli.model.file import read_model
-from edcli.tables import decoding, formats
-from edcli.training.encoders import learn_encoder
+from edcli.features import read
+from edcli.features.encoder import learn_encoder
+from edcli.features.kinds import Feature
+from edcli.io import files, sources
+from edcli.models.file import read_model
 from tests.support import QUICK, kinds, linear_frame, process, saved, scores, store_of
 
 col = pl.col
@@ -49,7 +49,7 @@ def test_features_restricts_or_brings_back(cli):
 
 
 def test_a_column_that_starts_empty_is_still_read(cli, monkeypatch):
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
     frame = linear_frame(60_000).with_columns(late=pl.when(pl.int_range(60_000) > 50_000).then("x1"))
     assert kinds(fit(cli, frame))["late"] == "number"
 
@@ -184,8 +184,8 @@ def test_a_column_that_varies_only_in_its_last_digits(cli):
     ],
 )
 def test_the_last_rows_count_as_much_as_the_first(cli, monkeypatch, early, late, expected):
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
-    monkeypatch.setattr(decoding, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 20_000)
     frame = linear_frame(30_000).select(
         odd=pl.when(pl.int_range(30_000) < 25_000).then(early).otherwise(late), value="value"
     )
@@ -198,12 +198,12 @@ def test_the_last_rows_count_as_much_as_the_first(cli, monkeypatch, early, late,
 
 
 def test_the_commonest_levels_are_kept_in_their_commonest_spelling(cli, monkeypatch):
-    monkeypatch.setattr(levels, "MOST_LEVELS", 3)
+    monkeypatch.setattr(read, "MOST_LEVELS", 3)
     towns = [f"t{place // 2}" for place in range(200)] + ["YORK"] + ["york"] * 29 + ["Bath"] * 30 + ["Ayr"] * 40
     for order in (towns, towns[::-1]):
         fit(cli, linear_frame().with_columns(town=pl.Series(order)))
         assert read_model("data.model.json").features[0].levels == ("Ayr", "Bath", "york")
-    monkeypatch.setattr(levels, "MOST_SPELLINGS", 50)
+    monkeypatch.setattr(read, "MOST_SPELLINGS", 50)
     assert "count as rare" in fit(cli, linear_frame().with_columns(town=pl.Series(towns)))["warnings"][0]
 
 

@@ -12,9 +12,9 @@ import pytest
 import xlsxwriter
 from typer.main import get_command
 
-from edcli import threads
-from edcli.cli.assumptions import AssumptionOptions
+from edcli import parallel
 from edcli.cli.main import COMMANDS, application, run
+from edcli.cli.options import AssumptionOptions
 from tests.support import QUICK, linear_frame, saved, some_of
 
 col = pl.col
@@ -266,8 +266,8 @@ def test_the_recorded_command_has_every_flag_that_shapes_a_model(cli, effects, f
 
 @pytest.mark.parametrize("command", READING_COMMANDS)
 def test_threads_sizes_the_pool(effects, monkeypatch, command):
-    counts, using = [], threads.using
-    monkeypatch.setattr(threads, "using", lambda count: counts.append(count) or using(count))
+    counts, using = [], parallel.using
+    monkeypatch.setattr(parallel, "using", lambda count: counts.append(count) or using(count))
     code, _ = effects(READING_COMMANDS[command].format("data.csv") + " --threads 3")
     assert (code, counts) == (0, [3])
 

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.dataset import store
-from edcli.numerics import design
+from edcli.features import store
+from edcli.solver import design
 from tests.support import QUICK, linear_frame, process, saved, scores, simulated
 
 FRAME = simulated("donors", 700, seed=3)

@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from edcli.tables import formats
+from edcli.io import files
 from tests.support import LOAN_COSTS, QUICK, saved, scores, simulated
 
 col = pl.col
@@ -20,7 +20,7 @@ def rows(cli):
 
 
 def test_only_the_givers_need_be_listed(cli, rows, monkeypatch):
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
     joined = cli("fit", "joined.csv", *FIT)
     late = cli("fit", "data.csv", *FIT, *ON, "--missing-outcome", "zero")
     assert late.json["policies"] == joined.json["policies"] and late.json["features"] == joined.json["features"]

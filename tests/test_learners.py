@@ -5,13 +5,11 @@ import polars as pl
 import pytest
 from sklearn.svm import SVC
 
-from edcli.dataset.features import Feature
-from edcli.numerics.losses import LOSSES
-from edcli.numerics.target import Target
+from edcli.features.kinds import Feature
+from edcli.models import boost
+from edcli.models.base import Monotone, Task
+from edcli.solver.losses import LOSSES, Target
 from edcli.training import samples
-from edcli.training.learners import boost
-from edcli.training.learners.learner import Task
-from edcli.training.settings import Monotone
 from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, scores, simulated, store_of
 
 col = pl.col

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.dataset.features import Feature
-from edcli.log import Log
-from edcli.training.density import estimate_density
-from edcli.workflows import population
+from edcli.errors import Log
+from edcli.evaluation import reweight
+from edcli.evaluation.reweight import estimate_density
+from edcli.features.kinds import Feature
 from tests.support import QUICK, SAMPLES, saved, simulated, store_of
 
 col = pl.col
@@ -28,7 +28,7 @@ def test_the_error_against_a_known_density(mean, deviation, most_l1, most_l2):
 
 
 def test_totals_are_those_of_the_other_population(cli, monkeypatch):
-    monkeypatch.setattr(population, "_SAMPLE_ROWS", 3_000)
+    monkeypatch.setattr(reweight, "_SAMPLE_ROWS", 3_000)
     cli("fit", saved(simulated("gaussian", 500)), "--gamma", "0.32", *QUICK)
     drawn = simulated("gaussian", 20_000, 2, truth=True)
     other = drawn.filter(pl.Series(np.random.default_rng(0).logistic(size=len(drawn))) < 1.5 * col("x1"))

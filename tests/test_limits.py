@@ -6,9 +6,8 @@ import polars as pl
 import pytest
 from scipy.optimize import linprog
 
-from edcli.scoring.limits import Limits
-from edcli.scoring.rationing import Claims, Rationing
-from edcli.tables import formats, reordering
+from edcli.io import files, write
+from edcli.policy.limits import Claims, Limits, Rationing
 from tests.support import saved, simulated
 
 col = pl.col
@@ -84,8 +83,8 @@ def test_a_whole_weight_is_copies_and_any_other_reaches_the_optimum(seed):
 
 @pytest.mark.parametrize("flags", [[], ["--per", "region"], ["--per", "region", "--top", "40", "--selected"]])
 def test_a_queue_is_sorted_across_blocks_and_piles(cli, plug_in_model, monkeypatch, flags):
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
-    monkeypatch.setattr(reordering, "_BATCH_BYTES", 100_000)
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(write, "_BATCH_BYTES", 100_000)
     data = saved(simulated("donors", 12_000, 1))
     free = cli("predict", plug_in_model, data).frame.with_row_index()
     part = col("region") if flags else pl.lit(0)

@@ -9,12 +9,11 @@ import polars as pl
 import pytest
 
 import edcli
-from edcli.model import file, schema
-from edcli.model.file import checksum, model_bytes, read_model
-from edcli.model.migrations import MIGRATIONS
-from edcli.model.schema import VERSION
-from edcli.spelling import LEVEL_RULES
-from edcli.training import encoders
+from edcli.models import file, schema
+from edcli.models.file import checksum, model_bytes, read_model
+from edcli.models.format1 import MIGRATIONS
+from edcli.models.schema import VERSION
+from edcli.text import LEVEL_RULES
 from tests.frozen import FORMAT_1, FROZEN, FROZEN_MODELS, model_name, rows_for
 from tests.support import QUICK, linear_frame, saved, scores
 
@@ -134,7 +133,7 @@ def test_the_clip_and_the_degree_come_from_the_file(cli):
 
 
 def test_format_1_clips_at_5_whatever_training_does_today(monkeypatch):
-    monkeypatch.setattr(encoders, "_RANK_CLIP", 2.0)
+    monkeypatch.setattr("edcli.features.encoder._RANK_CLIP", 2.0)
     encoder = read_model(str(FORMAT_1 / "donors-linear-hinge.json")).actions[0].scorer.function.encoder
     assert encoder.encode_numbers(np.full((8, 1), 1e20, np.float32))[: len(encoder.numbers)].tolist() == [[5.0]] * 5
 

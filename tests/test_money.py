@@ -6,12 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.costs.matrix import CostMatrix
-from edcli.model.file import checksum
-from edcli.scoring.gain_map import GainMap
-from edcli.scoring.possible import AmountRange, GainLimits, PossibleGains
-from edcli.scoring.scorers import Surrogate
-from edcli.scoring.stakes import KnownStakes
+from edcli.costs.spec import CostMatrix
+from edcli.models.file import checksum
+from edcli.models.scorers import AmountRange, GainLimits, GainMap, KnownStakes, PossibleGains, Surrogate
 from tests.frozen import FORMAT_1
 from tests.support import QUICK, saved
 from tests.worlds import COST_CASES, col, world

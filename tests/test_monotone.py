@@ -6,13 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.dataset.features import Feature
-from edcli.numerics.target import Target
-from edcli.scoring.forest import Forest
-from edcli.training.learners.boost import BoostLearner
-from edcli.training.learners.learner import Task, Tuning
-from edcli.training.learners.monotone_trees import made_monotone
-from edcli.training.settings import Monotone
+from edcli.features.kinds import Feature
+from edcli.models.base import Monotone, Task, Tuning
+from edcli.models.boost import BoostLearner, made_monotone
+from edcli.models.forest import Forest
+from edcli.solver.losses import Target
 from tests.support import LOAN_COSTS, saved, simulated, store_of
 from tests.thresholds import thresholds_of
 

@@ -10,7 +10,7 @@ import fastexcel
 import polars as pl
 import pytest
 
-from edcli.tables import decoding, formats, row_writers
+from edcli.io import files, sources, write
 from tests.support import QUICK, linear_frame, saved
 
 col = pl.col
@@ -81,7 +81,7 @@ def test_what_a_sheet_cannot_hold_is_refused(cli, model, monkeypatch):
     saved("old", "out.xlsx")
     long = saved(ROWS.with_columns(note=pl.lit("a" * 40_000)), "long.csv")
     assert "'note' has more" in cli("predict", model, long, "-o", "out.xlsx", code=3).error
-    monkeypatch.setattr(row_writers, "SHEET_ROWS", 8)
+    monkeypatch.setattr(write, "SHEET_ROWS", 8)
     assert "at most 7 rows" in cli("predict", model, "data.csv", "-o", "out.xlsx", code=3).error
     assert Path("out.xlsx").read_text() == "old"
     cli("predict", model, "data.csv", "--selected", "-o", "out.xlsx")
@@ -111,8 +111,8 @@ def test_a_replaced_file_keeps_its_owner(cli, model):
 
 
 def test_one_output_has_one_decimal_mark(cli, model, monkeypatch):
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
-    monkeypatch.setattr(decoding, "CHUNK_BYTES", 1_000)
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 1_000)
     late = saved("x0;x1;x2;paid\n" + "1;2;3;4\n" * 3_000 + "1;2;3;4,5\n" + "1;2;3;4\n" * 500 + "1,5;2;3;4\n")
     scored = cli("predict", model, late, "--keep", "x0,paid").out
     assert "," not in scored and "\n1;4.5;" in scored and "\n1.5;4;" in scored

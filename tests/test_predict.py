@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import edcli
-from edcli.tables import formats
+from edcli.io import files
 from tests.support import LOAN_COSTS, QUICK, SAMPLES, saved, simulated
 
 col = pl.col
@@ -76,7 +76,7 @@ def test_the_python_interface(cli, plug_in_model):
 
 
 def test_top_and_budget_keep_the_inputs_order_across_blocks(cli, donor_model, monkeypatch):
-    monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
+    monkeypatch.setattr(files, "block_bytes", lambda _: 1)
     data = saved(simulated("donors", 20_000, 1))
     free = cli("predict", donor_model, data).frame
     best = free.with_columns(decision=(col("decision_score").rank("ordinal", descending=True) <= 1_000).cast(int))

@@ -19,8 +19,7 @@ import pytest
 import typer
 
 import edcli
-from edcli.api.options import DecideOptions, EvaluateOptions, FitOptions, LogOptions
-from edcli.api.wording import in_keywords
+from edcli.api.keywords import DecideOptions, EvaluateOptions, FitOptions, LogOptions, in_keywords
 from edcli.cli.main import application
 from tests.frozen import FORMAT_1
 from tests.support import ROOT, SAMPLES, saved, simulated

@@ -15,12 +15,12 @@ import pytest
 import xlsxwriter
 
 from edcli import EdcliError
-from edcli.log import Log
-from edcli.tables import decoding, formats
-from edcli.tables.blocks import ColumnNeeds
-from edcli.tables.data_files import DataFiles
-from edcli.tables.dialect import Dialect
-from edcli.tables.records import cut_records
+from edcli.errors import Log
+from edcli.io import files, sources
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.csv.records import cut_records
+from edcli.io.dialect import Dialect
+from edcli.io.files import DataFiles
 from tests.support import QUICK, kinds, linear_frame, saved, zipped, zstd
 
 CHANCE = random.Random(0)
@@ -295,9 +295,9 @@ def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
             )
         path = tmp_path / f"{trial}.csv"
         path.write_bytes(content.encode())
-        monkeypatch.setattr(decoding, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
-        monkeypatch.setattr(formats, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
-        monkeypatch.setattr(formats, "LOOKED_AT_LINES", 1)
+        monkeypatch.setattr(sources, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
+        monkeypatch.setattr(files, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
+        monkeypatch.setattr(files, "LOOKED_AT_LINES", 1)
         with DataFiles((str(path),), dialect=Dialect(separator, "utf-8", skip_rows=0)).open_table(Log()) as table:
             blocks = list(table.first.blocks())
         frames = [block.frame(ColumnNeeds.of(texts=table.names)) for block in blocks]
@@ -355,9 +355,9 @@ def test_damaged_files_never_crash(cli):
 def test_lines_under_the_data(cli, monkeypatch, footer, rejected):
     cli("fit", saved(text(), "clean.csv"), *FIT)
     for size in (10**6, 20):
-        monkeypatch.setattr(formats, "block_bytes", lambda _: 1)
-        monkeypatch.setattr(decoding, "CHUNK_BYTES", size)
-        monkeypatch.setattr(formats, "LOOKED_AT_LINES", 30)
+        monkeypatch.setattr(files, "block_bytes", lambda _: 1)
+        monkeypatch.setattr(sources, "CHUNK_BYTES", size)
+        monkeypatch.setattr(files, "LOOKED_AT_LINES", 30)
         scored = cli(
             "predict", "clean.model.json", saved(text() + footer), "--rejects", "r.csv", "--encoding", "utf-8"
         ).frame

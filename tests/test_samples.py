@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.costs.matrix import Prices
-from edcli.dataset.examples import Examples
-from edcli.dataset.features import Feature
-from edcli.ingest.training_set import TrainingSet
+from edcli.costs.spec import Prices
+from edcli.data.examples import Examples
+from edcli.features.kinds import Feature
+from edcli.models import boost
 from edcli.training import samples
-from edcli.training.learners import boost
+from edcli.training.read import TrainingSet
 from edcli.training.samples import draw_sample
 from tests.support import LOAN_COSTS, saved, simulated, store_of
 

@@ -10,8 +10,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import edcli
-from edcli.dataset.bands import roundest_number
-from edcli.training.learners.fine_bins import BinSums, best_joining
+from edcli.features.bands import roundest_number
+from edcli.models.binning import BinSums, best_joining
 from tests.support import LOAN_COSTS, saved, simulated
 from tests.test_model_file import at, in_newest_format, resealed
 

@@ -7,17 +7,14 @@ import pytest
 from scipy import optimize
 from sklearn.isotonic import IsotonicRegression
 
-from edcli.dataset.features import Feature
-from edcli.numerics.losses import LOSSES
-from edcli.numerics.target import Target
-from edcli.numerics.weighted import weighted_quantiles
-from edcli.scoring.functions import Constant, Linear
-from edcli.training.calibration import learn_gain_map
-from edcli.training.learners.learner import FittedFunction, Learner, PathStep, Task
-from edcli.training.learners.linear import LinearLearner
-from edcli.training.learners.validation import FoldTasks, validate
-from edcli.training.mixing import mix
-from edcli.training.settings import Recipe, Settings
+from edcli.arrays import weighted_quantiles
+from edcli.features.kinds import Feature
+from edcli.models.base import Constant, FittedFunction, Learner, PathStep, Recipe, Settings, Task
+from edcli.models.linear import Linear, LinearLearner
+from edcli.solver.losses import LOSSES, Target
+from edcli.training.candidates import FoldTasks, validate
+from edcli.training.methods import learn_gain_map
+from edcli.training.selection import mix
 from tests.support import store_of
 
 TWO_STAGE, REGRESSION, BOOSTED = (

@@ -10,12 +10,11 @@ from scipy.optimize import isotonic_regression
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC, LinearSVC
 
-from edcli.numerics import newton
-from edcli.numerics.design import Design, DesignBlock
-from edcli.numerics.isotonic import rising_pools
-from edcli.numerics.losses import LOSSES
-from edcli.numerics.solver import solve
-from edcli.numerics.target import Target
+from edcli.arrays import rising_pools
+from edcli.solver import newton
+from edcli.solver.design import Design, DesignBlock
+from edcli.solver.losses import LOSSES, Target
+from edcli.solver.newton import solve
 from tests.support import design_of, linear_frame, saved
 
 # Written out again, so that the solver's own formulas are not their judge.
@@ -194,7 +193,7 @@ def test_the_rows_space_gives_the_columns_answer(monkeypatch, name, case):
         return design.row_products is not None, solve(design, Target(LOSSES[name], sign, stake), 0.01, **options)
 
     used_rows, found = solved()
-    monkeypatch.setattr("edcli.numerics.design._LEAST_WIDE", 1_000)
+    monkeypatch.setattr("edcli.solver.design._LEAST_WIDE", 1_000)
     used_rows_again, by_columns = solved()
     assert used_rows and not used_rows_again and found.gap <= 1e-6
     reached = objective(name, points, sign, stake, 0.01, found.coefficients)
@@ -207,7 +206,7 @@ def test_huge_columns_are_solved_where_rounding_defeats_the_rows_space(monkeypat
     points, sign, stake = problem(12, 80, 240)
     points = scale * (np.tile(points[: 80 // copies], (copies, 1)) + 5)
     found = solve(design_of(points), Target(LOSSES[name], sign, stake), 1e-6)
-    monkeypatch.setattr("edcli.numerics.design._LEAST_WIDE", 1_000)
+    monkeypatch.setattr("edcli.solver.design._LEAST_WIDE", 1_000)
     by_columns = solve(design_of(points), Target(LOSSES[name], sign, stake), 1e-6)
     reached = objective(name, points, sign, stake, 1e-6, found.coefficients)
     assert reached == pytest.approx(by_columns.objective, rel=1e-5, abs=1e-12)

@@ -5,21 +5,21 @@ from typing import get_args
 
 import pytest
 
-from edcli import choices
-from edcli.model import schema
-from edcli.numerics.losses import LOSSES
-from edcli.simulation.scenarios import SCENARIOS
-from edcli.training.registry import LEARNERS
-from edcli.training.settings import Settings
+from edcli import options
+from edcli.datasets import SCENARIOS
+from edcli.models import schema
+from edcli.models.base import Settings
+from edcli.models.registry import LEARNERS
+from edcli.solver.losses import LOSSES
 from tests.support import ROOT
 
 
 @pytest.mark.parametrize(
     ("working", "accepted", "stored"),
     [
-        (LOSSES, choices.LossName, schema.StoredLoss),
-        (LEARNERS, choices.LearnerName, schema.StoredLearner),
-        (Settings().open_methods, choices.MethodName, schema.StoredMethod),
+        (LOSSES, options.LossName, schema.StoredLoss),
+        (LEARNERS, options.LearnerName, schema.StoredLearner),
+        (Settings().open_methods, options.MethodName, schema.StoredMethod),
     ],
 )
 def test_whatever_can_be_fitted_can_be_asked_for_and_saved(working, accepted, stored):
@@ -27,7 +27,7 @@ def test_whatever_can_be_fitted_can_be_asked_for_and_saved(working, accepted, st
 
 
 def test_every_scenario_can_be_asked_for():
-    assert set(SCENARIOS) == set(get_args(choices.ScenarioName))
+    assert set(SCENARIOS) == set(get_args(options.ScenarioName))
 
 
 def test_no_package_has_more_than_a_fifth_of_the_code():

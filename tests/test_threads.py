@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from edcli import threads
-from edcli.numerics.piece import Piece
-from edcli.workflows.table_scorer import TableScorer
+from edcli import parallel
+from edcli.policy.scoring import TableScorer
+from edcli.solver.design import Piece
 from tests.support import linear_frame, saved, simulated
 
 pytestmark = pytest.mark.in_full
@@ -88,25 +88,25 @@ def test_results_come_in_order_and_few_items_are_taken_ahead():
         time.sleep(0.002 * (item % 4 == 0))
         return item
 
-    with threads.using(8):
-        for item in threads.ahead(slow_first, items()):
+    with parallel.using(8):
+        for item in parallel.ahead(slow_first, items()):
             assert item == len(taken) - 4 or len(taken) == 20
-        assert threads.each(slow_first, range(20)) == list(range(20))
-        assert threads.each(lambda _: sum(threads.each(slow_first, range(4))), range(20)) == [6] * 20  # No deadlock.
+        assert parallel.each(slow_first, range(20)) == list(range(20))
+        assert parallel.each(lambda _: sum(parallel.each(slow_first, range(4))), range(20)) == [6] * 20  # No deadlock.
 
 
 def test_blas_is_held_until_the_last_of_two_runs_ends():
     first_is_in, first_may_end = threading.Event(), threading.Event()
 
     def first_run():
-        with threads.using(1):
+        with parallel.using(1):
             first_is_in.set()
             first_may_end.wait(30)
 
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as executor:
         before, first = blas_threads(), executor.submit(first_run)
         first_is_in.wait(30)
-        with threads.using(1):
+        with parallel.using(1):
             first_may_end.set()
             first.result()
             assert blas_threads() == {1}
@@ -133,8 +133,8 @@ lightgbm.LGBMClassifier(n_estimators=2).fit([[0], [1]], [0, 1])
 
 
 def test_a_containers_cpu_limit(tmp_path):
-    free = threads.available(tmp_path)
+    free = parallel.available(tmp_path)
     (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert threads.available(tmp_path) == free
+    assert parallel.available(tmp_path) == free
     (tmp_path / "cpu.max").write_text("50000 100000\n")
-    assert threads.available(tmp_path) == 1
+    assert parallel.available(tmp_path) == 1

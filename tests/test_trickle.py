@@ -9,8 +9,8 @@ import subprocess
 
 import pytest
 
-from edcli.tables import formats
-from edcli.tables.pauses import Pause
+from edcli.io import files
+from edcli.io.sources import Pause
 from tests.support import EDCLI, QUICK, linear_frame, process, saved
 
 # No limit on speed: it only ends a test whose rows never come.
@@ -81,7 +81,7 @@ def test_pauses_change_no_row(cli, monkeypatch, donor_model, donors, form, pause
         for piece in anywhere if pauses == "anywhere" else content.splitlines(keepends=True):
             yield from (piece, Pause())
 
-    monkeypatch.setattr(formats, "utf8_chunks", trickling)
+    monkeypatch.setattr(files, "utf8_chunks", trickling)
     assert cli(*command).out == expected.out
 
 
@@ -89,6 +89,6 @@ def test_before_a_pause_an_unused_column_settles_no_decimal_mark(cli, monkeypatc
     cli("fit", saved(linear_frame(features=2)), *QUICK)
     early, late = b"version;x0;x1\n2.1;5.000;4.900\n", b"2.1;5000,5;0,25\n"
     assert cli("predict", "data.model.json", saved(early + late), "--keep", "x0").out.count("\n") == 3
-    monkeypatch.setattr(formats, "utf8_chunks", lambda *_: iter([early, Pause(), late]))
+    monkeypatch.setattr(files, "utf8_chunks", lambda *_: iter([early, Pause(), late]))
     result = cli("predict", "data.model.json", "data.csv", code=3)
     assert result.out == "" and "could be 5 or 5000" in result.error

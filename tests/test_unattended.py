@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from edcli.tables.cells import Cells
+from edcli.io.cells import Cells
 from tests.frozen import FORMAT_1
 from tests.support import EDCLI, QUICK, SAMPLES, process, saved, simulated
 

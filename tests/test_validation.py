@@ -11,10 +11,9 @@ import polars as pl
 import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score, roc_curve
 
-from edcli.assess import ranking
-from edcli.assess.ranking import Forecasts, RankingMeter
-from edcli.dataset.calendar import calendar_periods
-from edcli.workflows import breakdown
+from edcli.evaluation import curves
+from edcli.evaluation.curves import Forecasts, RankingMeter
+from edcli.features.bands import calendar_periods
 from tests.frozen import FORMAT_1
 from tests.support import LOAN_COSTS, process, saved, simulated
 
@@ -67,7 +66,7 @@ def test_no_probability_or_one_outcome(cli, donor_model, donors, loan_model):
 
 
 def test_past_the_limit_near_ties_are_merged(monkeypatch):
-    monkeypatch.setattr(ranking, "_MOST_DISTINCT", 2_000)
+    monkeypatch.setattr(curves, "_MOST_DISTINCT", 2_000)
     random, meter = np.random.default_rng(0), RankingMeter()
     chance, weight = random.beta(1, 6, 30_000), random.random(30_000)
     event = random.random(30_000) < chance
@@ -111,7 +110,7 @@ def within(label, value):
     ],
 )
 def test_segments(cli, loan_model, monkeypatch, by, value, key, count):
-    monkeypatch.setattr(breakdown, "_ROWS_IN_MEMORY", 0 if count > 5 else 10_000)
+    monkeypatch.setattr("edcli.evaluation.segments._ROWS_IN_MEMORY", 0 if count > 5 else 10_000)
     limit = ["--top", "400"] if count == 11 else []
     rows = decided_rows(cli, loan_model, FRESH, *limit)
     segments = cli("evaluate", loan_model, "data.csv", "--by", by, *limit, "--json").json[key]

@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.assess.copies import find_copying, log_variety
-from edcli.assess.verdict import verdict_on
-from edcli.costs.names import NO_ACTION
-from edcli.dataset.fingerprints import FingerprintSample, fingerprints
+from edcli.costs.spec import NO_ACTION
+from edcli.data.duplicates import FingerprintSample, find_copying, fingerprints, log_variety
+from edcli.evaluation.assessment import verdict_on
 from tests.support import LOAN_COSTS, QUICK, SAMPLES, linear_frame, regret_table, saved
 
 col = pl.col

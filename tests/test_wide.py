@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from edcli.dataset.features import Feature
-from edcli.numerics import arrays
-from edcli.training.encoders import learn_encoder
-from edcli.training.learners.screening import most_promising
+from edcli import arrays
+from edcli.features.encoder import learn_encoder
+from edcli.features.kinds import Feature
+from edcli.models.boost import most_promising
 from tests.support import saved, scores, store_of
 
 

@@ -1,1 +1,1 @@
-"""The Python interface: a thin layer on the same workflows as the commands."""
+"""The Python interface: `edcli.fit`, `edcli.Model`, and the scikit-learn estimator and scorer."""

@@ -1,29 +1,211 @@
-"""The scikit-learn estimator."""
+"""X and y as scikit-learn passes them, and errors as it expects them."""
 
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import assert_all_finite
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from edcli.api.deciding import row_by_row
-from edcli.api.fitting import fit_request, fitted_model
-from edcli.api.keywords import Keywords, each_of
-from edcli.api.model import Model
-from edcli.api.options import Columns, Expr, FitOptions
-from edcli.api.requests import COST_KEYWORDS
-from edcli.api.row_costs import RowCosts
-from edcli.api.scikit_inputs import as_labels, as_table, checked_by_scikit_learn, named_columns, scikit_learn_call
-from edcli.choices import LearnerName, LossName, MethodName
-from edcli.costs.matrix import CostMatrix
-from edcli.errors import DataError
-from edcli.numerics.arrays import Array
-from edcli.spelling import level_key, loose_name
-from edcli.tables.data_files import FrameData
+from edcli.api.frames import columns_of, from_numpy, is_frame
+from edcli.api.keywords import (
+    COST_KEYWORDS,
+    CallLog,
+    Columns,
+    Expr,
+    FitOptions,
+    Keywords,
+    each_of,
+    errors_in_keywords,
+    wrong_value,
+)
+from edcli.api.model import Model, fit_request, fitted_model, row_by_row
+from edcli.arrays import Array
+from edcli.costs.spec import CostMatrix
+from edcli.errors import DataError, EdcliError, Log, UsageError
+from edcli.io.files import FrameData
+from edcli.options import LearnerName, LossName, MethodName
+from edcli.text import YES_NO, level_key, loose_name
+
+_RENAMED = {"weight": "sample_weight", "label": "y"}
+
+
+class InvalidInput(EdcliError, ValueError):
+    """scikit-learn expects a ValueError."""
+
+
+@contextmanager
+def scikit_learn_call() -> Iterator[CallLog]:
+    try:
+        with errors_in_keywords(_RENAMED):
+            yield CallLog(renamed=_RENAMED)
+    except EdcliError as error:
+        invalid = InvalidInput(*error.args)
+        invalid.exit_code = error.exit_code
+        raise invalid from None
+
+
+@contextmanager
+def checked_by_scikit_learn() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise DataError(" ".join(str(error).split())) from None
+
+
+def as_table(rows: Any) -> Any:
+    """A frame stays as it is. All else becomes a dense array of two dimensions, which may hold text and gaps."""
+    if is_frame(rows):
+        return rows
+    with checked_by_scikit_learn():
+        if issparse(rows):
+            rows = rows.toarray()
+        elif isinstance(rows, list | tuple | np.ma.MaskedArray):
+            # NumPy would turn the numbers among texts into texts, and scikit-learn would drop a mask.
+            rows = np.array(rows.tolist() if isinstance(rows, np.ndarray) else rows, object)
+        return check_array(rows, dtype=None, ensure_all_finite=False)
+
+
+def named_columns(table: Any, names: list[str] | None) -> list[pl.Series]:
+    """Without names they are x0, x1 and so on, as scikit-learn calls them."""
+    columns = columns_of(table) if is_frame(table) else [from_numpy("", values) for values in table.T]
+    return list(map(pl.Series.alias, columns, names or [f"x{place}" for place in range(len(columns))]))
+
+
+def as_labels(y: Any) -> Array:
+    """Shape (rows,). scikit-learn alone would make floats of pandas' nullable labels."""
+    with checked_by_scikit_learn():
+        return np.asarray(column_or_1d(y.infer_objects().to_numpy() if hasattr(y, "infer_objects") else y, warn=True))
+
+
+# The costs of the estimator and the scorer: stated ones and arrays, as one table and the keywords that describe it.
+
+
+# With no costs, errors are counted.
+USUAL_COSTS = CostMatrix[Any](tp=0, fp=1, fn=1, tn=0)
+
+
+@dataclass(frozen=True)
+class PricedRows:
+    data: FrameData
+    options: dict[str, object]  # As `edcli.fit` takes them.
+    late_columns: list[str]  # Those of the costs that came as arrays, which no later X will have.
+
+
+class RowCosts:
+    """An array takes the place of the cost that is stated under its keyword."""
+
+    def __init__(self, stated: CostMatrix[Any], arrays: CostMatrix[Any], sample_weight: Any) -> None:
+        check_stated_costs(stated)
+        self._stated = stated.map_with(USUAL_COSTS, lambda cost, usual: usual if cost is None else cost)
+        given = zip((*COST_KEYWORDS, "sample_weight"), (*arrays, sample_weight), strict=True)
+        self._arrays = {keyword: values for keyword, values in given if values is not None}
+        self.expressions = {
+            keyword: cost
+            for keyword, cost in zip(COST_KEYWORDS, self._stated, strict=True)
+            if isinstance(cost, str) and keyword not in self._arrays
+        }
+
+    def positive_place(self, classes: Array, positive: object, log: Log) -> int:
+        """Which of two labels is the positive one."""
+        labels = classes.tolist()
+        if positive is not None:
+            if positive not in labels:
+                raise wrong_value("positive", positive, f"one of the labels, {labels[0]!r} or {labels[1]!r}")
+            return int(labels.index(positive))
+        keys = [level_key(str(label)) for label in labels]
+        for yes, no in YES_NO:
+            if {yes, no} == set(keys):
+                return keys.index(yes)
+        if not self._are_symmetric:
+            log.warn(
+                f"The costs take {labels[1]!r} for the positive label, since it sorts after {labels[0]!r}. "
+                "Name it with `positive`."
+            )
+        return 1
+
+    @property
+    def _are_symmetric(self) -> bool:
+        """Then it makes no difference which label is the positive one."""
+        costs = self._stated
+        return self._arrays.keys() <= {"sample_weight"} and costs.fp == costs.fn and costs.tp == costs.tn
+
+    def priced_rows(self, columns: list[pl.Series], labels: pl.Series, positive: str) -> PricedRows:
+        # An expression is over X alone, so the added columns take no name that it mentions.
+        mentioned = re.findall(r"\w+", " ".join(self.expressions.values()))
+        taken = set(map(loose_name, [*mentioned, *(column.name for column in columns)]))
+        added = [labels.alias(_unused(labels.name, taken))]
+        options = dict(zip(COST_KEYWORDS, self._stated, strict=True)) | {"label": added[0].name, "positive": positive}
+        for keyword, values in self._arrays.items():
+            added.append(_numbers_by_row(keyword, values, len(labels)).alias(_unused(keyword, taken)))
+            options["weight" if keyword == "sample_weight" else keyword] = added[-1].name
+        late_columns = [options[keyword] for keyword in COST_KEYWORDS if keyword in self._arrays]
+        return PricedRows(FrameData([*columns, *added], "X"), options, late_columns)
+
+    def warn_of_scaled_columns(self, columns: list[pl.Series], log: Log) -> None:
+        for keyword, text in self.expressions.items():
+            words = set(map(loose_name, [text, *re.findall(r"\w+", text)]))
+            for column in columns:
+                if loose_name(column.name) in words and _looks_scaled(column):
+                    log.warn(
+                        f"`{keyword}` reads {column.name!r}, which looks scaled by an earlier step, and so is no "
+                        "longer money. Pass that column through unscaled, or give the cost as an array."
+                    )
+
+
+def check_stated_costs(stated: CostMatrix[Any]) -> None:
+    for keyword, cost in zip(COST_KEYWORDS, stated, strict=True):
+        if not (np.isscalar(cost) or cost is None):
+            raise UsageError(
+                f"`{keyword}` takes a number or an expression here. A cost for each row has to be split with the "
+                f"rows, so give it beside X and y, as in fit(X, y, {keyword}=...)."
+            )
+
+
+def _looks_scaled(column: pl.Series) -> bool:
+    """To a mean of 0 and a deviation of 1, or to run from 0 to 1."""
+    values = column.drop_nulls().to_numpy()
+    if not column.dtype.is_float() or len(np.unique(values)) <= 2:
+        return False
+    figures = (values.mean(), values.std()), (values.min(), values.max())
+    return any(np.allclose(pair, (0, 1), atol=1e-4) for pair in figures)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    unused, number = name, 1
+    while loose_name(unused) in taken:
+        number += 1
+        unused = f"{name}_{number}"
+    taken.add(loose_name(unused))
+    return unused
+
+
+def _numbers_by_row(keyword: str, values: Any, rows: int) -> pl.Series:
+    try:
+        numbers = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise wrong_value(keyword, values, "a number for each row") from None
+    if numbers.shape not in ((rows,), ()):
+        raise UsageError(
+            f"`{keyword}` takes a number for each of the {rows:,} rows, but has the shape {numbers.shape}."
+        )
+    numbers = np.full(rows, numbers)
+    if len(lacking := np.flatnonzero(~np.isfinite(numbers))):
+        raise DataError(f"`{keyword}` is {numbers[lacking[0]]} at position {lacking[0]}, and needs a finite number.")
+    return from_numpy(keyword, numbers)
+
+
+# The scikit-learn estimator.
 
 
 class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

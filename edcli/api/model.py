@@ -1,20 +1,150 @@
-"""A fitted model, as a caller has it."""
+"""`Model.decide` and `Model.predict`."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
-from edcli.api import deciding, requests
-from edcli.api.calls import errors_in_keywords
-from edcli.api.keywords import Keywords, each_of, path_text
-from edcli.api.options import DecideOptions, EvaluateOptions, FilePath, Frame, LogOptions, Rows
+import polars as pl
+
+from edcli import options
+from edcli.api import keywords
+from edcli.api.frames import columns_of, is_frame, like_the_callers, numbered_categories
+from edcli.api.keywords import (
+    CallLog,
+    DecideOptions,
+    EvaluateOptions,
+    FilePath,
+    FitOptions,
+    Frame,
+    Keywords,
+    LogOptions,
+    Rows,
+    each_of,
+    errors_in_keywords,
+    path_text,
+    type_words,
+)
 from edcli.api.result import Result
-from edcli.model.file import ModelFile, parse_model_file, read_model_file
-from edcli.tables.output import open_output
-from edcli.tables.output_checks import check_outputs
+from edcli.commands import fit as workflow
+from edcli.commands.evaluate import check_gates, evaluate
+from edcli.commands.fit import FitRequest
+from edcli.commands.predict import DECISION_COLUMNS, PredictRequest, predict
+from edcli.commands.predict_output import FrameDestination
+from edcli.costs.expression import number_or_share
+from edcli.costs.overrides import read_variations
+from edcli.errors import Log, UsageError
+from edcli.evaluation.assessment import Gates
+from edcli.evaluation.read import EvaluateRequest
+from edcli.io.atomic import check_outputs, open_output
+from edcli.io.files import Data, FrameData
+from edcli.models.base import Monotone, Settings
+from edcli.models.file import ModelFile, model_file, parse_model_file, read_model_file
+from edcli.models.model import FittedModel
+from edcli.report.evaluate import evaluation_json, evaluation_sections
+from edcli.report.fit import fit_json, fit_sections
+from edcli.theory import Assumptions
+
+
+def decide(model: FittedModel, frame: Any, given: Keywords) -> Any:
+    _require_frame(frame, "decide")
+    max_drift, log = given.text("max_drift", "a number"), keywords.log_of(given)
+    request = PredictRequest(
+        model=model,
+        data=keywords.main_data(frame, given),
+        deciding=keywords.decision_flags(given),
+        prefix=given.text("prefix") or "",
+        selected=given.switch("selected"),
+        sort=given.switch("sort"),
+        reasons=given.whole_number("reasons") or 0,
+        supporting=given.switch("supporting"),
+        max_drift=None if max_drift is None else number_or_share(max_drift, "--max-drift"),
+        threads=keywords.threads_of(given),
+    )
+    check_outputs({"--rejects": request.data.rejects}, [])
+    destination = FrameDestination(given.columns("keep"))
+    log.note(predict(request, destination, log).totals.in_words())
+    positions, added = destination.decided()
+    return like_the_callers(frame, positions, destination.kept_places, added)
+
+
+def plain_decisions(model: FittedModel, frame: Any) -> Any:
+    _require_frame(frame, "predict")
+    positions, added = row_by_row(model, FrameData(columns_of(frame)), CallLog())
+    return like_the_callers(frame, positions, [], added.select(DECISION_COLUMNS))
+
+
+def row_by_row(model: FittedModel, data: Data, log: Log, threads: int | None = None) -> tuple[pl.Series, pl.DataFrame]:
+    """The positions and the new columns, with nothing that looks at the rows as a batch: no limit, and no drift."""
+    destination = FrameDestination()
+    predict(PredictRequest(model=model, data=data, watches_drift=False, threads=threads), destination, log)
+    return destination.decided()
+
+
+def _require_frame(frame: object, method: str) -> None:
+    if not is_frame(frame):
+        raise UsageError(f"{method} takes a Polars or pandas DataFrame, not {type_words(frame)}.")
+
+
+# `Model.evaluate`.
+
+
+def evaluate_model(
+    file: ModelFile, rivals: list[ModelFile], model_paths: list[str], rows: object, given: Keywords
+) -> Result:
+    """`model_paths` are the files of the models that have one."""
+    data, report, log = keywords.main_data(rows, given), given.path("report"), keywords.log_of(given)
+    request = EvaluateRequest(
+        model=file.model,
+        data=data,
+        outcomes=keywords.late_outcomes(data, given),
+        missing_outcome=given.choice("missing_outcome", options.MissingOutcome),
+        propensity=given.expression("propensity"),
+        deciding=keywords.decision_flags(given),
+        against=tuple(rivals),
+        baselines=given.named_expressions("baseline"),
+        variations=tuple(read_variations(given.named_lists("vary"))),
+        like=keywords.companion(data, given, "like", has_same_columns=True),
+        by=given.text("by", "a column's name or an expression"),
+        truth=given.switch("truth"),
+        assumptions=_assumptions(given),
+        gates=Gates.as_typed(given.text("min_savings", "a share"), given.text("min_lead", "a sum")),
+        records_files=bool(report),
+        threads=keywords.threads_of(given),
+        cluster=given.text("cluster", "a scheduler's address"),
+    )
+    inputs = keywords.paths_read([data, request.outcomes.data if request.outcomes else None, request.like])
+    check_outputs({"--report": report, "--rejects": data.rejects}, [*model_paths, *inputs])
+    evaluation = evaluate(request, log)
+    if report:
+        from edcli.report.html import evaluation_page
+
+        with open_output(report) as output:
+            output.write(evaluation_page(evaluation, log.warnings, "Model.evaluate, in Python", file))
+    check_gates(evaluation)
+    log.gate()
+    return Result(evaluation_json(evaluation), evaluation_sections(evaluation), log.warnings)
+
+
+def _assumptions(given: Keywords) -> Assumptions:
+    return Assumptions(
+        mean_stake=given.number("mean_stake"),
+        variance=given.number("variance"),
+        tail=given.pair("tail"),
+        sigma=given.number("sigma"),
+        range=given.pair("range"),
+        subgaussian=given.pair("subgaussian"),
+        noise=given.pair("noise"),
+        noise_mass=given.pair("noise_mass"),
+        margin=given.number("margin"),
+    )
+
+
+# A fitted model, as a caller has it.
+
 
 FrameT = TypeVar("FrameT", bound=Frame)
 UNSAVED = "model"
@@ -34,7 +164,7 @@ class Model:
     def predict(self, frame: FrameT) -> FrameT:
         """`decision`, `decision_score` and `expected_gain` for each row. Columns are matched by name."""
         with errors_in_keywords():
-            decided: FrameT = deciding.plain_decisions(self._file.model, frame)
+            decided: FrameT = plain_decisions(self._file.model, frame)
             return decided
 
     def decide(self, frame: FrameT, **options: Unpack[DecideOptions]) -> FrameT:
@@ -57,7 +187,7 @@ class Model:
         """
         with errors_in_keywords():
             given = Keywords(options, DecideOptions.__annotations__, "model.decide")
-            decided: FrameT = deciding.decide(self._file.model, frame, given)
+            decided: FrameT = decide(self._file.model, frame, given)
             return decided
 
     def evaluate(self, data: Rows, **options: Unpack[EvaluateOptions]) -> Result:
@@ -81,7 +211,6 @@ class Model:
         separator, encoding, skip_rows, no_header, sheet, decimal, date_order, rejects, threads, cluster, strict, quiet
             As for `edcli.fit`.
         """
-        from edcli.api.evaluating import evaluate_model
 
         with errors_in_keywords():
             given = Keywords(options, EvaluateOptions.__annotations__, "model.evaluate")
@@ -91,11 +220,11 @@ class Model:
 
     def explain(self, **options: Unpack[LogOptions]) -> Result:
         """The model's costs, its method, and what each column does. It takes `strict` and `quiet`."""
+        from edcli.evaluation.explanation import ExplainRequest, explain
         from edcli.report.explain import explanation_json, explanation_sections
-        from edcli.workflows.explain import ExplainRequest, explain
 
         with errors_in_keywords():
-            log = requests.log_of(Keywords(options, LogOptions.__annotations__, "model.explain"))
+            log = keywords.log_of(Keywords(options, LogOptions.__annotations__, "model.explain"))
             explanation = explain(ExplainRequest(self._file.model), log)
             return Result(explanation_json(explanation), explanation_sections(explanation), log.warnings)
 
@@ -142,3 +271,102 @@ def _rivals(against: object) -> list[Model]:
 
 def _as_model(rival: object) -> Model:
     return rival if isinstance(rival, Model) else load(path_text(rival, "against", "models or their paths"))
+
+
+# `edcli.fit`.
+
+
+def fit(data: Rows, **options: Unpack[FitOptions]) -> Model:
+    """Train a model on a Polars or pandas frame, a path, or a list of paths.
+
+        edcli.fit(donors, value="amount", gamma=0.32)
+        edcli.fit(donors, value="amount", gamma={"letter": 0.68, "email": 0.02})
+        edcli.fit("loans.csv", label="default", fp_cost="margin", fn_cost="0.75 * line")
+
+    Each keyword is the flag of that name, and `edcli fit --help` says more. A cost is a number, a column's name or an
+    expression; a dict gives it by action, with the key None for all the others.
+
+    value, gamma
+        What acting on a row brings in (by default the last column), and what it costs.
+    label, positive, cost, tp_cost, fp_cost, fn_cost, tn_cost
+        The column of labels and the positive one; what an error costs, or the four cells of the cost matrix.
+    treatment, control, propensity, otherwise
+        In an experiment, what was done to each row, the level of doing nothing, and the chance of what a row got.
+        Elsewhere, `otherwise` names not acting.
+    weight, missing_outcome, outcomes, on
+        Sampling weights; "error", "zero" or "drop"; another frame or file with the outcomes, and the key of both.
+    loss, learner, method, lambda_, no_intercept, transform, kernel, kernel_width
+        What to fit. With none of the first three, it chooses for itself.
+    features, ignore, categorical, increasing, decreasing
+        A column's name, or a list of them.
+    cv, group, time, seed
+        The number of folds; a column whose values stay in one fold; one in which to validate forward; the seed.
+    output, report
+        Paths at which to save the model and an HTML report. Without them, no file is written.
+    separator, encoding, skip_rows, no_header, sheet
+        How a file is laid out, where that cannot be seen.
+    decimal, date_order, rejects
+        The decimal mark of text; "dmy" or "mdy"; a file for the rows that cannot be read.
+    cluster
+        The address of a Dask scheduler, whose workers read the files and keep the rows.
+    threads, strict, quiet
+        `strict=True` raises an error after a warning, and `quiet=False` prints notes to standard error.
+    """
+    with errors_in_keywords():
+        given = Keywords(options, FitOptions.__annotations__, "edcli.fit")
+        request = fit_request(keywords.main_data(data, given), data, given)
+        return fitted_model(request, keywords.log_of(given), given.path("output"), given.path("report"))
+
+
+def fit_request(data: Data, rows: object, given: Keywords) -> FitRequest:
+    """`rows` is the data as the caller has it."""
+    request = FitRequest(
+        data=data,
+        costs=keywords.cost_flags(given),
+        outcomes=keywords.late_outcomes(data, given),
+        settings=_settings(given),
+        features=given.some_columns("features"),
+        ignore=given.columns("ignore"),
+        categorical=given.columns("categorical"),
+        validates_chances=given.raw("report") is not None,
+        threads=keywords.threads_of(given),
+        cluster=given.text("cluster", "a scheduler's address"),
+    )
+    declared = numbered_categories(rows, data.columns) if isinstance(data, FrameData) else ()
+    return replace(request, categorical=tuple(dict.fromkeys([*request.categorical, *declared])))
+
+
+def fitted_model(request: FitRequest, log: Log, output: str | None = None, report: str | None = None) -> Model:
+    inputs = keywords.paths_read([request.data, request.outcomes.data if request.outcomes else None])
+    check_outputs({"--output": output, "--report": report, "--rejects": request.data.rejects}, inputs)
+    result = workflow.fit(request, log)
+    log.gate()
+    file = model_file(result.model, output or UNSAVED)
+    with ExitStack() as unfinished:  # Both files appear, or neither.
+        if output:
+            unfinished.enter_context(open_output(output)).write(file.content)
+        if report:
+            from edcli.report.html import fit_page
+
+            page = fit_page(result, log.warnings, "edcli.fit, in Python", file)
+            unfinished.enter_context(open_output(report)).write(page)
+    return Model(file, Result(fit_json(result, output), fit_sections(result, output), log.warnings), output)
+
+
+def _settings(given: Keywords) -> Settings:
+    cv = given.whole_number("cv")
+    return Settings(
+        method=given.choice("method", options.MethodName),
+        learner=given.choice("learner", options.LearnerName),
+        loss=given.choice("loss", options.LossName),
+        penalty=given.number("lambda_"),
+        intercept=not given.switch("no_intercept"),
+        transform=given.choice("transform", options.Transform) or Settings.transform,
+        kernel=given.choice("kernel", options.KernelName),
+        kernel_width=given.number("kernel_width"),
+        cv=Settings.cv if cv is None else cv,
+        seed=given.whole_number("seed") or Settings.seed,
+        group=given.column("group"),
+        time=given.column("time"),
+        monotone=Monotone(given.columns("increasing"), given.columns("decreasing")),
+    )

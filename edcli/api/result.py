@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from edcli.api.wording import in_keywords
-from edcli.report.document import Paragraph, Section
-from edcli.report.json_text import json_text
-from edcli.report.record import RECORD_TITLE
+from edcli.api.keywords import in_keywords
+from edcli.report.document import Paragraph, Section, json_text
+from edcli.report.model import RECORD_TITLE
 
 
 class Result:
@@ -39,7 +38,7 @@ class Result:
 
     @cached_property
     def _html(self) -> str:
-        from edcli.report.templates import template
+        from edcli.report.html import template
 
         return template("notebook.html").render(sections=map(_reworded, self._sections))
 

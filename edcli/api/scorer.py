@@ -1,4 +1,4 @@
-"""Savings, as scikit-learn's `scoring` takes them."""
+"""The savings of decisions that any classifier made, as `evaluate` counts them."""
 
 from typing import Any, ClassVar
 
@@ -9,17 +9,50 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_consistent_length
 
-from edcli.api.classifier import CostSensitiveClassifier
+from edcli.api.classifier import (
+    CostSensitiveClassifier,
+    RowCosts,
+    as_labels,
+    as_table,
+    check_stated_costs,
+    checked_by_scikit_learn,
+    named_columns,
+    scikit_learn_call,
+)
 from edcli.api.frames import is_frame
-from edcli.api.keywords import Keywords
-from edcli.api.options import Expr, FitOptions
-from edcli.api.requests import COST_KEYWORDS, cost_flags
-from edcli.api.row_costs import RowCosts, check_stated_costs
-from edcli.api.scikit_inputs import as_labels, as_table, checked_by_scikit_learn, named_columns, scikit_learn_call
-from edcli.costs.matrix import CostMatrix
-from edcli.errors import DataError, UsageError
-from edcli.log import Log
-from edcli.workflows.savings import savings_of
+from edcli.api.keywords import COST_KEYWORDS, Expr, FitOptions, Keywords, cost_flags
+from edcli.arrays import Array
+from edcli.costs.bind import CostFlags, bind_costs, read_named_costs
+from edcli.costs.spec import CostMatrix
+from edcli.data.outcomes import Outcomes
+from edcli.data.read import OutcomeReader
+from edcli.errors import DataError, Log, UsageError
+from edcli.evaluation.profit import WHY_NO_SAVINGS, savings
+from edcli.io.files import Data
+from edcli.io.scan import Scan
+from edcli.text import LEVEL_RULE, LEVEL_RULES
+
+
+def savings_of(is_acted: Array, data: Data, costs: CostFlags, log: Log) -> float:
+    """For one action, with a decision for every row of the data."""
+    profit = profit_of_all = idle_cost = 0.0
+    with data.open_table(log) as table:
+        menu = bind_costs(costs, read_named_costs(costs.typed, table), table, (), None, log)
+        reader, start = OutcomeReader(menu, table, LEVEL_RULES[LEVEL_RULE]), 0
+        for outcomes in Scan(table, reader.needs).blocks(reader.read):
+            assert isinstance(outcomes, Outcomes)
+            weighted_gain = outcomes.weight * outcomes.gain[0]
+            profit += float(weighted_gain[is_acted[start : start + len(outcomes)]].sum())
+            profit_of_all += float(weighted_gain.sum())
+            idle_cost += float((outcomes.weight * outcomes.idle_cost).sum())
+            start += len(outcomes)
+    saved = savings(profit, max(profit_of_all, 0.0), idle_cost)
+    if saved is None:
+        raise DataError(f"There are no savings to measure, as {WHY_NO_SAVINGS}.")
+    return saved
+
+
+# Savings, as scikit-learn's `scoring` takes them.
 
 
 def savings_scorer(

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line: it parses the flags, runs a command, and prints what that says."""

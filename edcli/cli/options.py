@@ -1,16 +1,19 @@
 """The arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args
 
 from typer import Argument, Option
 
-from edcli.choices import MOST_SKIPPED_ROWS, MOST_THREADS, DateOrder, MissingOutcome
 from edcli.errors import UsageError
+from edcli.options import MOST_SKIPPED_ROWS, MOST_THREADS, DateOrder, MissingOutcome
 
 if TYPE_CHECKING:
-    from edcli.ingest.late_outcomes import OutcomesSource
-    from edcli.tables.data_files import DataFiles
-    from edcli.workflows.table_scorer import DecisionFlags
+    from edcli.io.files import DataFiles
+    from edcli.io.join import OutcomesSource
+    from edcli.policy.scoring import DecisionFlags
 
 NAMED_EXPR = "[NAME:]EXPR"
 
@@ -66,8 +69,8 @@ class ReaderOptions(NamedTuple):
     ] = None
 
     def data_files(self, paths: list[str] | None) -> "DataFiles":
-        from edcli.tables.data_files import DataFiles
-        from edcli.tables.dialect import Dialect, mark_named
+        from edcli.io.dialect import Dialect, mark_named
+        from edcli.io.files import DataFiles
 
         dialect = Dialect(
             separator=mark_named(self.separator),
@@ -96,9 +99,9 @@ class PolicyOptions(NamedTuple):
     tn_cost: Annotated[list[str] | None, option("EXPR", "A new cost of not acting on a negative row.")] = None
 
     def decision_flags(self) -> "DecisionFlags":
-        from edcli.costs.flags import NEW_COST_FLAGS
-        from edcli.scoring.limits import Limits
-        from edcli.workflows.table_scorer import DecisionFlags
+        from edcli.costs.bind import NEW_COST_FLAGS
+        from edcli.policy.limits import Limits
+        from edcli.policy.scoring import DecisionFlags
 
         if self.per and len(self.per) > 1:
             raise UsageError("--per takes one column. For each pair of values, add a column that joins the two.")
@@ -117,8 +120,8 @@ class OutcomesOptions(NamedTuple):
         return [] if self.outcomes is None else [self.outcomes]
 
     def source(self, data: "DataFiles") -> "OutcomesSource | None":
-        from edcli.ingest.late_outcomes import outcomes_source
-        from edcli.tables.data_files import DataFiles
+        from edcli.io.files import DataFiles
+        from edcli.io.join import outcomes_source
 
         late = None if self.outcomes is None else DataFiles((self.outcomes,), dialect=data.dialect.of_companion())
         return outcomes_source(late, self.on)
@@ -127,3 +130,53 @@ class OutcomesOptions(NamedTuple):
 class LogOptions(NamedTuple):
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors on standard error.")] = False
     strict: Annotated[bool, switch("--strict", "Fail with exit code 4 if there is a warning.")] = False
+
+
+# The options that state the paper's conditions, for `bound` and `evaluate --truth`.
+
+
+_Pair = tuple[float, float] | None
+
+
+class AssumptionOptions(NamedTuple):
+    """Each has the name of a field of Assumptions."""
+
+    mean_stake: Annotated[float | None, option("W", "The mean of |gain|.")] = None
+    variance: Annotated[float | None, option("V", "(B) For every x, the value's variance is at most V.")] = None
+    tail: Annotated[_Pair, option("BETA C", "(B) For every x, P(|value - mean| >= t) <= C / t^BETA.")] = None
+    sigma: Annotated[float | None, option("S", "(C) The noise is Gaussian, with a deviation of at most S.")] = None
+    range: Annotated[_Pair, option("LO HI", "(C) Every value lies from LO to HI.")] = None
+    subgaussian: Annotated[_Pair, option("C RATE", "(C) For every x, P(|value - mean| >= t) <= C exp(-RATE t^2).")] = (
+        None
+    )
+    noise: Annotated[_Pair, option("ALPHA C_D", "(D) Any rule errs on a share of at most C_D regret^ALPHA.")] = None
+    noise_mass: Annotated[_Pair, option("ALPHA B", "(D) P(|true gain| <= t) <= B t^(ALPHA / (1 - ALPHA)).")] = None
+    margin: Annotated[float | None, option("T0", "(D) No true gain lies within T0 of 0.")] = None
+
+
+# Options that several commands share, declared once.
+#
+# A group is a named tuple whose fields are options. A command takes the whole group as one parameter.
+
+
+def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer has to see it: with a parameter for each option of each group."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if hasattr(parameter.annotation, "_fields"):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @wraps(command)
+    def spread(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(*(values.pop(option) for option in group._fields))
+        command(**values)
+
+    by_keyword = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
+    spread.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
+    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return spread

@@ -1,1 +1,1 @@
-"""The same scans and the same solver, on the workers of a Dask cluster."""
+"""The same scans and the same solver, run on the workers of a Dask cluster."""

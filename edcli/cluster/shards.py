@@ -13,14 +13,11 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from edcli import threads
-from edcli.cluster.connection import Cluster, Remote, WorkerLost
-from edcli.cluster.errands import Errands
-from edcli.cluster.wire import from_bytes, to_bytes
-from edcli.cluster.worker import Recorder
-from edcli.errors import ClusterError
-from edcli.log import Log
-from edcli.numerics.arrays import Array
+from edcli import parallel
+from edcli.arrays import Array
+from edcli.cluster.client import Cluster, Remote, WorkerLost
+from edcli.cluster.tasks import Errands, Recorder, from_bytes, to_bytes
+from edcli.errors import ClusterError, Log
 
 R = TypeVar("R")
 _LEAST_LOSSES_BORNE = 3
@@ -88,8 +85,8 @@ def _take_steps(asked: _Round, recorder: Recorder, holder: Holder) -> dict[range
                 bundle.last_step = step.number
         return result
 
-    with threads.using(asked.threads):
-        results = threads.each(result_of, [holder[places] for places in asked.last_steps])
+    with parallel.using(asked.threads):
+        results = parallel.each(result_of, [holder[places] for places in asked.last_steps])
     return dict(zip(asked.last_steps, results, strict=True))
 
 

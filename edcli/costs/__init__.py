@@ -1,1 +1,1 @@
-"""Expressions, the forms in which costs are stated, and each row's prices."""
+"""The ways of stating costs, and how they become a price for each row."""

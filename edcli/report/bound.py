@@ -1,12 +1,91 @@
 """The result of `bound`."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
+from edcli.errors import UsageError
+from edcli.io.files import DataFiles
+from edcli.models.file import ModelSource
+from edcli.options import LossName, MissingOutcome
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.theory.bounds import Bound
-from edcli.theory.profile import Profile, Shape
-from edcli.workflows.bound import BoundInput, BoundResult
+from edcli.theory import (
+    Assumptions,
+    Bound,
+    Profile,
+    Shape,
+)
+
+
+class Unlock(NamedTuple):
+    flags: str
+    bounds: str
+    meaning: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundRequest:
+    loss: LossName | None = None
+    loss_pos: str | None = None
+    loss_neg: str | None = None
+    surrogate_regret: float | None = None
+    target_regret: float | None = None
+    assumptions: Assumptions = field(default_factory=Assumptions)
+    model: ModelSource | None = None
+    data: DataFiles | None = None
+    missing_outcome: MissingOutcome | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        for flag, number in (("--surrogate-regret", self.surrogate_regret), ("--target-regret", self.target_regret)):
+            if number is not None and not 0 <= number < math.inf:
+                raise UsageError(f"{flag} must be a finite number, 0 or more.")
+        if self.surrogate_regret is not None and self.target_regret is not None:
+            raise UsageError("--surrogate-regret and --target-regret ask opposite questions. Use one.")
+        if (self.loss_pos is None) != (self.loss_neg is None):
+            raise UsageError("--loss-pos and --loss-neg go together: one for each sign of the gain.")
+        if self.loss and self.loss_pos is not None:
+            raise UsageError("Use --loss, or --loss-pos with --loss-neg, but not both.")
+        if self.data and not self.model:
+            raise UsageError("--data needs --model, which holds the costs.")
+
+    @property
+    def is_empty(self) -> bool:
+        return self == BoundRequest(threads=self.threads)
+
+    @property
+    def asks_a_question(self) -> bool:
+        return self.surrogate_regret is not None or self.target_regret is not None
+
+
+@dataclass(frozen=True)
+class BoundInput:
+    flag: str
+    values: tuple[float, ...]
+    origin: Literal["given", "measured", "assumed"]
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Answer:
+    bound: Bound
+    regret: float | None
+    surrogate_regret: float | None  # As given, or the most that still gives the target regret.
+    is_vacuous: bool
+    regrets_at_rhos: list[float]  # At each of `BoundResult.rhos`.
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundResult:
+    request: BoundRequest
+    profile: Profile | None  # None for a model with no surrogate loss.
+    inputs: list[BoundInput]
+    remarks: list[str]
+    answers: list[Answer] = field(default_factory=list)
+    best: str | None = None
+    rhos: list[float] = field(default_factory=list)
+    unlocks: list[Unlock] = field(default_factory=list)
+
 
 _CONDITION_A = Paragraph("s and c are the constants of condition (A): |eta - 1/2|^s <= c^s H(eta).", "aside")
 

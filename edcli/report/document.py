@@ -1,10 +1,12 @@
 """What a result shows, before it is laid out for a terminal or a page."""
 
+import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from edcli.assess.curves import ProfitCurve
+from edcli.evaluation.curves import ProfitCurve
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,18 @@ class Grid:
 class Section:
     title: str
     content: Sequence[Paragraph | Grid | ProfitCurve]
+
+
+# A result's document as JSON.
+
+
+def json_text(document: dict[str, Any], warnings: list[str]) -> str:
+    return json.dumps(_null_for_infinite(document | {"warnings": warnings}), indent=2)
+
+
+def _null_for_infinite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _null_for_infinite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_null_for_infinite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,27 +1,61 @@
 """The result of `evaluate`."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from edcli.assess.confusion import ConfusionCell
-from edcli.model.model import FittedModel
-from edcli.report.assessment import (
+from edcli.evaluation.assessment import Assessment
+from edcli.evaluation.curves import Ranking
+from edcli.evaluation.profit import ConfusionCell, RegretTable
+from edcli.evaluation.reweight import Resemblance
+from edcli.evaluation.segments import Segment, Validation
+from edcli.evaluation.totals import ScenarioFigures, Segments
+from edcli.evaluation.truth import Truth
+from edcli.features.drift import ALARMING_INDEX, Drift
+from edcli.io.sources import FileRecord
+from edcli.models.model import FittedModel, Period
+from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.report.policies import (
     count_text,
     curve_section,
     decile_section,
+    effects_json,
+    lead_grid,
+    money_grid,
+    percent_text,
     policies_json,
     policy_sections,
+    scenario_section,
+    scenarios_json,
+    statistic_text,
     unweighted_rows_remark,
     verdict_section,
 )
-from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.report.effects import effects_json
-from edcli.report.scenarios import scenario_section, scenarios_json
-from edcli.report.segments import period_sections, periods_json, segment_details, segment_summary, segments_json
-from edcli.report.validation import ranking_json, ranking_sections, stability_json
-from edcli.theory.truth import Truth
-from edcli.words import counted, figure
-from edcli.workflows.assessment import Assessment
-from edcli.workflows.evaluate import Evaluation
+from edcli.text import counted, figure, interval_text
+
+
+@dataclass(frozen=True)
+class UsedFiles:
+    data: list[FileRecord]
+    outcomes: list[FileRecord]
+    like: list[FileRecord]
+    rivals: list[FileRecord]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    model: FittedModel
+    data_name: str
+    assessment: Assessment
+    scenarios: list[ScenarioFigures]
+    resemblance: Resemblance | None
+    truth: Truth | None
+    segments: Segments | None
+    validation: Validation
+    drifts: list[Drift]
+    period: Period | None
+    files: UsedFiles | None  # Only if they were asked for.
+    gate_failure: str | None
+
 
 # By whether the model acted and whether that was right: the decision, and what became of its stakes.
 _CONFUSION_WORDS = {
@@ -169,3 +203,218 @@ def _truth_section(truth: Truth, model: FittedModel) -> Section:
         if bound.assumption:
             content.append(Paragraph(f"The {name} bound assumes that {bound.assumption}.", "aside"))
     return Section("Against the truth", content)
+
+
+# What a validator looks at beside the money: ranking, calibration and stability.
+
+
+def ranking_sections(ranking: Ranking | None, table: RegretTable) -> list[Section]:
+    """None for a model with no probability."""
+    if ranking is None:
+        return []
+    statistics = {"AUC": ranking.auc, "Gini": ranking.gini, "KS": ranking.ks, "Brier": ranking.brier}
+    legend = (
+        "AUC is the chance that a row with the event ranks above one without, and Gini is 2 x AUC - 1. KS is the "
+        "widest gap between those two kinds of row. Brier is the mean squared error, so lower is better."
+    )
+    if (rows := sum(decile.rows for decile in ranking.deciles)) < table.rows:
+        legend += f" They are for the {rows:,} rows that have a probability and a weight."
+    highest = max(decile.actual for decile in ranking.deciles) or 1
+    deciles = Grid(
+        list(map(Heading, ["top", "rows", "predicted rate", "actual rate"])),
+        [
+            [f"{each.share:.0%}", f"{each.rows:,}", percent_text(each.predicted), percent_text(each.actual)]
+            for each in ranking.deciles
+        ],
+        bars=[decile.actual / highest for decile in ranking.deciles],
+    )
+    summary = Grid(list(map(Heading, statistics)), [list(map(statistic_text, statistics.values()))])
+    weighted = [Paragraph("Each row is counted once, and rates are weighted.", "aside")] * table.is_weighted
+    return [
+        Section("How well the probability ranks the rows", [summary, Paragraph(legend, "aside")]),
+        Section("Predicted and actual rates, by decile of probability", [deciles, *weighted]),
+    ]
+
+
+def ranking_json(ranking: Ranking | None) -> dict[str, Any]:
+    if ranking is None:
+        return {"ranking": None, "calibration": None}
+    return {
+        "ranking": {"auc": ranking.auc, "gini": ranking.gini, "ks": ranking.ks, "brier": ranking.brier},
+        "calibration": [
+            {"share": each.share, "rows": each.rows, "predicted": each.predicted, "actual": each.actual}
+            for each in ranking.deciles
+        ],
+    }
+
+
+def stability_section(drifts: list[Drift]) -> Section:
+    rows = [
+        [f"({drift.feature.name})" if drift.is_of_scores else drift.feature.name, f"{drift.index:.3f}", _status(drift)]
+        for drift in drifts
+    ]
+    legend = (
+        "The population stability index compares these rows with those of training. The alarm is at "
+        f"{ALARMING_INDEX:g}, unless so few rows could move that far by chance. Of a date, only its gaps count."
+    )
+    grid = Grid([Heading("column", "name"), Heading("PSI"), Heading("alarm", "name")], rows)
+    return Section("Stability", [grid, Paragraph(legend, "aside")])
+
+
+def _status(drift: Drift) -> str:
+    if drift.is_far:
+        return "YES: far outside its range"
+    if drift.is_alarming:
+        return "YES"
+    return "no: too few rows" if drift.index >= ALARMING_INDEX else "no"
+
+
+def stability_json(drifts: list[Drift]) -> dict[str, Any]:
+    def index_json(drift: Drift) -> dict[str, Any]:
+        return {"psi": drift.index, "alarm": drift.is_alarming}
+
+    return {
+        "stability": [{"feature": each.feature.name, **index_json(each)} for each in drifts if not each.is_of_scores],
+        "score_stability": next(index_json(drift) for drift in drifts if drift.is_of_scores),
+    }
+
+
+# The segments of --by, and the periods of --time.
+
+
+# A smaller segment would be the most favoured by luck.
+_LEAST_ROWS_TO_COMPARE = 30
+
+
+class _Ratios(NamedTuple):
+    """A segment's shares, each over the highest of any segment."""
+
+    acted: float | None
+    not_acted: float | None
+
+
+def _acted_share(segment: Segment) -> float | None:
+    table = segment.table
+    return min(table["model"].weighted_acted / table.weight, 1.0) if table.weight else None
+
+
+def _ratios(segments: list[Segment]) -> list[_Ratios]:
+    weighty = [segment for segment in segments if segment.table.weight]
+    compared = [segment for segment in weighty if segment.table.rows >= _LEAST_ROWS_TO_COMPARE] or weighty
+    shares = [_acted_share(segment) or 0.0 for segment in compared]
+    most_acted, most_not_acted = max(shares), round(1 - min(shares), 12)
+
+    def ratios(share: float | None) -> _Ratios:
+        if share is None:
+            return _Ratios(None, None)
+        return _Ratios(
+            share / most_acted if most_acted else None, (1 - share) / most_not_acted if most_not_acted else None
+        )
+
+    return [ratios(_acted_share(segment)) for segment in segments]
+
+
+def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, more: dict[Heading, list[str]]) -> Grid:
+    scale = max(abs(segment.table["model"].profit) for segment in segments)
+    columns = {
+        Heading("rows"): [f"{segment.table.rows:,}" for segment in segments],
+        Heading("acted"): [percent_text(_acted_share(segment), decimals=1) for segment in segments],
+    }
+    if not whole.lineup.is_caused:
+        columns[Heading("outcomes")] = [percent_text(_outcome_rate(segment), decimals=1) for segment in segments]
+    columns[Heading("profit")] = [figure(segment.table["model"].profit, scale) for segment in segments]
+    columns |= more
+    rows = zip((segment.name for segment in segments), *columns.values(), strict=True)
+    return Grid([Heading(heading, "name"), *columns], list(map(list, rows)))
+
+
+def _legend(whole: RegretTable) -> str:
+    shares = "Acted is a share" if whole.lineup.is_caused else "Acted and outcomes (the outcome rate) are shares"
+    weighted = " Each row is counted once. Shares and money are weighted." if whole.is_weighted else ""
+    return f"{shares} of all the rows in that line.{weighted}"
+
+
+def _outcome_rate(segment: Segment) -> float | None:
+    return segment.table["all"].response_rate
+
+
+def segment_summary(by: Segments, whole: RegretTable) -> Section:
+    segments, names = by.coarsest, whole.lineup.names
+    acting = names.actions[0] if names.are_given and len(names.actions) == 1 else "acted"
+    idle = names.otherwise if names.are_given and names.otherwise != "none" else "not acted"
+    of_acting, of_idle = (
+        ["-" if ratio is None else f"{ratio:.2f}" for ratio in ratios]
+        for ratios in zip(*_ratios(segments), strict=True)
+    )
+    ratios = {Heading(f"{acting} ratio"): of_acting, Heading(f"{idle} ratio"): of_idle}
+    legend = (
+        "A ratio is the segment's share over that of the most favoured. Read the first where acting is a favour, as an "
+        "offer is, and the second where it is not, as a refusal."
+    )
+    are_small = [segment.table.rows < _LEAST_ROWS_TO_COMPARE for segment in segments]
+    if all(are_small):
+        legend += f" No segment has {_LEAST_ROWS_TO_COMPARE} rows, so the ratios are mostly luck."
+    elif any(are_small):
+        legend += f" A segment of under {_LEAST_ROWS_TO_COMPARE} rows is not taken for the most favoured."
+    grid = _summary_grid("segment", segments, whole, ratios)
+    return Section(f"By {by.by}", [grid, Paragraph(f"{_legend(whole)} {legend}", "aside")])
+
+
+def segment_details(by: Segments | None) -> list[Section]:
+    if by is None:
+        return []
+    sections = []
+    for segment in by.coarsest:
+        table, caveat = segment.table, segment.table.evidence.caveat()
+        title = f"{by.by}{':' if by.bands else ' ='} {segment.name}: {counted(table.rows, 'row')}"
+        sections.append(
+            Section(title, [money_grid(table), lead_grid(table), *([Paragraph(caveat, "aside")] if caveat else [])])
+        )
+    return sections
+
+
+def period_sections(column: str | None, periods: list[Segment], whole: RegretTable) -> list[Section]:
+    if not periods:
+        return []
+    policies = [period.table["model"] for period in periods]
+    scale = max(abs(policy.profit) for policy in policies)
+    more = {Heading("95% interval"): [interval_text(policy.profit_interval, scale) for policy in policies]}
+    if any(period.ranking for period in periods):
+        predicted = [percent_text(_predicted_rate(period), decimals=1) for period in periods]
+        more[Heading("predicted", may_start_table=True)] = predicted
+        more[Heading("AUC")] = [statistic_text(period.ranking.auc if period.ranking else None) for period in periods]
+    grid = _summary_grid("period", periods, whole, more)
+    return [Section(f"By period of {column}", [grid, Paragraph(_legend(whole), "aside")])]
+
+
+def _predicted_rate(segment: Segment) -> float | None:
+    return segment.ranking.predicted_rate if segment.ranking else None
+
+
+def segments_json(by: Segments) -> dict[str, Any]:
+    def listed(segments: list[Segment]) -> list[dict[str, Any]]:
+        return [
+            _segment_json(segment) | {"acted_ratio": ratios.acted, "not_acted_ratio": ratios.not_acted}
+            for segment, ratios in zip(segments, _ratios(segments), strict=True)
+        ]
+
+    return {"segments": listed(by.finest), **({"bands": listed(by.bands)} if by.levels and by.bands else {})}
+
+
+def periods_json(periods: list[Segment]) -> dict[str, Any]:
+    return {"periods": list(map(_segment_json, periods))} if periods else {}
+
+
+def _segment_json(segment: Segment) -> dict[str, Any]:
+    table = segment.table
+    return {
+        "name": segment.name,
+        "rows": table.rows,
+        "acted_share": _acted_share(segment),
+        "outcome_rate": _outcome_rate(segment),
+        "predicted_rate": _predicted_rate(segment),
+        "auc": segment.ranking.auc if segment.ranking else None,
+        "profit": table["model"].profit,
+        "policies": policies_json(table),
+        "caveat": table.evidence.caveat(),
+    }

@@ -1,19 +1,15 @@
 """The result of `fit`."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from edcli.assess.verdict import Verdict
-from edcli.report.assessment import (
-    curve_section,
-    decile_section,
-    percent_text,
-    policies_json,
-    policy_sections,
-    verdict_section,
-)
+from edcli.evaluation.assessment import Verdict
+from edcli.evaluation.out_of_fold import LeaderboardEntry, OutOfFold
+from edcli.evaluation.segments import Validation
+from edcli.features.kinds import Feature
+from edcli.models.model import FittedModel
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.report.effects import effects_json
 from edcli.report.model import (
     date_parts_words,
     feature_json,
@@ -22,9 +18,25 @@ from edcli.report.model import (
     method_paragraphs,
     recipe_json,
 )
-from edcli.words import counted, figure, interval_text
-from edcli.workflows.fit import FitResult
-from edcli.workflows.out_of_fold import LeaderboardEntry, OutOfFold
+from edcli.report.policies import (
+    curve_section,
+    decile_section,
+    effects_json,
+    percent_text,
+    policies_json,
+    policy_sections,
+    verdict_section,
+)
+from edcli.text import counted, figure, interval_text
+
+
+@dataclass(frozen=True)
+class FitResult:
+    model: FittedModel
+    features: list[Feature]  # In the file's order.
+    out_of_fold: OutOfFold | None  # None if nothing was validated.
+    validation: Validation
+
 
 UNVALIDATED = Verdict(
     "Nothing was validated, so what the model earns is unknown. Run `edcli evaluate` on other rows.", is_good=False

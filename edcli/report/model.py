@@ -1,15 +1,18 @@
 """How a model was made, for `fit`, `explain` and the page."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
-from edcli.dataset.features import Feature, date_parts_of
-from edcli.model.model import FittedAction, FittedModel, Ingredient, TrainingFacts
+from edcli.features.kinds import Feature, date_parts_of
+from edcli.io.sources import FileRecord
+from edcli.models.base import Recipe
+from edcli.models.model import FittedAction, FittedModel, Ingredient, Period, Provenance, TrainingFacts
+from edcli.models.registry import LEARNERS
 from edcli.report.document import Paragraph, Section
-from edcli.training.registry import LEARNERS
-from edcli.training.settings import Recipe
-from edcli.words import counted, joined
+from edcli.text import counted, joined
 
 _METHOD_WORDS = {"regression": "least squares on the gain", "two-stage": "the two-stage method"}
 
@@ -117,3 +120,44 @@ def method_json(model: FittedModel) -> dict[str, Any]:
         document["actions"] = [{"name": name, **own} for name, own in zip(names.actions, by_action, strict=True)]
         document |= {"otherwise": names.otherwise, "treatment": model.treatment and model.treatment.column}
     return document
+
+
+# What went into a model or a report, so that it can be checked and repeated.
+
+
+RECORD_TITLE = "Record"
+
+
+def file_lines(role: str, files: Iterable[FileRecord]) -> list[str]:
+    return [f"{role} {_file_words(file)}" for file in files]
+
+
+def _file_words(file: FileRecord) -> str:
+    rows = "" if file.rows is None else f"{counted(file.rows, 'row')}, "
+    return f"{file.name}: {rows}" + (f"SHA-256 {file.sha256}" if file.sha256 else "no hash, as it was no file on disk")
+
+
+def period_lines(role: str, period: Period | None) -> list[str]:
+    return [f"{role}: {period.column.name} from {period.first} to {period.last}"] if period else []
+
+
+def training_lines(provenance: Provenance | None) -> list[str]:
+    if provenance is None:
+        return ["Fitted by edcli 0.1.0, which recorded no files and no command."]
+    return [
+        *file_lines("Trained on", provenance.files),
+        *period_lines("Training period", provenance.period),
+        f"Fitted by edcli {provenance.version}. To repeat the fit: {shlex.join(provenance.command)}",
+    ]
+
+
+def provenance_json(provenance: Provenance | None) -> dict[str, Any] | None:
+    if provenance is None:
+        return None
+    period = provenance.period
+    return {
+        "files": list(map(asdict, provenance.files)),
+        "period": period and {"column": period.column.name, "first": period.first, "last": period.last},
+        "command": shlex.join(provenance.command),
+        "version": provenance.version,
+    }

@@ -1,1 +1,1 @@
-"""From examples to a scorer: methods, learners, folds and selection."""
+"""Cross-validation, the choice among methods and learners, and the final fit."""

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from edcli.dataset.examples import Examples
-from edcli.dataset.features import category_codes, whole_columns
+from edcli.arrays import Array, weighted_mean
+from edcli.data.examples import Examples
 from edcli.errors import DataError
-from edcli.numerics.arrays import Array
-from edcli.numerics.weighted import weighted_mean
+from edcli.features.kinds import category_codes, whole_columns
+from edcli.models.base import Recipe, Settings
 from edcli.training.candidates import Validator
 from edcli.training.folds import FoldRules, Folds, make_folds
 from edcli.training.samples import draw_sample
-from edcli.training.settings import Recipe, Settings
 
 _SAMPLE_ROWS = 40_000
 _LEAST_ON_A_SIDE = 30

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edcli.dataset.batch import Batch
-from edcli.dataset.examples import Examples, take_for_each
+from edcli.arrays import Array
+from edcli.data.examples import Batch, Examples, take_for_each
 from edcli.errors import DataError
-from edcli.numerics.arrays import Array
-from edcli.scoring.scorers import Scorer
+from edcli.models.scorers import Scorer
 
 # Going forward in time, some rows are not scored: the earliest have nothing before them to train on.
 NEVER_HELD_OUT = -1

@@ -1,15 +1,72 @@
-"""Samples of the training rows that favour large stakes and the rarer side, with weights that undo the tilt."""
+"""Priority sampling (Duffield, Lund and Thorup), toward large stakes and small strata.
 
+The rows with the highest priorities are drawn. A row's priority depends only on itself and on some totals, so the
+parts of a table can be sampled apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from edcli.dataset.examples import Examples, take_for_each
-from edcli.numerics.arrays import Array
-from edcli.numerics.drawing import Drawable, chances, priorities
-from edcli.training.registry import open_learners
-from edcli.training.settings import Settings
-from edcli.training.sides import ActionExamples, rows_on_rarer_side, sides_of
+from edcli.arrays import Array, take_rows
+from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, sides_of, take_for_each
+from edcli.models.base import Settings
+from edcli.models.registry import open_learners
+
+# The rest of a sample is split evenly among the strata.
+_SHARE_BY_STAKE = 0.5
+
+
+class DrawTotals(NamedTuple):
+    stake: float  # Weighted.
+    weight: Array  # (strata,)
+
+
+@dataclass(frozen=True, eq=False)
+class Drawable:
+    """The arrays have shape (rows,)."""
+
+    weight: Array
+    stake: Array
+    stratum: Array
+
+    def take(self, rows: Array) -> Drawable:
+        return Drawable(take_rows(self.weight, rows), self.stake[rows], self.stratum[rows])
+
+    def totals(self, strata: int) -> DrawTotals:
+        return DrawTotals(float((self.weight * self.stake).sum()), np.bincount(self.stratum, self.weight, strata))
+
+    def wanted_shares(self, totals: DrawTotals) -> Array:
+        """Of the sample, for each row, if a row could be drawn more than once."""
+        of_stratum = (1 - _SHARE_BY_STAKE) / np.count_nonzero(totals.weight) / np.where(totals.weight, totals.weight, 1)
+        shares = of_stratum[self.stratum]
+        shares += self.stake * (_SHARE_BY_STAKE / (totals.stake or 1))
+        shares *= self.weight
+        return np.asarray(shares)
+
+    def stands_for(self, chance: Array, totals: DrawTotals) -> Array:
+        """For rows that were drawn with these chances. Times this, each stratum has its whole weight again."""
+        strata, others = len(totals.weight), 1 / chance - 1
+        undrawn_weight = np.maximum(totals.weight - np.bincount(self.stratum, self.weight, strata), 0)
+        estimate = np.bincount(self.stratum, self.weight * others, strata)
+        return np.asarray(1 + others * (undrawn_weight / np.where(estimate, estimate, 1))[self.stratum])
+
+
+def priorities(shares: Array, seed: int | Sequence[int]) -> Array:
+    return np.asarray(shares / (1 - np.random.default_rng(seed).random(len(shares))))
+
+
+def chances(shares: Array, threshold: float) -> Array:
+    """That a row's priority lies above the threshold. The shares are above 0."""
+    return np.asarray(1 / np.maximum(threshold / shares, 1))
+
+
+# Samples of the training rows that favour large stakes and the rarer side, with weights that undo the tilt.
+
 
 # A sample has at most so many rows and cells, but never fewer rows than the least.
 VALIDATION_ROWS, VALIDATION_CELLS = 120_000, 4_000_000

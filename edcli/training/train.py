@@ -6,22 +6,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.costs.matrix import take_prices
-from edcli.dataset.examples import Examples
-from edcli.log import Log
-from edcli.numerics.arrays import at_most
-from edcli.scoring.scorers import Scorer, Surrogate
-from edcli.training.calibration import calibrated
-from edcli.training.candidates import Candidate, FarExamples, FittedRecipe, Material, Validator, fit_recipe
-from edcli.training.comparison import GAIN_MAP_ROWS, Comparison, compare
+from edcli.arrays import at_most
+from edcli.costs.spec import Menu, take_prices
+from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, weightiest_gain
+from edcli.errors import DataError, Log, UsageError
+from edcli.features.kinds import Feature, IgnoredColumn
+from edcli.features.store import FeatureStore
+from edcli.models.base import Monotone, Recipe, Settings
+from edcli.models.linear import UNVALIDATED_PENALTY
+from edcli.models.registry import LEARNERS, MANY_ROWS, LearnerKind, Outlook, open_learners
+from edcli.models.scorers import Scorer, Surrogate
+from edcli.options import LossName, MethodName
+from edcli.text import counted, quoted
+from edcli.training.candidates import Candidate, FittedRecipe, Material, SharedWork, Validator, fit_recipe, suited
 from edcli.training.folds import FoldRules, Folds, make_folds, make_folds_anyhow
-from edcli.training.mixing import combine
-from edcli.training.registry import LEARNERS, LearnerKind
+from edcli.training.methods import calibrated, learns_both_amounts
+from edcli.training.read import FarExamples
 from edcli.training.samples import draw_sample, held_size
-from edcli.training.settings import Recipe, Settings
-from edcli.training.shared_work import SharedWork
-from edcli.training.short_list import short_list, unvalidated_choice
-from edcli.training.sides import ActionExamples, rows_on_rarer_side, suited, weightiest_gain
+from edcli.training.selection import GAIN_MAP_ROWS, Comparison, combine, compare
 
 _EARLY_STOPPING_FOLDS = 4
 
@@ -144,3 +146,152 @@ def _in_money(scorer: Surrogate, examples: Examples, validation: _Validation | N
     else:  # It was validated on a sample.
         score = folds.take(rows).out_of_fold_scores(candidate.fold_members, examples.take(rows))
     return calibrated(scorer, score, examples.gain[rows], examples.weight[rows], take_prices(examples.prices, rows))
+
+
+# Which recipes are worth trying, among those that the settings leave open.
+
+
+_FEW_ROWS = 100
+_FEW_ON_A_SIDE = 10
+
+
+def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Recipe]:
+    """The usual favourite first."""
+    examples, rarer_side = actions[0], rows_on_rarer_side(actions)
+    learners, methods = open_learners(settings), _methods(settings, actions)
+    has_choice = len(learners) > 1 or len(methods) > 1
+    if has_choice and (len(examples) < _FEW_ROWS or rarer_side < _FEW_ON_A_SIDE):
+        simplest = _recipes(settings, methods, learners)[0]
+        log.warn(
+            f"With {counted(len(examples), 'row')} and {rarer_side:,} on the rarer side, there is too little data to "
+            f"compare methods, so fit falls back on the {simplest.name} model. Its figures are rough."
+        )
+        return [simplest]
+    if len(learners) > 1:
+        learners = [kind for kind in learners if can_compete(kind, settings, examples.store, log)]
+    recipes = _recipes(settings, methods, learners)
+    if len(learners) == 1 or len(methods) == 1:
+        return recipes
+    # Least squares wastes a flexible learner where the gain has two clear cases, and suits it where it has not.
+    has_two_cases = examples.effects or not learns_both_amounts(examples.sample(MANY_ROWS))
+    outlook = Outlook(len(examples), "two-stage" if has_two_cases else "regression")
+    return [recipe for recipe in recipes if LEARNERS[recipe.learner].is_worth_trying(recipe.method, outlook)]
+
+
+def _methods(settings: Settings, actions: ActionExamples) -> list[MethodName]:
+    """Several actions are compared in money, on one chance. An effect is too faint to spare for a surrogate's map."""
+    first = actions[0]
+    if len(settings.open_methods) == 1 or (len(actions) == 1 and not first.effects):
+        return settings.open_methods
+    if first.effects and first.event.all():
+        return ["regression"]
+    if any(examples.prices_depend_on_event for examples in actions):
+        return ["two-stage"]
+    return ["two-stage", "regression"]
+
+
+def _recipes(settings: Settings, methods: list[MethodName], learners: list[LearnerKind]) -> list[Recipe]:
+    losses: list[LossName | None] = [settings.loss or "logistic"]
+    if methods == ["surrogate"] and not settings.loss:
+        losses.append("hinge")
+    return [
+        Recipe(method, kind.name, loss)
+        for method in methods
+        for loss in (losses if method == "surrogate" else [None])
+        for kind in learners
+    ]
+
+
+def can_compete(kind: LearnerKind, settings: Settings, store: FeatureStore, log: Log) -> bool:
+    if max(len(store), len(store.features)) > kind.longest_side_to_compete:
+        return False
+    try:
+        kind.create(settings)
+    except DataError as error:
+        log.warn(f"{error} Going on without {kind.words}.")
+        return False
+    return True
+
+
+def unvalidated_choice(recipes: list[Recipe], settings: Settings, log: Log) -> list[Recipe]:
+    """What to average with nothing to choose by: the favourite method on each learner. A surrogate stands alone."""
+    favourite = recipes[0]
+    chosen = [
+        recipe
+        for recipe in recipes
+        if recipe.method == favourite.method and not recipe.loss and not LEARNERS[recipe.learner].needs_validation
+    ] or [favourite]
+    if len(recipes) > 1:
+        log.note(f"With no validation to choose by, fit uses {' and '.join(recipe.name for recipe in chosen)}.")
+    if settings.penalty is None and any(LEARNERS[recipe.learner].is_linear_in_encoding for recipe in chosen):
+        log.note(f"With no validation, lambda is {UNVALIDATED_PENALTY:g}. --lambda sets it.")
+    return chosen
+
+
+# Which methods can keep a promise about the output: a monotone column, or points that stand for odds.
+
+
+def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ignored: list[IgnoredColumn]) -> None:
+    left_out = {column.name: column.reason for column in ignored}
+    categories = {feature.name for feature in features if feature.kind == "category"}
+    for name, flag in monotone.flags.items():
+        if name in left_out:
+            raise UsageError(f"{flag} {quoted(name)}: it is {left_out[name]}, so it is no feature.")
+        if name in categories:
+            raise UsageError(
+                f"{flag} {quoted(name)}: it is read as categories, which have no order. "
+                "It has to hold numbers, and not be marked as categorical."
+            )
+
+
+def check_scorecard(settings: Settings, menu: Menu) -> None:
+    if settings.learner == "scorecard" and menu.treatment:
+        raise UsageError(
+            "--learner scorecard: its points stand for one chance, which under --treatment each action changes. "
+            "Use --learner linear."
+        )
+
+
+def complying_settings(settings: Settings, menu: Menu, actions: ActionExamples, log: Log) -> Settings:
+    """With only one method open, where there is such a promise. An average of two would keep neither's."""
+    has_one_event = all(np.array_equal(examples.event, actions[0].event) for examples in actions)
+    if settings.learner == "scorecard" and not has_one_event:
+        raise UsageError(
+            "--learner scorecard: its points stand for one chance, but the actions' values are above 0 on different "
+            "rows. Fit a scorecard for each action."
+        )
+    if not settings.monotone:
+        return settings
+    objections = _objections(settings.monotone, menu, has_one_event)
+    has_two_cases = not learns_both_amounts(actions[0].sample(MANY_ROWS))
+    preferred: list[MethodName] = ["two-stage", "regression"] if has_two_cases else ["regression", "two-stage"]
+    methods = settings.open_methods if len(settings.open_methods) == 1 else preferred
+    method = next((method for method in methods if method not in objections), None)
+    if method is None:
+        raise UsageError(_refusal(settings, objections[methods[0]], objections))
+    if method == "two-stage" and not menu.first.label_fixes_gain:
+        log.note("The monotone columns bind the probability. The amounts are learned freely, so the gain may turn.")
+    return settings if len(settings.open_methods) == 1 else replace(settings, method=method)
+
+
+def _objections(monotone: Monotone, menu: Menu, has_one_event: bool) -> dict[str, str]:
+    """Why each method that could not be monotone could not."""
+    objections = {}
+    if menu.treatment:
+        objections["two-stage"] = "under --treatment, the two-stage method has no one probability to hold"
+    elif not has_one_event:
+        objections["two-stage"] = "the actions have different probabilities, and a row shows that of its best"
+    if len(menu) > 1:
+        objections["surrogate"] = "a surrogate's score jumps where another action becomes the best"
+    if priced := [name for name in monotone.flags if name in menu.known_columns()]:
+        objections |= dict.fromkeys(
+            ["surrogate", "regression"], f"{quoted(priced[0])} is also in a cost, which moves the score by itself"
+        )
+    return objections
+
+
+def _refusal(settings: Settings, objection: str, objections: dict[str, str]) -> str:
+    able = [method for method in ("two-stage", "regression") if method not in objections]
+    instead = " in place of --loss" if settings.loss else ""
+    advice = f"Use --method {able[0]}{instead}." if able else "Leave the columns of the costs free."
+    return f"{next(iter(settings.monotone.flags.values()))} cannot hold: {objection}. {advice}"

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from edcli.cli.main import run
-from edcli.model.schema import VERSION
-from edcli.training.learners import boost
+from edcli.models import boost
+from edcli.models.schema import VERSION
 from tests.support import simulated
 
 TRAINING_ROWS, SCORED_ROWS, BOOSTING_ROUNDS = 2_000, 90, 20

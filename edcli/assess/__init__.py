@@ -1,1 +1,0 @@
-"""What decisions earn: policies, intervals, curves and drift."""

@@ -1,0 +1,171 @@
+"""All that edcli asks of Dask. Each way in which a cluster can fail becomes one line."""
+
+from __future__ import annotations
+
+import operator
+import pkgutil
+import pydoc
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from edcli.errors import ClusterError, UsageError
+from edcli.text import quoted
+
+# A task's value, which waits on a worker. If that dies, another works it out again.
+Remote = Any
+
+_ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:.]+\]):\d{1,5}")
+# With another release of one of these, a worker might give other results, or fail to take ours.
+_SHARED_RELEASES = {
+    "Python": "sys.implementation.cache_tag",
+    "edcli": "edcli.__version__",
+    "Polars": "polars.__version__",
+    "NumPy": "numpy.__version__",
+}
+CONNECTING_SECONDS = 5
+# Enough for Dask to restart a worker that died.
+SECONDS_WITHOUT_WORKERS = 10
+_FETCHING_SECONDS = 300
+
+
+class WorkerLost(Exception):
+    """The one worker that could run a task has gone."""
+
+
+class Cluster:
+    """Its tasks name only Python's own functions, so the scheduler needs no edcli."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address = client, address
+        with self._errors():
+            self.threads = sum(self.workers().values())
+            for name, attribute in _SHARED_RELEASES.items():
+                self._check_release(name, attribute)
+
+    def share(self, data: bytes) -> Remote:
+        """For the arguments of many tasks. Each worker fetches it once."""
+        with self._errors(), warnings.catch_warnings(action="ignore"):  # Dask advises against so large a task.
+            return self._client.submit(bytes, data, pure=False)
+
+    def function(self, name: str) -> Remote:
+        """`name` is such as "module:function"."""
+        with self._errors():
+            return self._client.submit(pkgutil.resolve_name, name)
+
+    def start(self, function: Remote, *arguments: bytes | Remote, place: int = 0, worker: str | None = None) -> Remote:
+        """Tasks with a lower `place` run first. One whose result is dropped is cancelled."""
+        with self._errors():
+            return self._client.submit(operator.call, function, *arguments, pure=False, priority=-place, workers=worker)
+
+    def result(self, task: Remote, subject: str, worker: str | None = None) -> Any:
+        """`subject` is what the task works on, and `worker` the one that it was started on, if any."""
+        import distributed
+
+        while True:
+            with self._errors():
+                try:
+                    failure = task.exception(timeout=1)  # It waits for the task without fetching its result.
+                    if failure is None:
+                        return task.result(timeout=_FETCHING_SECONDS)
+                    break
+                except TimeoutError:
+                    if worker not in (None, *self.workers(needed=worker)):
+                        raise WorkerLost from None
+        if isinstance(failure, distributed.KilledWorker):
+            raise ClusterError(
+                f"{subject}: each worker that took it died. Give the workers more memory, or split the file."
+            )
+        if isinstance(failure, ImportError):
+            raise ClusterError(f"--cluster: a worker cannot load edcli: {failure}. Install it on each.")
+        raise failure
+
+    def workers(self, needed: str | None = None) -> dict[str, int]:
+        """Each one's threads. It waits a while for one to be running, and for the `needed` one unless that has gone."""
+        deadline = time.monotonic() + SECONDS_WITHOUT_WORKERS
+        while True:
+            with self._errors():
+                known = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
+            running = {address: each["nthreads"] for address, each in known.items() if each["status"] == "running"}
+            if running and (needed in running or needed not in known):
+                return running
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.2)
+        if known:
+            raise ClusterError(
+                "--cluster: Dask has paused the workers for want of memory. Give them more, or add some."
+            )
+        raise ClusterError(
+            f"--cluster: the scheduler at {self._address} has no workers. Start some with `dask worker`."
+        )
+
+    def _check_release(self, name: str, attribute: str) -> None:
+        ours = pydoc.locate(attribute)
+        for worker, theirs in self._client.run(pydoc.locate, attribute, on_error="return").items():
+            has_died = isinstance(theirs, OSError)
+            if theirs != ours and not has_died:
+                has = f"has {name} {theirs}" if isinstance(theirs, str) else f"cannot load {name}"
+                raise ClusterError(
+                    f"--cluster: the worker at {worker} {has}, and this is {name} {ours}. Install the same on each."
+                )
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError | CancelledError) or self._client.status != "running":
+                raise ClusterError(f"--cluster: the connection to the scheduler at {self._address} was lost.") from None
+            raise
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    if not _ADDRESS.fullmatch(address):
+        raise UsageError(f"--cluster: {quoted(address)} is not a scheduler's address, such as tcp://10.0.0.5:8786.")
+    try:
+        import distributed
+    except ImportError:
+        raise ClusterError(
+            "--cluster needs Dask. Install edcli with its extra, as in `pip install '.[cluster]'`."
+        ) from None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of the releases that differ, those that matter are refused.
+            client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
+    except OSError:
+        raise ClusterError(f"--cluster: no scheduler answers at {address}. Start one with `dask scheduler`.") from None
+    except Exception as error:  # Such as a certificate that Dask's settings lack.
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise ClusterError(f"--cluster: cannot connect to {address}: {cause}.") from None
+    try:
+        yield Cluster(client, address)
+    finally:
+        with suppress(OSError):
+            client.close(timeout=CONNECTING_SECONDS)
+
+
+def this_worker() -> str:
+    """Within a task, its worker's address."""
+    import distributed
+
+    return str(distributed.get_worker().address)
+
+
+def cancellation() -> Callable[[], None]:
+    """Within a task. Dask cannot stop one that has begun, so it has to make this call now and then, on any thread."""
+    import distributed
+
+    worker = distributed.get_worker()
+    key = worker.get_current_task()
+
+    def stop_if_cancelled() -> None:
+        task = worker.state.tasks.get(key)
+        if task is None or task.state == "cancelled":
+            raise distributed.Reschedule  # Should it be wanted after all, it starts again.
+
+    return stop_if_cancelled

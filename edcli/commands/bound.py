@@ -1,0 +1,297 @@
+"""The bounds that a loss and some assumptions give."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from edcli import parallel
+from edcli.arrays import Array, join_rows, weighted_deviation, weighted_mean, weighted_quantiles
+from edcli.data.outcomes import Outcomes, Recorded
+from edcli.data.read import OutcomeReader
+from edcli.errors import DataError, Log, UsageError
+from edcli.io.files import DataFiles
+from edcli.io.scan import Scan
+from edcli.models.file import open_model
+from edcli.models.model import FittedModel
+from edcli.options import MissingOutcome
+from edcli.policy.scoring import ScoringInputs, TableScorer
+from edcli.report.bound import Answer, BoundInput, BoundRequest, BoundResult, Unlock
+from edcli.solver.losses import LOSSES
+from edcli.text import LEVEL_RULES
+from edcli.theory import (
+    Assumptions,
+    Bound,
+    Profile,
+    bounds_for,
+    custom_profile,
+    flag_of,
+    profile_of,
+    workable_constants,
+)
+
+# With no question asked, each bound is shown at these surrogate regrets, times the size of the mean stake.
+_SHOWN_RHOS = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
+
+
+_UNLOCKED_FOR_ANY_LOSS = [Unlock("--mean-stake W", "mean-stake", "the mean of |gain|, which data can estimate")]
+_UNLOCKED_IF_S_ABOVE_1 = [
+    Unlock("--variance V, --tail BETA C", "tail, spread", "a limit on the value's variance or tails, for every x"),
+    Unlock(
+        "--sigma S, --range LO HI, --subgaussian C RATE", "subgaussian, spread", "Gaussian noise, or bounded values"
+    ),
+    Unlock(
+        "--noise ALPHA C_D, --noise-mass ALPHA B, --margin T0",
+        "low-noise-*",
+        "few rows near the threshold, with one of the two above",
+    ),
+]
+
+
+def list_losses() -> list[Profile]:
+    return [profile_of(loss) for loss in LOSSES.values()]
+
+
+def bound(request: BoundRequest, log: Log) -> BoundResult:
+    model = open_model(request.model) if request.model else None
+    inputs = [BoundInput(flag, values, "given") for flag, values in request.assumptions.by_flag().items()]
+    profile = _profile(request, model)
+    if profile is None:
+        if model is None:
+            raise UsageError("Name the loss with --loss, --model, or --loss-pos and --loss-neg.")
+        return BoundResult(request=request, profile=None, inputs=inputs, remarks=[_no_loss_remark(model)])
+
+    assumptions, remarks = request.assumptions, []
+    if model:
+        for estimate in _estimates(request, model, log):
+            if getattr(assumptions, estimate.assumption) is None:
+                assumptions = replace(assumptions, **{estimate.assumption: estimate.value})  # type: ignore[arg-type]
+                flag = flag_of(estimate.assumption)
+                inputs.append(BoundInput(flag, assumptions.by_flag()[flag], estimate.origin, estimate.detail))
+        remarks.append("Measured and assumed inputs are estimates, so the bounds that use them are estimates too.")
+        remarks += _scope_remarks(model)
+    stake_size = 10 ** math.floor(math.log10(assumptions.mean_stake)) if assumptions.mean_stake else 1
+    rhos = [rho * stake_size for rho in _SHOWN_RHOS]
+    answers = _answers(request, profile, assumptions, rhos)
+    best = min(answers, key=partial(_looseness, request)) if answers and request.asks_a_question else None
+    return BoundResult(
+        request=request,
+        profile=profile,
+        inputs=inputs,
+        remarks=remarks + _remarks(profile, request.assumptions, answers, _largest_regret(assumptions)),
+        answers=answers,
+        best=best.bound.name if best else None,
+        rhos=rhos,
+        unlocks=_unlocks(profile, assumptions),
+    )
+
+
+def _profile(request: BoundRequest, model: FittedModel | None) -> Profile | None:
+    if request.loss_pos is not None and request.loss_neg is not None:
+        return custom_profile(request.loss_pos, request.loss_neg)
+    if request.loss:
+        return profile_of(LOSSES[request.loss])
+    return profile_of(model.loss) if model and model.loss else None
+
+
+def _no_loss_remark(model: FittedModel) -> str:
+    summed = ", summed over the actions" if len(model.actions) > 1 else ""
+    return (
+        f"This model ({model.typical_action.recipe.name}) estimates the gain itself, so it has no surrogate loss to "
+        f"bound. Its regret is at most the mean absolute error of its expected gain{summed}, which `evaluate --truth` "
+        "reports on simulated data. For the paper's bounds, fit with --loss."
+    )
+
+
+def _scope_remarks(model: FittedModel) -> list[str]:
+    remarks = []
+    if len(model.actions) > 1:
+        remarks.append(
+            "Each action is learned against not acting, and the bounds hold for each of those two-way decisions. "
+            "Their sum bounds the model's regret, but for the choice between two actions that both score above 0. "
+            "That rests on their expected gains, and loses at most the errors of those two."
+        )
+    if model.treatment:
+        remarks.append(
+            "The loss is weighted by each row's estimated gain, so the bounds hold for the caused profit if the "
+            "propensity is right. Assumptions on the noise are about that estimate, which varies far more than the "
+            "outcome."
+        )
+    return remarks
+
+
+def _estimates(request: BoundRequest, model: FittedModel, log: Log) -> list[Estimate]:
+    if request.data is None:
+        return estimate_from_model(model)
+    with parallel.using(request.threads):
+        return estimate_from_data(model, request.data, request.missing_outcome, log)
+
+
+def _largest_regret(assumptions: Assumptions) -> float:
+    """No rule's regret can pass the mean stake, or the width of a range that holds gamma."""
+    low, high = assumptions.range or (0, math.inf)
+    return min(assumptions.mean_stake or math.inf, high - low)
+
+
+def _answers(request: BoundRequest, profile: Profile, assumptions: Assumptions, rhos: list[float]) -> list[Answer]:
+    """Where two flags give bounds of one name, only the tighter stays."""
+    largest_regret = _largest_regret(assumptions)
+    with workable_constants():
+        answers = [_answer(each, request, largest_regret, rhos) for each in bounds_for(profile, assumptions)]
+    loosest_first = sorted(answers, key=partial(_looseness, request), reverse=True)
+    tightest_by_name = {answer.bound.name: answer for answer in loosest_first}
+    return [answer for answer in answers if tightest_by_name[answer.bound.name] is answer]
+
+
+def _answer(bound: Bound, request: BoundRequest, largest_regret: float, rhos: list[float]) -> Answer:
+    regret, rho = request.target_regret, request.surrogate_regret
+    if regret is not None:
+        rho = bound.allows(regret)
+    elif rho is not None:
+        regret = bound.at(rho)
+    is_vacuous = regret is not None and regret >= largest_regret
+    return Answer(bound, regret, rho, is_vacuous, [bound.at(shown) for shown in rhos])
+
+
+def _looseness(request: BoundRequest, answer: Answer) -> float:
+    """Rounding lets equal bounds tie, and the first of them wins."""
+    if request.target_regret is not None:
+        return -float(f"{answer.surrogate_regret:.10g}")
+    regret = answer.regrets_at_rhos[1] if answer.regret is None else answer.regret
+    return float(f"{regret:.10g}")
+
+
+def _remarks(profile: Profile, given: Assumptions, answers: list[Answer], largest_regret: float) -> list[str]:
+    if not profile.calibrated:
+        return [f"This loss is not calibrated: {profile.flaw}. No surrogate regret bound exists for it."]
+    remarks = []
+    if any(answer.is_vacuous for answer in answers):
+        remarks.append(
+            f"A bound marked vacuous says nothing: no rule at all can have a regret above {largest_regret:g}."
+        )
+    if profile.s == 1 and (given.tails() or given.noises()):
+        remarks.append("With s = 1 the linear bound needs no assumption, so those on the noise are not used.")
+    elif given.noises() and not any(answer.bound.name.startswith("low-noise") for answer in answers):
+        remarks.append("A low-noise condition also needs one on the tails, such as --variance or --range.")
+    return remarks
+
+
+def _unlocks(profile: Profile, assumptions: Assumptions) -> list[Unlock]:
+    """Hints for a user who has assumed nothing yet."""
+    if assumptions.by_flag() or not profile.calibrated:
+        return []
+    return _UNLOCKED_FOR_ANY_LOSS + ([] if profile.s == 1 else _UNLOCKED_IF_S_ABOVE_1)
+
+
+# The inputs of the bounds, as far as a model and its data can tell them.
+
+
+_MOST_BANDS = 10
+_BAND_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Estimate:
+    assumption: str  # A field of Assumptions.
+    value: float | tuple[float, float]
+    origin: Literal["measured", "assumed"]
+    detail: str
+
+
+def estimate_from_model(model: FittedModel) -> list[Estimate]:
+    mean_stake = max(action.training.mean_stake for action in model.actions if action.loss or not model.loss)
+    return [Estimate("mean_stake", mean_stake, "measured", f"on the {model.actions[0].training.rows:,} training rows")]
+
+
+def estimate_from_data(
+    model: FittedModel, data: DataFiles, missing_outcome: MissingOutcome | None, log: Log
+) -> list[Estimate]:
+    """With several actions, each is the loosest, so that it holds for all."""
+    if model.treatment:
+        raise UsageError(
+            "--data: in an experiment no row shows its own gain, so none can be measured. "
+            "Without --data, the mean stake is that of the estimated gains in training."
+        )
+    gains, weight, expected_gains = _read_gains(model, data, missing_outcome, log)
+    by_action = [
+        {estimate.assumption: estimate for estimate in _estimates_of_action(gain, weight, expected_gain, data.name)}
+        for action, gain, expected_gain in zip(model.actions, gains, expected_gains, strict=True)
+        if action.loss or not model.loss
+    ]
+    return [
+        replace(estimate, value=_loosest([each[name].value for each in by_action]))
+        for name, estimate in by_action[0].items()
+        if all(name in each for each in by_action)
+    ]
+
+
+def _loosest(values: list[Any]) -> float | tuple[float, float]:
+    """A pair is a range, or an exponent that all share with its constant."""
+    if not isinstance(values[0], tuple):
+        return float(max(values))
+    return min(first for first, _ in values), max(second for _, second in values)
+
+
+def _estimates_of_action(gain: Array, weight: Array, expected_gain: Array, data_name: str) -> list[Estimate]:
+    lowest, highest = float(gain.min()), float(gain.max())
+    if lowest == highest:
+        raise DataError(f"{data_name}: every row has the same gain, so there is nothing to estimate.")
+    estimates = [
+        Estimate("mean_stake", weighted_mean(np.abs(gain), weight), "measured", f"on {len(gain):,} rows"),
+        Estimate("range", (lowest, highest), "assumed", "the gains seen; a later row may lie outside"),
+    ]
+    if variance := _largest_variance(gain, weight, expected_gain):
+        detail = "the most in any band of scores; it may be more for some x"
+        estimates.append(Estimate("variance", variance, "assumed", detail))
+    if density := _density_near_zero(np.abs(expected_gain), weight):
+        detail = "from the model's expected gains, which stand in for the true ones"
+        estimates.append(Estimate("noise_mass", (0.5, density), "assumed", detail))
+    return estimates
+
+
+def _largest_variance(gain: Array, weight: Array, expected_gain: Array) -> float:
+    bands = min(_MOST_BANDS, max(1, len(gain) // _BAND_ROWS))
+    band_of_row = weighted_quantiles(expected_gain, weight, np.arange(1, bands) / bands).searchsorted(expected_gain)
+    masks = (band_of_row == band for band in np.unique(band_of_row))
+    return max(weighted_deviation(gain[mask], weight[mask]) for mask in masks) ** 2
+
+
+def _density_near_zero(sizes: Array, weight: Array) -> float | None:
+    """The least B for which the share of sizes up to t is at most B·t, at each twentieth. None if many are 0."""
+    reaches = weighted_quantiles(sizes, weight, np.arange(1, 21) / 20)
+    if reaches[0] <= 0:
+        return None
+    return float(max(weighted_mean(sizes <= reach, weight) / reach for reach in reaches))
+
+
+@dataclass(frozen=True, eq=False)
+class _KnownRows:
+    recorded: Recorded
+    inputs: ScoringInputs
+
+    def take(self, mask: Array) -> _KnownRows:
+        return _KnownRows(self.recorded.take(mask), self.inputs.take(mask))
+
+
+def _read_gains(
+    model: FittedModel, data: DataFiles, missing_outcome: MissingOutcome | None, log: Log
+) -> tuple[Array, Array, Array]:
+    """Each action's gains, the weights, and each action's expected gains, on the rows that have a weight."""
+    gains, weights, expected_gains = [], [], []
+    with data.likely_saved_with(model.habits).open(log) as (table, rejects):
+        menu = model.menu.with_missing_outcome(missing_outcome)
+        outcomes, scorer = OutcomeReader(menu, table, LEVEL_RULES[model.level_rule]), TableScorer(model, table)
+        scan = Scan(table, outcomes.needs.union(scorer.needs), rejects)
+        for all_rows in scan.blocks(lambda cells: _KnownRows(outcomes.read(cells), scorer.read(cells))):
+            rows = all_rows.take(all_rows.recorded.weight > 0)
+            assert isinstance(rows.recorded, Outcomes)
+            gains.append(rows.recorded.gain)
+            weights.append(rows.recorded.weight)
+            expected_gains.append(scorer.score(rows.inputs).valued.choice.expected_gain)
+    if not sum(map(len, weights)):
+        raise DataError(f"{table.name}: there are no rows to estimate from.")
+    return join_rows(gains), join_rows(weights), join_rows(expected_gains)

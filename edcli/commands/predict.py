@@ -1,0 +1,322 @@
+"""Deciding on each row of a table, block by block."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from edcli import parallel
+from edcli.arrays import Array
+from edcli.batches import Finding, findings_of
+from edcli.commands.backend import Workplace, open_workplace
+from edcli.commands.predict_output import (
+    Candidacy,
+    Destination,
+    LeadingColumns,
+    PackedRows,
+    RowFormat,
+    StreamedOutput,
+    Totals,
+    WaitingOutput,
+    action_column,
+)
+from edcli.costs.bind import read_named_costs
+from edcli.costs.spec import NO_ACTION, Menu
+from edcli.errors import GateError, Log, UsageError
+from edcli.features.drift import Drift, DriftMeter, drift_warning
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells
+from edcli.io.files import Data
+from edcli.io.scan import Rejects, Scan
+from edcli.io.table import Table
+from edcli.io.write import OutputColumn, Packer, by_place, frame_bytes
+from edcli.models.file import ModelSource, open_model
+from edcli.models.model import FittedModel
+from edcli.models.reasons import Explainer, largest
+from edcli.models.scores import Scores, decide, of_action
+from edcli.policy.limits import LimitCells, LimitReader
+from edcli.policy.scoring import DecisionFlags, ScoredRows, ScoringInputs, TableScorer, ValuedRows
+from edcli.text import quoted
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictRequest:
+    model: ModelSource
+    data: Data
+    deciding: DecisionFlags = field(default_factory=DecisionFlags)
+    prefix: str = ""
+    selected: bool = False
+    sort: bool = False
+    reasons: int = 0
+    supporting: bool = False
+    watches_drift: bool = True
+    max_drift: float | None = None
+    threads: int | None = None
+    cluster: str | None = None  # The address of a Dask scheduler.
+
+    def __post_init__(self) -> None:
+        if self.max_drift is not None and not 0 <= self.max_drift < math.inf:
+            raise UsageError("--max-drift must be a finite number, 0 or more. 0.25 is a common choice.")
+        if self.supporting and not self.reasons:
+            raise UsageError("--supporting chooses among the reasons, so it needs --reasons, such as --reasons 4.")
+        limits = self.deciding.limits
+        if limits.per is not None and not (limits or self.sort):
+            raise UsageError("--per needs --top, --budget or --sort, which then holds for each of its values.")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    totals: Totals
+    drifted: list[str]  # The features that have moved alarmingly, and `decision_score` if it has.
+
+
+def predict(request: PredictRequest, destination: Destination, log: Log) -> Prediction:
+    """Write the rows with their decisions. A file appears only if every gate is passed."""
+    model = open_model(request.model)
+    drift = DriftMeter(model.features, model.histograms) if request.watches_drift else None
+    data = request.data.likely_saved_with(model.habits)
+    if destination.is_stream and not (request.deciding.limits or request.sort):
+        data = data.awaited([column.name for column in model.columns])
+    with parallel.using(request.threads), open_workplace(request.cluster, data) as workplace, destination.open():
+        with data.open(log, destination.is_for_spreadsheet) as (table, rejects):
+            limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
+            scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
+            if limits and model.menu.first.has_weights_in(table.get):
+                log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
+            added = AddedColumns(model, scorer.menu, request.reasons, request.supporting)
+            totals = _write_rows(request, scorer, added, table, rejects, drift, destination, workplace)
+        scorer.report(log)
+        for caveat in model.treatment.caveats if model.treatment else ():
+            log.note(f"In training: {caveat}")
+        drifts = drift.result() if drift else []
+        if warning := drift_warning(drifts):
+            log.warn(warning)
+        if request.max_drift is not None:
+            _check_drift(drifts, request.max_drift)
+        log.gate()
+    drifted = [each.feature.name for each in drifts if each.is_alarming]
+    return Prediction(totals, drifted)
+
+
+def _write_rows(
+    request: PredictRequest,
+    scorer: TableScorer,
+    added: AddedColumns,
+    table: Table,
+    rejects: Rejects | None,
+    drift: DriftMeter | None,
+    destination: Destination,
+    workplace: Workplace,
+) -> Totals:
+    new_columns = [
+        OutputColumn(request.prefix + name, request.prefix + name, dtype, holds_codes=True)
+        for name, dtype in (added.types | ({"rank": pl.Int64} if request.sort else {})).items()
+    ]
+    passed = destination.passed_columns(table, scorer, new_columns)
+    limits = LimitReader(request.deciding.limits, table) if request.deciding.limits or request.sort else None
+    needs = scorer.needs.union(passed.needs, limits.needs if limits else ColumnNeeds())
+    scan = Scan(table, needs, rejects)
+    writer = destination.writer(table, passed.columns + new_columns, scan.decimal_mark)
+    row_format = RowFormat(
+        names=scorer.menu.names,
+        decision_place=len(passed.columns),
+        added=list(added.types),
+        has_each_action=request.deciding.limits.budget is not None,
+        has_passed_over=request.supporting and bool(request.deciding.limits),
+        only_acted=request.selected,
+        is_ranked=request.sort,
+    )
+    rows_out = WaitingOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
+    decider = RowDecider(
+        scorer=scorer,
+        passed=passed,
+        added=added,
+        limits=limits,
+        drift=drift,
+        row_format=row_format,
+        decimal_mark=scan.decimal_mark,
+        pack=writer.pack,
+        needs=needs,
+    )
+    for block in workplace.done_blocks(decider, table, scan):
+        rows_out.add(block.packed)
+    rows_out.finish(table.log)
+    return rows_out.totals
+
+
+def _check_drift(drifts: list[Drift], most: float) -> None:
+    for drift in drifts:
+        if not drift.is_of_scores and drift.is_real and drift.index > most:
+            raise GateError(
+                f"--max-drift {most:g}: column {quoted(drift.feature.name)} has a population stability index of "
+                f"{drift.index:.2f}. Check the input, or fit again."
+            )
+
+
+# What `predict` does to each block: read it, decide its rows, and pack them with their new columns.
+
+
+@dataclass(frozen=True, eq=False)
+class _InputRows:
+    inputs: ScoringInputs
+    passed_on: list[pl.Series]
+    limit_cells: LimitCells | None
+    file: int
+
+    def take(self, mask: Array) -> _InputRows:
+        passed_on = [column.filter(mask) for column in self.passed_on]
+        return _InputRows(
+            self.inputs.take(mask), passed_on, self.limit_cells and self.limit_cells.take(mask), self.file
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class DecidedBlock:
+    packed: PackedRows
+    scored: ScoredRows | None  # Until the drift has been measured.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowDecider:
+    scorer: TableScorer
+    passed: LeadingColumns
+    added: AddedColumns
+    limits: LimitReader | None  # With them the rows have to wait.
+    drift: DriftMeter | None
+    row_format: RowFormat
+    decimal_mark: str
+    pack: Packer
+    needs: ColumnNeeds
+    onlooker: None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return findings_of([self.scorer, self.limits]) + ([self.drift] if self.drift else [])
+
+    def read(self, cells: Cells) -> _InputRows:
+        inputs, passed_on = self.scorer.read(cells), self.passed.read(cells, self.decimal_mark)
+        return _InputRows(inputs, passed_on, self.limits.read(cells) if self.limits else None, cells.origin.place)
+
+    def score(self, rows: _InputRows) -> DecidedBlock:
+        scored, totals = self.scorer.score(rows.inputs), Totals(self.row_format.names)
+        choice, claims = scored.valued.choice, scored.valued.claims
+        totals.add(choice.decisions, choice.expected_gain, claims.spend)
+        frame = by_place(rows.passed_on + self._added_columns(rows.inputs, scored.valued))
+        if rows.limit_cells:
+            data, candidacy = frame_bytes(frame), Candidacy(claims, choice.expected_gain, rows.limit_cells)
+        else:
+            data, candidacy = self.pack(self.row_format.wanted_rows(frame)), None
+        return DecidedBlock(PackedRows(data, rows.file, totals, candidacy), scored)
+
+    def _added_columns(self, inputs: ScoringInputs, valued: ValuedRows) -> list[pl.Series]:
+        best = valued.choice.best
+        offered = [best]
+        if self.row_format.has_each_action:
+            offered = [np.full(len(best), action) for action in range(len(valued.actions))]
+        columns = [column for action in offered for column in self.added.of(inputs, valued, action)]
+        if self.row_format.has_passed_over:
+            columns += self.added.of(inputs, valued, best, is_passed_over=True)
+        return columns
+
+    def watch(self, rows: DecidedBlock) -> DecidedBlock:
+        if self.drift and rows.scored:
+            self.drift.add(rows.scored.matrix, rows.scored.fitted_score)
+        return DecidedBlock(rows.packed, None)
+
+    def renumbered(self, rows: DecidedBlock) -> DecidedBlock:
+        if not (self.limits and (candidacy := rows.packed.candidacy)):
+            return rows
+        candidacy = replace(candidacy, cells=self.limits.renumbered(candidacy.cells))
+        return replace(rows, packed=replace(rows.packed, candidacy=candidacy))
+
+
+# The columns that `predict` adds to each row.
+
+
+DECISION_COLUMNS = ("decision", "decision_score", "expected_gain")
+
+
+def _decision_columns(scores: Scores) -> list[pl.Series]:
+    """For DECISION_COLUMNS, before any limit."""
+    decision = pl.Series(decide(scores.score).astype(np.int64))
+    return [decision, _number_column(scores.score), _number_column(scores.expected_gain)]
+
+
+class AddedColumns:
+    def __init__(self, model: FittedModel, menu: Menu, reasons: int, only_supporting: bool) -> None:
+        """`menu` has the costs in force."""
+        self._names, self._shows_probability = menu.names, model.shows_probability
+        self._card, self._only_supporting = model.card, only_supporting
+        self._explainers = [
+            Explainer(
+                each.scorer, model.features, each.costs, each.training.usual_prices, None if now == each.costs else now
+            )
+            for each, now in zip(model.actions, menu.costs, strict=True)
+        ]
+        self._reasons = min(reasons, max(len(explainer.names) for explainer in self._explainers))
+        self.types: dict[str, type[pl.DataType]] = dict.fromkeys(DECISION_COLUMNS, pl.Float64)
+        self.types["decision"] = pl.Int64
+        if self._shows_probability:
+            self.types["probability"] = pl.Float64
+        if self._card:
+            self.types["points"] = pl.Int64
+        if self._names.are_given:
+            self.types["action"] = pl.String
+        if len(menu) > 1:
+            self.types |= {f"gain_{name}": pl.Float64 for name in self._names.actions}
+        for rank in range(1, self._reasons + 1):
+            self.types |= {f"reason_{rank}": pl.String, f"reason_{rank}_effect": pl.Float64}
+
+    def of(
+        self, inputs: ScoringInputs, valued: ValuedRows, action: Array, is_passed_over: bool = False
+    ) -> list[pl.Series]:
+        """In the order of `types`. They speak of each row's given action, against not acting.
+
+        A limit may pass a row over whatever its score, and its supporting reasons are then those against acting.
+        """
+        choice = valued.choice
+        score = of_action(choice.score, action)
+        columns = _decision_columns(Scores(score, of_action(choice.expected_gain, action)))
+        if self._shows_probability:
+            columns.append(pl.Series(valued.probability_of(action)))
+        if self._card:
+            columns.append(pl.Series(self._card.points(inputs.matrix)))
+        if self._names.are_given:
+            columns.append(action_column(self._names, np.where(decide(score), action, NO_ACTION)))
+        if len(valued.actions) > 1:
+            columns += map(_number_column, choice.expected_gain)
+        if not self._reasons:
+            return columns
+        toward = np.where(decide(score) & (not is_passed_over), 1, -1) if self._only_supporting else None
+        return columns + self._reason_columns(inputs, valued, action, toward)
+
+    def _reason_columns(
+        self, inputs: ScoringInputs, valued: ValuedRows, action: Array, toward: Array | None
+    ) -> list[pl.Series]:
+        """A row with fewer reasons leaves the last ones blank."""
+        shape = self._reasons, len(action)
+        places, effects = np.zeros(shape, np.intp), np.full(shape, np.nan)
+        names: list[str | None] = [None]  # And then each explainer's in turn.
+        for number, (explainer, batch) in enumerate(zip(self._explainers, inputs.batches(), strict=True)):
+            rows, repricing = action == number, valued.actions[number].repricing
+            if rows.any():
+                own_rows = batch.take(rows), repricing and repricing.take(rows)
+                if toward is None:
+                    own_places, own_effects = largest(explainer.by_column(*own_rows)[1], self._reasons)
+                else:
+                    own_places, own_effects = largest(
+                        explainer.without_mere_prices(*own_rows), self._reasons, toward[rows]
+                    )
+                count = len(own_places)
+                places[:count, rows], effects[:count, rows] = len(names) + own_places, own_effects
+            names += explainer.names
+        places[np.isnan(effects)] = 0
+        pairs = zip(map(pl.Series(names, dtype=pl.String).gather, places), map(_number_column, effects), strict=True)
+        return [column for pair in pairs for column in pair]
+
+
+def _number_column(values: Array) -> pl.Series:
+    return pl.Series(values + 0.0, nan_to_null=True)  # Adding 0 turns -0.0 into 0.0.

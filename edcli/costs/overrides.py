@@ -1,0 +1,166 @@
+"""A fitted model's costs, with some of them stated anew."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from edcli.costs.bind import CostKey, NamedCosts, texts_for
+from edcli.costs.expression import Expression, column_text, number_or_share, parse, refuse_relative_change, split_name
+from edcli.costs.prices import spelled_out
+from edcli.costs.spec import MATRIX_FLAGS, Costs, Menu
+from edcli.errors import UsageError
+from edcli.io.table import ColumnNames
+from edcli.text import loose_name, quoted
+
+
+def restated(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> Costs:
+    """`new_costs` has a text for some flags, such as --gamma."""
+    texts = costs.restatable()
+    for flag, text in new_costs.items():
+        _check_can_change(costs, flag)
+        refuse_relative_change(text, flag)
+        texts[flag] = spelled_out(text, flag, names)
+        if set(parse(texts[flag]).columns) & set(map(names.get, costs.known_afterwards)):
+            raise UsageError(f"{flag} {quoted(text)}: it uses a column that is only known afterwards.")
+    if costs.matrix is not None:
+        return replace(costs, matrix=MATRIX_FLAGS.map(texts.__getitem__))
+    changed = replace(costs, gamma=texts.get("--gamma"))
+    changed.check_constants()
+    return changed
+
+
+def _check_can_change(costs: Costs, flag: str) -> None:
+    texts = costs.restatable()
+    if flag not in texts:
+        way = f"Change them with {', '.join(texts)}, or fit" if texts else "Fit"
+        raise UsageError(f"{flag}: this model's costs have no {flag[2:]}. {way} it again with the new costs.")
+    if not costs.is_known(texts[flag]):
+        raise UsageError(f"{flag}: this model learned that cost, which was not known when deciding. Fit it again.")
+
+
+# The costs that --vary asks for.
+
+
+_MOST_SCENARIOS = 100
+
+
+@dataclass(frozen=True)
+class Variation:
+    name: str
+    values: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class CostScenario:
+    values: dict[str, float]
+    new_costs: NamedCosts
+
+
+def read_variations(texts: Sequence[str]) -> list[Variation]:
+    variations = []
+    for text in texts:
+        name, listed = split_name(text, "--vary")
+        if name is None:
+            raise UsageError(f"--vary {quoted(text)}: give a name and its values, as in --vary gamma:0.68,0.88.")
+        for value in listed.split(","):
+            refuse_relative_change(value, "--vary")
+        values = [number_or_share(value, "--vary") for value in listed.split(",")]
+        if len(set(values)) < len(values) or re.search(r",0\d", listed):
+            raise UsageError(
+                f"--vary {quoted(text)}: commas part the values, which must differ. "
+                "Write decimals with a point, and thousands with no mark."
+            )
+        variations.append(Variation(name, tuple(values)))
+    if len({loose_name(variation.name) for variation in variations}) < len(variations):
+        raise UsageError("--vary: a name comes twice. Give all its values at once, as in --vary gamma:0.68,0.88.")
+    if (count := math.prod(len(variation.values) for variation in variations)) > _MOST_SCENARIOS:
+        raise UsageError(f"--vary: that makes {count:,} scenarios, and the limit is {_MOST_SCENARIOS}.")
+    return variations
+
+
+def costs_of_today(new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames) -> NamedCosts:
+    """A cost with a new word has no value of its own, so it stays as the model was fitted."""
+    new_words = {loose_name(variation.name) for variation in variations if names.get(variation.name) is None}
+    if not new_words:
+        return new_costs
+    return {key: text for key, text in new_costs.items() if new_words.isdisjoint(_words_in(text, key.flag, names))}
+
+
+def scenarios_of(
+    menu: Menu, new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames
+) -> list[CostScenario]:
+    """One for each combination of values."""
+    if not variations:
+        return []
+    texts = {
+        CostKey(flag, costs.action if menu.names.are_given else None): text
+        for costs in menu.costs
+        for flag, text in (costs.restatable() | texts_for(costs.action, new_costs)).items()
+    }
+    keys_by_name = {variation.name: _costs_with(variation.name, texts, menu, names) for variation in variations}
+    for name, key in ((name, key) for name, keys in keys_by_name.items() for key in keys):
+        is_whole_cost = loose_name(name) not in _words_in(texts[key], key.flag, names)
+        others = [other for other in keys_by_name if other != name and key in keys_by_name[other]]
+        if is_whole_cost and others:
+            raise UsageError(
+                f"--vary {quoted(name)} sets all of {key.flag}, so {quoted(others[0])} cannot vary within it."
+            )
+    scenarios = []
+    for numbers in itertools.product(*(variation.values for variation in variations)):
+        values, varied = dict(zip(keys_by_name, numbers, strict=True)), dict[CostKey, str]()
+        for name, keys in keys_by_name.items():
+            for key in keys:
+                varied[key] = _with_value(varied.get(key, texts[key]), key.flag, name, values[name], names)
+        scenarios.append(CostScenario(values, {**new_costs, **varied}))
+    return scenarios
+
+
+def _costs_with(name: str, texts: NamedCosts, menu: Menu, names: ColumnNames) -> list[CostKey]:
+    """Those that have the word. If none has, it may be the name of a flag, or of an action, for its gamma."""
+    word = loose_name(name)
+    for keys in (
+        [key for key, text in texts.items() if word in _words_in(text, key.flag, names)],
+        [key for key in texts if loose_name(key.flag) == word],
+        [key for key in texts if key.flag == "--gamma" and key.action and loose_name(key.action) == word],
+    ):
+        if keys:
+            return keys
+    if word in ("top", "budget"):
+        raise UsageError(f"--vary {quoted(name)}: only costs can vary. Run evaluate once for each --{word}.")
+    if not texts or word in map(loose_name, menu.first.known_afterwards):
+        raise UsageError(
+            f"--vary {quoted(name)}: only a cost that is known when deciding can vary. For others, fit again."
+        )
+    flags = list(dict.fromkeys(key.flag for key in texts))
+    example = f"{menu.first.action}:price" if len(menu) > 1 else column_text(name)
+    raise UsageError(
+        f"--vary {quoted(name)}: no cost has that word. Vary one of {', '.join(flag[2:] for flag in flags)}, or a "
+        f"column in one, or use the word in a new cost, as in {flags[0]} {quoted(example)}."
+    )
+
+
+def _as_expression(text: str, flag: str, names: ColumnNames) -> Expression:
+    """Unlike in `spelled_out`, a word may be no column, since --vary can give it a value."""
+    column = None if text.replace(".", "").isdigit() else names.get(text, loosely=False)
+    try:
+        return parse(column_text(column) if column else text, flag)
+    except UsageError:
+        if (column := names.get(text)) is None:
+            raise
+        return parse(column_text(column), flag)
+
+
+def _words_in(text: str, flag: str, names: ColumnNames) -> list[str]:
+    return list(map(loose_name, _as_expression(text, flag, names).columns))
+
+
+def _with_value(text: str, flag: str, name: str, value: float, names: ColumnNames) -> str:
+    number = f"{value:.15g}" if value >= 0 else f"({value:.15g})"
+    expression = _as_expression(text, flag, names)
+    if loose_name(name) in map(loose_name, expression.text_columns):
+        raise UsageError(f"--vary {quoted(name)}: {flag} compares that column with text, so it can take no number.")
+    if loose_name(name) not in map(loose_name, expression.columns):  # It is the flag's own name.
+        return number
+    return expression.rewritten(lambda word: number if loose_name(word) == loose_name(name) else column_text(word))

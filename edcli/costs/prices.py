@@ -1,0 +1,406 @@
+"""An expression tied to a table's columns."""
+
+import itertools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from edcli.arrays import Array
+from edcli.batches import Finding, First, Total
+from edcli.costs.expression import column_text, parse
+from edcli.costs.spec import LARGEST_COST, CellValue, CostMatrix, Costs, FixedPrices, Prices
+from edcli.errors import DataError, Log, UsageError
+from edcli.features.kinds import Feature
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells, any_of
+from edcli.io.table import ColumnNames, Table
+from edcli.text import WORTH_SUGGESTING, LevelRule, counted, level_key, literal_key, nearest_spelling, quoted
+
+_PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
+# Text with none of these that does not parse is taken for a mistyped name.
+_ARITHMETIC = re.compile(r"[*+^<>=`]")
+
+
+def is_usable_money(values: Array) -> Array:
+    """The mask of those that are neither missing nor too large to work with."""
+    return np.asarray(np.abs(values) < LARGEST_COST)
+
+
+def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
+    """What the user typed, with the table's own column names. A column's whole name is that column."""
+    is_number = _PLAIN_NUMBER.fullmatch(text)
+    # Loosely, `a-b` would name the column `ab`. So text that could be arithmetic is first tried as such.
+    could_be_arithmetic = "-" in text or "." in text
+    if not is_number and (column := table.get(text, loosely=not could_be_arithmetic)) is not None:
+        return column_text(column)
+    try:
+        expression = parse(text, flag)
+    except UsageError:
+        if (column := table.get(text)) is None:
+            raise
+        return column_text(column)
+    if not is_number and not all(map(table.get, expression.columns)) and (column := table.get(text)):
+        return column_text(column)
+    if expression.constant is not None and not math.isfinite(expression.constant):
+        raise UsageError(f"{flag} {text}: that is not a finite number.")
+    try:
+        return expression.renamed(lambda name: table.find(name, flag))
+    except DataError as error:
+        if not expression.has_equality:
+            raise
+        raise DataError(f"{error} In a comparison, text needs quotes, as in region == 'north'.") from None
+
+
+def column_or_expression(text: str, flag: str, names: ColumnNames) -> str:
+    """A column's whole name comes first, even if it reads as a number or as arithmetic, as `2025` does."""
+    try:
+        is_expression = bool(parse(text, flag).columns)
+    except UsageError:
+        is_expression = bool(_ARITHMETIC.search(text))
+    return spelled_out(text, flag, names) if is_expression else column_text(names.find(text, flag))
+
+
+class Formula:
+    def __init__(
+        self,
+        text: str,
+        flag: str,
+        table: ColumnNames,
+        level_rule: LevelRule = level_key,
+        stand_ins: Mapping[str, CellValue] | None = None,
+    ) -> None:
+        """`stand_ins` are the values of columns that the table need not have."""
+        self._expression, self._flag, self._level_rule = parse(text, flag), flag, level_rule
+        self._stand_ins = {name: value for name, value in (stand_ins or {}).items() if table.get(name) is None}
+        names = [name for name in self._expression.columns if name not in self._stand_ins]
+        self._columns = {name: table.find(name, flag) for name in names}
+        texts = {column for name, column in self._columns.items() if name in self._expression.text_columns}
+        self.needs = ColumnNeeds.of(numbers=set(self._columns.values()) - texts, texts=texts)
+
+    def values(self, cells: Cells, blank: float | None = None) -> Array:
+        """Shape (rows,), with NaN where a number is missing, unless `blank` takes its place."""
+
+        def numbers(name: str) -> Array:
+            if name in self._stand_ins:
+                return np.array(self._stand_ins[name], np.float64)
+            values = cells.numbers(self._columns[name])
+            return values if blank is None else np.where(np.isnan(values), blank, values)
+
+        @cache  # A list after `in` asks for its column once for each item.
+        def texts(name: str, level_rule: LevelRule) -> Array:
+            if name in self._stand_ins:
+                return np.array(level_rule(str(self._stand_ins[name])))
+            distinct = cells.texts(self._columns[name])
+            return distinct.by_row(map(level_rule, distinct.texts), object)
+
+        return np.broadcast_to(self._expression.evaluate(numbers, texts, self._level_rule), cells.rows)
+
+    def finite_values(self, cells: Cells, needed: Array | bool = True, advice: str = "") -> Array:
+        """Any other value becomes 0, and is a fault on the rows where it is `needed`."""
+        values = self.values(cells)
+        if not self._columns:
+            return values
+        is_bad = ~is_usable_money(values)
+
+        def reason(row: int) -> str:
+            blank = [name for name in sorted(self.needs.numbers) if np.isnan(cells.numbers(name)[row])]
+            cause = f": column {quoted(blank[0])} has no value{advice}" if blank else ""
+            return f"{self._flag} {quoted(self._expression.text)} is not a finite number{cause}"
+
+        cells.fault(is_bad & needed, reason, spares_left_out=True)
+        return np.where(is_bad, 0.0, values)
+
+
+def cell_formulas(
+    cells: CostMatrix[str],
+    costs: Costs,
+    table: ColumnNames,
+    level_rule: LevelRule,
+    stand_ins: Mapping[str, CellValue] | None = None,
+) -> CostMatrix[Formula]:
+    """For some cells of these costs."""
+    return cells.map_with(costs.cell_flags(), lambda text, flag: Formula(text, flag, table, level_rule, stand_ins))
+
+
+# Reading the costs that are known when deciding.
+
+
+class PriceReader:
+    """A row whose prices cannot be worked out is faulty."""
+
+    def __init__(
+        self, costs: Costs, table: Table, level_rule: LevelRule, stand_ins: Mapping[str, CellValue] | None = None
+    ) -> None:
+        self._form = costs.form
+        self._formulas = cell_formulas(costs.known_cells(), costs, table, level_rule, stand_ins)
+        self.needs = ColumnNeeds().union(*(formula.needs for formula in self._formulas))
+        self.findings: list[Finding] = []
+
+    def read(self, cells: Cells, advice: str = "") -> Prices:
+        """`advice` ends the message about a blank cell."""
+        prices = self._formulas.map(lambda formula: formula.finite_values(cells, advice=advice))
+        if self._form == "label":
+            gamma = prices.tp
+            cells.fault(
+                (gamma <= 0) | (gamma >= 1),
+                lambda row: f"--gamma is {gamma[row]:g}, but with --label it must lie between 0 and 1",
+                spares_left_out=True,
+            )
+        return prices
+
+    def report(self, log: Log) -> None:
+        """Every row had its prices, or was faulted."""
+
+
+class LenientPriceReader(PriceReader):
+    """For a model that can decide without them. Where a price is missing, that of training takes its place."""
+
+    def __init__(
+        self,
+        costs: Costs,
+        table: Table,
+        level_rule: LevelRule,
+        stand_ins: Mapping[str, CellValue],
+        usual_prices: CostMatrix[float],
+    ) -> None:
+        super().__init__(costs, table, level_rule, stand_ins)
+        self._usual_prices = usual_prices
+        self._rows_without = Total(0)
+        self.findings = [self._rows_without]
+
+    def read(self, cells: Cells, advice: str = "") -> Prices:
+        prices = self._formulas.map(lambda formula: formula.values(cells))
+        gaps = [
+            ~is_usable_money(price)
+            for price, formula in zip(prices, self._formulas, strict=True)
+            if formula.needs != ColumnNeeds()
+        ]
+        if not (rows_without := int(any_of(gaps, cells.rows).sum())):
+            return prices
+        self._rows_without.value += rows_without
+        return prices.map_with(self._usual_prices, _filled)
+
+    def report(self, log: Log) -> None:
+        if self._rows_without.value:
+            log.note(
+                f"On {counted(self._rows_without.value, 'row')} a cost is blank or not finite. "
+                "Its mean in training takes its place."
+            )
+
+
+def _filled(price: Array, usual: float) -> Array:
+    return np.where(is_usable_money(price), price, usual)
+
+
+# Finding the known costs that never vary in training.
+
+
+class PriceColumnReader:
+    """Some of the columns behind the costs, as far as the table has them."""
+
+    def __init__(self, names: Iterable[str], text_columns: set[str], table: Table) -> None:
+        self._columns = {name: column for name in names if (column := table.get(name))}
+        self._as_text = text_columns
+        texts = {column for name, column in self._columns.items() if name in self._as_text}
+        self.needs = ColumnNeeds.of(numbers=set(self._columns.values()) - texts, texts=texts)
+
+    def read(self, cells: Cells) -> dict[str, Array]:
+        return {
+            name: self._texts(cells, column) if name in self._as_text else cells.numbers(column)
+            for name, column in self._columns.items()
+        }
+
+    @staticmethod
+    def _texts(cells: Cells, column: str) -> Array:
+        distinct = cells.texts(column)
+        return distinct.by_row(map(literal_key, distinct.texts), object)
+
+
+class FixedPriceFinder:
+    def __init__(self) -> None:
+        self._seen: defaultdict[str, set[CellValue]] = defaultdict(set)
+
+    def add(self, columns: dict[str, Array]) -> None:
+        for name, values in columns.items():
+            if len(self._seen[name]) < 2:
+                different = set((values if values.dtype == object else values[~np.isnan(values)]).tolist())
+                self._seen[name].update(itertools.islice(different, 2))
+
+    def merge(self, later: Self) -> None:
+        for name, seen in later._seen.items():
+            if len(self._seen[name]) < 2:
+                self._seen[name] |= seen
+
+    def result(self, costs: Costs, prices: Prices) -> FixedPrices:
+        """For one action."""
+        priced = costs.columns_known_in_any_cell()
+        columns = {name: next(iter(seen)) for name, seen in self._seen.items() if len(seen) == 1 and name in priced}
+        return FixedPrices(prices.map(lambda price: not np.ptp(price)), columns)
+
+
+# Noticing that costs have changed since training, where the model cannot follow them.
+
+
+_LEAST_ROWS = 30
+# One cost must have moved against another by this factor, and by so many standard errors more.
+_LEAST_MOVE, _STANDARD_ERRORS = 1.1, 3
+_ADVICE = "so its decisions and gains may be wrong. Fit it again with today's costs"
+_TWO_STAGE_ADVICE = ", or with --method two-stage, which follows them"
+
+
+class FixedPriceWatch:
+    """For the costs that were the same on every training row."""
+
+    def __init__(
+        self, costs: Costs, table: Table, fixed: FixedPrices, usual_prices: CostMatrix[float], follows_prices: bool
+    ) -> None:
+        # No method follows a column that is only part of a cost that it had to learn.
+        self._beside_unknown = costs.columns_beside_unknown()
+        self._columns = {
+            name: value for name, value in fixed.columns.items() if name in self._beside_unknown or not follows_prices
+        }
+        self._reader = PriceColumnReader(self._columns, costs.text_columns(), table)
+        self.needs = self._reader.needs
+        self._absent = [name for name in self._columns if table.get(name) is None]
+        self._is_watched = fixed.cells.map(lambda is_fixed: is_fixed and not follows_prices)
+        self._cell_names, self._usual_prices = _cell_names(costs), usual_prices
+        self._first_change = First[str]()
+        self.findings: list[Finding] = [self._first_change]
+
+    def look(self, cells: Cells, prices: Prices) -> None:
+        columns = self._reader.read(cells)
+        if not self._first_change.value:
+            self._first_change.offer(next(self._changes(cells, columns, prices), None))
+
+    def _changes(self, cells: Cells, columns: dict[str, Array], prices: Prices) -> Iterator[str]:
+        watched = [(f"column {quoted(name)}", self._columns[name], values) for name, values in columns.items()]
+        cell_facts = zip(self._is_watched, self._cell_names, self._usual_prices, prices, strict=True)
+        watched += [(name, usual, price) for is_watched, name, usual, price in cell_facts if is_watched]
+        for name, before, values in watched:
+            differs = values != before if isinstance(before, str) else np.abs(values - before) > 1e-6 * abs(before)
+            if len(rows := np.flatnonzero(differs)):
+                yield (
+                    f"{cells.origin.at(cells.lines[rows[0]])}: {name} is {_shown(values[rows[0]])}, "
+                    f"but it was {_shown(before)} on every training row."
+                )
+
+    def report(self, log: Log) -> None:
+        for name in self._absent:
+            log.note(
+                f"There is no column {quoted(name)}. It is taken to be {_shown(self._columns[name])}, as in training."
+            )
+        if change := self._first_change.value:
+            other_way = "" if self._beside_unknown else _TWO_STAGE_ADVICE
+            log.warn(f"{change} The model has not learned what that changes, {_ADVICE}{other_way}.")
+
+
+class PriceBalanceWatch:
+    """For the costs that varied. Larger accounts raise them together, but a new price moves one against the others."""
+
+    def __init__(self, costs: Costs, fixed: FixedPrices, usual_prices: CostMatrix[float], training_rows: int) -> None:
+        self._names, self._usual, self._training_rows = list(_cell_names(costs)), list(usual_prices), training_rows
+        is_fixed = list(fixed.cells)
+        self._varying = [place for place, usual in enumerate(self._usual) if usual and not is_fixed[place]]
+        # A constant cost, or an amount that is only known afterwards, is taken to stay where it was.
+        self._has_anchor = not costs.label_fixes_gain or any(
+            self._usual[place] for place in range(4) if is_fixed[place]
+        )
+        self._rows, self._sums, self._squares = Total(0), Total(np.zeros(4)), Total(np.zeros(4))
+        self.findings: list[Finding] = [self._rows, self._sums, self._squares]
+
+    def look(self, prices: Prices) -> None:
+        cells = list(prices)
+        self._rows.value += len(prices.tp)
+        for place in self._varying:
+            ratio = cells[place] / self._usual[place]
+            self._sums.value[place] += ratio.sum()
+            self._squares.value[place] += ratio @ ratio
+
+    def report(self, log: Log) -> None:
+        if (rows := self._rows.value) < _LEAST_ROWS or not self._varying:
+            return
+        ratios = self._sums.value[self._varying] / rows
+        variances = np.maximum(self._squares.value[self._varying] / rows - ratios**2, 0)
+        doubt = _STANDARD_ERRORS * np.sqrt(variances) * math.sqrt(1 / rows + 1 / self._training_rows)
+        anchor = [1.0] * self._has_anchor
+        if max([*(ratios - doubt), *anchor]) > _LEAST_MOVE * min([*(ratios + doubt), *anchor]):
+            moved = int(np.abs(ratios - 1).argmax())
+            log.warn(
+                f"{self._names[self._varying[moved]]} averages {ratios[moved]:.3g} times what it did in training, "
+                f"out of step with the other costs. If that is a new price, the model cannot follow it, "
+                f"{_ADVICE}{_TWO_STAGE_ADVICE}."
+            )
+
+
+def _cell_names(costs: Costs) -> CostMatrix[str]:
+    return costs.cell_flags().map_with(costs.as_matrix(), lambda flag, text: f"{flag} {quoted(text)}")
+
+
+def _shown(value: CellValue) -> str:
+    return quoted(value) if isinstance(value, str) else f"{value:.7g}"
+
+
+# Noticing that an expression names a level that no row has, as after a typing slip.
+
+
+_REMEMBERED_LEVELS = 1_000
+
+
+class LevelWatch:
+    def __init__(
+        self,
+        expressions: Iterable[tuple[str, str]],
+        names: ColumnNames,
+        known: Iterable[Feature] = (),
+        watches_numbers: bool = False,
+    ) -> None:
+        """`expressions` are flags with their texts. A level of a `known` feature is no slip, though a batch lack it."""
+        self._unseen: dict[tuple[str, str], tuple[str, str]] = {}  # From a column and a key to a flag and a level.
+        self._unseen_numbers: dict[tuple[str, float], str] = {}  # From a column and a number to a flag.
+        for flag, text in expressions:
+            for name, number in parse(text).compared_numbers if watches_numbers else ():
+                self._unseen_numbers.setdefault((names.find(name, flag), float(number)), flag)
+            for name, level in parse(text).compared_levels:
+                if level.strip():
+                    self._unseen.setdefault((names.find(name, flag), literal_key(level)), (flag, level))
+        self._levels: dict[str, dict[str, str]] = {column: {} for column, _ in self._unseen}
+        for feature in known:
+            if (column := names.get(feature.name)) in self._levels and column:
+                self._see(column, feature.levels)
+
+    def look(self, cells: Cells) -> None:
+        self._unseen_numbers = {
+            (column, number): flag
+            for (column, number), flag in self._unseen_numbers.items()
+            if number not in cells.numbers(column)
+        }
+        for column in {column for column, _ in self._unseen}:
+            self._see(column, cells.texts(column).texts)
+
+    def _see(self, column: str, texts: Iterable[str]) -> None:
+        spellings = {literal_key(text): text.strip() for text in texts}
+        for key in spellings:
+            self._unseen.pop((column, key), None)
+        if len(self._levels[column]) < _REMEMBERED_LEVELS:
+            self._levels[column] |= spellings
+
+    def merge(self, later: Self) -> None:
+        self._unseen = {key: each for key, each in self._unseen.items() if key in later._unseen}
+        self._unseen_numbers = {key: flag for key, flag in self._unseen_numbers.items() if key in later._unseen_numbers}
+        for column, spellings in later._levels.items():
+            self._see(column, spellings.values())
+
+    def report(self, log: Log) -> None:
+        for (column, number), flag in self._unseen_numbers.items():
+            log.warn(f"{flag} names {number:.15g}, but no row has that in column {quoted(column)}.")
+        for (column, _), (flag, level) in self._unseen.items():
+            if not (levels := self._levels[column]):  # There were no rows.
+                continue
+            nearest = nearest_spelling(level, levels.values(), WORTH_SUGGESTING)
+            hint = f" Did you mean {quoted(nearest)}?" if nearest else ""
+            log.warn(f"{flag} names {quoted(level)}, but no row has that in column {quoted(column)}.{hint}")

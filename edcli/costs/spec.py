@@ -1,0 +1,446 @@
+"""The cost matrix, with its cells by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+from edcli.arrays import Array, constant_rows, take_rows
+from edcli.costs.expression import parse
+from edcli.errors import UsageError
+from edcli.options import MissingOutcome
+from edcli.text import YES_NO, joined, level_key, quoted
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+
+class Arithmetic(Protocol):
+    """One formula can then serve numbers, arrays, contributions and SQL."""
+
+    def __add__(self, other: Any, /) -> Any: ...
+    def __sub__(self, other: Any, /) -> Any: ...
+    def __rsub__(self, other: Any, /) -> Any: ...
+    def __mul__(self, other: Any, /) -> Any: ...
+
+
+Money = TypeVar("Money", bound=Arithmetic)
+
+
+@dataclass(frozen=True)
+class CostMatrix(Generic[T]):
+    """Something for each outcome and decision: an expression, a price for each row, a flag's name."""
+
+    tp: T  # Acting on a positive row.
+    fp: T  # Acting on a negative row.
+    fn: T  # Not acting on a positive row.
+    tn: T  # Not acting on a negative row.
+
+    @staticmethod
+    def filled(value: U) -> CostMatrix[U]:
+        return CostMatrix(value, value, value, value)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter((self.tp, self.fp, self.fn, self.tn))
+
+    def map(self, change: Callable[[T], U]) -> CostMatrix[U]:
+        return CostMatrix(*map(change, self))
+
+    def map_with(self, other: CostMatrix[Any], combine: Callable[[T, Any], U]) -> CostMatrix[U]:
+        """Combine each cell with the same cell of another matrix."""
+        return CostMatrix(*map(combine, self, other))
+
+
+# What each cell costs on each row, of shape (rows,). It is 0 where the cost is not known when deciding.
+Prices = CostMatrix[Array]
+
+LARGEST_COST = 1e100
+CellName = Literal["tp", "fp", "fn", "tn"]
+CELL_NAMES: CostMatrix[CellName] = CostMatrix("tp", "fp", "fn", "tn")
+MATRIX_FLAGS = CostMatrix(tp="--tp-cost", fp="--fp-cost", fn="--fn-cost", tn="--tn-cost")
+
+
+def gain_if_positive(prices: CostMatrix[Money]) -> Money:
+    gain: Money = prices.fn - prices.tp
+    return gain
+
+
+def gain_if_negative(prices: CostMatrix[Money]) -> Money:
+    gain: Money = prices.tn - prices.fp
+    return gain
+
+
+def no_prices(rows: int) -> Prices:
+    return CostMatrix.filled(constant_rows(0.0, rows))
+
+
+def constant_prices(prices: CostMatrix[float], rows: int) -> Prices:
+    return prices.map(lambda price: constant_rows(price, rows))
+
+
+def take_prices(prices: Prices, rows: Array) -> Prices:
+    return prices.map(lambda price: take_rows(price, rows))
+
+
+# What the actions are called, and the words for giving one to every row.
+
+
+DEFAULT_ACTION, DEFAULT_OTHERWISE = "act", "none"
+# In an array of actions, which are numbered from 0.
+NO_ACTION = -1
+
+# The levels of a treatment that need no --control.
+CONTROL_KEYS = frozenset(
+    {no for _, no in YES_NO if no != "-1"}
+    | {"none", "nothing", "control", "ctrl", "holdout", "untreated", "placebo", "no treatment"}
+)
+_NO_VERBS = CONTROL_KEYS | {yes for yes, _ in YES_NO} | {"treated", "treatment", "test"}
+
+
+@dataclass(frozen=True)
+class ActionNames:
+    actions: tuple[str, ...] = (DEFAULT_ACTION,)
+    otherwise: str = DEFAULT_OTHERWISE  # The name of not acting.
+    are_given: bool = False  # If not, no output shows them.
+
+    def place_of(self, name: str) -> int | None:
+        keys = list(map(level_key, self.actions))
+        return keys.index(level_key(name)) if self.are_given and level_key(name) in keys else None
+
+    def for_all(self, action: int) -> str:
+        """The policy that decides the same on every row, such as `refuse all`."""
+        if action != NO_ACTION:
+            name = self.actions[action]
+            return "act on all" if name == DEFAULT_ACTION else f"{name} all" if _is_verb(name) else f"{name} for all"
+        if _is_verb(self.otherwise):
+            return f"{self.otherwise} all"
+        if level_key(self.otherwise) not in CONTROL_KEYS:
+            return f"{self.otherwise} for all"
+        has_one_verb = len(self.actions) == 1 and self.actions[0] != DEFAULT_ACTION and _is_verb(self.actions[0])
+        return f"{self.actions[0]} none" if has_one_verb else "act on none"
+
+
+def _is_verb(name: str) -> bool:
+    """Whether it can pass for one."""
+    return name.isalpha() and len(name) > 1 and level_key(name) not in _NO_VERBS
+
+
+# The four ways of stating costs. Each is a cost matrix underneath, and so one gain for each row.
+
+
+CostForm = Literal["value", "cost", "label", "matrix"]
+
+
+@dataclass(frozen=True)
+class Costs:
+    """One action's costs, against not acting. The texts are expressions, in the training table's own column names."""
+
+    form: CostForm
+    outcome: str  # The value, or the column of the label.
+    gamma: str | None  # In the forms "value" and "label".
+    error_cost: str | None  # In the form "cost".
+    matrix: CostMatrix[str] | None  # In the form "matrix".
+    positive: str | None
+    negative: str | None
+    weight: str | None
+    missing_outcome: MissingOutcome
+    known_afterwards: tuple[str, ...]  # The columns that are not known when deciding.
+    action: str = DEFAULT_ACTION
+    is_caused: bool = False  # Then acting may change the outcome, and only that change counts.
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return parse(self.outcome).columns
+
+    @property
+    def outcome_words(self) -> str:
+        """A single column goes by its own name, with no backticks."""
+        root = parse(self.outcome).root
+        return root.value if root.kind == "column" else self.outcome
+
+    @property
+    def event_words(self) -> str:
+        state = "above 0" if self.form == "value" else quoted(self.positive or "positive")
+        return f"{self.outcome_words} is {state}"
+
+    def as_matrix(self) -> CostMatrix[str]:
+        """The expression behind each cell. In the form "value", not acting also costs the row's value."""
+        if self.matrix is not None:
+            return self.matrix
+        if self.error_cost is not None:
+            return CostMatrix(tp="0", fp=self.error_cost, fn=self.error_cost, tn="0")
+        gamma = self.gamma or "0"
+        return CostMatrix(tp=gamma, fp=gamma, fn="1" if self.form == "label" else "0", tn="0")
+
+    def cell_flags(self) -> CostMatrix[str]:
+        """The flag that a message about each cell names."""
+        if self.form == "matrix":
+            return MATRIX_FLAGS
+        return CostMatrix.filled("--cost" if self.form == "cost" else "--gamma")
+
+    def restatable(self) -> dict[str, str]:
+        """The expressions that a fitted model might take anew, by flag."""
+        if self.matrix is not None:
+            return dict(zip(MATRIX_FLAGS, self.matrix, strict=True))
+        return {} if self.gamma is None else {"--gamma": self.gamma}
+
+    def expressions(self) -> list[tuple[str, str]]:
+        """Each with its flag."""
+        cells = zip(self.cell_flags(), self.as_matrix(), strict=True)
+        return [("--value", self.outcome), *cells, ("--weight", self.weight or "1")]
+
+    @property
+    def prices_acting(self) -> bool:
+        """Whether there is such a thing as a spend."""
+        cells = self.as_matrix()
+        return self.form != "cost" and not parse(cells.tp).constant == parse(cells.fp).constant == 0
+
+    @property
+    def knows_spend(self) -> bool:
+        """Whether the prices of acting are known when deciding."""
+        cells = self.as_matrix()
+        return self.is_known(cells.tp) and self.is_known(cells.fp)
+
+    @property
+    def spend_depends_on_event(self) -> bool:
+        cells = self.as_matrix()
+        return cells.tp != cells.fp
+
+    @property
+    def constant_gamma(self) -> float | None:
+        """Gamma, if it is the same for every row, and 0 in a form that has none."""
+        return parse(self.gamma or "0").constant
+
+    def is_known(self, text: str) -> bool:
+        """Whether an expression can be worked out when deciding."""
+        return set(parse(text).columns).isdisjoint(self.known_afterwards)
+
+    @property
+    def label_fixes_gain(self) -> bool:
+        """Whether each row has just two outcomes, both known when deciding."""
+        return self.form != "value" and not self.is_caused and all(map(self.is_known, self.as_matrix()))
+
+    def known_cells(self) -> CostMatrix[str]:
+        """With 0 for each that is not known when deciding."""
+        return self.as_matrix().map(lambda text: text if self.is_known(text) else "0")
+
+    def unknown_cells(self) -> CostMatrix[str]:
+        return self.as_matrix().map(lambda text: "0" if self.is_known(text) else text)
+
+    def price_columns(self) -> CostMatrix[list[str]]:
+        """For each cell, the columns behind it if all are known when deciding."""
+        return self.known_cells().map(lambda text: parse(text).columns)
+
+    def known_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.price_columns() for name in names))
+
+    def columns_beside_unknown(self) -> list[str]:
+        """Those that are known when deciding, in a cell that is not: `rate` in `rate * loss`."""
+        names = (name for text in self.unknown_cells() for name in parse(text).columns)
+        return [name for name in dict.fromkeys(names) if name not in self.known_afterwards]
+
+    def columns_known_in_any_cell(self) -> list[str]:
+        return self.known_columns() + self.columns_beside_unknown()
+
+    def text_columns(self) -> set[str]:
+        """Those that a cost compares with quoted text."""
+        return {name for text in self.as_matrix() for name in parse(text).text_columns}
+
+    def has_weights_in(self, find_column: Callable[[str], str | None]) -> bool:
+        columns = parse(self.weight or "1").columns
+        return bool(columns) and all(map(find_column, columns))
+
+    def same_as(self, other: Costs) -> bool:
+        return self._meaning() == other._meaning()
+
+    def spends_as(self, other: Costs) -> bool:
+        """Whether acting has the same prices."""
+        ours, theirs = (costs.as_matrix().map(lambda text: parse(text).meaning) for costs in (self, other))
+        return (ours.tp, ours.fp) == (theirs.tp, theirs.fp)
+
+    def _meaning(self) -> tuple[object, ...]:
+        positive = level_key(self.positive or "1")
+        is_yes = any(positive == yes for yes, _ in YES_NO)
+        cells = (parse(text).meaning for text in self.as_matrix())
+        return self.form, self.is_caused, parse(self.outcome).meaning, "1" if is_yes else positive, *cells
+
+    def check_constants(self) -> None:
+        """Refuse what is wrong on every row. Costs that use columns are checked as the rows are read."""
+        gamma = self.constant_gamma
+        if self.form == "label" and gamma is not None and not 0 < gamma < 1:
+            raise UsageError(
+                f"--gamma {self.gamma}: with --label it must lie between 0 and 1. "
+                "For costs in money, use --fp-cost and --fn-cost."
+            )
+        for flag, text in (("--cost", self.error_cost), ("--weight", self.weight)):
+            constant = parse(text).constant if text else None
+            if constant is not None and constant <= 0:
+                raise UsageError(f"{flag} {constant:g}: it cannot be negative or zero.")
+
+
+# The actions that a model chooses among, each with its costs.
+
+
+MOST_ACTIONS = 20
+PROPENSITY_MEANING = "It is the chance that the row was given the action that it got, or was a control if it was one"
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """The column that says what was done to each row. Its other levels are the actions' names."""
+
+    column: str
+    control: str | None  # The level of not acting; "" for a blank. None until a training file has shown it.
+    control_value: str  # The outcome's expression on the control rows.
+    propensity: str | None
+    time_is_a_number: bool = False  # How to read the --time column, which the forecasts allow for.
+    caveats: tuple[str, ...] = ()  # What the training file could not show.
+
+
+@dataclass(frozen=True)
+class Menu:
+    costs: tuple[Costs, ...]  # For each action.
+    otherwise: str | None = None  # The name of not acting. None where nothing has a name.
+    treatment: Treatment | None = None
+
+    def __len__(self) -> int:
+        return len(self.costs)
+
+    @property
+    def first(self) -> Costs:
+        """For what all actions share: the form, the labels, the weight and the costs of not acting."""
+        return self.costs[0]
+
+    @cached_property
+    def names(self) -> ActionNames:
+        actions = tuple(costs.action for costs in self.costs)
+        return ActionNames(actions, self.otherwise or DEFAULT_OTHERWISE, are_given=self.otherwise is not None)
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The different expressions: the label, or each value."""
+        of_control = [self.treatment.control_value] if self.treatment else []
+        return _distinct([*of_control, *(costs.outcome for costs in self.costs)])
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return _distinct(name for text in self.outcomes for name in parse(text).columns)
+
+    @property
+    def event_words(self) -> str:
+        return self.first.event_words if len(self.outcomes) == 1 else "the action's value is above 0"
+
+    def known_columns(self) -> list[str]:
+        return _distinct(name for costs in self.costs for name in costs.known_columns())
+
+    def expressions(self) -> list[tuple[str, str]]:
+        """Each with its flag."""
+        pairs = [pair for costs in self.costs for pair in costs.expressions()]
+        if self.treatment:
+            pairs += [("--value", self.treatment.control_value), ("--propensity", self.treatment.propensity or "1")]
+        return list(dict.fromkeys(pairs))
+
+    @property
+    def prices_acting(self) -> bool:
+        """Whether there is such a thing as a spend. An action with no price then spends 0."""
+        return any(costs.prices_acting for costs in self.costs)
+
+    @property
+    def spend_depends_on_event(self) -> bool:
+        return any(costs.spend_depends_on_event for costs in self.costs)
+
+    def with_costs(self, costs: Iterable[Costs]) -> Menu:
+        return replace(self, costs=tuple(costs))
+
+    def with_caveats(self, caveats: Iterable[str]) -> Menu:
+        return replace(self, treatment=self.treatment and replace(self.treatment, caveats=tuple(caveats)))
+
+    def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Menu:
+        policy = missing_outcome or self.first.missing_outcome
+        return self.with_costs(replace(costs, missing_outcome=policy) for costs in self.costs)
+
+    def with_labels(self, positive: str | None, negative: str | None) -> Menu:
+        return self.with_costs(replace(costs, positive=positive, negative=negative) for costs in self.costs)
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
+
+
+# The known costs that were the same on every training row, so that no model could learn what they do.
+
+
+# A column's number, or its text where an expression compares it with text.
+CellValue = float | str
+
+
+@dataclass(frozen=True)
+class FixedPrices:
+    cells: CostMatrix[bool]
+    columns: Mapping[str, CellValue]
+
+
+# The costs, said back in plain words.
+
+
+def costs_in_words(menu: Menu) -> str:
+    if menu.first.form != "value":
+        words = _matrix_words(menu)
+    elif menu.treatment:
+        words = _caused_value_words(menu, menu.treatment)
+    else:
+        words = _value_words(menu)
+    if menu.treatment is None:
+        return words
+    return (
+        f"{words} Only what an action causes counts, against the rows where {menu.treatment.column} is "
+        f"{quoted(menu.treatment.control) if menu.treatment.control else 'blank'}."
+    )
+
+
+def _value_words(menu: Menu) -> str:
+    sentences = [
+        f"{_acting(costs, 'Acting on a row')} costs {costs.gamma} and earns {_value(costs.outcome)}."
+        for costs in menu.costs
+    ]
+    return " ".join([*sentences, f"{_not_acting(menu, 'Not acting')} earns nothing."])
+
+
+def _caused_value_words(menu: Menu, treatment: Treatment) -> str:
+    def own_value(costs: Costs) -> str:
+        return "" if costs.outcome == treatment.control_value else f" (and earns {costs.outcome})"
+
+    prices = joined([f"{quoted(costs.action)} costs {costs.gamma}{own_value(costs)}" for costs in menu.costs])
+    return f"A row earns {_value(treatment.control_value)}. {prices}."
+
+
+def _matrix_words(menu: Menu) -> str:
+    first, cells = menu.first, [(_acting(costs, "acting"), _cells_as_meant(costs)) for costs in menu.costs]
+    idle, idle_cells = _not_acting(menu, "not acting"), cells[0][1]
+    if_positive = [f"{action} costs {each.tp}" for action, each in cells] + [f"{idle} costs {idle_cells.fn}"]
+    if_negative = [f"{action} costs {each.fp}" for action, each in cells] + [f"{idle} costs {idle_cells.tn}"]
+    positive = quoted(first.positive) if first.positive else "positive"
+    return f"Where {first.outcome_words} is {positive}, {joined(if_positive)}. Elsewhere, {joined(if_negative)}."
+
+
+def _cells_as_meant(costs: Costs) -> CostMatrix[str]:
+    """Users think of the form "label" as the costs of the two errors."""
+    if costs.form != "label":
+        return costs.as_matrix()
+    gamma = costs.constant_gamma
+    return replace(costs.as_matrix(), tp="0", fn=f"1 - ({costs.gamma})" if gamma is None else f"{1 - gamma:.12g}")
+
+
+def _value(text: str) -> str:
+    root = parse(text).root
+    return f"its {root.value}" if root.kind == "column" else text
+
+
+def _acting(costs: Costs, unnamed: str) -> str:
+    return unnamed if costs.action == DEFAULT_ACTION else quoted(costs.action)
+
+
+def _not_acting(menu: Menu, unnamed: str) -> str:
+    return unnamed if menu.names.otherwise == DEFAULT_OTHERWISE else quoted(menu.names.otherwise)

@@ -1,0 +1,1 @@
+"""From a table and its costs to outcomes and training examples."""

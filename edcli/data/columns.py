@@ -1,0 +1,257 @@
+"""Noticing that a training file has several rows for one customer."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edcli.arrays import Array
+from edcli.batches import Numbering
+from edcli.costs.expression import parse
+from edcli.costs.spec import Menu
+from edcli.errors import UsageError
+from edcli.features.infer import ColumnFacts, Guess, Survey, guess_kind
+from edcli.features.kinds import IgnoredColumn
+from edcli.features.read import ChosenColumn
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells
+from edcli.io.join import LateOutcomes, names_with_outcomes
+from edcli.io.table import PANDAS_INDEX, Table, find_all
+from edcli.text import LevelRule, folded, level_key, loose_name, quoted
+
+_PERSON_NAME = re.compile(
+    r"(customer|cust|client|account|acct|donor|member|user|patient|household|borrower|applicant|subscriber|person)"
+    r"[\W_]*(id|uuid|guid|key|no|nr|num|number|ref)?",
+    re.IGNORECASE,
+)
+_OTHER_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[dD]$")
+# With fewer values, an ID names a kind of row, such as a branch.
+_LEAST_PEOPLE, _LEAST_OTHER_IDS = 20, 50
+_LEAST_REPEATED_SHARE = 0.1
+
+
+class RepeatedId(NamedTuple):
+    column: str
+    repeated_share: float  # That of the rows whose ID has come before.
+
+    @property
+    def warning(self) -> str:
+        return (
+            f"Column {quoted(self.column)} looks like an ID, and its values repeat. Rows with one ID then fall in "
+            f"several folds, which can flatter the figures. Use --group {quoted(self.column)} to keep them together, "
+            "or --time to validate forward. If new rows will have the same IDs, name it in --categorical."
+        )
+
+
+def could_name_people(column: str) -> bool:
+    return _least_values(column) > 0
+
+
+def find_repeated_id(columns: Iterable[ColumnFacts]) -> RepeatedId | None:
+    """Among columns that `could_name_people`."""
+    whole_valued = [facts for facts in columns if not facts.has_many_fractions]
+    for facts in sorted(whole_valued, key=lambda facts: _least_values(facts.name)):
+        samples = facts.numbers, facts.with_digits, facts.words
+        repeats = np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))
+        if len(repeats) < _least_values(facts.name):
+            continue
+        repeats = repeats[:-1]  # The commonest value may only stand for a missing one.
+        if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum():
+            return RepeatedId(facts.name, 1 - len(repeats) / repeats.sum())
+    return None
+
+
+def _least_values(name: str) -> int:
+    """How many different values make a column of this name an ID. 0 if it is named as none."""
+    if _PERSON_NAME.fullmatch(name):
+        return _LEAST_PEOPLE
+    return _LEAST_OTHER_IDS if _OTHER_ID_NAME.search(name) else 0
+
+
+# Which columns of a training table become features.
+
+
+TRUTH_COLUMNS = ("true_gain", "true_stake")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnFlags:
+    features: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    group: str | None = None
+    time: str | None = None
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
+    key: str | None = None  # That of --on.
+
+    def found_in(self, table: Table, late: LateOutcomes | None) -> ColumnFlags:
+        """With the table's own spelling of each name."""
+        return ColumnFlags(
+            group=self.group and table.find(self.group, "--group"),
+            time=self.time and table.find(self.time, "--time"),
+            key=table.find(late.key, "--on") if late else None,
+            features=find_all(table, self.features, "--features"),
+            ignore=find_all(names_with_outcomes(table, late), self.ignore, "--ignore", in_every_file=False),
+            categorical=find_all(table, self.categorical, "--categorical"),
+            increasing=find_all(table, self.increasing, "--increasing"),
+            decreasing=find_all(table, self.decreasing, "--decreasing"),
+        )
+
+
+@dataclass(frozen=True)
+class ReadingPlan:
+    columns: tuple[ChosenColumn, ...]  # In order of name, so that the order of a file's columns changes nothing.
+    time_is_a_number: bool
+
+
+@dataclass(frozen=True)
+class ColumnChoice:
+    plan: ReadingPlan
+    ignored: list[IgnoredColumn]
+    notes: list[str]
+    warnings: list[str]
+    repeated_id: RepeatedId | None
+
+
+class ColumnChooser:
+    def __init__(self, table: Table, menu: Menu, flags: ColumnFlags) -> None:
+        self._table, self._flags = table, flags
+        self._barred = _barred(table, menu, flags)
+        self._needed = {*flags.features, *menu.known_columns()}
+        self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
+        self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
+        spoken_for = {*self._needed, *flags.categorical, *menu.outcome_columns, *table.lacking, *self._nested}
+        people = [name for name in table.names if could_name_people(name) and name not in spoken_for]
+        self._people = [] if flags.group or flags.time else people
+
+    def new_survey(self) -> Survey:
+        """Of the columns that `choose` has to know."""
+        may_be_features = [name for name in self._candidates if name not in self._nested]
+        return Survey(dict.fromkeys([*may_be_features, *self._people, *filter(None, [self._flags.time])]))
+
+    def choose(self, survey: Survey) -> ColumnChoice:
+        flags, notes, warnings = self._flags, [], []
+        for facts in survey.columns.values():
+            facts.catch_up()
+        guesses = {
+            name: Guess("category", "a list or a record") if name in self._nested else guess_kind(survey.columns[name])
+            for name in self._candidates
+        }
+        unfit = self._unfit(guesses)
+        restricts = not all(name in unfit or guesses[name].is_constant for name in flags.features)
+        if flags.features and not restricts:
+            warnings.append(
+                "--features names only columns that would be left out, such as an ID, so they join the usual features "
+                "and do not replace them. To choose the features, name each one."
+            )
+        unwanted = dict.fromkeys(guesses, "not named in --features") if restricts else unfit
+        left_out = self._barred | {name: reason for name, reason in unwanted.items() if name not in self._needed}
+        for name, outline in self._table.lacking.items():
+            if name not in left_out:
+                left_out[name] = "not in every file"
+                if not restricts:
+                    warnings.append(
+                        f"{outline.origin.name} has no column {quoted(name)}, so it is left out of every file."
+                    )
+
+        chosen = []
+        for name, guess in guesses.items():
+            is_categorical = name in flags.categorical
+            if not is_categorical and left_out.get(name) in (None, guess.why_unfit):
+                warnings += [f"Column {quoted(name)} {guess.warning}."] if guess.warning else []
+                notes += [f"Column {quoted(name)} {guess.note}."] if guess.note else []
+            if name not in left_out:
+                kind, offset = ("category", 0.0) if is_categorical else (guess.kind, guess.offset)
+                chosen.append(ChosenColumn(name, kind, name in flags.features, offset))
+        chosen.sort(key=lambda column: loose_name(column.name))
+        time_is_a_number = flags.time is not None and guess_kind(survey.columns[flags.time]).kind == "number"
+        return ColumnChoice(
+            ReadingPlan(tuple(chosen), time_is_a_number),
+            [IgnoredColumn(name, reason) for name, reason in left_out.items()],
+            notes,
+            warnings,
+            find_repeated_id(survey.columns[name] for name in self._people),
+        )
+
+    def _unfit(self, guesses: dict[str, Guess]) -> dict[str, str]:
+        """The columns that are left out unless --features or a cost names them, each with the reason."""
+        flags = self._flags
+        unfit = {name: guess.why_unfit for name, guess in guesses.items() if guess.why_unfit}
+        unfit |= dict.fromkeys(filter(PANDAS_INDEX.fullmatch, guesses), "the index that pandas stored")
+        unfit = {
+            name: reason for name, reason in unfit.items() if name not in flags.categorical or name in self._nested
+        }
+        return unfit | {
+            name: f"named in {flag}"
+            for name, flag in ((flags.key, "--on"), (flags.group, "--group"), (flags.time, "--time"))
+            if name and name in guesses
+        }
+
+
+def _barred(table: Table, menu: Menu, flags: ColumnFlags) -> dict[str, str]:
+    """The columns that can never be features, each with the reason."""
+    barred = dict.fromkeys(menu.first.known_afterwards, "an outcome, not known when deciding")
+    if treatment := menu.treatment:
+        barred |= {name: "in --propensity" for name in parse(treatment.propensity or "1").columns if name in barred}
+        barred[treatment.column] = "the treatment"
+    barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
+    barred |= dict.fromkeys(flags.ignore, "named in --ignore")
+    for name in flags.features:
+        if name in barred:
+            raise UsageError(f"--features {quoted(name)}: it is {barred[name]}, so it cannot be a feature.")
+    return {name: reason for name, reason in barred.items() if name in table.names}
+
+
+def _is_truth(name: str) -> bool:
+    """Each action may have a true gain of its own."""
+    return loose_name(name) in map(loose_name, TRUTH_COLUMNS) or folded(name).startswith(f"{TRUTH_COLUMNS[0]}_")
+
+
+# Reading the --group and --time columns, which steer validation.
+
+
+class GroupReader:
+    def __init__(self, column: str, level_rule: LevelRule = level_key) -> None:
+        self._column, self._level_rule = column, level_rule
+        self.needs = ColumnNeeds.of(texts=[column])
+        self.numbering = Numbering()
+
+    @property
+    def number_of_blank(self) -> int | None:
+        return self.numbering.by_key.get("")
+
+    def read(self, cells: Cells) -> Array:
+        """Each row's group, numbered from 0."""
+        distinct = cells.texts(self._column)
+        return distinct.by_row((self.numbering.number(self._level_rule(text)) for text in distinct.texts), int)
+
+
+class GroupHasher:
+    """For a stream, or parts that are read apart, where no one table of the groups can be kept."""
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+        self.needs = ColumnNeeds.of(texts=[column])
+
+    def read(self, cells: Cells) -> Array:
+        """A number for each row's group."""
+        distinct = cells.texts(self._column)
+        return distinct.by_row((zlib.crc32(level_key(text).encode()) for text in distinct.texts), int)
+
+
+class TimeReader:
+    def __init__(self, column: str, holds_numbers: bool) -> None:
+        self._column = column
+        self.needs = ColumnNeeds.of(texts=[column])
+        self._holds_numbers = holds_numbers
+
+    def read(self, cells: Cells) -> Array:
+        times = cells.numbers(self._column) if self._holds_numbers else cells.dates(self._column)
+        cells.fault(np.isnan(times), lambda _: f"the --time column {quoted(self._column)} has no value")
+        return times

@@ -1,0 +1,174 @@
+"""What was seen in an experiment: each row's outcome under the one action that it got."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from edcli.arrays import Array, take_rows
+from edcli.costs.spec import NO_ACTION
+from edcli.text import figure
+
+# No round number, so that one action's signature is hardly ever another's.
+_SIGNATURE_STEP = 0.0123457
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The arrays have shape (rows,)."""
+
+    given: Array  # The action, or NO_ACTION on a control row.
+    outcome: Array  # The value, or the label as 1 or 0.
+    paid: Array  # Any cost that was not known when deciding.
+    weight: Array
+    propensity: Array | None  # The chance of getting what it got, where that is stated.
+    is_value: bool  # Then the event is only that the value is above 0, and no price depends on it.
+
+    def __len__(self) -> int:
+        return len(self.given)
+
+    @cached_property
+    def event(self) -> Array:
+        return np.asarray(self.outcome > 0)
+
+    @cached_property
+    def amount(self) -> Array:
+        """What the row earned beyond the known prices."""
+        return np.asarray(self.outcome * self.is_value - self.paid)
+
+    @property
+    def arm(self) -> Array:
+        """0 on a control row, and then the actions from 1."""
+        return np.asarray(self.given - NO_ACTION)
+
+    @property
+    def stake(self) -> Array:
+        return np.abs(self.amount)
+
+    @property
+    def signature(self) -> Array:
+        """A number that copies of a row share, and that is above 0 with the event."""
+        return np.asarray(np.where(self.event, 1, -1) * (1 + self.stake) * (1 + _SIGNATURE_STEP * self.given))
+
+    @property
+    def strata(self) -> Array:
+        """In this order, rows come by arm and then by outcome, in any currency."""
+        return np.asarray(3 * self.arm + self.outcome / (np.abs(self.outcome).max() or 1))
+
+    def take(self, rows: Array) -> Observations:
+        propensity = None if self.propensity is None else take_rows(self.propensity, rows)
+        return Observations(
+            self.given[rows],
+            self.outcome[rows],
+            self.paid[rows],
+            take_rows(self.weight, rows),
+            propensity,
+            self.is_value,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    propensities: Array  # (1 + actions, rows): the chance of being a control, and then of getting each action.
+    follows_features: bool  # If not, each is the same on every row.
+
+
+# What each action earns on some rows, as they really turned out.
+
+
+@dataclass(frozen=True, eq=False)
+class CausalDetails:
+    """What an experiment adds."""
+
+    given: Array  # (rows,): the action that each row got, or NO_ACTION.
+    idle_event: Array  # (rows,): the event had nothing been done.
+    effect: Array  # (actions, rows): the change in the value, or in the event, before any cost.
+
+    def take(self, rows: Array) -> CausalDetails:
+        return CausalDetails(self.given[rows], self.idle_event[rows], take_rows(self.effect, rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """A `gain` is always the realised one; a model's estimate is `expected_gain`.
+
+    In an experiment the gains, events and spends are doubly robust: right on average, though on no one row.
+    """
+
+    gain: Array  # (actions, rows)
+    weight: Array  # (rows,)
+    idle_cost: Array  # (rows,): what the row costs if it is not acted on.
+    event: Array  # (actions, rows): the label is positive, or the value is above 0.
+    spend: Array | None = None  # (actions, rows): what acting on the row costs. None where acting has no price.
+    causal: CausalDetails | None = None
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    @property
+    def idle_event(self) -> Array:
+        """Where not acting has a price, there is one label for all actions."""
+        return self.causal.idle_event if self.causal else np.asarray(self.event[0])
+
+    @property
+    def stake(self) -> Array:
+        """Shape (rows,): that of the action with the most at stake."""
+        return np.asarray(np.abs(self.gain).max(axis=0))
+
+    @property
+    def signature(self) -> Array:
+        """Shape (rows,): a number that copies of a row share, and that is above 0 on one side."""
+        return np.asarray(self.gain[0])
+
+    def take(self, rows: Array) -> Outcomes:
+        """`rows` is a mask, or positions."""
+        return Outcomes(
+            take_rows(self.gain, rows),
+            take_rows(self.weight, rows),
+            take_rows(self.idle_cost, rows),
+            take_rows(self.event, rows),
+            None if self.spend is None else take_rows(self.spend, rows),
+            self.causal and self.causal.take(rows),
+        )
+
+
+# What a file says of some rows. An experiment's observations become outcomes once all are known.
+Recorded = Outcomes | Observations
+
+
+# Noticing that one row outweighs all the others.
+
+
+# In a smaller file it goes without saying.
+_LEAST_ROWS = 20
+
+
+class LargestStake:
+    def __init__(self) -> None:
+        self._rows, self._stake, self._all_stakes, self._place = 0, 0.0, 0.0, ""
+
+    def add(self, recorded: Recorded, lines: Array, place_of: Callable[[int], str]) -> None:
+        """`place_of` names a line and its file."""
+        stakes = recorded.stake * recorded.weight
+        self._rows += len(stakes)
+        self._all_stakes += float(stakes.sum())
+        if stakes.max(initial=0) > self._stake:
+            self._stake, self._place = float(stakes.max()), place_of(int(lines[stakes.argmax()]))
+
+    def merge(self, later: Self) -> None:
+        self._rows += later._rows
+        self._all_stakes += later._all_stakes
+        if later._stake > self._stake:
+            self._stake, self._place = later._stake, later._place
+
+    def warning(self) -> str | None:
+        if self._rows < _LEAST_ROWS or self._stake <= self._all_stakes / 2:
+            return None
+        return (
+            f"{self._place}: this one row holds {self._stake / self._all_stakes:.1%} of all the stakes "
+            f"({figure(self._stake)}), so the figures rest on it. Check that it is no mistake."
+        )

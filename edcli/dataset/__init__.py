@@ -1,1 +1,0 @@
-"""Features, examples and their encoding, as arrays that know nothing of files."""

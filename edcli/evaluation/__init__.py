@@ -1,0 +1,1 @@
+"""What a model earns, how sure that is, and whether its input can be trusted."""

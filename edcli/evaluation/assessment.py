@@ -1,0 +1,272 @@
+"""A regret table in a sentence or two."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from edcli.arrays import Array
+from edcli.causal.checks import Design
+from edcli.costs.expression import number_or_share
+from edcli.costs.spec import NO_ACTION, Menu
+from edcli.data.outcomes import CausalDetails, Outcomes
+from edcli.errors import UsageError
+from edcli.evaluation.curves import CurveMeter, GammaCurve, GammaMeter, ProfitCurve
+from edcli.evaluation.intervals import BUCKETS, Interval, Resampling, StakeMeter
+from edcli.evaluation.profit import (
+    RANDOM,
+    STANDARD_POLICIES,
+    WHY_NO_SAVINGS,
+    Ledger,
+    Lineup,
+    OverLimits,
+    Policy,
+    RegretTable,
+)
+from edcli.models.model import FittedModel
+from edcli.models.registry import open_learners
+from edcli.models.scores import Choice, Scores, of_action
+from edcli.policy.limits import Limits
+from edcli.solver.losses import Target
+from edcli.text import figure, interval_text, quoted
+
+
+@dataclass(frozen=True)
+class Verdict:
+    text: str
+    is_good: bool
+
+
+_ONE_FOR_ALL = "As far as these rows show, one action for everyone is as good"
+
+
+def constant_model_words(action: int, lineup: Lineup, is_linear_hinge: bool) -> str:
+    if lineup.names.are_given:
+        decision = quoted(lineup.names.for_all(action))
+    else:
+        decision = "it acts on none" if action == NO_ACTION else "it acts on all"
+    start = f"The model makes the same decision for every row: {decision}"
+    if is_linear_hinge:
+        return f"{start}, as a linear hinge does when one side's stakes dominate; try --loss logistic, or no --loss."
+    if lineup.is_caused:
+        return f"{start}. {_ONE_FOR_ALL}."
+    return f"{start}; check the costs, or try more rows or more telling columns."
+
+
+def rival_words(table: RegretTable, name: str) -> str:
+    if table.lineup.names.are_given or name not in (*STANDARD_POLICIES, RANDOM):
+        return quoted(table.label(name))
+    return "acting at random" if name == RANDOM else f"acting on {name}"
+
+
+def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: bool, is_automatic: bool) -> Verdict:
+    """Out of fold, the table is that of the folds' models, which may vary where the saved one has `only_action`."""
+    model = table["model"]
+    if table.is_limited and not model.acted:
+        return Verdict("Within the limits, the model acts on no row.", is_good=False)
+    if only_action is None and not table.is_limited and (not model.acted or table.rows in model.rows_by_action):
+        only_action = model.rows_by_action.index(table.rows) if model.acted else NO_ACTION
+    if only_action is not None:
+        return Verdict(constant_model_words(only_action, table.lineup, is_linear_hinge), is_good=False)
+    strongest = max(table.rivals, key=lambda rival: rival.profit)
+    closest = table.closest_rival
+    is_good = closest.lead_interval[0] > 0
+    if strongest.lead_interval[0] > 0:
+        rival, closest_rival = rival_words(table, strongest.name), rival_words(table, closest.name)
+        text = f"The model earns {figure(strongest.lead)} more than {rival} ({_interval(strongest)})"
+        text += "." if is_good else f", but is not clearly better than {closest_rival} ({_interval(closest)})."
+    else:
+        text = _shortfall(table, strongest, is_automatic)
+    if not strongest.is_within_limits:
+        text += " That rule goes over the limits, which bind only models."
+    return Verdict(text, is_good)
+
+
+def _interval(rival: Policy) -> str:
+    low, high = rival.lead_interval
+    scale = rival.lead or high - low
+    return f"95% interval {interval_text(rival.lead_interval, scale)}"
+
+
+def _shortfall(table: RegretTable, rival: Policy, is_automatic: bool) -> str:
+    if rival.lead_interval[1] < 0:
+        standing = "worse than"
+    elif rival.lead <= 0:
+        standing = "no better than"
+    else:
+        standing = "not clearly better than"
+    text = f"The model is {standing} {rival_words(table, rival.name)}"
+    text += f": its lead is {figure(rival.lead)} ({_interval(rival)})"
+    if rival.name not in (*STANDARD_POLICIES, RANDOM):
+        return f"{text}."
+    if table.lineup.is_caused and rival.name != RANDOM:
+        return f"{text}. {_one_for_all(rival)}."
+    advice = "more rows or more telling columns" if is_automatic else "more rows, or a fit that chooses its own method"
+    return f"{text}; try {advice}."
+
+
+def _one_for_all(rival: Policy) -> str:
+    which = ", and that is to do nothing" if rival.name == "none" else ""
+    if rival.lead_interval[1] < 0:
+        return f"One action for everyone does better{which}"
+    return f"{_ONE_FOR_ALL}{which}{'. More rows may tell otherwise' if rival.lead > 0 else ''}"
+
+
+# What a model must show before it is promoted.
+
+
+@dataclass(frozen=True)
+class Gates:
+    min_savings: float | None = None
+    min_lead: float | None = None
+
+    @staticmethod
+    def as_typed(min_savings: str | None, min_lead: str | None) -> "Gates":
+        if min_lead is not None and "%" in min_lead:
+            raise UsageError("--min-lead is a sum of money, such as 0 or 500. For a share, use --min-savings.")
+        return Gates(
+            None if min_savings is None else number_or_share(min_savings, "--min-savings"),
+            None if min_lead is None else number_or_share(min_lead, "--min-lead"),
+        )
+
+    def failure(self, table: RegretTable) -> str | None:
+        """Why the first gate that fails does."""
+        savings = table["model"].savings
+        if self.min_savings is not None and savings is None:
+            return f"--min-savings: there are no savings to measure, as {WHY_NO_SAVINGS}."
+        if self.min_savings is not None and savings is not None and savings < self.min_savings:
+            return f"--min-savings {100 * self.min_savings:g}%: the model's savings are only {savings:.2%}."
+        closest = table.closest_rival
+        if self.min_lead is not None and (low := closest.lead_interval[0]) <= self.min_lead:
+            return (
+                f"--min-lead {self.min_lead:.15g}: the model's lead over {rival_words(table, closest.name)} "
+                f"may be as low as {figure(low)}."
+            )
+        return None
+
+
+# What each action of an experiment does to the average row.
+
+
+@dataclass(frozen=True)
+class MeanPerRow:
+    mean: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class AverageEffect:
+    rows: int  # Those that got the action.
+    effect: MeanPerRow  # On the value, or on the event's chance.
+    gain: MeanPerRow  # After the costs.
+
+
+class EffectMeter:
+    def __init__(self, actions: int, seed: int) -> None:
+        self._seed, self._rows_given = seed, np.zeros(actions, int)
+        self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
+        self._effects, self._gains = ([_Total() for _ in range(actions)] for _ in range(2))
+
+    def add(self, outcomes: Outcomes, causal: CausalDetails, bucket: Array) -> None:
+        self._rows_given += np.bincount(causal.given[causal.given != NO_ACTION], minlength=len(self._rows_given))
+        self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
+        self._weight_by_bucket += np.bincount(bucket, outcomes.weight, BUCKETS)
+        for total, values in zip([*self._effects, *self._gains], [*causal.effect, *outcomes.gain], strict=True):
+            total.add(values * outcomes.weight, bucket)
+
+    def result(self) -> list[AverageEffect]:
+        resampling, weight = Resampling(self._rows_by_bucket, self._seed), float(self._weight_by_bucket.sum())
+
+        def per_row(total: _Total) -> MeanPerRow:
+            whole, evidence = float(total.by_bucket.sum()), total.stakes.result(self._rows_by_bucket, None)
+            errors, weight_errors = resampling.errors(np.array([total.by_bucket, self._weight_by_bucket]))
+            unseen = evidence.gaining.telling_stake, evidence.losing.telling_stake
+            return MeanPerRow(whole / weight, resampling.ratio_interval(whole, errors, weight, weight_errors, *unseen))
+
+        return [
+            AverageEffect(rows, per_row(effect), per_row(gain))
+            for rows, effect, gain in zip(self._rows_given.tolist(), self._effects, self._gains, strict=True)
+        ]
+
+
+class _Total:
+    def __init__(self) -> None:
+        self.by_bucket, self.stakes = np.zeros(BUCKETS), StakeMeter()
+
+    def add(self, weighted: Array, bucket: Array) -> None:
+        self.by_bucket += np.bincount(bucket, weighted, BUCKETS)
+        self.stakes.add(weighted[None], bucket)
+
+
+# The assessment of a model's decisions, which `fit` and `evaluate` share.
+
+
+@dataclass(frozen=True)
+class PolicyInForce:
+    new_costs: Menu | None = None  # Where the model was fitted at others.
+    limits: Limits = field(default_factory=Limits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    menu: Menu
+    policy: PolicyInForce
+    table: RegretTable
+    curve: ProfitCurve
+    gamma_curve: GammaCurve | None  # Only for one action, a constant gamma other than 0, and no limits.
+    surrogate_risk: float | None  # Summed over the actions.
+    design: Design | None  # This and the effects are an experiment's.
+    effects: list[AverageEffect]
+    verdict: Verdict
+
+
+class Assessor:
+    def __init__(self, model: FittedModel, lineup: Lineup, policy: PolicyInForce | None = None) -> None:
+        self._model, self._policy = model, policy or PolicyInForce()
+        self._menu = menu = self._policy.new_costs or model.menu
+        self._loss = None if self._policy.new_costs else model.loss  # At new costs, the scores are in money.
+        self.ledger = Ledger(model.settings.seed, lineup)
+        self._curve = CurveMeter()
+        gamma = None if self._policy.limits or len(menu) > 1 else menu.first.constant_gamma
+        self._gamma_curve = GammaMeter(gamma, is_share=menu.first.form == "label") if gamma else None
+        self._effects = EffectMeter(len(menu), model.settings.seed)
+        self._surrogate_loss = 0.0
+
+    def add(self, choice: Choice, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None) -> None:
+        """`decisions` are as `Ledger.add` takes them."""
+        bucket = self.ledger.add(outcomes, decisions, group)
+        # The scores of different actions can only be compared in money.
+        best = choice.of_best if len(self._menu) == 1 else Scores.in_money(choice.of_best.expected_gain)
+        gain = of_action(outcomes.gain, choice.best)
+        self._curve.add(best, gain, outcomes.weight, bucket)
+        if self._gamma_curve:
+            self._gamma_curve.add(best, gain, outcomes.weight)
+        if outcomes.causal:
+            self._effects.add(outcomes, outcomes.causal, bucket)
+        for action, score, gain in zip(self._model.actions, choice.score, outcomes.gain, strict=True):
+            if self._loss and action.loss:
+                target = Target.of_sides(self._loss, gain > 0, outcomes.weight * np.abs(gain))
+                self._surrogate_loss += target.total_loss(score)
+
+    def result(
+        self, design: Design | None, only_action: int | None = None, over_limits: OverLimits | None = None
+    ) -> Assessment:
+        """`only_action` is the saved model's, if it is known to have just one."""
+        model, table = self._model, self.ledger.table(over_limits)
+        curve = self._curve.result(table.evidence)
+        if table.is_limited:
+            share, profit = table["model"].weighted_acted / table.weight, table["model"].profit
+            curve = replace(curve, chosen=replace(curve.chosen, share=share, profit=profit))
+        return Assessment(
+            menu=self._menu,
+            policy=self._policy,
+            table=table,
+            curve=curve,
+            gamma_curve=self._gamma_curve.result() if self._gamma_curve else None,
+            surrogate_risk=self._surrogate_loss / table.weight if self._loss else None,
+            design=design,
+            effects=self._effects.result() if design else [],
+            verdict=verdict_on(
+                table, only_action, model.is_linear_hinge, is_automatic=len(open_learners(model.settings)) > 1
+            ),
+        )

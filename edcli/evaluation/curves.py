@@ -1,0 +1,271 @@
+"""Profit along the ranking by score."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from edcli.arrays import Array, quantile_positions, weighted_mean, weighted_quantiles
+from edcli.evaluation.intervals import BUCKETS, Evidence
+from edcli.models.scores import Scores
+
+_BINS = 100
+# The bins' edges come from this many first rows. Later rows only add to them.
+_EDGE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    share: float  # Of the weight, acted on from the highest score down.
+    profit: float
+    half_interval: float  # Half the width of a pointwise 95% interval.
+
+
+@dataclass(frozen=True)
+class Decile:
+    share: float
+    rows: int
+    expected_gain: float
+    realised_gain: float
+    profit: float  # Of acting on this decile and those above it.
+
+
+@dataclass(frozen=True)
+class ProfitCurve:
+    points: list[CurvePoint]
+    chosen: CurvePoint  # Where the score passes 0, or a limit stops the model.
+    deciles: list[Decile]
+
+
+class _Sums(NamedTuple):
+    """For each bin of scores, from the highest down. All but `rows` are weighted."""
+
+    rows: Array
+    weight: Array
+    expected_gain: Array
+    gain: Array
+
+
+class CurveMeter:
+    def __init__(self) -> None:
+        self._waiting: list[Array] = []
+        self._edges = np.empty(0)
+        self._sums = np.zeros((len(_Sums._fields), 0))
+        self._gain_by_bucket = np.zeros((0, BUCKETS))  # (bins, BUCKETS)
+        self._rows_by_bucket = np.zeros(BUCKETS)
+
+    def add(self, scores: Scores, gain: Array, weight: Array, bucket: Array) -> None:
+        """The scores and the gain are those of each row's best action."""
+        self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
+        self._waiting.append(np.array([scores.score, scores.expected_gain, gain, weight, bucket]))
+        if len(self._edges) or sum(block.shape[1] for block in self._waiting) >= _EDGE_ROWS:
+            self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        if not self._waiting:
+            return
+        score, expected_gain, gain, weight, bucket = np.concatenate(self._waiting, axis=1)
+        self._waiting = []
+        if not len(self._edges):
+            quantiles = weighted_quantiles(score, weight, np.arange(1, _BINS) / _BINS)
+            self._edges = np.unique(np.append(quantiles, 0.0))
+            self._sums = np.zeros((len(_Sums._fields), len(self._edges) + 1))
+            self._gain_by_bucket = np.zeros((len(self._edges) + 1, BUCKETS))
+        bins = len(self._edges) - self._edges.searchsorted(score)
+        terms = _Sums(np.ones(len(score)), weight, weight * expected_gain, weight * gain)
+        self._sums += [np.bincount(bins, values, len(self._edges) + 1) for values in terms]
+        np.add.at(self._gain_by_bucket.reshape(-1), bins * BUCKETS + bucket.astype(np.intp), terms.gain)
+
+    def result(self, evidence: Evidence) -> ProfitCurve:
+        self._add_waiting()
+        # Entry n holds the sums over the n highest bins.
+        so_far = _Sums(*np.pad(self._sums.cumsum(axis=1), ((0, 0), (1, 0))))
+        shares = so_far.weight / so_far.weight[-1]
+        half_intervals = np.pad(self._half_intervals(evidence), (1, 0))
+        points = list(map(CurvePoint, shares.tolist(), so_far.gain.tolist(), half_intervals.tolist()))
+        bins_above_zero = np.count_nonzero(self._edges >= 0)
+        return ProfitCurve(points, points[bins_above_zero], list(_deciles(so_far, shares)))
+
+    def _half_intervals(self, evidence: Evidence) -> Array:
+        """From the spread among the buckets, and that of one row which was not seen."""
+        so_far = self._gain_by_bucket.cumsum(axis=0)
+        deviations = so_far - np.outer(so_far.sum(axis=1), self._rows_by_bucket / self._rows_by_bucket.sum())
+        unseen = max(evidence.gaining.telling_stake, evidence.losing.telling_stake)
+        return np.asarray(1.96 * np.sqrt(np.square(deviations).sum(axis=1) + unseen**2))
+
+
+def _deciles(so_far: _Sums, shares: Array) -> Iterator[Decile]:
+    """Tied scores cannot be parted, so there may be fewer than ten."""
+    nearest_to_tenths = [int(np.abs(shares - tenth / 10).argmin()) for tenth in range(1, 10)]
+    for start, end in pairwise(sorted({0, *nearest_to_tenths, len(shares) - 1})):
+        within = _Sums(*(sums[end] - sums[start] for sums in so_far))
+        if within.weight > 0:
+            yield Decile(
+                share=float(shares[end]),
+                rows=int(within.rows),
+                expected_gain=float(within.expected_gain / within.weight),
+                realised_gain=float(within.gain / within.weight),
+                profit=float(so_far.gain[end]),
+            )
+
+
+# Profit as a constant cost of acting varies.
+
+
+_POINTS = 25
+
+
+@dataclass(frozen=True)
+class GammaPoint:
+    gamma: float
+    model_profit: float  # Deciding again at this gamma.
+    all_profit: float
+
+
+@dataclass(frozen=True)
+class GammaCurve:
+    gamma_in_force: float
+    points: list[GammaPoint]
+
+
+class GammaMeter:
+    def __init__(self, gamma_in_force: float, is_share: bool) -> None:
+        """As a share of the costs, gamma lies between 0 and 1. In money it is tried up to three times its size."""
+        self._gamma_in_force = gamma_in_force
+        gammas = np.linspace(0.02, 0.98, _POINTS) if is_share else gamma_in_force * np.linspace(0, 3, _POINTS)
+        self._gammas = np.sort(gammas)
+        # Entry n is for the rows that are worth acting on at just the n lowest gammas.
+        self._weight, self._gain = np.zeros((2, _POINTS + 1))
+
+    def add(self, scores: Scores, gain: Array, weight: Array) -> None:
+        break_even_gamma = scores.expected_gain + self._gamma_in_force
+        worthwhile_gammas = self._gammas.searchsorted(break_even_gamma)
+        self._weight += np.bincount(worthwhile_gammas, weight, _POINTS + 1)
+        self._gain += np.bincount(worthwhile_gammas, weight * gain, _POINTS + 1)
+
+    def result(self) -> GammaCurve:
+        weight_from, gain_from = (sums[::-1].cumsum()[::-1].tolist() for sums in (self._weight, self._gain))
+        points = []
+        for count, gamma in enumerate(self._gammas.tolist(), 1):
+            saved_per_action = self._gamma_in_force - gamma
+            model_profit = gain_from[count] + saved_per_action * weight_from[count]
+            all_profit = gain_from[0] + saved_per_action * weight_from[0]
+            points.append(GammaPoint(gamma, model_profit, all_profit))
+        return GammaCurve(self._gamma_in_force, points)
+
+
+# How well the probabilities rank the rows, and how near they come to the rates that followed.
+
+
+# Past so many different probabilities, those whose log-odds round to the same step count as tied.
+_MOST_DISTINCT = 500_000
+_STEPS_IN_A_LOG_ODDS = 2**13
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    """The arrays have shape (rows,)."""
+
+    chance: Array  # NaN on a row that has none.
+    event: Array
+
+    def take(self, rows: Array) -> "Forecasts":
+        return Forecasts(self.chance[rows], self.event[rows])
+
+
+@dataclass(frozen=True)
+class RateDecile:
+    share: float  # Of the weight, from the highest probability down to here.
+    rows: int
+    predicted: float
+    actual: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranking:
+    auc: float | None  # These two need rows with the event and rows without.
+    ks: float | None
+    brier: float
+    predicted_rate: float
+    deciles: list[RateDecile]
+
+    @property
+    def gini(self) -> float | None:
+        return None if self.auc is None else 2 * self.auc - 1
+
+
+class _Ties(NamedTuple):
+    """For each set of rows with one probability."""
+
+    chance: Array
+    rows: Array
+    weight: Array
+    event_weight: Array
+
+
+class RankingMeter:
+    def __init__(self) -> None:
+        self._parts: list[Array] = []
+        self._unmerged, self._is_exact, self._squared_error = 0, True, 0.0
+
+    def add(self, forecasts: Forecasts, weight: Array) -> None:
+        counts = (weight > 0) & ~np.isnan(forecasts.chance)
+        chance, event, weight = forecasts.chance[counts], forecasts.event[counts], weight[counts]
+        self._squared_error += float(weight @ np.square(chance - event))
+        self._parts.append(np.array(_Ties(chance, np.ones(len(chance)), weight, weight * event)))
+        self._unmerged += len(chance)
+        if self._unmerged > _MOST_DISTINCT // 2:
+            self._merged()
+
+    def _merged(self) -> _Ties:
+        """From the highest probability down."""
+        ties = _Ties(*np.concatenate(self._parts, axis=1))
+        keys, place = np.unique(
+            -ties.chance if self._is_exact else -_rounded_log_odds(ties.chance), return_inverse=True
+        )
+        if self._is_exact and len(keys) > _MOST_DISTINCT:
+            self._is_exact = False
+            return self._merged()
+        rows, weight, event_weight = (np.bincount(place, each) for each in ties[1:])
+        chance = -keys if self._is_exact else np.bincount(place, ties.chance * ties.weight) / weight
+        merged = _Ties(chance, rows, weight, event_weight)
+        self._parts, self._unmerged = [np.array(merged)], 0
+        return merged
+
+    def result(self) -> Ranking | None:
+        """None if no row had a probability."""
+        if not any(part.size for part in self._parts):
+            return None
+        ties, auc, ks = self._merged(), None, None
+        other_weight = ties.weight - ties.event_weight
+        if ties.event_weight.any() and other_weight.any():
+            events, others = (each / each.sum() for each in (ties.event_weight, other_weight))
+            auc = float(others @ (events.cumsum() - events / 2))
+            ks = float(np.abs(events.cumsum() - others.cumsum()).max())
+        brier, predicted_rate = self._squared_error / float(ties.weight.sum()), weighted_mean(ties.chance, ties.weight)
+        return Ranking(auc=auc, ks=ks, brier=brier, predicted_rate=predicted_rate, deciles=_rates_by_decile(ties))
+
+
+def _rounded_log_odds(chance: Array) -> Array:
+    short_of_sure = chance.clip(1e-15, 1 - 1e-15)
+    return np.asarray(np.rint(np.log(short_of_sure / (1 - short_of_sure)) * _STEPS_IN_A_LOG_ODDS))
+
+
+def _rates_by_decile(ties: _Ties) -> list[RateDecile]:
+    """Tied rows cannot be parted, so there may be fewer than ten."""
+    ends = quantile_positions(ties.weight, np.arange(1, 10) / 10) + 1
+    deciles = []
+    for start, end in pairwise(sorted({0, *ends.tolist(), len(ties.weight)})):
+        within = _Ties(*(each[start:end] for each in ties))
+        weight = within.weight.sum()
+        deciles.append(
+            RateDecile(
+                share=float(ties.weight[:end].sum() / ties.weight.sum()),
+                rows=int(within.rows.sum()),
+                predicted=float(within.chance @ within.weight / weight),
+                actual=float(within.event_weight.sum() / weight),
+            )
+        )
+    return deciles

@@ -1,0 +1,242 @@
+"""A few telling values of each column, and the typical one, from the histograms of the training rows."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from edcli.arrays import Array, constant_rows, quantile_positions, row_spans
+from edcli.costs.expression import parse
+from edcli.costs.spec import Prices
+from edcli.data.examples import Batch
+from edcli.errors import Log
+from edcli.features.drift import SHOWN_SHARES, Histogram, TrainingHistograms
+from edcli.features.kinds import FIRST_LEVEL, Feature, part_codes
+from edcli.models.file import ModelSource, open_model
+from edcli.models.model import FittedAction, FittedModel
+from edcli.models.reasons import MIXED, Influence
+from edcli.text import LEVEL_RULES, LevelRule
+
+# A number may be rounded by this share of the way to its nearest neighbour.
+_ROUNDING_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """In the column's own units, or codes for a category. NaN is a gap."""
+
+    values: list[float]
+    typical: float  # The median, or the commonest level.
+
+
+def landmarks_of(columns: tuple[Feature, ...], histograms: TrainingHistograms) -> list[Landmarks]:
+    return [
+        _landmarks(feature, histogram, histograms.dates.get(feature.name, np.empty(0)))
+        for feature, histogram in zip(columns, histograms.features, strict=True)
+    ]
+
+
+def _landmarks(feature: Feature, histogram: Histogram, days: Array) -> Landmarks:
+    counts = histogram.counts[0]
+    gap = [np.nan] if counts[-1] else []
+    if feature.kind == "category":
+        commonest = histogram.edges[np.argsort(-counts[:-2], kind="stable")]
+        levels = commonest[commonest >= FIRST_LEVEL].tolist()
+        return Landmarks(levels + gap, levels[0] if levels else np.nan)
+    quantiles = days.tolist() if feature.kind == "date" else _quantiles(feature, histogram)
+    if not quantiles:
+        return Landmarks([], np.nan)
+    values, median = sorted(set(quantiles)), quantiles[len(quantiles) // 2]
+    if feature.kind == "number":
+        values = _filled_out(values, feature, histogram)
+        median, values = _rounded(median, values), [_rounded(value, values) for value in values]
+    return Landmarks(values + gap, median)
+
+
+def _quantiles(feature: Feature, histogram: Histogram) -> list[float]:
+    edges = histogram.edges
+    if not len(edges):
+        return []
+    # An edge may fall a row short of its share.
+    places = quantile_positions(histogram.counts[0, : len(edges)], SHOWN_SHARES - 0.002)
+    return list(map(feature.own_units, edges[places]))
+
+
+def _filled_out(values: list[float], feature: Feature, histogram: Histogram) -> list[float]:
+    """A short run of whole numbers is shown in full, and a column that is nearly constant with its extremes."""
+    if len(values) == 1:
+        values = sorted({*values, *map(feature.own_units, histogram.edges[[0, -1]])})
+    if all(value.is_integer() for value in values) and values[-1] - values[0] <= len(SHOWN_SHARES):
+        return list(map(float, range(int(values[0]), int(values[-1]) + 1)))
+    return values
+
+
+def _rounded(value: float, values: list[float]) -> float:
+    """To three digits, or to as many more as tell it from its neighbours. A whole number may be a code, and stays."""
+    if value.is_integer():
+        return value
+    room = _ROUNDING_SHARE * min((abs(other - value) for other in values if other != value), default=0.0)
+    shortened = (float(f"{value:.{digits}g}") for digits in range(3, 18))
+    return next(short for short in shortened if abs(short - value) <= room)
+
+
+# What a model says of a typical row as one column at a time takes other values.
+
+
+_FEATURES_AT_ONCE = 100
+
+
+@dataclass(frozen=True)
+class EffectPoint:
+    value: float | str | None  # A number, a date, a level, or None for a gap.
+    is_typical: bool
+    probability: float | None
+    expected_gains: list[float]  # For each action.
+
+
+def column_effects(model: FittedModel) -> dict[Feature, list[EffectPoint]]:
+    """A part of a date has its own, and stays as it is while the date moves."""
+    landmarks = landmarks_of(model.columns, model.histograms)
+    values, typical = [each.values for each in landmarks], [each.typical for each in landmarks]
+    names = [feature.name for feature in model.columns]
+    for part in model.features[len(names) :]:
+        assert part.date_part
+        values.append(list(range(FIRST_LEVEL, part.code_count)))
+        typical.append(float(part_codes(np.array(typical[names.index(part.name)]), part.date_part)))
+    effects = {}
+    for first in range(0, len(values), _FEATURES_AT_ONCE):
+        places = range(first, min(first + _FEATURES_AT_ONCE, len(values)))
+        spans = row_spans([len(values[place]) for place in places])
+        rows = np.tile(np.array(typical)[:, None], spans[-1].stop)
+        for place, span in zip(places, spans, strict=True):
+            rows[place, span] = values[place]
+        chances, gains = _scored(model, rows)
+        for place, span in zip(places, spans, strict=True):
+            feature = model.features[place]
+            effects[feature] = [
+                EffectPoint(_shown(feature, value), value == typical[place], chance, own_gains)
+                for value, chance, own_gains in zip(values[place], chances[span], gains[span], strict=True)
+            ]
+    return effects
+
+
+def _shown(feature: Feature, value: float) -> float | str | None:
+    if np.isnan(value):
+        return None
+    if feature.kind == "category":
+        return feature.level_of(int(value))
+    return feature.text_of(value) if feature.kind == "date" else value + 0.0
+
+
+def _scored(model: FittedModel, rows: Array) -> tuple[list[float | None], list[list[float]]]:
+    """Each row's probability and gains. `rows` is like a matrix, but in the columns' own units."""
+    matrix = (rows - np.array([[feature.offset] for feature in model.features])).astype(np.float32)
+    known_scores: dict[object, Array] = {}
+    scores = [action.scores(Batch(matrix, _prices(model, action, rows), known_scores)) for action in model.actions]
+    chance = scores[0].probability if model.has_one_chance else None
+    gains = np.array([each.expected_gain for each in scores]).T.tolist()
+    return [None] * len(gains) if chance is None else chance.tolist(), gains
+
+
+def _prices(model: FittedModel, action: FittedAction, rows: Array) -> Prices:
+    """A price that these rows do not settle is the usual one."""
+    columns = {feature.name: (feature, values) for feature, values in zip(model.columns, rows, strict=False)}
+    fixed = action.training.fixed_prices.columns
+
+    def numbers(name: str) -> Array:
+        if name in columns and columns[name][0].kind == "number":
+            return np.asarray(columns[name][1])
+        return np.array(list(map(_as_number, texts(name, str.strip).tolist())))
+
+    def texts(name: str, level_rule: LevelRule) -> Array:
+        if name not in columns:
+            return np.array([level_rule(str(fixed.get(name, "")))], object)
+        shown = (_shown(columns[name][0], value) for value in columns[name][1].tolist())
+        return np.array([level_rule("" if each is None else str(each)) for each in shown], object)
+
+    def price(text: str, usual: float) -> Array:
+        values = parse(text).evaluate(numbers, texts, LEVEL_RULES[model.level_rule])
+        return constant_rows(np.where(np.isfinite(values), values, usual), rows.shape[1])
+
+    return action.costs.known_cells().map_with(action.training.usual_prices, price)
+
+
+def _as_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+# What each of a model's columns does.
+
+
+@dataclass(frozen=True)
+class ExplainRequest:
+    model: ModelSource
+
+
+@dataclass(frozen=True)
+class FeatureRole:
+    feature: Feature
+    importance: float
+    share: float  # Of all the features' importance.
+    direction: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    model: FittedModel
+    roles: list[FeatureRole]  # Over all the actions, the most important first.
+    roles_by_action: list[list[FeatureRole]]
+    effects: dict[Feature, list[EffectPoint]]
+
+
+def explain(request: ExplainRequest, log: Log) -> Explanation:
+    model = open_model(request.model)
+    if not model.typical_action.training.directions_hold:
+        log.note(
+            "This model is from edcli 0.1.0, so a direction is only an overall trend, and may turn within a column's "
+            "range. Fit it again for directions that hold."
+        )
+    by_action = [_roles(model, action.training.influences) for action in model.actions]
+    roles = by_action[0] if len(by_action) == 1 else _over_all(by_action)
+    return Explanation(model, roles, by_action, column_effects(model))
+
+
+def _roles(model: FittedModel, influences: tuple[Influence, ...]) -> list[FeatureRole]:
+    features = {feature.name: feature for feature in model.columns}
+    total = sum(influence.importance for influence in influences) or 1
+    return [
+        FeatureRole(features[each.name], each.importance, each.importance / total, _direction(model, each))
+        for each in influences
+    ]
+
+
+def _direction(model: FittedModel, influence: Influence) -> str:
+    """The rows' other columns and their costs can hide the trend that a constraint or a card gives a column."""
+    held = model.settings.monotone.direction_of(influence.name) or _trend_on_card(model, influence.name)
+    if not held or influence.direction != MIXED:
+        return influence.direction
+    return f"the {'probability' if model.has_one_chance else 'score'} {'rises' if held > 0 else 'falls'} with it"
+
+
+def _trend_on_card(model: FittedModel, name: str) -> int:
+    """Of the probability, which falls as the points rise."""
+    columns = model.card.columns if model.card else ()
+    return next((-column.trend for column in columns if model.features[column.bins.feature].name == name), 0)
+
+
+def _over_all(by_action: list[list[FeatureRole]]) -> list[FeatureRole]:
+    by_feature = defaultdict(list)
+    for role in itertools.chain(*by_action):
+        by_feature[role.feature].append(role)
+    overall = []
+    for feature, roles in by_feature.items():
+        directions = {role.direction for role in roles}
+        importance, share = fmean(role.importance for role in roles), fmean(role.share for role in roles)
+        direction = directions.pop() if len(directions) == 1 else "differs by action"
+        overall.append(FeatureRole(feature, importance, share, direction))
+    return sorted(overall, key=lambda role: -role.share)

@@ -1,0 +1,122 @@
+"""What a new model, and each recipe that was tried, earns on the rows that its folds held out."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edcli.arrays import Array, by_action
+from edcli.causal.checks import Design
+from edcli.data.examples import Batch, Examples
+from edcli.data.outcomes import Outcomes
+from edcli.errors import Log
+from edcli.evaluation.assessment import Assessment, Assessor
+from edcli.evaluation.curves import Forecasts, RankingMeter
+from edcli.evaluation.leakage import Likeness
+from edcli.evaluation.profit import Ledger, Lineup, Policy, RegretTable
+from edcli.evaluation.segments import Breakdown, CountedRows, Validation, by_period
+from edcli.models.base import Recipe
+from edcli.models.model import FittedAction, FittedModel
+from edcli.models.scorers import Scorer
+from edcli.models.scores import of_action
+from edcli.training.read import TrainingSet
+from edcli.training.selection import Comparison
+
+_ASSESSED_ROWS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class LeaderboardEntry:
+    recipe: Recipe
+    penalty: float | None
+    share: float
+    policy: Policy
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutOfFold:
+    folds: int
+    is_forward: bool
+    is_of_sample: bool  # Then its rows are weighted to stand for all.
+    assessment: Assessment
+    leaderboard: list[LeaderboardEntry]  # The most profitable first.
+
+
+@dataclass(frozen=True, eq=False)
+class FoldJudge:
+    model: FittedModel
+    lineup: Lineup
+    comparison: Comparison
+    outcomes: Outcomes
+    likeness: Likeness
+
+    def result(self, design: Design | None, only_action: int | None, all_rows: int, log: Log) -> OutOfFold:
+        comparison = self.comparison
+        if (sample_rows := len(comparison.sample_rows)) < len(self.outcomes):
+            log.note(f"Validation trained on a sample of {sample_rows:,} rows, and scored {len(self.outcomes):,}.")
+        assessor = Assessor(self.model, self.lineup)
+        for rows in self._held_out_blocks():
+            choice = comparison.choice.take(rows)
+            assessor.add(choice, self.outcomes.take(rows), {"model": choice.decisions}, self.likeness.group_of(rows))
+        assessment = assessor.result(design, only_action)
+        if caveat := assessment.table.evidence.caveat():
+            log.warn(caveat)
+        policies = self._of_contenders() if len(comparison.contenders) > 1 else [assessment.table["model"]]
+        entries = [
+            LeaderboardEntry(contender.recipe, contender.penalty, share, policy)
+            for contender, share, policy in zip(comparison.contenders, comparison.shares, policies, strict=True)
+        ]
+        return OutOfFold(
+            folds=comparison.folds.count,
+            is_forward=comparison.folds.is_forward,
+            is_of_sample=len(self.outcomes) < all_rows,
+            assessment=assessment,
+            leaderboard=sorted(entries, key=lambda entry: -entry.policy.profit),
+        )
+
+    def validation(self, examples: list[Examples], training: TrainingSet, whole: RegretTable) -> Validation:
+        forecasts, ranking, breakdown = self._forecasts(examples), RankingMeter(), Breakdown(self.model.settings.seed)
+        for rows in self._held_out_blocks():
+            outcomes, own_forecasts = self.outcomes.take(rows), forecasts and forecasts.take(rows)
+            if own_forecasts:
+                ranking.add(own_forecasts, outcomes.weight)
+            if training.time is not None:
+                group, decisions = self.likeness.group_of(rows), self.comparison.choice.take(rows).decisions
+                breakdown.add(CountedRows(outcomes, {"model": decisions}, own_forecasts, training.time[rows], group))
+        if training.time_column is None:
+            return Validation(ranking.result())
+        periods = by_period(breakdown.keys(), are_dates=training.time_column.kind == "date")
+        return Validation(ranking.result(), breakdown.segments(periods, whole))
+
+    def _held_out_blocks(self) -> list[Array]:
+        held_out = np.flatnonzero(self.comparison.folds.is_held_out)
+        return np.array_split(held_out, math.ceil(len(held_out) / _ASSESSED_ROWS_AT_ONCE))
+
+    def _forecasts(self, examples: list[Examples]) -> Forecasts | None:
+        """A fold may have chosen a method with no probability. Its rows get none."""
+        if not self.model.shows_probability:
+            return None
+
+        def chances(action: FittedAction, scorers: list[Scorer], own: Examples) -> Array:
+            def in_fold(fold: int, batch: Batch) -> Array:
+                chance = replace(action, scorer=scorers[fold]).scores(batch).probability
+                return np.full(len(batch), np.nan) if chance is None else chance
+
+            return self.comparison.folds.out_of_fold(in_fold, own)
+
+        best = self.comparison.choice.best
+        chance = by_action(list(map(chances, self.model.actions, self.comparison.fold_scorers, examples)))
+        return Forecasts(of_action(chance, best), of_action(by_action([own.event for own in examples]), best))
+
+    def _of_contenders(self) -> list[Policy]:
+        """What each earns on the sample that it was validated on."""
+        comparison = self.comparison
+        is_held_out = comparison.folds.take(comparison.sample_rows).is_held_out
+        rows = comparison.sample_rows[is_held_out]
+        outcomes = replace(self.outcomes.take(rows), weight=comparison.sample_weight[is_held_out])
+        decisions = {each.recipe.name: each.choice.take(is_held_out).decisions for each in comparison.contenders}
+        ledger = Ledger(self.model.settings.seed, replace(self.lineup, others=tuple(decisions)))
+        of_model = {"model": comparison.choice.take(rows).decisions}
+        ledger.add(outcomes, decisions | of_model, self.likeness.group_of(rows))
+        table = ledger.table()
+        return [table[name] for name in decisions]

@@ -1,0 +1,444 @@
+"""What `evaluate` is asked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from edcli.arrays import Array
+from edcli.batches import Finding, First, findings_of
+from edcli.costs.bind import bind_propensity, check_propensity_comes_first, read_named_costs
+from edcli.costs.overrides import Variation, costs_of_today, scenarios_of
+from edcli.costs.prices import LevelWatch
+from edcli.costs.spec import Costs, Menu, Prices
+from edcli.data.columns import GroupHasher, TimeReader
+from edcli.data.duplicates import FingerprintSample, find_copying, fingerprints, log_variety
+from edcli.data.outcomes import LargestStake, Observations, Recorded
+from edcli.data.read import OutcomeReader
+from edcli.errors import DataError, Log, UsageError
+from edcli.evaluation.assessment import Gates, PolicyInForce
+from edcli.evaluation.curves import Forecasts
+from edcli.evaluation.profit import RANDOM, STANDARD_POLICIES, Lineup
+from edcli.evaluation.segments import ExpressionSegments, PeriodReader, SegmentKeys, segment_reader
+from edcli.evaluation.truth import TrueValues, TruthReader
+from edcli.features.drift import Drift, DriftMeter, drift_warning
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells
+from edcli.io.files import Data
+from edcli.io.join import LateOutcomes, OutcomesSource, names_with_outcomes
+from edcli.io.sources import Origin
+from edcli.io.table import ColumnNames, Table
+from edcli.models.file import ModelFile, ModelSource
+from edcli.models.model import FittedModel
+from edcli.models.scores import Choice, change_in_gain, of_action
+from edcli.options import MissingOutcome
+from edcli.policy.baselines import RivalModel, Rule
+from edcli.policy.limits import Claims, LimitCells, LimitReader
+from edcli.policy.scoring import DecisionFlags, ScoredRows, ScoringInputs, TableScorer, ValuedRows
+from edcli.text import LEVEL_RULES, quoted
+from edcli.theory import Assumptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateRequest:
+    model: ModelSource
+    data: Data
+    outcomes: OutcomesSource | None = None
+    missing_outcome: MissingOutcome | None = None
+    propensity: str | None = None  # In place of the model's.
+    deciding: DecisionFlags = field(default_factory=DecisionFlags)
+    against: tuple[ModelFile, ...] = ()
+    baselines: tuple[str, ...] = ()  # Each is EXPR or NAME:EXPR.
+    variations: tuple[Variation, ...] = ()
+    like: Data | None = None
+    by: str | None = None
+    truth: bool = False
+    assumptions: Assumptions = field(default_factory=Assumptions)
+    gates: Gates = field(default_factory=Gates)
+    records_files: bool = False  # For a report. It takes another pass over their bytes.
+    threads: int | None = None
+    cluster: str | None = None  # The address of a Dask scheduler.
+
+    def __post_init__(self) -> None:
+        limits = self.deciding.limits
+        if limits.per is not None and not limits:
+            raise UsageError("--per needs --top or --budget. For a table of each value, use --by.")
+        if (assumed := self.assumptions.by_flag()) and not self.truth:
+            raise UsageError(f"{next(iter(assumed))} needs --truth, which gives the surrogate regret to bound.")
+
+
+# A block of the rows of `evaluate`: as read, as decided, and as added up.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EvaluatedRows:
+    recorded: Recorded
+    inputs: dict[str, ScoringInputs]  # For each model.
+    rule_values: dict[str, Array]  # For each baseline.
+    truth: TrueValues | None
+    segment: SegmentKeys | None
+    period: Array | None
+    group: Array | None
+    time: Array | None
+    limit_cells: LimitCells | None
+    origin: Origin
+    lines: Array
+
+    def take(self, mask: Array) -> EvaluatedRows:
+        return EvaluatedRows(
+            recorded=self.recorded.take(mask),
+            inputs={name: inputs.take(mask) for name, inputs in self.inputs.items()},
+            rule_values={name: values[mask] for name, values in self.rule_values.items()},
+            truth=self.truth and self.truth.take(mask),
+            segment=self.segment and self.segment.take(mask),
+            period=None if self.period is None else self.period[mask],
+            group=None if self.group is None else self.group[mask],
+            time=None if self.time is None else self.time[mask],
+            limit_cells=self.limit_cells and self.limit_cells.take(mask),
+            origin=self.origin,
+            lines=self.lines[mask],
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class JudgedRows:
+    choice: Choice  # The model's.
+    decisions: dict[str, Array]  # As `Ledger.add` takes them.
+    forecasts: Forecasts | None
+    truth: TrueValues | None
+    segment: SegmentKeys | None
+    period: Array | None
+    group: Array | None
+    fingerprint: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DecidedRows:
+    recorded: Recorded
+    judged: JudgedRows  # Before any limit.
+    matrix: Array  # This and the next three are those of the model that is judged.
+    fitted_score: Array
+    prices: tuple[Prices, ...]
+    scenarios: list[ValuedRows]
+    claims: dict[str, Claims]  # For each model, if there are limits.
+    fingerprints: dict[str, Array]  # For each model, since each has its own features.
+    time: Array | None
+    limit_cells: LimitCells | None
+    origin: Origin
+    lines: Array
+
+
+# The --group and --time columns of a model's fit, as far as an evaluated table has them.
+
+
+def group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:
+    risk = "If its rows come in groups, the intervals are too narrow."
+    column = _column_of("--group", model.settings.group, table, risk)
+    return GroupHasher(column) if column else None
+
+
+def time_reader(model: FittedModel, table: Table) -> TimeReader | None:
+    """Only an experiment's forecasts need the time of every row."""
+    if model.treatment is None:
+        return None
+    risk = "If an action's share changed over time, the effects may be wrong."
+    column = _column_of("--time", model.settings.time, table, risk)
+    return TimeReader(column, model.treatment.time_is_a_number) if column else None
+
+
+def period_reader(model: FittedModel, table: Table) -> PeriodReader | None:
+    column = _column_of("--time", model.settings.time, table, risk=None)
+    return PeriodReader(column, model, table) if column else None
+
+
+def _column_of(flag: str, name: str | None, table: Table, risk: str | None) -> str | None:
+    """With a `risk`, a missing column is warned of."""
+    if name is None:
+        return None
+    if (column := table.get(name)) is not None and column not in table.lacking:
+        return column
+    if risk:
+        table.log.warn(f"The model was fitted with {flag} {quoted(name)}, but {table.name} has no such column. {risk}")
+    return None
+
+
+# Reading all that `evaluate` needs of each row, and deciding it under each policy.
+
+
+class EvaluationReader:
+    """Policies go by their names in the table. The first model's costs hold for all."""
+
+    def __init__(
+        self,
+        request: EvaluateRequest,
+        model: FittedModel,
+        table: Table,
+        late: LateOutcomes | None,
+    ) -> None:
+        limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
+        self.scenarios = scenarios_of(model.menu, new_costs, request.variations, table)
+        today, has_budget = costs_of_today(new_costs, request.variations, table), limits.budget is not None
+        self._scorer = TableScorer(model, table, today, has_budget, [each.new_costs for each in self.scenarios])
+        self.menu = _as_judged(self._scorer.menu, request, names_with_outcomes(table, late))
+        self.policy = PolicyInForce(self._scorer.menu if self._scorer.is_restated else None, limits)
+
+        rules = [Rule.as_typed(text, self.menu, table) for text in request.baselines]
+        rivals = [file.model for file in request.against]
+        names = _distinct_names([file.name for file in request.against] + [rule.name for rule in rules])
+        self.models = {"model": model} | dict(zip(names, rivals, strict=False))
+        self._rivals = {
+            name: RivalModel(name, rival, self.menu, today, has_budget, table)
+            for name, rival in zip(names, rivals, strict=False)
+        }
+        self._rules = dict(zip(names[len(rivals) :], rules, strict=True))
+        others: dict[str, RivalModel | Rule] = {**self._rivals, **self._rules}
+        self.lineup = Lineup(
+            self.menu.names,
+            others=(RANDOM, *others) if limits else tuple(others),
+            open_others=frozenset(name for name, policy in others.items() if policy.is_open),
+            is_caused=model.treatment is not None,
+        )
+        self._scorers = {"model": self._scorer} | {name: rival.scorer for name, rival in self._rivals.items()}
+
+        self._outcomes = OutcomeReader(self.menu, table, LEVEL_RULES[model.level_rule], late)
+        self.truth = TruthReader(self.menu, table) if request.truth else None
+        self.segments = segment_reader(request.by, model, table) if request.by else None
+        self.groups, self._times = group_hasher(model, table), time_reader(model, table)
+        self.periods = period_reader(model, table)
+        self.limits = LimitReader(limits, table) if limits else None
+        expressions = [("--baseline", rule.text) for rule in rules]
+        expressions += [("--by", self.segments.text)] if isinstance(self.segments, ExpressionSegments) else []
+        self._levels = LevelWatch(expressions, table, watches_numbers=True)
+        optional = self.truth, self.segments, self.periods, self.groups, self._times, self.limits
+        self.needs = self._outcomes.needs.union(
+            *(scorer.needs for scorer in self._scorers.values()),
+            *(rule.formula.needs for rule in self._rules.values()),
+            *(reader.needs for reader in optional if reader),
+        )
+        with_findings = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
+        self.findings: list[Finding] = [self._levels, *findings_of(with_findings)]
+        costs = self.menu.first
+        for name, rival in self._rivals.items():
+            _warn_if_it_peeks(f"--against {name}", rival.scorer.needs, costs, table)
+        for name, rule in self._rules.items():
+            _warn_if_it_peeks(f"--baseline {quoted(name)}", rule.formula.needs, costs, table)
+        if self.limits:
+            _warn_if_it_peeks(limits.in_words(), self.limits.needs, costs, table)
+        if self.segments and model.treatment:
+            _check_segments_come_first(self.segments.needs, costs, table)
+        if request.like and limits.per is not None:
+            _warn_if_parts_may_differ(limits.per, model, request.like.name, table)
+
+    def read(self, cells: Cells) -> EvaluatedRows:
+        recorded = self._outcomes.read(cells)
+        self._levels.look(cells)
+        return EvaluatedRows(
+            recorded=replace(recorded, weight=np.ascontiguousarray(recorded.weight)),  # Sums over a view are slow.
+            inputs={name: scorer.read(cells) for name, scorer in self._scorers.items()},
+            rule_values={name: rule.formula.values(cells) for name, rule in self._rules.items()},
+            truth=self.truth.read(cells) if self.truth else None,
+            segment=self.segments.read(cells) if self.segments else None,
+            period=self.periods.quantities.read(cells) if self.periods else None,
+            group=self.groups.read(cells) if self.groups else None,
+            time=self._times.read(cells) if self._times else None,
+            limit_cells=self.limits.read(cells) if self.limits else None,
+            origin=cells.origin,
+            lines=cells.lines,
+        )
+
+    def score(self, rows: EvaluatedRows) -> DecidedRows:
+        scored = {name: scorer.score(rows.inputs[name]) for name, scorer in self._scorers.items()}
+        valued = scored["model"].valued
+        claims = {"model": valued.claims}
+        claims |= {name: each.claims(scored[name].valued.claims, valued.claims) for name, each in self._rivals.items()}
+        decisions = {"model": valued.choice.decisions}
+        decisions |= {name: rival.decisions(claims[name]) for name, rival in self._rivals.items()}
+        decisions |= {name: rule.decisions(rows.rule_values[name]) for name, rule in self._rules.items()}
+        signature = _signature_at_fitted_costs(rows, scored["model"])
+        by_model = {
+            name: fingerprints(scored[name].matrix[: len(model.columns)], signature)
+            for name, model in self.models.items()
+        }
+        judged = JudgedRows(
+            choice=valued.choice,
+            decisions=decisions,
+            forecasts=_forecasts(self.models["model"], valued, rows.recorded, signature),
+            truth=rows.truth,
+            segment=rows.segment,
+            period=rows.period,
+            group=rows.group,
+            fingerprint=by_model["model"],
+        )
+        return DecidedRows(
+            recorded=rows.recorded,
+            judged=judged,
+            matrix=scored["model"].matrix,
+            fitted_score=scored["model"].fitted_score,
+            prices=valued.prices,
+            scenarios=scored["model"].scenarios,
+            claims=claims if self.limits else {},
+            fingerprints=by_model,
+            time=rows.time,
+            limit_cells=rows.limit_cells,
+            origin=rows.origin,
+            lines=rows.lines,
+        )
+
+    def report(self, log: Log) -> None:
+        for reporter in (self._outcomes, self._scorer, self._levels):
+            reporter.report(log)
+        is_share_alone = self.policy.limits.budget is None and (self.policy.limits.top or "").endswith("%")
+        if self.limits and not is_share_alone and (dropped := self._outcomes.dropped_rows):
+            log.warn(
+                f"The limits are shared among the rows with an outcome, where predict would share them with the "
+                f"{dropped:,} dropped rows too. Scale the limits down to match, or give --top as a share."
+            )
+
+
+def _as_judged(menu: Menu, request: EvaluateRequest, names: ColumnNames) -> Menu:
+    if request.propensity is not None:
+        if menu.treatment is None:
+            raise UsageError("--propensity: this model was fitted without --treatment.")
+        menu = replace(menu, treatment=replace(menu.treatment, propensity=bind_propensity(request.propensity, names)))
+        check_propensity_comes_first(menu)
+    if menu.treatment and request.gates.min_savings is not None:
+        raise UsageError(
+            "--min-savings: an experiment shows no row's whole cost, so it has no savings. Use --min-lead."
+        )
+    return menu.with_missing_outcome(request.missing_outcome)
+
+
+def _signature_at_fitted_costs(rows: EvaluatedRows, scored: ScoredRows) -> Array:
+    """A model knows its training rows by that."""
+    recorded, first = rows.recorded, scored.valued.actions[0]
+    if first.repricing is None or isinstance(recorded, Observations):
+        return recorded.signature
+    fitted_prices, event = rows.inputs["model"].prices[0].fitted, recorded.event[0]
+    return np.asarray(recorded.signature + change_in_gain(first.prices, fitted_prices, event, event))
+
+
+def _forecasts(model: FittedModel, valued: ValuedRows, recorded: Recorded, fitted_gain: Array) -> Forecasts | None:
+    """The probability that `predict` shows, with the event that it is the chance of."""
+    if not model.shows_probability or isinstance(recorded, Observations):
+        return None
+    best = valued.choice.best
+    if all(action.training.event == action.costs.event_words for action in model.actions):
+        return Forecasts(valued.probability_of(best), of_action(recorded.event, best))
+    # Every training value was above 0, or none was. Several actions' event then rests on a mean that is not stored.
+    return Forecasts(valued.probability_of(best), fitted_gain > 0) if len(model.actions) == 1 else None
+
+
+def _distinct_names(wanted: list[str]) -> list[str]:
+    """A name that is taken gets the policy's number, where the model is the first."""
+    names: list[str] = []
+    for number, name in enumerate(wanted, 2):
+        while name in (*STANDARD_POLICIES, RANDOM, *names):
+            name = f"{name} ({number})"
+        names.append(name)
+    return names
+
+
+def _check_segments_come_first(needs: ColumnNeeds, costs: Costs, table: Table) -> None:
+    if name := _known_afterwards(needs, costs, table):
+        raise UsageError(
+            f"--by {quoted(name)}: it is only known after acting, so its segments would not compare like with like. "
+            "Use a column that is known when deciding."
+        )
+
+
+def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, table: Table) -> None:
+    """The weights follow only the model's own columns, and no date that has moved on."""
+    if not any(table.get(feature.name) == table.get(per) for feature in model.columns if feature.kind != "date"):
+        table.log.warn(
+            f"--per {quoted(per)}: the limits hold for its values in {table.name}. If {other_name} has more or fewer "
+            "of them, it would get more or fewer actions than are shown."
+        )
+
+
+def _warn_if_it_peeks(policy: str, needs: ColumnNeeds, costs: Costs, table: Table) -> None:
+    if name := _known_afterwards(needs, costs, table):
+        table.log.warn(
+            f"{policy} reads {quoted(name)}, which is only known afterwards, so no one could run that policy."
+        )
+
+
+def _known_afterwards(needs: ColumnNeeds, costs: Costs, table: Table) -> str | None:
+    """The first such column among those needed."""
+    return next((name for name in costs.known_afterwards if table.get(name) in needs.numbers | needs.texts), None)
+
+
+# What `evaluate` does to each block before its rows are added up.
+
+
+class EvaluationWork:
+    onlooker = None
+
+    def __init__(self, reader: EvaluationReader, keeps_features: bool) -> None:
+        """`keeps_features` is for a run that learns from the rows. No other needs them once they are watched."""
+        self._reader, self._keeps_features, model = reader, keeps_features, reader.models["model"]
+        self._columns = len(model.columns)
+        self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
+        self.read, self.score, self.needs = reader.read, reader.score, reader.needs
+        self.findings: list[Finding] = [*reader.findings, self.drift, self.variety]
+
+    def watch(self, rows: DecidedRows) -> DecidedRows:
+        if not self.variety.value:
+            self.variety.offer(log_variety(rows.matrix[: self._columns]))
+        self.drift.add(rows.matrix, rows.fitted_score)
+        if self._keeps_features:
+            return rows
+        return replace(rows, matrix=np.empty((0, len(rows.recorded)), np.float32), fitted_score=np.empty(0))
+
+    def renumbered(self, rows: DecidedRows) -> DecidedRows:
+        segments, limits, judged = self._reader.segments, self._reader.limits, rows.judged
+        if segments and judged.segment:
+            judged = replace(judged, segment=segments.renumbered(judged.segment))
+        limit_cells = limits.renumbered(rows.limit_cells) if limits and rows.limit_cells else None
+        return replace(rows, judged=judged, limit_cells=limit_cells)
+
+
+# What is watched in the evaluated rows, whatever is decided on them.
+
+
+class EvaluationChecks:
+    def __init__(self, models: dict[str, FittedModel], work: EvaluationWork) -> None:
+        self._models, self._work, self._largest_stake = models, work, LargestStake()
+        self._samples = {name: FingerprintSample() for name in models}
+        self._rows, self._has_weight = 0, False
+
+    def add(self, rows: DecidedRows) -> None:
+        recorded = rows.recorded
+        self._rows += len(recorded)
+        self._has_weight |= bool(recorded.weight.any())
+        for name, sample in self._samples.items():
+            sample.add(rows.fingerprints[name])
+        self._largest_stake.add(recorded, rows.lines, rows.origin.at)
+
+    def require_rows(self, table_name: str) -> None:
+        if not self._has_weight:
+            why = ", as every weight is 0" if self._rows else ""
+            raise DataError(f"{table_name}: there are no rows to evaluate{why}.")
+
+    def finds_copies(self) -> bool:
+        return bool(find_copying(self._samples["model"], self._work.variety.value or 0.0))
+
+    @cached_property
+    def drifts(self) -> list[Drift]:
+        return self._work.drift.result()
+
+    def report(self, log: Log) -> None:
+        of_training = map(self._training_rows_warning, self._models)
+        for warning in filter(None, [drift_warning(self.drifts), *of_training, self._largest_stake.warning()]):
+            log.warn(warning)
+
+    def _training_rows_warning(self, name: str) -> str | None:
+        seen = self._models[name].seen_rows
+        if not (share := seen.share_of(self._samples[name]) if seen else 0):
+            return None
+        which = "These are" if share > 0.95 else f"About {share:.0%} of these are"
+        return (
+            f"{which} rows that {'the model' if name == 'model' else name} was trained on, so its figures flatter it. "
+            "Evaluate on rows that it has not seen."
+        )

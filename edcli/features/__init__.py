@@ -1,0 +1,1 @@
+"""The kinds of feature: how each is recognised, read, stored and encoded."""

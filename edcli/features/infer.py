@@ -1,0 +1,427 @@
+"""A sample of a column's different values that is the same in any order of the rows."""
+
+import re
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from edcli.arrays import Array
+from edcli.features.kinds import FeatureKind
+from edcli.io.blocks import Block, ColumnNeeds, as_numbers, is_quantity
+from edcli.io.dates import ENDLESS_DATES, read_date
+from edcli.io.numbers import read_number, read_open_ended
+from edcli.text import MISSING_WORDS, level_key, quoted
+
+_MOST_VALUES = 5_000
+_HASHES = 2**64
+
+
+class ValueSample:
+    """The values with the lowest hashes, so that each is there as often as it occurs, or not at all."""
+
+    def __init__(self) -> None:
+        self.cells = 0  # Of all values, sampled or not.
+        self._scale = 1  # One value in so many is sampled.
+        self._parts: list[pl.DataFrame] = []
+        self._is_merged = False
+
+    def add(self, values: pl.Series) -> None:
+        self.cells += len(values)
+        if self._scale > 1:
+            values = values.filter(values.hash() < _HASHES // self._scale)
+        self._keep(values.alias("value").value_counts())
+
+    def add_counted(self, counted: pl.DataFrame) -> None:
+        """It has the columns `value` and `count`."""
+        self.cells += int(counted["count"].sum())
+        self._keep(self._sampled(counted))
+
+    def merge(self, other: Self) -> None:
+        self.cells += other.cells
+        if other._scale > self._scale:
+            self._scale = other._scale
+            self._parts = list(map(self._sampled, self._parts))
+        for counted in other._parts:
+            self._keep(self._sampled(counted))
+
+    @property
+    def is_whole(self) -> bool:
+        self.counted()
+        return self._scale == 1
+
+    @property
+    def different(self) -> int:
+        """An estimate, unless the sample is whole."""
+        return min(len(self.counted()) * self._scale, self.cells)
+
+    def counted(self) -> pl.DataFrame:
+        """Each sampled `value`, with its `count`."""
+        if not self._parts:
+            return pl.DataFrame(schema={"value": pl.String, "count": pl.UInt32})
+        merged = self._parts[0] if self._is_merged else pl.concat(self._parts).group_by("value").sum()
+        while len(merged) > _MOST_VALUES:
+            self._scale *= 2
+            merged = self._sampled(merged)
+        self._parts, self._is_merged = [merged], True
+        return merged
+
+    def _keep(self, counted: pl.DataFrame) -> None:
+        if len(counted):
+            self._parts.append(counted)
+            self._is_merged = False
+        if sum(map(len, self._parts)) > 4 * _MOST_VALUES:
+            self.counted()
+
+    def _sampled(self, counted: pl.DataFrame) -> pl.DataFrame:
+        return counted.filter(counted["value"].hash() < _HASHES // self._scale) if self._scale > 1 else counted
+
+
+# What each column of a training table holds. The facts come out the same in any order of the rows.
+
+
+# Past this many different values, a column is no short list of choices.
+MANY_VALUES = 20
+_CODE_DIGITS = 4
+_MOST_WAITING_TEXTS = 20_000
+_WORDS_FOR_A_GAP = [*MISSING_WORDS, *ENDLESS_DATES, "none"]
+
+
+class ColumnFacts:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # The cells that are plain numbers, with either decimal mark.
+        self.plain_cells, self.low, self.high, self.are_whole = 0, np.inf, -np.inf, True
+        self.numbers = ValueSample()  # It is given up once they have fractions and are many.
+        self.has_many_fractions = False
+        self._has_short_number = self._has_leading_zero = False
+        # The other cells. Those with no digit can be neither numbers nor dates.
+        self.with_digits, self.words = ValueSample(), ValueSample()
+        self._waiting: list[pl.DataFrame] = []  # Texts with their counts. Many blocks are taken in at once.
+        self._lock = threading.Lock()
+
+    @property
+    def filled(self) -> int:
+        return self.plain_cells + self.with_digits.cells + self.words.cells
+
+    @property
+    def may_be_zero_padded(self) -> bool:
+        """Only the text can show that."""
+        return self.are_whole and not self._has_short_number
+
+    @property
+    def is_zero_padded(self) -> bool:
+        return self.may_be_zero_padded and self._has_leading_zero
+
+    def add(self, cells: pl.Series) -> None:
+        """Float64 or text. It may be called from any thread."""
+        if cells.dtype != pl.String:
+            with self._lock:
+                self._add_numbers(cells)
+                self._has_short_number |= self.low < 10 ** (_CODE_DIGITS - 1)
+            return
+        # Both ways give the same facts. Counting first is the faster one, unless the cells may be numbers.
+        if self.plain_cells or not self._waiting:
+            numbers = cells.cast(pl.Float64, strict=False)
+            with self._lock:
+                self._add_written_numbers(cells, numbers)
+            if numbers.null_count() == cells.null_count():
+                return
+            cells = cells.filter(numbers.is_null())
+        counted = cells.drop_nulls().alias("value").value_counts()
+        with self._lock:
+            self._waiting.append(counted)
+            if len(self._waiting) == 1 or sum(map(len, self._waiting)) > _MOST_WAITING_TEXTS:
+                self.catch_up()
+
+    def merge(self, other: Self) -> None:
+        other.catch_up()
+        self.plain_cells += other.plain_cells
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.are_whole &= other.are_whole
+        self._has_short_number |= other._has_short_number
+        self._has_leading_zero |= other._has_leading_zero
+        self.with_digits.merge(other.with_digits)
+        self.words.merge(other.words)
+        self.has_many_fractions |= other.has_many_fractions
+        if not self.has_many_fractions:
+            self.numbers.merge(other.numbers)
+            self.has_many_fractions = not self.are_whole and self.numbers.different > MANY_VALUES
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.catch_up()
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def catch_up(self) -> None:
+        """Take in the texts that wait. Until then, the facts are not whole."""
+        if not any(map(len, self._waiting)):
+            return
+        counted = pl.concat(self._waiting, rechunk=True).with_columns(pl.col("value").str.strip_chars())
+        self._waiting = [counted.clear()]
+        texts, counts = counted
+        numbers = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        if numbers.null_count() < len(numbers):
+            self._add_written_numbers(texts, numbers, counts.to_numpy())
+            counted = counted.filter(numbers.is_null())
+        has_digit = counted["value"].str.contains("[0-9]")
+        self.with_digits.add_counted(counted.filter(has_digit))
+        words = counted.filter(~has_digit)
+        self.words.add_counted(words.filter(~words["value"].str.to_lowercase().is_in(_WORDS_FOR_A_GAP)))
+
+    def _add_written_numbers(self, texts: pl.Series, numbers: pl.Series, counts: Array | None = None) -> None:
+        """`numbers` is null where the text is none."""
+        self._add_numbers(numbers, counts)
+        if self.may_be_zero_padded:
+            texts = texts.filter(numbers.is_finite())
+            self._has_short_number = (texts.str.len_bytes() < _CODE_DIGITS).any()
+            self._has_leading_zero |= (texts.filter(texts.str.starts_with("0")).str.contains(r"^0[0-9]{3}")).any()
+
+    def _add_numbers(self, numbers: pl.Series, counts: Array | None = None) -> None:
+        values = numbers.to_numpy()
+        if not len(values):
+            return
+        low, high = values.min(), values.max()
+        if not (np.isfinite(low) and np.isfinite(high)):
+            is_finite = np.isfinite(values)
+            self._add_numbers(pl.Series(values[is_finite]), None if counts is None else counts[is_finite])
+            return
+        self.plain_cells += len(values) if counts is None else int(counts.sum())
+        self.low, self.high = min(self.low, float(low)), max(self.high, float(high))
+        self.are_whole = self.are_whole and bool((values == np.floor(values)).all())
+        if self.has_many_fractions or (not self.are_whole and len(set(values[:100].tolist())) > MANY_VALUES):
+            self.has_many_fractions = True
+            return
+        if counts is None:
+            self.numbers.add(numbers)
+        else:
+            self.numbers.add_counted(pl.DataFrame({"value": numbers, "count": counts}))
+        self.has_many_fractions = not self.are_whole and self.numbers.different > MANY_VALUES
+
+
+class Survey:
+    def __init__(self, names: Iterable[str]) -> None:
+        self.columns = {name: ColumnFacts(name) for name in names}
+
+    def add(self, block: Block, frame: pl.DataFrame) -> None:
+        for cells in frame:
+            if facts := self.columns.get(cells.name):
+                typed = block.typed(cells.name)
+                numbers = as_numbers(typed) if typed is not None and is_quantity(typed.dtype) else None
+                facts.add(cells if numbers is None else numbers)
+
+    def merge(self, other: Self) -> None:
+        for name, facts in self.columns.items():
+            facts.merge(other.columns[name])
+
+    def needs_of_later_rows(self) -> ColumnNeeds:
+        """Reading a column as numbers is faster, and tells as much unless it may be one of codes."""
+        numbers = {
+            name
+            for name, facts in self.columns.items()
+            if 0 < facts.plain_cells == facts.filled and not facts.may_be_zero_padded
+        }
+        return ColumnNeeds.of(numbers=numbers, texts=self.columns.keys() - numbers)
+
+
+# Codes that only look like amounts or dates.
+
+
+_MASKED = re.compile(r"(?=.{4})([0-9]+[x*#]+|[x*#]+[- ]?[0-9]+)", re.IGNORECASE)
+_BAND = re.compile(r"[0-9]+ ?(-|–|to) ?[0-9]+")
+_NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s][^\d]{0,11}")
+_TWO_YEARS = re.compile(r"(?P<first>[0-9]{4})[-/](?P<second>[0-9]{2})")
+_MONTH_AND_NUMBER = re.compile(r"[a-z]+-(?P<number>[0-9]{2})", re.IGNORECASE)
+# Fewer odd cells than this are slips.
+_LEAST_CODE_SHARE, _LEAST_MISFIT_SHARE = 0.02, 0.1
+
+
+def are_codes_not_numbers(others: Mapping[str, float], filled: int, different: int) -> bool:
+    """`others` are the cells with digits that are no numbers, with their counts: `902xx` among postcodes, or `3-5`."""
+    patterns = [_MASKED, _BAND] if different <= MANY_VALUES else [_MASKED]
+    code_cells = sum(cells for text, cells in others.items() if any(each.fullmatch(text) for each in patterns))
+    return code_cells >= max(_LEAST_CODE_SHARE * filled, 2)
+
+
+def have_units(texts: Sequence[str]) -> bool:
+    with_unit = sum(bool(_NUMBER_WITH_UNIT.fullmatch(text)) and not _MASKED.fullmatch(text) for text in texts)
+    units = {re.sub(r"^[-+\d., ]+", "", text) for text in texts}
+    return with_unit > 0.9 * len(texts) and len(units) <= 3
+
+
+def are_codes_not_dates(dates: Sequence[str], others: Sequence[str]) -> bool:
+    """Such as fiscal years, of which 2011-12 reads as a month and 2012-13 does not."""
+    shapes = set(map(_shape, dates))
+    misfits = sum(_shape(text) in shapes for text in others)
+    if misfits >= max(2, _LEAST_MISFIT_SHARE * len(dates)) or all(map(_is_fiscal_year, dates)):
+        return True
+    return set(range(1, 29)) <= years_that_could_be_days(dates)  # Then Dec-15 is a day, with no year.
+
+
+def years_that_could_be_days(dates: Sequence[str]) -> set[int]:
+    """The numbers in dates such as Dec-15, unless one of them can only be a year."""
+    numbers = {int(match["number"]) for text in dates if (match := _MONTH_AND_NUMBER.fullmatch(text))}
+    return numbers if numbers <= set(range(1, 32)) else set()
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", text))
+
+
+def _is_fiscal_year(text: str) -> bool:
+    years = _TWO_YEARS.fullmatch(text)
+    return years is not None and (int(years["first"]) + 1) % 100 == int(years["second"])
+
+
+# What kind of feature a column makes, judged on the facts of a survey.
+
+
+_LOOKED_AT_TEXTS = 2_000
+# With so many different values, a column named as an ID is one, however often they repeat.
+_VERY_MANY_VALUES = 10_000
+_FEW_STAND_INS = 3
+# Below this share of their size, the differences between numbers are lost in float32.
+_LEAST_RELATIVE_SPREAD = 1e-5
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|unnamed|row|rownum|no|nr)($|[\W_]))|[a-z]I[dD]$|(?i:[\W_]number$)"
+)
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
+
+# Each text with the number of cells that it stands for.
+_Texts = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Guess:
+    kind: FeatureKind | None  # None if the column has no value.
+    why_unfit: str | None = None  # Why it is left out, unless the user asks for it.
+    warning: str | None = None
+    note: str | None = None
+    offset: float = 0.0
+    is_constant: bool = False
+
+
+def guess_kind(facts: ColumnFacts) -> Guess:
+    if not facts.filled:
+        return Guess(None, is_constant=True)
+    with_digits, words = _looked_at(facts.with_digits), _looked_at(facts.words)
+    different_plain = facts.plain_cells if facts.has_many_fractions else facts.numbers.different
+    different = different_plain + _different_levels(facts.with_digits) + _different_levels(facts.words)
+    guess = _as_numbers(facts, with_digits, different_plain, different) or _as_dates(facts, with_digits)
+    guess = guess or _as_text(facts, with_digits, words, different_plain, different)
+    return replace(guess, is_constant=different == 1)
+
+
+def _looked_at(sample: ValueSample) -> _Texts:
+    """Long columns of text are judged on an even spread of their values."""
+    counted = sample.counted().sort("value")
+    if sample.is_whole and len(counted) <= _LOOKED_AT_TEXTS:
+        return dict(counted.iter_rows())
+    texts = counted["value"].gather_every(len(counted) // _LOOKED_AT_TEXTS + 1)
+    return dict.fromkeys(texts, sample.cells / len(texts))
+
+
+def _different_levels(sample: ValueSample) -> int:
+    return len(set(map(level_key, sample.counted()["value"]))) if sample.is_whole else sample.different
+
+
+def _are_nearly_all(cells: float, filled: int, different: int) -> bool:
+    """Past this point the other cells are taken for mistakes, and reported, rather than for categories."""
+    are_most = 2 * cells > filled
+    return cells >= 0.9 * filled or (are_most and (different > MANY_VALUES or filled - cells <= 2))
+
+
+def _as_numbers(facts: ColumnFacts, with_digits: _Texts, different_plain: int, different: int) -> Guess | None:
+    written = {text: number for text in with_digits if (number := read_number(text)).by_mark}
+    different_numbers = different_plain + len(written)
+    others = {text: cells for text, cells in with_digits.items() if text not in written}
+    # Alone, `<18` and `65+` are the names of bands.
+    open_ended = {text: limit for text in others if different_numbers > 1 and (limit := read_open_ended(text))}
+    number_cells = facts.plain_cells + sum(with_digits[text] for text in (*written, *open_ended))
+    if not _are_nearly_all(number_cells, facts.filled, different_numbers):
+        return None
+    if are_codes_not_numbers(others, facts.filled, different):
+        return None
+    guess = _guess_of_whole_numbers(facts, different) if facts.plain_cells and facts.are_whole else Guess("number")
+    if guess.kind != "number":
+        return guess
+    if open_ended:
+        text, number = next(iter(open_ended.items()))
+        guess = replace(
+            guess, note=f"has open-ended cells, such as {quoted(text)}, read as {min(number.by_mark.values()):g}"
+        )
+    values = [value for number in written.values() for value in number.by_mark.values()]
+    low, high = min([facts.low, *values]), max([facts.high, *values])
+    varies_only_in_last_digits = 0 < high - low < _LEAST_RELATIVE_SPREAD * abs(low)
+    return replace(guess, offset=low) if varies_only_in_last_digits else guess
+
+
+def _guess_of_whole_numbers(facts: ColumnFacts, different: int) -> Guess:
+    kind: FeatureKind = "category" if facts.is_zero_padded else "number"
+    if _DATE_NAME.search(facts.name) and 10_000 < facts.low < facts.high < 80_000:
+        return Guess(
+            kind, warning="looks like a spreadsheet's serial dates, and is read as numbers. Format it as dates"
+        )
+    filled, span, counts = facts.plain_cells, facts.high - facts.low + 1, facts.numbers.counted()["count"]
+    repeats = (1 - len(counts) / max(int(counts.sum()), 1)) * filled
+    nearly_all_differ = (
+        repeats <= 0.01 * filled and facts.numbers.different > 0.9 * filled and 2 * filled > facts.filled
+    )
+    # So many different whole numbers in so small a range is no accident: measurements would collide.
+    is_packed = nearly_all_differ and filled * filled > 30 * span * (1 + repeats)
+    counts_up = nearly_all_differ and span == filled >= 5
+    # Smaller ones of one length may be times in seconds.
+    are_long = facts.low > 2e9 and len(f"{facts.low:.0f}") == len(f"{facts.high:.0f}")
+    are_keys = nearly_all_differ and filled >= 20 and (facts.is_zero_padded or are_long)
+    are_too_long_to_count = facts.low > 2**53
+    is_id = is_packed or counts_up or are_keys or are_too_long_to_count or _is_named_as_id(facts, different)
+    return Guess(kind, "an ID" if is_id else None)
+
+
+def _as_dates(facts: ColumnFacts, with_digits: _Texts) -> Guess | None:
+    dates = [text for text in with_digits if read_date(text)]
+    if not _are_nearly_all(sum(with_digits[text] for text in dates), facts.filled, len(dates)):
+        return None
+    if are_codes_not_dates(dates, list(with_digits.keys() - dates)):
+        return None
+    if not (years := years_that_could_be_days(dates)):
+        return Guess("date")
+    remark = f"is read as months and years, such as {quoted(dates[0])}. If those are days, name it in --categorical"
+    skips_years = len(years) <= max(years) - min(years)
+    return Guess("date", warning=remark) if skips_years else Guess("date", note=remark)
+
+
+def _as_text(facts: ColumnFacts, with_digits: _Texts, words: _Texts, different_plain: int, different: int) -> Guess:
+    texts, filled = [*with_digits, *words], facts.filled
+    mean_words = np.mean([len(text.split()) for text in texts]) if texts else 1
+    if filled >= 10 and mean_words >= 4 and (2 * different > filled or different > _VERY_MANY_VALUES):
+        return Guess("category", "free text")
+    warning = None
+    if different > MANY_VALUES and have_units(texts):
+        warning = f"has a unit beside its numbers ({texts[0]}), so it is not read as numbers. Remove the unit"
+    elif 0 < len(words) <= _FEW_STAND_INS and (what := _values_behind_words(with_digits, different_plain)):
+        warning = (
+            f"has many {what}, but most cells say {quoted(max(words, key=words.__getitem__))}, so it is read as "
+            "categories. Leave those cells blank, or name it in --categorical"
+        )
+    if (filled >= 10 and different > 0.9 * filled) or _is_named_as_id(facts, different):
+        return Guess("category", "an ID or free text, as nearly every value differs", warning)
+    return Guess("category", warning=warning)
+
+
+def _values_behind_words(with_digits: _Texts, different_plain: int) -> str | None:
+    """What the cells with digits hold, if they are many and all of one kind."""
+    if different_plain + len(with_digits) <= MANY_VALUES:
+        return None
+    if all(read_number(text).by_mark for text in with_digits):
+        return "numbers"
+    return "dates" if not different_plain and all(map(read_date, with_digits)) else None
+
+
+def _is_named_as_id(facts: ColumnFacts, different: int) -> bool:
+    return bool(_ID_NAME.search(facts.name)) and (2 * different > facts.filled or different > _VERY_MANY_VALUES)

@@ -1,0 +1,314 @@
+"""Learning a category's levels as the rows go by, so that the order of the rows changes none of them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from edcli.arrays import Array
+from edcli.batches import Finding, First, Premise, Total
+from edcli.errors import DataError, Log
+from edcli.features.kinds import (
+    FIRST_LEVEL,
+    LEAST_DAYS,
+    MISSING,
+    PART_LEVELS,
+    UNSEEN,
+    Feature,
+    FeatureKind,
+    category_codes,
+    part_codes,
+)
+from edcli.features.store import FeatureStore, StoreBuilder
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells, DistinctTexts
+from edcli.io.table import Table
+from edcli.options import DateOrder
+from edcli.text import LevelRule, commonest_spelling, counted, level_key, quoted
+
+
+@dataclass(frozen=True)
+class ChosenColumn:
+    name: str
+    kind: FeatureKind | None  # None if it is empty.
+    is_asked_for: bool
+    offset: float
+
+
+MOST_LEVELS = 100_000
+# Each spelling is counted until the end, when the commonest levels are known.
+MOST_SPELLINGS = 2_000_000
+_PLAIN_YES_NO = (("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"))
+
+
+class LevelCounter:
+    def __init__(self) -> None:
+        self._codes: dict[str, float] = {}
+        self._spellings: list[str] = []
+        self._rows = np.zeros(FIRST_LEVEL, np.int64)  # For each passing code.
+
+    @property
+    def has_overflowed(self) -> bool:
+        return bool(self._rows[UNSEEN])
+
+    def passing_codes(self, distinct: DistinctTexts) -> Array:
+        """A code for each spelling, which serves until `finish`."""
+        return distinct.by_row(map(self._code, distinct.texts))
+
+    def count(self, codes: Array) -> None:
+        self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
+        np.add.at(self._rows, category_codes(codes), 1)
+
+    def merge(self, later: Self) -> None:
+        codes = np.array([*range(FIRST_LEVEL), *map(self._code, later._spellings)], int)
+        self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
+        np.add.at(self._rows, codes[: len(later._rows)], later._rows)
+
+    def finish(self) -> tuple[tuple[str, ...], dict[str, int]]:
+        """The levels in order of their keys, each in its commonest spelling, and the final code of each key."""
+        keys = list(map(level_key, self._spellings))
+        synonyms = _yes_no_synonyms(set(keys))
+        keys = [synonyms.get(key, key) for key in keys]
+        spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for key, text, rows in zip(keys, self._spellings, self._rows[FIRST_LEVEL:].tolist(), strict=False):
+            if rows:
+                spellings[key][key if synonyms else text.strip()] += rows
+        commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
+        codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
+        levels = tuple(commonest_spelling(spellings[key]) for key in codes)
+        return levels, codes | {key: codes[word] for key, word in synonyms.items() if word in codes}
+
+    def final_codes(self, codes_by_key: Mapping[str, int]) -> Array:
+        """For each passing one. `codes_by_key` is from `finish`, of this counter or of one that took it in."""
+        of_spellings = (codes_by_key.get(level_key(text), UNSEEN) for text in self._spellings)
+        final_codes = np.array([*[UNSEEN] * FIRST_LEVEL, *of_spellings], np.float32)
+        final_codes[MISSING] = np.nan
+        return final_codes
+
+    def _code(self, text: str) -> float:
+        if (code := self._codes.get(text)) is not None:
+            return code
+        if not level_key(text):
+            return self._codes.setdefault(text, np.nan)
+        if len(self._spellings) == MOST_SPELLINGS:
+            return UNSEEN
+        self._spellings.append(text)
+        return self._codes.setdefault(text, FIRST_LEVEL + len(self._spellings) - 1)
+
+
+def _yes_no_synonyms(keys: set[str]) -> dict[str, str]:
+    """Where one file says true and false, and another 1 and 0, they are the same two levels."""
+    pairs = [pair for pair in _PLAIN_YES_NO if keys.issuperset(pair)]
+    if len(pairs) < 2 or len(keys) > 2 * len(pairs):
+        return {}
+    return {key: word for pair in pairs for key, word in zip(pair, ("yes", "no"), strict=True)}
+
+
+# Reading the chosen columns of a training table into a store of features.
+
+
+class FoundFeatures(NamedTuple):
+    features: tuple[Feature, ...]  # One for each row of the matrix that was read.
+    kept: list[int]  # The places of the columns, and then of the parts of their dates that might be of use.
+    codes_by_key: dict[int, dict[str, int]]  # By the place of each category.
+    useless: dict[str, str]  # The columns that tell no two rows apart, each with the reason.
+
+
+class FeatureBuilder:
+    def __init__(self, columns: Sequence[ChosenColumn]) -> None:
+        self._columns = columns
+        self.needs = ColumnNeeds.of(
+            numbers=(column.name for column in columns if column.kind == "number"),
+            texts=(column.name for column in columns if column.kind in ("category", "date")),
+        )
+        self._levels = {place: LevelCounter() for place, column in enumerate(columns) if column.kind == "category"}
+        self._parts = [
+            (place, part) for place, column in enumerate(columns) if column.kind == "date" for part in PART_LEVELS
+        ]
+        self.width = len(columns) + len(self._parts)
+        self._lowest, self._highest = np.full(self.width, np.inf), np.full(self.width, -np.inf)
+        self._has_gaps = np.zeros(self.width, bool)
+
+    def read(self, cells: Cells) -> Array:
+        """The matrix, of shape (columns and parts of dates, rows)."""
+        matrix, dates = np.empty((self.width, cells.rows), np.float32), {}
+        for place, column in enumerate(self._columns):
+            advice = f". If it is no {column.kind} column, use --categorical or --ignore"
+            if column.kind == "number":
+                numbers = cells.numbers(column.name, advice, may_be_open_ended=True)
+                matrix[place] = numbers - column.offset if column.offset else numbers
+            elif column.kind == "date":
+                matrix[place] = dates[place] = cells.dates(column.name, advice=advice)
+            elif column.kind == "category":
+                matrix[place] = self._levels[place].passing_codes(cells.texts(column.name))
+            else:
+                matrix[place] = np.nan
+        for values, (place, part) in zip(matrix[len(self._columns) :], self._parts, strict=True):
+            values[:] = part_codes(dates[place], part)
+        return matrix
+
+    def watch(self, matrix: Array) -> None:
+        """Take note of rows that have passed every check."""
+        for place, levels in self._levels.items():
+            levels.count(matrix[place])
+        self._lowest = np.fmin(self._lowest, np.fmin.reduce(matrix, axis=1))
+        self._highest = np.fmax(self._highest, np.fmax.reduce(matrix, axis=1))
+        self._has_gaps |= np.isnan(matrix).any(axis=1)
+
+    def merge(self, later: Self) -> None:
+        for place, levels in self._levels.items():
+            levels.merge(later._levels[place])
+        self._lowest, self._highest = np.fmin(self._lowest, later._lowest), np.fmax(self._highest, later._highest)
+        self._has_gaps |= later._has_gaps
+
+    def store_of(self, matrices: StoreBuilder, found: FoundFeatures) -> FeatureStore:
+        """From the matrices that this builder read."""
+        final_codes = {place: self._levels[place].final_codes(codes) for place, codes in found.codes_by_key.items()}
+        return matrices.finish(found.features).recoded(final_codes).select(found.kept)
+
+    def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> FoundFeatures:
+        """A useless column is kept only if it was asked for."""
+        features, codes_by_key, useless = [], {}, {}
+        for place, column in enumerate(self._columns):
+            levels: tuple[str, ...] = ()
+            if counter := self._levels.get(place):
+                levels, codes_by_key[place] = counter.finish()
+                if counter.has_overflowed:
+                    log.warn(
+                        f"Column {quoted(column.name)} has over {MOST_SPELLINGS:,} different values, and those that "
+                        "come later count as rare. If it is an ID, use --ignore."
+                    )
+            date_order = date_orders.get(column.name) if column.kind == "date" else None
+            features.append(Feature(column.name, column.kind or "number", levels, date_order, column.offset))
+            has_one_value = len(levels) == 1 if counter else self._lowest[place] == self._highest[place]
+            if self._lowest[place] > self._highest[place]:
+                useless[column.name] = "empty"
+            elif has_one_value and not self._has_gaps[place]:
+                useless[column.name] = "constant"
+        kept = [
+            place for place, column in enumerate(self._columns) if column.is_asked_for or column.name not in useless
+        ]
+        spread = self._highest - self._lowest
+        for place, part in self._parts:
+            if spread[place] >= LEAST_DAYS[part] and spread[len(features)] > 0:
+                kept.append(len(features))
+            features.append(Feature(self._columns[place].name, "category", PART_LEVELS[part], date_part=part))
+        return FoundFeatures(tuple(features), kept, codes_by_key, useless)
+
+
+# Reading a fitted model's features from another table.
+
+
+_LISTED_COLUMNS = 5
+
+
+class FeatureReader:
+    def __init__(self, features: tuple[Feature, ...], table: Table, level_rule: LevelRule) -> None:
+        self._features, self._level_rule = features, level_rule
+        self._columns = [table.find(feature.name, "the model") for feature in features]
+        self._codes = [feature.codes_by_key(level_rule) for feature in features]
+        numbers = {column for column, feature in zip(self._columns, features, strict=True) if feature.kind == "number"}
+        self.needs = ColumnNeeds.of(numbers=numbers, texts=set(self._columns) - numbers)
+        named = zip(self._columns, features, strict=True)
+        self.categories = {column for column, feature in named if feature.kind == "category" and not feature.date_part}
+        self._unseen_cells, self._unseen_example = Total(Counter[str]()), First[str]()
+        self.findings: list[Finding] = [self._unseen_cells, self._unseen_example]
+
+    def read(self, cells: Cells) -> Array:
+        """The matrix, of shape (features, rows)."""
+        matrix, dates = np.empty((len(self._features), cells.rows), np.float32), {}
+        for values, feature, column, codes in zip(matrix, self._features, self._columns, self._codes, strict=True):
+            if feature.kind == "number":
+                numbers = cells.numbers(column, may_be_open_ended=True)
+                values[:] = numbers - feature.offset if feature.offset else numbers
+            elif feature.kind == "date":
+                values[:] = dates[column] = cells.dates(column, feature.date_order)
+            elif feature.date_part:
+                values[:] = part_codes(dates[column], feature.date_part)
+            else:
+                values[:] = self._read_category(cells, column, codes)
+        return matrix
+
+    def _read_category(self, cells: Cells, column: str, codes: dict[str, float]) -> Array:
+        distinct = cells.texts(column)
+        code_of_text = [codes.get(self._level_rule(text), UNSEEN) for text in distinct.texts]
+        values = distinct.by_row(code_of_text)
+        if UNSEEN in code_of_text:
+            self._unseen_cells.value[column] += int(np.count_nonzero(values == UNSEEN))
+            first_unseen = distinct.texts[code_of_text.index(UNSEEN)]
+            self._unseen_example.offer(f"{quoted(first_unseen)} in {quoted(column)}")
+        return values
+
+    def report(self, log: Log) -> None:
+        if unseen := self._unseen_cells.value:
+            commonest = unseen.most_common(_LISTED_COLUMNS)
+            where = ", ".join(f"{count:,} in {quoted(column)}" for column, count in commonest)
+            log.note(
+                f"{counted(unseen.total(), 'cell')} held categories unseen in training ({where}), "
+                f"such as {self._unseen_example.value}. They count as rare ones."
+            )
+
+
+# Reading a column as numbers or as dates, where it may be neither.
+
+
+_LEAST_READABLE_SHARE = 0.9
+
+
+class _Trial(NamedTuple):
+    values: Array
+    is_unreadable: Array
+
+
+class QuantityReader:
+    """The kind is that of the model's feature or, with none, that of the first cells that are not blank."""
+
+    def __init__(self, column: str, feature: Feature | None) -> None:
+        self._column, self._date_order = column, feature.date_order if feature else None
+        self._kind = Premise[FeatureKind | None](feature.kind if feature else None)
+        self.unreadable_rows = Total(0)
+        self.findings: list[Finding] = [self._kind, self.unreadable_rows]
+
+    @property
+    def kind(self) -> FeatureKind | None:
+        return self._kind.value
+
+    def read(self, cells: Cells) -> Array:
+        """Shape (rows,), with NaN for a cell that is blank or cannot be read."""
+        self._kind.value = self.kind or self._kind_of(cells)
+        if self.kind is None or self.kind == "category":
+            return np.full(cells.rows, np.nan)
+        trial = self._try(cells, self.kind)
+        self.unreadable_rows.value += int((trial.is_unreadable & ~cells.faulty_so_far()).sum())
+        return trial.values
+
+    def read_strictly(self, cells: Cells) -> Array:
+        """Once the kind is known to be a number or a date. A cell that cannot be read is a fault."""
+        return self._read_as(cells, self.kind)
+
+    def _kind_of(self, cells: Cells) -> FeatureKind | None:
+        kinds: tuple[FeatureKind, ...] = ("date", "number")
+        for kind in kinds:
+            trial = self._try(cells, kind)
+            readable, unreadable = np.count_nonzero(~np.isnan(trial.values)), trial.is_unreadable.sum()
+            if not readable + unreadable:
+                return None
+            if readable >= _LEAST_READABLE_SHARE * (readable + unreadable):
+                return kind
+        return "category"
+
+    def _try(self, cells: Cells, kind: FeatureKind) -> _Trial:
+        trial = cells.on_trial()
+        try:
+            return _Trial(self._read_as(trial, kind), trial.faulty_so_far())
+        except DataError:  # Its decimal mark, or its order of day and month, is in doubt.
+            return _Trial(np.full(cells.rows, np.nan), np.ones(cells.rows, bool))
+
+    def _read_as(self, cells: Cells, kind: FeatureKind | None) -> Array:
+        if kind == "date":
+            return cells.dates(self._column, self._date_order)
+        return cells.numbers(self._column, may_be_open_ended=True)

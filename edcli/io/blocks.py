@@ -1,0 +1,210 @@
+"""Blocks of a table's rows, before their cells are read."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from edcli.arrays import Array
+from edcli.errors import DataError
+from edcli.io.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows, ordinary_among
+from edcli.io.numbers import Spelling
+from edcli.text import quoted
+
+_TYPED_BLOCK_CELLS = 500_000
+
+
+@dataclass(frozen=True)
+class ColumnNeeds:
+    """The columns that a reader takes from each block, by the table's own names."""
+
+    numbers: frozenset[str] = frozenset()
+    texts: frozenset[str] = frozenset()
+    # Texts that are needed only for their numbers. A block whose cells are all spelled so may give those.
+    spellings: tuple[tuple[str, Spelling], ...] = ()
+
+    @staticmethod
+    def of(*, numbers: Iterable[str] = (), texts: Iterable[str] = ()) -> ColumnNeeds:
+        return ColumnNeeds(frozenset(numbers), frozenset(texts))
+
+    def union(self, *others: ColumnNeeds) -> ColumnNeeds:
+        return ColumnNeeds(
+            self.numbers.union(*(other.numbers for other in others)),
+            self.texts.union(*(other.texts for other in others)),
+        )
+
+
+@dataclass(frozen=True)
+class BadRow:
+    line: int
+    reason: str
+    record: str
+
+
+class Block(ABC):
+    lines: Array  # (rows,): where each row starts in its file.
+    broken: list[BadRow]  # Records that never became rows.
+    footer_rows = 0  # So many of its last rows are totals or notes.
+    precedes_pause = False  # Then the next block may be long in coming.
+
+    @abstractmethod
+    def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
+        """Numbers come as Float64 where that is safe, and as text where not."""
+
+    @abstractmethod
+    def record(self, row: int) -> str:
+        """The row as text, for the rejects file."""
+
+    def typed(self, name: str) -> pl.Series | None:
+        """The column in its own type, if the file gives it one."""
+        return None
+
+    def may_have_commas(self) -> bool:
+        return True
+
+    def check_is_no_other_header(self, bad_row: BadRow) -> None:  # noqa: B027
+        """The rows under such a header would be misread, so it stops the run even where bad rows are set aside."""
+
+    def overflowing(self, frame: pl.DataFrame) -> Array:
+        """The mask of the rows with a cell past the last named column."""
+        return np.zeros(len(self.lines), bool)
+
+
+class FrameBlock(Block):
+    """Rows whose cells have types already."""
+
+    def __init__(self, frame: pl.DataFrame, names: list[str], first_line: int) -> None:
+        self._columns = dict(zip(names, map(with_plain_types, frame), strict=True))
+        self.lines = first_line + np.arange(frame.height)
+        self.broken = []
+
+    def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
+        wanted = [name for name in self._columns if name in needs.numbers or name in needs.texts]
+        return pl.DataFrame([self._column(name, wants_text=name in needs.texts) for name in wanted])
+
+    def typed(self, name: str) -> pl.Series | None:
+        return self._columns.get(name)
+
+    def _column(self, name: str, wants_text: bool) -> pl.Series:
+        column = self._columns[name].alias(name)
+        numbers = None if wants_text else as_numbers(column)
+        return as_text(column) if numbers is None else numbers
+
+    def looked_at(self, rows: slice) -> list[LookedAtRow]:
+        plain = [
+            cells[rows] for cells in self._columns.values() if cells.dtype == pl.String or cells.dtype.is_numeric()
+        ]
+        texts = (cells.cast(pl.String).fill_null("").to_list() for cells in plain)
+        return [LookedAtRow(list(cells), follows_blank_line=False) for cells in zip(*texts, strict=True)]
+
+    def record(self, row: int) -> str:
+        line = io.StringIO()
+        csv.writer(line, lineterminator="").writerow(
+            as_text(column.slice(int(row), 1))[0] for column in self._columns.values()
+        )
+        return line.getvalue()
+
+
+def typed_block_rows(columns: int) -> int:
+    return max(1_000, _TYPED_BLOCK_CELLS // columns)
+
+
+def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str], first_line: int = 1) -> Iterator[FrameBlock]:
+    for frame in frames:
+        yield FrameBlock(frame, names, first_line)
+        first_line += frame.height
+
+
+def with_footer(blocks: Iterator[FrameBlock], top: FrameBlock | None = None) -> Iterator[Block]:
+    """A saved pivot table may end in totals. Each block waits for the next, so that the last is known.
+
+    `top` has the file's first rows, if the blocks do not.
+    """
+    if (last := next(blocks, None)) is None:
+        return
+    first_rows = (top or last).looked_at(slice(FIRST_ROWS))
+    for block in blocks:
+        yield last
+        last = block
+    if last_rows := last.looked_at(slice(-LAST_ROWS, None)):
+        last.footer_rows = count_footer_rows(last_rows, ordinary_among(first_rows, int(last.lines[-1])))
+    yield last
+
+
+# Columns that have a type, as in Parquet. Their numbers never pass through text.
+
+
+_UNITS_IN_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+# In days since 1970: the years 1 and 9999. Databases store an infinite date far beyond them.
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_897
+_LARGEST_TIMESTAMP = 2**63 - 2
+_UUID_BYTES = 16
+_UUID_GROUPS = "(.{8})(.{4})(.{4})(.{4})(.{12})"
+
+
+def with_plain_types(column: pl.Series) -> pl.Series:
+    """The same values, in a type that Polars can work with."""
+    if type(column.dtype).__name__.endswith("Extension"):  # Older releases have no such class.
+        return column.to_physical()
+    if isinstance(column.dtype, pl.Datetime) and (column.dtype.time_zone or "").startswith(("+", "-")):
+        return column.to_physical().cast(pl.Datetime(column.dtype.time_unit, "UTC"))
+    return column
+
+
+def is_quantity(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype == pl.Duration
+
+
+def as_numbers(column: pl.Series) -> pl.Series | None:
+    """As Float64, if its type is one of numbers. A duration is in days, and a boolean is 1 or 0."""
+    if isinstance(column.dtype, pl.Duration):
+        return column.to_physical() / _UNITS_IN_A_DAY[column.dtype.time_unit]
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        return column.cast(pl.Float64)
+    return None
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Duration:
+        return column.dt.to_string()
+    if column.dtype in (pl.Date, pl.Datetime):
+        return _dates_as_text(column)
+    with suppress(pl.exceptions.PolarsError):
+        return column.cast(pl.String)
+    if column.dtype == pl.Binary:
+        digits = column.bin.encode("hex")
+        are_uuids = (column.bin.size() == _UUID_BYTES).all()
+        return digits.str.replace(_UUID_GROUPS, "${1}-${2}-${3}-${4}-${5}") if are_uuids else digits
+    try:
+        texts = [
+            None if cell is None else json.dumps(cell, ensure_ascii=False, default=str) for cell in column.to_list()
+        ]
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, TypeError, ValueError, OverflowError):
+        raise DataError(
+            f"Column {quoted(column.name)} holds {column.dtype}, which cannot be written as text. "
+            "Leave it out, with --ignore for fit or --keep for predict."
+        ) from None
+    return pl.Series(column.name, texts, pl.String)
+
+
+def _dates_as_text(column: pl.Series) -> pl.Series:
+    units = _UNITS_IN_A_DAY[column.dtype.time_unit] if isinstance(column.dtype, pl.Datetime) else 1
+    count = column.to_physical().cast(pl.Int64)
+    is_before = (count < max(_FIRST_DAY * units, -_LARGEST_TIMESTAMP)).fill_null(False)
+    is_after = (count > min(_LAST_DAY * units, _LARGEST_TIMESTAMP)).fill_null(False)
+    if not (is_before.any() or is_after.any()):
+        return column.cast(pl.String)
+    finite = count.set(is_before | is_after, None).cast(column.dtype).cast(pl.String)
+    return finite.set(is_before, "-infinity").set(is_after, "infinity")
+
+
+def plain_types_of(columns: Iterable[pl.Series]) -> dict[str, pl.DataType]:
+    return {column.name: with_plain_types(column.clear()).dtype for column in columns}

@@ -1,0 +1,275 @@
+"""From checked records to columns. Polars parses them, and in a large job a compiled loop takes the usual numbers."""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from edcli import jit
+from edcli.arrays import Array
+from edcli.errors import DataError
+from edcli.io.blocks import BadRow, Block, ColumnNeeds
+from edcli.io.csv.records import Records
+from edcli.io.csv.sniff import Layout
+from edcli.io.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows, first_total_among, ordinary_among
+from edcli.io.numbers import Spelling
+from edcli.io.sources import Origin, Pause
+from edcli.text import counted, loose_name, quoted
+
+_SAVED_ON_A_NUMBER = 25e-9
+_TRIAL_ROWS = 64
+_MOST_CURRENCY_BYTES = 6
+# The compiled loop still has to pass over the other cells.
+_LEAST_SHARE_OF_NUMBERS = 1 / 3
+
+
+class CellLayout(NamedTuple):
+    separator: str
+    width: int
+    wanted: Sequence[int]  # The places of the columns to read, in order.
+    numbers: Collection[int]  # Those to read as Float64. If one of their cells is no number, they may come as text.
+    spellings: Mapping[int, Spelling]  # Of those that may come as Float64 or as text.
+
+
+def parse_rows(rows: Sequence[bytes | memoryview], layout: CellLayout) -> list[pl.Series]:
+    # Our own header line also stops Polars from taking the first bytes for a BOM or for zlib.
+    names = [f"c{place}" for place in range(layout.width)]
+    data = b"".join([layout.separator.join(names).encode(), b"\n", *rows])
+
+    def read(numbers: Collection[int]) -> list[pl.Series]:
+        schema = {name: pl.Float64 if place in numbers else pl.String for place, name in enumerate(names)}
+        return pl.read_csv(data, separator=layout.separator, schema=schema, columns=list(layout.wanted)).get_columns()
+
+    try:
+        return read(layout.numbers)
+    except pl.exceptions.ComputeError:
+        return read(numbers=())
+
+
+def parse_rows_compiled(data: bytes, row_starts: Array, layout: CellLayout) -> list[pl.Series] | None:
+    """The same cells, or None where that would not pay."""
+
+    def are_enough(numbers: Collection[int]) -> bool:
+        return len(numbers) > _LEAST_SHARE_OF_NUMBERS * layout.width
+
+    if layout.separator in "+-.":  # It could be taken for part of a number.
+        return None
+    # Taken for a currency, the separator would lead the loop past the end of the cell.
+    spelled = [place for place, spelling in layout.spellings.items() if layout.separator not in spelling.currency]
+    hoped_for = sorted([*layout.numbers, *spelled])
+    if not (are_enough(hoped_for) and jit.pays(_SAVED_ON_A_NUMBER * len(hoped_for) * len(row_starts))):
+        return None
+    tried = list(_split(data, row_starts[:_TRIAL_ROWS], layout, hoped_for).numbers)
+    if not are_enough(tried):
+        return None
+    split = _split(data, row_starts, layout, tried)
+    if len(split.numbers) < len(tried):
+        split = _split(data, row_starts, layout, list(split.numbers))
+    columns = {
+        place: pl.Series(values, nan_to_null=has_blanks) for place, (values, has_blanks) in split.numbers.items()
+    }
+    if others := [place for place in layout.wanted if place not in columns]:
+        numbers = {own_place for own_place, place in enumerate(others) if place in layout.numbers}
+        of_copies = CellLayout(layout.separator, len(others) + 1, range(len(others)), numbers, {})
+        columns |= zip(others, parse_rows([split.copies], of_copies), strict=True)
+    return [columns[place] for place in layout.wanted]
+
+
+class _Split(NamedTuple):
+    numbers: dict[int, tuple[Array, bool]]  # The columns that proved plain: their values, and whether some are blank.
+    copies: memoryview  # The cells of the wanted columns that were not tried as numbers.
+
+
+def _split(data: bytes, row_starts: Array, layout: CellLayout, tried: list[int]) -> _Split:
+    from edcli.io.csv import kernels as kernels
+
+    fates = np.full(layout.width, kernels.SKIPPED, np.int64)
+    fates[list(layout.wanted)], fates[tried] = kernels.COPIED, np.arange(len(tried))
+    numbers, findings = np.empty((len(tried), len(row_starts))), np.zeros(len(tried), np.uint8)
+    copies, text = np.empty(len(data) + len(row_starts), np.uint8), np.frombuffer(data, np.uint8)
+    spellings = np.zeros((len(tried), 2 + _MOST_CURRENCY_BYTES), np.uint8)
+    for slot, place in enumerate(tried):
+        if spelling := layout.spellings.get(place):
+            written = ((".," if spelling.decimal_mark == "." else ",.") + spelling.currency).encode()
+            spellings[slot, : len(written)] = list(written)
+    separator = np.uint8(ord(layout.separator))
+    length = kernels.split_rows(text, row_starts, separator, fates, spellings, numbers, findings, copies)
+    plain = {
+        place: (values, bool(found))
+        for place, values, found in zip(tried, numbers, findings.tolist(), strict=True)
+        if not found & kernels.HAS_OTHERS
+    }
+    return _Split(plain, copies.data[:length])
+
+
+# Blocks of rows from records of text.
+
+
+_MOST_HELD_BLOCKS = 12
+
+
+class TextBlock(Block):
+    def __init__(self, records: Records, layout: Layout, origin: Origin, names: list[str], follows_blank: bool) -> None:
+        self._records, self._layout, self._origin, self._names = records, layout, origin, names
+        # The cells after the last named column. No real name ends in a space.
+        self._spare_names = [f"{place} " for place in range(len(names), layout.width)]
+        self.broken = []
+        separator = layout.separator.encode()
+        is_blank = records.blank(layout.separator)
+        self._follows_blank, self.ends_blank = np.append(follows_blank, is_blank[:-1]), bool(is_blank[-1])
+        is_top_line = records.among(layout.top_lines)
+        self.repeated_top_lines = records.lines[is_top_line]
+        is_row = ~(is_blank | is_top_line)
+        self._padded: dict[int, bytes] = {}
+        for record in np.flatnonzero(is_row & (records.cell_counts != layout.width)).tolist():
+            raw, cells = records.raw(record), int(records.cell_counts[record])
+            lacks_only_spare_cells = cells == len(names) and not raw.endswith(separator)
+            if lacks_only_spare_cells:
+                self._padded[record] = raw + separator * len(self._spare_names) + b"\n"
+            else:
+                is_row[record] = False
+                text = raw.decode()
+                self.broken.append(BadRow(int(records.lines[record]), self._miscount_reason(cells, text), text))
+        self._record_of_row = np.flatnonzero(is_row)
+        self.lines = records.lines[self._record_of_row]
+
+    def _bytes_of_rows(self) -> Sequence[bytes | memoryview]:
+        records, kept, padded = self._records, self._record_of_row, self._padded
+        is_one_run = len(kept) and kept[-1] == len(kept) - 1
+        if is_one_run and not padded:
+            return [memoryview(records.data)[: records.ends[kept[-1]]]]
+        return [
+            padded.get(record) or records.data[records.starts[record] : records.ends[record]]
+            for record in kept.tolist()
+        ]
+
+    def _miscount_reason(self, cells: int, record: str) -> str:
+        if cells == 1:
+            hint = f"It reads {quoted(record)}"
+        else:
+            hint = "The row may be cut off" if cells < self._layout.width else "Look for a separator in unquoted text"
+        usual = "the header has" if self._layout.has_header else "most have"
+        trailing = " and the other rows end in a separator" if self._spare_names else ""
+        return f"the row has {counted(cells, 'cell')}, but {usual} {len(self._names)}{trailing}. {hint}"
+
+    def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
+        names = self._names + self._spare_names
+        wanted = {*needs.numbers, *needs.texts, *self._spare_names}
+        places = [place for place, name in enumerate(names) if name in wanted] or [0]
+        numbers = {place for place in places if names[place] in needs.numbers}
+        spelling_of = dict(needs.spellings)
+        spellings = {place: spelling_of[name] for place, name in enumerate(names) if name in spelling_of}
+        layout = CellLayout(self._layout.separator, len(names), places, numbers, spellings)
+        columns = None
+        if not self._padded:
+            columns = parse_rows_compiled(self._records.data, self._records.starts[self._record_of_row], layout)
+        columns = columns or parse_rows(self._bytes_of_rows(), layout)
+        return pl.DataFrame({names[place]: column for place, column in zip(places, columns, strict=True)})
+
+    def record(self, row: int) -> str:
+        return self._records.raw(self._record_of_row[row]).decode()
+
+    def may_have_commas(self) -> bool:
+        return b"," in self._records.data
+
+    def looked_at(self, row: int) -> LookedAtRow:
+        return LookedAtRow(self._cells_of(self.record(row)), bool(self._follows_blank[self._record_of_row[row]]))
+
+    def check_is_no_other_header(self, bad_row: BadRow) -> None:
+        names = [loose_name(cell.strip('\ufeff"')) for cell in self._cells_of(bad_row.record)]
+        known = [loose_name(cell) for cell in self._layout.header]
+        is_header = self._layout.has_header and 2 * len(set(known).intersection(names) - {""}) > max(len(known), 2)
+        if is_header and names[: len(known)] != known:
+            raise DataError(
+                f"{self._origin.at(bad_row.line)}: this is a second header, with other columns or another order. "
+                "Name the files one by one, and their columns will be matched by name."
+            )
+
+    def overflowing(self, frame: pl.DataFrame) -> Array:
+        mask = super().overflowing(frame)
+        for name in self._spare_names:
+            mask |= frame[name].str.strip_chars().fill_null("").ne("").to_numpy()
+        return mask
+
+    def _cells_of(self, record: str) -> list[str]:
+        return next(csv.reader(io.StringIO(record, newline=""), delimiter=self._layout.separator), [])
+
+
+def text_blocks(
+    all_records: Iterable[Records | Pause], layout: Layout, origin: Origin, names: list[str]
+) -> Iterator[Block]:
+    """The last rows may be a footer, so a block is held back until enough rows have followed it.
+
+    At a pause it is held only if its last rows look like one.
+    """
+    held: deque[TextBlock] = deque()
+    first_rows: list[LookedAtRow] = []
+    first_lines: list[int] = []
+    rows = 0
+    follows_blank = has_repeated = has_swallowed = False
+    passed_rows: list[LookedAtRow] = []  # The last ones before a pause.
+    for records in all_records:
+        if isinstance(records, Pause):
+            last_rows = _last_rows(passed_rows, held)
+            if held and not count_footer_rows(last_rows, ordinary_among(first_rows, rows)):
+                held[-1].precedes_pause, passed_rows = True, last_rows
+                while held:
+                    yield held.popleft()
+            continue
+        block = TextBlock(records, layout, origin, names, follows_blank)
+        follows_blank = block.ends_blank
+        if len(block.repeated_top_lines) and not has_repeated:
+            has_repeated = True
+            origin.log.note(
+                f"{origin.at(block.repeated_top_lines[0])}: the header comes again. Each repeat is skipped."
+            )
+        if not (has_swallowed or origin.is_sheet):
+            has_swallowed = _warn_of_swallowed_rows(records, layout, origin)
+        looked_at = range(min(len(block.lines), FIRST_ROWS - len(first_rows)))
+        first_rows += map(block.looked_at, looked_at)
+        first_lines += block.lines[: len(looked_at)].tolist()
+        rows += len(block.lines)
+        if len(block.lines) or block.broken:
+            held.append(block)
+        while len(held) > _MOST_HELD_BLOCKS or sum(len(each.lines) for each in list(held)[1:]) >= LAST_ROWS:
+            yield held.popleft()
+    footer_rows = _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), ordinary_among(first_rows, rows)))
+    if (place := first_total_among(first_rows[: rows - footer_rows])) is not None:
+        origin.log.warn(
+            f"{origin.at(first_lines[place])}: this looks like a row of totals, but it stands among the data and is "
+            "read as data. Export the table without its totals."
+        )
+    yield from held
+
+
+def _last_rows(earlier: list[LookedAtRow], last_blocks: Iterable[TextBlock]) -> list[LookedAtRow]:
+    own = (block.looked_at(row) for block in last_blocks for row in range(len(block.lines))[-LAST_ROWS:])
+    return [*earlier, *own][-LAST_ROWS:]
+
+
+def _mark_footer(last_blocks: Sequence[TextBlock], count: int) -> int:
+    """How many rows of these blocks it takes."""
+    for block in reversed(last_blocks):
+        block.footer_rows = min(count, len(block.lines))
+        count -= block.footer_rows
+    return sum(block.footer_rows for block in last_blocks)
+
+
+def _warn_of_swallowed_rows(records: Records, layout: Layout, origin: Origin) -> bool:
+    """Two stray quotes make one cell of all that lies between them. Each of its lines then looks like a whole row."""
+    separator, separators = layout.separator.encode(), layout.width - 1
+    for record in records.with_line_breaks.tolist():
+        counts = [line.count(separator) for line in records.raw(record).splitlines() if line.strip()]
+        # The first and last lines prove little where rows are short.
+        is_telling = len(counts) > 2 or (len(counts) == 2 and separators > 1)
+        if is_telling and separators and min(counts) >= separators and 2 * counts.count(separators) > len(counts):
+            origin.log.warn(
+                f"{origin.at(records.lines[record])}: a quoted cell runs over {len(counts):,} lines that look like "
+                "whole rows, and they are read as one. Look for a stray quote there."
+            )
+            return True
+    return False

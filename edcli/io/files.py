@@ -1,0 +1,285 @@
+"""The data of a run, and how to read it."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import itertools
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property, partial
+from typing import IO, Self
+
+import polars as pl
+
+from edcli import jit, parallel
+from edcli.arrays import Array
+from edcli.errors import DataError, Log
+from edcli.io.blocks import frame_blocks, plain_types_of, typed_block_rows
+from edcli.io.csv.read import text_blocks
+from edcli.io.csv.records import MAX_RECORD_BYTES, Records, cut_records
+from edcli.io.csv.sniff import LOOKED_AT_LINES, find_layout, shows_a_table
+from edcli.io.dialect import Dialect, FileHabits
+from edcli.io.parquet import parquet_file
+from edcli.io.scan import Rejects, open_rejects
+from edcli.io.sources import (
+    DataPath,
+    FileRecord,
+    Origin,
+    Pause,
+    Trickle,
+    can_reopen,
+    copy_of,
+    files_of,
+    may_trickle,
+    open_source,
+    reading_errors,
+    sha256_of,
+    source_name,
+    unpack,
+    utf8_chunks,
+)
+from edcli.io.table import Member, Outline, Table, TableFile
+from edcli.text import counted
+
+_SAVED_ON_A_BYTE = 3e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Data(ABC):
+    """Files, or a caller's frame."""
+
+    _: KW_ONLY
+    dialect: Dialect = field(default_factory=Dialect)
+    rejects: str | None = None  # Where bad rows go. With None they stop the run.
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """As messages show it."""
+
+    @property
+    @abstractmethod
+    def arguments(self) -> tuple[str, ...]:
+        """As a command would name it."""
+
+    @property
+    def has_several_files(self) -> bool:
+        return False
+
+    @abstractmethod
+    def records(self, row_counts: list[int]) -> list[FileRecord]:
+        """`row_counts` are those of the table, once it has been read."""
+
+    @abstractmethod
+    def open_table(self, log: Log) -> AbstractContextManager[Table]: ...
+
+    def rereadable(self) -> AbstractContextManager[Self]:
+        """Within this block, the table can be opened more than once, and has its `records`."""
+        return nullcontext(self)
+
+    def likely_saved_with(self, habits: FileHabits) -> Self:
+        return replace(self, dialect=replace(self.dialect, habits=habits))
+
+    def awaited(self, columns: Sequence[str]) -> Self:
+        """For a run that writes each row as soon as it can, and needs these columns."""
+        return replace(self, dialect=replace(self.dialect, awaited_columns=tuple(columns)))
+
+    @contextmanager
+    def open(self, log: Log, spreadsheet: bool = False) -> Iterator[tuple[Table, Rejects | None]]:
+        with self.open_table(log) as table, self.open_rejects(log, spreadsheet) as rejects:
+            yield table, rejects
+
+    def open_rejects(self, log: Log, spreadsheet: bool = False) -> AbstractContextManager[Rejects | None]:
+        return open_rejects(self.rejects, log, spreadsheet, names_files=self.has_several_files)
+
+
+@dataclass(frozen=True, eq=False)
+class DataFiles(Data):
+    paths: tuple[str, ...]  # Of files or folders.
+    copies: Mapping[str, IO[bytes]] = field(default_factory=dict)  # Of the paths that can be read only once.
+    hashing: Mapping[str, Callable[[], str | None]] = field(default_factory=dict)  # Hashes that are under way.
+
+    @property
+    def name(self) -> str:
+        others = f" and {counted(len(self.paths) - 1, 'other')}" if len(self.paths) > 1 else ""
+        return source_name(self.paths[0]) + others
+
+    @cached_property
+    def files(self) -> list[DataPath]:
+        return files_of(self.paths)
+
+    @property
+    def seconds_saved_by_compiling(self) -> float:
+        """Roughly, as far as the files' sizes tell."""
+        return _SAVED_ON_A_BYTE * sum(os.path.getsize(file.path) for file in self.files if can_reopen(file.path))
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.paths
+
+    @property
+    def has_several_files(self) -> bool:
+        return len(self.files) > 1
+
+    def records(self, row_counts: list[int]) -> list[FileRecord]:
+        def hash_of(path: str) -> str | None:
+            return self.hashing[path]() if path in self.hashing else sha256_of(path, self.copies.get(path))
+
+        paths = [file.path for file in self.files]
+        hashes = list(map(hash_of, paths)) if self.hashing else parallel.each(hash_of, paths)
+        return list(map(FileRecord, (source_name(file.path) for file in self.files), row_counts, hashes))
+
+    @contextmanager
+    def rereadable(self) -> Iterator[Self]:
+        with ExitStack() as kept:
+            pipes = [file.path for file in self.files if not can_reopen(file.path)]
+            copies = {path: kept.enter_context(copy_of(path)) for path in pipes}
+            # Several files are hashed side by side. One alone would leave the other threads idle.
+            is_lone_file = len(self.files) == 1 and not pipes
+            lone_paths = [self.files[0].path] if is_lone_file else []
+            hashing = {path: parallel.meanwhile(partial(sha256_of, path)) for path in lone_paths}
+            yield replace(self, copies=copies, hashing=hashing)
+
+    @contextmanager
+    def open_table(self, log: Log) -> Iterator[Table]:
+        """Every file's header is read first. Few files can be open at once, so most are closed until their turn."""
+        jit.foresee(self.seconds_saved_by_compiling)
+        with ExitStack() as kept:
+            members: list[Member] = []
+            for each in self.files:
+                reopen = partial(open_file, each.path, self.copies.get(each.path), self.dialect, log)
+                if members and can_reopen(each.path):
+                    with reopen() as file:
+                        members.append(Member(file.outline, each.partition, reopen))
+                else:
+                    file = kept.enter_context(reopen())
+                    members.append(_kept_open(file, each.partition))
+            yield Table(self.name, members, log)
+
+
+@dataclass(frozen=True, eq=False)
+class FrameData(Data):
+    columns: Sequence[pl.Series]  # Their names may repeat, which is then refused as in a file.
+    called: str = "the frame"
+
+    @property
+    def name(self) -> str:
+        return self.called
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return ("FRAME",)
+
+    def records(self, row_counts: list[int]) -> list[FileRecord]:
+        return [FileRecord(self.name, sum(row_counts), None)]
+
+    def open_table(self, log: Log) -> AbstractContextManager[Table]:
+        file = frame_file(self.columns, self.name, self.dialect, log)
+        return nullcontext(Table(self.name, [_kept_open(file, {})], log))
+
+
+def _kept_open(file: TableFile, partition: Mapping[str, str | None]) -> Member:
+    return Member(file.outline, partition, lambda: nullcontext(file))
+
+
+# Opening a file, with a function for each format.
+
+
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+
+
+@contextmanager
+def open_file(
+    path: str, copy: IO[bytes] | None, dialect: Dialect, log: Log, name: str | None = None
+) -> Iterator[TableFile]:
+    """Messages call it by `name`, if that is not its path."""
+    name = name or source_name(path)
+    with open_source(path, copy) as raw:
+        stream, file_format = unpack(raw, name, log)
+        yield _FORMATS[file_format](stream, name, dialect, log)
+
+
+def frame_file(columns: Sequence[pl.Series], name: str, dialect: Dialect, log: Log) -> TableFile:
+    if not columns:
+        raise DataError(f"{name}: it has no columns.")
+    header = [column.name for column in columns]
+    outline = Outline(origin=Origin(name, log, is_file=False), header=header, types=plain_types_of(columns))
+    frames = pl.DataFrame(list(map(pl.Series.alias, columns, outline.names))).iter_slices(typed_block_rows(len(header)))
+    return TableFile(outline, dialect, partial(frame_blocks, frames, first_line=0))
+
+
+def block_bytes(columns: int) -> int:
+    """Enough rows to keep Polars busy, and few enough that memory levels off early."""
+    return min(max(80_000 * columns, 1 << 19), 1 << 22)
+
+
+def _text_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
+    source = Trickle(stream) if dialect.awaited_columns and may_trickle(stream) else stream
+    return _file_of_text(utf8_chunks(source, name, dialect.encoding, log), Origin(name, log, is_text=True), dialect)
+
+
+def _file_of_text(
+    chunks: Iterator[bytes | Pause], origin: Origin, dialect: Dialect, row_starts: Array | None = None
+) -> TableFile:
+    """With `row_starts`, the line on which each row of a sheet starts, messages count those rows."""
+    name = origin.name
+    start, pauses = _first_lines(chunks, name, dialect)
+    layout = find_layout(start.decode(), name, dialect)
+    if layout.titles:
+        origin.log.note(
+            f"{name}: skipped {counted(layout.titles, 'line')} above the header, on line {layout.header_line}."
+        )
+    line_starts = itertools.chain([0], (line_end.end() for line_end in _LINE_END.finditer(start)))
+    body_start = next(itertools.islice(line_starts, layout.header_line, None), len(start))
+    body = itertools.chain([start[body_start:]], pauses, chunks)
+    records = cut_records(
+        body, layout.separator, block_bytes(layout.width), layout.header_line + 1, name, layout.is_aligned
+    )
+    if row_starts is not None:
+        records = (
+            replace(each, lines=row_starts.searchsorted(each.lines, "right"))
+            for each in records
+            if isinstance(each, Records)
+        )
+    outline = Outline(origin=origin, header=layout.header, has_header=layout.has_header, separator=layout.separator)
+    return TableFile(outline, dialect, partial(text_blocks, records, layout, origin))
+
+
+def _first_lines(chunks: Iterator[bytes | Pause], name: str, dialect: Dialect) -> tuple[bytes, list[Pause]]:
+    """As many chunks as the layout needs to be found, and the pause after them, if there is one."""
+    skipped_lines = dialect.skip_rows or 0
+    most_bytes = 2 * MAX_RECORD_BYTES if skipped_lines else MAX_RECORD_BYTES
+    start = b""
+    for chunk in chunks:
+        if isinstance(chunk, Pause):
+            start = start.removeprefix(codecs.BOM_UTF8)
+            if shows_a_table(start.decode(), dialect):
+                return start, [chunk]
+            continue
+        start += chunk
+        lines = max(start.count(b"\n"), start.count(b"\r"))
+        if lines > LOOKED_AT_LINES + skipped_lines or len(start) > most_bytes:
+            break
+    start = start.removeprefix(codecs.BOM_UTF8)
+    if len(start) > MAX_RECORD_BYTES and not _LINE_END.search(start, 0, MAX_RECORD_BYTES):
+        raise DataError(f"{name}, line 1: the record is longer than the limit of {MAX_RECORD_BYTES // 10**6} MB.")
+    return start, []
+
+
+def _workbook_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
+    from edcli.io.excel import sheet_as_text
+
+    with reading_errors(name):
+        sheet = sheet_as_text(stream.read(), name, dialect, log)
+    dialect = replace(dialect, separator=",", decimal=dialect.decimal or ".")
+    origin = Origin(name, log, is_text=True, is_sheet=True)
+    file = _file_of_text(iter([sheet.text]), origin, dialect, sheet.row_starts)
+    return replace(file, comma_places=sheet.comma_places)
+
+
+_FORMATS = {"text": _text_file, "parquet": parquet_file, "workbook": _workbook_file}

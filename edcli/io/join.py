@@ -1,0 +1,290 @@
+"""Some columns of a table, held in memory and looked up by a key that matches as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from edcli.arrays import Array
+from edcli.batches import Finding, First, Total
+from edcli.errors import DataError, Log, UsageError
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells, JoinedColumn
+from edcli.io.files import Data
+from edcli.io.scan import EVIDENCE_ROWS, Scan
+from edcli.io.sources import Origin
+from edcli.io.table import ColumnNames, Table
+from edcli.text import counted, quoted, suggest_column
+
+
+def keys_of(texts: pl.Series) -> pl.Series:
+    return texts.fill_null("").str.strip_chars().alias("key")
+
+
+class KeyedColumns:
+    def __init__(self, keys: pl.Series, numbers: pl.DataFrame, texts: pl.DataFrame) -> None:
+        """The keys all differ."""
+        self._keys, self._numbers, self._texts = keys, numbers, texts
+        self._index = _Index(keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    @property
+    def first_key(self) -> str:
+        return str(self._keys[0])
+
+    def places_of(self, keys: pl.Series) -> pl.Series:
+        """Each key's row, or null."""
+        return self._index.places_of(keys)
+
+    def column(self, name: str, places: pl.Series) -> JoinedColumn:
+        numbers, texts = (frame.get_column(name, default=None) for frame in (self._numbers, self._texts))
+        return JoinedColumn(
+            numbers=None if numbers is None else numbers.gather(places),
+            texts=None if texts is None else texts.gather(places),
+            first_texts=None if texts is None else texts.head(EVIDENCE_ROWS),
+        )
+
+    def respelled(self, keys: pl.Series) -> pl.Series:
+        """For each key, one of ours that differs only as a spreadsheet would make it, or null."""
+        return self._keys.gather(self._loose_index.places_of(_loose(keys)))
+
+    @cached_property
+    def _loose_index(self) -> _Index:
+        return _Index(_loose(self._keys))
+
+
+class _Index:
+    """A join would hash every key again for each block."""
+
+    def __init__(self, keys: pl.Series) -> None:
+        self._order = keys.arg_sort()
+        self._sorted = keys.gather(self._order).rechunk()
+
+    def places_of(self, keys: pl.Series) -> pl.Series:
+        nearest = self._sorted.search_sorted(keys, "left").clip(upper_bound=len(self._sorted) - 1)
+        return self._order.gather(nearest).set(self._sorted.gather(nearest) != keys, None)
+
+
+def _loose(keys: pl.Series) -> pl.Series:
+    return keys.str.to_lowercase().str.replace(r"[.,]0+$", "").str.replace(r"^0+(.)", "${1}")
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    keys: pl.Series
+    numbers: pl.DataFrame
+    texts: pl.DataFrame
+    origin: Origin
+    lines: Array
+
+    def take(self, mask: Array) -> _Rows:
+        numbers, texts = (frame.filter(mask) if frame.width else frame for frame in (self.numbers, self.texts))
+        return _Rows(self.keys.filter(mask), numbers, texts, self.origin, self.lines[mask])
+
+
+def read_keyed_columns(table: Table, key: str, needs: ColumnNeeds) -> KeyedColumns:
+    def read(cells: Cells) -> _Rows:
+        keys = keys_of(cells.columns[key])
+        cells.fault((keys == "").to_numpy(), lambda _: f"the key column {quoted(key)} has no value")
+        numbers = pl.DataFrame({name: cells.numbers(name) for name in sorted(needs.numbers)})
+        texts = pl.DataFrame([cells.columns[name] for name in sorted(needs.texts)])
+        return _Rows(keys, numbers, texts, cells.origin, cells.lines)
+
+    blocks = list(Scan(table, needs.union(ColumnNeeds.of(texts=[key])), offers_rejects=False).blocks(read))
+    if not any(len(block.keys) for block in blocks):
+        raise DataError(f"{table.name}: it has no rows.")
+    keys = pl.concat([block.keys for block in blocks], rechunk=True)
+    _check_all_differ(keys, blocks)
+    return KeyedColumns(
+        keys,
+        pl.concat([block.numbers for block in blocks], rechunk=True),
+        pl.concat([block.texts for block in blocks], rechunk=True),
+    )
+
+
+def _check_all_differ(keys: pl.Series, blocks: list[_Rows]) -> None:
+    repeats = keys.filter(~keys.is_first_distinct())
+    if not len(repeats):
+        return
+    first, second, *_ = (
+        block.origin.at(int(line)) for block in blocks for line in block.lines[np.asarray(block.keys == repeats[0])]
+    )
+    raise DataError(
+        f"{second}: the key {quoted(repeats[0])} has come before ({first}). "
+        "Give each key one row, such as the sum of its outcomes."
+    )
+
+
+# Outcomes that came later, in a file of their own, and are joined to the data on a key.
+
+
+# A file may rightly hold the outcomes of other campaigns too, but hardly more than this.
+_MOST_UNUSED_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class OutcomesSource:
+    data: Data
+    key: str
+
+
+def outcomes_source(data: Data | None, key: str | None) -> OutcomesSource | None:
+    if data is None and key is None:
+        return None
+    if data is None or key is None:
+        raise UsageError("--outcomes and --on go together: the file of outcomes, and the key that both files have.")
+    return OutcomesSource(data, key)
+
+
+@contextmanager
+def open_outcomes(source: OutcomesSource | None, log: Log) -> Iterator[LateOutcomes | None]:
+    if source is None:
+        yield None
+        return
+    with source.data.open_table(log) as table:
+        yield LateOutcomes(table, source.key)
+
+
+class LateOutcomes:
+    """The file is read once, when it is known which of its columns are needed."""
+
+    def __init__(self, table: Table, key: str) -> None:
+        self.table, self.key = table, table.find(key, "--on")
+        self._columns: KeyedColumns | None = None
+
+    @property
+    def last_column(self) -> str:
+        others = [name for name in self.table.names if name != self.key]
+        if not others:
+            raise DataError(f"{self.table.name}: it has only the key column {quoted(self.key)}, and no outcome.")
+        return others[-1] if self.table.last_column == self.key else self.table.last_column
+
+    def columns(self, needs: ColumnNeeds) -> KeyedColumns:
+        """Every pass over the data has the same needs, so the first one's stand."""
+        self._columns = self._columns or read_keyed_columns(self.table, self.key, needs)
+        return self._columns
+
+
+@dataclass(frozen=True)
+class _NamesOfBoth:
+    """A column that both tables have goes by the data's spelling."""
+
+    data: Table
+    late: Table
+
+    def get(self, name: str, loosely: bool = True) -> str | None:
+        return self.data.get(name, loosely) or self.late.get(name, loosely)
+
+    def find(self, name: str, wanted_by: str, in_every_file: bool = True) -> str:
+        if self.late.get(name) is None:
+            is_meant_for_late = self.data.get(name) is None and wanted_by in ("--value", "--label")
+            return (self.late if is_meant_for_late else self.data).find(name, wanted_by, in_every_file)
+        return self.data.get(name) or self.late.find(name, wanted_by, in_every_file)
+
+
+def names_with_outcomes(table: Table, late: LateOutcomes | None) -> ColumnNames:
+    return _NamesOfBoth(table, late.table) if late else table
+
+
+class OutcomeJoin:
+    """One pass over the data, in which each block gets its rows' late columns."""
+
+    def __init__(self, late: LateOutcomes, table: Table, needs: ColumnNeeds, outcome_columns: list[str]) -> None:
+        """The outcome comes from the late file. Any other column does only if the data lacks it."""
+        self._late_name, self._data_name, self._key = late.table.name, table.name, table.find(late.key, "--on")
+        if all(late.table.get(name) in (None, late.key) for name in outcome_columns):
+            raise DataError(
+                f"{late.table.name}: there is no column {quoted(outcome_columns[0])} beside the key, which --outcomes "
+                f"needs. {suggest_column(outcome_columns[0], late.table.names)}"
+            )
+        self._late_names = {
+            name: late.table.find(name, "--outcomes")
+            for name in needs.numbers | needs.texts
+            if late.table.get(name) not in (None, late.key) and (name in outcome_columns or table.get(name) is None)
+        }
+        late_numbers, late_texts = (
+            [late_name for name, late_name in self._late_names.items() if name in names]
+            for names in (needs.numbers, needs.texts)
+        )
+        self._columns = late.columns(ColumnNeeds.of(numbers=late_numbers, texts=late_texts))
+        self.needs = ColumnNeeds.of(
+            numbers=needs.numbers.difference(self._late_names),
+            texts=needs.texts.difference(self._late_names) | {self._key},
+        )
+        self._rows, self._near_misses = Total(0), Total(0)
+        self._matches = Total(np.zeros(len(self._columns), np.int64))  # For each late row.
+        self._first_key, self._first_near_miss = First[str](), First[str]()
+        self.findings: list[Finding] = [
+            self._rows,
+            self._near_misses,
+            self._matches,
+            self._first_key,
+            self._first_near_miss,
+        ]
+
+    def add_columns(self, cells: Cells) -> Array:
+        """Gives the mask of the rows that have no match. Their late cells are blank."""
+        keys = keys_of(cells.columns[self._key])
+        places = self._columns.places_of(keys)
+        for name, late_name in self._late_names.items():
+            cells.add_column(name, self._columns.column(late_name, places), self._late_name)
+        is_unmatched = places.is_null().to_numpy()
+        np.add.at(self._matches.value, places.drop_nulls().to_numpy(), 1)
+        self._rows.value += cells.rows
+        self._first_key.offer(next(iter(keys), ""))
+        self._note_near_misses(keys.filter(is_unmatched))
+        return is_unmatched
+
+    def _note_near_misses(self, unmatched: pl.Series) -> None:
+        if not len(unmatched):
+            return
+        near = self._columns.respelled(unmatched)
+        self._near_misses.value += near.count()
+        if near.count() and not self._first_near_miss.value:
+            first = int(near.is_not_null().arg_true()[0])
+            self._first_near_miss.offer(f"{quoted(unmatched[first])} and {quoted(near[first])}")
+
+    def why_unmatched(self, cells: Cells, row: int) -> str:
+        key = keys_of(cells.columns[self._key].slice(int(row), 1))
+        if not key[0]:
+            return f"the key column {quoted(self._key)} has no value"
+        near = self._columns.respelled(key)[0] if self._first_near_miss.value else None
+        hint = f", which has {quoted(near)}, but keys must match as text" if near else ""
+        return f"the key {quoted(key[0])} is not in {self._late_name}{hint}"
+
+    def report(self, log: Log, unmatched_are_zero: bool) -> None:
+        rows, matches, near_miss = self._rows.value, self._matches.value, self._first_near_miss.value
+        late_name, matched, first_key = self._late_name, int(matches.sum()), self._first_key.value or ""
+        if rows and not matched:
+            examples = near_miss or f"{quoted(first_key)} and {quoted(self._columns.first_key)}"
+            raise DataError(
+                f"--on {quoted(self._key)}: no key of {self._data_name} is in {late_name}. They match as text, "
+                f"and the two files have keys such as {examples}."
+            )
+        unused = int(np.count_nonzero(matches == 0))
+        log.note(
+            f"Matched {matched:,} of {counted(rows, 'row')} with {late_name}, on {quoted(self._key)}."
+            + (f" Its rows that match none: {unused:,}." if unused else "")
+        )
+        if unmatched_are_zero and unused > _MOST_UNUSED_SHARE * len(matches):
+            log.warn(
+                f"--outcomes: {unused:,} of the {len(matches):,} rows of {late_name} match no row of "
+                f"{self._data_name}, whose other rows count as 0. Check that the two files belong together."
+            )
+        if self._near_misses.value:
+            log.warn(
+                f"--on {quoted(self._key)}: {counted(self._near_misses.value, 'row')} would match but for letter "
+                f"case or zeros, such as {near_miss}. Keys match as text, so save both files with the same."
+            )
+        if shared := int(np.count_nonzero(matches > 1)):
+            log.warn(
+                f"--on {quoted(self._key)}: several rows of {self._data_name} have one key ({counted(shared, 'key')} "
+                "in all). Each gets that key's whole outcome, so the totals count it more than once."
+            )

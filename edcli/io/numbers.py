@@ -1,0 +1,148 @@
+"""Numbers as people write them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import polars as pl
+
+_CURRENCY = (
+    r"(?:[A-Z]{1,2}\$|[$€£¥₹₩₽₺₪₫₱₴฿]|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|INR|BRL|MXN|ZAR"
+    r"|[kK]r\.?|Fr\.|Rs\.?|zł|Kč|Ft)"
+)
+# A sign may stand on either side of a currency, before the digits or after them.
+_NUMBER = re.compile(
+    rf"(?P<outer_opening>[-+(]?) ?(?P<prefix>{_CURRENCY})? ?(?P<inner_opening>[-+(]?) ?"
+    r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?P<exponent>[eE][-+]?[0-9]+)?"
+    rf"(?P<inner_closing>\)?) ?(?:(?P<percent>%)|(?P<suffix>{_CURRENCY}))? ?(?P<outer_closing>[-)]?)"
+)
+_TYPOGRAPHIC_TO_PLAIN = str.maketrans("−–\u00a0\u202f\u2009’", "--   '")
+# By what opens and what closes the number.
+_SIGNS = {("", ""): 1, ("+", ""): 1, ("-", ""): -1, ("", "-"): -1, ("(", ")"): -1}
+_OPEN_ENDED = re.compile(r"(?P<before>[<>]=?|[≤≥]|) ?(?P<limit>[^<>=]+?) ?(?P<after>\+|or more|or less|or fewer|)")
+CURRENCIES_WITH_A_POINT = ("$", "£")
+_STEPS_PAST_LIMIT = {">": 1, "<": -1}
+
+
+def _digits_pattern(decimal_mark: str, group_mark: str) -> re.Pattern[str]:
+    in_thousands = rf"[1-9][0-9]{{0,2}}(?:[{group_mark} '][0-9]{{3}})+"
+    in_lakhs = rf"[1-9][0-9]?(?:[{group_mark}][0-9]{{2}})+[{group_mark}][0-9]{{3}}"
+    return re.compile(rf"(?:[0-9]*|{in_thousands}|{in_lakhs})(?:[{decimal_mark}][0-9]*)?")
+
+
+_DIGITS_BY_MARK = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
+
+
+class WrittenNumber(NamedTuple):
+    by_mark: dict[str, float]  # Its value under each decimal mark that it allows. Empty if it is no number.
+    currency: str = ""
+
+
+def read_number(text: str) -> WrittenNumber:
+    match = _NUMBER.fullmatch(text.translate(_TYPOGRAPHIC_TO_PLAIN).strip())
+    if not match or not match["digits"].strip(".,"):
+        return WrittenNumber({})
+    opening, closing = match["outer_opening"] + match["inner_opening"], match["inner_closing"] + match["outer_closing"]
+    if (sign := _SIGNS.get((opening, closing))) is None:
+        return WrittenNumber({})
+    by_mark = {}
+    for mark, pattern in _DIGITS_BY_MARK.items():
+        if pattern.fullmatch(match["digits"]):
+            plain = re.sub(rf"[^0-9{mark}]", "", match["digits"]).replace(",", ".") + (match["exponent"] or "")
+            by_mark[mark] = sign * float(plain) / (100 if match["percent"] else 1)
+    return WrittenNumber(by_mark, match["prefix"] or match["suffix"] or "")
+
+
+def read_open_ended(text: str) -> WrittenNumber | None:
+    """A count such as `3+` or `>4`, as the nearest value that it allows. `>100%` or `<0.5` is read as its limit."""
+    match = _OPEN_ENDED.fullmatch(text.strip())
+    if not match or bool(match["before"]) == bool(match["after"]):
+        return None
+    limit, is_count = read_number(match["limit"]), match["limit"].isdigit()
+    step = _STEPS_PAST_LIMIT.get(match["before"], 0) if is_count else 0
+    by_mark = {mark: value + step for mark, value in limit.by_mark.items()}
+    return limit._replace(by_mark=by_mark) if by_mark else None
+
+
+# Which decimal mark a column uses.
+
+
+HAS_MARK = r"[.,]\d"
+# Such as 1,234, which could be either.
+ALLOWS_EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
+_HAS_ONE_POINT = r"^\W*\d*\.\d+\W*([eE].\d+)?$"
+
+
+@dataclass(frozen=True)
+class DecimalMarks:
+    """The user speaks first, then a column's own cells, then the rest of the file."""
+
+    stated: str | None
+    separator: str
+    by_column: Mapping[str, str] = field(default_factory=dict)
+    seen: frozenset[str] = frozenset()
+    speakers: frozenset[str] | None = None  # The columns that may speak for the others, if not all.
+
+    @property
+    def in_file(self) -> str | None:
+        """Where two columns differ, neither speaks for the others."""
+        return next(iter(self.seen)) if len(self.seen) == 1 else None
+
+    @property
+    def usual(self) -> str | None:
+        return self.stated or self.in_file
+
+    def of(self, name: str) -> str | None:
+        return self.by_column.get(name) or self.usual
+
+    def prevailing(self, numbers: Collection[str]) -> str | None:
+        """Where columns differ, those that are read as numbers decide, since the others may hold versions or lists."""
+        marks = [mark for name, mark in self.by_column.items() if name in numbers] or self.by_column.values()
+        return self.usual or next((mark for mark, _ in Counter(marks).most_common()), None)
+
+    def after_seeing(self, frame: pl.DataFrame) -> DecimalMarks:
+        if self.stated:
+            return self
+        texts = [cells for cells in frame if cells.dtype == pl.String]
+        # Between commas a decimal comma needs quotes. With no such cell, any point settles the matter cheaply.
+        has_no_commas = self.separator == "," and not self.by_column and not _has_comma_number(texts)
+        if has_no_commas and any(cells.str.contains(_HAS_ONE_POINT).any() for cells in texts):
+            return replace(self, seen=self.seen | {"."})
+        by_column = dict(self.by_column)
+        for cells in texts:
+            if cells.name not in by_column and (mark := mark_shown_by(cells)):
+                by_column[cells.name] = mark
+        spoken = (mark for name, mark in by_column.items() if self.speakers is None or name in self.speakers)
+        return replace(self, by_column=by_column, seen=self.seen.union(spoken))
+
+
+def _has_comma_number(texts: list[pl.Series]) -> bool:
+    """Among the first cells with a comma in any column."""
+    if not texts or not pl.concat(texts).str.contains(",", literal=True).any():  # One quick look at all columns.
+        return False
+    with_comma = (cells.filter(cells.str.contains(",", literal=True)).head(20) for cells in texts)
+    return any(read_number(text).by_mark for cells in with_comma for text in cells)
+
+
+def mark_shown_by(cells: pl.Series) -> str | None:
+    """The commonest mark, if most of the telling cells allow only one."""
+    telling = cells.filter(cells.str.contains(HAS_MARK) & ~cells.str.contains(ALLOWS_EITHER_MARK)).head(40)
+    # Four groups may be an IP address.
+    readings = [read_number(text).by_mark for text in telling if text.count(".") < 3 or "," in text]
+    votes = Counter(mark for by_mark in readings if len(by_mark) == 1 for mark in by_mark)
+    return votes.most_common(1)[0][0] if 2 * votes.total() > len(readings) else None
+
+
+class Spelling(NamedTuple):
+    """Of numbers with a decimal comma, marks between thousands, or a currency."""
+
+    decimal_mark: str
+    currency: str
+
+
+# A cell beyond this is a fault, which leaves float32 some room.
+LARGEST_NUMBER = 1e30

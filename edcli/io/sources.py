@@ -1,0 +1,409 @@
+"""Where a table comes from, as its messages name it."""
+
+import codecs
+import hashlib
+import importlib
+import io
+import os
+import re
+import select
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import IO, Any, Literal, cast
+from urllib.parse import unquote
+
+import numpy as np
+
+from edcli.errors import DataError, Log, UsageError, no_temporary_room
+from edcli.text import quoted
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    log: Log
+    is_text: bool = False
+    is_sheet: bool = False  # A sheet is read as text, but has rows and not lines.
+    is_file: bool = True  # A caller's frame is not, and its rows count from 0.
+    place: int = 0  # Among the table's files.
+
+    def at(self, line: int) -> str:
+        if not self.is_file:
+            return f"{self.name}, position {line}"
+        return f"{self.name}, {'line' if self.is_text and not self.is_sheet else 'row'} {line}"
+
+
+# From a path to its bytes. A path is only ever a local file, so we open it ourselves.
+
+
+_COPY_MEMORY_BYTES = 32_000_000
+
+
+def source_name(path: str) -> str:
+    """As messages show it."""
+    return "standard input" if path == "-" else path
+
+
+def can_reopen(path: str) -> bool:
+    return path != "-" and not path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")) and os.path.isfile(path)
+
+
+def is_pipe(path: str) -> bool:
+    """Or anything else that is there, but can be read only once."""
+    return path == "-" or (os.path.exists(path) and not can_reopen(path))
+
+
+@contextmanager
+def reading_errors(name: str) -> Iterator[None]:
+    """Turn a failure to read into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"{name}: cannot read it: {error.strerror}.") from None
+
+
+@contextmanager
+def open_source(path: str, copy: IO[bytes] | None = None) -> Iterator[io.BufferedReader]:
+    """With a `copy` from `copy_of`, that is read from its start."""
+    if copy:
+        copy.seek(0)
+        yield io.BufferedReader(_Stream(copy))
+        return
+    is_stdin = path == "-"
+    if is_stdin and (sys.stdin is None or sys.stdin.isatty()):
+        raise UsageError("No input. Name a file, or pipe one in.")
+    with reading_errors(source_name(path)):
+        file = io.FileIO(sys.stdin.fileno() if is_stdin else path, closefd=not is_stdin)
+    with file:
+        yield io.BufferedReader(file if file.seekable() and not is_stdin else _Stream(file))
+
+
+@contextmanager
+def copy_of(path: str) -> Iterator[IO[bytes]]:
+    """All that a pipe holds, so that it can be read twice. The copy has no name, so it is never left behind."""
+    with tempfile.SpooledTemporaryFile(_COPY_MEMORY_BYTES) as copy:
+        with open_source(path) as stream, reading_errors(source_name(path)):
+            while chunk := stream.read(1 << 20):
+                try:
+                    copy.write(chunk)
+                except OSError as error:
+                    raise no_temporary_room(error) from None
+        yield cast(IO[bytes], copy)
+
+
+def sha256_of(path: str, copy: IO[bytes] | None = None) -> str | None:
+    """None for a pipe with no copy."""
+    if not (copy or can_reopen(path)):
+        return None
+    with open_source(path, copy) as stream, reading_errors(source_name(path)):
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def may_trickle(stream: io.BufferedReader) -> bool:
+    """Whether it is a pipe's own, on a system that can tell when more has come."""
+    return os.name == "posix" and isinstance(stream.raw, _Stream)
+
+
+class _Stream(io.RawIOBase):
+    """A file that is read straight through. Where a pipe is set not to block, this waits for its writer."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._file.fileno())
+
+    def readinto(self, buffer: Any) -> int:
+        while (count := self._file.readinto(buffer)) is None:
+            select.select([self._file], [], [])
+        return int(count)
+
+
+# From the paths that a user names to the files of one table.
+
+
+# The last is how Excel marks a workbook as open.
+_HIDDEN_STARTS = (".", "_", "~$")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class DataPath:
+    path: str
+    name: str  # Its path below the folder that was named. Of several folders, each keeps its own name in front.
+    partition: Mapping[str, str | None] = field(default_factory=dict)  # From the `key=value` folders above it.
+
+
+def files_of(paths: Sequence[str]) -> list[DataPath]:
+    files = [file for path in paths for file in _files_at(path, is_alone=len(paths) == 1)]
+    first_names: dict[str, str] = {}
+    for file in files:
+        real_path = os.path.realpath(file.path)
+        if real_path in first_names:
+            raise UsageError(f"{first_names[real_path]} is named twice, so its rows would count twice.")
+        first_names[real_path] = file.path
+    return files
+
+
+def would_be_read(path: str, folder: str) -> bool:
+    """Whether a file at this path would be among the folder's."""
+    if not _is_folder(folder):
+        return False
+    real_path, real_folder = os.path.realpath(path), os.path.join(os.path.realpath(folder), "")
+    names = real_path.removeprefix(real_folder).split(os.sep)
+    return real_path.startswith(real_folder) and not any(name.startswith(_HIDDEN_STARTS) for name in names)
+
+
+def _is_folder(path: str) -> bool:
+    return path != "-" and os.path.isdir(path)
+
+
+def _files_at(path: str, is_alone: bool) -> list[DataPath]:
+    if not _is_folder(path):
+        return [DataPath(path, os.path.basename(path))]
+    name = "" if is_alone else os.path.basename(os.path.abspath(path))
+    folder = DataPath(path, name, _column_of(os.path.basename(os.path.normpath(path))))
+    if not (files := list(_walk(folder, set()))):
+        raise DataError(f"{path}: the folder has no data. Empty files, and names that start with . or _, are left out.")
+    return files
+
+
+def _walk(folder: DataPath, walked: set[str]) -> Iterator[DataPath]:
+    """`walked` keeps a link from leading round in a circle."""
+    walked.add(os.path.realpath(folder.path))
+    with reading_errors(folder.path):
+        names = sorted(name for name in os.listdir(folder.path) if not name.startswith(_HIDDEN_STARTS))
+    for name in names:
+        entry = DataPath(os.path.join(folder.path, name), os.path.join(folder.name, name), folder.partition)
+        if not os.path.isdir(entry.path):
+            if not (os.path.isfile(entry.path) and os.path.getsize(entry.path) == 0):
+                yield entry
+        elif os.path.realpath(entry.path) not in walked:
+            yield from _walk(replace(entry, partition={**folder.partition, **_column_of(name)}), walked)
+
+
+def _column_of(folder_name: str) -> dict[str, str | None]:
+    key, equals, value = folder_name.partition("=")
+    return {unquote(key): None if value == _NO_VALUE else unquote(value)} if key and equals else {}
+
+
+# Taking a file out of its compression or its zip archive, and telling its format by its first bytes.
+
+
+Format = Literal["text", "parquet", "workbook"]
+
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_FORMAT_SIGNATURES: dict[bytes, Format] = {
+    b"PAR1": "parquet",
+    _ZIP_SIGNATURE: "workbook",
+    b"\xd0\xcf\x11\xe0": "workbook",
+}
+# For each kind of compression: its first bytes, and the module whose `open` undoes it.
+_COMPRESSIONS = {
+    "gzip": (rb"\x1f\x8b", "gzip"),
+    "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", "bz2"),
+    "xz": (rb"\xfd7zXZ", "lzma"),
+    "zstd": (
+        rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+        "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+    ),
+}
+_OTHER_FORMATS = {"Feather or Arrow": rb"ARROW1\0", "JSON": rb'\s*\[?\s*\{\s*"[^"\n]*"\s*:'}
+_WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}
+_TABLE_NAME = re.compile(r"\.(csv|tsv|psv|tab|dat|data|parquet|xlsx?)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+_TAR_SIGNATURE, _TAR_SIGNATURE_PLACE = b"ustar", 257
+_LISTED_MEMBERS = 4
+
+
+def unpack(stream: io.BufferedReader, name: str, log: Log) -> tuple[io.BufferedReader, Format]:
+    """The stream of the table itself, and its format."""
+    with reading_errors(name):
+        stream = _decompressed(stream, name)
+        if stream.peek().startswith(_ZIP_SIGNATURE):
+            stream = _decompressed(_unzipped(seekable(stream), name, log), name)
+        start = stream.peek()
+    if start.startswith(_TAR_SIGNATURE, _TAR_SIGNATURE_PLACE) and b"\0" in start[:_TAR_SIGNATURE_PLACE]:
+        raise DataError(f"{name}: it is a tar archive. Unpack it, and name its folder or its files.")
+    for kind, signature in _OTHER_FORMATS.items():
+        if re.match(signature, start):
+            raise DataError(f"{name}: {kind} cannot be read. Save the table as CSV or Parquet.")
+    return stream, _FORMAT_SIGNATURES.get(start[:4], "text")
+
+
+def seekable(stream: io.BufferedReader) -> Any:
+    """Some formats keep their index at the end, so a pipe has to be read whole."""
+    if not stream.seekable():
+        return io.BytesIO(stream.read())
+    stream.raw.seek(0, os.SEEK_SET)  # Polars moves the descriptor itself, which a buffer would not notice.
+    return stream.raw
+
+
+def _decompressed(stream: io.BufferedReader, name: str) -> io.BufferedReader:
+    for kind, (signature, module) in _COMPRESSIONS.items():
+        if re.match(signature, stream.peek()):
+            return io.BufferedReader(_Unpacking(importlib.import_module(module).open(stream), name, kind))
+    return stream
+
+
+def _unzipped(file: Any, name: str, log: Log) -> io.BufferedReader:
+    """The one table in an archive. A workbook is an archive too, and stays as it is."""
+    import zipfile
+
+    with _unpacking_errors(name, "zip or workbook"):
+        archive = zipfile.ZipFile(file)
+    if _WORKBOOK_MEMBERS.intersection(archive.namelist()):
+        file.seek(0)
+        return io.BufferedReader(file)
+    members = [member for member in archive.namelist() if not re.search(r"(^|/)[._]|/$", member)]
+    tables = [member for member in members if _TABLE_NAME.search(member)] or members
+    if len(tables) != 1:
+        listed = ", ".join(map(quoted, tables[:_LISTED_MEMBERS]))
+        held = f"{len(tables):,} files, such as {listed}" if tables else "no file"
+        raise DataError(f"{name}: the archive holds {held}. Unpack it, and name its folder or its files.")
+    if archive.getinfo(tables[0]).flag_bits & 1:
+        raise DataError(f"{name}: the archive has a password. Unpack it first.")
+    if len(members) > 1:
+        log.note(f"{name}: read {quoted(tables[0])}, of the {len(members):,} files in it.")
+    with _unpacking_errors(name, "zip"):
+        return io.BufferedReader(_Unpacking(archive.open(tables[0]), name, "zip"))
+
+
+class _Unpacking(io.RawIOBase):
+    def __init__(self, file: Any, name: str, kind: str) -> None:
+        self._file, self._name, self._kind = file, name, kind
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _unpacking_errors(self._name, self._kind):
+            return int(self._file.readinto(buffer))
+
+
+@contextmanager
+def _unpacking_errors(name: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, MemoryError):
+        raise
+    except NotImplementedError:
+        raise DataError(f"{name}: its kind of {kind} compression cannot be read. Unpack it first.") from None
+    except Exception:  # Each library has errors of its own, and they share no base.
+        raise DataError(f"{name}: the {kind} data is damaged or cut off. Copy or export the file again.") from None
+
+
+# Reading a pipe that trickles. What has come is passed on once the reader has had to wait for a while.
+
+
+# In all, since the last pause. A writer that keeps us busy thus never causes one.
+_MOST_WAITING_SECONDS = 0.25
+
+
+class Pause:
+    """It stands among chunks or records where no more will come for now."""
+
+
+class Trickle:
+    """The stream has to be that of a descriptor itself, and not of what is unpacked from it."""
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream = stream
+        self._waited: float | None = None  # None while nothing has come since the last pause.
+
+    def read(self, size: int) -> bytes | Pause:
+        """Fewer bytes only before a pause, or at the end."""
+        pieces: list[bytes] = []
+        while size and self._has_more_soon():
+            if not (piece := self._stream.read1(size)):
+                return b"".join(pieces)
+            pieces.append(piece)
+            size -= len(piece)
+        if pieces:
+            return b"".join(pieces)
+        self._waited = None
+        return Pause()
+
+    def readline(self, size: int) -> bytes:
+        """It passes the buffer by, since `select` could not see what was left in that."""
+        return cast(io.RawIOBase, self._stream.raw).readline(size)
+
+    def _has_more_soon(self) -> bool:
+        if self._waited is None:  # With nothing to pass on, the wait may be as long as it takes.
+            self._waited = 0.0
+            return True
+        if self._waited >= _MOST_WAITING_SECONDS:
+            return False
+        start = time.monotonic()
+        is_ready = bool(select.select([self._stream], [], [], _MOST_WAITING_SECONDS - self._waited)[0])
+        self._waited = self._waited + time.monotonic() - start if is_ready else _MOST_WAITING_SECONDS
+        return is_ready
+
+
+# From text in any encoding to chunks of UTF-8.
+
+
+CHUNK_BYTES = 1 << 19
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+
+
+def utf8_chunks(
+    stream: io.BufferedReader | Trickle, name: str, encoding: str | None, log: Log
+) -> Iterator[bytes | Pause]:
+    decoder, line = None, 1
+    while True:
+        with reading_errors(name):
+            raw = stream.read(CHUNK_BYTES)
+        if isinstance(raw, Pause):
+            yield raw
+            continue
+        # ASCII says nothing of the encoding, so the question waits for the first chunk that is not.
+        if encoding is None and not raw.isascii():
+            whole_lines = raw[: raw.rfind(b"\n") + 1]
+            if whole_lines.isascii() or not isinstance(stream, Trickle):  # There, the rest of a line may take long.
+                with reading_errors(name):
+                    whole_lines = raw = raw + stream.readline(CHUNK_BYTES)
+            encoding = _encoding_of(whole_lines, name, log)
+        chunk = raw
+        if encoding:
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            try:
+                chunk = decoder.decode(raw, final=not raw).encode()
+            except UnicodeError as error:
+                line += raw.count(b"\n", 0, getattr(error, "start", 0))
+                raise DataError(
+                    f"{name}, line {line}: the text is not valid {encoding}. Name the file's encoding with --encoding."
+                ) from None
+        if not raw:
+            return
+        line += _count_line_feeds(chunk)
+        yield chunk
+
+
+def _count_line_feeds(chunk: bytes) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+
+
+def _encoding_of(chunk: bytes, name: str, log: Log) -> str:
+    import chardet
+
+    encoding = chardet.detect(chunk, include_encodings=_ENCODINGS, max_bytes=len(chunk))["encoding"]
+    if encoding is None:
+        raise DataError(f"{name}: it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
+    if codecs.lookup(encoding).name == "cp1252":
+        log.note(f"{name}: read as Windows-1252. If letters look wrong, use --encoding.")
+    return encoding
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    name: str
+    rows: int | None  # With any that were rejected or dropped. A model's file has none.
+    sha256: str | None  # Of the bytes as stored. None for a frame, or a pipe that could be read only once.

@@ -1,0 +1,154 @@
+"""The model file: one checksummed, versioned JSON document. docs/model-format.md describes it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from edcli.costs.spec import no_prices
+from edcli.data.examples import Batch
+from edcli.errors import DataError, EdcliError
+from edcli.io.sources import FileRecord, open_source, reading_errors, source_name
+from edcli.models.consistency import check_consistency
+from edcli.models.format1 import Json, migrate
+from edcli.models.model import FittedModel
+from edcli.models.restoring import restore
+from edcli.models.schema import VERSION, StoredModel
+from edcli.models.storing import store
+from edcli.version import __version__
+
+FORMAT = "edcli-model"
+MAX_BYTES = 256_000_000
+_HEAD_KEYS = ("format", "format_version", "edcli_version", "checksum")
+_COMPACT = (",", ":")
+
+# A model, or the path of its file.
+ModelSource = FittedModel | str
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    """A model with its file's bytes, which need not be on disk yet."""
+
+    name: str
+    content: bytes
+    model: FittedModel
+
+    @property
+    def record(self) -> FileRecord:
+        return FileRecord(source_name(self.name), None, hashlib.sha256(self.content).hexdigest())
+
+
+def checksum(document: Json) -> str:
+    """It covers the content and not its layout, so a file survives pretty-printing and new line ends.
+
+    A number that is not finite raises ValueError.
+    """
+    content = {key: value for key, value in document.items() if key != "checksum"}
+    canonical = json.dumps(content, sort_keys=True, separators=_COMPACT, allow_nan=False)
+    return "sha256:" + hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def model_bytes(model: FittedModel) -> bytes:
+    """The file's content, with a line for each of the top keys."""
+    head = {"format": FORMAT, "format_version": VERSION, "edcli_version": __version__}
+    body = msgspec.to_builtins(store(model))
+    document = head | {"checksum": checksum(head | body)} | body
+    lines = [f'"{key}":{json.dumps(value, separators=_COMPACT)}' for key, value in document.items()]
+    data = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+    if len(data) > MAX_BYTES:
+        raise DataError(f"The model would be larger than the limit of {MAX_BYTES // 10**6} MB. Use fewer columns.")
+    return data
+
+
+def model_file(model: FittedModel, name: str) -> ModelFile:
+    return ModelFile(name, model_bytes(model), model)
+
+
+def open_model(source: ModelSource) -> FittedModel:
+    return read_model(source) if isinstance(source, str) else source
+
+
+def read_model(path: str) -> FittedModel:
+    return read_model_file(path).model
+
+
+def read_model_file(path: str) -> ModelFile:
+    return parse_model_file(_read_bytes(path), path)
+
+
+def parse_model_file(content: bytes, path: str) -> ModelFile:
+    name = source_name(path)
+    document = _parse_document(content, name)
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise _damaged(name, "it has no format version")
+    if version > VERSION:
+        raise DataError(
+            f"{name}: it has model format {version}, newer than this edcli reads ({VERSION}). Upgrade edcli."
+        )
+    if not _has_true_checksum(document):
+        raise _damaged(name, "its checksum does not match")
+    try:
+        body = migrate({key: value for key, value in document.items() if key not in _HEAD_KEYS}, version)
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        raise _damaged(name, f"it does not have the parts of format {version}") from None
+    try:
+        with np.errstate(all="ignore"):
+            model = restore(msgspec.convert(body, StoredModel))
+            check_consistency(model)
+            _check_scores_are_finite(model)
+    except (msgspec.ValidationError, ValueError, EdcliError) as error:
+        raise _damaged(name, f"its parts do not fit together ({str(error).rstrip('.')})") from None
+    return ModelFile(path, content, model)
+
+
+def _read_bytes(path: str) -> bytes:
+    name = source_name(path)
+    with open_source(path) as stream, reading_errors(name):
+        # A large data file in the model's place is refused without being read.
+        if not stream.peek(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+            raise _foreign(name)
+        data = bytearray()
+        while len(data) <= MAX_BYTES and (chunk := stream.read(1 << 20)):
+            data += chunk
+    if len(data) > MAX_BYTES:
+        raise DataError(f"{name}: it is larger than the limit of {MAX_BYTES // 10**6} MB for a model.")
+    return bytes(data)
+
+
+def _parse_document(data: bytes, name: str) -> Json:
+    try:
+        document: Json = json.loads(data)
+    except (ValueError, RecursionError):
+        if FORMAT.encode() in data:
+            raise _damaged(name, "it is cut off or not valid JSON") from None
+        raise _foreign(name) from None
+    if document.get("format") != FORMAT:
+        raise _foreign(name)
+    return document
+
+
+def _has_true_checksum(document: Json) -> bool:
+    try:
+        return document.get("checksum") == checksum(document)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _check_scores_are_finite(model: FittedModel) -> None:
+    """On a row of gaps and a row of ones. Numbers that are each finite can still overflow together."""
+    matrix = np.tile(np.array([np.nan, 1], np.float32), (len(model.features), 1))
+    batch = Batch(matrix, no_prices(2))
+    if not all(np.isfinite(action.scorer.scores(batch).score).all() for action in model.actions):
+        raise ValueError("its scores are not finite")
+
+
+def _foreign(name: str) -> DataError:
+    return DataError(f"{name}: it is not an edcli model. Name the file that `edcli fit` wrote, before the data.")
+
+
+def _damaged(name: str, cause: str) -> DataError:
+    return DataError(f"{name}: the model is damaged: {cause}. Restore it from a copy, or fit it again.")

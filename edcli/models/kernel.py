@@ -1,0 +1,166 @@
+"""Kernels, and a fitted sum of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edcli.arrays import Array, at_most
+from edcli.features.encoder import Encoder, learn_encoder
+from edcli.models.base import Learner, Task
+from edcli.models.linear import PENALTIES, Basis, LinearLearner
+from edcli.models.scores import Contributions
+from edcli.options import KernelName
+from edcli.solver.design import DesignBlock
+
+# BLAS rounds by the shape of its input, so it always gets this many rows.
+_BLOCK_ROWS = 128
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """exp(−d²/2σ²) or (1 + x·z/σ²)^degree, where σ is the width."""
+
+    name: KernelName
+    width: float
+    degree: int | None = None  # Of the polynomial.
+
+    def between(self, points: Array, landmarks: Array) -> Array:
+        """From shapes (rows, encoded columns) and (landmarks, encoded columns) to (rows, landmarks)."""
+        return self.of_sums(self.sums(points, landmarks))
+
+    def sums(self, points: Array, landmarks: Array) -> Array:
+        """The part of `between` that is a sum over the columns: x·z/σ², or −d²/2σ²."""
+        points, landmarks = points / self.width, landmarks / self.width
+        sums: Array = np.dot(points, landmarks.T)
+        if self.degree is None:
+            sums -= np.square(points).sum(axis=1)[:, None] / 2
+            sums -= np.square(landmarks).sum(axis=1) / 2
+        return sums
+
+    def of_sums(self, sums: Array) -> Array:
+        if self.degree is None:
+            return np.asarray(np.exp(sums.clip(-700, 0)))
+        return np.asarray((sums.clip(-1e10, 1e10) + 1) ** self.degree)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelExpansion:
+    encoder: Encoder
+    kernel: Kernel
+    landmarks: Array  # (landmarks, encoded columns)
+    coefficients: Array  # (landmarks,)
+    intercept: float
+
+    def score(self, matrix: Array) -> Array:
+        points = self.encoder.dense_points(matrix)
+        scores = [self._score_of_sums(self.kernel.sums(block, self.landmarks)) for block in _padded_blocks(points)]
+        return np.concatenate([[], *scores])[: len(points)]
+
+    def contributions(self, matrix: Array) -> Contributions:
+        """Go from the typical row to each row one feature at a time, in both orders, and average the steps."""
+        points, typical = self.encoder.dense_points(matrix), self.encoder.typical[None]
+        typical_sums = self.kernel.sums(typical, self.landmarks)
+        base = float(self._score_of_sums(typical_sums)[0])
+        features = range(len(matrix))
+        columns_of = [np.flatnonzero(self.encoder.source_features == feature) for feature in features]
+
+        def steps_of(block: Array) -> Array:
+            steps = np.zeros((len(matrix), len(block)))
+            for order in (features, reversed(features)):
+                sums, last_score = typical_sums, np.full(len(block), base)
+                for feature in order:
+                    columns = columns_of[feature]
+                    landmarks = self.landmarks[:, columns]
+                    sums = sums - self.kernel.sums(typical[:, columns], landmarks)
+                    sums = sums + self.kernel.sums(block[:, columns], landmarks)
+                    score = self._score_of_sums(sums)
+                    steps[feature] += (score - last_score) / 2
+                    last_score = score
+            return steps
+
+        by_feature = np.hstack([np.empty((len(matrix), 0)), *map(steps_of, _padded_blocks(points))])
+        return Contributions(base, by_feature[:, : len(points)])
+
+    def _score_of_sums(self, sums: Array) -> Array:
+        return np.asarray((self.kernel.of_sums(sums) * self.coefficients).sum(axis=1) + self.intercept)
+
+
+def _padded_blocks(points: Array) -> Array:
+    padded = np.pad(points, ((0, -len(points) % _BLOCK_ROWS), (0, 0)))
+    return padded.reshape(-1, _BLOCK_ROWS, points.shape[1])
+
+
+# The kernel machine: the linear learner on Nyström features. With every row a landmark, it is exact.
+
+
+_POLYNOMIAL_DEGREE = 3
+_MOST_LEVELS = 30
+_LOOKED_AT_ROWS = 5_000
+# Up to this many distinct rows are all landmarks. From more, only some are chosen.
+_EXACT_ROWS = 1_000
+_LANDMARKS = 400
+_LARGEST_PENALTY = 0.3
+# Widths as multiples of the root of the features' total variance. The usual one is scikit-learn's "scale".
+_USUAL_REACH = 0.5**0.5
+_REACHES = (1.4, _USUAL_REACH, 0.35)
+
+
+@dataclass(frozen=True)
+class KernelLearner(LinearLearner):
+    tries_widths: bool
+    reach: float = _USUAL_REACH
+
+    def variants(self) -> list[Learner]:
+        if self.settings.kernel_width or self.settings.kernel == "polynomial" or not self.tries_widths:
+            return [self]
+        return [replace(self, reach=reach) for reach in _REACHES]
+
+    def penalties_to_try(self) -> tuple[float, ...]:
+        return tuple(penalty for penalty in PENALTIES if penalty <= _LARGEST_PENALTY)
+
+    def basis(self, task: Task) -> Basis:
+        encoder = learn_encoder(task.store, task.sampling_weight, self.settings.transform, _MOST_LEVELS)
+        rows = np.flatnonzero(task.sampling_weight)
+        rows = at_most(_LOOKED_AT_ROWS, rows)
+        points = encoder.dense_points(task.store.take(rows).matrix())
+        variances = np.average(np.square(points - encoder.typical), axis=0, weights=task.sampling_weight[rows])
+        kernel = self._kernel(variances.sum())
+        landmarks, whitening = _whitened(kernel, self._landmarks(points, task.target.weight[rows]))
+
+        def expand(matrix: Array) -> DesignBlock:
+            similarities = kernel.between(encoder.dense_points(matrix), landmarks)
+            return DesignBlock.of(np.dot(similarities, whitening).astype(np.float32))
+
+        def function_of(coefficients: Array) -> KernelExpansion:
+            return KernelExpansion(encoder, kernel, landmarks, whitening @ coefficients[:-1], float(coefficients[-1]))
+
+        return Basis(expand, function_of)
+
+    def _kernel(self, total_variance: float) -> Kernel:
+        given_width, spread = self.settings.kernel_width, float(np.sqrt(total_variance or 1.0))
+        if self.settings.kernel == "polynomial":
+            return Kernel("polynomial", given_width or spread, _POLYNOMIAL_DEGREE)
+        return Kernel("rbf", given_width or spread * self.reach)
+
+    def _landmarks(self, points: Array, stake: Array) -> Array:
+        """Spread out over the rows, and more of them where more is at stake."""
+        distinct = np.unique(points, axis=0)
+        if len(distinct) <= _EXACT_ROWS:
+            return distinct
+        from sklearn.cluster import kmeans_plusplus
+
+        # Rounded, the weights are the same in any currency.
+        weight = (1 + stake / (stake.mean() or 1)).astype(np.float32).astype(np.float64)
+        seed = self.settings.seed
+        _, chosen = kmeans_plusplus(points, _LANDMARKS, sample_weight=weight, random_state=seed, n_local_trials=1)
+        return np.asarray(points[chosen])
+
+
+def _whitened(kernel: Kernel, landmarks: Array) -> tuple[Array, Array]:
+    """The landmarks that the others do not already span, and the matrix that makes their features orthonormal."""
+    from scipy.linalg import lapack, solve_triangular
+
+    similarities = kernel.between(landmarks, landmarks)
+    factor, pivots, rank, _ = lapack.dpstrf(similarities, tol=1e-9 * similarities.diagonal().min())
+    kept = pivots[:rank] - 1  # LAPACK counts from 1.
+    return landmarks[kept], solve_triangular(factor[:rank, :rank], np.eye(rank))

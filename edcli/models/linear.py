@@ -1,0 +1,122 @@
+"""Fitted functions of the features. Scoring needs NumPy alone.
+
+Sums run in a fixed order, so a row scores the same alone as in a batch.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from edcli.arrays import Array
+from edcli.features.encoder import Encoder, encoding_size, learn_encoder
+from edcli.features.store import FeatureStore
+from edcli.models.base import FarTask, FittedFunction, Function, Learner, PathStep, Settings, Task, Tuning
+from edcli.models.scores import Contributions
+from edcli.solver.design import Design, DesignBlock
+from edcli.solver.newton import solve, solve_pieces
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    encoder: Encoder
+    coefficients: Array  # (encoded columns,)
+    intercept: float
+
+    def score(self, matrix: Array) -> Array:
+        total = np.full(matrix.shape[1], self.intercept)
+        for _, term in self._terms(matrix):
+            total += term
+        return total
+
+    def contributions(self, matrix: Array) -> Contributions:
+        encoder = self.encoder
+        typical_terms = np.bincount(encoder.source_features, self.coefficients * encoder.typical, len(matrix))
+        by_feature = np.zeros(matrix.shape) - typical_terms[:, None]
+        for feature, term in self._terms(matrix):
+            by_feature[feature] += term
+        return Contributions(self.intercept + typical_terms.sum(), by_feature)
+
+    def _terms(self, matrix: Array) -> Iterator[tuple[int, Array]]:
+        """A feature's place and a term of each row's score, for each encoded number and each category."""
+        numbers = self.encoder.encode_numbers(matrix)
+        for feature, coefficient, values in zip(self.encoder.source_features, self.coefficients, numbers, strict=False):
+            yield feature, coefficient * values
+        start = len(numbers)
+        for category in self.encoder.categories:
+            yield category.feature, self.coefficients[start : start + category.width].take(category.slots(matrix))
+            start += category.width
+
+
+# The linear learner.
+
+
+PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
+UNVALIDATED_PENALTY = 1e-3
+# Folds only have to rank penalties, and where the design is wide each further digit is dear.
+_FOLD_TOLERANCE = 1e-4
+_WIDE_FOLD_TOLERANCE = 3e-3
+_WIDE_COLUMNS = 1_000
+
+
+@dataclass(frozen=True)
+class Basis:
+    expand: Callable[[Array], DesignBlock]  # From a matrix of features to its design columns, in float32.
+    function_of: Callable[[Array], Function]  # From the solver's coefficients.
+    signs: Array | None = None  # As the solver takes them.
+
+    def design(self, store: FeatureStore) -> Design:
+        return Design.build(store.parts, lambda part: self.expand(part()), len(store))
+
+
+@dataclass(frozen=True)
+class LinearLearner(Learner):
+    settings: Settings
+
+    def basis(self, task: Task) -> Basis:
+        return self._basis_of(learn_encoder(task.store, task.sampling_weight, self.settings.transform), task)
+
+    def _basis_of(self, encoder: Encoder, task: Task) -> Basis:
+        def function_of(coefficients: Array) -> Linear:
+            return Linear(encoder, coefficients[:-1], intercept=float(coefficients[-1]))
+
+        return Basis(encoder.design_block, function_of, encoder.signs(task.directions(self.settings.monotone)))
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.settings.penalty is not None
+
+    def penalties_to_try(self) -> tuple[float, ...]:
+        return PENALTIES
+
+    def penalty_at(self, tuning: Tuning | None) -> float:
+        if self.settings.penalty:
+            return self.settings.penalty
+        return self.penalties_to_try()[tuning.step] if tuning else UNVALIDATED_PENALTY
+
+    def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
+        basis = self.basis(task)
+        design, held_out_block = basis.design(task.store), basis.expand(held_out)
+        tolerance = _WIDE_FOLD_TOLERANCE if design.width > _WIDE_COLUMNS else _FOLD_TOLERANCE
+        solve_at = partial(solve, design, task.target, intercept=self.settings.intercept, signs=basis.signs)
+        start = None
+        for penalty in [self.settings.penalty] if self.settings.penalty else self.penalties_to_try():
+            coefficients = solve_at(penalty, start=start, tolerance=tolerance).coefficients
+            # A loss that is not convex starts afresh, as the final fit will.
+            start = coefficients if task.target.loss.convex else None
+            yield PathStep(held_out_block.scores(coefficients), partial(basis.function_of, coefficients))
+
+    def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
+        penalty, basis = self.penalty_at(tuning), self.basis(task)
+        design = basis.design(task.store)
+        solution = solve(design, task.target, penalty, intercept=self.settings.intercept, signs=basis.signs)
+        return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)
+
+    def fit_far(self, task: Task, far: FarTask, tuning: Tuning | None) -> FittedFunction:
+        """The encoding is learned from the very rows that one machine would take, so the optimum is the same."""
+        encoder = learn_encoder(*far.sample(encoding_size(task.store), task.store.features), self.settings.transform)
+        penalty, basis = self.penalty_at(tuning), self._basis_of(encoder, task)
+        with far.expanded(basis.expand) as new_pieces:
+            solution = solve_pieces(new_pieces, task.target.loss, penalty, self.settings.intercept, basis.signs)
+        return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)

@@ -1,0 +1,208 @@
+"""What a scorer says of some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edcli.arrays import Array, by_action, constant_rows, take_rows
+from edcli.costs.spec import (
+    NO_ACTION,
+    CostMatrix,
+    Costs,
+    Prices,
+    gain_if_negative,
+    gain_if_positive,
+    no_prices,
+    take_prices,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The arrays have shape (rows,)."""
+
+    score: Array
+    expected_gain: Array  # In money. Its sign never contradicts the score's.
+    probability: Array | None = None
+    idle_probability: Array | None = None  # The event's chance without the action, where that changes it.
+
+    @staticmethod
+    def in_money(
+        expected_gain: Array, probability: Array | None = None, idle_probability: Array | None = None
+    ) -> Scores:
+        """Where the score is the expected gain itself."""
+        return Scores(expected_gain, expected_gain, probability, idle_probability)
+
+
+# The one rule by which scores become decisions. Every command, and every choice in training, goes through it.
+
+
+def decide(score: Array) -> Array:
+    """The mask of the rows that are worth acting on. `edcli.scoring.rationing` holds them to any limits."""
+    return score > 0
+
+
+def of_action(values: Array, action: Array) -> Array:
+    """Each row's value for its own action: from shape (actions, rows) to (rows,)."""
+    return np.asarray(values[0] if len(values) == 1 else np.take_along_axis(values, action[None], axis=0)[0])
+
+
+def action_taken(shares: Array) -> Array:
+    """From the share of each row that each action takes to the action with the most, or NO_ACTION."""
+    if len(shares) == 1:
+        return np.where(shares[0] > 0, 0, NO_ACTION)
+    return np.where(shares.any(axis=0), shares.argmax(axis=0), NO_ACTION)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Each action against not acting. The arrays have shape (actions, rows)."""
+
+    score: Array
+    expected_gain: Array
+
+    @staticmethod
+    def among(scores: Sequence[Scores]) -> Choice:
+        return Choice(by_action([each.score for each in scores]), by_action([each.expected_gain for each in scores]))
+
+    @cached_property
+    def best(self) -> Array:
+        """Shape (rows,). A gain has its score's sign, so this is worth taking if any is. Ties go to the first."""
+        actions, rows = self.score.shape
+        return constant_rows(0, rows) if actions == 1 else np.asarray(self.expected_gain.argmax(axis=0))
+
+    @property
+    def of_best(self) -> Scores:
+        return Scores(of_action(self.score, self.best), of_action(self.expected_gain, self.best))
+
+    @property
+    def decisions(self) -> Array:
+        """The mask of the actions that are taken, at most one for each row."""
+        if len(self.score) == 1:
+            return decide(self.score)
+        return np.asarray(decide(self.score) & (np.arange(len(self.score))[:, None] == self.best))
+
+    def take(self, rows: Array) -> Choice:
+        return Choice(take_rows(self.score, rows), take_rows(self.expected_gain, rows))
+
+
+# A score as a base plus a contribution from each feature and each known price.
+
+
+@dataclass(frozen=True, eq=False)
+class Contributions:
+    base: float  # The score of a typical row.
+    by_feature: Array  # (features, rows)
+    by_price: CostMatrix[Array] | None = None  # (rows,) for each cell. None where no price plays a part.
+
+    def prices_or_zero(self) -> CostMatrix[Array]:
+        return self.by_price or no_prices(self.by_feature.shape[1])
+
+    def total(self) -> Array:
+        """Each row's score, less the base."""
+        return np.asarray(sum(self.by_price or (), self.by_feature.sum(axis=0)))
+
+    def scaled(self, factor: float | Array, base: float) -> Contributions:
+        """Every contribution times a factor, which may differ from row to row, with a new base."""
+        by_price = self.by_price and self.by_price.map(lambda values: values * factor)
+        return Contributions(base, self.by_feature * factor, by_price)
+
+    def __add__(self, other: Contributions) -> Contributions:
+        by_price = None
+        if self.by_price or other.by_price:
+            by_price = self.prices_or_zero().map_with(other.prices_or_zero(), np.add)
+        return Contributions(self.base + other.base, self.by_feature + other.by_feature, by_price)
+
+    def __sub__(self, other: Contributions) -> Contributions:
+        return self + other.scaled(-1.0, -other.base)
+
+    def __rsub__(self, number: float) -> Contributions:
+        return self.scaled(-1.0, number - self.base)
+
+    def through(self, link: Callable[[Array], Array]) -> Contributions:
+        """Those of link(score). Each row's contributions are scaled alike, so that they still add up."""
+        linked_base = float(link(np.array([self.base]))[0])
+        move = self.total()
+        move = np.where(np.abs(move) < 1e-9, 1e-9, move)
+        return self.scaled((link(self.base + move) - linked_base) / move, linked_base)
+
+    def shrunk_toward(self, score: Array, base: float) -> Contributions:
+        """With a new base, and as near to adding up to `score` as can be without growing or changing sign."""
+        total = self.total()
+        factor = np.divide(score - base, total, out=np.ones(len(total)), where=total != 0)
+        return self.scaled(factor.clip(0, 1), base)
+
+    def __mul__(self, other: Contributions) -> Contributions:
+        """Those of a product. Its change is each factor's change times the other's midpoint, which is exact."""
+        midpoint, other_midpoint = self.base + self.total() / 2, other.base + other.total() / 2
+        return self.scaled(other_midpoint, self.base * other.base) + other.scaled(midpoint, 0.0)
+
+
+# What the known prices imply: the chance behind a gain, the spend on acting, and the gain at new prices.
+
+
+@dataclass(frozen=True, eq=False)
+class Repricing:
+    """Other prices than a model was fitted at, with the event's chances, which they leave as they are."""
+
+    prices: Prices
+    chance: Array
+    idle_chance: Array  # Without the action. It is the same, but in an experiment.
+
+    def take(self, mask: Array) -> Repricing:
+        return Repricing(take_prices(self.prices, mask), self.chance[mask], self.idle_chance[mask])
+
+
+def change_in_gain(old: Prices, new: Prices, chance: Array, idle_chance: Array) -> Array:
+    """With the events for the chances, it is the change in the realised gain."""
+    return priced_gain(new.map_with(old, np.subtract), chance, idle_chance)
+
+
+def priced_gain(prices: Prices, chance: Array, idle_chance: Array) -> Array:
+    """What the known prices add to the gain, given the event's chance with the action and without it."""
+    if_negative = gain_if_negative(prices)
+    at_one_chance = if_negative + chance * (gain_if_positive(prices) - if_negative)
+    return np.asarray(at_one_chance + np.subtract(idle_chance, chance, dtype=float) * (prices.fn - prices.tn))
+
+
+def change_depends_on_event(old: Costs, new: Costs) -> bool:
+    """Not so for gamma, which is paid whatever happens."""
+    before, after = old.as_matrix(), new.as_matrix()
+
+    def moves_as_one(first: str, second: str, new_first: str, new_second: str) -> bool:
+        return (first, second) == (new_first, new_second) or (first == second and new_first == new_second)
+
+    acting = moves_as_one(before.tp, before.fp, after.tp, after.fp)
+    return not (acting and moves_as_one(before.fn, before.tn, after.fn, after.tn))
+
+
+def between_outcomes(scores: Scores, prices: Prices) -> Scores:
+    """For a label whose costs are all known: the expected gain and the probability are then one fact."""
+    if_positive, if_negative = gain_if_positive(prices), gain_if_negative(prices)
+    possible = scores.expected_gain.clip(np.minimum(if_positive, if_negative), np.maximum(if_positive, if_negative))
+    # Only a model of format 1 goes past the limits, and it keeps its decisions.
+    expected_gain = np.where(decide(possible) == decide(scores.score), possible, scores.expected_gain)
+    chance = scores.probability
+    if chance is not None:
+        chance = np.where(if_positive == if_negative, chance, _implied_chance(expected_gain, prices))
+    return Scores(scores.score, expected_gain, chance)
+
+
+def chance_behind(scores: Scores, prices: Prices) -> Array:
+    """Without a probability, it only means something where the label fixes the gain."""
+    return _implied_chance(scores.expected_gain, prices) if scores.probability is None else scores.probability
+
+
+def expected_spend(prices: Prices, chance: Array) -> Array:
+    return np.asarray(prices.fp + chance * (prices.tp - prices.fp))
+
+
+def _implied_chance(expected_gain: Array, prices: Prices) -> Array:
+    """The chance at which the known costs would give this expected gain."""
+    if_negative = gain_if_negative(prices)
+    difference = gain_if_positive(prices) - if_negative
+    return np.asarray(((expected_gain - if_negative) / np.where(difference == 0, np.inf, difference)).clip(0, 1))

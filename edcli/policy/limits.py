@@ -1,0 +1,284 @@
+"""How many actions, and how much money, are allowed."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edcli.arrays import Array, constant_rows, drain_rows, take_rows
+from edcli.batches import Finding
+from edcli.data.columns import GroupReader
+from edcli.errors import DataError, Log, UsageError
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells
+from edcli.io.sources import Origin
+from edcli.io.table import Table
+from edcli.models.scores import Choice, decide, of_action
+from edcli.policy.budget import Candidates, Offers, as_far_as_fit, best_mix, within_budget
+from edcli.text import counted, literal_key, quoted
+
+_ROWS_OR_SHARE = re.compile(r"[0-9]{1,18}|(?P<percent>[0-9]{0,3}\.?[0-9]{1,18})%")
+_MEANT_AS_NUMBER = re.compile(r"[-+$€£\s\d.,_%]*(\d[eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """As typed. With `per`, each limit may be a column's name."""
+
+    top: str | None = None  # Such as `500` or `10%`.
+    budget: str | None = None
+    per: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.top is not None and not self.top_column:
+            match = _ROWS_OR_SHARE.fullmatch(self.top)
+            if not match or float(match["percent"] or 0) > 100:
+                raise UsageError(
+                    f"--top {self.top}: give a number of rows, such as 500, or a share up to 100%, such as 10%. "
+                    "With --per, it may be a column."
+                )
+        if self.budget is not None and not self.budget_column and not 0 <= self.sum_of_money < math.inf:
+            raise UsageError(
+                "--budget must be a finite number, 0 or more, such as 2500.50. With --per, it may be a column."
+            )
+
+    def __bool__(self) -> bool:
+        return self.top is not None or self.budget is not None
+
+    @property
+    def top_column(self) -> str | None:
+        return self._as_column(self.top)
+
+    @property
+    def budget_column(self) -> str | None:
+        return self._as_column(self.budget)
+
+    def _as_column(self, text: str | None) -> str | None:
+        return text if self.per is not None and text and not _MEANT_AS_NUMBER.fullmatch(text) else None
+
+    @property
+    def sum_of_money(self) -> float:
+        """The budget, or NaN if it is no number."""
+        try:
+            return float(self.budget or "")
+        except ValueError:
+            return math.nan
+
+    def most_copies(self, copies: Array, are_whole: bool) -> Array:
+        """For each part of a table, from how many rows it has. Not for a column."""
+        if self.top is None or not self.top.endswith("%"):
+            return np.full(len(copies), float(self.top or math.inf))
+        share = float(self.top.removesuffix("%")) / 100
+        # Without the slack, 29% of 100 rows would round down to 28.
+        return np.asarray(np.floor(share * copies * (1 + 1e-14)) if are_whole else share * copies)
+
+    def in_words(self) -> str:
+        given = {"--top": self.top, "--budget": self.budget, "--per": self.per}
+        return " ".join(f"{flag} {text}" for flag, text in given.items() if text is not None)
+
+
+# Holding decisions to limits, once every row is known.
+
+
+@dataclass(frozen=True, eq=False)
+class Claims:
+    """What a model says of each row, as far as a limit needs it. The arrays have shape (actions, rows)."""
+
+    score: Array
+    ranking_gain: Array  # The expected gain, but for a model of format 1, which ranks as it did.
+    spend: Array | None  # The expected cost of acting, where that can be told.
+
+    @staticmethod
+    def joined(blocks: Iterable[Claims]) -> Claims:
+        scores: list[Array] = []
+        gains: list[Array] = []
+        spends: list[Array] = []
+        for block in blocks:
+            scores.append(block.score)
+            gains.append(block.ranking_gain)
+            spends += [] if block.spend is None else [block.spend]
+        has_spend = len(spends) == len(scores)
+        return Claims(drain_rows(scores), drain_rows(gains), drain_rows(spends) if has_spend else None)
+
+    def of_one(self, action: int) -> Claims:
+        only = slice(action, action + 1)
+        return Claims(self.score[only], self.ranking_gain[only], None if self.spend is None else self.spend[only])
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.score, self.ranking_gain)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rationing:
+    """The limits on one table. A part is the rows with one value of --per, or else the whole table."""
+
+    part: Array  # (rows,), numbered from 0.
+    copies: Array  # (rows,): how many rows each stands for.
+    are_whole: bool  # Then no copy is split.
+    most_copies: Array  # (parts,)
+    budget: Array | None  # (parts,)
+
+    def acted_shares(self, claims: Claims) -> Array:
+        """Shape (actions, rows): the share of each row's copies that gets each action.
+
+        Ties go to the higher score, then to the earlier row.
+        """
+        choice = claims.choice
+        score, gain = choice.of_best.score, choice.of_best.expected_gain
+        wanted = np.flatnonzero(decide(score) & (self.copies > 0))
+        rows = wanted[np.lexsort((-score[wanted], -gain[wanted], self.part[wanted]))]
+        part, copies, best = self.part[rows], take_rows(self.copies, rows), take_rows(choice.best, rows)
+        starts = part.searchsorted(np.arange(len(self.most_copies) + 1))
+        before = np.concatenate([[0], np.cumsum(copies, dtype=np.longdouble)])
+        room = self.most_copies[part] - (before[:-1] - before[starts[part]]).astype(np.float64)
+        taken = as_far_as_fit(copies, room) * (np.arange(len(claims.score))[:, None] == best)
+        if self.budget is not None:
+            assert claims.spend is not None
+            spend = np.maximum(claims.spend[:, rows], 0)
+            spend_by_part = np.bincount(part, (taken * spend).sum(axis=0), len(self.budget))
+            for each in np.flatnonzero(spend_by_part > self.budget).tolist():
+                span = slice(starts[each], starts[each + 1])
+                taken[:, span] = self._bought(each, choice.take(rows[span]), spend[:, span], copies[span])
+        shares = np.zeros(claims.score.shape)
+        shares[:, rows] = taken / copies
+        return shares
+
+    def _bought(self, part: int, choice: Choice, spend: Array, copies: Array) -> Array:
+        assert self.budget is not None
+        limits = self.most_copies[part], self.budget[part]
+        if len(spend) == 1:
+            candidates = Candidates(choice.expected_gain[0], spend[0], choice.score[0], copies, self.are_whole)
+            return within_budget(candidates, *limits)
+        gain = np.where(decide(choice.score), choice.expected_gain, 0)
+        return best_mix(Offers(gain, spend, copies, self.are_whole), *limits)
+
+    def affordable_share(self, acted: Array, spend: Array) -> Array:
+        """For each part, how much of one action on some rows the limits allow, up to 1."""
+        share, copies = np.ones(len(self.most_copies)), acted * self.copies
+        for limit, amounts in ((self.most_copies, copies), (self.budget, copies * spend)):
+            if limit is not None:
+                used = np.bincount(self.part, amounts, len(share))
+                is_over = used > limit * (1 + 1e-9)
+                share[is_over] = np.minimum(share[is_over], limit[is_over] / used[is_over])
+        return share
+
+
+def queue_order(claims: Claims, action: Array, acted: Array, part: Array) -> tuple[Array, Array]:
+    """Each row's place when the parts come in turn with their best rows first, and its rank within its part.
+
+    `action` is the one that each row gets, or else its best.
+    """
+    score, gain = of_action(claims.score, action), of_action(claims.ranking_gain, action)
+    in_order = np.lexsort((-score, -gain, ~acted, part))
+    place = np.empty(len(in_order), np.int64)
+    place[in_order] = np.arange(len(in_order))
+    sizes = np.bincount(part)
+    return place, place - (sizes.cumsum() - sizes)[part] + 1
+
+
+# Reading which part of a table each row is in, and what each part is allowed.
+
+
+# With more parts than this share of the rows, --per was hardly meant so.
+_MOST_PARTS_PER_ROW, _LEAST_ROWS = 0.9, 20
+
+
+@dataclass(frozen=True, eq=False)
+class LimitCells:
+    """The arrays have shape (rows,)."""
+
+    part: Array
+    limits: dict[str, Array]  # By flag, for those that are columns.
+    origin: Origin
+    lines: Array
+
+    def take(self, mask: Array) -> LimitCells:
+        limits = {flag: values[mask] for flag, values in self.limits.items()}
+        return LimitCells(take_rows(self.part, mask), limits, self.origin, self.lines[mask])
+
+
+class LimitReader:
+    def __init__(self, limits: Limits, table: Table) -> None:
+        self.limits = limits
+        self._per = None if limits.per is None else table.find(limits.per, "--per")
+        self._part_reader = GroupReader(self._per, literal_key) if self._per else None
+        named = {"--top": limits.top_column, "--budget": limits.budget_column}
+        self._columns = {flag: table.find(name, flag) for flag, name in named.items() if name}
+        self.needs = ColumnNeeds.of(numbers=self._columns.values(), texts=filter(None, [self._per]))
+        self.findings: list[Finding] = [self._part_reader.numbering] if self._part_reader else []
+        self._parts: list[Array] = []
+        self._limit_of_part = {flag: np.empty(0) for flag in self._columns}  # NaN until a row of the part is added.
+
+    def read(self, cells: Cells) -> LimitCells:
+        part = self._part_reader.read(cells) if self._part_reader else constant_rows(0, cells.rows)
+        limits = {flag: _read_limit(cells, flag, column) for flag, column in self._columns.items()}
+        return LimitCells(part, limits, cells.origin, cells.lines)
+
+    def renumbered(self, rows: LimitCells) -> LimitCells:
+        """Of the copy whose findings were last merged."""
+        if not self._part_reader:
+            return rows
+        return replace(rows, part=np.array(self._part_reader.numbering.of_merged, int)[rows.part])
+
+    def add(self, rows: LimitCells) -> None:
+        """Take in rows that have passed every check."""
+        self._parts.append(rows.part)
+        for flag, values in rows.limits.items():
+            parts, first_rows = np.unique(rows.part, return_index=True)
+            known = self._limit_of_part[flag]
+            if (lacking := int(rows.part.max(initial=-1)) + 1 - len(known)) > 0:
+                known = self._limit_of_part[flag] = np.pad(known, (0, lacking), constant_values=np.nan)
+            known[parts] = np.where(np.isnan(known[parts]), values[first_rows], known[parts])
+            if len(differing := np.flatnonzero(values != known[rows.part])):
+                row = differing[0]
+                raise DataError(
+                    f"{rows.origin.at(rows.lines[row])}: {flag} column {quoted(self._columns[flag])} is "
+                    f"{values[row]:.15g}, but was {known[rows.part[row]]:.15g} on an earlier row with the same "
+                    f"{quoted(self._per or '')}. It must be constant within each."
+                )
+
+    def rationing(self, log: Log, weight: Array | None = None) -> Rationing:
+        """For all the rows that were added. It can be asked for once."""
+        part = drain_rows(self._parts).astype(np.intp, copy=False)
+        copies = constant_rows(1.0, len(part)) if weight is None else weight
+        are_whole = weight is None or bool((weight == np.floor(weight)).all())
+        copies_by_part = np.bincount(part, copies)
+        self._warn_of_odd_parts(part, log)
+        from_columns = {flag: np.nan_to_num(values) for flag, values in self._limit_of_part.items()}
+        most_copies, budget = from_columns.get("--top"), from_columns.get("--budget")
+        if most_copies is None:
+            most_copies = self.limits.most_copies(copies_by_part, are_whole)
+        if budget is None and self.limits.budget is not None:
+            budget = np.full(len(copies_by_part), self.limits.sum_of_money)
+        return Rationing(part=part, copies=copies, are_whole=are_whole, most_copies=most_copies, budget=budget)
+
+    def _warn_of_odd_parts(self, part: Array, log: Log) -> None:
+        if not (self._per and self._part_reader):
+            return
+        if blank_rows := int(np.count_nonzero(part == self._part_reader.number_of_blank)):
+            log.warn(
+                f"--per {quoted(self._per)}: it is blank on {counted(blank_rows, 'row')}. They count as one more value."
+            )
+        parts = int(np.count_nonzero(np.bincount(part)))
+        if len(part) >= _LEAST_ROWS and parts > _MOST_PARTS_PER_ROW * len(part):
+            log.warn(
+                f"--per {quoted(self._per)}: it has {parts:,} values in {len(part):,} rows, so nearly every row is on "
+                "its own. Use a coarser column, such as a date without its time."
+            )
+
+
+def _read_limit(cells: Cells, flag: str, column: str) -> Array:
+    values = cells.numbers(column)
+    is_allowed = (values >= 0) & ((values == np.floor(values)) | (flag == "--budget"))
+    wanted = "a sum" if flag == "--budget" else "a whole number"
+    cells.fault(
+        ~is_allowed,
+        lambda row: f"{flag} column {quoted(column)} holds {cells.quoted_cell(column, row)}, not {wanted} of 0 or more",
+        spares_left_out=True,
+    )
+    return values

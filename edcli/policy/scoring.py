@@ -1,0 +1,322 @@
+"""A model's scores at the costs in force, which may be other than it was fitted at."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from edcli.arrays import Array, by_action
+from edcli.batches import Finding, First, findings_of
+from edcli.costs.bind import NamedCosts, TypedCosts, check_names, texts_for
+from edcli.costs.overrides import restated
+from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceBalanceWatch, PriceReader
+from edcli.costs.spec import Prices, no_prices, take_prices
+from edcli.data.examples import Batch
+from edcli.errors import Log, UsageError
+from edcli.features.read import FeatureReader
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells
+from edcli.io.table import Table, check_places
+from edcli.models.model import FittedAction, FittedModel, outdated_money
+from edcli.models.scorers import Regression, members_blind_to_prices, members_of
+from edcli.models.scores import (
+    Choice,
+    Repricing,
+    Scores,
+    chance_behind,
+    change_depends_on_event,
+    change_in_gain,
+    expected_spend,
+    of_action,
+)
+from edcli.policy.limits import Claims, Limits
+from edcli.text import LEVEL_RULES, LevelRule
+
+
+@dataclass(frozen=True, eq=False)
+class ValuedAction:
+    """The arrays have shape (rows,)."""
+
+    scores: Scores
+    ranking_gain: Array  # As in `Claims`, as is the spend.
+    spend: Array | None
+    prices: Prices
+    repricing: Repricing | None  # Where the costs are restated.
+
+
+@dataclass(frozen=True, eq=False)
+class ValuedRows:
+    actions: list[ValuedAction]
+
+    @cached_property
+    def choice(self) -> Choice:
+        return Choice.among([action.scores for action in self.actions])
+
+    @cached_property
+    def claims(self) -> Claims:
+        spends = [action.spend for action in self.actions if action.spend is not None]
+        ranking_gain = by_action([action.ranking_gain for action in self.actions])
+        return Claims(self.choice.score, ranking_gain, by_action(spends) if len(spends) == len(self.actions) else None)
+
+    def probability_of(self, action: Array) -> Array:
+        """For each row's given action, where the model shows one."""
+        chances = [each.scores.probability for each in self.actions if each.scores.probability is not None]
+        return of_action(by_action(chances), action)
+
+    @property
+    def prices(self) -> tuple[Prices, ...]:
+        return tuple(action.prices for action in self.actions)
+
+
+class Valuer:
+    """For one action."""
+
+    def __init__(
+        self, model: FittedModel, action: FittedAction, new_costs: Mapping[str, str], table: Table, has_budget: bool
+    ) -> None:
+        self._action, self.costs = action, restated(action.costs, new_costs, table)
+        self.is_restated = self.costs != action.costs
+        self._has_prices_of_acting = self.costs.prices_acting or model.menu.prices_acting
+        self._knows_chance = action.has_probability or action.costs.label_fixes_gain
+        self._needs_chance = change_depends_on_event(action.costs, self.costs)
+        if self.is_restated:
+            self._check_can_follow(next(iter(new_costs)), table.log)
+        if has_budget:
+            self._check_can_budget(table.log)
+        has_prices = self.is_restated or action.uses_prices or not action.costs.known_columns()
+        is_spend_sound = has_prices and not self._why_no_spend() and not self._has_rough_spend
+        self._watches_spend, self._has_income = has_budget and self.costs.is_caused, First[bool]()
+        self._tells_spend = has_budget or is_spend_sound
+        self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_restated else None
+        self._levels = LevelWatch(((flag, self.costs.restatable()[flag]) for flag in new_costs), table, model.columns)
+        self.needs = self._prices.needs if self._prices else ColumnNeeds()
+        self.findings: list[Finding] = [self._has_income, self._levels]
+
+    @property
+    def _only_regresses(self) -> bool:
+        return all(isinstance(member, Regression) for member in members_of(self._action.scorer))
+
+    @property
+    def _has_rough_spend(self) -> bool:
+        """Least squares overshoots on the surest rows, which a budget then takes to be free."""
+        return self.costs.spend_depends_on_event and self._only_regresses
+
+    def _check_can_follow(self, flag: str, log: Log) -> None:
+        if self._needs_chance and not self._knows_chance:
+            raise UsageError(
+                f"{flag}: this model cannot tell how often that cost is paid. "
+                "Fit it again with the new costs, or with --method two-stage."
+            )
+        if self._action.loss:
+            what = "gamma" if self.costs.gamma else "costs"
+            log.note(
+                f"This model was trained for its own {what}, so the new decisions are approximate. A refit is better. "
+                "Scores and reasons are now in money."
+            )
+        elif self._only_regresses and self._needs_chance:
+            log.note(
+                "A regression knows the event's chance only roughly, so the new decisions are approximate. "
+                "A refit is better."
+            )
+
+    def _why_no_spend(self) -> str | None:
+        if not self._has_prices_of_acting:
+            return "this model's costs put no price on acting, so there is no spend. Use --top"
+        if not self.costs.knows_spend:
+            return "this model's cost of acting is only known afterwards, so there is no spend. Use --top"
+        if self.costs.spend_depends_on_event and not self._knows_chance:
+            return "this model cannot tell what acting will cost. Fit with --method two-stage, or use --top"
+        return None
+
+    def _check_can_budget(self, log: Log) -> None:
+        if why_not := self._why_no_spend():
+            raise UsageError(f"--budget: {why_not}.")
+        if self._has_rough_spend:
+            log.warn(
+                "--budget: a regression's gain is a poor guide to the chance that sets the spend, so the true spend "
+                "can be several times the budget. Fit with --method two-stage, or use --top."
+            )
+
+    def read(self, cells: Cells, fitted_prices: Prices) -> Prices | None:
+        """The new prices, if there are any."""
+        new_prices = None
+        if self._prices:
+            self._levels.look(cells)
+            new_prices = self._prices.read(cells)
+        if self._watches_spend:
+            prices = new_prices or fitted_prices
+            self._has_income.offer(bool((np.minimum(prices.tp, prices.fp) < 0).any()))
+        return new_prices
+
+    def value(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> ValuedAction:
+        scores, prices, repricing = as_fitted, new_prices or fitted_prices, None
+        if new_prices:
+            chance, idle_chance = chance_behind(as_fitted, fitted_prices), as_fitted.idle_probability
+            repricing = Repricing(new_prices, chance, chance if idle_chance is None else idle_chance)
+            change = change_in_gain(fitted_prices, new_prices, chance, repricing.idle_chance)
+            expected_gain = as_fitted.expected_gain + change
+            # A regression of format 1 has scores beyond its corrected gains, and keeps its decisions at a new gamma.
+            score_can_shift = not (self._needs_chance or self._action.loss)
+            score = as_fitted.score + change if score_can_shift else expected_gain
+            scores = Scores(score, expected_gain, as_fitted.probability)
+        spend = prices.tp if self._tells_spend else None
+        if self._tells_spend and self.costs.spend_depends_on_event:
+            chance = repricing.chance if repricing else chance_behind(as_fitted, fitted_prices)
+            spend = expected_spend(prices, chance.clip(0, 1))
+        ranking_gain = scores.expected_gain if self._action.loss else scores.score
+        return ValuedAction(scores, ranking_gain, spend, prices, repricing)
+
+    def report(self, log: Log) -> None:
+        self._levels.report(log)
+        if self._has_income.value:
+            log.warn(
+                "--budget: a cost of acting is below 0, so income is set against the spend, and more may be paid out "
+                "than the budget. Fit with the income in --value and the price in --gamma."
+            )
+
+
+# One action's prices in a table, and its scores at each set of costs.
+
+
+@dataclass(frozen=True, eq=False)
+class ActionPrices:
+    fitted: Prices  # Under the costs that the model was fitted at.
+    restated: list[Prices | None]  # For each valuer that has others.
+
+    def take(self, mask: Array) -> ActionPrices:
+        return ActionPrices(
+            take_prices(self.fitted, mask), [each and take_prices(each, mask) for each in self.restated]
+        )
+
+
+class ActionScorer:
+    def __init__(
+        self,
+        model: FittedModel,
+        action: FittedAction,
+        table: Table,
+        new_costs: Sequence[Mapping[str, str]],
+        has_budget: bool,
+    ) -> None:
+        """The first of `new_costs` are those in force, and the others are scenarios."""
+        self._action, facts = action, action.training
+        self.valuers = [Valuer(model, action, texts, table, has_budget) for texts in new_costs]
+        self._restates = any(valuer.is_restated for valuer in self.valuers)
+        must_be_exact = has_budget or self._restates
+        self._prices = _price_reader(action, table, LEVEL_RULES[model.level_rule], must_be_exact)
+        self._fixed_prices = FixedPriceWatch(
+            action.costs, table, facts.fixed_prices, facts.usual_prices, action.follows_prices
+        )
+        self._balance = None
+        if self._prices and not (action.follows_prices or members_blind_to_prices(action.scorer)):
+            self._balance = PriceBalanceWatch(action.costs, facts.fixed_prices, facts.usual_prices, facts.rows)
+        readers = self._prices, *self.valuers, self._fixed_prices
+        self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
+        self.findings = findings_of([*readers, self._balance])
+
+    def read(self, cells: Cells) -> ActionPrices:
+        prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
+        self._fixed_prices.look(cells, prices)
+        if self._balance:
+            self._balance.look(prices)
+        return ActionPrices(prices, [valuer.read(cells, prices) for valuer in self.valuers])
+
+    def score(self, batch: Batch, prices: ActionPrices) -> tuple[Scores, list[ValuedAction]]:
+        """As fitted, and for each valuer."""
+        as_fitted = self._action.scores(batch)
+        pairs = zip(self.valuers, prices.restated, strict=True)
+        return as_fitted, [valuer.value(as_fitted, prices.fitted, new_prices) for valuer, new_prices in pairs]
+
+    def report(self, log: Log) -> None:
+        for reporter in (self._prices, self._fixed_prices, self._balance, *self.valuers):
+            if reporter:
+                reporter.report(log)
+        if warning := outdated_money(self._action, restates_gamma=self._restates):
+            log.warn(warning)
+
+
+def _price_reader(action: FittedAction, table: Table, level_rule: LevelRule, must_be_exact: bool) -> PriceReader | None:
+    if must_be_exact or action.needs_prices:
+        return PriceReader(action.costs, table, level_rule)
+    if not action.reads_prices:
+        return None
+    facts = action.training
+    return LenientPriceReader(action.costs, table, level_rule, facts.fixed_prices.columns, facts.usual_prices)
+
+
+# From a table's cells to a model's scores, for every command that decides.
+
+
+@dataclass(frozen=True)
+class DecisionFlags:
+    """How to decide otherwise than the model was fitted to."""
+
+    limits: Limits = field(default_factory=Limits)
+    new_costs: TypedCosts = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoringInputs:
+    matrix: Array
+    prices: list[ActionPrices]
+
+    def take(self, mask: Array) -> ScoringInputs:
+        return ScoringInputs(self.matrix.compress(mask, axis=1), [prices.take(mask) for prices in self.prices])
+
+    def batches(self) -> list[Batch]:
+        """For each action."""
+        known_scores: dict[object, Array] = {}
+        return [Batch(self.matrix, prices.fitted, known_scores) for prices in self.prices]
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRows:
+    matrix: Array
+    fitted_score: Array  # The best action's, at the costs that the model was fitted at. Drift is measured on it.
+    valued: ValuedRows  # At the costs in force.
+    scenarios: list[ValuedRows]
+
+
+class TableScorer:
+    """`read` has to see the blocks in order. `score` may run on any thread."""
+
+    def __init__(
+        self,
+        model: FittedModel,
+        table: Table,
+        new_costs: NamedCosts | None = None,
+        has_budget: bool = False,
+        scenarios: Sequence[NamedCosts] = (),
+    ) -> None:
+        """`scenarios` are more costs at which to value the same scores."""
+        all_costs = [new_costs or {}, *scenarios]
+        for named in all_costs:
+            check_names(model.menu.names, named)
+        check_places(table, model.habits, model.menu.first.outcome_words)
+        self._features = FeatureReader(model.features, table, LEVEL_RULES[model.level_rule])
+        self.categories = self._features.categories
+        self._actions = [
+            ActionScorer(model, each, table, [texts_for(each.costs.action, named) for named in all_costs], has_budget)
+            for each in model.actions
+        ]
+        self.menu = model.menu.with_costs(action.valuers[0].costs for action in self._actions)  # With those in force.
+        self.is_restated = self.menu != model.menu
+        self.needs = self._features.needs.union(*(action.needs for action in self._actions))
+        self.findings = findings_of([self._features, *self._actions])
+
+    def read(self, cells: Cells) -> ScoringInputs:
+        return ScoringInputs(self._features.read(cells), [action.read(cells) for action in self._actions])
+
+    def score(self, inputs: ScoringInputs) -> ScoredRows:
+        scored = map(ActionScorer.score, self._actions, inputs.batches(), inputs.prices)
+        as_fitted, by_action = zip(*scored, strict=True)
+        valued, *scenarios = (ValuedRows(list(actions)) for actions in zip(*by_action, strict=True))
+        return ScoredRows(inputs.matrix, Choice.among(as_fitted).of_best.score, valued, scenarios)
+
+    def report(self, log: Log) -> None:
+        self._features.report(log)
+        for action in self._actions:
+            action.report(log)

@@ -1,0 +1,159 @@
+"""A scorecard, as it is printed and added up by hand."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from edcli.costs.expression import parse
+from edcli.costs.spec import Costs
+from edcli.evaluation.segments import MISSING_LABEL
+from edcli.features.bands import band_labels
+from edcli.features.kinds import Feature
+from edcli.models.binning import LevelBins, NumberBins
+from edcli.models.model import FittedAction, FittedModel
+from edcli.models.scorecard import ANCHOR_ODDS, ANCHOR_POINTS, POINTS_TO_DOUBLE, Card, CardColumn
+from edcli.models.scorers import Amount, TwoStage
+from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.report.policies import percent_text
+from edcli.text import quoted
+
+
+@dataclass(frozen=True)
+class _Line:
+    feature: str
+    label: str
+    points: int
+    share: float
+    rule: dict[str, Any]  # The label, for a program.
+
+
+def card_sections(model: FittedModel) -> list[Section]:
+    """None for any other model."""
+    if model.card is None:
+        return []
+    odds = f"{ANCHOR_ODDS} * 2 ** ((points - {ANCHOR_POINTS}) / {POINTS_TO_DOUBLE})"
+    rules = [
+        "A row's points are the base, plus those of one line for each column.",
+        f"The probability that {model.actions[0].training.event} is p = 1 / (1 + {odds}).",
+        *(_gain_sentence(action, model) for action in model.actions),
+        "Act where that is above 0." if len(model.actions) == 1 else "Take the action with the most, if it is above 0.",
+    ]
+    sections = [Section("Scorecard", [_grid(model.card, model.features), *map(Paragraph, rules)])]
+    for card, number in _amount_cards(model).items():
+        sections.append(Section(f"Card {number}, for an amount", [_grid(card, model.features)]))
+    return sections
+
+
+def card_json(model: FittedModel) -> dict[str, Any]:
+    if model.card is None:
+        return {}
+    amounts = [
+        {"action": action.costs.action, "event": has_event, **_amount_json(amount, model.features)}
+        for action in model.actions
+        for has_event, amount in zip((True, False), _amounts(action), strict=True)
+        if not _is_zero(amount)
+    ]
+    return {"scorecard": _points_json(model.card, model.features) | {"amounts": amounts}}
+
+
+def _points_json(card: Card, features: tuple[Feature, ...]) -> dict[str, Any]:
+    bins = [
+        {"feature": line.feature, "label": line.label, "points": line.points, "share": line.share, **line.rule}
+        for line in _lines(card, features)
+    ]
+    return {"base_points": card.base_points, "bins": bins}
+
+
+def _amount_json(amount: Amount, features: tuple[Feature, ...]) -> dict[str, Any]:
+    card = amount.function
+    points = _points_json(card, features) if isinstance(card, Card) else {"base_points": 0, "bins": []}
+    return points | {"at_zero": amount.centre, "per_point": _per_point(amount), "low": amount.low, "high": amount.high}
+
+
+def _grid(card: Card, features: tuple[Feature, ...]) -> Grid:
+    rows, last_feature = [["base", "", str(card.base_points), ""]], None
+    for line in _lines(card, features):
+        name, last_feature = "" if line.feature == last_feature else line.feature, line.feature
+        rows.append([name, line.label, str(line.points), percent_text(line.share, decimals=1)])
+    return Grid([Heading("column", "name"), Heading("value", "words"), Heading("points"), Heading("rows")], rows)
+
+
+def _lines(card: Card, features: tuple[Feature, ...]) -> Iterator[_Line]:
+    for column in card.columns:
+        yield from _column_lines(column, features[column.bins.feature])
+
+
+def _column_lines(column: CardColumn, feature: Feature) -> Iterator[_Line]:
+    bins = column.bins
+    rules = _band_rules(bins, feature) if isinstance(bins, NumberBins) else _level_rules(bins, feature)
+    with_gaps = [*rules, (MISSING_LABEL, {"missing": True})]
+    for (label, rule), points, share in zip(with_gaps, column.points.tolist(), column.shares.tolist(), strict=True):
+        yield _Line(feature.name, label, points, share, rule)
+
+
+def _band_rules(bins: NumberBins, feature: Feature) -> Iterator[tuple[str, dict[str, Any]]]:
+    texts = list(map(feature.text_of, bins.cuts.tolist()))
+    ends = [None, *(texts if feature.kind == "date" else bins.cuts.tolist()), None]
+    for label, low, high in zip(band_labels(texts), ends, ends[1:], strict=False):
+        yield label, {"from": low, "below": high}
+
+
+def _level_rules(bins: LevelBins, feature: Feature) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, codes in enumerate(bins.codes):
+        levels, has_others = list(map(feature.level_of, codes.tolist())), number == bins.bin_of_others
+        # The quotes keep a level with a comma in one piece.
+        listed = [f"'{level}'" for level in levels] + ["any other"] * has_others
+        yield ", ".join(listed), {"levels": levels, "others": has_others}
+
+
+def _amounts(action: FittedAction) -> tuple[Amount, Amount]:
+    assert isinstance(action.scorer, TwoStage)
+    return action.scorer.if_positive, action.scorer.if_negative
+
+
+def _amount_cards(model: FittedModel) -> dict[Card, int]:
+    """Each with its number. The first card is that of the probability."""
+    functions = dict.fromkeys(amount.function for action in model.actions for amount in _amounts(action))
+    return {card: number for number, card in enumerate((each for each in functions if isinstance(each, Card)), 2)}
+
+
+def _is_zero(amount: Amount) -> bool:
+    return amount.low == amount.high == 0
+
+
+def _per_point(amount: Amount) -> float:
+    return amount.scale * amount.function.scale.per_point if isinstance(amount.function, Card) else 0.0
+
+
+def _gain_sentence(action: FittedAction, model: FittedModel) -> str:
+    if_positive, if_negative = (
+        _gain_formula(_amount_formula(amount, model), idle, acting)
+        for amount, (idle, acting) in zip(_amounts(action), _cell_pairs(action.costs), strict=True)
+    )
+    whose = f"of {quoted(action.costs.action)} " if model.menu.names.are_given else ""
+    return f"The expected gain {whose}is p * ({if_positive}) + (1 - p) * ({if_negative})."
+
+
+def _cell_pairs(costs: Costs) -> list[tuple[str, str]]:
+    """The known costs of not acting and of acting, with the event and without it."""
+    cells = costs.known_cells()
+    return [(cells.fn, cells.tp), (cells.tn, cells.fp)]
+
+
+def _amount_formula(amount: Amount, model: FittedModel) -> str | None:
+    if not isinstance(amount.function, Card):
+        return None if _is_zero(amount) else f"{amount.centre:.10g}"
+    line = f"{amount.centre:.10g} + {_per_point(amount):.10g} * points of card {_amount_cards(model)[amount.function]}"
+    return f"min(max({line}, {amount.low:.10g}), {amount.high:.10g})"
+
+
+def _gain_formula(amount: str | None, idle_cost: str, acting_cost: str) -> str:
+    def term(text: str) -> str:
+        return f"({text})" if parse(text).root.kind == "call" else text
+
+    has_price = parse(acting_cost).constant != 0
+    earned = [] if parse(idle_cost).constant == 0 else [term(idle_cost) if amount or has_price else idle_cost]
+    total = " + ".join(filter(None, [amount, *earned]))
+    if not has_price:
+        return total or "0"
+    return f"{total} - {term(acting_cost)}" if total else f"-{term(acting_cost)}"

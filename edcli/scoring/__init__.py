@@ -1,1 +1,0 @@
-"""From features to decisions: fitted functions, scorers, reasons and limits. It needs no learner."""

@@ -1,1 +1,0 @@
-"""Simulated data whose true gains are known."""

@@ -1,1 +1,0 @@
-"""Files in and out: sources, dialects, records, cells, workbooks and atomic output."""

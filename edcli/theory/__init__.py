@@ -1,1 +1,0 @@
-"""Regret bounds."""

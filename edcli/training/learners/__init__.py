@@ -1,1 +1,0 @@
-"""The kinds of function that can be fitted. `edcli.training.registry` lists them."""

@@ -1,0 +1,214 @@
+"""Choosing among candidates from their out-of-fold scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from edcli.arrays import Array, at_most, by_action, weighted_mean
+from edcli.costs.spec import take_prices
+from edcli.data.examples import ActionExamples, Examples
+from edcli.errors import Log
+from edcli.models.base import Recipe, Settings
+from edcli.models.scorers import Average, Member, Scorer, Surrogate
+from edcli.models.scores import Choice, Scores, decide
+from edcli.options import LossName
+from edcli.solver.losses import LOSSES
+from edcli.training.candidates import Candidate, SharedWork, Validator
+from edcli.training.folds import Folds
+from edcli.training.methods import calibrated
+from edcli.training.samples import draw_sample, telling_size, validation_size
+
+_LEAST_SHARE = 0.1
+_CLEAR_LEAD = 2.5  # In standard errors.
+
+
+def mix(recipes: list[Recipe], scores: Array, gain: Array, weight: Array) -> Array:
+    """Each candidate's share of the model. `scores` has shape (candidates, rows), and the result (candidates,).
+
+    Candidates that estimate the gain are averaged, and those with one loss are compared on it. The first such
+    family wins unless another earns clearly more, since small differences in profit are mostly noise.
+    """
+    if len(recipes) == 1 or not weight @ np.abs(gain):
+        return _all_on(0, len(recipes))
+    losses = dict.fromkeys(recipe.loss for recipe in recipes)
+    best, *challengers = (_family_shares(loss, recipes, scores, gain, weight) for loss in losses)
+    for challenger in challengers:
+        changed_decisions = decide(challenger @ scores).astype(int) - decide(best @ scores)
+        lead = weight * gain * changed_decisions
+        if lead.sum() > _CLEAR_LEAD * np.sqrt(lead @ lead):
+            best = challenger
+    return best
+
+
+def combine(members: Sequence[Member], shares: Sequence[float]) -> Scorer:
+    """The scorer that some shares stand for."""
+    used = [(member, share) for member, share in zip(members, shares, strict=True) if share]
+    if len(used) == 1:
+        return used[0][0]
+    # `mix` never averages a surrogate.
+    in_money = tuple(member for member, _ in used if not isinstance(member, Surrogate))
+    return Average(in_money, tuple(share for _, share in used))
+
+
+def _family_shares(loss: LossName | None, recipes: list[Recipe], scores: Array, gain: Array, weight: Array) -> Array:
+    family = np.flatnonzero([recipe.loss == loss for recipe in recipes])
+    if loss is not None:
+        surrogate_risks = LOSSES[loss].value(scores[family] * np.sign(gain)) @ (weight * np.abs(gain))
+        return _all_on(family[surrogate_risks.argmin()], len(recipes))
+    shares = np.zeros(len(recipes))
+    shares[family] = _least_squares_shares(scores[family], gain, weight)
+    return shares
+
+
+def _least_squares_shares(expected_gains: Array, gain: Array, weight: Array) -> Array:
+    """The shares with the least squared error, in whole percent. Rows whose decision is not in doubt count less."""
+    from scipy.optimize import nnls
+
+    clearness = np.abs(expected_gains.mean(axis=0))
+    usual_clearness = weighted_mean(clearness, weight) or weighted_mean(np.abs(gain), weight)
+    errors = (expected_gains - gain) * np.sqrt(weight) / (usual_clearness + clearness)
+    errors /= np.sqrt(np.square(errors).sum() / len(errors)) or 1
+    while True:
+        # The equations are "no error" for each row, and "the shares add up to 1". Scaled to meet the last exactly,
+        # their least-squares solution is the best mixture.
+        is_running = errors.any(axis=1)
+        shares, _ = nnls(np.vstack([errors.T, is_running]), np.append(np.zeros(len(gain)), 1))
+        if not shares.any():
+            return _all_on(0, len(errors))
+        shares /= shares.sum()
+        too_small = np.flatnonzero((shares > 0) & (shares < _LEAST_SHARE))
+        if not len(too_small):
+            return _in_whole_percent(shares)
+        errors[too_small[shares[too_small].argmin()]] = 0  # The smallest drops out of the running.
+
+
+def _in_whole_percent(shares: Array) -> Array:
+    rounded = shares.round(2)
+    rounded[rounded.argmax()] += 1 - rounded.sum()
+    return np.asarray(rounded.round(2))
+
+
+def _all_on(winner: int, candidates: int) -> Array:
+    shares = np.zeros(candidates)
+    shares[winner] = 1
+    return shares
+
+
+# Comparing the candidates on shared folds, and scoring every row out of fold.
+
+
+GAIN_MAP_ROWS = 300_000
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    recipe: Recipe
+    candidates: list[Candidate]  # For each action.
+    choice: Choice  # On the sample, out of fold.
+
+    @property
+    def penalty(self) -> float | None:
+        """That of all the actions, if they have the same."""
+        penalties = {candidate.penalty for candidate in self.candidates}
+        return penalties.pop() if len(penalties) == 1 else None
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    folds: Folds
+    choice: Choice  # For every row, out of fold.
+    fold_scorers: list[list[Scorer]]  # For each action, those that made that choice.
+    sample_rows: Array  # The positions of the rows that the contenders trained on.
+    sample_weight: Array  # Their weights, scaled to stand for all rows.
+    contenders: list[Contender]
+    shares: list[float]  # Each one's share of the final model, the same for every action.
+
+
+def compare(
+    recipes: list[Recipe],
+    actions: ActionExamples,
+    settings: Settings,
+    folds: Folds,
+    log: Log,
+    shared: SharedWork | None = None,
+) -> Comparison:
+    sample = draw_sample(actions, min(validation_size(actions[0], settings), telling_size(actions)))
+    sample_folds = folds.take(sample.rows)
+    validator, contenders = Validator(settings, sample.actions, sample_folds, shared), []
+    for done, recipe in enumerate(recipes):
+        show_progress = partial(log.progress, f"Validating {recipe.name}", done, len(recipes))
+        candidates = validator.candidates(recipe, show_progress)
+        contenders.append(Contender(recipe, candidates, _choice_by(candidates, sample_folds, sample.actions)))
+
+    # Each fold is scored by what the other folds would choose, so that the choice does not flatter the table.
+    fold_shares = [
+        _shares(contenders, sample.actions, sample_folds.is_held_out & (sample_folds.of_row != fold))
+        for fold in range(folds.count)
+    ]
+    log.progress("Scoring out of fold")
+    is_scored_already = len(contenders) == 1 and len(sample.rows) == len(actions[0])
+    scores, fold_scorers = [], []
+    for action, examples in enumerate(actions):
+        candidates = [contender.candidates[action] for contender in contenders]
+        scorers = [
+            combine([candidate.fold_members[fold] for candidate in candidates], shares)
+            for fold, shares in enumerate(fold_shares)
+        ]
+        fold_scorers.append(scorers)
+        score = candidates[0].scores if is_scored_already else folds.out_of_fold_scores(scorers, examples)
+        scores.append(Scores(score, _expected_gains(score, scorers, folds, examples)))
+    return Comparison(
+        folds=folds,
+        choice=Choice.among(scores),
+        fold_scorers=fold_scorers,
+        sample_rows=sample.rows,
+        sample_weight=sample.actions[0].weight * sample.weight_scale,
+        contenders=contenders,
+        shares=_shares(contenders, sample.actions, sample_folds.is_held_out),
+    )
+
+
+def _choice_by(candidates: list[Candidate], folds: Folds, actions: ActionExamples) -> Choice:
+    """Scores have to be in money only to choose among actions."""
+    score = by_action([candidate.scores for candidate in candidates])
+    if len(actions) == 1:
+        return Choice(score, score)
+    in_money = [
+        _expected_gains(candidate.scores, candidate.fold_members, folds, examples)
+        for candidate, examples in zip(candidates, actions, strict=True)
+    ]
+    return Choice(score, by_action(in_money))
+
+
+def _shares(contenders: list[Contender], actions: ActionExamples, rows: Array) -> list[float]:
+    """Each row has a say for each action that is learned as the recipes ask."""
+    with_a_say = [
+        action
+        for action in range(len(actions))
+        if all(contender.candidates[action].recipe == contender.recipe for contender in contenders)
+    ]
+    if not with_a_say:
+        return [1.0] + [0.0] * (len(contenders) - 1)
+    scores = np.array([contender.choice.score[with_a_say][:, rows].ravel() for contender in contenders])
+    gain = np.concatenate([actions[action].gain[rows] for action in with_a_say])
+    weight = np.concatenate([actions[action].telling_weight[rows] for action in with_a_say])
+    return [float(share) for share in mix([contender.recipe for contender in contenders], scores, gain, weight)]
+
+
+def _expected_gains(score: Array, fold_scorers: Sequence[Scorer], folds: Folds, examples: Examples) -> Array:
+    """The scores in money. Where a surrogate scored a fold, its map is learned from the other such folds."""
+    surrogates = {fold: scorer for fold, scorer in enumerate(fold_scorers) if isinstance(scorer, Surrogate)}
+    if not surrogates:
+        return score
+    evidence = np.flatnonzero(np.isin(folds.of_row, list(surrogates)))
+    evidence = at_most(GAIN_MAP_ROWS, evidence)
+    expected_gain = score.copy()
+    for fold, scorer in surrogates.items():
+        others = evidence[folds.of_row[evidence] != fold]
+        rows, held_out = others if len(others) else evidence, folds.held_out(fold)
+        prices, held_out_prices = take_prices(examples.prices, rows), take_prices(examples.prices, held_out)
+        in_money = calibrated(scorer, score[rows], examples.gain[rows], examples.weight[rows], prices)
+        expected_gain[held_out] = in_money.valued(score[held_out], held_out_prices).expected_gain
+    return expected_gain

@@ -1,1 +1,0 @@
-"""One function for each command, from a request to a result. The command line and Python both call these."""
