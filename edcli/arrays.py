@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+# A cell beyond this is refused, which leaves float32 some room.
+LARGEST_NUMBER = 1e30
+
 _GROUP_CELLS, _MOST_IN_GROUP = 1 << 15, 256
 
 
@@ -29,8 +32,10 @@ def _repeated(first_row: Array, rows: int) -> Array:
     return np.broadcast_to(first_row.copy(), (*first_row.shape[:-1], rows))
 
 
-def take_rows(values: Array, rows: Array) -> Array:
-    """`rows` is a mask, or positions."""
+def take_rows(values: Array, rows: Array | slice) -> Array:
+    """Pick some rows, by a mask, by their indices or by a slice."""
+    if isinstance(rows, slice):
+        return values[..., rows]
     if is_constant(values):
         return _repeated(values[..., :1], int(rows.sum()) if rows.dtype == bool else len(rows))
     if values.ndim == 1:

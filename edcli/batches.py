@@ -1,133 +1,164 @@
-"""Arrays kept in a temporary file, for data larger than memory."""
+"""Batches of rows: taking some of their rows, joining them, and keeping them in memory or in a spill file.
+
+A batch is any nest of `Batch` objects, structs, dicts, lists and tuples, whose arrays all have the rows on their last
+axis. Whatever else it holds is the same for every row.
+
+The accumulators at the end are what a reader keeps from one batch to the next.
+"""
 
 from __future__ import annotations
 
+import math
 import mmap
 import tempfile
 import weakref
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Generic, Protocol, Self, TypeVar, cast, runtime_checkable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import IO, Any, Generic, NamedTuple, Protocol, Self, TypeVar, cast, runtime_checkable
 
 import numpy as np
+from msgspec import Struct, structs
 
-from edcli.arrays import Array, drain_rows, is_constant, join_rows
+from edcli.arrays import Array, drain_rows, is_constant, take_rows
 from edcli.errors import no_temporary_room
 
+T = TypeVar("T")
+R = TypeVar("R")
 
-class Shelf:
-    """The file has no name, so even SIGKILL leaves nothing behind."""
+
+class Batch:
+    """The base of every dataclass that holds something for each of some rows."""
+
+    def take(self, rows: Array | slice) -> Self:
+        """Pick some rows, by a mask, by their indices or by a slice."""
+        return take(self, rows)
+
+
+def take(batch: T, rows: Array | slice) -> T:
+    """Pick some rows of a batch, by a mask, by their indices or by a slice. Polars columns in it take only a mask."""
+
+    def taken(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return take_rows(leaf, rows)
+        return leaf.filter(rows) if hasattr(leaf, "filter") else leaf
+
+    return _map_leaves(batch, taken)
+
+
+def concatenate(batches: list[T]) -> T:
+    """Join batches of one shape, and empty the list. Each array's parts are freed as soon as they are joined."""
+    columns = [list(parts) for parts in zip(*map(_arrays_in, batches), strict=True)]
+    outline = _map_leaves(batches[0], lambda leaf: np.empty(0) if isinstance(leaf, np.ndarray) else leaf)
+    batches.clear()
+    joined = map(drain_rows, columns)
+    return _map_leaves(outline, lambda leaf: next(joined) if isinstance(leaf, np.ndarray) else leaf)
+
+
+def _arrays_in(batch: object) -> list[Array]:
+    leaves: list[object] = []
+    _map_leaves(batch, leaves.append)
+    return [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+
+
+def _map_leaves(batch: T, change: Callable[[Any], Any]) -> T:
+    """Rebuild a batch, with `change` applied to everything in it that is no container."""
+    value: Any = batch
+    rebuilt: Any
+    if isinstance(value, Batch):
+        names = [field.name for field in fields(cast(Any, value))]
+        rebuilt = type(value)(**{name: _map_leaves(getattr(value, name), change) for name in names})
+    elif isinstance(value, Struct):
+        rebuilt = type(value)(*(_map_leaves(part, change) for part in structs.astuple(value)))
+    elif isinstance(value, dict):
+        rebuilt = {key: _map_leaves(part, change) for key, part in value.items()}
+    elif type(value) in (list, tuple):
+        rebuilt = type(value)(_map_leaves(part, change) for part in value)
+    else:
+        rebuilt = change(value)
+    return cast(T, rebuilt)
+
+
+class SpillFile:
+    """A temporary file for arrays that memory would not hold. It has no name, so even SIGKILL leaves nothing behind."""
 
     def __init__(self) -> None:
-        try:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        except OSError as error:
-            raise no_temporary_room(error) from None
-        weakref.finalize(self, self._file.raw.close)
         self._end = 0
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.raw.close)
+        return file
 
     def put(self, array: Array) -> Callable[[], Array]:
         """Store an array, and return the function that reads it back."""
         if not array.size:
-            return lambda: array
-        offset, size, shape, dtype = self._end, array.nbytes, array.shape, array.dtype
+            return array.view
         try:
-            self._file.seek(offset)
+            self._file.seek(self._end)
             self._file.write(np.ascontiguousarray(array).data)
             self._file.flush()
         except OSError as error:
             raise no_temporary_room(error) from None
-        self._end += size + -size % mmap.ALLOCATIONGRANULARITY
-
-        def read() -> Array:
-            # A map for each read goes away with its array, so the pages never add up in our memory.
-            pages = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
-            return np.frombuffer(pages, dtype).reshape(shape)
-
-        return read
+        spilled = _SpilledArray(self, self._end, array.shape, array.dtype)
+        self._end += array.nbytes + -array.nbytes % mmap.ALLOCATIONGRANULARITY
+        return spilled
 
 
-# A stream of blocks that wait on disk, to be gone through again.
+@dataclass(frozen=True, slots=True)
+class _SpilledArray:
+    spill_file: SpillFile
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __call__(self) -> Array:
+        # A map for each read goes away with its array, so the pages never add up in our memory.
+        size = math.prod(self.shape) * self.dtype.itemsize
+        pages = mmap.mmap(self.spill_file._file.fileno(), size, access=mmap.ACCESS_READ, offset=self.offset)
+        return np.frombuffer(pages, self.dtype).reshape(self.shape)
 
 
-T = TypeVar("T")
+class _Spilled(NamedTuple):
+    read: Callable[[], Array]
+    copy: Callable[[Any], Any]
 
 
-class ShelvedBlocks(Generic[T]):
-    """A block is an array, or dataclasses, dictionaries and tuples of them. Anything else stays in memory."""
+class BatchStore(Generic[T]):
+    """Keeps batches, or bytes, to be read again: the first `memory_bytes` in memory, and the rest in a spill file."""
 
-    def __init__(self, shelf: Shelf | None = None) -> None:
-        self._shelf = shelf or Shelf()
-        self._blocks: list[Callable[[], T]] = []
+    def __init__(self, memory_bytes: float = 0, spill_file: SpillFile | None = None) -> None:
+        self._free_bytes, self._spill_file = memory_bytes, spill_file or SpillFile()
+        self._batches: list[T] = []
 
-    def add(self, block: T) -> None:
-        self._blocks.append(self._put(block))
+    def add(self, batch: T) -> None:
+        self._batches.append(_map_leaves(batch, self._kept))
+
+    def _kept(self, leaf: Any) -> Any:
+        array = np.frombuffer(leaf, np.uint8) if isinstance(leaf, bytes) else leaf
+        if not isinstance(array, np.ndarray) or is_constant(array) or not array.size:
+            return leaf
+        self._free_bytes -= array.nbytes
+        if self._free_bytes >= 0:
+            return leaf
+        # Without a copy, each map of the file would stay open for as long as its array lives.
+        return _Spilled(self._spill_file.put(array), bytes if isinstance(leaf, bytes) else np.array)
 
     def __iter__(self) -> Iterator[T]:
-        return (read_back() for read_back in self._blocks)
+        return self.each(lambda batch: batch)
 
-    def _put(self, value: Any) -> Callable[[], Any]:
-        if isinstance(value, np.ndarray) and not is_constant(value):
-            read = self._shelf.put(value)
-            return lambda: read().copy()  # Each map holds a file open for as long as its array lives.
-        if isinstance(value, dict):
-            parts = {key: self._put(part) for key, part in value.items()}
-            return lambda: {key: read_part() for key, read_part in parts.items()}
-        if isinstance(value, tuple):
-            items = [self._put(item) for item in value]
-            return lambda: tuple(read_item() for read_item in items)
-        if is_dataclass(value):
-            read_fields = self._put({field.name: getattr(value, field.name) for field in fields(value)})
-            kind: Any = type(value)
-            return lambda: kind(**read_fields())
-        return _holding(value)
+    def each(self, part_of: Callable[[T], R]) -> Iterator[R]:
+        """Go through one part of each batch. `part_of` may only pick fields, since the rest is not read back."""
 
+        def read_back(leaf: Any) -> Any:
+            return leaf.copy(leaf.read()) if isinstance(leaf, _Spilled) else leaf
 
-def _holding(value: T) -> Callable[[], T]:
-    return lambda: value
+        return (_map_leaves(part_of(batch), read_back) for batch in self._batches)
 
-
-def joined_blocks(blocks: Sequence[T]) -> T:
-    """Such blocks as one. What is no array is the first block's."""
-    first: Any = blocks[0]
-    parts: Sequence[Any] = blocks
-    whole: Any = first
-    if isinstance(first, np.ndarray):
-        whole = join_rows(parts)
-    elif isinstance(first, dict):
-        whole = {key: joined_blocks([part[key] for part in parts]) for key in first}
-    elif is_dataclass(first):
-        whole = replace(cast(Any, first), **joined_blocks([vars(part) for part in parts]))
-    return cast(T, whole)
-
-
-# A stream of blocks that are kept in memory, to be joined.
-
-
-class KeptBlocks(Generic[T]):
-    """A block is a dataclass. Each field's parts are kept apart, so that they are freed as soon as it is joined."""
-
-    def __init__(self) -> None:
-        self._kind: Any = None
-        self._parts: defaultdict[str, list[Any]] = defaultdict(list)
-
-    def __bool__(self) -> bool:
-        return self._kind is not None
-
-    def add(self, block: T) -> None:
-        self._kind = type(block)
-        for field in fields(self._kind):
-            self._parts[field.name].append(getattr(block, field.name))
-
-    def drain(self) -> T:
-        """A field that is no array is the first block's."""
-        joined = {
-            name: drain_rows(parts) if isinstance(parts[0], np.ndarray) else parts[0]
-            for name, parts in self._parts.items()
-        }
-        whole: T = self._kind(**joined)
-        return whole
+    def joined(self, part_of: Callable[[T], R]) -> R:
+        """Join one part of every batch. There has to be at least one batch."""
+        return concatenate(list(self.each(part_of)))
 
 
 # What a reader keeps from block to block, in a form that lets parts of a table be read apart and then merged.

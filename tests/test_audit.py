@@ -6,7 +6,7 @@ The money is counted here, from the rows that edcli writes and the simulation's 
 import itertools
 import random
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -167,7 +167,7 @@ def test_a_held_out_outcome_has_no_say_in_its_score(case, monkeypatch):
     folds = make_folds(frame["gain"].to_numpy(), 3, case.seed, FoldRules(group, time))
     loss = "logistic" if case.method == "logistic" else None
     recipe = Recipe("surrogate" if loss else case.method, case.learner, loss)
-    settings = replace(Settings(), penalty=0.01, kernel_width=4.0)
+    settings = Settings(penalty=0.01, kernel_width=4.0)
 
     def scores(rows):
         return Validator(settings, examples_of(rows, case), folds).candidates(recipe)[0].scores

@@ -13,16 +13,16 @@ import pytest
 
 from edcli import jit
 from edcli.features.encoder import CategorySlots, learn_encoder
-from edcli.features.kinds import Feature
+from edcli.features.kinds import NumberFeature
 from edcli.io import files
 from edcli.io.csv import read, records
 from edcli.models.forest import Forest
-from edcli.models.trees import MAX_LEAVES, Splits, Trees
+from edcli.models.trees import MAX_LEAVES, Splits
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
 from tests.support import QUICK, ROOT, linear_frame, process, saved, scores, store_of
 
 BOOSTED = FORMAT_1 / "loans-average.json"
-AS_IF_LARGE = "import edcli.numerics.compiling as it; it.LOADING_SECONDS = 0; import edcli.cli.main as it; it.main()"
+AS_IF_LARGE = "import edcli.jit as it; it.LOADING_SECONDS = 0; import edcli.cli.main as it; it.main()"
 NUMBERS, CODES = 3, 9
 
 
@@ -58,7 +58,7 @@ def random_trees(draw, count, thresholds):
         grow(0, leaves)
     values, rows = draw.normal(size=leaf_counts.sum()), draw.integers(1, 50, leaf_counts.sum())
     table = Splits(*map(np.array, zip(*splits, strict=True)))
-    return Trees(leaf_counts, values, rows, table, (category,), tuple(left_slots))
+    return Forest(0.25, (category,), leaf_counts, values, rows, table, tuple(left_slots))
 
 
 def walked(trees, row):
@@ -90,8 +90,7 @@ def test_trees(both_ways, count, different_thresholds):
     nearby = [on_thresholds, *(np.nextafter(on_thresholds, np.float32(way)) for way in (-9, 9)), [np.nan, 1e30, -1e30]]
     numbers = draw.choice(np.concatenate(nearby), (NUMBERS, 2_100))
     matrix = np.vstack([numbers, draw.choice([np.nan, *range(1, CODES)], 2_100)]).astype(np.float32)
-    forest = Forest(0.25, trees)
-    plain, compiled = both_ways(lambda: (forest.score(matrix), forest.contributions(matrix)))
+    plain, compiled = both_ways(lambda: (trees.score(matrix), trees.contributions(matrix)))
     assert plain[0].tobytes() == compiled[0].tobytes()
     assert plain[1].by_feature.tobytes() == compiled[1].by_feature.tobytes() and plain[1].base == compiled[1].base
     assert compiled[0][-12:] == pytest.approx([0.25 + walked(trees, row) for row in matrix.T[-12:]], abs=1e-9)
@@ -107,7 +106,7 @@ def test_ranks(both_ways, seed):
         columns = [draw.normal(size=rows), draw.poisson(0.3, rows), np.ones(rows), draw.normal(size=rows) * scales]
         return np.where(draw.random((4, rows)) < 0.1, np.nan, columns).astype(np.float32)
 
-    features, seen = tuple(Feature(name, "number") for name in "abcd"), matrix(500)
+    features, seen = tuple(NumberFeature(name) for name in "abcd"), matrix(500)
     encoder = learn_encoder(store_of(features, seen), np.ones(500), "rank")
     rows = np.hstack([seen, 3 * matrix(4_000)])
     plain, compiled = both_ways(lambda: encoder.encode_numbers(rows))

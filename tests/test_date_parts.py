@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.features.kinds import FIRST_LEVEL, PART_LEVELS, part_codes
+from edcli.features.kinds import FIRST_LEVEL, PART_LEVELS, DatePartFeature
 from tests.support import linear_frame, saved, scores
 
 col = pl.col
@@ -32,7 +32,10 @@ def test_the_parts_against_the_calendar():
     random = np.random.default_rng(0)
     seconds = np.append(random.integers(-2 * 10**9, 4 * 10**9, 500), 3_600 * random.integers(10**6, size=500))
     for part, style in (("month", "%b"), ("weekday", "%a"), ("hour", "%H:00")):
-        codes = part_codes(seconds / 86_400, part).astype(int) - FIRST_LEVEL
+        codes = (
+            DatePartFeature("at", levels=PART_LEVELS[part], date_part=part).codes_of(seconds / 86_400).astype(int)
+            - FIRST_LEVEL
+        )
         times = [datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=int(each)) for each in seconds]
         assert [PART_LEVELS[part][code] for code in codes] == [time.strftime(style) for time in times]
 

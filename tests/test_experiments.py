@@ -10,7 +10,7 @@ from edcli.causal.estimate import Forecaster
 from edcli.cli.main import run
 from edcli.data.outcomes import Observations
 from edcli.errors import Log
-from edcli.features.kinds import Feature
+from edcli.features.kinds import NumberFeature
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, make_folds
 from tests.support import saved, simulated, store_of
@@ -130,7 +130,7 @@ def test_a_propensity_that_does_not_fit_the_file_is_noticed(cli, few_trees):
 def test_a_forecast_does_not_see_its_own_row(few_trees):
     """With one number of trees. One row has next to no say in the penalty, or in the blend."""
     rows = trial(600)
-    store = store_of((Feature("wealth", "number"),), rows["wealth"].to_numpy()[None].astype(np.float32))
+    store = store_of((NumberFeature("wealth"),), rows["wealth"].to_numpy()[None].astype(np.float32))
     folds, spend = make_folds(np.ones(600), 5, 0, FoldRules()), rows["spend"].to_numpy()
 
     def forecast(amount):

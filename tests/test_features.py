@@ -7,7 +7,7 @@ from scipy import stats
 
 from edcli.features import read
 from edcli.features.encoder import learn_encoder
-from edcli.features.kinds import Feature
+from edcli.features.kinds import NumberFeature
 from edcli.io import files, sources
 from edcli.models.file import read_model
 from tests.support import QUICK, kinds, linear_frame, process, saved, scores, store_of
@@ -109,7 +109,7 @@ def test_a_category_with_many_levels_is_learned(cli):
 def test_transforms(transform):
     values = RANDOM.lognormal(0, 1.5, 2_001).astype(np.float32)
     values[:100] = np.nan
-    encoder = learn_encoder(store_of((Feature("x", "number"),), values[None]), np.ones(2_001), transform)
+    encoder = learn_encoder(store_of((NumberFeature("x"),), values[None]), np.ones(2_001), transform)
     first, *ranked, gaps = encoder.encode_numbers(values[None])
     filled = np.nan_to_num(values, nan=np.nanmedian(values))
     expected = {"none": filled, "standard": stats.zscore(filled), "rank": stats.zscore(filled).clip(-5, 5)}

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from sklearn.svm import SVC
 
-from edcli.features.kinds import Feature
+from edcli.features.kinds import CategoryFeature, NumberFeature
 from edcli.models import boost
 from edcli.models.base import Monotone, Task
 from edcli.solver.losses import LOSSES, Target
@@ -66,7 +66,7 @@ def test_our_trees_score_as_lightgbm_does():
     matrix = np.vstack([random.normal(size=(2, 4_000)).round(1), random.integers(2, 60, (1, 4_000))]).astype(np.float32)
     sign = np.sign(matrix[0] * matrix[1] + np.sin(matrix[2]) + random.normal(size=4_000))
     matrix[1, (sign > 0) & (random.random(4_000) < 0.3)] = np.nan
-    features = (Feature("a", "number"), Feature("b", "number"), Feature("c", "category", tuple(map(str, range(58)))))
+    features = (NumberFeature("a"), NumberFeature("b"), CategoryFeature("c", levels=tuple(map(str, range(58)))))
     task = Task(store_of(features, matrix), Target(LOSSES["logistic"], sign, random.random(4_000)), np.ones(4_000))
     matrix[2, :50] = [1, np.nan] * 25
     for step, (expected, function) in enumerate(boost.BoostLearner(0, Monotone()).path(task, matrix)):

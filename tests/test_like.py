@@ -7,7 +7,7 @@ import pytest
 from edcli.errors import Log
 from edcli.evaluation import reweight
 from edcli.evaluation.reweight import estimate_density
-from edcli.features.kinds import Feature
+from edcli.features.kinds import NumberFeature
 from tests.support import QUICK, SAMPLES, saved, simulated, store_of
 
 col = pl.col
@@ -21,7 +21,7 @@ def test_the_error_against_a_known_density(mean, deviation, most_l1, most_l2):
     """A constant would have an L1 error of about 0.47 in the last two."""
     source, target = np.random.default_rng(0).normal(size=(2, 3, ROWS))
     target[0] = mean + deviation * target[0]
-    both = store_of(tuple(Feature(name, "number") for name in "xyz"), np.hstack([source, target]).astype(np.float32))
+    both = store_of(tuple(NumberFeature(name) for name in "xyz"), np.hstack([source, target]).astype(np.float32))
     true_density = np.exp(source[0] ** 2 / 2 - ((source[0] - mean) / deviation) ** 2 / 2) / deviation
     error = estimate_density(both, np.ones(ROWS), 0, Log()).of_source - true_density
     assert np.abs(error).mean() < most_l1 and np.sqrt(np.mean(error**2)) < most_l2

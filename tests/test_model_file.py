@@ -9,10 +9,9 @@ import polars as pl
 import pytest
 
 import edcli
-from edcli.models import file, schema
-from edcli.models.file import checksum, model_bytes, read_model
-from edcli.models.format1 import MIGRATIONS
-from edcli.models.schema import VERSION
+from edcli.models import file
+from edcli.models.file import MIGRATIONS, VERSION, checksum, model_bytes, read_model
+from edcli.stored import Stored
 from edcli.text import LEVEL_RULES
 from tests.frozen import FORMAT_1, FROZEN, FROZEN_MODELS, model_name, rows_for
 from tests.support import QUICK, linear_frame, saved, scores
@@ -57,7 +56,10 @@ def test_every_kind_of_model_of_format_1_is_frozen():
 
 
 def test_every_kind_of_part_in_the_schema_is_frozen():
-    parts = [each for each in vars(schema).values() if isinstance(each, type) and each.__module__ == schema.__name__]
+    def subclasses(base):
+        return [each for child in base.__subclasses__() for each in (child, *subclasses(child))]
+
+    parts = [each for each in subclasses(Stored) if each.__module__ != "edcli.models.format1"]
     kinds = {f'"type":"{tag}"' for part in parts if (tag := part.__struct_config__.tag)}
     date_parts = {f'"date_part":"{part}"' for part in ("month", "weekday", "hour")}
     text = frozen_text(VERSION)
@@ -78,7 +80,7 @@ def test_an_old_model_saved_again_loses_nothing(cli, path):
         return {part}
 
     old, new = json.loads(path.read_text()), in_newest_format(path)
-    assert values(old) - values(new) <= {old["checksum"], old["edcli_version"], "twostage", True, False}
+    assert values(old) - values(new) <= {old["checksum"], old["edcli_version"], "twostage", "average", True, False}
     assert in_newest_format(resealed(new)) == new
     for command, *rest in (["predict", rows_for(path), "--reasons", "2"], ["explain", "--json"]):
         assert cli(command, "m.json", *rest).out == cli(command, path, *rest).out

@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.features.kinds import Feature
+from edcli.features.kinds import CategoryFeature, NumberFeature
 from edcli.models.base import Monotone, Task, Tuning
 from edcli.models.boost import BoostLearner, made_monotone
-from edcli.models.forest import Forest
 from edcli.solver.losses import Target
 from tests.support import LOAN_COSTS, saved, simulated, store_of
 from tests.thresholds import thresholds_of
@@ -90,15 +89,15 @@ def test_any_trees_are_made_monotone(seed):
     random = np.random.default_rng(seed)
     axes = [[0, 1, 2, 3, 4, np.nan]] * 3 + [[2, 3, 4, 5, 6, np.nan]]
     grid = np.array(np.meshgrid(*axes, indexing="ij"), np.float32).reshape(4, -1)
-    features = (*(Feature(name, "number") for name in "abc"), Feature("d", "category", tuple("vwxyz")))
+    features = (*(NumberFeature(name) for name in "abc"), CategoryFeature("d", levels=tuple("vwxyz")))
     target = Target.least_squares(random.normal(size=grid.shape[1]), np.ones(grid.shape[1]))
     learner = BoostLearner(seed, Monotone())
     free = learner.fit(
         Task(store_of(features, grid), target, target.weight), Tuning(learner, 1, grid.shape[1])
     ).function
     directions = np.array([1, -1, 0, 0])
-    trees = made_monotone(free.trees, directions)
-    scores = Forest(0.0, trees).score(grid).reshape(6, 6, 6, 6)
+    trees = made_monotone(free, directions)
+    scores = trees.score(grid).reshape(6, 6, 6, 6)
     rises, falls = np.diff(scores[:5], axis=0), np.diff(scores[:, :5], axis=1)
     assert rises.min() >= 0 < rises.max() and falls.max() <= 0 > falls.min()
     assert (made_monotone(trees, directions).leaf_values == trees.leaf_values).all()

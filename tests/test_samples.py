@@ -8,7 +8,7 @@ import pytest
 
 from edcli.costs.spec import Prices
 from edcli.data.examples import Examples
-from edcli.features.kinds import Feature
+from edcli.features.kinds import NumberFeature
 from edcli.models import boost
 from edcli.training import samples
 from edcli.training.read import TrainingSet
@@ -20,7 +20,7 @@ ROWS = 4_000
 
 def examples_of(gain, weight=None):
     """The one feature is the row's position."""
-    store = store_of((Feature("position", "number"),), np.arange(len(gain), dtype=np.float32)[None])
+    store = store_of((NumberFeature("position"),), np.arange(len(gain), dtype=np.float32)[None])
     weight = np.ones(len(gain)) if weight is None else weight
     return Examples(store, gain, weight, gain > 0, Prices(*np.zeros((4, len(gain)))))
 

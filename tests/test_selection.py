@@ -8,7 +8,7 @@ from scipy import optimize
 from sklearn.isotonic import IsotonicRegression
 
 from edcli.arrays import weighted_quantiles
-from edcli.features.kinds import Feature
+from edcli.features.kinds import NumberFeature
 from edcli.models.base import Constant, FittedFunction, Learner, PathStep, Recipe, Settings, Task
 from edcli.models.linear import Linear, LinearLearner
 from edcli.solver.losses import LOSSES, Target
@@ -92,7 +92,7 @@ class Ladder(Learner):
 
 def fold_tasks(target, fold_of_row):
     def task(rows):
-        store = store_of((Feature("x", "number"),), np.flatnonzero(rows).astype(np.float32)[None])
+        store = store_of((NumberFeature("x"),), np.flatnonzero(rows).astype(np.float32)[None])
         return Task(store, target.take(rows), np.ones(rows.sum()))
 
     return [FoldTasks(task(fold_of_row != fold), task(fold_of_row == fold)) for fold in np.unique(fold_of_row)]

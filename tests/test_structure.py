@@ -7,23 +7,18 @@ import pytest
 
 from edcli import options
 from edcli.datasets import SCENARIOS
-from edcli.models import schema
 from edcli.models.base import Settings
-from edcli.models.registry import LEARNERS
+from edcli.models.registry import LEARNERS, open_methods
 from edcli.solver.losses import LOSSES
 from tests.support import ROOT
 
 
 @pytest.mark.parametrize(
-    ("working", "accepted", "stored"),
-    [
-        (LOSSES, options.LossName, schema.StoredLoss),
-        (LEARNERS, options.LearnerName, schema.StoredLearner),
-        (Settings().open_methods, options.MethodName, schema.StoredMethod),
-    ],
+    ("working", "accepted"),
+    [(LOSSES, options.LossName), (LEARNERS, options.LearnerName), (open_methods(Settings()), options.MethodName)],
 )
-def test_whatever_can_be_fitted_can_be_asked_for_and_saved(working, accepted, stored):
-    assert set(working) == set(get_args(accepted)) - {"auto"} == set(get_args(stored))
+def test_whatever_can_be_fitted_can_be_asked_for(working, accepted):
+    assert set(working) == set(get_args(accepted)) - {"auto"}
 
 
 def test_every_scenario_can_be_asked_for():

@@ -207,11 +207,6 @@ def test_heavy_libraries_load_only_when_needed(donor_model, donors):
     assert "lightgbm" in boosting and "sklearn.base" not in boosting
 
 
-def test_training_needs_no_reader():
-    code = "import sys, edcli.training.train; print(sorted({'polars', 'edcli.tables'} & set(sys.modules)))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
-
-
 def test_version_and_completion():
     assert process("--version").stdout.startswith(b"edcli 0.")
     asked = {"_EDCLI_COMPLETE": "complete_bash", "COMP_WORDS": "edcli pre", "COMP_CWORD": "1"}

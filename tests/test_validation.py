@@ -110,7 +110,7 @@ def within(label, value):
     ],
 )
 def test_segments(cli, loan_model, monkeypatch, by, value, key, count):
-    monkeypatch.setattr("edcli.evaluation.segments._ROWS_IN_MEMORY", 0 if count > 5 else 10_000)
+    monkeypatch.setattr("edcli.evaluation.totals._MEMORY_BYTES", 0 if count > 5 else 10**7)
     limit = ["--top", "400"] if count == 11 else []
     rows = decided_rows(cli, loan_model, FRESH, *limit)
     segments = cli("evaluate", loan_model, "data.csv", "--by", by, *limit, "--json").json[key]

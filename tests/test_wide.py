@@ -7,7 +7,7 @@ from scipy import stats
 
 from edcli import arrays
 from edcli.features.encoder import learn_encoder
-from edcli.features.kinds import Feature
+from edcli.features.kinds import NumberFeature
 from edcli.models.boost import most_promising
 from tests.support import saved, scores, store_of
 
@@ -25,7 +25,7 @@ def test_columns_that_are_encoded_together_keep_their_own_statistics(monkeypatch
     monkeypatch.setattr(arrays, "_MOST_IN_GROUP", most_in_group)
     draw = np.random.default_rng(seed)
     matrix, copies = assorted_columns(draw, 40, 90), draw.integers(1, 2 + seed, 90)
-    features = tuple(Feature(f"x{place}", "number") for place in range(40))
+    features = tuple(NumberFeature(f"x{place}") for place in range(40))
     encoded = learn_encoder(store_of(features, matrix), copies.astype(float), "rank").encode_numbers(matrix)
     for values, standardised, ranks in zip(matrix, encoded[:40], encoded[40:80], strict=True):
         repeated = values.repeat(copies).astype(float)

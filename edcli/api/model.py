@@ -41,7 +41,7 @@ from edcli.evaluation.assessment import Gates
 from edcli.evaluation.read import EvaluateRequest
 from edcli.io.atomic import check_outputs, open_output
 from edcli.io.files import Data, FrameData
-from edcli.models.base import Monotone, Settings
+from edcli.models.base import Settings
 from edcli.models.file import ModelFile, model_file, parse_model_file, read_model_file
 from edcli.models.model import FittedModel
 from edcli.report.evaluate import evaluation_json, evaluation_sections
@@ -361,12 +361,13 @@ def _settings(given: Keywords) -> Settings:
         loss=given.choice("loss", options.LossName),
         penalty=given.number("lambda_"),
         intercept=not given.switch("no_intercept"),
-        transform=given.choice("transform", options.Transform) or Settings.transform,
+        transform=given.choice("transform", options.Transform) or Settings().transform,
         kernel=given.choice("kernel", options.KernelName),
         kernel_width=given.number("kernel_width"),
-        cv=Settings.cv if cv is None else cv,
-        seed=given.whole_number("seed") or Settings.seed,
+        cv=Settings().cv if cv is None else cv,
+        seed=given.whole_number("seed") or Settings().seed,
         group=given.column("group"),
         time=given.column("time"),
-        monotone=Monotone(given.columns("increasing"), given.columns("decreasing")),
+        increasing=given.columns("increasing"),
+        decreasing=given.columns("decreasing"),
     )

@@ -11,7 +11,7 @@ from edcli.arrays import Array
 from edcli.costs.spec import PROPENSITY_MEANING, ActionNames
 from edcli.data.outcomes import Assignment, Observations
 from edcli.errors import DataError, Log
-from edcli.features.kinds import MISSING, UNSEEN, Feature, category_codes
+from edcli.features.kinds import MISSING, UNSEEN, DateFeature, Feature, category_codes
 from edcli.features.store import FeatureStore
 from edcli.text import counted, loose_name, quoted
 
@@ -94,7 +94,7 @@ def _least_likely_rows(propensity: Array, in_arm: Array, share: float) -> Array:
 
 def _kinds_without(feature: Feature, values: Array, in_arm: Array, least_rows: float) -> Iterator[tuple[Array, str]]:
     name = quoted(feature.name) if feature.date_part is None else f"the {feature.date_part} of {quoted(feature.name)}"
-    if feature.kind == "category":
+    if not feature.is_ordered:
         codes = category_codes(values)
         rows, rows_in_arm = np.bincount(codes), np.bincount(codes, in_arm)
         for code in np.flatnonzero((rows >= least_rows) & (rows_in_arm == 0)).tolist():
@@ -114,7 +114,7 @@ def _kinds_without(feature: Feature, values: Array, in_arm: Array, least_rows: f
 
 
 def _beyond(feature: Feature, edge: float, of_number: str, of_date: str) -> str:
-    if feature.kind == "date" and not math.isnan(edge):
+    if isinstance(feature, DateFeature) and not math.isnan(edge):
         return f"{of_date} {np.datetime64(math.floor(edge), 'D')}"
     return f"{of_number} {feature.text_of(feature.own_units(edge))}"
 

@@ -9,10 +9,10 @@ import numpy as np
 from edcli.arrays import Array, by_action, constant_rows, is_mixed, logistic, weighted_mean
 from edcli.causal.checks import Design, ExperimentChecks, least_chances
 from edcli.costs.spec import Menu, Prices, gain_if_negative, gain_if_positive, no_prices
-from edcli.data.examples import Batch, Effects, Examples
+from edcli.data.examples import Effects, Examples, ModelInput
 from edcli.data.outcomes import Assignment, CausalDetails, Observations, Outcomes
 from edcli.errors import Log
-from edcli.features.kinds import Feature
+from edcli.features.kinds import DateFeature, NumberFeature
 from edcli.features.store import FeatureStore
 from edcli.models.base import Recipe, Settings
 from edcli.models.registry import LEARNERS
@@ -62,7 +62,7 @@ class Forecaster:
             )
         candidates = self._candidates("two-stage", examples)
 
-        def amount_where(is_counted: Array, part_of: Callable[[Any, Batch], Array]) -> Array:
+        def amount_where(is_counted: Array, part_of: Callable[[Any, ModelInput], Array]) -> Array:
             return self._blend(candidates, part_of, examples, seen.amount, is_counted)
 
         return OutcomeForecast(
@@ -102,7 +102,7 @@ class Forecaster:
     def _blend(
         self,
         candidates: list[Candidate],
-        part_of: Callable[[Any, Batch], Array],
+        part_of: Callable[[Any, ModelInput], Array],
         examples: Examples,
         observed: Array,
         is_counted: Array | bool = True,
@@ -125,7 +125,7 @@ def _has_two_cases(values: Examples) -> bool:
     return is_mixed(values.event, values.weight) and not learns_both_amounts(values)
 
 
-def _chance(member: Any, batch: Batch) -> Array:
+def _chance(member: Any, batch: ModelInput) -> Array:
     return logistic(score_of(member.log_odds, batch))
 
 
@@ -293,5 +293,5 @@ def _with_time(experiment: Experiment, name: str | None) -> FeatureStore:
     if name is None or time is None or treatment is None or any(feature.name == name for feature in store.features):
         return store
     if not treatment.time_is_a_number:
-        return store.with_one_more(Feature(name, "date"), time)
-    return store.with_one_more(Feature(name, "number", offset=float(time.min())), time - time.min())
+        return store.with_one_more(DateFeature(name), time)
+    return store.with_one_more(NumberFeature(name, offset=float(time.min())), time - time.min())

@@ -127,7 +127,7 @@ def fit_command(
         from edcli.commands.fit import FitRequest, fit
         from edcli.costs.bind import CostFlags
         from edcli.costs.spec import CostMatrix
-        from edcli.models.base import Monotone, Settings
+        from edcli.models.base import Settings
         from edcli.models.file import model_file
         from edcli.models.registry import open_learners
         from edcli.report.fit import fit_json, fit_sections
@@ -160,7 +160,8 @@ def fit_command(
                 seed=seed,
                 group=group,
                 time=time,
-                monotone=Monotone(tuple(increasing or ()), tuple(decreasing or ())),
+                increasing=tuple(increasing or ()),
+                decreasing=tuple(decreasing or ()),
             ),
             data=data_files,
             outcomes=late.source(data_files),

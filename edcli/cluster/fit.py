@@ -33,7 +33,7 @@ from edcli.io.scan import Evidence, Scan, gather_evidence, settle
 from edcli.io.table import Table
 from edcli.models.base import Task
 from edcli.solver.design import Design, DesignBlock, LocalPieces, Piece, Pieces
-from edcli.training.read import HeldRows, KeptRows, RowBlock, TrainingReader
+from edcli.training.read import HeldRows, KeptRows, TrainingReader, TrainingRows
 from edcli.training.samples import Drawable, DrawTotals, chances, held_size, priorities
 
 T = TypeVar("T")
@@ -185,9 +185,9 @@ _THRESHOLDS = np.exp2(np.arange(-64, 32, 1 / 32))
 
 
 def all_rows(shards: Shards, features: tuple[Feature, ...]) -> HeldRows:
-    def every_row(shard: Shard) -> RowBlock:
-        rows: HeldRows = shard.state[ROWS]
-        return rows.block(np.arange(len(rows.store)))
+    def every_row(shard: Shard) -> tuple[Array, TrainingRows]:
+        held: HeldRows = shard.state[ROWS]
+        return held.store.matrix(), held.rows
 
     return _joined(shards.ask(every_row), features)
 
@@ -195,13 +195,13 @@ def all_rows(shards: Shards, features: tuple[Feature, ...]) -> HeldRows:
 def sample_of(shards: Shards, features: tuple[Feature, ...], size: int) -> tuple[HeldRows, Array]:
     """At most `size` rows, and how many each stands for."""
     with shards.forgetting():
-        by_shard = shards.ask(lambda shard: _drawable(shard.state[ROWS].recorded).totals(_STRATA))
+        by_shard = shards.ask(lambda shard: _drawable(shard.state[ROWS].rows.recorded).totals(_STRATA))
         totals = DrawTotals(sum(each.stake for each in by_shard), np.sum([each.weight for each in by_shard], axis=0))
         rows_above = shards.total(partial(_rows_above_thresholds, totals))
         threshold = float(_THRESHOLDS[min(np.count_nonzero(rows_above > size), len(_THRESHOLDS) - 1)])
         blocks, chances_by_block = zip(*shards.ask(partial(_drawn, totals, threshold)), strict=True)
     held = _joined(list(blocks), features)
-    return held, _drawable(held.recorded).stands_for(np.concatenate(chances_by_block), totals)
+    return held, _drawable(held.rows.recorded).stands_for(np.concatenate(chances_by_block), totals)
 
 
 def _drawable(recorded: Recorded) -> Drawable:
@@ -214,7 +214,7 @@ def _drawable(recorded: Recorded) -> Drawable:
 
 def _shares_and_priorities(totals: DrawTotals, shard: Shard) -> tuple[Array, Array]:
     """The rows at the ends of each range are always drawn, so that the sample has the table's ranges."""
-    rows: HeldRows = shard.state[ROWS]
+    rows: TrainingRows = shard.state[ROWS].rows
     drawable, signature = _drawable(rows.recorded), rows.recorded.signature
     shares = drawable.wanted_shares(totals)
     known = [rows.time, *(price for prices in rows.prices for price in prices)]
@@ -233,19 +233,22 @@ def _rows_above_thresholds(totals: DrawTotals, shard: Shard) -> Array:
     return np.asarray(len(priority) - priority.searchsorted(_THRESHOLDS, "right"))
 
 
-def _drawn(totals: DrawTotals, threshold: float, shard: Shard) -> tuple[RowBlock, Array]:
+def _drawn(totals: DrawTotals, threshold: float, shard: Shard) -> tuple[tuple[Array, TrainingRows], Array]:
     """With each row's chance."""
     shares, priority = _shares_and_priorities(totals, shard)
     rows = np.flatnonzero(priority > threshold)
-    return shard.state[ROWS].block(rows), chances(shares[rows], threshold)
+    held: HeldRows = shard.state[ROWS]
+    return (held.store.take(rows).matrix(), held.rows.take(rows)), chances(shares[rows], threshold)
 
 
-def _joined(blocks: list[RowBlock], features: tuple[Feature, ...]) -> HeldRows:
-    kept = KeptRows(len(features), len(blocks[0].prices))
+def _joined(blocks: list[tuple[Array, TrainingRows]], features: tuple[Feature, ...]) -> HeldRows:
+    kept = KeptRows(len(features))
     for block in blocks:
-        kept.add(block)
+        kept.add(*block)
     held = kept.drain(kept.matrices.finish(features))
-    return held if held.group is None else replace(held, group=np.unique(held.group, return_inverse=True)[1])
+    if held.rows.group is None:
+        return held
+    return replace(held, rows=replace(held.rows, group=np.unique(held.rows.group, return_inverse=True)[1]))
 
 
 # Reading a training table on a cluster. One pass agrees on the features, and the next leaves the rows there.
@@ -296,9 +299,10 @@ class ClusterKeeper:
             f"The {count:,} rows stay on the workers. Models are compared and judged on a sample of "
             f"{len(held.store):,}, which favours large stakes."
         )
-        own_weight = held.recorded.weight
+        own_weight = held.rows.recorded.weight
         far = ClusterRows(shards, count, stands_for, own_weight, rows_on_a_worker)
-        return replace(held, recorded=replace(held.recorded, weight=own_weight * stands_for), far=far)
+        reweighted = replace(held.rows.recorded, weight=own_weight * stands_for)
+        return HeldRows(held.store, replace(held.rows, recorded=reweighted), far)
 
 
 def _look_through(survey: Survey, piece: TablePiece, recorder: Recorder) -> tuple[Evidence, Survey]:
@@ -318,8 +322,7 @@ class _Watching:
         return rows
 
     def watch(self, rows: Any) -> Any:
-        self._reader.watch(rows)
-        return len(rows.recorded)
+        return self._reader.watch(rows)
 
     def renumbered(self, rows: Any) -> Any:
         return rows

@@ -11,7 +11,8 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array, join_rows, weighted_deviation, weighted_mean, weighted_quantiles
-from edcli.data.outcomes import Outcomes, Recorded
+from edcli.batches import take
+from edcli.data.outcomes import Outcomes
 from edcli.data.read import OutcomeReader
 from edcli.errors import DataError, Log, UsageError
 from edcli.io.files import DataFiles
@@ -19,7 +20,7 @@ from edcli.io.scan import Scan
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.options import MissingOutcome
-from edcli.policy.scoring import ScoringInputs, TableScorer
+from edcli.policy.scoring import TableScorer
 from edcli.report.bound import Answer, BoundInput, BoundRequest, BoundResult, Unlock
 from edcli.solver.losses import LOSSES
 from edcli.text import LEVEL_RULES
@@ -268,15 +269,6 @@ def _density_near_zero(sizes: Array, weight: Array) -> float | None:
     return float(max(weighted_mean(sizes <= reach, weight) / reach for reach in reaches))
 
 
-@dataclass(frozen=True, eq=False)
-class _KnownRows:
-    recorded: Recorded
-    inputs: ScoringInputs
-
-    def take(self, mask: Array) -> _KnownRows:
-        return _KnownRows(self.recorded.take(mask), self.inputs.take(mask))
-
-
 def _read_gains(
     model: FittedModel, data: DataFiles, missing_outcome: MissingOutcome | None, log: Log
 ) -> tuple[Array, Array, Array]:
@@ -286,12 +278,12 @@ def _read_gains(
         menu = model.menu.with_missing_outcome(missing_outcome)
         outcomes, scorer = OutcomeReader(menu, table, LEVEL_RULES[model.level_rule]), TableScorer(model, table)
         scan = Scan(table, outcomes.needs.union(scorer.needs), rejects)
-        for all_rows in scan.blocks(lambda cells: _KnownRows(outcomes.read(cells), scorer.read(cells))):
-            rows = all_rows.take(all_rows.recorded.weight > 0)
-            assert isinstance(rows.recorded, Outcomes)
-            gains.append(rows.recorded.gain)
-            weights.append(rows.recorded.weight)
-            expected_gains.append(scorer.score(rows.inputs).valued.choice.expected_gain)
+        for all_rows in scan.blocks(lambda cells: (outcomes.read(cells), scorer.read(cells))):
+            recorded, inputs = take(all_rows, all_rows[0].weight > 0)
+            assert isinstance(recorded, Outcomes)
+            gains.append(recorded.gain)
+            weights.append(recorded.weight)
+            expected_gains.append(scorer.score(inputs).valued.choice.expected_gain)
     if not sum(map(len, weights)):
         raise DataError(f"{table.name}: there are no rows to estimate from.")
     return join_rows(gains), join_rows(weights), join_rows(expected_gains)

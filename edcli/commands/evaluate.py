@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from edcli import parallel
 from edcli.commands.backend import open_workplace
-from edcli.data.outcomes import Outcomes
 from edcli.errors import GateError, Log
 from edcli.evaluation.assessment import Verdict
-from edcli.evaluation.read import EvaluateRequest, EvaluationChecks, EvaluationReader, EvaluationWork
+from edcli.evaluation.read import EvaluateRequest, EvaluationReader
 from edcli.evaluation.reweight import Population
 from edcli.evaluation.segments import Validation
-from edcli.evaluation.totals import Settlement, Tally, WaitingRows
+from edcli.evaluation.totals import EvaluatedTable
+from edcli.evaluation.truth import TruthMeter
+from edcli.features.drift import drift_warning
 from edcli.io.join import LateOutcomes, open_outcomes
 from edcli.io.scan import Scan
 from edcli.io.sources import FileRecord
@@ -30,51 +31,53 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
         population = Population(request.like, model, log) if request.like else None
         with data.open(log) as (table, rejects), open_outcomes(request.outcomes, log) as late:
             reader = EvaluationReader(request, model, table, late)
-            work = EvaluationWork(reader, keeps_features=bool(population or model.treatment))
-            checks, tally = EvaluationChecks(reader.models, work), Tally(request, reader, log)
-            waiting = None
-            if reader.limits or reader.scenarios or population or model.treatment:
-                waiting = WaitingRows(reader, population)
-            for rows in workplace.done_blocks(work, table, Scan(table, work.needs, rejects)):
-                checks.add(rows)
-                if waiting:
-                    waiting.add(rows)
-                else:
-                    assert isinstance(rows.recorded, Outcomes)
-                    tally.add(rows.judged, rows.recorded)
+            truth = _truth_meter(request, reader, log)
+            rows = EvaluatedTable(reader, population, table.name, log)
+            for batch in workplace.done_blocks(reader, table, Scan(table, reader.needs, rejects)):
+                rows.add(batch)
         reader.report(log)
-        checks.require_rows(table.name)
-        tally.has_copies = not reader.groups and checks.finds_copies()
-        settled = waiting.settle(table.name, tally.has_copies, log) if waiting else Settlement()
-        for judged, outcomes in settled.blocks:
-            tally.add(judged, outcomes)
-        if tally.has_copies:
-            log.note("Some rows are copies of others. The totals count them all, and the intervals count them once.")
-        assessment = tally.assessor.result(settled.design, over_limits=settled.over_limits)
-        if reader.truth:
-            reader.truth.report(log)
-        checks.report(log)
-        if caveat := assessment.table.evidence.caveat():
-            log.warn(caveat)
+        rows.settle()
+        (assessment, ranking), drifts = rows.assess(truth), reader.drift.result()
+        for warning in filter(None, [drift_warning(drifts), *rows.warnings(), assessment.table.evidence.caveat()]):
+            log.warn(warning)
         if failure := request.gates.failure(assessment.table):
             assessment = replace(assessment, verdict=Verdict(f"{assessment.verdict.text} It fails {failure}", False))
-        period, periods = tally.periods(assessment.table, log)
+        period, periods = rows.periods(assessment.table)
+        files = (
+            _used_files(request, data.records(table.row_counts), late, population) if request.records_files else None
+        )
         return Evaluation(
             model=model,
             data_name=table.name,
             assessment=assessment,
-            scenarios=settled.scenarios,
-            resemblance=settled.resemblance,
-            truth=tally.truth.result() if request.truth else None,
-            segments=tally.segments(assessment.table),
-            validation=Validation(tally.ranking.result(), periods),
-            drifts=checks.drifts,
+            scenarios=rows.scenarios(),
+            resemblance=rows.resemblance,
+            truth=truth.result() if truth else None,
+            segments=rows.segments(assessment.table),
+            validation=Validation(ranking, periods),
+            drifts=drifts,
             period=period,
-            files=_used_files(request, data.records(table.row_counts), late, population)
-            if request.records_files
-            else None,
+            files=files,
             gate_failure=failure,
         )
+
+
+def _truth_meter(request: EvaluateRequest, reader: EvaluationReader, log: Log) -> TruthMeter | None:
+    if reader.truth is None:
+        return None
+    # The theorems are about the sign of a surrogate's own score.
+    policy = reader.policy
+    loss = (
+        reader.models["model"].loss if reader.truth.stake_column and not (policy.new_costs or policy.limits) else None
+    )
+    if policy.new_costs:
+        log.warn("--truth: the true regret is right only if the file was simulated at the new costs.")
+    if request.assumptions.by_flag() and not loss:
+        log.note(
+            "The assumptions are not used: the bounds need a fit with --loss, of one action with no treatment, at "
+            "its own costs and unlimited."
+        )
+    return TruthMeter(loss, request.assumptions)
 
 
 def _used_files(

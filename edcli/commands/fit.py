@@ -26,11 +26,10 @@ from edcli.features.drift import summarise_training
 from edcli.io.files import Data
 from edcli.io.join import OutcomesSource
 from edcli.io.sources import FileRecord
-from edcli.models.base import Monotone, Settings
+from edcli.models.base import Settings
 from edcli.models.model import FittedAction, FittedModel, Ingredient, Period, Provenance, TrainingFacts
 from edcli.models.reasons import Explainer, influences
-from edcli.models.registry import check_learner_flags
-from edcli.models.scorecard import Card
+from edcli.models.registry import check_learner_flags, open_learners, open_methods
 from edcli.models.scores import Choice, Scores, action_taken
 from edcli.report.fit import FitResult
 from edcli.solver.newton import TOLERANCE
@@ -39,14 +38,7 @@ from edcli.training.candidates import SharedWork
 from edcli.training.date_parts import useful_date_parts
 from edcli.training.folds import FoldRules
 from edcli.training.read import TrainingSet, read_training_set
-from edcli.training.train import (
-    Trained,
-    TrainedAction,
-    check_monotone_columns,
-    check_scorecard,
-    complying_settings,
-    train,
-)
+from edcli.training.train import Trained, TrainedAction, check_monotone_columns, complying_settings, train
 from edcli.version import __version__
 
 _FlagValue = str | float | Sequence[str] | None
@@ -128,13 +120,13 @@ def _setting_flags(settings: Settings) -> dict[str, _FlagValue]:
         "--decreasing": settings.monotone.decreasing,
         "--lambda": settings.penalty,
         "--no-intercept": not settings.intercept,
-        "--transform": _unless_usual(settings.transform, Settings.transform),
+        "--transform": _unless_usual(settings.transform, Settings().transform),
         "--kernel": settings.kernel,
         "--kernel-width": settings.kernel_width,
-        "--cv": _unless_usual(settings.cv, Settings.cv),
+        "--cv": _unless_usual(settings.cv, Settings().cv),
         "--group": settings.group,
         "--time": settings.time,
-        "--seed": _unless_usual(settings.seed, Settings.seed),
+        "--seed": _unless_usual(settings.seed, Settings().seed),
     }
 
 
@@ -165,9 +157,10 @@ def fit(request: FitRequest, log: Log) -> FitResult:
                 data, request.costs, request.column_flags, log, request.outcomes, workplace.row_keeper()
             )
             provenance = _provenance(request, training, data.records(training.row_counts))
-        settings = replace(request.settings, monotone=Monotone(training.flags.increasing, training.flags.decreasing))
+        settings = request.settings.replace(increasing=training.flags.increasing, decreasing=training.flags.decreasing)
         check_monotone_columns(settings.monotone, training.store.features, training.ignored)
-        check_scorecard(settings, training.menu)
+        for learner in open_learners(settings):
+            learner.check_actions(is_experiment=training.menu.treatment is not None)
         for probe in training.examples_as_recorded:
             _warn_of_leaks(probe, log)
         likeness = find_likeness(training, log)
@@ -208,12 +201,14 @@ def _provenance(request: FitRequest, training: TrainingSet, files: list[FileReco
 
 
 def _with_date_parts(training: TrainingSet, settings: Settings, rules: FoldRules) -> TrainingSet:
-    """A month or a weekday would make a monotone date turn, and give a scorecard's column more bins."""
+    """A month or a weekday would make a monotone date turn."""
     features = training.with_date_parts.features
     places = [
         place for place, each in enumerate(features) if not (each.date_part and each.name in settings.monotone.flags)
     ]
-    if len(places) == len(training.store.features) or settings.learner == "scorecard":
+    if len(places) == len(training.store.features) or not all(
+        each.takes_date_parts for each in open_learners(settings)
+    ):
         return training
     candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts.select(places))
     return training.using_date_parts([places[part] for part in useful_date_parts(candidates, settings, rules)])
@@ -260,7 +255,7 @@ def _warn_of_leaks(examples: Examples, log: Log) -> None:
 
 def _note_other_methods(model: FittedModel, log: Log) -> None:
     for action in model.actions:
-        if model.settings.open_methods == ["surrogate"] and not action.loss:
+        if open_methods(model.settings) == ["surrogate"] and not action.loss:
             log.note(
                 f"The gains of {quoted(action.costs.action)} are all on one side, so a surrogate has nothing to learn. "
                 "It gets the two-stage method."
@@ -306,9 +301,10 @@ def assemble_model(
     samples = [replace(each, weight=weight) for each in take_for_each(examples, rows)]
     actions = tuple(
         FittedAction(
+            costs.action,
             costs,
-            each.scorer,
             _facts(training, number, examples[number], each, samples[number].sample(_EXPLAINED_ROWS)),
+            each.scorer,
         )
         for number, (costs, each) in enumerate(zip(training.menu.costs, trained.actions, strict=True))
     )
@@ -355,7 +351,7 @@ def _facts(
     explained_weight = explained.weight if explained.weight.any() else np.ones(len(explained))
     stages = [stage for part in trained.parts for stage in part.stages]
     # Several stages have no one objective, and a card's points are rounded off their optimum.
-    solution = stages[0].solution if len(stages) == 1 and not isinstance(stages[0].function, Card) else None
+    solution = stages[0].solution if len(stages) == 1 and not stages[0].is_rounded else None
     learned_from = [part.rows or training.row_count for part in trained.parts]
     return TrainingFacts(
         rows=training.row_count,
@@ -363,7 +359,7 @@ def _facts(
         mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),
         event=training.event_words()[action],
         ingredients=tuple(
-            Ingredient(part.recipe, share, part.stages[0].penalty if part.stages else None)
+            Ingredient.of(part.recipe, share, part.stages[0].penalty if part.stages else None)
             for part, share in zip(trained.parts, trained.shares, strict=True)
         ),
         objective=solution.objective if solution else None,

@@ -10,7 +10,7 @@ import polars as pl
 
 from edcli import parallel
 from edcli.arrays import Array
-from edcli.batches import Finding, findings_of
+from edcli.batches import Batch, Finding, findings_of
 from edcli.commands.backend import Workplace, open_workplace
 from edcli.commands.predict_output import (
     Candidacy,
@@ -32,7 +32,7 @@ from edcli.io.cells import Cells
 from edcli.io.files import Data
 from edcli.io.scan import Rejects, Scan
 from edcli.io.table import Table
-from edcli.io.write import OutputColumn, Packer, by_place, frame_bytes
+from edcli.io.write import OutputColumn, Packer, by_place, packed_frame
 from edcli.models.file import ModelSource, open_model
 from edcli.models.model import FittedModel
 from edcli.models.reasons import Explainer, largest
@@ -160,17 +160,11 @@ def _check_drift(drifts: list[Drift], most: float) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _InputRows:
+class _InputRows(Batch):
     inputs: ScoringInputs
     passed_on: list[pl.Series]
     limit_cells: LimitCells | None
     file: int
-
-    def take(self, mask: Array) -> _InputRows:
-        passed_on = [column.filter(mask) for column in self.passed_on]
-        return _InputRows(
-            self.inputs.take(mask), passed_on, self.limit_cells and self.limit_cells.take(mask), self.file
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +200,7 @@ class RowDecider:
         totals.add(choice.decisions, choice.expected_gain, claims.spend)
         frame = by_place(rows.passed_on + self._added_columns(rows.inputs, scored.valued))
         if rows.limit_cells:
-            data, candidacy = frame_bytes(frame), Candidacy(claims, choice.expected_gain, rows.limit_cells)
+            data, candidacy = packed_frame(frame), Candidacy(claims, choice.expected_gain, rows.limit_cells)
         else:
             data, candidacy = self.pack(self.row_format.wanted_rows(frame)), None
         return DecidedBlock(PackedRows(data, rows.file, totals, candidacy), scored)
@@ -249,7 +243,7 @@ class AddedColumns:
     def __init__(self, model: FittedModel, menu: Menu, reasons: int, only_supporting: bool) -> None:
         """`menu` has the costs in force."""
         self._names, self._shows_probability = menu.names, model.shows_probability
-        self._card, self._only_supporting = model.card, only_supporting
+        self._main_function, self._only_supporting = model.main_function, only_supporting
         self._explainers = [
             Explainer(
                 each.scorer, model.features, each.costs, each.training.usual_prices, None if now == each.costs else now
@@ -261,8 +255,8 @@ class AddedColumns:
         self.types["decision"] = pl.Int64
         if self._shows_probability:
             self.types["probability"] = pl.Float64
-        if self._card:
-            self.types["points"] = pl.Int64
+        for name, values in self._main_function.extra_columns(np.empty((len(model.features), 0), np.float32)).items():
+            self.types[name] = type(pl.Series(values).dtype)
         if self._names.are_given:
             self.types["action"] = pl.String
         if len(menu) > 1:
@@ -282,8 +276,7 @@ class AddedColumns:
         columns = _decision_columns(Scores(score, of_action(choice.expected_gain, action)))
         if self._shows_probability:
             columns.append(pl.Series(valued.probability_of(action)))
-        if self._card:
-            columns.append(pl.Series(self._card.points(inputs.matrix)))
+        columns += map(pl.Series, self._main_function.extra_columns(inputs.matrix).values())
         if self._names.are_given:
             columns.append(action_column(self._names, np.where(decide(score), action, NO_ACTION)))
         if len(valued.actions) > 1:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from edcli.arrays import Array, join_rows, row_spans
-from edcli.batches import Shelf, ShelvedBlocks
+from edcli.batches import Batch, BatchStore, SpillFile, concatenate
 from edcli.costs.spec import NO_ACTION, ActionNames
 from edcli.errors import DataError, Log
 from edcli.io.atomic import Output, OutputFolder, descriptor_of, is_device_or_pipe, open_output, open_output_folder
@@ -23,7 +23,6 @@ from edcli.io.write import (
     PLACE,
     CsvWriter,
     FolderWriter,
-    FrameShelf,
     FrameWriter,
     JoiningWriter,
     OutputColumn,
@@ -34,6 +33,7 @@ from edcli.io.write import (
     output_format,
     output_names,
     row_writer,
+    unpacked_frame,
 )
 from edcli.models.scores import action_taken
 from edcli.policy.limits import Claims, LimitCells, LimitReader, Rationing, queue_order
@@ -304,7 +304,7 @@ class Totals:
 
 
 @dataclass(frozen=True, eq=False)
-class Candidacy:
+class Candidacy(Batch):
     """What a limit or a ranking needs to know of a block's rows."""
 
     claims: Claims
@@ -314,7 +314,7 @@ class Candidacy:
 
 @dataclass(frozen=True, eq=False)
 class PackedRows:
-    data: bytes  # For the writer or, with a `candidacy`, for a `FrameShelf`.
+    data: bytes  # For the writer or, with a `candidacy`, a packed frame.
     file: int  # The place of their input file.
     totals: Totals  # Before any limit.
     candidacy: Candidacy | None
@@ -343,25 +343,27 @@ class WaitingOutput(RowOutput):
 
     def __init__(self, writer: TableWriter, row_format: RowFormat, limits: LimitReader) -> None:
         super().__init__(writer, row_format)
-        self._limits, self._shelf = limits, Shelf()
-        self._waiting: dict[int, FrameShelf] = {}  # By input file. All count as the first if they go to one output.
+        self._limits, self._spill_file = limits, SpillFile()
+        self._waiting: dict[
+            int, BatchStore[bytes]
+        ] = {}  # By input file. All count as the first if they go to one output.
         self._rows_by_file: Counter[int] = Counter()
         self._claims: list[Claims] = []
-        self._expected_gains = ShelvedBlocks[Array]()
+        self._expected_gains = BatchStore[Array]()
 
     def add(self, rows: PackedRows) -> None:
         assert rows.candidacy
         file = rows.file if self._writer.keeps_files_apart else 0
-        self._waiting.setdefault(file, FrameShelf(self._shelf)).put(rows.data)
+        self._waiting.setdefault(file, BatchStore(spill_file=self._spill_file)).add(rows.data)
         self._rows_by_file[file] += rows.totals.rows
         self._claims.append(rows.candidacy.claims)
         self._expected_gains.add(rows.candidacy.expected_gain)
         self._limits.add(rows.candidacy.cells)
 
     def finish(self, log: Log) -> None:
-        claims, self._claims = Claims.joined(self._claims), []
         rationing, wanted = self._limits.rationing(log), 0
         if len(rationing.part):
+            claims = concatenate(self._claims)
             wanted = int(claims.choice.decisions.sum())
             self._write_within(rationing, claims)
         super().finish(log)
@@ -389,7 +391,7 @@ class WaitingOutput(RowOutput):
     ) -> Iterator[pl.DataFrame]:
         """The arrays are for that file's rows."""
         start = 0
-        for frame in self._waiting[file].frames():
+        for frame in map(unpacked_frame, self._waiting[file]):
             span, start = slice(start, start + frame.height), start + frame.height
             more = (pl.Series(name, values[span]).cast(pl.Int64) for name, values in more_columns.items())
             yield self._format.wanted_rows(self._decided(frame, shown[span], is_acted[span]).with_columns(more))

@@ -1,7 +1,7 @@
 """The cost flags as typed, before they are tied to a table's columns."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from edcli.costs.expression import column_text, parse, split_name
@@ -189,7 +189,7 @@ def bind_costs(
     afterwards = _known_afterwards(menu, lambda name: name in ignored or name not in table.names)
     if flags.form == "label":
         _check_share_is_known(menu.first.gamma, afterwards)
-    return menu.with_costs(replace(costs, known_afterwards=afterwards) for costs in menu.costs)
+    return menu.with_costs(costs.replace(known_afterwards=afterwards) for costs in menu.costs)
 
 
 def bind_propensity(text: str, names: ColumnNames) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,8 +13,10 @@ from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
 
+from edcli import sql
 from edcli.arrays import Array
 from edcli.errors import UsageError
+from edcli.sql import Query, Sql, greatest, least
 from edcli.text import LevelRule, level_key, literal_key, loose_name, quoted
 
 COMPARISONS = {
@@ -137,6 +140,10 @@ class Expression:
         """
         with np.errstate(all="ignore"):
             return _value(self.root, numbers, texts, level_rule)
+
+    def sql(self, query: Query) -> Sql:
+        """Write what `evaluate` works out as SQL."""
+        return _value_sql(query, self.root)
 
 
 def column_text(name: str) -> str:
@@ -454,3 +461,92 @@ def refuse_relative_change(text: str, flag: str) -> None:
             f"{flag} {quoted(text.strip())}: give the new cost itself, not its change. For 30% more than 0.68, "
             "write '0.68 * 1.3'."
         )
+
+
+# The same values in SQL, where NULL stands for a missing number.
+
+_SQL_ARITHMETIC: dict[str, Callable[..., Sql]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "negate": operator.neg,
+    "abs": lambda value: sql.call("ABS", value),
+}
+
+
+_SQL_CONDITIONS: dict[str, Callable[..., Sql]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": Sql.equals,
+    "!=": Sql.differs_from,
+    "not": lambda value: value.equals(0),
+    "and": lambda left, right: left.differs_from(0) & right.differs_from(0),
+    "or": lambda left, right: left.differs_from(0) | right.differs_from(0),
+}
+
+
+def _value_sql(query: Query, node: Node) -> Sql:
+    if (constant := Expression("", node).constant) is not None:
+        return _constant_sql(query, constant)
+    if node.kind == "column":
+        return query.number(node.value)
+    if any(operand.kind == "text" for operand in node.operands):
+        return _as_number(_text_comparison_sql(query, node))
+    operands = [query.named(_value_sql(query, operand)) for operand in node.operands]
+    if node.value in _SQL_ARITHMETIC:
+        return _SQL_ARITHMETIC[node.value](*operands)
+    # Arithmetic on infinity can make NaN, which engines order above every number.
+    operands = [
+        query.named(query.engine.without_nan(value)) if operand.kind == "call" else value
+        for operand, value in zip(node.operands, operands, strict=True)
+    ]
+    if node.value in _SQL_CONDITIONS:
+        return _as_number(_SQL_CONDITIONS[node.value](*operands))
+    return _guarded_sql(query, node.value, operands)
+
+
+def _constant_sql(query: Query, value: float) -> Sql:
+    if math.isfinite(value):
+        return sql.number(value)
+    return sql.null().cast("DOUBLE") if math.isnan(value) else query.engine.infinity() * math.copysign(1, value)
+
+
+def _text_comparison_sql(query: Query, node: Node) -> Sql:
+    sides = {operand.kind: operand.value for operand in node.operands}
+    level, (folded, key) = sides["text"], query.level_keys(sides["text column"])
+    if level.strip() and not level_key(level):  # Such as 'NA', which matches only the cells that say so.
+        return _SQL_CONDITIONS[node.value](
+            sql.where(key.equals(sql.text("")), folded, key), sql.text(literal_key(level))
+        )
+    return _SQL_CONDITIONS[node.value](key, sql.text(level_key(level)))
+
+
+def _guarded_sql(query: Query, operation: str, operands: list[Sql]) -> Sql:
+    """Engines fail on these, or differ, where NumPy gives infinity or a missing number."""
+    first, last, infinity = operands[0], operands[-1], query.engine.infinity()
+    match operation:
+        case "/":
+            at_zero = sql.case([(first > 0, infinity), (first < 0, -infinity)])
+            return sql.where(last.equals(0), at_zero, first / sql.call("NULLIF", last, 0))
+        case "log":
+            return sql.where(first.equals(0), -infinity, sql.call("LN", sql.where(first > 0, first)))
+        case "sqrt":
+            return sql.call("SQRT", sql.where(first >= 0, first))
+        case "exp":
+            return sql.where(
+                ~first.is_null(), sql.call("EXP", sql.clipped(first, -sql.LARGEST_EXPONENT, sql.LARGEST_EXPONENT))
+            )
+        case "**":
+            is_real = (
+                (first > 0) | (first.equals(0) & (last > 0)) | ((first < 0) & last.equals(sql.call("FLOOR", last)))
+            )
+            special = [(last.equals(0) | first.equals(1), sql.number(1)), (first.equals(0) & (last < 0), infinity)]
+            return sql.case(special, sql.call("POWER", sql.where(is_real, first), last))
+    lacks_any = sql.any_of([operand.is_null() for operand in operands])
+    return sql.where(~lacks_any, (least if operation == "min" else greatest)(*operands))
+
+
+def _as_number(condition: Sql) -> Sql:
+    return condition.cast("INT").cast("DOUBLE")

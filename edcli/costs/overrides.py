@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from edcli.costs.bind import CostKey, NamedCosts, texts_for
 from edcli.costs.expression import Expression, column_text, number_or_share, parse, refuse_relative_change, split_name
@@ -25,8 +25,8 @@ def restated(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> 
         if set(parse(texts[flag]).columns) & set(map(names.get, costs.known_afterwards)):
             raise UsageError(f"{flag} {quoted(text)}: it uses a column that is only known afterwards.")
     if costs.matrix is not None:
-        return replace(costs, matrix=MATRIX_FLAGS.map(texts.__getitem__))
-    changed = replace(costs, gamma=texts.get("--gamma"))
+        return costs.replace(matrix=MATRIX_FLAGS.map(texts.__getitem__))
+    changed = costs.replace(gamma=texts.get("--gamma"))
     changed.check_constants()
     return changed
 

@@ -13,7 +13,7 @@ import numpy as np
 from edcli.arrays import Array
 from edcli.batches import Finding, First, Total
 from edcli.costs.expression import column_text, parse
-from edcli.costs.spec import LARGEST_COST, CellValue, CostMatrix, Costs, FixedPrices, Prices
+from edcli.costs.spec import CELL_NAMES, LARGEST_COST, CellValue, CostMatrix, Costs, FixedPrices, Prices
 from edcli.errors import DataError, Log, UsageError
 from edcli.features.kinds import Feature
 from edcli.io.blocks import ColumnNeeds
@@ -240,7 +240,9 @@ class FixedPriceFinder:
         """For one action."""
         priced = costs.columns_known_in_any_cell()
         columns = {name: next(iter(seen)) for name, seen in self._seen.items() if len(seen) == 1 and name in priced}
-        return FixedPrices(prices.map(lambda price: not np.ptp(price)), columns)
+        return FixedPrices(
+            tuple(name for name, price in zip(CELL_NAMES, prices, strict=True) if not np.ptp(price)), columns
+        )
 
 
 # Noticing that costs have changed since training, where the model cannot follow them.
@@ -267,7 +269,7 @@ class FixedPriceWatch:
         self._reader = PriceColumnReader(self._columns, costs.text_columns(), table)
         self.needs = self._reader.needs
         self._absent = [name for name in self._columns if table.get(name) is None]
-        self._is_watched = fixed.cells.map(lambda is_fixed: is_fixed and not follows_prices)
+        self._is_watched = CELL_NAMES.map(lambda name: name in fixed.cells and not follows_prices)
         self._cell_names, self._usual_prices = _cell_names(costs), usual_prices
         self._first_change = First[str]()
         self.findings: list[Finding] = [self._first_change]
@@ -304,7 +306,7 @@ class PriceBalanceWatch:
 
     def __init__(self, costs: Costs, fixed: FixedPrices, usual_prices: CostMatrix[float], training_rows: int) -> None:
         self._names, self._usual, self._training_rows = list(_cell_names(costs)), list(usual_prices), training_rows
-        is_fixed = list(fixed.cells)
+        is_fixed = [name in fixed.cells for name in CELL_NAMES]
         self._varying = [place for place, usual in enumerate(self._usual) if usual and not is_fixed[place]]
         # A constant cost, or an amount that is only known afterwards, is taken to stay where it was.
         self._has_anchor = not costs.label_fixes_gain or any(

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from edcli.arrays import Array, constant_rows, take_rows
+from msgspec import field
+
+from edcli.arrays import Array, constant_rows
 from edcli.costs.expression import parse
 from edcli.errors import UsageError
 from edcli.options import MissingOutcome
+from edcli.stored import Stored, require
 from edcli.text import YES_NO, joined, level_key, quoted
 
 T = TypeVar("T", covariant=True)
@@ -29,8 +33,7 @@ class Arithmetic(Protocol):
 Money = TypeVar("Money", bound=Arithmetic)
 
 
-@dataclass(frozen=True)
-class CostMatrix(Generic[T]):
+class CostMatrix(Stored, Generic[T], frozen=True):
     """Something for each outcome and decision: an expression, a price for each row, a flag's name."""
 
     tp: T  # Acting on a positive row.
@@ -78,10 +81,6 @@ def no_prices(rows: int) -> Prices:
 
 def constant_prices(prices: CostMatrix[float], rows: int) -> Prices:
     return prices.map(lambda price: constant_rows(price, rows))
-
-
-def take_prices(prices: Prices, rows: Array) -> Prices:
-    return prices.map(lambda price: take_rows(price, rows))
 
 
 # What the actions are called, and the words for giving one to every row.
@@ -133,20 +132,20 @@ def _is_verb(name: str) -> bool:
 CostForm = Literal["value", "cost", "label", "matrix"]
 
 
-@dataclass(frozen=True)
-class Costs:
+class Costs(Stored, frozen=True, omit_defaults=True):
     """One action's costs, against not acting. The texts are expressions, in the training table's own column names."""
 
     form: CostForm
     outcome: str  # The value, or the column of the label.
     gamma: str | None  # In the forms "value" and "label".
-    error_cost: str | None  # In the form "cost".
+    error_cost: str | None = field(name="cost")  # In the form "cost".
     matrix: CostMatrix[str] | None  # In the form "matrix".
     positive: str | None
     negative: str | None
     weight: str | None
     missing_outcome: MissingOutcome
     known_afterwards: tuple[str, ...]  # The columns that are not known when deciding.
+    # The file has these two elsewhere. They are reset before saving, and so left out as defaults.
     action: str = DEFAULT_ACTION
     is_caused: bool = False  # Then acting may change the outcome, and only that change counts.
 
@@ -279,6 +278,19 @@ class Costs:
             if constant is not None and constant <= 0:
                 raise UsageError(f"{flag} {constant:g}: it cannot be negative or zero.")
 
+    def check(self) -> None:
+        """Refuse loaded costs whose parts disagree."""
+        is_given = (self.gamma is not None, self.error_cost is not None, self.matrix is not None)
+        is_needed = (self.form in ("value", "label"), self.form == "cost", self.form == "matrix")
+        require(is_given == is_needed, "the costs do not match their form")
+        for _, text in self.expressions():
+            constant = parse(text).constant
+            require(constant is None or math.isfinite(constant), "a cost is not finite")
+        self.check_constants()
+        is_one_column = self.outcome_columns == [self.outcome_words]
+        require(is_one_column or (self.form == "value" and bool(self.outcome_columns)), "the outcome is no column")
+        require(self.positive is None or self.positive != self.negative, "the two labels are the same")
+
 
 # The actions that a model chooses among, each with its costs.
 
@@ -287,8 +299,7 @@ MOST_ACTIONS = 20
 PROPENSITY_MEANING = "It is the chance that the row was given the action that it got, or was a control if it was one"
 
 
-@dataclass(frozen=True)
-class Treatment:
+class Treatment(Stored, frozen=True):
     """The column that says what was done to each row. Its other levels are the actions' names."""
 
     column: str
@@ -355,14 +366,37 @@ class Menu:
         return replace(self, costs=tuple(costs))
 
     def with_caveats(self, caveats: Iterable[str]) -> Menu:
-        return replace(self, treatment=self.treatment and replace(self.treatment, caveats=tuple(caveats)))
+        return replace(self, treatment=self.treatment and self.treatment.replace(caveats=tuple(caveats)))
 
     def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Menu:
         policy = missing_outcome or self.first.missing_outcome
-        return self.with_costs(replace(costs, missing_outcome=policy) for costs in self.costs)
+        return self.with_costs(costs.replace(missing_outcome=policy) for costs in self.costs)
 
     def with_labels(self, positive: str | None, negative: str | None) -> Menu:
-        return self.with_costs(replace(costs, positive=positive, negative=negative) for costs in self.costs)
+        return self.with_costs(costs.replace(positive=positive, negative=negative) for costs in self.costs)
+
+    def check(self) -> None:
+        """Refuse loaded actions that disagree with each other."""
+        names, first = self.names, self.first
+        keys = {level_key(name) for name in (*names.actions, names.otherwise)}
+        require(
+            len(keys) == len(self) + 1 and (names.are_given or len(self) == 1),
+            "the actions' names do not tell them apart",
+        )
+        for costs in self.costs:
+            costs.check()
+            acting_cells = (
+                costs.matrix and first.matrix and costs.matrix.replace(tp=first.matrix.tp, fp=first.matrix.fp)
+            )
+            outcome = first.outcome if costs.form == "value" else costs.outcome
+            as_first = costs.replace(action=first.action, outcome=outcome, gamma=first.gamma, matrix=acting_cells)
+            require(as_first == first, "the actions disagree on what they share")
+        if treatment := self.treatment:
+            require(names.are_given and first.form in ("value", "matrix"), "the costs do not suit a treatment")
+            require(parse(treatment.control_value).columns, "the control's outcome is no column")
+            require(first.form == "value" or treatment.control_value == first.outcome, "the control has another label")
+            constant = parse(treatment.propensity).constant if treatment.propensity else None
+            require(constant is None or 0 < constant < 1, "the propensity is out of range")
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:
@@ -376,10 +410,9 @@ def _distinct(texts: Iterable[str]) -> list[str]:
 CellValue = float | str
 
 
-@dataclass(frozen=True)
-class FixedPrices:
-    cells: CostMatrix[bool]
-    columns: Mapping[str, CellValue]
+class FixedPrices(Stored, frozen=True):
+    cells: tuple[CellName, ...]
+    columns: dict[str, CellValue]
 
 
 # The costs, said back in plain words.
@@ -430,7 +463,7 @@ def _cells_as_meant(costs: Costs) -> CostMatrix[str]:
     if costs.form != "label":
         return costs.as_matrix()
     gamma = costs.constant_gamma
-    return replace(costs.as_matrix(), tp="0", fn=f"1 - ({costs.gamma})" if gamma is None else f"{1 - gamma:.12g}")
+    return costs.as_matrix().replace(tp="0", fn=f"1 - ({costs.gamma})" if gamma is None else f"{1 - gamma:.12g}")
 
 
 def _value(text: str) -> str:

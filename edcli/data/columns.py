@@ -16,7 +16,7 @@ from edcli.costs.expression import parse
 from edcli.costs.spec import Menu
 from edcli.errors import UsageError
 from edcli.features.infer import ColumnFacts, Guess, Survey, guess_kind
-from edcli.features.kinds import IgnoredColumn
+from edcli.features.kinds import IgnoredColumn, new_feature
 from edcli.features.read import ChosenColumn
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
@@ -168,8 +168,12 @@ class ColumnChooser:
                 notes += [f"Column {quoted(name)} {guess.note}."] if guess.note else []
             if name not in left_out:
                 kind, offset = ("category", 0.0) if is_categorical else (guess.kind, guess.offset)
-                chosen.append(ChosenColumn(name, kind, name in flags.features, offset))
-        chosen.sort(key=lambda column: loose_name(column.name))
+                chosen.append(
+                    ChosenColumn(
+                        new_feature(name, kind or "number", offset=offset), kind is None, name in flags.features
+                    )
+                )
+        chosen.sort(key=lambda column: loose_name(column.feature.name))
         time_is_a_number = flags.time is not None and guess_kind(survey.columns[flags.time]).kind == "number"
         return ColumnChoice(
             ReadingPlan(tuple(chosen), time_is_a_number),

@@ -5,12 +5,12 @@ it is exact as a JSON number, and rows with the same features sort together. Mod
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from edcli.arrays import Array, scrambled
+from edcli.stored import Count, Counts, Probability, Stored
 
 FINGERPRINT_LIMIT = 2**53
 _OUTCOME_BITS = 13
@@ -191,12 +191,11 @@ _LEAST_EXCESS = 0.1
 _STANDARD_ERRORS = 3
 
 
-@dataclass(frozen=True, eq=False)
-class SeenRows:
-    fingerprints: Array  # Every distinct one below `limit`, in order.
-    limit: int
-    total: int  # As in FingerprintSample.
-    chance_share: float  # That of fresh rows which would match a training row.
+class SeenRows(Stored, frozen=True, eq=False):
+    fingerprints: Counts  # Every distinct one below `limit`, in order.
+    limit: Count
+    total: Count  # As in FingerprintSample.
+    chance_share: Probability  # That of fresh rows which would match a training row.
 
     def share_of(self, sample: FingerprintSample) -> float:
         """Roughly the share of some rows that the model was trained on, or 0 if chance could explain the matches."""

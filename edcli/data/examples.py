@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array, fixed_sample, is_mixed, row_spans, take_rows, weighted_mean
-from edcli.costs.spec import CostMatrix, Menu, Prices, constant_prices, take_prices
+from edcli.batches import Batch, take
+from edcli.costs.spec import CostMatrix, Menu, Prices, constant_prices
 from edcli.data.outcomes import Observations, Outcomes, Recorded
 from edcli.errors import DataError
 from edcli.features.kinds import Feature
@@ -18,7 +19,7 @@ from edcli.text import counted
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class ModelInput:
     matrix: Array  # (features, rows)
     prices: Prices  # Those of one action.
     # What each function has said of the matrix. Actions share it, and so score a shared function once.
@@ -27,17 +28,17 @@ class Batch:
     def __len__(self) -> int:
         return int(self.matrix.shape[1])
 
-    def take(self, mask: Array) -> Batch:
+    def take(self, mask: Array) -> ModelInput:
         if mask.all():
             return self
-        return Batch(self.matrix.compress(mask, axis=1), take_prices(self.prices, mask))
+        return ModelInput(self.matrix.compress(mask, axis=1), take(self.prices, mask))
 
 
 # Training rows: their features, and what acting on each really gained.
 
 
 @dataclass(frozen=True, eq=False)
-class Effects:
+class Effects(Batch):
     """An action's doubly robust effect on each row of an experiment, in parts. The arrays have shape (rows,)."""
 
     chance: Array  # Of the event, whatever was done, from a model that did not see the row.
@@ -48,9 +49,6 @@ class Effects:
     on_negative_amount: Array
     overlap: Array  # How much a row like this tells of the action against not acting.
     precision: Array  # The same over the outcome's variance, with a mean of 1.
-
-    def take(self, rows: Array) -> Effects:
-        return Effects(**{part.name: take_rows(getattr(self, part.name), rows) for part in fields(self)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,22 +93,22 @@ class Examples:
             self.gain[rows],
             take_rows(self.weight, rows),
             self.event[rows],
-            take_prices(self.prices, rows),
+            take(self.prices, rows),
             self.effects and self.effects.take(rows),
         )
 
     def sample(self, size: int) -> Examples:
         return self.take(fixed_sample(len(self), size))
 
-    def as_batch(self) -> Batch:
-        return Batch(self.store.matrix(), self.prices)
+    def as_batch(self) -> ModelInput:
+        return ModelInput(self.store.matrix(), self.prices)
 
-    def map_batches(self, work: Callable[[Batch, slice], Array]) -> Array:
+    def map_batches(self, work: Callable[[ModelInput, slice], Array]) -> Array:
         """A number for each row. `work` gets the rows a batch at a time, with the batch's span among them."""
 
         def on_part(job: tuple[StoredPart, slice]) -> Array:
             part, span = job
-            return work(Batch(part(), self.prices.map(lambda price: price[span])), span)
+            return work(ModelInput(part(), self.prices.map(lambda price: price[span])), span)
 
         spans = row_spans(self.store.sizes)
         results = parallel.ahead(on_part, zip(self.store.parts, spans, strict=True))

@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from edcli.arrays import Array, take_rows
+from edcli.arrays import Array
+from edcli.batches import Batch
 from edcli.costs.spec import NO_ACTION
 from edcli.text import figure
 
@@ -18,7 +19,7 @@ _SIGNATURE_STEP = 0.0123457
 
 
 @dataclass(frozen=True, eq=False)
-class Observations:
+class Observations(Batch):
     """The arrays have shape (rows,)."""
 
     given: Array  # The action, or NO_ACTION on a control row.
@@ -59,17 +60,6 @@ class Observations:
         """In this order, rows come by arm and then by outcome, in any currency."""
         return np.asarray(3 * self.arm + self.outcome / (np.abs(self.outcome).max() or 1))
 
-    def take(self, rows: Array) -> Observations:
-        propensity = None if self.propensity is None else take_rows(self.propensity, rows)
-        return Observations(
-            self.given[rows],
-            self.outcome[rows],
-            self.paid[rows],
-            take_rows(self.weight, rows),
-            propensity,
-            self.is_value,
-        )
-
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
@@ -81,19 +71,16 @@ class Assignment:
 
 
 @dataclass(frozen=True, eq=False)
-class CausalDetails:
+class CausalDetails(Batch):
     """What an experiment adds."""
 
     given: Array  # (rows,): the action that each row got, or NO_ACTION.
     idle_event: Array  # (rows,): the event had nothing been done.
     effect: Array  # (actions, rows): the change in the value, or in the event, before any cost.
 
-    def take(self, rows: Array) -> CausalDetails:
-        return CausalDetails(self.given[rows], self.idle_event[rows], take_rows(self.effect, rows))
-
 
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class Outcomes(Batch):
     """A `gain` is always the realised one; a model's estimate is `expected_gain`.
 
     In an experiment the gains, events and spends are doubly robust: right on average, though on no one row.
@@ -123,17 +110,6 @@ class Outcomes:
     def signature(self) -> Array:
         """Shape (rows,): a number that copies of a row share, and that is above 0 on one side."""
         return np.asarray(self.gain[0])
-
-    def take(self, rows: Array) -> Outcomes:
-        """`rows` is a mask, or positions."""
-        return Outcomes(
-            take_rows(self.gain, rows),
-            take_rows(self.weight, rows),
-            take_rows(self.idle_cost, rows),
-            take_rows(self.event, rows),
-            None if self.spend is None else take_rows(self.spend, rows),
-            self.causal and self.causal.take(rows),
-        )
 
 
 # What a file says of some rows. An experiment's observations become outcomes once all are known.

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -138,8 +137,8 @@ class ArmFinder(ArmReader):
         # The control comes first, then the actions that flags name, and then the others by alphabet.
         control_key, *action_keys = sorted(levels, key=place_of.__getitem__)
         control = levels[control_key] if control_key else ""
-        costs = [replace(self._menu.costs[place_of[key]], action=levels[key]) for key in action_keys]
-        menu = Menu(tuple(costs), control or DEFAULT_OTHERWISE, replace(self._treatment, control=control))
+        costs = [self._menu.costs[place_of[key]].replace(action=levels[key]) for key in action_keys]
+        menu = Menu(tuple(costs), control or DEFAULT_OTHERWISE, self._treatment.replace(control=control))
         if menu.names.place_of(menu.names.otherwise) is not None:
             raise DataError(f"{table_name}: {quoted(self._column)} has both blanks and 'none'. Give them one spelling.")
         renumbered = np.full(MOST_ACTIONS + 1, NO_ACTION, given.dtype)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edcli.arrays import Array, quantile_positions, weighted_mean, weighted_quantiles
+from edcli.batches import Batch
 from edcli.evaluation.intervals import BUCKETS, Evidence
 from edcli.models.scores import Scores
 
@@ -165,14 +166,11 @@ _STEPS_IN_A_LOG_ODDS = 2**13
 
 
 @dataclass(frozen=True, eq=False)
-class Forecasts:
+class Forecasts(Batch):
     """The arrays have shape (rows,)."""
 
     chance: Array  # NaN on a row that has none.
     event: Array
-
-    def take(self, rows: Array) -> "Forecasts":
-        return Forecasts(self.chance[rows], self.event[rows])
 
 
 @dataclass(frozen=True)

@@ -7,80 +7,16 @@ from statistics import fmean
 
 import numpy as np
 
-from edcli.arrays import Array, constant_rows, quantile_positions, row_spans
+from edcli.arrays import Array, constant_rows, row_spans
 from edcli.costs.expression import parse
 from edcli.costs.spec import Prices
-from edcli.data.examples import Batch
+from edcli.data.examples import ModelInput
 from edcli.errors import Log
-from edcli.features.drift import SHOWN_SHARES, Histogram, TrainingHistograms
-from edcli.features.kinds import FIRST_LEVEL, Feature, part_codes
+from edcli.features.kinds import FIRST_LEVEL, Feature, date_parts
 from edcli.models.file import ModelSource, open_model
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.reasons import MIXED, Influence
 from edcli.text import LEVEL_RULES, LevelRule
-
-# A number may be rounded by this share of the way to its nearest neighbour.
-_ROUNDING_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class Landmarks:
-    """In the column's own units, or codes for a category. NaN is a gap."""
-
-    values: list[float]
-    typical: float  # The median, or the commonest level.
-
-
-def landmarks_of(columns: tuple[Feature, ...], histograms: TrainingHistograms) -> list[Landmarks]:
-    return [
-        _landmarks(feature, histogram, histograms.dates.get(feature.name, np.empty(0)))
-        for feature, histogram in zip(columns, histograms.features, strict=True)
-    ]
-
-
-def _landmarks(feature: Feature, histogram: Histogram, days: Array) -> Landmarks:
-    counts = histogram.counts[0]
-    gap = [np.nan] if counts[-1] else []
-    if feature.kind == "category":
-        commonest = histogram.edges[np.argsort(-counts[:-2], kind="stable")]
-        levels = commonest[commonest >= FIRST_LEVEL].tolist()
-        return Landmarks(levels + gap, levels[0] if levels else np.nan)
-    quantiles = days.tolist() if feature.kind == "date" else _quantiles(feature, histogram)
-    if not quantiles:
-        return Landmarks([], np.nan)
-    values, median = sorted(set(quantiles)), quantiles[len(quantiles) // 2]
-    if feature.kind == "number":
-        values = _filled_out(values, feature, histogram)
-        median, values = _rounded(median, values), [_rounded(value, values) for value in values]
-    return Landmarks(values + gap, median)
-
-
-def _quantiles(feature: Feature, histogram: Histogram) -> list[float]:
-    edges = histogram.edges
-    if not len(edges):
-        return []
-    # An edge may fall a row short of its share.
-    places = quantile_positions(histogram.counts[0, : len(edges)], SHOWN_SHARES - 0.002)
-    return list(map(feature.own_units, edges[places]))
-
-
-def _filled_out(values: list[float], feature: Feature, histogram: Histogram) -> list[float]:
-    """A short run of whole numbers is shown in full, and a column that is nearly constant with its extremes."""
-    if len(values) == 1:
-        values = sorted({*values, *map(feature.own_units, histogram.edges[[0, -1]])})
-    if all(value.is_integer() for value in values) and values[-1] - values[0] <= len(SHOWN_SHARES):
-        return list(map(float, range(int(values[0]), int(values[-1]) + 1)))
-    return values
-
-
-def _rounded(value: float, values: list[float]) -> float:
-    """To three digits, or to as many more as tell it from its neighbours. A whole number may be a code, and stays."""
-    if value.is_integer():
-        return value
-    room = _ROUNDING_SHARE * min((abs(other - value) for other in values if other != value), default=0.0)
-    shortened = (float(f"{value:.{digits}g}") for digits in range(3, 18))
-    return next(short for short in shortened if abs(short - value) <= room)
-
 
 # What a model says of a typical row as one column at a time takes other values.
 
@@ -98,13 +34,13 @@ class EffectPoint:
 
 def column_effects(model: FittedModel) -> dict[Feature, list[EffectPoint]]:
     """A part of a date has its own, and stays as it is while the date moves."""
-    landmarks = landmarks_of(model.columns, model.histograms)
-    values, typical = [each.values for each in landmarks], [each.typical for each in landmarks]
+    histograms = zip(model.columns, model.histograms.features, strict=True)
+    shown = [each.shown_values(own, model.histograms.dates.get(each.name, np.empty(0))) for each, own in histograms]
+    values, typical = [each.values for each in shown], [each.typical for each in shown]
     names = [feature.name for feature in model.columns]
-    for part in model.features[len(names) :]:
-        assert part.date_part
+    for part in date_parts(model.features):
         values.append(list(range(FIRST_LEVEL, part.code_count)))
-        typical.append(float(part_codes(np.array(typical[names.index(part.name)]), part.date_part)))
+        typical.append(float(part.codes_of(np.array(typical[names.index(part.name)]))))
     effects = {}
     for first in range(0, len(values), _FEATURES_AT_ONCE):
         places = range(first, min(first + _FEATURES_AT_ONCE, len(values)))
@@ -123,18 +59,14 @@ def column_effects(model: FittedModel) -> dict[Feature, list[EffectPoint]]:
 
 
 def _shown(feature: Feature, value: float) -> float | str | None:
-    if np.isnan(value):
-        return None
-    if feature.kind == "category":
-        return feature.level_of(int(value))
-    return feature.text_of(value) if feature.kind == "date" else value + 0.0
+    return None if np.isnan(value) else feature.json_of(value)
 
 
 def _scored(model: FittedModel, rows: Array) -> tuple[list[float | None], list[list[float]]]:
     """Each row's probability and gains. `rows` is like a matrix, but in the columns' own units."""
     matrix = (rows - np.array([[feature.offset] for feature in model.features])).astype(np.float32)
     known_scores: dict[object, Array] = {}
-    scores = [action.scores(Batch(matrix, _prices(model, action, rows), known_scores)) for action in model.actions]
+    scores = [action.scores(ModelInput(matrix, _prices(model, action, rows), known_scores)) for action in model.actions]
     chance = scores[0].probability if model.has_one_chance else None
     gains = np.array([each.expected_gain for each in scores]).T.tolist()
     return [None] * len(gains) if chance is None else chance.tolist(), gains
@@ -217,16 +149,11 @@ def _roles(model: FittedModel, influences: tuple[Influence, ...]) -> list[Featur
 
 def _direction(model: FittedModel, influence: Influence) -> str:
     """The rows' other columns and their costs can hide the trend that a constraint or a card gives a column."""
-    held = model.settings.monotone.direction_of(influence.name) or _trend_on_card(model, influence.name)
+    index = [feature.name for feature in model.columns].index(influence.name)
+    held = model.settings.monotone.direction_of(influence.name) or model.main_function.trend(index)
     if not held or influence.direction != MIXED:
         return influence.direction
     return f"the {'probability' if model.has_one_chance else 'score'} {'rises' if held > 0 else 'falls'} with it"
-
-
-def _trend_on_card(model: FittedModel, name: str) -> int:
-    """Of the probability, which falls as the points rise."""
-    columns = model.card.columns if model.card else ()
-    return next((-column.trend for column in columns if model.features[column.bins.feature].name == name), 0)
 
 
 def _over_all(by_action: list[list[FeatureRole]]) -> list[FeatureRole]:

@@ -44,7 +44,7 @@ def _sorting_features(examples: Examples) -> Iterator[str]:
     outcomes = [sample.event] if np.array_equal(sample.event, hindsight) else [sample.event, hindsight]
     outcomes = [outcome for outcome in outcomes if min(outcome.sum(), (~outcome).sum()) >= _LEAST_ROWS_ON_A_SIDE]
     for feature, values in zip(sample.features, sample.store.matrix(), strict=True):
-        accuracy = _accuracy_by_level if feature.kind == "category" else _accuracy_by_threshold
+        accuracy = _accuracy_by_threshold if feature.is_ordered else _accuracy_by_level
         if any(accuracy(values, outcome) >= _LEAKING_ACCURACY for outcome in outcomes):
             yield feature.name
 
@@ -125,7 +125,7 @@ def find_likeness(training: TrainingSet, log: Log) -> Likeness:
     if training.far:
         columns, as_settled = list(range(len(examples.features))), training.as_settled
         sample = training.far.fingerprints(
-            lambda rows: _fingerprints(rows.store.select(columns), as_settled(rows.recorded))
+            lambda held: _fingerprints(held.store.select(columns), as_settled(held.rows.recorded))
         )
     else:
         sample.add(fingerprint)

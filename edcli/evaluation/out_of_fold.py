@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.arrays import Array, by_action
+from edcli.arrays import Array, by_action, take_rows
+from edcli.batches import take
 from edcli.causal.checks import Design
-from edcli.data.examples import Batch, Examples
+from edcli.data.examples import Examples, ModelInput
 from edcli.data.outcomes import Outcomes
 from edcli.errors import Log
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Forecasts, RankingMeter
 from edcli.evaluation.leakage import Likeness
 from edcli.evaluation.profit import Ledger, Lineup, Policy, RegretTable
-from edcli.evaluation.segments import Breakdown, CountedRows, Validation, by_period
+from edcli.evaluation.segments import CountedRows, Validation, by_period, count_segments
 from edcli.models.base import Recipe
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scorers import Scorer
@@ -75,18 +76,20 @@ class FoldJudge:
         )
 
     def validation(self, examples: list[Examples], training: TrainingSet, whole: RegretTable) -> Validation:
-        forecasts, ranking, breakdown = self._forecasts(examples), RankingMeter(), Breakdown(self.model.settings.seed)
+        forecasts, ranking, time = self._forecasts(examples), RankingMeter(), training.time
         for rows in self._held_out_blocks():
-            outcomes, own_forecasts = self.outcomes.take(rows), forecasts and forecasts.take(rows)
-            if own_forecasts:
-                ranking.add(own_forecasts, outcomes.weight)
-            if training.time is not None:
-                group, decisions = self.likeness.group_of(rows), self.comparison.choice.take(rows).decisions
-                breakdown.add(CountedRows(outcomes, {"model": decisions}, own_forecasts, training.time[rows], group))
-        if training.time_column is None:
+            if forecasts:
+                ranking.add(forecasts.take(rows), take_rows(self.outcomes.weight, rows))
+        if training.time_column is None or time is None:
             return Validation(ranking.result())
-        periods = by_period(breakdown.keys(), are_dates=training.time_column.kind == "date")
-        return Validation(ranking.result(), breakdown.segments(periods, whole))
+
+        def counted(rows: Array) -> CountedRows:
+            decisions, group = {"model": self.comparison.choice.take(rows).decisions}, self.likeness.group_of(rows)
+            return CountedRows(self.outcomes.take(rows), decisions, take(forecasts, rows), time[rows], group)
+
+        periods = by_period(time[self.comparison.folds.is_held_out], are_dates=training.time_column.moves_with_time)
+        batches = map(counted, self._held_out_blocks())
+        return Validation(ranking.result(), count_segments(batches, periods, whole, self.model.settings.seed))
 
     def _held_out_blocks(self) -> list[Array]:
         held_out = np.flatnonzero(self.comparison.folds.is_held_out)
@@ -98,8 +101,8 @@ class FoldJudge:
             return None
 
         def chances(action: FittedAction, scorers: list[Scorer], own: Examples) -> Array:
-            def in_fold(fold: int, batch: Batch) -> Array:
-                chance = replace(action, scorer=scorers[fold]).scores(batch).probability
+            def in_fold(fold: int, batch: ModelInput) -> Array:
+                chance = action.replace(scorer=scorers[fold]).scores(batch).probability
                 return np.full(len(batch), np.nan) if chance is None else chance
 
             return self.comparison.folds.out_of_fold(in_fold, own)

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
 from edcli.arrays import Array
-from edcli.batches import Finding, First, findings_of
+from edcli.batches import Batch, Finding, First, findings_of
 from edcli.costs.bind import bind_propensity, check_propensity_comes_first, read_named_costs
 from edcli.costs.overrides import Variation, costs_of_today, scenarios_of
 from edcli.costs.prices import LevelWatch
 from edcli.costs.spec import Costs, Menu, Prices
 from edcli.data.columns import GroupHasher, TimeReader
-from edcli.data.duplicates import FingerprintSample, find_copying, fingerprints, log_variety
-from edcli.data.outcomes import LargestStake, Observations, Recorded
+from edcli.data.duplicates import fingerprints, log_variety
+from edcli.data.outcomes import Observations, Recorded
 from edcli.data.read import OutcomeReader
-from edcli.errors import DataError, Log, UsageError
+from edcli.errors import Log, UsageError
 from edcli.evaluation.assessment import Gates, PolicyInForce
 from edcli.evaluation.curves import Forecasts
 from edcli.evaluation.profit import RANDOM, STANDARD_POLICIES, Lineup
 from edcli.evaluation.segments import ExpressionSegments, PeriodReader, SegmentKeys, segment_reader
 from edcli.evaluation.truth import TrueValues, TruthReader
-from edcli.features.drift import Drift, DriftMeter, drift_warning
+from edcli.features.drift import DriftMeter
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.files import Data
@@ -73,10 +72,10 @@ class EvaluateRequest:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class EvaluatedRows:
+class EvaluatedRows(Batch):
+    """What the table says of some rows, beside what the policies decide on."""
+
     recorded: Recorded
-    inputs: dict[str, ScoringInputs]  # For each model.
-    rule_values: dict[str, Array]  # For each baseline.
     truth: TrueValues | None
     segment: SegmentKeys | None
     period: Array | None
@@ -86,48 +85,24 @@ class EvaluatedRows:
     origin: Origin
     lines: Array
 
-    def take(self, mask: Array) -> EvaluatedRows:
-        return EvaluatedRows(
-            recorded=self.recorded.take(mask),
-            inputs={name: inputs.take(mask) for name, inputs in self.inputs.items()},
-            rule_values={name: values[mask] for name, values in self.rule_values.items()},
-            truth=self.truth and self.truth.take(mask),
-            segment=self.segment and self.segment.take(mask),
-            period=None if self.period is None else self.period[mask],
-            group=None if self.group is None else self.group[mask],
-            time=None if self.time is None else self.time[mask],
-            limit_cells=self.limit_cells and self.limit_cells.take(mask),
-            origin=self.origin,
-            lines=self.lines[mask],
-        )
+
+# With the rows come the inputs of each model, and the value of each rule.
+_ReadRows = tuple[EvaluatedRows, dict[str, ScoringInputs], dict[str, Array]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class JudgedRows:
+class DecidedRows(EvaluatedRows):
+    """The same rows, with each policy's decisions. What a run will not need is left empty."""
+
     choice: Choice  # The model's.
     decisions: dict[str, Array]  # As `Ledger.add` takes them.
     forecasts: Forecasts | None
-    truth: TrueValues | None
-    segment: SegmentKeys | None
-    period: Array | None
-    group: Array | None
-    fingerprint: Array
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class DecidedRows:
-    recorded: Recorded
-    judged: JudgedRows  # Before any limit.
-    matrix: Array  # This and the next three are those of the model that is judged.
-    fitted_score: Array
-    prices: tuple[Prices, ...]
-    scenarios: list[ValuedRows]
-    claims: dict[str, Claims]  # For each model, if there are limits.
     fingerprints: dict[str, Array]  # For each model, since each has its own features.
-    time: Array | None
-    limit_cells: LimitCells | None
-    origin: Origin
-    lines: Array
+    claims: dict[str, Claims]  # For each model, if there are limits.
+    matrix: Array  # This and the rest are those of the model that is judged.
+    fitted_score: Array
+    prices: tuple[Prices, ...]  # For each action, at the costs in force.
+    scenarios: list[tuple[Claims, tuple[Prices, ...]]]
 
 
 # The --group and --time columns of a model's fit, as far as an evaluated table has them.
@@ -168,7 +143,9 @@ def _column_of(flag: str, name: str | None, table: Table, risk: str | None) -> s
 
 
 class EvaluationReader:
-    """Policies go by their names in the table. The first model's costs hold for all."""
+    """What `evaluate` does to each block. Policies go by their names, and the first model's costs hold for all."""
+
+    onlooker = None
 
     def __init__(
         self,
@@ -218,7 +195,9 @@ class EvaluationReader:
             *(reader.needs for reader in optional if reader),
         )
         with_findings = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
-        self.findings: list[Finding] = [self._levels, *findings_of(with_findings)]
+        self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
+        self.findings: list[Finding] = [self._levels, *findings_of(with_findings), self.drift, self.variety]
+        self._learns_from_rows = bool(request.like or model.treatment)
         costs = self.menu.first
         for name, rival in self._rivals.items():
             _warn_if_it_peeks(f"--against {name}", rival.scorer.needs, costs, table)
@@ -231,13 +210,13 @@ class EvaluationReader:
         if request.like and limits.per is not None:
             _warn_if_parts_may_differ(limits.per, model, request.like.name, table)
 
-    def read(self, cells: Cells) -> EvaluatedRows:
+    def read(self, cells: Cells) -> _ReadRows:
         recorded = self._outcomes.read(cells)
         self._levels.look(cells)
-        return EvaluatedRows(
+        inputs = {name: scorer.read(cells) for name, scorer in self._scorers.items()}
+        rule_values = {name: rule.formula.values(cells) for name, rule in self._rules.items()}
+        rows = EvaluatedRows(
             recorded=replace(recorded, weight=np.ascontiguousarray(recorded.weight)),  # Sums over a view are slow.
-            inputs={name: scorer.read(cells) for name, scorer in self._scorers.items()},
-            rule_values={name: rule.formula.values(cells) for name, rule in self._rules.items()},
             truth=self.truth.read(cells) if self.truth else None,
             segment=self.segments.read(cells) if self.segments else None,
             period=self.periods.quantities.read(cells) if self.periods else None,
@@ -247,44 +226,46 @@ class EvaluationReader:
             origin=cells.origin,
             lines=cells.lines,
         )
+        return rows, inputs, rule_values
 
-    def score(self, rows: EvaluatedRows) -> DecidedRows:
-        scored = {name: scorer.score(rows.inputs[name]) for name, scorer in self._scorers.items()}
+    def score(self, read: _ReadRows) -> DecidedRows:
+        rows, inputs, rule_values = read
+        scored = {name: scorer.score(inputs[name]) for name, scorer in self._scorers.items()}
         valued = scored["model"].valued
         claims = {"model": valued.claims}
         claims |= {name: each.claims(scored[name].valued.claims, valued.claims) for name, each in self._rivals.items()}
         decisions = {"model": valued.choice.decisions}
         decisions |= {name: rival.decisions(claims[name]) for name, rival in self._rivals.items()}
-        decisions |= {name: rule.decisions(rows.rule_values[name]) for name, rule in self._rules.items()}
-        signature = _signature_at_fitted_costs(rows, scored["model"])
+        decisions |= {name: rule.decisions(rule_values[name]) for name, rule in self._rules.items()}
+        signature = _signature_at_fitted_costs(rows.recorded, inputs["model"], scored["model"])
         by_model = {
             name: fingerprints(scored[name].matrix[: len(model.columns)], signature)
             for name, model in self.models.items()
         }
-        judged = JudgedRows(
+        return DecidedRows(
+            **vars(rows),
             choice=valued.choice,
             decisions=decisions,
             forecasts=_forecasts(self.models["model"], valued, rows.recorded, signature),
-            truth=rows.truth,
-            segment=rows.segment,
-            period=rows.period,
-            group=rows.group,
-            fingerprint=by_model["model"],
-        )
-        return DecidedRows(
-            recorded=rows.recorded,
-            judged=judged,
+            fingerprints=by_model,
+            claims=claims if self.limits else {},
             matrix=scored["model"].matrix,
             fitted_score=scored["model"].fitted_score,
-            prices=valued.prices,
-            scenarios=scored["model"].scenarios,
-            claims=claims if self.limits else {},
-            fingerprints=by_model,
-            time=rows.time,
-            limit_cells=rows.limit_cells,
-            origin=rows.origin,
-            lines=rows.lines,
+            prices=valued.prices if self.scenarios or self.menu.treatment else (),
+            scenarios=[(each.claims, each.prices) for each in scored["model"].scenarios],
         )
+
+    def watch(self, rows: DecidedRows) -> DecidedRows:
+        if not self.variety.value:
+            self.variety.offer(log_variety(rows.matrix[: len(self.models["model"].columns)]))
+        self.drift.add(rows.matrix, rows.fitted_score)
+        matrix = rows.matrix if self._learns_from_rows else np.empty(0)
+        return replace(rows, matrix=matrix, fitted_score=np.empty(0))
+
+    def renumbered(self, rows: DecidedRows) -> DecidedRows:
+        segment = self.segments.renumbered(rows.segment) if self.segments and rows.segment else None
+        limit_cells = self.limits.renumbered(rows.limit_cells) if self.limits and rows.limit_cells else None
+        return replace(rows, segment=segment, limit_cells=limit_cells)
 
     def report(self, log: Log) -> None:
         for reporter in (self._outcomes, self._scorer, self._levels):
@@ -301,7 +282,7 @@ def _as_judged(menu: Menu, request: EvaluateRequest, names: ColumnNames) -> Menu
     if request.propensity is not None:
         if menu.treatment is None:
             raise UsageError("--propensity: this model was fitted without --treatment.")
-        menu = replace(menu, treatment=replace(menu.treatment, propensity=bind_propensity(request.propensity, names)))
+        menu = replace(menu, treatment=menu.treatment.replace(propensity=bind_propensity(request.propensity, names)))
         check_propensity_comes_first(menu)
     if menu.treatment and request.gates.min_savings is not None:
         raise UsageError(
@@ -310,12 +291,12 @@ def _as_judged(menu: Menu, request: EvaluateRequest, names: ColumnNames) -> Menu
     return menu.with_missing_outcome(request.missing_outcome)
 
 
-def _signature_at_fitted_costs(rows: EvaluatedRows, scored: ScoredRows) -> Array:
+def _signature_at_fitted_costs(recorded: Recorded, inputs: ScoringInputs, scored: ScoredRows) -> Array:
     """A model knows its training rows by that."""
-    recorded, first = rows.recorded, scored.valued.actions[0]
+    first = scored.valued.actions[0]
     if first.repricing is None or isinstance(recorded, Observations):
         return recorded.signature
-    fitted_prices, event = rows.inputs["model"].prices[0].fitted, recorded.event[0]
+    fitted_prices, event = inputs.prices[0].fitted, recorded.event[0]
     return np.asarray(recorded.signature + change_in_gain(first.prices, fitted_prices, event, event))
 
 
@@ -350,7 +331,7 @@ def _check_segments_come_first(needs: ColumnNeeds, costs: Costs, table: Table) -
 
 def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, table: Table) -> None:
     """The weights follow only the model's own columns, and no date that has moved on."""
-    if not any(table.get(feature.name) == table.get(per) for feature in model.columns if feature.kind != "date"):
+    if not any(table.get(feature.name) == table.get(per) for feature in model.columns if not feature.moves_with_time):
         table.log.warn(
             f"--per {quoted(per)}: the limits hold for its values in {table.name}. If {other_name} has more or fewer "
             "of them, it would get more or fewer actions than are shown."
@@ -367,78 +348,3 @@ def _warn_if_it_peeks(policy: str, needs: ColumnNeeds, costs: Costs, table: Tabl
 def _known_afterwards(needs: ColumnNeeds, costs: Costs, table: Table) -> str | None:
     """The first such column among those needed."""
     return next((name for name in costs.known_afterwards if table.get(name) in needs.numbers | needs.texts), None)
-
-
-# What `evaluate` does to each block before its rows are added up.
-
-
-class EvaluationWork:
-    onlooker = None
-
-    def __init__(self, reader: EvaluationReader, keeps_features: bool) -> None:
-        """`keeps_features` is for a run that learns from the rows. No other needs them once they are watched."""
-        self._reader, self._keeps_features, model = reader, keeps_features, reader.models["model"]
-        self._columns = len(model.columns)
-        self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
-        self.read, self.score, self.needs = reader.read, reader.score, reader.needs
-        self.findings: list[Finding] = [*reader.findings, self.drift, self.variety]
-
-    def watch(self, rows: DecidedRows) -> DecidedRows:
-        if not self.variety.value:
-            self.variety.offer(log_variety(rows.matrix[: self._columns]))
-        self.drift.add(rows.matrix, rows.fitted_score)
-        if self._keeps_features:
-            return rows
-        return replace(rows, matrix=np.empty((0, len(rows.recorded)), np.float32), fitted_score=np.empty(0))
-
-    def renumbered(self, rows: DecidedRows) -> DecidedRows:
-        segments, limits, judged = self._reader.segments, self._reader.limits, rows.judged
-        if segments and judged.segment:
-            judged = replace(judged, segment=segments.renumbered(judged.segment))
-        limit_cells = limits.renumbered(rows.limit_cells) if limits and rows.limit_cells else None
-        return replace(rows, judged=judged, limit_cells=limit_cells)
-
-
-# What is watched in the evaluated rows, whatever is decided on them.
-
-
-class EvaluationChecks:
-    def __init__(self, models: dict[str, FittedModel], work: EvaluationWork) -> None:
-        self._models, self._work, self._largest_stake = models, work, LargestStake()
-        self._samples = {name: FingerprintSample() for name in models}
-        self._rows, self._has_weight = 0, False
-
-    def add(self, rows: DecidedRows) -> None:
-        recorded = rows.recorded
-        self._rows += len(recorded)
-        self._has_weight |= bool(recorded.weight.any())
-        for name, sample in self._samples.items():
-            sample.add(rows.fingerprints[name])
-        self._largest_stake.add(recorded, rows.lines, rows.origin.at)
-
-    def require_rows(self, table_name: str) -> None:
-        if not self._has_weight:
-            why = ", as every weight is 0" if self._rows else ""
-            raise DataError(f"{table_name}: there are no rows to evaluate{why}.")
-
-    def finds_copies(self) -> bool:
-        return bool(find_copying(self._samples["model"], self._work.variety.value or 0.0))
-
-    @cached_property
-    def drifts(self) -> list[Drift]:
-        return self._work.drift.result()
-
-    def report(self, log: Log) -> None:
-        of_training = map(self._training_rows_warning, self._models)
-        for warning in filter(None, [drift_warning(self.drifts), *of_training, self._largest_stake.warning()]):
-            log.warn(warning)
-
-    def _training_rows_warning(self, name: str) -> str | None:
-        seen = self._models[name].seen_rows
-        if not (share := seen.share_of(self._samples[name]) if seen else 0):
-            return None
-        which = "These are" if share > 0.95 else f"About {share:.0%} of these are"
-        return (
-            f"{which} rows that {'the model' if name == 'model' else name} was trained on, so its figures flatter it. "
-            "Evaluate on rows that it has not seen."
-        )

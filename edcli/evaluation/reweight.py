@@ -71,14 +71,6 @@ class Resemblance:
     unlike_share: float
 
 
-@dataclass(frozen=True, eq=False)
-class _Matrix:
-    values: Array
-
-    def take(self, mask: Array) -> _Matrix:
-        return _Matrix(self.values[:, mask])
-
-
 class Population:
     """The rows are compared on the model's columns."""
 
@@ -129,7 +121,7 @@ class Population:
         for place, (feature, values) in enumerate(zip(self._features, self._sample, strict=True)):
             present = values[~np.isnan(values)]
             is_outside = (present < self._lowest[place]) | (present > self._highest[place])
-            if feature.kind == "date" and 2 * is_outside.sum() > len(present):
+            if feature.moves_with_time and 2 * is_outside.sum() > len(present):
                 log.note(f"--like: {quoted(feature.name)} has moved on in {self._name}, so the weights leave it out.")
             else:
                 places.append(place)
@@ -147,8 +139,8 @@ def _read_sample(data: Data, model: FittedModel, log: Log) -> tuple[Array, list[
         if model.menu.first.has_weights_in(table.get):
             log.note(f"--like: each row of {table.name} counts once, whatever its weight.")
         reader = FeatureReader(model.columns, table, LEVEL_RULES[model.level_rule])
-        for block in Scan(table, reader.needs, offers_rejects=False).blocks(lambda cells: _Matrix(reader.read(cells))):
-            parts.append(block.values[:, random.random(block.values.shape[1]) < kept_share])
+        for matrix in Scan(table, reader.needs, offers_rejects=False).blocks(reader.read):
+            parts.append(matrix[:, random.random(matrix.shape[1]) < kept_share])
             if (kept := sum(part.shape[1] for part in parts)) > 2 * _SAMPLE_ROWS:
                 parts, kept_share = [np.concatenate(parts, axis=1)[:, random.random(kept) < 0.5]], kept_share / 2
     return np.concatenate(parts, axis=1), table.row_counts

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -14,7 +13,7 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array, constant_rows, split_rows
-from edcli.batches import Finding, Numbering, Premise, ShelvedBlocks, joined_blocks
+from edcli.batches import Batch, Finding, Numbering, Premise, concatenate
 from edcli.costs.expression import parse
 from edcli.costs.prices import Formula, column_or_expression
 from edcli.data.outcomes import Outcomes
@@ -104,14 +103,11 @@ _MOST_SEGMENTS = 200
 
 
 @dataclass(frozen=True, eq=False)
-class SegmentKeys:
+class SegmentKeys(Batch):
     """The arrays have shape (rows,). Which of the two parts the rows is only known once all have been read."""
 
     level: Array
     quantity: Array
-
-    def take(self, mask: Array) -> SegmentKeys:
-        return SegmentKeys(self.level[mask], self.quantity[mask])
 
 
 class _Levels:
@@ -241,7 +237,7 @@ class PeriodReader:
     def __init__(self, column: str, model: FittedModel, table: Table) -> None:
         self.column, self.needs = column, ColumnNeeds.of(texts=[column])
         trained = model.provenance.period if model.provenance else None
-        self.quantities = QuantityReader(column, trained.column if trained else _feature_in(column, model, table))
+        self.quantities = QuantityReader(column, trained.feature if trained else _feature_in(column, model, table))
         self.findings = self.quantities.findings
 
 
@@ -252,8 +248,6 @@ def _feature_in(column: str, model: FittedModel, table: Table) -> Feature | None
 # The figures of each segment or period. The rows wait, since their bands are only known once all have been read.
 
 
-# A small file needs no temporary one.
-_ROWS_IN_MEMORY = 200_000
 _ROWS_AT_ONCE = 250_000
 
 
@@ -273,65 +267,44 @@ class Validation:
 
 
 @dataclass(frozen=True, eq=False)
-class CountedRows:
+class CountedRows(Batch):
     outcomes: Outcomes
     decisions: dict[str, Array]  # As `Ledger.add` takes them.
     forecasts: Forecasts | None
     key: Array  # What a segmentation parts the rows by.
     group: Array | None
-    fingerprint: Array | None = None
 
 
-class Breakdown:
-    def __init__(self, seed: int) -> None:
-        self._seed, self._rows = seed, 0
-        self._first_blocks: list[CountedRows] = []
-        self._later_blocks: ShelvedBlocks[CountedRows] | None = None
+def count_segments(
+    batches: Iterable[CountedRows], segmentation: Segmentation, whole: RegretTable, seed: int
+) -> list[Segment]:
+    """Add up the figures of each segment that has rows."""
+    new_ledger: Callable[[], Ledger] = partial(Ledger, seed, whole.lineup)
+    ledgers, rankings = defaultdict[int, Ledger](new_ledger), defaultdict[int, RankingMeter](RankingMeter)
+    for batch in _long_batches(batches):
+        segment = segmentation.of(batch.key)
+        sizes = np.bincount(segment)
+        # There are only some hundreds of segments, and NumPy sorts short integers by radix.
+        by_segment = split_rows(np.argsort(segment.astype(np.uint16), kind="stable"), sizes.tolist())
+        for number in np.flatnonzero(sizes).tolist():
+            rows = batch.take(by_segment[number])
+            ledgers[number].add(rows.outcomes, rows.decisions, rows.group)
+            if rows.forecasts:
+                rankings[number].add(rows.forecasts, rows.outcomes.weight)
 
-    def add(self, rows: CountedRows) -> None:
-        self._rows += len(rows.outcomes)
-        if self._rows <= _ROWS_IN_MEMORY:
-            self._first_blocks.append(rows)
-        else:
-            self._later_blocks = self._later_blocks or ShelvedBlocks()
-            self._later_blocks.add(rows)
+    def figures(shown: tuple[int, str]) -> Segment:
+        number, label = shown
+        return Segment(label, ledgers[number].part_of(whole), rankings[number].result())
 
-    def _blocks(self) -> Iterator[CountedRows]:
-        return itertools.chain(self._first_blocks, self._later_blocks or ())
+    return parallel.each(figures, [(number, label) for number, label in segmentation.shown if number in ledgers])
 
-    def _long_blocks(self) -> Iterator[CountedRows]:
-        """Adding to a segment's ledger has a cost of its own, so each should get many rows at a time."""
-        waiting: list[CountedRows] = []
-        for block in self._blocks():
-            waiting.append(block)
-            if sum(len(each.outcomes) for each in waiting) >= _ROWS_AT_ONCE:
-                yield joined_blocks(waiting)
-                waiting = []
-        if waiting:
-            yield joined_blocks(waiting)
 
-    def keys(self) -> Array:
-        return np.concatenate([block.key for block in self._blocks()])
-
-    def segments(self, segmentation: Segmentation, whole: RegretTable, has_copies: bool = False) -> list[Segment]:
-        """Those that have rows."""
-        new_ledger: Callable[[], Ledger] = partial(Ledger, self._seed, whole.lineup)
-        ledgers, rankings = defaultdict[int, Ledger](new_ledger), defaultdict[int, RankingMeter](RankingMeter)
-        for block in self._long_blocks():
-            segment, group = segmentation.of(block.key), block.fingerprint if has_copies else block.group
-            sizes = np.bincount(segment)
-            # There are only some hundreds of segments, and NumPy sorts short integers by radix.
-            by_segment = split_rows(np.argsort(segment.astype(np.uint16), kind="stable"), sizes.tolist())
-            for number in np.flatnonzero(sizes).tolist():
-                rows = by_segment[number]
-                outcomes = block.outcomes.take(rows)
-                decisions = {name: acted.take(rows, axis=1) for name, acted in block.decisions.items()}
-                ledgers[number].add(outcomes, decisions, None if group is None else group[rows])
-                if block.forecasts:
-                    rankings[number].add(block.forecasts.take(rows), outcomes.weight)
-
-        def figures(shown: tuple[int, str]) -> Segment:
-            number, label = shown
-            return Segment(label, ledgers[number].part_of(whole), rankings[number].result())
-
-        return parallel.each(figures, [(number, label) for number, label in segmentation.shown if number in ledgers])
+def _long_batches(batches: Iterable[CountedRows]) -> Iterator[CountedRows]:
+    """Join short batches. Adding to a segment's ledger has a cost of its own, so each should get many rows at once."""
+    waiting: list[CountedRows] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(len(each.outcomes) for each in waiting) >= _ROWS_AT_ONCE:
+            yield concatenate(waiting)
+    if waiting:
+        yield concatenate(waiting)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edcli.arrays import Array
+from edcli.batches import Batch
 from edcli.costs.spec import Menu
 from edcli.data.columns import TRUTH_COLUMNS
 from edcli.data.outcomes import Outcomes
@@ -105,12 +106,9 @@ _MOST_STANDARD_ERRORS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class TrueValues:
+class TrueValues(Batch):
     gain: Array  # (actions, rows)
     stake: Array | None  # (rows,). It serves the bounds, which are for one action and its own gain.
-
-    def take(self, mask: Array) -> TrueValues:
-        return TrueValues(self.gain[:, mask], None if self.stake is None else self.stake[mask])
 
 
 class TruthReader:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -112,3 +113,13 @@ def days_of_digits(numbers: Array) -> Array | None:
         return np.array(texts, "datetime64[D]").astype(float)
     except ValueError:
         return None
+
+
+@cache
+def boundary_above(threshold: float) -> float:
+    """A short number that parts the float32s up to a threshold from those above, however an engine reads its end."""
+    below = np.float32(threshold)
+    if float(below) > threshold:
+        below = np.nextafter(below, np.float32(-np.inf))
+    gap = float(np.nextafter(below, np.float32(np.inf))) - float(below)
+    return roundest_number(float(below) + gap / 4, float(below) + 3 * gap / 4)

@@ -1,67 +1,34 @@
 """Summaries of the training data, against which drift is measured."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from edcli.arrays import Array, effective_count
-from edcli.features.kinds import FIRST_LEVEL, MISSING, Feature, FeatureKind, category_codes, whole_columns
+from edcli.features.kinds import (
+    SHOWN_SHARES,
+    Feature,
+    Histogram,
+    NumberFeature,
+    whole_columns,
+)
+from edcli.stored import Floats, Stored, require
 from edcli.text import quoted
 
-_EDGE_SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
-# The quantiles at which a column's effect is shown.
-SHOWN_SHARES = np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
-_MOST_LEVELS = 12
 
-
-@dataclass(frozen=True, eq=False)
-class Histogram:
-    """A number has a bin that ends at each edge, and a category a bin for each code in `edges`.
-
-    Then come a bin for all other values, and one for missing values.
-    """
-
-    is_category: bool
-    edges: Array
-    # (views, bins): a row for each way in which the training data may fairly be seen, such as with and without its
-    # sampling weights. A batch need only match one.
-    counts: Array
-
-    @property
-    def bin_count(self) -> int:
-        return len(self.edges) + 2
-
-    def bins_of(self, values: Array) -> Array:
-        if not self.is_category:
-            return self._bin_ends.searchsorted(values)  # NaN sorts after infinity.
-        other, missing = len(self.edges), len(self.edges) + 1
-        bin_by_code = np.full(int(self.edges.max(initial=0)) + 2, other)
-        bin_by_code[self.edges.astype(int)] = np.arange(len(self.edges))
-        bin_by_code[MISSING] = missing
-        return bin_by_code.take(category_codes(values), mode="clip")
-
-    def count_sorted(self, values: Array) -> Array:
-        """How many values lie in each bin. Sorting them is several times faster than finding each one's bin."""
-        if self.is_category:
-            return np.bincount(self.bins_of(values), None, self.bin_count)
-        up_to_each_end = values.searchsorted(self._bin_ends, "right")
-        counts = np.append(up_to_each_end, len(values))
-        counts[1:] -= up_to_each_end
-        return counts
-
-    @cached_property
-    def _bin_ends(self) -> Array:
-        return np.append(self.edges, np.inf)
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingHistograms:
+class TrainingHistograms(Stored, frozen=True, eq=False):
     features: tuple[Histogram, ...]
     score: Histogram
-    dates: dict[str, Array]  # The days at SHOWN_SHARES, since a date's histogram has no edges. Format 1 has none.
+    dates: dict[str, Floats]  # The days at SHOWN_SHARES, since a date's histogram has no edges.
+
+    def check(self, columns: Sequence[Feature]) -> None:
+        require(len(self.features) == len(columns), "the histograms do not match the features")
+        for feature, histogram in zip((*columns, _SCORE), (*self.features, self.score), strict=True):
+            feature.check_histogram(histogram)
+        require(all(((days >= -1e6) & (days <= 3e6)).all() for days in self.dates.values()), "a date is out of range")
 
 
 def summarise_training(
@@ -69,7 +36,7 @@ def summarise_training(
 ) -> TrainingHistograms:
     """A model that fits closely scores fresh rows more like its out-of-fold scores, which are NaN where absent."""
     columns = list(zip(whole_columns(features), matrix, strict=False))  # A date's month moves on by nature.
-    by_feature = tuple(_histogram(feature.kind, [_View(values, weight)]) for feature, values in columns)
+    by_feature = tuple(_histogram(feature, [_View(values, weight)]) for feature, values in columns)
     score_views = [_View(coarse_scores(score), weight)]
     if out_of_fold_score is not None:
         is_present = ~np.isnan(out_of_fold_score)
@@ -77,9 +44,9 @@ def summarise_training(
     dates = {
         feature.name: np.floor(np.nanquantile(values, SHOWN_SHARES, method="lower")).astype(np.float64)
         for feature, values in columns
-        if feature.kind == "date" and not np.isnan(values).all()
+        if feature.moves_with_time and not np.isnan(values).all()
     }
-    return TrainingHistograms(by_feature, _histogram("number", score_views), dates)
+    return TrainingHistograms(by_feature, _histogram(_SCORE, score_views), dates)
 
 
 def coarse_scores(score: Array) -> Array:
@@ -98,28 +65,17 @@ class _View(NamedTuple):
     weight: Array
 
 
-def _histogram(kind: FeatureKind, views: list[_View]) -> Histogram:
+def _histogram(feature: Feature, views: list[_View]) -> Histogram:
     """The first view sets the bins."""
-    bins = Histogram(kind == "category", _edges(kind, views[0].values), counts=np.empty(0))
+    present = views[0].values[~np.isnan(views[0].values)].astype(np.float64)
+    edges = feature.histogram_edges(present) if len(present) else np.empty(0)
     counts: list[Array] = []
     for values, weight in views:
-        bin_of_row = bins.bins_of(values)
-        counts.append(np.bincount(bin_of_row, None, bins.bin_count))
+        bin_of_row = feature.bins_of(edges, values)
+        counts.append(np.bincount(bin_of_row, None, len(edges) + 2))
         if weight.any() and weight.min() < weight.max():  # Scaled to Kish's effective number of rows.
-            counts.append(np.bincount(bin_of_row, weight / weight.sum(), bins.bin_count) * effective_count(weight))
-    return replace(bins, counts=np.array([row for row in counts if row.any()], np.float64).round(3))
-
-
-def _edges(kind: FeatureKind, values: Array) -> Array:
-    present = values[~np.isnan(values)].astype(np.float64)
-    if kind == "date" or not len(present):  # Dates move on by nature, so only their gaps are watched.
-        return np.empty(0)
-    if kind == "category":
-        counts = np.bincount(category_codes(present))
-        commonest = np.argsort(-counts, kind="stable")[: min(_MOST_LEVELS, np.count_nonzero(counts))]
-        return np.sort(commonest).astype(np.float64)
-    just_below_all = np.nextafter(present.min(), -np.inf) if present.min() else -1e-300
-    return np.unique(np.append(np.quantile(present, _EDGE_SHARES, method="lower"), [just_below_all, present.max()]))
+            counts.append(np.bincount(bin_of_row, weight / weight.sum(), len(edges) + 2) * effective_count(weight))
+    return Histogram(edges, np.array([row for row in counts if row.any()], np.float64).round(3))
 
 
 # Noticing that the input has moved away from the training data.
@@ -130,10 +86,9 @@ _FALSE_ALARMS = 0.002
 # Past this many rows, a sample says as much.
 _ROWS_IN_FULL = 50_000
 _SAMPLE_STRIDE = 23
-# Values so many training ranges outside the range are in other units, even if they are only this share of all.
-_FAR_RANGES = 9
+# Values far outside the training range are alarming even if they are only this share of all.
 _FAR_SHARE = 0.01
-_SCORE = Feature("decision_score", "number")
+_SCORE = NumberFeature("decision_score")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -161,7 +116,9 @@ class DriftMeter:
         self._features = (*features, _SCORE)
         self._histograms = (*histograms.features, histograms.score)
         self._counts = [np.zeros(histogram.bin_count) for histogram in self._histograms]
-        near_ranges = np.array([_near_range(histogram) for histogram in histograms.features])
+        near_ranges = np.array(
+            [each.near_range(own.edges) for each, own in zip(features, histograms.features, strict=True)]
+        )
         self._lowest_near, self._highest_near = near_ranges[:, :1], near_ranges[:, 1:]
         self._far_rows = np.zeros(len(features))
         self._rows = self._rows_looked_at = 0
@@ -179,8 +136,9 @@ class DriftMeter:
         sample, sample_score = np.sort(matrix), np.sort(coarse_scores(score))
         is_far = (sample < self._lowest_near) | (sample > self._highest_near)
         self._far_rows += stands_for * is_far.sum(axis=1)
-        for counts, histogram, values in zip(self._counts, self._histograms, (*sample, sample_score), strict=True):
-            counts += stands_for * histogram.count_sorted(values)
+        columns = zip(self._counts, self._features, self._histograms, (*sample, sample_score), strict=True)
+        for counts, feature, histogram, values in columns:
+            counts += stands_for * feature.count_sorted(histogram.edges, values)
         self._rows_looked_at += len(score)
 
     def merge(self, later: Self) -> None:
@@ -216,13 +174,6 @@ class DriftMeter:
                 )
             )
         return sorted(drifts, key=lambda drift: -drift.index)
-
-
-def _near_range(histogram: Histogram) -> tuple[float, float]:
-    if histogram.is_category or not len(histogram.edges):
-        return -np.inf, np.inf
-    low, high = histogram.edges[0], histogram.edges[-1]
-    return low - _FAR_RANGES * (high - low), high + _FAR_RANGES * (high - low)
 
 
 def _stability_index(then: Array, now: Array) -> float:
@@ -278,17 +229,7 @@ def drift_warning(drifts: list[Drift]) -> str | None:
 def _plainest_change(drift: Drift) -> str:
     """The level, or for a number the side of an edge, whose share rose most."""
     then, now = drift.then / drift.then.sum(), drift.now / drift.now.sum()
-    edges = drift.histogram.edges
-    changes = [_Change("missing", then[-1], now[-1])]
-    if drift.histogram.is_category:
-        levels = [quoted(drift.feature.level_of(int(code))) if code >= FIRST_LEVEL else "rare" for code in edges]
-        changes += map(_Change, [*levels, "rare or unseen"], then, now)
-    else:
-        for place in reversed(range(len(edges))):
-            up_to, above = slice(place + 1), slice(place + 1, -1)
-            offset = drift.feature.offset
-            edge = f"{edges[place] + offset:.{13 if offset else 6}g}"
-            changes.append(_Change(f"above {edge}", then[above].sum(), now[above].sum()))
-            changes.append(_Change(f"at most {edge}", then[up_to].sum(), now[up_to].sum()))
+    runs = [("missing", slice(-1, None)), *drift.feature.named_bins(drift.histogram.edges)]
+    changes = [_Change(what, then[bins].sum(), now[bins].sum()) for what, bins in runs]
     largest = max(changes, key=lambda change: round(change.share_now - change.share_then, 2))
     return f"{largest.share_now:.0%} {largest.what}, against {largest.share_then:.0%} in training"

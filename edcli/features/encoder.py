@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from edcli import jit, parallel
+from edcli import jit, parallel, sql
 from edcli.arrays import JUST_UNDER, Array, as_copies, at_most, column_groups
+from edcli.features.bands import boundary_above
 from edcli.features.kinds import UNSEEN, Feature, category_codes
 from edcli.features.store import FeatureStore
 from edcli.options import Transform
 from edcli.solver.design import DesignBlock
+from edcli.sql import Query, Sql
+from edcli.stored import Count, Counts, Floats, FloatTable, Positive, Share, Stored, are_indices, is_sorted, require
+from edcli.text import quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,16 +82,22 @@ class Tallies:
 # Categories stay dense up to this many slots in all.
 _DENSE_SLOTS = 250
 _TRANSPOSED_ROWS = 512
+
+_LARGEST_CELL = float(np.finfo(np.float32).max)
+
+_LEAST_SCALE = float(np.finfo(np.float32).tiny)
+
+# Ranking counts a number's knots in one byte.
+_MOST_KNOTS = 256
 _SAVED_ON_A_RANK = 4e-9
 
 
-@dataclass(frozen=True, eq=False)
-class CategorySlots:
+class CategorySlots(Stored, frozen=True, eq=False):
     """A category's common codes have slots 1, 2, ... Rare and unseen ones share slot 0."""
 
-    feature: int  # Its place in the matrix.
-    code_count: int
-    common_codes: Array
+    feature: Count  # Its place in the matrix.
+    code_count: Count
+    common_codes: Counts
 
     @property
     def width(self) -> int:
@@ -103,22 +114,34 @@ class CategorySlots:
         return np.asarray(self._slot_by_code.take(category_codes(matrix[self.feature])))
 
 
-@dataclass(frozen=True, eq=False)
-class Encoder:
+def check_slots(categories: tuple[CategorySlots, ...], features: Sequence[Feature]) -> None:
+    places = [place for place, feature in enumerate(features) if not feature.is_ordered]
+    require(sorted(category.feature for category in categories) == places, "the categories do not match the features")
+    for category in categories:
+        feature, codes = features[category.feature], category.common_codes
+        require(
+            category.code_count == feature.code_count
+            and are_indices(codes, feature.code_count)
+            and (codes[1:] > codes[:-1]).all(),
+            f"the levels of {quoted(feature.name)} do not match their encoding",
+        )
+
+
+class Encoder(Stored, frozen=True, eq=False):
     """Encoded columns come in this order: numbers, their ranks, indicators of gaps, then each category's slots."""
 
     transform: Transform
-    numbers: Array  # (numbers,): the places in the matrix of the features that are numbers or dates.
-    fill: Array  # (numbers,): what stands in for a missing value.
-    centre: Array  # (numbers,)
-    scale: Array  # (numbers,)
-    clip: float  # A standardised number stays within ± this.
-    knots: Array  # (numbers, knots): quantiles of each number. It has no rows unless the transform is "rank".
-    ranks: Array  # (numbers, knots): the standardised rank at each knot.
-    slope_share: float  # Just under 1, so that rounding never lifts a rank above that of the next knot.
-    with_gaps: Array  # The places in `numbers` of those that had missing values.
+    numbers: Counts  # (numbers,): the places in the matrix of the features that are numbers or dates.
+    fill: Floats  # (numbers,): what stands in for a missing value.
+    centre: Floats  # (numbers,)
+    scale: Floats  # (numbers,)
+    clip: Positive  # A standardised number stays within ± this.
+    knots: FloatTable  # (numbers, knots): quantiles of each number. It has no rows unless the transform is "rank".
+    ranks: FloatTable  # (numbers, knots): the standardised rank at each knot.
+    slope_share: Share  # Just under 1, so that rounding never lifts a rank above that of the next knot.
+    with_gaps: Counts  # The places in `numbers` of those that had missing values.
     categories: tuple[CategorySlots, ...]
-    typical: Array  # (encoded columns,): each one's mean, from which contributions are measured.
+    typical: Floats  # (encoded columns,): each one's mean, from which contributions are measured.
 
     @cached_property
     def source_features(self) -> Array:
@@ -187,6 +210,65 @@ class Encoder:
         sparse_columns = [column - first_sparse for column in columns[dense_categories:]]
         return DesignBlock.of(dense, _one_hot(sparse_columns, starts[-1] - first_sparse) if sparse_columns else None)
 
+    def numbers_sql(self, query: Query) -> list[Sql]:
+        """Write what `encode_numbers` does as SQL, with every rounding to float32."""
+        values = list(map(query.feature, self.numbers.tolist()))
+        filled = [
+            query.named(sql.call("COALESCE", value, query.exact(fill)))
+            for value, fill in zip(values, self.fill, strict=True)
+        ]
+        ranks = list(map(partial(_rank_sql, query), filled, *self.rank_segments))
+        gaps = [
+            sql.where(values[place].is_null(), sql.number(1), sql.number(0).cast("DOUBLE")) for place in self.with_gaps
+        ]
+        if self.transform == "none":
+            return filled + ranks + gaps
+        limit = float(np.float32(self.clip))
+        standardised = [
+            query.single(sql.clipped(query.single(value - query.exact(centre)) / query.exact(scale), -limit, limit))
+            for value, centre, scale in zip(filled, self.centre, self.scale, strict=True)
+        ]
+        return standardised + ranks + gaps
+
+    def check(self, features: Sequence[Feature]) -> None:
+        check_slots(self.categories, features)
+        places = [place for place, feature in enumerate(features) if feature.is_ordered]
+        require(
+            self.numbers.tolist() == places
+            and len(self.fill) == len(self.centre) == len(self.scale) == len(places)
+            and are_indices(self.with_gaps, len(places)),
+            "the encoded numbers do not match the features",
+        )
+        knots = self.knots
+        require(
+            knots.shape == self.ranks.shape
+            and len(knots) == (len(places) if self.transform == "rank" else 0)
+            and (not len(knots) or (2 <= knots.shape[1] <= _MOST_KNOTS and is_sorted(knots))),
+            "the ranks do not match the numbers",
+        )
+        # Encoding works in float32.
+        numbers = (self.fill, self.centre, self.scale, knots, self.ranks, self.clip)
+        require(
+            all(np.all(np.abs(values) <= _LARGEST_CELL) for values in numbers) and (self.scale >= _LEAST_SCALE).all(),
+            "a scale or another number of the encoding is out of range",
+        )
+        require(len(self.typical) == len(self.source_features), "the typical row does not match the encoding")
+
+
+def _rank_sql(query: Query, value: Sql, knots: Array, ranks: Array, slopes: Array) -> Sql:
+    single = query.single
+    within = query.named(sql.clipped(value, query.exact(knots[0]), query.exact(knots[-1])))
+    # The last knot may be repeated, and no value lies past it.
+    last = min(int(np.count_nonzero(knots[1:] < knots[-1])), len(knots) - 2)
+    up_to_ends = [(within < boundary_above(float(knots[place + 1])), sql.whole(place)) for place in range(last)]
+    segment = query.named(sql.case(up_to_ends, sql.whole(last)))
+
+    def of_segment(values: Array) -> Sql:
+        earlier = [(sql.whole(place), query.exact(values[place])) for place in range(last)]
+        return query.named(sql.case(earlier, query.exact(values[last]).cast("DOUBLE"), of=segment))
+
+    return single(single(single(within - of_segment(knots)) * of_segment(slopes)) + of_segment(ranks))
+
 
 def _interpolate(values: Array, knots: Array, knot_ranks: Array, slopes: Array, ranks: Array) -> None:
     """Each array has a row for each number."""
@@ -249,7 +331,7 @@ def learn_slots(
     enough = min(_COMMON_ROWS, max(2.0, copies.sum() / 50))
     categories = []
     for place, feature in enumerate(features):
-        if feature.kind == "category":
+        if not feature.is_ordered:
             mass = np.bincount(category_codes(matrix[place]), copies, feature.code_count)
             mass[UNSEEN] = 0
             commonest = np.argsort(-mass, kind="stable")[:most_levels]
@@ -268,7 +350,7 @@ def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most
 
 def _new_encoder(store: FeatureStore, weight: Array, transform: Transform, most_levels: int | None) -> Encoder:
     matrix, copies = encoding_sample(store, weight)
-    numbers = np.flatnonzero([feature.kind != "category" for feature in store.features])
+    numbers = np.flatnonzero([feature.is_ordered for feature in store.features])
     fill, centre, scale, share_missing = np.zeros((4, len(numbers)))
     knots, ranks = np.zeros((2, len(numbers) if transform == "rank" else 0, _KNOTS))
 

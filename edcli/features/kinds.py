@@ -1,81 +1,46 @@
-"""Features, and the matrix that holds them.
+"""The kinds of feature: numbers, dates, categories, and the parts of a date.
 
-Everywhere, `matrix` is float32 of shape (features, rows). A date is days since 1970, a category is a code, and NaN
-is a missing value.
+Each class says how its kind is read from a table, written in SQL, summarised for drift, and shown to people.
+
+Features travel as a `matrix`: float32 of shape (features, rows), with NaN for a missing value. A date is days since
+1970, and a category is a code. Learners see only that, and whether a feature `is_ordered`.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from msgspec import Meta, structs
 
-from edcli.arrays import Array
-from edcli.features.bands import SECONDS_IN_A_DAY, WEEKDAY_OF_1970, as_written, date_text, number_text
-from edcli.options import DateOrder
-from edcli.text import LevelRule, yes_no_respellings
+from edcli import sql
+from edcli.arrays import Array, quantile_positions
+from edcli.features.bands import (
+    SECONDS_IN_A_DAY,
+    WEEKDAY_OF_1970,
+    as_written,
+    date_text,
+    number_text,
+    roundest_day,
+    roundest_number,
+)
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells
+from edcli.options import DATE_ORDER_WORDS, DateOrder
+from edcli.sql import Query, Sql
+from edcli.stored import Floats, FloatTable, Stored, are_indices, is_sorted, require
+from edcli.text import LevelRule, level_key, quoted, yes_no_respellings
 
 FeatureKind = Literal["number", "category", "date"]
 DatePart = Literal["month", "weekday", "hour"]
 
-# A category's codes. Its levels take those from FIRST_LEVEL on, in their order.
+# These are a category's codes. Its levels take those from FIRST_LEVEL on, in their order.
 MISSING = 0
 UNSEEN = 1
 FIRST_LEVEL = 2
-
-
-@dataclass(frozen=True)
-class Feature:
-    name: str
-    kind: FeatureKind
-    levels: tuple[str, ...] = ()
-    date_order: DateOrder | None = None  # Only where the training file's dates needed one.
-    offset: float = 0.0  # It is taken off a number whose values differ only in digits that float32 would lose.
-    date_part: DatePart | None = None  # Such a feature is a category with the name of its date. They come last.
-
-    @property
-    def code_count(self) -> int:
-        return FIRST_LEVEL + len(self.levels)
-
-    def level_of(self, code: int) -> str:
-        return self.levels[code - FIRST_LEVEL]
-
-    def codes_by_key(self, level_rule: LevelRule) -> dict[str, float]:
-        codes: dict[str, float] = {level_rule(text): code for code, text in enumerate(self.levels, FIRST_LEVEL)}
-        return codes | {word: codes[key] for word, key in yes_no_respellings(codes).items()} | {"": np.nan}
-
-    def own_units(self, value: float) -> float:
-        """From a number or a date in the matrix."""
-        return as_written(value) + self.offset
-
-    def text_of(self, value: float) -> str:
-        """For a number or a date in its own units."""
-        return date_text(value) if self.kind == "date" else number_text(value)
-
-
-@dataclass(frozen=True)
-class IgnoredColumn:
-    """A column of the training table that is no feature."""
-
-    name: str
-    reason: str
-
-
-def whole_columns(features: tuple[Feature, ...]) -> tuple[Feature, ...]:
-    """The first features, one for each column that is used."""
-    return tuple(feature for feature in features if feature.date_part is None)
-
-
-def date_parts_of(name: str, features: tuple[Feature, ...]) -> list[DatePart]:
-    return [feature.date_part for feature in features if feature.date_part and feature.name == name]
-
-
-def category_codes(values: Array) -> Array:
-    """A category's row of the matrix as whole numbers, with MISSING for NaN."""
-    return np.asarray(np.fmax(values, MISSING).astype(np.intp))
-
-
-# A date's month, weekday and hour, as categories.
-
 
 # Saved models are checked against these, so they must not change.
 PART_LEVELS: dict[DatePart, tuple[str, ...]] = {
@@ -86,13 +51,397 @@ PART_LEVELS: dict[DatePart, tuple[str, ...]] = {
 # Until a part has come round again, it cannot be told from the trend.
 LEAST_DAYS: dict[DatePart, float] = {"month": 540, "weekday": 13, "hour": 1.5}
 
+# A histogram has a bin for each of these quantiles of a number, or for each of so many levels.
+_EDGE_SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
+_HISTOGRAM_LEVELS = 12
+# Values so many training ranges outside that range are in other units.
+_FAR_RANGES = 9
+# A column's effect is shown at these quantiles. Each may be rounded by a share of the way to its nearest neighbour.
+SHOWN_SHARES = np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
+_ROUNDING_SHARE = 0.05
 
-def part_codes(days: Array, part: DatePart) -> Array:
-    """From days since 1970 in full precision. A gap stays one."""
-    is_missing = np.isnan(days)
-    seconds = np.rint(np.where(is_missing, 0, days) * SECONDS_IN_A_DAY).astype(np.int64)
-    if part == "month":
-        count = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
-    else:
-        count = seconds // 3_600 if part == "hour" else seconds // SECONDS_IN_A_DAY + WEEKDAY_OF_1970
-    return np.where(is_missing, np.nan, FIRST_LEVEL + count % len(PART_LEVELS[part]))
+
+class Histogram(Stored, frozen=True, eq=False):
+    """The training rows of one feature, counted in bins. The last two bins are for other values and missing ones."""
+
+    edges: Floats  # Where each bin of a number ends, or the code of each bin of a category.
+    # The shape is (views, bins), with a row for each way in which the training data may fairly be seen, such as with
+    # and without its sampling weights. A batch need only match one.
+    counts: FloatTable
+
+    @property
+    def bin_count(self) -> int:
+        return len(self.edges) + 2
+
+
+class ShownValues(NamedTuple):
+    """The values at which `explain` shows a feature's effect: in the column's own units, or codes, or NaN."""
+
+    values: list[float]
+    typical: float  # The median, or the commonest level.
+
+
+class Feature(Stored, frozen=True):
+    """One row of the matrix. The file gives every kind the same keys, and `of_own_class` picks the subclass."""
+
+    name: str
+    kind: FeatureKind
+    levels: tuple[str, ...] = ()
+    date_order: DateOrder | None = None  # It is set only where the training file's dates needed one.
+    # It is taken off a number whose values differ only in digits that float32 would lose.
+    offset: Annotated[float, Meta(ge=-1e30, le=1e30)] = 0.0
+    date_part: DatePart | None = None
+
+    is_ordered: ClassVar[bool]  # If not, its values are codes.
+    moves_with_time: ClassVar[bool] = False  # If so, new rows lie outside the training range by nature.
+
+    def of_own_class(self) -> Feature:
+        own_class = DatePartFeature if self.date_part else FEATURE_KINDS[self.kind]
+        return own_class(*structs.astuple(self))
+
+    @property
+    def code_count(self) -> int:
+        return FIRST_LEVEL + len(self.levels)
+
+    def level_of(self, code: int) -> str:
+        return self.levels[code - FIRST_LEVEL]
+
+    def own_units(self, value: float) -> float:
+        """Turn a value of the matrix back into the column's own units."""
+        return as_written(value) + self.offset
+
+    def text_of(self, value: float) -> str:
+        """Spell a value that is in the column's own units."""
+        return number_text(value)
+
+    def json_of(self, value: float) -> float | str:
+        """Give a value that is in the column's own units as JSON has it."""
+        return self.text_of(value)
+
+    @property
+    def description(self) -> str:
+        """How the column is read, in a few words."""
+        return self.kind
+
+    def parts(self) -> list[DatePartFeature]:
+        """List the further features that could be made from this one's values."""
+        return []
+
+    def needs(self, column: str) -> ColumnNeeds:
+        return ColumnNeeds.of(texts=[column])
+
+    def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
+        """Read the feature's values, before rounding to float32. `advice` ends the message about a bad cell."""
+        raise NotImplementedError
+
+    def sql(self, query: Query) -> Sql:
+        """Write what `read` does as SQL."""
+        raise NotImplementedError
+
+    def sql_levels(self) -> list[str]:
+        """List the texts that the SQL has to recognise in the column."""
+        return []
+
+    def check(self, columns: Sequence[Feature]) -> None:
+        """Refuse a loaded feature that disagrees with itself, or with the model's whole `columns`."""
+        require(not (self.is_ordered and self.levels), f"{quoted(self.name)} cannot have levels")
+        require(len(set(self.levels)) == len(self.levels), f"{quoted(self.name)} has a level twice")
+
+    def check_histogram(self, histogram: Histogram) -> None:
+        counts = histogram.counts
+        has_counts = counts.shape[1:] == (histogram.bin_count,) and (counts >= 0).all() and counts.sum(axis=1).all()
+        require(has_counts and is_sorted(histogram.edges), "a histogram's counts do not match its edges")
+        require(self.is_ordered or are_indices(histogram.edges, self.code_count), "a histogram has an unknown level")
+
+    def histogram_edges(self, present: Array) -> Array:
+        """Choose the bins in which drift is measured, from the training values that are not missing."""
+        raise NotImplementedError
+
+    def bins_of(self, edges: Array, values: Array) -> Array:
+        """Find each value's bin in a histogram."""
+        raise NotImplementedError
+
+    def count_sorted(self, edges: Array, values: Array) -> Array:
+        """Count sorted values in each bin of a histogram."""
+        return np.bincount(self.bins_of(edges, values), None, len(edges) + 2)
+
+    def near_range(self, edges: Array) -> tuple[float, float]:
+        """Give the range outside which a value must be in other units than training had."""
+        return -np.inf, np.inf
+
+    def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
+        """List the runs of bins by which a drift warning can describe a change."""
+        raise NotImplementedError
+
+    def shown_values(self, histogram: Histogram, days: Array) -> ShownValues:
+        """Pick a few values that stand for the training rows. `days` holds a date's quantiles."""
+        raise NotImplementedError
+
+
+class NumberFeature(Feature, frozen=True):
+    kind: FeatureKind = "number"
+
+    is_ordered: ClassVar[bool] = True
+    comparatives: ClassVar[tuple[str, str]] = ("higher", "lower")
+
+    def json_of(self, value: float) -> float | str:
+        return value + 0.0  # Adding 0 turns -0.0 into 0.0.
+
+    def roundest(self, low: float, high: float) -> float:
+        """Pick the value above `low` and up to `high` that a person would cut at."""
+        return roundest_number(low, high)
+
+    def needs(self, column: str) -> ColumnNeeds:
+        return ColumnNeeds.of(numbers=[column])
+
+    def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
+        numbers = cells.numbers(column, advice, may_be_open_ended=True)
+        return numbers - self.offset if self.offset else numbers
+
+    def sql(self, query: Query) -> Sql:
+        value = query.number(self.name)
+        return query.named(query.single(value - self.offset if self.offset else value, meets_thresholds=True))
+
+    def histogram_edges(self, present: Array) -> Array:
+        just_below_all = np.nextafter(present.min(), -np.inf) if present.min() else -1e-300
+        return np.unique(np.append(np.quantile(present, _EDGE_SHARES, method="lower"), [just_below_all, present.max()]))
+
+    def bins_of(self, edges: Array, values: Array) -> Array:
+        return np.append(edges, np.inf).searchsorted(values)  # NaN sorts after infinity.
+
+    def count_sorted(self, edges: Array, values: Array) -> Array:
+        # This is several times faster than finding each value's bin.
+        return np.diff(values.searchsorted(np.append(edges, np.inf), "right"), prepend=0, append=len(values))
+
+    def near_range(self, edges: Array) -> tuple[float, float]:
+        if not len(edges):
+            return -np.inf, np.inf
+        margin = _FAR_RANGES * (edges[-1] - edges[0])
+        return edges[0] - margin, edges[-1] + margin
+
+    def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
+        for index in reversed(range(len(edges))):
+            edge = f"{edges[index] + self.offset:.{13 if self.offset else 6}g}"
+            yield f"above {edge}", slice(index + 1, -1)
+            yield f"at most {edge}", slice(index + 1)
+
+    def shown_values(self, histogram: Histogram, days: Array) -> ShownValues:
+        edges = histogram.edges
+        if not len(edges):
+            return ShownValues([], np.nan)
+        # An edge may fall a row short of its share.
+        indices = quantile_positions(histogram.counts[0, : len(edges)], SHOWN_SHARES - 0.002)
+        quantiles = list(map(self.own_units, edges[indices]))
+        values, median = sorted(set(quantiles)), quantiles[len(quantiles) // 2]
+        if len(values) == 1:  # A column that is nearly constant is shown with its extremes.
+            values = sorted({*values, *map(self.own_units, edges[[0, -1]])})
+        if all(value.is_integer() for value in values) and values[-1] - values[0] <= len(SHOWN_SHARES):
+            values = list(map(float, range(int(values[0]), int(values[-1]) + 1)))
+        return ShownValues(
+            _with_missing([_rounded(each, values) for each in values], histogram), _rounded(median, values)
+        )
+
+
+class DateFeature(NumberFeature, frozen=True):
+    kind: FeatureKind = "date"
+
+    moves_with_time: ClassVar[bool] = True
+    comparatives: ClassVar[tuple[str, str]] = ("later", "earlier")
+
+    def text_of(self, value: float) -> str:
+        return date_text(value)
+
+    def json_of(self, value: float) -> float | str:
+        return date_text(value)
+
+    def roundest(self, low: float, high: float) -> float:
+        return roundest_day(low, high)
+
+    @property
+    def description(self) -> str:
+        return f"date, {DATE_ORDER_WORDS[self.date_order]}" if self.date_order else "date"
+
+    def parts(self) -> list[DatePartFeature]:
+        return [DatePartFeature(self.name, levels=levels, date_part=part) for part, levels in PART_LEVELS.items()]
+
+    def needs(self, column: str) -> ColumnNeeds:
+        return ColumnNeeds.of(texts=[column])
+
+    def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
+        return cells.dates(column, self.date_order, advice)
+
+    def sql(self, query: Query) -> Sql:
+        return query.named(query.single(query.seconds(self.name) / SECONDS_IN_A_DAY))
+
+    def histogram_edges(self, present: Array) -> Array:
+        return np.empty(0)  # Dates move on by nature, so only the share of missing ones is watched.
+
+    def shown_values(self, histogram: Histogram, days: Array) -> ShownValues:
+        if not len(days):
+            return ShownValues([], np.nan)
+        return ShownValues(_with_missing(sorted(set(days.tolist())), histogram), float(days[len(days) // 2]))
+
+
+class CategoryFeature(Feature, frozen=True):
+    kind: FeatureKind = "category"
+
+    is_ordered: ClassVar[bool] = False
+
+    def text_of(self, value: float) -> str:
+        return self.level_of(int(value))
+
+    @property
+    def description(self) -> str:
+        return f"category ({len(self.levels):,})"
+
+    def codes_by_key(self, level_rule: LevelRule) -> dict[str, float]:
+        """Map the key of each level to its code, and that of a missing value to NaN."""
+        if level_rule not in self._codes_by_rule:
+            codes: dict[str, float] = {level_rule(text): code for code, text in enumerate(self.levels, FIRST_LEVEL)}
+            respelled = {word: codes[key] for word, key in yes_no_respellings(codes).items()}
+            self._codes_by_rule[level_rule] = codes | respelled | {"": np.nan}
+        return self._codes_by_rule[level_rule]
+
+    @cached_property
+    def _codes_by_rule(self) -> dict[LevelRule, dict[str, float]]:
+        return {}
+
+    def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
+        distinct, codes = cells.texts(column), self.codes_by_key(level_rule)
+        return distinct.by_row(codes.get(level_rule(text), UNSEEN) for text in distinct.texts)
+
+    def sql(self, query: Query) -> Sql:
+        key, codes = query.level_keys(self.name).key, self.codes_by_key(level_key).items()
+        branches = ((sql.text(each), sql.whole(MISSING if math.isnan(code) else int(code))) for each, code in codes)
+        return query.named(sql.case(branches, sql.whole(UNSEEN), of=key))
+
+    def sql_levels(self) -> list[str]:
+        return [*self.levels, *filter(str.isascii, self.codes_by_key(level_key))]
+
+    def histogram_edges(self, present: Array) -> Array:
+        counts = np.bincount(category_codes(present))
+        commonest = np.argsort(-counts, kind="stable")[: min(_HISTOGRAM_LEVELS, np.count_nonzero(counts))]
+        return np.sort(commonest).astype(np.float64)
+
+    def bins_of(self, edges: Array, values: Array) -> Array:
+        other, missing = len(edges), len(edges) + 1
+        bin_by_code = np.full(int(edges.max(initial=0)) + 2, other)
+        bin_by_code[edges.astype(int)] = np.arange(len(edges))
+        bin_by_code[MISSING] = missing
+        return bin_by_code.take(category_codes(values), mode="clip")
+
+    def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
+        levels = [quoted(self.level_of(int(code))) if code >= FIRST_LEVEL else "rare" for code in edges]
+        return ((name, slice(index, index + 1)) for index, name in enumerate([*levels, "rare or unseen"]))
+
+    def shown_values(self, histogram: Histogram, days: Array) -> ShownValues:
+        commonest = histogram.edges[np.argsort(-histogram.counts[0, :-2], kind="stable")]
+        codes = commonest[commonest >= FIRST_LEVEL].tolist()
+        return ShownValues(_with_missing(codes, histogram), codes[0] if codes else np.nan)
+
+
+class DatePartFeature(CategoryFeature, frozen=True):
+    """A date's month, weekday or hour. It has the name of its date, and comes after all the whole columns."""
+
+    def codes_of(self, days: Array) -> Array:
+        """Work the part out from days since 1970, in full precision."""
+        is_missing = np.isnan(days)
+        seconds = np.rint(np.where(is_missing, 0, days) * SECONDS_IN_A_DAY).astype(np.int64)
+        if self.date_part == "month":
+            count = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+        else:
+            count = seconds // 3_600 if self.date_part == "hour" else seconds // SECONDS_IN_A_DAY + WEEKDAY_OF_1970
+        return np.where(is_missing, np.nan, FIRST_LEVEL + count % len(self.levels))
+
+    def sql(self, query: Query) -> Sql:
+        assert self.date_part
+        count = _part_of_date(query, query.seconds(self.name), self.date_part)
+        return query.named(sql.call("COALESCE", _remainder(count, len(self.levels)) + FIRST_LEVEL, MISSING))
+
+    def check(self, columns: Sequence[Feature]) -> None:
+        has_date = any(self in column.parts() for column in columns if column.name == self.name)
+        require(has_date, f"a part of {quoted(self.name)} does not match its date")
+
+
+FEATURE_KINDS: dict[FeatureKind, type[Feature]] = {
+    "number": NumberFeature,
+    "category": CategoryFeature,
+    "date": DateFeature,
+}
+
+
+class IgnoredColumn(Stored, frozen=True):
+    """A column of the training table that is no feature."""
+
+    name: str
+    reason: str
+
+
+def new_feature(name: str, kind: FeatureKind, **fields: Any) -> Feature:
+    return FEATURE_KINDS[kind](name, kind, **fields)
+
+
+def whole_columns(features: Sequence[Feature]) -> tuple[Feature, ...]:
+    """Pick the first features, of which there is one for each column that is used."""
+    return tuple(feature for feature in features if not isinstance(feature, DatePartFeature))
+
+
+def date_parts(features: Sequence[Feature]) -> tuple[DatePartFeature, ...]:
+    """Pick the last features, which are made from the values of earlier ones."""
+    return tuple(feature for feature in features if isinstance(feature, DatePartFeature))
+
+
+def date_parts_of(name: str, features: Sequence[Feature]) -> list[DatePart]:
+    return [feature.date_part for feature in features if feature.date_part and feature.name == name]
+
+
+def check_features(features: Sequence[Feature]) -> None:
+    """Refuse the features of a loaded model if they disagree with each other."""
+    require(features, "there are no features")
+    require(len({(each.name, each.date_part) for each in features}) == len(features), "two features have one name")
+    columns = whole_columns(features)
+    require(tuple(features[: len(columns)]) == columns, "a part of a date comes before a column")
+    for feature in features:
+        feature.check(columns)
+
+
+def category_codes(values: Array) -> Array:
+    """Turn a category's row of the matrix into whole numbers, with MISSING for NaN."""
+    return np.asarray(np.fmax(values, MISSING).astype(np.intp))
+
+
+def _with_missing(values: list[float], histogram: Histogram) -> list[float]:
+    return values + ([np.nan] if histogram.counts[0, -1] else [])
+
+
+def _rounded(value: float, values: list[float]) -> float:
+    """Round to three digits, or to as many as tell the value from its neighbours. A whole number may be a code."""
+    if value.is_integer():
+        return value
+    room = _ROUNDING_SHARE * min((abs(other - value) for other in values if other != value), default=0.0)
+    shortened = (float(f"{value:.{digits}g}") for digits in range(3, 18))
+    return next(short for short in shortened if abs(short - value) <= room)
+
+
+def _part_of_date(query: Query, exact_seconds: Sql, part: DatePart) -> Sql:
+    """A count whose remainder is the part. It is arithmetic, since the engines' own calendars follow a time zone."""
+    seconds = sql.call("FLOOR", exact_seconds + 0.5)
+    if part == "hour":
+        return query.named(_quotient(seconds, 3_600))
+    days = query.named(_quotient(seconds, SECONDS_IN_A_DAY))
+    if part == "weekday":
+        return query.named(days + WEEKDAY_OF_1970)
+    # Hinnant's civil calendar: eras of 400 years, whose years begin in March.
+    in_era = query.named(_remainder(days + 719_468, 146_097))
+    leap_days = _quotient(in_era, 1_460) - _quotient(in_era, 36_524) + _quotient(in_era, 146_096)
+    year = query.named(_quotient(in_era - leap_days, 365))
+    in_year = in_era - (year * 365 + _quotient(year, 4) - _quotient(year, 100))
+    return query.named(_quotient(in_year * 5 + 2, 153) + 2)
+
+
+def _quotient(value: Sql, divisor: int) -> Sql:
+    return sql.call("FLOOR", value / divisor).cast("DOUBLE")
+
+
+def _remainder(value: Sql, divisor: int) -> Sql:
+    return value - _quotient(value, divisor) * divisor

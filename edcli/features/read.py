@@ -16,12 +16,14 @@ from edcli.features.kinds import (
     FIRST_LEVEL,
     LEAST_DAYS,
     MISSING,
-    PART_LEVELS,
     UNSEEN,
+    DateFeature,
+    DatePartFeature,
     Feature,
     FeatureKind,
     category_codes,
-    part_codes,
+    date_parts,
+    whole_columns,
 )
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.blocks import ColumnNeeds
@@ -33,10 +35,11 @@ from edcli.text import LevelRule, commonest_spelling, counted, level_key, quoted
 
 @dataclass(frozen=True)
 class ChosenColumn:
-    name: str
-    kind: FeatureKind | None  # None if it is empty.
+    """A column of the training table that is read as a feature."""
+
+    feature: Feature  # It has no levels and no date order yet.
+    is_empty: bool
     is_asked_for: bool
-    offset: float
 
 
 MOST_LEVELS = 100_000
@@ -121,34 +124,28 @@ class FoundFeatures(NamedTuple):
 class FeatureBuilder:
     def __init__(self, columns: Sequence[ChosenColumn]) -> None:
         self._columns = columns
-        self.needs = ColumnNeeds.of(
-            numbers=(column.name for column in columns if column.kind == "number"),
-            texts=(column.name for column in columns if column.kind in ("category", "date")),
+        self._features = features = [column.feature for column in columns]
+        self.needs = ColumnNeeds().union(
+            *(each.feature.needs(each.feature.name) for each in columns if not each.is_empty)
         )
-        self._levels = {place: LevelCounter() for place, column in enumerate(columns) if column.kind == "category"}
-        self._parts = [
-            (place, part) for place, column in enumerate(columns) if column.kind == "date" for part in PART_LEVELS
-        ]
+        self._levels = {index: LevelCounter() for index, feature in enumerate(features) if not feature.is_ordered}
+        self._parts = [part for feature in features for part in feature.parts()]
         self.width = len(columns) + len(self._parts)
         self._lowest, self._highest = np.full(self.width, np.inf), np.full(self.width, -np.inf)
         self._has_gaps = np.zeros(self.width, bool)
 
     def read(self, cells: Cells) -> Array:
         """The matrix, of shape (columns and parts of dates, rows)."""
-        matrix, dates = np.empty((self.width, cells.rows), np.float32), {}
-        for place, column in enumerate(self._columns):
-            advice = f". If it is no {column.kind} column, use --categorical or --ignore"
-            if column.kind == "number":
-                numbers = cells.numbers(column.name, advice, may_be_open_ended=True)
-                matrix[place] = numbers - column.offset if column.offset else numbers
-            elif column.kind == "date":
-                matrix[place] = dates[place] = cells.dates(column.name, advice=advice)
-            elif column.kind == "category":
-                matrix[place] = self._levels[place].passing_codes(cells.texts(column.name))
+        matrix = np.empty((self.width, cells.rows), np.float32)
+        for index, feature in enumerate(self._features):
+            if self._columns[index].is_empty:
+                matrix[index] = np.nan
+            elif index in self._levels:
+                matrix[index] = self._levels[index].passing_codes(cells.texts(feature.name))
             else:
-                matrix[place] = np.nan
-        for values, (place, part) in zip(matrix[len(self._columns) :], self._parts, strict=True):
-            values[:] = part_codes(dates[place], part)
+                advice = f". If it is no {feature.kind} column, use --categorical or --ignore"
+                matrix[index] = values = feature.read(cells, feature.name, advice=advice)
+                _fill_parts(matrix, self._parts, feature.name, values)
         return matrix
 
     def watch(self, matrix: Array) -> None:
@@ -173,7 +170,7 @@ class FeatureBuilder:
     def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> FoundFeatures:
         """A useless column is kept only if it was asked for."""
         features, codes_by_key, useless = [], {}, {}
-        for place, column in enumerate(self._columns):
+        for place, column in enumerate(self._features):
             levels: tuple[str, ...] = ()
             if counter := self._levels.get(place):
                 levels, codes_by_key[place] = counter.finish()
@@ -182,21 +179,25 @@ class FeatureBuilder:
                         f"Column {quoted(column.name)} has over {MOST_SPELLINGS:,} different values, and those that "
                         "come later count as rare. If it is an ID, use --ignore."
                     )
-            date_order = date_orders.get(column.name) if column.kind == "date" else None
-            features.append(Feature(column.name, column.kind or "number", levels, date_order, column.offset))
+            date_order = date_orders.get(column.name) if isinstance(column, DateFeature) else None
+            features.append(column.replace(levels=levels, date_order=date_order))
             has_one_value = len(levels) == 1 if counter else self._lowest[place] == self._highest[place]
             if self._lowest[place] > self._highest[place]:
                 useless[column.name] = "empty"
             elif has_one_value and not self._has_gaps[place]:
                 useless[column.name] = "constant"
         kept = [
-            place for place, column in enumerate(self._columns) if column.is_asked_for or column.name not in useless
+            place
+            for place, column in enumerate(self._columns)
+            if column.is_asked_for or column.feature.name not in useless
         ]
         spread = self._highest - self._lowest
-        for place, part in self._parts:
-            if spread[place] >= LEAST_DAYS[part] and spread[len(features)] > 0:
+        names = [feature.name for feature in features]
+        for part in self._parts:
+            assert part.date_part
+            if spread[names.index(part.name)] >= LEAST_DAYS[part.date_part] and spread[len(features)] > 0:
                 kept.append(len(features))
-            features.append(Feature(self._columns[place].name, "category", PART_LEVELS[part], date_part=part))
+            features.append(part)
         return FoundFeatures(tuple(features), kept, codes_by_key, useless)
 
 
@@ -208,40 +209,23 @@ _LISTED_COLUMNS = 5
 
 class FeatureReader:
     def __init__(self, features: tuple[Feature, ...], table: Table, level_rule: LevelRule) -> None:
-        self._features, self._level_rule = features, level_rule
-        self._columns = [table.find(feature.name, "the model") for feature in features]
-        self._codes = [feature.codes_by_key(level_rule) for feature in features]
-        numbers = {column for column, feature in zip(self._columns, features, strict=True) if feature.kind == "number"}
-        self.needs = ColumnNeeds.of(numbers=numbers, texts=set(self._columns) - numbers)
-        named = zip(self._columns, features, strict=True)
-        self.categories = {column for column, feature in named if feature.kind == "category" and not feature.date_part}
+        self._level_rule, self._parts = level_rule, date_parts(features)
+        self._columns = [(feature, table.find(feature.name, "the model")) for feature in whole_columns(features)]
+        self.needs = ColumnNeeds().union(*(feature.needs(column) for feature, column in self._columns))
+        self.categories = {column for feature, column in self._columns if not feature.is_ordered}
         self._unseen_cells, self._unseen_example = Total(Counter[str]()), First[str]()
         self.findings: list[Finding] = [self._unseen_cells, self._unseen_example]
 
     def read(self, cells: Cells) -> Array:
-        """The matrix, of shape (features, rows)."""
-        matrix, dates = np.empty((len(self._features), cells.rows), np.float32), {}
-        for values, feature, column, codes in zip(matrix, self._features, self._columns, self._codes, strict=True):
-            if feature.kind == "number":
-                numbers = cells.numbers(column, may_be_open_ended=True)
-                values[:] = numbers - feature.offset if feature.offset else numbers
-            elif feature.kind == "date":
-                values[:] = dates[column] = cells.dates(column, feature.date_order)
-            elif feature.date_part:
-                values[:] = part_codes(dates[column], feature.date_part)
-            else:
-                values[:] = self._read_category(cells, column, codes)
+        """Read the matrix, of shape (features, rows)."""
+        matrix = np.empty((len(self._columns) + len(self._parts), cells.rows), np.float32)
+        for index, (feature, column) in enumerate(self._columns):
+            matrix[index] = values = feature.read(cells, column, self._level_rule)
+            _fill_parts(matrix, self._parts, feature.name, values)
+            if not feature.is_ordered and len(unseen := np.flatnonzero(values == UNSEEN)):
+                self._unseen_cells.value[column] += len(unseen)
+                self._unseen_example.offer(f"{cells.quoted_cell(column, unseen[0])} in {quoted(column)}")
         return matrix
-
-    def _read_category(self, cells: Cells, column: str, codes: dict[str, float]) -> Array:
-        distinct = cells.texts(column)
-        code_of_text = [codes.get(self._level_rule(text), UNSEEN) for text in distinct.texts]
-        values = distinct.by_row(code_of_text)
-        if UNSEEN in code_of_text:
-            self._unseen_cells.value[column] += int(np.count_nonzero(values == UNSEEN))
-            first_unseen = distinct.texts[code_of_text.index(UNSEEN)]
-            self._unseen_example.offer(f"{quoted(first_unseen)} in {quoted(column)}")
-        return values
 
     def report(self, log: Log) -> None:
         if unseen := self._unseen_cells.value:
@@ -251,6 +235,13 @@ class FeatureReader:
                 f"{counted(unseen.total(), 'cell')} held categories unseen in training ({where}), "
                 f"such as {self._unseen_example.value}. They count as rare ones."
             )
+
+
+def _fill_parts(matrix: Array, parts: Sequence[DatePartFeature], name: str, values: Array) -> None:
+    """Fill the last rows of the matrix with the parts that are made from one column's exact values."""
+    for row, part in zip(matrix[len(matrix) - len(parts) :], parts, strict=True):
+        if part.name == name:
+            row[:] = part.codes_of(values)
 
 
 # Reading a column as numbers or as dates, where it may be neither.

@@ -11,7 +11,7 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array, row_spans
-from edcli.batches import Shelf
+from edcli.batches import SpillFile
 from edcli.features.kinds import Feature, category_codes
 
 MEMORY_BYTES = 256_000_000
@@ -111,7 +111,7 @@ class StoreBuilder:
         self._filled = 0
         self._parts: list[StoredPart] = []
         self._sizes: list[int] = []
-        self._shelf: Shelf | None = None
+        self._spill_file: SpillFile | None = None
 
     def add(self, matrix: Array) -> None:
         while matrix.shape[1]:
@@ -130,8 +130,8 @@ class StoreBuilder:
     def _close_part(self) -> None:
         part = np.ascontiguousarray(self._buffer[:, : self._filled])
         if (len(self._parts) + 1) * self._buffer.nbytes > MEMORY_BYTES * self._share_of_memory:
-            self._shelf = self._shelf or Shelf()
-            self._parts.append(self._shelf.put(part))
+            self._spill_file = self._spill_file or SpillFile()
+            self._parts.append(self._spill_file.put(part))
         else:
             self._parts.append(part.view)
             self._buffer = np.empty_like(self._buffer)  # The part may be the buffer itself.

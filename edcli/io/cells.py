@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from edcli.arrays import Array
+from edcli.arrays import LARGEST_NUMBER, Array
 from edcli.errors import DataError, Log
 from edcli.io.blocks import Block, as_numbers
 from edcli.io.dates import WrittenDate, is_endless, read_date
 from edcli.io.numbers import (
     CURRENCIES_WITH_A_POINT,
     HAS_MARK,
-    LARGEST_NUMBER,
     DecimalMarks,
     Spelling,
     WrittenNumber,

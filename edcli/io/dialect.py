@@ -1,18 +1,21 @@
 """How a training file was saved, where that could not be seen from the file."""
 
 from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from msgspec import Meta
 
 from edcli.errors import UsageError
 from edcli.options import DateOrder
+from edcli.stored import Stored
 from edcli.text import quoted
 
 
-@dataclass(frozen=True)
-class FileHabits:
+class FileHabits(Stored, frozen=True):
     """A scoring file is likely to be saved in the same way."""
 
     separator: str | None = None  # Only an unusual one.
-    unnamed_columns: int | None = None  # How many there were, if it had no header.
+    unnamed_columns: Annotated[int, Meta(ge=1)] | None = None  # How many there were, if it had no header.
 
 
 # What the user states of how a file is written. The reader works out the rest.

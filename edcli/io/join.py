@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from edcli.arrays import Array
-from edcli.batches import Finding, First, Total
+from edcli.batches import Batch, Finding, First, Total
 from edcli.errors import DataError, Log, UsageError
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, JoinedColumn
@@ -77,24 +77,20 @@ def _loose(keys: pl.Series) -> pl.Series:
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class _Rows(Batch):
     keys: pl.Series
-    numbers: pl.DataFrame
-    texts: pl.DataFrame
+    numbers: dict[str, pl.Series]
+    texts: dict[str, pl.Series]
     origin: Origin
     lines: Array
-
-    def take(self, mask: Array) -> _Rows:
-        numbers, texts = (frame.filter(mask) if frame.width else frame for frame in (self.numbers, self.texts))
-        return _Rows(self.keys.filter(mask), numbers, texts, self.origin, self.lines[mask])
 
 
 def read_keyed_columns(table: Table, key: str, needs: ColumnNeeds) -> KeyedColumns:
     def read(cells: Cells) -> _Rows:
         keys = keys_of(cells.columns[key])
         cells.fault((keys == "").to_numpy(), lambda _: f"the key column {quoted(key)} has no value")
-        numbers = pl.DataFrame({name: cells.numbers(name) for name in sorted(needs.numbers)})
-        texts = pl.DataFrame([cells.columns[name] for name in sorted(needs.texts)])
+        numbers = {name: pl.Series(cells.numbers(name)) for name in sorted(needs.numbers)}
+        texts = {name: cells.columns[name] for name in sorted(needs.texts)}
         return _Rows(keys, numbers, texts, cells.origin, cells.lines)
 
     blocks = list(Scan(table, needs.union(ColumnNeeds.of(texts=[key])), offers_rejects=False).blocks(read))
@@ -104,8 +100,8 @@ def read_keyed_columns(table: Table, key: str, needs: ColumnNeeds) -> KeyedColum
     _check_all_differ(keys, blocks)
     return KeyedColumns(
         keys,
-        pl.concat([block.numbers for block in blocks], rechunk=True),
-        pl.concat([block.texts for block in blocks], rechunk=True),
+        pl.concat([pl.DataFrame(block.numbers) for block in blocks], rechunk=True),
+        pl.concat([pl.DataFrame(block.texts) for block in blocks], rechunk=True),
     )
 
 

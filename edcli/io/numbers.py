@@ -142,7 +142,3 @@ class Spelling(NamedTuple):
 
     decimal_mark: str
     currency: str
-
-
-# A cell beyond this is a fault, which leaves float32 some room.
-LARGEST_NUMBER = 1e30

@@ -15,7 +15,7 @@ import polars as pl
 
 from edcli import parallel
 from edcli.arrays import Array
-from edcli.batches import Finding
+from edcli.batches import Finding, take
 from edcli.errors import DataError, Log
 from edcli.io.atomic import Output, open_output
 from edcli.io.blocks import BadRow, Block, ColumnNeeds
@@ -209,13 +209,7 @@ def _order_votes(dates: pl.Series) -> Counter[DateOrder]:
 # The one pass over a table behind every command. No bad row gets past it.
 
 
-class RowData(Protocol):
-    """What a reader makes of a block: something for each of its rows."""
-
-    def take(self, mask: Array, /) -> Self: ...
-
-
-T = TypeVar("T", bound=RowData)
+T = TypeVar("T")
 # Sees each block and its frame before any reader does, on any thread.
 Onlooker = Callable[[Block, pl.DataFrame], None]
 
@@ -305,7 +299,7 @@ class Scan:
             finally:
                 cells.faults.clear()  # Their reasons refer back to the cells, which would then outlive their turn.
             is_dropped = is_faulty | cells.is_left_out
-            yield data.take(~is_dropped) if is_dropped.any() else data
+            yield take(data, ~is_dropped) if is_dropped.any() else data
             rows += cells.rows
             passed_rows += cells.rows - int(is_faulty.sum())
             cells.origin.log.progress(f"Reading {cells.origin.name}: {rows:,} rows")
@@ -365,7 +359,7 @@ class BlockWork(Protocol[Done]):
     @property
     def onlooker(self) -> Onlooker | None: ...
 
-    def read(self, cells: Cells) -> RowData:
+    def read(self, cells: Cells) -> Any:
         """It sees the blocks in order."""
 
     def score(self, rows: Any) -> Done:
@@ -378,17 +372,6 @@ class BlockWork(Protocol[Done]):
         """Those of the copy whose findings were last merged, with its numbers for levels turned into ours."""
 
 
-@dataclass(frozen=True, eq=False)
-class _ReadBlock:
-    rows: RowData
-    precedes_pause: bool
-
-    def take(self, mask: Array) -> _ReadBlock:
-        return _ReadBlock(self.rows.take(mask), self.precedes_pause)
-
-
 def done_blocks(work: BlockWork[Done], scan: Scan) -> Iterator[Done]:
-    blocks = scan.blocks(lambda cells: _ReadBlock(work.read(cells), cells.block.precedes_pause), work.onlooker)
-    return map(
-        work.watch, parallel.ahead(lambda block: work.score(block.rows), blocks, lambda block: block.precedes_pause)
-    )
+    blocks = scan.blocks(lambda cells: (work.read(cells), cells.block.precedes_pause), work.onlooker)
+    return map(work.watch, parallel.ahead(lambda block: work.score(block[0]), blocks, lambda block: block[1]))

@@ -19,6 +19,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from edcli.errors import DataError, Log, UsageError, no_temporary_room
+from edcli.stored import Count, Stored
 from edcli.text import quoted
 
 
@@ -402,8 +403,7 @@ def _encoding_of(chunk: bytes, name: str, log: Log) -> str:
     return encoding
 
 
-@dataclass(frozen=True)
-class FileRecord:
+class FileRecord(Stored, frozen=True):
     name: str
-    rows: int | None  # With any that were rejected or dropped. A model's file has none.
+    rows: Count | None  # With any that were rejected or dropped. A model's file has none.
     sha256: str | None  # Of the bytes as stored. None for a frame, or a pipe that could be read only once.

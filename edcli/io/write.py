@@ -11,11 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, Literal, cast
 
-import numpy as np
 import polars as pl
 
-from edcli.arrays import Array
-from edcli.batches import Shelf
+from edcli.batches import BatchStore, SpillFile
 from edcli.errors import DataError, Log, UsageError
 from edcli.io.atomic import Output, OutputFile, OutputFolder
 from edcli.io.sources import DataPath, Origin
@@ -118,7 +116,7 @@ class FrameWriter(RowWriter):
 
     def __init__(self, columns: Sequence[OutputColumn]) -> None:
         self._no_rows = pl.DataFrame(schema={column.name: column.dtype for column in columns})
-        self.pack = frame_bytes
+        self.pack = packed_frame
         self._frames = [by_place(self._no_rows.get_columns())]
 
     def write(self, packed: bytes, rows: int) -> None:
@@ -154,11 +152,11 @@ class _ShelvingWriter(RowWriter):
     """For a library that asks for the rows itself. They wait on disk until then."""
 
     def __init__(self, output: Output, columns: Sequence[OutputColumn]) -> None:
-        self._output, self._columns, self._shelf = output, columns, FrameShelf()
-        self.pack = frame_bytes
+        self._output, self._columns, self._waiting = output, columns, BatchStore[bytes]()
+        self.pack = packed_frame
 
     def write(self, packed: bytes, rows: int) -> None:
-        self._shelf.put(packed)
+        self._waiting.add(packed)
 
 
 class _ParquetWriter(_ShelvingWriter):
@@ -168,7 +166,7 @@ class _ParquetWriter(_ShelvingWriter):
         schema = pl.Schema({column.name: column.dtype for column in self._columns})
 
         def frames(*_: Any) -> Iterator[pl.DataFrame]:
-            for frame in self._shelf.frames():
+            for frame in map(unpacked_frame, self._waiting):
                 yield frame.rename(dict(zip(frame.columns, schema, strict=True)))
 
         with OutputFile(self._output) as file:
@@ -207,7 +205,7 @@ class _WorkbookWriter(_ShelvingWriter):
         header = [column.as_written for column in self._columns]
         are_codes = [column.name in self._with_codes for column in self._columns]
         with OutputFile(self._output) as file:
-            write_sheet(file, header, self._shelf.frames(), are_codes, self._decimal_mark)
+            write_sheet(file, header, map(unpacked_frame, self._waiting), are_codes, self._decimal_mark)
 
     def _too_large(self, cause: str, remedy: str) -> DataError:
         return DataError(f"{self._path}: {cause}. Write .csv or .parquet, or use {remedy}.")
@@ -309,24 +307,15 @@ def _ending_like(name: str, origin: Origin) -> str:
 # Frames that wait in a temporary file.
 
 
-def frame_bytes(frame: pl.DataFrame) -> bytes:
-    """As `FrameShelf.put` takes it."""
+def packed_frame(frame: pl.DataFrame) -> bytes:
+    """Compress a frame into bytes, which a `BatchStore` can keep."""
     arrow = io.BytesIO()
     frame.write_ipc_stream(arrow, compression="lz4")
     return arrow.getvalue()
 
 
-class FrameShelf:
-    def __init__(self, shelf: Shelf | None = None) -> None:
-        self._shelf = shelf or Shelf()
-        self._waiting: list[Callable[[], Array]] = []
-
-    def put(self, packed: bytes) -> None:
-        self._waiting.append(self._shelf.put(np.frombuffer(packed, np.uint8)))
-
-    def frames(self) -> Iterator[pl.DataFrame]:
-        for read_back in self._waiting:
-            yield pl.read_ipc_stream(read_back().tobytes())
+def unpacked_frame(packed: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(packed)
 
 
 # Putting more rows in a new order than memory would hold.
@@ -340,14 +329,14 @@ _OUTPUT_ROWS = 20_000
 
 def in_order(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """By PLACE, which is dropped. The rows are dealt into piles on disk, and each pile is small enough to sort."""
-    shelf, pile_rows = Shelf(), 0
-    piles: defaultdict[int, FrameShelf] = defaultdict(lambda: FrameShelf(shelf))
+    spill_file, pile_rows = SpillFile(), 0
+    piles: defaultdict[int, BatchStore[bytes]] = defaultdict(lambda: BatchStore(spill_file=spill_file))
     for batch in _batches(frames):
         pile_rows = pile_rows or max(int(batch.height * _BATCH_BYTES / batch.estimated_size()), 1)
         for (pile,), rows in batch.group_by(pl.col(PLACE).alias("pile") // pile_rows):
-            piles[int(pile)].put(frame_bytes(rows))
+            piles[int(pile)].add(packed_frame(rows))
     for pile in sorted(piles):
-        yield from pl.concat(piles[pile].frames()).sort(PLACE).drop(PLACE).iter_slices(_OUTPUT_ROWS)
+        yield from pl.concat(map(unpacked_frame, piles[pile])).sort(PLACE).drop(PLACE).iter_slices(_OUTPUT_ROWS)
 
 
 def _batches(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,20 +19,50 @@ from edcli.options import KernelName, LearnerName, LossName, MethodName, Transfo
 from edcli.solver.design import DesignBlock, Pieces
 from edcli.solver.losses import Target
 from edcli.solver.newton import Solution
+from edcli.sql import Query, Sql
+from edcli.stored import Count, Stored, require
 from edcli.text import quoted
 
 
-class Function(Protocol):
-    """Both methods take a matrix of shape (features, rows)."""
+class Function(Stored, frozen=True, eq=False):
+    """A fitted function of the features. Each kind of model is a subclass, with a `tag` that names it in the file.
+
+    Its sums run in a fixed order, so that a row scores the same alone as in a batch.
+    """
 
     def score(self, matrix: Array) -> Array:
-        """Shape (rows,)."""
+        """Score a matrix of shape (features, rows)."""
+        raise NotImplementedError
 
-    def contributions(self, matrix: Array) -> Contributions: ...
+    def contributions(self, matrix: Array) -> Contributions:
+        """Split each row's score into a base and a contribution from each feature."""
+        raise NotImplementedError
+
+    def sql(self, query: Query) -> Sql:
+        """Write what `score` does as SQL."""
+        raise NotImplementedError
+
+    def check(self, features: Sequence[Feature]) -> None:
+        """Refuse a loaded function that is not whole, or that disagrees with the model's features."""
+
+    def extra_columns(self, matrix: Array) -> dict[str, Array]:
+        """Work out any columns of its own that `predict` adds."""
+        return {}
+
+    def extra_columns_sql(self, query: Query) -> dict[str, Sql]:
+        return {}
+
+    def trend(self, feature: int) -> int:
+        """Give 1 if the score is sure never to fall as a feature grows, -1 if it never rises, and otherwise 0."""
+        return 0
 
 
-@dataclass(frozen=True)
-class Constant:
+def check_coefficients(*arrays: Array) -> None:
+    # The limit is far past any that training gives, and small enough that no sum of products overflows.
+    require(all((np.abs(array) <= 1e100).all() for array in arrays), "a coefficient is out of range")
+
+
+class Constant(Function, frozen=True, tag="constant"):
     value: float
 
     def score(self, matrix: Array) -> Array:
@@ -40,6 +70,9 @@ class Constant:
 
     def contributions(self, matrix: Array) -> Contributions:
         return Contributions(self.value, np.zeros(matrix.shape))
+
+    def sql(self, query: Query) -> Sql:
+        return query.named(self.value)
 
 
 @dataclass(frozen=True)
@@ -64,12 +97,6 @@ class Monotone:
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
 
-    def __post_init__(self) -> None:
-        if both := [name for name in self.increasing if name in self.decreasing]:
-            raise UsageError(
-                f"{quoted(both[0])} is in both --increasing and --decreasing. Keep one, or leave it out with --ignore."
-            )
-
     def __bool__(self) -> bool:
         return bool(self.increasing or self.decreasing)
 
@@ -82,8 +109,7 @@ class Monotone:
         return (name in self.increasing) - (name in self.decreasing)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Stored, frozen=True, kw_only=True):
     """None leaves the choice open."""
 
     method: MethodName | None = None
@@ -94,11 +120,12 @@ class Settings:
     transform: Transform = "rank"
     kernel: KernelName | None = None
     kernel_width: float | None = None
-    cv: int = 5
-    seed: int = 0
+    cv: Count = 5
+    seed: Count = 0
     group: str | None = None
     time: str | None = None
-    monotone: Monotone = Monotone()
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for flag, number in (("--lambda", self.penalty), ("--kernel-width", self.kernel_width)):
@@ -110,18 +137,14 @@ class Settings:
             raise UsageError("--seed must be a whole number from 0 to 2147483647.")
         if self.loss and self.method in ("regression", "two-stage"):
             raise UsageError(f"--loss belongs to --method surrogate; --method {self.method} has its own.")
-        if self.learner == "scorecard" and (self.loss or self.method in ("surrogate", "regression")):
-            flag = "--loss" if self.loss else f"--method {self.method}"
-            raise UsageError(f"{flag}: a scorecard's points stand for odds, so it takes only --method two-stage.")
+        if both := [name for name in self.increasing if name in self.decreasing]:
+            raise UsageError(
+                f"{quoted(both[0])} is in both --increasing and --decreasing. Keep one, or leave it out with --ignore."
+            )
 
     @property
-    def open_methods(self) -> list[MethodName]:
-        """The methods that these settings allow, the usual favourite first."""
-        if self.method is not None and self.method != "auto":
-            return [self.method]
-        if self.learner == "scorecard":
-            return ["two-stage"]
-        return ["surrogate"] if self.loss else ["two-stage", "surrogate", "regression"]
+    def monotone(self) -> Monotone:
+        return Monotone(self.increasing, self.decreasing)
 
 
 # A task on all the rows of a table, where these lie on a cluster and only a sample is at hand.
@@ -140,6 +163,9 @@ class FarTask(Protocol):
 
 # The score of a task with one side only. It is well past every loss's margin.
 _SURE_SCORE = 3.0
+
+# Past this many rows, a boosted candidate has to be likely to win to be worth its time.
+MANY_ROWS = 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,18 +209,60 @@ class FittedFunction:
     function: Function
     penalty: float | None = None
     solution: Solution | None = None  # Where the solver found the function.
+    is_rounded: bool = False  # If so, the function lies a little off that solution.
 
 
-class Learner(ABC):
+class Learner:
+    """Fits one kind of function to any task. The class attributes are all that training needs to know about it."""
+
+    name: ClassVar[str]  # As --learner takes it.
+    words: ClassVar[str]  # As a sentence names it.
+    function_type: ClassVar[type[Function]]
+    methods: ClassVar[tuple[MethodName, ...]] = (
+        "two-stage",
+        "surrogate",
+        "regression",
+    )  # The usual favourite is first.
     patience = 2  # A path ends after so many steps without a lower held-out loss.
 
-    @abstractmethod
+    is_linear_in_encoding = False  # If so, it takes --transform, --lambda and --no-intercept.
+    takes_kernel = False
+    takes_date_parts = True
+    can_be_monotone = True
+    is_only_on_request = False
+    needs_validation = False  # If so, the automatic choice passes it over under --cv 0.
+    stops_early = False  # If so, it has no default tuning, and rows are held out for it even under --cv 0.
+    uses_lightgbm = False
+    holds_its_rows = False  # If it holds them in memory, it learns from a sample of a large table.
+    reaches_far_rows = False  # If so, on a cluster it learns from all the rows, and not from a sample.
+    is_slow = False  # If so, it is validated on the smallest sample.
+    longest_side_to_compete = math.inf  # With more rows or features, it is used only when asked for.
+
+    @classmethod
+    def create(cls, settings: Settings, is_alone: bool) -> Learner:
+        """Set the learner up. It `is_alone` if no other competes. A library that cannot load raises `DataError`."""
+        raise NotImplementedError
+
+    @classmethod
+    def check_settings(cls, settings: Settings) -> None:
+        """Refuse settings that it cannot honour, where it is the learner that was asked for."""
+
+    @classmethod
+    def check_actions(cls, is_experiment: bool, have_one_event: bool = True) -> None:
+        """Refuse actions that it cannot serve, where it is the learner that was asked for."""
+
+    @classmethod
+    def is_worth_trying(cls, method: str, rows: int, likely_method: str) -> bool:
+        """Tell the automatic choice whether to try it with a method. `likely_method` suits a flexible learner."""
+        return True
+
     def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
         """From the simplest function on. `held_out` is a matrix of shape (features, rows)."""
+        raise NotImplementedError
 
-    @abstractmethod
     def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
         """With no tuning, nothing was validated."""
+        raise NotImplementedError
 
     def fit_far(self, task: Task, far: FarTask, tuning: Tuning | None) -> FittedFunction:
         """`task` is on a sample of the rows of `far`. For most learners that has to do."""

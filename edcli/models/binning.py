@@ -1,24 +1,29 @@
 """The finest bins that a scorecard may join, and the best way to join those of one column."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from edcli import sql
 from edcli.arrays import Array, as_copies, at_most, rising_pools, tally, weighted_median
-from edcli.features.bands import roundest_day, roundest_number, spans_to_cut
-from edcli.features.kinds import FIRST_LEVEL, MISSING, Feature, category_codes
+from edcli.features.bands import band_labels, boundary_above, spans_to_cut
+from edcli.features.kinds import FIRST_LEVEL, MISSING, Feature, NumberFeature, category_codes
 from edcli.features.store import FeatureStore
 from edcli.models.base import Task
+from edcli.sql import Query, Sql
+from edcli.stored import Count, Counts, Floats, Stored, are_indices
 
 
-@dataclass(frozen=True, eq=False)
-class NumberBins:
+class NumberBins(Stored, frozen=True, eq=False, tag="number"):
     """Each bin but the first starts at a cut. Gaps get the number after the last."""
 
-    feature: int
-    cuts: Array  # In the column's own units.
+    feature: Count
+    cuts: Floats  # In the column's own units.
     offset: float
 
     @property
@@ -34,12 +39,32 @@ class NumberBins:
         values = matrix[self.feature]
         return np.where(np.isnan(values), self.count, self.matrix_cuts.searchsorted(values, "right"))
 
+    def sql(self, query: Query, points: list[Sql], if_missing: Sql) -> Sql:
+        """Look up the points of each row's bin."""
+        value, last_of_bins = query.feature(self.feature), np.nextafter(self.matrix_cuts, np.float32(-np.inf)).tolist()
+        bands = [(value < boundary_above(last), each) for last, each in zip(last_of_bins, points, strict=False)]
+        return sql.case([(value.is_null(), if_missing), *bands], points[-1])
 
-@dataclass(frozen=True, eq=False)
-class LevelBins:
-    feature: int
-    codes: tuple[Array, ...]  # Those that each bin lists.
-    bin_of_others: int  # It takes the rare and the unseen levels too.
+    def rules(self, feature: Feature) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Describe each bin, by a label for people and by keys for JSON."""
+        cuts = self.cuts.tolist()
+        ends = [None, *map(feature.json_of, cuts), None]
+        for label, low, high in zip(band_labels(list(map(feature.text_of, cuts))), ends, ends[1:], strict=False):
+            yield label, {"from": low, "below": high}
+
+    def fits(self, feature: Feature) -> bool:
+        are_in_order = np.isfinite(self.matrix_cuts).all() and (np.diff(self.matrix_cuts) > 0).all()
+        return feature.is_ordered and self.offset == feature.offset and bool(are_in_order)
+
+    def joined(self, group: Array) -> NumberBins:
+        """Join bins, where `group` holds the new bin of each."""
+        return self.replace(cuts=self.cuts[np.diff(group) != 0])
+
+
+class LevelBins(Stored, frozen=True, eq=False, tag="levels"):
+    feature: Count
+    codes: tuple[Counts, ...]  # Those that each bin lists.
+    bin_of_others: Count  # It takes the rare and the unseen levels too.
 
     @property
     def count(self) -> int:
@@ -57,6 +82,28 @@ class LevelBins:
     def of(self, matrix: Array) -> Array:
         return np.asarray(self._bin_by_code.take(category_codes(matrix[self.feature]), mode="clip"))
 
+    def sql(self, query: Query, points: list[Sql], if_missing: Sql) -> Sql:
+        value, bins = query.feature(self.feature), zip(self.codes, points, strict=True)
+        listed = [(value.is_in(map(sql.whole, codes)), each) for codes, each in bins if len(codes)]
+        return sql.case([(value.equals(sql.whole(MISSING)), if_missing), *listed], points[self.bin_of_others])
+
+    def rules(self, feature: Feature) -> Iterator[tuple[str, dict[str, Any]]]:
+        for number, codes in enumerate(self.codes):
+            levels, has_others = list(map(feature.level_of, codes.tolist())), number == self.bin_of_others
+            # The quotes keep a level with a comma in one piece.
+            listed = [f"'{level}'" for level in levels] + ["any other"] * has_others
+            yield ", ".join(listed), {"levels": levels, "others": has_others}
+
+    def fits(self, feature: Feature) -> bool:
+        codes = np.concatenate([np.empty(0), *self.codes])
+        are_levels = are_indices(codes - FIRST_LEVEL, len(feature.levels)) and len(np.unique(codes)) == len(codes)
+        return not feature.is_ordered and are_levels and self.bin_of_others < self.count
+
+    def joined(self, group: Array) -> LevelBins:
+        members = [np.flatnonzero(group == number) for number in range(group.max() + 1)]
+        codes = tuple(np.sort(np.concatenate([self.codes[each] for each in fine])) for fine in members)
+        return LevelBins(self.feature, codes, int(group[self.bin_of_others]))
+
 
 Bins = NumberBins | LevelBins
 
@@ -73,20 +120,11 @@ class FineBins:
     usual_bin: int  # That of the median, or of the rare levels. Gaps count as in it, unless they get their own points.
     direction: int
 
-    def joined(self, group: Array) -> Bins:
-        """`group` has the new bin of each fine one."""
-        bins = self.bins
-        if isinstance(bins, NumberBins):
-            return NumberBins(bins.feature, bins.cuts[np.diff(group) != 0], bins.offset)
-        members = [np.flatnonzero(group == number) for number in range(group.max() + 1)]
-        codes = tuple(np.sort(np.concatenate([bins.codes[each] for each in fine])) for fine in members)
-        return LevelBins(bins.feature, codes, int(group[bins.bin_of_others]))
-
 
 def fine_bins(
     place: int, feature: Feature, values: Array, copies: Array, least_rows: float, direction: int
 ) -> FineBins:
-    if feature.kind == "category":
+    if not isinstance(feature, NumberFeature):
         mass = np.bincount(category_codes(values), copies, feature.code_count)
         mass[:FIRST_LEVEL] = 0
         commonest = np.argsort(-mass, kind="stable")[:_MOST_LEVELS]
@@ -94,10 +132,9 @@ def fine_bins(
         return FineBins(LevelBins(place, (np.empty(0, np.int64), *common[:, None]), bin_of_others=0), 0, 0)
     is_present = ~np.isnan(values)
     distinct, mass = tally(values[is_present], copies[is_present])
-    roundest = roundest_day if feature.kind == "date" else roundest_number
     cuts = np.array(
         [
-            roundest(feature.own_units(distinct[low]), feature.own_units(distinct[high]))
+            feature.roundest(feature.own_units(distinct[low]), feature.own_units(distinct[high]))
             for low, high in spans_to_cut(distinct, mass, _SHARES)
         ]
     )

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from types import ModuleType
@@ -14,7 +14,7 @@ from edcli import parallel
 from edcli.arrays import Array, weighted_median
 from edcli.errors import DataError
 from edcli.features.encoder import CategorySlots, encoding_sample, learn_slots
-from edcli.models.base import FittedFunction, Learner, Monotone, PathStep, Task, Tuning
+from edcli.models.base import MANY_ROWS, FittedFunction, Learner, Monotone, PathStep, Settings, Task, Tuning
 from edcli.models.forest import Forest
 from edcli.models.trees import Splits, Trees
 
@@ -74,10 +74,23 @@ def _import_lightgbm() -> ModuleType:
 class BoostLearner(Learner):
     seed: int
     monotone: Monotone
-    patience = 4
 
-    def __post_init__(self) -> None:
+    name = "boost"
+    words = "boosted trees"
+    function_type = Forest
+    patience = 4
+    stops_early = True
+    uses_lightgbm = True
+    holds_its_rows = True
+
+    @classmethod
+    def create(cls, settings: Settings, is_alone: bool) -> Learner:
         _import_lightgbm()
+        return cls(settings.seed, settings.monotone)
+
+    @classmethod
+    def is_worth_trying(cls, method: str, rows: int, likely_method: str) -> bool:
+        return rows <= MANY_ROWS if method == "surrogate" else method in ("two-stage", likely_method)
 
     def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
         boosting = _Boosting(task, self.seed, self.monotone)
@@ -92,7 +105,7 @@ class BoostLearner(Learner):
             yield PathStep(scores, partial(boosting.forest, [booster], rounds))
 
     def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
-        assert tuning, "The registry says that this learner stops early."
+        assert tuning, "This learner stops early, so it is always validated."
         rows = len(task.store)
         # More rows than a fold had bear more trees.
         growth = min(2.0, rows / max(tuning.training_rows, 1)) ** 0.5
@@ -204,8 +217,8 @@ class _Boosting:
     def forest(self, boosters: list[Any], rounds: int) -> Forest:
         """The mean of the boosters' first rounds."""
         texts = [booster.model_to_string(num_iteration=rounds) for booster in boosters] if rounds else []
-        trees = mean_of_boosters(texts, self._categories, self._medians)
-        return Forest(self.base, made_monotone(trees, self._directions) if self._directions.any() else trees)
+        forest = mean_of_boosters(self.base, texts, self._categories, self._medians)
+        return made_monotone(forest, self._directions) if self._directions.any() else forest
 
 
 def _rounded(number: float) -> float:
@@ -237,7 +250,7 @@ class _Split(NamedTuple):
     missing_left: bool
 
 
-def mean_of_boosters(texts: list[str], categories: tuple[CategorySlots, ...], medians: Array) -> Trees:
+def mean_of_boosters(base: float, texts: list[str], categories: tuple[CategorySlots, ...], medians: Array) -> Forest:
     """`medians` has each feature's, of shape (features,)."""
     collector = _TreeCollector(medians)
     for text in texts:
@@ -245,7 +258,8 @@ def mean_of_boosters(texts: list[str], categories: tuple[CategorySlots, ...], me
             lines = (line.partition("=") for line in section.splitlines())
             collector.add_tree({key: values.split() for key, _, values in lines})
     splits = collector.splits
-    return Trees(
+    return Forest(
+        base=base,
         leaf_counts=np.array(collector.leaf_counts, np.int64),
         leaf_values=np.array(collector.leaf_values) / max(len(texts), 1),
         leaf_rows=np.array(collector.leaf_rows, np.int64),
@@ -315,14 +329,14 @@ _Reach = dict[int, int]
 _GAP, _EVERYTHING = 1, -1
 
 
-def made_monotone(trees: Trees, directions: Array) -> Trees:
+def made_monotone(trees: Forest, directions: Array) -> Forest:
     """`directions` has 1, -1 or 0 for each feature."""
     values = trees.leaf_values.copy()
     for leaves, splits in trees.spans():
         if directions[trees.splits.feature[splits]].any():
             pairs = list(_ordered_leaves(trees, splits, directions))
             values[leaves] = _in_order(values[leaves].tolist(), pairs)
-    return replace(trees, leaf_values=values)
+    return trees.replace(leaf_values=values)
 
 
 def _ordered_leaves(trees: Trees, splits: range, directions: Array) -> Iterator[tuple[int, int]]:

@@ -2,24 +2,27 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
-from edcli.costs.spec import no_prices
-from edcli.data.examples import Batch
+from edcli.costs.spec import DEFAULT_ACTION
 from edcli.errors import DataError, EdcliError
 from edcli.io.sources import FileRecord, open_source, reading_errors, source_name
-from edcli.models.consistency import check_consistency
-from edcli.models.format1 import Json, migrate
-from edcli.models.model import FittedModel
-from edcli.models.restoring import restore
-from edcli.models.schema import VERSION, StoredModel
-from edcli.models.storing import store
+from edcli.models.base import Constant, Function
+from edcli.models.format1 import Json, from_format_1
+from edcli.models.model import FittedAction, FittedModel
+from edcli.models.registry import SharedFunction
+from edcli.stored import from_json, require, to_json
 from edcli.version import __version__
 
 FORMAT = "edcli-model"
+# Once a format has been released, a change to any stored class takes a new version and a migration.
+VERSION = 2
+# For each old format, this is the way to the next one.
+MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: from_format_1}
 MAX_BYTES = 256_000_000
 _HEAD_KEYS = ("format", "format_version", "edcli_version", "checksum")
 _COMPACT = (",", ":")
@@ -54,7 +57,7 @@ def checksum(document: Json) -> str:
 def model_bytes(model: FittedModel) -> bytes:
     """The file's content, with a line for each of the top keys."""
     head = {"format": FORMAT, "format_version": VERSION, "edcli_version": __version__}
-    body = msgspec.to_builtins(store(model))
+    body = to_json(_as_stored(model))
     document = head | {"checksum": checksum(head | body)} | body
     lines = [f'"{key}":{json.dumps(value, separators=_COMPACT)}' for key, value in document.items()]
     data = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
@@ -92,17 +95,56 @@ def parse_model_file(content: bytes, path: str) -> ModelFile:
     if not _has_true_checksum(document):
         raise _damaged(name, "its checksum does not match")
     try:
-        body = migrate({key: value for key, value in document.items() if key not in _HEAD_KEYS}, version)
+        body = {key: value for key, value in document.items() if key not in _HEAD_KEYS}
+        for old_version in range(version, VERSION):
+            body = MIGRATIONS[old_version](body)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise _damaged(name, f"it does not have the parts of format {version}") from None
     try:
         with np.errstate(all="ignore"):
-            model = restore(msgspec.convert(body, StoredModel))
-            check_consistency(model)
-            _check_scores_are_finite(model)
+            model = _as_working(from_json(body, FittedModel))
+            model.check()
     except (msgspec.ValidationError, ValueError, EdcliError) as error:
         raise _damaged(name, f"its parts do not fit together ({str(error).rstrip('.')})") from None
     return ModelFile(path, content, model)
+
+
+def _as_stored(model: FittedModel) -> FittedModel:
+    """Take out what the file holds only once: the functions that actions share, and the costs' copy of the name."""
+    numbers: dict[Function, int] = {}
+
+    def once(function: Function) -> Function:
+        if function in numbers:
+            return SharedFunction(numbers[function])
+        if not isinstance(function, Constant):
+            numbers[function] = len(numbers)
+        return function
+
+    def stored(action: FittedAction) -> FittedAction:
+        costs = action.costs.replace(action=DEFAULT_ACTION, is_caused=False)
+        return action.replace(costs=costs, scorer=action.scorer.with_functions(once))
+
+    return model.replace(actions=tuple(map(stored, model.actions)))
+
+
+def _as_working(model: FittedModel) -> FittedModel:
+    """Undo `_as_stored`, and give each feature the class of its kind."""
+    functions: list[Function] = []
+
+    def resolved(function: Function) -> Function:
+        if isinstance(function, SharedFunction):
+            require(function.number < len(functions), "a shared function is not there")
+            return functions[function.number]
+        if not isinstance(function, Constant):
+            functions.append(function)
+        return function
+
+    def working(action: FittedAction) -> FittedAction:
+        costs = action.costs.replace(action=action.name, is_caused=model.treatment is not None)
+        return action.replace(costs=costs, scorer=action.scorer.with_functions(resolved))
+
+    features = tuple(feature.of_own_class() for feature in model.features)
+    return model.replace(features=features, actions=tuple(map(working, model.actions)))
 
 
 def _read_bytes(path: str) -> bytes:
@@ -136,14 +178,6 @@ def _has_true_checksum(document: Json) -> bool:
         return document.get("checksum") == checksum(document)
     except (ValueError, RecursionError):
         return False
-
-
-def _check_scores_are_finite(model: FittedModel) -> None:
-    """On a row of gaps and a row of ones. Numbers that are each finite can still overflow together."""
-    matrix = np.tile(np.array([np.nan, 1], np.float32), (len(model.features), 1))
-    batch = Batch(matrix, no_prices(2))
-    if not all(np.isfinite(action.scorer.scores(batch).score).all() for action in model.actions):
-        raise ValueError("its scores are not finite")
 
 
 def _foreign(name: str) -> DataError:

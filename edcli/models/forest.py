@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +20,7 @@ _TREES_AT_ONCE = 512
 _SAVED_ON_SCORE, _SAVED_ON_MOVES = 10e-9, 30e-9
 
 
-@dataclass(frozen=True, eq=False)
-class Forest:
-    base: float
-    trees: Trees
-
+class Forest(Trees, frozen=True, tag="forest"):
     def score(self, matrix: Array) -> Array:
         if binned := self._compiled_for(matrix, _SAVED_ON_SCORE):
             return self.base + binned.sums(matrix, self._leaf_values)
@@ -57,34 +52,34 @@ class Forest:
         return Contributions(typical_score, by_feature)
 
     def _compiled_for(self, matrix: Array, saved_seconds: float) -> BinnedForest | None:
-        pays = matrix.dtype == np.float32 and jit.pays(saved_seconds * len(self.trees) * matrix.shape[1])
+        pays = matrix.dtype == np.float32 and jit.pays(saved_seconds * self.count * matrix.shape[1])
         return self._binned if pays and self._binned.fits_in_bytes else None
 
     @cached_property
     def _binned(self) -> BinnedForest:
         from edcli.models.compiled_trees import BinnedForest
 
-        return BinnedForest(self.trees)
+        return BinnedForest(self)
 
     @cached_property
     def _finders(self) -> list[LeafFinder]:
-        starts = range(0, len(self.trees), _TREES_AT_ONCE)
-        return [LeafFinder(self.trees, slice(start, min(start + _TREES_AT_ONCE, len(self.trees)))) for start in starts]
+        starts = range(0, self.count, _TREES_AT_ONCE)
+        return [LeafFinder(self, slice(start, min(start + _TREES_AT_ONCE, self.count))) for start in starts]
 
     @cached_property
     def _leaf_values(self) -> Array:
         """Shape (trees, MAX_LEAVES)."""
-        values = self.trees.by_tree(self.trees.leaf_values)
+        values = self.by_tree(self.leaf_values)
         return _exactly_summable(values, largest_sum=np.abs(values).max(axis=1).sum())
 
     @cached_property
     def _means(self) -> _LeafMeans:
-        return _LeafMeans(self.trees)
+        return _LeafMeans(self)
 
     @cached_property
     def _moves(self) -> Array:
         """Shape (splits, 2): by how much each split moves a row that goes left, and one that goes right."""
-        splits, means = self.trees.splits, self._means
+        splits, means = self.splits, self._means
         after = np.column_stack([means.between(splits.first, splits.middle), means.between(splits.middle, splits.end)])
         moves = after - means.between(splits.first, splits.end)[:, None]
         return _exactly_summable(moves, largest_sum=np.abs(moves).max(axis=1).sum())
@@ -93,12 +88,12 @@ class Forest:
         """What each feature adds on the way to each leaf: sparse, of shape (trees × MAX_LEAVES, features)."""
         from scipy.sparse import csr_array
 
-        splits, numbers = self.trees.splits, np.arange(MAX_LEAVES)
+        splits, numbers = self.splits, np.arange(MAX_LEAVES)
         is_below_split = (splits.first[:, None] <= numbers) & (numbers < splits.end[:, None])
         split, leaf = np.nonzero(is_below_split)
         moves = self._moves[split, (leaf >= splits.middle[split]).astype(int)]
-        leaf_places = self.trees.tree_of_split[split] * MAX_LEAVES + leaf
-        return csr_array((moves, (leaf_places, splits.feature[split])), (len(self.trees) * MAX_LEAVES, features))
+        leaf_places = self.tree_of_split[split] * MAX_LEAVES + leaf
+        return csr_array((moves, (leaf_places, splits.feature[split])), (self.count * MAX_LEAVES, features))
 
 
 def _exactly_summable(terms: Array, largest_sum: float) -> Array:

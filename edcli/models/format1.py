@@ -1,30 +1,34 @@
-"""From each old format to the next, on plain JSON values.
+"""Models of format 1: the migration of their files, and the ways in which they still score as release 0.1.0 did.
 
-A migration uses nothing from the rest of edcli. Where it writes a number, that is what the old release took for
-granted, and must not follow today's default.
+The migration works on plain JSON values, and uses nothing from the rest of edcli. Where it writes a number, that is
+what the old release took for granted, and must not follow today's default.
 """
+
+from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from edcli.costs.expression import parse
+from edcli.costs.spec import CostMatrix, Costs
+from edcli.data.examples import ModelInput
+from edcli.features.kinds import Feature
+from edcli.models.registry import AnyFunction
+from edcli.models.scorers import Amount, Average, GainMap, Scorer, SqlPrices, SqlScores, TwoStage
+from edcli.models.scores import Contributions, Scores
+from edcli.sql import Query
+from edcli.text import quoted
 
 Json = dict[str, Any]
-
-
-def migrate(body: Json, version: int) -> Json:
-    """A model of any format, in the newest. A part that is missing or of the wrong type raises a built-in error."""
-    while version in MIGRATIONS:
-        body = MIGRATIONS[version](body)
-        version += 1
-    return body
 
 
 def _renamed(part: Json, **new_names: str) -> Json:
     return {new_names.get(key, key): value for key, value in part.items()}
 
 
-def _from_format_1(body: Json) -> Json:
+def from_format_1(body: Json) -> Json:
     costs, training = body["costs"], body["training"]
     *feature_histograms, score_histogram = (
         {"edges": histogram["edges"], "counts": histogram["counts"]} for histogram in body["histograms"]
@@ -84,14 +88,15 @@ def _scorer_of_format_1(scorer: Json, code_counts: list[int]) -> Json:
 
     match scorer["type"]:
         case "surrogate":
-            return with_function(scorer) | {"stakes": None, "possible": None}
+            return with_function(scorer) | {"type": "surrogate-1"}
         case "regression":
-            return scorer | {"gain": with_function(scorer["gain"]), "possible": None}
+            return scorer | {"gain": with_function(scorer["gain"]), "type": "regression-1"}
         case "twostage":
             amounts = {key: with_function(scorer[key]) for key in ("if_positive", "if_negative")}
             return with_function(scorer, "log_odds") | amounts | {"type": "two-stage"}
         case "average":
-            return scorer | {"members": [_scorer_of_format_1(member, code_counts) for member in scorer["members"]]}
+            members = [_scorer_of_format_1(member, code_counts) for member in scorer["members"]]
+            return scorer | {"members": members, "type": "average-1"}
     return scorer
 
 
@@ -116,5 +121,87 @@ def _function_of_format_1(function: Json, code_counts: list[int]) -> Json:
     return function
 
 
-# For each old format, the way to the next one.
-MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: _from_format_1}
+class Format1Surrogate(Scorer, frozen=True, tag="surrogate-1"):
+    """A surrogate that maps its score straight to money, and looks at no price."""
+
+    function: AnyFunction
+    gain_map: GainMap
+
+    method: ClassVar[str] = "surrogate"
+
+    @property
+    def uses_prices(self) -> bool:
+        return False
+
+    def scores(self, batch: ModelInput) -> Scores:
+        score = self.function.score(batch.matrix)
+        return Scores(score, self.gain_map(score))
+
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
+        return self.function.contributions(batch.matrix)
+
+    def gain_contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
+        return self.function.contributions(batch.matrix).through(self.gain_map)
+
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        score = query.value_of(self.function)
+        return SqlScores(score, self.gain_map.sql(query, score))
+
+    def check(self, features: Sequence[Feature]) -> None:
+        super().check(features)
+        self.gain_map.check()
+
+    def price_warning(self, costs: Costs, unlearned_columns: list[str], has_new_costs: bool) -> str | None:
+        return _outdated(
+            "does not look at each row's own costs, so its expected gains, --top and --budget can be far off"
+        )
+
+
+class Format1Regression(Scorer, frozen=True, tag="regression-1"):
+    """A regression on the whole gain, which sees a price only through the features."""
+
+    gain: Amount
+
+    method: ClassVar[str] = "regression"
+
+    @property
+    def uses_prices(self) -> bool:
+        return False
+
+    def scores(self, batch: ModelInput) -> Scores:
+        return Scores.in_money(self.gain.score(batch))
+
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
+        return self.gain.contributions(batch)
+
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        return SqlScores.in_money(query, self.gain.sql(query))
+
+    def price_warning(self, costs: Costs, unlearned_columns: list[str], has_new_costs: bool) -> str | None:
+        if unlearned_columns:
+            return _outdated(
+                f"takes {quoted(unlearned_columns[0])} to be what it was in training, whatever the file says"
+            )
+        if has_new_costs and parse(costs.gamma or "0").columns:
+            return _outdated("learned its old gamma only roughly, so it cannot take that out for a new one")
+        return None
+
+
+class Format1Average(Average, frozen=True, tag="average-1"):
+    members: tuple[Format1Regression | TwoStage, ...]  # type: ignore[assignment]
+
+    @property
+    def uses_prices(self) -> bool:
+        return any(member.uses_prices for member in self.members)
+
+    def price_warning(self, costs: Costs, unlearned_columns: list[str], has_new_costs: bool) -> str | None:
+        warnings = (member.price_warning(costs, unlearned_columns, has_new_costs) for member in self.members)
+        return next(filter(None, warnings), None)
+
+
+Format1Scorer = Format1Surrogate | Format1Regression | Format1Average
+
+
+def _outdated(fault: str) -> str:
+    """Word what such a model gets wrong, where that cannot be put right without changing its decisions."""
+    return f"This model is from edcli 0.1.0, and {fault}. Fit it again."

@@ -1,23 +1,32 @@
 """Kernels, and a fitted sum of them."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta, field
 
 from edcli.arrays import Array, at_most
+from edcli.errors import UsageError
 from edcli.features.encoder import Encoder, learn_encoder
-from edcli.models.base import Learner, Task
+from edcli.features.kinds import Feature
+from edcli.models.base import Function, Learner, Settings, Task, check_coefficients
 from edcli.models.linear import PENALTIES, Basis, LinearLearner
 from edcli.models.scores import Contributions
 from edcli.options import KernelName
 from edcli.solver.design import DesignBlock
+from edcli.sql import Query, Sql
+from edcli.stored import Floats, FloatTable, Positive, require
 
 # BLAS rounds by the shape of its input, so it always gets this many rows.
 _BLOCK_ROWS = 128
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     """exp(−d²/2σ²) or (1 + x·z/σ²)^degree, where σ is the width."""
 
     name: KernelName
@@ -43,13 +52,18 @@ class Kernel:
         return np.asarray((sums.clip(-1e10, 1e10) + 1) ** self.degree)
 
 
-@dataclass(frozen=True, eq=False)
-class KernelExpansion:
+class KernelExpansion(Function, frozen=True, tag="kernel"):
     encoder: Encoder
-    kernel: Kernel
-    landmarks: Array  # (landmarks, encoded columns)
-    coefficients: Array  # (landmarks,)
+    kernel_name: KernelName = field(name="kernel")
+    width: Positive
+    degree: Annotated[int, Meta(ge=1, le=10)] | None
+    landmarks: FloatTable  # (landmarks, encoded columns)
+    coefficients: Floats  # (landmarks,)
     intercept: float
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(self.kernel_name, self.width, self.degree)
 
     def score(self, matrix: Array) -> Array:
         points = self.encoder.dense_points(matrix)
@@ -84,6 +98,19 @@ class KernelExpansion:
     def _score_of_sums(self, sums: Array) -> Array:
         return np.asarray((self.kernel.of_sums(sums) * self.coefficients).sum(axis=1) + self.intercept)
 
+    def sql(self, query: Query) -> Sql:
+        raise UsageError(
+            "--sql: this model has a kernel machine, which holds training rows and has no form in SQL. "
+            "Fit it again with --learner linear, boost or scorecard."
+        )
+
+    def check(self, features: Sequence[Feature]) -> None:
+        self.encoder.check(features)
+        check_coefficients(self.coefficients, self.landmarks)
+        require((self.degree is not None) == (self.kernel_name == "polynomial"), "a kernel has the wrong degree")
+        shape = len(self.coefficients), len(self.encoder.typical)
+        require(self.landmarks.shape == shape, "the landmarks do not match the encoding")
+
 
 def _padded_blocks(points: Array) -> Array:
     padded = np.pad(points, ((0, -len(points) % _BLOCK_ROWS), (0, 0)))
@@ -110,6 +137,24 @@ class KernelLearner(LinearLearner):
     tries_widths: bool
     reach: float = _USUAL_REACH
 
+    name = "kernel"
+    words = "a kernel machine"
+    function_type = KernelExpansion
+    takes_kernel = True
+    can_be_monotone = False
+    needs_validation = True
+    reaches_far_rows = False
+    is_slow = True
+    longest_side_to_compete = 1_000
+
+    @classmethod
+    def create(cls, settings: Settings, is_alone: bool) -> Learner:
+        return cls(settings, tries_widths=is_alone)
+
+    @classmethod
+    def is_worth_trying(cls, method: str, rows: int, likely_method: str) -> bool:
+        return method == likely_method
+
     def variants(self) -> list[Learner]:
         if self.settings.kernel_width or self.settings.kernel == "polynomial" or not self.tries_widths:
             return [self]
@@ -132,7 +177,7 @@ class KernelLearner(LinearLearner):
             return DesignBlock.of(np.dot(similarities, whitening).astype(np.float32))
 
         def function_of(coefficients: Array) -> KernelExpansion:
-            return KernelExpansion(encoder, kernel, landmarks, whitening @ coefficients[:-1], float(coefficients[-1]))
+            return KernelExpansion(encoder, *kernel, landmarks, whitening @ coefficients[:-1], float(coefficients[-1]))
 
         return Basis(expand, function_of)
 

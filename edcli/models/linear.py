@@ -3,25 +3,41 @@
 Sums run in a fixed order, so a row scores the same alone as in a batch.
 """
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
+from edcli import sql
 from edcli.arrays import Array
 from edcli.features.encoder import Encoder, encoding_size, learn_encoder
+from edcli.features.kinds import Feature
 from edcli.features.store import FeatureStore
-from edcli.models.base import FarTask, FittedFunction, Function, Learner, PathStep, Settings, Task, Tuning
+from edcli.models.base import (
+    FarTask,
+    FittedFunction,
+    Function,
+    Learner,
+    PathStep,
+    Settings,
+    Task,
+    Tuning,
+    check_coefficients,
+)
 from edcli.models.scores import Contributions
 from edcli.solver.design import Design, DesignBlock
 from edcli.solver.newton import solve, solve_pieces
+from edcli.sql import Query, Sql
+from edcli.stored import Floats, require
 
 
-@dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(Function, frozen=True, tag="linear"):
     encoder: Encoder
-    coefficients: Array  # (encoded columns,)
+    coefficients: Floats  # (encoded columns,)
     intercept: float
 
     def score(self, matrix: Array) -> Array:
@@ -48,6 +64,22 @@ class Linear:
             yield category.feature, self.coefficients[start : start + category.width].take(category.slots(matrix))
             start += category.width
 
+    def sql(self, query: Query) -> Sql:
+        numbers = self.encoder.numbers_sql(query)
+        terms = [value * weight for value, weight in zip(numbers, self.coefficients.tolist(), strict=False) if weight]
+        start = len(numbers)
+        for category in self.encoder.categories:
+            of_others, *of_common = self.coefficients[start : start + category.width].tolist()
+            branches = zip(map(sql.whole, category.common_codes), of_common, strict=True)
+            terms.append(sql.case(branches, sql.number(of_others).cast("DOUBLE"), of=query.feature(category.feature)))
+            start += category.width
+        return query.total([sql.number(self.intercept), *terms])
+
+    def check(self, features: Sequence[Feature]) -> None:
+        self.encoder.check(features)
+        require(len(self.coefficients) == len(self.encoder.typical), "the coefficients do not match the encoding")
+        check_coefficients(self.coefficients)
+
 
 # The linear learner.
 
@@ -73,6 +105,16 @@ class Basis:
 @dataclass(frozen=True)
 class LinearLearner(Learner):
     settings: Settings
+
+    name = "linear"
+    words = "a linear model"
+    function_type: ClassVar[type[Function]] = Linear
+    is_linear_in_encoding = True
+    reaches_far_rows = True
+
+    @classmethod
+    def create(cls, settings: Settings, is_alone: bool) -> Learner:
+        return cls(settings)
 
     def basis(self, task: Task) -> Basis:
         return self._basis_of(learn_encoder(task.store, task.sampling_weight, self.settings.transform), task)

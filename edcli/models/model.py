@@ -1,55 +1,70 @@
 """Where a model's rows came from, so that a fit can be checked and repeated."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
+from msgspec import Meta
 
+from edcli import sql
 from edcli.arrays import Array
 from edcli.costs.expression import parse
-from edcli.costs.spec import CostMatrix, Costs, FixedPrices, Menu, Treatment
+from edcli.costs.spec import (
+    LARGEST_COST,
+    CostMatrix,
+    Costs,
+    FixedPrices,
+    Menu,
+    Treatment,
+    gain_if_negative,
+    gain_if_positive,
+    no_prices,
+)
 from edcli.data.duplicates import SeenRows
-from edcli.data.examples import Batch
+from edcli.data.examples import ModelInput
 from edcli.errors import DataError
 from edcli.features.drift import TrainingHistograms
-from edcli.features.kinds import Feature, IgnoredColumn, whole_columns
-from edcli.io.dialect import FileHabits
+from edcli.features.kinds import Feature, IgnoredColumn, check_features, new_feature, whole_columns
+from edcli.io.dialect import FileHabits, can_separate
 from edcli.io.sources import FileRecord
-from edcli.models.base import Recipe, Settings
+from edcli.models.base import Constant, Function, Recipe, Settings
+from edcli.models.format1 import Format1Scorer
 from edcli.models.reasons import Influence
-from edcli.models.scorecard import Card
-from edcli.models.scorers import (
-    Regression,
-    Scorer,
-    Surrogate,
-    TwoStage,
-    TwoStageMember,
-    has_two_stages,
-    looks_at_prices,
-    members_blind_to_prices,
-    members_of,
-)
+from edcli.models.registry import LEARNERS
+from edcli.models.scorecard import ODDS_SCALE, Card
+from edcli.models.scorers import Average, CausedGain, Member, Scorer, SqlPrices, SqlScores, TwoStage
 from edcli.models.scores import Scores, between_outcomes
+from edcli.options import DateOrder, LossName
 from edcli.solver.losses import LOSSES, Loss
-from edcli.text import quoted
+from edcli.sql import Query, Sql
+from edcli.stored import Count, Name, NotNegative, Positive, Share, Stored, require
+from edcli.text import LEVEL_RULES
 
 
-@dataclass(frozen=True)
-class Period:
-    """The span of the --time column."""
+class Period(Stored, frozen=True):
+    """The span of the --time column, and how that was read."""
 
-    column: Feature  # As it was read, though it need be none of the model's.
+    column: str
+    kind: Literal["number", "date"]
+    date_order: DateOrder | None
     first: str
     last: str
 
     @staticmethod
-    def of(column: Feature, times: Array) -> "Period":
-        return Period(column, column.text_of(float(times.min())), column.text_of(float(times.max())))
+    def of(column: Feature, times: Array) -> Period:
+        first, last = column.text_of(float(times.min())), column.text_of(float(times.max()))
+        return Period(column.name, "date" if column.moves_with_time else "number", column.date_order, first, last)
+
+    @property
+    def feature(self) -> Feature:
+        return new_feature(self.column, self.kind, date_order=self.date_order)
 
 
-@dataclass(frozen=True)
-class Provenance:
+class Provenance(Stored, frozen=True):
     files: tuple[FileRecord, ...]
     period: Period | None
     command: tuple[str, ...]  # Without the flags that change no model, such as -o.
@@ -59,42 +74,57 @@ class Provenance:
 # A fitted model: the features, and for each action its costs, its scorer and what is known of its training.
 
 
-@dataclass(frozen=True)
-class Ingredient:
+class Ingredient(Stored, frozen=True):
     """How one member of the scorer was made."""
 
-    recipe: Recipe
-    share: float
-    penalty: float | None
+    method: str
+    learner: str
+    loss: LossName | None
+    share: Share
+    penalty: Positive | None
+
+    @staticmethod
+    def of(recipe: Recipe, share: float, penalty: float | None) -> Ingredient:
+        return Ingredient(recipe.method, recipe.learner, recipe.loss, share, penalty)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.method, self.learner, self.loss)
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainingFacts:
+class TrainingFacts(Stored, frozen=True, kw_only=True):
     """Of one action."""
 
-    rows: int
-    sample_rows: int | None  # If some part learned from only so many of them.
-    mean_stake: float
+    rows: Count
+    mean_stake: Positive
     event: str  # What `probability` is the chance of, in words.
     ingredients: tuple[Ingredient, ...]
     objective: float | None
-    duality_gap: float | None
+    duality_gap: NotNegative | None
     usual_prices: CostMatrix[float]
     base_score: float
     influences: tuple[Influence, ...]
-    directions_hold: bool  # Over each feature's whole range. Format 1 has only overall trends.
+    directions_hold: bool  # Over each feature's whole range. If not, they are overall trends.
+    sample_rows: Count | None  # If some part learned from only so many of the rows.
     fixed_prices: FixedPrices
 
 
-@dataclass(frozen=True, eq=False)
-class FittedAction:
+# msgspec reads a field by its type, which therefore has to list every kind of scorer.
+if TYPE_CHECKING:
+    AnyScorer = Scorer
+else:
+    AnyScorer = Member | Average | Format1Scorer
+
+
+class FittedAction(Stored, frozen=True, eq=False):
     """One action against not acting."""
 
+    name: Name
     costs: Costs
-    scorer: Scorer
     training: TrainingFacts
+    scorer: AnyScorer
 
-    def scores(self, batch: Batch) -> Scores:
+    def scores(self, batch: ModelInput) -> Scores:
         scores = self.scorer.scores(batch)
         if self.regresses_on_known_outcomes:
             scores = between_outcomes(scores, batch.prices)
@@ -122,11 +152,11 @@ class FittedAction:
 
     @property
     def has_probability(self) -> bool:
-        return has_two_stages(self.scorer)
+        return "two-stage" in self.scorer.methods
 
     @property
     def uses_prices(self) -> bool:
-        return looks_at_prices(self.scorer) or self.regresses_on_known_outcomes
+        return self.scorer.uses_prices or self.regresses_on_known_outcomes
 
     @property
     def needs_prices(self) -> bool:
@@ -140,8 +170,7 @@ class FittedAction:
     @property
     def follows_prices(self) -> bool:
         """Whether it answers exactly to a price that it never saw in training."""
-        exact_kinds = TwoStageMember if self.costs.gamma is None else TwoStageMember | Regression
-        return all(isinstance(member, exact_kinds) for member in members_of(self.scorer))
+        return self.scorer.methods <= ({"two-stage"} if self.costs.gamma is None else {"two-stage", "regression"})
 
     @property
     def price_columns_not_features(self) -> list[str]:
@@ -150,24 +179,97 @@ class FittedAction:
 
     @cached_property
     def regresses_on_known_outcomes(self) -> bool:
-        has_regression = any(isinstance(member, Regression) for member in members_of(self.scorer))
-        has_prices = looks_at_prices(self.scorer) or not self.price_columns_not_features
-        return has_regression and has_prices and self.costs.label_fixes_gain
+        has_prices = self.scorer.uses_prices or not self.price_columns_not_features
+        return "regression" in self.scorer.methods and has_prices and self.costs.label_fixes_gain
+
+    def price_warning(self, has_new_costs: bool) -> str | None:
+        """Say how it may misjudge rows whose costs come from columns."""
+        if not self.costs.known_columns():
+            return None
+        return self.scorer.price_warning(self.costs, self.price_columns_not_features, has_new_costs)
+
+    def sql(self, query: Query) -> SqlScores:
+        """Write what `scores` does as SQL."""
+        cells = self._prices_sql(query)
+        prices = SqlPrices(cells, query.named(gain_if_positive(cells)), query.named(gain_if_negative(cells)))
+        scores = self.scorer.sql(query, prices)
+        return _between_outcomes_sql(query, scores, prices) if self.regresses_on_known_outcomes else scores
+
+    def _prices_sql(self, query: Query) -> CostMatrix[Sql]:
+        """A price that cannot be worked out is a fault, or is replaced, just as in `predict`."""
+        cells = self.costs.known_cells()
+        if not self.reads_prices:
+            return cells.map(lambda _: query.named(0.0))
+
+        def price(cell: str, usual: float) -> Sql:
+            value = query.named(parse(cell).sql(query))
+            if not parse(cell).columns:
+                return value
+            usable = query.named(sql.where(sql.call("ABS", value) < LARGEST_COST, value))
+            if self.needs_prices:
+                query.faults.append(usable.is_null())
+            return query.named(sql.call("COALESCE", usable, usual))
+
+        prices = cells.map_with(self.training.usual_prices, price)
+        if self.needs_prices and self.costs.form == "label":
+            query.faults.append((prices.tp <= 0) | (prices.tp >= 1))
+        return prices
+
+    def check(self, features: Sequence[Feature]) -> None:
+        """Refuse a loaded action whose scorer, costs and record of training disagree."""
+        facts, scorer, costs = self.training, self.scorer, self.costs
+        require(
+            [ingredient.recipe.method for ingredient in facts.ingredients]
+            == [member.method for member in scorer.components],
+            "the scorer does not match its recipes",
+        )
+        for recipe in (ingredient.recipe for ingredient in facts.ingredients):
+            require(recipe.learner in LEARNERS, "a learner is unknown")
+            require((recipe.loss is not None) == (recipe.method == "surrogate"), "a loss does not match its method")
+        shares = scorer.shares if isinstance(scorer, Average) else (1.0,)
+        require(
+            shares == tuple(ingredient.share for ingredient in facts.ingredients) and math.isclose(sum(shares), 1),
+            "the members' shares do not add up",
+        )
+        require(
+            sorted(influence.name for influence in facts.influences)
+            == sorted(feature.name for feature in whole_columns(features)),
+            "the importances do not match the features",
+        )
+        as_text, priced = costs.text_columns(), costs.columns_known_in_any_cell()
+        for name, value in facts.fixed_prices.columns.items():
+            require(
+                name in priced and isinstance(value, str) == (name in as_text),
+                "a fixed cost does not match the costs",
+            )
+        scorer.check(features)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FittedModel:
-    actions: tuple[FittedAction, ...]
-    otherwise: str | None  # As in Menu.
+def _between_outcomes_sql(query: Query, scores: SqlScores, prices: SqlPrices) -> SqlScores:
+    outcomes = prices.if_positive, prices.if_negative
+    possible = query.named(sql.clipped(scores.expected_gain, sql.least(*outcomes), sql.greatest(*outcomes)))
+    gain = query.named(sql.where((possible > 0).equals(scores.score > 0), possible, scores.expected_gain))
+    if scores.probability is None:
+        return SqlScores(scores.score, gain)
+    difference = prices.if_positive - prices.if_negative
+    implied = sql.clipped((gain - prices.if_negative) / sql.call("NULLIF", difference, 0), 0, 1)
+    return SqlScores(scores.score, gain, query.named(sql.where(difference.equals(0), scores.probability, implied)))
+
+
+class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
+    """The whole model file, but for the keys that `file.py` puts first."""
+
+    otherwise: Name | None  # As in Menu.
     treatment: Treatment | None
     settings: Settings
-    level_rule: int  # A key of LEVEL_RULES.
+    level_rule: Count  # A key of LEVEL_RULES.
     features: tuple[Feature, ...]
     ignored: tuple[IgnoredColumn, ...]
     habits: FileHabits
-    histograms: TrainingHistograms
-    seen_rows: SeenRows | None  # Format 1 has none, and no provenance.
     provenance: Provenance | None
+    seen_rows: SeenRows | None
+    histograms: TrainingHistograms
+    actions: Annotated[tuple[FittedAction, ...], Meta(min_length=1)]
 
     @cached_property
     def menu(self) -> Menu:
@@ -197,34 +299,49 @@ class FittedModel:
         return self.shows_probability and len({action.training.event for action in self.actions}) == 1
 
     @property
+    def main_function(self) -> Function:
+        """The function that ranks the rows by their probability. Without one, a constant stands in."""
+        return self.actions[0].scorer.main_function or Constant(0.0)
+
+    @property
     def card(self) -> Card | None:
-        """A scorecard's, which all its actions share."""
-        scorer = self.actions[0].scorer
-        return scorer.log_odds if isinstance(scorer, TwoStage) and isinstance(scorer.log_odds, Card) else None
+        """A scorecard's card for the probability, which all its actions share."""
+        return self.main_function if isinstance(self.main_function, Card) else None
 
     @property
     def shows_probability(self) -> bool:
         """In an experiment the event has no one chance, since each action changes it."""
         return not self.treatment and all(action.has_probability for action in self.actions)
 
+    def check(self) -> None:
+        """Refuse a loaded model whose parts disagree, by raising `ValueError` with the cause."""
+        require(self.level_rule in LEVEL_RULES, "its rule for matching levels is unknown")
+        self.menu.check()
+        check_features(self.features)
+        ordered = {feature.name for feature in self.columns if feature.is_ordered}
+        require(ordered.issuperset(self.settings.monotone.flags), "a monotone column is no number or date")
+        require(can_separate(self.habits.separator or ","), "its separator is no mark")
+        self.histograms.check(self.columns)
+        for action in self.actions:
+            action.check(self.features)
+            self._check_card(action)
+            misplaced = TwoStage if self.treatment else CausedGain
+            require(
+                not any(isinstance(each, misplaced) for each in action.scorer.components), "a scorer is out of place"
+            )
+        # Numbers that are each finite can still overflow together, so a row of missing values and one of 1s are tried.
+        batch = ModelInput(np.tile(np.array([np.nan, 1], np.float32), (len(self.features), 1)), no_prices(2))
+        scores = [action.scorer.scores(batch).score for action in self.actions]
+        require(np.isfinite(scores).all(), "its scores are not finite")
+
+    def _check_card(self, action: FittedAction) -> None:
+        card = self.card
+        require((card is not None) == (action.recipe.learner == "scorecard"), "a card does not match its learner")
+        if card:
+            require(action.scorer.main_function is card, "the actions' cards differ")
+            require((card.at_zero, card.per_point) == ODDS_SCALE, "the card's points are on another scale")
+
 
 def _common(names: Iterable[str]) -> str:
     distinct = set(names)
     return distinct.pop() if len(distinct) == 1 else "average"
-
-
-# What a model of format 1 gets wrong, where that cannot be put right without changing its decisions.
-
-
-def outdated_money(action: FittedAction, restates_gamma: bool) -> str | None:
-    if not (action.costs.known_columns() and members_blind_to_prices(action.scorer)):
-        return None
-    if isinstance(action.scorer, Surrogate):
-        fault = "does not look at each row's own costs, so its expected gains, --top and --budget can be far off"
-    elif unlearned := action.price_columns_not_features:
-        fault = f"takes {quoted(unlearned[0])} to be what it was in training, whatever the file says"
-    elif restates_gamma and parse(action.costs.gamma or "0").columns:
-        fault = "learned its old gamma only roughly, so it cannot take that out for a new one"
-    else:
-        return None
-    return f"This model is from edcli 0.1.0, and {fault}. Fit it again."

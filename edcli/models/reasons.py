@@ -1,17 +1,26 @@
 """What moved a score, in terms of the user's own columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from edcli.arrays import Array, weighted_mean
 from edcli.costs.expression import parse
 from edcli.costs.spec import CostMatrix, Costs, Prices
-from edcli.data.examples import Batch
-from edcli.features.kinds import MISSING, UNSEEN, Feature, category_codes, date_parts_of, whole_columns
-from edcli.models.scorers import Scorer, Surrogate, TwoStageMember, looks_at_prices, members_of
+from edcli.data.examples import ModelInput
+from edcli.features.kinds import (
+    MISSING,
+    UNSEEN,
+    Feature,
+    NumberFeature,
+    category_codes,
+    date_parts,
+    date_parts_of,
+    whole_columns,
+)
+from edcli.models.scorers import Scorer
 from edcli.models.scores import Contributions, Repricing
+from edcli.stored import NotNegative, Stored
 from edcli.text import quoted
 
 _ROUNDING = 1e-12
@@ -31,21 +40,20 @@ class Explainer:
         self._scorer, self._usual_prices = scorer, usual_prices
         self._dates_of_parts = [feature.name for feature in features if feature.date_part]
         self._price_columns = costs.price_columns()
-        self._known_columns = costs.known_columns() if looks_at_prices(scorer) or new_costs else []
+        self._known_columns = costs.known_columns() if scorer.uses_prices or new_costs else []
         self._new_columns = _columns_of_changes(costs, new_costs or costs)
         new_columns = [name for columns in self._new_columns for name in columns]
         names = [*(feature.name for feature in features), *self._known_columns, *new_columns]
         self.names = list(dict.fromkeys(names))  # The features first.
         self._places = {name: place for place, name in enumerate(self.names)}
 
-    def by_column(self, batch: Batch, repricing: Repricing | None = None) -> tuple[float, Array]:
+    def by_column(self, batch: ModelInput, repricing: Repricing | None = None) -> tuple[float, Array]:
         """The base score, and contributions of shape (names, rows). Together they add up to the scores."""
         contributions = self._contributions(batch, repricing)
         return float(contributions.base), self._with_prices(contributions, batch, repricing)
 
-    def _contributions(self, batch: Batch, repricing: Repricing | None) -> Contributions:
-        # At new costs, a surrogate's score is in money too.
-        if repricing and isinstance(self._scorer, Surrogate):
+    def _contributions(self, batch: ModelInput, repricing: Repricing | None) -> Contributions:
+        if repricing:  # At new costs, a surrogate's score is in money too.
             return self._scorer.gain_contributions(batch, self._usual_prices)
         return self._scorer.contributions(batch, self._usual_prices)
 
@@ -57,12 +65,12 @@ class Explainer:
             self._credit(by_column, [name], contribution)
         return by_column
 
-    def _with_prices(self, contributions: Contributions, batch: Batch, repricing: Repricing | None) -> Array:
+    def _with_prices(self, contributions: Contributions, batch: ModelInput, repricing: Repricing | None) -> Array:
         scorer, by_column = self._scorer, self._learned_parts(contributions)
         if contributions.by_price:
             for columns, contribution in zip(self._price_columns, contributions.by_price, strict=True):
                 self._credit(by_column, columns, contribution)
-        if self._known_columns and not all(isinstance(member, TwoStageMember) for member in members_of(scorer)):
+        if self._known_columns and scorer.methods != {"two-stage"}:
             # What is left comes from the limits that the row's prices set on its gain.
             scores = scorer.scores(batch)
             explained = scores.expected_gain if repricing else scores.score
@@ -71,7 +79,7 @@ class Explainer:
             self._credit_changes(by_column, batch.prices, repricing)
         return by_column
 
-    def without_mere_prices(self, batch: Batch, repricing: Repricing | None) -> Array:
+    def without_mere_prices(self, batch: ModelInput, repricing: Repricing | None) -> Array:
         """Like `by_column`, with 0 for a column that pushes its way only as a price, and not by what was learned."""
         contributions = self._contributions(batch, repricing)
         by_column = self._with_prices(contributions, batch, repricing)
@@ -136,29 +144,28 @@ _MOST_REVERSAL = 0.15
 _BAND_EDGES = np.array([0.03, *np.arange(1, 10) / 10, 0.97])
 
 
-@dataclass(frozen=True)
-class Influence:
+class Influence(Stored, frozen=True):
     name: str
-    importance: float  # The mean size of its contribution, about its own mean.
+    importance: NotNegative  # The mean size of its contribution, about its own mean.
     direction: str
 
 
 def influences(features: tuple[Feature, ...], matrix: Array, by_column: Array, weight: Array) -> tuple[Influence, ...]:
     """The most important first. `by_column` has the features' contributions first, as `Explainer` gives them."""
     negligible = 1e-6 * np.abs(by_column).max()
-    date_parts = tuple(feature for feature in features if feature.date_part)
+    all_parts = date_parts(features)
     found = []
     for feature, values, contribution in zip(whole_columns(features), matrix, by_column, strict=False):
         centred = contribution - weighted_mean(contribution, weight)
         importance = weighted_mean(np.abs(centred), weight)
         if importance < negligible or not importance:
             direction = "none"
-        elif parts := date_parts_of(feature.name, date_parts):
+        elif parts := date_parts_of(feature.name, all_parts):
             direction = f"varies by {' and '.join(parts)}"
-        elif feature.kind == "category":
-            direction = _direction_of_category(feature, values, centred)
-        else:
+        elif isinstance(feature, NumberFeature):
             direction = _direction_of_number(feature, values, centred)
+        else:
+            direction = _direction_of_category(feature, values, centred)
         found.append(Influence(feature.name, importance, direction))
     return tuple(sorted(found, key=lambda influence: -influence.importance))
 
@@ -174,7 +181,7 @@ def _direction_of_category(feature: Feature, values: Array, contribution: Array)
     return f"{name(int(effects.argmax()))} most, {name(int(effects.argmin()))} least"
 
 
-def _direction_of_number(feature: Feature, values: Array, contribution: Array) -> str:
+def _direction_of_number(feature: NumberFeature, values: Array, contribution: Array) -> str:
     is_present = ~np.isnan(values)
     present, effects = values[is_present], contribution[is_present]
     only_gaps_matter = not len(present) or not np.ptp(present) or not np.ptp(effects)
@@ -185,7 +192,7 @@ def _direction_of_number(feature: Feature, values: Array, contribution: Array) -
     largest_fall = (np.maximum.accumulate(by_band) - by_band).max()
     if min(largest_rise, largest_fall) >= _MOST_REVERSAL * max(largest_rise, largest_fall):
         return MIXED
-    more, less = ("later", "earlier") if feature.kind == "date" else ("higher", "lower")
+    more, less = feature.comparatives
     return f"{more if largest_rise > largest_fall else less} favours acting"
 
 

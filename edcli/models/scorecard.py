@@ -1,26 +1,38 @@
 """A scorecard: whole points for each bin of each column. Its score follows from their sum alone."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
+from edcli import sql
 from edcli.arrays import Array, as_copies, join_rows, split_rows
+from edcli.errors import UsageError
+from edcli.features.kinds import Feature
 from edcli.features.store import StoredPart
-from edcli.models.base import FittedFunction, Learner, Monotone, PathStep, Task, Tuning
+from edcli.models.base import FittedFunction, Function, Learner, Monotone, PathStep, Settings, Task, Tuning
 from edcli.models.binning import Backfitting, Bins, FineBins, LevelBins, NumberBins
 from edcli.models.scores import Contributions
 from edcli.solver.design import Design, DesignBlock
 from edcli.solver.newton import Solution, solve
+from edcli.sql import Query, Sql
+from edcli.stored import Counts, Floats, Stored, are_indices, require
+from edcli.text import quoted
 
 # So many points stand for these odds against the event, and so many more double them.
 ANCHOR_POINTS, ANCHOR_ODDS, POINTS_TO_DOUBLE = 600, 50, 20
 
 
-@dataclass(frozen=True)
-class PointScale:
+_MOST_POINTS = 10**9
+
+
+class PointScale(NamedTuple):
     at_zero: float
     per_point: float
 
@@ -33,13 +45,12 @@ class PointScale:
 ODDS_SCALE = PointScale(at_zero=16.882392411370212, per_point=-0.03465735902799726)
 
 
-@dataclass(frozen=True, eq=False)
-class CardColumn:
+class CardColumn(Stored, frozen=True, eq=False):
     """The arrays have an entry for each bin, and a last one for gaps."""
 
     bins: Bins
-    points: Array
-    shares: Array  # Of the training weight.
+    points: Counts
+    shares: Floats  # Of the training weight.
 
     @property
     def mean_points(self) -> float:
@@ -54,12 +65,22 @@ class CardColumn:
     def points_of(self, matrix: Array) -> Array:
         return np.asarray(self.points.take(self.bins.of(matrix)))
 
+    def sql(self, query: Query) -> Sql:
+        *points, if_missing = map(sql.whole, self.points)
+        return self.bins.sql(query, points, if_missing)
 
-@dataclass(frozen=True, eq=False)
-class Card:
-    base_points: int
+    def check(self, feature: Feature) -> None:
+        has_each_bin = len(self.points) == len(self.shares) == self.bins.count + 1
+        is_in_range = (self.points <= _MOST_POINTS).all() and ((self.shares >= 0) & (self.shares <= 1.001)).all()
+        require(self.bins.fits(feature) and has_each_bin, f"the bins of {quoted(feature.name)} do not match it")
+        require(is_in_range, "a card's points or shares are out of range")
+
+
+class Card(Function, frozen=True, tag="card"):
+    base_points: Annotated[int, Meta(ge=-_MOST_POINTS, le=_MOST_POINTS)]
     columns: tuple[CardColumn, ...]  # Only those that earn a place.
-    scale: PointScale
+    at_zero: float
+    per_point: float
 
     def points(self, matrix: Array) -> Array:
         total = np.full(matrix.shape[1], self.base_points, np.int64)
@@ -68,14 +89,39 @@ class Card:
         return total
 
     def score(self, matrix: Array) -> Array:
-        return self.scale.at_zero + self.scale.per_point * self.points(matrix)
+        return self.at_zero + self.per_point * self.points(matrix)
 
     def contributions(self, matrix: Array) -> Contributions:
         by_feature = np.zeros(matrix.shape)
         for column in self.columns:
-            by_feature[column.bins.feature] = self.scale.per_point * (column.points_of(matrix) - column.mean_points)
+            by_feature[column.bins.feature] = self.per_point * (column.points_of(matrix) - column.mean_points)
         mean_points = self.base_points + math.fsum(column.mean_points for column in self.columns)
-        return Contributions(self.scale.at_zero + self.scale.per_point * mean_points, by_feature)
+        return Contributions(self.at_zero + self.per_point * mean_points, by_feature)
+
+    def sql(self, query: Query) -> Sql:
+        return query.named(self.at_zero + self.per_point * self._points_sql(query).cast("DOUBLE"))
+
+    def _points_sql(self, query: Query) -> Sql:
+        def write() -> Sql:
+            return query.total([sql.whole(self.base_points), *(column.sql(query) for column in self.columns)])
+
+        return query.once((self, "points"), write)
+
+    def extra_columns(self, matrix: Array) -> dict[str, Array]:
+        return {"points": self.points(matrix)}
+
+    def extra_columns_sql(self, query: Query) -> dict[str, Sql]:
+        return {"points": self._points_sql(query)}
+
+    def trend(self, feature: int) -> int:
+        trend_of_points = next((column.trend for column in self.columns if column.bins.feature == feature), 0)
+        return trend_of_points if self.per_point > 0 else -trend_of_points
+
+    def check(self, features: Sequence[Feature]) -> None:
+        indices = np.array([column.bins.feature for column in self.columns])
+        require(are_indices(indices, len(features)) and (np.diff(indices) > 0).all(), "a card's column is unknown")
+        for column in self.columns:
+            column.check(features[column.bins.feature])
 
 
 # The scorecard. Its path lowers the fee that each cut has to earn, and so goes from few bins to many.
@@ -111,7 +157,37 @@ class _Chosen:
 @dataclass(frozen=True)
 class ScorecardLearner(Learner):
     monotone: Monotone
+
+    name = "scorecard"
+    words = "a scorecard"
+    function_type = Card
+    methods = ("two-stage",)
     patience = len(_FEES)  # A fee that admits nothing new says nothing of the next.
+    takes_date_parts = False  # They would give a column more bins.
+    is_only_on_request = True
+
+    @classmethod
+    def create(cls, settings: Settings, is_alone: bool) -> Learner:
+        return cls(settings.monotone)
+
+    @classmethod
+    def check_settings(cls, settings: Settings) -> None:
+        if settings.loss or settings.method in ("surrogate", "regression"):
+            flag = "--loss" if settings.loss else f"--method {settings.method}"
+            raise UsageError(f"{flag}: a scorecard's points stand for odds, so it takes only --method two-stage.")
+
+    @classmethod
+    def check_actions(cls, is_experiment: bool, have_one_event: bool = True) -> None:
+        if is_experiment:
+            raise UsageError(
+                "--learner scorecard: its points stand for one chance, which under --treatment each action changes. "
+                "Use --learner linear."
+            )
+        if not have_one_event:
+            raise UsageError(
+                "--learner scorecard: its points stand for one chance, but the actions' values are above 0 on "
+                "different rows. Fit a scorecard for each action."
+            )
 
     def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
         search = Backfitting(task, task.directions(self.monotone))
@@ -124,7 +200,7 @@ class ScorecardLearner(Learner):
         for fee in _FEES[: 1 + (tuning.step if tuning else _UNVALIDATED_STEP)]:
             search.settle(fee)
         layout = _Layout(task, search)
-        return FittedFunction(layout.card(), solution=layout.solution)
+        return FittedFunction(layout.card(), solution=layout.solution, is_rounded=True)
 
 
 class _Layout:
@@ -153,7 +229,7 @@ class _Layout:
     def card(self) -> Card:
         scale = ODDS_SCALE if self._task.target.has_sides else _AMOUNT_SCALE
         if self.solution is None:
-            return Card(round(scale.points_for(self._constant)), (), scale)
+            return Card(round(scale.points_for(self._constant)), (), *scale)
         *by_column, [intercept] = split_rows(
             self.solution.coefficients, [*(len(each.signs) for each in self._columns), 1]
         )
@@ -164,7 +240,7 @@ class _Layout:
             base_points += shares @ (exact_points - points)  # Rounding leaves the mean where it was.
             if points.any():
                 columns.append(_card_column(chosen.fine, points, shares))
-        return Card(round(base_points), tuple(columns), scale)
+        return Card(round(base_points), tuple(columns), *scale)
 
     def _shares(self, fine: FineBins) -> Array:
         store, weight = self._task.store, self._task.sampling_weight
@@ -179,4 +255,4 @@ def _card_column(fine: FineBins, points: Array, shares: Array) -> CardColumn:
         group = np.append(0, np.cumsum(np.diff(points[:-1]) != 0))
     with_gaps = np.append(group, group.max() + 1)
     first_of_each = np.unique(with_gaps, return_index=True)[1]
-    return CardColumn(fine.joined(group), points[first_of_each], np.bincount(with_gaps, shares))
+    return CardColumn(fine.bins.joined(group), points[first_of_each], np.asarray(np.bincount(with_gaps, shares), float))

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
+from msgspec import structs
 
+from edcli import sql
 from edcli.arrays import Array, logistic
 from edcli.costs.spec import (
     CELL_NAMES,
     Arithmetic,
     CostMatrix,
+    Costs,
     Money,
     Prices,
     constant_prices,
@@ -20,35 +23,135 @@ from edcli.costs.spec import (
     gain_if_positive,
     no_prices,
 )
-from edcli.data.examples import Batch
-from edcli.models.base import Function
+from edcli.data.examples import ModelInput
+from edcli.features.kinds import Feature
+from edcli.models.base import Constant, Function
+from edcli.models.registry import AnyFunction
 from edcli.models.scores import Contributions, Scores, decide
+from edcli.sql import Query, Sql
+from edcli.stored import Floats, NotNegative, Probability, Share, Stored, is_sorted, require
 
 
-def score_of(function: Function, batch: Batch) -> Array:
+class SqlPrices(NamedTuple):
+    """One action's known prices in SQL, and what they make acting gain with the event and without it."""
+
+    cells: CostMatrix[Sql]
+    if_positive: Sql
+    if_negative: Sql
+
+
+class SqlScores(NamedTuple):
+    score: Sql
+    expected_gain: Sql
+    probability: Sql | None = None
+
+    @staticmethod
+    def in_money(query: Query, expected_gain: Sql, probability: Sql | None = None) -> SqlScores:
+        gain = query.named(expected_gain)
+        return SqlScores(gain, gain, probability)
+
+
+class Scorer(Stored, frozen=True, eq=False):
+    """A fitted method: it turns functions of the features, and a row's known prices, into an expected gain."""
+
+    method: ClassVar[str]
+
+    def scores(self, batch: ModelInput) -> Scores:
+        raise NotImplementedError
+
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
+        """Split each row's score among the features and the prices. A price's part is measured from its usual value."""
+        raise NotImplementedError
+
+    def gain_contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
+        """Split each row's expected gain in the same way."""
+        return self.contributions(batch, usual_prices)
+
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        """Write what `scores` does as SQL."""
+        raise NotImplementedError
+
+    def check(self, features: Sequence[Feature]) -> None:
+        """Refuse a loaded scorer whose parts disagree with each other, or with the model's features."""
+        for part in structs.astuple(self):
+            if isinstance(part, Function | Amount):
+                part.check(features)
+
+    @property
+    def components(self) -> Sequence[Scorer]:
+        """The scorers that it averages, or else itself."""
+        return (self,)
+
+    @property
+    def methods(self) -> set[str]:
+        return {component.method for component in self.components}
+
+    @property
+    def main_function(self) -> Function | None:
+        """The one function that ranks the rows by their probability, if there is such."""
+        return None
+
+    @property
+    def uses_prices(self) -> bool:
+        """Whether it looks at each row's known prices, beyond what the features say of them."""
+        return True
+
+    def price_warning(self, costs: Costs, unlearned_columns: list[str], has_new_costs: bool) -> str | None:
+        """Say how it may misjudge rows whose costs come from columns. `unlearned_columns` are no features."""
+        return None
+
+    def with_functions(self, change: Callable[[Function], Function]) -> Self:
+        """Pass each of its functions through `change`, in the order of the fields."""
+
+        def changed(part: Any) -> Any:
+            if isinstance(part, Function):
+                return change(part)
+            if isinstance(part, Scorer | Amount):
+                return type(part)(*map(changed, structs.astuple(part)))
+            return tuple(map(changed, part)) if isinstance(part, tuple) else part
+
+        scorer: Self = changed(self)
+        return scorer
+
+
+def _probability_sql(query: Query, log_odds: Function) -> Sql:
+    against = sql.clipped(-query.value_of(log_odds), -sql.LARGEST_EXPONENT, sql.LARGEST_EXPONENT)
+    return query.named(1 / (1 + sql.call("EXP", against)))
+
+
+def score_of(function: Function, batch: ModelInput) -> Array:
     if function not in batch.known_scores:
         batch.known_scores[function] = function.score(batch.matrix)
     return batch.known_scores[function]
 
 
-@dataclass(frozen=True, eq=False)
-class Amount:
+class Amount(Stored, frozen=True, eq=False):
     """A function in its own units, such as money: centre + scale × function, kept from `low` to `high`."""
 
-    function: Function
+    function: AnyFunction
     centre: float
-    scale: float
+    scale: NotNegative
     low: float
     high: float
 
-    def score(self, batch: Batch) -> Array:
+    def score(self, batch: ModelInput) -> Array:
         return self._in_units(score_of(self.function, batch))
 
-    def contributions(self, batch: Batch) -> Contributions:
+    def contributions(self, batch: ModelInput) -> Contributions:
         return self.function.contributions(batch.matrix).through(self._in_units)
 
     def _in_units(self, standardised: Array) -> Array:
         return np.asarray((self.centre + self.scale * standardised).clip(self.low, self.high))
+
+    def sql(self, query: Query) -> Sql:
+        if self.low == self.high:
+            return query.named(self.low)
+        return query.named(sql.clipped(self.centre + self.scale * query.value_of(self.function), self.low, self.high))
+
+    def check(self, features: Sequence[Feature]) -> None:
+        self.function.check(features)
+        require(self.low <= self.high, "an amount's range is empty")
+        require(self.scale > 0 or isinstance(self.function, Constant), "an amount has a scale of 0")
 
 
 # From a surrogate's score to money.
@@ -58,20 +161,38 @@ class Amount:
 LEAST_GAIN = 1e-300
 
 
-@dataclass(frozen=True, eq=False)
-class GainMap:
+class GainMap(Stored, frozen=True, eq=False):
     """An increasing broken line through the origin. The arrays are its corners."""
 
-    scores: Array
-    gains: Array
+    scores: Floats
+    gains: Floats
 
     def __call__(self, score: Array) -> Array:
         return with_sign_of(score, np.interp(score, self.scores, self.gains))
+
+    def sql(self, query: Query, score: Sql) -> Sql:
+        corners = list(zip(self.scores.tolist(), self.gains.tolist(), strict=True))
+        pieces = [
+            (score < end, (end_gain - gain) / (end - start) * (score - start) + gain)
+            for (start, gain), (end, end_gain) in pairwise(corners)
+            if start < end
+        ]
+        line = sql.case([(score < corners[0][0], sql.number(corners[0][1])), *pieces], corners[-1][1])
+        return _with_sign_sql(query, score, line)
+
+    def check(self) -> None:
+        is_line = len(self.scores) == len(self.gains) >= 2 and is_sorted(self.scores) and is_sorted(self.gains)
+        require(is_line, "the map from scores to gains is not an increasing line")
 
 
 def with_sign_of(score: Array, gain: Array) -> Array:
     """Rounding must not let a gain's sign contradict the decision."""
     return np.where(decide(score), np.maximum(gain, LEAST_GAIN), np.minimum(gain, 0))
+
+
+def _with_sign_sql(query: Query, score: Sql, gain: Sql) -> Sql:
+    gain = query.named(gain)
+    return query.named(sql.where(score > 0, sql.greatest(gain, LEAST_GAIN), sql.least(gain, 0)))
 
 
 UNCALIBRATED = GainMap(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))
@@ -80,7 +201,10 @@ UNCALIBRATED = GainMap(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))
 # What a row's gain can be, given its known prices.
 
 
-class AmountRange(NamedTuple):
+Limit = TypeVar("Limit", Array, Sql)
+
+
+class AmountRange(Stored, frozen=True):
     """The part of the gain that the known prices leave out, as training saw it."""
 
     low: float
@@ -88,30 +212,29 @@ class AmountRange(NamedTuple):
     high: float
 
 
-class GainLimits(NamedTuple):
-    """The arrays have shape (rows,)."""
+class GainLimits(NamedTuple, Generic[Limit]):
+    """The least and the most that each row can gain."""
 
-    low: Array
-    high: Array
+    low: Limit
+    high: Limit
 
     @property
-    def are_one_sided(self) -> Array:
+    def are_one_sided(self) -> Limit:
         """The mask of the rows whose prices settle the decision, whatever happens."""
-        return np.asarray((self.low >= 0) | (self.high <= 0))
+        return (self.low >= 0) | (self.high <= 0)
 
 
-@dataclass(frozen=True)
-class PossibleGains:
+class PossibleGains(Stored, frozen=True):
     if_positive: AmountRange
     if_negative: AmountRange
-    one_sided_chance: float  # The share of events among the rows whose prices settle the decision.
+    one_sided_chance: Probability  # The share of events among the rows whose prices settle the decision.
 
     @property
     def has_two_outcomes(self) -> bool:
         """Whether the event alone fixes the gain."""
         return all(amount.low == amount.high for amount in (self.if_positive, self.if_negative))
 
-    def limits(self, prices: Prices) -> GainLimits:
+    def limits(self, prices: Prices) -> GainLimits[Array]:
         priced_positive, priced_negative = gain_if_positive(prices), gain_if_negative(prices)
         return GainLimits(
             np.minimum(priced_positive + self.if_positive.low, priced_negative + self.if_negative.low),
@@ -125,36 +248,61 @@ class PossibleGains:
         gain: Money = self.one_sided_chance * if_positive + (1 - self.one_sided_chance) * if_negative
         return gain
 
+    def limits_sql(self, query: Query, prices: SqlPrices) -> GainLimits[Sql]:
+        positive, negative = self.if_positive, self.if_negative
+        return GainLimits(
+            query.named(sql.least(prices.if_positive + positive.low, prices.if_negative + negative.low)),
+            query.named(sql.greatest(prices.if_positive + positive.high, prices.if_negative + negative.high)),
+        )
+
+    def check(self) -> None:
+        for amount in (self.if_positive, self.if_negative):
+            require(amount.low <= amount.mean <= amount.high, "a range of gains is out of order")
+
 
 # A row's expected stake. A surrogate's score tells the gain for each unit of it.
 
 
-@dataclass(frozen=True)
-class KnownStakes:
+class KnownStakes(Stored, frozen=True, tag="known"):
     """The row has two outcomes, and the prices give the stake of each."""
 
-    def expected(self, gain_per_stake: Array, prices: Prices, limits: GainLimits) -> Array:
+    def expected(self, gain_per_stake: Array, prices: Prices, limits: GainLimits[Array]) -> Array:
         gaining_share = (1 + gain_per_stake) / 2  # Of the expected stake.
         is_open = ~limits.are_one_sided
         won, lost = np.where(is_open, limits.high, 1.0), np.where(is_open, -limits.low, 1.0)
         # Each term is an outcome's chance over the expected stake, and the two chances add up to 1.
         return np.asarray(1 / (gaining_share / won + (1 - gaining_share) / lost))
 
+    def sql(self, gain_per_stake: Sql, prices: SqlPrices, limits: GainLimits[Sql]) -> Sql:
+        gaining_share = (1 + gain_per_stake) / 2
+        won, lost = (sql.where(limits.are_one_sided, 1, stake) for stake in (limits.high, -limits.low))
+        return 1 / (gaining_share / won + (1 - gaining_share) / lost)
 
-@dataclass(frozen=True, eq=False)
-class EstimatedStakes:
+
+class EstimatedStakes(Stored, frozen=True, tag="estimated"):
     """Part of the stake is only known afterwards, and is taken to grow with the known part."""
 
-    if_acting: Array  # A coefficient for each of `stake_terms`, where the score is above 0.
-    if_not_acting: Array
+    if_acting: tuple[
+        NotNegative, NotNegative, NotNegative
+    ]  # A coefficient for each of `stake_terms`, where the score is above 0.
+    if_not_acting: tuple[NotNegative, NotNegative, NotNegative]
 
-    def expected(self, gain_per_stake: Array, prices: Prices, limits: GainLimits) -> Array:
+    def expected(self, gain_per_stake: Array, prices: Prices, limits: GainLimits[Array]) -> Array:
         terms = stake_terms(prices)
         acting, not_acting = (
             sum(coefficient * term for coefficient, term in zip(coefficients, terms, strict=True))
             for coefficients in (self.if_acting, self.if_not_acting)
         )
         return np.where(decide(gain_per_stake), acting, not_acting)
+
+    def sql(self, gain_per_stake: Sql, prices: SqlPrices, limits: GainLimits[Sql]) -> Sql:
+        acting, not_acting = (
+            constant
+            + of_positive * sql.call("ABS", prices.if_positive)
+            + of_negative * sql.call("ABS", prices.if_negative)
+            for constant, of_positive, of_negative in (self.if_acting, self.if_not_acting)
+        )
+        return sql.where(gain_per_stake > 0, acting, not_acting)
 
 
 def stake_terms(prices: Prices) -> Array:
@@ -171,14 +319,13 @@ Stakes = KnownStakes | EstimatedStakes
 Term = TypeVar("Term", bound=Arithmetic)
 
 
-@dataclass(frozen=True, eq=False)
-class CausedGain:
+class CausedGain(Scorer, frozen=True, tag="caused"):
     """The first three describe a row whatever is done to it. The others are changes from there.
 
     A change in the chance p is in units of p(1 − p), and so is nearly one in the log-odds.
     """
 
-    log_odds: Function
+    log_odds: AnyFunction
     if_positive: Amount
     if_negative: Amount
     idle_shift: Amount  # From p to the chance without an action.
@@ -186,19 +333,16 @@ class CausedGain:
     on_positive_amount: Amount
     on_negative_amount: Amount
 
-    @property
-    def amounts(self) -> tuple[Amount, ...]:
-        shifts = self.idle_shift, self.on_chance, self.on_positive_amount, self.on_negative_amount
-        return self.if_positive, self.if_negative, *shifts
+    method: ClassVar[str] = "two-stage"
 
-    def scores(self, batch: Batch) -> Scores:
+    def scores(self, batch: ModelInput) -> Scores:
         chance = logistic(score_of(self.log_odds, batch))
         return Scores.in_money(*self.gain_and_chances(chance, lambda amount: amount.score(batch), batch.prices))
 
-    def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
         def of_price(cell: str) -> Contributions:
             usual = getattr(usual_prices, cell)
-            by_price = replace(no_prices(len(batch)), **{cell: getattr(batch.prices, cell) - usual})
+            by_price = no_prices(len(batch)).replace(**{cell: getattr(batch.prices, cell) - usual})
             return Contributions(usual, np.zeros(batch.matrix.shape), by_price)
 
         chance = self.log_odds.contributions(batch.matrix).through(logistic)
@@ -219,6 +363,11 @@ class CausedGain:
         acting_cost = prices.fp + acting_chance * (prices.tp - prices.fp)
         return from_more_events + from_amounts + idle_cost - acting_cost, acting_chance, idle_chance
 
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        probability = _probability_sql(query, self.log_odds)
+        gain, _, _ = self.gain_and_chances(probability, lambda amount: amount.sql(query), prices.cells)
+        return SqlScores.in_money(query, gain)
+
 
 # The fitted methods: from a batch to scores and expected gains.
 #
@@ -229,21 +378,20 @@ class CausedGain:
 LEAST_ACTING_SCORE = 1e-9
 
 
-@dataclass(frozen=True, eq=False)
-class Surrogate:
-    function: Function
+class Surrogate(Scorer, frozen=True, tag="surrogate"):
+    function: AnyFunction
     gain_map: GainMap  # To the gain for each unit of stake or, with no `stakes`, to the gain itself.
     stakes: Stakes | None
-    possible: PossibleGains | None  # None in a model of format 1, which looks at no price.
+    possible: PossibleGains
 
-    def scores(self, batch: Batch) -> Scores:
+    method: ClassVar[str] = "surrogate"
+
+    def scores(self, batch: ModelInput) -> Scores:
         return self.valued(self.function.score(batch.matrix), batch.prices)
 
     def valued(self, score: Array, prices: Prices) -> Scores:
         """The function's scores with their worth in money. Prices that settle a row's decision overrule its score."""
         expected_gain = self.gain_map(score)
-        if self.possible is None:
-            return Scores(score, expected_gain)
         limits = self.possible.limits(prices)
         if self.stakes:
             expected_gain = with_sign_of(score, expected_gain * self.stakes.expected(expected_gain, prices, limits))
@@ -252,10 +400,10 @@ class Surrogate:
         score = np.where(decide(expected_gain), np.maximum(score, LEAST_ACTING_SCORE), np.minimum(score, 0))
         return Scores(score, expected_gain.clip(*limits))
 
-    def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
         return self.function.contributions(batch.matrix)
 
-    def gain_contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
+    def gain_contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
         """Those to the expected gain, at the usual prices."""
 
         def in_money(score: Array) -> Array:
@@ -263,20 +411,35 @@ class Surrogate:
 
         return self.function.contributions(batch.matrix).through(in_money)
 
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        score = query.value_of(self.function)
+        gain, limits = self.gain_map.sql(query, score), self.possible.limits_sql(query, prices)
+        if self.stakes:
+            gain = _with_sign_sql(query, score, gain * query.named(self.stakes.sql(gain, prices, limits)))
+        gain = query.named(sql.where(limits.are_one_sided, self.possible.one_sided_gain(prices.cells), gain))
+        overruled = sql.where(gain > 0, sql.greatest(score, LEAST_ACTING_SCORE), sql.least(score, 0))
+        return SqlScores(query.named(overruled), query.named(sql.clipped(gain, *limits)))
 
-@dataclass(frozen=True, eq=False)
-class Regression:
+    def check(self, features: Sequence[Feature]) -> None:
+        super().check(features)
+        self.possible.check()
+        self.gain_map.check()
+        if isinstance(self.stakes, KnownStakes):
+            is_per_stake = self.possible.has_two_outcomes and (np.abs(self.gain_map.gains) <= 1).all()
+            require(is_per_stake, "the known stakes do not match the gains")
+
+
+class Regression(Scorer, frozen=True, tag="regression"):
     gain: Amount  # Over and above the known gain of a negative row.
-    possible: PossibleGains | None  # None in a model of format 1, where `gain` is the whole gain.
+    possible: PossibleGains
 
-    def scores(self, batch: Batch) -> Scores:
-        learned = self.gain.score(batch)
-        return Scores.in_money(self._whole_gain(learned, batch.prices) if self.possible else learned)
+    method: ClassVar[str] = "regression"
 
-    def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
+    def scores(self, batch: ModelInput) -> Scores:
+        return Scores.in_money(self._whole_gain(self.gain.score(batch), batch.prices))
+
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
         learned = self.gain.contributions(batch)
-        if self.possible is None:
-            return learned
 
         def within_limits(amount: Array, prices: Prices) -> Array:
             return np.asarray(self._whole_gain(amount, prices) - gain_if_negative(prices))
@@ -286,49 +449,70 @@ class Regression:
         return _with_negative_prices(held, batch.prices, usual_prices)
 
     def _whole_gain(self, learned: Array, prices: Prices) -> Array:
-        assert self.possible
         return np.asarray((learned + gain_if_negative(prices)).clip(*self.possible.limits(prices)))
 
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        gain = self.gain.sql(query) + prices.if_negative
+        return SqlScores.in_money(query, sql.clipped(gain, *self.possible.limits_sql(query, prices)))
 
-@dataclass(frozen=True, eq=False)
-class TwoStage:
+    def check(self, features: Sequence[Feature]) -> None:
+        super().check(features)
+        self.possible.check()
+
+
+class TwoStage(Scorer, frozen=True, tag="two-stage"):
     """The chance of the event, and the gain with and without it. Each amount is what the known prices leave out."""
 
-    log_odds: Function
+    log_odds: AnyFunction
     if_positive: Amount
     if_negative: Amount
 
-    def scores(self, batch: Batch) -> Scores:
+    method: ClassVar[str] = "two-stage"
+
+    @property
+    def main_function(self) -> Function:
+        return self.log_odds
+
+    def scores(self, batch: ModelInput) -> Scores:
         chance = logistic(score_of(self.log_odds, batch))
         if_positive = self.if_positive.score(batch) + gain_if_positive(batch.prices)
         if_negative = self.if_negative.score(batch) + gain_if_negative(batch.prices)
         return Scores.in_money(chance * if_positive + (1 - chance) * if_negative, chance)
 
-    def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
         chance = self.log_odds.contributions(batch.matrix).through(logistic)
         if_positive = _with_positive_prices(self.if_positive.contributions(batch), batch.prices, usual_prices)
         if_negative = _with_negative_prices(self.if_negative.contributions(batch), batch.prices, usual_prices)
         return chance * if_positive + (1 - chance) * if_negative
 
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        probability = _probability_sql(query, self.log_odds)
+        with_event = probability * (self.if_positive.sql(query) + prices.if_positive)
+        without_event = (1 - probability) * (self.if_negative.sql(query) + prices.if_negative)
+        return SqlScores.in_money(query, with_event + without_event, probability)
+
 
 def _with_positive_prices(amount: Contributions, prices: Prices, usual: CostMatrix[float]) -> Contributions:
-    by_price = replace(no_prices(len(prices.tp)), tp=usual.tp - prices.tp, fn=prices.fn - usual.fn)
+    by_price = no_prices(len(prices.tp)).replace(tp=usual.tp - prices.tp, fn=prices.fn - usual.fn)
     return Contributions(amount.base + gain_if_positive(usual), amount.by_feature, by_price)
 
 
 def _with_negative_prices(amount: Contributions, prices: Prices, usual: CostMatrix[float]) -> Contributions:
-    by_price = replace(no_prices(len(prices.fp)), fp=usual.fp - prices.fp, tn=prices.tn - usual.tn)
+    by_price = no_prices(len(prices.fp)).replace(fp=usual.fp - prices.fp, tn=prices.tn - usual.tn)
     return Contributions(amount.base + gain_if_negative(usual), amount.by_feature, by_price)
 
 
-@dataclass(frozen=True, eq=False)
-class Average:
+class Average(Scorer, frozen=True, tag="average"):
     """A weighted mean of expected gains. Its probabilities are those of the members that have them."""
 
     members: tuple[Regression | TwoStage | CausedGain, ...]
-    shares: tuple[float, ...]
+    shares: tuple[Share, ...]
 
-    def scores(self, batch: Batch) -> Scores:
+    @property
+    def components(self) -> Sequence[Scorer]:
+        return self.members
+
+    def scores(self, batch: ModelInput) -> Scores:
         scores = [member.scores(batch) for member in self.members]
         expected_gain = sum(share * each.expected_gain for each, share in zip(scores, self.shares, strict=True))
         return Scores.in_money(
@@ -343,32 +527,25 @@ class Average:
             return None
         return np.asarray(sum(share * chance for chance, share in present) / sum(share for _, share in present))
 
-    def contributions(self, batch: Batch, usual_prices: CostMatrix[float]) -> Contributions:
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
         total = Contributions(0.0, np.zeros(batch.matrix.shape))
         for member, share in zip(self.members, self.shares, strict=True):
             contributions = member.contributions(batch, usual_prices)
             total += contributions.scaled(share, share * contributions.base)
         return total
 
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        pairs = [(member.sql(query, prices), share) for member, share in zip(self.members, self.shares, strict=True)]
+        gain = query.total([scores.expected_gain * share for scores, share in pairs])
+        present = [(scores.probability, share) for scores, share in pairs if scores.probability]
+        if not present:
+            return SqlScores.in_money(query, gain)
+        total = query.total([probability * share for probability, share in present])
+        return SqlScores.in_money(query, gain, query.named(total / sum(share for _, share in present)))
 
-TwoStageMember = TwoStage | CausedGain
-Member = Surrogate | Regression | TwoStageMember
-Scorer = Member | Average
-
-
-def members_of(scorer: Scorer) -> tuple[Member, ...]:
-    return scorer.members if isinstance(scorer, Average) else (scorer,)
-
-
-def has_two_stages(scorer: Scorer) -> bool:
-    """Such a scorer has a probability."""
-    return any(isinstance(member, TwoStageMember) for member in members_of(scorer))
-
-
-def members_blind_to_prices(scorer: Scorer) -> list[Member]:
-    """Those of format 1 that see a price only through the features."""
-    return [each for each in members_of(scorer) if not isinstance(each, TwoStageMember) and each.possible is None]
+    def check(self, features: Sequence[Feature]) -> None:
+        for member in self.members:
+            member.check(features)
 
 
-def looks_at_prices(scorer: Scorer) -> bool:
-    return len(members_blind_to_prices(scorer)) < len(members_of(scorer))
+Member = Surrogate | Regression | TwoStage | CausedGain

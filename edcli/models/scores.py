@@ -8,17 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from edcli.arrays import Array, by_action, constant_rows, take_rows
-from edcli.costs.spec import (
-    NO_ACTION,
-    CostMatrix,
-    Costs,
-    Prices,
-    gain_if_negative,
-    gain_if_positive,
-    no_prices,
-    take_prices,
-)
+from edcli.arrays import Array, by_action, constant_rows
+from edcli.batches import Batch
+from edcli.costs.spec import NO_ACTION, CostMatrix, Costs, Prices, gain_if_negative, gain_if_positive, no_prices
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +51,7 @@ def action_taken(shares: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Choice(Batch):
     """Each action against not acting. The arrays have shape (actions, rows)."""
 
     score: Array
@@ -85,9 +77,6 @@ class Choice:
         if len(self.score) == 1:
             return decide(self.score)
         return np.asarray(decide(self.score) & (np.arange(len(self.score))[:, None] == self.best))
-
-    def take(self, rows: Array) -> Choice:
-        return Choice(take_rows(self.score, rows), take_rows(self.expected_gain, rows))
 
 
 # A score as a base plus a contribution from each feature and each known price.
@@ -146,15 +135,12 @@ class Contributions:
 
 
 @dataclass(frozen=True, eq=False)
-class Repricing:
+class Repricing(Batch):
     """Other prices than a model was fitted at, with the event's chances, which they leave as they are."""
 
     prices: Prices
     chance: Array
     idle_chance: Array  # Without the action. It is the same, but in an experiment.
-
-    def take(self, mask: Array) -> Repricing:
-        return Repricing(take_prices(self.prices, mask), self.chance[mask], self.idle_chance[mask])
 
 
 def change_in_gain(old: Prices, new: Prices, chance: Array, idle_chance: Array) -> Array:
@@ -184,7 +170,7 @@ def between_outcomes(scores: Scores, prices: Prices) -> Scores:
     """For a label whose costs are all known: the expected gain and the probability are then one fact."""
     if_positive, if_negative = gain_if_positive(prices), gain_if_negative(prices)
     possible = scores.expected_gain.clip(np.minimum(if_positive, if_negative), np.maximum(if_positive, if_negative))
-    # Only a model of format 1 goes past the limits, and it keeps its decisions.
+    # Holding a gain to what is possible never changes a decision.
     expected_gain = np.where(decide(possible) == decide(scores.score), possible, scores.expected_gain)
     chance = scores.probability
     if chance is not None:

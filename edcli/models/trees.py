@@ -4,42 +4,52 @@ A tree's leaves are numbered from left to right, so a split is three leaf number
 leaves [first, middle), or right, to [middle, end).
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from edcli import sql
 from edcli.arrays import Array, row_spans
-from edcli.features.encoder import CategorySlots
+from edcli.features.bands import boundary_above
+from edcli.features.encoder import CategorySlots, check_slots
+from edcli.features.kinds import Feature
+from edcli.models.base import Function, check_coefficients
+from edcli.sql import Query, Sql
+from edcli.stored import Counts, Floats, Mask, Stored, are_indices, require
+from edcli.text import quoted
 
 MAX_LEAVES = 16
 
 
-@dataclass(frozen=True, eq=False)
-class Splits:
+class Splits(Stored, frozen=True, eq=False):
     """Tree after tree, each split after those below it. The arrays have shape (splits,)."""
 
-    feature: Array
-    first: Array
-    middle: Array
-    end: Array
-    threshold: Array  # A number goes left up to here. For a category, it is a place in `Trees.left_slots`.
-    missing_left: Array  # Whether a missing number goes left.
+    feature: Counts
+    first: Counts
+    middle: Counts
+    end: Counts
+    threshold: Floats  # A number goes left up to here. For a category, it is a place in `Trees.left_slots`.
+    missing_left: Mask  # Whether a missing number goes left.
 
 
-@dataclass(frozen=True, eq=False)
-class Trees:
-    leaf_counts: Array  # (trees,)
-    leaf_values: Array  # (leaves,), tree after tree.
-    leaf_rows: Array  # (leaves,): the training rows in each.
-    splits: Splits
+class Trees(Function, frozen=True):
+    """The layout of a sum of trees, with its checks and its SQL. The subclass `Forest` scores rows."""
+
+    base: float
     categories: tuple[CategorySlots, ...]
-    left_slots: tuple[Array, ...]  # For each split on a category, the slots that go left.
+    leaf_counts: Counts  # (trees,)
+    leaf_values: Floats  # (leaves,), tree after tree.
+    leaf_rows: Counts  # (leaves,): the training rows in each.
+    splits: Splits
+    left_slots: tuple[Counts, ...]  # For each split on a category, the slots that go left.
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         return len(self.leaf_counts)
 
     def spans(self) -> list[tuple[slice, range]]:
@@ -50,13 +60,103 @@ class Trees:
 
     @cached_property
     def tree_of_split(self) -> Array:
-        return np.repeat(np.arange(len(self)), self.leaf_counts - 1)
+        return np.repeat(np.arange(self.count), self.leaf_counts - 1)
 
     def by_tree(self, leaf_numbers: Array) -> Array:
         """From shape (leaves,) to (trees, MAX_LEAVES), filled up with 0."""
-        table = np.zeros((len(self), MAX_LEAVES))
+        table = np.zeros((self.count, MAX_LEAVES))
         table[np.arange(MAX_LEAVES) < self.leaf_counts[:, None]] = leaf_numbers
         return table
+
+    def sql(self, query: Query) -> Sql:
+        """Write each tree as one CASE."""
+        terms = [
+            _TreeWriter(self, query, leaves.start, splits).subtree(0, leaves.stop - leaves.start).cast("DOUBLE")
+            for leaves, splits in self.spans()
+        ]
+        return query.total([sql.number(self.base), *terms])
+
+    def check(self, features: Sequence[Feature]) -> None:
+        check_slots(self.categories, features)
+        check_coefficients(self.leaf_values)
+        _check_tree_shapes(self)
+        _check_split_rules(self, features)
+
+
+def _check_tree_shapes(trees: Trees) -> None:
+    counts, splits = trees.leaf_counts, trees.splits
+    require(
+        ((counts >= 1) & (counts <= MAX_LEAVES)).all()
+        and len(trees.leaf_values) == len(trees.leaf_rows) == counts.sum()
+        and (trees.leaf_rows > 0).all(),
+        "the trees' leaves do not add up",
+    )
+    arrays = (splits.feature, splits.first, splits.middle, splits.end, splits.threshold, splits.missing_left)
+    require(all(len(array) == counts.sum() - trees.count for array in arrays), "the trees' splits do not add up")
+    is_in_order = (splits.first < splits.middle) & (splits.middle < splits.end)
+    require((is_in_order & (splits.end <= counts[trees.tree_of_split])).all(), "a split lies outside its tree")
+    require(_are_nested(trees), "the splits do not form trees")
+
+
+def _are_nested(trees: Trees) -> bool:
+    """In a tree, every split and every leaf is either the root or one side of one split."""
+
+    def spans(tree: Array, first: Array, end: Array) -> Array:
+        return np.asarray((tree * (MAX_LEAVES + 1) + first) * (MAX_LEAVES + 1) + end)
+
+    splits, split_tree = trees.splits, trees.tree_of_split
+    leaf_tree, leaf = np.nonzero(np.arange(MAX_LEAVES) < trees.leaf_counts[:, None])
+    nodes = [spans(split_tree, splits.first, splits.end), spans(leaf_tree, leaf, leaf + 1)]
+    roots = spans(np.arange(trees.count), np.array(0), trees.leaf_counts)
+    sides = [spans(split_tree, splits.first, splits.middle), spans(split_tree, splits.middle, splits.end)]
+    return np.array_equal(np.sort(np.concatenate(nodes)), np.sort(np.concatenate([roots, *sides])))
+
+
+def _check_split_rules(trees: Trees, features: Sequence[Feature]) -> None:
+    splits = trees.splits
+    require(are_indices(splits.feature, len(features)), "a split is on an unknown feature")
+    highest_slots = np.array([slots.max(initial=0) for slots in trees.left_slots])
+    for category in trees.categories:
+        slot_sets = splits.threshold[splits.feature == category.feature]
+        require(
+            are_indices(slot_sets, len(highest_slots))
+            and (highest_slots[slot_sets.astype(int)] < category.width).all(),
+            f"a split has an unknown level of {quoted(features[category.feature].name)}",
+        )
+
+
+class _TreeWriter:
+    def __init__(self, trees: Trees, query: Query, first_leaf: int, splits: range) -> None:
+        self._trees, self._query, self._first_leaf = trees, query, first_leaf
+        self._split_over = {(trees.splits.first[split], trees.splits.end[split]): split for split in splits}
+
+    def subtree(self, first: int, end: int) -> Sql:
+        """Over some leaves. Only the smaller side of a split is nested, since parsers limit the depth."""
+        branches = []
+        while end - first > 1:
+            split = self._split_over[first, end]
+            middle = int(self._trees.splits.middle[split])
+            if middle - first <= end - middle:
+                branches.append((self._goes(split, left=True), self.subtree(first, middle)))
+                first = middle
+            else:
+                branches.append((self._goes(split, left=False), self.subtree(middle, end)))
+                end = middle
+        return sql.case(branches, sql.number(self._trees.leaf_values[self._first_leaf + first]))
+
+    def _goes(self, split: int, left: bool) -> Sql:
+        splits, place = self._trees.splits, int(self._trees.splits.feature[split])
+        value, threshold = self._query.feature(place), float(splits.threshold[split])
+        category = next((each for each in self._trees.categories if each.feature == place), None)
+        if category is None:
+            condition = value < boundary_above(threshold) if left else value > boundary_above(threshold)
+            return condition | value.is_null() if splits.missing_left[split] == left else condition
+        is_left = np.isin(np.arange(category.width), self._trees.left_slots[int(threshold)])
+        # Slot 0 is for all the other codes, so the side without it can be listed.
+        codes = category.common_codes[is_left[1:] != is_left[0]]
+        # DuckDB turns an IN of five or more into a join, and takes minutes to plan a thousand of those.
+        is_listed = sql.any_of([value.equals(sql.whole(code)) for code in codes] or [value.is_in(())])
+        return ~is_listed if is_left[0] == left else is_listed
 
 
 # Finding each row's leaf in many trees at once (Lucchese et al. 2015, QuickScorer).

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edcli.arrays import Array, constant_rows, drain_rows, take_rows
-from edcli.batches import Finding
+from edcli.batches import Batch, Finding
 from edcli.data.columns import GroupReader
 from edcli.errors import DataError, Log, UsageError
 from edcli.io.blocks import ColumnNeeds
@@ -85,24 +84,12 @@ class Limits:
 
 
 @dataclass(frozen=True, eq=False)
-class Claims:
+class Claims(Batch):
     """What a model says of each row, as far as a limit needs it. The arrays have shape (actions, rows)."""
 
     score: Array
-    ranking_gain: Array  # The expected gain, but for a model of format 1, which ranks as it did.
+    ranking_gain: Array  # The score if that is in money, and else the expected gain.
     spend: Array | None  # The expected cost of acting, where that can be told.
-
-    @staticmethod
-    def joined(blocks: Iterable[Claims]) -> Claims:
-        scores: list[Array] = []
-        gains: list[Array] = []
-        spends: list[Array] = []
-        for block in blocks:
-            scores.append(block.score)
-            gains.append(block.ranking_gain)
-            spends += [] if block.spend is None else [block.spend]
-        has_spend = len(spends) == len(scores)
-        return Claims(drain_rows(scores), drain_rows(gains), drain_rows(spends) if has_spend else None)
 
     def of_one(self, action: int) -> Claims:
         only = slice(action, action + 1)
@@ -189,17 +176,13 @@ _MOST_PARTS_PER_ROW, _LEAST_ROWS = 0.9, 20
 
 
 @dataclass(frozen=True, eq=False)
-class LimitCells:
+class LimitCells(Batch):
     """The arrays have shape (rows,)."""
 
     part: Array
     limits: dict[str, Array]  # By flag, for those that are columns.
     origin: Origin
     lines: Array
-
-    def take(self, mask: Array) -> LimitCells:
-        limits = {flag: values[mask] for flag, values in self.limits.items()}
-        return LimitCells(take_rows(self.part, mask), limits, self.origin, self.lines[mask])
 
 
 class LimitReader:

@@ -9,19 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from edcli.arrays import Array, by_action
-from edcli.batches import Finding, First, findings_of
+from edcli.batches import Batch, Finding, First, findings_of
 from edcli.costs.bind import NamedCosts, TypedCosts, check_names, texts_for
 from edcli.costs.overrides import restated
 from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceBalanceWatch, PriceReader
-from edcli.costs.spec import Prices, no_prices, take_prices
-from edcli.data.examples import Batch
+from edcli.costs.spec import Prices, no_prices
+from edcli.data.examples import ModelInput
 from edcli.errors import Log, UsageError
 from edcli.features.read import FeatureReader
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.table import Table, check_places
-from edcli.models.model import FittedAction, FittedModel, outdated_money
-from edcli.models.scorers import Regression, members_blind_to_prices, members_of
+from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scores import (
     Choice,
     Repricing,
@@ -97,7 +96,7 @@ class Valuer:
 
     @property
     def _only_regresses(self) -> bool:
-        return all(isinstance(member, Regression) for member in members_of(self._action.scorer))
+        return self._action.scorer.methods == {"regression"}
 
     @property
     def _has_rough_spend(self) -> bool:
@@ -158,7 +157,7 @@ class Valuer:
             repricing = Repricing(new_prices, chance, chance if idle_chance is None else idle_chance)
             change = change_in_gain(fitted_prices, new_prices, chance, repricing.idle_chance)
             expected_gain = as_fitted.expected_gain + change
-            # A regression of format 1 has scores beyond its corrected gains, and keeps its decisions at a new gamma.
+            # A score in money moves with a new gamma, even where it lies beyond the gains that are possible.
             score_can_shift = not (self._needs_chance or self._action.loss)
             score = as_fitted.score + change if score_can_shift else expected_gain
             scores = Scores(score, expected_gain, as_fitted.probability)
@@ -182,14 +181,9 @@ class Valuer:
 
 
 @dataclass(frozen=True, eq=False)
-class ActionPrices:
+class ActionPrices(Batch):
     fitted: Prices  # Under the costs that the model was fitted at.
     restated: list[Prices | None]  # For each valuer that has others.
-
-    def take(self, mask: Array) -> ActionPrices:
-        return ActionPrices(
-            take_prices(self.fitted, mask), [each and take_prices(each, mask) for each in self.restated]
-        )
 
 
 class ActionScorer:
@@ -211,7 +205,7 @@ class ActionScorer:
             action.costs, table, facts.fixed_prices, facts.usual_prices, action.follows_prices
         )
         self._balance = None
-        if self._prices and not (action.follows_prices or members_blind_to_prices(action.scorer)):
+        if self._prices and not action.follows_prices and all(each.uses_prices for each in action.scorer.components):
             self._balance = PriceBalanceWatch(action.costs, facts.fixed_prices, facts.usual_prices, facts.rows)
         readers = self._prices, *self.valuers, self._fixed_prices
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
@@ -224,7 +218,7 @@ class ActionScorer:
             self._balance.look(prices)
         return ActionPrices(prices, [valuer.read(cells, prices) for valuer in self.valuers])
 
-    def score(self, batch: Batch, prices: ActionPrices) -> tuple[Scores, list[ValuedAction]]:
+    def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[ValuedAction]]:
         """As fitted, and for each valuer."""
         as_fitted = self._action.scores(batch)
         pairs = zip(self.valuers, prices.restated, strict=True)
@@ -234,7 +228,7 @@ class ActionScorer:
         for reporter in (self._prices, self._fixed_prices, self._balance, *self.valuers):
             if reporter:
                 reporter.report(log)
-        if warning := outdated_money(self._action, restates_gamma=self._restates):
+        if warning := self._action.price_warning(has_new_costs=self._restates):
             log.warn(warning)
 
 
@@ -259,17 +253,14 @@ class DecisionFlags:
 
 
 @dataclass(frozen=True, eq=False)
-class ScoringInputs:
+class ScoringInputs(Batch):
     matrix: Array
     prices: list[ActionPrices]
 
-    def take(self, mask: Array) -> ScoringInputs:
-        return ScoringInputs(self.matrix.compress(mask, axis=1), [prices.take(mask) for prices in self.prices])
-
-    def batches(self) -> list[Batch]:
+    def batches(self) -> list[ModelInput]:
         """For each action."""
         known_scores: dict[object, Array] = {}
-        return [Batch(self.matrix, prices.fitted, known_scores) for prices in self.prices]
+        return [ModelInput(self.matrix, prices.fitted, known_scores) for prices in self.prices]
 
 
 @dataclass(frozen=True, eq=False)

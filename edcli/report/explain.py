@@ -10,7 +10,6 @@ from edcli.features.bands import number_text
 from edcli.features.kinds import Feature
 from edcli.models.model import FittedModel, TrainingFacts
 from edcli.models.registry import LEARNERS
-from edcli.options import DATE_ORDER_WORDS
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.report.model import (
     RECORD_TITLE,
@@ -152,7 +151,7 @@ def _role_grid(roles: list[FeatureRole], model: FittedModel) -> Grid:
     rows = [
         [
             role.feature.name,
-            _read_as(role.feature) + date_parts_words(role.feature, model),
+            role.feature.description + date_parts_words(role.feature, model),
             f"{role.share:.1%}",
             role.direction,
         ]
@@ -231,9 +230,3 @@ def _for_each(model: FittedModel, text_of: Callable[[TrainingFacts], str]) -> st
     if len(model.actions) == 1:
         return text_of(model.actions[0].training)
     return joined([f"{text_of(action.training)} for {quoted(action.costs.action)}" for action in model.actions])
-
-
-def _read_as(feature: Feature) -> str:
-    if feature.kind == "category":
-        return f"category ({len(feature.levels):,})"
-    return f"date, {DATE_ORDER_WORDS[feature.date_order]}" if feature.date_order else feature.kind

@@ -3,7 +3,6 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Any
 
 from edcli.features.kinds import Feature, date_parts_of
@@ -12,6 +11,7 @@ from edcli.models.base import Recipe
 from edcli.models.model import FittedAction, FittedModel, Ingredient, Period, Provenance, TrainingFacts
 from edcli.models.registry import LEARNERS
 from edcli.report.document import Paragraph, Section
+from edcli.stored import to_json
 from edcli.text import counted, joined
 
 _METHOD_WORDS = {"regression": "least squares on the gain", "two-stage": "the two-stage method"}
@@ -79,12 +79,12 @@ def left_out_section(model: FittedModel) -> Section:
 
 
 def date_parts_words(column: Feature, model: FittedModel) -> str:
-    parts = date_parts_of(column.name, model.features) if column.kind == "date" else []
+    parts = date_parts_of(column.name, model.features)
     return f" (with its {' and '.join(parts)})" if parts else ""
 
 
 def feature_json(column: Feature, model: FittedModel) -> dict[str, Any]:
-    parts = {"parts": date_parts_of(column.name, model.features)} if column.kind == "date" else {}
+    parts = {"parts": date_parts_of(column.name, model.features)} if column.parts() else {}
     flag = model.settings.monotone.flags.get(column.name)
     return {"name": column.name, "kind": column.kind, **parts, **({"monotone": flag.lstrip("-")} if flag else {})}
 
@@ -138,7 +138,7 @@ def _file_words(file: FileRecord) -> str:
 
 
 def period_lines(role: str, period: Period | None) -> list[str]:
-    return [f"{role}: {period.column.name} from {period.first} to {period.last}"] if period else []
+    return [f"{role}: {period.column} from {period.first} to {period.last}"] if period else []
 
 
 def training_lines(provenance: Provenance | None) -> list[str]:
@@ -156,8 +156,8 @@ def provenance_json(provenance: Provenance | None) -> dict[str, Any] | None:
         return None
     period = provenance.period
     return {
-        "files": list(map(asdict, provenance.files)),
-        "period": period and {"column": period.column.name, "first": period.first, "last": period.last},
+        "files": list(map(to_json, provenance.files)),
+        "period": period and {"column": period.column, "first": period.first, "last": period.last},
         "command": shlex.join(provenance.command),
         "version": provenance.version,
     }

@@ -7,9 +7,7 @@ from typing import Any
 from edcli.costs.expression import parse
 from edcli.costs.spec import Costs
 from edcli.evaluation.segments import MISSING_LABEL
-from edcli.features.bands import band_labels
 from edcli.features.kinds import Feature
-from edcli.models.binning import LevelBins, NumberBins
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scorecard import ANCHOR_ODDS, ANCHOR_POINTS, POINTS_TO_DOUBLE, Card, CardColumn
 from edcli.models.scorers import Amount, TwoStage
@@ -84,26 +82,9 @@ def _lines(card: Card, features: tuple[Feature, ...]) -> Iterator[_Line]:
 
 
 def _column_lines(column: CardColumn, feature: Feature) -> Iterator[_Line]:
-    bins = column.bins
-    rules = _band_rules(bins, feature) if isinstance(bins, NumberBins) else _level_rules(bins, feature)
-    with_gaps = [*rules, (MISSING_LABEL, {"missing": True})]
+    with_gaps = [*column.bins.rules(feature), (MISSING_LABEL, {"missing": True})]
     for (label, rule), points, share in zip(with_gaps, column.points.tolist(), column.shares.tolist(), strict=True):
         yield _Line(feature.name, label, points, share, rule)
-
-
-def _band_rules(bins: NumberBins, feature: Feature) -> Iterator[tuple[str, dict[str, Any]]]:
-    texts = list(map(feature.text_of, bins.cuts.tolist()))
-    ends = [None, *(texts if feature.kind == "date" else bins.cuts.tolist()), None]
-    for label, low, high in zip(band_labels(texts), ends, ends[1:], strict=False):
-        yield label, {"from": low, "below": high}
-
-
-def _level_rules(bins: LevelBins, feature: Feature) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, codes in enumerate(bins.codes):
-        levels, has_others = list(map(feature.level_of, codes.tolist())), number == bins.bin_of_others
-        # The quotes keep a level with a comma in one piece.
-        listed = [f"'{level}'" for level in levels] + ["any other"] * has_others
-        yield ", ".join(listed), {"levels": levels, "others": has_others}
 
 
 def _amounts(action: FittedAction) -> tuple[Amount, Amount]:
@@ -122,7 +103,7 @@ def _is_zero(amount: Amount) -> bool:
 
 
 def _per_point(amount: Amount) -> float:
-    return amount.scale * amount.function.scale.per_point if isinstance(amount.function, Card) else 0.0
+    return amount.scale * amount.function.per_point if isinstance(amount.function, Card) else 0.0
 
 
 def _gain_sentence(action: FittedAction, model: FittedModel) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array, row_spans
-from edcli.batches import Shelf
+from edcli.batches import SpillFile
 from edcli.solver.losses import Derivatives, Hinge, Loss, Target, join_targets
 
 # A step that leaves less of a coefficient than this was meant to end at 0.
@@ -156,14 +156,14 @@ class Design:
             fits_in_memory = 8 * rows * dense.shape[1] <= MEMORY_BYTES
             return dense.astype(np.float64) if fits_in_memory else dense, block.sparse
 
-        shelf, blocks, width = None, [], 0
+        spill_file, blocks, width = None, [], 0
         for dense, sparse in parallel.ahead(prepare, parts):
             width = dense.shape[1] + (0 if sparse is None else sparse.shape[1])
             if dense.dtype == np.float64:
                 blocks.append(DesignBlock.of(dense, sparse))
             else:
-                shelf = shelf or Shelf()
-                blocks.append(DesignBlock(shelf.put(dense), len(dense), sparse))
+                spill_file = spill_file or SpillFile()
+                blocks.append(DesignBlock(spill_file.put(dense), len(dense), sparse))
         return Design(blocks, width)
 
 

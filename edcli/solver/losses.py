@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edcli.arrays import Array, constant_rows, logistic
+from edcli.batches import Batch
 
 
 class Derivatives(NamedTuple):
@@ -208,7 +209,7 @@ LOSSES: dict[str, Loss] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class Target(Batch):
     """Minimise the weighted mean of loss(sign·score + offset). The arrays have shape (rows,)."""
 
     loss: Loss
@@ -229,10 +230,6 @@ class Target:
     def has_sides(self) -> bool:
         """Whether the signs are what is learned. Under least squares they are all 1."""
         return self.offset is None
-
-    def take(self, rows: Array | slice) -> Target:
-        offset = None if self.offset is None else self.offset[rows]
-        return Target(self.loss, self.sign[rows], self.weight[rows], offset)
 
     def margins(self, scores: Array) -> Array:
         margins: Array = self.sign * scores

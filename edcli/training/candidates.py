@@ -13,7 +13,7 @@ from edcli import parallel
 from edcli.arrays import Array
 from edcli.data.examples import ActionExamples, Examples
 from edcli.models.base import FittedFunction, Function, Learner, MeanLearner, Recipe, Settings, Task, Tuning
-from edcli.models.registry import LEARNERS
+from edcli.models.registry import create_learner
 from edcli.models.scorers import Member
 from edcli.training.folds import FoldExamples, Folds
 from edcli.training.methods import plan_for
@@ -190,7 +190,7 @@ class Validator:
     def _candidate(
         self, recipe: Recipe, examples: Examples, splits: list[FoldExamples], on_step: Callable[[], None]
     ) -> Candidate:
-        learner = LEARNERS[recipe.learner].create(self._settings)
+        learner = create_learner(recipe.learner, self._settings)
         plans = [plan_for(recipe, split.training) for split in splits]
         functions: list[dict[str, Function]] = [{} for _ in plans]
         tunings = {}
@@ -224,7 +224,7 @@ def fit_recipe(
     for name, stage in plan.stages.items():
         tuning = None if tunings is None else tunings.get(name)
         if tuning or tunings is None:
-            learner = tuning.learner if tuning else LEARNERS[recipe.learner].create(settings)
+            learner = tuning.learner if tuning else create_learner(recipe.learner, settings)
             task = stage.pose(material.examples)
             fit = partial(learner.fit, task, tuning)
             if material.far:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edcli.arrays import Array
-from edcli.data.examples import Batch, Examples, take_for_each
+from edcli.batches import Batch
+from edcli.data.examples import Examples, ModelInput, take_for_each
 from edcli.errors import DataError
 from edcli.models.scorers import Scorer
 
@@ -18,17 +19,13 @@ NEVER_HELD_OUT = -1
 
 
 @dataclass(frozen=True, eq=False)
-class FoldRules:
+class FoldRules(Batch):
     """The arrays have shape (rows,)."""
 
     group: Array | None = None  # Numbered from 0. No fold trains on a group that it scores.
     time: Array | None = None
     groups_are_copies: bool = False  # Then the rows of each have one gain.
     strata: Array | None = None  # What to spread evenly over the folds, if not the gain.
-
-    def take(self, rows: Array) -> FoldRules:
-        group, time, strata = (None if each is None else each[rows] for each in (self.group, self.time, self.strata))
-        return FoldRules(group, time, self.groups_are_copies, strata)
 
 
 class FoldExamples(NamedTuple):
@@ -83,10 +80,10 @@ class Folds:
         """Each row's score from its fold's scorer, which did not see it."""
         return self.out_of_fold(lambda fold, batch: scorers[fold].scores(batch).score, examples)
 
-    def out_of_fold(self, work: Callable[[int, Batch], Array], examples: Examples) -> Array:
+    def out_of_fold(self, work: Callable[[int, ModelInput], Array], examples: Examples) -> Array:
         """A number for each row, from the fold that holds it out. It is 0 if none does."""
 
-        def on_batch(batch: Batch, span: slice) -> Array:
+        def on_batch(batch: ModelInput, span: slice) -> Array:
             values = np.zeros(len(batch))
             for fold in range(self.count):
                 in_fold = self.of_row[span] == fold

@@ -18,7 +18,8 @@ from edcli.arrays import (
     weighted_mean,
     weighted_quantiles,
 )
-from edcli.costs.spec import Prices, gain_if_negative, gain_if_positive, take_prices
+from edcli.batches import take
+from edcli.costs.spec import Prices, gain_if_negative, gain_if_positive
 from edcli.data.examples import Effects, Examples
 from edcli.models.base import Constant, Function, Recipe, Task
 from edcli.models.scorers import (
@@ -147,7 +148,7 @@ def learn_possible_gains(examples: Examples) -> PossibleGains:
     possible = PossibleGains(if_positive, if_negative, float(overall_chance))
     one_sided_copies = copies * possible.limits(examples.prices).are_one_sided
     chance = (one_sided_copies @ event + _PRIOR_ROWS * overall_chance) / (one_sided_copies.sum() + _PRIOR_ROWS)
-    return replace(possible, one_sided_chance=float(chance))
+    return possible.replace(one_sided_chance=float(chance))
 
 
 def _amount_range(amounts: Array, weight: Array, rounding: float) -> AmountRange:
@@ -228,8 +229,8 @@ def _as_far_as_believed(plan: AmountPlan, functions: dict[str, Function]) -> Amo
     amount = plan.build(functions)
     believed = plan.centre * max(1 - (plan.centre_error / plan.centre) ** 2, 0) if plan.centre else 0.0
     shift = believed - plan.centre
-    return replace(
-        amount, centre=believed, low=min(amount.low + shift, believed), high=max(amount.high + shift, believed)
+    return amount.replace(
+        centre=believed, low=min(amount.low + shift, believed), high=max(amount.high + shift, believed)
     )
 
 
@@ -297,20 +298,20 @@ def calibrated(scorer: Surrogate, score: Array, gain: Array, weight: Array, pric
     """
     assert scorer.possible
     rows = np.flatnonzero((weight > 0) & ~scorer.possible.limits(prices).are_one_sided)
-    score, gain, weight, prices = score[rows], gain[rows], weight[rows], take_prices(prices, rows)
+    score, gain, weight, prices = score[rows], gain[rows], weight[rows], take(prices, rows)
     if not gain.any():
         return scorer
     if scorer.possible.has_two_outcomes:
         gain_map = learn_gain_map(score, gain, weight, stake=np.abs(gain))
-        return replace(scorer, gain_map=_short_of_sure(gain_map, as_copies(weight).sum()), stakes=KnownStakes())
+        return scorer.replace(gain_map=_short_of_sure(gain_map, as_copies(weight).sum()), stakes=KnownStakes())
     if not any(np.ptp(price) for price in prices):
-        return replace(scorer, gain_map=learn_gain_map(score, gain, weight), stakes=None)
+        return scorer.replace(gain_map=learn_gain_map(score, gain, weight), stakes=None)
     terms, acted = stake_terms(prices), decide(score)
     stakes = EstimatedStakes(
         *(_stake_coefficients(terms[:, side], gain[side], weight[side]) for side in (acted, ~acted))
     )
     stake = stakes.expected(score, prices, scorer.possible.limits(prices))
-    return replace(scorer, gain_map=learn_gain_map(score, gain, weight, stake), stakes=stakes)
+    return scorer.replace(gain_map=learn_gain_map(score, gain, weight, stake), stakes=stakes)
 
 
 def _short_of_sure(gain_map: GainMap, rows: float) -> GainMap:
@@ -319,16 +320,17 @@ def _short_of_sure(gain_map: GainMap, rows: float) -> GainMap:
     return GainMap(gain_map.scores, gain_map.gains.clip(-surest, surest))
 
 
-def _stake_coefficients(terms: Array, gain: Array, weight: Array) -> Array:
+def _stake_coefficients(terms: Array, gain: Array, weight: Array) -> tuple[float, float, float]:
     """By least squares, with none below 0."""
     from scipy.optimize import nnls
 
     if not gain.any():
-        return np.array([1.0, 0.0, 0.0])
+        return 1.0, 0.0, 0.0
     root_weight = np.sqrt(weight / weight.sum())
     sizes = np.maximum(terms.max(axis=1), 1e-300)
     coefficients, _ = nnls((terms * root_weight).T / sizes, np.abs(gain) * root_weight)
-    return np.asarray(coefficients / sizes)
+    constant, of_positive, of_negative = (coefficients / sizes).tolist()
+    return constant, of_positive, of_negative
 
 
 def learn_gain_map(score: Array, gain: Array, weight: Array, stake: Array | float = 1.0) -> GainMap:

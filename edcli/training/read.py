@@ -9,11 +9,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from edcli.arrays import Array, drain_rows, fixed_sample, take_rows
-from edcli.batches import Finding, KeptBlocks, Total
+from edcli.arrays import Array, fixed_sample, take_rows
+from edcli.batches import Batch, Finding, Total, concatenate
 from edcli.costs.bind import CostFlags, NamedCosts, bind_costs, read_named_costs, warn_of_likely_slips
 from edcli.costs.prices import FixedPriceFinder, PriceColumnReader, PriceReader
-from edcli.costs.spec import FixedPrices, Menu, Prices, costs_in_words, take_prices
+from edcli.costs.spec import FixedPrices, Menu, Prices, costs_in_words
 from edcli.data.columns import (
     ColumnChoice,
     ColumnChooser,
@@ -37,7 +37,7 @@ from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
 from edcli.data.read import OutcomeReader
 from edcli.errors import DataError, Log
 from edcli.features.infer import Survey
-from edcli.features.kinds import Feature, IgnoredColumn, whole_columns
+from edcli.features.kinds import Feature, IgnoredColumn, new_feature, whole_columns
 from edcli.features.read import FeatureBuilder, FoundFeatures
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.blocks import ColumnNeeds
@@ -54,10 +54,9 @@ from edcli.text import level_key, quoted
 
 
 @dataclass(frozen=True, eq=False)
-class RowBlock:
-    """The arrays have the rows on their last axis."""
+class TrainingRows(Batch):
+    """What is known of some training rows beside their features."""
 
-    matrix: Array
     recorded: Recorded
     prices: list[Prices]  # For each action.
     group: Array | None
@@ -66,18 +65,11 @@ class RowBlock:
 
 @dataclass(frozen=True, eq=False)
 class HeldRows:
-    store: FeatureStore
-    recorded: Recorded
-    prices: list[Prices]
-    group: Array | None
-    time: Array | None
-    far: FarRows | None = None  # Where these are a sample, weighted to stand for those.
+    """The training rows that one process holds: all of them, or a part or a sample of those on a cluster."""
 
-    def block(self, rows: Array) -> RowBlock:
-        """Those at some increasing positions."""
-        group, time = (None if each is None else each[rows] for each in (self.group, self.time))
-        prices = [take_prices(each, rows) for each in self.prices]
-        return RowBlock(self.store.take(rows).matrix(), self.recorded.take(rows), prices, group, time)
+    store: FeatureStore
+    rows: TrainingRows
+    far: FarRows | None = None  # Where these are a sample, weighted to stand for those.
 
 
 class FarRows(Protocol):
@@ -100,49 +92,31 @@ class FarRows(Protocol):
 
 
 class KeptRows:
-    def __init__(self, features: int, actions: int, share_of_memory: float = 1.0) -> None:
-        self.matrices = StoreBuilder(features, share_of_memory)
-        self._recorded = KeptBlocks[Recorded]()
-        self._prices = [KeptBlocks[Prices]() for _ in range(actions)]
-        self._group: list[Array] = []
-        self._time: list[Array] = []
+    """Collects the training rows as they are read."""
 
-    def add(self, rows: RowBlock) -> None:
-        self.matrices.add(rows.matrix)
-        self._recorded.add(rows.recorded)
-        for kept, prices in zip(self._prices, rows.prices, strict=True):
-            kept.add(prices)
-        if rows.group is not None:
-            self._group.append(rows.group)
-        if rows.time is not None:
-            self._time.append(rows.time)
+    def __init__(self, features: int, share_of_memory: float = 1.0) -> None:
+        self.matrices = StoreBuilder(features, share_of_memory)
+        self._rows: list[TrainingRows] = []
+
+    def add(self, matrix: Array, rows: TrainingRows) -> None:
+        self.matrices.add(matrix)
+        self._rows.append(rows)
 
     def drain(self, store: FeatureStore) -> HeldRows:
-        """`store` is what has been made of the matrices. There must be some rows."""
-        group, time = (drain_rows(parts) if parts else None for parts in (self._group, self._time))
-        return HeldRows(store, self._recorded.drain(), [each.drain() for each in self._prices], group, time)
-
-
-# Reading every row of a training table under one plan.
+        """Join the rows, of which there must be some. `store` is what has been made of the matrices."""
+        return HeldRows(store, concatenate(self._rows))
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows(RowBlock):
+class _ReadRows(Batch):
+    matrix: Array
+    rows: TrainingRows
     price_columns: dict[str, Array]
     origin: Origin
     lines: Array
 
-    def take(self, mask: Array) -> _Rows:
-        return _Rows(
-            self.matrix[:, mask],
-            self.recorded.take(mask),
-            [take_prices(prices, mask) for prices in self.prices],
-            None if self.group is None else self.group[mask],
-            None if self.time is None else self.time[mask],
-            {name: values[mask] for name, values in self.price_columns.items()},
-            self.origin,
-            self.lines[mask],
-        )
+
+# Reading every row of a training table under one plan.
 
 
 class TrainingReader:
@@ -178,27 +152,33 @@ class TrainingReader:
             self.rows,
         ]
 
-    def read(self, cells: Cells) -> _Rows:
+    def read(self, cells: Cells) -> _ReadRows:
         recorded = self.outcomes.read(cells)
         prices = [each.read(cells, ". If it is only known afterwards, name it in --ignore") for each in self._prices]
         group, time = (reader.read(cells) if reader else None for reader in (self._groups, self._times))
         matrix = self.features.read(cells)
-        return _Rows(matrix, recorded, prices, group, time, self._price_columns.read(cells), cells.origin, cells.lines)
+        return _ReadRows(
+            matrix,
+            TrainingRows(recorded, prices, group, time),
+            self._price_columns.read(cells),
+            cells.origin,
+            cells.lines,
+        )
 
-    def watch(self, rows: _Rows) -> None:
-        """Take note of rows that have passed every check."""
-        if len(rows.recorded):
-            self.features.watch(rows.matrix)
-            self.fixed_prices.add(rows.price_columns)
-            self.largest_stake.add(rows.recorded, rows.lines, rows.origin.at)
-            self.rows.value += len(rows.recorded)
+    def watch(self, batch: _ReadRows) -> int:
+        """Take note of rows that have passed every check, and give their number."""
+        if count := len(batch.lines):
+            self.features.watch(batch.matrix)
+            self.fixed_prices.add(batch.price_columns)
+            self.largest_stake.add(batch.rows.recorded, batch.lines, batch.origin.at)
+            self.rows.value += count
+        return count
 
     def keep_all(self, scan: Scan, onlooker: Onlooker | None = None, share_of_memory: float = 1.0) -> KeptRows:
-        kept = KeptRows(self.features.width, len(self.menu), share_of_memory)
-        for rows in scan.blocks(self.read, onlooker):
-            self.watch(rows)
-            if len(rows.recorded):
-                kept.add(rows)
+        kept = KeptRows(self.features.width, share_of_memory)
+        for batch in scan.blocks(self.read, onlooker):
+            if self.watch(batch):
+                kept.add(batch.matrix, batch.rows)
         return kept
 
 
@@ -318,9 +298,9 @@ class TrainingSet:
         return events_of(self.recorded, self.menu)
 
 
-def _examples_among(places: list[int], action: int, event: Event, rows: HeldRows) -> Examples:
-    assert isinstance(rows.recorded, Outcomes)
-    return examples_of(rows.store.select(places), rows.recorded, action, event, rows.prices)
+def _examples_among(places: list[int], action: int, event: Event, held: HeldRows) -> Examples:
+    assert isinstance(held.rows.recorded, Outcomes)
+    return examples_of(held.store.select(places), held.rows.recorded, action, event, held.rows.prices)
 
 
 def read_training_set(
@@ -391,7 +371,7 @@ def _training_set(
     found = reader.features.finish(done.date_orders, log)
     held = keeper.held_rows(reader, found)
     menu, arm_numbers, prices = _settled(reader, held, choice, table.name)
-    recorded = _with_arms(arm_numbers, held.recorded)
+    recorded = _with_arms(arm_numbers, held.rows.recorded)
     log.note(costs_in_words(menu))
     warn_of_likely_slips(menu, named, log)
     check_something_to_decide(recorded, reader.rows.value, menu, table.name)
@@ -412,8 +392,8 @@ def _training_set(
         prices=prices,
         fixed_prices=list(map(reader.fixed_prices.result, menu.costs, prices)),
         recorded=recorded,
-        group=held.group,
-        time=held.time,
+        group=held.rows.group,
+        time=held.rows.time,
         time_column=_time_column(done),
         row_counts=table.row_counts,
         late_row_counts=late.table.row_counts if late else [],
@@ -429,7 +409,7 @@ def _training_set(
 def _time_column(done: _Pass) -> Feature | None:
     if not (name := done.reader.flags.time):
         return None
-    return Feature(
+    return new_feature(
         name, "number" if done.choice.plan.time_is_a_number else "date", date_order=done.date_orders.get(name)
     )
 
@@ -438,14 +418,14 @@ def _settled(
     reader: TrainingReader, held: HeldRows, choice: ColumnChoice, table_name: str
 ) -> tuple[Menu, Array | None, list[Prices]]:
     """With what only the rows could tell: the labels, and an experiment's actions."""
-    menu, recorded, prices = reader.menu, held.recorded, held.prices
+    menu, recorded, prices = reader.menu, held.rows.recorded, held.rows.prices
     arm_numbers = None
     if isinstance(recorded, Observations):
         found = reader.outcomes.arm_finder.settle(recorded.given, table_name)
         menu, arm_numbers = found.menu, found.numbers
         prices = [prices[place] for place in found.priced_as]
         if menu.treatment and choice.plan.time_is_a_number:
-            menu = replace(menu, treatment=replace(menu.treatment, time_is_a_number=True))
+            menu = replace(menu, treatment=menu.treatment.replace(time_is_a_number=True))
     return reader.outcomes.with_labels(menu), arm_numbers, prices
 
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edcli.arrays import Array, take_rows
+from edcli.arrays import Array
+from edcli.batches import Batch
 from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, sides_of, take_for_each
 from edcli.models.base import Settings
 from edcli.models.registry import open_learners
@@ -27,15 +28,12 @@ class DrawTotals(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Drawable:
+class Drawable(Batch):
     """The arrays have shape (rows,)."""
 
     weight: Array
     stake: Array
     stratum: Array
-
-    def take(self, rows: Array) -> Drawable:
-        return Drawable(take_rows(self.weight, rows), self.stake[rows], self.stratum[rows])
 
     def totals(self, strata: int) -> DrawTotals:
         return DrawTotals(float((self.weight * self.stake).sum()), np.bincount(self.stratum, self.weight, strata))

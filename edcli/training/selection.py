@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from edcli.arrays import Array, at_most, by_action, weighted_mean
-from edcli.costs.spec import take_prices
+from edcli.batches import take
 from edcli.data.examples import ActionExamples, Examples
 from edcli.errors import Log
 from edcli.models.base import Recipe, Settings
@@ -208,7 +208,7 @@ def _expected_gains(score: Array, fold_scorers: Sequence[Scorer], folds: Folds, 
     for fold, scorer in surrogates.items():
         others = evidence[folds.of_row[evidence] != fold]
         rows, held_out = others if len(others) else evidence, folds.held_out(fold)
-        prices, held_out_prices = take_prices(examples.prices, rows), take_prices(examples.prices, held_out)
+        prices, held_out_prices = take(examples.prices, rows), take(examples.prices, held_out)
         in_money = calibrated(scorer, score[rows], examples.gain[rows], examples.weight[rows], prices)
         expected_gain[held_out] = in_money.valued(score[held_out], held_out_prices).expected_gain
     return expected_gain

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edcli.arrays import at_most
-from edcli.costs.spec import Menu, take_prices
+from edcli.batches import take
+from edcli.costs.spec import Menu
 from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, weightiest_gain
 from edcli.errors import DataError, Log, UsageError
 from edcli.features.kinds import Feature, IgnoredColumn
 from edcli.features.store import FeatureStore
-from edcli.models.base import Monotone, Recipe, Settings
+from edcli.models.base import MANY_ROWS, Learner, Monotone, Recipe, Settings
 from edcli.models.linear import UNVALIDATED_PENALTY
-from edcli.models.registry import LEARNERS, MANY_ROWS, LearnerKind, Outlook, open_learners
+from edcli.models.registry import LEARNERS, create_learner, open_learners, open_methods
 from edcli.models.scorers import Scorer, Surrogate
 from edcli.options import LossName, MethodName
 from edcli.text import counted, quoted
@@ -104,7 +105,7 @@ def _stop_early(
     return [(candidate, folds) for candidate in validator.candidates(recipe)]
 
 
-def _materials(kind: LearnerKind, actions: ActionExamples, far: Sequence[FarExamples], log: Log) -> list[Material]:
+def _materials(kind: type[Learner], actions: ActionExamples, far: Sequence[FarExamples], log: Log) -> list[Material]:
     """For each action."""
     if far and kind.reaches_far_rows:
         log.note("The linear functions are solved on all the rows, on the workers.")
@@ -145,7 +146,7 @@ def _in_money(scorer: Surrogate, examples: Examples, validation: _Validation | N
         score = candidate.scores[rows]
     else:  # It was validated on a sample.
         score = folds.take(rows).out_of_fold_scores(candidate.fold_members, examples.take(rows))
-    return calibrated(scorer, score, examples.gain[rows], examples.weight[rows], take_prices(examples.prices, rows))
+    return calibrated(scorer, score, examples.gain[rows], examples.weight[rows], take(examples.prices, rows))
 
 
 # Which recipes are worth trying, among those that the settings leave open.
@@ -174,15 +175,19 @@ def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Re
         return recipes
     # Least squares wastes a flexible learner where the gain has two clear cases, and suits it where it has not.
     has_two_cases = examples.effects or not learns_both_amounts(examples.sample(MANY_ROWS))
-    outlook = Outlook(len(examples), "two-stage" if has_two_cases else "regression")
-    return [recipe for recipe in recipes if LEARNERS[recipe.learner].is_worth_trying(recipe.method, outlook)]
+    likely_method = "two-stage" if has_two_cases else "regression"
+    return [
+        recipe
+        for recipe in recipes
+        if LEARNERS[recipe.learner].is_worth_trying(recipe.method, len(examples), likely_method)
+    ]
 
 
 def _methods(settings: Settings, actions: ActionExamples) -> list[MethodName]:
     """Several actions are compared in money, on one chance. An effect is too faint to spare for a surrogate's map."""
     first = actions[0]
-    if len(settings.open_methods) == 1 or (len(actions) == 1 and not first.effects):
-        return settings.open_methods
+    if len(open_methods(settings)) == 1 or (len(actions) == 1 and not first.effects):
+        return open_methods(settings)
     if first.effects and first.event.all():
         return ["regression"]
     if any(examples.prices_depend_on_event for examples in actions):
@@ -190,7 +195,7 @@ def _methods(settings: Settings, actions: ActionExamples) -> list[MethodName]:
     return ["two-stage", "regression"]
 
 
-def _recipes(settings: Settings, methods: list[MethodName], learners: list[LearnerKind]) -> list[Recipe]:
+def _recipes(settings: Settings, methods: list[MethodName], learners: list[type[Learner]]) -> list[Recipe]:
     losses: list[LossName | None] = [settings.loss or "logistic"]
     if methods == ["surrogate"] and not settings.loss:
         losses.append("hinge")
@@ -202,11 +207,11 @@ def _recipes(settings: Settings, methods: list[MethodName], learners: list[Learn
     ]
 
 
-def can_compete(kind: LearnerKind, settings: Settings, store: FeatureStore, log: Log) -> bool:
+def can_compete(kind: type[Learner], settings: Settings, store: FeatureStore, log: Log) -> bool:
     if max(len(store), len(store.features)) > kind.longest_side_to_compete:
         return False
     try:
-        kind.create(settings)
+        create_learner(kind.name, settings)
     except DataError as error:
         log.warn(f"{error} Going on without {kind.words}.")
         return False
@@ -233,7 +238,7 @@ def unvalidated_choice(recipes: list[Recipe], settings: Settings, log: Log) -> l
 
 def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ignored: list[IgnoredColumn]) -> None:
     left_out = {column.name: column.reason for column in ignored}
-    categories = {feature.name for feature in features if feature.kind == "category"}
+    categories = {feature.name for feature in features if not feature.is_ordered}
     for name, flag in monotone.flags.items():
         if name in left_out:
             raise UsageError(f"{flag} {quoted(name)}: it is {left_out[name]}, so it is no feature.")
@@ -244,34 +249,23 @@ def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ig
             )
 
 
-def check_scorecard(settings: Settings, menu: Menu) -> None:
-    if settings.learner == "scorecard" and menu.treatment:
-        raise UsageError(
-            "--learner scorecard: its points stand for one chance, which under --treatment each action changes. "
-            "Use --learner linear."
-        )
-
-
 def complying_settings(settings: Settings, menu: Menu, actions: ActionExamples, log: Log) -> Settings:
     """With only one method open, where there is such a promise. An average of two would keep neither's."""
     has_one_event = all(np.array_equal(examples.event, actions[0].event) for examples in actions)
-    if settings.learner == "scorecard" and not has_one_event:
-        raise UsageError(
-            "--learner scorecard: its points stand for one chance, but the actions' values are above 0 on different "
-            "rows. Fit a scorecard for each action."
-        )
+    for learner in open_learners(settings):
+        learner.check_actions(menu.treatment is not None, has_one_event)
     if not settings.monotone:
         return settings
     objections = _objections(settings.monotone, menu, has_one_event)
     has_two_cases = not learns_both_amounts(actions[0].sample(MANY_ROWS))
     preferred: list[MethodName] = ["two-stage", "regression"] if has_two_cases else ["regression", "two-stage"]
-    methods = settings.open_methods if len(settings.open_methods) == 1 else preferred
+    methods = open_methods(settings) if len(open_methods(settings)) == 1 else preferred
     method = next((method for method in methods if method not in objections), None)
     if method is None:
         raise UsageError(_refusal(settings, objections[methods[0]], objections))
     if method == "two-stage" and not menu.first.label_fixes_gain:
         log.note("The monotone columns bind the probability. The amounts are learned freely, so the gain may turn.")
-    return settings if len(settings.open_methods) == 1 else replace(settings, method=method)
+    return settings if len(open_methods(settings)) == 1 else settings.replace(method=method)
 
 
 def _objections(monotone: Monotone, menu: Menu, has_one_event: bool) -> dict[str, str]:

@@ -16,7 +16,7 @@ import polars as pl
 
 from edcli.cli.main import run
 from edcli.models import boost
-from edcli.models.schema import VERSION
+from edcli.models.file import VERSION
 from tests.support import simulated
 
 TRAINING_ROWS, SCORED_ROWS, BOOSTING_ROUNDS = 2_000, 90, 20

@@ -2,30 +2,50 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from functools import cache
+from typing import Any, NamedTuple, Protocol, SupportsInt, TypeAlias, TypeVar
 
-from sqlglot import ErrorLevel, exp
+import numpy as np
 
+from edcli.arrays import LARGEST_NUMBER
 from edcli.errors import DataError
 from edcli.options import SqlDialect
-from edcli.text import quoted
+from edcli.text import MISSING_WORDS, folded, level_key, quoted
 
 # These are written by their numbers. A backslash and `${` mean something in some engines' text, under some settings.
 _SPECIAL_CHARACTER = re.compile(r"([\x00-\x1f\x7f-\xa0\\]|\$(?=\{))")
 # SQLite takes no more than 127 in one call.
 _MOST_ARGUMENTS = 100
 
+T = TypeVar("T")
 Operand: TypeAlias = "Sql | float"
 
+# Past this, an engine may fail where NumPy gives 0 or infinity.
+LARGEST_EXPONENT = 700
+# This is past the year 9999. Databases write infinity for a date that never comes, which counts as missing.
+_LATEST_SECOND = 1e12
 
-def _binary(kind: type[exp.Binary], is_reflected: bool = False) -> Callable[[Sql, Operand], Sql]:
+
+class _NodeTypes:
+    """Stands for `sqlglot.exp`, and loads it on first use. Every model imports this module, but few runs write SQL."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("sqlglot").exp, name)
+
+
+exp = _NodeTypes()
+
+
+def _binary(kind: str, is_reflected: bool = False) -> Callable[[Sql, Operand], Sql]:
     def apply(this: Sql, other: Operand) -> Sql:
         left, right = (other, this) if is_reflected else (this, other)
-        return Sql(kind(this=_enclosed(left), expression=_enclosed(right)))
+        return Sql(getattr(exp, kind)(this=_enclosed(left), expression=_enclosed(right)))
 
     return apply
 
@@ -36,12 +56,12 @@ class Sql:
 
     tree: Any
 
-    __add__, __radd__ = _binary(exp.Add), _binary(exp.Add, is_reflected=True)
-    __sub__, __rsub__ = _binary(exp.Sub), _binary(exp.Sub, is_reflected=True)
-    __mul__, __rmul__ = _binary(exp.Mul), _binary(exp.Mul, is_reflected=True)
-    __lt__, __le__, __gt__, __ge__ = _binary(exp.LT), _binary(exp.LTE), _binary(exp.GT), _binary(exp.GTE)
-    __and__, __or__ = _binary(exp.And), _binary(exp.Or)
-    equals, differs_from, followed_by = _binary(exp.EQ), _binary(exp.NEQ), _binary(exp.DPipe)
+    __add__, __radd__ = _binary("Add"), _binary("Add", is_reflected=True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", is_reflected=True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", is_reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _binary("LT"), _binary("LTE"), _binary("GT"), _binary("GTE")
+    __and__, __or__ = _binary("And"), _binary("Or")
+    equals, differs_from, followed_by = _binary("EQ"), _binary("NEQ"), _binary("DPipe")
 
     def __truediv__(self, other: Operand) -> Sql:
         return Sql(exp.Div(this=_enclosed(self), expression=_enclosed(other), typed=True))
@@ -89,7 +109,7 @@ def number(value: float) -> Sql:
     return Sql(exp.Neg(this=literal) if value < 0 else literal)
 
 
-def whole(value: int) -> Sql:
+def whole(value: SupportsInt) -> Sql:
     return Sql(exp.Literal.number(int(value)))
 
 
@@ -183,6 +203,8 @@ class Engine:
     fence = ""  # It ends a step, and keeps the planner from writing the step's values out wherever they are used.
 
     def spell(self, tree: Any) -> str:
+        from sqlglot import ErrorLevel
+
         return str(tree.sql(self.name, copy=False, unsupported_level=ErrorLevel.RAISE))
 
     def quoted(self, name: str) -> str:
@@ -298,12 +320,65 @@ class _Value:
     step: int
 
 
+class HasSql(Protocol):
+    """A feature or a fitted function, which writes its own value."""
+
+    def sql(self, query: Query) -> Sql: ...
+
+    def __hash__(self) -> int: ...
+
+
 class Query:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, features: Sequence[HasSql], levels: Mapping[str, Sequence[str]]) -> None:
+        """`levels` holds the texts that each column is compared with."""
+        self.engine, self._features, self._levels = engine, features, levels
         self._values: dict[str, _Value] = {}
         self._inputs: dict[str, str] = {}  # From a column of the table to its value's name.
+        self._written: dict[Hashable, Any] = {}
         self.faults: list[Sql] = []  # The conditions under which `predict` would refuse the row.
+
+    def once(self, key: Hashable, write: Callable[[], T]) -> T:
+        """Write something when it is first asked for, and reuse it afterwards."""
+        if key not in self._written:
+            self._written[key] = write()
+        written: T = self._written[key]
+        return written
+
+    def value_of(self, part: HasSql) -> Sql:
+        return self.once(part, lambda: part.sql(self))
+
+    def feature(self, index: int) -> Sql:
+        """Give a feature as it stands in the matrix. A missing number is NULL, and a missing level has its code."""
+        return self.value_of(self._features[index])
+
+    def number(self, name: str) -> Sql:
+        """Read a column of the table as a number."""
+
+        def write() -> Sql:
+            value = self._read(name, self.engine.as_number(self.input(name)))
+            self.faults.append(call("ABS", value) > LARGEST_NUMBER)
+            return self.named(where(call("ABS", value) <= LARGEST_NUMBER, value))
+
+        return self.once(("number", name), write)
+
+    def seconds(self, name: str) -> Sql:
+        """Read a column of dates as seconds since 1970."""
+
+        def write() -> Sql:
+            seconds = self._read(name, self.engine.as_seconds(self.input(name)))
+            return self.named(where(call("ABS", seconds) < _LATEST_SECOND, seconds))
+
+        return self.once(("seconds", name), write)
+
+    def level_keys(self, name: str) -> LevelKeys:
+        """Read a column as the keys of its levels."""
+        return self.once(("keys", name), lambda: _level_keys(self, self.input(name), self._levels[name]))
+
+    def _read(self, name: str, reading: Sql) -> Sql:
+        value = self.named(reading)
+        if is_unreadable := self.engine.is_unreadable(self.input(name), value):
+            self.faults.append(is_unreadable)
+        return value
 
     def input(self, name: str) -> Sql:
         if name not in self._inputs:
@@ -333,6 +408,10 @@ class Query:
     def single(self, value: Sql, meets_thresholds: bool = False) -> Sql:
         """Rounded to float32, as `predict` rounds features and their encoding."""
         return self.engine.single(value, self.named, meets_thresholds)
+
+    def exact(self, value: float) -> Sql:
+        """Write a constant as the float32 that `predict` uses."""
+        return self.engine.exact(float(np.float32(value)))
 
     def total(self, terms: list[Sql]) -> Sql:
         """A long sum is made of short ones, which an engine can compile."""
@@ -375,3 +454,93 @@ class Query:
 
 def _select(items: list[str]) -> str:
     return "SELECT\n  " + ",\n  ".join(items)
+
+
+# The key of a category's cell, as `edcli.text.level_key` gives it. It need only be right for the known levels.
+
+_SPACES = "\t\n\r\xa0"
+_MARKER = "\x01"
+_REPLACEMENTS_IN_A_STEP = 8
+_LAST_CASED_LETTER = 0x1F000
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
+
+
+class LevelKeys(NamedTuple):
+    folded: Sql
+    key: Sql  # Empty for a gap.
+
+
+def _level_keys(query: Query, cell: Sql, levels: Collection[str]) -> LevelKeys:
+    plain = _folded(query, call("COALESCE", cell.cast("TEXT"), text("")), levels)
+    trimmed = query.named(_trimmed(plain, ".", "TRAILING"))
+    key = query.named(where(trimmed.equals(text("")), plain, trimmed))
+    keys = set(map(level_key, levels))
+    if any(map(_WHOLE_NUMBER.fullmatch, keys)):
+        key = _as_whole_number(query, key)
+    if fractions := sorted(filter(_FRACTION.fullmatch, keys)):
+        has_comma = key.is_in(text(each.replace(".", ",")) for each in fractions)
+        key = where(has_comma, _replaced(key, ",", "."), key)
+    is_missing = plain.is_in(map(text, sorted(MISSING_WORDS)))
+    return LevelKeys(plain, query.named(where(is_missing, text(""), key)))
+
+
+def _folded(query: Query, cell: Sql, levels: Collection[str]) -> Sql:
+    # Where letters compose or change places, replacing them one by one would not do.
+    intricate = sorted(
+        level for level in levels if not (unicodedata.is_normalized("NFKC", level) and level.isprintable())
+    )
+    if intricate:
+        trimmed = query.named(call("TRIM", cell))
+        cell = query.named(case(((text(level), text(folded(level))) for level in intricate), trimmed, of=trimmed))
+    for count, (old, new) in enumerate(_respellings(levels), 1):
+        cell = _replaced(cell, old, new)
+        if count % _REPLACEMENTS_IN_A_STEP == 0:
+            cell = query.named(cell)
+    # Each space gets a marker, and then goes if a marker comes before it.
+    marked = _replaced(query.named(call("LOWER", call("TRIM", cell))), " ", " " + _MARKER)
+    return query.named(_replaced(_replaced(marked, _MARKER + " ", ""), _MARKER, ""))
+
+
+def _respellings(levels: Collection[str]) -> list[tuple[str, str]]:
+    """LOWER can be trusted only with ASCII, so the other letters of these levels are each replaced."""
+    keys = "\n".join(map(level_key, levels))
+    letters = {letter for letter in set(keys) | set("".join(levels)) if not letter.isascii()}
+    forms = letters | set(_SPACES) | ({"ß"} if "ss" in keys else set())
+    if letters:
+        forms |= {form for letter in letters for form in _other_cases().get(letter, ())}
+    forms |= {unicodedata.normalize("NFD", form) for form in forms if _fold(form) in letters}
+    changes = {form: " " if form.isspace() else _fold(form) for form in forms}
+    return sorted(((old, new) for old, new in changes.items() if old != new), key=lambda pair: (-len(pair[0]), pair))
+
+
+def _fold(letters: str) -> str:
+    return unicodedata.normalize("NFKC", letters).casefold()
+
+
+@cache
+def _other_cases() -> dict[str, list[str]]:
+    others: dict[str, list[str]] = {}
+    for letter in map(chr, range(_LAST_CASED_LETTER)):
+        if letter.casefold() != letter:
+            others.setdefault(letter.casefold(), []).append(letter)
+    return others
+
+
+def _as_whole_number(query: Query, key: Sql) -> Sql:
+    """Where it is one, without a plus, leading zeros or a last `.0`."""
+    first = call("SUBSTR", key, whole(1), whole(1))
+    unsigned = query.named(where(first.is_in(map(text, "+-")), call("SUBSTR", key, whole(2)), key))
+    rest = query.named(_trimmed(unsigned, "0123456789", "LEADING"))
+    digits = query.named(call("SUBSTR", unsigned, whole(1), call("LENGTH", unsigned) - call("LENGTH", rest)))
+    is_whole = digits.differs_from(text("")) & rest.is_in(map(text, ("", ".0", ",0")))
+    shortest = call("COALESCE", call("NULLIF", _trimmed(digits, "0", "LEADING"), text("")), text("0"))
+    return query.named(where(is_whole, where(first.equals(text("-")), text("-"), text("")).followed_by(shortest), key))
+
+
+def _replaced(value: Sql, old: str, new: str) -> Sql:
+    return call("REPLACE", value, text(old), text(new))
+
+
+def _trimmed(value: Sql, characters: str, side: str) -> Sql:
+    return Sql(exp.Trim(this=node(value), expression=text(characters).tree, position=side))
