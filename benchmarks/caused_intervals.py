@@ -9,13 +9,14 @@ import polars as pl
 
 from benchmarks.measure import on_every_core
 from edcli import parallel
+from edcli.caller import Caller
 from edcli.commands.evaluate import evaluate
-from edcli.commands.fit import FitRequest, fit
-from edcli.costs.bind import CostFlags
+from edcli.commands.fit import train_model
 from edcli.datasets import simulated_frames
 from edcli.errors import Log
-from edcli.evaluation.read import EvaluateRequest
 from edcli.io.files import DataFiles
+from edcli.models.file import ModelFile
+from edcli.options import EvaluateOptions, FitOptions
 
 SAMPLES, NULL_SAMPLES = 300, 150
 ROWS = 3_000
@@ -68,7 +69,7 @@ def _as_file(rows):
 
 def _fitted(rows, gamma):
     with _as_file(rows) as data:
-        return fit(FitRequest(data=data, costs=CostFlags(gamma=gamma, treatment="contact"), threads=1), Log())
+        return train_model(FitOptions(gamma=gamma, treatment="contact", threads=1), data, None, Log())
 
 
 def _coverage_of(name, seeds):
@@ -77,7 +78,9 @@ def _coverage_of(name, seeds):
     model, results = _fitted(draw(10**6), gamma).model, []
     for rows in map(draw, seeds):
         with _as_file(rows) as data:
-            evaluation = evaluate(EvaluateRequest(model=model, data=data, truth=True, threads=1), Log())
+            evaluation = evaluate(
+                EvaluateOptions(model=ModelFile("model", b"", model), data=data, truth=True, threads=1), Caller()
+            )
         low, high = evaluation.assessment.table["model"].profit_interval
         columns = [f"true_gain_{action}" for action in model.menu.names.actions] if len(gamma) > 1 else ["true_gain"]
         effects = zip(evaluation.assessment.effects, rows.select(columns).mean().row(0), strict=True)

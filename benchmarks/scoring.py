@@ -10,7 +10,7 @@ import polars as pl
 
 from benchmarks.data import FOLDER, GAMMA, amounts, dense, segmented
 from benchmarks.measure import EDCLI, fit_command, in_turns, python, read_command, run
-from edcli.models.file import read_model
+from edcli.models.file import open_model
 
 ROWS = 1_000_000
 MODEL_FLAGS = {
@@ -33,7 +33,7 @@ def predict_command(model_path, path, *flags):
 
 
 def _forest():
-    return read_model(str(model("boost"))).actions[0].scorer.function
+    return open_model(str(model("boost"))).model.actions[0].scorer.function
 
 
 def _times(command, peer_name, peer, rounds=5):

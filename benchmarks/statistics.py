@@ -8,13 +8,12 @@ import polars as pl
 import edcli
 from benchmarks.data import FOLDER, GAMMA, scenario
 from benchmarks.measure import edcli_json
-from edcli.commands.predict import PredictRequest, predict
-from edcli.commands.predict_output import FileDestination
+from edcli.caller import Caller
+from edcli.commands.predict import predict
 from edcli.data.outcomes import Outcomes
 from edcli.datasets import simulated_frames
-from edcli.errors import Log
 from edcli.evaluation.profit import Ledger
-from edcli.io.files import DataFiles
+from edcli.options import PredictOptions
 
 MODEL = FOLDER / "statistics.json"
 SAMPLES, ROWS = 2_000, 10_000
@@ -96,9 +95,7 @@ def drift(_):
 
     def alarms(frame):
         frame.write_csv(batch)
-        return predict(
-            PredictRequest(model=str(MODEL), data=DataFiles((str(batch),))), FileDestination(os.devnull), Log()
-        ).drifted
+        return predict(PredictOptions(model=str(MODEL), data=str(batch), output=os.devnull), Caller()).drifted
 
     for seed, rows in enumerate(np.geomspace(50, 50_000, 200).round().astype(int), 1):
         frame, name = _donors(rows, seed), ("age", "income", "gifts", "last_gift")[seed % 4]

@@ -2,7 +2,8 @@
 
 import os
 
-from edcli.cli.main import COMMANDS, run
+from edcli.cli.main import run
+from edcli.options import COMMANDS
 
 os.environ["COLUMNS"] = "80"
 print("# Command reference\n\n`make docs` writes this page from `--help`.")

@@ -6,14 +6,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from edcli.caller import Caller
 from edcli.commands.evaluate import evaluate
-from edcli.commands.fit import FitRequest, fit
-from edcli.commands.simulate import SimulateRequest, simulate
-from edcli.costs.bind import CostFlags
-from edcli.errors import Log
-from edcli.evaluation.read import EvaluateRequest
+from edcli.commands.fit import fit
+from edcli.commands.simulate import simulate
 from edcli.io.files import DataFiles
-from edcli.models.base import Settings
+from edcli.options import EvaluateOptions, FitOptions, SimulateOptions
 from edcli.solver.losses import LOSSES
 
 SIZES, SEEDS = (100, 400, 1_600, 6_400, 25_600), range(1, 6)
@@ -21,15 +19,16 @@ LINES = {"true regret": "#1f5fa8", "exact bound (Theorem 1)": "#c2570c", "mean-s
 
 
 def simulated(path, rows, seed):
-    simulate(SimulateRequest(scenario="gaussian", rows=rows, seed=seed, gamma=0.32, truth=True, output=path), Log())
+    simulate(SimulateOptions(scenario="gaussian", rows=rows, seed=seed, gamma=0.32, truth=True, output=path), Caller())
     return DataFiles((path,))
 
 
 def measure(loss, rows, seed, folder, test):
-    settings = Settings(loss=loss, penalty=1 / rows, transform="standard", cv=0)
     training = simulated(f"{folder}/train.csv", rows, seed)
-    model = fit(FitRequest(data=training, costs=CostFlags(gamma="0.32"), settings=settings), Log()).model
-    truth = evaluate(EvaluateRequest(model=model, data=test, truth=True), Log()).truth
+    model = fit(
+        FitOptions(data=training, gamma=("0.32",), loss=loss, penalty=1 / rows, transform="standard", cv=0), Caller()
+    )
+    truth = evaluate(EvaluateOptions(model=model, data=test, truth=True), Caller()).truth
     return truth.regret, truth.bounds["exact"].regret, truth.bounds["mean-stake"].regret
 
 

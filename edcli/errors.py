@@ -1,12 +1,19 @@
 """The failures that a user can mend, each with its exit code."""
 
-from edcli.text import counted
+from edcli.text import counted, mention, spell_mentions
 
 
 class EdcliError(Exception):
     """Anything that edcli refuses. The message names the cause."""
 
     exit_code = 3
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message  # Its mentions of options are not spelled yet.
+
+    def __str__(self) -> str:
+        return spell_mentions(self.message)
 
 
 class EdcliWarning(UserWarning):
@@ -72,7 +79,7 @@ class Log:
     def gate(self) -> None:
         """Fail under --strict. Call it before any `-o` file is put in place."""
         if self.strict and self.warnings:
-            raise GateError(f"--strict: stopped by {counted(len(self.warnings), 'warning')}.")
+            raise GateError(f"{mention('--strict')}: stopped by {counted(len(self.warnings), 'warning')}.")
 
     def _is_new(self, text: str) -> bool:
         """A file may be read twice, and each thing is said once."""

@@ -47,7 +47,22 @@ def to_json(part: Stored) -> Any:
 
 def from_json(document: Any, kind: type[Any]) -> Any:
     """Build a stored object from plain JSON values. A wrong key or type raises `msgspec.ValidationError`."""
-    return msgspec.convert(document, kind, dec_hook=_to_array)
+    part = msgspec.convert(document, kind, dec_hook=_to_array)
+    _check_has_every_key(part, document)
+    return part
+
+
+def _check_has_every_key(part: object, document: Any) -> None:
+    """A field's default is for new objects. In a file, a key that is missing means damage."""
+    if isinstance(part, Stored):
+        for key, value in zip(part.__struct_encode_fields__, structs.astuple(part), strict=True):
+            if key in document:
+                _check_has_every_key(value, document[key])
+            else:
+                require(part.__struct_config__.omit_defaults, f"the key `{key}` is missing")
+    elif isinstance(part, tuple) and part and isinstance(part[0], Stored):
+        for item, its_document in zip(part, document, strict=True):
+            _check_has_every_key(item, its_document)
 
 
 def _to_list(values: Array | np.generic) -> Any:
@@ -55,7 +70,10 @@ def _to_list(values: Array | np.generic) -> Any:
 
 
 def _to_array(array_type: Any, values: Any) -> Array:
-    checked: Sequence[Any] = msgspec.convert(values, _LIST_TYPES[array_type])
+    try:
+        checked: Sequence[Any] = msgspec.convert(values, _LIST_TYPES[array_type])
+    except msgspec.ValidationError as error:  # To any other error, msgspec adds where the array is in the file.
+        raise ValueError(str(error).partition(" - at ")[0]) from None
     if array_type == FloatTable and len(set(map(len, checked))) > 1:
         raise ValueError("the rows of an array differ in length")
     [dtype] = get_args(get_args(array_type)[1])

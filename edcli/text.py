@@ -8,6 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 
 _LONGEST_QUOTE = 80
+
+# These delimit a `mention`. Unicode sets them aside for a program's own use.
+_START, _NEXT, _END = "\ufdd0", "\ufdd1", "\ufdd2"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -48,8 +51,29 @@ def interval_text(interval: tuple[float, float], scale: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text must not move the cursor, change colours or break a line."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    """Make text fit to show. Users' text must not move the cursor, change colours or break a line."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), spell_mentions(text))
+
+
+def mention(flag: str, value: object = None, in_python: str = "") -> str:
+    """Name an option in a message, which the command line then shows as a flag, and Python as a keyword.
+
+    `value` is as a shell would take it. `in_python` is the whole text for Python, where no keyword would do.
+    """
+    return f"{_START}{flag}{_NEXT}{'' if value is None else value}{_NEXT}{in_python}{_END}"
+
+
+def spell_mentions(message: str, spell: Callable[[str, str, str], str] | None = None) -> str:
+    """Write out each `mention`: as a flag, or by `spell`, which gets its three arguments."""
+    plain, *marked = message.split(_START)
+    for part in marked:
+        inside, end, rest = part.partition(_END)
+        if end and inside.count(_NEXT) == 2:
+            flag, value, in_python = inside.split(_NEXT)
+            plain += (spell(flag, value, in_python) if spell else f"{flag} {value}" if value else flag) + rest
+        else:
+            plain += _START + part
+    return plain
 
 
 # When two spellings of a name or a category mean the same thing.

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edcli.arrays import Array
 from edcli.costs.expression import parse
 from edcli.errors import UsageError
+from edcli.options import AssumptionOptions
 from edcli.solver.losses import Loss
 from edcli.text import quoted
 
@@ -259,9 +260,6 @@ def _exponent(h: Array) -> float:
 # What may be assumed of the data, in the forms that the theorems take.
 
 
-Pair = tuple[float, float]
-
-
 @dataclass(frozen=True)
 class Tail:
     """Condition (B) or (C), reduced to what Theorem 3 and the spread bound use."""
@@ -282,21 +280,11 @@ class Noise:
     constant: float
 
 
-@dataclass(frozen=True)
-class Assumptions:
-    """A field for each flag of that name."""
+class Assumptions(AssumptionOptions):
+    """What may be assumed of the data, in the forms that the theorems take."""
 
-    variance: float | None = None
-    tail: Pair | None = None
-    sigma: float | None = None
-    range: Pair | None = None
-    subgaussian: Pair | None = None
-    noise: Pair | None = None
-    noise_mass: Pair | None = None
-    margin: float | None = None
-    mean_stake: float | None = None
-
-    def __post_init__(self) -> None:
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
         for flag, numbers in self.by_flag().items():
             if not all(map(math.isfinite, numbers)):
                 raise UsageError(f"{flag} needs finite numbers.")
@@ -315,7 +303,7 @@ class Assumptions:
         """The numbers of each assumption that is made."""
         return {
             flag_of(name): value if isinstance(value, tuple) else (value,)
-            for name, value in asdict(self).items()
+            for name, value in vars(self).items()
             if value is not None
         }
 

@@ -15,7 +15,7 @@ import polars as pl
 import pytest
 
 from edcli.io import files, sources
-from edcli.models.file import read_model
+from edcli.models.file import open_model
 from edcli.training import read
 from tests.support import QUICK, saved, scores, some_of, zipped, zstd
 
@@ -100,7 +100,9 @@ def written(frame, draw):
 
 
 def features_of(path):
-    return [(each.name, each.kind, [level.lower() for level in each.levels]) for each in read_model(path).features]
+    return [
+        (each.name, each.kind, [level.lower() for level in each.levels]) for each in open_model(path).model.features
+    ]
 
 
 @pytest.mark.parametrize("seed", some_of(range(60), one_in=4))

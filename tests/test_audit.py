@@ -12,13 +12,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.costs.bind import CostFlags
-from edcli.costs.spec import CostMatrix
-from edcli.data.columns import ColumnFlags
 from edcli.errors import Log
 from edcli.io.files import FrameData
 from edcli.models import boost
 from edcli.models.base import Recipe, Settings
+from edcli.options import FitOptions
 from edcli.training.candidates import Validator
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.read import LocalKeeper, read_training_set
@@ -144,16 +142,17 @@ def examples_of(frame, case):
     def typed(flag):
         return (flags[flag],) if flag in flags else ()
 
-    cost_flags = CostFlags(
+    options = FitOptions(
         value=typed("--value"),
         label=flags.get("--label"),
         gamma=typed("--gamma"),
         cost=flags.get("--cost"),
-        matrix=CostMatrix(*(typed(f"--{cell}-cost") for cell in ("tp", "fp", "fn", "tn"))),
+        **{f"{cell}_cost": typed(f"--{cell}-cost") for cell in ("tp", "fp", "fn", "tn")},
         weight="weight" if case.is_weighted else None,
+        features=FEATURES,
+        ignore=("loss",),
     )
-    columns = ColumnFlags(features=FEATURES, ignore=("loss",))
-    training = read_training_set(FrameData(frame.get_columns()), cost_flags, columns, Log(), None, LocalKeeper())
+    training = read_training_set(FrameData(frame.get_columns()), options, Log(), None, LocalKeeper())
     return training.examples_as_recorded
 
 

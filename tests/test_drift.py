@@ -5,18 +5,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.commands.predict import PredictRequest, predict
-from edcli.commands.predict_output import FileDestination
-from edcli.errors import Log
-from edcli.io.files import DataFiles
+from edcli.caller import Caller
+from edcli.commands.predict import predict
+from edcli.options import PredictOptions
 from tests.support import QUICK, linear_frame, saved, simulated
 
 col = pl.col
 
 
 def alarms(model, frame):
-    request = PredictRequest(model=str(model), data=DataFiles((saved(frame, "batch.csv"),)))
-    return set(predict(request, FileDestination(os.devnull), Log()).drifted)
+    options = PredictOptions(model=str(model), data=saved(frame, "batch.csv"), output=os.devnull)
+    return set(predict(options, Caller()).drifted)
 
 
 def test_fresh_batches_are_quiet_and_other_units_are_not(cli, donor_model):

@@ -9,7 +9,7 @@ from edcli.features import read
 from edcli.features.encoder import learn_encoder
 from edcli.features.kinds import NumberFeature
 from edcli.io import files, sources
-from edcli.models.file import read_model
+from edcli.models.file import open_model
 from tests.support import QUICK, kinds, linear_frame, process, saved, scores, store_of
 
 col = pl.col
@@ -102,7 +102,7 @@ def test_a_category_with_many_levels_is_learned(cli):
     frame = pl.DataFrame({"place": [f"p{code}" for code in level], "value": effect[level] + RANDOM.normal(size=15_000)})
     assert fit(cli, frame)["duality_gap"] <= 1e-6
     assert np.corrcoef(scores("data.model.json", frame), effect[level])[0, 1] > 0.85
-    assert len(read_model("data.model.json").features[0].levels) == 600
+    assert len(open_model("data.model.json").model.features[0].levels) == 600
 
 
 @pytest.mark.parametrize("transform", ["rank", "standard", "none"])
@@ -202,7 +202,7 @@ def test_the_commonest_levels_are_kept_in_their_commonest_spelling(cli, monkeypa
     towns = [f"t{place // 2}" for place in range(200)] + ["YORK"] + ["york"] * 29 + ["Bath"] * 30 + ["Ayr"] * 40
     for order in (towns, towns[::-1]):
         fit(cli, linear_frame().with_columns(town=pl.Series(order)))
-        assert read_model("data.model.json").features[0].levels == ("Ayr", "Bath", "york")
+        assert open_model("data.model.json").model.features[0].levels == ("Ayr", "Bath", "york")
     monkeypatch.setattr(read, "MOST_SPELLINGS", 50)
     assert "count as rare" in fit(cli, linear_frame().with_columns(town=pl.Series(towns)))["warnings"][0]
 

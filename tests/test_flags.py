@@ -13,8 +13,8 @@ import xlsxwriter
 from typer.main import get_command
 
 from edcli import parallel
-from edcli.cli.main import COMMANDS, application, run
-from edcli.cli.options import AssumptionOptions
+from edcli.cli.main import application, run
+from edcli.options import COMMANDS, AssumptionOptions
 from tests.support import QUICK, linear_frame, saved, some_of
 
 col = pl.col
@@ -142,7 +142,7 @@ for command, plain in (("predict", PREDICT), ("evaluate", EVALUATE)):
     CASES[command]["--gamma"] = (plain, "1")
     for cell in ("tp", "fp", "fn", "tn"):
         CASES[command][f"--{cell}-cost"] = (plain.replace("model.json", "matrix.json"), "1")
-for flag in (f"--{name.replace('_', '-')}" for name in AssumptionOptions._fields):
+for flag in (f"--{name.replace('_', '-')}" for name in AssumptionOptions.declared()):
     without, value = CASES["bound"][flag]
     CASES["evaluate"][flag] = (without.replace(BOUND, f"{EVALUATE} --truth"), value)
 # For each of the reader's flags: a file that calls for it, and its value.

@@ -72,7 +72,7 @@ def test_our_trees_score_as_lightgbm_does():
     for step, (expected, function) in enumerate(boost.BoostLearner(0, Monotone()).path(task, matrix)):
         if step in (0, 55):  # The second has more than one group of trees.
             assert function().score(matrix) == pytest.approx(expected, abs=1e-10)
-            assert function().trees.left_slots
+            assert function().left_slots
         if step == 55:
             break
 

@@ -10,7 +10,7 @@ import pytest
 
 import edcli
 from edcli.models import file
-from edcli.models.file import MIGRATIONS, VERSION, checksum, model_bytes, read_model
+from edcli.models.file import MIGRATIONS, VERSION, checksum, model_bytes, open_model
 from edcli.stored import Stored
 from edcli.text import LEVEL_RULES
 from tests.frozen import FORMAT_1, FROZEN, FROZEN_MODELS, model_name, rows_for
@@ -18,7 +18,7 @@ from tests.support import QUICK, linear_frame, saved, scores
 
 
 def in_newest_format(path):
-    return json.loads(model_bytes(read_model(str(path))))
+    return json.loads(model_bytes(open_model(str(path)).model))
 
 
 def resealed(document):
@@ -136,7 +136,7 @@ def test_the_clip_and_the_degree_come_from_the_file(cli):
 
 def test_format_1_clips_at_5_whatever_training_does_today(monkeypatch):
     monkeypatch.setattr("edcli.features.encoder._RANK_CLIP", 2.0)
-    encoder = read_model(str(FORMAT_1 / "donors-linear-hinge.json")).actions[0].scorer.function.encoder
+    encoder = open_model(str(FORMAT_1 / "donors-linear-hinge.json")).model.actions[0].scorer.function.encoder
     assert encoder.encode_numbers(np.full((8, 1), 1e20, np.float32))[: len(encoder.numbers)].tolist() == [[5.0]] * 5
 
 
@@ -220,6 +220,8 @@ FOREST = ("scorer", "function")
         ("donors-linear-hinge", (*ENCODER, "knots", 0), lambda knots: knots[::-1], "ranks"),
         ("donors-linear-hinge", (*ENCODER, "categories", 0, "common_codes"), without_last, "typical row"),
         ("donors-linear-hinge", (*ENCODER, "transform"), lambda _: "standard", "ranks"),
+        ("donors-linear-hinge", ("features", 0), lambda each: {"name": each["name"], "kind": "number"}, "is missing"),
+        ("donors-linear-hinge", (*ENCODER, "fill", 0), lambda _: "x", "encoder.fill"),
         ("donors-linear-hinge", ENCODER, lambda encoder: encoder | {"future": 1}, "unknown field"),
         ("donors-linear-hinge", ("scorer", "gain_map", "gains"), lambda gains: gains[::-1], "increasing"),
         ("donors-linear-hinge", ("training", "ingredients", 0, "loss"), lambda _: None, "loss"),

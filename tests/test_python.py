@@ -1,6 +1,8 @@
 """The Python interface, held to the commands."""
 
+import ast
 import csv
+import inspect
 import json
 import os
 import pickle
@@ -19,8 +21,11 @@ import pytest
 import typer
 
 import edcli
-from edcli.api.keywords import DecideOptions, EvaluateOptions, FitOptions, LogOptions, in_keywords
+from edcli.api.keywords import in_keywords
+from edcli.api.model import DECIDE, EVALUATE, FIT
 from edcli.cli.main import application
+from edcli.options import COMMANDS
+from edcli.text import mention, spell_mentions
 from tests.frozen import FORMAT_1
 from tests.support import ROOT, SAMPLES, saved, simulated
 
@@ -121,21 +126,21 @@ def test_a_fit_of_a_file_gives_the_commands_bytes(cli, options):
 
 
 @pytest.mark.parametrize(
-    ("command", "options", "method"),
+    ("command", "method"),
     [
-        ("fit", FitOptions, edcli.fit),
-        ("predict", DecideOptions, edcli.Model.decide),
-        ("evaluate", EvaluateOptions, edcli.Model.evaluate),
-        ("explain", LogOptions, edcli.Model.explain),
+        ("fit", edcli.fit),
+        ("predict", edcli.Model.decide),
+        ("evaluate", edcli.Model.evaluate),
+        ("explain", edcli.Model.explain),
     ],
 )
-def test_each_flag_is_a_documented_keyword(command, options, method):
+def test_each_flag_is_a_documented_keyword(command, method):
     parameters = typer.main.get_command(application()).commands[command].params
     typed = {flag for parameter in parameters for flag in parameter.opts if flag.startswith("--")} - {"--json"}
     if command == "predict":  # It takes a frame, and gives one.
         typed -= {"--output", "--spreadsheet", "--separator", "--encoding", "--skip-rows", "--no-header", "--sheet"}
         typed -= {"--cluster"}
-    keywords = set(options.__annotations__)
+    keywords = {name for name, each in inspect.signature(method).parameters.items() if each.kind == each.KEYWORD_ONLY}
     assert {"--" + keyword.rstrip("_").replace("_", "-") for keyword in keywords} == typed
     assert keywords <= set(re.findall(r"\w+", method.__doc__))
 
@@ -241,38 +246,46 @@ def test_other_things_are_no_data(model, data):
             call(data)
 
 
-def test_no_flag_that_a_call_can_reach_is_left_in_a_message():
-    of_commands = ("cli", "export", "simulation", "api", "theory")
-    only_for_commands = {
-        "--help",
-        "--model",
-        "--sql",
-        "--surrogate-regret",
-        "--target-regret",
-        "--loss-pos",
-        "--loss-neg",
+def test_every_flag_that_a_call_can_reach_is_a_mention():
+    """A flag in plain text would reach Python as it is. One that stands alone is a name, to be mentioned later."""
+    only_for_commands = ("cli/", "datasets", "theory", "commands/bound", "commands/export", "commands/simulate")
+    keyword_flags = {
+        f"--{keyword.rstrip('_').replace('_', '-')}" for call in (FIT, DECIDE, EVALUATE) for keyword in call.keywords
+    }
+    all_flags = {
+        flag for command in COMMANDS.values() for option in command.declared().values() for flag in option.flags
     }
     for path in (ROOT / "edcli").rglob("*.py"):
-        if path.parent.name not in of_commands and path.stem not in ("bound", "export", "simulate", "estimates"):
-            for flag in set(re.findall(r"--[a-z][a-z-]*", path.read_text("utf-8"))) - only_for_commands:
-                assert "--" not in in_keywords(f"Use {flag}."), path
+        if path.relative_to(ROOT / "edcli").as_posix().startswith((*only_for_commands, "report/bound")):
+            continue
+        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+        mentions = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "mention"]
+        skipped = {node.value for node in nodes if isinstance(node, ast.Expr)} | {node.args[0] for node in mentions}
+        texts = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in skipped]
+        sentences = [text for text in texts if isinstance(text, str) and text not in all_flags]
+        assert keyword_flags.isdisjoint(re.findall(r"--[a-z-]+", " ".join(sentences))), path
+        named = [node.args[0].value for node in mentions if isinstance(node.args[0], ast.Constant)]
+        assert all_flags.issuperset(name for name in named if " " not in name), path
 
 
 @pytest.mark.parametrize(
-    ("message", "reworded"),
+    ("message", "as_flags", "as_keywords"),
     [
-        ("Try a larger --lambda, or --transform rank.", "Try a larger `lambda_`, or `transform='rank'`."),
-        ("--top 10%: no", "`top='10%'`: no"),
-        ("held to --top 50 --budget 2.5.", "held to `top=50` `budget=2.5`."),
-        ("the model's --time column, or a row's", "the model's `time` column, or a row's"),
-        ("use --ignore 'a --seed'.", "use `ignore='a --seed'`."),
-        ("Use --no-header if there is none", "Use `no_header=True` if there is none"),
-        ("with --decimal . or --decimal ,", "with `decimal='.'` or `decimal=','`"),
-        ("a--top.csv: no", "a--top.csv: no"),
+        (f"Try a larger {mention('--lambda')}.", "Try a larger --lambda.", "Try a larger `lambda_`."),
+        (mention("--transform", "rank"), "--transform rank", "`transform='rank'`"),
+        (mention("--top", "10%") + ": no", "--top 10%: no", "`top='10%'`: no"),
+        (f"{mention('--top', 50)} {mention('--budget', 2.5)}.", "--top 50 --budget 2.5.", "`top=50` `budget=2.5`."),
+        (mention("--ignore", "'a --seed'"), "--ignore 'a --seed'", "`ignore='a --seed'`"),
+        (mention("--no-header"), "--no-header", "`no_header=True`"),
+        (mention("--decimal", "."), "--decimal .", "`decimal='.'`"),
+        (mention("-o"), "-o", "`output`"),
+        (mention("the model"), "the model", "the model"),
+        (mention("`edcli explain`", in_python="`model.explain`"), "`edcli explain`", "`model.explain`"),
+        *((text, text, text) for text in ("a --top.csv: no", "it's --seed 1", "a\ufdd0b\ufdd2c")),
     ],
 )
-def test_flags_become_keywords(message, reworded):
-    assert in_keywords(message) == reworded
+def test_a_mention_is_a_flag_or_a_keyword(message, as_flags, as_keywords):
+    assert (spell_mentions(message), in_keywords(message)) == (as_flags, as_keywords)
 
 
 def test_a_warning_points_at_the_callers_line_and_nothing_is_printed(capfd, frame, tmp_path, monkeypatch):

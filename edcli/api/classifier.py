@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -18,25 +18,20 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from edcli.api.frames import columns_of, from_numpy, is_frame
-from edcli.api.keywords import (
-    COST_KEYWORDS,
-    CallLog,
-    Columns,
-    Expr,
-    FitOptions,
-    Keywords,
-    each_of,
-    errors_in_keywords,
-    wrong_value,
-)
-from edcli.api.model import Model, fit_request, fitted_model, row_by_row
+from edcli.api.keywords import Call, PythonCaller, each_of, errors_in_keywords, wrong_value
+from edcli.api.model import Model, fit_model
 from edcli.arrays import Array
 from edcli.costs.spec import CostMatrix
 from edcli.errors import DataError, EdcliError, Log, UsageError
 from edcli.io.files import FrameData
-from edcli.options import LearnerName, LossName, MethodName
+from edcli.options import FitOptions, LearnerName, LogOptions, LossName, MethodName
 from edcli.text import YES_NO, level_key, loose_name
 
+Columns: TypeAlias = str | Sequence[str]
+# A number, a column's name, or arithmetic over columns.
+Expr: TypeAlias = str | float
+
+COST_KEYWORDS = CostMatrix(tp="tp_cost", fp="fp_cost", fn="fn_cost", tn="tn_cost")
 _RENAMED = {"weight": "sample_weight", "label": "y"}
 
 
@@ -45,10 +40,10 @@ class InvalidInput(EdcliError, ValueError):
 
 
 @contextmanager
-def scikit_learn_call() -> Iterator[CallLog]:
+def scikit_learn_call() -> Iterator[PythonCaller]:
     try:
         with errors_in_keywords(_RENAMED):
-            yield CallLog(renamed=_RENAMED)
+            yield PythonCaller(LogOptions(quiet=True), renamed=_RENAMED)
     except EdcliError as error:
         invalid = InvalidInput(*error.args)
         invalid.exit_code = error.exit_code
@@ -297,8 +292,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
             _check_both_classes_count(label_places, sample_weight)
             of_columns = {"ignore": [*each_of(self.ignore), *rows.late_columns], "features": self._features(columns)}
             options = self.get_params(deep=False) | rows.options | of_columns
-            given = Keywords(options, FitOptions.__annotations__, type(self).__name__)
-            self.model_ = fitted_model(fit_request(rows.data, table, given), log)
+            self.model_ = fit_model(Call(type(self).__name__, FitOptions).options(options, data=rows.data), table, log)
         return self
 
     def _features(self, columns: list[pl.Series]) -> Columns | None:
@@ -335,7 +329,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         check_is_fitted(self)
         with scikit_learn_call() as log:
             data = FrameData(self._columns(as_table(X), is_training=False), "X")
-            return row_by_row(self.model_._file.model, data, log, self.threads)[1]
+            return self.model_._row_by_row(data, log, self.threads)[1]
 
     def _columns(self, table: Any, is_training: bool) -> list[pl.Series]:
         with checked_by_scikit_learn():

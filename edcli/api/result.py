@@ -5,16 +5,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from edcli.api.keywords import in_keywords
+from edcli.api.keywords import PythonCaller, in_keywords
 from edcli.report.document import Paragraph, Section, json_text
-from edcli.report.model import RECORD_TITLE
 
 
 class Result:
     """The result of a fit, of `Model.evaluate` or of `Model.explain`. Print it, or let a notebook show it."""
 
-    def __init__(self, document: dict[str, Any], sections: list[Section], warnings: list[str]) -> None:
-        self._json, self._sections = json_text(document, warnings), sections
+    def __init__(self, caller: PythonCaller) -> None:
+        self._json, self._sections = json_text(caller.view.document(), caller.warnings), caller.view.sections()
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON that the command prints under --json."""
@@ -44,8 +43,6 @@ class Result:
 
 
 def _reworded(section: Section) -> Section:
-    if section.title == RECORD_TITLE:  # Its command is for a shell.
-        return section
     content = [
         replace(item, text=in_keywords(item.text)) if isinstance(item, Paragraph) else item for item in section.content
     ]

@@ -10,7 +10,9 @@ from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_consistent_length
 
 from edcli.api.classifier import (
+    COST_KEYWORDS,
     CostSensitiveClassifier,
+    Expr,
     RowCosts,
     as_labels,
     as_table,
@@ -20,9 +22,9 @@ from edcli.api.classifier import (
     scikit_learn_call,
 )
 from edcli.api.frames import is_frame
-from edcli.api.keywords import COST_KEYWORDS, Expr, FitOptions, Keywords, cost_flags
+from edcli.api.keywords import Call
 from edcli.arrays import Array
-from edcli.costs.bind import CostFlags, bind_costs, read_named_costs
+from edcli.costs.bind import bind_costs, read_named_costs, typed_costs
 from edcli.costs.spec import CostMatrix
 from edcli.data.outcomes import Outcomes
 from edcli.data.read import OutcomeReader
@@ -30,14 +32,15 @@ from edcli.errors import DataError, Log, UsageError
 from edcli.evaluation.profit import WHY_NO_SAVINGS, savings
 from edcli.io.files import Data
 from edcli.io.scan import Scan
+from edcli.options import CostOptions, FitOptions
 from edcli.text import LEVEL_RULE, LEVEL_RULES
 
 
-def savings_of(is_acted: Array, data: Data, costs: CostFlags, log: Log) -> float:
+def savings_of(is_acted: Array, data: Data, costs: CostOptions, log: Log) -> float:
     """For one action, with a decision for every row of the data."""
     profit = profit_of_all = idle_cost = 0.0
     with data.open_table(log) as table:
-        menu = bind_costs(costs, read_named_costs(costs.typed, table), table, (), None, log)
+        menu = bind_costs(costs, read_named_costs(typed_costs(costs), table), table, (), None, log)
         reader, start = OutcomeReader(menu, table, LEVEL_RULES[LEVEL_RULE]), 0
         for outcomes in Scan(table, reader.needs).blocks(reader.read):
             assert isinstance(outcomes, Outcomes)
@@ -129,8 +132,8 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
             positive = classes[costs.positive_place(classes, positive, log)]
             columns = _columns(X) if costs.expressions else []  # Without any, X may be of any kind.
             rows = costs.priced_rows(columns, pl.Series("y", (labels == positive).astype(np.int8)), "1")
-            flags = cost_flags(Keywords(rows.options, FitOptions.__annotations__, "savings_scorer"))
-            return savings_of(predicted == positive, rows.data, flags, log)
+            options = Call("savings_scorer", FitOptions).options(rows.options)
+            return savings_of(predicted == positive, rows.data, options, log)
 
     # What scikit-learn asks of its own scorers: the first while routing is off, the rest in TunedThresholdClassifierCV.
 

@@ -13,7 +13,7 @@ from edcli.data.outcomes import Assignment, Observations
 from edcli.errors import DataError, Log
 from edcli.features.kinds import MISSING, UNSEEN, DateFeature, Feature, category_codes
 from edcli.features.store import FeatureStore
-from edcli.text import counted, loose_name, quoted
+from edcli.text import counted, loose_name, mention, quoted
 
 # An arm is out of a row's reach if its chance is below this, and below a tenth of the arm's share.
 _LEAST_CHANCE = 0.02
@@ -161,8 +161,8 @@ class ExperimentChecks:
             self._check_groups()
         if not np.ptp(self._seen.outcome[self._counts]):
             raise DataError(
-                f"{self._table_name}: every row has the same outcome, so no action can be seen to change it. "
-                "Check --value, or --label and --positive."
+                f"{self._table_name}: every row has the same outcome, so no action can be seen to change it. Check "
+                f"{mention('--value')}, or {mention('--label')} and {mention('--positive')}."
             )
         if self._seen.propensity is not None:
             self._check_propensity(self._seen.propensity)
@@ -190,8 +190,8 @@ class ExperimentChecks:
                 misses = np.bincount(np.unique(self._group, return_inverse=True)[1], misses)
             if abs(misses.sum()) > max(_MOST_MISS, _STANDARD_ERRORS * float(np.linalg.norm(misses))):
                 self._warn(
-                    f"--propensity does not fit {self._table_name}: by it, the rows that got {arm} stand for "
-                    f"{1 + misses.sum():.0%} of all, so the figures are wrong. {PROPENSITY_MEANING}."
+                    f"{mention('--propensity')} does not fit {self._table_name}: by it, the rows that got {arm} stand "
+                    f"for {1 + misses.sum():.0%} of all, so the figures are wrong. {PROPENSITY_MEANING}."
                 )
                 return
 
@@ -236,8 +236,8 @@ class ExperimentChecks:
             if not (varies or assignment.follows_features or self._groups_differ(None)):
                 return "randomised"
             self._log.note(
-                "Not every row had the same chance of each action. The figures take --propensity on trust, and assume "
-                "that nothing unrecorded drove the choice."
+                f"Not every row had the same chance of each action. The figures take {mention('--propensity')} on "
+                "trust, and assume that nothing unrecorded drove the choice."
             )
             return "stated"
         if assignment.follows_features:
@@ -248,7 +248,8 @@ class ExperimentChecks:
         if self._groups_differ(assignment.propensities[:, self._counts] if assignment.follows_features else None):
             self._warn(
                 "Some groups got an action more often than others. The figures do not allow for that, so they are "
-                "wrong if those groups differ anyway. Give --propensity, or make that column a feature instead."
+                f"wrong if those groups differ anyway. Give {mention('--propensity')}, or make that column a feature "
+                "instead."
             )
             return "observational"
         return "observational" if assignment.follows_features else "randomised"
@@ -266,5 +267,5 @@ def _advice(gap: Gap, time_column: str | None) -> str:
         return "The action cannot be told from the trend, unless some rows of each period go without it."
     return (
         "If that column decided who got what, these rows cannot show the effect. If it only records what was done, "
-        f"fit with --ignore {quoted(gap.column)}."
+        f"fit with {mention('--ignore', quoted(gap.column))}."
     )

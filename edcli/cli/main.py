@@ -1,24 +1,29 @@
 """The entry point, where every failure becomes an exit code."""
 
+import gc
+import importlib
 import os
 import signal
 import sys
 import threading
 import traceback
-from typing import Annotated, Any, NoReturn, get_args
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
 
-from edcli.cli import commands
-from edcli.cli.console import Host, OwnProcess, say
-from edcli.cli.options import with_groups_spread
+from edcli.cli.console import Console, OwnProcess, say
 from edcli.errors import DataError, EdcliError, Stopped, UsageError
 from edcli.io.atomic import discard_unfinished
+from edcli.options import ARGUMENTS, COMMANDS, HEADINGS, REPEATABLE_KINDS, REQUIRED, RUNNING, Option
+from edcli.text import spell_mentions
 from edcli.version import __version__
 
-# Each has a module of that name in this package, with a function `NAME_command`.
-COMMANDS = ("fit", "predict", "evaluate", "explain", "export", "bound", "simulate")
+# An option of any other kind is text.
+_VALUE_TYPES = {"count": int, "number": float, "pair": tuple[float, float]}
+
 # Releases of Typer keep this class in different places, but it is the parent of this one in all.
 _OptionError: Any = typer.BadParameter.__base__
 
@@ -56,16 +61,62 @@ def application(wanted: str = "") -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        command = getattr(commands, f"{name}_command")
-        app.command(name, cls=HeadedCommand)(with_groups_spread(command))
+        app.command(name, cls=HeadedCommand)(_typer_command(name))
     return app
 
 
-def run(arguments: list[str], host: Host | None = None) -> int:
+def _typer_command(name: str) -> Callable[..., None]:
+    """Make the function that Typer calls, with a parameter for each of a command's options."""
+    declared = COMMANDS[name].declared()
+
+    def command(context: typer.Context, **typed: Any) -> None:
+        options = COMMANDS[name](**{key: _value_of(declared[key], value) for key, value in typed.items()})
+        console: Console = context.obj(options)
+        try:
+            # The command's module loads NumPy and Polars, so it comes after the console has set their variables.
+            getattr(importlib.import_module(f"edcli.commands.{name}"), name)(options, console)
+        finally:
+            console.clear_progress()
+
+    parameters = [Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    parameters += [_parameter(key, option) for key, option in declared.items()]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__doc__ = COMMANDS[name].__doc__
+    return command
+
+
+def _parameter(name: str, option: Option) -> Parameter:
+    value_type: Any = option.choices or _VALUE_TYPES.get(option.kind, str)
+    if option.kind in REPEATABLE_KINDS or option.if_repeated:
+        value_type = list[str]
+    if option.heading == ARGUMENTS:
+        declaration = typer.Argument(metavar=option.metavar)
+    else:
+        metavar, words = option.metavar or None, spell_mentions(option.help)
+        declaration = typer.Option(*option.flags, metavar=metavar, help=words, min=option.least, max=option.most)
+    if option.default is REQUIRED:
+        return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[value_type, declaration])
+    if option.kind == "switch":
+        return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[bool, declaration], default=False)
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[value_type | None, declaration], default=None)
+
+
+def _value_of(option: Option, typed: Any) -> Any:
+    if typed is None or typed == []:
+        return option.default
+    if option.if_repeated and len(typed) > 1:
+        raise UsageError(option.if_repeated)
+    return typed[0] if option.if_repeated else tuple(typed) if isinstance(typed, list) else typed
+
+
+def run(arguments: list[str], console: type[Console] = Console) -> int:
     """Run one command, and give its exit code."""
     app = application(*arguments[:1])
     try:
-        return int(app(arguments, prog_name="edcli", obj=host, standalone_mode=False, windows_expand_args=False) or 0)
+        return int(
+            app(arguments, prog_name="edcli", obj=console, standalone_mode=False, windows_expand_args=False) or 0
+        )
     except EdcliError as error:
         say(str(error), "Error")
         return error.exit_code
@@ -89,7 +140,10 @@ def run(arguments: list[str], host: Host | None = None) -> int:
 
 def main() -> NoReturn:
     watch()
-    code = run(sys.argv[1:], OwnProcess())
+    gc.set_threshold(200_000)  # Imports make many objects and little garbage.
+    # Typer reads options with Pydantic, which would first search every installed package for plugins.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    code = run(sys.argv[1:], OwnProcess)
     try:
         if sys.stdout:
             sys.stdout.flush()
@@ -132,62 +186,32 @@ def _wait(woken: int) -> NoReturn:
 # A command's --help, with its options under headings.
 
 
-# In the order shown. A flag has the same heading in every command.
-HEADINGS = {
-    "Rivals and gates": "--against --baseline --min-lead --min-savings",
-    "Costs": "--value --gamma --label --positive --cost --tp-cost --fp-cost --fn-cost --tn-cost --weight --vary",
-    "Actions and experiments": "--otherwise --treatment --propensity",
-    "Limits": "--top --budget --per",
-    "Outcomes and rows": "--outcomes --on --missing-outcome --like --by",
-    "Columns": "--features --ignore --categorical --increasing --decreasing",
-    "Method and validation": (
-        "--loss --loss-pos --loss-neg --learner --method --lambda --no-intercept --transform --kernel "
-        "--kernel-width --cv --group --time --seed"
-    ),
-    "The paper's bounds": (
-        "--truth --surrogate-regret --target-regret --model --data --mean-stake --variance --tail --sigma --range "
-        "--subgaussian --noise --noise-mass --margin"
-    ),
-    "Output": "--output --keep --prefix --selected --sort --reasons --supporting --spreadsheet --report --json",
-    "Reading files": "--separator --encoding --decimal --skip-rows --no-header --sheet --date-order --rejects",
-    "Running": "--threads --cluster --quiet --strict --max-drift --help",
-}
 # A command with no more options than this needs no headings.
 _FEW_OPTIONS = 10
 
 
 class HeadedCommand(TyperCommand):
-    """Typer has headings only in its Rich help, which is slow to load and needs a terminal that can draw boxes."""
+    """Prints --help under headings. Typer has those only in its Rich help, which is slow to load and draws boxes."""
+
+    def _options(self, heading: str) -> list[Option]:
+        listed = [option for option in COMMANDS[self.name or ""].declared().values() if option.heading == heading]
+        return sorted(listed, key=lambda option: not option.leads)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS]", *(each.metavar if each.required else f"[{each.metavar}]" for each in self._arguments)]
-
-    @property
-    def _arguments(self) -> list[Any]:
-        return [each for each in self.params if each.param_type_name == "argument"]
-
-    def _help_of(self, argument: Any) -> str:
-        """From its declaration, since some pairs of releases of Typer and Click lose it."""
-        return str(get_args(self.callback.__annotations__[argument.name])[1].help)
+        arguments = self._options(ARGUMENTS)
+        return ["[OPTIONS]", *(each.metavar if each.default is REQUIRED else f"[{each.metavar}]" for each in arguments)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        options: list[Any] = [each for each in self.get_params(ctx) if each.param_type_name == "option"]
-        sections = {"Arguments": [(each.metavar, self._help_of(each)) for each in self._arguments]}
-        if len(options) <= _FEW_OPTIONS:
-            sections["Options"] = [_entry(option) for option in options]
-        else:
-            by_flag = {flag: option for option in options for flag in option.opts}
-            for heading, flags in HEADINGS.items():
-                sections[heading] = [_entry(by_flag[flag]) for flag in flags.split() if flag in by_flag]
-        for heading, entries in sections.items():
+        sections = {heading: list(map(_entry, self._options(heading))) for heading in HEADINGS}
+        sections[RUNNING].append(("-h, --help", "Show this message and exit."))
+        if len(entries := [entry for section in sections.values() for entry in section]) <= _FEW_OPTIONS:
+            sections = {"Options": entries}
+        arguments = [(each.metavar, each.help) for each in self._options(ARGUMENTS)]
+        for heading, entries in ({ARGUMENTS: arguments} | sections).items():
             if entries:
                 with formatter.section(heading):
                     formatter.write_dl(entries, col_max=24)
 
 
-def _entry(option: Any) -> tuple[str, str]:
-    flags = ", ".join(sorted(option.opts, key=len))
-    if option.is_flag:
-        return flags, option.help
-    shows_default = option.show_default and option.default not in (None, "")
-    return f"{flags} {option.metavar}", option.help + (f"  [default: {option.default}]" if shows_default else "")
+def _entry(option: Option) -> tuple[str, str]:
+    return f"{', '.join(sorted(option.flags, key=len))} {option.metavar}".strip(), spell_mentions(option.description)

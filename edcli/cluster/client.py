@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from edcli.errors import ClusterError, UsageError
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
 # A task's value, which waits on a worker. If that dies, another works it out again.
 Remote = Any
@@ -81,7 +81,7 @@ class Cluster:
                 f"{subject}: each worker that took it died. Give the workers more memory, or split the file."
             )
         if isinstance(failure, ImportError):
-            raise ClusterError(f"--cluster: a worker cannot load edcli: {failure}. Install it on each.")
+            raise ClusterError(f"{mention('--cluster')}: a worker cannot load edcli: {failure}. Install it on each.")
         raise failure
 
     def workers(self, needed: str | None = None) -> dict[str, int]:
@@ -98,10 +98,10 @@ class Cluster:
             time.sleep(0.2)
         if known:
             raise ClusterError(
-                "--cluster: Dask has paused the workers for want of memory. Give them more, or add some."
+                f"{mention('--cluster')}: Dask has paused the workers for want of memory. Give them more, or add some."
             )
         raise ClusterError(
-            f"--cluster: the scheduler at {self._address} has no workers. Start some with `dask worker`."
+            f"{mention('--cluster')}: the scheduler at {self._address} has no workers. Start some with `dask worker`."
         )
 
     def _check_release(self, name: str, attribute: str) -> None:
@@ -111,7 +111,8 @@ class Cluster:
             if theirs != ours and not has_died:
                 has = f"has {name} {theirs}" if isinstance(theirs, str) else f"cannot load {name}"
                 raise ClusterError(
-                    f"--cluster: the worker at {worker} {has}, and this is {name} {ours}. Install the same on each."
+                    f"{mention('--cluster')}: the worker at {worker} {has}, and this is {name} {ours}. Install the "
+                    "same on each."
                 )
 
     @contextmanager
@@ -120,28 +121,34 @@ class Cluster:
             yield
         except Exception as error:
             if isinstance(error, OSError | CancelledError) or self._client.status != "running":
-                raise ClusterError(f"--cluster: the connection to the scheduler at {self._address} was lost.") from None
+                raise ClusterError(
+                    f"{mention('--cluster')}: the connection to the scheduler at {self._address} was lost."
+                ) from None
             raise
 
 
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     if not _ADDRESS.fullmatch(address):
-        raise UsageError(f"--cluster: {quoted(address)} is not a scheduler's address, such as tcp://10.0.0.5:8786.")
+        raise UsageError(
+            f"{mention('--cluster')}: {quoted(address)} is not a scheduler's address, such as tcp://10.0.0.5:8786."
+        )
     try:
         import distributed
     except ImportError:
         raise ClusterError(
-            "--cluster needs Dask. Install edcli with its extra, as in `pip install '.[cluster]'`."
+            f"{mention('--cluster')} needs Dask. Install edcli with its extra, as in `pip install '.[cluster]'`."
         ) from None
     try:
         with warnings.catch_warnings(action="ignore"):  # Of the releases that differ, those that matter are refused.
             client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
     except OSError:
-        raise ClusterError(f"--cluster: no scheduler answers at {address}. Start one with `dask scheduler`.") from None
+        raise ClusterError(
+            f"{mention('--cluster')}: no scheduler answers at {address}. Start one with `dask scheduler`."
+        ) from None
     except Exception as error:  # Such as a certificate that Dask's settings lack.
         cause = " ".join(str(error).split()).rstrip(".")
-        raise ClusterError(f"--cluster: cannot connect to {address}: {cause}.") from None
+        raise ClusterError(f"{mention('--cluster')}: cannot connect to {address}: {cause}.") from None
     try:
         yield Cluster(client, address)
     finally:

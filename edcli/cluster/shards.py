@@ -18,6 +18,7 @@ from edcli.arrays import Array
 from edcli.cluster.client import Cluster, Remote, WorkerLost
 from edcli.cluster.tasks import Errands, Recorder, from_bytes, to_bytes
 from edcli.errors import ClusterError, Log
+from edcli.text import mention
 
 R = TypeVar("R")
 _LEAST_LOSSES_BORNE = 3
@@ -185,7 +186,8 @@ class Shards:
         self._losses_left -= 1
         if self._losses_left < 0:
             raise ClusterError(
-                "--cluster: the workers that hold the rows keep dying. Give them more memory, or add some."
+                f"{mention('--cluster')}: the workers that hold the rows keep dying. Give them more memory, or add "
+                "some."
             )
         return list(self._posts.pop(worker).last_steps)
 

@@ -19,8 +19,9 @@ from edcli.cluster.client import Cluster, Remote, cancellation, this_worker
 from edcli.errors import ClusterError, EdcliError, Log
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles, open_file
-from edcli.io.sources import reading_errors
+from edcli.io.paths import reading_errors
 from edcli.io.table import FileRows, RangeOfRows, Seat, Table
+from edcli.text import mention
 from edcli.version import __version__
 
 
@@ -95,7 +96,8 @@ def run(clients_version: bytes, job: bytes, order: bytes, *waiting: object) -> l
     try:
         if clients_version.decode() != __version__:  # This worker joined after the others were checked.
             raise ClusterError(
-                f"--cluster: the worker at {recorder.worker} has edcli {__version__}. Install the same on each."
+                f"{mention('--cluster')}: the worker at {recorder.worker} has edcli {__version__}. Install the same "
+                "on each."
             )
         with parallel.using(1):  # Dask gives each of its threads a task.
             ending = from_bytes(job, recorder)(from_bytes(order, recorder), recorder, *waiting)

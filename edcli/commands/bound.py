@@ -1,4 +1,4 @@
-"""The bounds that a loss and some assumptions give."""
+"""`edcli bound`: the bounds on the regret that a loss and some assumptions give."""
 
 from __future__ import annotations
 
@@ -12,16 +12,28 @@ import numpy as np
 from edcli import parallel
 from edcli.arrays import Array, join_rows, weighted_deviation, weighted_mean, weighted_quantiles
 from edcli.batches import take
+from edcli.caller import Caller, View
+from edcli.commands.inputs import main_data, paths_of
 from edcli.data.outcomes import Outcomes
 from edcli.data.read import OutcomeReader
 from edcli.errors import DataError, Log, UsageError
-from edcli.io.files import DataFiles
+from edcli.io.files import Data
+from edcli.io.paths import check_outputs
 from edcli.io.scan import Scan
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
-from edcli.options import MissingOutcome
+from edcli.options import AssumptionOptions, BoundOptions, MissingOutcome
 from edcli.policy.scoring import TableScorer
-from edcli.report.bound import Answer, BoundInput, BoundRequest, BoundResult, Unlock
+from edcli.report.bound import (
+    Answer,
+    BoundInput,
+    BoundResult,
+    Unlock,
+    bound_json,
+    bound_sections,
+    losses_json,
+    losses_sections,
+)
 from edcli.solver.losses import LOSSES
 from edcli.text import LEVEL_RULES
 from edcli.theory import (
@@ -53,37 +65,62 @@ _UNLOCKED_IF_S_ABOVE_1 = [
 ]
 
 
-def list_losses() -> list[Profile]:
-    return [profile_of(loss) for loss in LOSSES.values()]
+def bound(options: BoundOptions, caller: Caller) -> None:
+    given = Assumptions(**options.values_of(AssumptionOptions))
+    data = main_data(options.data, options) if options.data else None
+    _check_options(options)
+    has_loss = options.loss or options.loss_pos is not None or options.model
+    if not (has_loss or options.asks_a_question or given.by_flag() or options.missing_outcome):
+        profiles = [profile_of(loss) for loss in LOSSES.values()]
+        caller.show(View(partial(losses_json, profiles), partial(losses_sections, profiles)))
+        return
+    check_outputs({"the table": "-", "--rejects": options.rejects}, paths_of(options.model or None, data))
+    result = _work_out(options, given, data, caller)
+    caller.show(View(partial(bound_json, result), partial(bound_sections, result)))
+    caller.gate()
 
 
-def bound(request: BoundRequest, log: Log) -> BoundResult:
-    model = open_model(request.model) if request.model else None
-    inputs = [BoundInput(flag, values, "given") for flag, values in request.assumptions.by_flag().items()]
-    profile = _profile(request, model)
+def _check_options(options: BoundOptions) -> None:
+    for flag, number in (("--surrogate-regret", options.surrogate_regret), ("--target-regret", options.target_regret)):
+        if number is not None and not 0 <= number < math.inf:
+            raise UsageError(f"{flag} must be a finite number, 0 or more.")
+    if options.surrogate_regret is not None and options.target_regret is not None:
+        raise UsageError("--surrogate-regret and --target-regret ask opposite questions. Use one.")
+    if (options.loss_pos is None) != (options.loss_neg is None):
+        raise UsageError("--loss-pos and --loss-neg go together: one for each sign of the gain.")
+    if options.loss and options.loss_pos is not None:
+        raise UsageError("Use --loss, or --loss-pos with --loss-neg, but not both.")
+    if options.data and not options.model:
+        raise UsageError("--data needs --model, which holds the costs.")
+
+
+def _work_out(options: BoundOptions, given: Assumptions, data: Data | None, log: Log) -> BoundResult:
+    model = open_model(options.model).model if options.model else None
+    inputs = [BoundInput(flag, values, "given") for flag, values in given.by_flag().items()]
+    profile = _profile(options, model)
     if profile is None:
         if model is None:
             raise UsageError("Name the loss with --loss, --model, or --loss-pos and --loss-neg.")
-        return BoundResult(request=request, profile=None, inputs=inputs, remarks=[_no_loss_remark(model)])
+        return BoundResult(options=options, profile=None, inputs=inputs, remarks=[_no_loss_remark(model)])
 
-    assumptions, remarks = request.assumptions, []
+    assumptions, remarks = given, []
     if model:
-        for estimate in _estimates(request, model, log):
+        for estimate in _estimates(options, data, model, log):
             if getattr(assumptions, estimate.assumption) is None:
-                assumptions = replace(assumptions, **{estimate.assumption: estimate.value})  # type: ignore[arg-type]
+                assumptions = assumptions.replace(**{estimate.assumption: estimate.value})
                 flag = flag_of(estimate.assumption)
                 inputs.append(BoundInput(flag, assumptions.by_flag()[flag], estimate.origin, estimate.detail))
         remarks.append("Measured and assumed inputs are estimates, so the bounds that use them are estimates too.")
         remarks += _scope_remarks(model)
     stake_size = 10 ** math.floor(math.log10(assumptions.mean_stake)) if assumptions.mean_stake else 1
     rhos = [rho * stake_size for rho in _SHOWN_RHOS]
-    answers = _answers(request, profile, assumptions, rhos)
-    best = min(answers, key=partial(_looseness, request)) if answers and request.asks_a_question else None
+    answers = _answers(options, profile, assumptions, rhos)
+    best = min(answers, key=partial(_looseness, options)) if answers and options.asks_a_question else None
     return BoundResult(
-        request=request,
+        options=options,
         profile=profile,
         inputs=inputs,
-        remarks=remarks + _remarks(profile, request.assumptions, answers, _largest_regret(assumptions)),
+        remarks=remarks + _remarks(profile, given, answers, _largest_regret(assumptions)),
         answers=answers,
         best=best.bound.name if best else None,
         rhos=rhos,
@@ -91,11 +128,11 @@ def bound(request: BoundRequest, log: Log) -> BoundResult:
     )
 
 
-def _profile(request: BoundRequest, model: FittedModel | None) -> Profile | None:
-    if request.loss_pos is not None and request.loss_neg is not None:
-        return custom_profile(request.loss_pos, request.loss_neg)
-    if request.loss:
-        return profile_of(LOSSES[request.loss])
+def _profile(options: BoundOptions, model: FittedModel | None) -> Profile | None:
+    if options.loss_pos is not None and options.loss_neg is not None:
+        return custom_profile(options.loss_pos, options.loss_neg)
+    if options.loss:
+        return profile_of(LOSSES[options.loss])
     return profile_of(model.loss) if model and model.loss else None
 
 
@@ -125,11 +162,11 @@ def _scope_remarks(model: FittedModel) -> list[str]:
     return remarks
 
 
-def _estimates(request: BoundRequest, model: FittedModel, log: Log) -> list[Estimate]:
-    if request.data is None:
+def _estimates(options: BoundOptions, data: Data | None, model: FittedModel, log: Log) -> list[Estimate]:
+    if data is None:
         return estimate_from_model(model)
-    with parallel.using(request.threads):
-        return estimate_from_data(model, request.data, request.missing_outcome, log)
+    with parallel.using(options.threads):
+        return estimate_from_data(model, data, options.missing_outcome, log)
 
 
 def _largest_regret(assumptions: Assumptions) -> float:
@@ -138,18 +175,18 @@ def _largest_regret(assumptions: Assumptions) -> float:
     return min(assumptions.mean_stake or math.inf, high - low)
 
 
-def _answers(request: BoundRequest, profile: Profile, assumptions: Assumptions, rhos: list[float]) -> list[Answer]:
+def _answers(options: BoundOptions, profile: Profile, assumptions: Assumptions, rhos: list[float]) -> list[Answer]:
     """Where two flags give bounds of one name, only the tighter stays."""
     largest_regret = _largest_regret(assumptions)
     with workable_constants():
-        answers = [_answer(each, request, largest_regret, rhos) for each in bounds_for(profile, assumptions)]
-    loosest_first = sorted(answers, key=partial(_looseness, request), reverse=True)
+        answers = [_answer(each, options, largest_regret, rhos) for each in bounds_for(profile, assumptions)]
+    loosest_first = sorted(answers, key=partial(_looseness, options), reverse=True)
     tightest_by_name = {answer.bound.name: answer for answer in loosest_first}
     return [answer for answer in answers if tightest_by_name[answer.bound.name] is answer]
 
 
-def _answer(bound: Bound, request: BoundRequest, largest_regret: float, rhos: list[float]) -> Answer:
-    regret, rho = request.target_regret, request.surrogate_regret
+def _answer(bound: Bound, options: BoundOptions, largest_regret: float, rhos: list[float]) -> Answer:
+    regret, rho = options.target_regret, options.surrogate_regret
     if regret is not None:
         rho = bound.allows(regret)
     elif rho is not None:
@@ -158,9 +195,9 @@ def _answer(bound: Bound, request: BoundRequest, largest_regret: float, rhos: li
     return Answer(bound, regret, rho, is_vacuous, [bound.at(shown) for shown in rhos])
 
 
-def _looseness(request: BoundRequest, answer: Answer) -> float:
+def _looseness(options: BoundOptions, answer: Answer) -> float:
     """Rounding lets equal bounds tie, and the first of them wins."""
-    if request.target_regret is not None:
+    if options.target_regret is not None:
         return -float(f"{answer.surrogate_regret:.10g}")
     regret = answer.regrets_at_rhos[1] if answer.regret is None else answer.regret
     return float(f"{regret:.10g}")
@@ -209,7 +246,7 @@ def estimate_from_model(model: FittedModel) -> list[Estimate]:
 
 
 def estimate_from_data(
-    model: FittedModel, data: DataFiles, missing_outcome: MissingOutcome | None, log: Log
+    model: FittedModel, data: Data, missing_outcome: MissingOutcome | None, log: Log
 ) -> list[Estimate]:
     """With several actions, each is the loosest, so that it holds for all."""
     if model.treatment:
@@ -270,7 +307,7 @@ def _density_near_zero(sizes: Array, weight: Array) -> float | None:
 
 
 def _read_gains(
-    model: FittedModel, data: DataFiles, missing_outcome: MissingOutcome | None, log: Log
+    model: FittedModel, data: Data, missing_outcome: MissingOutcome | None, log: Log
 ) -> tuple[Array, Array, Array]:
     """Each action's gains, the weights, and each action's expected gains, on the rows that have a weight."""
     gains, weights, expected_gains = [], [], []

@@ -1,37 +1,97 @@
-"""Judging a model on rows whose outcomes are known, block by block."""
+"""`edcli evaluate`: judging a model on rows whose outcomes are known."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
 
 from edcli import parallel
-from edcli.commands.backend import open_workplace
-from edcli.errors import GateError, Log
-from edcli.evaluation.assessment import Verdict
-from edcli.evaluation.read import EvaluateRequest, EvaluationReader
+from edcli.caller import Caller, View
+from edcli.commands.inputs import main_data, open_workplace, other_data, paths_of, prepare_to_score
+from edcli.costs.overrides import read_variations
+from edcli.errors import GateError, Log, UsageError
+from edcli.evaluation.assessment import Gates, Verdict
+from edcli.evaluation.read import EvaluationPlan, EvaluationReader
 from edcli.evaluation.reweight import Population
 from edcli.evaluation.segments import Validation
 from edcli.evaluation.totals import EvaluatedTable
 from edcli.evaluation.truth import TruthMeter
 from edcli.features.drift import drift_warning
-from edcli.io.join import LateOutcomes, open_outcomes
+from edcli.io.atomic import open_output
+from edcli.io.files import Data
+from edcli.io.join import LateOutcomes, OutcomesSource, open_outcomes, outcomes_source
+from edcli.io.paths import check_outputs
 from edcli.io.scan import Scan
 from edcli.io.sources import FileRecord
 from edcli.models.file import open_model
-from edcli.report.evaluate import Evaluation, UsedFiles
+from edcli.options import AssumptionOptions, EvaluateOptions
+from edcli.policy.limits import Limits
+from edcli.report.evaluate import Evaluation, UsedFiles, evaluation_json, evaluation_sections
+from edcli.text import mention
+from edcli.theory import Assumptions
 
 
-def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
-    model = open_model(request.model)
-    data = request.data.likely_saved_with(model.habits)
+def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
+    """Judge a model, show the figures and write any report. The gates come last, so that a failure can be seen."""
+    data, limits = main_data(options.data, options), Limits(options.top, options.budget, options.per)
+    late = outcomes_source(other_data(options.outcomes, data), options.on)
+    variations, like = read_variations(options.vary), other_data(options.like, data, has_same_columns=True)
+    assumptions, gates = (
+        Assumptions(**options.values_of(AssumptionOptions)),
+        Gates.as_typed(options.min_savings, options.min_lead),
+    )
+    if limits.per is not None and not limits:
+        raise UsageError(
+            f"{mention('--per')} needs {mention('--top')} or {mention('--budget')}. For a table of each value, use "
+            f"{mention('--by')}."
+        )
+    if (assumed := assumptions.by_flag()) and not options.truth:
+        raise UsageError(
+            f"{mention(next(iter(assumed)))} needs {mention('--truth')}, which gives the surrogate regret to bound."
+        )
+    outputs = {
+        "the table": "-" if caller.is_console else None,
+        "--report": options.report,
+        "--rejects": options.rejects,
+    }
+    check_outputs(outputs, paths_of(options.model, data, *options.against, late, like))
+    file, *against = map(open_model, [options.model, *options.against])
+    if like or file.model.treatment:
+        caller.prepare_lightgbm()
+    prepare_to_score(data, options.cluster, caller)
+
+    plan = EvaluationPlan(options=options, model=file, against=against, limits=limits, variations=variations, like=like)
+    evaluation = _judge(plan, data, late, assumptions, gates, caller)
+
+    with ExitStack() as unfinished:
+        if options.report:
+            from edcli.report.html import evaluation_page
+
+            caller.prepare_matplotlib()
+            caller.progress("Drawing the report")
+            page = evaluation_page(evaluation, caller.warnings, caller.invocation, file)
+            unfinished.enter_context(open_output(options.report)).write(page)
+        caller.show(View(partial(evaluation_json, evaluation), partial(evaluation_sections, evaluation)))
+    if evaluation.gate_failure:
+        raise GateError(evaluation.gate_failure)
+    caller.gate()
+    return evaluation
+
+
+def _judge(
+    plan: EvaluationPlan, data: Data, outcomes: OutcomesSource | None, assumptions: Assumptions, gates: Gates, log: Log
+) -> Evaluation:
+    options, model = plan.options, plan.model.model
+    data = data.likely_saved_with(model.habits)
+    records_files = bool(options.report)  # That takes another pass over their bytes.
     with (
-        parallel.using(request.threads),
-        open_workplace(request.cluster, data) as workplace,
-        workplace.rereadable(data) if request.records_files else nullcontext(data) as data,
+        parallel.using(options.threads),
+        open_workplace(options.cluster, data) as workplace,
+        workplace.rereadable(data) if records_files else nullcontext(data) as data,
     ):
-        population = Population(request.like, model, log) if request.like else None
-        with data.open(log) as (table, rejects), open_outcomes(request.outcomes, log) as late:
-            reader = EvaluationReader(request, model, table, late)
-            truth = _truth_meter(request, reader, log)
+        population = Population(plan.like, model, log) if plan.like else None
+        with data.open(log) as (table, rejects), open_outcomes(outcomes, log) as late:
+            reader = EvaluationReader(plan, table, late)
+            truth = _truth_meter(assumptions, reader, log)
             rows = EvaluatedTable(reader, population, table.name, log)
             for batch in workplace.done_blocks(reader, table, Scan(table, reader.needs, rejects)):
                 rows.add(batch)
@@ -40,12 +100,10 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
         (assessment, ranking), drifts = rows.assess(truth), reader.drift.result()
         for warning in filter(None, [drift_warning(drifts), *rows.warnings(), assessment.table.evidence.caveat()]):
             log.warn(warning)
-        if failure := request.gates.failure(assessment.table):
+        if failure := gates.failure(assessment.table):
             assessment = replace(assessment, verdict=Verdict(f"{assessment.verdict.text} It fails {failure}", False))
         period, periods = rows.periods(assessment.table)
-        files = (
-            _used_files(request, data.records(table.row_counts), late, population) if request.records_files else None
-        )
+        files = _used_files(plan, outcomes, data.records(table.row_counts), late, population) if records_files else None
         return Evaluation(
             model=model,
             data_name=table.name,
@@ -62,7 +120,7 @@ def evaluate(request: EvaluateRequest, log: Log) -> Evaluation:
         )
 
 
-def _truth_meter(request: EvaluateRequest, reader: EvaluationReader, log: Log) -> TruthMeter | None:
+def _truth_meter(assumptions: Assumptions, reader: EvaluationReader, log: Log) -> TruthMeter | None:
     if reader.truth is None:
         return None
     # The theorems are about the sign of a surrogate's own score.
@@ -71,27 +129,25 @@ def _truth_meter(request: EvaluateRequest, reader: EvaluationReader, log: Log) -
         reader.models["model"].loss if reader.truth.stake_column and not (policy.new_costs or policy.limits) else None
     )
     if policy.new_costs:
-        log.warn("--truth: the true regret is right only if the file was simulated at the new costs.")
-    if request.assumptions.by_flag() and not loss:
+        log.warn(f"{mention('--truth')}: the true regret is right only if the file was simulated at the new costs.")
+    if assumptions.by_flag() and not loss:
         log.note(
-            "The assumptions are not used: the bounds need a fit with --loss, of one action with no treatment, at "
-            "its own costs and unlimited."
+            f"The assumptions are not used: the bounds need a fit with {mention('--loss')}, of one action with no "
+            "treatment, at its own costs and unlimited."
         )
-    return TruthMeter(loss, request.assumptions)
+    return TruthMeter(loss, assumptions)
 
 
 def _used_files(
-    request: EvaluateRequest, data: list[FileRecord], late: LateOutcomes | None, population: Population | None
+    plan: EvaluationPlan,
+    outcomes: OutcomesSource | None,
+    data: list[FileRecord],
+    late: LateOutcomes | None,
+    population: Population | None,
 ) -> UsedFiles:
     return UsedFiles(
         data=data,
-        outcomes=request.outcomes.data.records(late.table.row_counts) if request.outcomes and late else [],
-        like=request.like.records(population.row_counts) if request.like and population else [],
-        rivals=[rival.record for rival in request.against],
+        outcomes=outcomes.data.records(late.table.row_counts) if outcomes and late else [],
+        like=plan.like.records(population.row_counts) if plan.like and population else [],
+        rivals=[rival.record for rival in plan.against],
     )
-
-
-def check_gates(evaluation: Evaluation) -> None:
-    """Apart from `evaluate`, so that the figures can be shown first."""
-    if evaluation.gate_failure:
-        raise GateError(evaluation.gate_failure)

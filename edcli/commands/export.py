@@ -2,52 +2,53 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 
 from edcli import sql
+from edcli.caller import Caller
+from edcli.commands.inputs import paths_of
 from edcli.costs.expression import parse
 from edcli.errors import Log, UsageError
-from edcli.models.file import ModelSource, open_model
+from edcli.io.atomic import open_output
+from edcli.io.paths import check_outputs
+from edcli.models.file import open_model
 from edcli.models.model import FittedModel
-from edcli.options import SqlDialect
+from edcli.options import ExportOptions, SqlDialect
 from edcli.sql import Query, Sql
 from edcli.text import quoted
 
 _NAME_PART = r"`(?:[^`]|``)+`(?=\.|$)|[^.]+"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExportRequest:
-    model: ModelSource
-    dialect: SqlDialect
-    table: str = "data"
-    prefix: str = ""
-
-    def __post_init__(self) -> None:
-        if ".".join(re.findall(_NAME_PART, self.table)) != self.table or not self.table.strip():
-            raise UsageError(f"--table {quoted(self.table)}: give a name, such as loans or risk.loans.")
-
-    @property
-    def table_parts(self) -> list[str]:
-        """A dot ends a schema's name, unless it is in backticks."""
-        parts = re.findall(_NAME_PART, self.table)
-        return [part[1:-1].replace("``", "`") if re.fullmatch("`.+`", part) else part for part in parts]
+def export(options: ExportOptions, caller: Caller) -> None:
+    check_outputs({"-o": options.output}, paths_of(options.model))
+    table = _name_parts(options.table)
+    query = export_sql(open_model(options.model).model, options.sql, table, options.prefix, caller)
+    caller.gate()
+    with open_output(options.output) as file:
+        file.write(query.encode("utf-8", "surrogateescape"))
 
 
-def export_sql(request: ExportRequest, log: Log) -> str:
-    model = open_model(request.model)
-    query = _new_query(model, request.dialect)
+def _name_parts(table: str) -> list[str]:
+    """Split a table's name from its schema's. A dot in backticks is part of a name."""
+    parts = re.findall(_NAME_PART, table)
+    if ".".join(parts) != table or not table.strip():
+        raise UsageError(f"--table {quoted(table)}: give a name, such as loans or risk.loans.")
+    return [part[1:-1].replace("``", "`") if re.fullmatch("`.+`", part) else part for part in parts]
+
+
+def export_sql(model: FittedModel, dialect: SqlDialect, table: list[str], prefix: str, log: Log) -> str:
+    query = _new_query(model, dialect)
     columns = _added_columns(model, query)
-    _check_no_clash(model, [request.prefix + name for name in columns], log)
+    _check_no_clash(model, [prefix + name for name in columns], log)
     for warning in filter(None, (action.price_warning(has_new_costs=False) for action in model.actions)):
         log.warn(warning)
     learners = {ingredient.recipe.learner for action in model.actions for ingredient in action.training.ingredients}
-    if request.dialect == "postgres" and "boost" in learners:
+    if dialect == "postgres" and "boost" in learners:
         log.note("Run `SET jit = off` before this query, or PostgreSQL may spend minutes on compiling its trees.")
     if query.faults:  # A row that `predict` would refuse gets NULL in every new column.
         is_faulty = query.named(sql.any_of(query.faults))
         columns = {name: sql.where(is_faulty, sql.null(), value) for name, value in columns.items()}
-    return query.select(request.table_parts, {request.prefix + name: value for name, value in columns.items()})
+    return query.select(table, {prefix + name: value for name, value in columns.items()})
 
 
 def _new_query(model: FittedModel, dialect: SqlDialect) -> Query:

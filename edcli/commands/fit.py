@@ -1,18 +1,22 @@
-"""What `fit` is asked, and the command that asks it again."""
+"""`edcli fit`: from a training table to a saved model and its cross-validated figures."""
 
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from edcli import parallel
 from edcli.arrays import is_constant, weighted_mean
+from edcli.caller import Caller, View
 from edcli.causal.checks import Design
 from edcli.causal.estimate import Experiment, estimate_gains
-from edcli.commands.backend import open_workplace
-from edcli.costs.bind import CostFlags
-from edcli.data.columns import ColumnFlags
+from edcli.commands.inputs import main_data, open_workplace, other_data, paths_of
+from edcli.costs.bind import check_cost_options
 from edcli.data.duplicates import SeenRows
 from edcli.data.examples import Examples, take_for_each
 from edcli.data.outcomes import Outcomes
@@ -23,17 +27,20 @@ from edcli.evaluation.out_of_fold import FoldJudge
 from edcli.evaluation.profit import Lineup
 from edcli.evaluation.segments import Validation
 from edcli.features.drift import summarise_training
+from edcli.io.atomic import is_stdout, open_output
 from edcli.io.files import Data
-from edcli.io.join import OutcomesSource
-from edcli.io.sources import FileRecord
+from edcli.io.join import OutcomesSource, outcomes_source
+from edcli.io.paths import can_reopen, check_outputs
 from edcli.models.base import Settings
+from edcli.models.file import ModelFile, model_bytes
 from edcli.models.model import FittedAction, FittedModel, Ingredient, Period, Provenance, TrainingFacts
 from edcli.models.reasons import Explainer, influences
 from edcli.models.registry import check_learner_flags, open_learners, open_methods
 from edcli.models.scores import Choice, Scores, action_taken
-from edcli.report.fit import FitResult
+from edcli.options import ARGUMENTS, FitOptions
+from edcli.report.fit import FitResult, fit_json, fit_sections
 from edcli.solver.newton import TOLERANCE
-from edcli.text import LEVEL_RULE, quoted
+from edcli.text import LEVEL_RULE, mention, quoted
 from edcli.training.candidates import SharedWork
 from edcli.training.date_parts import useful_date_parts
 from edcli.training.folds import FoldRules
@@ -41,123 +48,64 @@ from edcli.training.read import TrainingSet, read_training_set
 from edcli.training.train import Trained, TrainedAction, check_monotone_columns, complying_settings, train
 from edcli.version import __version__
 
-_FlagValue = str | float | Sequence[str] | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitRequest:
-    data: Data
-    costs: CostFlags = field(default_factory=CostFlags)
-    outcomes: OutcomesSource | None = None
-    settings: Settings = field(default_factory=Settings)
-    features: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    validates_chances: bool = False  # Also work out what only a report shows.
-    threads: int | None = None
-    cluster: str | None = None  # The address of a Dask scheduler.
-
-    def __post_init__(self) -> None:
-        check_learner_flags(self.settings)
-
-    @property
-    def column_flags(self) -> ColumnFlags:
-        return ColumnFlags(
-            features=self.features,
-            ignore=self.ignore,
-            categorical=self.categorical,
-            group=self.settings.group,
-            time=self.settings.time,
-            increasing=self.settings.monotone.increasing,
-            decreasing=self.settings.monotone.decreasing,
-        )
-
-    def command(self) -> tuple[str, ...]:
-        """The flags are in one order, however they were typed."""
-        paths = [f"./{path}" if path.startswith("-") and path != "-" else path for path in self.data.arguments]
-        flags = _cost_flags(self.costs) | self._data_flags() | _setting_flags(self.settings)
-        return "edcli", "fit", *paths, *(word for flag, value in flags.items() for word in _words(flag, value))
-
-    def _data_flags(self) -> dict[str, _FlagValue]:
-        dialect = self.data.dialect
-        return {
-            "--outcomes": self.outcomes.data.arguments if self.outcomes else None,
-            "--on": self.outcomes.key if self.outcomes else None,
-            "--features": self.features,
-            "--ignore": self.ignore,
-            "--categorical": self.categorical,
-            "--separator": "tab" if dialect.separator == "\t" else dialect.separator,
-            "--encoding": dialect.encoding,
-            "--decimal": dialect.decimal,
-            "--skip-rows": dialect.skip_rows,
-            "--no-header": dialect.no_header,
-            "--sheet": dialect.sheet,
-            "--date-order": dialect.date_order,
-            "--rejects": self.data.rejects and "rejects.csv",  # Its name changes no model.
-        }
-
-
-def _cost_flags(costs: CostFlags) -> dict[str, _FlagValue]:
-    return {
-        "--label": costs.label,
-        "--positive": costs.positive,
-        "--cost": costs.cost,
-        **costs.typed,
-        "--otherwise": costs.otherwise,
-        "--treatment": costs.treatment,
-        "--propensity": costs.propensity,
-        "--weight": costs.weight,
-        "--missing-outcome": _unless_usual(costs.missing_outcome, CostFlags.missing_outcome),
-    }
-
-
-def _setting_flags(settings: Settings) -> dict[str, _FlagValue]:
-    return {
-        "--method": settings.method,
-        "--learner": settings.learner,
-        "--loss": settings.loss,
-        "--increasing": settings.monotone.increasing,
-        "--decreasing": settings.monotone.decreasing,
-        "--lambda": settings.penalty,
-        "--no-intercept": not settings.intercept,
-        "--transform": _unless_usual(settings.transform, Settings().transform),
-        "--kernel": settings.kernel,
-        "--kernel-width": settings.kernel_width,
-        "--cv": _unless_usual(settings.cv, Settings().cv),
-        "--group": settings.group,
-        "--time": settings.time,
-        "--seed": _unless_usual(settings.seed, Settings().seed),
-    }
-
-
-def _unless_usual(value: _FlagValue, usual: _FlagValue) -> _FlagValue:
-    return None if value == usual else value
-
-
-def _words(flag: str, value: _FlagValue) -> Iterator[str]:
-    if value is True:
-        yield flag
-    elif value is not None and value is not False:
-        for each in [value] if isinstance(value, str | float | int) else value:
-            yield from (flag, str(each))
-
-
-# From a training file to a model and its out-of-fold figures.
-
+# The name of a model that has no file yet.
+UNSAVED = "model"
 
 # Copied rows repeat their IDs too, and are in one fold already.
 _BEYOND_COPIES = 0.03
 
 
-def fit(request: FitRequest, log: Log) -> FitResult:
+def fit(options: FitOptions, caller: Caller) -> ModelFile:
+    """Train a model, show what it earns, and save it and any report. Either all the files appear, or none."""
+    data, settings = main_data(options.data, options), Settings.of(options)
+    check_cost_options(options)
+    check_learner_flags(settings)
+    late = outcomes_source(other_data(options.outcomes, data), options.on)
+    saved_as = _default_model_path(paths_of(data)) if options.output is None and caller.is_console else options.output
+    files = {"-o": saved_as, "--report": options.report, "--rejects": options.rejects}
+    check_outputs({"--json": "-" if options.json else None} | files, paths_of(data, late))
+    if options.treatment or any(learner.uses_lightgbm for learner in open_learners(settings)):
+        caller.prepare_lightgbm()
+    if options.cluster is not None:
+        caller.prepare_dask()
+
+    result = train_model(options, data, late, caller)
+    caller.gate()
+
+    file = ModelFile(saved_as or UNSAVED, model_bytes(result.model), result.model, saved_as)
+    with ExitStack() as unfinished:  # No file is put in place until the result has been shown.
+        if saved_as:
+            unfinished.enter_context(open_output(saved_as)).write(file.content)
+        if options.report:
+            from edcli.report.html import fit_page
+
+            caller.prepare_matplotlib()
+            caller.progress("Drawing the report")
+            page = fit_page(result, caller.warnings, caller.invocation, file)
+            unfinished.enter_context(open_output(options.report)).write(page)
+        view = View(partial(fit_json, result, saved_as), partial(fit_sections, result, saved_as))
+        caller.show(view, to_stderr=any(map(is_stdout, files.values())), unsaved=saved_as)
+    return file
+
+
+def _default_model_path(data: list[str]) -> str:
+    if len(data) > 1 or not (can_reopen(data[0]) or (data[0] != "-" and os.path.isdir(data[0]))):
+        return "model.json"
+    path = Path(os.path.abspath(data[0]))
+    unpacked = path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zst", ".zip") else path
+    return f"{path.name if path.is_dir() else unpacked.stem}.model.json"
+
+
+def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, log: Log) -> FitResult:
+    """Read the table, check it, train on it, and judge the model out of fold."""
     shared = SharedWork()
-    with parallel.using(request.threads), open_workplace(request.cluster, request.data) as workplace:
-        with workplace.rereadable(request.data) as data:
-            training = read_training_set(
-                data, request.costs, request.column_flags, log, request.outcomes, workplace.row_keeper()
-            )
-            provenance = _provenance(request, training, data.records(training.row_counts))
-        settings = request.settings.replace(increasing=training.flags.increasing, decreasing=training.flags.decreasing)
+    with parallel.using(options.threads), open_workplace(options.cluster, data) as workplace:
+        with workplace.rereadable(data) as data:
+            training = read_training_set(data, options, log, late, workplace.row_keeper())
+            provenance = _provenance(options, data, late, training)
+        settings = Settings.of(options).replace(
+            increasing=training.flags.increasing, decreasing=training.flags.decreasing
+        )
         check_monotone_columns(settings.monotone, training.store.features, training.ignored)
         for learner in open_learners(settings):
             learner.check_actions(is_experiment=training.menu.treatment is not None)
@@ -169,7 +117,9 @@ def fit(request: FitRequest, log: Log) -> FitResult:
             log.warn(repeated.warning)
         log.gate()  # Before the long part.
         training = _with_date_parts(training, settings, likeness.fold_rules)
-        examples, outcomes, rules, design, caveats = _gains(training, request, likeness.fold_rules, shared, log)
+        examples, outcomes, rules, design, caveats = _gains(
+            training, data.name, settings, likeness.fold_rules, shared, log
+        )
         training = replace(training, menu=training.menu.with_caveats(caveats))
         log.gate()
         complying = complying_settings(settings, training.menu, examples, log)
@@ -187,17 +137,36 @@ def fit(request: FitRequest, log: Log) -> FitResult:
         if trained.comparison:
             judge = FoldJudge(model, lineup, trained.comparison, outcomes, likeness)
             out_of_fold = judge.result(design, only_action, training.row_count, log)
-            if request.validates_chances:
+            if options.report:  # Only a report shows this.
                 validation = judge.validation(examples, training, out_of_fold.assessment.table)
     return FitResult(model, features, out_of_fold, validation)
 
 
-def _provenance(request: FitRequest, training: TrainingSet, files: list[FileRecord]) -> Provenance:
-    late_files = request.outcomes.data.records(training.late_row_counts) if request.outcomes else []
+def _provenance(options: FitOptions, data: Data, late: OutcomesSource | None, training: TrainingSet) -> Provenance:
+    files = data.records(training.row_counts)
+    late_files = late.data.records(training.late_row_counts) if late else []
     period = None
     if training.time_column and training.time is not None:
         period = Period.of(training.time_column, training.time)
-    return Provenance((*files, *late_files), period, request.command(), __version__)
+    return Provenance((*files, *late_files), period, tuple(_recorded_command(options, data, late)), __version__)
+
+
+def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | None) -> Iterator[str]:
+    """Spell the command that would fit the same model. Its flags are in one order, however they were typed."""
+    yield from ("edcli", "fit")
+    yield from (f"./{path}" if path.startswith("-") and path != "-" else path for path in data.arguments)
+    values = vars(options) | {
+        "outcomes": late.data.arguments if late else None,
+        "separator": "tab" if data.dialect.separator == "\t" else data.dialect.separator,
+        "decimal": data.dialect.decimal,
+        "rejects": options.rejects and "rejects.csv",  # Its name changes no model.
+    }
+    for name, option in options.declared().items():
+        value = values[name]
+        if option.heading == ARGUMENTS or not option.shapes_model or value == option.default:
+            continue
+        for each in value if isinstance(value, tuple) else [value]:
+            yield from [option.flags[0]] if option.kind == "switch" else [option.flags[0], str(each)]
 
 
 def _with_date_parts(training: TrainingSet, settings: Settings, rules: FoldRules) -> TrainingSet:
@@ -222,14 +191,16 @@ class _Gains(NamedTuple):
     caveats: list[str]
 
 
-def _gains(training: TrainingSet, request: FitRequest, rules: FoldRules, shared: SharedWork, log: Log) -> _Gains:
+def _gains(
+    training: TrainingSet, table_name: str, settings: Settings, rules: FoldRules, shared: SharedWork, log: Log
+) -> _Gains:
     """As they were recorded or, in an experiment, as they are estimated."""
     if isinstance(training.recorded, Outcomes):
         return _Gains(training.examples_as_recorded, training.recorded, rules, None, [])
     seen = training.recorded
     rules = replace(rules, strata=seen.strata)  # The forecasts get the same folds, and so their work is shared.
     experiment = Experiment(
-        name=request.data.name,
+        name=table_name,
         menu=training.menu,
         store=training.store,
         seen=seen,
@@ -237,7 +208,7 @@ def _gains(training: TrainingSet, request: FitRequest, rules: FoldRules, shared:
         time=training.time,
         group=training.group,
     )
-    gains, design, caveats = estimate_gains(experiment, request.settings, rules, shared, log)
+    gains, design, caveats = estimate_gains(experiment, settings, rules, shared, log)
     examples = [
         Examples(training.store, gain, seen.weight, gains.event, prices, effects)
         for gain, prices, effects in zip(gains.outcomes.gain, training.prices, gains.effects, strict=True)
@@ -248,8 +219,8 @@ def _gains(training: TrainingSet, request: FitRequest, rules: FoldRules, shared:
 def _warn_of_leaks(examples: Examples, log: Log) -> None:
     for leak in find_leaks(examples):
         log.warn(
-            f"LEAK? Column {quoted(leak.feature)} {leak.sign}. If it is not known when deciding, "
-            f"the figures below are too good to be true: use --ignore {quoted(leak.feature)}."
+            f"LEAK? Column {quoted(leak.feature)} {leak.sign}. If it is not known when deciding, the figures below "
+            f"are too good to be true: use {mention('--ignore', quoted(leak.feature))}."
         )
 
 
@@ -278,7 +249,10 @@ def _warn_of_unsolved(trained: Trained, log: Log) -> None:
             reached = "no minimum"
             if solution.gap is not None:
                 reached = f"a relative duality gap of {solution.gap:.1g}, not {TOLERANCE:g}"
-            log.warn(f"The {part.recipe.name} fit only reached {reached}. Try a larger --lambda, or --transform rank.")
+            log.warn(
+                f"The {part.recipe.name} fit only reached {reached}. Try a larger {mention('--lambda')}, or "
+                f"{mention('--transform', 'rank')}."
+            )
 
 
 # From a trained scorer to a whole model, with the summaries that `explain` and drift need.

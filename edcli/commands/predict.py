@@ -1,9 +1,8 @@
-"""Deciding on each row of a table, block by block."""
+"""`edcli predict`: deciding on each row of a table, block by block."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -11,10 +10,13 @@ import polars as pl
 from edcli import parallel
 from edcli.arrays import Array
 from edcli.batches import Batch, Finding, findings_of
-from edcli.commands.backend import Workplace, open_workplace
+from edcli.caller import Caller
+from edcli.commands.inputs import Workplace, main_data, open_workplace, paths_of, prepare_to_score
 from edcli.commands.predict_output import (
     Candidacy,
     Destination,
+    FileDestination,
+    FolderDestination,
     LeadingColumns,
     PackedRows,
     RowFormat,
@@ -23,48 +25,27 @@ from edcli.commands.predict_output import (
     WaitingOutput,
     action_column,
 )
-from edcli.costs.bind import read_named_costs
+from edcli.costs.bind import read_named_costs, typed_new_costs
+from edcli.costs.expression import number_or_share
 from edcli.costs.spec import NO_ACTION, Menu
-from edcli.errors import GateError, Log, UsageError
+from edcli.errors import GateError, UsageError
 from edcli.features.drift import Drift, DriftMeter, drift_warning
+from edcli.io.atomic import names_a_folder
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
-from edcli.io.files import Data
+from edcli.io.files import Data, DataFiles
+from edcli.io.paths import check_output_folder, check_outputs
 from edcli.io.scan import Rejects, Scan
 from edcli.io.table import Table
 from edcli.io.write import OutputColumn, Packer, by_place, packed_frame
-from edcli.models.file import ModelSource, open_model
+from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.models.reasons import Explainer, largest
 from edcli.models.scores import Scores, decide, of_action
-from edcli.policy.limits import LimitCells, LimitReader
-from edcli.policy.scoring import DecisionFlags, ScoredRows, ScoringInputs, TableScorer, ValuedRows
-from edcli.text import quoted
-
-
-@dataclass(frozen=True, kw_only=True)
-class PredictRequest:
-    model: ModelSource
-    data: Data
-    deciding: DecisionFlags = field(default_factory=DecisionFlags)
-    prefix: str = ""
-    selected: bool = False
-    sort: bool = False
-    reasons: int = 0
-    supporting: bool = False
-    watches_drift: bool = True
-    max_drift: float | None = None
-    threads: int | None = None
-    cluster: str | None = None  # The address of a Dask scheduler.
-
-    def __post_init__(self) -> None:
-        if self.max_drift is not None and not 0 <= self.max_drift < math.inf:
-            raise UsageError("--max-drift must be a finite number, 0 or more. 0.25 is a common choice.")
-        if self.supporting and not self.reasons:
-            raise UsageError("--supporting chooses among the reasons, so it needs --reasons, such as --reasons 4.")
-        limits = self.deciding.limits
-        if limits.per is not None and not (limits or self.sort):
-            raise UsageError("--per needs --top, --budget or --sort, which then holds for each of its values.")
+from edcli.options import PredictOptions
+from edcli.policy.limits import LimitCells, LimitReader, Limits
+from edcli.policy.scoring import ScoredRows, ScoringInputs, TableScorer, ValuedRows
+from edcli.text import mention, quoted
 
 
 @dataclass(frozen=True)
@@ -73,36 +54,76 @@ class Prediction:
     drifted: list[str]  # The features that have moved alarmingly, and `decision_score` if it has.
 
 
-def predict(request: PredictRequest, destination: Destination, log: Log) -> Prediction:
-    """Write the rows with their decisions. A file appears only if every gate is passed."""
-    model = open_model(request.model)
-    drift = DriftMeter(model.features, model.histograms) if request.watches_drift else None
-    data = request.data.likely_saved_with(model.habits)
-    if destination.is_stream and not (request.deciding.limits or request.sort):
+def predict(
+    options: PredictOptions, caller: Caller, destination: Destination | None = None, watches_drift: bool = True
+) -> Prediction:
+    """Write the rows with their decisions, to -o or to another destination. A file appears only if all gates pass."""
+    data, limits = main_data(options.data, options), Limits(options.top, options.budget, options.per)
+    max_drift = None if options.max_drift is None else number_or_share(options.max_drift, "--max-drift")
+    _check_options(options, limits, max_drift)
+    inputs = paths_of(options.model, data)
+    if destination is None:
+        destination = _file_destination(options, data, inputs)
+    else:
+        check_outputs({"--rejects": options.rejects}, inputs)
+    prepare_to_score(data, options.cluster, caller)
+
+    model = open_model(options.model).model
+    drift = DriftMeter(model.features, model.histograms) if watches_drift else None
+    data = data.likely_saved_with(model.habits)
+    if destination.is_stream and not (limits or options.sort):
         data = data.awaited([column.name for column in model.columns])
-    with parallel.using(request.threads), open_workplace(request.cluster, data) as workplace, destination.open():
-        with data.open(log, destination.is_for_spreadsheet) as (table, rejects):
-            limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
+    with parallel.using(options.threads), open_workplace(options.cluster, data) as workplace, destination.open():
+        with data.open(caller, destination.is_for_spreadsheet) as (table, rejects):
+            new_costs = read_named_costs(typed_new_costs(options), table)
             scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
             if limits and model.menu.first.has_weights_in(table.get):
-                log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
-            added = AddedColumns(model, scorer.menu, request.reasons, request.supporting)
-            totals = _write_rows(request, scorer, added, table, rejects, drift, destination, workplace)
-        scorer.report(log)
+                caller.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
+            added = AddedColumns(model, scorer.menu, options.reasons or 0, options.supporting)
+            totals = _write_rows(options, limits, scorer, added, table, rejects, drift, destination, workplace)
+        scorer.report(caller)
         for caveat in model.treatment.caveats if model.treatment else ():
-            log.note(f"In training: {caveat}")
+            caller.note(f"In training: {caveat}")
         drifts = drift.result() if drift else []
         if warning := drift_warning(drifts):
-            log.warn(warning)
-        if request.max_drift is not None:
-            _check_drift(drifts, request.max_drift)
-        log.gate()
+            caller.warn(warning)
+        if max_drift is not None:
+            _check_drift(drifts, max_drift)
+        caller.gate()
+    caller.note(totals.in_words())
     drifted = [each.feature.name for each in drifts if each.is_alarming]
     return Prediction(totals, drifted)
 
 
+def _check_options(options: PredictOptions, limits: Limits, max_drift: float | None) -> None:
+    if max_drift is not None and max_drift < 0:
+        raise UsageError(f"{mention('--max-drift')} must be a finite number, 0 or more. 0.25 is a common choice.")
+    if options.supporting and not options.reasons:
+        raise UsageError(
+            f"{mention('--supporting')} chooses among the reasons, so it needs {mention('--reasons')}, such as "
+            f"{mention('--reasons', '4')}."
+        )
+    if limits.per is not None and not (limits or options.sort):
+        raise UsageError(
+            f"{mention('--per')} needs {mention('--top')}, {mention('--budget')} or {mention('--sort')}, which then "
+            "holds for each of its values."
+        )
+
+
+def _file_destination(options: PredictOptions, data: Data, inputs: list[str]) -> Destination:
+    """Make sure that -o can be written and would destroy nothing, before any long work."""
+    other_outputs = {"--rejects": options.rejects}
+    if isinstance(data, DataFiles) and names_a_folder(options.output):
+        check_output_folder(options.output, data.files, inputs, other_outputs)
+        check_outputs(other_outputs, inputs)
+        return FolderDestination(options.output, data.files, options.keep, options.spreadsheet)
+    check_outputs({"-o": options.output} | other_outputs, inputs)
+    return FileDestination(options.output, options.keep, options.spreadsheet)
+
+
 def _write_rows(
-    request: PredictRequest,
+    options: PredictOptions,
+    limits: Limits,
     scorer: TableScorer,
     added: AddedColumns,
     table: Table,
@@ -112,29 +133,29 @@ def _write_rows(
     workplace: Workplace,
 ) -> Totals:
     new_columns = [
-        OutputColumn(request.prefix + name, request.prefix + name, dtype, holds_codes=True)
-        for name, dtype in (added.types | ({"rank": pl.Int64} if request.sort else {})).items()
+        OutputColumn(options.prefix + name, options.prefix + name, dtype, holds_codes=True)
+        for name, dtype in (added.types | ({"rank": pl.Int64} if options.sort else {})).items()
     ]
     passed = destination.passed_columns(table, scorer, new_columns)
-    limits = LimitReader(request.deciding.limits, table) if request.deciding.limits or request.sort else None
-    needs = scorer.needs.union(passed.needs, limits.needs if limits else ColumnNeeds())
+    limit_reader = LimitReader(limits, table) if limits or options.sort else None
+    needs = scorer.needs.union(passed.needs, limit_reader.needs if limit_reader else ColumnNeeds())
     scan = Scan(table, needs, rejects)
     writer = destination.writer(table, passed.columns + new_columns, scan.decimal_mark)
     row_format = RowFormat(
         names=scorer.menu.names,
         decision_place=len(passed.columns),
         added=list(added.types),
-        has_each_action=request.deciding.limits.budget is not None,
-        has_passed_over=request.supporting and bool(request.deciding.limits),
-        only_acted=request.selected,
-        is_ranked=request.sort,
+        has_each_action=limits.budget is not None,
+        has_passed_over=options.supporting and bool(limits),
+        only_acted=options.selected,
+        is_ranked=options.sort,
     )
-    rows_out = WaitingOutput(writer, row_format, limits) if limits else StreamedOutput(writer, row_format)
+    rows_out = WaitingOutput(writer, row_format, limit_reader) if limit_reader else StreamedOutput(writer, row_format)
     decider = RowDecider(
         scorer=scorer,
         passed=passed,
         added=added,
-        limits=limits,
+        limits=limit_reader,
         drift=drift,
         row_format=row_format,
         decimal_mark=scan.decimal_mark,
@@ -151,8 +172,8 @@ def _check_drift(drifts: list[Drift], most: float) -> None:
     for drift in drifts:
         if not drift.is_of_scores and drift.is_real and drift.index > most:
             raise GateError(
-                f"--max-drift {most:g}: column {quoted(drift.feature.name)} has a population stability index of "
-                f"{drift.index:.2f}. Check the input, or fit again."
+                f"{mention('--max-drift', format(most, 'g'))}: column {quoted(drift.feature.name)} has a population "
+                f"stability index of {drift.index:.2f}. Check the input, or fit again."
             )
 
 

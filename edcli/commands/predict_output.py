@@ -17,7 +17,7 @@ from edcli.errors import DataError, Log
 from edcli.io.atomic import Output, OutputFolder, descriptor_of, is_device_or_pipe, open_output, open_output_folder
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
-from edcli.io.sources import DataPath
+from edcli.io.paths import DataPath
 from edcli.io.table import Table, find_all
 from edcli.io.write import (
     PLACE,
@@ -38,7 +38,7 @@ from edcli.io.write import (
 from edcli.models.scores import action_taken
 from edcli.policy.limits import Claims, LimitCells, LimitReader, Rationing, queue_order
 from edcli.policy.scoring import TableScorer
-from edcli.text import counted, figure, quoted
+from edcli.text import counted, figure, mention, quoted
 
 # A number with a fraction or with thousands, by its decimal mark. Dates and addresses with dots do not match.
 _WITH_MARKS = {
@@ -243,8 +243,8 @@ def _check_no_clash(table: Table, passed_on: tuple[str, ...], added: list[Output
         clash = table.get(column.name, loosely=False)
         if clash is not None and clash in passed_on:
             raise DataError(
-                f"{table.name}: it already has a column {quoted(clash)}. "
-                "Rename the new columns with --prefix, or leave it out with --keep."
+                f"{table.name}: it already has a column {quoted(clash)}. Rename the new columns with "
+                f"{mention('--prefix')}, or {mention('leave it out with --keep', in_python='do not keep it')}."
             )
 
 

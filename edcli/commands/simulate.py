@@ -1,55 +1,41 @@
-"""Writing simulated data."""
+"""`edcli simulate`: writing simulated data."""
 
 import itertools
-from dataclasses import dataclass
 
 import polars as pl
 
+from edcli.caller import Caller
 from edcli.datasets import DEFAULT_GAMMA, SCENARIOS, simulated_frames
-from edcli.errors import Log, UsageError
+from edcli.errors import UsageError
 from edcli.io.atomic import open_output
+from edcli.io.paths import check_outputs
 from edcli.io.write import CsvWriter, OutputColumn, by_place, output_format, row_writer
-from edcli.options import ScenarioName
+from edcli.options import SimulateOptions
+from edcli.text import counted
 
 
-@dataclass(frozen=True, kw_only=True)
-class SimulateRequest:
-    scenario: ScenarioName
-    rows: int
-    seed: int = 0
-    gamma: float | None = None
-    truth: bool = False
-    output: str = "-"
-
-    def __post_init__(self) -> None:
-        scenario = SCENARIOS[self.scenario]
-        if self.gamma is not None and not scenario.has_gamma:
-            raise UsageError(
-                f"--gamma: {self.scenario} has a cost matrix, and no gamma. Its costs are {scenario.cost_flags}"
-            )
-        if self.gamma is not None and not abs(self.gamma) < 1e15:
-            raise UsageError("--gamma must be a finite number.")
-
-
-@dataclass(frozen=True)
-class Simulation:
-    rows: int
-    cost_flags: str  # Those under which the truth columns hold.
-
-
-def simulate(request: SimulateRequest, log: Log) -> Simulation:
-    gamma = DEFAULT_GAMMA if request.gamma is None else request.gamma
-    frames, rows = simulated_frames(request.scenario, request.rows, request.seed, gamma, request.truth), 0
-    with open_output(request.output) as output:
-        first = _typed_for(request.output, next(frames))
+def simulate(options: SimulateOptions, caller: Caller) -> None:
+    check_outputs({"-o": options.output}, [])
+    scenario = SCENARIOS[options.scenario]
+    if options.gamma is not None and not scenario.has_gamma:
+        raise UsageError(
+            f"--gamma: {options.scenario} has a cost matrix, and no gamma. Its costs are {scenario.cost_flags}"
+        )
+    if options.gamma is not None and not abs(options.gamma) < 1e15:
+        raise UsageError("--gamma must be a finite number.")
+    gamma = DEFAULT_GAMMA if options.gamma is None else options.gamma
+    frames, rows = simulated_frames(options.scenario, options.rows, options.seed, gamma, options.truth), 0
+    with open_output(options.output) as output:
+        first = _typed_for(options.output, next(frames))
         columns = [OutputColumn(name, name, dtype) for name, dtype in first.schema.items()]
-        writer = row_writer(request.output, output, columns, CsvWriter(), log)
+        writer = row_writer(options.output, output, columns, CsvWriter(), caller)
         for frame in itertools.chain([first], frames):
-            writer.write(writer.pack(by_place(_typed_for(request.output, frame).get_columns())), frame.height)
+            writer.write(writer.pack(by_place(_typed_for(options.output, frame).get_columns())), frame.height)
             rows += frame.height
-            log.progress("Simulating", rows, request.rows)
+            caller.progress("Simulating", rows, options.rows)
         writer.finish()
-    return Simulation(rows, SCENARIOS[request.scenario].cost_flags.format(gamma=f"{gamma:.15g}"))
+    cost_flags = scenario.cost_flags.format(gamma=f"{gamma:.15g}")  # The truth columns hold under these.
+    caller.note(f"Simulated {counted(rows, 'row')}. Fit them with {cost_flags}")
 
 
 def _typed_for(path: str, frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """The cost flags as typed, before they are tied to a table's columns."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from edcli.costs.expression import column_text, parse, split_name
@@ -22,69 +21,68 @@ from edcli.costs.spec import (
 from edcli.errors import Log, UsageError
 from edcli.io.join import LateOutcomes, names_with_outcomes
 from edcli.io.table import ColumnNames, Table
-from edcli.options import MissingOutcome
-from edcli.text import level_key, loose_name, nearest_spelling, quoted, suggest_column
+from edcli.options import CostOptions, PolicyOptions
+from edcli.text import level_key, loose_name, mention, nearest_spelling, quoted, suggest_column
 
 # From flags such as --gamma to their texts, each of which is EXPR or NAME:EXPR.
 TypedCosts = Mapping[str, Sequence[str]]
 # These price not acting, so they are the same for every action.
 IDLE_FLAGS = (MATRIX_FLAGS.fn, MATRIX_FLAGS.tn)
-NEW_COST_FLAGS = ("--gamma", *MATRIX_FLAGS)
 
 
-@dataclass(frozen=True)
-class CostFlags:
-    value: tuple[str, ...] = ()
-    label: str | None = None
-    gamma: tuple[str, ...] = ()
-    cost: str | None = None
-    matrix: CostMatrix[tuple[str, ...]] = field(default_factory=lambda: CostMatrix.filled(()))
-    positive: str | None = None
-    weight: str | None = None
-    missing_outcome: MissingOutcome = "error"
-    otherwise: str | None = None
-    treatment: str | None = None
-    propensity: str | None = None
+def check_cost_options(options: CostOptions) -> None:
+    """Refuse options that belong to different ways of stating costs, or that lack another which they need."""
+    matrix_flags = _given(dict(zip(MATRIX_FLAGS, _matrix_texts(options), strict=True)))
+    # Each of these sets a form, so at most one may be there.
+    rivals = _given({"--gamma": options.gamma, "--cost": options.cost}) + matrix_flags[:1]
+    need_label = _given({"--cost": options.cost}) + matrix_flags + _given({"--positive": options.positive})
+    against_value = _given({"--label": options.label}) + need_label
+    if options.value and against_value:
+        rivals = ["--value", against_value[0]]
+    if len(rivals) > 1:
+        raise UsageError(
+            f"{mention(rivals[0])} and {mention(rivals[1])} belong to two different ways of stating costs. Use one."
+        )
+    if need_label and options.label is None:
+        raise UsageError(
+            f"{mention(need_label[0])} needs {mention('--label')}, the column that says which rows are positive."
+        )
+    if options.treatment is None and options.propensity is not None:
+        raise UsageError(
+            f"{mention('--propensity')} needs {mention('--treatment')}, the column that says what was done to each row."
+        )
+    if options.treatment is None and options.otherwise is not None and not options.otherwise.strip():
+        raise UsageError(f"{mention('--otherwise')} needs a name, such as approve.")
+    if options.treatment is not None and cost_form(options) in ("cost", "label"):
+        what = mention("--cost") if cost_form(options) == "cost" else f"{mention('--label')} without a cost matrix"
+        raise UsageError(
+            f"{what} prices errors, which have no meaning with {mention('--treatment')}, since acting changes the "
+            f"outcome. Say what the outcome is worth, as in {mention('--value', quoted('10 * bought'))} "
+            f"{mention('--gamma', '0.15')}, or use the cost matrix."
+        )
 
-    def __post_init__(self) -> None:
-        matrix_flags = _given(dict(zip(MATRIX_FLAGS, self.matrix, strict=True)))
-        # Each of these sets a form, so at most one may be there.
-        rivals = _given({"--gamma": self.gamma, "--cost": self.cost}) + matrix_flags[:1]
-        need_label = _given({"--cost": self.cost}) + matrix_flags + _given({"--positive": self.positive})
-        against_value = _given({"--label": self.label}) + need_label
-        if self.value and against_value:
-            rivals = ["--value", against_value[0]]
-        if len(rivals) > 1:
-            raise UsageError(f"{rivals[0]} and {rivals[1]} belong to two different ways of stating costs. Use one.")
-        if need_label and self.label is None:
-            raise UsageError(f"{need_label[0]} needs --label, the column that says which rows are positive.")
-        self._check_treatment()
 
-    def _check_treatment(self) -> None:
-        if self.treatment is None and self.propensity is not None:
-            raise UsageError("--propensity needs --treatment, the column that says what was done to each row.")
-        if self.treatment is None and self.otherwise is not None and not self.otherwise.strip():
-            raise UsageError("--otherwise needs a name, such as approve.")
-        if self.treatment is not None and self.form in ("cost", "label"):
-            what = "--cost" if self.form == "cost" else "--label without a cost matrix"
-            raise UsageError(
-                f"{what} prices errors, which have no meaning with --treatment, since acting changes the outcome. "
-                "Say what the outcome is worth, as in --value '10 * bought' --gamma 0.15, or use the cost matrix."
-            )
+def cost_form(options: CostOptions) -> CostForm:
+    if options.label is None:
+        return "value"
+    if options.cost is not None:
+        return "cost"
+    return "matrix" if any(_matrix_texts(options)) else "label"
 
-    @property
-    def form(self) -> CostForm:
-        if self.label is None:
-            return "value"
-        if self.cost is not None:
-            return "cost"
-        return "matrix" if any(self.matrix) else "label"
 
-    @property
-    def typed(self) -> TypedCosts:
-        """In the order in which actions are listed, since the order among flags is not known."""
-        of_acting = {"--gamma": self.gamma, "--fp-cost": self.matrix.fp, "--tp-cost": self.matrix.tp}
-        return of_acting | {"--value": self.value, "--fn-cost": self.matrix.fn, "--tn-cost": self.matrix.tn}
+def typed_costs(options: CostOptions) -> TypedCosts:
+    """List a fit's costs by flag. Actions are listed in this order, since the order among the flags is not known."""
+    of_acting = {"--gamma": options.gamma, "--fp-cost": options.fp_cost, "--tp-cost": options.tp_cost}
+    return of_acting | {"--value": options.value, "--fn-cost": options.fn_cost, "--tn-cost": options.tn_cost}
+
+
+def typed_new_costs(options: PolicyOptions) -> TypedCosts:
+    """List by flag the costs that are to override a fitted model's."""
+    return dict(zip(("--gamma", *MATRIX_FLAGS), (options.gamma, *_matrix_texts(options)), strict=True))
+
+
+def _matrix_texts(options: CostOptions | PolicyOptions) -> CostMatrix[tuple[str, ...]]:
+    return CostMatrix(options.tp_cost, options.fp_cost, options.fn_cost, options.tn_cost)
 
 
 def _given(texts: Mapping[str, str | tuple[str, ...] | None]) -> list[str]:
@@ -111,14 +109,18 @@ def read_named_costs(typed: TypedCosts, columns: ColumnNames) -> NamedCosts:
             named[CostKey(flag, None)] = expression
             continue
         if not columns.get(expression) and split_name(expression, flag)[0] is not None:
-            raise UsageError(f"{flag} {quoted(text)}: it has two colons. Put a name that has one in `backticks`.")
+            raise UsageError(
+                f"{mention(flag, quoted(text))}: it has two colons. Put a name that has one in `backticks`."
+            )
         if flag in IDLE_FLAGS:
-            raise UsageError(f"{flag} {quoted(text)}: it prices not acting, so it takes no action's name.")
+            raise UsageError(f"{mention(flag, quoted(text))}: it prices not acting, so it takes no action's name.")
         if not level_key(name):
-            raise UsageError(f"{flag} {quoted(text)}: {quoted(name)} reads as a missing value, so it can be no action.")
+            raise UsageError(
+                f"{mention(flag, quoted(text))}: {quoted(name)} reads as a missing value, so it can be no action."
+            )
         key = CostKey(flag, spellings.setdefault(level_key(name), name))
         if key in named:
-            raise UsageError(f"{flag} is given twice for {quoted(name)}. Give each action's cost once.")
+            raise UsageError(f"{mention(flag)} is given twice for {quoted(name)}. Give each action's cost once.")
         named[key] = expression
     return named
 
@@ -140,7 +142,7 @@ def check_names(names: ActionNames, named: NamedCosts) -> None:
         if action is None or names.place_of(action) is not None:
             continue
         hint = suggest_column(action, names.actions, "actions") if names.are_given else "Leave the name out."
-        raise UsageError(f"{flag}: this model has no action {quoted(action)}. {hint}")
+        raise UsageError(f"{mention(flag)}: this model has no action {quoted(action)}. {hint}")
 
 
 # Tying the costs that a user states to a table's columns.
@@ -154,40 +156,46 @@ ANY_OTHER_LEVEL = ""
 
 
 def bind_costs(
-    flags: CostFlags, named: NamedCosts, table: Table, ignored: Collection[str], late: LateOutcomes | None, log: Log
+    options: CostOptions, named: NamedCosts, table: Table, ignored: Collection[str], late: LateOutcomes | None, log: Log
 ) -> Menu:
     """For training. A priced column counts as known only afterwards if it is `ignored`, or only in the late file."""
     names = names_with_outcomes(table, late)
     actions = list(dict.fromkeys(key.action for key in named if key.action is not None))
-    _check_actions(actions, flags)
-    otherwise = flags.otherwise and flags.otherwise.strip()
-    if not otherwise and (actions or flags.treatment is not None):
+    _check_actions(actions, options)
+    otherwise = options.otherwise and options.otherwise.strip()
+    if not otherwise and (actions or options.treatment is not None):
         otherwise = DEFAULT_OTHERWISE
 
     def outcome_of(action: str) -> str:
         value = texts_for(action, named).get("--value")
-        if value is None and flags.value:
+        if value is None and options.value:
             whose = "the control rows" if action == ANY_OTHER_LEVEL else quoted(action)
-            raise UsageError(f"--value names some actions, but gives no value for {whose}. Add a --value with no name.")
-        return _outcome(flags.label, value, names, (late or table).last_column, log)
+            raise UsageError(
+                f"{mention('--value')} names some actions, but gives no value for {whose}. Add a {mention('--value')} "
+                "with no name."
+            )
+        return _outcome(options.label, value, names, (late or table).last_column, log)
 
     def costs_of(action: str) -> Costs:
-        return _costs(action, outcome_of(action), texts_for(action, named), flags, names)
+        return _costs(action, outcome_of(action), texts_for(action, named), options, names)
 
     treatment = None
-    if flags.treatment is not None:
-        propensity = None if flags.propensity is None else bind_propensity(flags.propensity, names)
+    if options.treatment is not None:
+        propensity = None if options.propensity is None else bind_propensity(options.propensity, names)
         control_value = outcome_of(ANY_OTHER_LEVEL)
-        treatment = Treatment(names.find(flags.treatment, "--treatment"), flags.otherwise, control_value, propensity)
+        treatment = Treatment(
+            names.find(options.treatment, "--treatment"), options.otherwise, control_value, propensity
+        )
         actions.append(ANY_OTHER_LEVEL)
     menu = Menu(tuple(map(costs_of, actions or [DEFAULT_ACTION])), otherwise, treatment)
     if treatment and treatment.column in menu.outcome_columns:
         raise UsageError(
-            f"--treatment {quoted(treatment.column)}: that column is the outcome. Name another with --value or --label."
+            f"{mention('--treatment', quoted(treatment.column))}: that column is the outcome. Name another with "
+            f"{mention('--value')} or {mention('--label')}."
         )
     check_propensity_comes_first(menu)
     afterwards = _known_afterwards(menu, lambda name: name in ignored or name not in table.names)
-    if flags.form == "label":
+    if cost_form(options) == "label":
         _check_share_is_known(menu.first.gamma, afterwards)
     return menu.with_costs(costs.replace(known_afterwards=afterwards) for costs in menu.costs)
 
@@ -196,7 +204,7 @@ def bind_propensity(text: str, names: ColumnNames) -> str:
     propensity = spelled_out(text, "--propensity", names)
     constant = parse(propensity).constant
     if constant is not None and not 0 < constant < 1:
-        raise UsageError(f"--propensity {text}: it must lie between 0 and 1. {PROPENSITY_MEANING}.")
+        raise UsageError(f"{mention('--propensity', text)}: it must lie between 0 and 1. {PROPENSITY_MEANING}.")
     return propensity
 
 
@@ -204,56 +212,59 @@ def check_propensity_comes_first(menu: Menu) -> None:
     outcomes = set(map(loose_name, menu.outcome_columns))
     for name in _columns_in(menu.treatment.propensity if menu.treatment else None):
         if loose_name(name) in outcomes:
-            raise UsageError(f"--propensity: {quoted(name)} is the outcome, which came after the action was given.")
+            raise UsageError(
+                f"{mention('--propensity')}: {quoted(name)} is the outcome, which came after the action was given."
+            )
 
 
 def _check_share_is_known(gamma: str | None, known_afterwards: Collection[str]) -> None:
     for name in _columns_in(gamma):
         if name in known_afterwards:
             raise UsageError(
-                f"--gamma: with --label it must be known when deciding, and {quoted(name)} is only known afterwards. "
-                "State such costs with --fp-cost and --fn-cost."
+                f"{mention('--gamma')}: with {mention('--label')} it must be known when deciding, and {quoted(name)} "
+                f"is only known afterwards. State such costs with {mention('--fp-cost')} and {mention('--fn-cost')}."
             )
 
 
-def _check_actions(actions: list[str], flags: CostFlags) -> None:
-    idle_name = flags.otherwise or (DEFAULT_OTHERWISE if flags.treatment is None else "")
+def _check_actions(actions: list[str], options: CostOptions) -> None:
+    idle_name = options.otherwise or (DEFAULT_OTHERWISE if options.treatment is None else "")
     for action in actions:
         if level_key(action) == level_key(idle_name):
             raise UsageError(
                 f"{quoted(action)} is the name of not acting, so no cost can have it. Leave that cost out, and give "
                 "each action's as what it adds to not acting."
             )
-    if not actions and flags.treatment is None and level_key(idle_name) == DEFAULT_ACTION:
-        raise UsageError(f"--otherwise {idle_name}: that is the action's name. Give not acting another.")
+    if not actions and options.treatment is None and level_key(idle_name) == DEFAULT_ACTION:
+        raise UsageError(f"{mention('--otherwise', idle_name)}: that is the action's name. Give not acting another.")
     if len(actions) > MOST_ACTIONS:
         raise UsageError(f"The costs name {len(actions)} actions, and the limit is {MOST_ACTIONS}.")
-    if len(actions) > 1 and flags.form == "label":
+    if len(actions) > 1 and cost_form(options) == "label":
         raise UsageError(
-            "With --label, --gamma is a share of the costs, so the action with the lowest would always win. "
-            "For several actions, use the cost matrix: --tp-cost, --fp-cost and --fn-cost."
+            f"With {mention('--label')}, {mention('--gamma')} is a share of the costs, so the action with the lowest "
+            f"would always win. For several actions, use the cost matrix: {mention('--tp-cost')}, "
+            f"{mention('--fp-cost')} and {mention('--fn-cost')}."
         )
 
 
-def _costs(action: str, outcome: str, texts: dict[str, str], flags: CostFlags, names: ColumnNames) -> Costs:
+def _costs(action: str, outcome: str, texts: dict[str, str], options: CostOptions, names: ColumnNames) -> Costs:
     def spelled(text: str | None, flag: str) -> str | None:
         return None if text is None else spelled_out(text, flag, names)
 
-    gamma = spelled(texts.get("--gamma"), "--gamma") or _DEFAULT_GAMMAS.get(flags.form)
+    gamma = spelled(texts.get("--gamma"), "--gamma") or _DEFAULT_GAMMAS.get(cost_form(options))
     matrix = MATRIX_FLAGS.map(lambda flag: spelled(texts.get(flag), flag) or "0")
     costs = Costs(
-        form=flags.form,
+        form=cost_form(options),
         outcome=outcome,
         gamma=gamma,
-        error_cost=spelled(flags.cost, "--cost"),
-        matrix=matrix if flags.form == "matrix" else None,
-        positive=flags.positive,
+        error_cost=spelled(options.cost, "--cost"),
+        matrix=matrix if cost_form(options) == "matrix" else None,
+        positive=options.positive,
         negative=None,
-        weight=spelled(flags.weight, "--weight"),
-        missing_outcome=flags.missing_outcome,
+        weight=spelled(options.weight, "--weight"),
+        missing_outcome=options.missing_outcome,
         known_afterwards=(),
         action=action,
-        is_caused=flags.treatment is not None,
+        is_caused=options.treatment is not None,
     )
     costs.check_constants()
     return costs
@@ -275,7 +286,10 @@ def _outcome(label: str | None, value: str | None, names: ColumnNames, last_colu
     if value is not None:
         return column_or_expression(value, "--value", names)
     last = names.find(last_column, "the value")
-    log.note(f"The value is the last column, {quoted(last)}. To choose another, use --value or --label.")
+    log.note(
+        f"The value is the last column, {quoted(last)}. To choose another, use {mention('--value')} or "
+        f"{mention('--label')}."
+    )
     return column_text(last)
 
 
@@ -297,13 +311,14 @@ def warn_of_likely_slips(menu: Menu, named: NamedCosts, log: Log) -> None:
     if menu.treatment and menu.spend_depends_on_event and control_has_one_price:
         log.warn(
             "The label changes what an action's rows cost, but not what the control's do, so an action is credited "
-            "with outcomes that would have come anyway. Price the control's too, with --fn-cost and --tn-cost."
+            f"with outcomes that would have come anyway. Price the control's too, with {mention('--fn-cost')} and "
+            f"{mention('--tn-cost')}."
         )
 
 
 def _warn_of_free_actions(menu: Menu, named: NamedCosts, log: Log) -> None:
     """A name that is mistyped in one flag makes an action of its own."""
-    flags = "--gamma" if menu.first.gamma else "--fp-cost or --tp-cost"
+    flags = mention("--gamma") if menu.first.gamma else f"{mention('--fp-cost')} or {mention('--tp-cost')}"
     for action in menu.names.actions:
         if texts_for(action, named).keys().isdisjoint(_ACTING_FLAGS):
             others = [] if menu.treatment else [other for other in menu.names.actions if other != action]

@@ -17,7 +17,7 @@ from edcli import sql
 from edcli.arrays import Array
 from edcli.errors import UsageError
 from edcli.sql import Query, Sql, greatest, least
-from edcli.text import LevelRule, level_key, literal_key, loose_name, quoted
+from edcli.text import LevelRule, level_key, literal_key, loose_name, mention, quoted
 
 COMPARISONS = {
     "<": np.less,
@@ -258,7 +258,9 @@ _USUAL_HINT = "Put odd column names in `backticks`"
 def parse(text: str, flag: str = "expression") -> Expression:
     """`flag` starts the message of any error."""
     if len(text) > MAX_LENGTH:
-        raise UsageError(f"{flag}: the expression has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
+        raise UsageError(
+            f"{mention(flag)}: the expression has {len(text):,} characters, and the limit is {MAX_LENGTH:,}."
+        )
     return Expression(text, _Parser(text, flag).whole())
 
 
@@ -424,7 +426,7 @@ class _Parser:
         self._fail(f"{quoted(self._token.text)} is not expected here. {hint}")
 
     def _fail(self, cause: str) -> NoReturn:
-        raise UsageError(f"{self._flag} {quoted(self._text)}: {cause}.")
+        raise UsageError(f"{mention(self._flag, quoted(self._text))}: {cause}.")
 
 
 # Flags whose text has a form of its own: `NAME:TEXT`, and a number that may be a share.
@@ -442,7 +444,7 @@ def split_name(text: str, flag: str) -> tuple[str | None, str]:
         return None, text
     name, rest = text[: colon.start()].strip(), text[colon.end() :].strip()
     if not (name and rest):
-        raise UsageError(f"{flag} {quoted(text)}: there is nothing {'after' if name else 'before'} the colon.")
+        raise UsageError(f"{mention(flag, quoted(text))}: there is nothing {'after' if name else 'before'} the colon.")
     return name[1:-1] if name[0] == name[-1] == "`" else name, rest
 
 
@@ -450,7 +452,7 @@ def number_or_share(text: str, flag: str) -> float:
     """Such as `0.05` or `5%`."""
     number = parse(text, flag).constant
     if number is None or not math.isfinite(number):
-        raise UsageError(f"{flag}: {quoted(text.strip())} is not a finite number, such as 0.05 or 5%.")
+        raise UsageError(f"{mention(flag)}: {quoted(text.strip())} is not a finite number, such as 0.05 or 5%.")
     return number
 
 
@@ -458,8 +460,8 @@ def refuse_relative_change(text: str, flag: str) -> None:
     """`+30%` would be read as 0.3, and is hardly meant so."""
     if _SIGNED_SHARE.fullmatch(text):
         raise UsageError(
-            f"{flag} {quoted(text.strip())}: give the new cost itself, not its change. For 30% more than 0.68, "
-            "write '0.68 * 1.3'."
+            f"{mention(flag, quoted(text.strip()))}: give the new cost itself, not its change. For 30% more than "
+            "0.68, write '0.68 * 1.3'."
         )
 
 

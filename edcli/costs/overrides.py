@@ -12,7 +12,7 @@ from edcli.costs.prices import spelled_out
 from edcli.costs.spec import MATRIX_FLAGS, Costs, Menu
 from edcli.errors import UsageError
 from edcli.io.table import ColumnNames
-from edcli.text import loose_name, quoted
+from edcli.text import loose_name, mention, quoted
 
 
 def restated(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> Costs:
@@ -23,7 +23,7 @@ def restated(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> 
         refuse_relative_change(text, flag)
         texts[flag] = spelled_out(text, flag, names)
         if set(parse(texts[flag]).columns) & set(map(names.get, costs.known_afterwards)):
-            raise UsageError(f"{flag} {quoted(text)}: it uses a column that is only known afterwards.")
+            raise UsageError(f"{mention(flag, quoted(text))}: it uses a column that is only known afterwards.")
     if costs.matrix is not None:
         return costs.replace(matrix=MATRIX_FLAGS.map(texts.__getitem__))
     changed = costs.replace(gamma=texts.get("--gamma"))
@@ -34,16 +34,19 @@ def restated(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> 
 def _check_can_change(costs: Costs, flag: str) -> None:
     texts = costs.restatable()
     if flag not in texts:
-        way = f"Change them with {', '.join(texts)}, or fit" if texts else "Fit"
-        raise UsageError(f"{flag}: this model's costs have no {flag[2:]}. {way} it again with the new costs.")
+        way = f"Change them with {', '.join(map(mention, texts))}, or fit" if texts else "Fit"
+        raise UsageError(f"{mention(flag)}: this model's costs have no {flag[2:]}. {way} it again with the new costs.")
     if not costs.is_known(texts[flag]):
-        raise UsageError(f"{flag}: this model learned that cost, which was not known when deciding. Fit it again.")
+        raise UsageError(
+            f"{mention(flag)}: this model learned that cost, which was not known when deciding. Fit it again."
+        )
 
 
 # The costs that --vary asks for.
 
 
 _MOST_SCENARIOS = 100
+_EXAMPLE = mention("--vary", "gamma:0.68,0.88", in_python="`vary={'gamma': [0.68, 0.88]}`")
 
 
 @dataclass(frozen=True)
@@ -63,20 +66,20 @@ def read_variations(texts: Sequence[str]) -> list[Variation]:
     for text in texts:
         name, listed = split_name(text, "--vary")
         if name is None:
-            raise UsageError(f"--vary {quoted(text)}: give a name and its values, as in --vary gamma:0.68,0.88.")
+            raise UsageError(f"{mention('--vary', quoted(text))}: give a name and its values, as in {_EXAMPLE}.")
         for value in listed.split(","):
             refuse_relative_change(value, "--vary")
         values = [number_or_share(value, "--vary") for value in listed.split(",")]
         if len(set(values)) < len(values) or re.search(r",0\d", listed):
             raise UsageError(
-                f"--vary {quoted(text)}: commas part the values, which must differ. "
-                "Write decimals with a point, and thousands with no mark."
+                f"{mention('--vary', quoted(text))}: commas part the values, which must differ. Write decimals with a "
+                "point, and thousands with no mark."
             )
         variations.append(Variation(name, tuple(values)))
     if len({loose_name(variation.name) for variation in variations}) < len(variations):
-        raise UsageError("--vary: a name comes twice. Give all its values at once, as in --vary gamma:0.68,0.88.")
+        raise UsageError(f"{mention('--vary')}: a name comes twice. Give all its values at once, as in {_EXAMPLE}.")
     if (count := math.prod(len(variation.values) for variation in variations)) > _MOST_SCENARIOS:
-        raise UsageError(f"--vary: that makes {count:,} scenarios, and the limit is {_MOST_SCENARIOS}.")
+        raise UsageError(f"{mention('--vary')}: that makes {count:,} scenarios, and the limit is {_MOST_SCENARIOS}.")
     return variations
 
 
@@ -105,7 +108,8 @@ def scenarios_of(
         others = [other for other in keys_by_name if other != name and key in keys_by_name[other]]
         if is_whole_cost and others:
             raise UsageError(
-                f"--vary {quoted(name)} sets all of {key.flag}, so {quoted(others[0])} cannot vary within it."
+                f"{mention('--vary', quoted(name))} sets all of {mention(key.flag)}, so {quoted(others[0])} cannot "
+                "vary within it."
             )
     scenarios = []
     for numbers in itertools.product(*(variation.values for variation in variations)):
@@ -128,16 +132,20 @@ def _costs_with(name: str, texts: NamedCosts, menu: Menu, names: ColumnNames) ->
         if keys:
             return keys
     if word in ("top", "budget"):
-        raise UsageError(f"--vary {quoted(name)}: only costs can vary. Run evaluate once for each --{word}.")
+        raise UsageError(
+            f"{mention('--vary', quoted(name))}: only costs can vary. Run evaluate once for each --{word}."
+        )
     if not texts or word in map(loose_name, menu.first.known_afterwards):
         raise UsageError(
-            f"--vary {quoted(name)}: only a cost that is known when deciding can vary. For others, fit again."
+            f"{mention('--vary', quoted(name))}: only a cost that is known when deciding can vary. For others, fit "
+            "again."
         )
     flags = list(dict.fromkeys(key.flag for key in texts))
     example = f"{menu.first.action}:price" if len(menu) > 1 else column_text(name)
     raise UsageError(
-        f"--vary {quoted(name)}: no cost has that word. Vary one of {', '.join(flag[2:] for flag in flags)}, or a "
-        f"column in one, or use the word in a new cost, as in {flags[0]} {quoted(example)}."
+        f"{mention('--vary', quoted(name))}: no cost has that word. Vary one of "
+        f"{', '.join(flag[2:] for flag in flags)}, or a column in one, or use the word in a new cost, as in "
+        f"{mention(flags[0], quoted(example))}."
     )
 
 
@@ -160,7 +168,10 @@ def _with_value(text: str, flag: str, name: str, value: float, names: ColumnName
     number = f"{value:.15g}" if value >= 0 else f"({value:.15g})"
     expression = _as_expression(text, flag, names)
     if loose_name(name) in map(loose_name, expression.text_columns):
-        raise UsageError(f"--vary {quoted(name)}: {flag} compares that column with text, so it can take no number.")
+        raise UsageError(
+            f"{mention('--vary', quoted(name))}: {mention(flag)} compares that column with text, so it can take no "
+            "number."
+        )
     if loose_name(name) not in map(loose_name, expression.columns):  # It is the flag's own name.
         return number
     return expression.rewritten(lambda word: number if loose_name(word) == loose_name(name) else column_text(word))

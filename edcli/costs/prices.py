@@ -19,7 +19,7 @@ from edcli.features.kinds import Feature
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, any_of
 from edcli.io.table import ColumnNames, Table
-from edcli.text import WORTH_SUGGESTING, LevelRule, counted, level_key, literal_key, nearest_spelling, quoted
+from edcli.text import WORTH_SUGGESTING, LevelRule, counted, level_key, literal_key, mention, nearest_spelling, quoted
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 # Text with none of these that does not parse is taken for a mistyped name.
@@ -47,13 +47,13 @@ def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
     if not is_number and not all(map(table.get, expression.columns)) and (column := table.get(text)):
         return column_text(column)
     if expression.constant is not None and not math.isfinite(expression.constant):
-        raise UsageError(f"{flag} {text}: that is not a finite number.")
+        raise UsageError(f"{mention(flag, text)}: that is not a finite number.")
     try:
         return expression.renamed(lambda name: table.find(name, flag))
     except DataError as error:
         if not expression.has_equality:
             raise
-        raise DataError(f"{error} In a comparison, text needs quotes, as in region == 'north'.") from None
+        raise DataError(f"{error.message} In a comparison, text needs quotes, as in region == 'north'.") from None
 
 
 def column_or_expression(text: str, flag: str, names: ColumnNames) -> str:
@@ -110,7 +110,7 @@ class Formula:
         def reason(row: int) -> str:
             blank = [name for name in sorted(self.needs.numbers) if np.isnan(cells.numbers(name)[row])]
             cause = f": column {quoted(blank[0])} has no value{advice}" if blank else ""
-            return f"{self._flag} {quoted(self._expression.text)} is not a finite number{cause}"
+            return f"{mention(self._flag, quoted(self._expression.text))} is not a finite number{cause}"
 
         cells.fault(is_bad & needed, reason, spares_left_out=True)
         return np.where(is_bad, 0.0, values)
@@ -148,7 +148,9 @@ class PriceReader:
             gamma = prices.tp
             cells.fault(
                 (gamma <= 0) | (gamma >= 1),
-                lambda row: f"--gamma is {gamma[row]:g}, but with --label it must lie between 0 and 1",
+                lambda row: (
+                    f"{mention('--gamma')} is {gamma[row]:g}, but with {mention('--label')} it must lie between 0 and 1"
+                ),
                 spares_left_out=True,
             )
         return prices
@@ -252,7 +254,7 @@ _LEAST_ROWS = 30
 # One cost must have moved against another by this factor, and by so many standard errors more.
 _LEAST_MOVE, _STANDARD_ERRORS = 1.1, 3
 _ADVICE = "so its decisions and gains may be wrong. Fit it again with today's costs"
-_TWO_STAGE_ADVICE = ", or with --method two-stage, which follows them"
+_TWO_STAGE_ADVICE = f", or with {mention('--method', 'two-stage')}, which follows them"
 
 
 class FixedPriceWatch:
@@ -340,7 +342,7 @@ class PriceBalanceWatch:
 
 
 def _cell_names(costs: Costs) -> CostMatrix[str]:
-    return costs.cell_flags().map_with(costs.as_matrix(), lambda flag, text: f"{flag} {quoted(text)}")
+    return costs.cell_flags().map_with(costs.as_matrix(), lambda flag, text: mention(flag, quoted(text)))
 
 
 def _shown(value: CellValue) -> str:
@@ -399,10 +401,10 @@ class LevelWatch:
 
     def report(self, log: Log) -> None:
         for (column, number), flag in self._unseen_numbers.items():
-            log.warn(f"{flag} names {number:.15g}, but no row has that in column {quoted(column)}.")
+            log.warn(f"{mention(flag)} names {number:.15g}, but no row has that in column {quoted(column)}.")
         for (column, _), (flag, level) in self._unseen.items():
             if not (levels := self._levels[column]):  # There were no rows.
                 continue
             nearest = nearest_spelling(level, levels.values(), WORTH_SUGGESTING)
             hint = f" Did you mean {quoted(nearest)}?" if nearest else ""
-            log.warn(f"{flag} names {quoted(level)}, but no row has that in column {quoted(column)}.{hint}")
+            log.warn(f"{mention(flag)} names {quoted(level)}, but no row has that in column {quoted(column)}.{hint}")

@@ -15,7 +15,7 @@ from edcli.costs.expression import parse
 from edcli.errors import UsageError
 from edcli.options import MissingOutcome
 from edcli.stored import Stored, require
-from edcli.text import YES_NO, joined, level_key, quoted
+from edcli.text import YES_NO, joined, level_key, mention, quoted
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -270,13 +270,13 @@ class Costs(Stored, frozen=True, omit_defaults=True):
         gamma = self.constant_gamma
         if self.form == "label" and gamma is not None and not 0 < gamma < 1:
             raise UsageError(
-                f"--gamma {self.gamma}: with --label it must lie between 0 and 1. "
-                "For costs in money, use --fp-cost and --fn-cost."
+                f"{mention('--gamma', self.gamma)}: with {mention('--label')} it must lie between 0 and 1. For costs "
+                f"in money, use {mention('--fp-cost')} and {mention('--fn-cost')}."
             )
         for flag, text in (("--cost", self.error_cost), ("--weight", self.weight)):
             constant = parse(text).constant if text else None
             if constant is not None and constant <= 0:
-                raise UsageError(f"{flag} {constant:g}: it cannot be negative or zero.")
+                raise UsageError(f"{mention(flag, format(constant, 'g'))}: it cannot be negative or zero.")
 
     def check(self) -> None:
         """Refuse loaded costs whose parts disagree."""

@@ -22,7 +22,8 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.join import LateOutcomes, names_with_outcomes
 from edcli.io.table import PANDAS_INDEX, Table, find_all
-from edcli.text import LevelRule, folded, level_key, loose_name, quoted
+from edcli.options import FitOptions
+from edcli.text import LevelRule, folded, level_key, loose_name, mention, quoted
 
 _PERSON_NAME = re.compile(
     r"(customer|cust|client|account|acct|donor|member|user|patient|household|borrower|applicant|subscriber|person)"
@@ -43,8 +44,9 @@ class RepeatedId(NamedTuple):
     def warning(self) -> str:
         return (
             f"Column {quoted(self.column)} looks like an ID, and its values repeat. Rows with one ID then fall in "
-            f"several folds, which can flatter the figures. Use --group {quoted(self.column)} to keep them together, "
-            "or --time to validate forward. If new rows will have the same IDs, name it in --categorical."
+            f"several folds, which can flatter the figures. Use {mention('--group', quoted(self.column))} to keep "
+            f"them together, or {mention('--time')} to validate forward. If new rows will have the same IDs, name it "
+            f"in {mention('--categorical')}."
         )
 
 
@@ -90,17 +92,18 @@ class ColumnFlags:
     decreasing: tuple[str, ...] = ()
     key: str | None = None  # That of --on.
 
-    def found_in(self, table: Table, late: LateOutcomes | None) -> ColumnFlags:
-        """With the table's own spelling of each name."""
+    @staticmethod
+    def found_in(table: Table, late: LateOutcomes | None, options: FitOptions) -> ColumnFlags:
+        """Look up the columns that the options name, in the table's own spelling."""
         return ColumnFlags(
-            group=self.group and table.find(self.group, "--group"),
-            time=self.time and table.find(self.time, "--time"),
+            group=options.group and table.find(options.group, "--group"),
+            time=options.time and table.find(options.time, "--time"),
             key=table.find(late.key, "--on") if late else None,
-            features=find_all(table, self.features, "--features"),
-            ignore=find_all(names_with_outcomes(table, late), self.ignore, "--ignore", in_every_file=False),
-            categorical=find_all(table, self.categorical, "--categorical"),
-            increasing=find_all(table, self.increasing, "--increasing"),
-            decreasing=find_all(table, self.decreasing, "--decreasing"),
+            features=find_all(table, options.features, "--features"),
+            ignore=find_all(names_with_outcomes(table, late), options.ignore, "--ignore", in_every_file=False),
+            categorical=find_all(table, options.categorical, "--categorical"),
+            increasing=find_all(table, options.increasing, "--increasing"),
+            decreasing=find_all(table, options.decreasing, "--decreasing"),
         )
 
 
@@ -147,10 +150,10 @@ class ColumnChooser:
         restricts = not all(name in unfit or guesses[name].is_constant for name in flags.features)
         if flags.features and not restricts:
             warnings.append(
-                "--features names only columns that would be left out, such as an ID, so they join the usual features "
-                "and do not replace them. To choose the features, name each one."
+                f"{mention('--features')} names only columns that would be left out, such as an ID, so they join the "
+                "usual features and do not replace them. To choose the features, name each one."
             )
-        unwanted = dict.fromkeys(guesses, "not named in --features") if restricts else unfit
+        unwanted = dict.fromkeys(guesses, f"not named in {mention('--features')}") if restricts else unfit
         left_out = self._barred | {name: reason for name, reason in unwanted.items() if name not in self._needed}
         for name, outline in self._table.lacking.items():
             if name not in left_out:
@@ -192,7 +195,7 @@ class ColumnChooser:
             name: reason for name, reason in unfit.items() if name not in flags.categorical or name in self._nested
         }
         return unfit | {
-            name: f"named in {flag}"
+            name: f"named in {mention(flag)}"
             for name, flag in ((flags.key, "--on"), (flags.group, "--group"), (flags.time, "--time"))
             if name and name in guesses
         }
@@ -202,13 +205,17 @@ def _barred(table: Table, menu: Menu, flags: ColumnFlags) -> dict[str, str]:
     """The columns that can never be features, each with the reason."""
     barred = dict.fromkeys(menu.first.known_afterwards, "an outcome, not known when deciding")
     if treatment := menu.treatment:
-        barred |= {name: "in --propensity" for name in parse(treatment.propensity or "1").columns if name in barred}
+        barred |= {
+            name: f"in {mention('--propensity')}"
+            for name in parse(treatment.propensity or "1").columns
+            if name in barred
+        }
         barred[treatment.column] = "the treatment"
     barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
-    barred |= dict.fromkeys(flags.ignore, "named in --ignore")
+    barred |= dict.fromkeys(flags.ignore, f"named in {mention('--ignore')}")
     for name in flags.features:
         if name in barred:
-            raise UsageError(f"--features {quoted(name)}: it is {barred[name]}, so it cannot be a feature.")
+            raise UsageError(f"{mention('--features', quoted(name))}: it is {barred[name]}, so it cannot be a feature.")
     return {name: reason for name, reason in barred.items() if name in table.names}
 
 
@@ -257,5 +264,5 @@ class TimeReader:
 
     def read(self, cells: Cells) -> Array:
         times = cells.numbers(self._column) if self._holds_numbers else cells.dates(self._column)
-        cells.fault(np.isnan(times), lambda _: f"the --time column {quoted(self._column)} has no value")
+        cells.fault(np.isnan(times), lambda _: f"the {mention('--time')} column {quoted(self._column)} has no value")
         return times

@@ -15,7 +15,7 @@ from edcli.data.outcomes import Observations, Outcomes, Recorded
 from edcli.errors import DataError
 from edcli.features.kinds import Feature
 from edcli.features.store import FeatureStore, StoredPart
-from edcli.text import counted
+from edcli.text import counted, mention
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +147,11 @@ def check_something_to_decide(recorded: Recorded, row_count: int, menu: Menu, ta
         raise DataError(f"{table_name}: every weight is 0, so there is nothing to learn from.")
     if isinstance(recorded, Observations):
         return
-    flags = "--gamma and --value" if menu.first.form == "value" else "the label, --positive and the costs"
+    flags = (
+        f"{mention('--gamma')} and {mention('--value')}"
+        if menu.first.form == "value"
+        else f"the label, {mention('--positive')} and the costs"
+    )
     rows = counted(row_count, "row")
     gains = np.vstack([np.zeros(np.count_nonzero(counts)), recorded.gain[:, counts]])
     always_best = np.flatnonzero((gains == gains.max(axis=0)).all(axis=1))

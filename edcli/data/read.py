@@ -35,6 +35,7 @@ from edcli.text import (
     joined,
     level_key,
     literal_key,
+    mention,
     quoted,
     suggest_column,
     yes_no_respellings,
@@ -86,9 +87,15 @@ class ArmReader:
         return self._numbers.get(yes_no_respellings(self._numbers).get(key, key), unlisted)
 
     def _complaint(self, cells: Cells, row: int) -> str:
-        text, start = str(cells.columns[self._column][int(row)] or ""), f"the --treatment column {quoted(self._column)}"
+        text, start = (
+            str(cells.columns[self._column][int(row)] or ""),
+            f"the {mention('--treatment')} column {quoted(self._column)}",
+        )
         if not level_key(text):
-            return f"{start} has no value. If a blank means that nothing was done, fit with --control ''"
+            return (
+                f"{start} has no value. If a blank means that nothing was done, fit with "
+                f"{mention('--control', quoted(''))}"
+            )
         hint = suggest_column(text, (*self._menu.names.actions, self._menu.names.otherwise), "levels")
         return f"{start} holds {quoted(text)}, which the model does not know. {hint.removesuffix('.')}"
 
@@ -116,8 +123,9 @@ class ArmFinder(ArmReader):
         number = max([NO_ACTION, *self._numbers.values()]) + 1
         if number == MOST_ACTIONS:
             raise DataError(
-                f"{cells.origin.name}: the --treatment column {quoted(self._column)} has more than {MOST_ACTIONS} "
-                "levels beside the control. Each is an action, so group them, or choose another column."
+                f"{cells.origin.name}: the {mention('--treatment')} column {quoted(self._column)} has more than "
+                f"{MOST_ACTIONS} levels beside the control. Each is an action, so group them, or choose another "
+                "column."
             )
         return number
 
@@ -132,7 +140,7 @@ class ArmFinder(ArmReader):
             for key, spellings in sorted(by_key.items())
             if self._numbers.get(key) in present
         }
-        self._check(levels, f"{table_name}: the --treatment column {quoted(self._column)}")
+        self._check(levels, f"{table_name}: the {mention('--treatment')} column {quoted(self._column)}")
         place_of = {key: int(self.priced_as(np.array(self._numbers[key]))) for key in levels}
         # The control comes first, then the actions that flags name, and then the others by alphabet.
         control_key, *action_keys = sorted(levels, key=place_of.__getitem__)
@@ -159,9 +167,13 @@ class ArmFinder(ArmReader):
             wanted = quoted(named) if named else "blank"
             raise DataError(f"{start} has no control rows: none is {wanted}. It has only {listed}.")
         if not controls:
-            raise DataError(f"{start} has no control rows, only {listed}. Name the level of not acting with --control.")
+            raise DataError(
+                f"{start} has no control rows, only {listed}. Name the level of not acting with {mention('--control')}."
+            )
         if len(controls) > 1:
-            raise DataError(f"{start} has {joined(controls)}, and each could be the control. Name it with --control.")
+            raise DataError(
+                f"{start} has {joined(controls)}, and each could be the control. Name it with {mention('--control')}."
+            )
         for costs in self._menu.costs[:-1]:
             if level_key(costs.action) not in levels:
                 hint = suggest_column(costs.action, texts, "levels")
@@ -214,7 +226,9 @@ class ObservationReader:
         chance = self._propensity.finite_values(cells)
         cells.fault(
             (chance < 1e-12) | (chance > 1),
-            lambda row: f"--propensity is {chance[row]:g}, but must lie above 0 and up to 1. {PROPENSITY_MEANING}",
+            lambda row: (
+                f"{mention('--propensity')} is {chance[row]:g}, but must lie above 0 and up to 1. {PROPENSITY_MEANING}"
+            ),
             spares_left_out=True,
         )
         return chance
@@ -282,9 +296,9 @@ class LabelReader:
             return possible[0]
         seen = ", ".join(map(quoted, list(spellings.values())[:_LISTED_LABELS]))
         if len(spellings) > _LISTED_LABELS:
-            advice = f"{seen} and more. For amounts, use --value."
+            advice = f"{seen} and more. For amounts, use {mention('--value')}."
         else:
-            advice = f"{seen}. Name the positive one with --positive."
+            advice = f"{seen}. Name the positive one with {mention('--positive')}."
         raise DataError(f"{cells.origin.name}: the label column {cells.quoted_name(self._column)} holds {advice}")
 
 
@@ -342,7 +356,9 @@ class ValueReader:
         return distinct.by_row((not level_key(text) for text in distinct.texts), bool)
 
     def _fault(self, cells: Cells, mask: Array) -> None:
-        cells.fault(mask, lambda _: f"--value {quoted(self._text)} is not a finite number", spares_left_out=True)
+        cells.fault(
+            mask, lambda _: f"{mention('--value', quoted(self._text))} is not a finite number", spares_left_out=True
+        )
 
 
 # Reading what each action would have earned on a row whose outcome does not depend on it.
@@ -380,13 +396,18 @@ def _read_action(cells: Cells, costs: Costs, formulas: CostMatrix[Formula], outc
 
 
 def fault_negative(cells: Cells, values: Array, flag: str) -> None:
-    cells.fault(values < 0, lambda row: f"{flag} is {values[row]:g}, and it cannot be negative", spares_left_out=True)
+    cells.fault(
+        values < 0, lambda row: f"{mention(flag)} is {values[row]:g}, and it cannot be negative", spares_left_out=True
+    )
 
 
 # Reading each row's outcome and weight, and what the stated costs make of them.
 
 
-_MISSING_ADVICE = "Use --missing-outcome zero if that means 0 or no, or --missing-outcome drop to leave such rows out"
+_MISSING_ADVICE = (
+    f"Use {mention('--missing-outcome', 'zero')} if that means 0 or no, or {mention('--missing-outcome', 'drop')} to "
+    "leave such rows out"
+)
 
 
 class OutcomeReader:

@@ -28,7 +28,7 @@ from edcli.models.registry import open_learners
 from edcli.models.scores import Choice, Scores, of_action
 from edcli.policy.limits import Limits
 from edcli.solver.losses import Target
-from edcli.text import figure, interval_text, quoted
+from edcli.text import figure, interval_text, mention, quoted
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ def constant_model_words(action: int, lineup: Lineup, is_linear_hinge: bool) -> 
         decision = "it acts on none" if action == NO_ACTION else "it acts on all"
     start = f"The model makes the same decision for every row: {decision}"
     if is_linear_hinge:
-        return f"{start}, as a linear hinge does when one side's stakes dominate; try --loss logistic, or no --loss."
+        return (
+            f"{start}, as a linear hinge does when one side's stakes dominate; try {mention('--loss', 'logistic')}, "
+            f"or no {mention('--loss')}."
+        )
     if lineup.is_caused:
         return f"{start}. {_ONE_FOR_ALL}."
     return f"{start}; check the costs, or try more rows or more telling columns."
@@ -123,7 +126,10 @@ class Gates:
     @staticmethod
     def as_typed(min_savings: str | None, min_lead: str | None) -> "Gates":
         if min_lead is not None and "%" in min_lead:
-            raise UsageError("--min-lead is a sum of money, such as 0 or 500. For a share, use --min-savings.")
+            raise UsageError(
+                f"{mention('--min-lead')} is a sum of money, such as 0 or 500. For a share, use "
+                f"{mention('--min-savings')}."
+            )
         return Gates(
             None if min_savings is None else number_or_share(min_savings, "--min-savings"),
             None if min_lead is None else number_or_share(min_lead, "--min-lead"),
@@ -133,14 +139,17 @@ class Gates:
         """Why the first gate that fails does."""
         savings = table["model"].savings
         if self.min_savings is not None and savings is None:
-            return f"--min-savings: there are no savings to measure, as {WHY_NO_SAVINGS}."
+            return f"{mention('--min-savings')}: there are no savings to measure, as {WHY_NO_SAVINGS}."
         if self.min_savings is not None and savings is not None and savings < self.min_savings:
-            return f"--min-savings {100 * self.min_savings:g}%: the model's savings are only {savings:.2%}."
+            return (
+                f"{mention('--min-savings', format(100 * self.min_savings, 'g') + '%')}: the model's savings are only "
+                f"{savings:.2%}."
+            )
         closest = table.closest_rival
         if self.min_lead is not None and (low := closest.lead_interval[0]) <= self.min_lead:
             return (
-                f"--min-lead {self.min_lead:.15g}: the model's lead over {rival_words(table, closest.name)} "
-                f"may be as low as {figure(low)}."
+                f"{mention('--min-lead', format(self.min_lead, '.15g'))}: the model's lead over "
+                f"{rival_words(table, closest.name)} may be as low as {figure(low)}."
             )
         return None
 

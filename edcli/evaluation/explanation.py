@@ -11,9 +11,7 @@ from edcli.arrays import Array, constant_rows, row_spans
 from edcli.costs.expression import parse
 from edcli.costs.spec import Prices
 from edcli.data.examples import ModelInput
-from edcli.errors import Log
 from edcli.features.kinds import FIRST_LEVEL, Feature, date_parts
-from edcli.models.file import ModelSource, open_model
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.reasons import MIXED, Influence
 from edcli.text import LEVEL_RULES, LevelRule
@@ -106,11 +104,6 @@ def _as_number(text: str) -> float:
 
 
 @dataclass(frozen=True)
-class ExplainRequest:
-    model: ModelSource
-
-
-@dataclass(frozen=True)
 class FeatureRole:
     feature: Feature
     importance: float
@@ -126,13 +119,7 @@ class Explanation:
     effects: dict[Feature, list[EffectPoint]]
 
 
-def explain(request: ExplainRequest, log: Log) -> Explanation:
-    model = open_model(request.model)
-    if not model.typical_action.training.directions_hold:
-        log.note(
-            "This model is from edcli 0.1.0, so a direction is only an overall trend, and may turn within a column's "
-            "range. Fit it again for directions that hold."
-        )
+def explain_model(model: FittedModel) -> Explanation:
     by_action = [_roles(model, action.training.influences) for action in model.actions]
     roles = by_action[0] if len(by_action) == 1 else _over_all(by_action)
     return Explanation(model, roles, by_action, column_effects(model))

@@ -14,7 +14,7 @@ from edcli.data.outcomes import Recorded
 from edcli.errors import Log
 from edcli.features.kinds import category_codes
 from edcli.features.store import FeatureStore
-from edcli.text import counted
+from edcli.text import counted, mention
 from edcli.training.folds import FoldRules
 from edcli.training.read import TrainingSet
 
@@ -148,7 +148,8 @@ def find_likeness(training: TrainingSet, log: Log) -> Likeness:
         joined = _joined_by_copies(training.group, original)
         if np.bincount(joined).max() > max(np.bincount(training.group).max(), len(joined) / 2):
             log.warn(
-                "--group: copies of one row lie in many groups, so the folds keep the copies whole but not the groups."
+                f"{mention('--group')}: copies of one row lie in many groups, so the folds keep the copies whole but "
+                "not the groups."
             )
         else:
             rules = FoldRules(joined, training.time)

@@ -1,14 +1,14 @@
-"""What `evaluate` is asked."""
+"""Reading all that `evaluate` needs of each row, and deciding the row under each policy."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edcli.arrays import Array
 from edcli.batches import Batch, Finding, First, findings_of
-from edcli.costs.bind import bind_propensity, check_propensity_comes_first, read_named_costs
+from edcli.costs.bind import bind_propensity, check_propensity_comes_first, read_named_costs, typed_new_costs
 from edcli.costs.overrides import Variation, costs_of_today, scenarios_of
 from edcli.costs.prices import LevelWatch
 from edcli.costs.spec import Costs, Menu, Prices
@@ -17,7 +17,7 @@ from edcli.data.duplicates import fingerprints, log_variety
 from edcli.data.outcomes import Observations, Recorded
 from edcli.data.read import OutcomeReader
 from edcli.errors import Log, UsageError
-from edcli.evaluation.assessment import Gates, PolicyInForce
+from edcli.evaluation.assessment import PolicyInForce
 from edcli.evaluation.curves import Forecasts
 from edcli.evaluation.profit import RANDOM, STANDARD_POLICIES, Lineup
 from edcli.evaluation.segments import ExpressionSegments, PeriodReader, SegmentKeys, segment_reader
@@ -26,46 +26,29 @@ from edcli.features.drift import DriftMeter
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.files import Data
-from edcli.io.join import LateOutcomes, OutcomesSource, names_with_outcomes
+from edcli.io.join import LateOutcomes, names_with_outcomes
 from edcli.io.sources import Origin
 from edcli.io.table import ColumnNames, Table
-from edcli.models.file import ModelFile, ModelSource
+from edcli.models.file import ModelFile
 from edcli.models.model import FittedModel
 from edcli.models.scores import Choice, change_in_gain, of_action
-from edcli.options import MissingOutcome
+from edcli.options import EvaluateOptions
 from edcli.policy.baselines import RivalModel, Rule
-from edcli.policy.limits import Claims, LimitCells, LimitReader
-from edcli.policy.scoring import DecisionFlags, ScoredRows, ScoringInputs, TableScorer, ValuedRows
-from edcli.text import LEVEL_RULES, quoted
-from edcli.theory import Assumptions
+from edcli.policy.limits import Claims, LimitCells, LimitReader, Limits
+from edcli.policy.scoring import ScoredRows, ScoringInputs, TableScorer, ValuedRows
+from edcli.text import LEVEL_RULES, mention, quoted
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateRequest:
-    model: ModelSource
-    data: Data
-    outcomes: OutcomesSource | None = None
-    missing_outcome: MissingOutcome | None = None
-    propensity: str | None = None  # In place of the model's.
-    deciding: DecisionFlags = field(default_factory=DecisionFlags)
-    against: tuple[ModelFile, ...] = ()
-    baselines: tuple[str, ...] = ()  # Each is EXPR or NAME:EXPR.
-    variations: tuple[Variation, ...] = ()
-    like: Data | None = None
-    by: str | None = None
-    truth: bool = False
-    assumptions: Assumptions = field(default_factory=Assumptions)
-    gates: Gates = field(default_factory=Gates)
-    records_files: bool = False  # For a report. It takes another pass over their bytes.
-    threads: int | None = None
-    cluster: str | None = None  # The address of a Dask scheduler.
+class EvaluationPlan:
+    """The options of `evaluate`, with those that need it parsed or opened."""
 
-    def __post_init__(self) -> None:
-        limits = self.deciding.limits
-        if limits.per is not None and not limits:
-            raise UsageError("--per needs --top or --budget. For a table of each value, use --by.")
-        if (assumed := self.assumptions.by_flag()) and not self.truth:
-            raise UsageError(f"{next(iter(assumed))} needs --truth, which gives the surrogate regret to bound.")
+    options: EvaluateOptions
+    model: ModelFile
+    against: list[ModelFile]
+    limits: Limits
+    variations: list[Variation]
+    like: Data | None
 
 
 # A block of the rows of `evaluate`: as read, as decided, and as added up.
@@ -135,7 +118,9 @@ def _column_of(flag: str, name: str | None, table: Table, risk: str | None) -> s
     if (column := table.get(name)) is not None and column not in table.lacking:
         return column
     if risk:
-        table.log.warn(f"The model was fitted with {flag} {quoted(name)}, but {table.name} has no such column. {risk}")
+        table.log.warn(
+            f"The model was fitted with {mention(flag, quoted(name))}, but {table.name} has no such column. {risk}"
+        )
     return None
 
 
@@ -149,21 +134,21 @@ class EvaluationReader:
 
     def __init__(
         self,
-        request: EvaluateRequest,
-        model: FittedModel,
+        plan: EvaluationPlan,
         table: Table,
         late: LateOutcomes | None,
     ) -> None:
-        limits, new_costs = request.deciding.limits, read_named_costs(request.deciding.new_costs, table)
-        self.scenarios = scenarios_of(model.menu, new_costs, request.variations, table)
-        today, has_budget = costs_of_today(new_costs, request.variations, table), limits.budget is not None
+        options, model, limits = plan.options, plan.model.model, plan.limits
+        new_costs = read_named_costs(typed_new_costs(options), table)
+        self.scenarios = scenarios_of(model.menu, new_costs, plan.variations, table)
+        today, has_budget = costs_of_today(new_costs, plan.variations, table), limits.budget is not None
         self._scorer = TableScorer(model, table, today, has_budget, [each.new_costs for each in self.scenarios])
-        self.menu = _as_judged(self._scorer.menu, request, names_with_outcomes(table, late))
+        self.menu = _as_judged(self._scorer.menu, options, names_with_outcomes(table, late))
         self.policy = PolicyInForce(self._scorer.menu if self._scorer.is_restated else None, limits)
 
-        rules = [Rule.as_typed(text, self.menu, table) for text in request.baselines]
-        rivals = [file.model for file in request.against]
-        names = _distinct_names([file.name for file in request.against] + [rule.name for rule in rules])
+        rules = [Rule.as_typed(text, self.menu, table) for text in options.baseline]
+        rivals = [file.model for file in plan.against]
+        names = _distinct_names([file.name for file in plan.against] + [rule.name for rule in rules])
         self.models = {"model": model} | dict(zip(names, rivals, strict=False))
         self._rivals = {
             name: RivalModel(name, rival, self.menu, today, has_budget, table)
@@ -180,8 +165,8 @@ class EvaluationReader:
         self._scorers = {"model": self._scorer} | {name: rival.scorer for name, rival in self._rivals.items()}
 
         self._outcomes = OutcomeReader(self.menu, table, LEVEL_RULES[model.level_rule], late)
-        self.truth = TruthReader(self.menu, table) if request.truth else None
-        self.segments = segment_reader(request.by, model, table) if request.by else None
+        self.truth = TruthReader(self.menu, table) if options.truth else None
+        self.segments = segment_reader(options.by, model, table) if options.by else None
         self.groups, self._times = group_hasher(model, table), time_reader(model, table)
         self.periods = period_reader(model, table)
         self.limits = LimitReader(limits, table) if limits else None
@@ -197,18 +182,18 @@ class EvaluationReader:
         with_findings = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
         self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
         self.findings: list[Finding] = [self._levels, *findings_of(with_findings), self.drift, self.variety]
-        self._learns_from_rows = bool(request.like or model.treatment)
+        self._learns_from_rows = bool(plan.like or model.treatment)
         costs = self.menu.first
         for name, rival in self._rivals.items():
-            _warn_if_it_peeks(f"--against {name}", rival.scorer.needs, costs, table)
+            _warn_if_it_peeks(f"{mention('--against', name)}", rival.scorer.needs, costs, table)
         for name, rule in self._rules.items():
-            _warn_if_it_peeks(f"--baseline {quoted(name)}", rule.formula.needs, costs, table)
+            _warn_if_it_peeks(mention("--baseline", quoted(name)), rule.formula.needs, costs, table)
         if self.limits:
             _warn_if_it_peeks(limits.in_words(), self.limits.needs, costs, table)
         if self.segments and model.treatment:
             _check_segments_come_first(self.segments.needs, costs, table)
-        if request.like and limits.per is not None:
-            _warn_if_parts_may_differ(limits.per, model, request.like.name, table)
+        if plan.like and limits.per is not None:
+            _warn_if_parts_may_differ(limits.per, model, plan.like.name, table)
 
     def read(self, cells: Cells) -> _ReadRows:
         recorded = self._outcomes.read(cells)
@@ -273,22 +258,23 @@ class EvaluationReader:
         is_share_alone = self.policy.limits.budget is None and (self.policy.limits.top or "").endswith("%")
         if self.limits and not is_share_alone and (dropped := self._outcomes.dropped_rows):
             log.warn(
-                f"The limits are shared among the rows with an outcome, where predict would share them with the "
-                f"{dropped:,} dropped rows too. Scale the limits down to match, or give --top as a share."
+                "The limits are shared among the rows with an outcome, where predict would share them with the "
+                f"{dropped:,} dropped rows too. Scale the limits down to match, or give {mention('--top')} as a share."
             )
 
 
-def _as_judged(menu: Menu, request: EvaluateRequest, names: ColumnNames) -> Menu:
-    if request.propensity is not None:
+def _as_judged(menu: Menu, options: EvaluateOptions, names: ColumnNames) -> Menu:
+    if options.propensity is not None:
         if menu.treatment is None:
-            raise UsageError("--propensity: this model was fitted without --treatment.")
-        menu = replace(menu, treatment=menu.treatment.replace(propensity=bind_propensity(request.propensity, names)))
+            raise UsageError(f"{mention('--propensity')}: this model was fitted without {mention('--treatment')}.")
+        menu = replace(menu, treatment=menu.treatment.replace(propensity=bind_propensity(options.propensity, names)))
         check_propensity_comes_first(menu)
-    if menu.treatment and request.gates.min_savings is not None:
+    if menu.treatment and options.min_savings is not None:
         raise UsageError(
-            "--min-savings: an experiment shows no row's whole cost, so it has no savings. Use --min-lead."
+            f"{mention('--min-savings')}: an experiment shows no row's whole cost, so it has no savings. Use "
+            f"{mention('--min-lead')}."
         )
-    return menu.with_missing_outcome(request.missing_outcome)
+    return menu.with_missing_outcome(options.missing_outcome)
 
 
 def _signature_at_fitted_costs(recorded: Recorded, inputs: ScoringInputs, scored: ScoredRows) -> Array:
@@ -324,8 +310,8 @@ def _distinct_names(wanted: list[str]) -> list[str]:
 def _check_segments_come_first(needs: ColumnNeeds, costs: Costs, table: Table) -> None:
     if name := _known_afterwards(needs, costs, table):
         raise UsageError(
-            f"--by {quoted(name)}: it is only known after acting, so its segments would not compare like with like. "
-            "Use a column that is known when deciding."
+            f"{mention('--by', quoted(name))}: it is only known after acting, so its segments would not compare like "
+            "with like. Use a column that is known when deciding."
         )
 
 
@@ -333,8 +319,8 @@ def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, tab
     """The weights follow only the model's own columns, and no date that has moved on."""
     if not any(table.get(feature.name) == table.get(per) for feature in model.columns if not feature.moves_with_time):
         table.log.warn(
-            f"--per {quoted(per)}: the limits hold for its values in {table.name}. If {other_name} has more or fewer "
-            "of them, it would get more or fewer actions than are shown."
+            f"{mention('--per', quoted(per))}: the limits hold for its values in {table.name}. If {other_name} has "
+            "more or fewer of them, it would get more or fewer actions than are shown."
         )
 
 

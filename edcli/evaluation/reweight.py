@@ -20,7 +20,7 @@ from edcli.io.scan import Scan
 from edcli.io.table import check_places
 from edcli.models.base import Recipe, Settings
 from edcli.models.model import FittedModel
-from edcli.text import LEVEL_RULES, quoted
+from edcli.text import LEVEL_RULES, mention, quoted
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.selection import compare
 
@@ -79,7 +79,9 @@ class Population:
         self._sample, self.row_counts = _read_sample(data, model, log)
         self._rows = sum(self.row_counts)
         if self._rows < _LEAST_ROWS:
-            raise DataError(f"{data.name}: --like needs at least {_LEAST_ROWS} rows, and it has {self._rows:,}.")
+            raise DataError(
+                f"{data.name}: {mention('--like')} needs at least {_LEAST_ROWS} rows, and it has {self._rows:,}."
+            )
         self._both = StoreBuilder(len(self._features))
         self._lowest, self._highest = np.full(len(self._features), np.inf), np.full(len(self._features), -np.inf)
 
@@ -94,7 +96,9 @@ class Population:
         """New weights for the rows that were added, which sum to the other file's number of rows."""
 
         if (count := int(np.count_nonzero(weight))) < _LEAST_ROWS:
-            raise DataError(f"--like needs at least {_LEAST_ROWS} rows to evaluate, and there are {count:,}.")
+            raise DataError(
+                f"{mention('--like')} needs at least {_LEAST_ROWS} rows to evaluate, and there are {count:,}."
+            )
         self._both.add(self._sample)
         both = self._both.finish(self._features).select(self._comparable_columns(log))
         densities = estimate_density(both, weight, self._seed, log)
@@ -105,12 +109,12 @@ class Population:
         resemblance = Resemblance(self._name, self._rows, effective_count(new_weight), unlike_share)
         if unlike_share >= _MOST_UNLIKE_SHARE:
             log.warn(
-                f"--like: about {unlike_share:.0%} of the rows of {self._name} are unlike any that were evaluated. "
-                "No weights can stand for those, so the figures may be far off."
+                f"{mention('--like')}: about {unlike_share:.0%} of the rows of {self._name} are unlike any that were "
+                "evaluated. No weights can stand for those, so the figures may be far off."
             )
         elif resemblance.effective_rows < _LEAST_EFFECTIVE_SHARE * effective_count(weight):
             log.warn(
-                f"--like: few of the evaluated rows resemble {self._name}. They tell only as much as "
+                f"{mention('--like')}: few of the evaluated rows resemble {self._name}. They tell only as much as "
                 f"{resemblance.effective_rows:,.0f} rows, so the figures are rough."
             )
         return new_weight, resemblance
@@ -122,11 +126,16 @@ class Population:
             present = values[~np.isnan(values)]
             is_outside = (present < self._lowest[place]) | (present > self._highest[place])
             if feature.moves_with_time and 2 * is_outside.sum() > len(present):
-                log.note(f"--like: {quoted(feature.name)} has moved on in {self._name}, so the weights leave it out.")
+                log.note(
+                    f"{mention('--like')}: {quoted(feature.name)} has moved on in {self._name}, so the weights leave "
+                    "it out."
+                )
             else:
                 places.append(place)
         if not places:
-            raise DataError(f"--like: the model has no column by which to compare the rows with {self._name}.")
+            raise DataError(
+                f"{mention('--like')}: the model has no column by which to compare the rows with {self._name}."
+            )
         return places
 
 
@@ -137,7 +146,7 @@ def _read_sample(data: Data, model: FittedModel, log: Log) -> tuple[Array, list[
     with data.likely_saved_with(model.habits).open_table(log) as table:
         check_places(table, model.habits, model.menu.first.outcome_words)
         if model.menu.first.has_weights_in(table.get):
-            log.note(f"--like: each row of {table.name} counts once, whatever its weight.")
+            log.note(f"{mention('--like')}: each row of {table.name} counts once, whatever its weight.")
         reader = FeatureReader(model.columns, table, LEVEL_RULES[model.level_rule])
         for matrix in Scan(table, reader.needs, offers_rejects=False).blocks(reader.read):
             parts.append(matrix[:, random.random(matrix.shape[1]) < kept_share])

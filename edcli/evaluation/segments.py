@@ -35,7 +35,7 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.table import Table
 from edcli.models.model import FittedModel
-from edcli.text import level_key, quoted
+from edcli.text import level_key, mention, quoted
 
 MISSING_LABEL = "(missing)"
 # A number with more values than this is cut into bands.
@@ -152,8 +152,8 @@ class _Levels:
     def check_can_be_cut(self) -> None:
         if self.are_too_many.value and self._quantities.kind == "category":
             raise DataError(
-                f"--by {quoted(self._column)}: it has more than the limit of {_MOST_SEGMENTS} values, and holds "
-                "neither plain numbers nor dates to cut into bands. Choose a coarser column."
+                f"{mention('--by', quoted(self._column))}: it has more than the limit of {_MOST_SEGMENTS} values, and "
+                "holds neither plain numbers nor dates to cut into bands. Choose a coarser column."
             )
 
 

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from msgspec import field
 
 from edcli import jit, parallel, sql
 from edcli.arrays import JUST_UNDER, Array, as_copies, at_most, column_groups
@@ -139,7 +140,7 @@ class Encoder(Stored, frozen=True, eq=False):
     knots: FloatTable  # (numbers, knots): quantiles of each number. It has no rows unless the transform is "rank".
     ranks: FloatTable  # (numbers, knots): the standardised rank at each knot.
     slope_share: Share  # Just under 1, so that rounding never lifts a rank above that of the next knot.
-    with_gaps: Counts  # The places in `numbers` of those that had missing values.
+    with_gaps: Counts = field(name="with_gaps")  # The places in `numbers` of those that had missing values.
     categories: tuple[CategorySlots, ...]
     typical: Floats  # (encoded columns,): each one's mean, from which contributions are measured.
 

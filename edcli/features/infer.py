@@ -14,7 +14,7 @@ from edcli.features.kinds import FeatureKind
 from edcli.io.blocks import Block, ColumnNeeds, as_numbers, is_quantity
 from edcli.io.dates import ENDLESS_DATES, read_date
 from edcli.io.numbers import read_number, read_open_ended
-from edcli.text import MISSING_WORDS, level_key, quoted
+from edcli.text import MISSING_WORDS, level_key, mention, quoted
 
 _MOST_VALUES = 5_000
 _HASHES = 2**64
@@ -391,7 +391,10 @@ def _as_dates(facts: ColumnFacts, with_digits: _Texts) -> Guess | None:
         return None
     if not (years := years_that_could_be_days(dates)):
         return Guess("date")
-    remark = f"is read as months and years, such as {quoted(dates[0])}. If those are days, name it in --categorical"
+    remark = (
+        f"is read as months and years, such as {quoted(dates[0])}. If those are days, name it in "
+        f"{mention('--categorical')}"
+    )
     skips_years = len(years) <= max(years) - min(years)
     return Guess("date", warning=remark) if skips_years else Guess("date", note=remark)
 
@@ -407,7 +410,7 @@ def _as_text(facts: ColumnFacts, with_digits: _Texts, words: _Texts, different_p
     elif 0 < len(words) <= _FEW_STAND_INS and (what := _values_behind_words(with_digits, different_plain)):
         warning = (
             f"has many {what}, but most cells say {quoted(max(words, key=words.__getitem__))}, so it is read as "
-            "categories. Leave those cells blank, or name it in --categorical"
+            f"categories. Leave those cells blank, or name it in {mention('--categorical')}"
         )
     if (filled >= 10 and different > 0.9 * filled) or _is_named_as_id(facts, different):
         return Guess("category", "an ID or free text, as nearly every value differs", warning)

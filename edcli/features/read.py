@@ -30,7 +30,7 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, DistinctTexts
 from edcli.io.table import Table
 from edcli.options import DateOrder
-from edcli.text import LevelRule, commonest_spelling, counted, level_key, quoted
+from edcli.text import LevelRule, commonest_spelling, counted, level_key, mention, quoted
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class FeatureBuilder:
             elif index in self._levels:
                 matrix[index] = self._levels[index].passing_codes(cells.texts(feature.name))
             else:
-                advice = f". If it is no {feature.kind} column, use --categorical or --ignore"
+                advice = f". If it is no {feature.kind} column, use {mention('--categorical')} or {mention('--ignore')}"
                 matrix[index] = values = feature.read(cells, feature.name, advice=advice)
                 _fill_parts(matrix, self._parts, feature.name, values)
         return matrix
@@ -177,7 +177,7 @@ class FeatureBuilder:
                 if counter.has_overflowed:
                     log.warn(
                         f"Column {quoted(column.name)} has over {MOST_SPELLINGS:,} different values, and those that "
-                        "come later count as rare. If it is an ID, use --ignore."
+                        f"come later count as rare. If it is an ID, use {mention('--ignore')}."
                     )
             date_order = date_orders.get(column.name) if isinstance(column, DateFeature) else None
             features.append(column.replace(levels=levels, date_order=date_order))

@@ -17,7 +17,7 @@ from edcli.arrays import Array
 from edcli.errors import DataError
 from edcli.io.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows, ordinary_among
 from edcli.io.numbers import Spelling
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
 _TYPED_BLOCK_CELLS = 500_000
 
@@ -189,8 +189,8 @@ def as_text(column: pl.Series) -> pl.Series:
         ]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, TypeError, ValueError, OverflowError):
         raise DataError(
-            f"Column {quoted(column.name)} holds {column.dtype}, which cannot be written as text. "
-            "Leave it out, with --ignore for fit or --keep for predict."
+            f"Column {quoted(column.name)} holds {column.dtype}, which cannot be written as text. Leave it out, with "
+            f"{mention('--ignore for fit or --keep for predict', in_python='`ignore`')}."
         ) from None
     return pl.Series(column.name, texts, pl.String)
 

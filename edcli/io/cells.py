@@ -26,7 +26,7 @@ from edcli.io.numbers import (
 )
 from edcli.io.sources import Origin
 from edcli.options import DATE_ORDER_WORDS, DateOrder
-from edcli.text import level_key, quoted
+from edcli.text import level_key, mention, quoted
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -129,8 +129,8 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
         except _AmbiguousMark:
             raise DataError(
                 f"{origin.at(lines[odd_rows[odd.first_row(place)]])}: {quoted(text)} in column {quoted(name)} could "
-                f"be {written.by_mark['.']:g} or {written.by_mark[',']:g}. "
-                "Name the decimal mark with --decimal . or --decimal ,"
+                f"be {written.by_mark['.']:g} or {written.by_mark[',']:g}. Name the decimal mark with "
+                f"{mention('--decimal', '.')} or {mention('--decimal')} ,"
             ) from None
         numbers.append(number)
         complaints.append(complaint)
@@ -202,7 +202,7 @@ def _number(text: str, written: WrittenNumber, mark: str | None, currency: str |
             raise _AmbiguousMark
         mark = "."  # $1,234 is never a little over one dollar.
     if mark not in written.by_mark:
-        return np.nan, f"but the column's decimal mark is '{mark}' (see --decimal)"
+        return np.nan, f"but the column's decimal mark is '{mark}' (see {mention('--decimal')})"
     return written.by_mark[mark], ""
 
 
@@ -234,7 +234,7 @@ def read_date_column(
     def complaint(row: int) -> str:
         place = int(distinct.place_of_row[row])
         if dates[place]:
-            return f"but the column's dates have the {DATE_ORDER_WORDS[settled_order]} (see --date-order)"
+            return f"but the column's dates have the {DATE_ORDER_WORDS[settled_order]} (see {mention('--date-order')})"
         if read_number(distinct.texts[place]).by_mark:
             return "which is not a date. If it is a spreadsheet's serial number, format the column as dates"
         return "which is not a date"
@@ -276,8 +276,10 @@ def _order_in_doubt(text: str, name: str, where: str, training_order: DateOrder 
         return "dmy"  # Where dates are written with dots, the day comes first.
     doubt = f"{where}: {quoted(text)} in column {quoted(name)} could have the day or the month first."
     if training_order is None:
-        raise DataError(f"{doubt} Settle it with --date-order dmy or --date-order mdy.")
-    log.warn(f"{doubt} It is read {DATE_ORDER_WORDS[training_order]}, as in training; --date-order settles it.")
+        raise DataError(f"{doubt} Settle it with {mention('--date-order', 'dmy')} or {mention('--date-order', 'mdy')}.")
+    log.warn(
+        f"{doubt} It is read {DATE_ORDER_WORDS[training_order]}, as in training; {mention('--date-order')} settles it."
+    )
     return training_order
 
 

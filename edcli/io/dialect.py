@@ -8,7 +8,7 @@ from msgspec import Meta
 from edcli.errors import UsageError
 from edcli.options import DateOrder
 from edcli.stored import Stored
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
 
 class FileHabits(Stored, frozen=True):
@@ -40,12 +40,15 @@ class Dialect:
     def __post_init__(self) -> None:
         if self.separator is not None and not can_separate(self.separator):
             raise UsageError(
-                f"--separator: {quoted(self.separator)} is not one punctuation mark. Try ',' ';' '|' or tab."
+                f"{mention('--separator')}: {quoted(self.separator)} is not one punctuation mark. Try ',' ';' '|' or "
+                "tab."
             )
         if self.decimal not in (None, ".", ","):
-            raise UsageError("--decimal must be '.' or ','.")
+            raise UsageError(f"{mention('--decimal')} must be '.' or ','.")
         if self.encoding is not None and not _is_text_encoding(self.encoding):
-            raise UsageError(f"--encoding: {quoted(self.encoding)} is not a text encoding. Try utf-8 or cp1252.")
+            raise UsageError(
+                f"{mention('--encoding')}: {quoted(self.encoding)} is not a text encoding. Try utf-8 or cp1252."
+            )
 
     def of_companion(self, has_same_columns: bool = False) -> "Dialect":
         """For another file of the run. The flags on how values are written hold for it too, but not those on layout."""

@@ -26,7 +26,7 @@ from edcli.errors import DataError, Log, no_temporary_room
 from edcli.io.atomic import scratch_folder
 from edcli.io.dialect import Dialect
 from edcli.io.numbers import ALLOWS_EITHER_MARK, CURRENCIES_WITH_A_POINT, mark_shown_by, read_number
-from edcli.text import counted, folded, quoted
+from edcli.text import counted, folded, mention, quoted
 
 # Some writers put a namespace before each tag.
 _TAG = rb"(?:\w+:)?"
@@ -207,7 +207,10 @@ def _choose_sheet(data: bytes, name: str, wanted: str | None, log: Log) -> _Shee
         sheet = _Sheet(fastexcel.read_excel(readable) if readable else book, sheet_name, sheet_xml)
         if sheet.texts and (sheet.is_visible or wanted is not None):
             if len(names) > 1:
-                log.note(f"{name}: read {quoted(sheet_name)}, of its {len(names)} sheets. --sheet chooses another.")
+                log.note(
+                    f"{name}: read {quoted(sheet_name)}, of its {len(names)} sheets. {mention('--sheet')} chooses "
+                    "another."
+                )
             return sheet
     which = "no visible sheet has any cells" if wanted is None else f"sheet {quoted(wanted)} has no cells"
     raise DataError(f"{name}: {which}. The sheets are {listed}.")
@@ -255,7 +258,8 @@ def _warn_of_doubt(written: _Columns, doubted_marks: str, name: str, log: Log) -
             if len(number.by_mark) > 1 and number.currency not in CURRENCIES_WITH_A_POINT:
                 log.warn(
                     f"{name}: the text {quoted(cells[row])} in cell {CellPlace(row, place)} is read as "
-                    f"{number.by_mark['.']:g}, but could be {number.by_mark[',']:g}. --decimal settles it."
+                    f"{number.by_mark['.']:g}, but could be {number.by_mark[',']:g}. {mention('--decimal')} settles "
+                    "it."
                 )
                 return
 

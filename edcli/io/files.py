@@ -25,21 +25,17 @@ from edcli.io.csv.records import MAX_RECORD_BYTES, Records, cut_records
 from edcli.io.csv.sniff import LOOKED_AT_LINES, find_layout, shows_a_table
 from edcli.io.dialect import Dialect, FileHabits
 from edcli.io.parquet import parquet_file
+from edcli.io.paths import DataPath, can_reopen, files_of, reading_errors, source_name
 from edcli.io.scan import Rejects, open_rejects
 from edcli.io.sources import (
-    DataPath,
     FileRecord,
     Origin,
     Pause,
     Trickle,
-    can_reopen,
     copy_of,
-    files_of,
     may_trickle,
     open_source,
-    reading_errors,
     sha256_of,
-    source_name,
     unpack,
     utf8_chunks,
 )

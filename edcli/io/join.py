@@ -19,7 +19,7 @@ from edcli.io.files import Data
 from edcli.io.scan import EVIDENCE_ROWS, Scan
 from edcli.io.sources import Origin
 from edcli.io.table import ColumnNames, Table
-from edcli.text import counted, quoted, suggest_column
+from edcli.text import counted, mention, quoted, suggest_column
 
 
 def keys_of(texts: pl.Series) -> pl.Series:
@@ -135,7 +135,10 @@ def outcomes_source(data: Data | None, key: str | None) -> OutcomesSource | None
     if data is None and key is None:
         return None
     if data is None or key is None:
-        raise UsageError("--outcomes and --on go together: the file of outcomes, and the key that both files have.")
+        raise UsageError(
+            f"{mention('--outcomes')} and {mention('--on')} go together: the file of outcomes, and the key that both "
+            "files have."
+        )
     return OutcomesSource(data, key)
 
 
@@ -197,8 +200,8 @@ class OutcomeJoin:
         self._late_name, self._data_name, self._key = late.table.name, table.name, table.find(late.key, "--on")
         if all(late.table.get(name) in (None, late.key) for name in outcome_columns):
             raise DataError(
-                f"{late.table.name}: there is no column {quoted(outcome_columns[0])} beside the key, which --outcomes "
-                f"needs. {suggest_column(outcome_columns[0], late.table.names)}"
+                f"{late.table.name}: there is no column {quoted(outcome_columns[0])} beside the key, which "
+                f"{mention('--outcomes')} needs. {suggest_column(outcome_columns[0], late.table.names)}"
             )
         self._late_names = {
             name: late.table.find(name, "--outcomes")
@@ -261,8 +264,8 @@ class OutcomeJoin:
         if rows and not matched:
             examples = near_miss or f"{quoted(first_key)} and {quoted(self._columns.first_key)}"
             raise DataError(
-                f"--on {quoted(self._key)}: no key of {self._data_name} is in {late_name}. They match as text, "
-                f"and the two files have keys such as {examples}."
+                f"{mention('--on', quoted(self._key))}: no key of {self._data_name} is in {late_name}. They match as "
+                f"text, and the two files have keys such as {examples}."
             )
         unused = int(np.count_nonzero(matches == 0))
         log.note(
@@ -271,16 +274,17 @@ class OutcomeJoin:
         )
         if unmatched_are_zero and unused > _MOST_UNUSED_SHARE * len(matches):
             log.warn(
-                f"--outcomes: {unused:,} of the {len(matches):,} rows of {late_name} match no row of "
+                f"{mention('--outcomes')}: {unused:,} of the {len(matches):,} rows of {late_name} match no row of "
                 f"{self._data_name}, whose other rows count as 0. Check that the two files belong together."
             )
         if self._near_misses.value:
             log.warn(
-                f"--on {quoted(self._key)}: {counted(self._near_misses.value, 'row')} would match but for letter "
-                f"case or zeros, such as {near_miss}. Keys match as text, so save both files with the same."
+                f"{mention('--on', quoted(self._key))}: {counted(self._near_misses.value, 'row')} would match but for "
+                f"letter case or zeros, such as {near_miss}. Keys match as text, so save both files with the same."
             )
         if shared := int(np.count_nonzero(matches > 1)):
             log.warn(
-                f"--on {quoted(self._key)}: several rows of {self._data_name} have one key ({counted(shared, 'key')} "
-                "in all). Each gets that key's whole outcome, so the totals count it more than once."
+                f"{mention('--on', quoted(self._key))}: several rows of {self._data_name} have one key "
+                f"({counted(shared, 'key')} in all). Each gets that key's whole outcome, so the totals count it more "
+                "than once."
             )

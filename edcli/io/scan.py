@@ -25,7 +25,7 @@ from edcli.io.sources import Origin
 from edcli.io.table import FileRows
 from edcli.io.write import CsvWriter, never_formula
 from edcli.options import DATE_ORDER_WORDS, DateOrder
-from edcli.text import counted, quoted
+from edcli.text import counted, mention, quoted, spell_mentions
 
 
 class _AllRejected(DataError):
@@ -44,7 +44,11 @@ class Rejects:
         for row in bad_rows:
             users_texts = [row.record] + [origin.name] * self._names_files
             writer.writerow(
-                [row.line, row.reason, *(map(never_formula, users_texts) if self._spreadsheet else users_texts)]
+                [
+                    row.line,
+                    spell_mentions(row.reason),
+                    *(map(never_formula, users_texts) if self._spreadsheet else users_texts),
+                ]
             )
             self._first_fault = self._first_fault or f"{origin.at(row.line)}: {row.reason}"
         self._output.write(text.getvalue().encode())
@@ -317,7 +321,11 @@ class Scan:
         if self.rejects:
             self.rejects.add(bad_rows, origin)
         elif bad_rows:
-            advice = " To set such rows aside, use --rejects FILE." if origin.is_file and self._offers_rejects else ""
+            advice = (
+                f" To set such rows aside, use {mention('--rejects', 'FILE', '`rejects`')}."
+                if origin.is_file and self._offers_rejects
+                else ""
+            )
             line, reason = bad_rows[0].line, bad_rows[0].reason
             raise DataError(f"{origin.at(line)}: {reason}{'' if reason.endswith('?') else '.'}{advice}")
         return is_faulty

@@ -10,17 +10,17 @@ import select
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import IO, Any, Literal, cast
-from urllib.parse import unquote
 
 import numpy as np
 
 from edcli.errors import DataError, Log, UsageError, no_temporary_room
+from edcli.io.paths import can_reopen, reading_errors, source_name
 from edcli.stored import Count, Stored
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
 
 @dataclass(frozen=True)
@@ -42,29 +42,6 @@ class Origin:
 
 
 _COPY_MEMORY_BYTES = 32_000_000
-
-
-def source_name(path: str) -> str:
-    """As messages show it."""
-    return "standard input" if path == "-" else path
-
-
-def can_reopen(path: str) -> bool:
-    return path != "-" and not path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")) and os.path.isfile(path)
-
-
-def is_pipe(path: str) -> bool:
-    """Or anything else that is there, but can be read only once."""
-    return path == "-" or (os.path.exists(path) and not can_reopen(path))
-
-
-@contextmanager
-def reading_errors(name: str) -> Iterator[None]:
-    """Turn a failure to read into a message."""
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"{name}: cannot read it: {error.strerror}.") from None
 
 
 @contextmanager
@@ -125,74 +102,6 @@ class _Stream(io.RawIOBase):
         while (count := self._file.readinto(buffer)) is None:
             select.select([self._file], [], [])
         return int(count)
-
-
-# From the paths that a user names to the files of one table.
-
-
-# The last is how Excel marks a workbook as open.
-_HIDDEN_STARTS = (".", "_", "~$")
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-
-
-@dataclass(frozen=True)
-class DataPath:
-    path: str
-    name: str  # Its path below the folder that was named. Of several folders, each keeps its own name in front.
-    partition: Mapping[str, str | None] = field(default_factory=dict)  # From the `key=value` folders above it.
-
-
-def files_of(paths: Sequence[str]) -> list[DataPath]:
-    files = [file for path in paths for file in _files_at(path, is_alone=len(paths) == 1)]
-    first_names: dict[str, str] = {}
-    for file in files:
-        real_path = os.path.realpath(file.path)
-        if real_path in first_names:
-            raise UsageError(f"{first_names[real_path]} is named twice, so its rows would count twice.")
-        first_names[real_path] = file.path
-    return files
-
-
-def would_be_read(path: str, folder: str) -> bool:
-    """Whether a file at this path would be among the folder's."""
-    if not _is_folder(folder):
-        return False
-    real_path, real_folder = os.path.realpath(path), os.path.join(os.path.realpath(folder), "")
-    names = real_path.removeprefix(real_folder).split(os.sep)
-    return real_path.startswith(real_folder) and not any(name.startswith(_HIDDEN_STARTS) for name in names)
-
-
-def _is_folder(path: str) -> bool:
-    return path != "-" and os.path.isdir(path)
-
-
-def _files_at(path: str, is_alone: bool) -> list[DataPath]:
-    if not _is_folder(path):
-        return [DataPath(path, os.path.basename(path))]
-    name = "" if is_alone else os.path.basename(os.path.abspath(path))
-    folder = DataPath(path, name, _column_of(os.path.basename(os.path.normpath(path))))
-    if not (files := list(_walk(folder, set()))):
-        raise DataError(f"{path}: the folder has no data. Empty files, and names that start with . or _, are left out.")
-    return files
-
-
-def _walk(folder: DataPath, walked: set[str]) -> Iterator[DataPath]:
-    """`walked` keeps a link from leading round in a circle."""
-    walked.add(os.path.realpath(folder.path))
-    with reading_errors(folder.path):
-        names = sorted(name for name in os.listdir(folder.path) if not name.startswith(_HIDDEN_STARTS))
-    for name in names:
-        entry = DataPath(os.path.join(folder.path, name), os.path.join(folder.name, name), folder.partition)
-        if not os.path.isdir(entry.path):
-            if not (os.path.isfile(entry.path) and os.path.getsize(entry.path) == 0):
-                yield entry
-        elif os.path.realpath(entry.path) not in walked:
-            yield from _walk(replace(entry, partition={**folder.partition, **_column_of(name)}), walked)
-
-
-def _column_of(folder_name: str) -> dict[str, str | None]:
-    key, equals, value = folder_name.partition("=")
-    return {unquote(key): None if value == _NO_VALUE else unquote(value)} if key and equals else {}
 
 
 # Taking a file out of its compression or its zip archive, and telling its format by its first bytes.
@@ -379,7 +288,8 @@ def utf8_chunks(
             except UnicodeError as error:
                 line += raw.count(b"\n", 0, getattr(error, "start", 0))
                 raise DataError(
-                    f"{name}, line {line}: the text is not valid {encoding}. Name the file's encoding with --encoding."
+                    f"{name}, line {line}: the text is not valid {encoding}. Name the file's encoding with "
+                    f"{mention('--encoding')}."
                 ) from None
         if not raw:
             return
@@ -397,9 +307,11 @@ def _encoding_of(chunk: bytes, name: str, log: Log) -> str:
 
     encoding = chardet.detect(chunk, include_encodings=_ENCODINGS, max_bytes=len(chunk))["encoding"]
     if encoding is None:
-        raise DataError(f"{name}: it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
+        raise DataError(
+            f"{name}: it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with {mention('--encoding')}."
+        )
     if codecs.lookup(encoding).name == "cp1252":
-        log.note(f"{name}: read as Windows-1252. If letters look wrong, use --encoding.")
+        log.note(f"{name}: read as Windows-1252. If letters look wrong, use {mention('--encoding')}.")
     return encoding
 
 

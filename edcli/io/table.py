@@ -16,7 +16,7 @@ from edcli.io.csv.sniff import USUAL_SEPARATORS
 from edcli.io.dialect import Dialect, FileHabits
 from edcli.io.numbers import DecimalMarks
 from edcli.io.sources import Origin
-from edcli.text import column_names, folded, loose_name, quoted, suggest_column
+from edcli.text import column_names, folded, loose_name, mention, quoted, suggest_column
 
 PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 MAX_COLUMNS = 10_000
@@ -239,8 +239,8 @@ class Table:
             return column
         hint = suggest_column(name, others)
         if len(others) == 1:
-            hint += " If the file has several columns, use --separator."
-        raise DataError(f"{place}: there is no column {quoted(name)}, which {wanted_by} needs. {hint}")
+            hint += f" If the file has several columns, use {mention('--separator')}."
+        raise DataError(f"{place}: there is no column {quoted(name)}, which {mention(wanted_by)} needs. {hint}")
 
     def files(self) -> Iterator[FileRows]:
         """Each is open until the next is asked for."""

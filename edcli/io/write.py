@@ -16,7 +16,8 @@ import polars as pl
 from edcli.batches import BatchStore, SpillFile
 from edcli.errors import DataError, Log, UsageError
 from edcli.io.atomic import Output, OutputFile, OutputFolder
-from edcli.io.sources import DataPath, Origin
+from edcli.io.paths import DataPath
+from edcli.io.sources import Origin
 from edcli.text import quoted
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.

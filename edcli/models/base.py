@@ -15,13 +15,13 @@ from edcli.errors import UsageError
 from edcli.features.kinds import Feature
 from edcli.features.store import FeatureStore
 from edcli.models.scores import Contributions
-from edcli.options import KernelName, LearnerName, LossName, MethodName, Transform
+from edcli.options import KernelName, LearnerName, LossName, MethodName, TrainingOptions, Transform
 from edcli.solver.design import DesignBlock, Pieces
 from edcli.solver.losses import Target
 from edcli.solver.newton import Solution
 from edcli.sql import Query, Sql
 from edcli.stored import Count, Stored, require
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
 
 class Function(Stored, frozen=True, eq=False):
@@ -62,7 +62,7 @@ def check_coefficients(*arrays: Array) -> None:
     require(all((np.abs(array) <= 1e100).all() for array in arrays), "a coefficient is out of range")
 
 
-class Constant(Function, frozen=True, tag="constant"):
+class Constant(Function, frozen=True, eq=True, tag="constant"):
     value: float
 
     def score(self, matrix: Array) -> Array:
@@ -87,7 +87,9 @@ class Recipe:
 
     @property
     def flags(self) -> str:
-        return f"--learner {self.learner} " + (f"--loss {self.loss}" if self.loss else f"--method {self.method}")
+        return f"{mention('--learner', self.learner)} " + (
+            mention("--loss", self.loss) if self.loss else mention("--method", self.method)
+        )
 
 
 @dataclass(frozen=True)
@@ -127,19 +129,27 @@ class Settings(Stored, frozen=True, kw_only=True):
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
 
+    @staticmethod
+    def of(options: TrainingOptions) -> Settings:
+        return Settings(**{name: getattr(options, name) for name in Settings.__struct_fields__})
+
     def __post_init__(self) -> None:
         for flag, number in (("--lambda", self.penalty), ("--kernel-width", self.kernel_width)):
             if number is not None and not 1e-12 <= number <= 1e12:
-                raise UsageError(f"{flag} must be a number above 0, from 1e-12 to 1e12.")
+                raise UsageError(f"{mention(flag)} must be a number above 0, from 1e-12 to 1e12.")
         if self.cv != 0 and not 2 <= self.cv <= 100:
-            raise UsageError("--cv must be from 2 to 100, or 0 for no validation.")
+            raise UsageError(f"{mention('--cv')} must be from 2 to 100, or 0 for no validation.")
         if not 0 <= self.seed < 2**31:
-            raise UsageError("--seed must be a whole number from 0 to 2147483647.")
+            raise UsageError(f"{mention('--seed')} must be a whole number from 0 to 2147483647.")
         if self.loss and self.method in ("regression", "two-stage"):
-            raise UsageError(f"--loss belongs to --method surrogate; --method {self.method} has its own.")
+            raise UsageError(
+                f"{mention('--loss')} belongs to {mention('--method', 'surrogate')}; "
+                f"{mention('--method', self.method)} has its own."
+            )
         if both := [name for name in self.increasing if name in self.decreasing]:
             raise UsageError(
-                f"{quoted(both[0])} is in both --increasing and --decreasing. Keep one, or leave it out with --ignore."
+                f"{quoted(both[0])} is in both {mention('--increasing')} and {mention('--decreasing')}. Keep one, or "
+                f"leave it out with {mention('--ignore')}."
             )
 
     @property

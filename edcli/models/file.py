@@ -3,19 +3,21 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 
 from edcli.costs.spec import DEFAULT_ACTION
 from edcli.errors import DataError, EdcliError
-from edcli.io.sources import FileRecord, open_source, reading_errors, source_name
+from edcli.io.paths import reading_errors, source_name
+from edcli.io.sources import FileRecord, open_source
 from edcli.models.base import Constant, Function
 from edcli.models.format1 import Json, from_format_1
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.registry import SharedFunction
 from edcli.stored import from_json, require, to_json
+from edcli.text import spell_mentions
 from edcli.version import __version__
 
 FORMAT = "edcli-model"
@@ -27,9 +29,6 @@ MAX_BYTES = 256_000_000
 _HEAD_KEYS = ("format", "format_version", "edcli_version", "checksum")
 _COMPACT = (",", ":")
 
-# A model, or the path of its file.
-ModelSource = FittedModel | str
-
 
 @dataclass(frozen=True, eq=False)
 class ModelFile:
@@ -38,6 +37,7 @@ class ModelFile:
     name: str
     content: bytes
     model: FittedModel
+    path: str | None = None  # Where it lies on disk. No output may overwrite it.
 
     @property
     def record(self) -> FileRecord:
@@ -66,20 +66,9 @@ def model_bytes(model: FittedModel) -> bytes:
     return data
 
 
-def model_file(model: FittedModel, name: str) -> ModelFile:
-    return ModelFile(name, model_bytes(model), model)
-
-
-def open_model(source: ModelSource) -> FittedModel:
-    return read_model(source) if isinstance(source, str) else source
-
-
-def read_model(path: str) -> FittedModel:
-    return read_model_file(path).model
-
-
-def read_model_file(path: str) -> ModelFile:
-    return parse_model_file(_read_bytes(path), path)
+def open_model(source: ModelFile | str) -> ModelFile:
+    """Read the model at a path. One that is in memory already stays as it is."""
+    return replace(parse_model_file(_read_bytes(source), source), path=source) if isinstance(source, str) else source
 
 
 def parse_model_file(content: bytes, path: str) -> ModelFile:
@@ -110,7 +99,10 @@ def parse_model_file(content: bytes, path: str) -> ModelFile:
 
 
 def _as_stored(model: FittedModel) -> FittedModel:
-    """Take out what the file holds only once: the functions that actions share, and the costs' copy of the name."""
+    """Take out what the file holds only once: the functions that actions share, and the costs' copy of the name.
+
+    Its texts name flags, whether the command line or Python made the model.
+    """
     numbers: dict[Function, int] = {}
 
     def once(function: Function) -> Function:
@@ -124,7 +116,12 @@ def _as_stored(model: FittedModel) -> FittedModel:
         costs = action.costs.replace(action=DEFAULT_ACTION, is_caused=False)
         return action.replace(costs=costs, scorer=action.scorer.with_functions(once))
 
-    return model.replace(actions=tuple(map(stored, model.actions)))
+    treatment = model.treatment
+    return model.replace(
+        actions=tuple(map(stored, model.actions)),
+        ignored=tuple(column.replace(reason=spell_mentions(column.reason)) for column in model.ignored),
+        treatment=treatment and treatment.replace(caveats=tuple(map(spell_mentions, treatment.caveats))),
+    )
 
 
 def _as_working(model: FittedModel) -> FittedModel:

@@ -19,7 +19,7 @@ from edcli.models.registry import AnyFunction
 from edcli.models.scorers import Amount, Average, GainMap, Scorer, SqlPrices, SqlScores, TwoStage
 from edcli.models.scores import Contributions, Scores
 from edcli.sql import Query
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
 Json = dict[str, Any]
 
@@ -153,7 +153,8 @@ class Format1Surrogate(Scorer, frozen=True, tag="surrogate-1"):
 
     def price_warning(self, costs: Costs, unlearned_columns: list[str], has_new_costs: bool) -> str | None:
         return _outdated(
-            "does not look at each row's own costs, so its expected gains, --top and --budget can be far off"
+            f"does not look at each row's own costs, so its expected gains, {mention('--top')} and "
+            f"{mention('--budget')} can be far off"
         )
 
 

@@ -21,6 +21,7 @@ from edcli.options import KernelName
 from edcli.solver.design import DesignBlock
 from edcli.sql import Query, Sql
 from edcli.stored import Floats, FloatTable, Positive, require
+from edcli.text import mention
 
 # BLAS rounds by the shape of its input, so it always gets this many rows.
 _BLOCK_ROWS = 128
@@ -100,8 +101,8 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
 
     def sql(self, query: Query) -> Sql:
         raise UsageError(
-            "--sql: this model has a kernel machine, which holds training rows and has no form in SQL. "
-            "Fit it again with --learner linear, boost or scorecard."
+            "--sql: this model has a kernel machine, which holds training rows and has no form in SQL. Fit it again "
+            f"with {mention('--learner', 'linear')}, boost or scorecard."
         )
 
     def check(self, features: Sequence[Feature]) -> None:

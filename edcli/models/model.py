@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
+from msgspec import field
+from msgspec import field
 from msgspec import Meta
 
 from edcli import sql
@@ -98,7 +100,7 @@ class TrainingFacts(Stored, frozen=True, kw_only=True):
     rows: Count
     mean_stake: Positive
     event: str  # What `probability` is the chance of, in words.
-    ingredients: tuple[Ingredient, ...]
+    ingredients: tuple[Ingredient, ...] = field(name="ingredients")
     objective: float | None
     duality_gap: NotNegative | None
     usual_prices: CostMatrix[float]
@@ -265,7 +267,7 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
     level_rule: Count  # A key of LEVEL_RULES.
     features: tuple[Feature, ...]
     ignored: tuple[IgnoredColumn, ...]
-    habits: FileHabits
+    habits: FileHabits = field(name="habits")
     provenance: Provenance | None
     seen_rows: SeenRows | None
     histograms: TrainingHistograms

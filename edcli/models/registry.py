@@ -12,6 +12,7 @@ from edcli.models.linear import LinearLearner
 from edcli.models.scorecard import ScorecardLearner
 from edcli.options import MethodName
 from edcli.stored import Count
+from edcli.text import mention
 
 # The simplest comes first: it is the fallback where there is too little data to compare.
 LEARNERS: dict[str, type[Learner]] = {
@@ -66,13 +67,19 @@ def check_learner_flags(settings: Settings) -> None:
         asked_for.check_settings(settings)
     if asked_for and not asked_for.is_linear_in_encoding and (flag := _linear_flag(settings)):
         able = " and ".join(kind.name for kind in LEARNERS.values() if kind.is_linear_in_encoding)
-        raise UsageError(f"{flag} is for the {able} learners, not for {asked_for.name}.")
+        raise UsageError(f"{mention(flag)} is for the {able} learners, not for {asked_for.name}.")
     takes_kernel = settings.learner is None or (asked_for is not None and asked_for.takes_kernel)
     if (settings.kernel or settings.kernel_width) and not takes_kernel:
-        raise UsageError(f"--kernel and --kernel-width are for --learner kernel, not for {settings.learner}.")
+        raise UsageError(
+            f"{mention('--kernel')} and {mention('--kernel-width')} are for {mention('--learner', 'kernel')}, not for "
+            f"{settings.learner}."
+        )
     if settings.monotone and not all(kind.can_be_monotone for kind in open_learners(settings)):
         flag = next(iter(settings.monotone.flags.values()))
-        raise UsageError(f"{flag}: a kernel machine cannot be held to it. Use --learner linear, boost or scorecard.")
+        raise UsageError(
+            f"{mention(flag)}: a kernel machine cannot be held to it. Use {mention('--learner', 'linear')}, boost or "
+            "scorecard."
+        )
 
 
 def _linear_flag(settings: Settings) -> str | None:

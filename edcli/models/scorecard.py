@@ -23,7 +23,7 @@ from edcli.solver.design import Design, DesignBlock
 from edcli.solver.newton import Solution, solve
 from edcli.sql import Query, Sql
 from edcli.stored import Counts, Floats, Stored, are_indices, require
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
 # So many points stand for these odds against the event, and so many more double them.
 ANCHOR_POINTS, ANCHOR_ODDS, POINTS_TO_DOUBLE = 600, 50, 20
@@ -173,20 +173,23 @@ class ScorecardLearner(Learner):
     @classmethod
     def check_settings(cls, settings: Settings) -> None:
         if settings.loss or settings.method in ("surrogate", "regression"):
-            flag = "--loss" if settings.loss else f"--method {settings.method}"
-            raise UsageError(f"{flag}: a scorecard's points stand for odds, so it takes only --method two-stage.")
+            flag = "--loss" if settings.loss else mention("--method", settings.method)
+            raise UsageError(
+                f"{mention(flag)}: a scorecard's points stand for odds, so it takes only "
+                f"{mention('--method', 'two-stage')}."
+            )
 
     @classmethod
     def check_actions(cls, is_experiment: bool, have_one_event: bool = True) -> None:
         if is_experiment:
             raise UsageError(
-                "--learner scorecard: its points stand for one chance, which under --treatment each action changes. "
-                "Use --learner linear."
+                f"{mention('--learner', 'scorecard')}: its points stand for one chance, which under "
+                f"{mention('--treatment')} each action changes. Use {mention('--learner', 'linear')}."
             )
         if not have_one_event:
             raise UsageError(
-                "--learner scorecard: its points stand for one chance, but the actions' values are above 0 on "
-                "different rows. Fit a scorecard for each action."
+                f"{mention('--learner', 'scorecard')}: its points stand for one chance, but the actions' values are "
+                "above 0 on different rows. Fit a scorecard for each action."
             )
 
     def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:

@@ -7,6 +7,8 @@ from itertools import pairwise
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
+from msgspec import field
+from msgspec import field
 from msgspec import structs
 
 from edcli import sql
@@ -227,7 +229,7 @@ class GainLimits(NamedTuple, Generic[Limit]):
 class PossibleGains(Stored, frozen=True):
     if_positive: AmountRange
     if_negative: AmountRange
-    one_sided_chance: Probability  # The share of events among the rows whose prices settle the decision.
+    one_sided_chance: Probability = field(name="one_sided_chance")  # The share of events among the rows whose prices settle the decision.
 
     @property
     def has_two_outcomes(self) -> bool:
@@ -329,7 +331,7 @@ class CausedGain(Scorer, frozen=True, tag="caused"):
     if_positive: Amount
     if_negative: Amount
     idle_shift: Amount  # From p to the chance without an action.
-    on_chance: Amount  # From that to the chance with this action.
+    on_chance: Amount = field(name="on_chance")  # From that to the chance with this action.
     on_positive_amount: Amount
     on_negative_amount: Amount
 

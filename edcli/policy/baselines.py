@@ -15,7 +15,7 @@ from edcli.models.model import FittedModel
 from edcli.models.scores import decide
 from edcli.policy.limits import Claims
 from edcli.policy.scoring import TableScorer
-from edcli.text import level_key, nearest_spelling, quoted
+from edcli.text import level_key, mention, nearest_spelling, quoted
 
 
 class RivalModel:
@@ -28,13 +28,13 @@ class RivalModel:
         try:
             self.scorer = TableScorer(model, table, only_for(own_names, new_costs), has_budget)
         except EdcliError as error:
-            raise type(error)(f"--against {name}: {error}") from None
+            raise type(error)(f"{mention('--against', name)}: {error}") from None
         places = [judged.names.place_of(action) for action in own_names.actions]
         self.is_open = places == [None]
         if None in places and not self.is_open:
             raise UsageError(
-                f"--against {name}: it has the action {quoted(own_names.actions[places.index(None)])}, which the first "
-                "model has not, so that cannot be judged. Put the model with more actions first."
+                f"{mention('--against', name)}: it has the action {quoted(own_names.actions[places.index(None)])}, "
+                "which the first model has not, so that cannot be judged. Put the model with more actions first."
             )
         # For each of the judged actions that it can take, its own action that stands for it.
         self._own_action = {
@@ -90,8 +90,11 @@ class Rule:
 def _check_rule_name(name: str, names: ActionNames, log: Log) -> None:
     if level_key(name) == level_key(names.otherwise):
         raise UsageError(
-            f"--baseline {quoted(name)}: a rule says where to act, and that is the name of not acting. "
+            f"{mention('--baseline', quoted(name))}: a rule says where to act, and that is the name of not acting. "
             f"Turn it round, as in {quoted(names.actions[0] + ':not (...)')}."
         )
     if len(names.actions) > 1 and names.place_of(name) is None and (near := nearest_spelling(name, names.actions)):
-        log.warn(f"--baseline {quoted(name)} names no action, so it gets the best one. Did you mean {quoted(near)}?")
+        log.warn(
+            f"{mention('--baseline', quoted(name))} names no action, so it gets the best one. Did you mean "
+            f"{quoted(near)}?"
+        )

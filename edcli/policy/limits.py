@@ -18,7 +18,7 @@ from edcli.io.sources import Origin
 from edcli.io.table import Table
 from edcli.models.scores import Choice, decide, of_action
 from edcli.policy.budget import Candidates, Offers, as_far_as_fit, best_mix, within_budget
-from edcli.text import counted, literal_key, quoted
+from edcli.text import counted, literal_key, mention, quoted
 
 _ROWS_OR_SHARE = re.compile(r"[0-9]{1,18}|(?P<percent>[0-9]{0,3}\.?[0-9]{1,18})%")
 _MEANT_AS_NUMBER = re.compile(r"[-+$€£\s\d.,_%]*(\d[eE][-+]?\d+)?")
@@ -37,12 +37,13 @@ class Limits:
             match = _ROWS_OR_SHARE.fullmatch(self.top)
             if not match or float(match["percent"] or 0) > 100:
                 raise UsageError(
-                    f"--top {self.top}: give a number of rows, such as 500, or a share up to 100%, such as 10%. "
-                    "With --per, it may be a column."
+                    f"{mention('--top', self.top)}: give a number of rows, such as 500, or a share up to 100%, such "
+                    f"as 10%. With {mention('--per')}, it may be a column."
                 )
         if self.budget is not None and not self.budget_column and not 0 <= self.sum_of_money < math.inf:
             raise UsageError(
-                "--budget must be a finite number, 0 or more, such as 2500.50. With --per, it may be a column."
+                f"{mention('--budget')} must be a finite number, 0 or more, such as 2500.50. With {mention('--per')}, "
+                "it may be a column."
             )
 
     def __bool__(self) -> bool:
@@ -77,7 +78,7 @@ class Limits:
 
     def in_words(self) -> str:
         given = {"--top": self.top, "--budget": self.budget, "--per": self.per}
-        return " ".join(f"{flag} {text}" for flag, text in given.items() if text is not None)
+        return " ".join(f"{mention(flag, text)}" for flag, text in given.items() if text is not None)
 
 
 # Holding decisions to limits, once every row is known.
@@ -220,7 +221,7 @@ class LimitReader:
             if len(differing := np.flatnonzero(values != known[rows.part])):
                 row = differing[0]
                 raise DataError(
-                    f"{rows.origin.at(rows.lines[row])}: {flag} column {quoted(self._columns[flag])} is "
+                    f"{rows.origin.at(rows.lines[row])}: {mention(flag)} column {quoted(self._columns[flag])} is "
                     f"{values[row]:.15g}, but was {known[rows.part[row]]:.15g} on an earlier row with the same "
                     f"{quoted(self._per or '')}. It must be constant within each."
                 )
@@ -245,13 +246,14 @@ class LimitReader:
             return
         if blank_rows := int(np.count_nonzero(part == self._part_reader.number_of_blank)):
             log.warn(
-                f"--per {quoted(self._per)}: it is blank on {counted(blank_rows, 'row')}. They count as one more value."
+                f"{mention('--per', quoted(self._per))}: it is blank on {counted(blank_rows, 'row')}. They count as "
+                "one more value."
             )
         parts = int(np.count_nonzero(np.bincount(part)))
         if len(part) >= _LEAST_ROWS and parts > _MOST_PARTS_PER_ROW * len(part):
             log.warn(
-                f"--per {quoted(self._per)}: it has {parts:,} values in {len(part):,} rows, so nearly every row is on "
-                "its own. Use a coarser column, such as a date without its time."
+                f"{mention('--per', quoted(self._per))}: it has {parts:,} values in {len(part):,} rows, so nearly "
+                "every row is on its own. Use a coarser column, such as a date without its time."
             )
 
 
@@ -261,7 +263,9 @@ def _read_limit(cells: Cells, flag: str, column: str) -> Array:
     wanted = "a sum" if flag == "--budget" else "a whole number"
     cells.fault(
         ~is_allowed,
-        lambda row: f"{flag} column {quoted(column)} holds {cells.quoted_cell(column, row)}, not {wanted} of 0 or more",
+        lambda row: (
+            f"{mention(flag)} column {quoted(column)} holds {cells.quoted_cell(column, row)}, not {wanted} of 0 or more"
+        ),
         spares_left_out=True,
     )
     return values

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from edcli.arrays import Array, by_action
 from edcli.batches import Batch, Finding, First, findings_of
-from edcli.costs.bind import NamedCosts, TypedCosts, check_names, texts_for
+from edcli.costs.bind import NamedCosts, check_names, texts_for
 from edcli.costs.overrides import restated
 from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceBalanceWatch, PriceReader
 from edcli.costs.spec import Prices, no_prices
@@ -31,8 +31,8 @@ from edcli.models.scores import (
     expected_spend,
     of_action,
 )
-from edcli.policy.limits import Claims, Limits
-from edcli.text import LEVEL_RULES, LevelRule
+from edcli.policy.limits import Claims
+from edcli.text import LEVEL_RULES, LevelRule, mention
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +106,8 @@ class Valuer:
     def _check_can_follow(self, flag: str, log: Log) -> None:
         if self._needs_chance and not self._knows_chance:
             raise UsageError(
-                f"{flag}: this model cannot tell how often that cost is paid. "
-                "Fit it again with the new costs, or with --method two-stage."
+                f"{mention(flag)}: this model cannot tell how often that cost is paid. Fit it again with the new "
+                f"costs, or with {mention('--method', 'two-stage')}."
             )
         if self._action.loss:
             what = "gamma" if self.costs.gamma else "costs"
@@ -123,20 +123,24 @@ class Valuer:
 
     def _why_no_spend(self) -> str | None:
         if not self._has_prices_of_acting:
-            return "this model's costs put no price on acting, so there is no spend. Use --top"
+            return f"this model's costs put no price on acting, so there is no spend. Use {mention('--top')}"
         if not self.costs.knows_spend:
-            return "this model's cost of acting is only known afterwards, so there is no spend. Use --top"
+            return f"this model's cost of acting is only known afterwards, so there is no spend. Use {mention('--top')}"
         if self.costs.spend_depends_on_event and not self._knows_chance:
-            return "this model cannot tell what acting will cost. Fit with --method two-stage, or use --top"
+            return (
+                f"this model cannot tell what acting will cost. Fit with {mention('--method', 'two-stage')}, or use "
+                f"{mention('--top')}"
+            )
         return None
 
     def _check_can_budget(self, log: Log) -> None:
         if why_not := self._why_no_spend():
-            raise UsageError(f"--budget: {why_not}.")
+            raise UsageError(f"{mention('--budget')}: {why_not}.")
         if self._has_rough_spend:
             log.warn(
-                "--budget: a regression's gain is a poor guide to the chance that sets the spend, so the true spend "
-                "can be several times the budget. Fit with --method two-stage, or use --top."
+                f"{mention('--budget')}: a regression's gain is a poor guide to the chance that sets the spend, so "
+                f"the true spend can be several times the budget. Fit with {mention('--method', 'two-stage')}, or use "
+                f"{mention('--top')}."
             )
 
     def read(self, cells: Cells, fitted_prices: Prices) -> Prices | None:
@@ -172,8 +176,9 @@ class Valuer:
         self._levels.report(log)
         if self._has_income.value:
             log.warn(
-                "--budget: a cost of acting is below 0, so income is set against the spend, and more may be paid out "
-                "than the budget. Fit with the income in --value and the price in --gamma."
+                f"{mention('--budget')}: a cost of acting is below 0, so income is set against the spend, and more "
+                f"may be paid out than the budget. Fit with the income in {mention('--value')} and the price in "
+                f"{mention('--gamma')}."
             )
 
 
@@ -242,14 +247,6 @@ def _price_reader(action: FittedAction, table: Table, level_rule: LevelRule, mus
 
 
 # From a table's cells to a model's scores, for every command that decides.
-
-
-@dataclass(frozen=True)
-class DecisionFlags:
-    """How to decide otherwise than the model was fitted to."""
-
-    limits: Limits = field(default_factory=Limits)
-    new_costs: TypedCosts = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from edcli.errors import UsageError
-from edcli.io.files import DataFiles
-from edcli.models.file import ModelSource
-from edcli.options import LossName, MissingOutcome
+from edcli.options import BoundOptions
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.theory import (
-    Assumptions,
     Bound,
     Profile,
     Shape,
@@ -21,41 +17,6 @@ class Unlock(NamedTuple):
     flags: str
     bounds: str
     meaning: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class BoundRequest:
-    loss: LossName | None = None
-    loss_pos: str | None = None
-    loss_neg: str | None = None
-    surrogate_regret: float | None = None
-    target_regret: float | None = None
-    assumptions: Assumptions = field(default_factory=Assumptions)
-    model: ModelSource | None = None
-    data: DataFiles | None = None
-    missing_outcome: MissingOutcome | None = None
-    threads: int | None = None
-
-    def __post_init__(self) -> None:
-        for flag, number in (("--surrogate-regret", self.surrogate_regret), ("--target-regret", self.target_regret)):
-            if number is not None and not 0 <= number < math.inf:
-                raise UsageError(f"{flag} must be a finite number, 0 or more.")
-        if self.surrogate_regret is not None and self.target_regret is not None:
-            raise UsageError("--surrogate-regret and --target-regret ask opposite questions. Use one.")
-        if (self.loss_pos is None) != (self.loss_neg is None):
-            raise UsageError("--loss-pos and --loss-neg go together: one for each sign of the gain.")
-        if self.loss and self.loss_pos is not None:
-            raise UsageError("Use --loss, or --loss-pos with --loss-neg, but not both.")
-        if self.data and not self.model:
-            raise UsageError("--data needs --model, which holds the costs.")
-
-    @property
-    def is_empty(self) -> bool:
-        return self == BoundRequest(threads=self.threads)
-
-    @property
-    def asks_a_question(self) -> bool:
-        return self.surrogate_regret is not None or self.target_regret is not None
 
 
 @dataclass(frozen=True)
@@ -77,7 +38,7 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class BoundResult:
-    request: BoundRequest
+    options: BoundOptions
     profile: Profile | None  # None for a model with no surrogate loss.
     inputs: list[BoundInput]
     remarks: list[str]
@@ -105,7 +66,7 @@ def bound_sections(result: BoundResult) -> list[Section]:
         sections.append(_inputs_section(result.inputs))
     sections += [_assumption_section(answer.bound) for answer in result.answers]
     if result.answers:
-        sections.append(_answers_section(result) if result.request.asks_a_question else _overview_section(result))
+        sections.append(_answers_section(result) if result.options.asks_a_question else _overview_section(result))
     if result.unlocks:
         hints = [Paragraph(f"{hint.flags}: {hint.meaning}. Unlocks {hint.bounds}.") for hint in result.unlocks]
         sections.append(Section("What an assumption would unlock", hints))
@@ -206,12 +167,12 @@ def _overview_section(result: BoundResult) -> Section:
 
 
 def _answers_section(result: BoundResult) -> Section:
-    request = result.request
-    if request.target_regret is None:
-        title, heading = f"If the surrogate regret is at most {request.surrogate_regret:g} per row", "regret is at most"
+    options = result.options
+    if options.target_regret is None:
+        title, heading = f"If the surrogate regret is at most {options.surrogate_regret:g} per row", "regret is at most"
         values = [answer.regret for answer in result.answers]
     else:
-        title, heading = f"For a regret of at most {request.target_regret:g} per row", "surrogate regret may be"
+        title, heading = f"For a regret of at most {options.target_regret:g} per row", "surrogate regret may be"
         values = [answer.surrogate_regret for answer in result.answers]
     rows: list[list[str]] = []
     best_row = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from edcli.evaluation.curves import ProfitCurve
+from edcli.text import spell_mentions
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,14 @@ class Section:
 
 
 def json_text(document: dict[str, Any], warnings: list[str]) -> str:
-    return json.dumps(_null_for_infinite(document | {"warnings": warnings}), indent=2)
+    return json.dumps(_plain_json(document | {"warnings": warnings}), indent=2)
 
 
-def _null_for_infinite(value: Any) -> Any:
+def _plain_json(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _null_for_infinite(item) for key, item in value.items()}
+        return {key: _plain_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_null_for_infinite, value))
+        return list(map(_plain_json, value))
+    if isinstance(value, str):
+        return spell_mentions(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

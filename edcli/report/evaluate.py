@@ -30,7 +30,7 @@ from edcli.report.policies import (
     unweighted_rows_remark,
     verdict_section,
 )
-from edcli.text import counted, figure, interval_text
+from edcli.text import counted, figure, interval_text, mention
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ def _truth_section(truth: Truth, model: FittedModel) -> Section:
     if truth.bounds:
         legend += " The surrogate regret is the same for the loss, and each bound follows from it."
     elif model.treatment or len(model.actions) > 1:
-        legend += " The errors are summed over the actions. `edcli bound --model` says which bounds hold."
+        legend += f" The errors are summed over the actions. `edcli bound {mention('--model')}` says which bounds hold."
     elif model.loss:
         legend += " The paper's bounds need true_gain and true_stake, the model's own costs, and no limits."
     else:

@@ -25,7 +25,7 @@ from edcli.report.model import (
 )
 from edcli.report.policies import percent_text
 from edcli.report.scorecard import card_json, card_sections
-from edcli.text import figure, joined, quoted
+from edcli.text import figure, joined, mention, quoted
 
 
 def column_effect_sections(explanation: Explanation) -> list[Section]:
@@ -68,7 +68,7 @@ def _title(feature: Feature, model: FittedModel) -> str:
     if feature.date_part:
         return f"{feature.name}: its {feature.date_part}"
     flag = model.settings.monotone.flags.get(feature.name)
-    return f"{feature.name} ({flag})" if flag else feature.name
+    return f"{feature.name} ({mention(flag)})" if flag else feature.name
 
 
 def _headings(model: FittedModel) -> list[Heading]:

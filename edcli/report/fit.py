@@ -27,7 +27,7 @@ from edcli.report.policies import (
     policy_sections,
     verdict_section,
 )
-from edcli.text import counted, figure, interval_text
+from edcli.text import counted, figure, interval_text, mention
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class FitResult:
 
 
 UNVALIDATED = Verdict(
-    "Nothing was validated, so what the model earns is unknown. Run `edcli evaluate` on other rows.", is_good=False
+    "Nothing was validated, so what the model earns is unknown. Run "
+    f"{mention('`edcli evaluate`', in_python='`model.evaluate`')} on other rows.",
+    is_good=False,
 )
 _LISTED_FEATURES = 12
 _KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
@@ -48,7 +50,7 @@ _KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
 def fit_sections(result: FitResult, saved_as: str | None) -> list[Section]:
     summary = [*method_paragraphs(result.model), *map(Paragraph, _feature_lists(result))]
     if result.model.card:
-        summary.append(Paragraph("`edcli explain` prints the card."))
+        summary.append(Paragraph(f"{mention('`edcli explain`', in_python='`model.explain`')} prints the card."))
     of_model = [
         Section("Model", summary),
         left_out_section(result.model),

@@ -14,10 +14,9 @@ from markupsafe import Markup, escape
 
 from edcli.arrays import Array
 from edcli.costs.spec import costs_in_words
-from edcli.errors import Log
 from edcli.evaluation.assessment import Assessment, Verdict
 from edcli.evaluation.curves import GammaCurve, ProfitCurve, Ranking
-from edcli.evaluation.explanation import ExplainRequest, explain
+from edcli.evaluation.explanation import explain_model
 from edcli.evaluation.profit import RegretTable
 from edcli.evaluation.totals import ScenarioFigures
 from edcli.models.file import ModelFile
@@ -38,7 +37,7 @@ from edcli.report.model import file_lines, left_out_section, method_paragraphs, 
 from edcli.report.policies import decile_section
 from edcli.report.scorecard import card_sections
 from edcli.report.terminal import text_chart
-from edcli.text import printable
+from edcli.text import mention, printable
 from edcli.version import __version__
 
 
@@ -190,7 +189,7 @@ def _gamma_plot(curve: GammaCurve) -> Plot:
     axes.axhline(0, color=_GREY, linestyle=":", linewidth=1)
     return Plot(
         "Profit as the cost of acting varies",
-        "The same model, deciding at each price as predict --gamma would.",
+        f"The same model, deciding at each price as predict {mention('--gamma')} would.",
         _data_url(axes),
     )
 
@@ -264,7 +263,7 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, f
 
 
 def _page(model: FittedModel, content: _Content, warnings: list[str], command: str, is_restated: bool = False) -> bytes:
-    explanation = explain(ExplainRequest(model), Log())
+    explanation = explain_model(model)
     return (
         template("page.html")
         .render(

@@ -10,7 +10,7 @@ from edcli.evaluation.assessment import Assessment, MeanPerRow, Verdict
 from edcli.evaluation.profit import RANDOM, Policy, RegretTable
 from edcli.evaluation.totals import ScenarioFigures
 from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.text import figure, interval_text, quoted
+from edcli.text import figure, interval_text, mention, quoted
 
 
 def percent_text(share: float | None, decimals: int = 2) -> str:
@@ -199,7 +199,7 @@ def verdict_section(verdict: Verdict) -> Section:
 
 _DESIGN_WORDS: dict[Design, str] = {
     "randomised": "The features do not predict who got which action, as in a randomised test.",
-    "stated": "The chance of each action varies from row to row, and --propensity is taken on trust.",
+    "stated": f"The chance of each action varies from row to row, and {mention('--propensity')} is taken on trust.",
     "observational": "This was no randomised test. The figures assume that nothing unrecorded drove the choice.",
 }
 

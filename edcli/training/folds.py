@@ -13,6 +13,7 @@ from edcli.batches import Batch
 from edcli.data.examples import Examples, ModelInput, take_for_each
 from edcli.errors import DataError
 from edcli.models.scorers import Scorer
+from edcli.text import mention
 
 # Going forward in time, some rows are not scored: the earliest have nothing before them to train on.
 NEVER_HELD_OUT = -1
@@ -145,7 +146,7 @@ def _by_group(group: Array, count: int, seed: int) -> Folds:
 
     groups = np.unique(group)
     if len(groups) < 2:
-        raise DataError("--group: the column has only one value, so no group can be held out.")
+        raise DataError(f"{mention('--group')}: the column has only one value, so no group can be held out.")
     count = min(count, len(groups))
     renumbered = np.random.default_rng(seed).permutation(groups[-1] + 1)[group]
     of_row = np.empty(len(group), np.int16)
@@ -165,8 +166,8 @@ def _forward_in_time(time: Array, count: int, seed: int, group: Array | None) ->
     ]
     if not scored_periods:
         raise DataError(
-            "--time with --group: no group has rows that are later than another group's, so none can be held out. "
-            "Use only one of the two."
+            f"{mention('--time')} with {mention('--group')}: no group has rows that are later than another group's, "
+            "so none can be held out. Use only one of the two."
         )
     fold_of_period = np.full(period.max() + 1, NEVER_HELD_OUT, np.int16)
     fold_of_period[scored_periods] = np.arange(len(scored_periods))
@@ -183,7 +184,7 @@ def _periods(time: Array, count: int) -> Array:
     if not len(period_ends):  # Most rows share the last time, so they make the one fold.
         period_ends = np.unique(time)[-2:-1]
     if not len(period_ends):
-        raise DataError("--time: all rows fall at one time, so there is no later period to validate on.")
+        raise DataError(f"{mention('--time')}: all rows fall at one time, so there is no later period to validate on.")
     return np.asarray(period_ends.searchsorted(time).astype(np.int16))
 
 

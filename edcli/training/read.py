@@ -11,7 +11,7 @@ import numpy as np
 
 from edcli.arrays import Array, fixed_sample, take_rows
 from edcli.batches import Batch, Finding, Total, concatenate
-from edcli.costs.bind import CostFlags, NamedCosts, bind_costs, read_named_costs, warn_of_likely_slips
+from edcli.costs.bind import NamedCosts, bind_costs, read_named_costs, typed_costs, warn_of_likely_slips
 from edcli.costs.prices import FixedPriceFinder, PriceColumnReader, PriceReader
 from edcli.costs.spec import FixedPrices, Menu, Prices, costs_in_words
 from edcli.data.columns import (
@@ -49,8 +49,8 @@ from edcli.io.scan import Onlooker, Scan, gather_evidence, settle
 from edcli.io.sources import Origin
 from edcli.io.table import Table, habits_of
 from edcli.models.base import FarTask, Task
-from edcli.options import DateOrder
-from edcli.text import level_key, quoted
+from edcli.options import DateOrder, FitOptions
+from edcli.text import level_key, mention, quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +154,10 @@ class TrainingReader:
 
     def read(self, cells: Cells) -> _ReadRows:
         recorded = self.outcomes.read(cells)
-        prices = [each.read(cells, ". If it is only known afterwards, name it in --ignore") for each in self._prices]
+        prices = [
+            each.read(cells, f". If it is only known afterwards, name it in {mention('--ignore')}")
+            for each in self._prices
+        ]
         group, time = (reader.read(cells) if reader else None for reader in (self._groups, self._times))
         matrix = self.features.read(cells)
         return _ReadRows(
@@ -305,8 +308,7 @@ def _examples_among(places: list[int], action: int, event: Event, held: HeldRows
 
 def read_training_set(
     data: Data,
-    cost_flags: CostFlags,
-    column_flags: ColumnFlags,
+    options: FitOptions,
     log: Log,
     outcomes: OutcomesSource | None,
     keeper: RowKeeper,
@@ -314,9 +316,9 @@ def read_training_set(
     """Most tables are read once. Where the first rows mislead, or a row is bad, one more pass gathers the evidence."""
     with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
         with data.open_table(log) as table:
-            flags = column_flags.found_in(table, late)
-            named = read_named_costs(cost_flags.typed, names_with_outcomes(table, late))
-            menu = bind_costs(cost_flags, named, table, flags.ignore, late, log)
+            flags = ColumnFlags.found_in(table, late, options)
+            named = read_named_costs(typed_costs(options), names_with_outcomes(table, late))
+            menu = bind_costs(options, named, table, flags.ignore, late, log)
             chooser = ColumnChooser(table, menu, flags)
             new_reader = partial(TrainingReader, menu=menu, flags=flags, late=late, is_for_parts=keeper.reads_in_parts)
             if done := _read_as_first_rows_suggest(table, chooser, new_reader, keeper):
@@ -441,11 +443,11 @@ def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[Igno
     listed = list((useless | left_out).items())[:_LISTED_COLUMNS]
     reasons = ", ".join(f"{quoted(name)} is {reason}" for name, reason in listed)
     if len(table.names) == 1:
-        hint = "Check --separator."
+        hint = f"Check {mention('--separator')}."
     elif useless.keys() - left_out.keys():
-        hint = "Name a column that varies in --features."
+        hint = f"Name a column that varies in {mention('--features')}."
     else:
-        hint = "--features brings a column back."
+        hint = f"{mention('--features')} brings a column back."
     return DataError(f"{table.name}: there is no usable feature: {reasons}. {hint}")
 
 

@@ -18,7 +18,7 @@ from edcli.models.linear import UNVALIDATED_PENALTY
 from edcli.models.registry import LEARNERS, create_learner, open_learners, open_methods
 from edcli.models.scorers import Scorer, Surrogate
 from edcli.options import LossName, MethodName
-from edcli.text import counted, quoted
+from edcli.text import counted, mention, quoted
 from edcli.training.candidates import Candidate, FittedRecipe, Material, SharedWork, Validator, fit_recipe, suited
 from edcli.training.folds import FoldRules, Folds, make_folds, make_folds_anyhow
 from edcli.training.methods import calibrated, learns_both_amounts
@@ -213,7 +213,7 @@ def can_compete(kind: type[Learner], settings: Settings, store: FeatureStore, lo
     try:
         create_learner(kind.name, settings)
     except DataError as error:
-        log.warn(f"{error} Going on without {kind.words}.")
+        log.warn(f"{error.message} Going on without {kind.words}.")
         return False
     return True
 
@@ -229,7 +229,7 @@ def unvalidated_choice(recipes: list[Recipe], settings: Settings, log: Log) -> l
     if len(recipes) > 1:
         log.note(f"With no validation to choose by, fit uses {' and '.join(recipe.name for recipe in chosen)}.")
     if settings.penalty is None and any(LEARNERS[recipe.learner].is_linear_in_encoding for recipe in chosen):
-        log.note(f"With no validation, lambda is {UNVALIDATED_PENALTY:g}. --lambda sets it.")
+        log.note(f"With no validation, lambda is {UNVALIDATED_PENALTY:g}. {mention('--lambda')} sets it.")
     return chosen
 
 
@@ -241,11 +241,11 @@ def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ig
     categories = {feature.name for feature in features if not feature.is_ordered}
     for name, flag in monotone.flags.items():
         if name in left_out:
-            raise UsageError(f"{flag} {quoted(name)}: it is {left_out[name]}, so it is no feature.")
+            raise UsageError(f"{mention(flag, quoted(name))}: it is {left_out[name]}, so it is no feature.")
         if name in categories:
             raise UsageError(
-                f"{flag} {quoted(name)}: it is read as categories, which have no order. "
-                "It has to hold numbers, and not be marked as categorical."
+                f"{mention(flag, quoted(name))}: it is read as categories, which have no order. It has to hold "
+                "numbers, and not be marked as categorical."
             )
 
 
@@ -272,7 +272,7 @@ def _objections(monotone: Monotone, menu: Menu, has_one_event: bool) -> dict[str
     """Why each method that could not be monotone could not."""
     objections = {}
     if menu.treatment:
-        objections["two-stage"] = "under --treatment, the two-stage method has no one probability to hold"
+        objections["two-stage"] = f"under {mention('--treatment')}, the two-stage method has no one probability to hold"
     elif not has_one_event:
         objections["two-stage"] = "the actions have different probabilities, and a row shows that of its best"
     if len(menu) > 1:
@@ -286,6 +286,6 @@ def _objections(monotone: Monotone, menu: Menu, has_one_event: bool) -> dict[str
 
 def _refusal(settings: Settings, objection: str, objections: dict[str, str]) -> str:
     able = [method for method in ("two-stage", "regression") if method not in objections]
-    instead = " in place of --loss" if settings.loss else ""
-    advice = f"Use --method {able[0]}{instead}." if able else "Leave the columns of the costs free."
-    return f"{next(iter(settings.monotone.flags.values()))} cannot hold: {objection}. {advice}"
+    instead = f" in place of {mention('--loss')}" if settings.loss else ""
+    advice = f"Use {mention('--method', able[0])}{instead}." if able else "Leave the columns of the costs free."
+    return f"{mention(next(iter(settings.monotone.flags.values())))} cannot hold: {objection}. {advice}"

@@ -12,7 +12,7 @@ from edcli.errors import DataError
 from edcli.io.csv.records import MAX_RECORD_BYTES
 from edcli.io.dialect import Dialect
 from edcli.io.footers import commonest
-from edcli.text import column_names, level_key, loose_name
+from edcli.text import column_names, level_key, loose_name, mention
 
 _NUMBER_OR_DATE = re.compile(r"[^\w]{0,3}\d[\d\s.,:/'eET+\-]*[^\w]{0,3}")
 
@@ -164,11 +164,14 @@ def find_layout(text: str, name: str, dialect: Dialect) -> Layout:
             separator = hint["mark"]
     separator, is_aligned, rows = likeliest_cutting(lines, start, separator, dialect.habits.separator)
     if not rows:
-        raise DataError(f"{name}: there is no header and no rows{' after --skip-rows' if dialect.skip_rows else ''}.")
+        where = f" after {mention('--skip-rows')}" if dialect.skip_rows else ""
+        raise DataError(f"{name}: there is no header and no rows{where}.")
     has_header = not dialect.no_header and (not dialect.habits.unnamed_columns or _has_numbered_names(rows))
     titles = _header_place(rows, name) if has_header and dialect.skip_rows is None else 0
     if "\0" in "".join(rows[titles].cells):
-        raise DataError(f"{name}: it is not a text table. If it is UTF-16 with no BOM, use --encoding utf-16-le.")
+        raise DataError(
+            f"{name}: it is not a text table. If it is UTF-16 with no BOM, use {mention('--encoding', 'utf-16-le')}."
+        )
     if has_header:
         columns, width = _columns_and_width(rows[titles], rows[titles + 1 :])
         header, header_line = rows[titles].cells[:columns], rows[titles].line
@@ -280,8 +283,8 @@ def _header_place(rows: list[Row], name: str) -> int:
         return first_data
     line = rows[first_data].line
     raise DataError(
-        f"{name}, line {line}: this looks like data, and no header row is above it. "
-        f"Use --no-header if there is none, or --skip-rows {line - 1} if this is the header."
+        f"{name}, line {line}: this looks like data, and no header row is above it. Use {mention('--no-header')} if "
+        f"there is none, or {mention('--skip-rows', line - 1)} if this is the header."
     )
 
 

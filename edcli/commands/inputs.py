@@ -1,0 +1,97 @@
+"""From a command's options to its input: the data, and the backend that reads it here or on a cluster."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+from edcli.caller import Caller
+from edcli.errors import UsageError
+from edcli.io.dialect import Dialect, mark_named
+from edcli.io.files import Data, DataFiles
+from edcli.io.join import OutcomesSource
+from edcli.io.paths import is_pipe
+from edcli.io.scan import BlockWork, Done, Scan, done_blocks
+from edcli.io.table import Table
+from edcli.models.file import ModelFile
+from edcli.options import DialectOptions, ReaderOptions, Source
+from edcli.text import mention
+
+if TYPE_CHECKING:
+    from edcli.training.read import RowKeeper
+
+
+def main_data(source: Source, options: ReaderOptions) -> Data:
+    """Join the paths or the frame that a command works on with the options on how to read them."""
+    stated = options.values_of(DialectOptions)
+    marks: dict[str, Any] = {name: mark_named(stated[name]) for name in ("separator", "decimal")}
+    return replace(_as_data(source), dialect=Dialect(**stated | marks), rejects=options.rejects)
+
+
+def other_data(source: Source, main: Data, has_same_columns: bool = False) -> Data | None:
+    """Do the same for another table of the run, if one was given."""
+    if source is None:
+        return None
+    return replace(_as_data(source), dialect=main.dialect.of_companion(has_same_columns))
+
+
+def _as_data(source: Source) -> Data:
+    return source if isinstance(source, Data) else DataFiles((source,) if isinstance(source, str) else tuple(source))
+
+
+def paths_of(*sources: Data | OutcomesSource | ModelFile | str | None) -> list[str]:
+    """List the paths that a run reads, which none of its outputs may overwrite."""
+    paths: list[str | None] = []
+    for source in sources:
+        if isinstance(source, OutcomesSource):
+            paths += paths_of(source.data)
+        elif isinstance(source, Data):
+            paths += source.paths if isinstance(source, DataFiles) else ()
+        else:
+            paths.append(source.path if isinstance(source, ModelFile) else source)
+    return [path for path in paths if path is not None]
+
+
+def prepare_to_score(data: Data, cluster: str | None, caller: Caller) -> None:
+    if cluster is not None:
+        caller.prepare_dask()
+    elif isinstance(data, DataFiles):
+        caller.prepare_numba(data.seconds_saved_by_compiling)
+
+
+class Workplace(Protocol):
+    def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
+        """In order. After the last, the work's findings and the rejects are those of the whole table."""
+
+    def rereadable(self, data: Data) -> AbstractContextManager[Data]:
+        """As `Data.rereadable`."""
+
+    def row_keeper(self) -> "RowKeeper": ...
+
+
+class _ThisProcess:
+    def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
+        return done_blocks(work, scan)
+
+    def rereadable(self, data: Data) -> AbstractContextManager[Data]:
+        return data.rereadable()
+
+    def row_keeper(self) -> "RowKeeper":
+        from edcli.training.read import LocalKeeper  # Scoring should not wait for what it loads.
+
+        return LocalKeeper()
+
+
+@contextmanager
+def open_workplace(address: str | None, data: Data) -> Iterator[Workplace]:
+    if address is None:
+        yield _ThisProcess()
+        return
+    from edcli.cluster.client import connect
+
+    if not isinstance(data, DataFiles) or any(is_pipe(file.path) for file in data.files):
+        raise UsageError(f"{mention('--cluster')} needs files that the workers can open, and not a pipe or a frame.")
+    with connect(address) as cluster:
+        from edcli.cluster.backend import ClusterWorkplace  # It needs what comes with Dask.
+
+        yield ClusterWorkplace(cluster, data)
