@@ -82,7 +82,9 @@ def _coverage_of(name, seeds):
                 EvaluateOptions(model=ModelFile("model", b"", model), data=data, truth=True, threads=1), Caller()
             )
         low, high = evaluation.assessment.table["model"].profit_interval
-        columns = [f"true_gain_{action}" for action in model.menu.names.actions] if len(gamma) > 1 else ["true_gain"]
+        columns = (
+            [f"true_gain_{action}" for action in model.action_set.names.actions] if len(gamma) > 1 else ["true_gain"]
+        )
         effects = zip(evaluation.assessment.effects, rows.select(columns).mean().row(0), strict=True)
         gains_held = [effect.gain.interval[0] <= truth <= effect.gain.interval[1] for effect, truth in effects]
         results.append((low <= evaluation.truth.profit <= high, np.mean(gains_held)))

@@ -164,7 +164,7 @@ class BatchStore(Generic[T]):
 # What a reader keeps from block to block, in a form that lets parts of a table be read apart and then merged.
 
 
-class Finding(Protocol):
+class Accumulator(Protocol):
     def merge(self, later: Self) -> None:
         """Take in what a copy found in the rows that follow those seen so far."""
 
@@ -191,14 +191,14 @@ class First(Generic[T]):
 
 
 @dataclass(eq=False)
-class Premise(Generic[T]):
+class ParserState(Generic[T]):
     """It changes how later rows are read. So a part that was read under another one has to be read again."""
 
     value: T
     # Otherwise a part that finds out the same by itself need not have been told.
     must_be_told: bool = False
 
-    def merge(self, later: Premise[T]) -> None:
+    def merge(self, later: ParserState[T]) -> None:
         self.value = later.value
 
 
@@ -222,9 +222,9 @@ class Numbering:
         self.of_merged = list(map(self.number, later.by_key))
 
 
-class HasFindings(Protocol):
-    findings: list[Finding]
+class HasAccumulators(Protocol):
+    accumulators: list[Accumulator]
 
 
-def findings_of(readers: Iterable[HasFindings | None]) -> list[Finding]:
-    return [finding for reader in readers if reader for finding in reader.findings]
+def accumulators_of(readers: Iterable[HasAccumulators | None]) -> list[Accumulator]:
+    return [accumulator for reader in readers if reader for accumulator in reader.accumulators]

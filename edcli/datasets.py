@@ -36,7 +36,7 @@ def draw_category(random: Generator, rows: int, levels: dict[str | None, Level])
     return pl.Series(list(levels), dtype=pl.String).gather(drawn), effects[drawn]
 
 
-def with_gaps(random: Generator, values: Array, share: float) -> Array:
+def with_missing(random: Generator, values: Array, share: float) -> Array:
     return np.where(random.random(len(values)) < share, np.nan, values)
 
 
@@ -73,8 +73,8 @@ _MULTIPLE_SHARES = np.array([0.17, 0.54, 0.13, 0.1, 0.035, 0.02, 0.005])
 
 def draw_donors(random: Generator, ids: Array, gamma: float) -> Draw:
     rows = len(ids)
-    age = with_gaps(random, random.normal(58, 15, rows).clip(19, 95).round(), 0.12)
-    income = with_gaps(random, random.lognormal(10.9, 0.5, rows).round(-2), 0.2)
+    age = with_missing(random, random.normal(58, 15, rows).clip(19, 95).round(), 0.12)
+    income = with_missing(random, random.lognormal(10.9, 0.5, rows).round(-2), 0.2)
     loyalty = random.normal(size=rows)
     gifts = 1 + random.poisson(np.exp(0.6 + 0.6 * loyalty))
     days_since_gift = np.exp(random.normal(6.2 - 0.35 * loyalty, 0.6)).clip(30, 2_500).astype(int)
@@ -141,7 +141,7 @@ def draw_loans(random: Generator, ids: Array, gamma: float) -> Draw:
     age = random.normal(43, 12, rows).clip(19, 80).round()
     income = random.lognormal(10.6 - 0.1 * strain, 0.5).round(-2)
     credit_line = (income * random.uniform(0.05, 0.3, rows)).round(-2).clip(500, 30_000)
-    income = with_gaps(random, income, 0.08)
+    income = with_missing(random, income, 0.08)
     utilisation = logistic(-0.6 + 0.9 * strain + random.normal(0, 0.8, rows)).round(2)
     late_payments = random.poisson(np.exp(-1.3 + 0.8 * strain))
     employment, employment_effect = draw_category(random, rows, _EMPLOYMENTS)

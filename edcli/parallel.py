@@ -1,5 +1,6 @@
 """Spreading work over threads. Results always come back in order, so no figure depends on the thread count."""
 
+import importlib
 import math
 import os
 import threading
@@ -9,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -88,6 +90,13 @@ def ahead(
         yield running.popleft().result()
 
 
+@cache
+def load_scipy() -> None:
+    """Load SciPy's linear algebra, which only training needs, and hold its own BLAS to one thread too."""
+    importlib.import_module("scipy.linalg")
+    _serial_blas.cover_new_libraries()
+
+
 class _SerialBlas:
     """Holds the BLAS libraries that are loaded to one thread, since more would add up in a varying order.
 
@@ -101,18 +110,23 @@ class _SerialBlas:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        from threadpoolctl import threadpool_limits
-
         with self._lock:
-            self._limits.enter_context(threadpool_limits(1, "blas"))
             self._runs += 1
         try:
+            self.cover_new_libraries()
             yield
         finally:
             with self._lock:
                 self._runs -= 1
                 if not self._runs:
                     self._limits.close()
+
+    def cover_new_libraries(self) -> None:
+        from threadpoolctl import threadpool_limits
+
+        with self._lock:
+            if self._runs:
+                self._limits.enter_context(threadpool_limits(1, "blas"))
 
 
 _serial_blas = _SerialBlas()

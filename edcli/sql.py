@@ -116,8 +116,8 @@ def whole(value: SupportsInt) -> Sql:
 def text(value: str) -> Sql:
     runs = _SPECIAL_CHARACTER.split(value.replace("\0", ""))  # PostgreSQL's text has none.
     parts = [
-        Sql(exp.Chr(expressions=[whole(ord(run)).tree]) if place % 2 else exp.Literal.string(run))
-        for place, run in enumerate(runs)
+        Sql(exp.Chr(expressions=[whole(ord(run)).tree]) if index % 2 else exp.Literal.string(run))
+        for index, run in enumerate(runs)
         if run or len(runs) == 1
     ]
     return balanced(Sql.followed_by, parts)
@@ -431,7 +431,7 @@ class Query:
             return f"{_select([engine.whole_row.unpacked, *added])}\nFROM (\n{steps}\n) AS {_RESULT}\n"
         # With no way to carry a row along, and no lateral join, the steps run for each row within a function of JSON.
         steps = self._steps(results, f"JSON_ARRAY(JSON_ARRAY({', '.join(results)}))", "")
-        added = [f"JSON_EXTRACT({_RESULT}.value, '$[{place}]') AS {name}" for place, name in enumerate(names)]
+        added = [f"JSON_EXTRACT({_RESULT}.value, '$[{index}]') AS {name}" for index, name in enumerate(names)]
         return f"{_select([f'{SOURCE}.*', *added])}\nFROM {source}, JSON_EACH((\n{steps}\n)) AS {_RESULT}\n"
 
     def _steps(self, results: list[str], selected: str, first_from: str) -> str:

@@ -94,7 +94,7 @@ def folded(text: str) -> str:
 
 
 def column_names(header: Iterable[str]) -> list[str]:
-    return [cell.strip() or f"column_{place}" for place, cell in enumerate(header, 1)]
+    return [cell.strip() or f"column_{index}" for index, cell in enumerate(header, 1)]
 
 
 def loose_name(name: str) -> str:
@@ -140,10 +140,10 @@ def commonest_spelling(rows_by_spelling: Mapping[str, int]) -> str:
     return max(sorted(rows_by_spelling), key=rows_by_spelling.__getitem__)
 
 
-def nearest_spelling(name: str, others: Iterable[str], least_likeness: float = _LIKELY_SLIP) -> str | None:
+def nearest_spelling(name: str, others: Iterable[str], least_similarity: float = _LIKELY_SLIP) -> str | None:
     """One of the others, if the name is likely to be a slip for it."""
     spellings = {folded(other): other for other in others}
-    close = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=least_likeness)
+    close = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=least_similarity)
     return spellings[close[0]] if close else None
 
 

@@ -136,12 +136,12 @@ def _shape_of_part(loss: PartialLoss) -> Shape:
 
 def _nemitski_order(loss: PartialLoss) -> float | None:
     """The power of the score by which the loss grows. None if it outgrows every power."""
-    near, middle, far = (float(loss(_BOTH_ENDS / part).max()) for part in (4, 2, 1))
-    if far >= OVERFLOW:
+    near, middle, distributed = (float(loss(_BOTH_ENDS / part).max()) for part in (4, 2, 1))
+    if distributed >= OVERFLOW:
         return None
-    if far <= 1.01 * middle:
+    if distributed <= 1.01 * middle:
         return 0.0
-    power, nearer_power = np.log2(far / middle), np.log2(middle / max(near, 1e-300))
+    power, nearer_power = np.log2(distributed / middle), np.log2(middle / max(near, 1e-300))
     return round(float(power), 1) if power < 1.2 * nearer_power + 0.05 else None
 
 

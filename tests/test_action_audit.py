@@ -87,12 +87,17 @@ def experiment_of(offer, count, seed):
 def model_for(tmp_path_factory):
     folder = tmp_path_factory.mktemp("actions")
 
-    def model(offer, method, is_weighted=False, is_caused=False):
-        path = folder / f"{offer}-{method}-{is_weighted}-{is_caused}.json"
+    def model(offer, method, is_weighted=False, is_incremental=False):
+        path = folder / f"{offer}-{method}-{is_weighted}-{is_incremental}.json"
         if not path.exists():
-            rows = experiment_of(offer, 1_000, 0) if is_caused else rows_of(1_500, 0)
+            rows = experiment_of(offer, 1_000, 0) if is_incremental else rows_of(1_500, 0)
             flags = [*OFFERS[offer].flags, *METHODS[method], "--features", "x,y,kind,size", "--learner", "linear"]
-            flags += ["--weight", "weight"] * is_weighted + ["--treatment", "done", "--propensity", "1/3"] * is_caused
+            flags += ["--weight", "weight"] * is_weighted + [
+                "--treatment",
+                "done",
+                "--propensity",
+                "1/3",
+            ] * is_incremental
             assert run(["fit", str(saved(rows, folder / "rows.csv")), *flags, "--cv", "3", "-q", "-o", str(path)]) == 0
         return path
 
@@ -157,7 +162,7 @@ def check_best_mix(scored, limits):
     ids=str,
 )
 def test_in_an_experiment_evaluate_counts_what_the_actions_cause(cli, model_for, name, method, limits):
-    offer, model, rows = OFFERS[name], model_for(name, method, is_caused=True), experiment_of(name, 400, 1)
+    offer, model, rows = OFFERS[name], model_for(name, method, is_incremental=True), experiment_of(name, 400, 1)
     flags = [*offer.new_costs, *limits]
     judged = cli("evaluate", model, saved(rows), *flags, "--json")
     scored, policy = cli("predict", model, "data.csv", *flags).frame, judged.policy()
@@ -179,14 +184,14 @@ def test_in_an_experiment_evaluate_counts_what_the_actions_cause(cli, model_for,
         check_best_mix(scored, dict(zip(limits[::2], limits[1::2], strict=True)))
 
 
-@pytest.mark.parametrize(("is_caused", "limits"), [(False, []), (False, LIMITS[2]), (True, LIMITS[4])], ids=str)
+@pytest.mark.parametrize(("is_incremental", "limits"), [(False, []), (False, LIMITS[2]), (True, LIMITS[4])], ids=str)
 @pytest.mark.parametrize(
     ("name", "varied", "restated"),
     [("gifts", "call:3,12", ["--gamma", "call:{}"]), ("losses", "fn-cost:90,200", ["--fn-cost", "{}"])],
 )
-def test_each_scenario_is_an_evaluation_at_that_cost(cli, model_for, name, varied, restated, is_caused, limits):
-    model = model_for(name, "automatic", is_caused=is_caused)
-    data = saved(experiment_of(name, 300, 2) if is_caused else rows_of(500, 2))
+def test_each_scenario_is_an_evaluation_at_that_cost(cli, model_for, name, varied, restated, is_incremental, limits):
+    model = model_for(name, "automatic", is_incremental=is_incremental)
+    data = saved(experiment_of(name, 300, 2) if is_incremental else rows_of(500, 2))
     for scenario in cli("evaluate", model, data, "--vary", varied, *limits, "--json").json["scenarios"]:
         flags = [word.format(*scenario["values"].values()) for word in restated]
         again = cli("evaluate", model, data, *flags, *limits, "--json")
@@ -195,7 +200,7 @@ def test_each_scenario_is_an_evaluation_at_that_cost(cli, model_for, name, varie
 
 @pytest.mark.parametrize(("name", "method"), [*(("gifts", method) for method in METHODS), ("losses", "automatic")])
 def test_in_an_experiment_reasons_add_up_at_new_costs(cli, model_for, name, method):
-    model, flags = model_for(name, method, is_caused=True), [*OFFERS[name].new_costs, "--reasons", "9"]
+    model, flags = model_for(name, method, is_incremental=True), [*OFFERS[name].new_costs, "--reasons", "9"]
     scored = cli("predict", model, saved(rows_of(200, 3)), *flags).frame
     scored = max(scored.filter(decision=1).partition_by("action"), key=len)
     base = scored.select(col("decision_score") - pl.sum_horizontal(col("^reason_._effect$"))).to_series().to_numpy()

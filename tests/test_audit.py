@@ -15,11 +15,11 @@ import pytest
 from edcli.errors import Log
 from edcli.io.files import FrameData
 from edcli.models import boost
-from edcli.models.base import Recipe, Settings
+from edcli.models.base import Configuration, Settings
 from edcli.options import FitOptions
 from edcli.training.candidates import Validator
 from edcli.training.folds import FoldRules, make_folds
-from edcli.training.read import LocalKeeper, read_training_set
+from edcli.training.read import LocalRowStore, read_training_set
 from tests.support import saved, some_of
 from tests.worlds import COST_CASES, col, world
 
@@ -152,7 +152,7 @@ def examples_of(frame, case):
         features=FEATURES,
         ignore=("loss",),
     )
-    training = read_training_set(FrameData(frame.get_columns()), options, Log(), None, LocalKeeper())
+    training = read_training_set(FrameData(frame.get_columns()), options, Log(), None, LocalRowStore())
     return training.examples_as_recorded
 
 
@@ -165,7 +165,7 @@ def test_a_held_out_outcome_has_no_say_in_its_score(case, monkeypatch):
     group, time = (frame[name].to_numpy() if name in flags else None for name in ("branch", "day"))
     folds = make_folds(frame["gain"].to_numpy(), 3, case.seed, FoldRules(group, time))
     loss = "logistic" if case.method == "logistic" else None
-    recipe = Recipe("surrogate" if loss else case.method, case.learner, loss)
+    recipe = Configuration("surrogate" if loss else case.method, case.learner, loss)
     settings = Settings(penalty=0.01, kernel_width=4.0)
 
     def scores(rows):

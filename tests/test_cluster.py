@@ -170,7 +170,7 @@ def test_ranges_of_a_parquet_file(both, cli, monkeypatch):
     monkeypatch.setattr(tasks, "RANGE_BLOCKS", 1)
     started, start = [], client.Cluster.start
     monkeypatch.setattr(
-        client.Cluster, "start", lambda *given, **how: started.append(how["place"]) or start(*given, **how)
+        client.Cluster, "start", lambda *given, **how: started.append(how["index"]) or start(*given, **how)
     )
     day = pl.when(row < 2_000).then(pl.lit("01/01")).when(row < 3_000).then(pl.lit("25/03")).otherwise(pl.lit("02/03"))
     frame = (

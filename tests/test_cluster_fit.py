@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import edcli
 from edcli.cluster import tasks
-from edcli.cluster.tasks import Errands
+from edcli.cluster.tasks import TaskRunner
 from edcli.training import samples
 from tests.clusters import in_files, wait_until
 from tests.support import LOAN_COSTS, QUICK, linear_frame, saved, scores, simulated
@@ -130,7 +130,7 @@ def test_with_many_rows_the_optimum_is_scikit_learns(cli, cluster, small_sample)
 def test_a_worker_that_dies_changes_nothing(cli, own_cluster, small_sample, monkeypatch):
     """One dies while the sample is drawn, and one in the hinge's last steps. The last one then forgets all."""
     command = ["fit", in_files(many_rows(), 14), "--loss", "hinge", *SINGLE, "--json"]
-    here, rounds, start = cli(*command).json, [], Errands.start
+    here, rounds, start = cli(*command).json, [], TaskRunner.start
     own_cluster.add_workers(3)
     fatal_rounds, forgetful_rounds = set(), set()
 
@@ -147,7 +147,7 @@ def test_a_worker_that_dies_changes_nothing(cli, own_cluster, small_sample, monk
                 return task
         return start(errands, order, *waiting, **how)
 
-    monkeypatch.setattr(Errands, "start", start_amid_deaths)
+    monkeypatch.setattr(TaskRunner, "start", start_amid_deaths)
     unharmed = cli(*command, "--cluster", own_cluster.address)
     assert unharmed.json["objective"] == pytest.approx(here["objective"], rel=2e-6)
     expected, steps = Path("in.model.json").read_bytes(), len(rounds) // 3

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import linprog
 
 from edcli.io import files, write
-from edcli.policy.limits import Claims, Limits, Rationing
+from edcli.policy.limits import Allocation, CandidateRows, Limits
 from tests.support import saved, simulated
 
 col = pl.col
@@ -15,14 +15,14 @@ col = pl.col
 
 def acted_copies(gain, spend, most=np.inf, budget=None, copies=None):
     copies = np.ones(len(gain)) if copies is None else copies
-    rationing = Rationing(
+    rationing = Allocation(
         part=np.zeros(len(gain), int),
         copies=copies,
         are_whole=bool((copies % 1 == 0).all()),
         most_copies=np.array([most], float),
         budget=None if budget is None else np.array([budget], float),
     )
-    return copies * rationing.acted_shares(Claims(gain[None], gain[None], spend[None]))[0]
+    return copies * rationing.acted_shares(CandidateRows(gain[None], gain[None], spend[None]))[0]
 
 
 def best_by_brute_force(gain, spend, budget, most):

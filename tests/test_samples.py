@@ -102,6 +102,6 @@ def test_boosting_never_holds_more_than_its_sample(cli, monkeypatch, flags):
 
 def test_one_row_that_stands_for_many_leaves_enough_to_summarise_by():
     stands_for, value = np.append(np.full(100_000, 3.0), 30_000), np.append(np.zeros(100_000), 1)
-    training = SimpleNamespace(far=SimpleNamespace(stands_for=stands_for, own_weight=np.ones(len(value))))
+    training = SimpleNamespace(distributed=SimpleNamespace(stands_for=stands_for, own_weight=np.ones(len(value))))
     rows, weight = TrainingSet.plain_sample(training, 20_000)
     assert len(rows) > 1_500 and np.average(value[rows], weights=weight) == pytest.approx(1 / 11, rel=0.1)

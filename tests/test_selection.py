@@ -9,7 +9,7 @@ from sklearn.isotonic import IsotonicRegression
 
 from edcli.arrays import weighted_quantiles
 from edcli.features.kinds import NumberFeature
-from edcli.models.base import Constant, FittedFunction, Learner, PathStep, Recipe, Settings, Task
+from edcli.models.base import Configuration, Constant, FittedFunction, Learner, PathStep, Settings, Task
 from edcli.models.linear import Linear, LinearLearner
 from edcli.solver.losses import LOSSES, Target
 from edcli.training.candidates import FoldTasks, validate
@@ -18,11 +18,14 @@ from edcli.training.selection import mix
 from tests.support import store_of
 
 TWO_STAGE, REGRESSION, BOOSTED = (
-    Recipe("two-stage", "linear"),
-    Recipe("regression", "linear"),
-    Recipe("two-stage", "boost"),
+    Configuration("two-stage", "linear"),
+    Configuration("regression", "linear"),
+    Configuration("two-stage", "boost"),
 )
-LOGISTIC, BOOSTED_LOGISTIC = Recipe("surrogate", "linear", "logistic"), Recipe("surrogate", "boost", "logistic")
+LOGISTIC, BOOSTED_LOGISTIC = (
+    Configuration("surrogate", "linear", "logistic"),
+    Configuration("surrogate", "boost", "logistic"),
+)
 
 
 def noisy_gains(seed, rows=4_000):

@@ -54,7 +54,7 @@ COST_CASES = {
 
 
 def world(costs, rows, seed):
-    """Beside the columns that a user would have: `chance`, `gain`, and the gain's `lowest` and `highest`."""
+    """Beside the columns that a user would have: `probability`, `gain`, and the gain's `lowest` and `highest`."""
     random = np.random.default_rng(seed)
     x, y = random.normal(size=(2, rows)).round(3)
     kind = random.choice(["a", "b", "c"], rows)

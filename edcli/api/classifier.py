@@ -74,7 +74,7 @@ def as_table(rows: Any) -> Any:
 def named_columns(table: Any, names: list[str] | None) -> list[pl.Series]:
     """Without names they are x0, x1 and so on, as scikit-learn calls them."""
     columns = columns_of(table) if is_frame(table) else [from_numpy("", values) for values in table.T]
-    return list(map(pl.Series.alias, columns, names or [f"x{place}" for place in range(len(columns))]))
+    return list(map(pl.Series.alias, columns, names or [f"x{index}" for index in range(len(columns))]))
 
 
 def as_labels(y: Any) -> Array:
@@ -111,7 +111,7 @@ class RowCosts:
             if isinstance(cost, str) and keyword not in self._arrays
         }
 
-    def positive_place(self, classes: Array, positive: object, log: Log) -> int:
+    def positive_index(self, classes: Array, positive: object, log: Log) -> int:
         """Which of two labels is the positive one."""
         labels = classes.tolist()
         if positive is not None:
@@ -284,12 +284,12 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
             table = as_table(X)
             columns = self._columns(table, is_training=True)
             costs.warn_of_scaled_columns(columns, log)
-            self.classes_, label_places = _two_classes(table, y)
-            self._positive_place = costs.positive_place(self.classes_, self.positive, log)
+            self.classes_, label_indices = _two_classes(table, y)
+            self._positive_index = costs.positive_index(self.classes_, self.positive, log)
             levels = _levels_for(self.classes_)
-            labels = pl.Series(_label_name(y), levels).gather(label_places)
-            rows = costs.priced_rows(columns, labels, levels[self._positive_place])
-            _check_both_classes_count(label_places, sample_weight)
+            labels = pl.Series(_label_name(y), levels).gather(label_indices)
+            rows = costs.priced_rows(columns, labels, levels[self._positive_index])
+            _check_both_classes_count(label_indices, sample_weight)
             of_columns = {"ignore": [*each_of(self.ignore), *rows.late_columns], "features": self._features(columns)}
             options = self.get_params(deep=False) | rows.options | of_columns
             self.model_ = fit_model(Call(type(self).__name__, FitOptions).options(options, data=rows.data), table, log)
@@ -305,12 +305,12 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
     def predict(self, X: Any) -> Array:
         """The positive label for the rows that are worth acting on, and the other for the rest."""
         is_acted = self._decided(X)["decision"].to_numpy() == 1
-        return np.asarray(self.classes_[np.where(is_acted, self._positive_place, 1 - self._positive_place)])
+        return np.asarray(self.classes_[np.where(is_acted, self._positive_index, 1 - self._positive_index)])
 
     def decision_function(self, X: Any) -> Array:
         """The model's `decision_score`, with the sign that is above 0 for `classes_[1]`."""
         score = self._decided(X)["decision_score"].to_numpy(writable=True)
-        return score if self._positive_place else -score
+        return score if self._positive_index else -score
 
     def _has_probability(self) -> bool:
         """Before a fit, whether it may have."""
@@ -322,8 +322,10 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
     @available_if(_has_probability)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """Each label's chance, in the order of `classes_`. The costs may favour the less likely label."""
-        chance = self._decided(X)["probability"].to_numpy()
-        return np.column_stack([1 - chance, chance] if self._positive_place else [chance, 1 - chance])
+        probability = self._decided(X)["probability"].to_numpy()
+        return np.column_stack(
+            [1 - probability, probability] if self._positive_index else [probability, 1 - probability]
+        )
 
     def _decided(self, X: Any) -> pl.DataFrame:
         check_is_fitted(self)
@@ -356,18 +358,18 @@ def _two_classes(table: Any, y: Any) -> tuple[Array, Array]:
         check_consistent_length(table, labels)
         assert_all_finite(labels, input_name="y")
         kind = type_of_target(labels, input_name="y", raise_unknown=True)
-        classes, places = np.unique(labels, return_inverse=True)
+        classes, indices = np.unique(labels, return_inverse=True)
     if kind != "binary":
         raise DataError(f"Only binary classification is supported. The type of the target is {kind}.")
     if len(classes) < 2:
         raise DataError(f"y has {'only one class' if len(classes) else 'no rows'}, so there is nothing to decide.")
-    return classes, places
+    return classes, indices
 
 
-def _check_both_classes_count(label_places: Array, sample_weight: Any) -> None:
+def _check_both_classes_count(label_indices: Array, sample_weight: Any) -> None:
     if sample_weight is None:
         return
-    counted = np.unique(label_places[np.broadcast_to(np.asarray(sample_weight, float) != 0, label_places.shape)])
+    counted = np.unique(label_indices[np.broadcast_to(np.asarray(sample_weight, float) != 0, label_indices.shape)])
     if len(counted) < 2:
         whose = "one class" if len(counted) else "both classes"
         raise DataError(f"`sample_weight` is zero on every row of {whose}, so there is nothing to decide.")

@@ -125,14 +125,14 @@ def _holds_only_numbers(column: pl.Series) -> bool:
     return not levels.is_empty() and not levels.cast(pl.Float64, strict=False).has_nulls()
 
 
-def like_the_callers(frame: Any, positions: pl.Series, kept_places: list[int], added: pl.DataFrame) -> Any:
+def like_the_callers(frame: Any, positions: pl.Series, kept_indices: list[int], added: pl.DataFrame) -> Any:
     """Some of the frame's rows and columns, with the new columns beside them."""
     if isinstance(frame, pl.DataFrame):
-        return pl.DataFrame([*(frame.to_series(place).gather(positions) for place in kept_places), *added])
+        return pl.DataFrame([*(frame.to_series(place).gather(positions) for place in kept_indices), *added])
     import pandas as pd
 
-    kept = frame.iloc[positions.to_numpy(), kept_places].set_axis(
-        [_name_of(label) if isinstance(label, tuple) else label for label in frame.columns[kept_places]], axis=1
+    kept = frame.iloc[positions.to_numpy(), kept_indices].set_axis(
+        [_name_of(label) if isinstance(label, tuple) else label for label in frame.columns[kept_indices]], axis=1
     )
     index = frame.index if positions.equals(pl.int_range(len(frame), eager=True)) else kept.index
     new = pd.DataFrame({column.name: column.to_numpy(writable=True) for column in added})

@@ -45,7 +45,7 @@ _WANTED_OF_KIND = {
     "named lists": "a dict of lists, such as {'gamma': [0.3, 0.4]}",
 }
 _LONGEST_SHOWN = 40
-_LEAST_LIKENESS = 0.7
+_LEAST_SIMILARITY = 0.7
 # These are the keywords of pandas and scikit-learn.
 _OUR_NAMES = {"random_state": "seed", "sep": "separator", "n_jobs": "threads", "sample_weight": "weight"}
 _BY_FLAG = {
@@ -88,7 +88,7 @@ class Call(NamedTuple, Generic[O]):
     def _unknown(self, keyword: str) -> UsageError:
         near = _OUR_NAMES.get(keyword)
         if near not in self.keywords:
-            near = nearest_spelling(keyword, self.keywords, _LEAST_LIKENESS)
+            near = nearest_spelling(keyword, self.keywords, _LEAST_SIMILARITY)
         hint = f"Did you mean `{near}`?" if near else f"See help({self.name})."
         return UsageError(f"{self.name} has no keyword `{keyword}`. {hint}")
 

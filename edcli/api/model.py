@@ -109,7 +109,7 @@ class Model:
             destination = FrameDestination(stated.keep)
             predict_command.predict(stated, PythonCaller(stated), destination)
             positions, added = destination.decided()
-            decided: FrameT = like_the_callers(frame, positions, destination.kept_places, added)
+            decided: FrameT = like_the_callers(frame, positions, destination.kept_indices, added)
             return decided
 
     @EVALUATE.documented
@@ -150,8 +150,9 @@ class Model:
     def __repr__(self) -> str:
         model = self._file.model
         action = model.typical_action
-        recipe = action.recipe.name if len(action.training.ingredients) == 1 else "an average"
-        return f"<edcli.Model: {recipe}, on {action.training.rows:,} rows and {len(model.columns):,} of their columns>"
+        configuration = action.configuration.name if len(action.training.members) == 1 else "an average"
+        size = f"{action.training.rows:,} rows and {len(model.columns):,} of their columns"
+        return f"<edcli.Model: {configuration}, on {size}>"
 
     def _repr_html_(self) -> str:
         return (self.fit_result or self.explain())._repr_html_()

@@ -40,8 +40,8 @@ def savings_of(is_acted: Array, data: Data, costs: CostOptions, log: Log) -> flo
     """For one action, with a decision for every row of the data."""
     profit = profit_of_all = idle_cost = 0.0
     with data.open_table(log) as table:
-        menu = bind_costs(costs, read_named_costs(typed_costs(costs), table), table, (), None, log)
-        reader, start = OutcomeReader(menu, table, LEVEL_RULES[LEVEL_RULE]), 0
+        action_set = bind_costs(costs, read_named_costs(typed_costs(costs), table), table, (), None, log)
+        reader, start = OutcomeReader(action_set, table, LEVEL_RULES[LEVEL_RULE]), 0
         for outcomes in Scan(table, reader.needs).blocks(reader.read):
             assert isinstance(outcomes, Outcomes)
             weighted_gain = outcomes.weight * outcomes.gain[0]
@@ -129,7 +129,7 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
                 classes = unique_labels(labels, predicted, as_labels(known_labels))
             if len(classes) != 2:
                 raise DataError(f"Savings need two labels, and y and the classifier have {len(classes):,}.")
-            positive = classes[costs.positive_place(classes, positive, log)]
+            positive = classes[costs.positive_index(classes, positive, log)]
             columns = _columns(X) if costs.expressions else []  # Without any, X may be of any kind.
             rows = costs.priced_rows(columns, pl.Series("y", (labels == positive).astype(np.int8)), "1")
             options = Call("savings_scorer", FitOptions).options(rows.options)

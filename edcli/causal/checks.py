@@ -16,7 +16,7 @@ from edcli.features.store import FeatureStore
 from edcli.text import counted, loose_name, mention, quoted
 
 # An arm is out of a row's reach if its chance is below this, and below a tenth of the arm's share.
-_LEAST_CHANCE = 0.02
+_LEAST_PROPENSITY = 0.02
 # A kind of row lacks an arm if luck would leave it without one less often than this.
 _BY_LUCK = 1e-7
 # Some arm always stops short of a number's extremes, the more so the more that number drove the choice.
@@ -32,13 +32,13 @@ class Gap:
     column: str | None
 
 
-def least_chances(propensities: Array) -> Array:
+def least_propensities(propensities: Array) -> Array:
     """From shape (arms, rows) to (arms, 1)."""
-    return _least_chance(propensities.mean(axis=1, keepdims=True))
+    return _least_propensity(propensities.mean(axis=1, keepdims=True))
 
 
-def _least_chance(share: Array | float) -> Array:
-    return np.asarray(np.minimum(_LEAST_CHANCE, share / 10))
+def _least_propensity(share: Array | float) -> Array:
+    return np.asarray(np.minimum(_LEAST_PROPENSITY, share / 10))
 
 
 def differs_by_group(arm: Array, group: Array, expected_shares: Array | None) -> bool:
@@ -63,12 +63,12 @@ def went_by_whole_groups(arm: Array, group: Array) -> bool:
 def find_gaps(store: FeatureStore, arm: Array, propensities: Array) -> list[Gap]:
     """For each arm. `propensities` has shape (arms, rows)."""
     shares = np.bincount(arm, minlength=len(propensities)) / len(arm)
-    lacking = propensities < least_chances(propensities)
+    lacking = propensities < least_propensities(propensities)
     for each, share in enumerate(shares.tolist()):
         lacking[each] |= _least_likely_rows(propensities[each], arm == each, share)
     largest: list[tuple[int, str | None, str | None]] = [(0, None, None)] * len(shares)
-    for place, feature in enumerate(store.features):
-        values = store.select([place]).matrix()[0]
+    for index, feature in enumerate(store.features):
+        values = store.select([index]).matrix()[0]
         for each, share in enumerate(shares.tolist()):
             for is_of_kind, words in _kinds_without(feature, values, arm == each, _least_rows(share)):
                 lacking[each] |= is_of_kind
@@ -86,10 +86,10 @@ def _least_likely_rows(propensity: Array, in_arm: Array, share: float) -> Array:
 
     A learned chance is shrunk, and so can stay well above 0 on a kind of row that several columns define.
     """
-    chances, place = np.unique(propensity, return_inverse=True)
-    rows, rows_in_arm = np.bincount(place).cumsum(), np.bincount(place, in_arm).cumsum()
-    is_bare = (rows_in_arm <= _least_chance(share) * rows) & (rows >= 2 * _least_rows(share))
-    return np.asarray(propensity <= chances[is_bare].max(initial=-1))
+    probabilities, index = np.unique(propensity, return_inverse=True)
+    rows, rows_in_arm = np.bincount(index).cumsum(), np.bincount(index, in_arm).cumsum()
+    is_bare = (rows_in_arm <= _least_propensity(share) * rows) & (rows >= 2 * _least_rows(share))
+    return np.asarray(propensity <= probabilities[is_bare].max(initial=-1))
 
 
 def _kinds_without(feature: Feature, values: Array, in_arm: Array, least_rows: float) -> Iterator[tuple[Array, str]]:

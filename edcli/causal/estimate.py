@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edcli.arrays import Array, by_action, constant_rows, is_mixed, logistic, weighted_mean
-from edcli.causal.checks import Design, ExperimentChecks, least_chances
-from edcli.costs.spec import Menu, Prices, gain_if_negative, gain_if_positive, no_prices
+from edcli.causal.checks import Design, ExperimentChecks, least_propensities
+from edcli.costs.spec import ActionSet, Prices, gain_if_negative, gain_if_positive, no_prices
 from edcli.data.examples import Effects, Examples, ModelInput
 from edcli.data.outcomes import Assignment, CausalDetails, Observations, Outcomes
 from edcli.errors import Log
 from edcli.features.kinds import DateFeature, NumberFeature
 from edcli.features.store import FeatureStore
-from edcli.models.base import Recipe, Settings
+from edcli.models.base import Configuration, Settings
 from edcli.models.registry import LEARNERS
 from edcli.models.scorers import score_of
 from edcli.models.scores import expected_spend, priced_gain
@@ -36,7 +36,7 @@ class OutcomeForecast:
 
     has_two_cases: bool  # As gifts have, most of which are 0. If not, every row counts as having the event.
     event: Array
-    chance: Array
+    probability: Array
     if_positive: Array  # The amount.
     if_negative: Array
 
@@ -68,7 +68,7 @@ class Forecaster:
         return OutcomeForecast(
             has_two_cases=True,
             event=seen.event,
-            chance=self._blend(candidates, _chance, examples, seen.event),
+            probability=self._blend(candidates, _probability, examples, seen.event),
             if_positive=amount_where(seen.event, lambda member, batch: member.if_positive.score(batch)),
             if_negative=amount_where(~seen.event, lambda member, batch: member.if_negative.score(batch)),
         )
@@ -82,9 +82,9 @@ class Forecaster:
         for other in np.flatnonzero(np.arange(len(shares)) != largest):
             is_other, weight = arm == other, seen.weight * np.isin(arm, (other, largest))
             examples = Examples(self._store, constant_rows(0.0, rows), weight, is_other, no_prices(rows))
-            chance = self._blend(self._candidates("two-stage", examples), _chance, examples, is_other)
-            chance = chance.clip(1 - _SUREST, _SUREST)
-            odds[other] = chance / (1 - chance)
+            probability = self._blend(self._candidates("two-stage", examples), _probability, examples, is_other)
+            probability = probability.clip(1 - _SUREST, _SUREST)
+            odds[other] = probability / (1 - probability)
         learned = odds / odds.sum(axis=0)
         improvement = seen.weight * np.log(learned[arm, np.arange(rows)] / np.maximum(shares[arm], 1e-300))
         if group is not None:
@@ -97,7 +97,7 @@ class Forecaster:
         sample = draw_sample([examples], validation_size(examples, self._settings), sides=examples.event)
         folds = self._folds.take(sample.rows)
         validator = Validator(self._settings, sample.actions, folds, self._shared, is_fine=True)
-        return [validator.candidates(Recipe(method, learner))[0] for learner in self._learners]
+        return [validator.candidates(Configuration(method, learner))[0] for learner in self._learners]
 
     def _blend(
         self,
@@ -125,7 +125,7 @@ def _has_two_cases(values: Examples) -> bool:
     return is_mixed(values.event, values.weight) and not learns_both_amounts(values)
 
 
-def _chance(member: Any, batch: ModelInput) -> Array:
+def _probability(member: Any, batch: ModelInput) -> Array:
     return logistic(score_of(member.log_odds, batch))
 
 
@@ -140,28 +140,28 @@ _LEAST_VARIANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class CausedGains:
+class DoublyRobustGains:
     outcomes: Outcomes
     event: Array  # As in `OutcomeForecast`.
     effects: list[Effects]  # For each action.
 
 
-def caused_gains(
+def doubly_robust_gains(
     seen: Observations,
     forecast: OutcomeForecast,
     propensities: Array,
     folds: Folds,
     prices: Sequence[Prices],
     has_spend: bool,
-) -> CausedGains:
+) -> DoublyRobustGains:
     """`propensities` has shape (1 + actions, rows), with the control first, and none near 0."""
-    arms, event, chance = _Arms(seen, propensities, folds), forecast.event, forecast.chance
+    arms, event, probability = _Arms(seen, propensities, folds), forecast.event, forecast.probability
     surprise = seen.amount - np.where(event, forecast.if_positive, forecast.if_negative)
     event_worth = forecast.if_positive - forecast.if_negative
     # Each has shape (1 + actions, rows).
-    events = chance + arms.doubly_robust(event - chance, unit=chance * (1 - chance))
-    positive_amounts = arms.doubly_robust(surprise * event, unit=chance)
-    negative_amounts = arms.doubly_robust(surprise * ~event, unit=1 - chance)
+    events = probability + arms.doubly_robust(event - probability, unit=probability * (1 - probability))
+    positive_amounts = arms.doubly_robust(surprise * event, unit=probability)
+    negative_amounts = arms.doubly_robust(surprise * ~event, unit=1 - probability)
 
     on_event, on_positive, on_negative = (each[1:] - each[0] for each in (events, positive_amounts, negative_amounts))
     on_amount = on_event * event_worth + on_positive + on_negative
@@ -183,11 +183,11 @@ def caused_gains(
     for action, own in enumerate(prices):
         overlap = 1 / (1 / propensities[0] + 1 / propensities[1 + action])
         whole_worth = event_worth + gain_if_positive(own) - gain_if_negative(own)
-        variance = chance * (1 - chance) * whole_worth**2 + amount_variance
+        variance = probability * (1 - probability) * whole_worth**2 + amount_variance
         precision = overlap / (variance / (weighted_mean(variance, seen.weight) or 1) + _LEAST_VARIANCE)
         effects.append(
             Effects(
-                chance=chance,
+                probability=probability,
                 amount=seen.amount,
                 on_event=on_event[action],
                 idle_event=events[0],
@@ -197,7 +197,7 @@ def caused_gains(
                 precision=precision / weighted_mean(precision, seen.weight),
             )
         )
-    return CausedGains(outcomes, event, effects)
+    return DoublyRobustGains(outcomes, event, effects)
 
 
 def _amount_variance(surprise: Array, forecast: OutcomeForecast, weight: Array) -> Array:
@@ -205,7 +205,7 @@ def _amount_variance(surprise: Array, forecast: OutcomeForecast, weight: Array) 
         weighted_mean(surprise[side] ** 2, weight[side]) if weight[side].any() else 0.0
         for side in (forecast.event, ~forecast.event)
     )
-    return np.asarray(forecast.chance * if_positive + (1 - forecast.chance) * if_negative)
+    return np.asarray(forecast.probability * if_positive + (1 - forecast.probability) * if_negative)
 
 
 class _Arms:
@@ -246,7 +246,7 @@ _FOLDS = 5
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Experiment:
     name: str  # Its file's.
-    menu: Menu
+    action_set: ActionSet
     store: FeatureStore
     seen: Observations
     prices: Sequence[Prices]  # For each action.
@@ -255,7 +255,7 @@ class Experiment:
 
 
 class EstimatedGains(NamedTuple):
-    gains: CausedGains
+    gains: DoublyRobustGains
     design: Design
     caveats: list[str]
 
@@ -263,16 +263,16 @@ class EstimatedGains(NamedTuple):
 def estimate_gains(
     experiment: Experiment, settings: Settings, rules: FoldRules, shared: SharedWork, log: Log
 ) -> EstimatedGains:
-    menu, seen, seed = experiment.menu, experiment.seen, settings.seed
+    action_set, seen, seed = experiment.action_set, experiment.seen, settings.seed
     store = _with_time(experiment, settings.time)
-    checks = ExperimentChecks(experiment.name, menu.names, seen, experiment.group, log)
+    checks = ExperimentChecks(experiment.name, action_set.names, seen, experiment.group, log)
     checks.check_rows()
     if experiment.group is not None and checks.has_whole_groups:
         folds = folds_of_whole_groups(experiment.group, seen.arm, _FOLDS)
     else:  # Every row needs a forecast, so these folds never go forward in time.
         folds = make_folds_anyhow(seen.strata, _FOLDS, seed, replace(rules, time=None))
     forecaster = Forecaster(store, folds, seed, shared, log)
-    assignment = forecaster.assignment(seen, len(menu), experiment.group)
+    assignment = forecaster.assignment(seen, len(action_set), experiment.group)
     checks.check_overlap(store, assignment.propensities, settings.time)
     design = checks.design(assignment)
     forecast = forecaster.outcome(seen)
@@ -280,16 +280,16 @@ def estimate_gains(
         checks.check_events()
     propensities = assignment.propensities
     if assignment.follows_features:
-        propensities = np.maximum(propensities, least_chances(propensities))
+        propensities = np.maximum(propensities, least_propensities(propensities))
         propensities /= propensities.sum(axis=0)
-    has_spend = menu.prices_acting and all(costs.knows_spend for costs in menu.costs)
-    gains = caused_gains(seen, forecast, propensities, folds, experiment.prices, has_spend)
+    has_spend = action_set.prices_acting and all(costs.knows_spend for costs in action_set.costs)
+    gains = doubly_robust_gains(seen, forecast, propensities, folds, experiment.prices, has_spend)
     return EstimatedGains(gains, design, checks.caveats)
 
 
 def _with_time(experiment: Experiment, name: str | None) -> FeatureStore:
     """An action that was rolled out by stages must not be credited with the trend."""
-    store, time, treatment = experiment.store, experiment.time, experiment.menu.treatment
+    store, time, treatment = experiment.store, experiment.time, experiment.action_set.treatment
     if name is None or time is None or treatment is None or any(feature.name == name for feature in store.features):
         return store
     if not treatment.time_is_a_number:

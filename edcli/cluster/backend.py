@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from edcli.cluster.client import Cluster, Remote
-from edcli.cluster.fit import ClusterKeeper
+from edcli.cluster.fit import ClusterRowStore
 from edcli.cluster.scan import TableScan
-from edcli.cluster.tasks import Errands, pieces_of
+from edcli.cluster.tasks import TaskRunner, pieces_of
 from edcli.errors import Log
 from edcli.io.files import Data, DataFiles
 from edcli.io.scan import BlockWork, Done, Scan
@@ -18,7 +18,7 @@ from edcli.io.table import Table
 
 
 @dataclass(frozen=True)
-class ClusterWorkplace:
+class ClusterBackend:
     cluster: Cluster
     data: DataFiles
 
@@ -28,16 +28,16 @@ class ClusterWorkplace:
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
         """The workers hash the files, once a hash is wanted."""
         assert isinstance(data, DataFiles)
-        errands = Errands(self.cluster, lambda path, _: sha256_of(path), Log())
+        runner = TaskRunner(self.cluster, lambda path, _: sha256_of(path), Log())
 
         @cache
         def tasks() -> dict[str, Remote]:
-            return {file.path: errands.start(os.path.join(os.getcwd(), file.path)) for file in data.files}
+            return {file.path: runner.start(os.path.join(os.getcwd(), file.path)) for file in data.files}
 
         def hash_of(path: str) -> str:
-            return str(errands.answer(tasks()[path], path).result())
+            return str(runner.answer(tasks()[path], path).result())
 
         return nullcontext(replace(data, hashing={file.path: partial(hash_of, file.path) for file in data.files}))
 
-    def row_keeper(self) -> ClusterKeeper:
-        return ClusterKeeper(self.cluster, self.data)
+    def row_store(self) -> ClusterRowStore:
+        return ClusterRowStore(self.cluster, self.data)

@@ -57,10 +57,10 @@ class Cluster:
         with self._errors():
             return self._client.submit(pkgutil.resolve_name, name)
 
-    def start(self, function: Remote, *arguments: bytes | Remote, place: int = 0, worker: str | None = None) -> Remote:
-        """Tasks with a lower `place` run first. One whose result is dropped is cancelled."""
+    def start(self, function: Remote, *arguments: bytes | Remote, index: int = 0, worker: str | None = None) -> Remote:
+        """Tasks with a lower `index` run first. One whose result is dropped is cancelled."""
         with self._errors():
-            return self._client.submit(operator.call, function, *arguments, pure=False, priority=-place, workers=worker)
+            return self._client.submit(operator.call, function, *arguments, pure=False, priority=-index, workers=worker)
 
     def result(self, task: Remote, subject: str, worker: str | None = None) -> Any:
         """`subject` is what the task works on, and `worker` the one that it was started on, if any."""

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from edcli.arrays import Array, fixed_sample, is_constant, row_spans
-from edcli.batches import Finding
+from edcli.batches import Accumulator
 from edcli.cluster.client import Cluster
 from edcli.cluster.scan import Order, RecordedRejects, TableScan, open_scan
 from edcli.cluster.shards import Shard, Shards
-from edcli.cluster.tasks import Errands, Recorder, TablePiece, from_bytes, pieces_of, to_bytes
+from edcli.cluster.tasks import Recorder, TablePiece, TaskRunner, from_bytes, pieces_of, to_bytes
 from edcli.costs.spec import MOST_ACTIONS
 from edcli.data.duplicates import FingerprintSample
 from edcli.data.examples import Examples
@@ -33,8 +33,8 @@ from edcli.io.scan import Evidence, Scan, gather_evidence, settle
 from edcli.io.table import Table
 from edcli.models.base import Task
 from edcli.solver.design import Design, DesignBlock, LocalPieces, Piece, Pieces
-from edcli.training.read import HeldRows, KeptRows, TrainingReader, TrainingRows
-from edcli.training.samples import Drawable, DrawTotals, chances, held_size, priorities
+from edcli.training.read import InMemoryRows, KeptRows, TrainingReader, TrainingRows
+from edcli.training.samples import Drawable, DrawTotals, in_memory_size, priorities, probabilities
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,7 +50,7 @@ class ClusterRows:
     own_weight: Array
     rows_on_a_worker: int
 
-    def fingerprints(self, of_part: Callable[[HeldRows], Array]) -> FingerprintSample:
+    def fingerprints(self, of_part: Callable[[InMemoryRows], Array]) -> FingerprintSample:
         limit = FingerprintSample.limit_for(self.count)
 
         def sample_of(shard: Shard) -> FingerprintSample:
@@ -65,14 +65,14 @@ class ClusterRows:
                 whole.merge(sample)
         return whole
 
-    def task(self, examples_of: Callable[[HeldRows], Examples], pose: Callable[[Examples], Task]) -> _ClusterTask:
+    def task(self, examples_of: Callable[[InMemoryRows], Examples], pose: Callable[[Examples], Task]) -> _ClusterTask:
         return _ClusterTask(self, lambda rows: pose(examples_of(rows)))
 
 
 @dataclass(frozen=True)
 class _ClusterTask:
     rows: ClusterRows
-    task_on: Callable[[HeldRows], Task]
+    task_on: Callable[[InMemoryRows], Task]
 
     @contextmanager
     def _posed(self) -> Iterator[Shards]:
@@ -87,16 +87,17 @@ class _ClusterTask:
             shards.ask(leave_only_the_rows)
 
     def sample(self, size: int, features: tuple[Feature, ...]) -> tuple[FeatureStore, Array]:
-        def rows_at(shard: Shard, places: Array) -> tuple[Array, Array]:
+        def rows_at(shard: Shard, indices: Array) -> tuple[Array, Array]:
             task: Task = shard.state[_TASK]
-            rows = np.flatnonzero(task.sampling_weight)[places]
+            rows = np.flatnonzero(task.sampling_weight)[indices]
             return task.store.take(rows).matrix(), task.sampling_weight[rows]
 
         with self._posed() as shards:
             counts = shards.ask(lambda shard: int(np.count_nonzero(shard.state[_TASK].sampling_weight)))
-            places = fixed_sample(sum(counts), size)
+            indices = fixed_sample(sum(counts), size)
             by_shard = [
-                places[slice(*places.searchsorted([span.start, span.stop]))] - span.start for span in row_spans(counts)
+                indices[slice(*indices.searchsorted([span.start, span.stop]))] - span.start
+                for span in row_spans(counts)
             ]
             matrices, weights = zip(*shards.ask(rows_at, by_shard), strict=True)
         store = StoreBuilder(len(features))
@@ -177,31 +178,31 @@ def _flat(lists: list[list[Any]]) -> list[Any]:
 # Fetching a bounded sample of the training rows that lie on the workers.
 
 
-# The key of a shard's `HeldRows`.
+# The key of a shard's `InMemoryRows`.
 ROWS = "rows"
 _STRATA = 2 * (MOST_ACTIONS + 1)
 # The threshold on the priorities is one of these. From one to the next, a sample grows by about 2%.
 _THRESHOLDS = np.exp2(np.arange(-64, 32, 1 / 32))
 
 
-def all_rows(shards: Shards, features: tuple[Feature, ...]) -> HeldRows:
+def all_rows(shards: Shards, features: tuple[Feature, ...]) -> InMemoryRows:
     def every_row(shard: Shard) -> tuple[Array, TrainingRows]:
-        held: HeldRows = shard.state[ROWS]
+        held: InMemoryRows = shard.state[ROWS]
         return held.store.matrix(), held.rows
 
     return _joined(shards.ask(every_row), features)
 
 
-def sample_of(shards: Shards, features: tuple[Feature, ...], size: int) -> tuple[HeldRows, Array]:
+def sample_of(shards: Shards, features: tuple[Feature, ...], size: int) -> tuple[InMemoryRows, Array]:
     """At most `size` rows, and how many each stands for."""
     with shards.forgetting():
         by_shard = shards.ask(lambda shard: _drawable(shard.state[ROWS].rows.recorded).totals(_STRATA))
         totals = DrawTotals(sum(each.stake for each in by_shard), np.sum([each.weight for each in by_shard], axis=0))
         rows_above = shards.total(partial(_rows_above_thresholds, totals))
         threshold = float(_THRESHOLDS[min(np.count_nonzero(rows_above > size), len(_THRESHOLDS) - 1)])
-        blocks, chances_by_block = zip(*shards.ask(partial(_drawn, totals, threshold)), strict=True)
+        blocks, probabilities_by_block = zip(*shards.ask(partial(_drawn, totals, threshold)), strict=True)
     held = _joined(list(blocks), features)
-    return held, _drawable(held.rows.recorded).stands_for(np.concatenate(chances_by_block), totals)
+    return held, _drawable(held.rows.recorded).stands_for(np.concatenate(probabilities_by_block), totals)
 
 
 def _drawable(recorded: Recorded) -> Drawable:
@@ -225,7 +226,7 @@ def _shares_and_priorities(totals: DrawTotals, shard: Shard) -> tuple[Array, Arr
     for side in filter(len, map(np.flatnonzero, (has_event, ~has_event))):
         ends += [side[signature[side].argmin()], side[signature[side].argmax()]]
     shares[[end for end in ends if shares[end]]] = np.inf
-    return shares, priorities(shares, seed=[0, shard.place])
+    return shares, priorities(shares, seed=[0, shard.index])
 
 
 def _rows_above_thresholds(totals: DrawTotals, shard: Shard) -> Array:
@@ -237,11 +238,11 @@ def _drawn(totals: DrawTotals, threshold: float, shard: Shard) -> tuple[tuple[Ar
     """With each row's chance."""
     shares, priority = _shares_and_priorities(totals, shard)
     rows = np.flatnonzero(priority > threshold)
-    held: HeldRows = shard.state[ROWS]
-    return (held.store.take(rows).matrix(), held.rows.take(rows)), chances(shares[rows], threshold)
+    held: InMemoryRows = shard.state[ROWS]
+    return (held.store.take(rows).matrix(), held.rows.take(rows)), probabilities(shares[rows], threshold)
 
 
-def _joined(blocks: list[tuple[Array, TrainingRows]], features: tuple[Feature, ...]) -> HeldRows:
+def _joined(blocks: list[tuple[Array, TrainingRows]], features: tuple[Feature, ...]) -> InMemoryRows:
     kept = KeptRows(len(features))
     for block in blocks:
         kept.add(*block)
@@ -254,7 +255,7 @@ def _joined(blocks: list[tuple[Array, TrainingRows]], features: tuple[Feature, .
 # Reading a training table on a cluster. One pass agrees on the features, and the next leaves the rows there.
 
 
-class ClusterKeeper:
+class ClusterRowStore:
     reads_in_parts = True
     # These are of the last pass.
     _log: Log
@@ -267,8 +268,8 @@ class ClusterKeeper:
         self._cluster, self._data = cluster, data
 
     def settle(self, table: Table, survey: Survey) -> list[Settled]:
-        errands, by_file = Errands(self._cluster, partial(_look_through, survey), table.log), list[Evidence]()
-        for piece, (evidence, surveyed) in errands.each(pieces_of(self._data, table)):
+        runner, by_file = TaskRunner(self._cluster, partial(_look_through, survey), table.log), list[Evidence]()
+        for piece, (evidence, surveyed) in runner.each(pieces_of(self._data, table)):
             survey.merge(surveyed)
             if piece.continues_a_file:
                 by_file[-1].merge(evidence)
@@ -285,14 +286,14 @@ class ClusterKeeper:
         self._orders = [order for order, size in sizes.items() if size]
         self._sizes = [sizes[order] for order in self._orders]
 
-    def held_rows(self, reader: TrainingReader, found: FoundFeatures) -> HeldRows:
+    def in_memory_rows(self, reader: TrainingReader, found: FoundFeatures) -> InMemoryRows:
         self._log.progress("Reading the rows into the workers")
         shards, count = Shards(self._cluster, self._sizes), sum(self._sizes)
         rows_on_a_worker = -(-count // shards.workers)
         keep = partial(_keep_rows, self._fresh_reader, self._needs, found, rows_on_a_worker)
         shards.tell(keep, list(zip(self._orders, self._sizes, strict=True)))
-        features = tuple(found.features[place] for place in found.kept)
-        if count <= (size := held_size(max(len(features), 1))):
+        features = tuple(found.features[index] for index in found.kept)
+        if count <= (size := in_memory_size(max(len(features), 1))):
             return all_rows(shards, features)
         held, stands_for = sample_of(shards, features, size)
         self._log.note(
@@ -300,9 +301,9 @@ class ClusterKeeper:
             f"{len(held.store):,}, which favours large stakes."
         )
         own_weight = held.rows.recorded.weight
-        far = ClusterRows(shards, count, stands_for, own_weight, rows_on_a_worker)
+        distributed = ClusterRows(shards, count, stands_for, own_weight, rows_on_a_worker)
         reweighted = replace(held.rows.recorded, weight=own_weight * stands_for)
-        return HeldRows(held.store, replace(held.rows, recorded=reweighted), far)
+        return InMemoryRows(held.store, replace(held.rows, recorded=reweighted), distributed)
 
 
 def _look_through(survey: Survey, piece: TablePiece, recorder: Recorder) -> tuple[Evidence, Survey]:
@@ -315,8 +316,8 @@ class _Watching:
 
     def __init__(self, reader: TrainingReader, needs: ColumnNeeds, survey: Survey | None) -> None:
         self._reader, self.read, self.needs = reader, reader.read, needs
-        self.onlooker = survey.add if survey else None
-        self.findings: list[Finding] = [*reader.findings, *filter(None, [survey])]
+        self.callback = survey.add if survey else None
+        self.accumulators: list[Accumulator] = [*reader.accumulators, *filter(None, [survey])]
 
     def score(self, rows: Any) -> Any:
         return rows
@@ -338,7 +339,7 @@ def _keep_rows(
 ) -> None:
     order, size = task
     reader: TrainingReader = from_bytes(fresh_reader, shard.recorder)
-    with open_scan(order, needs, reader.findings, shard.recorder, RecordedRejects(None)) as (_, scan):
+    with open_scan(order, needs, reader.accumulators, shard.recorder, RecordedRejects(None)) as (_, scan):
         kept = reader.keep_all(scan, share_of_memory=size / rows_on_a_worker)
     if reader.rows.value != size:
         raise DataError(f"{order.piece.name}: it changed while the table was being read.")

@@ -16,7 +16,7 @@ import numpy as np
 from edcli import parallel
 from edcli.arrays import Array
 from edcli.cluster.client import Cluster, Remote, WorkerLost
-from edcli.cluster.tasks import Errands, Recorder, from_bytes, to_bytes
+from edcli.cluster.tasks import Recorder, TaskRunner, from_bytes, to_bytes
 from edcli.errors import ClusterError, Log
 from edcli.text import mention
 
@@ -29,8 +29,8 @@ _BUNDLES_FOR_A_THREAD = 4
 class Shard:
     """The steps keep what they like in it."""
 
-    def __init__(self, place: int) -> None:
-        self.place = place
+    def __init__(self, index: int) -> None:
+        self.index = index
         self.state: dict[str, Any] = {}
         self.recorder: Recorder  # That of the task at hand.
 
@@ -38,8 +38,8 @@ class Shard:
 class _Bundle:
     """Neighbouring shards, which stay together. So their sum has the same bits on any worker."""
 
-    def __init__(self, places: range) -> None:
-        self.shards, self.last_step = list(map(Shard, places)), 0
+    def __init__(self, indices: range) -> None:
+        self.shards, self.last_step = list(map(Shard, indices)), 0
 
 
 class Holder(dict[range, _Bundle]):
@@ -64,17 +64,17 @@ class _Round(NamedTuple):
 
 def _take_steps(asked: _Round, recorder: Recorder, holder: Holder) -> dict[range, Any] | None:
     """Each bundle's result of the last step. None if the worker has lost them, as when it was restarted."""
-    for places, last_step in asked.last_steps.items():
+    for indices, last_step in asked.last_steps.items():
         if not last_step:
-            holder[places] = _Bundle(places)
-        elif places not in holder or holder[places].last_step != last_step:
+            holder[indices] = _Bundle(indices)
+        elif indices not in holder or holder[indices].last_step != last_step:
             return None
     works = [from_bytes(step.work, recorder) for step in asked.steps]
 
     def take(step: _Step, work: Callable[..., Any], shard: Shard) -> Any:
         recorder.stop_if_cancelled()
         shard.recorder = recorder
-        return work(shard) if step.values is None else work(shard, step.values[shard.place])
+        return work(shard) if step.values is None else work(shard, step.values[shard.index])
 
     def result_of(bundle: _Bundle) -> Any:
         result = None
@@ -87,7 +87,7 @@ def _take_steps(asked: _Round, recorder: Recorder, holder: Holder) -> dict[range
         return result
 
     with parallel.using(asked.threads):
-        results = parallel.each(result_of, [holder[places] for places in asked.last_steps])
+        results = parallel.each(result_of, [holder[indices] for indices in asked.last_steps])
     return dict(zip(asked.last_steps, results, strict=True))
 
 
@@ -110,7 +110,7 @@ class Shards:
     def __init__(self, cluster: Cluster, sizes: Sequence[int]) -> None:
         """The shards are shared out by their `sizes`."""
         self._cluster, self._sizes = cluster, _bundled(sizes, _BUNDLES_FOR_A_THREAD * cluster.threads)
-        self._errands = Errands(cluster, _take_steps, Log())  # Whatever the steps say has been said before.
+        self._runner = TaskRunner(cluster, _take_steps, Log())  # Whatever the steps say has been said before.
         self._journal: list[_Step] = []
         self._numbers = itertools.count(1)
         self._posts: dict[str, _Post] = {}
@@ -142,7 +142,7 @@ class Shards:
         while len(results) < len(self._sizes):
             rounds = {worker: self._round_for(post) for worker, post in self._posts.items()}
             tasks = {
-                worker: self._errands.start(asked, self._posts[worker].holder, worker=worker)
+                worker: self._runner.start(asked, self._posts[worker].holder, worker=worker)
                 for worker, asked in rounds.items()
                 if asked.last_steps
             }
@@ -155,7 +155,7 @@ class Shards:
                     self._posts[worker].last_steps |= dict.fromkeys(answered, self._journal[-1].number)
             if lost:
                 self._share_out(lost)
-        return [results[places] for places in self._sizes]
+        return [results[indices] for indices in self._sizes]
 
     @contextmanager
     def forgetting(self) -> Iterator[None]:
@@ -165,10 +165,10 @@ class Shards:
         del self._journal[length:]
 
     def _round_for(self, post: _Post) -> _Round:
-        behind = {places: last for places, last in post.last_steps.items() if last < self._journal[-1].number}
-        earliest, places = min(behind.values(), default=0), list(itertools.chain(*behind))
+        behind = {indices: last for indices, last in post.last_steps.items() if last < self._journal[-1].number}
+        earliest, indices = min(behind.values(), default=0), list(itertools.chain(*behind))
         steps = [
-            step._replace(values=step.values and {place: step.values[place] for place in places})
+            step._replace(values=step.values and {index: step.values[index] for index in indices})
             for step in self._journal
             if step.number > earliest
         ]
@@ -176,7 +176,7 @@ class Shards:
 
     def _results(self, task: Remote, worker: str) -> dict[range, Any] | None:
         try:
-            results: dict[range, Any] | None = self._errands.answer(task, "--cluster", worker).result()
+            results: dict[range, Any] | None = self._runner.answer(task, "--cluster", worker).result()
         except WorkerLost:
             return None
         return results

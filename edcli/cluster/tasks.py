@@ -20,7 +20,7 @@ from edcli.errors import ClusterError, EdcliError, Log
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles, open_file
 from edcli.io.paths import reading_errors
-from edcli.io.table import FileRows, RangeOfRows, Seat, Table
+from edcli.io.table import ColumnMapping, FileRows, RangeOfRows, Table
 from edcli.text import mention
 from edcli.version import __version__
 
@@ -119,7 +119,7 @@ class TablePiece:
     path: str  # A worker has another current folder.
     size: int
     dialect: Dialect
-    seat: Seat
+    column_mapping: ColumnMapping
     rows: range | None = None  # None for the whole file.
 
     @property
@@ -131,7 +131,9 @@ class TablePiece:
         """On a worker."""
         self._check_is_seen_by(recorder.worker)
         with open_file(self.path, None, self.dialect, recorder, self.name) as file:
-            yield RangeOfRows(file, self.seat, self.rows) if self.rows else FileRows(file, self.seat)
+            yield (
+                RangeOfRows(file, self.column_mapping, self.rows) if self.rows else FileRows(file, self.column_mapping)
+            )
 
     def _check_is_seen_by(self, worker: str) -> None:
         advice = "Each worker has to see the same files at the same paths."
@@ -149,11 +151,13 @@ class TablePiece:
 
 
 def pieces_of(data: DataFiles, table: Table) -> Iterator[TablePiece]:
-    for place, (file, outline) in enumerate(zip(data.files, table.outlines, strict=True)):
+    for index, (file, outline) in enumerate(zip(data.files, table.outlines, strict=True)):
         with reading_errors(file.path):
             size = os.path.getsize(file.path)
         path = os.path.join(os.getcwd(), file.path)
-        whole = TablePiece(name=file.path, path=path, size=size, dialect=data.dialect, seat=table.seat(place))
+        whole = TablePiece(
+            name=file.path, path=path, size=size, dialect=data.dialect, column_mapping=table.column_mapping(index)
+        )
         ranges = [] if outline.origin.is_text else _ranges_of(whole, table)
         yield from [replace(whole, rows=rows) for rows in ranges] or [whole]
 
@@ -197,15 +201,15 @@ class Answer:
         return self.ending
 
 
-class Errands:
+class TaskRunner:
     def __init__(self, cluster: Cluster, job: Job, log: Log) -> None:
         """The job is copied as it is now."""
         self._cluster, self._log = cluster, log
         self._run, self._job = cluster.function("edcli.cluster.tasks:run"), cluster.share(to_bytes(job))
 
-    def start(self, order: object, *waiting: Remote, place: int = 0, worker: str | None = None) -> Remote:
+    def start(self, order: object, *waiting: Remote, index: int = 0, worker: str | None = None) -> Remote:
         arguments = __version__.encode(), self._job, to_bytes(order), *waiting
-        return self._cluster.start(self._run, *arguments, place=place, worker=worker)
+        return self._cluster.start(self._run, *arguments, index=index, worker=worker)
 
     def answer(self, task: Remote, subject: str, worker: str | None = None) -> Answer:
         ending, *events = self._cluster.result(task, subject, worker)
@@ -221,6 +225,6 @@ class Errands:
 
     def each(self, pieces: Iterable[TablePiece]) -> Iterator[tuple[TablePiece, Any]]:
         """Where the orders are just pieces."""
-        for piece, task in self.started_ahead(lambda place, piece: (piece, self.start(piece, place=place)), pieces):
+        for piece, task in self.started_ahead(lambda index, piece: (piece, self.start(piece, index=index)), pieces):
             yield piece, self.answer(task, piece.name).result()
             self._log.progress(f"Looking through {piece.name}")

@@ -139,9 +139,9 @@ def _profile(options: BoundOptions, model: FittedModel | None) -> Profile | None
 def _no_loss_remark(model: FittedModel) -> str:
     summed = ", summed over the actions" if len(model.actions) > 1 else ""
     return (
-        f"This model ({model.typical_action.recipe.name}) estimates the gain itself, so it has no surrogate loss to "
-        f"bound. Its regret is at most the mean absolute error of its expected gain{summed}, which `evaluate --truth` "
-        "reports on simulated data. For the paper's bounds, fit with --loss."
+        f"This model ({model.typical_action.configuration.name}) estimates the gain itself, so it has no surrogate "
+        f"loss to bound. Its regret is at most the mean absolute error of its expected gain{summed}, which "
+        "`evaluate --truth` reports on simulated data. For the paper's bounds, fit with --loss."
     )
 
 
@@ -311,9 +311,9 @@ def _read_gains(
 ) -> tuple[Array, Array, Array]:
     """Each action's gains, the weights, and each action's expected gains, on the rows that have a weight."""
     gains, weights, expected_gains = [], [], []
-    with data.likely_saved_with(model.habits).open(log) as (table, rejects):
-        menu = model.menu.with_missing_outcome(missing_outcome)
-        outcomes, scorer = OutcomeReader(menu, table, LEVEL_RULES[model.level_rule]), TableScorer(model, table)
+    with data.with_saved_dialect(model.saved_dialect).open(log) as (table, rejects):
+        action_set = model.action_set.with_missing_outcome(missing_outcome)
+        outcomes, scorer = OutcomeReader(action_set, table, LEVEL_RULES[model.level_rule]), TableScorer(model, table)
         scan = Scan(table, outcomes.needs.union(scorer.needs), rejects)
         for all_rows in scan.blocks(lambda cells: (outcomes.read(cells), scorer.read(cells))):
             recorded, inputs = take(all_rows, all_rows[0].weight > 0)

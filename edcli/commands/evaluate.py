@@ -6,7 +6,7 @@ from functools import partial
 
 from edcli import parallel
 from edcli.caller import Caller, View
-from edcli.commands.inputs import main_data, open_workplace, other_data, paths_of, prepare_to_score
+from edcli.commands.inputs import main_data, open_backend, other_data, paths_of, prepare_to_score
 from edcli.costs.overrides import read_variations
 from edcli.errors import GateError, Log, UsageError
 from edcli.evaluation.assessment import Gates, Verdict
@@ -81,19 +81,19 @@ def _judge(
     plan: EvaluationPlan, data: Data, outcomes: OutcomesSource | None, assumptions: Assumptions, gates: Gates, log: Log
 ) -> Evaluation:
     options, model = plan.options, plan.model.model
-    data = data.likely_saved_with(model.habits)
+    data = data.with_saved_dialect(model.saved_dialect)
     records_files = bool(options.report)  # That takes another pass over their bytes.
     with (
         parallel.using(options.threads),
-        open_workplace(options.cluster, data) as workplace,
-        workplace.rereadable(data) if records_files else nullcontext(data) as data,
+        open_backend(options.cluster, data) as backend,
+        backend.rereadable(data) if records_files else nullcontext(data) as data,
     ):
         population = Population(plan.like, model, log) if plan.like else None
         with data.open(log) as (table, rejects), open_outcomes(outcomes, log) as late:
             reader = EvaluationReader(plan, table, late)
             truth = _truth_meter(assumptions, reader, log)
             rows = EvaluatedTable(reader, population, table.name, log)
-            for batch in workplace.done_blocks(reader, table, Scan(table, reader.needs, rejects)):
+            for batch in backend.done_blocks(reader, table, Scan(table, reader.needs, rejects)):
                 rows.add(batch)
         reader.report(log)
         rows.settle()
@@ -149,5 +149,5 @@ def _used_files(
         data=data,
         outcomes=outcomes.data.records(late.table.row_counts) if outcomes and late else [],
         like=plan.like.records(population.row_counts) if plan.like and population else [],
-        rivals=[rival.record for rival in plan.against],
+        baselines=[baseline.record for baseline in plan.against],
     )

@@ -42,7 +42,7 @@ def export_sql(model: FittedModel, dialect: SqlDialect, table: list[str], prefix
     _check_no_clash(model, [prefix + name for name in columns], log)
     for warning in filter(None, (action.price_warning(has_new_costs=False) for action in model.actions)):
         log.warn(warning)
-    learners = {ingredient.recipe.learner for action in model.actions for ingredient in action.training.ingredients}
+    learners = {member.configuration.learner for action in model.actions for member in action.training.members}
     if dialect == "postgres" and "boost" in learners:
         log.note("Run `SET jit = off` before this query, or PostgreSQL may spend minutes on compiling its trees.")
     if query.faults:  # A row that `predict` would refuse gets NULL in every new column.
@@ -62,7 +62,7 @@ def _new_query(model: FittedModel, dialect: SqlDialect) -> Query:
 def _added_columns(model: FittedModel, query: Query) -> dict[str, Sql]:
     """Write the columns that `predict` adds."""
     scores = [action.sql(query) for action in model.actions]
-    names, gains = model.menu.names, [each.expected_gain for each in scores]
+    names, gains = model.action_set.names, [each.expected_gain for each in scores]
     highest_gain = query.named(sql.greatest(*gains))
 
     def of_best(values: list[Sql]) -> Sql:
@@ -89,7 +89,7 @@ def _added_columns(model: FittedModel, query: Query) -> dict[str, Sql]:
 def _check_no_clash(model: FittedModel, added: list[str], log: Log) -> None:
     taken = {name.casefold() for name in added}
     advice = "Rename the new columns with --prefix."
-    for name in (*(feature.name for feature in model.columns), *model.menu.known_columns()):
+    for name in (*(feature.name for feature in model.columns), *model.action_set.known_columns()):
         if name.casefold() in taken:
             raise UsageError(f"The model reads a column {quoted(name)}, and the query would add another. {advice}")
     for column in model.ignored:

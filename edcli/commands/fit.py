@@ -15,16 +15,16 @@ from edcli.arrays import is_constant, weighted_mean
 from edcli.caller import Caller, View
 from edcli.causal.checks import Design
 from edcli.causal.estimate import Experiment, estimate_gains
-from edcli.commands.inputs import main_data, open_workplace, other_data, paths_of
+from edcli.commands.inputs import main_data, open_backend, other_data, paths_of
 from edcli.costs.bind import check_cost_options
 from edcli.data.duplicates import SeenRows
 from edcli.data.examples import Examples, take_for_each
 from edcli.data.outcomes import Outcomes
 from edcli.errors import Log
 from edcli.evaluation.assessment import constant_model_words
-from edcli.evaluation.leakage import find_leaks, find_likeness
+from edcli.evaluation.leakage import find_duplicates, find_leaks
 from edcli.evaluation.out_of_fold import FoldJudge
-from edcli.evaluation.profit import Lineup
+from edcli.evaluation.profit import PolicySet
 from edcli.evaluation.segments import Validation
 from edcli.features.drift import summarise_training
 from edcli.io.atomic import is_stdout, open_output
@@ -33,7 +33,7 @@ from edcli.io.join import OutcomesSource, outcomes_source
 from edcli.io.paths import can_reopen, check_outputs
 from edcli.models.base import Settings
 from edcli.models.file import ModelFile, model_bytes
-from edcli.models.model import FittedAction, FittedModel, Ingredient, Period, Provenance, TrainingFacts
+from edcli.models.model import FittedAction, FittedModel, MemberRecord, Period, Provenance, TrainingFacts
 from edcli.models.reasons import Explainer, influences
 from edcli.models.registry import check_learner_flags, open_learners, open_methods
 from edcli.models.scores import Choice, Scores, action_taken
@@ -99,43 +99,43 @@ def _default_model_path(data: list[str]) -> str:
 def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, log: Log) -> FitResult:
     """Read the table, check it, train on it, and judge the model out of fold."""
     shared = SharedWork()
-    with parallel.using(options.threads), open_workplace(options.cluster, data) as workplace:
-        with workplace.rereadable(data) as data:
-            training = read_training_set(data, options, log, late, workplace.row_keeper())
+    with parallel.using(options.threads), open_backend(options.cluster, data) as backend:
+        with backend.rereadable(data) as data:
+            training = read_training_set(data, options, log, late, backend.row_store())
             provenance = _provenance(options, data, late, training)
         settings = Settings.of(options).replace(
             increasing=training.flags.increasing, decreasing=training.flags.decreasing
         )
         check_monotone_columns(settings.monotone, training.store.features, training.ignored)
         for learner in open_learners(settings):
-            learner.check_actions(is_experiment=training.menu.treatment is not None)
+            learner.check_actions(is_experiment=training.action_set.treatment is not None)
         for probe in training.examples_as_recorded:
             _warn_of_leaks(probe, log)
-        likeness = find_likeness(training, log)
+        duplicates = find_duplicates(training, log)
         repeated = training.repeated_id
-        if settings.cv and repeated and repeated.repeated_share > likeness.copied_share + _BEYOND_COPIES:
+        if settings.cv and repeated and repeated.repeated_share > duplicates.copied_share + _BEYOND_COPIES:
             log.warn(repeated.warning)
         log.gate()  # Before the long part.
-        training = _with_date_parts(training, settings, likeness.fold_rules)
+        training = _with_date_parts(training, settings, duplicates.fold_rules)
         examples, outcomes, rules, design, caveats = _gains(
-            training, data.name, settings, likeness.fold_rules, shared, log
+            training, data.name, settings, duplicates.fold_rules, shared, log
         )
-        training = replace(training, menu=training.menu.with_caveats(caveats))
+        training = replace(training, action_set=training.action_set.with_caveats(caveats))
         log.gate()
-        complying = complying_settings(settings, training.menu, examples, log)
-        trained = train(examples, complying, rules, shared, log, training.far_examples())
+        complying = complying_settings(settings, training.action_set, examples, log)
+        trained = train(examples, complying, rules, shared, log, training.distributed_examples())
         log.progress("Summing up")
-        model, sample_choice = assemble_model(training, examples, trained, settings, likeness.seen_rows, provenance)
+        model, sample_choice = assemble_model(training, examples, trained, settings, duplicates.seen_rows, provenance)
         _warn_of_unsolved(trained, log)
         _note_other_methods(model, log)
-        lineup = Lineup(model.menu.names, is_caused=design is not None)
+        policy_set = PolicySet(model.action_set.names, is_incremental=design is not None)
         only_action = _only_action(model, examples, sample_choice)
         if only_action is not None:
-            log.warn(constant_model_words(only_action, lineup, model.is_linear_hinge))
-        features = sorted(model.columns, key=lambda feature: training.column_places[feature.name])
+            log.warn(constant_model_words(only_action, policy_set, model.is_linear_hinge))
+        features = sorted(model.columns, key=lambda feature: training.column_indices[feature.name])
         out_of_fold, validation = None, Validation()
         if trained.comparison:
-            judge = FoldJudge(model, lineup, trained.comparison, outcomes, likeness)
+            judge = FoldJudge(model, policy_set, trained.comparison, outcomes, duplicates)
             out_of_fold = judge.result(design, only_action, training.row_count, log)
             if options.report:  # Only a report shows this.
                 validation = judge.validation(examples, training, out_of_fold.assessment.table)
@@ -172,15 +172,15 @@ def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | No
 def _with_date_parts(training: TrainingSet, settings: Settings, rules: FoldRules) -> TrainingSet:
     """A month or a weekday would make a monotone date turn."""
     features = training.with_date_parts.features
-    places = [
-        place for place, each in enumerate(features) if not (each.date_part and each.name in settings.monotone.flags)
+    indices = [
+        index for index, each in enumerate(features) if not (each.date_part and each.name in settings.monotone.flags)
     ]
-    if len(places) == len(training.store.features) or not all(
+    if len(indices) == len(training.store.features) or not all(
         each.takes_date_parts for each in open_learners(settings)
     ):
         return training
-    candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts.select(places))
-    return training.using_date_parts([places[part] for part in useful_date_parts(candidates, settings, rules)])
+    candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts.select(indices))
+    return training.using_date_parts([indices[part] for part in useful_date_parts(candidates, settings, rules)])
 
 
 class _Gains(NamedTuple):
@@ -201,7 +201,7 @@ def _gains(
     rules = replace(rules, strata=seen.strata)  # The forecasts get the same folds, and so their work is shared.
     experiment = Experiment(
         name=table_name,
-        menu=training.menu,
+        action_set=training.action_set,
         store=training.store,
         seen=seen,
         prices=training.prices,
@@ -250,7 +250,7 @@ def _warn_of_unsolved(trained: Trained, log: Log) -> None:
             if solution.gap is not None:
                 reached = f"a relative duality gap of {solution.gap:.1g}, not {TOLERANCE:g}"
             log.warn(
-                f"The {part.recipe.name} fit only reached {reached}. Try a larger {mention('--lambda')}, or "
+                f"The {part.configuration.name} fit only reached {reached}. Try a larger {mention('--lambda')}, or "
                 f"{mention('--transform', 'rank')}."
             )
 
@@ -280,7 +280,7 @@ def assemble_model(
             _facts(training, number, examples[number], each, samples[number].sample(_EXPLAINED_ROWS)),
             each.scorer,
         )
-        for number, (costs, each) in enumerate(zip(training.menu.costs, trained.actions, strict=True))
+        for number, (costs, each) in enumerate(zip(training.action_set.costs, trained.actions, strict=True))
     )
     choice, out_of_fold_score = choice_on(actions, samples), None
     if comparison := trained.comparison:
@@ -289,13 +289,13 @@ def assemble_model(
     features, matrix = training.store.features, samples[0].store.matrix()
     model = FittedModel(
         actions=actions,
-        otherwise=training.menu.otherwise,
-        treatment=training.menu.treatment,
+        otherwise=training.action_set.otherwise,
+        treatment=training.action_set.treatment,
         settings=settings,
         level_rule=LEVEL_RULE,
         features=features,
         ignored=tuple(training.ignored),
-        habits=training.habits,
+        saved_dialect=training.saved_dialect,
         histograms=summarise_training(features, matrix, samples[0].weight, choice.of_best.score, out_of_fold_score),
         seen_rows=seen_rows,
         provenance=provenance,
@@ -316,7 +316,7 @@ def choice_on(actions: Sequence[FittedAction], examples: Sequence[Examples]) -> 
 def _facts(
     training: TrainingSet, action: int, examples: Examples, trained: TrainedAction, explained: Examples
 ) -> TrainingFacts:
-    costs = training.menu.costs[action]
+    costs = training.action_set.costs[action]
     usual_prices = examples.prices.map(
         lambda price: float(price[0]) if is_constant(price) else weighted_mean(price, examples.weight)
     )
@@ -332,8 +332,8 @@ def _facts(
         sample_rows=min(learned_from) if min(learned_from) < training.row_count else None,
         mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),
         event=training.event_words()[action],
-        ingredients=tuple(
-            Ingredient.of(part.recipe, share, part.stages[0].penalty if part.stages else None)
+        members=tuple(
+            MemberRecord.of(part.configuration, share, part.stages[0].penalty if part.stages else None)
             for part, share in zip(trained.parts, trained.shares, strict=True)
         ),
         objective=solution.objective if solution else None,

@@ -18,7 +18,7 @@ from edcli.options import DialectOptions, ReaderOptions, Source
 from edcli.text import mention
 
 if TYPE_CHECKING:
-    from edcli.training.read import RowKeeper
+    from edcli.training.read import RowStore
 
 
 def main_data(source: Source, options: ReaderOptions) -> Data:
@@ -32,7 +32,7 @@ def other_data(source: Source, main: Data, has_same_columns: bool = False) -> Da
     """Do the same for another table of the run, if one was given."""
     if source is None:
         return None
-    return replace(_as_data(source), dialect=main.dialect.of_companion(has_same_columns))
+    return replace(_as_data(source), dialect=main.dialect.for_other_file(has_same_columns))
 
 
 def _as_data(source: Source) -> Data:
@@ -59,14 +59,14 @@ def prepare_to_score(data: Data, cluster: str | None, caller: Caller) -> None:
         caller.prepare_numba(data.seconds_saved_by_compiling)
 
 
-class Workplace(Protocol):
+class Backend(Protocol):
     def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
         """In order. After the last, the work's findings and the rejects are those of the whole table."""
 
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
         """As `Data.rereadable`."""
 
-    def row_keeper(self) -> "RowKeeper": ...
+    def row_store(self) -> "RowStore": ...
 
 
 class _ThisProcess:
@@ -76,14 +76,14 @@ class _ThisProcess:
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
         return data.rereadable()
 
-    def row_keeper(self) -> "RowKeeper":
-        from edcli.training.read import LocalKeeper  # Scoring should not wait for what it loads.
+    def row_store(self) -> "RowStore":
+        from edcli.training.read import LocalRowStore  # Scoring should not wait for what it loads.
 
-        return LocalKeeper()
+        return LocalRowStore()
 
 
 @contextmanager
-def open_workplace(address: str | None, data: Data) -> Iterator[Workplace]:
+def open_backend(address: str | None, data: Data) -> Iterator[Backend]:
     if address is None:
         yield _ThisProcess()
         return
@@ -92,6 +92,6 @@ def open_workplace(address: str | None, data: Data) -> Iterator[Workplace]:
     if not isinstance(data, DataFiles) or any(is_pipe(file.path) for file in data.files):
         raise UsageError(f"{mention('--cluster')} needs files that the workers can open, and not a pipe or a frame.")
     with connect(address) as cluster:
-        from edcli.cluster.backend import ClusterWorkplace  # It needs what comes with Dask.
+        from edcli.cluster.backend import ClusterBackend  # It needs what comes with Dask.
 
-        yield ClusterWorkplace(cluster, data)
+        yield ClusterBackend(cluster, data)

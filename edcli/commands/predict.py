@@ -9,11 +9,10 @@ import polars as pl
 
 from edcli import parallel
 from edcli.arrays import Array
-from edcli.batches import Batch, Finding, findings_of
+from edcli.batches import Accumulator, Batch, accumulators_of
 from edcli.caller import Caller
-from edcli.commands.inputs import Workplace, main_data, open_workplace, paths_of, prepare_to_score
+from edcli.commands.inputs import Backend, main_data, open_backend, paths_of, prepare_to_score
 from edcli.commands.predict_output import (
-    Candidacy,
     Destination,
     FileDestination,
     FolderDestination,
@@ -23,11 +22,12 @@ from edcli.commands.predict_output import (
     StreamedOutput,
     Totals,
     WaitingOutput,
+    WaitingRows,
     action_column,
 )
 from edcli.costs.bind import read_named_costs, typed_new_costs
 from edcli.costs.expression import number_or_share
-from edcli.costs.spec import NO_ACTION, Menu
+from edcli.costs.spec import NO_ACTION, ActionSet
 from edcli.errors import GateError, UsageError
 from edcli.features.drift import Drift, DriftMeter, drift_warning
 from edcli.io.atomic import names_a_folder
@@ -37,14 +37,14 @@ from edcli.io.files import Data, DataFiles
 from edcli.io.paths import check_output_folder, check_outputs
 from edcli.io.scan import Rejects, Scan
 from edcli.io.table import Table
-from edcli.io.write import OutputColumn, Packer, by_place, packed_frame
+from edcli.io.write import OutputColumn, Packer, numbered_frame, packed_frame
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.models.reasons import Explainer, largest
 from edcli.models.scores import Scores, decide, of_action
 from edcli.options import PredictOptions
 from edcli.policy.limits import LimitCells, LimitReader, Limits
-from edcli.policy.scoring import ScoredRows, ScoringInputs, TableScorer, ValuedRows
+from edcli.policy.scoring import RepricedRows, ScoredRows, ScoringInputs, TableScorer
 from edcli.text import mention, quoted
 
 
@@ -70,17 +70,17 @@ def predict(
 
     model = open_model(options.model).model
     drift = DriftMeter(model.features, model.histograms) if watches_drift else None
-    data = data.likely_saved_with(model.habits)
+    data = data.with_saved_dialect(model.saved_dialect)
     if destination.is_stream and not (limits or options.sort):
         data = data.awaited([column.name for column in model.columns])
-    with parallel.using(options.threads), open_workplace(options.cluster, data) as workplace, destination.open():
+    with parallel.using(options.threads), open_backend(options.cluster, data) as backend, destination.open():
         with data.open(caller, destination.is_for_spreadsheet) as (table, rejects):
             new_costs = read_named_costs(typed_new_costs(options), table)
             scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
-            if limits and model.menu.first.has_weights_in(table.get):
+            if limits and model.action_set.first.has_weights_in(table.get):
                 caller.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
-            added = AddedColumns(model, scorer.menu, options.reasons or 0, options.supporting)
-            totals = _write_rows(options, limits, scorer, added, table, rejects, drift, destination, workplace)
+            added = AddedColumns(model, scorer.action_set, options.reasons or 0, options.supporting)
+            totals = _write_rows(options, limits, scorer, added, table, rejects, drift, destination, backend)
         scorer.report(caller)
         for caveat in model.treatment.caveats if model.treatment else ():
             caller.note(f"In training: {caveat}")
@@ -130,7 +130,7 @@ def _write_rows(
     rejects: Rejects | None,
     drift: DriftMeter | None,
     destination: Destination,
-    workplace: Workplace,
+    backend: Backend,
 ) -> Totals:
     new_columns = [
         OutputColumn(options.prefix + name, options.prefix + name, dtype, holds_codes=True)
@@ -142,8 +142,8 @@ def _write_rows(
     scan = Scan(table, needs, rejects)
     writer = destination.writer(table, passed.columns + new_columns, scan.decimal_mark)
     row_format = RowFormat(
-        names=scorer.menu.names,
-        decision_place=len(passed.columns),
+        names=scorer.action_set.names,
+        decision_index=len(passed.columns),
         added=list(added.types),
         has_each_action=limits.budget is not None,
         has_passed_over=options.supporting and bool(limits),
@@ -162,7 +162,7 @@ def _write_rows(
         pack=writer.pack,
         needs=needs,
     )
-    for block in workplace.done_blocks(decider, table, scan):
+    for block in backend.done_blocks(decider, table, scan):
         rows_out.add(block.packed)
     rows_out.finish(table.log)
     return rows_out.totals
@@ -205,28 +205,28 @@ class RowDecider:
     decimal_mark: str
     pack: Packer
     needs: ColumnNeeds
-    onlooker: None = None
+    callback: None = None
 
     @property
-    def findings(self) -> list[Finding]:
-        return findings_of([self.scorer, self.limits]) + ([self.drift] if self.drift else [])
+    def accumulators(self) -> list[Accumulator]:
+        return accumulators_of([self.scorer, self.limits]) + ([self.drift] if self.drift else [])
 
     def read(self, cells: Cells) -> _InputRows:
         inputs, passed_on = self.scorer.read(cells), self.passed.read(cells, self.decimal_mark)
-        return _InputRows(inputs, passed_on, self.limits.read(cells) if self.limits else None, cells.origin.place)
+        return _InputRows(inputs, passed_on, self.limits.read(cells) if self.limits else None, cells.origin.index)
 
     def score(self, rows: _InputRows) -> DecidedBlock:
         scored, totals = self.scorer.score(rows.inputs), Totals(self.row_format.names)
-        choice, claims = scored.valued.choice, scored.valued.claims
-        totals.add(choice.decisions, choice.expected_gain, claims.spend)
-        frame = by_place(rows.passed_on + self._added_columns(rows.inputs, scored.valued))
+        choice, candidates = scored.valued.choice, scored.valued.candidates
+        totals.add(choice.decisions, choice.expected_gain, candidates.spend)
+        frame = numbered_frame(rows.passed_on + self._added_columns(rows.inputs, scored.valued))
         if rows.limit_cells:
-            data, candidacy = packed_frame(frame), Candidacy(claims, choice.expected_gain, rows.limit_cells)
+            data, waiting = packed_frame(frame), WaitingRows(candidates, choice.expected_gain, rows.limit_cells)
         else:
-            data, candidacy = self.pack(self.row_format.wanted_rows(frame)), None
-        return DecidedBlock(PackedRows(data, rows.file, totals, candidacy), scored)
+            data, waiting = self.pack(self.row_format.wanted_rows(frame)), None
+        return DecidedBlock(PackedRows(data, rows.file, totals, waiting), scored)
 
-    def _added_columns(self, inputs: ScoringInputs, valued: ValuedRows) -> list[pl.Series]:
+    def _added_columns(self, inputs: ScoringInputs, valued: RepricedRows) -> list[pl.Series]:
         best = valued.choice.best
         offered = [best]
         if self.row_format.has_each_action:
@@ -242,10 +242,10 @@ class RowDecider:
         return DecidedBlock(rows.packed, None)
 
     def renumbered(self, rows: DecidedBlock) -> DecidedBlock:
-        if not (self.limits and (candidacy := rows.packed.candidacy)):
+        if not (self.limits and (waiting := rows.packed.waiting)):
             return rows
-        candidacy = replace(candidacy, cells=self.limits.renumbered(candidacy.cells))
-        return replace(rows, packed=replace(rows.packed, candidacy=candidacy))
+        waiting = replace(waiting, cells=self.limits.renumbered(waiting.cells))
+        return replace(rows, packed=replace(rows.packed, waiting=waiting))
 
 
 # The columns that `predict` adds to each row.
@@ -261,15 +261,15 @@ def _decision_columns(scores: Scores) -> list[pl.Series]:
 
 
 class AddedColumns:
-    def __init__(self, model: FittedModel, menu: Menu, reasons: int, only_supporting: bool) -> None:
-        """`menu` has the costs in force."""
-        self._names, self._shows_probability = menu.names, model.shows_probability
+    def __init__(self, model: FittedModel, action_set: ActionSet, reasons: int, only_supporting: bool) -> None:
+        """`action_set` has the costs in force."""
+        self._names, self._shows_probability = action_set.names, model.shows_probability
         self._main_function, self._only_supporting = model.main_function, only_supporting
         self._explainers = [
             Explainer(
                 each.scorer, model.features, each.costs, each.training.usual_prices, None if now == each.costs else now
             )
-            for each, now in zip(model.actions, menu.costs, strict=True)
+            for each, now in zip(model.actions, action_set.costs, strict=True)
         ]
         self._reasons = min(reasons, max(len(explainer.names) for explainer in self._explainers))
         self.types: dict[str, type[pl.DataType]] = dict.fromkeys(DECISION_COLUMNS, pl.Float64)
@@ -280,13 +280,13 @@ class AddedColumns:
             self.types[name] = type(pl.Series(values).dtype)
         if self._names.are_given:
             self.types["action"] = pl.String
-        if len(menu) > 1:
+        if len(action_set) > 1:
             self.types |= {f"gain_{name}": pl.Float64 for name in self._names.actions}
         for rank in range(1, self._reasons + 1):
             self.types |= {f"reason_{rank}": pl.String, f"reason_{rank}_effect": pl.Float64}
 
     def of(
-        self, inputs: ScoringInputs, valued: ValuedRows, action: Array, is_passed_over: bool = False
+        self, inputs: ScoringInputs, valued: RepricedRows, action: Array, is_passed_over: bool = False
     ) -> list[pl.Series]:
         """In the order of `types`. They speak of each row's given action, against not acting.
 
@@ -308,27 +308,27 @@ class AddedColumns:
         return columns + self._reason_columns(inputs, valued, action, toward)
 
     def _reason_columns(
-        self, inputs: ScoringInputs, valued: ValuedRows, action: Array, toward: Array | None
+        self, inputs: ScoringInputs, valued: RepricedRows, action: Array, toward: Array | None
     ) -> list[pl.Series]:
         """A row with fewer reasons leaves the last ones blank."""
         shape = self._reasons, len(action)
-        places, effects = np.zeros(shape, np.intp), np.full(shape, np.nan)
+        indices, effects = np.zeros(shape, np.intp), np.full(shape, np.nan)
         names: list[str | None] = [None]  # And then each explainer's in turn.
         for number, (explainer, batch) in enumerate(zip(self._explainers, inputs.batches(), strict=True)):
             rows, repricing = action == number, valued.actions[number].repricing
             if rows.any():
                 own_rows = batch.take(rows), repricing and repricing.take(rows)
                 if toward is None:
-                    own_places, own_effects = largest(explainer.by_column(*own_rows)[1], self._reasons)
+                    own_indices, own_effects = largest(explainer.by_column(*own_rows)[1], self._reasons)
                 else:
-                    own_places, own_effects = largest(
+                    own_indices, own_effects = largest(
                         explainer.without_mere_prices(*own_rows), self._reasons, toward[rows]
                     )
-                count = len(own_places)
-                places[:count, rows], effects[:count, rows] = len(names) + own_places, own_effects
+                count = len(own_indices)
+                indices[:count, rows], effects[:count, rows] = len(names) + own_indices, own_effects
             names += explainer.names
-        places[np.isnan(effects)] = 0
-        pairs = zip(map(pl.Series(names, dtype=pl.String).gather, places), map(_number_column, effects), strict=True)
+        indices[np.isnan(effects)] = 0
+        pairs = zip(map(pl.Series(names, dtype=pl.String).gather, indices), map(_number_column, effects), strict=True)
         return [column for pair in pairs for column in pair]
 
 

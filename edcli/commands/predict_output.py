@@ -20,7 +20,7 @@ from edcli.io.cells import Cells
 from edcli.io.paths import DataPath
 from edcli.io.table import Table, find_all
 from edcli.io.write import (
-    PLACE,
+    POSITION,
     CsvWriter,
     FolderWriter,
     FrameWriter,
@@ -28,15 +28,15 @@ from edcli.io.write import (
     OutputColumn,
     OutputFormat,
     TableWriter,
-    by_place,
     in_order,
+    numbered_frame,
     output_format,
     output_names,
     row_writer,
     unpacked_frame,
 )
 from edcli.models.scores import action_taken
-from edcli.policy.limits import Claims, LimitCells, LimitReader, Rationing, queue_order
+from edcli.policy.limits import Allocation, CandidateRows, LimitCells, LimitReader, queue_order
 from edcli.policy.scoring import TableScorer
 from edcli.text import counted, figure, mention, quoted
 
@@ -212,12 +212,12 @@ class FrameDestination(Destination):
 
     def __init__(self, keep: Sequence[str] = ()) -> None:
         self._keep = keep
-        self.kept_places: list[int] = []  # Among the input's columns.
+        self.kept_indices: list[int] = []  # Among the input's columns.
 
     def passed_columns(self, table: Table, scorer: TableScorer, added: list[OutputColumn]) -> LeadingColumns:
         names = find_all(table, self._keep, "--keep")
         _check_no_clash(table, names, added)
-        self.kept_places = list(map(table.names.index, names))
+        self.kept_indices = list(map(table.names.index, names))
         return _Positions()
 
     def writer(self, table: Table, columns: list[OutputColumn], decimal_mark: str) -> TableWriter:
@@ -254,7 +254,7 @@ def _check_no_clash(table: Table, passed_on: tuple[str, ...], added: list[Output
 @dataclass(frozen=True, kw_only=True)
 class RowFormat:
     names: ActionNames
-    decision_place: int  # The added columns start here.
+    decision_index: int  # The added columns start here.
     added: list[str]
     # A budget may give a row any of its actions, so a frame then has the added columns once for each.
     has_each_action: bool
@@ -263,7 +263,7 @@ class RowFormat:
     is_ranked: bool
 
     def wanted_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.filter(frame.to_series(self.decision_place) == 1) if self.only_acted else frame
+        return frame.filter(frame.to_series(self.decision_index) == 1) if self.only_acted else frame
 
 
 class Totals:
@@ -304,20 +304,20 @@ class Totals:
 
 
 @dataclass(frozen=True, eq=False)
-class Candidacy(Batch):
+class WaitingRows(Batch):
     """What a limit or a ranking needs to know of a block's rows."""
 
-    claims: Claims
+    candidates: CandidateRows
     expected_gain: Array  # (actions, rows)
     cells: LimitCells
 
 
 @dataclass(frozen=True, eq=False)
 class PackedRows:
-    data: bytes  # For the writer or, with a `candidacy`, a packed frame.
+    data: bytes  # For the writer or, with a `waiting`, a packed frame.
     file: int  # The place of their input file.
     totals: Totals  # Before any limit.
-    candidacy: Candidacy | None
+    waiting: WaitingRows | None
 
 
 class RowOutput(ABC):
@@ -348,43 +348,47 @@ class WaitingOutput(RowOutput):
             int, BatchStore[bytes]
         ] = {}  # By input file. All count as the first if they go to one output.
         self._rows_by_file: Counter[int] = Counter()
-        self._claims: list[Claims] = []
+        self._candidates: list[CandidateRows] = []
         self._expected_gains = BatchStore[Array]()
 
     def add(self, rows: PackedRows) -> None:
-        assert rows.candidacy
+        assert rows.waiting
         file = rows.file if self._writer.keeps_files_apart else 0
         self._waiting.setdefault(file, BatchStore(spill_file=self._spill_file)).add(rows.data)
         self._rows_by_file[file] += rows.totals.rows
-        self._claims.append(rows.candidacy.claims)
-        self._expected_gains.add(rows.candidacy.expected_gain)
-        self._limits.add(rows.candidacy.cells)
+        self._candidates.append(rows.waiting.candidates)
+        self._expected_gains.add(rows.waiting.expected_gain)
+        self._limits.add(rows.waiting.cells)
 
     def finish(self, log: Log) -> None:
-        rationing, wanted = self._limits.rationing(log), 0
-        if len(rationing.part):
-            claims = concatenate(self._claims)
-            wanted = int(claims.choice.decisions.sum())
-            self._write_within(rationing, claims)
+        allocation, wanted = self._limits.allocation(log), 0
+        if len(allocation.part):
+            candidates = concatenate(self._candidates)
+            wanted = int(candidates.choice.decisions.sum())
+            self._write_within(allocation, candidates)
         super().finish(log)
         if self._limits.limits:
             log.note(f"The limit keeps {self.totals.acted:,} of the {wanted:,} rows worth acting on.")
 
-    def _write_within(self, rationing: Rationing, claims: Claims) -> None:
-        acted = rationing.acted_shares(claims) > 0
-        self.totals.add(acted, join_rows(self._expected_gains), claims.spend)
+    def _write_within(self, allocation: Allocation, candidates: CandidateRows) -> None:
+        acted = allocation.acted_shares(candidates) > 0
+        self.totals.add(acted, join_rows(self._expected_gains), candidates.spend)
         is_acted = np.asarray(acted.any(axis=0))
-        shown = np.where(is_acted, action_taken(acted), claims.choice.best) if len(acted) > 1 else claims.choice.best
-        queue = queue_order(claims, shown, is_acted, rationing.part) if self._format.is_ranked else None
+        shown = (
+            np.where(is_acted, action_taken(acted), candidates.choice.best)
+            if len(acted) > 1
+            else candidates.choice.best
+        )
+        queue = queue_order(candidates, shown, is_acted, allocation.part) if self._format.is_ranked else None
         for file, rows in zip(self._waiting, row_spans(list(self._rows_by_file.values())), strict=True):
             if queue is None:
                 frames = self._frames_with(file, shown[rows], is_acted[rows], {})
             else:
-                place, rank = queue
-                order = {"rank": rank[rows], PLACE: _among_themselves(place[rows], len(place))}
+                index, rank = queue
+                order = {"rank": rank[rows], POSITION: _among_themselves(index[rows], len(index))}
                 frames = in_order(self._frames_with(file, shown[rows], is_acted[rows], order))
             for frame in frames:
-                self._writer.write(self._writer.pack(by_place(frame.get_columns())), frame.height, file)
+                self._writer.write(self._writer.pack(numbered_frame(frame.get_columns())), frame.height, file)
 
     def _frames_with(
         self, file: int, shown: Array, is_acted: Array, more_columns: dict[str, Array]
@@ -398,7 +402,7 @@ class WaitingOutput(RowOutput):
 
     def _decided(self, frame: pl.DataFrame, shown: Array, is_acted: Array) -> pl.DataFrame:
         """With the columns of each row's shown action, and the decision that the limits leave."""
-        names, added_names, first = self._format.names, self._format.added, self._format.decision_place
+        names, added_names, first = self._format.names, self._format.added, self._format.decision_index
         passed_on, offered = frame.get_columns()[:first], frame.get_columns()[first:]
         added = dict(zip(added_names, offered, strict=False))
         for action in range(1, len(names.actions) if self._format.has_each_action else 1):
@@ -410,12 +414,12 @@ class WaitingOutput(RowOutput):
         added["decision"] = pl.Series(is_acted).cast(pl.Int64)
         if names.are_given:
             added["action"] = action_column(names, np.where(is_acted, shown, NO_ACTION))
-        return by_place([*passed_on, *added.values()])
+        return numbered_frame([*passed_on, *added.values()])
 
 
-def _among_themselves(places: Array, all_rows: int) -> Array:
+def _among_themselves(indices: Array, all_rows: int) -> Array:
     """From 0 and without gaps, in the same order."""
-    return places if len(places) == all_rows else places.argsort().argsort()
+    return indices if len(indices) == all_rows else indices.argsort().argsort()
 
 
 def action_column(names: ActionNames, action: Array) -> pl.Series:

@@ -9,7 +9,7 @@ from edcli.datasets import DEFAULT_GAMMA, SCENARIOS, simulated_frames
 from edcli.errors import UsageError
 from edcli.io.atomic import open_output
 from edcli.io.paths import check_outputs
-from edcli.io.write import CsvWriter, OutputColumn, by_place, output_format, row_writer
+from edcli.io.write import CsvWriter, OutputColumn, numbered_frame, output_format, row_writer
 from edcli.options import SimulateOptions
 from edcli.text import counted
 
@@ -30,7 +30,7 @@ def simulate(options: SimulateOptions, caller: Caller) -> None:
         columns = [OutputColumn(name, name, dtype) for name, dtype in first.schema.items()]
         writer = row_writer(options.output, output, columns, CsvWriter(), caller)
         for frame in itertools.chain([first], frames):
-            writer.write(writer.pack(by_place(_typed_for(options.output, frame).get_columns())), frame.height)
+            writer.write(writer.pack(numbered_frame(_typed_for(options.output, frame).get_columns())), frame.height)
             rows += frame.height
             caller.progress("Simulating", rows, options.rows)
         writer.finish()

@@ -12,10 +12,10 @@ from edcli.costs.spec import (
     MOST_ACTIONS,
     PROPENSITY_MEANING,
     ActionNames,
+    ActionSet,
     CostForm,
     CostMatrix,
     Costs,
-    Menu,
     Treatment,
 )
 from edcli.errors import Log, UsageError
@@ -34,14 +34,15 @@ def check_cost_options(options: CostOptions) -> None:
     """Refuse options that belong to different ways of stating costs, or that lack another which they need."""
     matrix_flags = _given(dict(zip(MATRIX_FLAGS, _matrix_texts(options), strict=True)))
     # Each of these sets a form, so at most one may be there.
-    rivals = _given({"--gamma": options.gamma, "--cost": options.cost}) + matrix_flags[:1]
+    conflicting = _given({"--gamma": options.gamma, "--cost": options.cost}) + matrix_flags[:1]
     need_label = _given({"--cost": options.cost}) + matrix_flags + _given({"--positive": options.positive})
     against_value = _given({"--label": options.label}) + need_label
     if options.value and against_value:
-        rivals = ["--value", against_value[0]]
-    if len(rivals) > 1:
+        conflicting = ["--value", against_value[0]]
+    if len(conflicting) > 1:
         raise UsageError(
-            f"{mention(rivals[0])} and {mention(rivals[1])} belong to two different ways of stating costs. Use one."
+            f"{mention(conflicting[0])} and {mention(conflicting[1])} belong to two different ways of stating "
+            "costs. Use one."
         )
     if need_label and options.label is None:
         raise UsageError(
@@ -134,12 +135,12 @@ def texts_for(action: str, named: NamedCosts) -> dict[str, str]:
 
 def only_for(names: ActionNames, named: NamedCosts) -> NamedCosts:
     """Without the costs of other actions."""
-    return {key: text for key, text in named.items() if key.action is None or names.place_of(key.action) is not None}
+    return {key: text for key, text in named.items() if key.action is None or names.index_of(key.action) is not None}
 
 
 def check_names(names: ActionNames, named: NamedCosts) -> None:
     for flag, action in named:
-        if action is None or names.place_of(action) is not None:
+        if action is None or names.index_of(action) is not None:
             continue
         hint = suggest_column(action, names.actions, "actions") if names.are_given else "Leave the name out."
         raise UsageError(f"{mention(flag)}: this model has no action {quoted(action)}. {hint}")
@@ -157,7 +158,7 @@ ANY_OTHER_LEVEL = ""
 
 def bind_costs(
     options: CostOptions, named: NamedCosts, table: Table, ignored: Collection[str], late: LateOutcomes | None, log: Log
-) -> Menu:
+) -> ActionSet:
     """For training. A priced column counts as known only afterwards if it is `ignored`, or only in the late file."""
     names = names_with_outcomes(table, late)
     actions = list(dict.fromkeys(key.action for key in named if key.action is not None))
@@ -187,17 +188,17 @@ def bind_costs(
             names.find(options.treatment, "--treatment"), options.otherwise, control_value, propensity
         )
         actions.append(ANY_OTHER_LEVEL)
-    menu = Menu(tuple(map(costs_of, actions or [DEFAULT_ACTION])), otherwise, treatment)
-    if treatment and treatment.column in menu.outcome_columns:
+    action_set = ActionSet(tuple(map(costs_of, actions or [DEFAULT_ACTION])), otherwise, treatment)
+    if treatment and treatment.column in action_set.outcome_columns:
         raise UsageError(
             f"{mention('--treatment', quoted(treatment.column))}: that column is the outcome. Name another with "
             f"{mention('--value')} or {mention('--label')}."
         )
-    check_propensity_comes_first(menu)
-    afterwards = _known_afterwards(menu, lambda name: name in ignored or name not in table.names)
+    check_propensity_comes_first(action_set)
+    afterwards = _known_afterwards(action_set, lambda name: name in ignored or name not in table.names)
     if cost_form(options) == "label":
-        _check_share_is_known(menu.first.gamma, afterwards)
-    return menu.with_costs(costs.replace(known_afterwards=afterwards) for costs in menu.costs)
+        _check_share_is_known(action_set.first.gamma, afterwards)
+    return action_set.with_costs(costs.replace(known_afterwards=afterwards) for costs in action_set.costs)
 
 
 def bind_propensity(text: str, names: ColumnNames) -> str:
@@ -208,9 +209,9 @@ def bind_propensity(text: str, names: ColumnNames) -> str:
     return propensity
 
 
-def check_propensity_comes_first(menu: Menu) -> None:
-    outcomes = set(map(loose_name, menu.outcome_columns))
-    for name in _columns_in(menu.treatment.propensity if menu.treatment else None):
+def check_propensity_comes_first(action_set: ActionSet) -> None:
+    outcomes = set(map(loose_name, action_set.outcome_columns))
+    for name in _columns_in(action_set.treatment.propensity if action_set.treatment else None):
         if loose_name(name) in outcomes:
             raise UsageError(
                 f"{mention('--propensity')}: {quoted(name)} is the outcome, which came after the action was given."
@@ -264,16 +265,20 @@ def _costs(action: str, outcome: str, texts: dict[str, str], options: CostOption
         missing_outcome=options.missing_outcome,
         known_afterwards=(),
         action=action,
-        is_caused=options.treatment is not None,
+        is_incremental=options.treatment is not None,
     )
     costs.check_constants()
     return costs
 
 
-def _known_afterwards(menu: Menu, is_late: Callable[[str], bool]) -> tuple[str, ...]:
-    priced = _columns_in(*(text for costs in menu.costs for text in (costs.gamma, *(costs.matrix or ()))))
-    columns = [*menu.outcome_columns, *_columns_in(menu.first.error_cost, menu.first.weight), *filter(is_late, priced)]
-    if treatment := menu.treatment:
+def _known_afterwards(action_set: ActionSet, is_late: Callable[[str], bool]) -> tuple[str, ...]:
+    priced = _columns_in(*(text for costs in action_set.costs for text in (costs.gamma, *(costs.matrix or ()))))
+    columns = [
+        *action_set.outcome_columns,
+        *_columns_in(action_set.first.error_cost, action_set.first.weight),
+        *filter(is_late, priced),
+    ]
+    if treatment := action_set.treatment:
         # The chance of the action that a row got gives that action away, unless the expression works it out.
         of_propensity = _columns_in(treatment.propensity)
         columns += [treatment.column, *([] if treatment.column in of_propensity else of_propensity)]
@@ -303,12 +308,12 @@ def _columns_in(*texts: str | None) -> list[str]:
 _ACTING_FLAGS = ("--gamma", "--tp-cost", "--fp-cost")
 
 
-def warn_of_likely_slips(menu: Menu, named: NamedCosts, log: Log) -> None:
-    if len(menu) > 1 and menu.prices_acting:
-        _warn_of_free_actions(menu, named, log)
-    idle = menu.first.as_matrix()
-    control_has_one_price = idle.fn == idle.tn and menu.first.is_known(idle.fn)
-    if menu.treatment and menu.spend_depends_on_event and control_has_one_price:
+def warn_of_likely_slips(action_set: ActionSet, named: NamedCosts, log: Log) -> None:
+    if len(action_set) > 1 and action_set.prices_acting:
+        _warn_of_free_actions(action_set, named, log)
+    idle = action_set.first.as_matrix()
+    control_has_one_price = idle.fn == idle.tn and action_set.first.is_known(idle.fn)
+    if action_set.treatment and action_set.spend_depends_on_event and control_has_one_price:
         log.warn(
             "The label changes what an action's rows cost, but not what the control's do, so an action is credited "
             f"with outcomes that would have come anyway. Price the control's too, with {mention('--fn-cost')} and "
@@ -316,12 +321,12 @@ def warn_of_likely_slips(menu: Menu, named: NamedCosts, log: Log) -> None:
         )
 
 
-def _warn_of_free_actions(menu: Menu, named: NamedCosts, log: Log) -> None:
+def _warn_of_free_actions(action_set: ActionSet, named: NamedCosts, log: Log) -> None:
     """A name that is mistyped in one flag makes an action of its own."""
-    flags = mention("--gamma") if menu.first.gamma else f"{mention('--fp-cost')} or {mention('--tp-cost')}"
-    for action in menu.names.actions:
+    flags = mention("--gamma") if action_set.first.gamma else f"{mention('--fp-cost')} or {mention('--tp-cost')}"
+    for action in action_set.names.actions:
         if texts_for(action, named).keys().isdisjoint(_ACTING_FLAGS):
-            others = [] if menu.treatment else [other for other in menu.names.actions if other != action]
+            others = [] if action_set.treatment else [other for other in action_set.names.actions if other != action]
             near = nearest_spelling(action, others)
             advice = f"Did you mean {quoted(near)}?" if near else "If that is so, give it a cost of 0."
             log.warn(f"No {flags} prices {quoted(action)}, so it costs nothing. {advice}")

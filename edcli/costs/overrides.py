@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from edcli.costs.bind import CostKey, NamedCosts, texts_for
 from edcli.costs.expression import Expression, column_text, number_or_share, parse, refuse_relative_change, split_name
 from edcli.costs.prices import spelled_out
-from edcli.costs.spec import MATRIX_FLAGS, Costs, Menu
+from edcli.costs.spec import MATRIX_FLAGS, ActionSet, Costs
 from edcli.errors import UsageError
 from edcli.io.table import ColumnNames
 from edcli.text import loose_name, mention, quoted
 
 
-def restated(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> Costs:
+def overridden(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> Costs:
     """`new_costs` has a text for some flags, such as --gamma."""
-    texts = costs.restatable()
+    texts = costs.overridable()
     for flag, text in new_costs.items():
         _check_can_change(costs, flag)
         refuse_relative_change(text, flag)
@@ -32,7 +32,7 @@ def restated(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> 
 
 
 def _check_can_change(costs: Costs, flag: str) -> None:
-    texts = costs.restatable()
+    texts = costs.overridable()
     if flag not in texts:
         way = f"Change them with {', '.join(map(mention, texts))}, or fit" if texts else "Fit"
         raise UsageError(f"{mention(flag)}: this model's costs have no {flag[2:]}. {way} it again with the new costs.")
@@ -92,17 +92,17 @@ def costs_of_today(new_costs: NamedCosts, variations: Sequence[Variation], names
 
 
 def scenarios_of(
-    menu: Menu, new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames
+    action_set: ActionSet, new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames
 ) -> list[CostScenario]:
     """One for each combination of values."""
     if not variations:
         return []
     texts = {
-        CostKey(flag, costs.action if menu.names.are_given else None): text
-        for costs in menu.costs
-        for flag, text in (costs.restatable() | texts_for(costs.action, new_costs)).items()
+        CostKey(flag, costs.action if action_set.names.are_given else None): text
+        for costs in action_set.costs
+        for flag, text in (costs.overridable() | texts_for(costs.action, new_costs)).items()
     }
-    keys_by_name = {variation.name: _costs_with(variation.name, texts, menu, names) for variation in variations}
+    keys_by_name = {variation.name: _costs_with(variation.name, texts, action_set, names) for variation in variations}
     for name, key in ((name, key) for name, keys in keys_by_name.items() for key in keys):
         is_whole_cost = loose_name(name) not in _words_in(texts[key], key.flag, names)
         others = [other for other in keys_by_name if other != name and key in keys_by_name[other]]
@@ -121,7 +121,7 @@ def scenarios_of(
     return scenarios
 
 
-def _costs_with(name: str, texts: NamedCosts, menu: Menu, names: ColumnNames) -> list[CostKey]:
+def _costs_with(name: str, texts: NamedCosts, action_set: ActionSet, names: ColumnNames) -> list[CostKey]:
     """Those that have the word. If none has, it may be the name of a flag, or of an action, for its gamma."""
     word = loose_name(name)
     for keys in (
@@ -135,13 +135,13 @@ def _costs_with(name: str, texts: NamedCosts, menu: Menu, names: ColumnNames) ->
         raise UsageError(
             f"{mention('--vary', quoted(name))}: only costs can vary. Run evaluate once for each --{word}."
         )
-    if not texts or word in map(loose_name, menu.first.known_afterwards):
+    if not texts or word in map(loose_name, action_set.first.known_afterwards):
         raise UsageError(
             f"{mention('--vary', quoted(name))}: only a cost that is known when deciding can vary. For others, fit "
             "again."
         )
     flags = list(dict.fromkeys(key.flag for key in texts))
-    example = f"{menu.first.action}:price" if len(menu) > 1 else column_text(name)
+    example = f"{action_set.first.action}:price" if len(action_set) > 1 else column_text(name)
     raise UsageError(
         f"{mention('--vary', quoted(name))}: no cost has that word. Vary one of "
         f"{', '.join(flag[2:] for flag in flags)}, or a column in one, or use the word in a new cost, as in "

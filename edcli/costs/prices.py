@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from edcli.arrays import Array
-from edcli.batches import Finding, First, Total
+from edcli.batches import Accumulator, First, Total
 from edcli.costs.expression import column_text, parse
 from edcli.costs.spec import CELL_NAMES, LARGEST_COST, CellValue, CostMatrix, Costs, FixedPrices, Prices
 from edcli.errors import DataError, Log, UsageError
@@ -139,7 +139,7 @@ class PriceReader:
         self._form = costs.form
         self._formulas = cell_formulas(costs.known_cells(), costs, table, level_rule, stand_ins)
         self.needs = ColumnNeeds().union(*(formula.needs for formula in self._formulas))
-        self.findings: list[Finding] = []
+        self.accumulators: list[Accumulator] = []
 
     def read(self, cells: Cells, advice: str = "") -> Prices:
         """`advice` ends the message about a blank cell."""
@@ -173,7 +173,7 @@ class LenientPriceReader(PriceReader):
         super().__init__(costs, table, level_rule, stand_ins)
         self._usual_prices = usual_prices
         self._rows_without = Total(0)
-        self.findings = [self._rows_without]
+        self.accumulators = [self._rows_without]
 
     def read(self, cells: Cells, advice: str = "") -> Prices:
         prices = self._formulas.map(lambda formula: formula.values(cells))
@@ -274,7 +274,7 @@ class FixedPriceWatch:
         self._is_watched = CELL_NAMES.map(lambda name: name in fixed.cells and not follows_prices)
         self._cell_names, self._usual_prices = _cell_names(costs), usual_prices
         self._first_change = First[str]()
-        self.findings: list[Finding] = [self._first_change]
+        self.accumulators: list[Accumulator] = [self._first_change]
 
     def look(self, cells: Cells, prices: Prices) -> None:
         columns = self._reader.read(cells)
@@ -309,21 +309,21 @@ class PriceBalanceWatch:
     def __init__(self, costs: Costs, fixed: FixedPrices, usual_prices: CostMatrix[float], training_rows: int) -> None:
         self._names, self._usual, self._training_rows = list(_cell_names(costs)), list(usual_prices), training_rows
         is_fixed = [name in fixed.cells for name in CELL_NAMES]
-        self._varying = [place for place, usual in enumerate(self._usual) if usual and not is_fixed[place]]
+        self._varying = [index for index, usual in enumerate(self._usual) if usual and not is_fixed[index]]
         # A constant cost, or an amount that is only known afterwards, is taken to stay where it was.
         self._has_anchor = not costs.label_fixes_gain or any(
-            self._usual[place] for place in range(4) if is_fixed[place]
+            self._usual[index] for index in range(4) if is_fixed[index]
         )
         self._rows, self._sums, self._squares = Total(0), Total(np.zeros(4)), Total(np.zeros(4))
-        self.findings: list[Finding] = [self._rows, self._sums, self._squares]
+        self.accumulators: list[Accumulator] = [self._rows, self._sums, self._squares]
 
     def look(self, prices: Prices) -> None:
         cells = list(prices)
         self._rows.value += len(prices.tp)
-        for place in self._varying:
-            ratio = cells[place] / self._usual[place]
-            self._sums.value[place] += ratio.sum()
-            self._squares.value[place] += ratio @ ratio
+        for index in self._varying:
+            ratio = cells[index] / self._usual[index]
+            self._sums.value[index] += ratio.sum()
+            self._squares.value[index] += ratio @ ratio
 
     def report(self, log: Log) -> None:
         if (rows := self._rows.value) < _LEAST_ROWS or not self._varying:

@@ -104,7 +104,7 @@ class ActionNames:
     otherwise: str = DEFAULT_OTHERWISE  # The name of not acting.
     are_given: bool = False  # If not, no output shows them.
 
-    def place_of(self, name: str) -> int | None:
+    def index_of(self, name: str) -> int | None:
         keys = list(map(level_key, self.actions))
         return keys.index(level_key(name)) if self.are_given and level_key(name) in keys else None
 
@@ -147,7 +147,7 @@ class Costs(Stored, frozen=True, omit_defaults=True):
     known_afterwards: tuple[str, ...]  # The columns that are not known when deciding.
     # The file has these two elsewhere. They are reset before saving, and so left out as defaults.
     action: str = DEFAULT_ACTION
-    is_caused: bool = False  # Then acting may change the outcome, and only that change counts.
+    is_incremental: bool = False  # Then acting may change the outcome, and only that change counts.
 
     @property
     def outcome_columns(self) -> list[str]:
@@ -179,7 +179,7 @@ class Costs(Stored, frozen=True, omit_defaults=True):
             return MATRIX_FLAGS
         return CostMatrix.filled("--cost" if self.form == "cost" else "--gamma")
 
-    def restatable(self) -> dict[str, str]:
+    def overridable(self) -> dict[str, str]:
         """The expressions that a fitted model might take anew, by flag."""
         if self.matrix is not None:
             return dict(zip(MATRIX_FLAGS, self.matrix, strict=True))
@@ -219,7 +219,7 @@ class Costs(Stored, frozen=True, omit_defaults=True):
     @property
     def label_fixes_gain(self) -> bool:
         """Whether each row has just two outcomes, both known when deciding."""
-        return self.form != "value" and not self.is_caused and all(map(self.is_known, self.as_matrix()))
+        return self.form != "value" and not self.is_incremental and all(map(self.is_known, self.as_matrix()))
 
     def known_cells(self) -> CostMatrix[str]:
         """With 0 for each that is not known when deciding."""
@@ -263,7 +263,7 @@ class Costs(Stored, frozen=True, omit_defaults=True):
         positive = level_key(self.positive or "1")
         is_yes = any(positive == yes for yes, _ in YES_NO)
         cells = (parse(text).meaning for text in self.as_matrix())
-        return self.form, self.is_caused, parse(self.outcome).meaning, "1" if is_yes else positive, *cells
+        return self.form, self.is_incremental, parse(self.outcome).meaning, "1" if is_yes else positive, *cells
 
     def check_constants(self) -> None:
         """Refuse what is wrong on every row. Costs that use columns are checked as the rows are read."""
@@ -311,7 +311,7 @@ class Treatment(Stored, frozen=True):
 
 
 @dataclass(frozen=True)
-class Menu:
+class ActionSet:
     costs: tuple[Costs, ...]  # For each action.
     otherwise: str | None = None  # The name of not acting. None where nothing has a name.
     treatment: Treatment | None = None
@@ -362,17 +362,17 @@ class Menu:
     def spend_depends_on_event(self) -> bool:
         return any(costs.spend_depends_on_event for costs in self.costs)
 
-    def with_costs(self, costs: Iterable[Costs]) -> Menu:
+    def with_costs(self, costs: Iterable[Costs]) -> ActionSet:
         return replace(self, costs=tuple(costs))
 
-    def with_caveats(self, caveats: Iterable[str]) -> Menu:
+    def with_caveats(self, caveats: Iterable[str]) -> ActionSet:
         return replace(self, treatment=self.treatment and self.treatment.replace(caveats=tuple(caveats)))
 
-    def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> Menu:
+    def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> ActionSet:
         policy = missing_outcome or self.first.missing_outcome
         return self.with_costs(costs.replace(missing_outcome=policy) for costs in self.costs)
 
-    def with_labels(self, positive: str | None, negative: str | None) -> Menu:
+    def with_labels(self, positive: str | None, negative: str | None) -> ActionSet:
         return self.with_costs(costs.replace(positive=positive, negative=negative) for costs in self.costs)
 
     def check(self) -> None:
@@ -418,40 +418,40 @@ class FixedPrices(Stored, frozen=True):
 # The costs, said back in plain words.
 
 
-def costs_in_words(menu: Menu) -> str:
-    if menu.first.form != "value":
-        words = _matrix_words(menu)
-    elif menu.treatment:
-        words = _caused_value_words(menu, menu.treatment)
+def costs_in_words(action_set: ActionSet) -> str:
+    if action_set.first.form != "value":
+        words = _matrix_words(action_set)
+    elif action_set.treatment:
+        words = _caused_value_words(action_set, action_set.treatment)
     else:
-        words = _value_words(menu)
-    if menu.treatment is None:
+        words = _value_words(action_set)
+    if action_set.treatment is None:
         return words
     return (
-        f"{words} Only what an action causes counts, against the rows where {menu.treatment.column} is "
-        f"{quoted(menu.treatment.control) if menu.treatment.control else 'blank'}."
+        f"{words} Only what an action causes counts, against the rows where {action_set.treatment.column} is "
+        f"{quoted(action_set.treatment.control) if action_set.treatment.control else 'blank'}."
     )
 
 
-def _value_words(menu: Menu) -> str:
+def _value_words(action_set: ActionSet) -> str:
     sentences = [
         f"{_acting(costs, 'Acting on a row')} costs {costs.gamma} and earns {_value(costs.outcome)}."
-        for costs in menu.costs
+        for costs in action_set.costs
     ]
-    return " ".join([*sentences, f"{_not_acting(menu, 'Not acting')} earns nothing."])
+    return " ".join([*sentences, f"{_not_acting(action_set, 'Not acting')} earns nothing."])
 
 
-def _caused_value_words(menu: Menu, treatment: Treatment) -> str:
+def _caused_value_words(action_set: ActionSet, treatment: Treatment) -> str:
     def own_value(costs: Costs) -> str:
         return "" if costs.outcome == treatment.control_value else f" (and earns {costs.outcome})"
 
-    prices = joined([f"{quoted(costs.action)} costs {costs.gamma}{own_value(costs)}" for costs in menu.costs])
+    prices = joined([f"{quoted(costs.action)} costs {costs.gamma}{own_value(costs)}" for costs in action_set.costs])
     return f"A row earns {_value(treatment.control_value)}. {prices}."
 
 
-def _matrix_words(menu: Menu) -> str:
-    first, cells = menu.first, [(_acting(costs, "acting"), _cells_as_meant(costs)) for costs in menu.costs]
-    idle, idle_cells = _not_acting(menu, "not acting"), cells[0][1]
+def _matrix_words(action_set: ActionSet) -> str:
+    first, cells = action_set.first, [(_acting(costs, "acting"), _cells_as_meant(costs)) for costs in action_set.costs]
+    idle, idle_cells = _not_acting(action_set, "not acting"), cells[0][1]
     if_positive = [f"{action} costs {each.tp}" for action, each in cells] + [f"{idle} costs {idle_cells.fn}"]
     if_negative = [f"{action} costs {each.fp}" for action, each in cells] + [f"{idle} costs {idle_cells.tn}"]
     positive = quoted(first.positive) if first.positive else "positive"
@@ -475,5 +475,5 @@ def _acting(costs: Costs, unnamed: str) -> str:
     return unnamed if costs.action == DEFAULT_ACTION else quoted(costs.action)
 
 
-def _not_acting(menu: Menu, unnamed: str) -> str:
-    return unnamed if menu.names.otherwise == DEFAULT_OTHERWISE else quoted(menu.names.otherwise)
+def _not_acting(action_set: ActionSet, unnamed: str) -> str:
+    return unnamed if action_set.names.otherwise == DEFAULT_OTHERWISE else quoted(action_set.names.otherwise)

@@ -13,7 +13,7 @@ import numpy as np
 from edcli.arrays import Array
 from edcli.batches import Numbering
 from edcli.costs.expression import parse
-from edcli.costs.spec import Menu
+from edcli.costs.spec import ActionSet
 from edcli.errors import UsageError
 from edcli.features.infer import ColumnFacts, Guess, Survey, guess_kind
 from edcli.features.kinds import IgnoredColumn, new_feature
@@ -123,13 +123,13 @@ class ColumnChoice:
 
 
 class ColumnChooser:
-    def __init__(self, table: Table, menu: Menu, flags: ColumnFlags) -> None:
+    def __init__(self, table: Table, action_set: ActionSet, flags: ColumnFlags) -> None:
         self._table, self._flags = table, flags
-        self._barred = _barred(table, menu, flags)
-        self._needed = {*flags.features, *menu.known_columns()}
+        self._barred = _barred(table, action_set, flags)
+        self._needed = {*flags.features, *action_set.known_columns()}
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
         self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
-        spoken_for = {*self._needed, *flags.categorical, *menu.outcome_columns, *table.lacking, *self._nested}
+        spoken_for = {*self._needed, *flags.categorical, *action_set.outcome_columns, *table.lacking, *self._nested}
         people = [name for name in table.names if could_name_people(name) and name not in spoken_for]
         self._people = [] if flags.group or flags.time else people
 
@@ -201,10 +201,10 @@ class ColumnChooser:
         }
 
 
-def _barred(table: Table, menu: Menu, flags: ColumnFlags) -> dict[str, str]:
+def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str, str]:
     """The columns that can never be features, each with the reason."""
-    barred = dict.fromkeys(menu.first.known_afterwards, "an outcome, not known when deciding")
-    if treatment := menu.treatment:
+    barred = dict.fromkeys(action_set.first.known_afterwards, "an outcome, not known when deciding")
+    if treatment := action_set.treatment:
         barred |= {
             name: f"in {mention('--propensity')}"
             for name in parse(treatment.propensity or "1").columns

@@ -10,7 +10,7 @@ import numpy as np
 from edcli import parallel
 from edcli.arrays import Array, fixed_sample, is_mixed, row_spans, take_rows, weighted_mean
 from edcli.batches import Batch, take
-from edcli.costs.spec import CostMatrix, Menu, Prices, constant_prices
+from edcli.costs.spec import ActionSet, CostMatrix, Prices, constant_prices
 from edcli.data.outcomes import Observations, Outcomes, Recorded
 from edcli.errors import DataError
 from edcli.features.kinds import Feature
@@ -41,7 +41,7 @@ class ModelInput:
 class Effects(Batch):
     """An action's doubly robust effect on each row of an experiment, in parts. The arrays have shape (rows,)."""
 
-    chance: Array  # Of the event, whatever was done, from a model that did not see the row.
+    probability: Array  # Of the event, whatever was done, from a model that did not see the row.
     amount: Array  # As it was observed.
     on_event: Array
     idle_event: Array  # The event had nothing been done.
@@ -78,7 +78,7 @@ class Examples:
         return not (np.array_equal(self.prices.tp, self.prices.fp) and np.array_equal(self.prices.fn, self.prices.tn))
 
     @property
-    def telling_weight(self) -> Array:
+    def informative_weight(self) -> Array:
         """For least squares on the gain. In an experiment, a noisy row counts for less."""
         return self.weight * self.effects.precision if self.effects else self.weight
 
@@ -141,7 +141,7 @@ class Event:
     words: str
 
 
-def check_something_to_decide(recorded: Recorded, row_count: int, menu: Menu, table_name: str) -> None:
+def check_something_to_decide(recorded: Recorded, row_count: int, action_set: ActionSet, table_name: str) -> None:
     counts = recorded.weight > 0
     if not counts.any():
         raise DataError(f"{table_name}: every weight is 0, so there is nothing to learn from.")
@@ -149,34 +149,34 @@ def check_something_to_decide(recorded: Recorded, row_count: int, menu: Menu, ta
         return
     flags = (
         f"{mention('--gamma')} and {mention('--value')}"
-        if menu.first.form == "value"
+        if action_set.first.form == "value"
         else f"the label, {mention('--positive')} and the costs"
     )
     rows = counted(row_count, "row")
     gains = np.vstack([np.zeros(np.count_nonzero(counts)), recorded.gain[:, counts]])
     always_best = np.flatnonzero((gains == gains.max(axis=0)).all(axis=1))
-    if len(always_best) and len(menu) == 1:
+    if len(always_best) and len(action_set) == 1:
         raise DataError(
             f"{table_name}: the gains are all on one side: acting {'loses' if always_best[0] else 'gains'} on none of "
             f"the {rows}, so there is nothing to decide. Check {flags}."
         )
     if len(always_best):
         raise DataError(
-            f"{table_name}: '{menu.names.for_all(always_best[0] - 1)}' is best on every one of the {rows}, so there is "
-            f"nothing to decide. Check {flags}."
+            f"{table_name}: '{action_set.names.for_all(always_best[0] - 1)}' is best on every one of the {rows}, so "
+            f"there is nothing to decide. Check {flags}."
         )
 
 
-def events_of(outcomes: Outcomes, menu: Menu) -> list[Event]:
+def events_of(outcomes: Outcomes, action_set: ActionSet) -> list[Event]:
     """For each action."""
-    return [_event_of(outcomes, menu, action) for action in range(len(menu))]
+    return [_event_of(outcomes, action_set, action) for action in range(len(action_set))]
 
 
-def _event_of(outcomes: Outcomes, menu: Menu, action: int) -> Event:
-    costs = menu.costs[action]
+def _event_of(outcomes: Outcomes, action_set: ActionSet, action: int) -> Event:
+    costs = action_set.costs[action]
     if costs.form != "value" or is_mixed(outcomes.event[action], outcomes.weight):
         return Event(lambda rows: rows.event[action], costs.event_words)
-    if len(menu) == 1:
+    if len(action_set) == 1:
         return Event(lambda rows: rows.gain[0] > 0, f"{costs.outcome_words} is above {costs.gamma}")
     mean = weighted_mean(outcomes.idle_cost, outcomes.weight)  # One event serves all the actions.
     return Event(lambda rows: rows.idle_cost > mean, "the highest value is above its mean in training")

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from edcli.arrays import Array, by_action
-from edcli.batches import Finding, Premise, Total, findings_of
+from edcli.batches import Accumulator, ParserState, Total, accumulators_of
 from edcli.costs.expression import parse
 from edcli.costs.prices import Formula, LevelWatch, cell_formulas, is_usable_money
 from edcli.costs.spec import (
@@ -17,9 +17,9 @@ from edcli.costs.spec import (
     MOST_ACTIONS,
     NO_ACTION,
     PROPENSITY_MEANING,
+    ActionSet,
     CostMatrix,
     Costs,
-    Menu,
     Treatment,
 )
 from edcli.data.outcomes import Observations, Outcomes, Recorded
@@ -45,7 +45,7 @@ _UNKNOWN = -2
 
 
 class FoundArms(NamedTuple):
-    menu: Menu
+    action_set: ActionSet
     numbers: Array  # For each arm as it was read, its action in this menu.
     priced_as: list[int]  # For each of its actions, the place in the first menu.
 
@@ -53,13 +53,13 @@ class FoundArms(NamedTuple):
 class ArmReader:
     """For a fitted model, whose actions are the only levels beside the control."""
 
-    def __init__(self, menu: Menu, treatment: Treatment, column: str) -> None:
-        self._menu, self._treatment, self._column = menu, treatment, column
-        numbers = {level_key(costs.action): number for number, costs in enumerate(menu.costs) if costs.action}
+    def __init__(self, action_set: ActionSet, treatment: Treatment, column: str) -> None:
+        self._action_set, self._treatment, self._column = action_set, treatment, column
+        numbers = {level_key(costs.action): number for number, costs in enumerate(action_set.costs) if costs.action}
         if treatment.control is not None:
             numbers[literal_key(treatment.control)] = NO_ACTION
-        self._known_numbers = Premise(numbers)
-        self.findings: list[Finding] = [self._known_numbers]
+        self._known_numbers = ParserState(numbers)
+        self.accumulators: list[Accumulator] = [self._known_numbers]
 
     @property
     def _numbers(self) -> dict[str, int]:
@@ -78,12 +78,12 @@ class ArmReader:
 
     def priced_as(self, given: Array) -> Array:
         """The place in the menu of each action's costs. In training, the last serves every level that no flag names."""
-        return np.asarray(np.minimum(given, len(self._menu) - 1))
+        return np.asarray(np.minimum(given, len(self._action_set) - 1))
 
     def _number(self, text: str) -> int:
         key = self._key(text)
         # `predict` writes the name of not acting, also where the control was a blank.
-        unlisted = NO_ACTION if key and key == level_key(self._menu.names.otherwise) else _UNKNOWN
+        unlisted = NO_ACTION if key and key == level_key(self._action_set.names.otherwise) else _UNKNOWN
         return self._numbers.get(yes_no_respellings(self._numbers).get(key, key), unlisted)
 
     def _complaint(self, cells: Cells, row: int) -> str:
@@ -96,21 +96,21 @@ class ArmReader:
                 f"{start} has no value. If a blank means that nothing was done, fit with "
                 f"{mention('--control', quoted(''))}"
             )
-        hint = suggest_column(text, (*self._menu.names.actions, self._menu.names.otherwise), "levels")
+        hint = suggest_column(text, (*self._action_set.names.actions, self._action_set.names.otherwise), "levels")
         return f"{start} holds {quoted(text)}, which the model does not know. {hint.removesuffix('.')}"
 
 
 class ArmFinder(ArmReader):
     """For training. The menu's last action stands for each level that no flag names, and these get the next numbers."""
 
-    def __init__(self, menu: Menu, treatment: Treatment, column: str) -> None:
-        super().__init__(menu, treatment, column)
+    def __init__(self, action_set: ActionSet, treatment: Treatment, column: str) -> None:
+        super().__init__(action_set, treatment, column)
         self._rows = Total(Counter[tuple[str, str]]())  # By key and spelling.
-        self.findings.append(self._rows)
+        self.accumulators.append(self._rows)
 
     def read(self, cells: Cells) -> Array:
         distinct = cells.texts(self._column)
-        for text, rows in zip(distinct.texts, np.bincount(distinct.place_of_row).tolist(), strict=True):
+        for text, rows in zip(distinct.texts, np.bincount(distinct.index_of_row).tolist(), strict=True):
             key = self._key(text)
             self._rows.value[key, text.strip()] += rows
             if key and key not in self._numbers:
@@ -141,18 +141,18 @@ class ArmFinder(ArmReader):
             if self._numbers.get(key) in present
         }
         self._check(levels, f"{table_name}: the {mention('--treatment')} column {quoted(self._column)}")
-        place_of = {key: int(self.priced_as(np.array(self._numbers[key]))) for key in levels}
+        index_of = {key: int(self.priced_as(np.array(self._numbers[key]))) for key in levels}
         # The control comes first, then the actions that flags name, and then the others by alphabet.
-        control_key, *action_keys = sorted(levels, key=place_of.__getitem__)
+        control_key, *action_keys = sorted(levels, key=index_of.__getitem__)
         control = levels[control_key] if control_key else ""
-        costs = [self._menu.costs[place_of[key]].replace(action=levels[key]) for key in action_keys]
-        menu = Menu(tuple(costs), control or DEFAULT_OTHERWISE, self._treatment.replace(control=control))
-        if menu.names.place_of(menu.names.otherwise) is not None:
+        costs = [self._action_set.costs[index_of[key]].replace(action=levels[key]) for key in action_keys]
+        action_set = ActionSet(tuple(costs), control or DEFAULT_OTHERWISE, self._treatment.replace(control=control))
+        if action_set.names.index_of(action_set.names.otherwise) is not None:
             raise DataError(f"{table_name}: {quoted(self._column)} has both blanks and 'none'. Give them one spelling.")
         renumbered = np.full(MOST_ACTIONS + 1, NO_ACTION, given.dtype)
         for action, key in enumerate(action_keys):
             renumbered[self._numbers[key] - NO_ACTION] = action
-        return FoundArms(menu, renumbered, [place_of[key] for key in action_keys])
+        return FoundArms(action_set, renumbered, [index_of[key] for key in action_keys])
 
     def _check(self, levels: dict[str, str], start: str) -> None:
         texts = list(levels.values())
@@ -174,7 +174,7 @@ class ArmFinder(ArmReader):
             raise DataError(
                 f"{start} has {joined(controls)}, and each could be the control. Name it with {mention('--control')}."
             )
-        for costs in self._menu.costs[:-1]:
+        for costs in self._action_set.costs[:-1]:
             if level_key(costs.action) not in levels:
                 hint = suggest_column(costs.action, texts, "levels")
                 raise DataError(f"{start} never holds {quoted(costs.action)}, which a cost names. {hint}")
@@ -187,13 +187,15 @@ class ObservationReader:
     """The costs that are known when deciding are left out, since they are known for every action."""
 
     def __init__(
-        self, menu: Menu, treatment: Treatment, names: ColumnNames, level_rule: LevelRule, is_training: bool
+        self, action_set: ActionSet, treatment: Treatment, names: ColumnNames, level_rule: LevelRule, is_training: bool
     ) -> None:
         column = names.find(treatment.column, "--treatment")
-        self.arms = (ArmFinder if is_training else ArmReader)(menu, treatment, column)
-        self._is_value = menu.first.form == "value"
-        self._outcomes = {NO_ACTION: treatment.control_value} | dict(enumerate(each.outcome for each in menu.costs))
-        self._cells = [cell_formulas(costs.unknown_cells(), costs, names, level_rule) for costs in menu.costs]
+        self.arms = (ArmFinder if is_training else ArmReader)(action_set, treatment, column)
+        self._is_value = action_set.first.form == "value"
+        self._outcomes = {NO_ACTION: treatment.control_value} | dict(
+            enumerate(each.outcome for each in action_set.costs)
+        )
+        self._cells = [cell_formulas(costs.unknown_cells(), costs, names, level_rule) for costs in action_set.costs]
         stated = treatment.propensity
         self._propensity = Formula(stated, "--propensity", names, level_rule) if stated else None
         formulas = [*(formula for cells in self._cells for formula in cells), *filter(None, [self._propensity])]
@@ -223,15 +225,16 @@ class ObservationReader:
     def _read_propensity(self, cells: Cells) -> Array | None:
         if not self._propensity:
             return None
-        chance = self._propensity.finite_values(cells)
+        probability = self._propensity.finite_values(cells)
         cells.fault(
-            (chance < 1e-12) | (chance > 1),
+            (probability < 1e-12) | (probability > 1),
             lambda row: (
-                f"{mention('--propensity')} is {chance[row]:g}, but must lie above 0 and up to 1. {PROPENSITY_MEANING}"
+                f"{mention('--propensity')} is {probability[row]:g}, but must lie above 0 and up to 1. "
+                f"{PROPENSITY_MEANING}"
             ),
             spares_left_out=True,
         )
-        return chance
+        return probability
 
 
 # Reading a label column, and finding out which two labels it has.
@@ -246,8 +249,8 @@ class LabelReader:
         self.needs = ColumnNeeds.of(texts=[column])
         # Labels that need no --positive may be spelled another way in each file.
         self._is_named = costs.positive is not None and not _are_yes_and_no(costs.positive, costs.negative)
-        self._labels = Premise((costs.positive, costs.negative) if self._is_named else (None, None))
-        self.findings: list[Finding] = [self._labels]
+        self._labels = ParserState((costs.positive, costs.negative) if self._is_named else (None, None))
+        self.accumulators: list[Accumulator] = [self._labels]
 
     @property
     def positive(self) -> str | None:
@@ -365,22 +368,22 @@ class ValueReader:
 
 
 class GainReader:
-    def __init__(self, menu: Menu, names: ColumnNames, level_rule: LevelRule) -> None:
-        self._menu = menu
-        self._cells = [cell_formulas(costs.as_matrix(), costs, names, level_rule) for costs in menu.costs]
+    def __init__(self, action_set: ActionSet, names: ColumnNames, level_rule: LevelRule) -> None:
+        self._action_set = action_set
+        self._cells = [cell_formulas(costs.as_matrix(), costs, names, level_rule) for costs in action_set.costs]
         self.needs = ColumnNeeds().union(*(formula.needs for cells in self._cells for formula in cells))
 
     def read(self, cells: Cells, outcomes: Mapping[str, Array], weight: Array) -> Outcomes:
         """`outcomes` has the value, or the label as 1 or 0, for each expression."""
         by_each = [
             _read_action(cells, costs, formulas, outcomes[costs.outcome])
-            for costs, formulas in zip(self._menu.costs, self._cells, strict=True)
+            for costs, formulas in zip(self._action_set.costs, self._cells, strict=True)
         ]
         event, idle_costs, acting_cost = (by_action(arrays) for arrays in zip(*by_each, strict=True))
         gain = idle_costs - acting_cost
         # Not acting forgoes the highest value. The form "label" counts only the errors.
-        idle_cost = np.maximum(gain[0], 0) if self._menu.first.form == "label" else idle_costs.max(axis=0)
-        return Outcomes(gain, weight, idle_cost, event, acting_cost if self._menu.prices_acting else None)
+        idle_cost = np.maximum(gain[0], 0) if self._action_set.first.form == "label" else idle_costs.max(axis=0)
+        return Outcomes(gain, weight, idle_cost, event, acting_cost if self._action_set.prices_acting else None)
 
 
 def _read_action(cells: Cells, costs: Costs, formulas: CostMatrix[Formula], outcome: Array) -> tuple[Array, ...]:
@@ -415,44 +418,46 @@ class OutcomeReader:
 
     def __init__(
         self,
-        menu: Menu,
+        action_set: ActionSet,
         table: Table,
         level_rule: LevelRule,
         late: LateOutcomes | None = None,
         is_training: bool = False,
     ) -> None:
-        costs, names = menu.first, names_with_outcomes(table, late)
+        costs, names = action_set.first, names_with_outcomes(table, late)
         self._missing_outcome = costs.missing_outcome
         outcome_flag = "--value" if costs.form == "value" else "--label"
-        self._outcome_columns = [names.find(name, outcome_flag) for name in menu.outcome_columns]
+        self._outcome_columns = [names.find(name, outcome_flag) for name in action_set.outcome_columns]
         self._readers: dict[str, ValueReader | LabelReader]
         if costs.form == "value":
-            self._readers = {text: ValueReader(text, names, level_rule) for text in menu.outcomes}
+            self._readers = {text: ValueReader(text, names, level_rule) for text in action_set.outcomes}
         else:
             self._readers = {costs.outcome: LabelReader(costs, self._outcome_columns[0])}
         self._money: GainReader | ObservationReader
-        if menu.treatment:
-            self._money = ObservationReader(menu, menu.treatment, names, level_rule, is_training)
+        if action_set.treatment:
+            self._money = ObservationReader(action_set, action_set.treatment, names, level_rule, is_training)
         else:
-            self._money = GainReader(menu, names, level_rule)
+            self._money = GainReader(action_set, names, level_rule)
         self._weight = Formula(costs.weight or "1", "--weight", names, level_rule)
         needs = self._weight.needs.union(self._money.needs, *(reader.needs for reader in self._readers.values()))
-        self._levels = LevelWatch(menu.expressions() if is_training else (), names)
+        self._levels = LevelWatch(action_set.expressions() if is_training else (), names)
         self._join = OutcomeJoin(late, table, needs, self._outcome_columns) if late else None
         self.needs = self._join.needs if self._join else needs
         self._missing_rows = Total(0)
         arms = self._money.arms if isinstance(self._money, ObservationReader) else None
-        with_findings = [
+        with_accumulators = [
             arms,
             *(reader for reader in self._readers.values() if isinstance(reader, LabelReader)),
             self._join,
         ]
-        self.findings: list[Finding] = [self._missing_rows, self._levels, *findings_of(with_findings)]
+        self.accumulators: list[Accumulator] = [self._missing_rows, self._levels, *accumulators_of(with_accumulators)]
 
-    def with_labels(self, menu: Menu) -> Menu:
+    def with_labels(self, action_set: ActionSet) -> ActionSet:
         """With the two labels as this table spells them."""
         reader = next(iter(self._readers.values()))
-        return menu.with_labels(reader.positive, reader.negative) if isinstance(reader, LabelReader) else menu
+        return (
+            action_set.with_labels(reader.positive, reader.negative) if isinstance(reader, LabelReader) else action_set
+        )
 
     @property
     def arm_finder(self) -> ArmFinder:

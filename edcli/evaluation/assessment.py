@@ -8,7 +8,7 @@ import numpy as np
 from edcli.arrays import Array
 from edcli.causal.checks import Design
 from edcli.costs.expression import number_or_share
-from edcli.costs.spec import NO_ACTION, Menu
+from edcli.costs.spec import NO_ACTION, ActionSet
 from edcli.data.outcomes import CausalDetails, Outcomes
 from edcli.errors import UsageError
 from edcli.evaluation.curves import CurveMeter, GammaCurve, GammaMeter, ProfitCurve
@@ -18,9 +18,9 @@ from edcli.evaluation.profit import (
     STANDARD_POLICIES,
     WHY_NO_SAVINGS,
     Ledger,
-    Lineup,
     OverLimits,
     Policy,
+    PolicySet,
     RegretTable,
 )
 from edcli.models.model import FittedModel
@@ -40,9 +40,9 @@ class Verdict:
 _ONE_FOR_ALL = "As far as these rows show, one action for everyone is as good"
 
 
-def constant_model_words(action: int, lineup: Lineup, is_linear_hinge: bool) -> str:
-    if lineup.names.are_given:
-        decision = quoted(lineup.names.for_all(action))
+def constant_model_words(action: int, policy_set: PolicySet, is_linear_hinge: bool) -> str:
+    if policy_set.names.are_given:
+        decision = quoted(policy_set.names.for_all(action))
     else:
         decision = "it acts on none" if action == NO_ACTION else "it acts on all"
     start = f"The model makes the same decision for every row: {decision}"
@@ -51,13 +51,13 @@ def constant_model_words(action: int, lineup: Lineup, is_linear_hinge: bool) -> 
             f"{start}, as a linear hinge does when one side's stakes dominate; try {mention('--loss', 'logistic')}, "
             f"or no {mention('--loss')}."
         )
-    if lineup.is_caused:
+    if policy_set.is_incremental:
         return f"{start}. {_ONE_FOR_ALL}."
     return f"{start}; check the costs, or try more rows or more telling columns."
 
 
-def rival_words(table: RegretTable, name: str) -> str:
-    if table.lineup.names.are_given or name not in (*STANDARD_POLICIES, RANDOM):
+def baseline_words(table: RegretTable, name: str) -> str:
+    if table.policy_set.names.are_given or name not in (*STANDARD_POLICIES, RANDOM):
         return quoted(table.label(name))
     return "acting at random" if name == RANDOM else f"acting on {name}"
 
@@ -70,14 +70,14 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
     if only_action is None and not table.is_limited and (not model.acted or table.rows in model.rows_by_action):
         only_action = model.rows_by_action.index(table.rows) if model.acted else NO_ACTION
     if only_action is not None:
-        return Verdict(constant_model_words(only_action, table.lineup, is_linear_hinge), is_good=False)
-    strongest = max(table.rivals, key=lambda rival: rival.profit)
-    closest = table.closest_rival
+        return Verdict(constant_model_words(only_action, table.policy_set, is_linear_hinge), is_good=False)
+    strongest = max(table.baselines, key=lambda baseline: baseline.profit)
+    closest = table.closest_baseline
     is_good = closest.lead_interval[0] > 0
     if strongest.lead_interval[0] > 0:
-        rival, closest_rival = rival_words(table, strongest.name), rival_words(table, closest.name)
-        text = f"The model earns {figure(strongest.lead)} more than {rival} ({_interval(strongest)})"
-        text += "." if is_good else f", but is not clearly better than {closest_rival} ({_interval(closest)})."
+        baseline, closest_baseline = baseline_words(table, strongest.name), baseline_words(table, closest.name)
+        text = f"The model earns {figure(strongest.lead)} more than {baseline} ({_interval(strongest)})"
+        text += "." if is_good else f", but is not clearly better than {closest_baseline} ({_interval(closest)})."
     else:
         text = _shortfall(table, strongest, is_automatic)
     if not strongest.is_within_limits:
@@ -85,34 +85,34 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
     return Verdict(text, is_good)
 
 
-def _interval(rival: Policy) -> str:
-    low, high = rival.lead_interval
-    scale = rival.lead or high - low
-    return f"95% interval {interval_text(rival.lead_interval, scale)}"
+def _interval(baseline: Policy) -> str:
+    low, high = baseline.lead_interval
+    scale = baseline.lead or high - low
+    return f"95% interval {interval_text(baseline.lead_interval, scale)}"
 
 
-def _shortfall(table: RegretTable, rival: Policy, is_automatic: bool) -> str:
-    if rival.lead_interval[1] < 0:
+def _shortfall(table: RegretTable, baseline: Policy, is_automatic: bool) -> str:
+    if baseline.lead_interval[1] < 0:
         standing = "worse than"
-    elif rival.lead <= 0:
+    elif baseline.lead <= 0:
         standing = "no better than"
     else:
         standing = "not clearly better than"
-    text = f"The model is {standing} {rival_words(table, rival.name)}"
-    text += f": its lead is {figure(rival.lead)} ({_interval(rival)})"
-    if rival.name not in (*STANDARD_POLICIES, RANDOM):
+    text = f"The model is {standing} {baseline_words(table, baseline.name)}"
+    text += f": its lead is {figure(baseline.lead)} ({_interval(baseline)})"
+    if baseline.name not in (*STANDARD_POLICIES, RANDOM):
         return f"{text}."
-    if table.lineup.is_caused and rival.name != RANDOM:
-        return f"{text}. {_one_for_all(rival)}."
+    if table.policy_set.is_incremental and baseline.name != RANDOM:
+        return f"{text}. {_one_for_all(baseline)}."
     advice = "more rows or more telling columns" if is_automatic else "more rows, or a fit that chooses its own method"
     return f"{text}; try {advice}."
 
 
-def _one_for_all(rival: Policy) -> str:
-    which = ", and that is to do nothing" if rival.name == "none" else ""
-    if rival.lead_interval[1] < 0:
+def _one_for_all(baseline: Policy) -> str:
+    which = ", and that is to do nothing" if baseline.name == "none" else ""
+    if baseline.lead_interval[1] < 0:
         return f"One action for everyone does better{which}"
-    return f"{_ONE_FOR_ALL}{which}{'. More rows may tell otherwise' if rival.lead > 0 else ''}"
+    return f"{_ONE_FOR_ALL}{which}{'. More rows may tell otherwise' if baseline.lead > 0 else ''}"
 
 
 # What a model must show before it is promoted.
@@ -145,11 +145,11 @@ class Gates:
                 f"{mention('--min-savings', format(100 * self.min_savings, 'g') + '%')}: the model's savings are only "
                 f"{savings:.2%}."
             )
-        closest = table.closest_rival
+        closest = table.closest_baseline
         if self.min_lead is not None and (low := closest.lead_interval[0]) <= self.min_lead:
             return (
                 f"{mention('--min-lead', format(self.min_lead, '.15g'))}: the model's lead over "
-                f"{rival_words(table, closest.name)} may be as low as {figure(low)}."
+                f"{baseline_words(table, closest.name)} may be as low as {figure(low)}."
             )
         return None
 
@@ -189,7 +189,7 @@ class EffectMeter:
         def per_row(total: _Total) -> MeanPerRow:
             whole, evidence = float(total.by_bucket.sum()), total.stakes.result(self._rows_by_bucket, None)
             errors, weight_errors = resampling.errors(np.array([total.by_bucket, self._weight_by_bucket]))
-            unseen = evidence.gaining.telling_stake, evidence.losing.telling_stake
+            unseen = evidence.gaining.informative_stake, evidence.losing.informative_stake
             return MeanPerRow(whole / weight, resampling.ratio_interval(whole, errors, weight, weight_errors, *unseen))
 
         return [
@@ -212,13 +212,13 @@ class _Total:
 
 @dataclass(frozen=True)
 class PolicyInForce:
-    new_costs: Menu | None = None  # Where the model was fitted at others.
+    new_costs: ActionSet | None = None  # Where the model was fitted at others.
     limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
-    menu: Menu
+    action_set: ActionSet
     policy: PolicyInForce
     table: RegretTable
     curve: ProfitCurve
@@ -230,22 +230,22 @@ class Assessment:
 
 
 class Assessor:
-    def __init__(self, model: FittedModel, lineup: Lineup, policy: PolicyInForce | None = None) -> None:
+    def __init__(self, model: FittedModel, policy_set: PolicySet, policy: PolicyInForce | None = None) -> None:
         self._model, self._policy = model, policy or PolicyInForce()
-        self._menu = menu = self._policy.new_costs or model.menu
+        self._action_set = action_set = self._policy.new_costs or model.action_set
         self._loss = None if self._policy.new_costs else model.loss  # At new costs, the scores are in money.
-        self.ledger = Ledger(model.settings.seed, lineup)
+        self.ledger = Ledger(model.settings.seed, policy_set)
         self._curve = CurveMeter()
-        gamma = None if self._policy.limits or len(menu) > 1 else menu.first.constant_gamma
-        self._gamma_curve = GammaMeter(gamma, is_share=menu.first.form == "label") if gamma else None
-        self._effects = EffectMeter(len(menu), model.settings.seed)
+        gamma = None if self._policy.limits or len(action_set) > 1 else action_set.first.constant_gamma
+        self._gamma_curve = GammaMeter(gamma, is_share=action_set.first.form == "label") if gamma else None
+        self._effects = EffectMeter(len(action_set), model.settings.seed)
         self._surrogate_loss = 0.0
 
     def add(self, choice: Choice, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None) -> None:
         """`decisions` are as `Ledger.add` takes them."""
         bucket = self.ledger.add(outcomes, decisions, group)
         # The scores of different actions can only be compared in money.
-        best = choice.of_best if len(self._menu) == 1 else Scores.in_money(choice.of_best.expected_gain)
+        best = choice.of_best if len(self._action_set) == 1 else Scores.in_money(choice.of_best.expected_gain)
         gain = of_action(outcomes.gain, choice.best)
         self._curve.add(best, gain, outcomes.weight, bucket)
         if self._gamma_curve:
@@ -267,7 +267,7 @@ class Assessor:
             share, profit = table["model"].weighted_acted / table.weight, table["model"].profit
             curve = replace(curve, chosen=replace(curve.chosen, share=share, profit=profit))
         return Assessment(
-            menu=self._menu,
+            action_set=self._action_set,
             policy=self._policy,
             table=table,
             curve=curve,

@@ -93,7 +93,7 @@ class CurveMeter:
         """From the spread among the buckets, and that of one row which was not seen."""
         so_far = self._gain_by_bucket.cumsum(axis=0)
         deviations = so_far - np.outer(so_far.sum(axis=1), self._rows_by_bucket / self._rows_by_bucket.sum())
-        unseen = max(evidence.gaining.telling_stake, evidence.losing.telling_stake)
+        unseen = max(evidence.gaining.informative_stake, evidence.losing.informative_stake)
         return np.asarray(1.96 * np.sqrt(np.square(deviations).sum(axis=1) + unseen**2))
 
 
@@ -169,7 +169,7 @@ _STEPS_IN_A_LOG_ODDS = 2**13
 class Forecasts(Batch):
     """The arrays have shape (rows,)."""
 
-    chance: Array  # NaN on a row that has none.
+    probability: Array  # NaN on a row that has none.
     event: Array
 
 
@@ -197,7 +197,7 @@ class Ranking:
 class _Ties(NamedTuple):
     """For each set of rows with one probability."""
 
-    chance: Array
+    probability: Array
     rows: Array
     weight: Array
     event_weight: Array
@@ -209,26 +209,26 @@ class RankingMeter:
         self._unmerged, self._is_exact, self._squared_error = 0, True, 0.0
 
     def add(self, forecasts: Forecasts, weight: Array) -> None:
-        counts = (weight > 0) & ~np.isnan(forecasts.chance)
-        chance, event, weight = forecasts.chance[counts], forecasts.event[counts], weight[counts]
-        self._squared_error += float(weight @ np.square(chance - event))
-        self._parts.append(np.array(_Ties(chance, np.ones(len(chance)), weight, weight * event)))
-        self._unmerged += len(chance)
+        counts = (weight > 0) & ~np.isnan(forecasts.probability)
+        probability, event, weight = forecasts.probability[counts], forecasts.event[counts], weight[counts]
+        self._squared_error += float(weight @ np.square(probability - event))
+        self._parts.append(np.array(_Ties(probability, np.ones(len(probability)), weight, weight * event)))
+        self._unmerged += len(probability)
         if self._unmerged > _MOST_DISTINCT // 2:
             self._merged()
 
     def _merged(self) -> _Ties:
         """From the highest probability down."""
         ties = _Ties(*np.concatenate(self._parts, axis=1))
-        keys, place = np.unique(
-            -ties.chance if self._is_exact else -_rounded_log_odds(ties.chance), return_inverse=True
+        keys, index = np.unique(
+            -ties.probability if self._is_exact else -_rounded_log_odds(ties.probability), return_inverse=True
         )
         if self._is_exact and len(keys) > _MOST_DISTINCT:
             self._is_exact = False
             return self._merged()
-        rows, weight, event_weight = (np.bincount(place, each) for each in ties[1:])
-        chance = -keys if self._is_exact else np.bincount(place, ties.chance * ties.weight) / weight
-        merged = _Ties(chance, rows, weight, event_weight)
+        rows, weight, event_weight = (np.bincount(index, each) for each in ties[1:])
+        probability = -keys if self._is_exact else np.bincount(index, ties.probability * ties.weight) / weight
+        merged = _Ties(probability, rows, weight, event_weight)
         self._parts, self._unmerged = [np.array(merged)], 0
         return merged
 
@@ -242,12 +242,15 @@ class RankingMeter:
             events, others = (each / each.sum() for each in (ties.event_weight, other_weight))
             auc = float(others @ (events.cumsum() - events / 2))
             ks = float(np.abs(events.cumsum() - others.cumsum()).max())
-        brier, predicted_rate = self._squared_error / float(ties.weight.sum()), weighted_mean(ties.chance, ties.weight)
+        brier, predicted_rate = (
+            self._squared_error / float(ties.weight.sum()),
+            weighted_mean(ties.probability, ties.weight),
+        )
         return Ranking(auc=auc, ks=ks, brier=brier, predicted_rate=predicted_rate, deciles=_rates_by_decile(ties))
 
 
-def _rounded_log_odds(chance: Array) -> Array:
-    short_of_sure = chance.clip(1e-15, 1 - 1e-15)
+def _rounded_log_odds(probability: Array) -> Array:
+    short_of_sure = probability.clip(1e-15, 1 - 1e-15)
     return np.asarray(np.rint(np.log(short_of_sure / (1 - short_of_sure)) * _STEPS_IN_A_LOG_ODDS))
 
 
@@ -262,7 +265,7 @@ def _rates_by_decile(ties: _Ties) -> list[RateDecile]:
             RateDecile(
                 share=float(ties.weight[:end].sum() / ties.weight.sum()),
                 rows=int(within.rows.sum()),
-                predicted=float(within.chance @ within.weight / weight),
+                predicted=float(within.probability @ within.weight / weight),
                 actual=float(within.event_weight.sum() / weight),
             )
         )

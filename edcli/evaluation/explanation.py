@@ -41,17 +41,17 @@ def column_effects(model: FittedModel) -> dict[Feature, list[EffectPoint]]:
         typical.append(float(part.codes_of(np.array(typical[names.index(part.name)]))))
     effects = {}
     for first in range(0, len(values), _FEATURES_AT_ONCE):
-        places = range(first, min(first + _FEATURES_AT_ONCE, len(values)))
-        spans = row_spans([len(values[place]) for place in places])
+        indices = range(first, min(first + _FEATURES_AT_ONCE, len(values)))
+        spans = row_spans([len(values[index]) for index in indices])
         rows = np.tile(np.array(typical)[:, None], spans[-1].stop)
-        for place, span in zip(places, spans, strict=True):
-            rows[place, span] = values[place]
-        chances, gains = _scored(model, rows)
-        for place, span in zip(places, spans, strict=True):
-            feature = model.features[place]
+        for index, span in zip(indices, spans, strict=True):
+            rows[index, span] = values[index]
+        probabilities, gains = _scored(model, rows)
+        for index, span in zip(indices, spans, strict=True):
+            feature = model.features[index]
             effects[feature] = [
-                EffectPoint(_shown(feature, value), value == typical[place], chance, own_gains)
-                for value, chance, own_gains in zip(values[place], chances[span], gains[span], strict=True)
+                EffectPoint(_shown(feature, value), value == typical[index], probability, own_gains)
+                for value, probability, own_gains in zip(values[index], probabilities[span], gains[span], strict=True)
             ]
     return effects
 
@@ -65,9 +65,9 @@ def _scored(model: FittedModel, rows: Array) -> tuple[list[float | None], list[l
     matrix = (rows - np.array([[feature.offset] for feature in model.features])).astype(np.float32)
     known_scores: dict[object, Array] = {}
     scores = [action.scores(ModelInput(matrix, _prices(model, action, rows), known_scores)) for action in model.actions]
-    chance = scores[0].probability if model.has_one_chance else None
+    probability = scores[0].probability if model.has_one_probability else None
     gains = np.array([each.expected_gain for each in scores]).T.tolist()
-    return [None] * len(gains) if chance is None else chance.tolist(), gains
+    return [None] * len(gains) if probability is None else probability.tolist(), gains
 
 
 def _prices(model: FittedModel, action: FittedAction, rows: Array) -> Prices:
@@ -140,7 +140,7 @@ def _direction(model: FittedModel, influence: Influence) -> str:
     held = model.settings.monotone.direction_of(influence.name) or model.main_function.trend(index)
     if not held or influence.direction != MIXED:
         return influence.direction
-    return f"the {'probability' if model.has_one_chance else 'score'} {'rises' if held > 0 else 'falls'} with it"
+    return f"the {'probability' if model.has_one_probability else 'score'} {'rises' if held > 0 else 'falls'} with it"
 
 
 def _over_all(by_action: list[list[FeatureRole]]) -> list[FeatureRole]:

@@ -80,7 +80,9 @@ class Side:
 
     rows: int
     effective_rows: float  # So many equal stakes would tell as much.
-    telling_stake: float  # The mean stake, with each counting by its size. In groups, the stakes that come together.
+    informative_stake: (
+        float  # The mean stake, with each counting by its size. In groups, the stakes that come together.
+    )
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Evidence:
     gaining: Side
     losing: Side
     groups: float | None  # Their effective number, where rows come in groups.
-    is_caused: bool = False  # Then a row's side means nothing by itself.
+    is_incremental: bool = False  # Then a row's side means nothing by itself.
 
     def caveat(self) -> str | None:
         """Why the intervals may be too narrow, for all their allowances."""
@@ -103,12 +105,12 @@ class Evidence:
             )
         for verb, side in (("gains", self.gaining), ("loses", self.losing)):
             is_outweighed = side.effective_rows < min(_FEW_EFFECTIVE_ROWS, side.rows / 1.5)
-            if self.is_caused and is_outweighed:
+            if self.is_incremental and is_outweighed:
                 return (
                     "The effects rest on a few large outcomes. Larger ones may not have been seen, so the intervals "
                     "may be too narrow. Use more rows."
                 )
-            if side.rows < _FEW_ROWS and not self.is_caused:
+            if side.rows < _FEW_ROWS and not self.is_incremental:
                 return (
                     f"Acting {verb} on {'only ' if side.rows else ''}{counted(side.rows, 'row')}, too few to show how "
                     "large such stakes can be, so the intervals may be too narrow. Use more rows."

@@ -109,7 +109,7 @@ def _accuracy_by_threshold(values: Array, outcome: Array) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Likeness:
+class Duplicates:
     fold_rules: FoldRules
     seen_rows: SeenRows
     copied_share: float
@@ -119,12 +119,12 @@ class Likeness:
         return None if group is None else group[rows]
 
 
-def find_likeness(training: TrainingSet, log: Log) -> Likeness:
+def find_duplicates(training: TrainingSet, log: Log) -> Duplicates:
     examples, sample = training.examples_as_recorded[0], FingerprintSample()
     fingerprint = _fingerprints(examples.store, training.recorded)
-    if training.far:
+    if training.distributed:
         columns, as_settled = list(range(len(examples.features))), training.as_settled
-        sample = training.far.fingerprints(
+        sample = training.distributed.fingerprints(
             lambda held: _fingerprints(held.store.select(columns), as_settled(held.rows.recorded))
         )
     else:
@@ -132,14 +132,15 @@ def find_likeness(training: TrainingSet, log: Log) -> Likeness:
     copying = find_copying(sample, log_variety(examples.store.parts[0]()))
     seen_rows = remember_rows(sample, copying)
     if not copying:
-        return Likeness(FoldRules(training.group, training.time), seen_rows, copied_share=0.0)
+        return Duplicates(FoldRules(training.group, training.time), seen_rows, copied_share=0.0)
     original = copying.original_of(fingerprint)
     rows, copies = training.row_count, len(examples) - int(original.max()) - 1
-    if training.far:  # The rows at hand lack most of their twins, and the fingerprints none.
+    if training.distributed:  # The rows at hand lack most of their twins, and the fingerprints none.
         distinct, repeats = np.unique(sample.in_order(), return_counts=True)
         copies = round(rows * (1 - copying.originals_among(distinct, repeats).sum() / repeats.sum()))
     log.note(
-        f"{'About ' if training.far else ''}{counted(copies, 'row')} of the {rows:,} are copies of others. Copies stay "
+        f"{'About ' if training.distributed else ''}{counted(copies, 'row')} of the {rows:,} are copies of others. "
+        "Copies stay "
         "in one fold, and count once in the intervals. The totals count them all: if the file is oversampled, fit on "
         "the rows as they were, since the costs already weigh them."
     )
@@ -153,7 +154,7 @@ def find_likeness(training: TrainingSet, log: Log) -> Likeness:
             )
         else:
             rules = FoldRules(joined, training.time)
-    return Likeness(rules, seen_rows, copies / rows)
+    return Duplicates(rules, seen_rows, copies / rows)
 
 
 def _fingerprints(store: FeatureStore, recorded: Recorded) -> Array:

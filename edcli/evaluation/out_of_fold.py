@@ -13,10 +13,10 @@ from edcli.data.outcomes import Outcomes
 from edcli.errors import Log
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Forecasts, RankingMeter
-from edcli.evaluation.leakage import Likeness
-from edcli.evaluation.profit import Ledger, Lineup, Policy, RegretTable
+from edcli.evaluation.leakage import Duplicates
+from edcli.evaluation.profit import Ledger, Policy, PolicySet, RegretTable
 from edcli.evaluation.segments import CountedRows, Validation, by_period, count_segments
-from edcli.models.base import Recipe
+from edcli.models.base import Configuration
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scorers import Scorer
 from edcli.models.scores import of_action
@@ -28,7 +28,7 @@ _ASSESSED_ROWS_AT_ONCE = 200_000
 
 @dataclass(frozen=True)
 class LeaderboardEntry:
-    recipe: Recipe
+    configuration: Configuration
     penalty: float | None
     share: float
     policy: Policy
@@ -46,25 +46,25 @@ class OutOfFold:
 @dataclass(frozen=True, eq=False)
 class FoldJudge:
     model: FittedModel
-    lineup: Lineup
+    policy_set: PolicySet
     comparison: Comparison
     outcomes: Outcomes
-    likeness: Likeness
+    duplicates: Duplicates
 
     def result(self, design: Design | None, only_action: int | None, all_rows: int, log: Log) -> OutOfFold:
         comparison = self.comparison
         if (sample_rows := len(comparison.sample_rows)) < len(self.outcomes):
             log.note(f"Validation trained on a sample of {sample_rows:,} rows, and scored {len(self.outcomes):,}.")
-        assessor = Assessor(self.model, self.lineup)
+        assessor = Assessor(self.model, self.policy_set)
         for rows in self._held_out_blocks():
             choice = comparison.choice.take(rows)
-            assessor.add(choice, self.outcomes.take(rows), {"model": choice.decisions}, self.likeness.group_of(rows))
+            assessor.add(choice, self.outcomes.take(rows), {"model": choice.decisions}, self.duplicates.group_of(rows))
         assessment = assessor.result(design, only_action)
         if caveat := assessment.table.evidence.caveat():
             log.warn(caveat)
         policies = self._of_contenders() if len(comparison.contenders) > 1 else [assessment.table["model"]]
         entries = [
-            LeaderboardEntry(contender.recipe, contender.penalty, share, policy)
+            LeaderboardEntry(contender.configuration, contender.penalty, share, policy)
             for contender, share, policy in zip(comparison.contenders, comparison.shares, policies, strict=True)
         ]
         return OutOfFold(
@@ -84,7 +84,7 @@ class FoldJudge:
             return Validation(ranking.result())
 
         def counted(rows: Array) -> CountedRows:
-            decisions, group = {"model": self.comparison.choice.take(rows).decisions}, self.likeness.group_of(rows)
+            decisions, group = {"model": self.comparison.choice.take(rows).decisions}, self.duplicates.group_of(rows)
             return CountedRows(self.outcomes.take(rows), decisions, take(forecasts, rows), time[rows], group)
 
         periods = by_period(time[self.comparison.folds.is_held_out], are_dates=training.time_column.moves_with_time)
@@ -100,16 +100,16 @@ class FoldJudge:
         if not self.model.shows_probability:
             return None
 
-        def chances(action: FittedAction, scorers: list[Scorer], own: Examples) -> Array:
+        def probabilities(action: FittedAction, scorers: list[Scorer], own: Examples) -> Array:
             def in_fold(fold: int, batch: ModelInput) -> Array:
-                chance = action.replace(scorer=scorers[fold]).scores(batch).probability
-                return np.full(len(batch), np.nan) if chance is None else chance
+                probability = action.replace(scorer=scorers[fold]).scores(batch).probability
+                return np.full(len(batch), np.nan) if probability is None else probability
 
             return self.comparison.folds.out_of_fold(in_fold, own)
 
         best = self.comparison.choice.best
-        chance = by_action(list(map(chances, self.model.actions, self.comparison.fold_scorers, examples)))
-        return Forecasts(of_action(chance, best), of_action(by_action([own.event for own in examples]), best))
+        probability = by_action(list(map(probabilities, self.model.actions, self.comparison.fold_scorers, examples)))
+        return Forecasts(of_action(probability, best), of_action(by_action([own.event for own in examples]), best))
 
     def _of_contenders(self) -> list[Policy]:
         """What each earns on the sample that it was validated on."""
@@ -117,9 +117,9 @@ class FoldJudge:
         is_held_out = comparison.folds.take(comparison.sample_rows).is_held_out
         rows = comparison.sample_rows[is_held_out]
         outcomes = replace(self.outcomes.take(rows), weight=comparison.sample_weight[is_held_out])
-        decisions = {each.recipe.name: each.choice.take(is_held_out).decisions for each in comparison.contenders}
-        ledger = Ledger(self.model.settings.seed, replace(self.lineup, others=tuple(decisions)))
+        decisions = {each.configuration.name: each.choice.take(is_held_out).decisions for each in comparison.contenders}
+        ledger = Ledger(self.model.settings.seed, replace(self.policy_set, others=tuple(decisions)))
         of_model = {"model": comparison.choice.take(rows).decisions}
-        ledger.add(outcomes, decisions | of_model, self.likeness.group_of(rows))
+        ledger.add(outcomes, decisions | of_model, self.duplicates.group_of(rows))
         table = ledger.table()
         return [table[name] for name in decisions]

@@ -120,18 +120,20 @@ RANDOM = "random"
 
 
 @dataclass(frozen=True)
-class Lineup:
+class PolicySet:
     """The policies of a table."""
 
     names: ActionNames = field(default_factory=ActionNames)
     others: tuple[str, ...] = ()  # After the standard ones.
     open_others: frozenset[str] = frozenset()  # Those that name no action, and get the one that earns them most.
-    is_caused: bool = False
+    is_incremental: bool = False
 
     @property
     def policies(self) -> tuple[str, ...]:
         """In an experiment, no one knows what every action would have done to a row."""
-        return tuple(name for name in (*STANDARD_POLICIES, *self.others) if name != "hindsight" or not self.is_caused)
+        return tuple(
+            name for name in (*STANDARD_POLICIES, *self.others) if name != "hindsight" or not self.is_incremental
+        )
 
     def is_open(self, policy: str) -> bool:
         return policy in ("all", RANDOM, *self.open_others)
@@ -173,14 +175,14 @@ class RegretTable:
     is_weighted: bool
     confusion: list[ConfusionCell] | None
     evidence: Evidence
-    lineup: Lineup
+    policy_set: PolicySet
 
     def __getitem__(self, name: str) -> Policy:
         return self.policies[name]
 
     def label(self, name: str) -> str:
         """A policy's name as people read it."""
-        names, action = self.lineup.names, self[name].only_action or 0
+        names, action = self.policy_set.names, self[name].only_action or 0
         if name in ("all", "none"):
             return names.for_all(action if name == "all" else NO_ACTION)
         if name == RANDOM:
@@ -188,7 +190,7 @@ class RegretTable:
         return name
 
     @property
-    def rivals(self) -> list[Policy]:
+    def baselines(self) -> list[Policy]:
         """The real policies other than the model."""
         return [
             policy
@@ -201,9 +203,9 @@ class RegretTable:
         return frozenset(name for name, policy in self.policies.items() if not policy.is_within_limits)
 
     @property
-    def closest_rival(self) -> Policy:
+    def closest_baseline(self) -> Policy:
         """That over which the model's lead may be least."""
-        return min(self.rivals, key=lambda rival: rival.lead_interval[0])
+        return min(self.baselines, key=lambda baseline: baseline.lead_interval[0])
 
 
 def is_real(policy: str, over_limits: Collection[str]) -> bool:
@@ -230,8 +232,8 @@ OverLimits = Mapping[str, Array]
 
 
 class Ledger:
-    def __init__(self, seed: int, lineup: Lineup | None = None) -> None:
-        self._seed, self._lineup = seed, lineup or Lineup()
+    def __init__(self, seed: int, policy_set: PolicySet | None = None) -> None:
+        self._seed, self._lineup = seed, policy_set or PolicySet()
         self.rows = 0
         self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
         actions, policies = len(self._lineup.names.actions), self._lineup.policies
@@ -259,7 +261,7 @@ class Ledger:
         rows, shape = len(outcomes), outcomes.gain.shape
         bucket = buckets_of(np.arange(self.rows, self.rows + rows) if group is None else group, self._seed)
         acted = {**decisions, "all": np.ones(shape, bool), "none": np.zeros(shape, bool)}
-        if not self._lineup.is_caused:
+        if not self._lineup.is_incremental:
             acted["hindsight"] = Choice(outcomes.gain, outcomes.gain).decisions
             self._confusion.add(decisions["model"], outcomes)
         for name, account in self._accounts.items():
@@ -284,7 +286,7 @@ class Ledger:
 
     def evidence(self) -> Evidence:
         groups = effective_count(self._rows_by_bucket) if self._has_groups else None
-        return replace(self._stakes.result(self._rows_by_bucket, groups), is_caused=self._lineup.is_caused)
+        return replace(self._stakes.result(self._rows_by_bucket, groups), is_incremental=self._lineup.is_incremental)
 
     def table(self, over_limits: OverLimits | None = None) -> RegretTable:
         """`over_limits` is None where there are no limits."""
@@ -317,7 +319,7 @@ class Ledger:
         # In a tie, the first of these is the best.
         best = max((name for name in profits if is_real(name, over or ())), key=profits.__getitem__)
         best_constant_profit = max(profits["none"], profits["all"])
-        knows_all = not self._lineup.is_caused
+        knows_all = not self._lineup.is_incremental
 
         resampling = Resampling(self._rows_by_bucket, self._seed)
         weight_errors, *profit_errors = resampling.errors(
@@ -365,7 +367,7 @@ class Ledger:
             is_limited=over is not None,
             confusion=self._confusion.result() if knows_all else None,
             evidence=evidence,
-            lineup=self._lineup,
+            policy_set=self._lineup,
         )
 
     def _unseen_lead(self, first: str, second: str, earned: dict[str, Earnings], evidence: Evidence) -> float:
@@ -381,4 +383,4 @@ class Ledger:
 
         takes_a_gain = acts_alone(first, second, hindsight_as="all")
         avoids_a_loss = acts_alone(second, first, hindsight_as="none")
-        return max(evidence.gaining.telling_stake * takes_a_gain, evidence.losing.telling_stake * avoids_a_loss)
+        return max(evidence.gaining.informative_stake * takes_a_gain, evidence.losing.informative_stake * avoids_a_loss)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edcli.arrays import Array
-from edcli.batches import Batch, Finding, First, findings_of
+from edcli.batches import Accumulator, Batch, First, accumulators_of
 from edcli.costs.bind import bind_propensity, check_propensity_comes_first, read_named_costs, typed_new_costs
 from edcli.costs.overrides import Variation, costs_of_today, scenarios_of
 from edcli.costs.prices import LevelWatch
-from edcli.costs.spec import Costs, Menu, Prices
+from edcli.costs.spec import ActionSet, Costs, Prices
 from edcli.data.columns import GroupHasher, TimeReader
 from edcli.data.duplicates import fingerprints, log_variety
 from edcli.data.outcomes import Observations, Recorded
@@ -19,7 +19,7 @@ from edcli.data.read import OutcomeReader
 from edcli.errors import Log, UsageError
 from edcli.evaluation.assessment import PolicyInForce
 from edcli.evaluation.curves import Forecasts
-from edcli.evaluation.profit import RANDOM, STANDARD_POLICIES, Lineup
+from edcli.evaluation.profit import RANDOM, STANDARD_POLICIES, PolicySet
 from edcli.evaluation.segments import ExpressionSegments, PeriodReader, SegmentKeys, segment_reader
 from edcli.evaluation.truth import TrueValues, TruthReader
 from edcli.features.drift import DriftMeter
@@ -33,9 +33,9 @@ from edcli.models.file import ModelFile
 from edcli.models.model import FittedModel
 from edcli.models.scores import Choice, change_in_gain, of_action
 from edcli.options import EvaluateOptions
-from edcli.policy.baselines import RivalModel, Rule
-from edcli.policy.limits import Claims, LimitCells, LimitReader, Limits
-from edcli.policy.scoring import ScoredRows, ScoringInputs, TableScorer, ValuedRows
+from edcli.policy.baselines import BaselineModel, Rule
+from edcli.policy.limits import CandidateRows, LimitCells, LimitReader, Limits
+from edcli.policy.scoring import RepricedRows, ScoredRows, ScoringInputs, TableScorer
 from edcli.text import LEVEL_RULES, mention, quoted
 
 
@@ -81,11 +81,11 @@ class DecidedRows(EvaluatedRows):
     decisions: dict[str, Array]  # As `Ledger.add` takes them.
     forecasts: Forecasts | None
     fingerprints: dict[str, Array]  # For each model, since each has its own features.
-    claims: dict[str, Claims]  # For each model, if there are limits.
+    candidates: dict[str, CandidateRows]  # For each model, if there are limits.
     matrix: Array  # This and the rest are those of the model that is judged.
     fitted_score: Array
     prices: tuple[Prices, ...]  # For each action, at the costs in force.
-    scenarios: list[tuple[Claims, tuple[Prices, ...]]]
+    scenarios: list[tuple[CandidateRows, tuple[Prices, ...]]]
 
 
 # The --group and --time columns of a model's fit, as far as an evaluated table has them.
@@ -130,7 +130,7 @@ def _column_of(flag: str, name: str | None, table: Table, risk: str | None) -> s
 class EvaluationReader:
     """What `evaluate` does to each block. Policies go by their names, and the first model's costs hold for all."""
 
-    onlooker = None
+    callback = None
 
     def __init__(
         self,
@@ -140,32 +140,32 @@ class EvaluationReader:
     ) -> None:
         options, model, limits = plan.options, plan.model.model, plan.limits
         new_costs = read_named_costs(typed_new_costs(options), table)
-        self.scenarios = scenarios_of(model.menu, new_costs, plan.variations, table)
+        self.scenarios = scenarios_of(model.action_set, new_costs, plan.variations, table)
         today, has_budget = costs_of_today(new_costs, plan.variations, table), limits.budget is not None
         self._scorer = TableScorer(model, table, today, has_budget, [each.new_costs for each in self.scenarios])
-        self.menu = _as_judged(self._scorer.menu, options, names_with_outcomes(table, late))
-        self.policy = PolicyInForce(self._scorer.menu if self._scorer.is_restated else None, limits)
+        self.action_set = _as_judged(self._scorer.action_set, options, names_with_outcomes(table, late))
+        self.policy = PolicyInForce(self._scorer.action_set if self._scorer.is_overridden else None, limits)
 
-        rules = [Rule.as_typed(text, self.menu, table) for text in options.baseline]
-        rivals = [file.model for file in plan.against]
+        rules = [Rule.as_typed(text, self.action_set, table) for text in options.baseline]
+        baselines = [file.model for file in plan.against]
         names = _distinct_names([file.name for file in plan.against] + [rule.name for rule in rules])
-        self.models = {"model": model} | dict(zip(names, rivals, strict=False))
-        self._rivals = {
-            name: RivalModel(name, rival, self.menu, today, has_budget, table)
-            for name, rival in zip(names, rivals, strict=False)
+        self.models = {"model": model} | dict(zip(names, baselines, strict=False))
+        self._baselines = {
+            name: BaselineModel(name, baseline, self.action_set, today, has_budget, table)
+            for name, baseline in zip(names, baselines, strict=False)
         }
-        self._rules = dict(zip(names[len(rivals) :], rules, strict=True))
-        others: dict[str, RivalModel | Rule] = {**self._rivals, **self._rules}
-        self.lineup = Lineup(
-            self.menu.names,
+        self._rules = dict(zip(names[len(baselines) :], rules, strict=True))
+        others: dict[str, BaselineModel | Rule] = {**self._baselines, **self._rules}
+        self.policy_set = PolicySet(
+            self.action_set.names,
             others=(RANDOM, *others) if limits else tuple(others),
             open_others=frozenset(name for name, policy in others.items() if policy.is_open),
-            is_caused=model.treatment is not None,
+            is_incremental=model.treatment is not None,
         )
-        self._scorers = {"model": self._scorer} | {name: rival.scorer for name, rival in self._rivals.items()}
+        self._scorers = {"model": self._scorer} | {name: baseline.scorer for name, baseline in self._baselines.items()}
 
-        self._outcomes = OutcomeReader(self.menu, table, LEVEL_RULES[model.level_rule], late)
-        self.truth = TruthReader(self.menu, table) if options.truth else None
+        self._outcomes = OutcomeReader(self.action_set, table, LEVEL_RULES[model.level_rule], late)
+        self.truth = TruthReader(self.action_set, table) if options.truth else None
         self.segments = segment_reader(options.by, model, table) if options.by else None
         self.groups, self._times = group_hasher(model, table), time_reader(model, table)
         self.periods = period_reader(model, table)
@@ -179,13 +179,18 @@ class EvaluationReader:
             *(rule.formula.needs for rule in self._rules.values()),
             *(reader.needs for reader in optional if reader),
         )
-        with_findings = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
+        with_accumulators = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
         self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
-        self.findings: list[Finding] = [self._levels, *findings_of(with_findings), self.drift, self.variety]
+        self.accumulators: list[Accumulator] = [
+            self._levels,
+            *accumulators_of(with_accumulators),
+            self.drift,
+            self.variety,
+        ]
         self._learns_from_rows = bool(plan.like or model.treatment)
-        costs = self.menu.first
-        for name, rival in self._rivals.items():
-            _warn_if_it_peeks(f"{mention('--against', name)}", rival.scorer.needs, costs, table)
+        costs = self.action_set.first
+        for name, baseline in self._baselines.items():
+            _warn_if_it_peeks(f"{mention('--against', name)}", baseline.scorer.needs, costs, table)
         for name, rule in self._rules.items():
             _warn_if_it_peeks(mention("--baseline", quoted(name)), rule.formula.needs, costs, table)
         if self.limits:
@@ -217,10 +222,13 @@ class EvaluationReader:
         rows, inputs, rule_values = read
         scored = {name: scorer.score(inputs[name]) for name, scorer in self._scorers.items()}
         valued = scored["model"].valued
-        claims = {"model": valued.claims}
-        claims |= {name: each.claims(scored[name].valued.claims, valued.claims) for name, each in self._rivals.items()}
+        candidates = {"model": valued.candidates}
+        candidates |= {
+            name: each.candidates(scored[name].valued.candidates, valued.candidates)
+            for name, each in self._baselines.items()
+        }
         decisions = {"model": valued.choice.decisions}
-        decisions |= {name: rival.decisions(claims[name]) for name, rival in self._rivals.items()}
+        decisions |= {name: baseline.decisions(candidates[name]) for name, baseline in self._baselines.items()}
         decisions |= {name: rule.decisions(rule_values[name]) for name, rule in self._rules.items()}
         signature = _signature_at_fitted_costs(rows.recorded, inputs["model"], scored["model"])
         by_model = {
@@ -233,11 +241,11 @@ class EvaluationReader:
             decisions=decisions,
             forecasts=_forecasts(self.models["model"], valued, rows.recorded, signature),
             fingerprints=by_model,
-            claims=claims if self.limits else {},
+            candidates=candidates if self.limits else {},
             matrix=scored["model"].matrix,
             fitted_score=scored["model"].fitted_score,
-            prices=valued.prices if self.scenarios or self.menu.treatment else (),
-            scenarios=[(each.claims, each.prices) for each in scored["model"].scenarios],
+            prices=valued.prices if self.scenarios or self.action_set.treatment else (),
+            scenarios=[(each.candidates, each.prices) for each in scored["model"].scenarios],
         )
 
     def watch(self, rows: DecidedRows) -> DecidedRows:
@@ -263,18 +271,20 @@ class EvaluationReader:
             )
 
 
-def _as_judged(menu: Menu, options: EvaluateOptions, names: ColumnNames) -> Menu:
+def _as_judged(action_set: ActionSet, options: EvaluateOptions, names: ColumnNames) -> ActionSet:
     if options.propensity is not None:
-        if menu.treatment is None:
+        if action_set.treatment is None:
             raise UsageError(f"{mention('--propensity')}: this model was fitted without {mention('--treatment')}.")
-        menu = replace(menu, treatment=menu.treatment.replace(propensity=bind_propensity(options.propensity, names)))
-        check_propensity_comes_first(menu)
-    if menu.treatment and options.min_savings is not None:
+        action_set = replace(
+            action_set, treatment=action_set.treatment.replace(propensity=bind_propensity(options.propensity, names))
+        )
+        check_propensity_comes_first(action_set)
+    if action_set.treatment and options.min_savings is not None:
         raise UsageError(
             f"{mention('--min-savings')}: an experiment shows no row's whole cost, so it has no savings. Use "
             f"{mention('--min-lead')}."
         )
-    return menu.with_missing_outcome(options.missing_outcome)
+    return action_set.with_missing_outcome(options.missing_outcome)
 
 
 def _signature_at_fitted_costs(recorded: Recorded, inputs: ScoringInputs, scored: ScoredRows) -> Array:
@@ -286,7 +296,7 @@ def _signature_at_fitted_costs(recorded: Recorded, inputs: ScoringInputs, scored
     return np.asarray(recorded.signature + change_in_gain(first.prices, fitted_prices, event, event))
 
 
-def _forecasts(model: FittedModel, valued: ValuedRows, recorded: Recorded, fitted_gain: Array) -> Forecasts | None:
+def _forecasts(model: FittedModel, valued: RepricedRows, recorded: Recorded, fitted_gain: Array) -> Forecasts | None:
     """The probability that `predict` shows, with the event that it is the chance of."""
     if not model.shows_probability or isinstance(recorded, Observations):
         return None

@@ -17,15 +17,15 @@ from edcli.features.read import FeatureReader
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.files import Data
 from edcli.io.scan import Scan
-from edcli.io.table import check_places
-from edcli.models.base import Recipe, Settings
+from edcli.io.table import check_column_count
+from edcli.models.base import Configuration, Settings
 from edcli.models.model import FittedModel
 from edcli.text import LEVEL_RULES, mention, quoted
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.selection import compare
 
 _FOLDS = 5
-_RECIPES = [Recipe("two-stage", "linear"), Recipe("two-stage", "boost")]
+_CONFIGURATIONS = [Configuration("two-stage", "linear"), Configuration("two-stage", "boost")]
 _LARGEST_DENSITY = 1e6
 
 
@@ -47,7 +47,7 @@ def estimate_density(both: FeatureStore, source_weight: Array, seed: int, log: L
     prices = constant_prices(CostMatrix(tp=0.0, fp=1.0, fn=1.0, tn=0.0), len(both))
     examples = Examples(both, np.where(is_target, 1.0, -1.0), weight, is_target, prices)
     folds = make_folds(examples.gain, _FOLDS, seed, FoldRules())
-    margin = compare(_RECIPES, [examples], Settings(method="two-stage", seed=seed), folds, log).choice.score[0]
+    margin = compare(_CONFIGURATIONS, [examples], Settings(method="two-stage", seed=seed), folds, log).choice.score[0]
     density = (1 + margin) / np.maximum(1 - margin, 2 / _LARGEST_DENSITY)
     return Densities(density[:sources], density[sources:])
 
@@ -121,31 +121,31 @@ class Population:
 
     def _comparable_columns(self, log: Log) -> list[int]:
         """A later file's dates would tell it apart by themselves."""
-        places = []
-        for place, (feature, values) in enumerate(zip(self._features, self._sample, strict=True)):
+        indices = []
+        for index, (feature, values) in enumerate(zip(self._features, self._sample, strict=True)):
             present = values[~np.isnan(values)]
-            is_outside = (present < self._lowest[place]) | (present > self._highest[place])
+            is_outside = (present < self._lowest[index]) | (present > self._highest[index])
             if feature.moves_with_time and 2 * is_outside.sum() > len(present):
                 log.note(
                     f"{mention('--like')}: {quoted(feature.name)} has moved on in {self._name}, so the weights leave "
                     "it out."
                 )
             else:
-                places.append(place)
-        if not places:
+                indices.append(index)
+        if not indices:
             raise DataError(
                 f"{mention('--like')}: the model has no column by which to compare the rows with {self._name}."
             )
-        return places
+        return indices
 
 
 def _read_sample(data: Data, model: FittedModel, log: Log) -> tuple[Array, list[int]]:
     """A matrix of random rows, and each file's number of rows. Whenever the sample grows too large, half of it goes."""
     random, kept_share = np.random.default_rng(model.settings.seed), 1.0
     parts = [np.empty((len(model.columns), 0), np.float32)]
-    with data.likely_saved_with(model.habits).open_table(log) as table:
-        check_places(table, model.habits, model.menu.first.outcome_words)
-        if model.menu.first.has_weights_in(table.get):
+    with data.with_saved_dialect(model.saved_dialect).open_table(log) as table:
+        check_column_count(table, model.saved_dialect, model.action_set.first.outcome_words)
+        if model.action_set.first.has_weights_in(table.get):
             log.note(f"{mention('--like')}: each row of {table.name} counts once, whatever its weight.")
         reader = FeatureReader(model.columns, table, LEVEL_RULES[model.level_rule])
         for matrix in Scan(table, reader.needs, offers_rejects=False).blocks(reader.read):

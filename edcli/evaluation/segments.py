@@ -13,7 +13,7 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array, constant_rows, split_rows
-from edcli.batches import Batch, Finding, Numbering, Premise, concatenate
+from edcli.batches import Accumulator, Batch, Numbering, ParserState, concatenate
 from edcli.costs.expression import parse
 from edcli.costs.prices import Formula, column_or_expression
 from edcli.data.outcomes import Outcomes
@@ -117,9 +117,9 @@ class _Levels:
         self._column, self._quantities = column, quantities
         self._numbering = Numbering()
         self.labels: list[str] = []
-        self.are_too_many = Premise(False, must_be_told=True)
+        self.are_too_many = ParserState(False, must_be_told=True)
         # The part in which they become too many has to know where. It gets each earlier level's key and label.
-        self.earlier = Premise[tuple[tuple[str, str], ...]]((), must_be_told=True)
+        self.earlier = ParserState[tuple[tuple[str, str], ...]]((), must_be_told=True)
 
     @property
     def of_merged(self) -> list[int]:
@@ -164,8 +164,8 @@ class ColumnSegments:
         self.text, self.needs = column, ColumnNeeds.of(texts=[column])
         self._quantities = QuantityReader(column, feature)
         self._levels = _Levels(column, self._quantities)
-        self.findings: list[Finding] = [
-            *self._quantities.findings,
+        self.accumulators: list[Accumulator] = [
+            *self._quantities.accumulators,
             self._levels.are_too_many,
             self._levels.earlier,
             self._levels,
@@ -205,7 +205,7 @@ class ExpressionSegments:
     def __init__(self, text: str, table: Table) -> None:
         self.text, self._formula = text, Formula(text, "--by", table)
         self.needs = self._formula.needs
-        self.findings: list[Finding] = []
+        self.accumulators: list[Accumulator] = []
 
     def read(self, cells: Cells) -> SegmentKeys:
         values = self._formula.values(cells)
@@ -238,7 +238,7 @@ class PeriodReader:
         self.column, self.needs = column, ColumnNeeds.of(texts=[column])
         trained = model.provenance.period if model.provenance else None
         self.quantities = QuantityReader(column, trained.feature if trained else _feature_in(column, model, table))
-        self.findings = self.quantities.findings
+        self.accumulators = self.quantities.accumulators
 
 
 def _feature_in(column: str, model: FittedModel, table: Table) -> Feature | None:
@@ -279,7 +279,7 @@ def count_segments(
     batches: Iterable[CountedRows], segmentation: Segmentation, whole: RegretTable, seed: int
 ) -> list[Segment]:
     """Add up the figures of each segment that has rows."""
-    new_ledger: Callable[[], Ledger] = partial(Ledger, seed, whole.lineup)
+    new_ledger: Callable[[], Ledger] = partial(Ledger, seed, whole.policy_set)
     ledgers, rankings = defaultdict[int, Ledger](new_ledger), defaultdict[int, RankingMeter](RankingMeter)
     for batch in _long_batches(batches):
         segment = segmentation.of(batch.key)

@@ -15,6 +15,7 @@ import numpy as np
 from edcli.arrays import Array, constant_rows, join_rows, row_spans
 from edcli.batches import BatchStore
 from edcli.causal.checks import Design
+from edcli.causal.estimate import Experiment, estimate_gains
 from edcli.costs.spec import Prices
 from edcli.data.duplicates import FingerprintSample, find_copying
 from edcli.data.outcomes import LargestStake, Observations, Outcomes
@@ -30,8 +31,10 @@ from edcli.features.kinds import new_feature
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.models.model import Period
 from edcli.models.scores import change_in_gain
-from edcli.policy.limits import Rationing
+from edcli.policy.limits import Allocation
 from edcli.text import counted, quoted
+from edcli.training.candidates import SharedWork
+from edcli.training.folds import FoldRules
 
 # Past this, the rows wait on disk.
 _MEMORY_BYTES = 32_000_000
@@ -72,14 +75,14 @@ class EvaluatedTable:
         self._sizes: list[int] = []
         self._has_weight, self._largest_stake = False, LargestStake()
         self._fingerprints = {name: FingerprintSample() for name in reader.models}
-        self._features = StoreBuilder(len(self._model.features)) if reader.menu.treatment else None
+        self._features = StoreBuilder(len(self._model.features)) if reader.action_set.treatment else None
         # `settle` sets those of these that apply. Their arrays cover all the rows.
         self._has_copies = False
         self._estimated: Outcomes | None = None
         self._design: Design | None = None
         self._weight: Array | None = None
         self.resemblance: Resemblance | None = None
-        self._rationing: Rationing | None = None
+        self._allocation: Allocation | None = None
         self._limited_decisions: dict[str, Array] = {}
         self._over_limits: OverLimits | None = None
 
@@ -114,8 +117,8 @@ class EvaluatedTable:
         if self._population:
             self._weight, self.resemblance = self._population.reweight(self._weights(), self._log)
         if reader.limits:
-            self._rationing = reader.limits.rationing(self._log, self._weights())
-            self._apply_limits(self._rationing)
+            self._allocation = reader.limits.allocation(self._log, self._weights())
+            self._apply_limits(self._allocation)
         if self._has_copies:
             self._log.note(
                 "Some rows are copies of others. The totals count them all, and the intervals count them once."
@@ -123,15 +126,16 @@ class EvaluatedTable:
 
     def _estimate_gains(self, features: FeatureStore) -> None:
         """Learn an experiment's forecasts from these rows alone."""
-        # These load SciPy, which only an experiment should wait for.
-        from edcli.causal.estimate import Experiment, estimate_gains
-        from edcli.training.candidates import SharedWork
-        from edcli.training.folds import FoldRules
-
         seen, prices, time, group = self._store.joined(lambda rows: (rows.recorded, rows.prices, rows.time, rows.group))
         assert isinstance(seen, Observations)
         experiment = Experiment(
-            name=self._name, menu=self._reader.menu, store=features, seen=seen, prices=prices, time=time, group=group
+            name=self._name,
+            action_set=self._reader.action_set,
+            store=features,
+            seen=seen,
+            prices=prices,
+            time=time,
+            group=group,
         )
         rules = FoldRules()
         if group is not None:
@@ -141,26 +145,28 @@ class EvaluatedTable:
         gains, self._design, _ = estimate_gains(experiment, self._model.settings, rules, SharedWork(), self._log)
         self._estimated = gains.outcomes
 
-    def _apply_limits(self, rationing: Rationing) -> None:
+    def _apply_limits(self, allocation: Allocation) -> None:
         """Hold the models to the limits, and see whether the other policies would go over them."""
         reader = self._reader
-        self._limited_decisions = {name: self._within_limits(name, rationing) for name in reader.models}
+        self._limited_decisions = {name: self._within_limits(name, allocation) for name in reader.models}
         spend = join_rows(
             np.broadcast_to(0.0, each.gain.shape) if each.spend is None else each.spend for each in self._outcomes()
         )
-        of_all = np.array([rationing.affordable_share(constant_rows(True, len(each)), each) for each in spend])
-        self._limited_decisions[RANDOM] = of_all[:, rationing.part]
-        rules = [name for name in reader.lineup.others if name not in self._limited_decisions]
+        of_all = np.array([allocation.affordable_share(constant_rows(True, len(each)), each) for each in spend])
+        self._limited_decisions[RANDOM] = of_all[:, allocation.part]
+        rules = [name for name in reader.policy_set.others if name not in self._limited_decisions]
         affordable = {"all": of_all} | {
-            name: np.array(list(map(rationing.affordable_share, self._decisions(name), spend))) for name in rules
+            name: np.array(list(map(allocation.affordable_share, self._decisions(name), spend))) for name in rules
         }
         self._over_limits = {name: shares.min(axis=1) < 1 for name, shares in affordable.items()}
 
-    def _within_limits(self, model: str, rationing: Rationing) -> Array:
-        claims = self._store.joined(lambda rows: rows.claims[model])
-        if not self._reader.lineup.is_open(model):
-            return rationing.acted_shares(claims)
-        return np.vstack([rationing.acted_shares(claims.of_one(action)) for action in range(len(claims.score))])
+    def _within_limits(self, model: str, allocation: Allocation) -> Array:
+        candidates = self._store.joined(lambda rows: rows.candidates[model])
+        if not self._reader.policy_set.is_open(model):
+            return allocation.acted_shares(candidates)
+        return np.vstack(
+            [allocation.acted_shares(candidates.of_one(action)) for action in range(len(candidates.score))]
+        )
 
     def _weights(self) -> Array:
         return self._store.joined(lambda rows: rows.recorded.weight) if self._weight is None else self._weight
@@ -181,7 +187,7 @@ class EvaluatedTable:
         """Go through the rows with their last decisions. Copies of a row count as one group."""
         # The rest is read apart, or not at all.
         batches = self._store.each(
-            lambda rows: replace(rows, recorded=cast(Any, None), claims={}, prices=(), scenarios=[])
+            lambda rows: replace(rows, recorded=cast(Any, None), candidates={}, prices=(), scenarios=[])
         )
         for span, rows, outcomes in zip(row_spans(self._sizes), batches, self._outcomes(), strict=True):
             decisions = rows.decisions | {name: shares[:, span] for name, shares in self._limited_decisions.items()}
@@ -191,7 +197,7 @@ class EvaluatedTable:
     def assess(self, truth: TruthMeter | None) -> tuple[Assessment, Ranking | None]:
         """Add up what each policy earns, and how well the probabilities rank. A `truth` is filled on the way."""
         reader = self._reader
-        assessor, ranking = Assessor(self._model, reader.lineup, reader.policy), RankingMeter()
+        assessor, ranking = Assessor(self._model, reader.policy_set, reader.policy), RankingMeter()
         for rows, outcomes in self._batches():
             assessor.add(rows.choice, outcomes, rows.decisions, rows.group)
             if rows.forecasts:
@@ -208,8 +214,8 @@ class EvaluatedTable:
         return [self._scenario(index, each.values) for index, each in enumerate(self._reader.scenarios)]
 
     def _scenario(self, index: int, values: dict[str, float]) -> ScenarioFigures:
-        claims, weight = self._store.joined(lambda rows: rows.scenarios[index][0]), self._weights()
-        acted = self._rationing.acted_shares(claims) if self._rationing else claims.choice.decisions
+        candidates, weight = self._store.joined(lambda rows: rows.scenarios[index][0]), self._weights()
+        acted = self._allocation.acted_shares(candidates) if self._allocation else candidates.choice.decisions
         prices = self._store.each(lambda rows: (rows.prices, rows.scenarios[index][1]))
         weighted_gain = weight * join_rows(map(_gains_at, prices, self._outcomes()))
         profit, kept_profit = (float((each * weighted_gain).sum()) for each in (acted, self._decisions("model")))

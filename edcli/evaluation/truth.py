@@ -10,7 +10,7 @@ import numpy as np
 
 from edcli.arrays import Array
 from edcli.batches import Batch
-from edcli.costs.spec import Menu
+from edcli.costs.spec import ActionSet
 from edcli.data.columns import TRUTH_COLUMNS
 from edcli.data.outcomes import Outcomes
 from edcli.errors import Log
@@ -114,14 +114,14 @@ class TrueValues(Batch):
 class TruthReader:
     """Each action has a column `true_gain_NAME`. For a single action, `true_gain` serves where there is none."""
 
-    def __init__(self, menu: Menu, table: Table) -> None:
+    def __init__(self, action_set: ActionSet, table: Table) -> None:
         gain, stake = TRUTH_COLUMNS
-        own_columns = [f"{gain}_{action}" for action in menu.names.actions]
-        is_plain = len(menu) == 1 and table.get(own_columns[0]) is None
+        own_columns = [f"{gain}_{action}" for action in action_set.names.actions]
+        is_plain = len(action_set) == 1 and table.get(own_columns[0]) is None
         self._gain_columns = [table.find(name, "--truth") for name in ([gain] if is_plain else own_columns)]
-        self.stake_column = table.find(stake, "--truth") if is_plain and not menu.treatment else None
+        self.stake_column = table.find(stake, "--truth") if is_plain and not action_set.treatment else None
         self.needs = ColumnNeeds.of(numbers=filter(None, [*self._gain_columns, self.stake_column]))
-        self._total_miss, self._total_squared_miss = np.zeros((2, len(menu)))
+        self._total_miss, self._total_squared_miss = np.zeros((2, len(action_set)))
 
     def read(self, cells: Cells) -> TrueValues:
         gain = np.array([cells.numbers(column) for column in self._gain_columns])

@@ -15,10 +15,10 @@ def spans_to_cut(distinct: Array, mass: Array, shares: Array) -> Iterator[tuple[
     """Pairs of places in a tally, with a cut wanted above the first and up to the second. `shares` part the pairs."""
     if len(distinct) <= len(shares):
         return pairwise(range(len(distinct)))
-    places, quantiles_there = np.unique(quantile_positions(mass, shares), return_counts=True)
+    indices, quantiles_there = np.unique(quantile_positions(mass, shares), return_counts=True)
     # A very common value, such as arrears of 0, is often a kind of its own, so it can be cut off on both sides.
-    common = places[quantiles_there > 1]
-    return pairwise(np.unique(np.concatenate([places, common - 1, common + 1]).clip(0, len(distinct) - 1)).tolist())
+    common = indices[quantiles_there > 1]
+    return pairwise(np.unique(np.concatenate([indices, common - 1, common + 1]).clip(0, len(distinct) - 1)).tolist())
 
 
 def roundest_number(low: float, high: float) -> float:

@@ -116,8 +116,8 @@ class CategorySlots(Stored, frozen=True, eq=False):
 
 
 def check_slots(categories: tuple[CategorySlots, ...], features: Sequence[Feature]) -> None:
-    places = [place for place, feature in enumerate(features) if not feature.is_ordered]
-    require(sorted(category.feature for category in categories) == places, "the categories do not match the features")
+    indices = [index for index, feature in enumerate(features) if not feature.is_ordered]
+    require(sorted(category.feature for category in categories) == indices, "the categories do not match the features")
     for category in categories:
         feature, codes = features[category.feature], category.common_codes
         require(
@@ -140,7 +140,7 @@ class Encoder(Stored, frozen=True, eq=False):
     knots: FloatTable  # (numbers, knots): quantiles of each number. It has no rows unless the transform is "rank".
     ranks: FloatTable  # (numbers, knots): the standardised rank at each knot.
     slope_share: Share  # Just under 1, so that rounding never lifts a rank above that of the next knot.
-    with_gaps: Counts = field(name="with_gaps")  # The places in `numbers` of those that had missing values.
+    with_missing: Counts = field(name="with_gaps")  # The places in `numbers` of those that had missing values.
     categories: tuple[CategorySlots, ...]
     typical: Floats  # (encoded columns,): each one's mean, from which contributions are measured.
 
@@ -149,7 +149,7 @@ class Encoder(Stored, frozen=True, eq=False):
         """The place of the feature behind each encoded column."""
         ranked = self.numbers[: len(self.knots)]
         slots = [np.full(category.width, category.feature) for category in self.categories]
-        return np.concatenate([self.numbers, ranked, self.numbers[self.with_gaps], *slots])
+        return np.concatenate([self.numbers, ranked, self.numbers[self.with_missing], *slots])
 
     def signs(self, directions: Array) -> Array:
         """Those that the first coefficients need, for a direction of each feature. A number and its rank both rise."""
@@ -158,12 +158,12 @@ class Encoder(Stored, frozen=True, eq=False):
     def encode_numbers(self, matrix: Array) -> Array:
         """The columns before the categories' slots: float32 of shape (those columns, rows)."""
         count, ranked = len(self.numbers), len(self.knots)
-        encoded = np.empty((count + ranked + len(self.with_gaps), matrix.shape[1]), np.float32)
+        encoded = np.empty((count + ranked + len(self.with_missing), matrix.shape[1]), np.float32)
         values, ranks, gaps = np.split(encoded, [count, count + ranked])
         # With any mode but "raise", `take` writes straight into `out`.
         matrix.take(self.numbers, axis=0, out=values, mode="wrap")
         is_missing = np.isnan(values)
-        gaps[:] = is_missing[self.with_gaps]
+        gaps[:] = is_missing[self.with_missing]
         if is_missing.any():
             np.copyto(values, _as_column(self.fill), where=is_missing)
         if ranked:
@@ -220,7 +220,8 @@ class Encoder(Stored, frozen=True, eq=False):
         ]
         ranks = list(map(partial(_rank_sql, query), filled, *self.rank_segments))
         gaps = [
-            sql.where(values[place].is_null(), sql.number(1), sql.number(0).cast("DOUBLE")) for place in self.with_gaps
+            sql.where(values[index].is_null(), sql.number(1), sql.number(0).cast("DOUBLE"))
+            for index in self.with_missing
         ]
         if self.transform == "none":
             return filled + ranks + gaps
@@ -233,17 +234,17 @@ class Encoder(Stored, frozen=True, eq=False):
 
     def check(self, features: Sequence[Feature]) -> None:
         check_slots(self.categories, features)
-        places = [place for place, feature in enumerate(features) if feature.is_ordered]
+        indices = [index for index, feature in enumerate(features) if feature.is_ordered]
         require(
-            self.numbers.tolist() == places
-            and len(self.fill) == len(self.centre) == len(self.scale) == len(places)
-            and are_indices(self.with_gaps, len(places)),
+            self.numbers.tolist() == indices
+            and len(self.fill) == len(self.centre) == len(self.scale) == len(indices)
+            and are_indices(self.with_missing, len(indices)),
             "the encoded numbers do not match the features",
         )
         knots = self.knots
         require(
             knots.shape == self.ranks.shape
-            and len(knots) == (len(places) if self.transform == "rank" else 0)
+            and len(knots) == (len(indices) if self.transform == "rank" else 0)
             and (not len(knots) or (2 <= knots.shape[1] <= _MOST_KNOTS and is_sorted(knots))),
             "the ranks do not match the numbers",
         )
@@ -261,11 +262,11 @@ def _rank_sql(query: Query, value: Sql, knots: Array, ranks: Array, slopes: Arra
     within = query.named(sql.clipped(value, query.exact(knots[0]), query.exact(knots[-1])))
     # The last knot may be repeated, and no value lies past it.
     last = min(int(np.count_nonzero(knots[1:] < knots[-1])), len(knots) - 2)
-    up_to_ends = [(within < boundary_above(float(knots[place + 1])), sql.whole(place)) for place in range(last)]
+    up_to_ends = [(within < boundary_above(float(knots[index + 1])), sql.whole(index)) for index in range(last)]
     segment = query.named(sql.case(up_to_ends, sql.whole(last)))
 
     def of_segment(values: Array) -> Sql:
-        earlier = [(sql.whole(place), query.exact(values[place])) for place in range(last)]
+        earlier = [(sql.whole(index), query.exact(values[index])) for index in range(last)]
         return query.named(sql.case(earlier, query.exact(values[last]).cast("DOUBLE"), of=segment))
 
     return single(single(single(within - of_segment(knots)) * of_segment(slopes)) + of_segment(ranks))
@@ -331,13 +332,13 @@ def learn_slots(
     """Narrow categories come first, which lets the design matrix keep those dense."""
     enough = min(_COMMON_ROWS, max(2.0, copies.sum() / 50))
     categories = []
-    for place, feature in enumerate(features):
+    for index, feature in enumerate(features):
         if not feature.is_ordered:
-            mass = np.bincount(category_codes(matrix[place]), copies, feature.code_count)
+            mass = np.bincount(category_codes(matrix[index]), copies, feature.code_count)
             mass[UNSEEN] = 0
             commonest = np.argsort(-mass, kind="stable")[:most_levels]
             common = commonest[mass[commonest] >= enough * (1 - 1e-9)]
-            categories.append(CategorySlots(place, feature.code_count, np.sort(common)))
+            categories.append(CategorySlots(index, feature.code_count, np.sort(common)))
     return tuple(sorted(categories, key=lambda category: category.width))
 
 
@@ -371,7 +372,7 @@ def _new_encoder(store: FeatureStore, weight: Array, transform: Transform, most_
 
     parallel.each(describe, column_groups(len(numbers), len(copies)))
     categories = learn_slots(store.features, matrix, copies, most_levels)
-    with_gaps = np.flatnonzero(share_missing)
+    with_missing = np.flatnonzero(share_missing)
     typical_numbers = centre if transform == "none" else np.zeros(len(numbers))
     slot_shares = [np.bincount(each.slots(matrix), copies, each.width) / copies.sum() for each in categories]
     return Encoder(
@@ -384,9 +385,9 @@ def _new_encoder(store: FeatureStore, weight: Array, transform: Transform, most_
         knots=knots,
         ranks=ranks.astype(np.float32).astype(np.float64),
         slope_share=_SLOPE_SHARE,
-        with_gaps=with_gaps,
+        with_missing=with_missing,
         categories=categories,
-        typical=np.concatenate([typical_numbers, np.zeros(len(knots)), share_missing[with_gaps], *slot_shares]),
+        typical=np.concatenate([typical_numbers, np.zeros(len(knots)), share_missing[with_missing], *slot_shares]),
     )
 
 
@@ -407,9 +408,9 @@ def _knots_and_ranks(tallies: Tallies) -> tuple[Array, Array]:
     """Each column's quantiles, and the standardised rank of each. The last is repeated to make _KNOTS of them."""
     sizes = tallies.sizes[:, None]
     every_value = tallies.starts[:, None] + np.minimum(np.arange(_KNOTS), sizes - 1)
-    places = np.where(sizes <= _KNOTS, every_value, tallies.positions(np.linspace(0, 1, _KNOTS)))
-    is_repeat = np.diff(places, axis=1, prepend=-1) == 0
-    places = np.sort(np.where(is_repeat, places[:, -1:], places), axis=1)
+    indices = np.where(sizes <= _KNOTS, every_value, tallies.positions(np.linspace(0, 1, _KNOTS)))
+    is_repeat = np.diff(indices, axis=1, prepend=-1) == 0
+    indices = np.sort(np.where(is_repeat, indices[:, -1:], indices), axis=1)
     mid_ranks = tallies.mid_ranks()
     deviation = np.where(sizes > 1, tallies.deviation(mid_ranks)[:, None], np.inf)
-    return tallies.distinct[places], ((mid_ranks[places] - 0.5) / deviation).clip(-_RANK_CLIP, _RANK_CLIP)
+    return tallies.distinct[indices], ((mid_ranks[indices] - 0.5) / deviation).clip(-_RANK_CLIP, _RANK_CLIP)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from edcli.arrays import Array
-from edcli.batches import Finding, First, Premise, Total
+from edcli.batches import Accumulator, First, ParserState, Total
 from edcli.errors import DataError, Log
 from edcli.features.kinds import (
     FIRST_LEVEL,
@@ -132,7 +132,7 @@ class FeatureBuilder:
         self._parts = [part for feature in features for part in feature.parts()]
         self.width = len(columns) + len(self._parts)
         self._lowest, self._highest = np.full(self.width, np.inf), np.full(self.width, -np.inf)
-        self._has_gaps = np.zeros(self.width, bool)
+        self._has_missing = np.zeros(self.width, bool)
 
     def read(self, cells: Cells) -> Array:
         """The matrix, of shape (columns and parts of dates, rows)."""
@@ -150,30 +150,30 @@ class FeatureBuilder:
 
     def watch(self, matrix: Array) -> None:
         """Take note of rows that have passed every check."""
-        for place, levels in self._levels.items():
-            levels.count(matrix[place])
+        for index, levels in self._levels.items():
+            levels.count(matrix[index])
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(matrix, axis=1))
         self._highest = np.fmax(self._highest, np.fmax.reduce(matrix, axis=1))
-        self._has_gaps |= np.isnan(matrix).any(axis=1)
+        self._has_missing |= np.isnan(matrix).any(axis=1)
 
     def merge(self, later: Self) -> None:
-        for place, levels in self._levels.items():
-            levels.merge(later._levels[place])
+        for index, levels in self._levels.items():
+            levels.merge(later._levels[index])
         self._lowest, self._highest = np.fmin(self._lowest, later._lowest), np.fmax(self._highest, later._highest)
-        self._has_gaps |= later._has_gaps
+        self._has_missing |= later._has_missing
 
     def store_of(self, matrices: StoreBuilder, found: FoundFeatures) -> FeatureStore:
         """From the matrices that this builder read."""
-        final_codes = {place: self._levels[place].final_codes(codes) for place, codes in found.codes_by_key.items()}
+        final_codes = {index: self._levels[index].final_codes(codes) for index, codes in found.codes_by_key.items()}
         return matrices.finish(found.features).recoded(final_codes).select(found.kept)
 
     def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> FoundFeatures:
         """A useless column is kept only if it was asked for."""
         features, codes_by_key, useless = [], {}, {}
-        for place, column in enumerate(self._features):
+        for index, column in enumerate(self._features):
             levels: tuple[str, ...] = ()
-            if counter := self._levels.get(place):
-                levels, codes_by_key[place] = counter.finish()
+            if counter := self._levels.get(index):
+                levels, codes_by_key[index] = counter.finish()
                 if counter.has_overflowed:
                     log.warn(
                         f"Column {quoted(column.name)} has over {MOST_SPELLINGS:,} different values, and those that "
@@ -181,14 +181,14 @@ class FeatureBuilder:
                     )
             date_order = date_orders.get(column.name) if isinstance(column, DateFeature) else None
             features.append(column.replace(levels=levels, date_order=date_order))
-            has_one_value = len(levels) == 1 if counter else self._lowest[place] == self._highest[place]
-            if self._lowest[place] > self._highest[place]:
+            has_one_value = len(levels) == 1 if counter else self._lowest[index] == self._highest[index]
+            if self._lowest[index] > self._highest[index]:
                 useless[column.name] = "empty"
-            elif has_one_value and not self._has_gaps[place]:
+            elif has_one_value and not self._has_missing[index]:
                 useless[column.name] = "constant"
         kept = [
-            place
-            for place, column in enumerate(self._columns)
+            index
+            for index, column in enumerate(self._columns)
             if column.is_asked_for or column.feature.name not in useless
         ]
         spread = self._highest - self._lowest
@@ -214,7 +214,7 @@ class FeatureReader:
         self.needs = ColumnNeeds().union(*(feature.needs(column) for feature, column in self._columns))
         self.categories = {column for feature, column in self._columns if not feature.is_ordered}
         self._unseen_cells, self._unseen_example = Total(Counter[str]()), First[str]()
-        self.findings: list[Finding] = [self._unseen_cells, self._unseen_example]
+        self.accumulators: list[Accumulator] = [self._unseen_cells, self._unseen_example]
 
     def read(self, cells: Cells) -> Array:
         """Read the matrix, of shape (features, rows)."""
@@ -260,9 +260,9 @@ class QuantityReader:
 
     def __init__(self, column: str, feature: Feature | None) -> None:
         self._column, self._date_order = column, feature.date_order if feature else None
-        self._kind = Premise[FeatureKind | None](feature.kind if feature else None)
+        self._kind = ParserState[FeatureKind | None](feature.kind if feature else None)
         self.unreadable_rows = Total(0)
-        self.findings: list[Finding] = [self._kind, self.unreadable_rows]
+        self.accumulators: list[Accumulator] = [self._kind, self.unreadable_rows]
 
     @property
     def kind(self) -> FeatureKind | None:

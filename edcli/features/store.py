@@ -55,12 +55,12 @@ class FeatureStore:
                 builder.add(part().take(rows[first:end] - span.start, axis=1))
         return builder.finish(self.features)
 
-    def select(self, places: list[int]) -> FeatureStore:
+    def select(self, indices: list[int]) -> FeatureStore:
         """The features at some increasing places."""
-        if len(places) == len(self.features):
+        if len(indices) == len(self.features):
             return self
-        features = tuple(self.features[place] for place in places)
-        return FeatureStore(features, [partial(_selected, part, places) for part in self.parts], self.sizes)
+        features = tuple(self.features[index] for index in indices)
+        return FeatureStore(features, [partial(_selected, part, indices) for part in self.parts], self.sizes)
 
     def with_one_more(self, feature: Feature, values: Array) -> FeatureStore:
         """`values` has shape (rows,)."""
@@ -83,8 +83,8 @@ class FeatureStore:
 
 
 def _recode(matrix: Array, new_codes: Mapping[int, Array]) -> Array:
-    for place, codes in new_codes.items():
-        matrix[place] = codes.take(category_codes(matrix[place]))
+    for index, codes in new_codes.items():
+        matrix[index] = codes.take(category_codes(matrix[index]))
     return matrix
 
 
@@ -96,8 +96,8 @@ def _extended(part: StoredPart, values: Array) -> Array:
     return np.vstack([part(), values], dtype=np.float32)
 
 
-def _selected(part: StoredPart, places: list[int]) -> Array:
-    return part()[places]
+def _selected(part: StoredPart, indices: list[int]) -> Array:
+    return part()[indices]
 
 
 class StoreBuilder:

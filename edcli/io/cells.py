@@ -64,7 +64,7 @@ class Carried(NamedTuple):
 
 class DistinctTexts(NamedTuple):
     texts: list[str]  # In order of appearance. A null is "".
-    place_of_row: Array  # (rows,): each row's place in `texts`.
+    index_of_row: Array  # (rows,): each row's place in `texts`.
 
     @staticmethod
     def of(cells: pl.Series) -> "DistinctTexts":
@@ -74,10 +74,10 @@ class DistinctTexts(NamedTuple):
 
     def by_row(self, by_text: Iterable[Any], dtype: type = float) -> Array:
         """From a value for each text to one for each row."""
-        return np.asarray(np.array(list(by_text), dtype)[self.place_of_row])
+        return np.asarray(np.array(list(by_text), dtype)[self.index_of_row])
 
-    def first_row(self, place: int) -> int:
-        return int(np.argmax(self.place_of_row == place))
+    def first_row(self, index: int) -> int:
+        return int(np.argmax(self.index_of_row == index))
 
 
 class ColumnReading(NamedTuple):
@@ -115,7 +115,7 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
     has_truth_words = any(level_key(text) in _TRUTH_VALUES for text in odd.texts)
     # Among other numbers, such a word is a mistake.
     is_true_or_false = has_truth_words and all(map(_holds_truth_values, (cells, conventions.first_rows[name])))
-    for place, text in enumerate(odd.texts):
+    for index, text in enumerate(odd.texts):
         written = read_number(text)
         open_ended = None if written.by_mark else read_open_ended(text)
         open_ends.append(open_ended is not None)
@@ -128,7 +128,7 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
             number, complaint = _number(text, written, mark, currency)
         except _AmbiguousMark:
             raise DataError(
-                f"{origin.at(lines[odd_rows[odd.first_row(place)]])}: {quoted(text)} in column {quoted(name)} could "
+                f"{origin.at(lines[odd_rows[odd.first_row(index)]])}: {quoted(text)} in column {quoted(name)} could "
                 f"be {written.by_mark['.']:g} or {written.by_mark[',']:g}. Name the decimal mark with "
                 f"{mention('--decimal', '.')} or {mention('--decimal')} ,"
             ) from None
@@ -138,7 +138,7 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
     is_faulty[odd_rows] = odd.by_row(map(bool, complaints), bool)
 
     def complaint_about(row: int) -> str:
-        return complaints[int(odd.place_of_row[odd_rows.searchsorted(row)])]
+        return complaints[int(odd.index_of_row[odd_rows.searchsorted(row)])]
 
     is_open_ended = np.zeros(len(cells), bool)
     is_open_ended[odd_rows] = odd.by_row(open_ends, bool)
@@ -223,19 +223,19 @@ def read_date_column(
         _warn_if_year_is_first(conventions.first_rows[name], origin)
         order = conventions.stated_date_order or _order_shown_by(conventions.first_rows[name], dates)
         if order is None:  # So each date that depends on the order allows both.
-            place = next(place for place, date in enumerate(dates) if _depends_on_order(date))
-            where = origin.at(lines[distinct.first_row(place)])
+            index = next(index for index, date in enumerate(dates) if _depends_on_order(date))
+            where = origin.at(lines[distinct.first_row(index)])
             log = Log() if name in conventions.doubted else origin.log  # Once is enough for a folder of files.
-            order = _order_in_doubt(distinct.texts[place], name, where, training_order, log)
+            order = _order_in_doubt(distinct.texts[index], name, where, training_order, log)
             conventions = replace(conventions, doubted=conventions.doubted | {name})
         conventions = replace(conventions, date_orders={**conventions.date_orders, name: order})
     settled_order = order or "dmy"  # With none, either gives the same.
 
     def complaint(row: int) -> str:
-        place = int(distinct.place_of_row[row])
-        if dates[place]:
+        index = int(distinct.index_of_row[row])
+        if dates[index]:
             return f"but the column's dates have the {DATE_ORDER_WORDS[settled_order]} (see {mention('--date-order')})"
-        if read_number(distinct.texts[place]).by_mark:
+        if read_number(distinct.texts[index]).by_mark:
             return "which is not a date. If it is a spreadsheet's serial number, format the column as dates"
         return "which is not a date"
 

@@ -11,7 +11,7 @@ from edcli.stored import Stored
 from edcli.text import mention, quoted
 
 
-class FileHabits(Stored, frozen=True):
+class SavedDialect(Stored, frozen=True):
     """A scoring file is likely to be saved in the same way."""
 
     separator: str | None = None  # Only an unusual one.
@@ -35,7 +35,7 @@ class Dialect:
     sheet: str | None = None
     # With some, the rows of a pipe are passed on whenever it pauses, once a header with these names has come.
     awaited_columns: tuple[str, ...] = ()
-    habits: FileHabits = field(default_factory=FileHabits)  # Those of the model's training file.
+    saved_dialect: SavedDialect = field(default_factory=SavedDialect)  # Those of the model's training file.
 
     def __post_init__(self) -> None:
         if self.separator is not None and not can_separate(self.separator):
@@ -50,7 +50,7 @@ class Dialect:
                 f"{mention('--encoding')}: {quoted(self.encoding)} is not a text encoding. Try utf-8 or cp1252."
             )
 
-    def of_companion(self, has_same_columns: bool = False) -> "Dialect":
+    def for_other_file(self, has_same_columns: bool = False) -> "Dialect":
         """For another file of the run. The flags on how values are written hold for it too, but not those on layout."""
         return replace(self, separator=None, skip_rows=None, sheet=None, no_header=self.no_header and has_same_columns)
 

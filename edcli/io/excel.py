@@ -42,19 +42,19 @@ _KNOWN_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALU
 _WORKBOOK, _RELATIONS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 
 
-class CellPlace(NamedTuple):
+class CellAddress(NamedTuple):
     """From 0."""
 
     row: int
     column: int
 
     @staticmethod
-    def of(reference: bytes) -> CellPlace:
+    def of(reference: bytes) -> CellAddress:
         letters = reference.rstrip(b"0123456789")
         column = 0
         for letter in letters:
             column = 26 * column + letter - ord("A") + 1
-        return CellPlace(int(reference[len(letters) :]) - 1, column - 1)
+        return CellAddress(int(reference[len(letters) :]) - 1, column - 1)
 
     def __str__(self) -> str:
         letters, rest = "", self.column + 1
@@ -66,10 +66,10 @@ class CellPlace(NamedTuple):
 
 @dataclass(frozen=True)
 class SheetXml:
-    errors: list[tuple[CellPlace, str]] = field(default_factory=list)  # But for #N/A, which is an ordinary gap.
+    errors: list[tuple[CellAddress, str]] = field(default_factory=list)  # But for #N/A, which is an ordinary gap.
     has_refused_errors: bool = False
-    unworked_formulas: list[CellPlace] = field(default_factory=list)
-    merged: list[tuple[CellPlace, CellPlace]] = field(default_factory=list)  # The first and last cell of each.
+    unworked_formulas: list[CellAddress] = field(default_factory=list)
+    merged: list[tuple[CellAddress, CellAddress]] = field(default_factory=list)  # The first and last cell of each.
 
 
 class WorkbookXml:
@@ -100,12 +100,12 @@ class WorkbookXml:
             return SheetXml()
         xml = self._archive.read(self._paths[name])
         cells = list(_ERROR_CELL.finditer(xml)) if b't="e"' in xml else []
-        errors = [(_place_of(cell), cell["value"].decode(errors="replace")) for cell in cells]
+        errors = [(_index_of(cell), cell["value"].decode(errors="replace")) for cell in cells]
         return SheetXml(
-            errors=[(place, error) for place, error in errors if place and error != "#N/A"],
+            errors=[(index, error) for index, error in errors if index and error != "#N/A"],
             has_refused_errors=any(error not in _KNOWN_ERRORS for _, error in errors),
             unworked_formulas=self._unworked_formulas(xml) if re.search(rb"[<:]f[ >]", xml) else [],
-            merged=[(CellPlace.of(first), CellPlace.of(last)) for first, last in _MERGED.findall(xml)],
+            merged=[(CellAddress.of(first), CellAddress.of(last)) for first, last in _MERGED.findall(xml)],
         )
 
     def with_known_errors(self, name: str) -> bytes:
@@ -120,27 +120,27 @@ class WorkbookXml:
                 archive.writestr(path, part)
         return mended.getvalue()
 
-    def _unworked_formulas(self, xml: bytes) -> list[CellPlace]:
+    def _unworked_formulas(self, xml: bytes) -> list[CellAddress]:
         """A program that cannot calculate stores no value, or 0 throughout and a request to calculate on opening."""
         unworked = []
-        values_by_column: defaultdict[int, dict[CellPlace, bytes]] = defaultdict(dict)
+        values_by_column: defaultdict[int, dict[CellAddress, bytes]] = defaultdict(dict)
         for cell in _FORMULA_CELL.finditer(xml):
             may_be_empty = b't="str"' in cell["head"] or cell["inline"]
-            if may_be_empty or not (place := _place_of(cell)):
+            if may_be_empty or not (index := _index_of(cell)):
                 continue
             if cell["value"]:
-                values_by_column[place.column][place] = cell["value"]
+                values_by_column[index.column][index] = cell["value"]
             else:
-                unworked.append(place)
+                unworked.append(index)
         for values in values_by_column.values():
             if self._awaits_calculation and set(values.values()) == {b"0"}:
                 unworked += values
         return sorted(unworked)
 
 
-def _place_of(cell: re.Match[bytes]) -> CellPlace | None:
+def _index_of(cell: re.Match[bytes]) -> CellAddress | None:
     reference = _PLACE.search(cell["head"])
-    return CellPlace.of(reference[1]) if reference else None
+    return CellAddress.of(reference[1]) if reference else None
 
 
 # A workbook's sheet as CSV text, so that titles, gaps and odd cells are treated as in any other file.
@@ -154,7 +154,7 @@ _Columns = dict[int, pl.Series]
 
 class SheetText(NamedTuple):
     text: bytes
-    comma_places: list[int]  # The columns of the text that have decimal commas.
+    comma_columns: list[int]  # The columns of the text that have decimal commas.
     row_starts: Array  # The line on which each row starts, since a cell may hold line breaks.
 
 
@@ -169,10 +169,10 @@ def sheet_as_text(data: bytes, name: str, dialect: Dialect, log: Log) -> SheetTe
     )
     lines = line_breaks.astype(np.int64) + 1
     frame = pl.DataFrame(
-        [cells.str.replace(_DATE_AT_MIDNIGHT, "$1").alias(str(place)) for place, cells in columns.items()]
+        [cells.str.replace(_DATE_AT_MIDNIGHT, "$1").alias(str(index)) for index, cells in columns.items()]
     )
-    comma_places = [place_in_text for place_in_text, place in enumerate(columns) if place in with_commas]
-    return SheetText(frame.write_csv(include_header=False).encode(), comma_places, lines.cumsum() - lines + 1)
+    comma_columns = [place_in_text for place_in_text, index in enumerate(columns) if index in with_commas]
+    return SheetText(frame.write_csv(include_header=False).encode(), comma_columns, lines.cumsum() - lines + 1)
 
 
 class _Sheet:
@@ -185,14 +185,14 @@ class _Sheet:
 
     def typed_masks(self) -> _Columns:
         """Which cells have a type. Only those can be read as booleans."""
-        return {place: cells.is_not_null() for place, cells in self.read_as("boolean").items()}
+        return {index: cells.is_not_null() for index, cells in self.read_as("boolean").items()}
 
     def _load(self, kind: fastexcel.DType) -> tuple[bool, _Columns]:
         sheet = self._book.load_sheet(self.name, header_row=None, skip_rows=0, dtypes=kind)
         if not sheet.width:
             return sheet.visible == "visible", {}
-        places = [column.absolute_index for column in sheet.selected_columns]
-        return sheet.visible == "visible", dict(zip(places, sheet.to_polars(), strict=True))
+        indices = [column.absolute_index for column in sheet.selected_columns]
+        return sheet.visible == "visible", dict(zip(indices, sheet.to_polars(), strict=True))
 
 
 def _choose_sheet(data: bytes, name: str, wanted: str | None, log: Log) -> _Sheet:
@@ -218,10 +218,10 @@ def _choose_sheet(data: bytes, name: str, wanted: str | None, log: Log) -> _Shee
 
 def _exact_texts(sheet: _Sheet) -> _Columns:
     numbers, columns = sheet.read_as("float"), {}
-    for place, text in sheet.texts.items():
+    for index, text in sheet.texts.items():
         # The library writes numbers with nine decimals, which loses small ones.
-        is_rounded = (text.cast(pl.Float64, strict=False) != numbers[place]).fill_null(False)
-        columns[place] = text.zip_with(~is_rounded, numbers[place].cast(pl.String))
+        is_rounded = (text.cast(pl.Float64, strict=False) != numbers[index]).fill_null(False)
+        columns[index] = text.zip_with(~is_rounded, numbers[index].cast(pl.String))
     return columns
 
 
@@ -230,19 +230,19 @@ def _settle_marks(sheet: _Sheet, columns: _Columns, stated: str | None, name: st
     if stated == "." or not (stated or any(cells.str.contains(r"\d,\d").any() for cells in columns.values())):
         return []
     is_typed = sheet.typed_masks()
-    written = {place: cells.set(is_typed[place], None) for place, cells in columns.items()}
-    marks = {place: stated or mark_shown_by(cells) for place, cells in written.items()}
+    written = {index: cells.set(is_typed[index], None) for index, cells in columns.items()}
+    marks = {index: stated or mark_shown_by(cells) for index, cells in written.items()}
     if set(marks.values()) - {None} == {","}:  # Then 2,375 follows the other columns, unless 2.375 stands beside it.
-        for place, cells in written.items():
+        for index, cells in written.items():
             if _in_doubt(cells, ",").any() and not _in_doubt(cells, "[.]").any():
-                marks[place] = ","
-    with_commas = [place for place, mark in marks.items() if mark == ","]
+                marks[index] = ","
+    with_commas = [index for index, mark in marks.items() if mark == ","]
     if with_commas or "." not in marks.values():
         doubted_marks = "[.,]" if with_commas else ","
-        _warn_of_doubt({place: written[place] for place in marks if not marks[place]}, doubted_marks, name, log)
-    for place in with_commas:
-        cells = columns[place]
-        columns[place] = cells.zip_with(~is_typed[place], cells.str.replace(".", ",", literal=True))
+        _warn_of_doubt({index: written[index] for index in marks if not marks[index]}, doubted_marks, name, log)
+    for index in with_commas:
+        cells = columns[index]
+        columns[index] = cells.zip_with(~is_typed[index], cells.str.replace(".", ",", literal=True))
     return with_commas
 
 
@@ -252,12 +252,12 @@ def _in_doubt(cells: pl.Series, marks: str) -> pl.Series:
 
 
 def _warn_of_doubt(written: _Columns, doubted_marks: str, name: str, log: Log) -> None:
-    for place, cells in written.items():
+    for index, cells in written.items():
         for row in _in_doubt(cells, doubted_marks).arg_true().head(1):
             number = read_number(cells[row])
             if len(number.by_mark) > 1 and number.currency not in CURRENCIES_WITH_A_POINT:
                 log.warn(
-                    f"{name}: the text {quoted(cells[row])} in cell {CellPlace(row, place)} is read as "
+                    f"{name}: the text {quoted(cells[row])} in cell {CellAddress(row, index)} is read as "
                     f"{number.by_mark['.']:g}, but could be {number.by_mark[',']:g}. {mention('--decimal')} settles "
                     "it."
                 )
@@ -274,15 +274,15 @@ def _mend(columns: _Columns, xml: SheetXml, name: str, log: Log) -> None:
             f"{name}: {counted(len(xml.unworked_formulas), 'formula')} with no stored value read as missing, the first "
             f"in cell {xml.unworked_formulas[0]}. Open the workbook in a spreadsheet, and save it again."
         )
-        for place, cells in columns.items():
-            rows = [cell.row for cell in xml.unworked_formulas if cell.column == place and cell.row < len(cells)]
-            columns[place] = cells.clone().scatter(rows, None) if rows else cells
+        for index, cells in columns.items():
+            rows = [cell.row for cell in xml.unworked_formulas if cell.column == index and cell.row < len(cells)]
+            columns[index] = cells.clone().scatter(rows, None) if rows else cells
     _fill_merged_cells(columns, xml, name, log)
 
 
 def _fill_merged_cells(columns: _Columns, xml: SheetXml, name: str, log: Log) -> None:
     """A cell that is merged downwards belongs to each of its rows. One merged sideways is a title, or one value."""
-    filled: list[tuple[CellPlace, str]] = []
+    filled: list[tuple[CellAddress, str]] = []
     lists: dict[int, list[str | None]] = {}
     for first, last in xml.merged:
         if first.row < last.row and first.column in columns and first.row < len(columns[first.column]):
@@ -291,7 +291,7 @@ def _fill_merged_cells(columns: _Columns, xml: SheetXml, name: str, log: Log) ->
                 end = min(last.row + 1, len(cells))
                 cells[first.row : end] = [text] * (end - first.row)
                 filled.append((first, text))
-    columns |= {place: pl.Series(cells, dtype=pl.String) for place, cells in lists.items()}
+    columns |= {index: pl.Series(cells, dtype=pl.String) for index, cells in lists.items()}
     if number := next((cell for cell, text in filled if read_number(text).by_mark), None):
         log.warn(
             f"{name}: the number in the merged cell {number} counts on each of its rows. Unmerge it if it is a total."

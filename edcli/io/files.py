@@ -23,7 +23,7 @@ from edcli.io.blocks import frame_blocks, plain_types_of, typed_block_rows
 from edcli.io.csv.read import text_blocks
 from edcli.io.csv.records import MAX_RECORD_BYTES, Records, cut_records
 from edcli.io.csv.sniff import LOOKED_AT_LINES, find_layout, shows_a_table
-from edcli.io.dialect import Dialect, FileHabits
+from edcli.io.dialect import Dialect, SavedDialect
 from edcli.io.parquet import parquet_file
 from edcli.io.paths import DataPath, can_reopen, files_of, reading_errors, source_name
 from edcli.io.scan import Rejects, open_rejects
@@ -78,8 +78,8 @@ class Data(ABC):
         """Within this block, the table can be opened more than once, and has its `records`."""
         return nullcontext(self)
 
-    def likely_saved_with(self, habits: FileHabits) -> Self:
-        return replace(self, dialect=replace(self.dialect, habits=habits))
+    def with_saved_dialect(self, saved_dialect: SavedDialect) -> Self:
+        return replace(self, dialect=replace(self.dialect, saved_dialect=saved_dialect))
 
     def awaited(self, columns: Sequence[str]) -> Self:
         """For a run that writes each row as soon as it can, and needs these columns."""
@@ -275,7 +275,7 @@ def _workbook_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: 
     dialect = replace(dialect, separator=",", decimal=dialect.decimal or ".")
     origin = Origin(name, log, is_text=True, is_sheet=True)
     file = _file_of_text(iter([sheet.text]), origin, dialect, sheet.row_starts)
-    return replace(file, comma_places=sheet.comma_places)
+    return replace(file, comma_columns=sheet.comma_columns)
 
 
 _FORMATS = {"text": _text_file, "parquet": parquet_file, "workbook": _workbook_file}

@@ -28,8 +28,8 @@ class LookedAtRow(NamedTuple):
     cells: list[str]
     follows_blank_line: bool
 
-    def cell(self, place: int) -> str:
-        return self.cells[place].strip() if place < len(self.cells) else ""
+    def cell(self, index: int) -> str:
+        return self.cells[index].strip() if index < len(self.cells) else ""
 
     @property
     def filled(self) -> int:
@@ -83,8 +83,8 @@ def _is_margin(last: LookedAtRow, first_rows: Sequence[LookedAtRow], rows_before
     if len(first_rows) < _LEAST_SUMMED_ROWS or any(map(str.isalpha, "".join(last.cells))):
         return False
     sums = 0
-    for place, cell in enumerate(last.cells):
-        first, before = ([_size_of(row.cell(place)) for row in rows] for rows in (first_rows, rows_before))
+    for index, cell in enumerate(last.cells):
+        first, before = ([_size_of(row.cell(index)) for row in rows] for rows in (first_rows, rows_before))
         if cell.strip() and any(first) and min(first) >= 0:
             if _size_of(cell) < max(sum(first), sum(before)) * (1 - 1e-6):
                 return False

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from edcli.arrays import Array
-from edcli.batches import Batch, Finding, First, Total
+from edcli.batches import Accumulator, Batch, First, Total
 from edcli.errors import DataError, Log, UsageError
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, JoinedColumn
@@ -39,21 +39,21 @@ class KeyedColumns:
     def first_key(self) -> str:
         return str(self._keys[0])
 
-    def places_of(self, keys: pl.Series) -> pl.Series:
+    def indices_of(self, keys: pl.Series) -> pl.Series:
         """Each key's row, or null."""
-        return self._index.places_of(keys)
+        return self._index.indices_of(keys)
 
-    def column(self, name: str, places: pl.Series) -> JoinedColumn:
+    def column(self, name: str, indices: pl.Series) -> JoinedColumn:
         numbers, texts = (frame.get_column(name, default=None) for frame in (self._numbers, self._texts))
         return JoinedColumn(
-            numbers=None if numbers is None else numbers.gather(places),
-            texts=None if texts is None else texts.gather(places),
+            numbers=None if numbers is None else numbers.gather(indices),
+            texts=None if texts is None else texts.gather(indices),
             first_texts=None if texts is None else texts.head(EVIDENCE_ROWS),
         )
 
     def respelled(self, keys: pl.Series) -> pl.Series:
         """For each key, one of ours that differs only as a spreadsheet would make it, or null."""
-        return self._keys.gather(self._loose_index.places_of(_loose(keys)))
+        return self._keys.gather(self._loose_index.indices_of(_loose(keys)))
 
     @cached_property
     def _loose_index(self) -> _Index:
@@ -67,7 +67,7 @@ class _Index:
         self._order = keys.arg_sort()
         self._sorted = keys.gather(self._order).rechunk()
 
-    def places_of(self, keys: pl.Series) -> pl.Series:
+    def indices_of(self, keys: pl.Series) -> pl.Series:
         nearest = self._sorted.search_sorted(keys, "left").clip(upper_bound=len(self._sorted) - 1)
         return self._order.gather(nearest).set(self._sorted.gather(nearest) != keys, None)
 
@@ -220,7 +220,7 @@ class OutcomeJoin:
         self._rows, self._near_misses = Total(0), Total(0)
         self._matches = Total(np.zeros(len(self._columns), np.int64))  # For each late row.
         self._first_key, self._first_near_miss = First[str](), First[str]()
-        self.findings: list[Finding] = [
+        self.accumulators: list[Accumulator] = [
             self._rows,
             self._near_misses,
             self._matches,
@@ -231,11 +231,11 @@ class OutcomeJoin:
     def add_columns(self, cells: Cells) -> Array:
         """Gives the mask of the rows that have no match. Their late cells are blank."""
         keys = keys_of(cells.columns[self._key])
-        places = self._columns.places_of(keys)
+        indices = self._columns.indices_of(keys)
         for name, late_name in self._late_names.items():
-            cells.add_column(name, self._columns.column(late_name, places), self._late_name)
-        is_unmatched = places.is_null().to_numpy()
-        np.add.at(self._matches.value, places.drop_nulls().to_numpy(), 1)
+            cells.add_column(name, self._columns.column(late_name, indices), self._late_name)
+        is_unmatched = indices.is_null().to_numpy()
+        np.add.at(self._matches.value, indices.drop_nulls().to_numpy(), 1)
         self._rows.value += cells.rows
         self._first_key.offer(next(iter(keys), ""))
         self._note_near_misses(keys.filter(is_unmatched))

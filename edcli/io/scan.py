@@ -15,7 +15,7 @@ import polars as pl
 
 from edcli import parallel
 from edcli.arrays import Array
-from edcli.batches import Finding, take
+from edcli.batches import Accumulator, take
 from edcli.errors import DataError, Log
 from edcli.io.atomic import Output, open_output
 from edcli.io.blocks import BadRow, Block, ColumnNeeds
@@ -186,13 +186,13 @@ def settle(by_file: list[Evidence], log: Log) -> list[Settled]:
     return [Settled(evidence.marks, {**agreed, **evidence.date_orders}) for evidence in by_file]
 
 
-def gather_evidence(file: FileRows, names: Collection[str], onlooker: Onlooker) -> Evidence:
+def gather_evidence(file: FileRows, names: Collection[str], callback: BlockCallback) -> Evidence:
     needs = ColumnNeeds.of(texts=[*names, *(file.written_columns if file.origin.is_text else ())])
     marks, rows = file.known_marks, 0
     votes: defaultdict[str, Counter[DateOrder]] = defaultdict(Counter)
     for block in file.blocks():
         frame = file.frame(block, needs)
-        onlooker(block, frame)
+        callback(block, frame)
         marks = marks.after_seeing(file.written_part(frame))
         for name in () if file.dialect.date_order else names:
             if len(dates := frame[name].filter(frame[name].str.contains(_DAY_AND_MONTH))):
@@ -215,7 +215,7 @@ def _order_votes(dates: pl.Series) -> Counter[DateOrder]:
 
 T = TypeVar("T")
 # Sees each block and its frame before any reader does, on any thread.
-Onlooker = Callable[[Block, pl.DataFrame], None]
+BlockCallback = Callable[[Block, pl.DataFrame], None]
 
 
 class Files(Protocol):
@@ -268,13 +268,13 @@ class Scan:
 
     def _unread_blocks(self) -> Iterator[tuple[StartedFile, Block]]:
         file, currencies = self._first, self._first.conventions.currencies
-        for place, rows in enumerate(self._table.files()):
-            if place:
-                file = start_file(rows, self.needs, self.settled[place] if self.settled else None, currencies)
+        for index, rows in enumerate(self._table.files()):
+            if index:
+                file = start_file(rows, self.needs, self.settled[index] if self.settled else None, currencies)
             for block in rows.blocks():
                 yield file, block
 
-    def blocks(self, read: Callable[[Cells], T], onlooker: Onlooker | None = None) -> Iterator[T]:
+    def blocks(self, read: Callable[[Cells], T], callback: BlockCallback | None = None) -> Iterator[T]:
         """What `read` makes of each block, without the rows that it faulted or left out.
 
         A faulty row stops the run, or goes to the rejects file.
@@ -283,9 +283,9 @@ class Scan:
         def parse(unread: tuple[StartedFile, Block]) -> tuple[StartedFile, Block, pl.DataFrame]:
             file, block = unread
             # An onlooker sees amounts as text, whether or not the compiled loop is there to read them.
-            frame = file.rows.frame(block, replace(file.parsed, spellings=()) if onlooker else file.parsed)
-            if onlooker:
-                onlooker(block, frame)
+            frame = file.rows.frame(block, replace(file.parsed, spellings=()) if callback else file.parsed)
+            if callback:
+                callback(block, frame)
             return file, block, frame
 
         rows = passed_rows = 0
@@ -356,16 +356,16 @@ Done = TypeVar("Done")
 
 
 class BlockWork(Protocol[Done]):
-    """It holds no open file, so that it can be copied. All that it keeps from block to block is in `findings`."""
+    """It holds no open file, so that it can be copied. All that it keeps from block to block is in `accumulators`."""
 
     @property
     def needs(self) -> ColumnNeeds: ...
 
     @property
-    def findings(self) -> list[Finding]: ...
+    def accumulators(self) -> list[Accumulator]: ...
 
     @property
-    def onlooker(self) -> Onlooker | None: ...
+    def callback(self) -> BlockCallback | None: ...
 
     def read(self, cells: Cells) -> Any:
         """It sees the blocks in order."""
@@ -381,5 +381,5 @@ class BlockWork(Protocol[Done]):
 
 
 def done_blocks(work: BlockWork[Done], scan: Scan) -> Iterator[Done]:
-    blocks = scan.blocks(lambda cells: (work.read(cells), cells.block.precedes_pause), work.onlooker)
+    blocks = scan.blocks(lambda cells: (work.read(cells), cells.block.precedes_pause), work.callback)
     return map(work.watch, parallel.ahead(lambda block: work.score(block[0]), blocks, lambda block: block[1]))

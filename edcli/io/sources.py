@@ -30,7 +30,7 @@ class Origin:
     is_text: bool = False
     is_sheet: bool = False  # A sheet is read as text, but has rows and not lines.
     is_file: bool = True  # A caller's frame is not, and its rows count from 0.
-    place: int = 0  # Among the table's files.
+    index: int = 0  # Among the table's files.
 
     def at(self, line: int) -> str:
         if not self.is_file:

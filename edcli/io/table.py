@@ -13,7 +13,7 @@ import polars as pl
 from edcli.errors import DataError, Log
 from edcli.io.blocks import Block, ColumnNeeds
 from edcli.io.csv.sniff import USUAL_SEPARATORS
-from edcli.io.dialect import Dialect, FileHabits
+from edcli.io.dialect import Dialect, SavedDialect
 from edcli.io.numbers import DecimalMarks
 from edcli.io.sources import Origin
 from edcli.text import column_names, folded, loose_name, mention, quoted, suggest_column
@@ -39,12 +39,12 @@ class Outline:
             raise DataError(
                 f"{self.origin.name}: it has {len(self.header):,} columns, and the limit is {MAX_COLUMNS:,}."
             )
-        places: dict[str, int] = {}
-        for place, column in enumerate(self.names, 1):
-            if (first := places.setdefault(folded(column), place)) != place:
+        indices: dict[str, int] = {}
+        for index, column in enumerate(self.names, 1):
+            if (first := indices.setdefault(folded(column), index)) != index:
                 raise DataError(
                     f"{self.origin.name}: the header has a duplicate name: {quoted(column)} is both column "
-                    f"{first} and column {place}. Rename one of them."
+                    f"{first} and column {index}. Rename one of them."
                 )
 
     @cached_property
@@ -68,15 +68,15 @@ class TableFile:
     outline: Outline
     dialect: Dialect
     make_blocks: Callable[[list[str]], Iterator[Block]]  # It gets the names that the table has for the columns.
-    comma_places: Collection[int] = ()  # The columns of a sheet that have decimal commas, whatever the dialect says.
+    comma_columns: Collection[int] = ()  # The columns of a sheet that have decimal commas, whatever the dialect says.
     ranges: RowRanges | None = None
 
 
 @dataclass(frozen=True)
-class Seat:
+class ColumnMapping:
     """How a file fits into its table."""
 
-    place: int
+    index: int
     header: list[str]  # As it was when the table was opened.
     names: list[str]  # The table's, for the file's columns.
     constants: Mapping[str, str | None]  # The table's other columns: those of the folders above it, and those it lacks.
@@ -85,16 +85,16 @@ class Seat:
 class FileRows:
     """A file's rows, under the table's names."""
 
-    def __init__(self, file: TableFile, seat: Seat) -> None:
-        if file.outline.header != seat.header:
+    def __init__(self, file: TableFile, column_mapping: ColumnMapping) -> None:
+        if file.outline.header != column_mapping.header:
             raise DataError(f"{file.outline.origin.name}: it changed while the table was being read.")
-        names, constants = seat.names, seat.constants
-        self.origin = replace(file.outline.origin, place=seat.place)
+        names, constants = column_mapping.names, column_mapping.constants
+        self.origin = replace(file.outline.origin, index=column_mapping.index)
         self.dialect = file.dialect
         self._names, self._constants = [*names, *constants], constants
         types = (file.outline.types.get(cell, pl.String) for cell in file.outline.header)
         self.written_columns = [name for name, dtype in zip(names, types, strict=True) if dtype == pl.String]
-        with_commas = {name: "," for place, name in enumerate(names) if place in file.comma_places}
+        with_commas = {name: "," for index, name in enumerate(names) if index in file.comma_columns}
         self.known_marks = DecimalMarks(file.dialect.decimal, file.outline.separator, with_commas)
         self._unread = file.make_blocks(names)
         self._sampled: list[Block] = []
@@ -155,10 +155,10 @@ class FileRows:
 class RangeOfRows(FileRows):
     """Some of a file's rows. The first ones of the whole file still show how it is written."""
 
-    def __init__(self, file: TableFile, seat: Seat, rows: range) -> None:
+    def __init__(self, file: TableFile, column_mapping: ColumnMapping, rows: range) -> None:
         assert file.ranges
-        self._blocks_in = partial(file.ranges.blocks, seat.names)
-        super().__init__(replace(file, make_blocks=lambda _: self._blocks_in(rows)), seat)
+        self._blocks_in = partial(file.ranges.blocks, column_mapping.names)
+        super().__init__(replace(file, make_blocks=lambda _: self._blocks_in(rows)), column_mapping)
 
     def first_blocks(self, rows: int) -> list[Block]:
         return list(self._blocks_in(range(rows)))
@@ -201,7 +201,7 @@ class Table:
         self.lacking = self._find_lacking()
         self.types = self._common_types()
         with members[0].open() as file:
-            self.first = FileRows(file, self.seat(0))
+            self.first = FileRows(file, self.column_mapping(0))
 
     @property
     def has_one_file(self) -> bool:
@@ -232,23 +232,23 @@ class Table:
         """Like `get`, but a missing column is an error."""
         column = self.get(name)
         if column is None:
-            place, others = self.name, self.names
+            index, others = self.name, self.names
         elif in_every_file and column in self.lacking:
-            place, others = self.lacking[column].origin.name, self.lacking[column].names
+            index, others = self.lacking[column].origin.name, self.lacking[column].names
         else:
             return column
         hint = suggest_column(name, others)
         if len(others) == 1:
             hint += f" If the file has several columns, use {mention('--separator')}."
-        raise DataError(f"{place}: there is no column {quoted(name)}, which {mention(wanted_by)} needs. {hint}")
+        raise DataError(f"{index}: there is no column {quoted(name)}, which {mention(wanted_by)} needs. {hint}")
 
     def files(self) -> Iterator[FileRows]:
         """Each is open until the next is asked for."""
         yield self.first
         self.row_counts = [self.first.rows_given]
-        for place, member in enumerate(self._members[1:], 1):
+        for index, member in enumerate(self._members[1:], 1):
             with member.open() as file:
-                yield (rows := FileRows(file, self.seat(place)))
+                yield (rows := FileRows(file, self.column_mapping(index)))
                 self.row_counts.append(rows.rows_given)
 
     def _adopt(self, names: list[str], as_written: list[str]) -> list[str]:
@@ -286,11 +286,11 @@ class Table:
         only = {name: found.pop() for name, found in types.items() if len(found) == 1}
         return {name: dtype for name, dtype in only.items() if dtype is not None}
 
-    def seat(self, place: int) -> Seat:
-        names = self._names_of_members[place]
+    def column_mapping(self, index: int) -> ColumnMapping:
+        names = self._names_of_members[index]
         in_file = set(names)
-        constants = {name: self._partitions[place].get(name) for name in self.names if name not in in_file}
-        return Seat(place, self._members[place].outline.header, names, constants)
+        constants = {name: self._partitions[index].get(name) for name in self.names if name not in in_file}
+        return ColumnMapping(index, self._members[index].outline.header, names, constants)
 
 
 def _check_unnamed_columns(members: Sequence[Member]) -> None:
@@ -312,17 +312,17 @@ def find_all(names: ColumnNames, texts: Iterable[str], flag: str, in_every_file:
 # Guarding columns that have no names, where only their places tell them apart.
 
 
-def habits_of(table: Table) -> FileHabits:
+def saved_dialect_of(table: Table) -> SavedDialect:
     outline = table.outline
-    return FileHabits(
+    return SavedDialect(
         separator=None if outline.separator in USUAL_SEPARATORS else outline.separator,
         unnamed_columns=None if outline.has_header else len(outline.header),
     )
 
 
-def check_places(table: Table, habits: FileHabits, outcome: str) -> None:
+def check_column_count(table: Table, saved_dialect: SavedDialect, outcome: str) -> None:
     """A scoring file may lack the outcome, but unless that came last, every later column would shift."""
-    trained, found = habits.unnamed_columns, len(table.outline.header)
+    trained, found = saved_dialect.unnamed_columns, len(table.outline.header)
     if table.outline.has_header or trained in (None, found) or outcome == f"column_{found + 1}" == f"column_{trained}":
         return
     counts = (

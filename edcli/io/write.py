@@ -108,8 +108,8 @@ def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style
             return _TextWriter(output, columns, style, is_compressed=text_format == "gzip")
 
 
-def by_place(columns: Sequence[pl.Series]) -> pl.DataFrame:
-    return pl.DataFrame([column.alias(str(place)) for place, column in enumerate(columns)])
+def numbered_frame(columns: Sequence[pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame([column.alias(str(index)) for index, column in enumerate(columns)])
 
 
 class FrameWriter(RowWriter):
@@ -118,7 +118,7 @@ class FrameWriter(RowWriter):
     def __init__(self, columns: Sequence[OutputColumn]) -> None:
         self._no_rows = pl.DataFrame(schema={column.name: column.dtype for column in columns})
         self.pack = packed_frame
-        self._frames = [by_place(self._no_rows.get_columns())]
+        self._frames = [numbered_frame(self._no_rows.get_columns())]
 
     def write(self, packed: bytes, rows: int) -> None:
         self._frames.append(pl.read_ipc_stream(packed))
@@ -323,21 +323,21 @@ def unpacked_frame(packed: bytes) -> pl.DataFrame:
 
 
 # The name of the column that says where each row is to go.
-PLACE = "place"
+POSITION = "place"
 _BATCH_BYTES = 16_000_000
 _OUTPUT_ROWS = 20_000
 
 
 def in_order(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """By PLACE, which is dropped. The rows are dealt into piles on disk, and each pile is small enough to sort."""
+    """By POSITION, which is dropped. The rows are dealt into piles on disk, and each pile is small enough to sort."""
     spill_file, pile_rows = SpillFile(), 0
     piles: defaultdict[int, BatchStore[bytes]] = defaultdict(lambda: BatchStore(spill_file=spill_file))
     for batch in _batches(frames):
         pile_rows = pile_rows or max(int(batch.height * _BATCH_BYTES / batch.estimated_size()), 1)
-        for (pile,), rows in batch.group_by(pl.col(PLACE).alias("pile") // pile_rows):
+        for (pile,), rows in batch.group_by(pl.col(POSITION).alias("pile") // pile_rows):
             piles[int(pile)].add(packed_frame(rows))
     for pile in sorted(piles):
-        yield from pl.concat(map(unpacked_frame, piles[pile])).sort(PLACE).drop(PLACE).iter_slices(_OUTPUT_ROWS)
+        yield from pl.concat(map(unpacked_frame, piles[pile])).sort(POSITION).drop(POSITION).iter_slices(_OUTPUT_ROWS)
 
 
 def _batches(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

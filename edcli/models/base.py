@@ -76,7 +76,7 @@ class Constant(Function, frozen=True, eq=True, tag="constant"):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Configuration:
     method: str
     learner: str
     loss: LossName | None = None  # Only a surrogate has one.
@@ -160,7 +160,7 @@ class Settings(Stored, frozen=True, kw_only=True):
 # A task on all the rows of a table, where these lie on a cluster and only a sample is at hand.
 
 
-class FarTask(Protocol):
+class DistributedTask(Protocol):
     def sample(self, size: int, features: tuple[Feature, ...]) -> tuple[FeatureStore, Array]:
         """The `fixed_sample` of its rows that have a sampling weight, and those weights."""
 
@@ -183,7 +183,7 @@ class Task:
     store: FeatureStore
     target: Target
     sampling_weight: Array  # (rows,). Without the stakes, since the encoding is learned from it.
-    is_faint: bool = False  # As an effect is, beside its noise.
+    is_weak: bool = False  # As an effect is, beside its noise.
     is_amount: bool = False  # Of the two-stage method, which leaves its amounts free of any monotone column.
 
     def directions(self, monotone: Monotone) -> Array:
@@ -244,7 +244,7 @@ class Learner:
     stops_early = False  # If so, it has no default tuning, and rows are held out for it even under --cv 0.
     uses_lightgbm = False
     holds_its_rows = False  # If it holds them in memory, it learns from a sample of a large table.
-    reaches_far_rows = False  # If so, on a cluster it learns from all the rows, and not from a sample.
+    can_be_distributed = False  # If so, on a cluster it learns from all the rows, and not from a sample.
     is_slow = False  # If so, it is validated on the smallest sample.
     longest_side_to_compete = math.inf  # With more rows or features, it is used only when asked for.
 
@@ -274,8 +274,8 @@ class Learner:
         """With no tuning, nothing was validated."""
         raise NotImplementedError
 
-    def fit_far(self, task: Task, far: FarTask, tuning: Tuning | None) -> FittedFunction:
-        """`task` is on a sample of the rows of `far`. For most learners that has to do."""
+    def fit_distributed(self, task: Task, distributed: DistributedTask, tuning: Tuning | None) -> FittedFunction:
+        """`task` is on a sample of the rows of `distributed`. For most learners that has to do."""
         return self.fit(task, tuning)
 
     def penalty_at(self, tuning: Tuning | None) -> float | None:

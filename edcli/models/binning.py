@@ -122,14 +122,14 @@ class FineBins:
 
 
 def fine_bins(
-    place: int, feature: Feature, values: Array, copies: Array, least_rows: float, direction: int
+    index: int, feature: Feature, values: Array, copies: Array, least_rows: float, direction: int
 ) -> FineBins:
     if not isinstance(feature, NumberFeature):
         mass = np.bincount(category_codes(values), copies, feature.code_count)
         mass[:FIRST_LEVEL] = 0
         commonest = np.argsort(-mass, kind="stable")[:_MOST_LEVELS]
         common = np.sort(commonest[mass[commonest] >= least_rows])
-        return FineBins(LevelBins(place, (np.empty(0, np.int64), *common[:, None]), bin_of_others=0), 0, 0)
+        return FineBins(LevelBins(index, (np.empty(0, np.int64), *common[:, None]), bin_of_others=0), 0, 0)
     is_present = ~np.isnan(values)
     distinct, mass = tally(values[is_present], copies[is_present])
     cuts = np.array(
@@ -138,8 +138,8 @@ def fine_bins(
             for low, high in spans_to_cut(distinct, mass, _SHARES)
         ]
     )
-    _, differing = np.unique(NumberBins(place, cuts, feature.offset).matrix_cuts, return_index=True)
-    bins = NumberBins(place, cuts[differing], feature.offset)
+    _, differing = np.unique(NumberBins(index, cuts, feature.offset).matrix_cuts, return_index=True)
+    bins = NumberBins(index, cuts[differing], feature.offset)
     return FineBins(bins, int(bins.matrix_cuts.searchsorted(weighted_median(values, copies), "right")), direction)
 
 
@@ -236,8 +236,8 @@ class Backfitting:
     def _columns_of(self, store: FeatureStore, directions: Array, least_gaps: float) -> list[BinnedColumn]:
         matrix, copies = store.matrix(), self._copies
         fine = [
-            fine_bins(place, feature, matrix[place], copies, self._least_rows, int(directions[place]))
-            for place, feature in enumerate(store.features)
+            fine_bins(index, feature, matrix[index], copies, self._least_rows, int(directions[index]))
+            for index, feature in enumerate(store.features)
         ]
         return [BinnedColumn(each, matrix, copies, least_gaps) for each in fine]
 
@@ -264,8 +264,8 @@ class Backfitting:
         group = self._grouping(column.fine, BinSums(pull[:-1], curvature[:-1], column.rows[:-1]), fee)
         has_cuts, gaps_gain = group.max() > 0, pull[-1] ** 2 / (curvature[-1] + self.damping)
         values_gaps = column.may_value_gaps and bool(has_cuts or gaps_gain > fee)
-        with_gaps = np.append(group, group.max() + 1 if values_gaps else group[column.fine.usual_bin])
-        values = (np.bincount(with_gaps, pull) / (np.bincount(with_gaps, curvature) + self.damping))[with_gaps]
+        with_missing = np.append(group, group.max() + 1 if values_gaps else group[column.fine.usual_bin])
+        values = (np.bincount(with_missing, pull) / (np.bincount(with_missing, curvature) + self.damping))[with_missing]
         move: Array = values + centre - column.values
         share = _LONGEST_MOVE / np.abs(move[column.rows > 0]).max(initial=_LONGEST_MOVE)
         column.values += share * move

@@ -135,20 +135,20 @@ class _Boosting:
         goes_by_rows = len(sample) <= _LONGEST_ROW_FOR_ROW_WISE and not self._directions.any()
         self._parameters["force_row_wise" if goes_by_rows else "force_col_wise"] = True
         self.base = self._best_constant()
-        if task.is_faint:
+        if task.is_weak:
             self._parameters |= self._faint_parameters(len(task.store), len(sample))
         parts = list(task.store.map(self.points))
         searched = self._narrow(parts)
         self._medians = np.zeros(len(sample))
-        self._medians[searched] = [weighted_median(sample[place], copies) for place in searched]
+        self._medians[searched] = [weighted_median(sample[index], copies) for index in searched]
         self._dataset = self._lightgbm.Dataset(
             parts,
             np.zeros(len(task.store), np.float32),
-            feature_name=[f"f{place}" for place in range(len(sample))],
+            feature_name=[f"f{index}" for index in range(len(sample))],
             categorical_feature=[category.feature for category in self._categories],
             params=self._parameters,
         ).construct()
-        self._can_split = any(self._dataset.feature_num_bin(place) > 1 for place in searched.tolist())
+        self._can_split = any(self._dataset.feature_num_bin(index) > 1 for index in searched.tolist())
 
     def _narrow(self, parts: list[Array]) -> Array:
         """The places of the features to search. With more features than rows, the others become constant."""
@@ -400,8 +400,8 @@ def most_promising(points: Array, categories: list[int], gradient: Array, hessia
     gradient -= hessian * gradient.sum() / hessian.sum()  # A split gains nothing by what a constant would mend.
     chunks = np.array_split(points.T, max(1, points.shape[1] // _FEATURES_AT_ONCE))
     gains = np.concatenate([_mean_gain_of_thresholds(chunk, gradient, hessian) for chunk in chunks])
-    for place in categories:
-        gains[place] = _mean_gain_of_slots(points[:, place].astype(np.intp), gradient, hessian)
+    for index in categories:
+        gains[index] = _mean_gain_of_slots(points[:, index].astype(np.intp), gradient, hessian)
     # Rounded, the order is the same in any currency.
     shares = np.round(gains / (gains.max() or 1), 4)
     return np.sort(np.argsort(-shares, kind="stable")[:count])

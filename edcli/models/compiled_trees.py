@@ -62,8 +62,8 @@ def add_leaf_values(
         sums, first_split = total[start:end], 0
         for tree in range(len(tree_ends)):
             leaf[:] = 0
-            for place in range(first_split, tree_ends[tree]):
-                split = splits[place]
+            for index in range(first_split, tree_ends[tree]):
+                split = splits[index]
                 _find_sides(bins[split[LANE], start:end], split, slot_goes_right, goes_right)
                 _descend(split, goes_right, leaf)
             first_split, values = tree_ends[tree], leaf_values[tree]
@@ -82,11 +82,11 @@ def add_moves(
         first_split = 0
         for tree in range(len(tree_ends)):
             leaf[:] = 0
-            for place in range(first_split, tree_ends[tree]):
-                split = splits[place]
+            for index in range(first_split, tree_ends[tree]):
+                split = splits[index]
                 _find_sides(bins[split[LANE], start:end], split, slot_goes_right, goes_right)
                 sums, first = by_lane[split[LANE], start:end], np.uint8(split[FIRST])
-                if_left, if_right = moves[place, 0], moves[place, 1]
+                if_left, if_right = moves[index, 0], moves[index, 1]
                 for row in range(len(leaf)):
                     move = if_right if goes_right[row] else if_left
                     sums[row] += move if leaf[row] == first else 0.0

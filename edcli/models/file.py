@@ -113,7 +113,7 @@ def _as_stored(model: FittedModel) -> FittedModel:
         return function
 
     def stored(action: FittedAction) -> FittedAction:
-        costs = action.costs.replace(action=DEFAULT_ACTION, is_caused=False)
+        costs = action.costs.replace(action=DEFAULT_ACTION, is_incremental=False)
         return action.replace(costs=costs, scorer=action.scorer.with_functions(once))
 
     treatment = model.treatment
@@ -137,7 +137,7 @@ def _as_working(model: FittedModel) -> FittedModel:
         return function
 
     def working(action: FittedAction) -> FittedAction:
-        costs = action.costs.replace(action=action.name, is_caused=model.treatment is not None)
+        costs = action.costs.replace(action=action.name, is_incremental=model.treatment is not None)
         return action.replace(costs=costs, scorer=action.scorer.with_functions(resolved))
 
     features = tuple(feature.of_own_class() for feature in model.features)

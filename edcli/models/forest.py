@@ -92,8 +92,8 @@ class Forest(Trees, frozen=True, tag="forest"):
         is_below_split = (splits.first[:, None] <= numbers) & (numbers < splits.end[:, None])
         split, leaf = np.nonzero(is_below_split)
         moves = self._moves[split, (leaf >= splits.middle[split]).astype(int)]
-        leaf_places = self.tree_of_split[split] * MAX_LEAVES + leaf
-        return csr_array((moves, (leaf_places, splits.feature[split])), (self.count * MAX_LEAVES, features))
+        leaf_indices = self.tree_of_split[split] * MAX_LEAVES + leaf
+        return csr_array((moves, (leaf_indices, splits.feature[split])), (self.count * MAX_LEAVES, features))
 
 
 def _exactly_summable(terms: Array, largest_sum: float) -> Array:

@@ -33,9 +33,9 @@ def from_format_1(body: Json) -> Json:
     *feature_histograms, score_histogram = (
         {"edges": histogram["edges"], "counts": histogram["counts"]} for histogram in body["histograms"]
     )
-    ingredients = [
-        ingredient["recipe"] | {"share": ingredient["share"], "penalty": ingredient["penalty"]}
-        for ingredient in training["ingredients"]
+    members = [
+        member["recipe"] | {"share": member["share"], "penalty": member["penalty"]}
+        for member in training["ingredients"]
     ]
     code_counts = [2 + len(feature["levels"]) for feature in body["features"]]
     action = {
@@ -49,7 +49,7 @@ def from_format_1(body: Json) -> Json:
             else None
         },
         "training": _renamed(training, influence="influences")
-        | {"ingredients": ingredients, "usual_prices": _cells_of_format_1(training["usual_prices"])}
+        | {"ingredients": members, "usual_prices": _cells_of_format_1(training["usual_prices"])}
         | {"directions_hold": False, "sample_rows": None, "fixed_prices": {"cells": [], "columns": {}}},
         "scorer": _scorer_of_format_1(body["scorer"], code_counts),
     }

@@ -144,7 +144,7 @@ class KernelLearner(LinearLearner):
     takes_kernel = True
     can_be_monotone = False
     needs_validation = True
-    reaches_far_rows = False
+    can_be_distributed = False
     is_slow = True
     longest_side_to_compete = 1_000
 

@@ -18,7 +18,7 @@ from edcli.features.encoder import Encoder, encoding_size, learn_encoder
 from edcli.features.kinds import Feature
 from edcli.features.store import FeatureStore
 from edcli.models.base import (
-    FarTask,
+    DistributedTask,
     FittedFunction,
     Function,
     Learner,
@@ -110,7 +110,7 @@ class LinearLearner(Learner):
     words = "a linear model"
     function_type: ClassVar[type[Function]] = Linear
     is_linear_in_encoding = True
-    reaches_far_rows = True
+    can_be_distributed = True
 
     @classmethod
     def create(cls, settings: Settings, is_alone: bool) -> Learner:
@@ -155,10 +155,12 @@ class LinearLearner(Learner):
         solution = solve(design, task.target, penalty, intercept=self.settings.intercept, signs=basis.signs)
         return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)
 
-    def fit_far(self, task: Task, far: FarTask, tuning: Tuning | None) -> FittedFunction:
+    def fit_distributed(self, task: Task, distributed: DistributedTask, tuning: Tuning | None) -> FittedFunction:
         """The encoding is learned from the very rows that one machine would take, so the optimum is the same."""
-        encoder = learn_encoder(*far.sample(encoding_size(task.store), task.store.features), self.settings.transform)
+        encoder = learn_encoder(
+            *distributed.sample(encoding_size(task.store), task.store.features), self.settings.transform
+        )
         penalty, basis = self.penalty_at(tuning), self._basis_of(encoder, task)
-        with far.expanded(basis.expand) as new_pieces:
+        with distributed.expanded(basis.expand) as new_pieces:
             solution = solve_pieces(new_pieces, task.target.loss, penalty, self.settings.intercept, basis.signs)
         return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)

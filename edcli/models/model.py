@@ -8,19 +8,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
-from msgspec import field
-from msgspec import field
-from msgspec import Meta
+from msgspec import Meta, field
 
 from edcli import sql
 from edcli.arrays import Array
 from edcli.costs.expression import parse
 from edcli.costs.spec import (
     LARGEST_COST,
+    ActionSet,
     CostMatrix,
     Costs,
     FixedPrices,
-    Menu,
     Treatment,
     gain_if_negative,
     gain_if_positive,
@@ -31,14 +29,14 @@ from edcli.data.examples import ModelInput
 from edcli.errors import DataError
 from edcli.features.drift import TrainingHistograms
 from edcli.features.kinds import Feature, IgnoredColumn, check_features, new_feature, whole_columns
-from edcli.io.dialect import FileHabits, can_separate
+from edcli.io.dialect import SavedDialect, can_separate
 from edcli.io.sources import FileRecord
-from edcli.models.base import Constant, Function, Recipe, Settings
+from edcli.models.base import Configuration, Constant, Function, Settings
 from edcli.models.format1 import Format1Scorer
 from edcli.models.reasons import Influence
 from edcli.models.registry import LEARNERS
 from edcli.models.scorecard import ODDS_SCALE, Card
-from edcli.models.scorers import Average, CausedGain, Member, Scorer, SqlPrices, SqlScores, TwoStage
+from edcli.models.scorers import Average, IncrementalGain, Member, Scorer, SqlPrices, SqlScores, TwoStage
 from edcli.models.scores import Scores, between_outcomes
 from edcli.options import DateOrder, LossName
 from edcli.solver.losses import LOSSES, Loss
@@ -76,7 +74,7 @@ class Provenance(Stored, frozen=True):
 # A fitted model: the features, and for each action its costs, its scorer and what is known of its training.
 
 
-class Ingredient(Stored, frozen=True):
+class MemberRecord(Stored, frozen=True):
     """How one member of the scorer was made."""
 
     method: str
@@ -86,12 +84,12 @@ class Ingredient(Stored, frozen=True):
     penalty: Positive | None
 
     @staticmethod
-    def of(recipe: Recipe, share: float, penalty: float | None) -> Ingredient:
-        return Ingredient(recipe.method, recipe.learner, recipe.loss, share, penalty)
+    def of(configuration: Configuration, share: float, penalty: float | None) -> MemberRecord:
+        return MemberRecord(configuration.method, configuration.learner, configuration.loss, share, penalty)
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(self.method, self.learner, self.loss)
+    def configuration(self) -> Configuration:
+        return Configuration(self.method, self.learner, self.loss)
 
 
 class TrainingFacts(Stored, frozen=True, kw_only=True):
@@ -100,7 +98,7 @@ class TrainingFacts(Stored, frozen=True, kw_only=True):
     rows: Count
     mean_stake: Positive
     event: str  # What `probability` is the chance of, in words.
-    ingredients: tuple[Ingredient, ...] = field(name="ingredients")
+    members: tuple[MemberRecord, ...] = field(name="ingredients")
     objective: float | None
     duality_gap: NotNegative | None
     usual_prices: CostMatrix[float]
@@ -135,21 +133,24 @@ class FittedAction(Stored, frozen=True, eq=False):
         return scores
 
     @property
-    def recipe(self) -> Recipe:
+    def configuration(self) -> Configuration:
         """What the ingredients have in common, and "average" where they differ."""
-        recipes = [ingredient.recipe for ingredient in self.training.ingredients]
-        if len(recipes) == 1:
-            return recipes[0]
-        return Recipe(_common(recipe.method for recipe in recipes), _common(recipe.learner for recipe in recipes))
+        configurations = [member.configuration for member in self.training.members]
+        if len(configurations) == 1:
+            return configurations[0]
+        return Configuration(
+            _common(configuration.method for configuration in configurations),
+            _common(configuration.learner for configuration in configurations),
+        )
 
     @property
     def penalty(self) -> float | None:
-        ingredients = self.training.ingredients
-        return ingredients[0].penalty if len(ingredients) == 1 else None
+        members = self.training.members
+        return members[0].penalty if len(members) == 1 else None
 
     @property
     def loss(self) -> Loss | None:
-        name = self.recipe.loss
+        name = self.configuration.loss
         return LOSSES[name] if name else None
 
     @property
@@ -163,7 +164,7 @@ class FittedAction(Stored, frozen=True, eq=False):
     @property
     def needs_prices(self) -> bool:
         """Whether a row without them is refused. If not, the usual ones stand in."""
-        return self.has_probability or self.costs.is_caused
+        return self.has_probability or self.costs.is_incremental
 
     @property
     def reads_prices(self) -> bool:
@@ -221,16 +222,19 @@ class FittedAction(Stored, frozen=True, eq=False):
         """Refuse a loaded action whose scorer, costs and record of training disagree."""
         facts, scorer, costs = self.training, self.scorer, self.costs
         require(
-            [ingredient.recipe.method for ingredient in facts.ingredients]
+            [ingredient.configuration.method for ingredient in facts.members]
             == [member.method for member in scorer.components],
             "the scorer does not match its recipes",
         )
-        for recipe in (ingredient.recipe for ingredient in facts.ingredients):
-            require(recipe.learner in LEARNERS, "a learner is unknown")
-            require((recipe.loss is not None) == (recipe.method == "surrogate"), "a loss does not match its method")
+        for configuration in (ingredient.configuration for ingredient in facts.members):
+            require(configuration.learner in LEARNERS, "a learner is unknown")
+            require(
+                (configuration.loss is not None) == (configuration.method == "surrogate"),
+                "a loss does not match its method",
+            )
         shares = scorer.shares if isinstance(scorer, Average) else (1.0,)
         require(
-            shares == tuple(ingredient.share for ingredient in facts.ingredients) and math.isclose(sum(shares), 1),
+            shares == tuple(ingredient.share for ingredient in facts.members) and math.isclose(sum(shares), 1),
             "the members' shares do not add up",
         )
         require(
@@ -267,15 +271,15 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
     level_rule: Count  # A key of LEVEL_RULES.
     features: tuple[Feature, ...]
     ignored: tuple[IgnoredColumn, ...]
-    habits: FileHabits = field(name="habits")
+    saved_dialect: SavedDialect = field(name="habits")
     provenance: Provenance | None
     seen_rows: SeenRows | None
     histograms: TrainingHistograms
     actions: Annotated[tuple[FittedAction, ...], Meta(min_length=1)]
 
     @cached_property
-    def menu(self) -> Menu:
-        return Menu(tuple(action.costs for action in self.actions), self.otherwise, self.treatment)
+    def action_set(self) -> ActionSet:
+        return ActionSet(tuple(action.costs for action in self.actions), self.otherwise, self.treatment)
 
     @cached_property
     def columns(self) -> tuple[Feature, ...]:
@@ -293,10 +297,10 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
 
     @property
     def is_linear_hinge(self) -> bool:
-        return self.typical_action.recipe == Recipe("surrogate", "linear", "hinge")
+        return self.typical_action.configuration == Configuration("surrogate", "linear", "hinge")
 
     @property
-    def has_one_chance(self) -> bool:
+    def has_one_probability(self) -> bool:
         """Whether a row's probability is the same for every action."""
         return self.shows_probability and len({action.training.event for action in self.actions}) == 1
 
@@ -318,16 +322,16 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
     def check(self) -> None:
         """Refuse a loaded model whose parts disagree, by raising `ValueError` with the cause."""
         require(self.level_rule in LEVEL_RULES, "its rule for matching levels is unknown")
-        self.menu.check()
+        self.action_set.check()
         check_features(self.features)
         ordered = {feature.name for feature in self.columns if feature.is_ordered}
         require(ordered.issuperset(self.settings.monotone.flags), "a monotone column is no number or date")
-        require(can_separate(self.habits.separator or ","), "its separator is no mark")
+        require(can_separate(self.saved_dialect.separator or ","), "its separator is no mark")
         self.histograms.check(self.columns)
         for action in self.actions:
             action.check(self.features)
             self._check_card(action)
-            misplaced = TwoStage if self.treatment else CausedGain
+            misplaced = TwoStage if self.treatment else IncrementalGain
             require(
                 not any(isinstance(each, misplaced) for each in action.scorer.components), "a scorer is out of place"
             )
@@ -338,7 +342,9 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
 
     def _check_card(self, action: FittedAction) -> None:
         card = self.card
-        require((card is not None) == (action.recipe.learner == "scorecard"), "a card does not match its learner")
+        require(
+            (card is not None) == (action.configuration.learner == "scorecard"), "a card does not match its learner"
+        )
         if card:
             require(action.scorer.main_function is card, "the actions' cards differ")
             require((card.at_zero, card.per_point) == ODDS_SCALE, "the card's points are on another scale")

@@ -45,7 +45,7 @@ class Explainer:
         new_columns = [name for columns in self._new_columns for name in columns]
         names = [*(feature.name for feature in features), *self._known_columns, *new_columns]
         self.names = list(dict.fromkeys(names))  # The features first.
-        self._places = {name: place for place, name in enumerate(self.names)}
+        self._indices = {name: index for index, name in enumerate(self.names)}
 
     def by_column(self, batch: ModelInput, repricing: Repricing | None = None) -> tuple[float, Array]:
         """The base score, and contributions of shape (names, rows). Together they add up to the scores."""
@@ -88,8 +88,8 @@ class Explainer:
 
     def _credit_changes(self, by_column: Array, old_prices: Prices, repricing: Repricing) -> None:
         """The old price's columns give back what they added, and the new one's take its move from the usual."""
-        chance, idle_chance = repricing.chance, repricing.idle_chance
-        gain_per_unit = CostMatrix(tp=-chance, fp=chance - 1, fn=idle_chance, tn=1 - idle_chance)
+        probability, idle_probability = repricing.probability, repricing.idle_probability
+        gain_per_unit = CostMatrix(tp=-probability, fp=probability - 1, fn=idle_probability, tn=1 - idle_probability)
         for old_columns, new_columns, old, new, usual, effect in zip(
             self._price_columns,
             self._new_columns,
@@ -105,7 +105,7 @@ class Explainer:
 
     def _credit(self, by_column: Array, columns: Sequence[str], contribution: Array) -> None:
         for name in columns:
-            by_column[self._places[name]] += contribution / len(columns)
+            by_column[self._indices[name]] += contribution / len(columns)
 
 
 def largest(by_column: Array, count: int, toward: Array | None = None) -> tuple[Array, Array]:
@@ -119,12 +119,12 @@ def largest(by_column: Array, count: int, toward: Array | None = None) -> tuple[
         np.abs(by_column.T, out=sizes)
     else:
         np.multiply(by_column.T, toward[:, None], out=sizes)
-    places = np.empty((min(count, len(by_column)), len(rows)), np.intp)
-    for next_largest in places:
+    indices = np.empty((min(count, len(by_column)), len(rows)), np.intp)
+    for next_largest in indices:
         sizes.argmax(axis=1, out=next_largest)
         sizes[rows, next_largest] = -np.inf
-    values = by_column[places, rows]
-    return places, values if toward is None else np.where(values * toward > 0, values, np.nan)
+    values = by_column[indices, rows]
+    return indices, values if toward is None else np.where(values * toward > 0, values, np.nan)
 
 
 def _columns_of_changes(costs: Costs, new_costs: Costs) -> CostMatrix[list[str]]:

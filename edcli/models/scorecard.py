@@ -256,6 +256,8 @@ def _card_column(fine: FineBins, points: Array, shares: Array) -> CardColumn:
         group = np.unique(points[:-1], return_inverse=True)[1]
     else:
         group = np.append(0, np.cumsum(np.diff(points[:-1]) != 0))
-    with_gaps = np.append(group, group.max() + 1)
-    first_of_each = np.unique(with_gaps, return_index=True)[1]
-    return CardColumn(fine.bins.joined(group), points[first_of_each], np.asarray(np.bincount(with_gaps, shares), float))
+    with_missing = np.append(group, group.max() + 1)
+    first_of_each = np.unique(with_missing, return_index=True)[1]
+    return CardColumn(
+        fine.bins.joined(group), points[first_of_each], np.asarray(np.bincount(with_missing, shares), float)
+    )

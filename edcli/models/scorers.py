@@ -7,9 +7,7 @@ from itertools import pairwise
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
-from msgspec import field
-from msgspec import field
-from msgspec import structs
+from msgspec import field, structs
 
 from edcli import sql
 from edcli.arrays import Array, logistic
@@ -229,7 +227,9 @@ class GainLimits(NamedTuple, Generic[Limit]):
 class PossibleGains(Stored, frozen=True):
     if_positive: AmountRange
     if_negative: AmountRange
-    one_sided_chance: Probability = field(name="one_sided_chance")  # The share of events among the rows whose prices settle the decision.
+    one_sided_probability: Probability = field(
+        name="one_sided_chance"
+    )  # The share of events among the rows whose prices settle the decision.
 
     @property
     def has_two_outcomes(self) -> bool:
@@ -247,7 +247,7 @@ class PossibleGains(Stored, frozen=True):
         """What to expect of a row whose prices settle the decision. A surrogate's score says nothing of such a row."""
         if_positive = gain_if_positive(prices) + self.if_positive.mean
         if_negative = gain_if_negative(prices) + self.if_negative.mean
-        gain: Money = self.one_sided_chance * if_positive + (1 - self.one_sided_chance) * if_negative
+        gain: Money = self.one_sided_probability * if_positive + (1 - self.one_sided_probability) * if_negative
         return gain
 
     def limits_sql(self, query: Query, prices: SqlPrices) -> GainLimits[Sql]:
@@ -321,7 +321,7 @@ Stakes = KnownStakes | EstimatedStakes
 Term = TypeVar("Term", bound=Arithmetic)
 
 
-class CausedGain(Scorer, frozen=True, tag="caused"):
+class IncrementalGain(Scorer, frozen=True, tag="caused"):
     """The first three describe a row whatever is done to it. The others are changes from there.
 
     A change in the chance p is in units of p(1 − p), and so is nearly one in the log-odds.
@@ -331,15 +331,15 @@ class CausedGain(Scorer, frozen=True, tag="caused"):
     if_positive: Amount
     if_negative: Amount
     idle_shift: Amount  # From p to the chance without an action.
-    on_chance: Amount = field(name="on_chance")  # From that to the chance with this action.
+    on_probability: Amount = field(name="on_chance")  # From that to the chance with this action.
     on_positive_amount: Amount
     on_negative_amount: Amount
 
     method: ClassVar[str] = "two-stage"
 
     def scores(self, batch: ModelInput) -> Scores:
-        chance = logistic(score_of(self.log_odds, batch))
-        return Scores.in_money(*self.gain_and_chances(chance, lambda amount: amount.score(batch), batch.prices))
+        probability = logistic(score_of(self.log_odds, batch))
+        return Scores.in_money(*self.gain_and_chances(probability, lambda amount: amount.score(batch), batch.prices))
 
     def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
         def of_price(cell: str) -> Contributions:
@@ -347,23 +347,27 @@ class CausedGain(Scorer, frozen=True, tag="caused"):
             by_price = no_prices(len(batch)).replace(**{cell: getattr(batch.prices, cell) - usual})
             return Contributions(usual, np.zeros(batch.matrix.shape), by_price)
 
-        chance = self.log_odds.contributions(batch.matrix).through(logistic)
-        gain, _, _ = self.gain_and_chances(chance, lambda each: each.contributions(batch), CELL_NAMES.map(of_price))
+        probability = self.log_odds.contributions(batch.matrix).through(logistic)
+        gain, _, _ = self.gain_and_chances(
+            probability, lambda each: each.contributions(batch), CELL_NAMES.map(of_price)
+        )
         return gain
 
     def gain_and_chances(
-        self, chance: Term, term_of: Callable[[Amount], Term], prices: CostMatrix[Term]
+        self, probability: Term, term_of: Callable[[Amount], Term], prices: CostMatrix[Term]
     ) -> tuple[Term, Term, Term]:
         """The gain, and the event's chance with the action and without it."""
-        unit = chance * (1 - chance)
-        lift = unit * term_of(self.on_chance)
-        idle_chance = chance + unit * term_of(self.idle_shift)
-        acting_chance = idle_chance + lift
+        unit = probability * (1 - probability)
+        lift = unit * term_of(self.on_probability)
+        idle_probability = probability + unit * term_of(self.idle_shift)
+        acting_probability = idle_probability + lift
         from_more_events = lift * (term_of(self.if_positive) - term_of(self.if_negative))
-        from_amounts = chance * term_of(self.on_positive_amount) + (1 - chance) * term_of(self.on_negative_amount)
-        idle_cost = prices.tn + idle_chance * (prices.fn - prices.tn)
-        acting_cost = prices.fp + acting_chance * (prices.tp - prices.fp)
-        return from_more_events + from_amounts + idle_cost - acting_cost, acting_chance, idle_chance
+        from_amounts = probability * term_of(self.on_positive_amount) + (1 - probability) * term_of(
+            self.on_negative_amount
+        )
+        idle_cost = prices.tn + idle_probability * (prices.fn - prices.tn)
+        acting_cost = prices.fp + acting_probability * (prices.tp - prices.fp)
+        return from_more_events + from_amounts + idle_cost - acting_cost, acting_probability, idle_probability
 
     def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
         probability = _probability_sql(query, self.log_odds)
@@ -476,16 +480,16 @@ class TwoStage(Scorer, frozen=True, tag="two-stage"):
         return self.log_odds
 
     def scores(self, batch: ModelInput) -> Scores:
-        chance = logistic(score_of(self.log_odds, batch))
+        probability = logistic(score_of(self.log_odds, batch))
         if_positive = self.if_positive.score(batch) + gain_if_positive(batch.prices)
         if_negative = self.if_negative.score(batch) + gain_if_negative(batch.prices)
-        return Scores.in_money(chance * if_positive + (1 - chance) * if_negative, chance)
+        return Scores.in_money(probability * if_positive + (1 - probability) * if_negative, probability)
 
     def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
-        chance = self.log_odds.contributions(batch.matrix).through(logistic)
+        probability = self.log_odds.contributions(batch.matrix).through(logistic)
         if_positive = _with_positive_prices(self.if_positive.contributions(batch), batch.prices, usual_prices)
         if_negative = _with_negative_prices(self.if_negative.contributions(batch), batch.prices, usual_prices)
-        return chance * if_positive + (1 - chance) * if_negative
+        return probability * if_positive + (1 - probability) * if_negative
 
     def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
         probability = _probability_sql(query, self.log_odds)
@@ -507,7 +511,7 @@ def _with_negative_prices(amount: Contributions, prices: Prices, usual: CostMatr
 class Average(Scorer, frozen=True, tag="average"):
     """A weighted mean of expected gains. Its probabilities are those of the members that have them."""
 
-    members: tuple[Regression | TwoStage | CausedGain, ...]
+    members: tuple[Regression | TwoStage | IncrementalGain, ...]
     shares: tuple[Share, ...]
 
     @property
@@ -523,11 +527,17 @@ class Average(Scorer, frozen=True, tag="average"):
             self._mean_of_some([each.idle_probability for each in scores]),
         )
 
-    def _mean_of_some(self, chances: list[Array | None]) -> Array | None:
-        present = [(chance, share) for chance, share in zip(chances, self.shares, strict=True) if chance is not None]
+    def _mean_of_some(self, probabilities: list[Array | None]) -> Array | None:
+        present = [
+            (probability, share)
+            for probability, share in zip(probabilities, self.shares, strict=True)
+            if probability is not None
+        ]
         if not present:
             return None
-        return np.asarray(sum(share * chance for chance, share in present) / sum(share for _, share in present))
+        return np.asarray(
+            sum(share * probability for probability, share in present) / sum(share for _, share in present)
+        )
 
     def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
         total = Contributions(0.0, np.zeros(batch.matrix.shape))
@@ -550,4 +560,4 @@ class Average(Scorer, frozen=True, tag="average"):
             member.check(features)
 
 
-Member = Surrogate | Regression | TwoStage | CausedGain
+Member = Surrogate | Regression | TwoStage | IncrementalGain

@@ -34,7 +34,7 @@ class Scores:
 
 
 def decide(score: Array) -> Array:
-    """The mask of the rows that are worth acting on. `edcli.scoring.rationing` holds them to any limits."""
+    """The mask of the rows that are worth acting on. `edcli.scoring.allocation` holds them to any limits."""
     return score > 0
 
 
@@ -139,20 +139,22 @@ class Repricing(Batch):
     """Other prices than a model was fitted at, with the event's chances, which they leave as they are."""
 
     prices: Prices
-    chance: Array
-    idle_chance: Array  # Without the action. It is the same, but in an experiment.
+    probability: Array
+    idle_probability: Array  # Without the action. It is the same, but in an experiment.
 
 
-def change_in_gain(old: Prices, new: Prices, chance: Array, idle_chance: Array) -> Array:
+def change_in_gain(old: Prices, new: Prices, probability: Array, idle_probability: Array) -> Array:
     """With the events for the chances, it is the change in the realised gain."""
-    return priced_gain(new.map_with(old, np.subtract), chance, idle_chance)
+    return priced_gain(new.map_with(old, np.subtract), probability, idle_probability)
 
 
-def priced_gain(prices: Prices, chance: Array, idle_chance: Array) -> Array:
+def priced_gain(prices: Prices, probability: Array, idle_probability: Array) -> Array:
     """What the known prices add to the gain, given the event's chance with the action and without it."""
     if_negative = gain_if_negative(prices)
-    at_one_chance = if_negative + chance * (gain_if_positive(prices) - if_negative)
-    return np.asarray(at_one_chance + np.subtract(idle_chance, chance, dtype=float) * (prices.fn - prices.tn))
+    at_one_probability = if_negative + probability * (gain_if_positive(prices) - if_negative)
+    return np.asarray(
+        at_one_probability + np.subtract(idle_probability, probability, dtype=float) * (prices.fn - prices.tn)
+    )
 
 
 def change_depends_on_event(old: Costs, new: Costs) -> bool:
@@ -172,22 +174,22 @@ def between_outcomes(scores: Scores, prices: Prices) -> Scores:
     possible = scores.expected_gain.clip(np.minimum(if_positive, if_negative), np.maximum(if_positive, if_negative))
     # Holding a gain to what is possible never changes a decision.
     expected_gain = np.where(decide(possible) == decide(scores.score), possible, scores.expected_gain)
-    chance = scores.probability
-    if chance is not None:
-        chance = np.where(if_positive == if_negative, chance, _implied_chance(expected_gain, prices))
-    return Scores(scores.score, expected_gain, chance)
+    probability = scores.probability
+    if probability is not None:
+        probability = np.where(if_positive == if_negative, probability, _implied_probability(expected_gain, prices))
+    return Scores(scores.score, expected_gain, probability)
 
 
-def chance_behind(scores: Scores, prices: Prices) -> Array:
+def probability_behind(scores: Scores, prices: Prices) -> Array:
     """Without a probability, it only means something where the label fixes the gain."""
-    return _implied_chance(scores.expected_gain, prices) if scores.probability is None else scores.probability
+    return _implied_probability(scores.expected_gain, prices) if scores.probability is None else scores.probability
 
 
-def expected_spend(prices: Prices, chance: Array) -> Array:
-    return np.asarray(prices.fp + chance * (prices.tp - prices.fp))
+def expected_spend(prices: Prices, probability: Array) -> Array:
+    return np.asarray(prices.fp + probability * (prices.tp - prices.fp))
 
 
-def _implied_chance(expected_gain: Array, prices: Prices) -> Array:
+def _implied_probability(expected_gain: Array, prices: Prices) -> Array:
     """The chance at which the known costs would give this expected gain."""
     if_negative = gain_if_negative(prices)
     difference = gain_if_positive(prices) - if_negative

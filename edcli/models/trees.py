@@ -145,9 +145,9 @@ class _TreeWriter:
         return sql.case(branches, sql.number(self._trees.leaf_values[self._first_leaf + first]))
 
     def _goes(self, split: int, left: bool) -> Sql:
-        splits, place = self._trees.splits, int(self._trees.splits.feature[split])
-        value, threshold = self._query.feature(place), float(splits.threshold[split])
-        category = next((each for each in self._trees.categories if each.feature == place), None)
+        splits, index = self._trees.splits, int(self._trees.splits.feature[split])
+        value, threshold = self._query.feature(index), float(splits.threshold[split])
+        category = next((each for each in self._trees.categories if each.feature == index), None)
         if category is None:
             condition = value < boundary_above(threshold) if left else value > boundary_above(threshold)
             return condition | value.is_null() if splits.missing_left[split] == left else condition

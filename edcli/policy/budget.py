@@ -126,10 +126,10 @@ def highest_above_zero(values: Array, copies: Array, most_copies: float) -> Arra
     # However the copies lie, the chosen are among so many rows. Sorting all would be slow.
     count = int(min(len(values), most_copies / copies.min() + 1))
     cut = np.partition(values, -count)[-count]
-    places = np.flatnonzero(values >= cut if cut > 0 else values > 0)
-    places = places[np.argsort(-values[places], kind="stable")]
+    indices = np.flatnonzero(values >= cut if cut > 0 else values > 0)
+    indices = indices[np.argsort(-values[indices], kind="stable")]
     choice = np.zeros(len(values))
-    choice[places] = first_copies(copies[places], most_copies)
+    choice[indices] = first_copies(copies[indices], most_copies)
     return choice
 
 
@@ -180,10 +180,10 @@ def _upgraded_in_part(rows: Offers, fitting: Array, upgraded: Array, allowed: np
     """The upgrades tie at one price, so they are bought in order."""
     change = upgraded - fitting
     copies, extra_spend = change.max(axis=0), (change * rows.spend).sum(axis=0)
-    places = np.flatnonzero((copies > 0) & (extra_spend > 0))
-    bought = first_copies(extra_spend[places], float(allowed - total_spend(fitting, rows.spend)))
-    moved = copies[places] * (bought / extra_spend[places])
-    fitting[:, places] += np.sign(change[:, places]) * (np.floor(moved * (1 + 1e-12)) if rows.are_whole else moved)
+    indices = np.flatnonzero((copies > 0) & (extra_spend > 0))
+    bought = first_copies(extra_spend[indices], float(allowed - total_spend(fitting, rows.spend)))
+    moved = copies[indices] * (bought / extra_spend[indices])
+    fitting[:, indices] += np.sign(change[:, indices]) * (np.floor(moved * (1 + 1e-12)) if rows.are_whole else moved)
     return fitting
 
 
@@ -192,13 +192,13 @@ def _with_leftovers_spent(rows: Offers, choice: Array, most_copies: float, allow
     left, room = allowed - total_spend(choice, rows.spend), most_copies - choice.sum()
     idle_copies = rows.copies - choice.sum(axis=0)
     is_affordable = (rows.gain > 0) & (rows.spend <= left) & (idle_copies > 1e-9 * rows.copies)
-    places = np.flatnonzero(is_affordable.any(axis=0))
-    if not len(places) or room <= 0:
+    indices = np.flatnonzero(is_affordable.any(axis=0))
+    if not len(indices) or room <= 0:
         return choice
     with np.errstate(over="ignore"):
         gain_per_unit = np.where(is_affordable, rows.gain / np.maximum(rows.spend, 1e-300), 0)
-    action = gain_per_unit[:, places].argmax(axis=0)
-    gain, spend = rows.gain[action, places], rows.spend[action, places]
-    candidates = Candidates(gain, spend, gain, idle_copies[places], rows.are_whole)
-    choice[action, places] += by_gain_for_each_unit(candidates, room, left)
+    action = gain_per_unit[:, indices].argmax(axis=0)
+    gain, spend = rows.gain[action, indices], rows.spend[action, indices]
+    candidates = Candidates(gain, spend, gain, idle_copies[indices], rows.are_whole)
+    choice[action, indices] += by_gain_for_each_unit(candidates, room, left)
     return choice

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edcli.arrays import Array, constant_rows, drain_rows, take_rows
-from edcli.batches import Batch, Finding
+from edcli.batches import Accumulator, Batch
 from edcli.data.columns import GroupReader
 from edcli.errors import DataError, Log, UsageError
 from edcli.io.blocks import ColumnNeeds
@@ -85,16 +85,18 @@ class Limits:
 
 
 @dataclass(frozen=True, eq=False)
-class Claims(Batch):
+class CandidateRows(Batch):
     """What a model says of each row, as far as a limit needs it. The arrays have shape (actions, rows)."""
 
     score: Array
     ranking_gain: Array  # The score if that is in money, and else the expected gain.
     spend: Array | None  # The expected cost of acting, where that can be told.
 
-    def of_one(self, action: int) -> Claims:
+    def of_one(self, action: int) -> CandidateRows:
         only = slice(action, action + 1)
-        return Claims(self.score[only], self.ranking_gain[only], None if self.spend is None else self.spend[only])
+        return CandidateRows(
+            self.score[only], self.ranking_gain[only], None if self.spend is None else self.spend[only]
+        )
 
     @property
     def choice(self) -> Choice:
@@ -102,7 +104,7 @@ class Claims(Batch):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rationing:
+class Allocation:
     """The limits on one table. A part is the rows with one value of --per, or else the whole table."""
 
     part: Array  # (rows,), numbered from 0.
@@ -111,12 +113,12 @@ class Rationing:
     most_copies: Array  # (parts,)
     budget: Array | None  # (parts,)
 
-    def acted_shares(self, claims: Claims) -> Array:
+    def acted_shares(self, candidates: CandidateRows) -> Array:
         """Shape (actions, rows): the share of each row's copies that gets each action.
 
         Ties go to the higher score, then to the earlier row.
         """
-        choice = claims.choice
+        choice = candidates.choice
         score, gain = choice.of_best.score, choice.of_best.expected_gain
         wanted = np.flatnonzero(decide(score) & (self.copies > 0))
         rows = wanted[np.lexsort((-score[wanted], -gain[wanted], self.part[wanted]))]
@@ -124,15 +126,15 @@ class Rationing:
         starts = part.searchsorted(np.arange(len(self.most_copies) + 1))
         before = np.concatenate([[0], np.cumsum(copies, dtype=np.longdouble)])
         room = self.most_copies[part] - (before[:-1] - before[starts[part]]).astype(np.float64)
-        taken = as_far_as_fit(copies, room) * (np.arange(len(claims.score))[:, None] == best)
+        taken = as_far_as_fit(copies, room) * (np.arange(len(candidates.score))[:, None] == best)
         if self.budget is not None:
-            assert claims.spend is not None
-            spend = np.maximum(claims.spend[:, rows], 0)
+            assert candidates.spend is not None
+            spend = np.maximum(candidates.spend[:, rows], 0)
             spend_by_part = np.bincount(part, (taken * spend).sum(axis=0), len(self.budget))
             for each in np.flatnonzero(spend_by_part > self.budget).tolist():
                 span = slice(starts[each], starts[each + 1])
                 taken[:, span] = self._bought(each, choice.take(rows[span]), spend[:, span], copies[span])
-        shares = np.zeros(claims.score.shape)
+        shares = np.zeros(candidates.score.shape)
         shares[:, rows] = taken / copies
         return shares
 
@@ -156,17 +158,17 @@ class Rationing:
         return share
 
 
-def queue_order(claims: Claims, action: Array, acted: Array, part: Array) -> tuple[Array, Array]:
+def queue_order(candidates: CandidateRows, action: Array, acted: Array, part: Array) -> tuple[Array, Array]:
     """Each row's place when the parts come in turn with their best rows first, and its rank within its part.
 
     `action` is the one that each row gets, or else its best.
     """
-    score, gain = of_action(claims.score, action), of_action(claims.ranking_gain, action)
+    score, gain = of_action(candidates.score, action), of_action(candidates.ranking_gain, action)
     in_order = np.lexsort((-score, -gain, ~acted, part))
-    place = np.empty(len(in_order), np.int64)
-    place[in_order] = np.arange(len(in_order))
+    index = np.empty(len(in_order), np.int64)
+    index[in_order] = np.arange(len(in_order))
     sizes = np.bincount(part)
-    return place, place - (sizes.cumsum() - sizes)[part] + 1
+    return index, index - (sizes.cumsum() - sizes)[part] + 1
 
 
 # Reading which part of a table each row is in, and what each part is allowed.
@@ -194,7 +196,7 @@ class LimitReader:
         named = {"--top": limits.top_column, "--budget": limits.budget_column}
         self._columns = {flag: table.find(name, flag) for flag, name in named.items() if name}
         self.needs = ColumnNeeds.of(numbers=self._columns.values(), texts=filter(None, [self._per]))
-        self.findings: list[Finding] = [self._part_reader.numbering] if self._part_reader else []
+        self.accumulators: list[Accumulator] = [self._part_reader.numbering] if self._part_reader else []
         self._parts: list[Array] = []
         self._limit_of_part = {flag: np.empty(0) for flag in self._columns}  # NaN until a row of the part is added.
 
@@ -226,7 +228,7 @@ class LimitReader:
                     f"{quoted(self._per or '')}. It must be constant within each."
                 )
 
-    def rationing(self, log: Log, weight: Array | None = None) -> Rationing:
+    def allocation(self, log: Log, weight: Array | None = None) -> Allocation:
         """For all the rows that were added. It can be asked for once."""
         part = drain_rows(self._parts).astype(np.intp, copy=False)
         copies = constant_rows(1.0, len(part)) if weight is None else weight
@@ -239,7 +241,7 @@ class LimitReader:
             most_copies = self.limits.most_copies(copies_by_part, are_whole)
         if budget is None and self.limits.budget is not None:
             budget = np.full(len(copies_by_part), self.limits.sum_of_money)
-        return Rationing(part=part, copies=copies, are_whole=are_whole, most_copies=most_copies, budget=budget)
+        return Allocation(part=part, copies=copies, are_whole=are_whole, most_copies=most_copies, budget=budget)
 
     def _warn_of_odd_parts(self, part: Array, log: Log) -> None:
         if not (self._per and self._part_reader):

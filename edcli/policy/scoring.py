@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from edcli.arrays import Array, by_action
-from edcli.batches import Batch, Finding, First, findings_of
+from edcli.batches import Accumulator, Batch, First, accumulators_of
 from edcli.costs.bind import NamedCosts, check_names, texts_for
-from edcli.costs.overrides import restated
+from edcli.costs.overrides import overridden
 from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceBalanceWatch, PriceReader
 from edcli.costs.spec import Prices, no_prices
 from edcli.data.examples import ModelInput
@@ -19,80 +19,82 @@ from edcli.errors import Log, UsageError
 from edcli.features.read import FeatureReader
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
-from edcli.io.table import Table, check_places
+from edcli.io.table import Table, check_column_count
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scores import (
     Choice,
     Repricing,
     Scores,
-    chance_behind,
     change_depends_on_event,
     change_in_gain,
     expected_spend,
     of_action,
+    probability_behind,
 )
-from edcli.policy.limits import Claims
+from edcli.policy.limits import CandidateRows
 from edcli.text import LEVEL_RULES, LevelRule, mention
 
 
 @dataclass(frozen=True, eq=False)
-class ValuedAction:
+class RepricedAction:
     """The arrays have shape (rows,)."""
 
     scores: Scores
-    ranking_gain: Array  # As in `Claims`, as is the spend.
+    ranking_gain: Array  # As in `CandidateRows`, as is the spend.
     spend: Array | None
     prices: Prices
     repricing: Repricing | None  # Where the costs are restated.
 
 
 @dataclass(frozen=True, eq=False)
-class ValuedRows:
-    actions: list[ValuedAction]
+class RepricedRows:
+    actions: list[RepricedAction]
 
     @cached_property
     def choice(self) -> Choice:
         return Choice.among([action.scores for action in self.actions])
 
     @cached_property
-    def claims(self) -> Claims:
+    def candidates(self) -> CandidateRows:
         spends = [action.spend for action in self.actions if action.spend is not None]
         ranking_gain = by_action([action.ranking_gain for action in self.actions])
-        return Claims(self.choice.score, ranking_gain, by_action(spends) if len(spends) == len(self.actions) else None)
+        return CandidateRows(
+            self.choice.score, ranking_gain, by_action(spends) if len(spends) == len(self.actions) else None
+        )
 
     def probability_of(self, action: Array) -> Array:
         """For each row's given action, where the model shows one."""
-        chances = [each.scores.probability for each in self.actions if each.scores.probability is not None]
-        return of_action(by_action(chances), action)
+        probabilities = [each.scores.probability for each in self.actions if each.scores.probability is not None]
+        return of_action(by_action(probabilities), action)
 
     @property
     def prices(self) -> tuple[Prices, ...]:
         return tuple(action.prices for action in self.actions)
 
 
-class Valuer:
+class Repricer:
     """For one action."""
 
     def __init__(
         self, model: FittedModel, action: FittedAction, new_costs: Mapping[str, str], table: Table, has_budget: bool
     ) -> None:
-        self._action, self.costs = action, restated(action.costs, new_costs, table)
-        self.is_restated = self.costs != action.costs
-        self._has_prices_of_acting = self.costs.prices_acting or model.menu.prices_acting
-        self._knows_chance = action.has_probability or action.costs.label_fixes_gain
-        self._needs_chance = change_depends_on_event(action.costs, self.costs)
-        if self.is_restated:
+        self._action, self.costs = action, overridden(action.costs, new_costs, table)
+        self.is_overridden = self.costs != action.costs
+        self._has_prices_of_acting = self.costs.prices_acting or model.action_set.prices_acting
+        self._knows_probability = action.has_probability or action.costs.label_fixes_gain
+        self._needs_probability = change_depends_on_event(action.costs, self.costs)
+        if self.is_overridden:
             self._check_can_follow(next(iter(new_costs)), table.log)
         if has_budget:
             self._check_can_budget(table.log)
-        has_prices = self.is_restated or action.uses_prices or not action.costs.known_columns()
+        has_prices = self.is_overridden or action.uses_prices or not action.costs.known_columns()
         is_spend_sound = has_prices and not self._why_no_spend() and not self._has_rough_spend
-        self._watches_spend, self._has_income = has_budget and self.costs.is_caused, First[bool]()
+        self._watches_spend, self._has_income = has_budget and self.costs.is_incremental, First[bool]()
         self._tells_spend = has_budget or is_spend_sound
-        self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_restated else None
-        self._levels = LevelWatch(((flag, self.costs.restatable()[flag]) for flag in new_costs), table, model.columns)
+        self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_overridden else None
+        self._levels = LevelWatch(((flag, self.costs.overridable()[flag]) for flag in new_costs), table, model.columns)
         self.needs = self._prices.needs if self._prices else ColumnNeeds()
-        self.findings: list[Finding] = [self._has_income, self._levels]
+        self.accumulators: list[Accumulator] = [self._has_income, self._levels]
 
     @property
     def _only_regresses(self) -> bool:
@@ -104,7 +106,7 @@ class Valuer:
         return self.costs.spend_depends_on_event and self._only_regresses
 
     def _check_can_follow(self, flag: str, log: Log) -> None:
-        if self._needs_chance and not self._knows_chance:
+        if self._needs_probability and not self._knows_probability:
             raise UsageError(
                 f"{mention(flag)}: this model cannot tell how often that cost is paid. Fit it again with the new "
                 f"costs, or with {mention('--method', 'two-stage')}."
@@ -115,7 +117,7 @@ class Valuer:
                 f"This model was trained for its own {what}, so the new decisions are approximate. A refit is better. "
                 "Scores and reasons are now in money."
             )
-        elif self._only_regresses and self._needs_chance:
+        elif self._only_regresses and self._needs_probability:
             log.note(
                 "A regression knows the event's chance only roughly, so the new decisions are approximate. "
                 "A refit is better."
@@ -126,7 +128,7 @@ class Valuer:
             return f"this model's costs put no price on acting, so there is no spend. Use {mention('--top')}"
         if not self.costs.knows_spend:
             return f"this model's cost of acting is only known afterwards, so there is no spend. Use {mention('--top')}"
-        if self.costs.spend_depends_on_event and not self._knows_chance:
+        if self.costs.spend_depends_on_event and not self._knows_probability:
             return (
                 f"this model cannot tell what acting will cost. Fit with {mention('--method', 'two-stage')}, or use "
                 f"{mention('--top')}"
@@ -154,23 +156,25 @@ class Valuer:
             self._has_income.offer(bool((np.minimum(prices.tp, prices.fp) < 0).any()))
         return new_prices
 
-    def value(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> ValuedAction:
+    def value(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> RepricedAction:
         scores, prices, repricing = as_fitted, new_prices or fitted_prices, None
         if new_prices:
-            chance, idle_chance = chance_behind(as_fitted, fitted_prices), as_fitted.idle_probability
-            repricing = Repricing(new_prices, chance, chance if idle_chance is None else idle_chance)
-            change = change_in_gain(fitted_prices, new_prices, chance, repricing.idle_chance)
+            probability, idle_probability = probability_behind(as_fitted, fitted_prices), as_fitted.idle_probability
+            repricing = Repricing(
+                new_prices, probability, probability if idle_probability is None else idle_probability
+            )
+            change = change_in_gain(fitted_prices, new_prices, probability, repricing.idle_probability)
             expected_gain = as_fitted.expected_gain + change
             # A score in money moves with a new gamma, even where it lies beyond the gains that are possible.
-            score_can_shift = not (self._needs_chance or self._action.loss)
+            score_can_shift = not (self._needs_probability or self._action.loss)
             score = as_fitted.score + change if score_can_shift else expected_gain
             scores = Scores(score, expected_gain, as_fitted.probability)
         spend = prices.tp if self._tells_spend else None
         if self._tells_spend and self.costs.spend_depends_on_event:
-            chance = repricing.chance if repricing else chance_behind(as_fitted, fitted_prices)
-            spend = expected_spend(prices, chance.clip(0, 1))
+            probability = repricing.probability if repricing else probability_behind(as_fitted, fitted_prices)
+            spend = expected_spend(prices, probability.clip(0, 1))
         ranking_gain = scores.expected_gain if self._action.loss else scores.score
-        return ValuedAction(scores, ranking_gain, spend, prices, repricing)
+        return RepricedAction(scores, ranking_gain, spend, prices, repricing)
 
     def report(self, log: Log) -> None:
         self._levels.report(log)
@@ -188,7 +192,7 @@ class Valuer:
 @dataclass(frozen=True, eq=False)
 class ActionPrices(Batch):
     fitted: Prices  # Under the costs that the model was fitted at.
-    restated: list[Prices | None]  # For each valuer that has others.
+    overridden: list[Prices | None]  # For each valuer that has others.
 
 
 class ActionScorer:
@@ -202,9 +206,9 @@ class ActionScorer:
     ) -> None:
         """The first of `new_costs` are those in force, and the others are scenarios."""
         self._action, facts = action, action.training
-        self.valuers = [Valuer(model, action, texts, table, has_budget) for texts in new_costs]
-        self._restates = any(valuer.is_restated for valuer in self.valuers)
-        must_be_exact = has_budget or self._restates
+        self.repricers = [Repricer(model, action, texts, table, has_budget) for texts in new_costs]
+        self._overrides = any(repricer.is_overridden for repricer in self.repricers)
+        must_be_exact = has_budget or self._overrides
         self._prices = _price_reader(action, table, LEVEL_RULES[model.level_rule], must_be_exact)
         self._fixed_prices = FixedPriceWatch(
             action.costs, table, facts.fixed_prices, facts.usual_prices, action.follows_prices
@@ -212,28 +216,28 @@ class ActionScorer:
         self._balance = None
         if self._prices and not action.follows_prices and all(each.uses_prices for each in action.scorer.components):
             self._balance = PriceBalanceWatch(action.costs, facts.fixed_prices, facts.usual_prices, facts.rows)
-        readers = self._prices, *self.valuers, self._fixed_prices
+        readers = self._prices, *self.repricers, self._fixed_prices
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
-        self.findings = findings_of([*readers, self._balance])
+        self.accumulators = accumulators_of([*readers, self._balance])
 
     def read(self, cells: Cells) -> ActionPrices:
         prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
         self._fixed_prices.look(cells, prices)
         if self._balance:
             self._balance.look(prices)
-        return ActionPrices(prices, [valuer.read(cells, prices) for valuer in self.valuers])
+        return ActionPrices(prices, [repricer.read(cells, prices) for repricer in self.repricers])
 
-    def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[ValuedAction]]:
+    def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[RepricedAction]]:
         """As fitted, and for each valuer."""
         as_fitted = self._action.scores(batch)
-        pairs = zip(self.valuers, prices.restated, strict=True)
-        return as_fitted, [valuer.value(as_fitted, prices.fitted, new_prices) for valuer, new_prices in pairs]
+        pairs = zip(self.repricers, prices.overridden, strict=True)
+        return as_fitted, [repricer.value(as_fitted, prices.fitted, new_prices) for repricer, new_prices in pairs]
 
     def report(self, log: Log) -> None:
-        for reporter in (self._prices, self._fixed_prices, self._balance, *self.valuers):
+        for reporter in (self._prices, self._fixed_prices, self._balance, *self.repricers):
             if reporter:
                 reporter.report(log)
-        if warning := self._action.price_warning(has_new_costs=self._restates):
+        if warning := self._action.price_warning(has_new_costs=self._overrides):
             log.warn(warning)
 
 
@@ -264,8 +268,8 @@ class ScoringInputs(Batch):
 class ScoredRows:
     matrix: Array
     fitted_score: Array  # The best action's, at the costs that the model was fitted at. Drift is measured on it.
-    valued: ValuedRows  # At the costs in force.
-    scenarios: list[ValuedRows]
+    valued: RepricedRows  # At the costs in force.
+    scenarios: list[RepricedRows]
 
 
 class TableScorer:
@@ -282,18 +286,20 @@ class TableScorer:
         """`scenarios` are more costs at which to value the same scores."""
         all_costs = [new_costs or {}, *scenarios]
         for named in all_costs:
-            check_names(model.menu.names, named)
-        check_places(table, model.habits, model.menu.first.outcome_words)
+            check_names(model.action_set.names, named)
+        check_column_count(table, model.saved_dialect, model.action_set.first.outcome_words)
         self._features = FeatureReader(model.features, table, LEVEL_RULES[model.level_rule])
         self.categories = self._features.categories
         self._actions = [
             ActionScorer(model, each, table, [texts_for(each.costs.action, named) for named in all_costs], has_budget)
             for each in model.actions
         ]
-        self.menu = model.menu.with_costs(action.valuers[0].costs for action in self._actions)  # With those in force.
-        self.is_restated = self.menu != model.menu
+        self.action_set = model.action_set.with_costs(
+            action.repricers[0].costs for action in self._actions
+        )  # With those in force.
+        self.is_overridden = self.action_set != model.action_set
         self.needs = self._features.needs.union(*(action.needs for action in self._actions))
-        self.findings = findings_of([self._features, *self._actions])
+        self.accumulators = accumulators_of([self._features, *self._actions])
 
     def read(self, cells: Cells) -> ScoringInputs:
         return ScoringInputs(self._features.read(cells), [action.read(cells) for action in self._actions])
@@ -301,7 +307,7 @@ class TableScorer:
     def score(self, inputs: ScoringInputs) -> ScoredRows:
         scored = map(ActionScorer.score, self._actions, inputs.batches(), inputs.prices)
         as_fitted, by_action = zip(*scored, strict=True)
-        valued, *scenarios = (ValuedRows(list(actions)) for actions in zip(*by_action, strict=True))
+        valued, *scenarios = (RepricedRows(list(actions)) for actions in zip(*by_action, strict=True))
         return ScoredRows(inputs.matrix, Choice.among(as_fitted).of_best.score, valued, scenarios)
 
     def report(self, log: Log) -> None:

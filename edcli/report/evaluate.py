@@ -38,7 +38,7 @@ class UsedFiles:
     data: list[FileRecord]
     outcomes: list[FileRecord]
     like: list[FileRecord]
-    rivals: list[FileRecord]
+    baselines: list[FileRecord]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +160,7 @@ def _confusion_section(confusion: list[ConfusionCell], assessment: Assessment) -
         rows.append([decision, f"{cell.rows:,}", figure(cell.stakes, scale), fate])
     headings = [Heading("decision", "name"), Heading("rows"), Heading("stakes"), Heading("", "name")]
     legend = "A row's stake is the size of its gain, which the wrong decision loses."
-    if len(assessment.menu) > 1:
+    if len(assessment.action_set) > 1:
         legend = "An action is right if it gains, and no other gains more. A wrong one loses what it falls short by."
     content: list[Grid | Paragraph] = [
         Grid(headings, rows),
@@ -320,7 +320,7 @@ def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, mor
         Heading("rows"): [f"{segment.table.rows:,}" for segment in segments],
         Heading("acted"): [percent_text(_acted_share(segment), decimals=1) for segment in segments],
     }
-    if not whole.lineup.is_caused:
+    if not whole.policy_set.is_incremental:
         columns[Heading("outcomes")] = [percent_text(_outcome_rate(segment), decimals=1) for segment in segments]
     columns[Heading("profit")] = [figure(segment.table["model"].profit, scale) for segment in segments]
     columns |= more
@@ -329,7 +329,9 @@ def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, mor
 
 
 def _legend(whole: RegretTable) -> str:
-    shares = "Acted is a share" if whole.lineup.is_caused else "Acted and outcomes (the outcome rate) are shares"
+    shares = (
+        "Acted is a share" if whole.policy_set.is_incremental else "Acted and outcomes (the outcome rate) are shares"
+    )
     weighted = " Each row is counted once. Shares and money are weighted." if whole.is_weighted else ""
     return f"{shares} of all the rows in that line.{weighted}"
 
@@ -339,7 +341,7 @@ def _outcome_rate(segment: Segment) -> float | None:
 
 
 def segment_summary(by: Segments, whole: RegretTable) -> Section:
-    segments, names = by.coarsest, whole.lineup.names
+    segments, names = by.coarsest, whole.policy_set.names
     acting = names.actions[0] if names.are_given and len(names.actions) == 1 else "acted"
     idle = names.otherwise if names.are_given and names.otherwise != "none" else "not acted"
     of_acting, of_idle = (

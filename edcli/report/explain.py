@@ -45,11 +45,17 @@ def column_effect_sections(explanation: Explanation) -> list[Section]:
         "One column moves, while the others keep their typical values, marked *: the median, or the commonest level. "
         "Numbers run from the lowest 1% of the training rows to the highest. On other rows an effect may be larger or "
         "smaller. "
-    ) + ("Bars compare the probabilities in one table." if model.has_one_chance else "A bar shows the expected gain.")
+    ) + (
+        "Bars compare the probabilities in one table."
+        if model.has_one_probability
+        else "A bar shows the expected gain."
+    )
     sections = [Section("Each column's effect on a typical row", [Paragraph(legend, "aside")])]
     for feature, points in shown.items():
         # Bars that start at 0 stay honest on a scale of their own.
-        lowest, highest = (0.0, max(map(_height, points))) if model.has_one_chance else (min(heights), max(heights))
+        lowest, highest = (
+            (0.0, max(map(_height, points))) if model.has_one_probability else (min(heights), max(heights))
+        )
         bars = [(_height(point) - lowest) / ((highest - lowest) or 1) for point in points]
         grid = Grid(_headings(model), [_cells(point, gain_scale) for point in points], bars=bars)
         sections.append(Section(_title(feature, model), [grid]))
@@ -72,11 +78,13 @@ def _title(feature: Feature, model: FittedModel) -> str:
 
 
 def _headings(model: FittedModel) -> list[Heading]:
-    gains = [f"gain: {name}" for name in model.menu.names.actions] if len(model.actions) > 1 else ["expected gain"]
+    gains = (
+        [f"gain: {name}" for name in model.action_set.names.actions] if len(model.actions) > 1 else ["expected gain"]
+    )
     return [
         Heading("value", "name"),
-        *([Heading("probability")] if model.has_one_chance else []),
-        *(Heading(text, may_start_table=place > 0) for place, text in enumerate(gains)),
+        *([Heading("probability")] if model.has_one_probability else []),
+        *(Heading(text, may_start_table=index > 0) for index, text in enumerate(gains)),
     ]
 
 
@@ -100,7 +108,7 @@ def column_effect_json(column: Feature, explanation: Explanation) -> dict[str, A
 
 
 def _point_json(point: EffectPoint, model: FittedModel) -> dict[str, Any]:
-    gains = dict(zip(model.menu.names.actions, point.expected_gains, strict=True))
+    gains = dict(zip(model.action_set.names.actions, point.expected_gains, strict=True))
     return {
         "value": point.value,
         "typical": point.is_typical,
@@ -125,7 +133,7 @@ _LEGEND = (
 
 
 def explanation_sections(explanation: Explanation) -> list[Section]:
-    model, names = explanation.model, explanation.model.menu.names
+    model, names = explanation.model, explanation.model.action_set.names
     titles = [f"Features: {action} against {names.otherwise}" for action in names.actions]
     grids = [_role_grid(roles, model) for roles in explanation.roles_by_action]
     legend, caveats = Paragraph(_LEGEND, "aside"), model.treatment.caveats if model.treatment else ()
@@ -161,7 +169,7 @@ def _role_grid(roles: list[FeatureRole], model: FittedModel) -> Grid:
 
 
 def explanation_json(explanation: Explanation) -> dict[str, Any]:
-    model, costs = explanation.model, explanation.model.menu.first
+    model, costs = explanation.model, explanation.model.action_set.first
     by_action = [
         {
             "mean_stake": action.training.mean_stake,
@@ -171,7 +179,7 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
         for action, roles in zip(model.actions, explanation.roles_by_action, strict=True)
     ]
     document = {
-        "costs": {"form": costs.form, "outcome": costs.outcome_words, "words": costs_in_words(model.menu)},
+        "costs": {"form": costs.form, "outcome": costs.outcome_words, "words": costs_in_words(model.action_set)},
         **method_json(model),
         **agreed_json(by_action, by_action[0], ("mean_stake", "base_score")),
         "features": [
@@ -201,15 +209,15 @@ def _roles_json(roles: list[FeatureRole], model: FittedModel) -> list[dict[str, 
 
 
 def _cost_sentences(model: FittedModel) -> Iterator[str]:
-    menu = model.menu
-    yield costs_in_words(menu)
-    if known := menu.known_columns():
+    action_set = model.action_set
+    yield costs_in_words(action_set)
+    if known := action_set.known_columns():
         yield f"Known when deciding: {', '.join(known)}."
-    if menu.first.weight:
-        yield f"Rows are weighted by {menu.first.weight}."
-    if menu.treatment and menu.treatment.propensity:
-        yield f"The chance of the action that a row got is {menu.treatment.propensity}."
-    if not menu.treatment:  # There it is mostly noise.
+    if action_set.first.weight:
+        yield f"Rows are weighted by {action_set.first.weight}."
+    if action_set.treatment and action_set.treatment.propensity:
+        yield f"The chance of the action that a row got is {action_set.treatment.propensity}."
+    if not action_set.treatment:  # There it is mostly noise.
         yield f"The mean stake in training was {_for_each(model, lambda facts: figure(facts.mean_stake))}."
 
 
@@ -217,10 +225,10 @@ def _method_sentences(model: FittedModel) -> Iterator[str]:
     facts = model.typical_action.training
     yield from method_sentences(model)
     yield from monotone_sentences(model)
-    if any(LEARNERS[ingredient.recipe.learner].is_linear_in_encoding for ingredient in facts.ingredients):
+    if any(LEARNERS[member.configuration.learner].is_linear_in_encoding for member in facts.members):
         yield _TRANSFORM_WORDS[model.settings.transform]
     if model.shows_probability:
-        event = facts.event if model.has_one_chance else model.menu.event_words
+        event = facts.event if model.has_one_probability else model.action_set.event_words
         yield f"The probability column is the chance that {event}."
     base_score = _for_each(model, lambda facts: f"{facts.base_score:.6g}")
     yield f"A row's score is {base_score} plus the contributions of its columns."

@@ -11,12 +11,12 @@ from edcli.features.kinds import Feature
 from edcli.models.model import FittedModel
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.report.model import (
+    configuration_json,
     date_parts_words,
     feature_json,
     left_out_section,
     method_json,
     method_paragraphs,
-    recipe_json,
 )
 from edcli.report.policies import (
     curve_section,
@@ -98,7 +98,7 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
     ]
     rows = [
         [
-            entry.recipe.name,
+            entry.configuration.name,
             figure(entry.policy.profit, scale),
             interval_text(entry.policy.profit_interval, scale),
             *([percent_text(entry.policy.savings)] if has_savings else []),
@@ -108,9 +108,12 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
     ]
     largest = max(entries, key=lambda entry: entry.share)
     if largest.share == 1:
-        how = f"To fit the winner directly: {largest.recipe.flags}"
+        how = f"To fit the winner directly: {largest.configuration.flags}"
     else:
-        how = f"The model averages these in the shares shown. To fit its largest part directly: {largest.recipe.flags}"
+        how = (
+            "The model averages these in the shares shown. "
+            f"To fit its largest part directly: {largest.configuration.flags}"
+        )
     why = "Shares follow a smooth held-out loss, since profit is too noisy to choose by."
     return [Section("Leaderboard, out of fold", [Grid(headings, rows), Paragraph(why, "aside"), Paragraph(how)])]
 
@@ -130,9 +133,9 @@ def fit_json(result: FitResult, saved_as: str | None) -> dict[str, Any]:
 
 def _candidate_json(entry: LeaderboardEntry) -> dict[str, Any]:
     return {
-        "name": entry.recipe.name,
-        **recipe_json(entry.recipe, entry.penalty),
-        "flags": entry.recipe.flags,
+        "name": entry.configuration.name,
+        **configuration_json(entry.configuration, entry.penalty),
+        "flags": entry.configuration.flags,
         "share": entry.share,
         "profit": entry.policy.profit,
         "profit_interval": entry.policy.profit_interval,

@@ -119,8 +119,8 @@ def _profit_plot(curve: ProfitCurve, table: RegretTable) -> Plot:
     points = [(100 * point.share, point.profit, point.half_interval) for point in curve.points]
     share, profit, half_interval = np.array(points).T
     low, high = profit - half_interval, profit + half_interval
-    what = "Caused profit" if table.lineup.is_caused else "Profit"
-    of_all = "one action for all" if len(table.lineup.names.actions) > 1 else "act on all"
+    what = "Caused profit" if table.policy_set.is_incremental else "Profit"
+    of_all = "one action for all" if len(table.policy_set.names.actions) > 1 else "act on all"
     axes = _axes("Share acted on, highest scores first (%)", what)
     axes.fill_between(share, low, high, color=_BLUE, alpha=0.15, linewidth=0, label="95% interval")
     axes.plot(share, profit, color=_BLUE, label="by score")
@@ -130,7 +130,7 @@ def _profit_plot(curve: ProfitCurve, table: RegretTable) -> Plot:
     caption = (
         f"The model acts on {curve.chosen.share:.0%}. The interval holds at each point, not along the whole curve."
     )
-    if len(table.lineup.names.actions) > 1:
+    if len(table.policy_set.names.actions) > 1:
         caption += " Along the curve each row gets its best action, whatever that costs."
     return Plot(f"{what} against the share acted on", caption, _data_url(axes))
 
@@ -166,14 +166,14 @@ def _scenario_plot(scenarios: Sequence[ScenarioFigures]) -> Plot:
     if len(names) == 1:
         scenarios = sorted(scenarios, key=lambda scenario: scenario.values[names[0]])
         axes, line = _axes("The value in the scenario", "Profit"), "o-"
-        places = [scenario.values[names[0]] for scenario in scenarios]
+        indices = [scenario.values[names[0]] for scenario in scenarios]
         axes.locator_params(axis="x", nbins=5)
     else:
-        axes, places, line = _axes("Scenario, in the table's order", "Profit"), list(range(1, len(scenarios) + 1)), "o"
+        axes, indices, line = _axes("Scenario, in the table's order", "Profit"), list(range(1, len(scenarios) + 1)), "o"
         axes.locator_params(axis="x", integer=True)
-    axes.plot(places, [scenario.profit for scenario in scenarios], line, color=_BLUE, label="deciding again")
+    axes.plot(indices, [scenario.profit for scenario in scenarios], line, color=_BLUE, label="deciding again")
     kept = [scenario.kept_profit for scenario in scenarios]
-    axes.plot(places, kept, line, color=_ORANGE, markerfacecolor="none", label="today's decisions")
+    axes.plot(indices, kept, line, color=_ORANGE, markerfacecolor="none", label="today's decisions")
     title = f"Profit as {' and '.join(names)} {'varies' if len(names) == 1 else 'vary'}"
     return Plot(title, "The same rows and outcomes, at other costs. The table above has the figures.", _data_url(axes))
 
@@ -255,21 +255,23 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, f
             *file_lines("Weighted to resemble", used.like),
             *period_lines("Evaluated period", evaluation.period),
             *file_lines("Model", [file.record]),
-            *file_lines("Against", used.rivals),
+            *file_lines("Against", used.baselines),
         ],
         appendix=segment_details(evaluation.segments),
     )
-    return _page(evaluation.model, content, warnings, command, is_restated=assessment.policy.new_costs is not None)
+    return _page(evaluation.model, content, warnings, command, is_overridden=assessment.policy.new_costs is not None)
 
 
-def _page(model: FittedModel, content: _Content, warnings: list[str], command: str, is_restated: bool = False) -> bytes:
+def _page(
+    model: FittedModel, content: _Content, warnings: list[str], command: str, is_overridden: bool = False
+) -> bytes:
     explanation = explain_model(model)
     return (
         template("page.html")
         .render(
             title=content.title,
             verdict=content.verdict,
-            costs=("As fitted: " if is_restated else "") + costs_in_words(model.menu),
+            costs=("As fitted: " if is_overridden else "") + costs_in_words(model.action_set),
             warnings=warnings,
             above_plots=content.tables,
             plots=content.plots,

@@ -7,8 +7,8 @@ from typing import Any
 
 from edcli.features.kinds import Feature, date_parts_of
 from edcli.io.sources import FileRecord
-from edcli.models.base import Recipe
-from edcli.models.model import FittedAction, FittedModel, Ingredient, Period, Provenance, TrainingFacts
+from edcli.models.base import Configuration
+from edcli.models.model import FittedAction, FittedModel, MemberRecord, Period, Provenance, TrainingFacts
 from edcli.models.registry import LEARNERS
 from edcli.report.document import Paragraph, Section
 from edcli.stored import to_json
@@ -22,18 +22,18 @@ def method_sentences(model: FittedModel) -> list[str]:
     sentences = [_method_words(action.training) for action in model.actions]
     if len(set(sentences)) == 1:
         return sentences[:1]
-    return [f"{name}: {sentence}" for name, sentence in zip(model.menu.names.actions, sentences, strict=True)]
+    return [f"{name}: {sentence}" for name, sentence in zip(model.action_set.names.actions, sentences, strict=True)]
 
 
 def _method_words(facts: TrainingFacts) -> str:
-    if len(facts.ingredients) == 1:
-        words = _ingredient_words(facts.ingredients[0])
+    if len(facts.members) == 1:
+        words = _member_words(facts.members[0])
     else:
-        parts = (f"{_ingredient_words(ingredient)} ({ingredient.share:.0%})" for ingredient in facts.ingredients)
+        parts = (f"{_member_words(member)} ({member.share:.0%})" for member in facts.members)
         words = "an average of " + " and ".join(parts)
     sentence = f"{words[0].upper()}{words[1:]}, fitted on {counted(facts.rows, 'row')}."
     if facts.sample_rows:
-        learner = "It" if len(facts.ingredients) == 1 else "Some or all of it"
+        learner = "It" if len(facts.members) == 1 else "Some or all of it"
         sentence += f" {learner} learned from a weighted sample of {facts.sample_rows:,}."
     if facts.objective is None:
         return sentence
@@ -53,7 +53,7 @@ def monotone_sentences(model: FittedModel) -> list[str]:
 
 def method_paragraphs(model: FittedModel) -> list[Paragraph]:
     facts, legend = model.typical_action.training, []
-    if any(ingredient.penalty is not None for ingredient in facts.ingredients):
+    if any(member.penalty is not None for member in facts.members):
         legend.append("A larger lambda gives a simpler model.")
     if facts.objective is not None and facts.duality_gap is not None:
         legend.append(
@@ -63,11 +63,11 @@ def method_paragraphs(model: FittedModel) -> list[Paragraph]:
     return [*map(Paragraph, sentences), *([Paragraph(" ".join(legend), "aside")] if legend else [])]
 
 
-def _ingredient_words(ingredient: Ingredient) -> str:
-    recipe = ingredient.recipe
-    method = f"the {recipe.loss} loss" if recipe.loss else _METHOD_WORDS[recipe.method]
-    penalty = "" if ingredient.penalty is None else f" at lambda {ingredient.penalty:g}"
-    return f"{LEARNERS[recipe.learner].words} with {method}{penalty}"
+def _member_words(member: MemberRecord) -> str:
+    configuration = member.configuration
+    method = f"the {configuration.loss} loss" if configuration.loss else _METHOD_WORDS[configuration.method]
+    penalty = "" if member.penalty is None else f" at lambda {member.penalty:g}"
+    return f"{LEARNERS[configuration.learner].words} with {method}{penalty}"
 
 
 def left_out_section(model: FittedModel) -> Section:
@@ -89,17 +89,24 @@ def feature_json(column: Feature, model: FittedModel) -> dict[str, Any]:
     return {"name": column.name, "kind": column.kind, **parts, **({"monotone": flag.lstrip("-")} if flag else {})}
 
 
-def recipe_json(recipe: Recipe, penalty: float | None) -> dict[str, Any]:
-    return {"method": recipe.method, "learner": recipe.learner, "loss": recipe.loss, "lambda": penalty}
+def configuration_json(configuration: Configuration, penalty: float | None) -> dict[str, Any]:
+    return {
+        "method": configuration.method,
+        "learner": configuration.learner,
+        "loss": configuration.loss,
+        "lambda": penalty,
+    }
 
 
 def action_json(action: FittedAction) -> dict[str, Any]:
     facts = action.training
     return {
-        **recipe_json(action.recipe, action.penalty),
+        **configuration_json(action.configuration, action.penalty),
         "objective": facts.objective,
         "duality_gap": facts.duality_gap,
-        "members": [recipe_json(each.recipe, each.penalty) | {"share": each.share} for each in facts.ingredients],
+        "members": [
+            configuration_json(each.configuration, each.penalty) | {"share": each.share} for each in facts.members
+        ],
     }
 
 
@@ -115,7 +122,7 @@ def method_json(model: FittedModel) -> dict[str, Any]:
         **agreed_json(by_action, typical, ("lambda", "objective", "duality_gap")),
         "ignored": [{"name": column.name, "reason": column.reason} for column in model.ignored],
     }
-    names = model.menu.names
+    names = model.action_set.names
     if names.are_given:
         document["actions"] = [{"name": name, **own} for name, own in zip(names.actions, by_action, strict=True)]
         document |= {"otherwise": names.otherwise, "treatment": model.treatment and model.treatment.column}

@@ -38,7 +38,7 @@ def _grid(table: RegretTable, columns: list[_Column]) -> Grid:
 
 
 def money_grid(table: RegretTable) -> Grid:
-    scale, actions = money_scale(table), table.lineup.names.actions
+    scale, actions = money_scale(table), table.policy_set.names.actions
 
     def rows_of(action: int) -> _Column:
         heading = Heading(actions[action], may_start_table=action > 0)
@@ -49,7 +49,7 @@ def money_grid(table: RegretTable) -> Grid:
         columns = list(map(rows_of, range(len(actions))))
     if table.is_weighted:
         columns.append((Heading("weighted"), lambda policy: count_text(policy.weighted_acted, table.weight)))
-    if not table.lineup.is_caused:
+    if not table.policy_set.is_incremental:
         columns.append((Heading("response"), lambda policy: percent_text(policy.response_rate, decimals=1)))
     if table["model"].spend is not None:
         columns.append((Heading("spend"), lambda policy: figure(policy.spend or 0.0, scale)))
@@ -61,8 +61,8 @@ def money_grid(table: RegretTable) -> Grid:
 
 
 def lead_grid(table: RegretTable) -> Grid:
-    scale, is_caused = money_scale(table), table.lineup.is_caused
-    per_row = (policy.regret if is_caused else policy.risk or 0 for policy in table.policies.values())
+    scale, is_incremental = money_scale(table), table.policy_set.is_incremental
+    per_row = (policy.regret if is_incremental else policy.risk or 0 for policy in table.policies.values())
     per_row_scale = min((each for each in per_row if each > 0), default=0.0) / 10
 
     def of_others(text: Callable[[Policy], str]) -> Callable[[Policy], str]:
@@ -72,7 +72,7 @@ def lead_grid(table: RegretTable) -> Grid:
         (Heading("lead"), of_others(lambda policy: figure(policy.lead, scale))),
         (Heading("95% interval"), of_others(lambda policy: interval_text(policy.lead_interval, scale))),
     ]
-    if not is_caused:
+    if not is_incremental:
         columns += [
             (Heading("savings", may_start_table=True), lambda policy: percent_text(policy.savings)),
             (Heading("risk", may_start_table=True), lambda policy: figure(policy.risk or 0, per_row_scale)),
@@ -85,7 +85,7 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) 
     terms = [f"At new costs. {costs_in_words(policy.new_costs)}"] if policy.new_costs else []
     if policy.limits:
         terms.append(f"Every model is held to {policy.limits.in_words()}.")
-    if policy.limits.budget is not None and assessment.menu.spend_depends_on_event:
+    if policy.limits.budget is not None and assessment.action_set.spend_depends_on_event:
         terms.append("The budget binds what a model expects to spend. The table has the true spend.")
     money: list[Paragraph | Grid] = [
         *map(Paragraph, [*remarks, *terms]),
@@ -100,15 +100,15 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) 
 
 
 def _money_legend(assessment: Assessment) -> Iterator[str]:
-    table, has_several = assessment.table, len(assessment.menu) > 1
+    table, has_several = assessment.table, len(assessment.action_set) > 1
     if table.is_weighted:
         counts = "Each action's column counts" if has_several else "Acted counts"
         yield f"{counts} each row once. Weighted counts the rows that they stand for, as the other figures do."
-    idle = quoted(table.label("none")) if table.lineup.names.are_given else "acting on none"
-    if table.lineup.is_caused:
+    idle = quoted(table.label("none")) if table.policy_set.names.are_given else "acting on none"
+    if table.policy_set.is_incremental:
         yield f"Profit is what a policy would cause over {idle}, after any spend. Rows of any action inform it."
     else:
-        yield f"Response is the share of the rows acted on where {assessment.menu.event_words}."
+        yield f"Response is the share of the rows acted on where {assessment.action_set.event_words}."
         yield f"Profit is what a policy earns over {idle}, after any spend. Hindsight knows every outcome."
     if has_several:
         yield "A policy with no action of its own gets the one that earns it most here."
@@ -120,7 +120,7 @@ def _money_legend(assessment: Assessment) -> Iterator[str]:
 
 def _lead_legend(table: RegretTable) -> str:
     start, best = "Lead is the model's profit less the policy's, on the same rows.", table.label(table.best)
-    if table.lineup.is_caused:
+    if table.policy_set.is_incremental:
         return f"{start} Regret is the profit per row below that of the best policy here ({best})."
     return (
         f"{start} Savings are the share of the cost saved, against the cheaper of all and none. Risk is the money lost "
@@ -157,7 +157,7 @@ def policies_json(table: RegretTable) -> list[dict[str, Any]]:
 
 
 def _actions_json(policy: Policy, table: RegretTable) -> dict[str, Any]:
-    names = table.lineup.names
+    names = table.policy_set.names
     rows = dict(zip(names.actions, policy.rows_by_action, strict=True)) | {names.otherwise: table.rows - policy.acted}
     return {"actions": rows} if names.are_given else {}
 
@@ -182,7 +182,7 @@ def decile_section(assessment: Assessment) -> Section:
         ]
         for decile in curve.deciles
     ]
-    acting = "its best action" if len(assessment.menu) > 1 else "acting on it"
+    acting = "its best action" if len(assessment.action_set) > 1 else "acting on it"
     legend = f"A row's gain is what {acting} earns over not acting."
     if assessment.design:
         legend += " The realised gains are estimates, and far noisier than the totals."
@@ -208,7 +208,7 @@ def effect_sections(assessment: Assessment) -> list[Section]:
     """None without an experiment."""
     if assessment.design is None:
         return []
-    menu, effects = assessment.menu, assessment.effects
+    action_set, effects = assessment.action_set, assessment.effects
 
     def cells(per_row: MeanPerRow) -> list[str]:
         low, high = per_row.interval
@@ -225,12 +225,13 @@ def effect_sections(assessment: Assessment) -> list[Section]:
     ]
     rows = [
         [name, f"{each.rows:,}", *cells(each.effect), *cells(each.gain)]
-        for name, each in zip(menu.names.actions, effects, strict=True)
+        for name, each in zip(action_set.names.actions, effects, strict=True)
     ]
-    changed = "the value" if menu.first.form == "value" else f"the chance that {menu.event_words}"
+    changed = "the value" if action_set.first.form == "value" else f"the chance that {action_set.event_words}"
     controls = assessment.table.rows - sum(each.rows for each in effects)
     legend = (
-        f"The effect is the change in {changed}, against {quoted(menu.names.otherwise)} ({controls:,} rows). The gain "
+        f"The effect is the change in {changed}, against {quoted(action_set.names.otherwise)} ({controls:,} rows). "
+        "The gain "
         "is what that earns after the costs."
     )
     content: list[Grid | Paragraph] = [
@@ -253,7 +254,7 @@ def effects_json(assessment: Assessment) -> dict[str, Any]:
             "gain": each.gain.mean,
             "gain_interval": each.gain.interval,
         }
-        for name, each in zip(assessment.menu.names.actions, assessment.effects, strict=True)
+        for name, each in zip(assessment.action_set.names.actions, assessment.effects, strict=True)
     ]
     return {"design": assessment.design, "effects": effects}
 

@@ -82,8 +82,8 @@ def _lines(card: Card, features: tuple[Feature, ...]) -> Iterator[_Line]:
 
 
 def _column_lines(column: CardColumn, feature: Feature) -> Iterator[_Line]:
-    with_gaps = [*column.bins.rules(feature), (MISSING_LABEL, {"missing": True})]
-    for (label, rule), points, share in zip(with_gaps, column.points.tolist(), column.shares.tolist(), strict=True):
+    with_missing = [*column.bins.rules(feature), (MISSING_LABEL, {"missing": True})]
+    for (label, rule), points, share in zip(with_missing, column.points.tolist(), column.shares.tolist(), strict=True):
         yield _Line(feature.name, label, points, share, rule)
 
 
@@ -111,7 +111,7 @@ def _gain_sentence(action: FittedAction, model: FittedModel) -> str:
         _gain_formula(_amount_formula(amount, model), idle, acting)
         for amount, (idle, acting) in zip(_amounts(action), _cell_pairs(action.costs), strict=True)
     )
-    whose = f"of {quoted(action.costs.action)} " if model.menu.names.are_given else ""
+    whose = f"of {quoted(action.costs.action)} " if model.action_set.names.are_given else ""
     return f"The expected gain {whose}is p * ({if_positive}) + (1 - p) * ({if_negative})."
 
 

@@ -55,8 +55,8 @@ def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
     console = Console(
         file=text, force_terminal=is_terminal, width=width, height=25, highlight=False, force_jupyter=False
     )
-    for place, section in enumerate(sections):
-        if place:
+    for index, section in enumerate(sections):
+        if index:
             console.print()
         if section.title:
             console.print(Text(printable(section.title), "bold"), soft_wrap=not is_terminal)
@@ -90,11 +90,11 @@ def _with_bars(grid: Grid, mark: str) -> Grid:
 def _print_grid(console: Console, grid: Grid, width: int, folds_names: bool) -> None:
     """A grid too wide for the screen is split. If a part still is, it runs over rather than lose a digit."""
     rows = [list(map(printable, row)) for row in grid.rows]
-    widths = [_column_width(heading, [row[place] for row in rows]) for place, heading in enumerate(grid.headings)]
+    widths = [_column_width(heading, [row[index] for row in rows]) for index, heading in enumerate(grid.headings)]
     runs = _unbreakable_runs(grid.headings)
 
-    def room_for(places: list[int]) -> int:
-        return sum(_GAP + widths[place] for place in places)
+    def room_for(indices: list[int]) -> int:
+        return sum(_GAP + widths[index] for index in indices)
 
     if folds_names and grid.headings[0].kind == "name":  # A long name folds, to leave the figures their room.
         widths[0] = min(widths[0], max(_LEAST_NAME_WIDTH, width - max(map(room_for, runs))))
@@ -122,28 +122,28 @@ def _column_width(heading: Heading, cells: list[str]) -> int:
 def _unbreakable_runs(headings: list[Heading]) -> list[list[int]]:
     """The columns' places, but for the first, which starts every part."""
     runs: list[list[int]] = [[]]
-    for place, heading in enumerate(headings[1:], 1):
+    for index, heading in enumerate(headings[1:], 1):
         if heading.may_start_table:
             runs.append([])
-        runs[-1].append(place)
+        runs[-1].append(index)
     return runs
 
 
-def _rich_table(grid: Grid, rows: list[list[str]], widths: list[int], places: list[int]) -> RichTable:
+def _rich_table(grid: Grid, rows: list[list[str]], widths: list[int], indices: list[int]) -> RichTable:
     """Empty columns make the gaps, since releases of Rich differ on whether a width includes the padding."""
-    columns = _with_figures_together(grid.headings, places)
+    columns = _with_figures_together(grid.headings, indices)
 
     def cell(texts: list[str], column: list[int], style: str = "") -> Text:
         if grid.headings[column[0]].kind != "figure":
             return Text(texts[column[0]], style)
-        aligned = (" " * (widths[place] - cell_len(texts[place])) + texts[place] for place in column)
+        aligned = (" " * (widths[index] - cell_len(texts[index])) + texts[index] for index in column)
         return Text(" " * _GAP).join(Text(text, style) for text in aligned)
 
     table, headings = RichTable(box=None, padding=0, header_style=""), [printable(each.text) for each in grid.headings]
     for column in columns:
         if column[0]:
             table.add_column(width=_GAP)
-        width = sum(_GAP + widths[place] for place in column) - _GAP
+        width = sum(_GAP + widths[index] for index in column) - _GAP
         is_flexible = grid.headings[column[0]].kind == "words"
         table.add_column(cell(headings, column, "underline"), width=None if is_flexible else width, overflow="fold")
     for number, row in enumerate(rows):
@@ -152,12 +152,12 @@ def _rich_table(grid: Grid, rows: list[list[str]], widths: list[int], places: li
     return table
 
 
-def _with_figures_together(headings: list[Heading], places: list[int]) -> list[list[int]]:
+def _with_figures_together(headings: list[Heading], indices: list[int]) -> list[list[int]]:
     """Rich takes long over each cell. Figures never fold, so neighbours can share one."""
-    columns = [[places[0]]]
-    for before, place in itertools.pairwise(places):
-        if headings[before].kind == headings[place].kind == "figure":
-            columns[-1].append(place)
+    columns = [[indices[0]]]
+    for before, index in itertools.pairwise(indices):
+        if headings[before].kind == headings[index].kind == "figure":
+            columns[-1].append(index)
         else:
-            columns.append([place])
+            columns.append([index])
     return columns

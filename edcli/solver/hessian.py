@@ -16,10 +16,10 @@ class ColumnHessian:
 
     def __init__(self, problem: Problem, gram: Array) -> None:
         """`gram` is used up."""
-        self.places = np.append(np.arange(len(gram) - 1), problem.width)  # Among all the coefficients.
+        self.indices = np.append(np.arange(len(gram) - 1), problem.width)  # Among all the coefficients.
         # With no row on a curved part of the loss, the intercept would have no curvature.
         gram[-1, -1] = gram[-1, -1] or problem.penalty
-        gram[np.diag_indices_from(gram)] += problem.ridge[self.places]
+        gram[np.diag_indices_from(gram)] += problem.ridge[self.indices]
         if not problem.has_intercept:
             gram[-1, :-1] = gram[:-1, -1] = 0
         self._matrix = gram
@@ -27,9 +27,9 @@ class ColumnHessian:
         self._factor: _Factor | None = None
 
     def solve(self, vector: Array, is_held: Array) -> Array:
-        """`vector` is at `places`, and 0 where a coefficient is held. So is the result."""
+        """`vector` is at `indices`, and 0 where a coefficient is held. So is the result."""
         if self._factor is None or not np.array_equal(is_held, self._is_held):
-            self._factor, self._is_held = _cholesky(_uncoupled(self._matrix, is_held[self.places])), is_held
+            self._factor, self._is_held = _cholesky(_uncoupled(self._matrix, is_held[self.indices])), is_held
         return _solve_factored(self._factor, vector)
 
 
@@ -69,8 +69,10 @@ class RowHessian:
         """λI + AAᵀ, without the held columns."""
         products = self._products
         if is_held.any():
-            places = np.flatnonzero(is_held)
-            held = np.concatenate(self._problem.pieces.each(lambda piece: piece.block.dense()[:, places]))[self._curved]
+            indices = np.flatnonzero(is_held)
+            held = np.concatenate(self._problem.pieces.each(lambda piece: piece.block.dense()[:, indices]))[
+                self._curved
+            ]
             products = products - np.dot(held, held.T)
         matrix = products * np.outer(self._roots, self._roots)
         matrix[np.diag_indices_from(matrix)] += self._problem.penalty
@@ -201,7 +203,7 @@ class SparseCurvature:
         return solution
 
     def _precondition(self, vector: Array, is_held: Array) -> Array:
-        result, dense = np.empty_like(vector), self._dense_hessian.places
+        result, dense = np.empty_like(vector), self._dense_hessian.indices
         sparse = slice(len(dense) - 1, -1)
         result[sparse] = vector[sparse] / self._diagonal[sparse]
         result[dense] = self._dense_hessian.solve(vector[dense], is_held)

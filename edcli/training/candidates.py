@@ -7,17 +7,16 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  # `parallel.using` limits the threads of only those BLAS libraries that are loaded.
 
 from edcli import parallel
 from edcli.arrays import Array
 from edcli.data.examples import ActionExamples, Examples
-from edcli.models.base import FittedFunction, Function, Learner, MeanLearner, Recipe, Settings, Task, Tuning
+from edcli.models.base import Configuration, FittedFunction, Function, Learner, MeanLearner, Settings, Task, Tuning
 from edcli.models.registry import create_learner
 from edcli.models.scorers import Member
 from edcli.training.folds import FoldExamples, Folds
 from edcli.training.methods import plan_for
-from edcli.training.read import FarExamples
+from edcli.training.read import DistributedExamples
 
 T = TypeVar("T")
 
@@ -41,7 +40,7 @@ def _sketch(task: Task) -> Hashable:
     target = task.target
     probe = np.random.default_rng(0).random(len(target.sign))
     arrays = [target.sign, target.weight, *([] if target.offset is None else [target.offset])]
-    kind = target.loss.name, task.is_faint, task.is_amount, task.store.features
+    kind = target.loss.name, task.is_weak, task.is_amount, task.store.features
     return kind, *(f"{probe @ values:.11g}" for values in arrays)
 
 
@@ -80,7 +79,7 @@ def validate(
     if is_fine and task.target.loss.s != 1:  # The hinge starts flat, but for the solver's noise.
         one_row = 1 / max(training_rows, 1)
         resolution = _Resolution(min(one_row, resolution.move), min(one_row, resolution.fall))
-    may_be_constant = task.is_faint and not task.target.has_sides and not learner.is_fixed
+    may_be_constant = task.is_weak and not task.target.has_sides and not learner.is_fixed
     for variant in [*([MeanLearner()] if may_be_constant else []), *learner.variants()]:
         for number, in_each_fold in enumerate(_walk(variant, folds, on_step, resolution)):
             tunings.append(Tuning(variant, number, training_rows))
@@ -137,7 +136,7 @@ def _has_stopped_falling(losses: list[float], patience: int, resolution: _Resolu
 class Candidate:
     """For one action."""
 
-    recipe: Recipe
+    configuration: Configuration
     tunings: dict[str, Tuning]  # For each stage that some fold learned.
     fold_members: list[Member]  # For each fold, trained without it.
     scores: Array  # (rows,), out of fold.
@@ -149,19 +148,19 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class FittedRecipe:
-    recipe: Recipe
+class FittedConfiguration:
+    configuration: Configuration
     member: Member
     stages: list[FittedFunction]
     rows: int | None  # How many it learned from. None for all those on a cluster.
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
+class TrainingData:
     """What one action's final functions are learned from."""
 
     examples: Examples  # Or a sample of them.
-    far: FarExamples | None = None  # All of them, where they lie on a cluster.
+    distributed: DistributedExamples | None = None  # All of them, where they lie on a cluster.
 
 
 class Validator:
@@ -176,22 +175,23 @@ class Validator:
         is_fine: bool = False,
     ) -> None:
         """`is_fine` is as in `validate`. Effects always are."""
+        parallel.load_scipy()
         self._is_fine = is_fine or actions[0].effects is not None
         self._settings, self._actions, self._folds, self._shared = settings, actions, folds, shared or SharedWork()
         self._splits = folds.split(actions)
 
-    def candidates(self, recipe: Recipe, on_step: Callable[[], None] = lambda: None) -> list[Candidate]:
+    def candidates(self, configuration: Configuration, on_step: Callable[[], None] = lambda: None) -> list[Candidate]:
         """One for each action."""
         return [
-            self._candidate(suited(recipe, examples), examples, splits, on_step)
+            self._candidate(suited(configuration, examples), examples, splits, on_step)
             for examples, splits in zip(self._actions, self._splits, strict=True)
         ]
 
     def _candidate(
-        self, recipe: Recipe, examples: Examples, splits: list[FoldExamples], on_step: Callable[[], None]
+        self, configuration: Configuration, examples: Examples, splits: list[FoldExamples], on_step: Callable[[], None]
     ) -> Candidate:
-        learner = create_learner(recipe.learner, self._settings)
-        plans = [plan_for(recipe, split.training) for split in splits]
+        learner = create_learner(configuration.learner, self._settings)
+        plans = [plan_for(configuration, split.training) for split in splits]
         functions: list[dict[str, Function]] = [{} for _ in plans]
         tunings = {}
         for name in dict.fromkeys(name for plan in plans for name in plan.stages):
@@ -205,35 +205,42 @@ class Validator:
             for fold, function in zip(stages, solved, strict=True):
                 functions[fold][name] = function
         members = [plan.build(own_functions) for plan, own_functions in zip(plans, functions, strict=True)]
-        return Candidate(recipe, tunings, members, self._folds.out_of_fold_scores(members, examples))
+        return Candidate(configuration, tunings, members, self._folds.out_of_fold_scores(members, examples))
 
 
-def fit_recipe(
-    recipe: Recipe,
+def fit_configuration(
+    configuration: Configuration,
     settings: Settings,
     examples: Examples,
-    material: Material,
+    training_data: TrainingData,
     tunings: dict[str, Tuning] | None,
     shared: SharedWork,
-) -> FittedRecipe:
+) -> FittedConfiguration:
     """With no tunings, each stage gets its learner's defaults. With some, an amount that no fold learned is a mean.
 
     Means and ranges are those of the `examples`.
     """
-    plan, stages = plan_for(recipe, examples), {}
+    parallel.load_scipy()
+    plan, stages = plan_for(configuration, examples), {}
     for name, stage in plan.stages.items():
         tuning = None if tunings is None else tunings.get(name)
         if tuning or tunings is None:
-            learner = tuning.learner if tuning else create_learner(recipe.learner, settings)
-            task = stage.pose(material.examples)
+            learner = tuning.learner if tuning else create_learner(configuration.learner, settings)
+            task = stage.pose(training_data.examples)
             fit = partial(learner.fit, task, tuning)
-            if material.far:
-                fit = partial(learner.fit_far, task, material.far(stage.pose), tuning)
+            if training_data.distributed:
+                fit = partial(learner.fit_distributed, task, training_data.distributed(stage.pose), tuning)
             stages[name] = shared.once((learner, tuning), [task], fit)
     member = plan.build({name: fitted.function for name, fitted in stages.items()})
-    return FittedRecipe(recipe, member, list(stages.values()), None if material.far else len(material.examples))
+    return FittedConfiguration(
+        configuration, member, list(stages.values()), None if training_data.distributed else len(training_data.examples)
+    )
 
 
-def suited(recipe: Recipe, examples: Examples) -> Recipe:
+def suited(configuration: Configuration, examples: Examples) -> Configuration:
     """A surrogate learns only the side, so an action that never loses, or never gains, needs another method."""
-    return Recipe("two-stage", recipe.learner) if recipe.loss and not examples.rows_on_rarer_side() else recipe
+    return (
+        Configuration("two-stage", configuration.learner)
+        if configuration.loss and not examples.rows_on_rarer_side()
+        else configuration
+    )

@@ -8,7 +8,7 @@ from edcli.arrays import Array, weighted_mean
 from edcli.data.examples import Examples
 from edcli.errors import DataError
 from edcli.features.kinds import category_codes, whole_columns
-from edcli.models.base import Recipe, Settings
+from edcli.models.base import Configuration, Settings
 from edcli.training.candidates import Validator
 from edcli.training.folds import FoldRules, Folds, make_folds
 from edcli.training.samples import draw_sample
@@ -34,22 +34,22 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
     except DataError:  # Training says so, if it is true of all the rows.
         return []
     matrix = sample.store.matrix()
-    codes = {place: category_codes(matrix[place]) for place in range(columns, len(matrix))}
+    codes = {index: category_codes(matrix[index]) for index in range(columns, len(matrix))}
     outcomes = [sample.event.astype(float), sample.gain]
     # Most parts show nothing even alone, and then no model need be fitted.
     promising = [
-        place
-        for place in codes
-        if any(_proven_effect(codes[place], each, sample.weight, folds) is not None for each in outcomes)
+        index
+        for index in codes
+        if any(_proven_effect(codes[index], each, sample.weight, folds) is not None for each in outcomes)
     ]
     if not promising:
         return []
     residuals = _residuals(replace(sample, store=sample.store.select(list(range(columns)))), settings.seed, folds)
     useful = []
-    for place in promising:
-        effects = [_proven_effect(codes[place], residual, sample.weight, folds) for residual in residuals]
+    for index in promising:
+        effects = [_proven_effect(codes[index], residual, sample.weight, folds) for residual in residuals]
         if any(effect is not None for effect in effects):
-            useful.append(place)
+            useful.append(index)
             residuals = [
                 left if effect is None else left - effect for left, effect in zip(residuals, effects, strict=True)
             ]
@@ -59,14 +59,14 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
 def _residuals(examples: Examples, seed: int, folds: Folds) -> list[Array]:
     """Of the event and of the gain, out of fold."""
     validator = Validator(Settings(penalty=_PENALTY, seed=seed), [examples], folds)
-    [candidate] = validator.candidates(Recipe("two-stage", "linear"))
-    chance, expected_gain = np.zeros((2, len(examples)))
+    [candidate] = validator.candidates(Configuration("two-stage", "linear"))
+    probability, expected_gain = np.zeros((2, len(examples)))
     for fold, member in enumerate(candidate.fold_members):
         # Going forward, the earliest rows are never held out, so the first model to train on them stands in.
         rows = np.flatnonzero((folds.of_row == fold) | ((fold == 0) & ~folds.is_held_out))
         scores = member.scores(examples.take(rows).as_batch())
-        chance[rows], expected_gain[rows] = scores.probability, scores.expected_gain
-    return [examples.event - chance, examples.gain - expected_gain]
+        probability[rows], expected_gain[rows] = scores.probability, scores.expected_gain
+    return [examples.event - probability, examples.gain - expected_gain]
 
 
 def _proven_effect(codes: Array, values: Array, weight: Array, folds: Folds) -> Array | None:

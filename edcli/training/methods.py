@@ -21,14 +21,14 @@ from edcli.arrays import (
 from edcli.batches import take
 from edcli.costs.spec import Prices, gain_if_negative, gain_if_positive
 from edcli.data.examples import Effects, Examples
-from edcli.models.base import Constant, Function, Recipe, Task
+from edcli.models.base import Configuration, Constant, Function, Task
 from edcli.models.scorers import (
     UNCALIBRATED,
     Amount,
     AmountRange,
-    CausedGain,
     EstimatedStakes,
     GainMap,
+    IncrementalGain,
     KnownStakes,
     Member,
     PossibleGains,
@@ -64,7 +64,7 @@ class Plan:
     build: Callable[[dict[str, Function]], Member]  # From a function for each stage. An amount with none is its mean.
 
 
-CHANCE_STAGE = Stage(
+PROBABILITY_STAGE = Stage(
     lambda rows: Task(rows.store, Target.of_sides(LOSSES["logistic"], rows.event, rows.weight), rows.weight)
 )
 
@@ -121,7 +121,7 @@ class AmountPlan:
         target = Target.least_squares(standardised, take_rows(self._weight_of(examples), rows))
         is_effect = self._precision_of is not None
         store, weight = examples.store.take(rows), take_rows(examples.weight, rows)
-        return Task(store, target, weight, is_faint=is_effect, is_amount=self._on_event is not None)
+        return Task(store, target, weight, is_weak=is_effect, is_amount=self._on_event is not None)
 
 
 # Learning what the gain can be, beyond the known prices.
@@ -144,11 +144,13 @@ def learn_possible_gains(examples: Examples) -> PossibleGains:
         _amount_range(unpriced[rows], examples.weight[rows], rounding) for rows in (counts & event, counts & ~event)
     )
     copies = as_copies(examples.weight)
-    overall_chance = (copies @ event + 1) / (copies.sum() + 2)
-    possible = PossibleGains(if_positive, if_negative, float(overall_chance))
+    overall_probability = (copies @ event + 1) / (copies.sum() + 2)
+    possible = PossibleGains(if_positive, if_negative, float(overall_probability))
     one_sided_copies = copies * possible.limits(examples.prices).are_one_sided
-    chance = (one_sided_copies @ event + _PRIOR_ROWS * overall_chance) / (one_sided_copies.sum() + _PRIOR_ROWS)
-    return possible.replace(one_sided_chance=float(chance))
+    probability = (one_sided_copies @ event + _PRIOR_ROWS * overall_probability) / (
+        one_sided_copies.sum() + _PRIOR_ROWS
+    )
+    return possible.replace(one_sided_probability=float(probability))
 
 
 def _amount_range(amounts: Array, weight: Array, rounding: float) -> AmountRange:
@@ -179,33 +181,33 @@ def effects_of(examples: Examples) -> Effects:
 
 
 def effect_plan(examples: Examples) -> Plan:
-    def chance_unit(rows: Effects) -> Array:
-        return np.asarray(rows.chance * (1 - rows.chance))
+    def probability_unit(rows: Effects) -> Array:
+        return np.asarray(rows.probability * (1 - rows.probability))
 
     def change(name: str, effect: _Part, unit: _Part) -> AmountPlan:
         return _change_plan(name, examples, effect, unit)
 
     if_positive = AmountPlan("positive", examples, lambda rows: effects_of(rows).amount, on_event=True)
     if_negative = AmountPlan("negative", examples, lambda rows: effects_of(rows).amount, on_event=False)
-    idle_shift = change("idle", lambda rows: rows.idle_event - rows.chance, chance_unit)
-    on_chance = change("on chance", lambda rows: rows.on_event, chance_unit)
-    on_positive = change("on positive", lambda rows: rows.on_positive_amount, lambda rows: rows.chance)
-    on_negative = change("on negative", lambda rows: rows.on_negative_amount, lambda rows: 1 - rows.chance)
+    idle_shift = change("idle", lambda rows: rows.idle_event - rows.probability, probability_unit)
+    on_probability = change("on chance", lambda rows: rows.on_event, probability_unit)
+    on_positive = change("on positive", lambda rows: rows.on_positive_amount, lambda rows: rows.probability)
+    on_negative = change("on negative", lambda rows: rows.on_negative_amount, lambda rows: 1 - rows.probability)
 
-    def build(functions: dict[str, Function]) -> CausedGain:
-        return CausedGain(
+    def build(functions: dict[str, Function]) -> IncrementalGain:
+        return IncrementalGain(
             log_odds=functions.get("chance", _CERTAIN),
             if_positive=if_positive.build(functions),
             if_negative=if_negative.build(functions),
             idle_shift=idle_shift.build(functions),
-            on_chance=on_chance.build(functions),
+            on_probability=on_probability.build(functions),
             on_positive_amount=_as_far_as_believed(on_positive, functions),
             on_negative_amount=_as_far_as_believed(on_negative, functions),
         )
 
-    stages = on_chance.stages() | on_positive.stages() | on_negative.stages()
+    stages = on_probability.stages() | on_positive.stages() | on_negative.stages()
     if not examples.event.all():  # Otherwise the whole effect is one on the amount.
-        stages |= {"chance": CHANCE_STAGE} | if_positive.stages() | if_negative.stages()
+        stages |= {"chance": PROBABILITY_STAGE} | if_positive.stages() | if_negative.stages()
     return Plan(stages | (idle_shift.stages() if examples.prices_depend_on_event else {}), build)
 
 
@@ -237,10 +239,10 @@ def _as_far_as_believed(plan: AmountPlan, functions: dict[str, Function]) -> Amo
 # The three methods, each as a plan.
 
 
-def plan_for(recipe: Recipe, examples: Examples) -> Plan:
-    if recipe.loss:
-        return _surrogate(LOSSES[recipe.loss], examples)
-    if recipe.method == "regression":
+def plan_for(configuration: Configuration, examples: Examples) -> Plan:
+    if configuration.loss:
+        return _surrogate(LOSSES[configuration.loss], examples)
+    if configuration.method == "regression":
         return _regression(examples)
     return effect_plan(examples) if examples.effects else _two_stage(examples)
 
@@ -253,7 +255,7 @@ def learns_both_amounts(examples: Examples) -> bool:
 def _surrogate(loss: Loss, examples: Examples) -> Plan:
     def pose(rows: Examples) -> Task:
         target = Target.of_sides(loss, rows.is_gaining, np.abs(rows.gain) * rows.weight)
-        return Task(rows.store, target, rows.weight, is_faint=rows.effects is not None)
+        return Task(rows.store, target, rows.weight, is_weak=rows.effects is not None)
 
     possible = learn_possible_gains(examples)
     return Plan({"score": Stage(pose)}, lambda functions: Surrogate(functions["score"], UNCALIBRATED, None, possible))
@@ -275,7 +277,7 @@ def _two_stage(examples: Examples) -> Plan:
     def build(functions: dict[str, Function]) -> TwoStage:
         return TwoStage(functions["chance"], if_positive.build(functions), if_negative.build(functions))
 
-    return Plan({"chance": CHANCE_STAGE} | if_positive.stages() | if_negative.stages(), build)
+    return Plan({"chance": PROBABILITY_STAGE} | if_positive.stages() | if_negative.stages(), build)
 
 
 def _unpriced_amounts(examples: Examples) -> tuple[AmountPlan, AmountPlan]:

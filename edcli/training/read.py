@@ -10,10 +10,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from edcli.arrays import Array, fixed_sample, take_rows
-from edcli.batches import Batch, Finding, Total, concatenate
+from edcli.batches import Accumulator, Batch, Total, concatenate
 from edcli.costs.bind import NamedCosts, bind_costs, read_named_costs, typed_costs, warn_of_likely_slips
 from edcli.costs.prices import FixedPriceFinder, PriceColumnReader, PriceReader
-from edcli.costs.spec import FixedPrices, Menu, Prices, costs_in_words
+from edcli.costs.spec import ActionSet, FixedPrices, Prices, costs_in_words
 from edcli.data.columns import (
     ColumnChoice,
     ColumnChooser,
@@ -42,13 +42,13 @@ from edcli.features.read import FeatureBuilder, FoundFeatures
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, Settled
-from edcli.io.dialect import FileHabits
+from edcli.io.dialect import SavedDialect
 from edcli.io.files import Data
 from edcli.io.join import LateOutcomes, OutcomesSource, names_with_outcomes, open_outcomes
-from edcli.io.scan import Onlooker, Scan, gather_evidence, settle
+from edcli.io.scan import BlockCallback, Scan, gather_evidence, settle
 from edcli.io.sources import Origin
-from edcli.io.table import Table, habits_of
-from edcli.models.base import FarTask, Task
+from edcli.io.table import Table, saved_dialect_of
+from edcli.models.base import DistributedTask, Task
 from edcli.options import DateOrder, FitOptions
 from edcli.text import level_key, mention, quoted
 
@@ -64,15 +64,15 @@ class TrainingRows(Batch):
 
 
 @dataclass(frozen=True, eq=False)
-class HeldRows:
+class InMemoryRows:
     """The training rows that one process holds: all of them, or a part or a sample of those on a cluster."""
 
     store: FeatureStore
     rows: TrainingRows
-    far: FarRows | None = None  # Where these are a sample, weighted to stand for those.
+    distributed: DistributedRows | None = None  # Where these are a sample, weighted to stand for those.
 
 
-class FarRows(Protocol):
+class DistributedRows(Protocol):
     """The functions run on the workers, on each part of the rows."""
 
     @property
@@ -86,9 +86,11 @@ class FarRows(Protocol):
     def own_weight(self) -> Array:
         """For each row of the sample, its weight before it was multiplied by that."""
 
-    def fingerprints(self, of_part: Callable[[HeldRows], Array]) -> FingerprintSample: ...
+    def fingerprints(self, of_part: Callable[[InMemoryRows], Array]) -> FingerprintSample: ...
 
-    def task(self, examples_of: Callable[[HeldRows], Examples], pose: Callable[[Examples], Task]) -> FarTask: ...
+    def task(
+        self, examples_of: Callable[[InMemoryRows], Examples], pose: Callable[[Examples], Task]
+    ) -> DistributedTask: ...
 
 
 class KeptRows:
@@ -102,9 +104,9 @@ class KeptRows:
         self.matrices.add(matrix)
         self._rows.append(rows)
 
-    def drain(self, store: FeatureStore) -> HeldRows:
+    def drain(self, store: FeatureStore) -> InMemoryRows:
         """Join the rows, of which there must be some. `store` is what has been made of the matrices."""
-        return HeldRows(store, concatenate(self._rows))
+        return InMemoryRows(store, concatenate(self._rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,27 +127,27 @@ class TrainingReader:
     def __init__(
         self,
         table: Table,
-        menu: Menu,
+        action_set: ActionSet,
         flags: ColumnFlags,
         plan: ReadingPlan,
         late: LateOutcomes | None,
         is_for_parts: bool,
     ) -> None:
         """Where parts of the table are read apart, the groups get hashes in place of numbers."""
-        self.menu, self.flags = menu, flags
-        self.outcomes = OutcomeReader(menu, table, level_key, late, is_training=True)
-        self._prices = [PriceReader(costs, table, level_key) for costs in menu.costs]
+        self.action_set, self.flags = action_set, flags
+        self.outcomes = OutcomeReader(action_set, table, level_key, late, is_training=True)
+        self._prices = [PriceReader(costs, table, level_key) for costs in action_set.costs]
         self._groups = (GroupHasher if is_for_parts else GroupReader)(flags.group) if flags.group else None
         self._times = TimeReader(flags.time, plan.time_is_a_number) if flags.time else None
-        priced = [name for costs in menu.costs for name in costs.columns_known_in_any_cell()]
-        as_text = {name for costs in menu.costs for name in costs.text_columns()}
+        priced = [name for costs in action_set.costs for name in costs.columns_known_in_any_cell()]
+        as_text = {name for costs in action_set.costs for name in costs.text_columns()}
         self._price_columns = PriceColumnReader(priced, as_text, table)
         self.features = FeatureBuilder(plan.columns)
         self.fixed_prices, self.largest_stake, self.rows = FixedPriceFinder(), LargestStake(), Total(0)
         readers = self.outcomes, *self._prices, self._groups, self._times, self.features
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
-        self.findings: list[Finding] = [
-            *self.outcomes.findings,
+        self.accumulators: list[Accumulator] = [
+            *self.outcomes.accumulators,
             self.features,
             self.fixed_prices,
             self.largest_stake,
@@ -177,9 +179,9 @@ class TrainingReader:
             self.rows.value += count
         return count
 
-    def keep_all(self, scan: Scan, onlooker: Onlooker | None = None, share_of_memory: float = 1.0) -> KeptRows:
+    def keep_all(self, scan: Scan, callback: BlockCallback | None = None, share_of_memory: float = 1.0) -> KeptRows:
         kept = KeptRows(self.features.width, share_of_memory)
-        for batch in scan.blocks(self.read, onlooker):
+        for batch in scan.blocks(self.read, callback):
             if self.watch(batch):
                 kept.add(batch.matrix, batch.rows)
         return kept
@@ -188,7 +190,7 @@ class TrainingReader:
 # Who goes through a training table, and keeps its rows: this process, or a cluster's workers.
 
 
-class RowKeeper(Protocol):
+class RowStore(Protocol):
     reads_in_parts: bool
 
     def settle(self, table: Table, survey: Survey) -> list[Settled]:
@@ -197,11 +199,11 @@ class RowKeeper(Protocol):
     def read_all(self, reader: TrainingReader, table: Table, scan: Scan, survey: Survey | None) -> None:
         """The reader's findings, and any survey, are then those of the whole table."""
 
-    def held_rows(self, reader: TrainingReader, found: FoundFeatures) -> HeldRows:
+    def in_memory_rows(self, reader: TrainingReader, found: FoundFeatures) -> InMemoryRows:
         """Of the last pass."""
 
 
-class LocalKeeper:
+class LocalRowStore:
     reads_in_parts = False
     _kept: KeptRows | None = None
 
@@ -212,7 +214,7 @@ class LocalKeeper:
     def read_all(self, reader: TrainingReader, table: Table, scan: Scan, survey: Survey | None) -> None:
         self._kept = reader.keep_all(scan, survey.add if survey else None)
 
-    def held_rows(self, reader: TrainingReader, found: FoundFeatures) -> HeldRows:
+    def in_memory_rows(self, reader: TrainingReader, found: FoundFeatures) -> InMemoryRows:
         kept, self._kept = self._kept, None
         assert kept
         return kept.drain(reader.features.store_of(kept.matrices, found))
@@ -230,7 +232,7 @@ _MOST_THINNING = 10
 class TrainingSet:
     """The arrays have shape (rows,)."""
 
-    menu: Menu
+    action_set: ActionSet
     flags: ColumnFlags  # In the table's own spelling.
     store: FeatureStore
     with_date_parts: FeatureStore  # The same features, and then the parts of dates that might join them.
@@ -242,32 +244,32 @@ class TrainingSet:
     time_column: Feature | None  # How it was read.
     row_counts: list[int]  # Of each file, and of each one of late outcomes.
     late_row_counts: list[int]
-    column_places: dict[str, int]  # In the table.
+    column_indices: dict[str, int]  # In the table.
     ignored: list[IgnoredColumn]  # In that order.
-    habits: FileHabits
+    saved_dialect: SavedDialect
     repeated_id: RepeatedId | None
-    far: FarRows | None  # Where the rows here are a sample of those on a cluster.
+    distributed: DistributedRows | None  # Where the rows here are a sample of those on a cluster.
     as_settled: Callable[[Recorded], Recorded]  # For those, whose arms are still numbered as they were read.
 
     @property
     def row_count(self) -> int:
-        return self.far.count if self.far else len(self.store)
+        return self.distributed.count if self.distributed else len(self.store)
 
     def plain_sample(self, size: int) -> tuple[Array, Array]:
         """The positions and the own weights of at most about so many rows, which are like any of the table's."""
-        if self.far is None:
+        if self.distributed is None:
             rows = fixed_sample(len(self.store), size)
             return rows, take_rows(self.recorded.weight, rows)
-        stands_for = self.far.stands_for  # Keeping a row as often as that undoes the sample's tilt.
+        stands_for = self.distributed.stands_for  # Keeping a row as often as that undoes the sample's tilt.
         wanted_share = size / stands_for.sum()
         # A very light row stands for a great many. It gets more weight, where thinning the rest would leave too few.
         share = np.clip(1 / stands_for.max(), wanted_share / _MOST_THINNING, wanted_share)
         copies = stands_for * share
         rows = np.flatnonzero(np.random.default_rng(0).random(len(copies)) < copies)
-        return rows, self.far.own_weight[rows] * np.maximum(copies[rows], 1)
+        return rows, self.distributed.own_weight[rows] * np.maximum(copies[rows], 1)
 
-    def using_date_parts(self, places: list[int]) -> TrainingSet:
-        return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *places]))
+    def using_date_parts(self, indices: list[int]) -> TrainingSet:
+        return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *indices]))
 
     @cached_property
     def examples_as_recorded(self) -> list[Examples]:
@@ -279,31 +281,31 @@ class TrainingSet:
             for action, event in enumerate(self._events)
         ]
 
-    def far_examples(self) -> list[FarExamples]:
+    def distributed_examples(self) -> list[DistributedExamples]:
         """For each action. Empty for an experiment, whose gains are estimated on the sample alone."""
-        if self.far is None or isinstance(self.recorded, Observations):
+        if self.distributed is None or isinstance(self.recorded, Observations):
             return []
-        places = list(map(self.with_date_parts.features.index, self.store.features))
+        indices = list(map(self.with_date_parts.features.index, self.store.features))
         return [
-            partial(self.far.task, partial(_examples_among, places, action, event))
+            partial(self.distributed.task, partial(_examples_among, indices, action, event))
             for action, event in enumerate(self._events)
         ]
 
     def event_words(self) -> list[str]:
         """For each action."""
         if isinstance(self.recorded, Observations):
-            return [costs.event_words for costs in self.menu.costs]
+            return [costs.event_words for costs in self.action_set.costs]
         return [event.words for event in self._events]
 
     @cached_property
     def _events(self) -> list[Event]:
         assert isinstance(self.recorded, Outcomes)
-        return events_of(self.recorded, self.menu)
+        return events_of(self.recorded, self.action_set)
 
 
-def _examples_among(places: list[int], action: int, event: Event, held: HeldRows) -> Examples:
+def _examples_among(indices: list[int], action: int, event: Event, held: InMemoryRows) -> Examples:
     assert isinstance(held.rows.recorded, Outcomes)
-    return examples_of(held.store.select(places), held.rows.recorded, action, event, held.rows.prices)
+    return examples_of(held.store.select(indices), held.rows.recorded, action, event, held.rows.prices)
 
 
 def read_training_set(
@@ -311,27 +313,29 @@ def read_training_set(
     options: FitOptions,
     log: Log,
     outcomes: OutcomesSource | None,
-    keeper: RowKeeper,
+    row_store: RowStore,
 ) -> TrainingSet:
     """Most tables are read once. Where the first rows mislead, or a row is bad, one more pass gathers the evidence."""
     with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
         with data.open_table(log) as table:
             flags = ColumnFlags.found_in(table, late, options)
             named = read_named_costs(typed_costs(options), names_with_outcomes(table, late))
-            menu = bind_costs(options, named, table, flags.ignore, late, log)
-            chooser = ColumnChooser(table, menu, flags)
-            new_reader = partial(TrainingReader, menu=menu, flags=flags, late=late, is_for_parts=keeper.reads_in_parts)
-            if done := _read_as_first_rows_suggest(table, chooser, new_reader, keeper):
-                return _training_set(table, done, keeper, named, late)
+            action_set = bind_costs(options, named, table, flags.ignore, late, log)
+            chooser = ColumnChooser(table, action_set, flags)
+            new_reader = partial(
+                TrainingReader, action_set=action_set, flags=flags, late=late, is_for_parts=row_store.reads_in_parts
+            )
+            if done := _read_as_first_rows_suggest(table, chooser, new_reader, row_store):
+                return _training_set(table, done, row_store, named, late)
         with data.open_table(log) as table:
             survey = chooser.new_survey()
-            settled = keeper.settle(table, survey)
+            settled = row_store.settle(table, survey)
         with data.open_table(log) as table:
             choice = chooser.choose(survey)
             reader = new_reader(table, plan=choice.plan)
             scan = Scan(table, reader.needs, rejects, settled)
-            keeper.read_all(reader, table, scan, survey=None)
-            return _training_set(table, _Pass(reader, choice, scan.date_orders), keeper, named, late)
+            row_store.read_all(reader, table, scan, survey=None)
+            return _training_set(table, _Pass(reader, choice, scan.date_orders), row_store, named, late)
 
 
 class _Pass(NamedTuple):
@@ -341,7 +345,7 @@ class _Pass(NamedTuple):
 
 
 def _read_as_first_rows_suggest(
-    table: Table, chooser: ColumnChooser, new_reader: Callable[..., TrainingReader], keeper: RowKeeper
+    table: Table, chooser: ColumnChooser, new_reader: Callable[..., TrainingReader], row_store: RowStore
 ) -> _Pass | None:
     """None unless every row is sound under that plan, and the whole table leads to the same one."""
     first_rows = chooser.new_survey()
@@ -352,7 +356,7 @@ def _read_as_first_rows_suggest(
     all_rows = None if table.has_one_file and table.first.first_blocks_are_all else chooser.new_survey()
     try:
         scan = Scan(table, reader.needs.union(first_rows.needs_of_later_rows()) if all_rows else reader.needs)
-        keeper.read_all(reader, table, scan, all_rows)
+        row_store.read_all(reader, table, scan, all_rows)
     except DataError:
         return None
     final_choice = chooser.choose(all_rows) if all_rows else choice
@@ -360,7 +364,7 @@ def _read_as_first_rows_suggest(
 
 
 def _training_set(
-    table: Table, done: _Pass, keeper: RowKeeper, named: NamedCosts, late: LateOutcomes | None
+    table: Table, done: _Pass, row_store: RowStore, named: NamedCosts, late: LateOutcomes | None
 ) -> TrainingSet:
     reader, choice, log = done.reader, done.choice, table.log
     reader.outcomes.report(log)
@@ -371,12 +375,12 @@ def _training_set(
     for warning in choice.warnings:
         log.warn(warning)
     found = reader.features.finish(done.date_orders, log)
-    held = keeper.held_rows(reader, found)
-    menu, arm_numbers, prices = _settled(reader, held, choice, table.name)
+    held = row_store.in_memory_rows(reader, found)
+    action_set, arm_numbers, prices = _settled(reader, held, choice, table.name)
     recorded = _with_arms(arm_numbers, held.rows.recorded)
-    log.note(costs_in_words(menu))
-    warn_of_likely_slips(menu, named, log)
-    check_something_to_decide(recorded, reader.rows.value, menu, table.name)
+    log.note(costs_in_words(action_set))
+    warn_of_likely_slips(action_set, named, log)
+    check_something_to_decide(recorded, reader.rows.value, action_set, table.name)
     if outweighs := reader.largest_stake.warning():
         log.warn(outweighs)
 
@@ -385,25 +389,25 @@ def _training_set(
     ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
     if len(useless) == len(choice.plan.columns):
         raise _no_usable_feature(table, useless, ignored)
-    column_places = {name: place for place, name in enumerate(table.names)}
+    column_indices = {name: index for index, name in enumerate(table.names)}
     return TrainingSet(
-        menu=menu,
+        action_set=action_set,
         flags=reader.flags,
         store=store.select(list(range(len(whole_columns(store.features))))),
         with_date_parts=store,
         prices=prices,
-        fixed_prices=list(map(reader.fixed_prices.result, menu.costs, prices)),
+        fixed_prices=list(map(reader.fixed_prices.result, action_set.costs, prices)),
         recorded=recorded,
         group=held.rows.group,
         time=held.rows.time,
         time_column=_time_column(done),
         row_counts=table.row_counts,
         late_row_counts=late.table.row_counts if late else [],
-        column_places=column_places,
-        ignored=sorted(ignored, key=lambda column: column_places[column.name]),
-        habits=habits_of(table),
+        column_indices=column_indices,
+        ignored=sorted(ignored, key=lambda column: column_indices[column.name]),
+        saved_dialect=saved_dialect_of(table),
         repeated_id=choice.repeated_id,
-        far=held.far,
+        distributed=held.distributed,
         as_settled=partial(_with_arms, arm_numbers),
     )
 
@@ -417,18 +421,18 @@ def _time_column(done: _Pass) -> Feature | None:
 
 
 def _settled(
-    reader: TrainingReader, held: HeldRows, choice: ColumnChoice, table_name: str
-) -> tuple[Menu, Array | None, list[Prices]]:
+    reader: TrainingReader, held: InMemoryRows, choice: ColumnChoice, table_name: str
+) -> tuple[ActionSet, Array | None, list[Prices]]:
     """With what only the rows could tell: the labels, and an experiment's actions."""
-    menu, recorded, prices = reader.menu, held.rows.recorded, held.rows.prices
+    action_set, recorded, prices = reader.action_set, held.rows.recorded, held.rows.prices
     arm_numbers = None
     if isinstance(recorded, Observations):
         found = reader.outcomes.arm_finder.settle(recorded.given, table_name)
-        menu, arm_numbers = found.menu, found.numbers
-        prices = [prices[place] for place in found.priced_as]
-        if menu.treatment and choice.plan.time_is_a_number:
-            menu = replace(menu, treatment=menu.treatment.replace(time_is_a_number=True))
-    return reader.outcomes.with_labels(menu), arm_numbers, prices
+        action_set, arm_numbers = found.action_set, found.numbers
+        prices = [prices[index] for index in found.priced_as]
+        if action_set.treatment and choice.plan.time_is_a_number:
+            action_set = replace(action_set, treatment=action_set.treatment.replace(time_is_a_number=True))
+    return reader.outcomes.with_labels(action_set), arm_numbers, prices
 
 
 def _with_arms(numbers: Array | None, recorded: Recorded) -> Recorded:
@@ -452,4 +456,4 @@ def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[Igno
 
 
 # From how a stage poses its task to that task on all the rows.
-FarExamples = Callable[[Callable[[Examples], Task]], FarTask]
+DistributedExamples = Callable[[Callable[[Examples], Task]], DistributedTask]

@@ -46,9 +46,9 @@ class Drawable(Batch):
         shares *= self.weight
         return np.asarray(shares)
 
-    def stands_for(self, chance: Array, totals: DrawTotals) -> Array:
+    def stands_for(self, probability: Array, totals: DrawTotals) -> Array:
         """For rows that were drawn with these chances. Times this, each stratum has its whole weight again."""
-        strata, others = len(totals.weight), 1 / chance - 1
+        strata, others = len(totals.weight), 1 / probability - 1
         undrawn_weight = np.maximum(totals.weight - np.bincount(self.stratum, self.weight, strata), 0)
         estimate = np.bincount(self.stratum, self.weight * others, strata)
         return np.asarray(1 + others * (undrawn_weight / np.where(estimate, estimate, 1))[self.stratum])
@@ -58,7 +58,7 @@ def priorities(shares: Array, seed: int | Sequence[int]) -> Array:
     return np.asarray(shares / (1 - np.random.default_rng(seed).random(len(shares))))
 
 
-def chances(shares: Array, threshold: float) -> Array:
+def probabilities(shares: Array, threshold: float) -> Array:
     """That a row's priority lies above the threshold. The shares are above 0."""
     return np.asarray(1 / np.maximum(threshold / shares, 1))
 
@@ -87,14 +87,14 @@ def validation_size(examples: Examples, settings: Settings) -> int:
     return max(min(VALIDATION_ROWS, VALIDATION_CELLS // len(examples.features)), LEAST_ROWS)
 
 
-def telling_size(actions: ActionExamples) -> int:
+def informative_size(actions: ActionExamples) -> int:
     """Where one side is rare, more rows of the other add little. An effect is faint, and needs them all."""
     if actions[0].effects:
         return VALIDATION_ROWS
     return max(_ROWS_FOR_A_RARE_ONE * rows_on_rarer_side(actions), _LEAST_TELLING_ROWS)
 
 
-def held_size(features: int) -> int:
+def in_memory_size(features: int) -> int:
     """For rows that have to be held in memory."""
     return max(min(HELD_ROWS, HELD_CELLS // features), LEAST_ROWS)
 
@@ -112,7 +112,7 @@ def draw_sample(actions: ActionExamples, size: int, sides: Array | None = None) 
     priority = priorities(shares, _SEED)
     best_left_out = float(np.partition(priority, -size - 1)[-size - 1])
     rows = np.flatnonzero(priority > best_left_out)
-    stands_for = drawable.take(rows).stands_for(chances(shares[rows], best_left_out), totals)
+    stands_for = drawable.take(rows).stands_for(probabilities(shares[rows], best_left_out), totals)
     scale = float(stands_for.min())
     drawn_weight = actions[0].weight[rows] * stands_for / scale
     return Sample(rows, [replace(each, weight=drawn_weight) for each in take_for_each(actions, rows)], scale)

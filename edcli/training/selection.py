@@ -10,7 +10,7 @@ from edcli.arrays import Array, at_most, by_action, weighted_mean
 from edcli.batches import take
 from edcli.data.examples import ActionExamples, Examples
 from edcli.errors import Log
-from edcli.models.base import Recipe, Settings
+from edcli.models.base import Configuration, Settings
 from edcli.models.scorers import Average, Member, Scorer, Surrogate
 from edcli.models.scores import Choice, Scores, decide
 from edcli.options import LossName
@@ -18,22 +18,22 @@ from edcli.solver.losses import LOSSES
 from edcli.training.candidates import Candidate, SharedWork, Validator
 from edcli.training.folds import Folds
 from edcli.training.methods import calibrated
-from edcli.training.samples import draw_sample, telling_size, validation_size
+from edcli.training.samples import draw_sample, informative_size, validation_size
 
 _LEAST_SHARE = 0.1
 _CLEAR_LEAD = 2.5  # In standard errors.
 
 
-def mix(recipes: list[Recipe], scores: Array, gain: Array, weight: Array) -> Array:
+def mix(configurations: list[Configuration], scores: Array, gain: Array, weight: Array) -> Array:
     """Each candidate's share of the model. `scores` has shape (candidates, rows), and the result (candidates,).
 
     Candidates that estimate the gain are averaged, and those with one loss are compared on it. The first such
     family wins unless another earns clearly more, since small differences in profit are mostly noise.
     """
-    if len(recipes) == 1 or not weight @ np.abs(gain):
-        return _all_on(0, len(recipes))
-    losses = dict.fromkeys(recipe.loss for recipe in recipes)
-    best, *challengers = (_family_shares(loss, recipes, scores, gain, weight) for loss in losses)
+    if len(configurations) == 1 or not weight @ np.abs(gain):
+        return _all_on(0, len(configurations))
+    losses = dict.fromkeys(configuration.loss for configuration in configurations)
+    best, *challengers = (_family_shares(loss, configurations, scores, gain, weight) for loss in losses)
     for challenger in challengers:
         changed_decisions = decide(challenger @ scores).astype(int) - decide(best @ scores)
         lead = weight * gain * changed_decisions
@@ -52,12 +52,14 @@ def combine(members: Sequence[Member], shares: Sequence[float]) -> Scorer:
     return Average(in_money, tuple(share for _, share in used))
 
 
-def _family_shares(loss: LossName | None, recipes: list[Recipe], scores: Array, gain: Array, weight: Array) -> Array:
-    family = np.flatnonzero([recipe.loss == loss for recipe in recipes])
+def _family_shares(
+    loss: LossName | None, configurations: list[Configuration], scores: Array, gain: Array, weight: Array
+) -> Array:
+    family = np.flatnonzero([configuration.loss == loss for configuration in configurations])
     if loss is not None:
         surrogate_risks = LOSSES[loss].value(scores[family] * np.sign(gain)) @ (weight * np.abs(gain))
-        return _all_on(family[surrogate_risks.argmin()], len(recipes))
-    shares = np.zeros(len(recipes))
+        return _all_on(family[surrogate_risks.argmin()], len(configurations))
+    shares = np.zeros(len(configurations))
     shares[family] = _least_squares_shares(scores[family], gain, weight)
     return shares
 
@@ -104,7 +106,7 @@ GAIN_MAP_ROWS = 300_000
 
 @dataclass(frozen=True, eq=False)
 class Contender:
-    recipe: Recipe
+    configuration: Configuration
     candidates: list[Candidate]  # For each action.
     choice: Choice  # On the sample, out of fold.
 
@@ -127,20 +129,20 @@ class Comparison:
 
 
 def compare(
-    recipes: list[Recipe],
+    configurations: list[Configuration],
     actions: ActionExamples,
     settings: Settings,
     folds: Folds,
     log: Log,
     shared: SharedWork | None = None,
 ) -> Comparison:
-    sample = draw_sample(actions, min(validation_size(actions[0], settings), telling_size(actions)))
+    sample = draw_sample(actions, min(validation_size(actions[0], settings), informative_size(actions)))
     sample_folds = folds.take(sample.rows)
     validator, contenders = Validator(settings, sample.actions, sample_folds, shared), []
-    for done, recipe in enumerate(recipes):
-        show_progress = partial(log.progress, f"Validating {recipe.name}", done, len(recipes))
-        candidates = validator.candidates(recipe, show_progress)
-        contenders.append(Contender(recipe, candidates, _choice_by(candidates, sample_folds, sample.actions)))
+    for done, configuration in enumerate(configurations):
+        show_progress = partial(log.progress, f"Validating {configuration.name}", done, len(configurations))
+        candidates = validator.candidates(configuration, show_progress)
+        contenders.append(Contender(configuration, candidates, _choice_by(candidates, sample_folds, sample.actions)))
 
     # Each fold is scored by what the other folds would choose, so that the choice does not flatter the table.
     fold_shares = [
@@ -187,14 +189,14 @@ def _shares(contenders: list[Contender], actions: ActionExamples, rows: Array) -
     with_a_say = [
         action
         for action in range(len(actions))
-        if all(contender.candidates[action].recipe == contender.recipe for contender in contenders)
+        if all(contender.candidates[action].configuration == contender.configuration for contender in contenders)
     ]
     if not with_a_say:
         return [1.0] + [0.0] * (len(contenders) - 1)
     scores = np.array([contender.choice.score[with_a_say][:, rows].ravel() for contender in contenders])
     gain = np.concatenate([actions[action].gain[rows] for action in with_a_say])
-    weight = np.concatenate([actions[action].telling_weight[rows] for action in with_a_say])
-    return [float(share) for share in mix([contender.recipe for contender in contenders], scores, gain, weight)]
+    weight = np.concatenate([actions[action].informative_weight[rows] for action in with_a_say])
+    return [float(share) for share in mix([contender.configuration for contender in contenders], scores, gain, weight)]
 
 
 def _expected_gains(score: Array, fold_scorers: Sequence[Scorer], folds: Folds, examples: Examples) -> Array:

@@ -8,22 +8,30 @@ import numpy as np
 
 from edcli.arrays import at_most
 from edcli.batches import take
-from edcli.costs.spec import Menu
+from edcli.costs.spec import ActionSet
 from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, weightiest_gain
 from edcli.errors import DataError, Log, UsageError
 from edcli.features.kinds import Feature, IgnoredColumn
 from edcli.features.store import FeatureStore
-from edcli.models.base import MANY_ROWS, Learner, Monotone, Recipe, Settings
+from edcli.models.base import MANY_ROWS, Configuration, Learner, Monotone, Settings
 from edcli.models.linear import UNVALIDATED_PENALTY
 from edcli.models.registry import LEARNERS, create_learner, open_learners, open_methods
 from edcli.models.scorers import Scorer, Surrogate
 from edcli.options import LossName, MethodName
 from edcli.text import counted, mention, quoted
-from edcli.training.candidates import Candidate, FittedRecipe, Material, SharedWork, Validator, fit_recipe, suited
+from edcli.training.candidates import (
+    Candidate,
+    FittedConfiguration,
+    SharedWork,
+    TrainingData,
+    Validator,
+    fit_configuration,
+    suited,
+)
 from edcli.training.folds import FoldRules, Folds, make_folds, make_folds_anyhow
 from edcli.training.methods import calibrated, learns_both_amounts
-from edcli.training.read import FarExamples
-from edcli.training.samples import draw_sample, held_size
+from edcli.training.read import DistributedExamples
+from edcli.training.samples import draw_sample, in_memory_size
 from edcli.training.selection import GAIN_MAP_ROWS, Comparison, combine, compare
 
 _EARLY_STOPPING_FOLDS = 4
@@ -32,7 +40,7 @@ _EARLY_STOPPING_FOLDS = 4
 @dataclass(frozen=True, eq=False)
 class TrainedAction:
     scorer: Scorer
-    parts: list[FittedRecipe]
+    parts: list[FittedConfiguration]
     shares: list[float]  # For each part.
 
 
@@ -51,30 +59,39 @@ def train(
     rules: FoldRules,
     shared: SharedWork,
     log: Log,
-    far: Sequence[FarExamples],
+    distributed: Sequence[DistributedExamples],
 ) -> Trained:
-    """With `far` examples for each action, `actions` are a sample of those."""
-    recipes = short_list(settings, actions, log)
+    """With `distributed` examples for each action, `actions` are a sample of those."""
+    configurations = short_list(settings, actions, log)
     folds = _folds(actions, settings, rules, log)
-    comparison = compare(recipes, actions, settings, folds, log, shared) if folds else None
+    comparison = compare(configurations, actions, settings, folds, log, shared) if folds else None
     validations: list[Sequence[_Validation | None]]  # For each recipe, for each action.
     if comparison:
         winners = list(itertools.compress(comparison.contenders, comparison.shares))
-        chosen, shares = [winner.recipe for winner in winners], [share for share in comparison.shares if share]
+        chosen, shares = [winner.configuration for winner in winners], [share for share in comparison.shares if share]
         validations = [[(candidate, comparison.folds) for candidate in winner.candidates] for winner in winners]
     else:
-        chosen = unvalidated_choice(recipes, settings, log)
+        chosen = unvalidated_choice(configurations, settings, log)
         shares = [1 / len(chosen)] * len(chosen)
-        validations = [_stop_early(recipe, settings, actions, rules, shared) for recipe in chosen]
+        validations = [_stop_early(configuration, settings, actions, rules, shared) for configuration in chosen]
 
-    materials = {
-        name: _materials(LEARNERS[name], actions, far, log) for name in dict.fromkeys(each.learner for each in chosen)
+    training_data_by_learner = {
+        name: _training_data(LEARNERS[name], actions, distributed, log)
+        for name in dict.fromkeys(each.learner for each in chosen)
     }
     trained = []
     for action, examples in enumerate(actions):
         parts = [
-            _refit(recipe, settings, examples, materials[recipe.learner][action], by_action[action], shared, log)
-            for recipe, by_action in zip(chosen, validations, strict=True)
+            _refit(
+                configuration,
+                settings,
+                examples,
+                training_data_by_learner[configuration.learner][action],
+                by_action[action],
+                shared,
+                log,
+            )
+            for configuration, by_action in zip(chosen, validations, strict=True)
         ]
         trained.append(TrainedAction(combine([part.member for part in parts], shares), parts, shares))
     return Trained(trained, comparison)
@@ -94,40 +111,45 @@ def _folds(actions: ActionExamples, settings: Settings, rules: FoldRules, log: L
 
 
 def _stop_early(
-    recipe: Recipe, settings: Settings, actions: ActionExamples, rules: FoldRules, shared: SharedWork
+    configuration: Configuration, settings: Settings, actions: ActionExamples, rules: FoldRules, shared: SharedWork
 ) -> Sequence[_Validation | None]:
     """Some learners need held-out rows even when no table is wanted."""
-    if not LEARNERS[recipe.learner].stops_early:
+    if not LEARNERS[configuration.learner].stops_early:
         return [None] * len(actions)
     folds = make_folds_anyhow(weightiest_gain(actions), _EARLY_STOPPING_FOLDS, settings.seed, rules)
-    sample = draw_sample(actions, held_size(len(actions[0].features)))
+    sample = draw_sample(actions, in_memory_size(len(actions[0].features)))
     validator = Validator(settings, sample.actions, folds.take(sample.rows), shared)
-    return [(candidate, folds) for candidate in validator.candidates(recipe)]
+    return [(candidate, folds) for candidate in validator.candidates(configuration)]
 
 
-def _materials(kind: type[Learner], actions: ActionExamples, far: Sequence[FarExamples], log: Log) -> list[Material]:
+def _training_data(
+    kind: type[Learner], actions: ActionExamples, distributed: Sequence[DistributedExamples], log: Log
+) -> list[TrainingData]:
     """For each action."""
-    if far and kind.reaches_far_rows:
+    if distributed and kind.can_be_distributed:
         log.note("The linear functions are solved on all the rows, on the workers.")
-        return list(map(Material, actions, far))
-    if kind.holds_its_rows and (size := held_size(len(actions[0].features))) < len(actions[0]):
+        return list(map(TrainingData, actions, distributed))
+    if kind.holds_its_rows and (size := in_memory_size(len(actions[0].features))) < len(actions[0]):
         actions = draw_sample(actions, size).actions
         log.note(f"The {kind.words} learn from a sample of {len(actions[0]):,} rows, which favours large stakes.")
-    return list(map(Material, actions))
+    return list(map(TrainingData, actions))
 
 
 def _refit(
-    recipe: Recipe,
+    configuration: Configuration,
     settings: Settings,
     examples: Examples,
-    material: Material,
+    training_data: TrainingData,
     validation: _Validation | None,
     shared: SharedWork,
     log: Log,
-) -> FittedRecipe:
-    recipe = validation[0].recipe if validation else suited(recipe, examples)
-    log.progress(f"Fitting {recipe.name} on {'all the' if material.far else f'{len(material.examples):,}'} rows")
-    fitted = fit_recipe(recipe, settings, examples, material, validation[0].tunings if validation else None, shared)
+) -> FittedConfiguration:
+    configuration = validation[0].configuration if validation else suited(configuration, examples)
+    rows = "all the" if training_data.distributed else f"{len(training_data.examples):,}"
+    log.progress(f"Fitting {configuration.name} on {rows} rows")
+    fitted = fit_configuration(
+        configuration, settings, examples, training_data, validation[0].tunings if validation else None, shared
+    )
     if isinstance(fitted.member, Surrogate):
         return replace(fitted, member=_in_money(fitted.member, examples, validation))
     return fitted
@@ -156,13 +178,13 @@ _FEW_ROWS = 100
 _FEW_ON_A_SIDE = 10
 
 
-def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Recipe]:
+def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Configuration]:
     """The usual favourite first."""
     examples, rarer_side = actions[0], rows_on_rarer_side(actions)
     learners, methods = open_learners(settings), _methods(settings, actions)
     has_choice = len(learners) > 1 or len(methods) > 1
     if has_choice and (len(examples) < _FEW_ROWS or rarer_side < _FEW_ON_A_SIDE):
-        simplest = _recipes(settings, methods, learners)[0]
+        simplest = _configurations(settings, methods, learners)[0]
         log.warn(
             f"With {counted(len(examples), 'row')} and {rarer_side:,} on the rarer side, there is too little data to "
             f"compare methods, so fit falls back on the {simplest.name} model. Its figures are rough."
@@ -170,16 +192,16 @@ def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Re
         return [simplest]
     if len(learners) > 1:
         learners = [kind for kind in learners if can_compete(kind, settings, examples.store, log)]
-    recipes = _recipes(settings, methods, learners)
+    configurations = _configurations(settings, methods, learners)
     if len(learners) == 1 or len(methods) == 1:
-        return recipes
+        return configurations
     # Least squares wastes a flexible learner where the gain has two clear cases, and suits it where it has not.
     has_two_cases = examples.effects or not learns_both_amounts(examples.sample(MANY_ROWS))
     likely_method = "two-stage" if has_two_cases else "regression"
     return [
-        recipe
-        for recipe in recipes
-        if LEARNERS[recipe.learner].is_worth_trying(recipe.method, len(examples), likely_method)
+        configuration
+        for configuration in configurations
+        if LEARNERS[configuration.learner].is_worth_trying(configuration.method, len(examples), likely_method)
     ]
 
 
@@ -195,12 +217,14 @@ def _methods(settings: Settings, actions: ActionExamples) -> list[MethodName]:
     return ["two-stage", "regression"]
 
 
-def _recipes(settings: Settings, methods: list[MethodName], learners: list[type[Learner]]) -> list[Recipe]:
+def _configurations(
+    settings: Settings, methods: list[MethodName], learners: list[type[Learner]]
+) -> list[Configuration]:
     losses: list[LossName | None] = [settings.loss or "logistic"]
     if methods == ["surrogate"] and not settings.loss:
         losses.append("hinge")
     return [
-        Recipe(method, kind.name, loss)
+        Configuration(method, kind.name, loss)
         for method in methods
         for loss in (losses if method == "surrogate" else [None])
         for kind in learners
@@ -218,17 +242,23 @@ def can_compete(kind: type[Learner], settings: Settings, store: FeatureStore, lo
     return True
 
 
-def unvalidated_choice(recipes: list[Recipe], settings: Settings, log: Log) -> list[Recipe]:
+def unvalidated_choice(configurations: list[Configuration], settings: Settings, log: Log) -> list[Configuration]:
     """What to average with nothing to choose by: the favourite method on each learner. A surrogate stands alone."""
-    favourite = recipes[0]
+    favourite = configurations[0]
     chosen = [
-        recipe
-        for recipe in recipes
-        if recipe.method == favourite.method and not recipe.loss and not LEARNERS[recipe.learner].needs_validation
+        configuration
+        for configuration in configurations
+        if configuration.method == favourite.method
+        and not configuration.loss
+        and not LEARNERS[configuration.learner].needs_validation
     ] or [favourite]
-    if len(recipes) > 1:
-        log.note(f"With no validation to choose by, fit uses {' and '.join(recipe.name for recipe in chosen)}.")
-    if settings.penalty is None and any(LEARNERS[recipe.learner].is_linear_in_encoding for recipe in chosen):
+    if len(configurations) > 1:
+        log.note(
+            f"With no validation to choose by, fit uses {' and '.join(configuration.name for configuration in chosen)}."
+        )
+    if settings.penalty is None and any(
+        LEARNERS[configuration.learner].is_linear_in_encoding for configuration in chosen
+    ):
         log.note(f"With no validation, lambda is {UNVALIDATED_PENALTY:g}. {mention('--lambda')} sets it.")
     return chosen
 
@@ -249,35 +279,35 @@ def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ig
             )
 
 
-def complying_settings(settings: Settings, menu: Menu, actions: ActionExamples, log: Log) -> Settings:
+def complying_settings(settings: Settings, action_set: ActionSet, actions: ActionExamples, log: Log) -> Settings:
     """With only one method open, where there is such a promise. An average of two would keep neither's."""
     has_one_event = all(np.array_equal(examples.event, actions[0].event) for examples in actions)
     for learner in open_learners(settings):
-        learner.check_actions(menu.treatment is not None, has_one_event)
+        learner.check_actions(action_set.treatment is not None, has_one_event)
     if not settings.monotone:
         return settings
-    objections = _objections(settings.monotone, menu, has_one_event)
+    objections = _objections(settings.monotone, action_set, has_one_event)
     has_two_cases = not learns_both_amounts(actions[0].sample(MANY_ROWS))
     preferred: list[MethodName] = ["two-stage", "regression"] if has_two_cases else ["regression", "two-stage"]
     methods = open_methods(settings) if len(open_methods(settings)) == 1 else preferred
     method = next((method for method in methods if method not in objections), None)
     if method is None:
         raise UsageError(_refusal(settings, objections[methods[0]], objections))
-    if method == "two-stage" and not menu.first.label_fixes_gain:
+    if method == "two-stage" and not action_set.first.label_fixes_gain:
         log.note("The monotone columns bind the probability. The amounts are learned freely, so the gain may turn.")
     return settings if len(open_methods(settings)) == 1 else settings.replace(method=method)
 
 
-def _objections(monotone: Monotone, menu: Menu, has_one_event: bool) -> dict[str, str]:
+def _objections(monotone: Monotone, action_set: ActionSet, has_one_event: bool) -> dict[str, str]:
     """Why each method that could not be monotone could not."""
     objections = {}
-    if menu.treatment:
+    if action_set.treatment:
         objections["two-stage"] = f"under {mention('--treatment')}, the two-stage method has no one probability to hold"
     elif not has_one_event:
         objections["two-stage"] = "the actions have different probabilities, and a row shows that of its best"
-    if len(menu) > 1:
+    if len(action_set) > 1:
         objections["surrogate"] = "a surrogate's score jumps where another action becomes the best"
-    if priced := [name for name in monotone.flags if name in menu.known_columns()]:
+    if priced := [name for name in monotone.flags if name in action_set.known_columns()]:
         objections |= dict.fromkeys(
             ["surrogate", "regression"], f"{quoted(priced[0])} is also in a cost, which moves the score by itself"
         )

@@ -17,12 +17,12 @@ _ONE = np.uint64(1)
 
 
 @inlined
-def _digits(data: Array, place: np.uint64, value: np.uint64) -> tuple[np.uint64, np.uint64]:
+def _digits(data: Array, index: np.uint64, value: np.uint64) -> tuple[np.uint64, np.uint64]:
     """Where they end, and the value with them appended."""
-    while _ZERO <= data[place] <= _NINE:
-        value = value * np.uint64(10) + np.uint64(data[place] - _ZERO)
-        place += _ONE
-    return place, value
+    while _ZERO <= data[index] <= _NINE:
+        value = value * np.uint64(10) + np.uint64(data[index] - _ZERO)
+        index += _ONE
+    return index, value
 
 
 @inlined
@@ -59,10 +59,10 @@ def _number(data: Array, start: np.uint64) -> tuple[np.uint64, float]:
 def _after_currency(data: Array, start: np.uint64, spelling: Array) -> np.uint64:
     """Where it ends, if it is there."""
     end = start
-    for place in range(2, len(spelling)):
-        if not spelling[place]:
+    for index in range(2, len(spelling)):
+        if not spelling[index]:
             break
-        if data[end] != spelling[place]:
+        if data[end] != spelling[index]:
             return start
         end += _ONE
     return end
@@ -100,12 +100,12 @@ def _ends_cell(byte: np.uint8, separator: np.uint8) -> bool:
 
 
 @inlined
-def _end_of_cell(data: Array, place: np.uint64, separator: np.uint8) -> np.uint64:
+def _end_of_cell(data: Array, index: np.uint64, separator: np.uint8) -> np.uint64:
     is_quoted = False
-    while is_quoted or not _ends_cell(data[place], separator):
-        is_quoted ^= data[place] == _QUOTE
-        place += _ONE
-    return place
+    while is_quoted or not _ends_cell(data[index], separator):
+        is_quoted ^= data[index] == _QUOTE
+        index += _ONE
+    return index
 
 
 @kernel(
@@ -146,8 +146,8 @@ def split_rows(
             else:
                 end = _end_of_cell(data, start, separator)
                 if fate == COPIED:
-                    for place in range(start, end):
-                        copies[length] = data[place]
+                    for index in range(start, end):
+                        copies[length] = data[index]
                         length += _ONE
                     copies[length] = separator
                     length += _ONE

@@ -37,11 +37,11 @@ class CellLayout(NamedTuple):
 
 def parse_rows(rows: Sequence[bytes | memoryview], layout: CellLayout) -> list[pl.Series]:
     # Our own header line also stops Polars from taking the first bytes for a BOM or for zlib.
-    names = [f"c{place}" for place in range(layout.width)]
+    names = [f"c{index}" for index in range(layout.width)]
     data = b"".join([layout.separator.join(names).encode(), b"\n", *rows])
 
     def read(numbers: Collection[int]) -> list[pl.Series]:
-        schema = {name: pl.Float64 if place in numbers else pl.String for place, name in enumerate(names)}
+        schema = {name: pl.Float64 if index in numbers else pl.String for index, name in enumerate(names)}
         return pl.read_csv(data, separator=layout.separator, schema=schema, columns=list(layout.wanted)).get_columns()
 
     try:
@@ -59,7 +59,7 @@ def parse_rows_compiled(data: bytes, row_starts: Array, layout: CellLayout) -> l
     if layout.separator in "+-.":  # It could be taken for part of a number.
         return None
     # Taken for a currency, the separator would lead the loop past the end of the cell.
-    spelled = [place for place, spelling in layout.spellings.items() if layout.separator not in spelling.currency]
+    spelled = [index for index, spelling in layout.spellings.items() if layout.separator not in spelling.currency]
     hoped_for = sorted([*layout.numbers, *spelled])
     if not (are_enough(hoped_for) and jit.pays(_SAVED_ON_A_NUMBER * len(hoped_for) * len(row_starts))):
         return None
@@ -70,13 +70,13 @@ def parse_rows_compiled(data: bytes, row_starts: Array, layout: CellLayout) -> l
     if len(split.numbers) < len(tried):
         split = _split(data, row_starts, layout, list(split.numbers))
     columns = {
-        place: pl.Series(values, nan_to_null=has_blanks) for place, (values, has_blanks) in split.numbers.items()
+        index: pl.Series(values, nan_to_null=has_blanks) for index, (values, has_blanks) in split.numbers.items()
     }
-    if others := [place for place in layout.wanted if place not in columns]:
-        numbers = {own_place for own_place, place in enumerate(others) if place in layout.numbers}
+    if others := [index for index in layout.wanted if index not in columns]:
+        numbers = {own_index for own_index, index in enumerate(others) if index in layout.numbers}
         of_copies = CellLayout(layout.separator, len(others) + 1, range(len(others)), numbers, {})
         columns |= zip(others, parse_rows([split.copies], of_copies), strict=True)
-    return [columns[place] for place in layout.wanted]
+    return [columns[index] for index in layout.wanted]
 
 
 class _Split(NamedTuple):
@@ -89,18 +89,18 @@ def _split(data: bytes, row_starts: Array, layout: CellLayout, tried: list[int])
 
     fates = np.full(layout.width, kernels.SKIPPED, np.int64)
     fates[list(layout.wanted)], fates[tried] = kernels.COPIED, np.arange(len(tried))
-    numbers, findings = np.empty((len(tried), len(row_starts))), np.zeros(len(tried), np.uint8)
+    numbers, accumulators = np.empty((len(tried), len(row_starts))), np.zeros(len(tried), np.uint8)
     copies, text = np.empty(len(data) + len(row_starts), np.uint8), np.frombuffer(data, np.uint8)
     spellings = np.zeros((len(tried), 2 + _MOST_CURRENCY_BYTES), np.uint8)
-    for slot, place in enumerate(tried):
-        if spelling := layout.spellings.get(place):
+    for slot, index in enumerate(tried):
+        if spelling := layout.spellings.get(index):
             written = ((".," if spelling.decimal_mark == "." else ",.") + spelling.currency).encode()
             spellings[slot, : len(written)] = list(written)
     separator = np.uint8(ord(layout.separator))
-    length = kernels.split_rows(text, row_starts, separator, fates, spellings, numbers, findings, copies)
+    length = kernels.split_rows(text, row_starts, separator, fates, spellings, numbers, accumulators, copies)
     plain = {
-        place: (values, bool(found))
-        for place, values, found in zip(tried, numbers, findings.tolist(), strict=True)
+        index: (values, bool(found))
+        for index, values, found in zip(tried, numbers, accumulators.tolist(), strict=True)
         if not found & kernels.HAS_OTHERS
     }
     return _Split(plain, copies.data[:length])
@@ -116,7 +116,7 @@ class TextBlock(Block):
     def __init__(self, records: Records, layout: Layout, origin: Origin, names: list[str], follows_blank: bool) -> None:
         self._records, self._layout, self._origin, self._names = records, layout, origin, names
         # The cells after the last named column. No real name ends in a space.
-        self._spare_names = [f"{place} " for place in range(len(names), layout.width)]
+        self._spare_names = [f"{index} " for index in range(len(names), layout.width)]
         self.broken = []
         separator = layout.separator.encode()
         is_blank = records.blank(layout.separator)
@@ -159,16 +159,16 @@ class TextBlock(Block):
     def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
         names = self._names + self._spare_names
         wanted = {*needs.numbers, *needs.texts, *self._spare_names}
-        places = [place for place, name in enumerate(names) if name in wanted] or [0]
-        numbers = {place for place in places if names[place] in needs.numbers}
+        indices = [index for index, name in enumerate(names) if name in wanted] or [0]
+        numbers = {index for index in indices if names[index] in needs.numbers}
         spelling_of = dict(needs.spellings)
-        spellings = {place: spelling_of[name] for place, name in enumerate(names) if name in spelling_of}
-        layout = CellLayout(self._layout.separator, len(names), places, numbers, spellings)
+        spellings = {index: spelling_of[name] for index, name in enumerate(names) if name in spelling_of}
+        layout = CellLayout(self._layout.separator, len(names), indices, numbers, spellings)
         columns = None
         if not self._padded:
             columns = parse_rows_compiled(self._records.data, self._records.starts[self._record_of_row], layout)
         columns = columns or parse_rows(self._bytes_of_rows(), layout)
-        return pl.DataFrame({names[place]: column for place, column in zip(places, columns, strict=True)})
+        return pl.DataFrame({names[index]: column for index, column in zip(indices, columns, strict=True)})
 
     def record(self, row: int) -> str:
         return self._records.raw(self._record_of_row[row]).decode()
@@ -238,9 +238,9 @@ def text_blocks(
         while len(held) > _MOST_HELD_BLOCKS or sum(len(each.lines) for each in list(held)[1:]) >= LAST_ROWS:
             yield held.popleft()
     footer_rows = _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), ordinary_among(first_rows, rows)))
-    if (place := first_total_among(first_rows[: rows - footer_rows])) is not None:
+    if (index := first_total_among(first_rows[: rows - footer_rows])) is not None:
         origin.log.warn(
-            f"{origin.at(first_lines[place])}: this looks like a row of totals, but it stands among the data and is "
+            f"{origin.at(first_lines[index])}: this looks like a row of totals, but it stands among the data and is "
             "read as data. Export the table without its totals."
         )
     yield from held

@@ -96,8 +96,8 @@ class Records:
         for line in (mark + text.encode() for text in texts for mark in (b"", codecs.BOM_UTF8)):
             # The length and a few bytes rule out nearly all records.
             near = np.flatnonzero((lengths == len(line) + 1) | (lengths == len(line) + 2))
-            for place in (0, len(line) // 2, len(line) - 1):
-                near = near[data[self.starts[near] + place] == line[place]]
+            for index in (0, len(line) // 2, len(line) - 1):
+                near = near[data[self.starts[near] + index] == line[index]]
             mask[[record for record in near.tolist() if self.raw(record) == line]] = True
         return mask
 

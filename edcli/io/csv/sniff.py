@@ -35,7 +35,7 @@ class Row:
     @cached_property
     def extent(self) -> int:
         """The cells up to the last filled one."""
-        return next(place for place in range(len(self.cells), 0, -1) if self.cells[place - 1].strip())
+        return next(index for index in range(len(self.cells), 0, -1) if self.cells[index - 1].strip())
 
 
 def filled_rows(lines: list[str], start: int, separator: str, is_aligned: bool = False) -> list[Row]:
@@ -127,8 +127,8 @@ def _merit(cutting: Cutting) -> tuple[int, float, int]:
     Decimal commas cut rows alike too, and a sentence above them, but not the header in between.
     """
     rows, width = cutting.rows, cutting.width
-    full = [place for place, row in enumerate(rows) if len(row.cells) >= max(width - 1, 2)]
-    starts_a_run = (place for place in full if all(len(row.cells) > 1 for row in rows[place : place + _ROWS_IN_A_RUN]))
+    full = [index for index, row in enumerate(rows) if len(row.cells) >= max(width - 1, 2)]
+    starts_a_run = (index for index in full if all(len(row.cells) > 1 for row in rows[index : index + _ROWS_IN_A_RUN]))
     first = rows[next(starts_a_run, full[0])]
     others = USUAL_SEPARATORS.replace(cutting.separator, "")
     other_marks = sum(other in cell for cell in first.cells for other in others)
@@ -162,12 +162,12 @@ def find_layout(text: str, name: str, dialect: Dialect) -> Layout:
         start += 1
         if not separator and hint["mark"].isascii():
             separator = hint["mark"]
-    separator, is_aligned, rows = likeliest_cutting(lines, start, separator, dialect.habits.separator)
+    separator, is_aligned, rows = likeliest_cutting(lines, start, separator, dialect.saved_dialect.separator)
     if not rows:
         where = f" after {mention('--skip-rows')}" if dialect.skip_rows else ""
         raise DataError(f"{name}: there is no header and no rows{where}.")
-    has_header = not dialect.no_header and (not dialect.habits.unnamed_columns or _has_numbered_names(rows))
-    titles = _header_place(rows, name) if has_header and dialect.skip_rows is None else 0
+    has_header = not dialect.no_header and (not dialect.saved_dialect.unnamed_columns or _has_numbered_names(rows))
+    titles = _header_index(rows, name) if has_header and dialect.skip_rows is None else 0
     if "\0" in "".join(rows[titles].cells):
         raise DataError(
             f"{name}: it is not a text table. If it is UTF-16 with no BOM, use {mention('--encoding', 'utf-16-le')}."
@@ -178,7 +178,7 @@ def find_layout(text: str, name: str, dialect: Dialect) -> Layout:
     else:
         width = commonest(len(row.cells) for row in rows)
         columns = width - all(row.extent < width for row in rows)
-        header, header_line = [f"column_{place}" for place in range(1, columns + 1)], start
+        header, header_line = [f"column_{index}" for index in range(1, columns + 1)], start
     top_lines = (" ".join(line.split()) if is_aligned else line.rstrip("\r\n") for line in lines[:header_line])
     return Layout(
         separator=separator,
@@ -253,24 +253,24 @@ class _Body:
     def has_as_many_numbers(self, row: Row) -> bool:
         return 2 * row.numbers >= self.numbers and 2 * len(row.filled) > self.filled
 
-    def has_number_in(self, place: int) -> bool:
-        cells = [row.cells[place] for row in self.rows if place < len(row.cells) and level_key(row.cells[place])]
+    def has_number_in(self, index: int) -> bool:
+        cells = [row.cells[index] for row in self.rows if index < len(row.cells) and level_key(row.cells[index])]
         return bool(cells) and all(map(is_number_or_date, cells))
 
 
-def _header_place(rows: list[Row], name: str) -> int:
+def _header_index(rows: list[Row], name: str) -> int:
     """The likeliest row above the first row of data."""
     body = _Body(rows)
     if not body.numbers:  # Nothing tells data from names.
         first_rows = rows[:_LOOKED_AT_ROWS]
         above_data = list(itertools.takewhile(lambda row: not body.repeats(row), first_rows))
         return rows.index(_likeliest_header(above_data if any(map(body.fits, above_data)) else first_rows, body))
-    like_data = (place for place, row in enumerate(rows) if body.has_as_many_numbers(row))
+    like_data = (index for index, row in enumerate(rows) if body.has_as_many_numbers(row))
     first_like_data = next(like_data, len(rows) - 1)
     plainly_data = (
-        place
-        for place in itertools.chain([first_like_data], like_data)
-        if body.fits(rows[place]) and not body.reads_as_prose(rows[place])
+        index
+        for index in itertools.chain([first_like_data], like_data)
+        if body.fits(rows[index]) and not body.reads_as_prose(rows[index])
     )
     for first_data in (first_like_data, next(plainly_data, first_like_data)):  # A sentence may hold numbers too.
         above = [row for row in rows[:first_data] if not body.has_as_many_numbers(row)]
@@ -278,7 +278,7 @@ def _header_place(rows: list[Row], name: str) -> int:
             return rows.index(_likeliest_header(above, body))
     # Names may look like data, such as years. The row is a header if it has a word where the data has a number.
     first_data = first_like_data
-    words = [place for place, cell in enumerate(rows[first_data].cells) if _could_be_a_name(cell, place)]
+    words = [index for index, cell in enumerate(rows[first_data].cells) if _could_be_a_name(cell, index)]
     if len(rows) == 1 or any(map(body.has_number_in, words)):
         return first_data
     line = rows[first_data].line
@@ -288,9 +288,9 @@ def _header_place(rows: list[Row], name: str) -> int:
     )
 
 
-def _could_be_a_name(cell: str, place: int) -> bool:
+def _could_be_a_name(cell: str, index: int) -> bool:
     """pandas leaves its index, the first column, unnamed."""
-    return not is_number_or_date(cell) and (bool(level_key(cell)) or (place == 0 and not cell.strip()))
+    return not is_number_or_date(cell) and (bool(level_key(cell)) or (index == 0 and not cell.strip()))
 
 
 def _likeliest_header(rows: list[Row], body: _Body) -> Row:
