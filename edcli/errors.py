@@ -55,7 +55,7 @@ class Stopped(BaseException):
 
 
 class Log:
-    """Collects warnings and says nothing. The command line's subclass prints."""
+    """Collects what a run says besides its result, and shows nothing. Its subclasses print or warn."""
 
     def __init__(self, strict: bool = False) -> None:
         self.strict = strict
@@ -63,18 +63,18 @@ class Log:
         self._said: set[str] = set()
 
     def note(self, text: str) -> None:
-        """Something worth knowing."""
+        """Say something that is worth knowing."""
         if self._is_new(text):
             self._show_note(text)
 
     def warn(self, text: str) -> None:
-        """Something that may make the result wrong."""
+        """Say something that may make the result wrong."""
         if self._is_new(text):
             self.warnings.append(text)
             self._show_warning(text)
 
     def progress(self, text: str, done: int = 0, total: int | None = None) -> None:
-        """What the run is busy with."""
+        """Say what the run is busy with."""
 
     def gate(self) -> None:
         """Fail under --strict. Call it before any `-o` file is put in place."""
@@ -82,7 +82,7 @@ class Log:
             raise GateError(f"{mention('--strict')}: stopped by {counted(len(self.warnings), 'warning')}.")
 
     def _is_new(self, text: str) -> bool:
-        """A file may be read twice, and each thing is said once."""
+        """Tell whether a text has not been said yet. A file may be read twice, and each thing is said once."""
         is_new = text not in self._said
         self._said.add(text)
         return is_new

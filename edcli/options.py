@@ -90,10 +90,8 @@ class Option:
     @property
     def description(self) -> str:
         """Its help, with any default that the help does not give in words."""
-        shows_default = self.default not in (None, (), False, "", REQUIRED) or (
-            self.kind == "count" and self.default == 0
-        )
-        return f"{self.help}  [default: {self.default}]" if shows_default and "[default" not in self.help else self.help
+        has_default = type(self.default) in (int, str) and self.default != ""
+        return f"{self.help}  [default: {self.default}]" if has_default and "[default" not in self.help else self.help
 
 
 # The attribute has the type of the option's value, and not that of its declaration.

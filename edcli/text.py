@@ -19,19 +19,19 @@ def counted(count: int, noun: str) -> str:
 
 
 def joined(items: list[str]) -> str:
-    """As in `a, b and c`."""
+    """Join items as in `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def quoted(text: str) -> str:
-    """A user's text, short enough for a message."""
+    """Quote a user's text, cut short enough for a message."""
     if len(text) > _LONGEST_QUOTE:
         text = text[: _LONGEST_QUOTE - 3] + "..."
     return f"'{text}'"
 
 
 def figure(number: float, scale: float | None = None) -> str:
-    """Money or a rate, with as many decimals as a number the size of `scale` needs."""
+    """Spell money or a rate, with as many decimals as a number the size of `scale` needs."""
     size = abs(scale or number)
     if 0 < size < 1e-7 or abs(number) >= 1e15:
         return f"{number:.3g}"
@@ -89,22 +89,23 @@ YES_NO = (("1", "0"), ("1", "-1"), ("yes", "no"), ("y", "n"), ("true", "false"),
 
 
 def folded(text: str) -> str:
-    """Without differences of letter case, spacing or Unicode form."""
+    """Take out differences of letter case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text.replace("\0", "")).casefold().split())
 
 
 def column_names(header: Iterable[str]) -> list[str]:
+    """Trim the cells of a header, and name a blank one by its position."""
     return [cell.strip() or f"column_{index}" for index, cell in enumerate(header, 1)]
 
 
 def loose_name(name: str) -> str:
-    """`Last Gift`, `last_gift` and R's `last.gift` are one name."""
+    """Give the key under which `Last Gift`, `last_gift` and R's `last.gift` are one name."""
     return re.sub(r"[ _.\-]", "", folded(name))
 
 
 @lru_cache(maxsize=1 << 14)
 def level_key(text: str) -> str:
-    """The key of a category or a label, and "" for a missing one. Spreadsheets turn 007 into 7, and 7 into 7.0."""
+    """Give the key of a category or a label, which is "" if it is missing. So 007, 7 and 7.0 are one level."""
     key = folded(text)
     if key in MISSING_WORDS:
         return ""
@@ -115,39 +116,40 @@ def level_key(text: str) -> str:
 
 
 def literal_key(text: str) -> str:
-    """Like `level_key`, but a word for a missing value stays a word, as NA for North America."""
+    """Do as `level_key`, but keep a word for a missing value as a word, as NA for North America."""
     return level_key(text) or folded(text)
 
 
 # Which texts count as one level changes scores, so a model names the rule that it was fitted under. To change the
 # rule, keep the old function here under its number, and give the new one the next. Rule 1 takes in MISSING_WORDS,
-# YES_NO and `literal_key` too, and export/levels.py writes it again in SQL.
+# YES_NO and `literal_key` too, and sql.py writes it again in SQL.
 LevelRule = Callable[[str], str]
 LEVEL_RULES: dict[int, LevelRule] = {1: level_key}
 LEVEL_RULE = 1
 
 
 def yes_no_respellings(keys: Collection[str]) -> dict[str, str]:
-    """If the keys are a yes and a no, the one that each other such word stands for. Spreadsheets respell them."""
-    for own in YES_NO:
-        if set(keys) == set(own):
-            return {word: own_word for pair in YES_NO for word, own_word in zip(pair, own, strict=True)}
+    """If the keys are a yes and a no, map each other such word to one of them. Spreadsheets respell these."""
+    for known in YES_NO:
+        if set(keys) == set(known):
+            return {word: key for pair in YES_NO for word, key in zip(pair, known, strict=True)}
     return {}
 
 
 def commonest_spelling(rows_by_spelling: Mapping[str, int]) -> str:
-    """Ties go by the alphabet, so the order of the rows plays no part."""
+    """Pick the spelling with the most rows. Ties go by the alphabet, so the order of the rows plays no part."""
     return max(sorted(rows_by_spelling), key=rows_by_spelling.__getitem__)
 
 
 def nearest_spelling(name: str, others: Iterable[str], least_similarity: float = _LIKELY_SLIP) -> str | None:
-    """One of the others, if the name is likely to be a slip for it."""
+    """Find the one of the others that the name is likely to be a typing slip for, if any."""
     spellings = {folded(other): other for other in others}
     close = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=least_similarity)
     return spellings[close[0]] if close else None
 
 
 def suggest_column(name: str, columns: Iterable[str], plural: str = "columns") -> str:
+    """Word a hint for a name that was not found: the nearest name, or else a list."""
     names = list(columns)
     if near := nearest_spelling(name, names, WORTH_SUGGESTING):
         return f"Did you mean {quoted(near)}?"

@@ -1,4 +1,4 @@
-"""X and y as scikit-learn passes them, and errors as it expects them."""
+"""The scikit-learn estimator, with what it shares with the scorer: inputs, errors and costs for each row."""
 
 from __future__ import annotations
 
@@ -34,179 +34,14 @@ Expr: TypeAlias = str | float
 COST_KEYWORDS = CostMatrix(tp="tp_cost", fp="fp_cost", fn="fn_cost", tn="tn_cost")
 _RENAMED = {"weight": "sample_weight", "label": "y"}
 
-
-class InvalidInput(EdcliError, ValueError):
-    """scikit-learn expects a ValueError."""
-
-
-@contextmanager
-def scikit_learn_call() -> Iterator[PythonCaller]:
-    try:
-        with errors_in_keywords(_RENAMED):
-            yield PythonCaller(LogOptions(quiet=True), renamed=_RENAMED)
-    except EdcliError as error:
-        invalid = InvalidInput(*error.args)
-        invalid.exit_code = error.exit_code
-        raise invalid from None
-
-
-@contextmanager
-def checked_by_scikit_learn() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise DataError(" ".join(str(error).split())) from None
-
-
-def as_table(rows: Any) -> Any:
-    """A frame stays as it is. All else becomes a dense array of two dimensions, which may hold text and gaps."""
-    if is_frame(rows):
-        return rows
-    with checked_by_scikit_learn():
-        if issparse(rows):
-            rows = rows.toarray()
-        elif isinstance(rows, list | tuple | np.ma.MaskedArray):
-            # NumPy would turn the numbers among texts into texts, and scikit-learn would drop a mask.
-            rows = np.array(rows.tolist() if isinstance(rows, np.ndarray) else rows, object)
-        return check_array(rows, dtype=None, ensure_all_finite=False)
-
-
-def named_columns(table: Any, names: list[str] | None) -> list[pl.Series]:
-    """Without names they are x0, x1 and so on, as scikit-learn calls them."""
-    columns = columns_of(table) if is_frame(table) else [from_numpy("", values) for values in table.T]
-    return list(map(pl.Series.alias, columns, names or [f"x{index}" for index in range(len(columns))]))
-
-
-def as_labels(y: Any) -> Array:
-    """Shape (rows,). scikit-learn alone would make floats of pandas' nullable labels."""
-    with checked_by_scikit_learn():
-        return np.asarray(column_or_1d(y.infer_objects().to_numpy() if hasattr(y, "infer_objects") else y, warn=True))
-
-
-# The costs of the estimator and the scorer: stated ones and arrays, as one table and the keywords that describe it.
-
-
 # With no costs, errors are counted.
 USUAL_COSTS = CostMatrix[Any](tp=0, fp=1, fn=1, tn=0)
-
-
-@dataclass(frozen=True)
-class PricedRows:
-    data: FrameData
-    options: dict[str, object]  # As `edcli.fit` takes them.
-    late_columns: list[str]  # Those of the costs that came as arrays, which no later X will have.
-
-
-class RowCosts:
-    """An array takes the place of the cost that is stated under its keyword."""
-
-    def __init__(self, stated: CostMatrix[Any], arrays: CostMatrix[Any], sample_weight: Any) -> None:
-        check_stated_costs(stated)
-        self._stated = stated.map_with(USUAL_COSTS, lambda cost, usual: usual if cost is None else cost)
-        given = zip((*COST_KEYWORDS, "sample_weight"), (*arrays, sample_weight), strict=True)
-        self._arrays = {keyword: values for keyword, values in given if values is not None}
-        self.expressions = {
-            keyword: cost
-            for keyword, cost in zip(COST_KEYWORDS, self._stated, strict=True)
-            if isinstance(cost, str) and keyword not in self._arrays
-        }
-
-    def positive_index(self, classes: Array, positive: object, log: Log) -> int:
-        """Which of two labels is the positive one."""
-        labels = classes.tolist()
-        if positive is not None:
-            if positive not in labels:
-                raise wrong_value("positive", positive, f"one of the labels, {labels[0]!r} or {labels[1]!r}")
-            return int(labels.index(positive))
-        keys = [level_key(str(label)) for label in labels]
-        for yes, no in YES_NO:
-            if {yes, no} == set(keys):
-                return keys.index(yes)
-        if not self._are_symmetric:
-            log.warn(
-                f"The costs take {labels[1]!r} for the positive label, since it sorts after {labels[0]!r}. "
-                "Name it with `positive`."
-            )
-        return 1
-
-    @property
-    def _are_symmetric(self) -> bool:
-        """Then it makes no difference which label is the positive one."""
-        costs = self._stated
-        return self._arrays.keys() <= {"sample_weight"} and costs.fp == costs.fn and costs.tp == costs.tn
-
-    def priced_rows(self, columns: list[pl.Series], labels: pl.Series, positive: str) -> PricedRows:
-        # An expression is over X alone, so the added columns take no name that it mentions.
-        mentioned = re.findall(r"\w+", " ".join(self.expressions.values()))
-        taken = set(map(loose_name, [*mentioned, *(column.name for column in columns)]))
-        added = [labels.alias(_unused(labels.name, taken))]
-        options = dict(zip(COST_KEYWORDS, self._stated, strict=True)) | {"label": added[0].name, "positive": positive}
-        for keyword, values in self._arrays.items():
-            added.append(_numbers_by_row(keyword, values, len(labels)).alias(_unused(keyword, taken)))
-            options["weight" if keyword == "sample_weight" else keyword] = added[-1].name
-        late_columns = [options[keyword] for keyword in COST_KEYWORDS if keyword in self._arrays]
-        return PricedRows(FrameData([*columns, *added], "X"), options, late_columns)
-
-    def warn_of_scaled_columns(self, columns: list[pl.Series], log: Log) -> None:
-        for keyword, text in self.expressions.items():
-            words = set(map(loose_name, [text, *re.findall(r"\w+", text)]))
-            for column in columns:
-                if loose_name(column.name) in words and _looks_scaled(column):
-                    log.warn(
-                        f"`{keyword}` reads {column.name!r}, which looks scaled by an earlier step, and so is no "
-                        "longer money. Pass that column through unscaled, or give the cost as an array."
-                    )
-
-
-def check_stated_costs(stated: CostMatrix[Any]) -> None:
-    for keyword, cost in zip(COST_KEYWORDS, stated, strict=True):
-        if not (np.isscalar(cost) or cost is None):
-            raise UsageError(
-                f"`{keyword}` takes a number or an expression here. A cost for each row has to be split with the "
-                f"rows, so give it beside X and y, as in fit(X, y, {keyword}=...)."
-            )
-
-
-def _looks_scaled(column: pl.Series) -> bool:
-    """To a mean of 0 and a deviation of 1, or to run from 0 to 1."""
-    values = column.drop_nulls().to_numpy()
-    if not column.dtype.is_float() or len(np.unique(values)) <= 2:
-        return False
-    figures = (values.mean(), values.std()), (values.min(), values.max())
-    return any(np.allclose(pair, (0, 1), atol=1e-4) for pair in figures)
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    unused, number = name, 1
-    while loose_name(unused) in taken:
-        number += 1
-        unused = f"{name}_{number}"
-    taken.add(loose_name(unused))
-    return unused
-
-
-def _numbers_by_row(keyword: str, values: Any, rows: int) -> pl.Series:
-    try:
-        numbers = np.asarray(values, float)
-    except (TypeError, ValueError):
-        raise wrong_value(keyword, values, "a number for each row") from None
-    if numbers.shape not in ((rows,), ()):
-        raise UsageError(
-            f"`{keyword}` takes a number for each of the {rows:,} rows, but has the shape {numbers.shape}."
-        )
-    numbers = np.full(rows, numbers)
-    if len(lacking := np.flatnonzero(~np.isfinite(numbers))):
-        raise DataError(f"`{keyword}` is {numbers[lacking[0]]} at position {lacking[0]}, and needs a finite number.")
-    return from_numpy(keyword, numbers)
-
-
-# The scikit-learn estimator.
 
 
 class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A classifier for two labels that minimises the cost of its decisions. To predict the positive label is to act.
 
-    X is a frame or an array, and may hold text, dates and gaps. An array's columns are called x0, x1 and so on.
+    X is a frame or an array, and may hold text, dates and missing values. An array's columns are x0, x1 and so on.
 
     Parameters
     ----------
@@ -275,7 +110,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         fn_cost: Any = None,
         tn_cost: Any = None,
     ) -> Self:
-        """The weights and the costs have a number for each row. Costs given so are not needed to predict."""
+        """Train on X and y. Weights and costs given here have a number for each row, and are not needed to predict."""
         if self.__sklearn_is_fitted__():  # A fit that fails must not leave the old model under the new names.
             del self.model_
         with scikit_learn_call() as log:
@@ -296,24 +131,24 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         return self
 
     def _features(self, columns: list[pl.Series]) -> Columns | None:
-        """Whoever built an array has chosen its columns, so none is left out as an ID."""
+        """Choose the features. Whoever built an array has chosen its columns, so none is left out as an ID."""
         if hasattr(self, "feature_names_in_") or self.features is not None:
             return self.features
         spoken_for = {loose_name(str(name)) for name in (*each_of(self.ignore), self.group, self.time)}
         return [column.name for column in columns if column.name not in spoken_for] or None
 
     def predict(self, X: Any) -> Array:
-        """The positive label for the rows that are worth acting on, and the other for the rest."""
+        """Give the positive label for the rows that are worth acting on, and the other label for the rest."""
         is_acted = self._decided(X)["decision"].to_numpy() == 1
         return np.asarray(self.classes_[np.where(is_acted, self._positive_index, 1 - self._positive_index)])
 
     def decision_function(self, X: Any) -> Array:
-        """The model's `decision_score`, with the sign that is above 0 for `classes_[1]`."""
+        """Give the model's `decision_score`, with the sign that is above 0 for `classes_[1]`."""
         score = self._decided(X)["decision_score"].to_numpy(writable=True)
         return score if self._positive_index else -score
 
     def _has_probability(self) -> bool:
-        """Before a fit, whether it may have."""
+        """Tell whether the model has a probability or, before a fit, whether it may have one."""
         may_have = self.loss is None and self.method not in ("surrogate", "regression")
         if self.model_._file.model.shows_probability if self.__sklearn_is_fitted__() else may_have:
             return True
@@ -321,7 +156,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
 
     @available_if(_has_probability)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
-        """Each label's chance, in the order of `classes_`. The costs may favour the less likely label."""
+        """Give each label's probability, in the order of `classes_`. The costs may favour the less likely label."""
         probability = self._decided(X)["probability"].to_numpy()
         return np.column_stack(
             [1 - probability, probability] if self._positive_index else [probability, 1 - probability]
@@ -339,7 +174,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         return named_columns(table, list(getattr(self, "feature_names_in_", ())))
 
     def __sklearn_is_fitted__(self) -> bool:
-        """scikit-learn would take `lambda_` for a sign of it."""
+        """Tell whether it has been fitted. Left to itself, scikit-learn would take `lambda_` for a sign of that."""
         return hasattr(self, "model_")
 
     def __sklearn_tags__(self) -> Any:
@@ -350,7 +185,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
 
 
 def _two_classes(table: Any, y: Any) -> tuple[Array, Array]:
-    """The labels in order, and each row's place among them."""
+    """Find the labels in order, and each row's index among them."""
     if y is None:
         raise DataError("CostSensitiveClassifier requires y to be passed, but the target y is None.")
     labels = as_labels(y)
@@ -376,7 +211,7 @@ def _check_both_classes_count(label_indices: Array, sample_weight: Any) -> None:
 
 
 def _levels_for(classes: Array) -> list[str]:
-    """The model keeps the caller's labels, unless a file could not tell them apart, or from a gap."""
+    """Spell the labels as the caller has them, unless a file could not tell them apart, or from a missing value."""
     texts = list(map(str, classes.tolist()))
     return texts if len(set(map(level_key, texts)) - {""}) == len(texts) else ["0", "1"]
 
@@ -384,3 +219,165 @@ def _levels_for(classes: Array) -> list[str]:
 def _label_name(y: Any) -> str:
     name = getattr(y, "name", None)
     return name.strip() if isinstance(name, str) and name.strip() else "y"
+
+
+class InvalidInput(EdcliError, ValueError):
+    """An error of edcli, as the ValueError that scikit-learn expects."""
+
+
+@contextmanager
+def scikit_learn_call() -> Iterator[PythonCaller]:
+    """Within this block, errors and warnings use scikit-learn's names, and errors are ValueErrors."""
+    try:
+        with errors_in_keywords(_RENAMED):
+            yield PythonCaller(LogOptions(quiet=True), renamed=_RENAMED)
+    except EdcliError as error:
+        invalid = InvalidInput(*error.args)
+        invalid.exit_code = error.exit_code
+        raise invalid from None
+
+
+@contextmanager
+def checked_by_scikit_learn() -> Iterator[None]:
+    """Turn the error of one of scikit-learn's checks into one of ours."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise DataError(" ".join(str(error).split())) from None
+
+
+def as_table(rows: Any) -> Any:
+    """Leave a frame as it is, and turn all else into a dense 2-D array, which may hold text and missing values."""
+    if is_frame(rows):
+        return rows
+    with checked_by_scikit_learn():
+        if issparse(rows):
+            rows = rows.toarray()
+        elif isinstance(rows, list | tuple | np.ma.MaskedArray):
+            # NumPy would turn the numbers among texts into texts, and scikit-learn would drop a mask.
+            rows = np.array(rows.tolist() if isinstance(rows, np.ndarray) else rows, object)
+        return check_array(rows, dtype=None, ensure_all_finite=False)
+
+
+def named_columns(table: Any, names: list[str] | None) -> list[pl.Series]:
+    """List a table's columns. Without names they are x0, x1 and so on, as scikit-learn calls them."""
+    columns = columns_of(table) if is_frame(table) else [from_numpy("", values) for values in table.T]
+    return list(map(pl.Series.alias, columns, names or [f"x{index}" for index in range(len(columns))]))
+
+
+def as_labels(y: Any) -> Array:
+    """Turn y into an array of shape (rows,). scikit-learn alone would make floats of pandas' nullable labels."""
+    with checked_by_scikit_learn():
+        return np.asarray(column_or_1d(y.infer_objects().to_numpy() if hasattr(y, "infer_objects") else y, warn=True))
+
+
+@dataclass(frozen=True)
+class PricedRows:
+    """X, y and any arrays of costs as one table, with the keywords that describe it."""
+
+    data: FrameData
+    options: dict[str, object]  # As `edcli.fit` takes them.
+    late_columns: list[str]  # Those of the costs that came as arrays, which no later X will have.
+
+
+class RowCosts:
+    """The costs of a call. An array takes the place of the cost that is stated under its keyword."""
+
+    def __init__(self, stated: CostMatrix[Any], arrays: CostMatrix[Any], sample_weight: Any) -> None:
+        check_stated_costs(stated)
+        self._stated = stated.map_with(USUAL_COSTS, lambda cost, usual: usual if cost is None else cost)
+        given = zip((*COST_KEYWORDS, "sample_weight"), (*arrays, sample_weight), strict=True)
+        self._arrays = {keyword: values for keyword, values in given if values is not None}
+        self.expressions = {
+            keyword: cost
+            for keyword, cost in zip(COST_KEYWORDS, self._stated, strict=True)
+            if isinstance(cost, str) and keyword not in self._arrays
+        }
+
+    def positive_index(self, classes: Array, positive: object, log: Log) -> int:
+        """Find which of two labels is the positive one."""
+        labels = classes.tolist()
+        if positive is not None:
+            if positive not in labels:
+                raise wrong_value("positive", positive, f"one of the labels, {labels[0]!r} or {labels[1]!r}")
+            return int(labels.index(positive))
+        keys = [level_key(str(label)) for label in labels]
+        for yes, no in YES_NO:
+            if {yes, no} == set(keys):
+                return keys.index(yes)
+        if not self._are_symmetric:
+            log.warn(
+                f"The costs take {labels[1]!r} for the positive label, since it sorts after {labels[0]!r}. "
+                "Name it with `positive`."
+            )
+        return 1
+
+    @property
+    def _are_symmetric(self) -> bool:
+        """Whether it makes no difference which label is the positive one."""
+        costs = self._stated
+        return self._arrays.keys() <= {"sample_weight"} and costs.fp == costs.fn and costs.tp == costs.tn
+
+    def priced_rows(self, columns: list[pl.Series], labels: pl.Series, positive: str) -> PricedRows:
+        # An expression is over X alone, so the added columns take no name that it mentions.
+        mentioned = re.findall(r"\w+", " ".join(self.expressions.values()))
+        taken = set(map(loose_name, [*mentioned, *(column.name for column in columns)]))
+        added = [labels.alias(_unused(labels.name, taken))]
+        options = dict(zip(COST_KEYWORDS, self._stated, strict=True)) | {"label": added[0].name, "positive": positive}
+        for keyword, values in self._arrays.items():
+            added.append(_numbers_by_row(keyword, values, len(labels)).alias(_unused(keyword, taken)))
+            options["weight" if keyword == "sample_weight" else keyword] = added[-1].name
+        late_columns = [options[keyword] for keyword in COST_KEYWORDS if keyword in self._arrays]
+        return PricedRows(FrameData([*columns, *added], "X"), options, late_columns)
+
+    def warn_of_scaled_columns(self, columns: list[pl.Series], log: Log) -> None:
+        for keyword, text in self.expressions.items():
+            words = set(map(loose_name, [text, *re.findall(r"\w+", text)]))
+            for column in columns:
+                if loose_name(column.name) in words and _looks_scaled(column):
+                    log.warn(
+                        f"`{keyword}` reads {column.name!r}, which looks scaled by an earlier step, and so is no "
+                        "longer money. Pass that column through unscaled, or give the cost as an array."
+                    )
+
+
+def check_stated_costs(stated: CostMatrix[Any]) -> None:
+    for keyword, cost in zip(COST_KEYWORDS, stated, strict=True):
+        if not (np.isscalar(cost) or cost is None):
+            raise UsageError(
+                f"`{keyword}` takes a number or an expression here. A cost for each row has to be split with the "
+                f"rows, so give it beside X and y, as in fit(X, y, {keyword}=...)."
+            )
+
+
+def _looks_scaled(column: pl.Series) -> bool:
+    """Tell whether a column has a mean of 0 and a deviation of 1, or runs from 0 to 1."""
+    values = column.drop_nulls().to_numpy()
+    if not column.dtype.is_float() or len(np.unique(values)) <= 2:
+        return False
+    figures = (values.mean(), values.std()), (values.min(), values.max())
+    return any(np.allclose(pair, (0, 1), atol=1e-4) for pair in figures)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    unused, number = name, 1
+    while loose_name(unused) in taken:
+        number += 1
+        unused = f"{name}_{number}"
+    taken.add(loose_name(unused))
+    return unused
+
+
+def _numbers_by_row(keyword: str, values: Any, rows: int) -> pl.Series:
+    try:
+        numbers = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise wrong_value(keyword, values, "a number for each row") from None
+    if numbers.shape not in ((rows,), ()):
+        raise UsageError(
+            f"`{keyword}` takes a number for each of the {rows:,} rows, but has the shape {numbers.shape}."
+        )
+    numbers = np.full(rows, numbers)
+    if len(lacking := np.flatnonzero(~np.isfinite(numbers))):
+        raise DataError(f"`{keyword}` is {numbers[lacking[0]]} at position {lacking[0]}, and needs a finite number.")
+    return from_numpy(keyword, numbers)

@@ -1,4 +1,7 @@
-"""A caller's columns as Polars series. Polars' own conversion needs PyArrow, and refuses columns of mixed objects."""
+"""A caller's frames, of Polars or pandas: their columns on the way in, and a frame of the same kind on the way out.
+
+Polars' own conversion from pandas needs PyArrow, and refuses columns of mixed objects.
+"""
 
 from __future__ import annotations
 
@@ -59,7 +62,7 @@ def from_pandas(name: str, column: pd.Series) -> pl.Series:
 
 
 def _from_objects(name: str, cells: list[Any]) -> pl.Series:
-    """Fractions stay numbers. All else becomes the text that a file would have, and is read as that."""
+    """Keep fractions as numbers, and turn all else into the text that a file would have, to be read as that."""
     kinds = set(map(type, cells)) - {NoneType}
     fractions = {kind for kind in kinds if issubclass(kind, Real | Decimal) and not issubclass(kind, Integral)}
     if kinds == {bytes}:
@@ -83,14 +86,11 @@ def _are_mostly_numbers(texts: list[str | None]) -> bool:
 
 
 def _without_mark(number: Any) -> str:
-    """1.234 as 1234e-3, which keeps its value among texts with a decimal comma."""
+    """Spell 1.234 as 1234e-3, which keeps its value among texts with a decimal comma."""
     if not math.isfinite(number):
         return str(number)
     is_negative, digits, exponent = Decimal(repr(float(number))).as_tuple()
     return f"{'-' * is_negative}{''.join(map(str, digits))}e{exponent}"
-
-
-# A caller's frame, of Polars or of pandas: its columns going in, and a frame of its kind coming out.
 
 
 def is_frame(value: object) -> bool:
@@ -99,19 +99,19 @@ def is_frame(value: object) -> bool:
 
 
 def columns_of(frame: Any) -> list[pl.Series]:
-    """The index of a pandas frame is no column."""
+    """List a frame's columns as Polars series. The index of a pandas frame is no column."""
     if isinstance(frame, pl.DataFrame):
         return frame.get_columns()
     return [from_pandas(_name_of(label), column) for label, column in frame.items()]
 
 
 def _name_of(label: object) -> str:
-    """Columns with several levels, as after a pivot, join them."""
+    """Spell the label of a pandas column. One with several levels, as after a pivot, joins them."""
     return "_".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
 
 
 def numbered_categories(frame: Any, columns: Sequence[pl.Series]) -> tuple[str, ...]:
-    """The columns whose type says that they are categories, though their cells would be read as numbers."""
+    """Name the columns whose type says that they are categories, though their cells would be read as numbers."""
     if isinstance(frame, pl.DataFrame):
         are_categories = [dtype in (pl.Categorical, pl.Enum) for dtype in frame.dtypes]
     else:
@@ -126,9 +126,9 @@ def _holds_only_numbers(column: pl.Series) -> bool:
 
 
 def like_the_callers(frame: Any, positions: pl.Series, kept_indices: list[int], added: pl.DataFrame) -> Any:
-    """Some of the frame's rows and columns, with the new columns beside them."""
+    """Build a frame of the caller's kind from some of its rows and columns, with the new columns beside them."""
     if isinstance(frame, pl.DataFrame):
-        return pl.DataFrame([*(frame.to_series(place).gather(positions) for place in kept_indices), *added])
+        return pl.DataFrame([*(frame.to_series(kept).gather(positions) for kept in kept_indices), *added])
     import pandas as pd
 
     kept = frame.iloc[positions.to_numpy(), kept_indices].set_axis(

@@ -191,7 +191,7 @@ def table_of(rows: object, keyword: str, frame_name: str) -> Data:
 
 
 def each_of(value: Any) -> list[Any]:
-    """One value, or a collection of them."""
+    """List one value, or the items of a collection."""
     if value is None:
         return []
     if isinstance(value, set | frozenset):  # Their order changes from run to run.
@@ -212,7 +212,7 @@ def wrong_value(keyword: str, value: object, wanted: str) -> UsageError:
 
 
 def type_words(value: object) -> str:
-    """With its library, since several have a DataFrame."""
+    """Name a value's type with its library, since several have a DataFrame."""
     library = type(value).__module__.partition(".")[0]
     return type(value).__name__ if library in ("builtins", "pathlib") else f"{library}.{type(value).__name__}"
 
@@ -237,7 +237,7 @@ def _named(name: object, text: str) -> str:
 
 
 def _callers_level() -> int:
-    """The stack level of the line that called edcli, as seen from the function that asks."""
+    """Find the stack level of the line that called edcli, as seen from the function that asks."""
     frame, level, outermost = inspect.currentframe(), 0, 0
     while frame:
         if str(frame.f_globals.get("__name__")).startswith("edcli."):
@@ -284,6 +284,7 @@ class PythonCaller(Caller):
 
 @contextmanager
 def errors_in_keywords(renamed: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Within this block, errors name keywords in place of flags."""
     try:
         yield
     except EdcliError as error:

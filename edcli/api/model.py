@@ -158,7 +158,7 @@ class Model:
         return (self.fit_result or self.explain())._repr_html_()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the model's file, which every later release opens."""
+        """Pickle as the model's file, which every later release opens."""
         file = self._file
         return {"content": file.content, "name": file.name, "fit_result": self.fit_result, "path": file.path}
 

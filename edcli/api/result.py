@@ -16,7 +16,7 @@ class Result:
         self._json, self._sections = json_text(caller.view.document(), caller.warnings), caller.view.sections()
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON that the command prints under --json."""
+        """Give the JSON that the command prints under --json."""
         return dict(json.loads(self._json))
 
     def __repr__(self) -> str:
@@ -26,7 +26,7 @@ class Result:
         return self._html
 
     def __getstate__(self) -> dict[str, str]:
-        """Plain text, which any later release can unpickle."""
+        """Pickle as plain text, which any later release can unpickle."""
         return {"_json": self._json, "_text": self._text, "_html": self._html}
 
     @cached_property

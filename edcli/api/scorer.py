@@ -1,4 +1,4 @@
-"""The savings of decisions that any classifier made, as `evaluate` counts them."""
+"""The savings of any classifier's decisions, as `evaluate` counts them and as scikit-learn's `scoring` takes them."""
 
 from typing import Any, ClassVar
 
@@ -36,28 +36,6 @@ from edcli.options import CostOptions, FitOptions
 from edcli.text import LEVEL_RULE, LEVEL_RULES
 
 
-def savings_of(is_acted: Array, data: Data, costs: CostOptions, log: Log) -> float:
-    """For one action, with a decision for every row of the data."""
-    profit = profit_of_all = idle_cost = 0.0
-    with data.open_table(log) as table:
-        action_set = bind_costs(costs, read_named_costs(typed_costs(costs), table), table, (), None, log)
-        reader, start = OutcomeReader(action_set, table, LEVEL_RULES[LEVEL_RULE]), 0
-        for outcomes in Scan(table, reader.needs).blocks(reader.read):
-            assert isinstance(outcomes, Outcomes)
-            weighted_gain = outcomes.weight * outcomes.gain[0]
-            profit += float(weighted_gain[is_acted[start : start + len(outcomes)]].sum())
-            profit_of_all += float(weighted_gain.sum())
-            idle_cost += float((outcomes.weight * outcomes.idle_cost).sum())
-            start += len(outcomes)
-    saved = savings(profit, max(profit_of_all, 0.0), idle_cost)
-    if saved is None:
-        raise DataError(f"There are no savings to measure, as {WHY_NO_SAVINGS}.")
-    return saved
-
-
-# Savings, as scikit-learn's `scoring` takes them.
-
-
 def savings_scorer(
     *,
     tp_cost: Expr | None = None,
@@ -66,7 +44,7 @@ def savings_scorer(
     tn_cost: Expr | None = None,
     positive: object = None,
 ) -> "SavingsScorer":
-    """A scorer of any classifier for two labels, for `scoring=`.
+    """Make a scorer of any classifier for two labels, for `scoring=`.
 
     The savings are the share of the cost that its predictions save, against the cheaper of acting on all rows and on
     none. A cost is a number or an expression over X, and by default an error costs 1 and a right decision nothing.
@@ -79,7 +57,7 @@ def savings_scorer(
 
 
 class SavingsScorer(BaseEstimator):  # type: ignore[misc]
-    """It is an estimator only to have `set_score_request`, and the routing behind it."""
+    """The scorer. It is an estimator only to have `set_score_request`, and the routing behind it."""
 
     __metadata_request__score: ClassVar = dict.fromkeys(COST_KEYWORDS, True) | {"estimator": UNUSED}
 
@@ -133,7 +111,7 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
             columns = _columns(X) if costs.expressions else []  # Without any, X may be of any kind.
             rows = costs.priced_rows(columns, pl.Series("y", (labels == positive).astype(np.int8)), "1")
             options = Call("savings_scorer", FitOptions).options(rows.options)
-            return savings_of(predicted == positive, rows.data, options, log)
+            return _savings_of(predicted == positive, rows.data, options, log)
 
     # What scikit-learn asks of its own scorers: the first while routing is off, the rest in TunedThresholdClassifierCV.
 
@@ -149,7 +127,7 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
 
 
 def _stated_positive(estimator: Any) -> object:
-    """That of our own classifier, also where it lies within a pipeline or a search."""
+    """Find the positive label of our own classifier, also where that lies within a pipeline or a search."""
     parts = [estimator, *estimator.get_params().values()] if hasattr(estimator, "get_params") else []
     return next((part.positive for part in parts if isinstance(part, CostSensitiveClassifier)), None)
 
@@ -166,3 +144,22 @@ def _warn_of_unpriced_errors(stated: CostMatrix[Any], arrays: CostMatrix[Any], l
 def _columns(X: Any) -> list[pl.Series]:
     has_names = is_frame(X) and all(isinstance(name, str) for name in X.columns)
     return named_columns(as_table(X), list(X.columns) if has_names else None)
+
+
+def _savings_of(is_acted: Array, data: Data, costs: CostOptions, log: Log) -> float:
+    """Count the savings of one action, given a decision for every row of the data."""
+    profit = profit_of_all = idle_cost = 0.0
+    with data.open_table(log) as table:
+        action_set = bind_costs(costs, read_named_costs(typed_costs(costs), table), table, (), None, log)
+        reader, start = OutcomeReader(action_set, table, LEVEL_RULES[LEVEL_RULE]), 0
+        for outcomes in Scan(table, reader.needs).blocks(reader.read):
+            assert isinstance(outcomes, Outcomes)
+            weighted_gain = outcomes.weight * outcomes.gain[0]
+            profit += float(weighted_gain[is_acted[start : start + len(outcomes)]].sum())
+            profit_of_all += float(weighted_gain.sum())
+            idle_cost += float((outcomes.weight * outcomes.idle_cost).sum())
+            start += len(outcomes)
+    saved = savings(profit, max(profit_of_all, 0.0), idle_cost)
+    if saved is None:
+        raise DataError(f"There are no savings to measure, as {WHY_NO_SAVINGS}.")
+    return saved

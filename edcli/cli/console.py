@@ -25,6 +25,7 @@ _BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAX
 
 
 def say(text: str, label: Literal["Error", "Warning"] | None = None) -> None:
+    """Print one line to standard error. If that fails, the run goes on."""
     if sys.stderr is None:
         return
     start = f"{label}: " if label else ""
@@ -46,9 +47,8 @@ class Console(Caller):
         self._quiet, self._start = options.quiet, time.monotonic()
         self._as_json = isinstance(options, JsonOptions) and options.json
         self.invocation = shlex.join(["edcli", *sys.argv[1:]])
-        rows_go_to_screen = (
-            isinstance(options, PredictOptions | SimulateOptions) and is_stdout(options.output) and os.isatty(1)
-        )  # A bar would run through them.
+        writes_rows = isinstance(options, PredictOptions | SimulateOptions) and is_stdout(options.output)
+        rows_go_to_screen = writes_rows and os.isatty(1)  # A bar would run through them.
         has_screen = sys.stderr is not None and sys.stderr.isatty()
         self._shows_progress = has_screen and not options.quiet and not rows_go_to_screen
         self._bar: Progress | None = None
@@ -124,7 +124,7 @@ class OwnProcess(Console):
         os.environ.update(dict.fromkeys(_BLAS_THREAD_VARIABLES, "1"))
 
     def prepare_lightgbm(self) -> None:
-        """LightGBM spends a second on loading scikit-learn and pandas, for estimators and inputs that we do not use.
+        """Load LightGBM without scikit-learn and pandas, which take a second and serve nothing that we use.
 
         Refused those imports, it does without them for the rest of the process.
         """
@@ -132,7 +132,7 @@ class OwnProcess(Console):
             import lightgbm  # noqa: F401  # If that fails, the learner tries again, and says what is missing.
 
     def prepare_numba(self, saved_seconds: float) -> None:
-        """Numba spends a third of its start on loading SciPy, for linear algebra that we do not compile."""
+        """Load Numba without SciPy, which takes a third of its start, for linear algebra that we do not compile."""
         from edcli import jit
 
         with _hiding("scipy"):
@@ -140,13 +140,13 @@ class OwnProcess(Console):
                 import edcli.io.csv.kernels  # noqa: F401
 
     def prepare_dask(self) -> None:
-        """Dask logs tracebacks of the failures that we report in one line."""
+        """Silence Dask, which logs tracebacks of the failures that we report in one line."""
         import logging
 
         logging.disable()
 
     def prepare_matplotlib(self) -> None:
-        """On loading, Matplotlib reads the user's settings, also in the current folder, and makes folders."""
+        """Load Matplotlib without the user's settings or those in the current folder, and let it leave no folder."""
         import logging
 
         logging.getLogger("matplotlib").setLevel(logging.ERROR)
@@ -159,7 +159,7 @@ class OwnProcess(Console):
 
 @contextmanager
 def _hiding(library: str) -> Iterator[None]:
-    """Within this block it cannot be imported, unless it has been already."""
+    """Keep a library from being imported within this block, unless it has been already."""
     if library in sys.modules:
         yield
         return

@@ -1,4 +1,4 @@
-"""The entry point, where every failure becomes an exit code."""
+"""The entry point. It builds the flags from `edcli.options`, runs a command, and turns failures into exit codes."""
 
 import gc
 import importlib
@@ -24,8 +24,55 @@ from edcli.version import __version__
 # An option of any other kind is text.
 _VALUE_TYPES = {"count": int, "number": float, "pair": tuple[float, float]}
 
+# A command with no more options than this needs no headings.
+_FEW_OPTIONS = 10
+
 # Releases of Typer keep this class in different places, but it is the parent of this one in all.
 _OptionError: Any = typer.BadParameter.__base__
+
+
+def main() -> NoReturn:
+    """Run the command of `sys.argv` in a process of its own, and exit."""
+    _watch_signals()
+    gc.set_threshold(200_000)  # Imports make many objects and little garbage.
+    # Typer reads options with Pydantic, which would first search every installed package for plugins.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    code = run(sys.argv[1:], OwnProcess)
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        code = code or 141
+    # Every file is closed by now. A normal exit would wait for worker threads, and spend time on teardown.
+    os._exit(code)
+
+
+def run(arguments: list[str], console: type[Console] = Console) -> int:
+    """Run one command, and give its exit code."""
+    app = application(*arguments[:1])
+    try:
+        return int(
+            app(arguments, prog_name="edcli", obj=console, standalone_mode=False, windows_expand_args=False) or 0
+        )
+    except EdcliError as error:
+        say(str(error), "Error")
+        return error.exit_code
+    except _OptionError as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "edcli")
+        cause = " ".join(error.format_message().replace("Value error, ", "").split()).rstrip(".")
+        say(f"{cause}. See `{command} --help`.", "Error")
+        return UsageError.exit_code
+    except MemoryError:
+        say("There is not enough memory for this data. Use fewer rows or columns, or --learner linear.", "Error")
+        return DataError.exit_code
+    except Stopped as stop:
+        return stop.exit_code
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except Exception:
+        traceback.print_exc()
+        say("That is a bug in edcli. Please report it, with the lines above.", "Error")
+        return 1
 
 
 def _version(wanted: bool) -> None:
@@ -51,10 +98,10 @@ def _root(
 
 
 def application(wanted: str = "") -> typer.Typer:
-    """Building a command takes time, so only the wanted one is built. Plain help needs no Rich, in any locale."""
+    """Build the Typer application. Building a command takes time, so a `wanted` one is built alone."""
     settings = {"help_option_names": ["-h", "--help"]}
     app = typer.Typer(
-        rich_markup_mode=None,
+        rich_markup_mode=None,  # Plain help needs no Rich, in any locale.
         pretty_exceptions_enable=False,
         context_settings=settings,
         subcommand_metavar="COMMAND [ARGS]...",
@@ -110,54 +157,11 @@ def _value_of(option: Option, typed: Any) -> Any:
     return typed[0] if option.if_repeated else tuple(typed) if isinstance(typed, list) else typed
 
 
-def run(arguments: list[str], console: type[Console] = Console) -> int:
-    """Run one command, and give its exit code."""
-    app = application(*arguments[:1])
-    try:
-        return int(
-            app(arguments, prog_name="edcli", obj=console, standalone_mode=False, windows_expand_args=False) or 0
-        )
-    except EdcliError as error:
-        say(str(error), "Error")
-        return error.exit_code
-    except _OptionError as error:
-        command = getattr(getattr(error, "ctx", None), "command_path", "edcli")
-        cause = " ".join(error.format_message().replace("Value error, ", "").split()).rstrip(".")
-        say(f"{cause}. See `{command} --help`.", "Error")
-        return UsageError.exit_code
-    except MemoryError:
-        say("There is not enough memory for this data. Use fewer rows or columns, or --learner linear.", "Error")
-        return DataError.exit_code
-    except Stopped as stop:
-        return stop.exit_code
-    except (KeyboardInterrupt, typer.Abort):
-        return 130
-    except Exception:
-        traceback.print_exc()
-        say("That is a bug in edcli. Please report it, with the lines above.", "Error")
-        return 1
+def _watch_signals() -> None:
+    """Stop at once on Ctrl-C or SIGTERM, and leave no half-written file.
 
-
-def main() -> NoReturn:
-    watch()
-    gc.set_threshold(200_000)  # Imports make many objects and little garbage.
-    # Typer reads options with Pydantic, which would first search every installed package for plugins.
-    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
-    code = run(sys.argv[1:], OwnProcess)
-    try:
-        if sys.stdout:
-            sys.stdout.flush()
-    except OSError:
-        code = code or 141
-    # Every file is closed by now. A normal exit would wait for worker threads, and spend time on teardown.
-    os._exit(code)
-
-
-# Stopping at once on Ctrl-C or SIGTERM, with no half-written file left.
-
-
-def watch() -> None:
-    """Python runs handlers only between bytecodes, which a quiet pipe can put off for ever. So a thread acts too."""
+    Python runs handlers only between bytecodes, which a quiet pipe can put off for ever. So a thread acts too.
+    """
     for name in ("SIGTERM", "SIGHUP"):
         # A signal that nohup ignores stays ignored.
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
@@ -181,13 +185,6 @@ def _wait(woken: int) -> NoReturn:
             os.write(2, b"\r\x1b[K\x1b[?25h")  # Wipe the progress bar, and show the cursor again.
     finally:
         os._exit(128 + number)
-
-
-# A command's --help, with its options under headings.
-
-
-# A command with no more options than this needs no headings.
-_FEW_OPTIONS = 10
 
 
 class HeadedCommand(TyperCommand):
