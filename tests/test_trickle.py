@@ -6,11 +6,12 @@ import os
 import random
 import select
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 from edcli.io import files
-from edcli.io.sources import Pause
+from edcli.io.sources import Pause, utf8_chunks
 from tests.support import EDCLI, QUICK, linear_frame, process, saved
 
 # No limit on speed: it only ends a test whose rows never come.
@@ -75,11 +76,12 @@ def test_pauses_change_no_row(cli, monkeypatch, donor_model, donors, form, pause
     command = ["predict", donor_model, saved(content), "--keep", "donor_id", "--rejects", "rejects.csv"]
     expected, chance = cli(*command), random.Random(form)
 
-    def trickling(*_):
+    def trickling(_stream, name, _encoding, log):
         cuts = [0, *sorted(chance.sample(range(3, len(content)), 60)), None]
         anywhere = (content[start:end] for start, end in itertools.pairwise(cuts))
-        for piece in anywhere if pauses == "anywhere" else content.splitlines(keepends=True):
-            yield from (piece, Pause())
+        pieces = anywhere if pauses == "anywhere" else content.splitlines(keepends=True)
+        reads = itertools.chain.from_iterable((piece, Pause()) for piece in pieces)
+        return utf8_chunks(SimpleNamespace(read=lambda _: next(reads, b"")), name, "utf-8", log)
 
     monkeypatch.setattr(files, "utf8_chunks", trickling)
     assert cli(*command).out == expected.out

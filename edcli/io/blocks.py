@@ -1,4 +1,8 @@
-"""Blocks of a table's rows, before their cells are read."""
+"""Blocks of a table's rows, before their cells are read.
+
+The blocks of a text file are in `csv/read.py`. Those here hold columns that have types, as in Parquet or a caller's
+frame, and their numbers never pass through text.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +19,22 @@ import polars as pl
 
 from edcli.arrays import Array
 from edcli.errors import DataError
-from edcli.io.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows, ordinary_among
+from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TextRow, count_footer_rows
 from edcli.io.numbers import Spelling
 from edcli.text import mention, quoted
 
 _TYPED_BLOCK_CELLS = 500_000
+_UNITS_IN_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+# In days since 1970: the years 1 and 9999. Databases store an infinite date far beyond them.
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_897
+_LARGEST_TIMESTAMP = 2**63 - 2
+_UUID_BYTES = 16
+_UUID_GROUPS = "(.{8})(.{4})(.{4})(.{4})(.{12})"
 
 
 @dataclass(frozen=True)
 class ColumnNeeds:
-    """The columns that a reader takes from each block, by the table's own names."""
+    """The columns that a reader takes from each block, by the table's names."""
 
     numbers: frozenset[str] = frozenset()
     texts: frozenset[str] = frozenset()
@@ -44,45 +54,50 @@ class ColumnNeeds:
 
 @dataclass(frozen=True)
 class BadRow:
+    """A record that cannot be read, and the reason."""
+
     line: int
     reason: str
     record: str
 
 
 class Block(ABC):
+    """Some consecutive rows of one file."""
+
     lines: Array  # (rows,): where each row starts in its file.
     broken: list[BadRow]  # Records that never became rows.
-    footer_rows = 0  # So many of its last rows are totals or notes.
-    precedes_pause = False  # Then the next block may be long in coming.
+    footer_rows = 0  # How many of its last rows are totals or notes.
+    precedes_pause = False  # If so, the next block may be long in coming.
 
     @abstractmethod
     def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
-        """Numbers come as Float64 where that is safe, and as text where not."""
+        """Parse the needed columns. Numbers come as Float64 where that is safe, and as text where it is not."""
 
     @abstractmethod
     def record(self, row: int) -> str:
-        """The row as text, for the rejects file."""
+        """Return a row as text, for the rejects file."""
 
     def typed(self, name: str) -> pl.Series | None:
-        """The column in its own type, if the file gives it one."""
+        """Return a column in its stored type, or None if the file has no types."""
         return None
 
     def may_have_commas(self) -> bool:
+        """Return False only if it is sure that no cell holds a comma."""
         return True
 
     def check_is_no_other_header(self, bad_row: BadRow) -> None:  # noqa: B027
-        """The rows under such a header would be misread, so it stops the run even where bad rows are set aside."""
+        """Stop the run if a bad row is a different header, even with --rejects: the rows under it would be misread."""
 
     def overflowing(self, frame: pl.DataFrame) -> Array:
-        """The mask of the rows with a cell past the last named column."""
+        """Return the mask of the rows with a cell past the last named column."""
         return np.zeros(len(self.lines), bool)
 
 
 class FrameBlock(Block):
-    """Rows whose cells have types already."""
+    """A block whose cells have types already."""
 
     def __init__(self, frame: pl.DataFrame, names: list[str], first_line: int) -> None:
-        self._columns = dict(zip(names, map(with_plain_types, frame), strict=True))
+        self._columns = dict(zip(names, map(_with_plain_types, frame), strict=True))
         self.lines = first_line + np.arange(frame.height)
         self.broken = []
 
@@ -98,12 +113,13 @@ class FrameBlock(Block):
         numbers = None if wants_text else as_numbers(column)
         return as_text(column) if numbers is None else numbers
 
-    def looked_at(self, rows: slice) -> list[LookedAtRow]:
+    def text_rows(self, rows: slice) -> list[TextRow]:
+        """Return the texts and numbers of some rows, for the search for a footer."""
         plain = [
             cells[rows] for cells in self._columns.values() if cells.dtype == pl.String or cells.dtype.is_numeric()
         ]
         texts = (cells.cast(pl.String).fill_null("").to_list() for cells in plain)
-        return [LookedAtRow(list(cells), follows_blank_line=False) for cells in zip(*texts, strict=True)]
+        return [TextRow(list(cells), follows_blank_line=False) for cells in zip(*texts, strict=True)]
 
     def record(self, row: int) -> str:
         line = io.StringIO()
@@ -114,44 +130,43 @@ class FrameBlock(Block):
 
 
 def typed_block_rows(columns: int) -> int:
+    """Return how many rows make a block of a typed table with so many columns."""
     return max(1_000, _TYPED_BLOCK_CELLS // columns)
 
 
 def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str], first_line: int = 1) -> Iterator[FrameBlock]:
+    """Yield a block for each frame, with the rows numbered on from `first_line`."""
     for frame in frames:
         yield FrameBlock(frame, names, first_line)
         first_line += frame.height
 
 
 def with_footer(blocks: Iterator[FrameBlock], top: FrameBlock | None = None) -> Iterator[Block]:
-    """A saved pivot table may end in totals. Each block waits for the next, so that the last is known.
+    """Mark the footer of the last block, since a saved pivot table may end in totals.
 
-    `top` has the file's first rows, if the blocks do not.
+    Each block waits for the next, so that the last is known. `top` has the file's first rows, if the blocks do not.
     """
     if (last := next(blocks, None)) is None:
         return
-    first_rows = (top or last).looked_at(slice(FIRST_ROWS))
+    first_rows = (top or last).text_rows(slice(FIRST_ROWS))
     for block in blocks:
         yield last
         last = block
-    if last_rows := last.looked_at(slice(-LAST_ROWS, None)):
-        last.footer_rows = count_footer_rows(last_rows, ordinary_among(first_rows, int(last.lines[-1])))
+    if last_rows := last.text_rows(slice(-LAST_ROWS, None)):
+        last.footer_rows = count_footer_rows(last_rows, first_rows, int(last.lines[-1]))
     yield last
 
 
-# Columns that have a type, as in Parquet. Their numbers never pass through text.
+# Converting typed columns.
 
 
-_UNITS_IN_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
-# In days since 1970: the years 1 and 9999. Databases store an infinite date far beyond them.
-_FIRST_DAY, _LAST_DAY = -719_162, 2_932_897
-_LARGEST_TIMESTAMP = 2**63 - 2
-_UUID_BYTES = 16
-_UUID_GROUPS = "(.{8})(.{4})(.{4})(.{4})(.{12})"
+def plain_types_of(columns: Iterable[pl.Series]) -> dict[str, pl.DataType]:
+    """Return the type in which each column is read, by its name."""
+    return {column.name: _with_plain_types(column.clear()).dtype for column in columns}
 
 
-def with_plain_types(column: pl.Series) -> pl.Series:
-    """The same values, in a type that Polars can work with."""
+def _with_plain_types(column: pl.Series) -> pl.Series:
+    """Return the same values, in a type that Polars can work with."""
     if type(column.dtype).__name__.endswith("Extension"):  # Older releases have no such class.
         return column.to_physical()
     if isinstance(column.dtype, pl.Datetime) and (column.dtype.time_zone or "").startswith(("+", "-")):
@@ -160,11 +175,12 @@ def with_plain_types(column: pl.Series) -> pl.Series:
 
 
 def is_quantity(dtype: pl.DataType) -> bool:
+    """Return whether a type is one of numbers or durations."""
     return dtype.is_numeric() or dtype == pl.Duration
 
 
 def as_numbers(column: pl.Series) -> pl.Series | None:
-    """As Float64, if its type is one of numbers. A duration is in days, and a boolean is 1 or 0."""
+    """Convert a column to Float64, or return None if it has no numbers. A duration is in days, a boolean 1 or 0."""
     if isinstance(column.dtype, pl.Duration):
         return column.to_physical() / _UNITS_IN_A_DAY[column.dtype.time_unit]
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
@@ -173,6 +189,7 @@ def as_numbers(column: pl.Series) -> pl.Series | None:
 
 
 def as_text(column: pl.Series) -> pl.Series:
+    """Convert a column of any type to text. Binary data becomes hexadecimal, and nested values become JSON."""
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     if column.dtype in (pl.Date, pl.Datetime):
@@ -196,6 +213,7 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def _dates_as_text(column: pl.Series) -> pl.Series:
+    """Convert dates to text, with `infinity` or `-infinity` for those beyond the calendar."""
     units = _UNITS_IN_A_DAY[column.dtype.time_unit] if isinstance(column.dtype, pl.Datetime) else 1
     count = column.to_physical().cast(pl.Int64)
     is_before = (count < max(_FIRST_DAY * units, -_LARGEST_TIMESTAMP)).fill_null(False)
@@ -204,7 +222,3 @@ def _dates_as_text(column: pl.Series) -> pl.Series:
         return column.cast(pl.String)
     finite = count.set(is_before | is_after, None).cast(column.dtype).cast(pl.String)
     return finite.set(is_before, "-infinity").set(is_after, "infinity")
-
-
-def plain_types_of(columns: Iterable[pl.Series]) -> dict[str, pl.DataType]:
-    return {column.name: with_plain_types(column.clear()).dtype for column in columns}

@@ -1,4 +1,10 @@
-"""What the rows so far have shown of how a table is written."""
+"""Reading a block's cells as numbers, dates or texts. A cell that cannot be read marks its row as faulty.
+
+How a cell is read may depend on the rows before it, whose decimal marks, date orders and currencies are kept as
+`Conventions`. Columns repeat themselves, so each distinct text is read only once.
+"""
+
+from __future__ import annotations
 
 import re
 from collections import Counter
@@ -28,10 +34,184 @@ from edcli.io.sources import Origin
 from edcli.options import DATE_ORDER_WORDS, DateOrder
 from edcli.text import level_key, mention, quoted
 
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+# A date such as 24-03-15, in which any of the numbers could be the year.
+_THREE_PAIRS = r"^\s*(?P<first>[0-9]{2})[-/.](?P<middle>[0-9]{2})[-/.](?P<last>[0-9]{2})\b"
+_LEAST_DISTINCT_DAYS = 15
+
+
+class Cells:
+    """One block's cells. Readers take their columns from here, and report faults for the `Scan` to deal with."""
+
+    def __init__(self, block: Block, frame: pl.DataFrame, conventions: Conventions, origin: Origin) -> None:
+        self.rows = len(block.lines)
+        self.conventions, self.origin = conventions, origin
+        self.columns = {column.name: column for column in frame}
+        self.faults: list[Fault] = []
+        self.is_left_out = np.zeros(self.rows, bool)
+        self.block, self.lines = block, block.lines
+        self._numbers: dict[str, Array] = {}
+        self._open_ended: dict[str, Array] = {}
+        self._first_joined_texts: dict[str, pl.Series] = {}
+        self._joined_from: dict[str, str] = {}
+
+    def on_trial(self) -> Cells:
+        """Return a copy for a reading whose faults and warnings are not to count."""
+        trial = copy(self)
+        trial.origin, trial.faults = replace(self.origin, log=Log()), []
+        trial._numbers, trial._open_ended = dict(self._numbers), dict(self._open_ended)
+        return trial
+
+    def add_column(self, name: str, column: JoinedColumn, table_name: str) -> None:
+        """Add a column of another table. It hides any column of that name in the block."""
+        self._joined_from[name] = table_name
+        if column.numbers is not None:
+            self.columns[name], self._numbers[name] = column.numbers.alias(name), column.numbers.to_numpy()
+        if column.texts is not None and column.first_texts is not None:
+            self.columns[name], self._first_joined_texts[name] = column.texts.alias(name), column.first_texts
+
+    def first_texts(self, name: str) -> pl.Series:
+        """Return a column's cells in the first rows of its file."""
+        return self._first_joined_texts[name] if name in self._first_joined_texts else self.conventions.first_rows[name]
+
+    def fault(self, mask: Array, reason: Callable[[int], str], spares_left_out: bool = False) -> None:
+        """Mark some rows as faulty. `reason` says what is wrong with one of them, given its index."""
+        if mask.any():
+            self.faults.append(Fault(mask, reason, spares_left_out))
+
+    def faulty_so_far(self) -> Array:
+        """Return the mask of the rows that have been marked as faulty."""
+        return any_of((fault.mask for fault in self.faults), self.rows)
+
+    def leave_out(self, mask: Array) -> None:
+        """Drop some rows, although nothing is wrong with them."""
+        self.is_left_out |= mask
+
+    def quoted_name(self, name: str) -> str:
+        """Quote a column's name for a message, with its file if that is not the block's."""
+        return quoted(name) + (f" of {self._joined_from[name]}" if name in self._joined_from else "")
+
+    def quoted_cell(self, name: str, row: int) -> str:
+        return quoted(str(self.columns[name][int(row)] or ""))
+
+    def texts(self, name: str) -> DistinctTexts:
+        return DistinctTexts.of(self.columns[name])
+
+    def numbers(self, name: str, advice: str = "", may_be_open_ended: bool = False) -> Array:
+        """Read a column as numbers, with NaN for a missing or faulty cell. The shape is (rows,).
+
+        `advice` ends the message about a faulty cell. One such as `3+` is faulty unless `may_be_open_ended`.
+        """
+        if name not in self._numbers:
+            self._numbers[name] = self._without_huge(name, self._read_numbers(name, advice))
+        if name in self._open_ended and not may_be_open_ended:
+            self._fault_cells(name, self._open_ended[name], lambda _: "which is not an exact number")
+        return self._numbers[name]
+
+    def look_for_decimal_marks(self) -> None:
+        """Add the decimal marks that this block's text columns show to the conventions."""
+        written = [cells for name, cells in self.columns.items() if self._typed_numbers(name) is None]
+        marks = self.conventions.decimal_marks.after_seeing(pl.DataFrame(written))
+        self.conventions = replace(self.conventions, decimal_marks=marks)
+
+    def dates(self, name: str, training_order: DateOrder | None = None, advice: str = "") -> Array:
+        """Read a column as `numbers` does, but as days since 1970."""
+        reading = _read_date_column(self.columns[name], self.lines, self.conventions, self.origin, training_order)
+        return self._accept(name, reading, advice)
+
+    def _typed_numbers(self, name: str) -> pl.Series | None:
+        if self.columns[name].dtype == pl.Float64:
+            return self.columns[name]
+        typed = self.block.typed(name)
+        return None if typed is None else as_numbers(typed)
+
+    def _read_numbers(self, name: str, advice: str) -> Array:
+        if (typed := self._typed_numbers(name)) is not None:
+            return typed.to_numpy()
+        cells = self.columns[name]
+        if self.conventions.decimal_marks.of(name) is None and cells.str.contains(HAS_MARK).any():
+            self.look_for_decimal_marks()
+        reading = _read_number_column(cells, self.lines, self.conventions, self.origin)
+        if reading.is_open_ended is not None:
+            self._open_ended[name] = reading.is_open_ended
+        return self._accept(name, reading, advice)
+
+    def _accept(self, name: str, reading: _ColumnReading, advice: str) -> Array:
+        """Take over a reading's conventions and faults, and return its values."""
+        self.conventions = reading.conventions
+        self._fault_cells(name, reading.is_faulty, lambda row: reading.complaint(row) + advice)
+        return reading.values
+
+    def _without_huge(self, name: str, values: Array) -> Array:
+        largest_size = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
+        if largest_size <= LARGEST_NUMBER:
+            return values
+        is_huge = np.abs(values) > LARGEST_NUMBER
+        self._fault_cells(name, is_huge, lambda _: "which is infinite or beyond 1e30")
+        return np.where(is_huge, np.nan, values)
+
+    def _fault_cells(self, name: str, mask: Array, complaint: Callable[[int], str]) -> None:
+        self.fault(mask, lambda row: f"column {quoted(name)} holds {self.quoted_cell(name, row)}, {complaint(row)}")
+
+
+class Fault(NamedTuple):
+    """Some rows of a block that cannot be read, and the reason."""
+
+    mask: Array  # (rows,)
+    reason: Callable[[int], str]  # It gets the index of one of those rows.
+    spares_left_out: bool = False  # If so, it does not count on a row that is left out.
+
+
+def any_of(masks: Iterable[Array], rows: int) -> Array:
+    """Return the mask of the rows that are set in any of some masks, of which there may be none."""
+    return reduce(np.logical_or, masks, np.zeros(rows, bool))
+
+
+class JoinedColumn(NamedTuple):
+    """A column of another table, in the forms that are needed, as read under that table's conventions."""
+
+    numbers: pl.Series | None
+    texts: pl.Series | None
+    first_texts: pl.Series | None
+
+
+class DistinctTexts(NamedTuple):
+    """A column of text, as its distinct texts and each row's index among them."""
+
+    texts: list[str]  # In order of appearance. A null is "".
+    index_of_row: Array  # (rows,): each row's index in `texts`.
+
+    @staticmethod
+    def of(cells: pl.Series) -> DistinctTexts:
+        cells = cells.fill_null("")
+        texts = cells.unique(maintain_order=True)
+        return DistinctTexts(texts.to_list(), cells.cast(pl.Enum(texts)).to_physical().to_numpy())
+
+    def by_row(self, by_text: Iterable[Any], dtype: type = float) -> Array:
+        """Turn a value for each text into an array with a value for each row."""
+        return np.asarray(np.array(list(by_text), dtype)[self.index_of_row])
+
+    def first_row(self, index: int) -> int:
+        """Return the first row that has the text with this index."""
+        return int(np.argmax(self.index_of_row == index))
+
+
+class _ColumnReading(NamedTuple):
+    """A column of text, read as numbers or as dates."""
+
+    values: Array  # (rows,), with NaN for a missing or faulty cell.
+    is_faulty: Array  # (rows,)
+    complaint: Callable[[int], str]  # What is wrong with a faulty row's cell, as the end of a sentence.
+    conventions: Conventions  # With what this column has shown.
+    is_open_ended: Array | None = None  # (rows,): the mask of cells such as 3+, if there are any.
+
+
+# What earlier rows have shown.
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conventions:
-    """Each block starts from those of the block before it, and may hand on more."""
+    """What the rows so far have shown of how a table is written. Each block hands them on to the next."""
 
     first_rows: pl.DataFrame  # As text.
     decimal_marks: DecimalMarks
@@ -40,62 +220,30 @@ class Conventions:
     currencies: Mapping[str, str] = field(default_factory=dict)
     doubted: frozenset[str] = frozenset()  # The date columns whose order has been warned about.
 
-    def with_currency(self, name: str, currency: str) -> "Conventions":
+    def with_currency(self, name: str, currency: str) -> Conventions:
         return replace(self, currencies={**self.currencies, name: currency})
 
 
 class Settled(NamedTuple):
-    """What all the rows of a file show."""
+    """The decimal marks and date orders that all the rows of a file show."""
 
     decimal_marks: DecimalMarks
     date_orders: Mapping[str, DateOrder]
 
 
 class Carried(NamedTuple):
-    """What a part of a table that is read by itself has to be told of the rows before it."""
+    """What a part of a table has to be told of the rows before it, if it is read by itself."""
 
     currencies: Mapping[str, str]
     doubted: frozenset[str]
     in_file: Settled | None  # None at the start of a file.
 
 
-# Reading a column of text. Columns repeat themselves, so each different text is read once.
-
-
-class DistinctTexts(NamedTuple):
-    texts: list[str]  # In order of appearance. A null is "".
-    index_of_row: Array  # (rows,): each row's place in `texts`.
-
-    @staticmethod
-    def of(cells: pl.Series) -> "DistinctTexts":
-        cells = cells.fill_null("")
-        texts = cells.unique(maintain_order=True)
-        return DistinctTexts(texts.to_list(), cells.cast(pl.Enum(texts)).to_physical().to_numpy())
-
-    def by_row(self, by_text: Iterable[Any], dtype: type = float) -> Array:
-        """From a value for each text to one for each row."""
-        return np.asarray(np.array(list(by_text), dtype)[self.index_of_row])
-
-    def first_row(self, index: int) -> int:
-        return int(np.argmax(self.index_of_row == index))
-
-
-class ColumnReading(NamedTuple):
-    values: Array  # (rows,), with NaN for a missing or faulty cell.
-    is_faulty: Array  # (rows,)
-    complaint: Callable[[int], str]  # What is wrong with a faulty row's cell, as the end of a sentence.
-    conventions: Conventions  # With what this column has shown.
-    is_open_ended: Array | None = None  # (rows,): the mask of cells such as 3+, if there are any.
-
-
 # A column of text as numbers.
 
 
-_TRUTH_VALUES = {"true": "1", "false": "0"}
-
-
-def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin) -> ColumnReading:
-    """Polars reads the plain cells and the usual amounts, and only the others are looked at one by one."""
+def _read_number_column(cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin) -> _ColumnReading:
+    """Read a column as numbers. Polars takes the plain cells and usual amounts, and the rest are read one by one."""
     name = cells.name
     mark, currency = conventions.decimal_marks.of(name), conventions.currencies.get(name)
     plain = _plain_numbers(cells, mark)
@@ -108,7 +256,7 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
     is_faulty = np.zeros(len(cells), bool)
     odd_rows = (plain.is_null() & cells.is_not_null()).arg_true().to_numpy()
     if not len(odd_rows):
-        return ColumnReading(values, is_faulty, lambda _: "", conventions)
+        return _ColumnReading(values, is_faulty, lambda _: "", conventions)
 
     odd = DistinctTexts.of(cells.gather(odd_rows))
     numbers, complaints, open_ends = [], [], []
@@ -125,7 +273,7 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
         if written.by_mark and written.currency and not currency:
             currency, conventions = written.currency, conventions.with_currency(name, written.currency)
         try:
-            number, complaint = _number(text, written, mark, currency)
+            number, complaint = _value_and_complaint(text, written, mark, currency)
         except _AmbiguousMark:
             raise DataError(
                 f"{origin.at(lines[odd_rows[odd.first_row(index)]])}: {quoted(text)} in column {quoted(name)} could "
@@ -142,19 +290,20 @@ def read_number_column(cells: pl.Series, lines: Array, conventions: Conventions,
 
     is_open_ended = np.zeros(len(cells), bool)
     is_open_ended[odd_rows] = odd.by_row(open_ends, bool)
-    return ColumnReading(values, is_faulty, complaint_about, conventions, is_open_ended if any(open_ends) else None)
+    return _ColumnReading(values, is_faulty, complaint_about, conventions, is_open_ended if any(open_ends) else None)
 
 
-class _AmbiguousMark(Exception):
-    pass
-
-
-def _holds_truth_values(cells: pl.Series) -> bool:
-    return set(map(level_key, DistinctTexts.of(cells).texts)) <= {"", *_TRUTH_VALUES, *_TRUTH_VALUES.values()}
+def spelling_of(first_cells: pl.Series, mark: str) -> Spelling | None:
+    """Return how a column's numbers are written, or None unless all are usual amounts in the first one's currency."""
+    cells = first_cells.drop_nulls()
+    first = read_number(cells[0]) if len(cells) else WrittenNumber({})
+    if mark not in first.by_mark or _usual_amounts(cells, mark, first.currency).has_nulls():
+        return None
+    return Spelling(mark, first.currency)
 
 
 def _plain_numbers(cells: pl.Series, mark: str | None) -> pl.Series:
-    """The cells that need no care. The others are null."""
+    """Read the cells that are plain numbers under this decimal mark, or under either if it is None. Others are null."""
     if mark != ".":
         needs_care = cells.str.contains("[.,]" if mark is None else r"\.").fill_null(False)
         cells = cells.set(needs_care, None)
@@ -164,7 +313,7 @@ def _plain_numbers(cells: pl.Series, mark: str | None) -> pl.Series:
 
 
 def _usual_amounts(cells: pl.Series, mark: str, currency: str | None) -> pl.Series:
-    """Such as -$1,234.50 or 1.234,50 €, in the currency that the column has shown. The other cells are null."""
+    """Read amounts such as -$1,234.50 or 1.234,50 €, in the currency that the column has shown. Others are null."""
     group_mark, sign = "," if mark == "." else ".", f"(?:{re.escape(currency)})?" if currency else ""
     digits = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group_mark}][0-9]{{3}})+)(?:[{mark}][0-9]+)?"
     is_usual = cells.str.contains(rf"^(?:-?{sign} ?{digits}|{sign}-{digits}|-?{digits} ?{sign})$")
@@ -175,17 +324,18 @@ def _usual_amounts(cells: pl.Series, mark: str, currency: str | None) -> pl.Seri
     return plain.cast(pl.Float64, strict=False).set(~is_usual, None)
 
 
-def spelling_of(first_cells: pl.Series, mark: str) -> Spelling | None:
-    """How a column's numbers are written, if its first one shows its currency, or none has any."""
-    cells = first_cells.drop_nulls()
-    first = read_number(cells[0]) if len(cells) else WrittenNumber({})
-    if mark not in first.by_mark or _usual_amounts(cells, mark, first.currency).has_nulls():
-        return None
-    return Spelling(mark, first.currency)
+def _holds_truth_values(cells: pl.Series) -> bool:
+    return set(map(level_key, DistinctTexts.of(cells).texts)) <= {"", *_TRUTH_VALUES, *_TRUTH_VALUES.values()}
 
 
-def _number(text: str, written: WrittenNumber, mark: str | None, currency: str | None) -> tuple[float, str]:
-    """The value of a cell, and what is wrong with it."""
+class _AmbiguousMark(Exception):
+    """A number such as 1,234 has two values, and nothing has shown the decimal mark."""
+
+
+def _value_and_complaint(
+    text: str, written: WrittenNumber, mark: str | None, currency: str | None
+) -> tuple[float, str]:
+    """Return the value of a cell, and what is wrong with it, if anything."""
     if not written.by_mark:
         key = level_key(text)
         if key in ("", "none"):
@@ -209,13 +359,10 @@ def _number(text: str, written: WrittenNumber, mark: str | None, currency: str |
 # A column of text as dates.
 
 
-_THREE_PAIRS = r"^\s*(?P<first>[0-9]{2})[-/.](?P<middle>[0-9]{2})[-/.](?P<last>[0-9]{2})\b"
-_LEAST_DIFFERENT_DAYS = 15
-
-
-def read_date_column(
+def _read_date_column(
     cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin, training_order: DateOrder | None
-) -> ColumnReading:
+) -> _ColumnReading:
+    """Read a column as days since 1970. If that depends on the order of day and month, settle the order first."""
     name, distinct = cells.name, DistinctTexts.of(cells)
     dates = [read_date(text) for text in distinct.texts]
     order = conventions.date_orders.get(name)
@@ -244,7 +391,7 @@ def read_date_column(
         settled_order not in date and bool(level_key(text)) and not is_endless(text)
         for text, date in zip(distinct.texts, dates, strict=True)
     )
-    return ColumnReading(values, distinct.by_row(are_faulty, bool), complaint, conventions)
+    return _ColumnReading(values, distinct.by_row(are_faulty, bool), complaint, conventions)
 
 
 def _depends_on_order(date: WrittenDate) -> bool:
@@ -252,19 +399,19 @@ def _depends_on_order(date: WrittenDate) -> bool:
 
 
 def _order_shown_by(first_cells: pl.Series, dates: list[WrittenDate]) -> DateOrder | None:
-    """A date past the 12th allows only one order."""
+    """Return the order that most dates show, if any do. A date past the 12th allows only one order."""
     first_dates = [read_date(text) for text in DistinctTexts.of(first_cells).texts]
     votes = Counter(order for date in first_dates + dates if len(date) == 1 for order in date)
     return votes.most_common(1)[0][0] if votes else None
 
 
 def _warn_if_year_is_first(first_cells: pl.Series, origin: Origin) -> None:
-    """In 24-03-15, the last number is taken for the year. It is not, if it runs through the days of a month."""
+    """Warn if the last number of dates such as 24-03-15, which is read as the year, runs through a month's days."""
     dates = first_cells.filter(first_cells.str.contains(_THREE_PAIRS))
     if dates.is_empty():
         return
     first, middle, last = (set(part) for part in dates.str.extract_groups(_THREE_PAIRS).struct.unnest().cast(pl.Int8))
-    if max(middle) <= 12 and 28 <= max(last) <= 31 and len(last) >= max(_LEAST_DIFFERENT_DAYS, 2 * len(first)):
+    if max(middle) <= 12 and 28 <= max(last) <= 31 and len(last) >= max(_LEAST_DISTINCT_DAYS, 2 * len(first)):
         origin.log.warn(
             f"{origin.name}: dates such as {quoted(dates[0])} in column {quoted(dates.name)} seem to have the year "
             "first, but are read with the year last. Save them with four digits for the year."
@@ -272,6 +419,7 @@ def _warn_if_year_is_first(first_cells: pl.Series, origin: Origin) -> None:
 
 
 def _order_in_doubt(text: str, name: str, where: str, training_order: DateOrder | None, log: Log) -> DateOrder:
+    """Choose an order for a column whose dates all allow both, or raise an error if there is nothing to go by."""
     if text.count(".") >= 2:
         return "dmy"  # Where dates are written with dots, the day comes first.
     doubt = f"{where}: {quoted(text)} in column {quoted(name)} could have the day or the month first."
@@ -281,131 +429,3 @@ def _order_in_doubt(text: str, name: str, where: str, training_order: DateOrder 
         f"{doubt} It is read {DATE_ORDER_WORDS[training_order]}, as in training; {mention('--date-order')} settles it."
     )
     return training_order
-
-
-# One block's cells as numbers, dates or texts. A cell that cannot be read marks its row as faulty.
-
-
-class Fault(NamedTuple):
-    mask: Array  # (rows,)
-    reason: Callable[[int], str]  # For one of those rows.
-    spares_left_out: bool = False  # Then it does not count on a row that is left out.
-
-
-class JoinedColumn(NamedTuple):
-    """One of another table, in the forms that are needed, and read under that table's own conventions."""
-
-    numbers: pl.Series | None
-    texts: pl.Series | None
-    first_texts: pl.Series | None
-
-
-class Cells:
-    """Readers take their columns from here and report what is wrong. The `Scan` that made it deals with those rows."""
-
-    def __init__(self, block: Block, frame: pl.DataFrame, conventions: Conventions, origin: Origin) -> None:
-        self.rows = len(block.lines)
-        self.conventions, self.origin = conventions, origin
-        self.columns = {column.name: column for column in frame}
-        self.faults: list[Fault] = []
-        self.is_left_out = np.zeros(self.rows, bool)
-        self.block, self.lines = block, block.lines
-        self._numbers: dict[str, Array] = {}
-        self._open_ended: dict[str, Array] = {}
-        self._first_joined_texts: dict[str, pl.Series] = {}
-        self._joined_from: dict[str, str] = {}
-
-    def on_trial(self) -> "Cells":
-        """The same cells, for a reading whose faults and warnings are not to count."""
-        trial = copy(self)
-        trial.origin, trial.faults = replace(self.origin, log=Log()), []
-        trial._numbers, trial._open_ended = dict(self._numbers), dict(self._open_ended)
-        return trial
-
-    def add_column(self, name: str, column: JoinedColumn, table_name: str) -> None:
-        """It hides the block's own column of that name."""
-        self._joined_from[name] = table_name
-        if column.numbers is not None:
-            self.columns[name], self._numbers[name] = column.numbers.alias(name), column.numbers.to_numpy()
-        if column.texts is not None and column.first_texts is not None:
-            self.columns[name], self._first_joined_texts[name] = column.texts.alias(name), column.first_texts
-
-    def first_texts(self, name: str) -> pl.Series:
-        """The column's cells in the first rows of its file."""
-        return self._first_joined_texts[name] if name in self._first_joined_texts else self.conventions.first_rows[name]
-
-    def fault(self, mask: Array, reason: Callable[[int], str], spares_left_out: bool = False) -> None:
-        if mask.any():
-            self.faults.append(Fault(mask, reason, spares_left_out))
-
-    def faulty_so_far(self) -> Array:
-        return any_of((fault.mask for fault in self.faults), self.rows)
-
-    def leave_out(self, mask: Array) -> None:
-        """Drop some rows, although nothing is wrong with them."""
-        self.is_left_out |= mask
-
-    def quoted_name(self, name: str) -> str:
-        """With its file, if that is not the block's."""
-        return quoted(name) + (f" of {self._joined_from[name]}" if name in self._joined_from else "")
-
-    def quoted_cell(self, name: str, row: int) -> str:
-        return quoted(str(self.columns[name][int(row)] or ""))
-
-    def texts(self, name: str) -> DistinctTexts:
-        return DistinctTexts.of(self.columns[name])
-
-    def numbers(self, name: str, advice: str = "", may_be_open_ended: bool = False) -> Array:
-        """Shape (rows,), with NaN for a missing or faulty cell. `advice` ends the message about a faulty one."""
-        if name not in self._numbers:
-            self._numbers[name] = self._without_huge(name, self._read_numbers(name, advice))
-        if name in self._open_ended and not may_be_open_ended:
-            self._fault_cells(name, self._open_ended[name], lambda _: "which is not an exact number")
-        return self._numbers[name]
-
-    def look_for_decimal_marks(self) -> None:
-        written = [cells for name, cells in self.columns.items() if self._typed_numbers(name) is None]
-        marks = self.conventions.decimal_marks.after_seeing(pl.DataFrame(written))
-        self.conventions = replace(self.conventions, decimal_marks=marks)
-
-    def dates(self, name: str, training_order: DateOrder | None = None, advice: str = "") -> Array:
-        """Like `numbers`, in days since 1970."""
-        reading = read_date_column(self.columns[name], self.lines, self.conventions, self.origin, training_order)
-        return self._accept(name, reading, advice)
-
-    def _typed_numbers(self, name: str) -> pl.Series | None:
-        if self.columns[name].dtype == pl.Float64:
-            return self.columns[name]
-        typed = self.block.typed(name)
-        return None if typed is None else as_numbers(typed)
-
-    def _read_numbers(self, name: str, advice: str) -> Array:
-        if (typed := self._typed_numbers(name)) is not None:
-            return typed.to_numpy()
-        cells = self.columns[name]
-        if self.conventions.decimal_marks.of(name) is None and cells.str.contains(HAS_MARK).any():
-            self.look_for_decimal_marks()
-        reading = read_number_column(cells, self.lines, self.conventions, self.origin)
-        if reading.is_open_ended is not None:
-            self._open_ended[name] = reading.is_open_ended
-        return self._accept(name, reading, advice)
-
-    def _accept(self, name: str, reading: ColumnReading, advice: str) -> Array:
-        self.conventions = reading.conventions
-        self._fault_cells(name, reading.is_faulty, lambda row: reading.complaint(row) + advice)
-        return reading.values
-
-    def _without_huge(self, name: str, values: Array) -> Array:
-        largest_size = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
-        if largest_size <= LARGEST_NUMBER:
-            return values
-        is_huge = np.abs(values) > LARGEST_NUMBER
-        self._fault_cells(name, is_huge, lambda _: "which is infinite or beyond 1e30")
-        return np.where(is_huge, np.nan, values)
-
-    def _fault_cells(self, name: str, mask: Array, complaint: Callable[[int], str]) -> None:
-        self.fault(mask, lambda row: f"column {quoted(name)} holds {self.quoted_cell(name, row)}, {complaint(row)}")
-
-
-def any_of(masks: Iterable[Array], rows: int) -> Array:
-    return reduce(np.logical_or, masks, np.zeros(rows, bool))

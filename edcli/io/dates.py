@@ -1,7 +1,7 @@
-"""Dates in their usual spellings, as days since 1970.
+"""Reading dates in their usual spellings, as days since 1970.
 
-Polars cannot read them for us. It refuses `31st Jan` and `Sept`, and takes the year `55` for 2055 where saved
-models take it for 1955.
+Polars cannot read them for us. It refuses `31st Jan` and `Sept`, and takes the year `55` for 2055 where saved models
+take it for 1955.
 """
 
 import re
@@ -10,6 +10,11 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from edcli.options import DateOrder
+
+# A cell's value under each order of day and month that it allows. Empty if it is no date.
+WrittenDate = Mapping[DateOrder, float]
+
+ENDLESS_DATES = ("infinity", "-infinity")
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
@@ -39,19 +44,10 @@ _IN_EITHER_ORDER = re.compile(
     rf"(?P<first>\d{{1,2}})(?P<mark>[-/.]) ?(?P<second>\d{{1,2}})(?P=mark) ?{_YEAR}", re.ASCII
 )
 
-ENDLESS_DATES = ("infinity", "-infinity")
-
-# A cell's value under each order of day and month that it allows. Empty if it is no date.
-WrittenDate = Mapping[DateOrder, float]
-
-
-def is_endless(text: str) -> bool:
-    """Databases write this for a date that never comes. It counts as a gap."""
-    return text.strip().lower() in ENDLESS_DATES
-
 
 @lru_cache(maxsize=1 << 15)  # The same days come in every block.
 def read_date(text: str) -> WrittenDate:
+    """Read a date, with any time of day, under each order of day and month that it allows."""
     text, time_in_days = _WEEKDAY.sub("", text.strip().lower()), 0.0
     if time := _TIME.search(text):
         text, time_in_days = text[: time.start()], _in_days(time)
@@ -69,8 +65,13 @@ def read_date(text: str) -> WrittenDate:
     return {order: days + time_in_days for order, days in by_order.items() if days is not None}
 
 
+def is_endless(text: str) -> bool:
+    """Return whether a cell is what databases write for a date that never comes. It counts as a missing value."""
+    return text.strip().lower() in ENDLESS_DATES
+
+
 def _in_days(time: re.Match[str]) -> float:
-    """Since midnight in UTC."""
+    """Convert a time of day to days since midnight in UTC."""
     hour = int(time["hour"])
     if time["half"]:
         hour = hour % 12 + (12 if time["half"] == "pm" else 0)
@@ -82,7 +83,7 @@ def _in_days(time: re.Match[str]) -> float:
 
 
 def _days_since_1970(year: str, month: str, day: str) -> float | None:
-    """None if there is no such day."""
+    """Count the days since 1970, or return None if there is no such day. Two digits are a year from 1950 to 2049."""
     full_year = int(year)
     if len(year) == 2:
         full_year += 2000 if full_year < 50 else 1900

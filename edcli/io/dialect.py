@@ -1,4 +1,4 @@
-"""How a training file was saved, where that could not be seen from the file."""
+"""How a file is written, as far as the user states it or a model remembers it. The reader works out the rest."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated
@@ -10,22 +10,20 @@ from edcli.options import DateOrder
 from edcli.stored import Stored
 from edcli.text import mention, quoted
 
+_MARK_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
+
 
 class SavedDialect(Stored, frozen=True):
-    """A scoring file is likely to be saved in the same way."""
+    """What could not be seen from a training file itself. A scoring file is likely to be saved in the same way."""
 
     separator: str | None = None  # Only an unusual one.
     unnamed_columns: Annotated[int, Meta(ge=1)] | None = None  # How many there were, if it had no header.
 
 
-# What the user states of how a file is written. The reader works out the rest.
-
-
-_MARK_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
-
-
 @dataclass(frozen=True)
 class Dialect:
+    """The options for reading a file. The reader works out those that are None."""
+
     separator: str | None = None
     encoding: str | None = None
     decimal: str | None = None
@@ -33,9 +31,9 @@ class Dialect:
     date_order: DateOrder | None = None
     no_header: bool = False
     sheet: str | None = None
-    # With some, the rows of a pipe are passed on whenever it pauses, once a header with these names has come.
+    # If any are given, a pipe's rows are passed on whenever it pauses, once a header with these names has come.
     awaited_columns: tuple[str, ...] = ()
-    saved_dialect: SavedDialect = field(default_factory=SavedDialect)  # Those of the model's training file.
+    saved_dialect: SavedDialect = field(default_factory=SavedDialect)  # That of the model's training file.
 
     def __post_init__(self) -> None:
         if self.separator is not None and not can_separate(self.separator):
@@ -51,16 +49,17 @@ class Dialect:
             )
 
     def for_other_file(self, has_same_columns: bool = False) -> "Dialect":
-        """For another file of the run. The flags on how values are written hold for it too, but not those on layout."""
+        """Return the dialect for another file of the run, which shares how values are written but not the layout."""
         return replace(self, separator=None, skip_rows=None, sheet=None, no_header=self.no_header and has_same_columns)
 
 
 def mark_named(text: str | None) -> str | None:
-    """A separator or a decimal mark, which may be given as a word."""
+    """Return the separator or decimal mark that a word such as `tab` stands for. Other text stays as it is."""
     return text and _MARK_NAMES.get(text.lower(), text)
 
 
 def can_separate(mark: str) -> bool:
+    """Return whether a text is one character that can separate cells."""
     return len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in '"\r\n'
 
 

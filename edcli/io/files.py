@@ -1,8 +1,7 @@
-"""The data of a run, and how to read it."""
+"""The data of a run, in files or in a caller's frame, and opening it as a table. Each format has a function here."""
 
 from __future__ import annotations
 
-import codecs
 import io
 import itertools
 import os
@@ -42,12 +41,13 @@ from edcli.io.sources import (
 from edcli.io.table import Member, Outline, Table, TableFile
 from edcli.text import counted
 
-_SAVED_ON_A_BYTE = 3e-9
+_SECONDS_SAVED_PER_BYTE = 3e-9
+_LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
 @dataclass(frozen=True, eq=False)
 class Data(ABC):
-    """Files, or a caller's frame."""
+    """The data of a run, with the options for reading it."""
 
     _: KW_ONLY
     dialect: Dialect = field(default_factory=Dialect)
@@ -56,12 +56,12 @@ class Data(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """As messages show it."""
+        """The name that messages show."""
 
     @property
     @abstractmethod
     def arguments(self) -> tuple[str, ...]:
-        """As a command would name it."""
+        """The arguments by which a command would name the data."""
 
     @property
     def has_several_files(self) -> bool:
@@ -69,24 +69,25 @@ class Data(ABC):
 
     @abstractmethod
     def records(self, row_counts: list[int]) -> list[FileRecord]:
-        """`row_counts` are those of the table, once it has been read."""
+        """Return each file's name, row count and hash. `row_counts` are those of the table, once it has been read."""
 
     @abstractmethod
     def open_table(self, log: Log) -> AbstractContextManager[Table]: ...
 
     def rereadable(self) -> AbstractContextManager[Self]:
-        """Within this block, the table can be opened more than once, and has its `records`."""
+        """Return a context within which the table can be opened more than once, and has its `records`."""
         return nullcontext(self)
 
     def with_saved_dialect(self, saved_dialect: SavedDialect) -> Self:
         return replace(self, dialect=replace(self.dialect, saved_dialect=saved_dialect))
 
     def awaited(self, columns: Sequence[str]) -> Self:
-        """For a run that writes each row as soon as it can, and needs these columns."""
+        """Return the data for a run that needs these columns, and writes each row as soon as it can."""
         return replace(self, dialect=replace(self.dialect, awaited_columns=tuple(columns)))
 
     @contextmanager
     def open(self, log: Log, spreadsheet: bool = False) -> Iterator[tuple[Table, Rejects | None]]:
+        """Open the table, and the rejects file if there is one."""
         with self.open_table(log) as table, self.open_rejects(log, spreadsheet) as rejects:
             yield table, rejects
 
@@ -96,6 +97,8 @@ class Data(ABC):
 
 @dataclass(frozen=True, eq=False)
 class DataFiles(Data):
+    """Data in files, folders or pipes."""
+
     paths: tuple[str, ...]  # Of files or folders.
     copies: Mapping[str, IO[bytes]] = field(default_factory=dict)  # Of the paths that can be read only once.
     hashing: Mapping[str, Callable[[], str | None]] = field(default_factory=dict)  # Hashes that are under way.
@@ -111,8 +114,8 @@ class DataFiles(Data):
 
     @property
     def seconds_saved_by_compiling(self) -> float:
-        """Roughly, as far as the files' sizes tell."""
-        return _SAVED_ON_A_BYTE * sum(os.path.getsize(file.path) for file in self.files if can_reopen(file.path))
+        """A rough estimate, from the files' sizes, of the time that the compiled loops would save."""
+        return _SECONDS_SAVED_PER_BYTE * sum(os.path.getsize(file.path) for file in self.files if can_reopen(file.path))
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -143,23 +146,24 @@ class DataFiles(Data):
 
     @contextmanager
     def open_table(self, log: Log) -> Iterator[Table]:
-        """Every file's header is read first. Few files can be open at once, so most are closed until their turn."""
+        """Read every file's header. Few files can be open at once, so most are then closed until their turn."""
         jit.foresee(self.seconds_saved_by_compiling)
         with ExitStack() as kept:
             members: list[Member] = []
-            for each in self.files:
-                reopen = partial(open_file, each.path, self.copies.get(each.path), self.dialect, log)
-                if members and can_reopen(each.path):
+            for source in self.files:
+                reopen = partial(open_file, source.path, self.copies.get(source.path), self.dialect, log)
+                if members and can_reopen(source.path):
                     with reopen() as file:
-                        members.append(Member(file.outline, each.partition, reopen))
+                        members.append(Member(file.outline, source.partition, reopen))
                 else:
-                    file = kept.enter_context(reopen())
-                    members.append(_kept_open(file, each.partition))
+                    members.append(_kept_open(kept.enter_context(reopen()), source.partition))
             yield Table(self.name, members, log)
 
 
 @dataclass(frozen=True, eq=False)
 class FrameData(Data):
+    """Data in a caller's frame."""
+
     columns: Sequence[pl.Series]  # Their names may repeat, which is then refused as in a file.
     called: str = "the frame"
 
@@ -175,7 +179,13 @@ class FrameData(Data):
         return [FileRecord(self.name, sum(row_counts), None)]
 
     def open_table(self, log: Log) -> AbstractContextManager[Table]:
-        file = frame_file(self.columns, self.name, self.dialect, log)
+        if not self.columns:
+            raise DataError(f"{self.name}: it has no columns.")
+        origin, header = Origin(self.name, log, is_file=False), [column.name for column in self.columns]
+        outline = Outline(origin=origin, header=header, types=plain_types_of(self.columns))
+        frame = pl.DataFrame(list(map(pl.Series.alias, self.columns, outline.names)))
+        slices = frame.iter_slices(typed_block_rows(len(header)))
+        file = TableFile(outline, self.dialect, partial(frame_blocks, slices, first_line=0))
         return nullcontext(Table(self.name, [_kept_open(file, {})], log))
 
 
@@ -183,35 +193,19 @@ def _kept_open(file: TableFile, partition: Mapping[str, str | None]) -> Member:
     return Member(file.outline, partition, lambda: nullcontext(file))
 
 
-# Opening a file, with a function for each format.
-
-
-_LINE_END = re.compile(rb"\r\n|\r|\n")
+# Opening one file.
 
 
 @contextmanager
 def open_file(
     path: str, copy: IO[bytes] | None, dialect: Dialect, log: Log, name: str | None = None
 ) -> Iterator[TableFile]:
-    """Messages call it by `name`, if that is not its path."""
+    """Open a file of any format. Messages call it by `name`, or by its path if none is given."""
     name = name or source_name(path)
     with open_source(path, copy) as raw:
         stream, file_format = unpack(raw, name, log)
-        yield _FORMATS[file_format](stream, name, dialect, log)
-
-
-def frame_file(columns: Sequence[pl.Series], name: str, dialect: Dialect, log: Log) -> TableFile:
-    if not columns:
-        raise DataError(f"{name}: it has no columns.")
-    header = [column.name for column in columns]
-    outline = Outline(origin=Origin(name, log, is_file=False), header=header, types=plain_types_of(columns))
-    frames = pl.DataFrame(list(map(pl.Series.alias, columns, outline.names))).iter_slices(typed_block_rows(len(header)))
-    return TableFile(outline, dialect, partial(frame_blocks, frames, first_line=0))
-
-
-def block_bytes(columns: int) -> int:
-    """Enough rows to keep Polars busy, and few enough that memory levels off early."""
-    return min(max(80_000 * columns, 1 << 19), 1 << 22)
+        openers = {"text": _text_file, "parquet": parquet_file, "workbook": _workbook_file}
+        yield openers[file_format](stream, name, dialect, log)
 
 
 def _text_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
@@ -219,10 +213,24 @@ def _text_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log)
     return _file_of_text(utf8_chunks(source, name, dialect.encoding, log), Origin(name, log, is_text=True), dialect)
 
 
+def _workbook_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
+    from edcli.io.excel import sheet_as_text
+
+    with reading_errors(name):
+        sheet = sheet_as_text(stream.read(), name, dialect, log)
+    dialect = replace(dialect, separator=",", decimal=dialect.decimal or ".")
+    origin = Origin(name, log, is_text=True, is_sheet=True)
+    file = _file_of_text(iter([sheet.text]), origin, dialect, sheet.row_starts)
+    return replace(file, comma_columns=sheet.comma_columns)
+
+
 def _file_of_text(
     chunks: Iterator[bytes | Pause], origin: Origin, dialect: Dialect, row_starts: Array | None = None
 ) -> TableFile:
-    """With `row_starts`, the line on which each row of a sheet starts, messages count those rows."""
+    """Find the layout of some UTF-8 text, and prepare to read its rows.
+
+    `row_starts` has the line on which each row of a sheet starts. With it, messages count those rows and not lines.
+    """
     name = origin.name
     start, pauses = _first_lines(chunks, name, dialect)
     layout = find_layout(start.decode(), name, dialect)
@@ -238,22 +246,21 @@ def _file_of_text(
     )
     if row_starts is not None:
         records = (
-            replace(each, lines=row_starts.searchsorted(each.lines, "right"))
-            for each in records
-            if isinstance(each, Records)
+            replace(block, lines=row_starts.searchsorted(block.lines, "right"))
+            for block in records
+            if isinstance(block, Records)
         )
     outline = Outline(origin=origin, header=layout.header, has_header=layout.has_header, separator=layout.separator)
     return TableFile(outline, dialect, partial(text_blocks, records, layout, origin))
 
 
 def _first_lines(chunks: Iterator[bytes | Pause], name: str, dialect: Dialect) -> tuple[bytes, list[Pause]]:
-    """As many chunks as the layout needs to be found, and the pause after them, if there is one."""
+    """Read enough chunks to find the layout. Return their text, and the pause after them if there is one."""
     skipped_lines = dialect.skip_rows or 0
     most_bytes = 2 * MAX_RECORD_BYTES if skipped_lines else MAX_RECORD_BYTES
     start = b""
     for chunk in chunks:
         if isinstance(chunk, Pause):
-            start = start.removeprefix(codecs.BOM_UTF8)
             if shows_a_table(start.decode(), dialect):
                 return start, [chunk]
             continue
@@ -261,21 +268,11 @@ def _first_lines(chunks: Iterator[bytes | Pause], name: str, dialect: Dialect) -
         lines = max(start.count(b"\n"), start.count(b"\r"))
         if lines > LOOKED_AT_LINES + skipped_lines or len(start) > most_bytes:
             break
-    start = start.removeprefix(codecs.BOM_UTF8)
     if len(start) > MAX_RECORD_BYTES and not _LINE_END.search(start, 0, MAX_RECORD_BYTES):
         raise DataError(f"{name}, line 1: the record is longer than the limit of {MAX_RECORD_BYTES // 10**6} MB.")
     return start, []
 
 
-def _workbook_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
-    from edcli.io.excel import sheet_as_text
-
-    with reading_errors(name):
-        sheet = sheet_as_text(stream.read(), name, dialect, log)
-    dialect = replace(dialect, separator=",", decimal=dialect.decimal or ".")
-    origin = Origin(name, log, is_text=True, is_sheet=True)
-    file = _file_of_text(iter([sheet.text]), origin, dialect, sheet.row_starts)
-    return replace(file, comma_columns=sheet.comma_columns)
-
-
-_FORMATS = {"text": _text_file, "parquet": parquet_file, "workbook": _workbook_file}
+def block_bytes(columns: int) -> int:
+    """Return the size of a block of text: enough to keep Polars busy, yet so little that memory levels off early."""
+    return min(max(80_000 * columns, 1 << 19), 1 << 22)

@@ -1,4 +1,4 @@
-"""Telling the lines of totals under a table from its rows."""
+"""Telling the totals and notes under a table from its rows of data."""
 
 import re
 from collections import Counter
@@ -9,6 +9,9 @@ from edcli.io.numbers import read_number
 
 # So many last rows are looked at, and so many first rows show what is ordinary.
 LAST_ROWS, FIRST_ROWS = 10, 50
+# With no label, so many columns of sums are no accident.
+_LEAST_UNLABELLED_SUMS = 3
+_LEAST_SUMMED_ROWS = 5
 
 _TOTAL_WORDS = r"(grand ?|sub[ -]?)?totals?|sum|summe|gesamt|totaal|totale"
 _TOTAL = re.compile(_TOTAL_WORDS)
@@ -19,12 +22,9 @@ _SUMMARY = re.compile(
 )
 
 
-# With no label, so many columns of sums are no accident.
-_LEAST_UNLABELLED_SUMS = 3
-_LEAST_SUMMED_ROWS = 5
+class TextRow(NamedTuple):
+    """A row's cells as text, for judging whether it is data."""
 
-
-class LookedAtRow(NamedTuple):
     cells: list[str]
     follows_blank_line: bool
 
@@ -33,20 +33,22 @@ class LookedAtRow(NamedTuple):
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not blank."""
         return sum(bool(cell.strip()) for cell in self.cells)
 
     @property
     def label(self) -> str:
+        """The first filled cell, in lower case."""
         return next((cell.strip(" :").casefold() for cell in self.cells if cell.strip()), "")
 
 
-def ordinary_among(first_rows: Sequence[LookedAtRow], rows: int) -> Sequence[LookedAtRow]:
-    """In a short table, the first rows reach into the footer."""
-    return first_rows[: max(rows - LAST_ROWS, (rows + 1) // 2)]
+def count_footer_rows(last_rows: Sequence[TextRow], first_rows: Sequence[TextRow], rows: int) -> int:
+    """Count the last rows that are a footer, in a table that has `rows` rows in all.
 
-
-def count_footer_rows(last_rows: Sequence[LookedAtRow], ordinary_rows: Sequence[LookedAtRow]) -> int:
-    """A footer starts with a total, or with a sparse row after a blank line. The rest are summaries or notes."""
+    A footer starts with a total, or with a sparse row after a blank line. Its other rows are summaries or notes.
+    """
+    # In a short table, the first rows reach into the footer.
+    ordinary_rows = first_rows[: max(rows - LAST_ROWS, (rows + 1) // 2)]
     is_end_of_sorted_file = len(last_rows) == LAST_ROWS and len({row.label for row in last_rows}) == 1
     if len(ordinary_rows) < 2 or is_end_of_sorted_file:
         return 0
@@ -68,15 +70,15 @@ def count_footer_rows(last_rows: Sequence[LookedAtRow], ordinary_rows: Sequence[
     return count
 
 
-def first_total_among(rows: Sequence[LookedAtRow]) -> int | None:
-    """The place of a total that stands above the data or within it."""
+def first_total_among(rows: Sequence[TextRow]) -> int | None:
+    """Return the index of the first total that stands above the data or within it, if there is one."""
     usual_filled = commonest([row.filled for row in rows] or [0])
     is_total = [bool(_SUBTOTAL.fullmatch(row.label)) and row.filled < usual_filled for row in rows]
     return is_total.index(True) if any(is_total) else None
 
 
-def _is_margin(last: LookedAtRow, first_rows: Sequence[LookedAtRow], rows_before: Sequence[LookedAtRow]) -> bool:
-    """Whether the last row is a pivot table's `All`, or sums with no label."""
+def _is_margin(last: TextRow, first_rows: Sequence[TextRow], rows_before: Sequence[TextRow]) -> bool:
+    """Return whether the last row is a pivot table's `All`, or holds sums with no label."""
     others = [*first_rows, *rows_before]
     if last.label == "all":
         return all(row.label != "all" for row in others)
@@ -94,11 +96,11 @@ def _is_margin(last: LookedAtRow, first_rows: Sequence[LookedAtRow], rows_before
 
 
 def _size_of(cell: str) -> float:
-    """0 if it is no number, and the smaller reading of one such as 1,234."""
+    """Return a cell's value, which is 0 if it is no number, and the smaller reading of one such as 1,234."""
     return min(read_number(cell).by_mark.values(), default=0.0)
 
 
 def commonest(counts: Iterable[int]) -> int:
-    """In a tie, the larger."""
+    """Return the commonest of some counts. In a tie, the larger wins."""
     times = Counter(counts)
     return max(times, key=lambda count: (times[count], count))

@@ -1,4 +1,8 @@
-"""Some columns of a table, held in memory and looked up by a key that matches as text."""
+"""Joining outcomes that came later, in a file of their own, to the data.
+
+The needed columns of that file are held in memory, and each block of the data looks its rows up by a key that matches
+as text.
+"""
 
 from __future__ import annotations
 
@@ -21,117 +25,20 @@ from edcli.io.sources import Origin
 from edcli.io.table import ColumnNames, Table
 from edcli.text import counted, mention, quoted, suggest_column
 
-
-def keys_of(texts: pl.Series) -> pl.Series:
-    return texts.fill_null("").str.strip_chars().alias("key")
-
-
-class KeyedColumns:
-    def __init__(self, keys: pl.Series, numbers: pl.DataFrame, texts: pl.DataFrame) -> None:
-        """The keys all differ."""
-        self._keys, self._numbers, self._texts = keys, numbers, texts
-        self._index = _Index(keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    @property
-    def first_key(self) -> str:
-        return str(self._keys[0])
-
-    def indices_of(self, keys: pl.Series) -> pl.Series:
-        """Each key's row, or null."""
-        return self._index.indices_of(keys)
-
-    def column(self, name: str, indices: pl.Series) -> JoinedColumn:
-        numbers, texts = (frame.get_column(name, default=None) for frame in (self._numbers, self._texts))
-        return JoinedColumn(
-            numbers=None if numbers is None else numbers.gather(indices),
-            texts=None if texts is None else texts.gather(indices),
-            first_texts=None if texts is None else texts.head(EVIDENCE_ROWS),
-        )
-
-    def respelled(self, keys: pl.Series) -> pl.Series:
-        """For each key, one of ours that differs only as a spreadsheet would make it, or null."""
-        return self._keys.gather(self._loose_index.indices_of(_loose(keys)))
-
-    @cached_property
-    def _loose_index(self) -> _Index:
-        return _Index(_loose(self._keys))
-
-
-class _Index:
-    """A join would hash every key again for each block."""
-
-    def __init__(self, keys: pl.Series) -> None:
-        self._order = keys.arg_sort()
-        self._sorted = keys.gather(self._order).rechunk()
-
-    def indices_of(self, keys: pl.Series) -> pl.Series:
-        nearest = self._sorted.search_sorted(keys, "left").clip(upper_bound=len(self._sorted) - 1)
-        return self._order.gather(nearest).set(self._sorted.gather(nearest) != keys, None)
-
-
-def _loose(keys: pl.Series) -> pl.Series:
-    return keys.str.to_lowercase().str.replace(r"[.,]0+$", "").str.replace(r"^0+(.)", "${1}")
-
-
-@dataclass(frozen=True, eq=False)
-class _Rows(Batch):
-    keys: pl.Series
-    numbers: dict[str, pl.Series]
-    texts: dict[str, pl.Series]
-    origin: Origin
-    lines: Array
-
-
-def read_keyed_columns(table: Table, key: str, needs: ColumnNeeds) -> KeyedColumns:
-    def read(cells: Cells) -> _Rows:
-        keys = keys_of(cells.columns[key])
-        cells.fault((keys == "").to_numpy(), lambda _: f"the key column {quoted(key)} has no value")
-        numbers = {name: pl.Series(cells.numbers(name)) for name in sorted(needs.numbers)}
-        texts = {name: cells.columns[name] for name in sorted(needs.texts)}
-        return _Rows(keys, numbers, texts, cells.origin, cells.lines)
-
-    blocks = list(Scan(table, needs.union(ColumnNeeds.of(texts=[key])), offers_rejects=False).blocks(read))
-    if not any(len(block.keys) for block in blocks):
-        raise DataError(f"{table.name}: it has no rows.")
-    keys = pl.concat([block.keys for block in blocks], rechunk=True)
-    _check_all_differ(keys, blocks)
-    return KeyedColumns(
-        keys,
-        pl.concat([pl.DataFrame(block.numbers) for block in blocks], rechunk=True),
-        pl.concat([pl.DataFrame(block.texts) for block in blocks], rechunk=True),
-    )
-
-
-def _check_all_differ(keys: pl.Series, blocks: list[_Rows]) -> None:
-    repeats = keys.filter(~keys.is_first_distinct())
-    if not len(repeats):
-        return
-    first, second, *_ = (
-        block.origin.at(int(line)) for block in blocks for line in block.lines[np.asarray(block.keys == repeats[0])]
-    )
-    raise DataError(
-        f"{second}: the key {quoted(repeats[0])} has come before ({first}). "
-        "Give each key one row, such as the sum of its outcomes."
-    )
-
-
-# Outcomes that came later, in a file of their own, and are joined to the data on a key.
-
-
 # A file may rightly hold the outcomes of other campaigns too, but hardly more than this.
 _MOST_UNUSED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class OutcomesSource:
+    """The file of --outcomes, and the key of --on."""
+
     data: Data
     key: str
 
 
 def outcomes_source(data: Data | None, key: str | None) -> OutcomesSource | None:
+    """Pair --outcomes with --on, or return None if neither is given."""
     if data is None and key is None:
         return None
     if data is None or key is None:
@@ -152,28 +59,34 @@ def open_outcomes(source: OutcomesSource | None, log: Log) -> Iterator[LateOutco
 
 
 class LateOutcomes:
-    """The file is read once, when it is known which of its columns are needed."""
+    """An open file of outcomes. It is read once, when it is known which of its columns are needed."""
 
     def __init__(self, table: Table, key: str) -> None:
         self.table, self.key = table, table.find(key, "--on")
-        self._columns: KeyedColumns | None = None
+        self._columns: _KeyedColumns | None = None
 
     @property
     def last_column(self) -> str:
+        """The last column other than the key, which is the default outcome."""
         others = [name for name in self.table.names if name != self.key]
         if not others:
             raise DataError(f"{self.table.name}: it has only the key column {quoted(self.key)}, and no outcome.")
         return others[-1] if self.table.last_column == self.key else self.table.last_column
 
-    def columns(self, needs: ColumnNeeds) -> KeyedColumns:
-        """Every pass over the data has the same needs, so the first one's stand."""
-        self._columns = self._columns or read_keyed_columns(self.table, self.key, needs)
+    def columns(self, needs: ColumnNeeds) -> _KeyedColumns:
+        """Read the needed columns. Every pass over the data has the same needs, so later calls reuse the first's."""
+        self._columns = self._columns or _KeyedColumns(self.table, self.key, needs)
         return self._columns
+
+
+def names_with_outcomes(table: Table, late: LateOutcomes | None) -> ColumnNames:
+    """Return the column names that flags and expressions may use."""
+    return _NamesOfBoth(table, late.table) if late else table
 
 
 @dataclass(frozen=True)
 class _NamesOfBoth:
-    """A column that both tables have goes by the data's spelling."""
+    """The column names of the data and its outcomes. A column that both have goes by the data's spelling."""
 
     data: Table
     late: Table
@@ -188,15 +101,13 @@ class _NamesOfBoth:
         return self.data.get(name) or self.late.find(name, wanted_by, in_every_file)
 
 
-def names_with_outcomes(table: Table, late: LateOutcomes | None) -> ColumnNames:
-    return _NamesOfBoth(table, late.table) if late else table
-
-
 class OutcomeJoin:
-    """One pass over the data, in which each block gets its rows' late columns."""
+    """One pass over the data, in which each block gets its rows' late columns.
+
+    The outcome comes from the late file. Any other column does so only if the data lacks it.
+    """
 
     def __init__(self, late: LateOutcomes, table: Table, needs: ColumnNeeds, outcome_columns: list[str]) -> None:
-        """The outcome comes from the late file. Any other column does only if the data lacks it."""
         self._late_name, self._data_name, self._key = late.table.name, table.name, table.find(late.key, "--on")
         if all(late.table.get(name) in (None, late.key) for name in outcome_columns):
             raise DataError(
@@ -218,7 +129,7 @@ class OutcomeJoin:
             texts=needs.texts.difference(self._late_names) | {self._key},
         )
         self._rows, self._near_misses = Total(0), Total(0)
-        self._matches = Total(np.zeros(len(self._columns), np.int64))  # For each late row.
+        self._matches = Total(np.zeros(len(self._columns.keys), np.int64))  # For each late row.
         self._first_key, self._first_near_miss = First[str](), First[str]()
         self.accumulators: list[Accumulator] = [
             self._rows,
@@ -229,9 +140,9 @@ class OutcomeJoin:
         ]
 
     def add_columns(self, cells: Cells) -> Array:
-        """Gives the mask of the rows that have no match. Their late cells are blank."""
-        keys = keys_of(cells.columns[self._key])
-        indices = self._columns.indices_of(keys)
+        """Add the late columns to a block. Return the mask of the rows with no match, whose late cells are blank."""
+        keys = _keys_of(cells.columns[self._key])
+        indices = self._columns.index.indices_of(keys)
         for name, late_name in self._late_names.items():
             cells.add_column(name, self._columns.column(late_name, indices), self._late_name)
         is_unmatched = indices.is_null().to_numpy()
@@ -251,7 +162,8 @@ class OutcomeJoin:
             self._first_near_miss.offer(f"{quoted(unmatched[first])} and {quoted(near[first])}")
 
     def why_unmatched(self, cells: Cells, row: int) -> str:
-        key = keys_of(cells.columns[self._key].slice(int(row), 1))
+        """Say why a row has no match, for its fault."""
+        key = _keys_of(cells.columns[self._key].slice(int(row), 1))
         if not key[0]:
             return f"the key column {quoted(self._key)} has no value"
         near = self._columns.respelled(key)[0] if self._first_near_miss.value else None
@@ -259,10 +171,11 @@ class OutcomeJoin:
         return f"the key {quoted(key[0])} is not in {self._late_name}{hint}"
 
     def report(self, log: Log, unmatched_are_zero: bool) -> None:
+        """Note how many rows matched, and warn of signs of a wrong join. Raise an error if none matched."""
         rows, matches, near_miss = self._rows.value, self._matches.value, self._first_near_miss.value
         late_name, matched, first_key = self._late_name, int(matches.sum()), self._first_key.value or ""
         if rows and not matched:
-            examples = near_miss or f"{quoted(first_key)} and {quoted(self._columns.first_key)}"
+            examples = near_miss or f"{quoted(first_key)} and {quoted(self._columns.keys[0])}"
             raise DataError(
                 f"{mention('--on', quoted(self._key))}: no key of {self._data_name} is in {late_name}. They match as "
                 f"text, and the two files have keys such as {examples}."
@@ -288,3 +201,89 @@ class OutcomeJoin:
                 f"({counted(shared, 'key')} in all). Each gets that key's whole outcome, so the totals count it more "
                 "than once."
             )
+
+
+# Looking rows up by their keys.
+
+
+class _KeyedColumns:
+    """Some columns of a table, read into memory, whose rows all have different keys."""
+
+    def __init__(self, table: Table, key: str, needs: ColumnNeeds) -> None:
+        def read(cells: Cells) -> _Rows:
+            keys = _keys_of(cells.columns[key])
+            cells.fault((keys == "").to_numpy(), lambda _: f"the key column {quoted(key)} has no value")
+            numbers = {name: pl.Series(cells.numbers(name)) for name in sorted(needs.numbers)}
+            texts = {name: cells.columns[name] for name in sorted(needs.texts)}
+            return _Rows(keys, numbers, texts, cells.origin, cells.lines)
+
+        blocks = list(Scan(table, needs.union(ColumnNeeds.of(texts=[key])), offers_rejects=False).blocks(read))
+        if not any(len(block.keys) for block in blocks):
+            raise DataError(f"{table.name}: it has no rows.")
+        self.keys = pl.concat([block.keys for block in blocks], rechunk=True)
+        _check_all_differ(self.keys, blocks)
+        self._numbers = pl.concat([pl.DataFrame(block.numbers) for block in blocks], rechunk=True)
+        self._texts = pl.concat([pl.DataFrame(block.texts) for block in blocks], rechunk=True)
+        blocks.clear()  # Their memory is freed before the keys are sorted.
+        self.index = _Index(self.keys)
+
+    def column(self, name: str, indices: pl.Series) -> JoinedColumn:
+        """Gather a column's cells at these indices. A null index gives a null."""
+        numbers, texts = (frame.get_column(name, default=None) for frame in (self._numbers, self._texts))
+        return JoinedColumn(
+            numbers=None if numbers is None else numbers.gather(indices),
+            texts=None if texts is None else texts.gather(indices),
+            first_texts=None if texts is None else texts.head(EVIDENCE_ROWS),
+        )
+
+    def respelled(self, keys: pl.Series) -> pl.Series:
+        """Return, for each key, one of ours that differs only as a spreadsheet would change it, or null."""
+        return self.keys.gather(self._loose_index.indices_of(_loose(keys)))
+
+    @cached_property
+    def _loose_index(self) -> _Index:
+        return _Index(_loose(self.keys))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows(Batch):
+    keys: pl.Series
+    numbers: dict[str, pl.Series]
+    texts: dict[str, pl.Series]
+    origin: Origin
+    lines: Array
+
+
+def _check_all_differ(keys: pl.Series, blocks: list[_Rows]) -> None:
+    repeats = keys.filter(~keys.is_first_distinct())
+    if not len(repeats):
+        return
+    first, second, *_ = (
+        block.origin.at(int(line)) for block in blocks for line in block.lines[np.asarray(block.keys == repeats[0])]
+    )
+    raise DataError(
+        f"{second}: the key {quoted(repeats[0])} has come before ({first}). "
+        "Give each key one row, such as the sum of its outcomes."
+    )
+
+
+class _Index:
+    """Sorted keys, for binary search. A Polars join would hash every key again for each block."""
+
+    def __init__(self, keys: pl.Series) -> None:
+        self._order = keys.arg_sort()
+        self._sorted = keys.gather(self._order).rechunk()
+
+    def indices_of(self, keys: pl.Series) -> pl.Series:
+        """Return the index of each key, or null where there is none."""
+        nearest = self._sorted.search_sorted(keys, "left").clip(upper_bound=len(self._sorted) - 1)
+        return self._order.gather(nearest).set(self._sorted.gather(nearest) != keys, None)
+
+
+def _keys_of(texts: pl.Series) -> pl.Series:
+    return texts.fill_null("").str.strip_chars().alias("key")
+
+
+def _loose(keys: pl.Series) -> pl.Series:
+    """Drop the differences that a spreadsheet makes: letter case, leading zeros and decimal zeros."""
+    return keys.str.to_lowercase().str.replace(r"[.,]0+$", "").str.replace(r"^0+(.)", "${1}")

@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Reading numbers as people write them, and finding which decimal mark a column uses."""
 
 from __future__ import annotations
 
@@ -10,6 +10,12 @@ from typing import NamedTuple
 
 import polars as pl
 
+CURRENCIES_WITH_A_POINT = ("$", "£")
+HAS_MARK = r"[.,]\d"
+# In a number such as 1,234, the mark could as well group thousands.
+ALLOWS_EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
+_HAS_ONE_POINT = r"^\W*\d*\.\d+\W*([eE].\d+)?$"
+
 _CURRENCY = (
     r"(?:[A-Z]{1,2}\$|[$€£¥₹₩₽₺₪₫₱₴฿]|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|INR|BRL|MXN|ZAR"
     r"|[kK]r\.?|Fr\.|Rs\.?|zł|Kč|Ft)"
@@ -20,29 +26,39 @@ _NUMBER = re.compile(
     r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?P<exponent>[eE][-+]?[0-9]+)?"
     rf"(?P<inner_closing>\)?) ?(?:(?P<percent>%)|(?P<suffix>{_CURRENCY}))? ?(?P<outer_closing>[-)]?)"
 )
+# The whole part is plain, or grouped in thousands or in lakhs.
+_DIGITS_BY_MARK = {
+    decimal_mark: re.compile(
+        r"(?:[0-9]*"
+        rf"|[1-9][0-9]{{0,2}}(?:[{group_mark} '][0-9]{{3}})+"
+        rf"|[1-9][0-9]?(?:[{group_mark}][0-9]{{2}})+[{group_mark}][0-9]{{3}}"
+        rf")(?:[{decimal_mark}][0-9]*)?"
+    )
+    for decimal_mark, group_mark in ((".", ","), (",", "."))
+}
 _TYPOGRAPHIC_TO_PLAIN = str.maketrans("−–\u00a0\u202f\u2009’", "--   '")
 # By what opens and what closes the number.
 _SIGNS = {("", ""): 1, ("+", ""): 1, ("-", ""): -1, ("", "-"): -1, ("(", ")"): -1}
 _OPEN_ENDED = re.compile(r"(?P<before>[<>]=?|[≤≥]|) ?(?P<limit>[^<>=]+?) ?(?P<after>\+|or more|or less|or fewer|)")
-CURRENCIES_WITH_A_POINT = ("$", "£")
 _STEPS_PAST_LIMIT = {">": 1, "<": -1}
 
 
-def _digits_pattern(decimal_mark: str, group_mark: str) -> re.Pattern[str]:
-    in_thousands = rf"[1-9][0-9]{{0,2}}(?:[{group_mark} '][0-9]{{3}})+"
-    in_lakhs = rf"[1-9][0-9]?(?:[{group_mark}][0-9]{{2}})+[{group_mark}][0-9]{{3}}"
-    return re.compile(rf"(?:[0-9]*|{in_thousands}|{in_lakhs})(?:[{decimal_mark}][0-9]*)?")
-
-
-_DIGITS_BY_MARK = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
-
-
 class WrittenNumber(NamedTuple):
+    """The values that a cell could have as a number, and its currency."""
+
     by_mark: dict[str, float]  # Its value under each decimal mark that it allows. Empty if it is no number.
     currency: str = ""
 
 
+class Spelling(NamedTuple):
+    """How a column writes numbers that have a decimal comma, marks between thousands, or a currency."""
+
+    decimal_mark: str
+    currency: str
+
+
 def read_number(text: str) -> WrittenNumber:
+    """Read a text such as `1.234,5`, `($12)` or `7%` under each decimal mark that it allows."""
     match = _NUMBER.fullmatch(text.translate(_TYPOGRAPHIC_TO_PLAIN).strip())
     if not match or not match["digits"].strip(".,"):
         return WrittenNumber({})
@@ -58,7 +74,7 @@ def read_number(text: str) -> WrittenNumber:
 
 
 def read_open_ended(text: str) -> WrittenNumber | None:
-    """A count such as `3+` or `>4`, as the nearest value that it allows. `>100%` or `<0.5` is read as its limit."""
+    """Read a count such as `3+` or `>4` as the nearest value that it allows, and `>100%` or `<0.5` as its limit."""
     match = _OPEN_ENDED.fullmatch(text.strip())
     if not match or bool(match["before"]) == bool(match["after"]):
         return None
@@ -68,43 +84,40 @@ def read_open_ended(text: str) -> WrittenNumber | None:
     return limit._replace(by_mark=by_mark) if by_mark else None
 
 
-# Which decimal mark a column uses.
-
-
-HAS_MARK = r"[.,]\d"
-# Such as 1,234, which could be either.
-ALLOWS_EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
-_HAS_ONE_POINT = r"^\W*\d*\.\d+\W*([eE].\d+)?$"
-
-
 @dataclass(frozen=True)
 class DecimalMarks:
-    """The user speaks first, then a column's own cells, then the rest of the file."""
+    """The decimal marks of a file. The user's choice comes first, then a column's cells, then the other columns."""
 
     stated: str | None
     separator: str
     by_column: Mapping[str, str] = field(default_factory=dict)
-    seen: frozenset[str] = frozenset()
-    speakers: frozenset[str] | None = None  # The columns that may speak for the others, if not all.
+    seen: frozenset[str] = frozenset()  # The marks that count for the file as a whole.
+    speakers: frozenset[str] | None = None  # The columns whose marks count for the others. None means all.
 
     @property
     def in_file(self) -> str | None:
-        """Where two columns differ, neither speaks for the others."""
+        """The mark that the file's columns show, or None if they show none or disagree."""
         return next(iter(self.seen)) if len(self.seen) == 1 else None
 
     @property
     def usual(self) -> str | None:
+        """The mark for a column that shows none itself."""
         return self.stated or self.in_file
 
     def of(self, name: str) -> str | None:
+        """Return a column's mark, or None if it is not known yet."""
         return self.by_column.get(name) or self.usual
 
     def prevailing(self, numbers: Collection[str]) -> str | None:
-        """Where columns differ, those that are read as numbers decide, since the others may hold versions or lists."""
+        """Return one mark for the whole file.
+
+        Where columns disagree, those that are read as `numbers` decide, since the others may hold versions or lists.
+        """
         marks = [mark for name, mark in self.by_column.items() if name in numbers] or self.by_column.values()
         return self.usual or next((mark for mark, _ in Counter(marks).most_common()), None)
 
     def after_seeing(self, frame: pl.DataFrame) -> DecimalMarks:
+        """Return these marks, together with those that some more rows show."""
         if self.stated:
             return self
         texts = [cells for cells in frame if cells.dtype == pl.String]
@@ -120,25 +133,18 @@ class DecimalMarks:
         return replace(self, by_column=by_column, seen=self.seen.union(spoken))
 
 
-def _has_comma_number(texts: list[pl.Series]) -> bool:
-    """Among the first cells with a comma in any column."""
-    if not texts or not pl.concat(texts).str.contains(",", literal=True).any():  # One quick look at all columns.
-        return False
-    with_comma = (cells.filter(cells.str.contains(",", literal=True)).head(20) for cells in texts)
-    return any(read_number(text).by_mark for cells in with_comma for text in cells)
-
-
 def mark_shown_by(cells: pl.Series) -> str | None:
-    """The commonest mark, if most of the telling cells allow only one."""
-    telling = cells.filter(cells.str.contains(HAS_MARK) & ~cells.str.contains(ALLOWS_EITHER_MARK)).head(40)
+    """Return a column's commonest decimal mark, if most of its informative cells allow only one."""
+    informative = cells.filter(cells.str.contains(HAS_MARK) & ~cells.str.contains(ALLOWS_EITHER_MARK)).head(40)
     # Four groups may be an IP address.
-    readings = [read_number(text).by_mark for text in telling if text.count(".") < 3 or "," in text]
+    readings = [read_number(text).by_mark for text in informative if text.count(".") < 3 or "," in text]
     votes = Counter(mark for by_mark in readings if len(by_mark) == 1 for mark in by_mark)
     return votes.most_common(1)[0][0] if 2 * votes.total() > len(readings) else None
 
 
-class Spelling(NamedTuple):
-    """Of numbers with a decimal comma, marks between thousands, or a currency."""
-
-    decimal_mark: str
-    currency: str
+def _has_comma_number(texts: list[pl.Series]) -> bool:
+    """Return whether there is a number among any column's first cells with a comma."""
+    if not texts or not pl.concat(texts).str.contains(",", literal=True).any():  # One quick look at all columns.
+        return False
+    with_comma = (cells.filter(cells.str.contains(",", literal=True)).head(20) for cells in texts)
+    return any(read_number(text).by_mark for cells in with_comma for text in cells)

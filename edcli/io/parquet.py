@@ -1,4 +1,4 @@
-"""Opening a Parquet file."""
+"""Reading a Parquet file in blocks, as a whole or by ranges of rows."""
 
 import io
 import json
@@ -22,6 +22,7 @@ _INTERVAL_FIELDS = ["months", "days", "nanoseconds"]
 
 
 def parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
+    """Open a Parquet file, and warn of the columns that cannot be read as they were meant."""
     with reading_errors(name):
         file = seekable(stream)
     with _parquet_errors(name):
@@ -37,14 +38,16 @@ def parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Lo
             "Save them as dates, with .dt.to_timestamp()."
         )
 
-    rows = _Rows(parquet, name, typed_block_rows(no_rows.width))
+    rows = _ParquetRows(parquet, name, typed_block_rows(no_rows.width))
     outline = Outline(
         origin=Origin(name, log), header=no_rows.columns, types=plain_types_of(no_rows), index_columns=index_columns
     )
     return TableFile(outline, dialect, rows.all_blocks, ranges=rows if stream.seekable() else None)
 
 
-class _Rows:
+class _ParquetRows:
+    """The `RowRanges` of a Parquet file."""
+
     def __init__(self, parquet: pl.LazyFrame, name: str, block_rows: int) -> None:
         self._parquet, self._name, self.block_rows = parquet, name, block_rows
 
@@ -70,17 +73,17 @@ class _Rows:
 
 
 def _pandas_columns(file: Any) -> tuple[list[str], list[str]]:
-    """Those that pandas stored as its index, and those that hold its periods."""
+    """Return the columns that pandas stored as its index, and those that hold its periods."""
     try:
         stored = json.loads(pl.read_parquet_metadata(file)["pandas"])
-        periods = [each["field_name"] for each in stored.get("columns", ()) if "period[" in each["numpy_type"]]
+        periods = [column["field_name"] for column in stored.get("columns", ()) if "period[" in column["numpy_type"]]
         return [name for name in stored["index_columns"] if isinstance(name, str)], periods
     except (AttributeError, LookupError, TypeError, ValueError):
         return [], []
 
 
 def _without_intervals(parquet: pl.LazyFrame, name: str, log: Log) -> pl.LazyFrame:
-    """Polars can name such a column, but not read it."""
+    """Drop each INTERVAL column, with a warning. Polars can name such a column, but not read it."""
     for column, dtype in parquet.collect_schema().items():
         if isinstance(dtype, pl.Struct) and [field.name for field in dtype.fields] == _INTERVAL_FIELDS:
             log.warn(f"{name}: column {quoted(column)} is an INTERVAL, and is left out. Save it as a number of days.")

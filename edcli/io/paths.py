@@ -1,4 +1,7 @@
-"""The paths of a run: finding the files that they name, and refusing an output that would destroy one."""
+"""The paths of a run: finding the files that they name, and checking its outputs.
+
+An output that would destroy another file of the run, or that cannot be written, is refused before any long work.
+"""
 
 import os
 import stat
@@ -14,20 +17,30 @@ from edcli.text import mention
 
 # The last is how Excel marks a workbook as open.
 _HIDDEN_STARTS = (".", "_", "~$")
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_MISSING_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class DataPath:
+    """One file of a run's data."""
+
+    path: str
+    name: str  # Its path below the folder that was named. With several paths, the folder's name is in front.
+    partition: Mapping[str, str | None] = field(default_factory=dict)  # From the `key=value` folders above it.
 
 
 def source_name(path: str) -> str:
-    """As messages show it."""
+    """Return a path as messages show it."""
     return "standard input" if path == "-" else path
 
 
 def can_reopen(path: str) -> bool:
+    """Return whether a path names a regular file, which can be read more than once."""
     return path != "-" and not path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")) and os.path.isfile(path)
 
 
 def is_pipe(path: str) -> bool:
-    """Or anything else that is there, but can be read only once."""
+    """Return whether a path names a pipe, or anything else that exists but can be read only once."""
     return path == "-" or (os.path.exists(path) and not can_reopen(path))
 
 
@@ -40,14 +53,11 @@ def reading_errors(name: str) -> Iterator[None]:
         raise DataError(f"{name}: cannot read it: {error.strerror}.") from None
 
 
-@dataclass(frozen=True)
-class DataPath:
-    path: str
-    name: str  # Its path below the folder that was named. Of several folders, each keeps its own name in front.
-    partition: Mapping[str, str | None] = field(default_factory=dict)  # From the `key=value` folders above it.
+# Finding the files.
 
 
 def files_of(paths: Sequence[str]) -> list[DataPath]:
+    """List the files that some paths name. A folder gives its files in name order, with those of its subfolders."""
     files = [file for path in paths for file in _files_at(path, is_alone=len(paths) == 1)]
     first_names: dict[str, str] = {}
     for file in files:
@@ -58,31 +68,18 @@ def files_of(paths: Sequence[str]) -> list[DataPath]:
     return files
 
 
-def would_be_read(path: str, folder: str) -> bool:
-    """Whether a file at this path would be among the folder's."""
-    if not _is_folder(folder):
-        return False
-    real_path, real_folder = os.path.realpath(path), os.path.join(os.path.realpath(folder), "")
-    names = real_path.removeprefix(real_folder).split(os.sep)
-    return real_path.startswith(real_folder) and not any(name.startswith(_HIDDEN_STARTS) for name in names)
-
-
-def _is_folder(path: str) -> bool:
-    return path != "-" and os.path.isdir(path)
-
-
 def _files_at(path: str, is_alone: bool) -> list[DataPath]:
     if not _is_folder(path):
         return [DataPath(path, os.path.basename(path))]
     name = "" if is_alone else os.path.basename(os.path.abspath(path))
-    folder = DataPath(path, name, _column_of(os.path.basename(os.path.normpath(path))))
+    folder = DataPath(path, name, _partition_of(os.path.basename(os.path.normpath(path))))
     if not (files := list(_walk(folder, set()))):
         raise DataError(f"{path}: the folder has no data. Empty files, and names that start with . or _, are left out.")
     return files
 
 
 def _walk(folder: DataPath, walked: set[str]) -> Iterator[DataPath]:
-    """`walked` keeps a link from leading round in a circle."""
+    """Yield the files below a folder. `walked` keeps a link from leading round in a circle."""
     walked.add(os.path.realpath(folder.path))
     with reading_errors(folder.path):
         names = sorted(name for name in os.listdir(folder.path) if not name.startswith(_HIDDEN_STARTS))
@@ -92,19 +89,27 @@ def _walk(folder: DataPath, walked: set[str]) -> Iterator[DataPath]:
             if not (os.path.isfile(entry.path) and os.path.getsize(entry.path) == 0):
                 yield entry
         elif os.path.realpath(entry.path) not in walked:
-            yield from _walk(replace(entry, partition={**folder.partition, **_column_of(name)}), walked)
+            yield from _walk(replace(entry, partition={**folder.partition, **_partition_of(name)}), walked)
 
 
-def _column_of(folder_name: str) -> dict[str, str | None]:
+def _partition_of(folder_name: str) -> dict[str, str | None]:
+    """Return the column and the value that a folder named `key=value` gives to its rows."""
     key, equals, value = folder_name.partition("=")
-    return {unquote(key): None if value == _NO_VALUE else unquote(value)} if key and equals else {}
+    return {unquote(key): None if value == _MISSING_PARTITION_VALUE else unquote(value)} if key and equals else {}
 
 
-# Refusing, before any long work, an output that would destroy another file of the run or cannot be written.
+def _is_folder(path: str) -> bool:
+    return path != "-" and os.path.isdir(path)
+
+
+# Checking the outputs.
 
 
 def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> None:
-    """`outputs` has each flag's path, or None if it was not given."""
+    """Refuse outputs that clash with the inputs or with each other, or that cannot be written.
+
+    `outputs` has each flag's path, or None if the flag was not given.
+    """
     if inputs.count("-") > 1:
         raise UsageError("Only one input can come from standard input, and only once. Name the files of the others.")
     to_stdout = [flag for flag, path in outputs.items() if is_stdout(path)]
@@ -118,7 +123,7 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> N
             raise UsageError(f"{mention(flag)} needs a file name.")
         identity = _identity(path, descriptor_of(path))
         if identity is not None and identity in taken:
-            name = "Standard output" if is_stdout(path) else f"{mention(flag, path)}"
+            name = "Standard output" if is_stdout(path) else mention(flag, path)
             raise UsageError(f"{name} would overwrite {taken[identity]}. Choose another file.")
         _check_is_not_read(path, flag, inputs)
         taken[identity] = f"the file of {mention(flag)}"
@@ -128,13 +133,13 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> N
 def check_output_folder(
     path: str, files: Sequence[DataPath], inputs: Sequence[str], other_outputs: Mapping[str, str | None]
 ) -> None:
-    """For -o FOLDER/. `files` are those of the data, and `inputs` are all the paths that were named."""
+    """Check the folder of -o FOLDER/. `files` are those of the data, and `inputs` are all the paths that were named."""
     target = os.path.realpath(path)
     if any(is_pipe(file.path) for file in files):
         raise UsageError(f"-o {path} names each output after its input, so it needs files, and not a pipe.")
-    for each in (*inputs, *(file.path for file in files)):
-        if _lies_in(each, target):
-            raise UsageError(f"-o {path} would replace the folder that holds {each}. Choose another folder.")
+    for input_path in (*inputs, *(file.path for file in files)):
+        if _lies_in(input_path, target):
+            raise UsageError(f"-o {path} would replace the folder that holds {input_path}. Choose another folder.")
     for flag, other in other_outputs.items():
         if other and _lies_in(other, target):
             raise UsageError(f"{mention(flag, other)} lies in {path}, which is replaced whole. Write it elsewhere.")
@@ -147,14 +152,20 @@ def check_output_folder(
 
 
 def _lies_in(path: str, real_folder: str) -> bool:
-    """Either what it leads to does, or the link itself."""
+    """Return whether a path lies in a folder. For a link, either the link itself or its target may."""
     link = os.path.normpath(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
-    return path != "-" and any(PurePath(each).is_relative_to(real_folder) for each in (os.path.realpath(path), link))
+    return path != "-" and any(PurePath(real).is_relative_to(real_folder) for real in (os.path.realpath(path), link))
 
 
 def _check_is_not_read(path: str, flag: str, inputs: Sequence[str]) -> None:
-    for folder in inputs:
-        if descriptor_of(path) is None and would_be_read(path, folder):
+    """Refuse an output that would be among the files of an input folder."""
+    if descriptor_of(path) is not None:
+        return
+    real_path = os.path.realpath(path)
+    for folder in filter(_is_folder, inputs):
+        real_folder = os.path.join(os.path.realpath(folder), "")
+        names = real_path.removeprefix(real_folder).split(os.sep)
+        if real_path.startswith(real_folder) and not any(name.startswith(_HIDDEN_STARTS) for name in names):
             raise UsageError(
                 f"{mention(flag, path)} lies in {folder}, and would be read as data next time. Write it elsewhere."
             )
@@ -178,7 +189,7 @@ def _check_can_be_replaced(path: str, flag: str) -> None:
 
 
 def _identity(path: str, descriptor: int | None) -> object:
-    """What two names of one regular file share. Pipes and devices have none."""
+    """Return a value that all names of one regular file share, or None for a pipe or a device."""
     try:
         status = os.stat(path) if descriptor is None else os.fstat(descriptor)
     except OSError:

@@ -1,4 +1,8 @@
-"""Where a table comes from, as its messages name it."""
+"""From a path to the bytes or the text of a table: opening, unpacking and decoding.
+
+A path is only ever a local file or a pipe, which is opened here and never by a library. This is also the one place
+where a table's bytes become text: chardet names the encoding, and its codec decodes them.
+"""
 
 import codecs
 import hashlib
@@ -22,92 +26,14 @@ from edcli.io.paths import can_reopen, reading_errors, source_name
 from edcli.stored import Count, Stored
 from edcli.text import mention, quoted
 
-
-@dataclass(frozen=True)
-class Origin:
-    name: str
-    log: Log
-    is_text: bool = False
-    is_sheet: bool = False  # A sheet is read as text, but has rows and not lines.
-    is_file: bool = True  # A caller's frame is not, and its rows count from 0.
-    index: int = 0  # Among the table's files.
-
-    def at(self, line: int) -> str:
-        if not self.is_file:
-            return f"{self.name}, position {line}"
-        return f"{self.name}, {'line' if self.is_text and not self.is_sheet else 'row'} {line}"
-
-
-# From a path to its bytes. A path is only ever a local file, so we open it ourselves.
-
-
-_COPY_MEMORY_BYTES = 32_000_000
-
-
-@contextmanager
-def open_source(path: str, copy: IO[bytes] | None = None) -> Iterator[io.BufferedReader]:
-    """With a `copy` from `copy_of`, that is read from its start."""
-    if copy:
-        copy.seek(0)
-        yield io.BufferedReader(_Stream(copy))
-        return
-    is_stdin = path == "-"
-    if is_stdin and (sys.stdin is None or sys.stdin.isatty()):
-        raise UsageError("No input. Name a file, or pipe one in.")
-    with reading_errors(source_name(path)):
-        file = io.FileIO(sys.stdin.fileno() if is_stdin else path, closefd=not is_stdin)
-    with file:
-        yield io.BufferedReader(file if file.seekable() and not is_stdin else _Stream(file))
-
-
-@contextmanager
-def copy_of(path: str) -> Iterator[IO[bytes]]:
-    """All that a pipe holds, so that it can be read twice. The copy has no name, so it is never left behind."""
-    with tempfile.SpooledTemporaryFile(_COPY_MEMORY_BYTES) as copy:
-        with open_source(path) as stream, reading_errors(source_name(path)):
-            while chunk := stream.read(1 << 20):
-                try:
-                    copy.write(chunk)
-                except OSError as error:
-                    raise no_temporary_room(error) from None
-        yield cast(IO[bytes], copy)
-
-
-def sha256_of(path: str, copy: IO[bytes] | None = None) -> str | None:
-    """None for a pipe with no copy."""
-    if not (copy or can_reopen(path)):
-        return None
-    with open_source(path, copy) as stream, reading_errors(source_name(path)):
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def may_trickle(stream: io.BufferedReader) -> bool:
-    """Whether it is a pipe's own, on a system that can tell when more has come."""
-    return os.name == "posix" and isinstance(stream.raw, _Stream)
-
-
-class _Stream(io.RawIOBase):
-    """A file that is read straight through. Where a pipe is set not to block, this waits for its writer."""
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-
-    def readable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return int(self._file.fileno())
-
-    def readinto(self, buffer: Any) -> int:
-        while (count := self._file.readinto(buffer)) is None:
-            select.select([self._file], [], [])
-        return int(count)
-
-
-# Taking a file out of its compression or its zip archive, and telling its format by its first bytes.
-
-
 Format = Literal["text", "parquet", "workbook"]
+
+CHUNK_BYTES = 1 << 19
+_COPY_MEMORY_BYTES = 32_000_000
+# A pause comes once the waits since the last one add up to this. So a writer that keeps us busy never causes one.
+_MOST_WAITING_SECONDS = 0.25
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+_BOM = "\ufeff"
 
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _FORMAT_SIGNATURES: dict[bytes, Format] = {
@@ -128,18 +54,153 @@ _COMPRESSIONS = {
 _OTHER_FORMATS = {"Feather or Arrow": rb"ARROW1\0", "JSON": rb'\s*\[?\s*\{\s*"[^"\n]*"\s*:'}
 _WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}
 _TABLE_NAME = re.compile(r"\.(csv|tsv|psv|tab|dat|data|parquet|xlsx?)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
-_TAR_SIGNATURE, _TAR_SIGNATURE_PLACE = b"ustar", 257
+_TAR_SIGNATURE, _TAR_SIGNATURE_OFFSET = b"ustar", 257
 _LISTED_MEMBERS = 4
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where some rows come from, as messages name it, and the log that takes those messages."""
+
+    name: str
+    log: Log
+    is_text: bool = False
+    is_sheet: bool = False  # A sheet is read as text, but has rows and not lines.
+    is_file: bool = True  # A caller's frame is not, and its rows count from 0.
+    index: int = 0  # The file's index among those of its table.
+
+    def at(self, line: int) -> str:
+        """Name a line or a row for a message, as in `loans.csv, line 7`."""
+        if not self.is_file:
+            return f"{self.name}, position {line}"
+        return f"{self.name}, {'line' if self.is_text and not self.is_sheet else 'row'} {line}"
+
+
+class FileRecord(Stored, frozen=True):
+    """What a model or a report records of an input file."""
+
+    name: str
+    rows: Count | None  # It includes rejected and dropped rows. None for a model's file.
+    sha256: str | None  # Of the bytes as stored. None for a frame, or a pipe that could be read only once.
+
+
+# Opening a file or a pipe.
+
+
+@contextmanager
+def open_source(path: str, copy: IO[bytes] | None = None) -> Iterator[io.BufferedReader]:
+    """Open a file, or standard input for `-`. If a `copy` from `copy_of` is given, read that from its start."""
+    if copy:
+        copy.seek(0)
+        yield io.BufferedReader(_Stream(copy))
+        return
+    is_stdin = path == "-"
+    if is_stdin and (sys.stdin is None or sys.stdin.isatty()):
+        raise UsageError("No input. Name a file, or pipe one in.")
+    with reading_errors(source_name(path)):
+        file = io.FileIO(sys.stdin.fileno() if is_stdin else path, closefd=not is_stdin)
+    with file:
+        yield io.BufferedReader(file if file.seekable() and not is_stdin else _Stream(file))
+
+
+@contextmanager
+def copy_of(path: str) -> Iterator[IO[bytes]]:
+    """Copy all that a pipe holds, so that it can be read twice. The copy has no name, so it is never left behind."""
+    with tempfile.SpooledTemporaryFile(_COPY_MEMORY_BYTES) as copy:
+        with open_source(path) as stream, reading_errors(source_name(path)):
+            while chunk := stream.read(1 << 20):
+                try:
+                    copy.write(chunk)
+                except OSError as error:
+                    raise no_temporary_room(error) from None
+        yield cast(IO[bytes], copy)
+
+
+def sha256_of(path: str, copy: IO[bytes] | None = None) -> str | None:
+    """Hash a file's bytes. Return None for a pipe with no copy."""
+    if not (copy or can_reopen(path)):
+        return None
+    with open_source(path, copy) as stream, reading_errors(source_name(path)):
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+class _Stream(io.RawIOBase):
+    """A file that is read straight through. If it is a non-blocking pipe, reading waits for the writer."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._file.fileno())
+
+    def readinto(self, buffer: Any) -> int:
+        while (count := self._file.readinto(buffer)) is None:
+            select.select([self._file], [], [])
+        return int(count)
+
+
+class Pause:
+    """A marker among chunks or records, which says that no more will come for the moment."""
+
+
+class Trickle:
+    """A slow pipe, which passes on what has come once the reader has had to wait for a while.
+
+    The stream has to be that of the descriptor itself, and not of what is unpacked from it.
+    """
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream = stream
+        self._waited: float | None = None  # None while nothing has come since the last pause.
+
+    def read(self, size: int) -> bytes | Pause:
+        """Read `size` bytes, or fewer just before a pause or at the end."""
+        pieces: list[bytes] = []
+        while size and self._has_more_soon():
+            if not (piece := self._stream.read1(size)):
+                return b"".join(pieces)
+            pieces.append(piece)
+            size -= len(piece)
+        if pieces:
+            return b"".join(pieces)
+        self._waited = None
+        return Pause()
+
+    def readline(self, size: int) -> bytes:
+        """Read a line without the buffer, since `select` could not see what was left in that."""
+        return cast(io.RawIOBase, self._stream.raw).readline(size)
+
+    def _has_more_soon(self) -> bool:
+        if self._waited is None:  # With nothing to pass on, the wait may be as long as it takes.
+            self._waited = 0.0
+            return True
+        if self._waited >= _MOST_WAITING_SECONDS:
+            return False
+        start = time.monotonic()
+        is_ready = bool(select.select([self._stream], [], [], _MOST_WAITING_SECONDS - self._waited)[0])
+        self._waited = self._waited + time.monotonic() - start if is_ready else _MOST_WAITING_SECONDS
+        return is_ready
+
+
+def may_trickle(stream: io.BufferedReader) -> bool:
+    """Return whether the stream comes straight from a pipe, on a system that can tell when more has come."""
+    return os.name == "posix" and isinstance(stream.raw, _Stream)
+
+
+# Unpacking.
+
+
 def unpack(stream: io.BufferedReader, name: str, log: Log) -> tuple[io.BufferedReader, Format]:
-    """The stream of the table itself, and its format."""
+    """Take a table out of its compression or its zip archive, and tell its format by its first bytes."""
     with reading_errors(name):
         stream = _decompressed(stream, name)
         if stream.peek().startswith(_ZIP_SIGNATURE):
             stream = _decompressed(_unzipped(seekable(stream), name, log), name)
         start = stream.peek()
-    if start.startswith(_TAR_SIGNATURE, _TAR_SIGNATURE_PLACE) and b"\0" in start[:_TAR_SIGNATURE_PLACE]:
+    if start.startswith(_TAR_SIGNATURE, _TAR_SIGNATURE_OFFSET) and b"\0" in start[:_TAR_SIGNATURE_OFFSET]:
         raise DataError(f"{name}: it is a tar archive. Unpack it, and name its folder or its files.")
     for kind, signature in _OTHER_FORMATS.items():
         if re.match(signature, start):
@@ -148,7 +209,7 @@ def unpack(stream: io.BufferedReader, name: str, log: Log) -> tuple[io.BufferedR
 
 
 def seekable(stream: io.BufferedReader) -> Any:
-    """Some formats keep their index at the end, so a pipe has to be read whole."""
+    """Return a file that can seek, for a format that keeps its index at the end. A pipe has to be read whole."""
     if not stream.seekable():
         return io.BytesIO(stream.read())
     stream.raw.seek(0, os.SEEK_SET)  # Polars moves the descriptor itself, which a buffer would not notice.
@@ -163,7 +224,7 @@ def _decompressed(stream: io.BufferedReader, name: str) -> io.BufferedReader:
 
 
 def _unzipped(file: Any, name: str, log: Log) -> io.BufferedReader:
-    """The one table in an archive. A workbook is an archive too, and stays as it is."""
+    """Open the one table in an archive. A workbook is an archive too, and stays as it is."""
     import zipfile
 
     with _unpacking_errors(name, "zip or workbook"):
@@ -186,6 +247,8 @@ def _unzipped(file: Any, name: str, log: Log) -> io.BufferedReader:
 
 
 class _Unpacking(io.RawIOBase):
+    """A stream that is being decompressed, and whose errors become messages."""
+
     def __init__(self, file: Any, name: str, kind: str) -> None:
         self._file, self._name, self._kind = file, name, kind
 
@@ -209,97 +272,48 @@ def _unpacking_errors(name: str, kind: str) -> Iterator[None]:
         raise DataError(f"{name}: the {kind} data is damaged or cut off. Copy or export the file again.") from None
 
 
-# Reading a pipe that trickles. What has come is passed on once the reader has had to wait for a while.
-
-
-# In all, since the last pause. A writer that keeps us busy thus never causes one.
-_MOST_WAITING_SECONDS = 0.25
-
-
-class Pause:
-    """It stands among chunks or records where no more will come for now."""
-
-
-class Trickle:
-    """The stream has to be that of a descriptor itself, and not of what is unpacked from it."""
-
-    def __init__(self, stream: io.BufferedReader) -> None:
-        self._stream = stream
-        self._waited: float | None = None  # None while nothing has come since the last pause.
-
-    def read(self, size: int) -> bytes | Pause:
-        """Fewer bytes only before a pause, or at the end."""
-        pieces: list[bytes] = []
-        while size and self._has_more_soon():
-            if not (piece := self._stream.read1(size)):
-                return b"".join(pieces)
-            pieces.append(piece)
-            size -= len(piece)
-        if pieces:
-            return b"".join(pieces)
-        self._waited = None
-        return Pause()
-
-    def readline(self, size: int) -> bytes:
-        """It passes the buffer by, since `select` could not see what was left in that."""
-        return cast(io.RawIOBase, self._stream.raw).readline(size)
-
-    def _has_more_soon(self) -> bool:
-        if self._waited is None:  # With nothing to pass on, the wait may be as long as it takes.
-            self._waited = 0.0
-            return True
-        if self._waited >= _MOST_WAITING_SECONDS:
-            return False
-        start = time.monotonic()
-        is_ready = bool(select.select([self._stream], [], [], _MOST_WAITING_SECONDS - self._waited)[0])
-        self._waited = self._waited + time.monotonic() - start if is_ready else _MOST_WAITING_SECONDS
-        return is_ready
-
-
-# From text in any encoding to chunks of UTF-8.
-
-
-CHUNK_BYTES = 1 << 19
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+# Decoding.
 
 
 def utf8_chunks(
     stream: io.BufferedReader | Trickle, name: str, encoding: str | None, log: Log
 ) -> Iterator[bytes | Pause]:
-    decoder, line = None, 1
+    """Decode a stream, and yield its text as chunks of UTF-8, without the byte-order mark at its start.
+
+    With no `encoding`, it is detected from the first chunk that is not ASCII, since ASCII says nothing of it.
+    """
+    decoder, line, is_start = None, 1, True
     while True:
         with reading_errors(name):
             raw = stream.read(CHUNK_BYTES)
         if isinstance(raw, Pause):
             yield raw
             continue
-        # ASCII says nothing of the encoding, so the question waits for the first chunk that is not.
         if encoding is None and not raw.isascii():
+            # Only whole lines are sure to hold whole characters. In a slow pipe, the rest of a line may take long.
             whole_lines = raw[: raw.rfind(b"\n") + 1]
-            if whole_lines.isascii() or not isinstance(stream, Trickle):  # There, the rest of a line may take long.
+            if whole_lines.isascii() or not isinstance(stream, Trickle):
                 with reading_errors(name):
                     whole_lines = raw = raw + stream.readline(CHUNK_BYTES)
             encoding = _encoding_of(whole_lines, name, log)
-        chunk = raw
-        if encoding:
+        if encoding is None:
+            chunk, is_start = raw, False
+        else:
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
             try:
-                chunk = decoder.decode(raw, final=not raw).encode()
+                text = decoder.decode(raw, final=not raw)
             except UnicodeError as error:
                 line += raw.count(b"\n", 0, getattr(error, "start", 0))
                 raise DataError(
                     f"{name}, line {line}: the text is not valid {encoding}. Name the file's encoding with "
                     f"{mention('--encoding')}."
                 ) from None
+            chunk = (without_bom(text) if is_start else text).encode()
+            is_start = is_start and not text
         if not raw:
             return
         line += _count_line_feeds(chunk)
         yield chunk
-
-
-def _count_line_feeds(chunk: bytes) -> int:
-    """Several times faster than `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
 
 
 def _encoding_of(chunk: bytes, name: str, log: Log) -> str:
@@ -315,7 +329,16 @@ def _encoding_of(chunk: bytes, name: str, log: Log) -> str:
     return encoding
 
 
-class FileRecord(Stored, frozen=True):
-    name: str
-    rows: Count | None  # With any that were rejected or dropped. A model's file has none.
-    sha256: str | None  # Of the bytes as stored. None for a frame, or a pipe that could be read only once.
+def _count_line_feeds(chunk: bytes) -> int:
+    """Count line feeds, several times faster than `bytes.count` does."""
+    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+
+
+def without_bom(text: str) -> str:
+    """Drop the byte-order mark with which the text of a file may start."""
+    return text.removeprefix(_BOM)
+
+
+def with_bom(line: str) -> str:
+    """Return a file's first line as it may come again, mark and all, where files were joined end to end."""
+    return _BOM + line

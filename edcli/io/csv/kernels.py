@@ -1,13 +1,13 @@
-"""The compiled loop that reads numbers from checked records. Places in the text are unsigned, which is faster."""
+"""The compiled loop that reads numbers from checked records. Indices into the text are unsigned, which is faster."""
 
 import numpy as np
 
 from edcli.arrays import Array
 from edcli.jit import inlined, kernel, number, reads, writes
 
-# What becomes of a column that is not read as numbers.
+# The slots of the columns that are not read as numbers.
 COPIED, SKIPPED = -1, -2
-# What is found in one that is.
+# The flags of a column that is read as numbers: it has blank cells, or cells that the loop cannot read.
 HAS_BLANKS, HAS_OTHERS = 1, 2
 _LF, _CR, _QUOTE, _MINUS, _PLUS, _POINT, _ZERO, _NINE, _SMALL_E, _CAPITAL_E = b'\n\r"-+.09eE'
 # So many digits, and these powers, are exact as floats. One product or quotient of the two is then the nearest float.
@@ -18,7 +18,7 @@ _ONE = np.uint64(1)
 
 @inlined
 def _digits(data: Array, index: np.uint64, value: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """Where they end, and the value with them appended."""
+    """Read a run of digits. Return where it ends, and `value` with the digits appended."""
     while _ZERO <= data[index] <= _NINE:
         value = value * np.uint64(10) + np.uint64(data[index] - _ZERO)
         index += _ONE
@@ -27,6 +27,7 @@ def _digits(data: Array, index: np.uint64, value: np.uint64) -> tuple[np.uint64,
 
 @inlined
 def _value(is_negative: bool, mantissa: np.uint64, digits: np.int64, power: np.int64) -> float:
+    """Return ±mantissa × 10^power, or NaN unless that is sure to be the nearest float."""
     if not (0 < digits <= _MOST_DIGITS and abs(power) < len(_POWERS_OF_TEN)):
         return np.nan
     whole, scale = np.float64(np.int64(mantissa)), _POWERS_OF_TEN[np.uint64(abs(power))]
@@ -35,7 +36,7 @@ def _value(is_negative: bool, mantissa: np.uint64, digits: np.int64, power: np.i
 
 @inlined
 def _number(data: Array, start: np.uint64) -> tuple[np.uint64, float]:
-    """Where it ends, and its value. That is NaN unless it is sure to be the nearest float."""
+    """Read a plain number. Return where it ends, and its value, which is NaN unless it is surely the nearest float."""
     is_negative = data[start] == _MINUS
     first_digit = start + np.uint64(is_negative)
     end, mantissa = _digits(data, first_digit, np.uint64(0))
@@ -57,7 +58,7 @@ def _number(data: Array, start: np.uint64) -> tuple[np.uint64, float]:
 
 @inlined
 def _after_currency(data: Array, start: np.uint64, spelling: Array) -> np.uint64:
-    """Where it ends, if it is there."""
+    """Return where the spelling's currency ends, or `start` if it is not there."""
     end = start
     for index in range(2, len(spelling)):
         if not spelling[index]:
@@ -70,7 +71,7 @@ def _after_currency(data: Array, start: np.uint64, spelling: Array) -> np.uint64
 
 @inlined
 def _amount(data: Array, start: np.uint64, separator: np.uint8, spelling: Array) -> tuple[np.uint64, float]:
-    """Like `_number`, for such as "-$1,234.50" with its quotes."""
+    """Read an amount such as "-$1,234.50", with its quotes, as `_number` reads a plain number."""
     is_quoted = data[start] == _QUOTE
     is_negative = data[start + np.uint64(is_quoted)] == _MINUS
     first_digit = _after_currency(data, start + np.uint64(is_quoted) + np.uint64(is_negative), spelling)
@@ -116,25 +117,26 @@ def split_rows(
     data: Array,
     row_starts: Array,
     separator: np.uint8,
-    fates: Array,
+    slots: Array,
     spellings: Array,
     numbers: Array,
-    findings: Array,
+    flags: Array,
     copies: Array,
 ) -> int:
-    """Each row has to have a cell for each of the `fates`, quoted by the book, and to end in a line feed.
+    """Read some columns of each row into `numbers`, and copy others to `copies`. Return the length of the copies.
 
-    A fate from 0 up is the column's place in `spellings`, `numbers` and `findings`. The copied cells go to `copies`,
-    as rows in which each is followed by the separator. The result is their length.
+    Each row has to have a cell for each of the `slots`, to be well quoted, and to end in a line feed. A column's slot
+    is COPIED, SKIPPED, or its index in `spellings`, `numbers` and `flags`. The copies are rows in which each cell is
+    followed by the separator.
 
     A spelling is a decimal mark, a mark between thousands and a currency, and then zeros. Plain numbers have none.
     """
     length = np.uint64(0)
     for row in range(len(row_starts)):
         start = np.uint64(row_starts[row])
-        for fate in fates:
-            if fate >= 0:
-                slot = np.uint64(fate)
+        for signed_slot in slots:
+            if signed_slot >= 0:
+                slot = np.uint64(signed_slot)
                 if spellings[slot, 0]:
                     end, value = _amount(data, start, separator, spellings[slot])
                 else:
@@ -142,10 +144,10 @@ def split_rows(
                 numbers[slot, row] = value
                 if np.isnan(value) or not _ends_cell(data[end], separator):
                     end = _end_of_cell(data, start, separator)
-                    findings[slot] |= HAS_BLANKS if end == start else HAS_OTHERS
+                    flags[slot] |= HAS_BLANKS if end == start else HAS_OTHERS
             else:
                 end = _end_of_cell(data, start, separator)
-                if fate == COPIED:
+                if signed_slot == COPIED:
                     for index in range(start, end):
                         copies[length] = data[index]
                         length += _ONE

@@ -1,4 +1,9 @@
-"""From checked records to columns. Polars parses them, and in a large job a compiled loop takes the usual numbers."""
+"""From checked records to blocks of rows, and from those to columns.
+
+Polars parses the cells. In a large job, a compiled loop takes the usual numbers first.
+"""
+
+from __future__ import annotations
 
 import csv
 import io
@@ -15,104 +20,102 @@ from edcli.errors import DataError
 from edcli.io.blocks import BadRow, Block, ColumnNeeds
 from edcli.io.csv.records import Records
 from edcli.io.csv.sniff import Layout
-from edcli.io.footers import FIRST_ROWS, LAST_ROWS, LookedAtRow, count_footer_rows, first_total_among, ordinary_among
+from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TextRow, count_footer_rows, first_total_among
 from edcli.io.numbers import Spelling
-from edcli.io.sources import Origin, Pause
+from edcli.io.sources import Origin, Pause, without_bom
 from edcli.text import counted, loose_name, quoted
 
-_SAVED_ON_A_NUMBER = 25e-9
+_MOST_HELD_BLOCKS = 12
+_SECONDS_SAVED_PER_NUMBER = 25e-9
 _TRIAL_ROWS = 64
 _MOST_CURRENCY_BYTES = 6
-# The compiled loop still has to pass over the other cells.
+# With fewer number columns the compiled loop does not pay, since it still has to pass over the other cells.
 _LEAST_SHARE_OF_NUMBERS = 1 / 3
 
 
-class CellLayout(NamedTuple):
-    separator: str
-    width: int
-    wanted: Sequence[int]  # The places of the columns to read, in order.
-    numbers: Collection[int]  # Those to read as Float64. If one of their cells is no number, they may come as text.
-    spellings: Mapping[int, Spelling]  # Of those that may come as Float64 or as text.
+def text_blocks(
+    all_records: Iterable[Records | Pause], layout: Layout, origin: Origin, names: list[str]
+) -> Iterator[Block]:
+    """Yield the blocks of a text file, with its footer marked.
+
+    The last rows may be a footer, so a block is held back until enough rows have followed it. At a pause it is held
+    only if its last rows look like one.
+    """
+    held: deque[_TextBlock] = deque()
+    first_rows: list[TextRow] = []
+    first_lines: list[int] = []
+    rows = 0
+    follows_blank = has_repeated = has_swallowed = False
+    passed_rows: list[TextRow] = []  # The last ones before a pause.
+    for records in all_records:
+        if isinstance(records, Pause):
+            last_rows = _last_rows(passed_rows, held)
+            if held and not count_footer_rows(last_rows, first_rows, rows):
+                held[-1].precedes_pause, passed_rows = True, last_rows
+                while held:
+                    yield held.popleft()
+            continue
+        block = _TextBlock(records, layout, origin, names, follows_blank)
+        follows_blank = block.ends_blank
+        if len(block.repeated_top_lines) and not has_repeated:
+            has_repeated = True
+            origin.log.note(
+                f"{origin.at(block.repeated_top_lines[0])}: the header comes again. Each repeat is skipped."
+            )
+        if not (has_swallowed or origin.is_sheet):
+            has_swallowed = _warn_of_swallowed_rows(records, layout, origin)
+        new_first_rows = min(len(block.lines), FIRST_ROWS - len(first_rows))
+        first_rows += map(block.text_row, range(new_first_rows))
+        first_lines += block.lines[:new_first_rows].tolist()
+        rows += len(block.lines)
+        if len(block.lines) or block.broken:
+            held.append(block)
+        while len(held) > _MOST_HELD_BLOCKS or sum(len(later.lines) for later in list(held)[1:]) >= LAST_ROWS:
+            yield held.popleft()
+    footer_rows = _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), first_rows, rows))
+    if (index := first_total_among(first_rows[: rows - footer_rows])) is not None:
+        origin.log.warn(
+            f"{origin.at(first_lines[index])}: this looks like a row of totals, but it stands among the data and is "
+            "read as data. Export the table without its totals."
+        )
+    yield from held
 
 
-def parse_rows(rows: Sequence[bytes | memoryview], layout: CellLayout) -> list[pl.Series]:
-    # Our own header line also stops Polars from taking the first bytes for a BOM or for zlib.
-    names = [f"c{index}" for index in range(layout.width)]
-    data = b"".join([layout.separator.join(names).encode(), b"\n", *rows])
-
-    def read(numbers: Collection[int]) -> list[pl.Series]:
-        schema = {name: pl.Float64 if index in numbers else pl.String for index, name in enumerate(names)}
-        return pl.read_csv(data, separator=layout.separator, schema=schema, columns=list(layout.wanted)).get_columns()
-
-    try:
-        return read(layout.numbers)
-    except pl.exceptions.ComputeError:
-        return read(numbers=())
+def _last_rows(earlier: list[TextRow], last_blocks: Iterable[_TextBlock]) -> list[TextRow]:
+    in_blocks = (block.text_row(row) for block in last_blocks for row in range(len(block.lines))[-LAST_ROWS:])
+    return [*earlier, *in_blocks][-LAST_ROWS:]
 
 
-def parse_rows_compiled(data: bytes, row_starts: Array, layout: CellLayout) -> list[pl.Series] | None:
-    """The same cells, or None where that would not pay."""
-
-    def are_enough(numbers: Collection[int]) -> bool:
-        return len(numbers) > _LEAST_SHARE_OF_NUMBERS * layout.width
-
-    if layout.separator in "+-.":  # It could be taken for part of a number.
-        return None
-    # Taken for a currency, the separator would lead the loop past the end of the cell.
-    spelled = [index for index, spelling in layout.spellings.items() if layout.separator not in spelling.currency]
-    hoped_for = sorted([*layout.numbers, *spelled])
-    if not (are_enough(hoped_for) and jit.pays(_SAVED_ON_A_NUMBER * len(hoped_for) * len(row_starts))):
-        return None
-    tried = list(_split(data, row_starts[:_TRIAL_ROWS], layout, hoped_for).numbers)
-    if not are_enough(tried):
-        return None
-    split = _split(data, row_starts, layout, tried)
-    if len(split.numbers) < len(tried):
-        split = _split(data, row_starts, layout, list(split.numbers))
-    columns = {
-        index: pl.Series(values, nan_to_null=has_blanks) for index, (values, has_blanks) in split.numbers.items()
-    }
-    if others := [index for index in layout.wanted if index not in columns]:
-        numbers = {own_index for own_index, index in enumerate(others) if index in layout.numbers}
-        of_copies = CellLayout(layout.separator, len(others) + 1, range(len(others)), numbers, {})
-        columns |= zip(others, parse_rows([split.copies], of_copies), strict=True)
-    return [columns[index] for index in layout.wanted]
+def _mark_footer(last_blocks: Sequence[_TextBlock], count: int) -> int:
+    """Mark the last `count` rows as the footer, and return how many of them lie in these blocks."""
+    for block in reversed(last_blocks):
+        block.footer_rows = min(count, len(block.lines))
+        count -= block.footer_rows
+    return sum(block.footer_rows for block in last_blocks)
 
 
-class _Split(NamedTuple):
-    numbers: dict[int, tuple[Array, bool]]  # The columns that proved plain: their values, and whether some are blank.
-    copies: memoryview  # The cells of the wanted columns that were not tried as numbers.
+def _warn_of_swallowed_rows(records: Records, layout: Layout, origin: Origin) -> bool:
+    """Warn of a quoted cell whose lines look like whole rows, and return whether there is one.
+
+    Two stray quotes make one cell of all that lies between them.
+    """
+    separator, separators = layout.separator.encode(), layout.width - 1
+    for record in records.with_line_breaks.tolist():
+        counts = [line.count(separator) for line in records.raw(record).splitlines() if line.strip()]
+        # The first and last lines prove little where rows are short.
+        has_evidence = len(counts) > 2 or (len(counts) == 2 and separators > 1)
+        if has_evidence and separators and min(counts) >= separators and 2 * counts.count(separators) > len(counts):
+            origin.log.warn(
+                f"{origin.at(records.lines[record])}: a quoted cell runs over {len(counts):,} lines that look like "
+                "whole rows, and they are read as one. Look for a stray quote there."
+            )
+            return True
+    return False
 
 
-def _split(data: bytes, row_starts: Array, layout: CellLayout, tried: list[int]) -> _Split:
-    from edcli.io.csv import kernels as kernels
+class _TextBlock(Block):
+    """A block of a text file. Blank records and repeats of the header are skipped, and miscounted ones are broken."""
 
-    fates = np.full(layout.width, kernels.SKIPPED, np.int64)
-    fates[list(layout.wanted)], fates[tried] = kernels.COPIED, np.arange(len(tried))
-    numbers, accumulators = np.empty((len(tried), len(row_starts))), np.zeros(len(tried), np.uint8)
-    copies, text = np.empty(len(data) + len(row_starts), np.uint8), np.frombuffer(data, np.uint8)
-    spellings = np.zeros((len(tried), 2 + _MOST_CURRENCY_BYTES), np.uint8)
-    for slot, index in enumerate(tried):
-        if spelling := layout.spellings.get(index):
-            written = ((".," if spelling.decimal_mark == "." else ",.") + spelling.currency).encode()
-            spellings[slot, : len(written)] = list(written)
-    separator = np.uint8(ord(layout.separator))
-    length = kernels.split_rows(text, row_starts, separator, fates, spellings, numbers, accumulators, copies)
-    plain = {
-        index: (values, bool(found))
-        for index, values, found in zip(tried, numbers, accumulators.tolist(), strict=True)
-        if not found & kernels.HAS_OTHERS
-    }
-    return _Split(plain, copies.data[:length])
-
-
-# Blocks of rows from records of text.
-
-
-_MOST_HELD_BLOCKS = 12
-
-
-class TextBlock(Block):
     def __init__(self, records: Records, layout: Layout, origin: Origin, names: list[str], follows_blank: bool) -> None:
         self._records, self._layout, self._origin, self._names = records, layout, origin, names
         # The cells after the last named column. No real name ends in a space.
@@ -176,11 +179,11 @@ class TextBlock(Block):
     def may_have_commas(self) -> bool:
         return b"," in self._records.data
 
-    def looked_at(self, row: int) -> LookedAtRow:
-        return LookedAtRow(self._cells_of(self.record(row)), bool(self._follows_blank[self._record_of_row[row]]))
+    def text_row(self, row: int) -> TextRow:
+        return TextRow(self._cells_of(self.record(row)), bool(self._follows_blank[self._record_of_row[row]]))
 
     def check_is_no_other_header(self, bad_row: BadRow) -> None:
-        names = [loose_name(cell.strip('\ufeff"')) for cell in self._cells_of(bad_row.record)]
+        names = [loose_name(without_bom(cell).strip('"')) for cell in self._cells_of(bad_row.record)]
         known = [loose_name(cell) for cell in self._layout.header]
         is_header = self._layout.has_header and 2 * len(set(known).intersection(names) - {""}) > max(len(known), 2)
         if is_header and names[: len(known)] != known:
@@ -199,77 +202,87 @@ class TextBlock(Block):
         return next(csv.reader(io.StringIO(record, newline=""), delimiter=self._layout.separator), [])
 
 
-def text_blocks(
-    all_records: Iterable[Records | Pause], layout: Layout, origin: Origin, names: list[str]
-) -> Iterator[Block]:
-    """The last rows may be a footer, so a block is held back until enough rows have followed it.
-
-    At a pause it is held only if its last rows look like one.
-    """
-    held: deque[TextBlock] = deque()
-    first_rows: list[LookedAtRow] = []
-    first_lines: list[int] = []
-    rows = 0
-    follows_blank = has_repeated = has_swallowed = False
-    passed_rows: list[LookedAtRow] = []  # The last ones before a pause.
-    for records in all_records:
-        if isinstance(records, Pause):
-            last_rows = _last_rows(passed_rows, held)
-            if held and not count_footer_rows(last_rows, ordinary_among(first_rows, rows)):
-                held[-1].precedes_pause, passed_rows = True, last_rows
-                while held:
-                    yield held.popleft()
-            continue
-        block = TextBlock(records, layout, origin, names, follows_blank)
-        follows_blank = block.ends_blank
-        if len(block.repeated_top_lines) and not has_repeated:
-            has_repeated = True
-            origin.log.note(
-                f"{origin.at(block.repeated_top_lines[0])}: the header comes again. Each repeat is skipped."
-            )
-        if not (has_swallowed or origin.is_sheet):
-            has_swallowed = _warn_of_swallowed_rows(records, layout, origin)
-        looked_at = range(min(len(block.lines), FIRST_ROWS - len(first_rows)))
-        first_rows += map(block.looked_at, looked_at)
-        first_lines += block.lines[: len(looked_at)].tolist()
-        rows += len(block.lines)
-        if len(block.lines) or block.broken:
-            held.append(block)
-        while len(held) > _MOST_HELD_BLOCKS or sum(len(each.lines) for each in list(held)[1:]) >= LAST_ROWS:
-            yield held.popleft()
-    footer_rows = _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), ordinary_among(first_rows, rows)))
-    if (index := first_total_among(first_rows[: rows - footer_rows])) is not None:
-        origin.log.warn(
-            f"{origin.at(first_lines[index])}: this looks like a row of totals, but it stands among the data and is "
-            "read as data. Export the table without its totals."
-        )
-    yield from held
+# Parsing the cells.
 
 
-def _last_rows(earlier: list[LookedAtRow], last_blocks: Iterable[TextBlock]) -> list[LookedAtRow]:
-    own = (block.looked_at(row) for block in last_blocks for row in range(len(block.lines))[-LAST_ROWS:])
-    return [*earlier, *own][-LAST_ROWS:]
+class CellLayout(NamedTuple):
+    """Which cells of each record to parse, and how."""
+
+    separator: str
+    width: int
+    wanted: Sequence[int]  # The indices of the columns to read, in order.
+    numbers: Collection[int]  # Those to read as Float64. If one of their cells is no number, they may come as text.
+    spellings: Mapping[int, Spelling]  # For the columns of amounts, which may come as Float64 or as text.
 
 
-def _mark_footer(last_blocks: Sequence[TextBlock], count: int) -> int:
-    """How many rows of these blocks it takes."""
-    for block in reversed(last_blocks):
-        block.footer_rows = min(count, len(block.lines))
-        count -= block.footer_rows
-    return sum(block.footer_rows for block in last_blocks)
+def parse_rows(rows: Sequence[bytes | memoryview], layout: CellLayout) -> list[pl.Series]:
+    """Parse the wanted columns of some records with Polars."""
+    # Our own header line also stops Polars from taking the first bytes for a byte-order mark or for zlib.
+    names = [f"c{index}" for index in range(layout.width)]
+    data = b"".join([layout.separator.join(names).encode(), b"\n", *rows])
+
+    def read(numbers: Collection[int]) -> list[pl.Series]:
+        schema = {name: pl.Float64 if index in numbers else pl.String for index, name in enumerate(names)}
+        return pl.read_csv(data, separator=layout.separator, schema=schema, columns=list(layout.wanted)).get_columns()
+
+    try:
+        return read(layout.numbers)
+    except pl.exceptions.ComputeError:
+        return read(numbers=())
 
 
-def _warn_of_swallowed_rows(records: Records, layout: Layout, origin: Origin) -> bool:
-    """Two stray quotes make one cell of all that lies between them. Each of its lines then looks like a whole row."""
-    separator, separators = layout.separator.encode(), layout.width - 1
-    for record in records.with_line_breaks.tolist():
-        counts = [line.count(separator) for line in records.raw(record).splitlines() if line.strip()]
-        # The first and last lines prove little where rows are short.
-        is_telling = len(counts) > 2 or (len(counts) == 2 and separators > 1)
-        if is_telling and separators and min(counts) >= separators and 2 * counts.count(separators) > len(counts):
-            origin.log.warn(
-                f"{origin.at(records.lines[record])}: a quoted cell runs over {len(counts):,} lines that look like "
-                "whole rows, and they are read as one. Look for a stray quote there."
-            )
-            return True
-    return False
+def parse_rows_compiled(data: bytes, row_starts: Array, layout: CellLayout) -> list[pl.Series] | None:
+    """Parse the same cells as `parse_rows` with the compiled loop, or return None where that would not pay."""
+
+    def are_enough(numbers: Collection[int]) -> bool:
+        return len(numbers) > _LEAST_SHARE_OF_NUMBERS * layout.width
+
+    if layout.separator in "+-.":  # It could be taken for part of a number.
+        return None
+    # Taken for a currency, the separator would lead the loop past the end of the cell.
+    spelled = [index for index, spelling in layout.spellings.items() if layout.separator not in spelling.currency]
+    hoped_for = sorted([*layout.numbers, *spelled])
+    if not (are_enough(hoped_for) and jit.pays(_SECONDS_SAVED_PER_NUMBER * len(hoped_for) * len(row_starts))):
+        return None
+    tried = list(_split(data, row_starts[:_TRIAL_ROWS], layout, hoped_for).numbers)
+    if not are_enough(tried):
+        return None
+    split = _split(data, row_starts, layout, tried)
+    if len(split.numbers) < len(tried):
+        split = _split(data, row_starts, layout, list(split.numbers))
+    columns = {
+        index: pl.Series(values, nan_to_null=has_blanks) for index, (values, has_blanks) in split.numbers.items()
+    }
+    if others := [index for index in layout.wanted if index not in columns]:
+        numbers = {copy_index for copy_index, index in enumerate(others) if index in layout.numbers}
+        of_copies = CellLayout(layout.separator, len(others) + 1, range(len(others)), numbers, {})
+        columns |= zip(others, parse_rows([split.copies], of_copies), strict=True)
+    return [columns[index] for index in layout.wanted]
+
+
+class _Split(NamedTuple):
+    numbers: dict[int, tuple[Array, bool]]  # The columns that proved plain: their values, and whether some are blank.
+    copies: memoryview  # The cells of the wanted columns that were not tried as numbers.
+
+
+def _split(data: bytes, row_starts: Array, layout: CellLayout, tried: list[int]) -> _Split:
+    """Run the compiled loop, with the columns in `tried` read as numbers."""
+    from edcli.io.csv import kernels
+
+    slots = np.full(layout.width, kernels.SKIPPED, np.int64)
+    slots[list(layout.wanted)], slots[tried] = kernels.COPIED, np.arange(len(tried))
+    numbers, flags = np.empty((len(tried), len(row_starts))), np.zeros(len(tried), np.uint8)
+    copies, text = np.empty(len(data) + len(row_starts), np.uint8), np.frombuffer(data, np.uint8)
+    spellings = np.zeros((len(tried), 2 + _MOST_CURRENCY_BYTES), np.uint8)
+    for slot, index in enumerate(tried):
+        if spelling := layout.spellings.get(index):
+            written = ((".," if spelling.decimal_mark == "." else ",.") + spelling.currency).encode()
+            spellings[slot, : len(written)] = list(written)
+    separator = np.uint8(ord(layout.separator))
+    length = kernels.split_rows(text, row_starts, separator, slots, spellings, numbers, flags, copies)
+    plain = {
+        index: (values, bool(found))
+        for index, values, found in zip(tried, numbers, flags.tolist(), strict=True)
+        if not found & kernels.HAS_OTHERS
+    }
+    return _Split(plain, copies.data[:length])

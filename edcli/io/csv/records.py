@@ -1,6 +1,9 @@
-"""A mask over a text's bytes, in words of 64. Working on those keeps the checks far cheaper than parsing."""
+"""Cutting UTF-8 text into whole records, with their line numbers and cell counts.
 
-import codecs
+Polars pads short rows, invents rows for blank lines and stumbles on stray quotes, so it gets only what passes here. The
+checks work on masks that are packed into 64-bit words, which keeps them far cheaper than parsing.
+"""
+
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -10,75 +13,34 @@ import numpy as np
 
 from edcli.arrays import Array
 from edcli.errors import DataError
-from edcli.io.sources import Pause
-
-_ONE, _LAST = np.uint64(1), np.uint64(63)
-
-
-def as_bits(mask: Array) -> Array:
-    """With a word to spare."""
-    packed = np.packbits(mask, bitorder="little")
-    return np.append(packed, np.zeros(16 - len(packed) % 8, np.uint8)).view("<u8")
-
-
-def are_set(words: Array, positions: Array) -> Array:
-    word, bit = np.divmod(positions, 64)
-    return np.asarray(words[word] >> bit.astype(np.uint64) & _ONE == _ONE)
-
-
-def count_before(words: Array, positions: Array) -> Array:
-    """How many bits are set before each position."""
-    up_to_word_end = np.cumsum(np.bitwise_count(words), dtype=np.int64)
-    word, bit = np.divmod(positions, 64)
-    from_position_on = np.bitwise_count(words[word] >> bit.astype(np.uint64))
-    return np.asarray(up_to_word_end[word] - from_position_on)
-
-
-def one_later(words: Array) -> Array:
-    """Each bit, at the next position."""
-    moved = words << _ONE
-    moved[1:] |= words[:-1] >> _LAST
-    return np.asarray(moved)
-
-
-def after_an_odd_count(words: Array) -> Array:
-    """The positions up to which, themselves included, an odd number of bits is set."""
-    is_odd = words.copy()
-    for shift in (1, 2, 4, 8, 16, 32):
-        is_odd ^= is_odd << np.uint64(shift)
-    flips_next_word = np.bitwise_xor.accumulate(is_odd >> _LAST)
-    is_odd[1:] ^= np.uint64(0) - flips_next_word[:-1]
-    return is_odd
-
-
-# Cutting UTF-8 text into whole records, with their line numbers and cell counts.
-#
-# Polars pads short rows, invents rows for blank lines and stumbles on stray quotes. It gets only what passes here.
-
+from edcli.io.sources import Pause, with_bom
 
 MAX_RECORD_BYTES = 16_000_000
 _QUOTE, _LF, _CR = b'"\n\r'
 _ALIGNING_SPACES = re.compile(rb'(?P<quoted>"[^"]*"?)|(?<![^\r\n]) +| +(?=[\r\n])|(?P<kept> ) +')
+_ONE, _LAST = np.uint64(1), np.uint64(63)
 
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Records that end in LF or CRLF and are quoted by the book. The arrays have shape (records,)."""
+    """Well-quoted records that end in LF or CRLF. The arrays have shape (records,)."""
 
     data: bytes
     starts: Array
     ends: Array
     lines: Array  # The line on which each starts.
     cell_counts: Array
-    with_line_breaks: Array  # The places of those that take several lines.
+    with_line_breaks: Array  # The indices of those that take several lines.
 
     def raw(self, record: int) -> bytes:
+        """Return a record without its line end."""
         return self.data[self.starts[record] : self.ends[record]].rstrip(b"\r\n")
 
     def blank(self, separator: str) -> Array:
-        """The mask of the records that hold no text."""
+        """Return the mask of the records that hold no text."""
         filler = b' \t\r\n"\x1a\0' + separator.encode()
-        data, is_filler = np.frombuffer(self.data, np.uint8), _byte_set(filler)
+        data, is_filler = np.frombuffer(self.data, np.uint8), np.zeros(256, bool)
+        is_filler[list(filler)] = True
         # The first two bytes rule out nearly all records, and only the rest are looked at whole.
         is_blank: Array = is_filler[data[self.starts]] & is_filler[data.take(self.starts + 1, mode="clip")]
         is_blank |= self.ends - self.starts == 1
@@ -87,13 +49,10 @@ class Records:
         return is_blank
 
     def among(self, texts: Collection[str]) -> Array:
-        """The mask of the records that are one of these lines, with or without a BOM."""
-        data, lengths, mask = (
-            np.frombuffer(self.data, np.uint8),
-            self.ends - self.starts,
-            np.zeros(len(self.ends), bool),
-        )
-        for line in (mark + text.encode() for text in texts for mark in (b"", codecs.BOM_UTF8)):
+        """Return the mask of the records that repeat one of these lines from the top of the file."""
+        data, lengths = np.frombuffer(self.data, np.uint8), self.ends - self.starts
+        mask = np.zeros(len(self.ends), bool)
+        for line in map(str.encode, [*texts, *map(with_bom, texts)]):
             # The length and a few bytes rule out nearly all records.
             near = np.flatnonzero((lengths == len(line) + 1) | (lengths == len(line) + 2))
             for index in (0, len(line) // 2, len(line) - 1):
@@ -105,7 +64,7 @@ class Records:
 def cut_records(
     chunks: Iterable[bytes | Pause], separator: str, block_size: int, line: int, name: str, is_aligned: bool = False
 ) -> Iterator[Records | Pause]:
-    """Blocks of about `block_size` bytes, or all that came before a pause. The first record is on `line`."""
+    """Yield records in blocks of about `block_size` bytes, or all that came before a pause. The first is on `line`."""
     held = [b""]
     new_bytes = 0
     for chunk in itertools.chain(chunks, [None]):
@@ -146,9 +105,9 @@ def _split_at_last_line_end(chunks: list[bytes]) -> tuple[bytes, bytes]:
 
 
 def _find_records(text: bytes, separator: str, first_line: int) -> tuple[Records, bytes, int]:
-    """The whole records in some lines, what is left over, and how many lines the records took."""
+    """Return the whole records in some lines, the text that is left over, and how many lines the records took."""
     marks = _Marks(text, separator)
-    if not marks.is_quoted_by_the_book:
+    if not marks.is_well_quoted:
         text = _requoted(text, separator)
         marks = _Marks(text, separator)
     data, ends, lone_returns, separators = marks.data, marks.line_ends + 1, marks.lone_returns, marks.separators
@@ -173,7 +132,7 @@ def _find_records(text: bytes, separator: str, first_line: int) -> tuple[Records
 
 
 class _Marks:
-    """Where the bytes that part some lines into records and cells lie, in quotes or not."""
+    """The positions of the line ends, separators and quoted spans in some lines."""
 
     def __init__(self, text: bytes, separator: str) -> None:
         self.data = data = np.frombuffer(text, np.uint8)
@@ -187,7 +146,7 @@ class _Marks:
         np.equal(data, _LF, out=mask)[self.lone_returns] = True
         self.line_ends = np.flatnonzero(mask)
         self.in_quotes: Array | None = None  # From each opening quote to just before its closing one.
-        self.is_quoted_by_the_book = True
+        self.is_well_quoted = True
         if b'"' not in text:
             self.separators = bits_of(ord(separator))
             return
@@ -197,13 +156,7 @@ class _Marks:
         may_touch_quote = breaks | quotes | self.separators
         opens_within_cell = quotes & self.in_quotes & one_later(~may_touch_quote)
         goes_on_after_closing = one_later(quotes & ~self.in_quotes) & ~may_touch_quote
-        self.is_quoted_by_the_book = not (opens_within_cell | goes_on_after_closing).any()
-
-
-def _byte_set(members: bytes) -> Array:
-    is_member = np.zeros(256, bool)
-    is_member[list(members)] = True
-    return is_member
+        self.is_well_quoted = not (opens_within_cell | goes_on_after_closing).any()
 
 
 def _requoted(text: bytes, separator: str) -> bytes:
@@ -216,7 +169,47 @@ def _requoted(text: bytes, separator: str) -> bytes:
     still_open = rf"(?P<still_open>{padding}{opened}\Z)"
     bare = rf'(?P<bare>[^"{edge}]*+"[^{edge}]*+)'
 
-    def by_the_book(cell: re.Match[bytes]) -> bytes:
+    def well_quoted(cell: re.Match[bytes]) -> bytes:
         return cell["closed"] or cell["still_open"] or b'"' + cell["bare"].replace(b'"', b'""') + b'"'
 
-    return re.sub(f"{cell_start}(?:{closed}|{still_open}|{bare})".encode(), by_the_book, text)
+    return re.sub(f"{cell_start}(?:{closed}|{still_open}|{bare})".encode(), well_quoted, text)
+
+
+# Masks over a text's bytes, in words of 64 bits.
+
+
+def as_bits(mask: Array) -> Array:
+    """Pack a mask into words, with one to spare."""
+    packed = np.packbits(mask, bitorder="little")
+    return np.append(packed, np.zeros(16 - len(packed) % 8, np.uint8)).view("<u8")
+
+
+def are_set(words: Array, positions: Array) -> Array:
+    """Return whether the bit at each position is set."""
+    word, bit = np.divmod(positions, 64)
+    return np.asarray(words[word] >> bit.astype(np.uint64) & _ONE == _ONE)
+
+
+def count_before(words: Array, positions: Array) -> Array:
+    """Count the bits that are set before each position."""
+    up_to_word_end = np.cumsum(np.bitwise_count(words), dtype=np.int64)
+    word, bit = np.divmod(positions, 64)
+    from_position_on = np.bitwise_count(words[word] >> bit.astype(np.uint64))
+    return np.asarray(up_to_word_end[word] - from_position_on)
+
+
+def one_later(words: Array) -> Array:
+    """Move each bit to the next position."""
+    moved = words << _ONE
+    moved[1:] |= words[:-1] >> _LAST
+    return np.asarray(moved)
+
+
+def after_an_odd_count(words: Array) -> Array:
+    """Mark the positions up to which, themselves included, an odd number of bits is set."""
+    is_odd = words.copy()
+    for shift in (1, 2, 4, 8, 16, 32):
+        is_odd ^= is_odd << np.uint64(shift)
+    flips_next_word = np.bitwise_xor.accumulate(is_odd >> _LAST)
+    is_odd[1:] ^= np.uint64(0) - flips_next_word[:-1]
+    return is_odd
