@@ -38,12 +38,12 @@ class Batch:
 def take(batch: T, rows: Array | slice) -> T:
     """Pick some rows of a batch, by a mask, by their indices or by a slice. Polars columns in it take only a mask."""
 
-    def taken(leaf: Any) -> Any:
+    def take_leaf(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return take_rows(leaf, rows)
         return leaf.filter(rows) if hasattr(leaf, "filter") else leaf
 
-    return _map_leaves(batch, taken)
+    return _map_leaves(batch, take_leaf)
 
 
 def concatenate(batches: list[T]) -> T:
@@ -120,7 +120,7 @@ class _SpilledArray:
         return np.frombuffer(pages, self.dtype).reshape(self.shape)
 
 
-class _Spilled(NamedTuple):
+class _SpilledLeaf(NamedTuple):
     read: Callable[[], Array]
     copy: Callable[[Any], Any]
 
@@ -133,9 +133,9 @@ class BatchStore(Generic[T]):
         self._batches: list[T] = []
 
     def add(self, batch: T) -> None:
-        self._batches.append(_map_leaves(batch, self._kept))
+        self._batches.append(_map_leaves(batch, self._keep))
 
-    def _kept(self, leaf: Any) -> Any:
+    def _keep(self, leaf: Any) -> Any:
         array = np.frombuffer(leaf, np.uint8) if isinstance(leaf, bytes) else leaf
         if not isinstance(array, np.ndarray) or is_constant(array) or not array.size:
             return leaf
@@ -143,7 +143,7 @@ class BatchStore(Generic[T]):
         if self._free_bytes >= 0:
             return leaf
         # Without a copy, each map of the file would stay open for as long as its array lives.
-        return _Spilled(self._spill_file.put(array), bytes if isinstance(leaf, bytes) else np.array)
+        return _SpilledLeaf(self._spill_file.put(array), bytes if isinstance(leaf, bytes) else np.array)
 
     def __iter__(self) -> Iterator[T]:
         return self.each(lambda batch: batch)
@@ -152,7 +152,7 @@ class BatchStore(Generic[T]):
         """Go through one part of each batch. `part_of` may only pick fields, since the rest is not read back."""
 
         def read_back(leaf: Any) -> Any:
-            return leaf.copy(leaf.read()) if isinstance(leaf, _Spilled) else leaf
+            return leaf.copy(leaf.read()) if isinstance(leaf, _SpilledLeaf) else leaf
 
         return (_map_leaves(part_of(batch), read_back) for batch in self._batches)
 
@@ -161,17 +161,16 @@ class BatchStore(Generic[T]):
         return concatenate(list(self.each(part_of)))
 
 
-# What a reader keeps from block to block, in a form that lets parts of a table be read apart and then merged.
-
-
 class Accumulator(Protocol):
+    """What a reader keeps from block to block, in a form that lets pieces of a table be read apart and then merged."""
+
     def merge(self, later: Self) -> None:
         """Take in what a copy found in the rows that follow those seen so far."""
 
 
 @dataclass(eq=False)
 class Total(Generic[T]):
-    """Of anything that can be added: counts, arrays, counters."""
+    """A running total of anything that can be added: counts, arrays, counters."""
 
     value: T
 
@@ -181,6 +180,8 @@ class Total(Generic[T]):
 
 @dataclass(eq=False)
 class First(Generic[T]):
+    """The first value offered that is not empty, such as an example for a message."""
+
     value: T | None = None
 
     def offer(self, value: T | None) -> None:
@@ -192,10 +193,10 @@ class First(Generic[T]):
 
 @dataclass(eq=False)
 class ParserState(Generic[T]):
-    """It changes how later rows are read. So a part that was read under another one has to be read again."""
+    """A value that changes how later rows are read. On a cluster, a piece read under a wrong one is retried."""
 
     value: T
-    # Otherwise a part that finds out the same by itself need not have been told.
+    # Whether a piece has to start from the right value. If not, it is enough that it reaches that value by itself.
     must_be_told: bool = False
 
     def merge(self, later: ParserState[T]) -> None:
@@ -203,13 +204,15 @@ class ParserState(Generic[T]):
 
 
 @runtime_checkable
-class Foreseeing(Protocol):
+class PreparesMerge(Protocol):
+    """An accumulator that can tell only from a piece's result which parser state that piece needed."""
+
     def foresee(self, later: Any) -> None:
-        """Before a merge. Set any premise that the copy turns out to have needed."""
+        """Set any parser state that the copy `later` turns out to have needed, before it is checked and merged."""
 
 
 class Numbering:
-    """From 0, in the order in which the keys first come."""
+    """Numbers keys from 0, in the order in which they first come."""
 
     def __init__(self) -> None:
         self.by_key: dict[str, int] = {}
@@ -222,9 +225,10 @@ class Numbering:
         self.of_merged = list(map(self.number, later.by_key))
 
 
-class HasAccumulators(Protocol):
+class _HasAccumulators(Protocol):
     accumulators: list[Accumulator]
 
 
-def accumulators_of(readers: Iterable[HasAccumulators | None]) -> list[Accumulator]:
+def accumulators_of(readers: Iterable[_HasAccumulators | None]) -> list[Accumulator]:
+    """List the accumulators of some readers, of which any may be None."""
     return [accumulator for reader in readers if reader for accumulator in reader.accumulators]

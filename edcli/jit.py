@@ -1,10 +1,16 @@
-"""When compiled loops are worth loading. They give the same bits as NumPy, so only the time depends on this."""
+"""Compiled loops: when Numba is worth loading, and how a kernel is declared.
+
+Kernels give the same bits as NumPy, so only the time depends on whether they are used. A module of kernels compiles
+them as it is imported, so import it only once `pays` says so.
+"""
 
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # About what Numba takes to start, with its compiled code at hand.
 LOADING_SECONDS = 0.5
@@ -13,10 +19,10 @@ _forgone_seconds = 0.0
 
 
 def pays(saved_seconds: float) -> bool:
-    """Whether to use a compiled loop for work on which it saves about so much.
+    """Tell whether to use a compiled loop, for work on which it would save about `saved_seconds`.
 
-    Work is done without until the savings that were passed up would have paid for the loading. So a small job never
-    waits for it, and a large one loses that time twice at most.
+    The answer is no until the savings that were passed up would have paid for loading Numba. So a small job never
+    waits for Numba, and a large one loses that time twice at most.
     """
     global _forgone_seconds
     _forgone_seconds += saved_seconds
@@ -24,13 +30,13 @@ def pays(saved_seconds: float) -> bool:
 
 
 def foresee(saved_seconds: float) -> bool:
-    """For work that is still to come. If it will pay for the loading, none of it is done without."""
+    """Tell whether work that is still to come will pay for loading Numba. If so, `pays` says yes from here on."""
     return saved_seconds >= LOADING_SECONDS and pays(saved_seconds)
 
 
 @cache
 def _numba_loads() -> bool:
-    """It refuses a NumPy that is newer than itself, and only a large job would find that out."""
+    """Try to import Numba. It refuses a NumPy that is newer than itself, and only a large job would find that out."""
     try:
         import numba  # noqa: F401
     except ImportError:
@@ -38,31 +44,27 @@ def _numba_loads() -> bool:
     return True
 
 
-# Compiling a loop with Numba. Only the modules of kernels import this, and only once `compiling.pays`.
-
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
 def reads(dtype: type, dimensions: int = 1) -> Any:
-    """An argument that is a contiguous array."""
+    """Return the type of a contiguous array that a kernel only reads."""
     import numba
 
     return numba.types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, "C", readonly=True)
 
 
 def writes(dtype: type, dimensions: int = 1) -> Any:
+    """Return the type of a contiguous array that a kernel may write to."""
     return reads(dtype, dimensions).copy(readonly=False)
 
 
 def number(dtype: type) -> Any:
+    """Return the type of a kernel's scalar argument."""
     import numba
 
     return numba.from_dtype(np.dtype(dtype))
 
 
 def kernel(*arguments: Any) -> Callable[[F], F]:
-    """Compiles at once, for arguments of these types. The result runs without the GIL, and checks no index."""
+    """Compile a function at once, for arguments of these types. It runs without the GIL, and checks no index."""
     import numba
 
     def compiled(function: F) -> F:
@@ -76,7 +78,7 @@ def kernel(*arguments: Any) -> Callable[[F], F]:
 
 
 def inlined(function: F) -> F:
-    """A part of a kernel. It has to be in the same file, which is all that the cache watches for changes."""
+    """Compile a part of a kernel. Keep it in the kernel's file, which is all that Numba's cache watches for changes."""
     import numba
 
     # It makes no array, and counting references to those that it is given would double its time.

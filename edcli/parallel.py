@@ -27,12 +27,12 @@ class _Pool:
     size: int
 
 
-# A worker starts with an empty context. It thus works alone, and cannot deadlock the pool by waiting on it.
+# The pool's threads start with an empty context. So each works alone, and cannot deadlock the pool by waiting on it.
 _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 def available(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use, within its container's CPU limit."""
+    """Count the cores that this process may use, within its container's CPU limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
@@ -47,12 +47,12 @@ def available(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 @contextmanager
 def using(count: int | None) -> Iterator[None]:
-    """Within this block, `each` and `ahead` use so many threads, or all cores for None. Outside it they use none."""
+    """Run `each` and `ahead` on `count` threads, or all cores for None, within this block. Outside it they use none."""
     size = count or available()
     executor = ThreadPoolExecutor(size, "edcli-worker")
     token = _pool.set(_Pool(executor, size) if size > 1 else None)
     try:
-        with _serial_blas.held():
+        with _serial_blas.limited():
             yield
     finally:
         _pool.reset(token)
@@ -60,6 +60,7 @@ def using(count: int | None) -> Iterator[None]:
 
 
 def each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Apply `work` to every item, on the threads that `using` has provided."""
     pool = _pool.get()
     if pool is None or len(items) < 2:
         return [work(item) for item in items]
@@ -67,7 +68,7 @@ def each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 def meanwhile(work: Callable[[], R]) -> Callable[[], R]:
-    """Start it on a spare thread, if there is one. The result is a call that waits for it."""
+    """Start `work` on a spare thread, if there is one. Return a function that waits for its result."""
     pool = _pool.get()
     return pool.executor.submit(work).result if pool else work
 
@@ -75,7 +76,10 @@ def meanwhile(work: Callable[[], R]) -> Callable[[], R]:
 def ahead(
     work: Callable[[T], R], items: Iterable[T], precedes_pause: Callable[[T], bool] = lambda _: False
 ) -> Iterator[R]:
-    """Like `each`, but lazy: only a few items are in memory at a time. No result waits through a pause."""
+    """Apply `work` to every item as `each` does, but lazily, so that only a few items are in memory at a time.
+
+    After an item that `precedes_pause` in the input, every result is yielded before the next item is waited for.
+    """
     pool = _pool.get()
     if pool is None:
         yield from map(work, items)
@@ -94,7 +98,7 @@ def ahead(
 def load_scipy() -> None:
     """Load SciPy's linear algebra, which only training needs, and hold its own BLAS to one thread too."""
     importlib.import_module("scipy.linalg")
-    _serial_blas.cover_new_libraries()
+    _serial_blas.limit_loaded_libraries()
 
 
 class _SerialBlas:
@@ -109,11 +113,11 @@ class _SerialBlas:
         self._limits = ExitStack()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def limited(self) -> Iterator[None]:
         with self._lock:
             self._runs += 1
         try:
-            self.cover_new_libraries()
+            self.limit_loaded_libraries()
             yield
         finally:
             with self._lock:
@@ -121,7 +125,7 @@ class _SerialBlas:
                 if not self._runs:
                     self._limits.close()
 
-    def cover_new_libraries(self) -> None:
+    def limit_loaded_libraries(self) -> None:
         from threadpoolctl import threadpool_limits
 
         with self._lock:

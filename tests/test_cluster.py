@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import edcli
-from edcli.cluster import client, tasks
+from edcli.cluster import client, scan
 from tests.clusters import in_files, wait_until
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
 from tests.support import EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, simulated
@@ -167,7 +167,7 @@ def test_a_doubt_about_dates_is_warned_of_once(cli, both):
 
 def test_ranges_of_a_parquet_file(both, cli, monkeypatch):
     """With 500 columns a block has 1,000 rows. Only the third shows which of day and month comes first."""
-    monkeypatch.setattr(tasks, "RANGE_BLOCKS", 1)
+    monkeypatch.setattr(scan, "RANGE_BLOCKS", 1)
     started, start = [], client.Cluster.start
     monkeypatch.setattr(
         client.Cluster, "start", lambda *given, **how: started.append(how["index"]) or start(*given, **how)

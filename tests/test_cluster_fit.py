@@ -10,7 +10,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import edcli
-from edcli.cluster import tasks
+from edcli.cluster import scan
 from edcli.cluster.tasks import TaskRunner
 from edcli.training import samples
 from tests.clusters import in_files, wait_until
@@ -70,7 +70,7 @@ def test_a_table_that_the_client_can_hold_gives_the_same_model(fit_both, few_tre
 
 
 def test_late_outcomes_and_ranges_of_a_parquet_file(fit_both, monkeypatch):
-    monkeypatch.setattr(tasks, "RANGE_BLOCKS", 1)
+    monkeypatch.setattr(scan, "RANGE_BLOCKS", 1)
     spare = {f"c{number}": 0 for number in range(490)}
     awkward_donors().drop("amount").with_columns(**spare).write_parquet("wide.parquet")
     saved(DONORS.filter(col("amount") > 0).select("donor_id", "amount"), "gifts.csv")
@@ -134,18 +134,18 @@ def test_a_worker_that_dies_changes_nothing(cli, own_cluster, small_sample, monk
     own_cluster.add_workers(3)
     fatal_rounds, forgetful_rounds = set(), set()
 
-    def start_amid_deaths(errands, order, *waiting, **how):
+    def start_amid_deaths(runner, argument, *other_tasks, **how):
         if worker := how.get("worker"):
-            rounds.append(order)
+            rounds.append(argument)
             if len(rounds) in forgetful_rounds:
-                own_cluster.client.run(lambda dask_worker, key: dask_worker.data[key].clear(), key=waiting[0].key)
+                own_cluster.client.run(lambda dask_worker, key: dask_worker.data[key].clear(), key=other_tasks[0].key)
             if len(rounds) in fatal_rounds:  # The scheduler learns of it only once the task is under way.
                 pid = own_cluster.client.run(os.getpid, workers=[worker])[worker]
                 os.kill(pid, signal.SIGSTOP)
-                task = start(errands, order, *waiting, **how)
+                task = start(runner, argument, *other_tasks, **how)
                 own_cluster.kill_worker(pid)
                 return task
-        return start(errands, order, *waiting, **how)
+        return start(runner, argument, *other_tasks, **how)
 
     monkeypatch.setattr(TaskRunner, "start", start_amid_deaths)
     unharmed = cli(*command, "--cluster", own_cluster.address)
@@ -162,7 +162,7 @@ def test_a_worker_that_dies_changes_nothing(cli, own_cluster, small_sample, monk
     assert "keep dying" in cli(*command, "--cluster", own_cluster.address, code=3).error
 
 
-def test_what_the_model_keeps_of_its_rows_has_no_tilt(cli, cluster, monkeypatch):
+def test_what_the_model_keeps_of_its_rows_has_no_bias(cli, cluster, monkeypatch):
     for name in ("HELD_ROWS", "LEAST_ROWS"):
         monkeypatch.setattr(samples, name, 6_000)
     stakes = linear_frame(20_000).select(

@@ -1,32 +1,37 @@
-"""A cluster, as the place where a command's data is read."""
+"""The backend that reads a command's data on a cluster. `commands/inputs.py` describes its methods."""
 
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import TypeVar
 
 from edcli.cluster.client import Cluster, Remote
 from edcli.cluster.fit import ClusterRowStore
-from edcli.cluster.scan import TableScan
-from edcli.cluster.tasks import TaskRunner, pieces_of
+from edcli.cluster.scan import DistributedScan
+from edcli.cluster.tasks import TaskRunner
 from edcli.errors import Log
 from edcli.io.files import Data, DataFiles
-from edcli.io.scan import BlockWork, Done, Scan
+from edcli.io.scan import BlockWork, Scan
 from edcli.io.sources import sha256_of
 from edcli.io.table import Table
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class ClusterBackend:
+    """Has a cluster's workers scan, hash and keep the files of `data`."""
+
     cluster: Cluster
     data: DataFiles
 
-    def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
-        return (block for _, block in TableScan(self.cluster, work, table, scan).blocks(pieces_of(self.data, table)))
+    def done_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
+        return (block for _, block in DistributedScan(self.cluster, self.data, work, table, scan).blocks())
 
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
-        """The workers hash the files, once a hash is wanted."""
+        """Have the workers hash all the files, as soon as the first hash is wanted."""
         assert isinstance(data, DataFiles)
         runner = TaskRunner(self.cluster, lambda path, _: sha256_of(path), Log())
 
@@ -35,7 +40,7 @@ class ClusterBackend:
             return {file.path: runner.start(os.path.join(os.getcwd(), file.path)) for file in data.files}
 
         def hash_of(path: str) -> str:
-            return str(runner.answer(tasks()[path], path).result())
+            return str(runner.result(tasks()[path], path))
 
         return nullcontext(replace(data, hashing={file.path: partial(hash_of, file.path) for file in data.files}))
 

@@ -1,4 +1,4 @@
-"""All that edcli asks of Dask. Each way in which a cluster can fail becomes one line."""
+"""The connection to a Dask cluster. Only this module imports Dask, and it turns each failure into a one-line error."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from typing import Any
 from edcli.errors import ClusterError, UsageError
 from edcli.text import mention, quoted
 
-# A task's value, which waits on a worker. If that dies, another works it out again.
+# Dask's future for a task. The result stays on a worker, and if that dies, another computes it again.
 Remote = Any
 
 _ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:.]+\]):\d{1,5}")
-# With another release of one of these, a worker might give other results, or fail to take ours.
+# With another release of one of these, a worker might give other results, or fail to unpickle a task.
 _SHARED_RELEASES = {
     "Python": "sys.implementation.cache_tag",
     "edcli": "edcli.__version__",
@@ -33,41 +33,74 @@ SECONDS_WITHOUT_WORKERS = 10
 _FETCHING_SECONDS = 300
 
 
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    """Connect to the scheduler at an address, for the length of this block."""
+    if not _ADDRESS.fullmatch(address):
+        raise UsageError(
+            f"{mention('--cluster')}: {quoted(address)} is not a scheduler's address, such as tcp://10.0.0.5:8786."
+        )
+    try:
+        import distributed
+    except ImportError:
+        raise ClusterError(
+            f"{mention('--cluster')} needs Dask. Install edcli with its extra, as in `pip install '.[cluster]'`."
+        ) from None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # `Cluster` checks the releases that matter.
+            client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
+    except OSError:
+        raise ClusterError(
+            f"{mention('--cluster')}: no scheduler answers at {address}. Start one with `dask scheduler`."
+        ) from None
+    except Exception as error:  # Such as a certificate that Dask's settings lack.
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise ClusterError(f"{mention('--cluster')}: cannot connect to {address}: {cause}.") from None
+    try:
+        yield Cluster(client, address)
+    finally:
+        with suppress(OSError):
+            client.close(timeout=CONNECTING_SECONDS)
+
+
 class WorkerLost(Exception):
     """The one worker that could run a task has gone."""
 
 
 class Cluster:
-    """Its tasks name only Python's own functions, so the scheduler needs no edcli."""
+    """A scheduler and its workers. Tasks name only standard-library functions, so the scheduler needs no edcli."""
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address = client, address
-        with self._errors():
+        with self._connection_errors():
             self.threads = sum(self.workers().values())
             for name, attribute in _SHARED_RELEASES.items():
                 self._check_release(name, attribute)
 
     def share(self, data: bytes) -> Remote:
-        """For the arguments of many tasks. Each worker fetches it once."""
-        with self._errors(), warnings.catch_warnings(action="ignore"):  # Dask advises against so large a task.
+        """Put bytes on the cluster, to be an argument of many tasks. Each worker fetches them once."""
+        with self._connection_errors(), warnings.catch_warnings(action="ignore"):  # Dask warns of so large a task.
             return self._client.submit(bytes, data, pure=False)
 
     def function(self, name: str) -> Remote:
-        """`name` is such as "module:function"."""
-        with self._errors():
+        """Import a function on the workers, by a name of the form "module:function"."""
+        with self._connection_errors():
             return self._client.submit(pkgutil.resolve_name, name)
 
     def start(self, function: Remote, *arguments: bytes | Remote, index: int = 0, worker: str | None = None) -> Remote:
-        """Tasks with a lower `index` run first. One whose result is dropped is cancelled."""
-        with self._errors():
+        """Start a task. Those with a lower `index` run first, and one whose future is dropped is cancelled."""
+        with self._connection_errors():
             return self._client.submit(operator.call, function, *arguments, pure=False, priority=-index, workers=worker)
 
     def result(self, task: Remote, subject: str, worker: str | None = None) -> Any:
-        """`subject` is what the task works on, and `worker` the one that it was started on, if any."""
+        """Wait for a task, and return its result. Messages name it by `subject`, which is what it works on.
+
+        If the task was started on one `worker`, pass that too: `WorkerLost` is raised once it has gone.
+        """
         import distributed
 
         while True:
-            with self._errors():
+            with self._connection_errors():
                 try:
                     failure = task.exception(timeout=1)  # It waits for the task without fetching its result.
                     if failure is None:
@@ -85,12 +118,15 @@ class Cluster:
         raise failure
 
     def workers(self, needed: str | None = None) -> dict[str, int]:
-        """Each one's threads. It waits a while for one to be running, and for the `needed` one unless that has gone."""
+        """Return each running worker's number of threads, by its address.
+
+        Wait a while for some worker to be running, and for the `needed` one unless it has gone.
+        """
         deadline = time.monotonic() + SECONDS_WITHOUT_WORKERS
         while True:
-            with self._errors():
+            with self._connection_errors():
                 known = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
-            running = {address: each["nthreads"] for address, each in known.items() if each["status"] == "running"}
+            running = {address: info["nthreads"] for address, info in known.items() if info["status"] == "running"}
             if running and (needed in running or needed not in known):
                 return running
             if time.monotonic() > deadline:
@@ -116,7 +152,7 @@ class Cluster:
                 )
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _connection_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -127,44 +163,18 @@ class Cluster:
             raise
 
 
-@contextmanager
-def connect(address: str) -> Iterator[Cluster]:
-    if not _ADDRESS.fullmatch(address):
-        raise UsageError(
-            f"{mention('--cluster')}: {quoted(address)} is not a scheduler's address, such as tcp://10.0.0.5:8786."
-        )
-    try:
-        import distributed
-    except ImportError:
-        raise ClusterError(
-            f"{mention('--cluster')} needs Dask. Install edcli with its extra, as in `pip install '.[cluster]'`."
-        ) from None
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Of the releases that differ, those that matter are refused.
-            client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
-    except OSError:
-        raise ClusterError(
-            f"{mention('--cluster')}: no scheduler answers at {address}. Start one with `dask scheduler`."
-        ) from None
-    except Exception as error:  # Such as a certificate that Dask's settings lack.
-        cause = " ".join(str(error).split()).rstrip(".")
-        raise ClusterError(f"{mention('--cluster')}: cannot connect to {address}: {cause}.") from None
-    try:
-        yield Cluster(client, address)
-    finally:
-        with suppress(OSError):
-            client.close(timeout=CONNECTING_SECONDS)
-
-
 def this_worker() -> str:
-    """Within a task, its worker's address."""
+    """Return the address of the worker that is running the current task."""
     import distributed
 
     return str(distributed.get_worker().address)
 
 
-def cancellation() -> Callable[[], None]:
-    """Within a task. Dask cannot stop one that has begun, so it has to make this call now and then, on any thread."""
+def cancellation_check() -> Callable[[], None]:
+    """Return a function that stops the current task if it has been cancelled.
+
+    Dask cannot stop a task that has begun, so the task has to call that function now and then, from any thread.
+    """
     import distributed
 
     worker = distributed.get_worker()

@@ -1,210 +1,272 @@
-"""On a worker: the same scan as on one machine, over one piece."""
+"""Scanning a table on a cluster, with the result of one scan from start to end.
+
+The table is cut into pieces, and each worker runs the usual scan over one piece at a time. How a row is read can depend
+on any earlier row, which may have shown the currency, the labels or the order of day and month. To settle this parser
+state first would take another pass over the table, so the reads are speculative. Each piece starts from the state that
+is known by then. The client takes the results in order, and retries any piece whose state proves to have been wrong.
+"""
 
 from __future__ import annotations
 
+import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from edcli.batches import Accumulator, Foreseeing, ParserState
+from edcli.batches import Accumulator, ParserState, PreparesMerge
 from edcli.cluster.client import Cluster, Remote
-from edcli.cluster.tasks import Answer, Recorder, TablePiece, TaskRunner
-from edcli.errors import DataError
+from edcli.cluster.tasks import Recorder, TaskRunner
+from edcli.errors import ClusterError, EdcliError, Log
 from edcli.io.blocks import BadRow, ColumnNeeds
 from edcli.io.cells import Carried
-from edcli.io.scan import BlockWork, Done, Scan, done_blocks
+from edcli.io.dialect import Dialect
+from edcli.io.files import DataFiles, open_file
+from edcli.io.paths import reading_errors
+from edcli.io.scan import BlockWork, Scan, done_blocks
 from edcli.io.sources import Origin
-from edcli.io.table import FileRows, Table
+from edcli.io.table import ColumnMapping, FileRows, RangeOfRows, Table
+
+T = TypeVar("T")
+
+# The blocks in a piece of a large Parquet file: about ten million cells. Such a piece takes a second or two, and its
+# output is small enough to be sent whole.
+RANGE_BLOCKS = 20
 
 
-class ParserStates(NamedTuple):
-    """All that earlier rows have settled, and that changes how a piece is read."""
+class DistributedScan(Generic[T]):
+    """The client's side of a scan. It starts the reads, checks them, and merges their results in the table's order."""
 
-    carried: Carried
-    of_work: list[ParserState[Any]]  # Copies of those among the work's findings.
+    def __init__(self, cluster: Cluster, data: DataFiles, work: BlockWork[T], table: Table, scan: Scan) -> None:
+        """`scan` is never run. It gives the state at the table's start, and gets what a run would have left in it."""
+        self._data, self._work, self._table, self._scan = data, work, table, scan
+        self._runner = TaskRunner(cluster, partial(_scan_piece, work), table.log)
+        self._pending: deque[_SpeculativeRead] = deque()
+        # These three are as the pieces that have been merged left them.
+        self._carried, self._file_index, self._passed_rows = scan.carried, 0, 0
+        table.row_counts = [0] * len(table.outlines)
 
-    @staticmethod
-    def of(carried: Carried, accumulators: list[Accumulator]) -> ParserStates:
-        return ParserStates(carried, list(map(copy, _premises_among(accumulators))))
+    def blocks(self) -> Iterator[tuple[ReadRequest, T]]:
+        """Yield what the work made of each block, with the request under which its piece was read."""
+        rejects = self._scan.rejects
+        for read in self._runner.start_ahead(self._start, pieces_of(self._data, self._table)):
+            self._pending.popleft()
+            summary, events = self._valid_result(read)
+            if not summary.error:
+                self._merge(read.request.piece, summary)
+            for event in events:
+                if rejects and isinstance(event, _RejectedRows):
+                    rejects.add(*event)
+                elif not summary.error:
+                    yield read.request, self._work.renumbered(event)
+            if summary.error:
+                raise summary.error
+            self._table.log.progress(f"Reading {read.request.piece.name}: {sum(self._table.row_counts):,} rows")
+        if rejects:
+            rejects.check_some_passed(self._passed_rows)
 
-    @property
-    def to_be_told(self) -> list[Any]:
-        """A doubt about dates is among them, since a piece that is not told of it warns again."""
-        return [self.carried.doubted, *(each.value for each in self.of_work if each.must_be_told)]
+    def _request_for(self, piece: TablePiece) -> ReadRequest:
+        """Return the request to read a piece from the state that is known so far."""
+        carried, file_index, settled = self._carried, piece.column_mapping.index, self._scan.settled
+        if not (piece.continues_a_file and file_index == self._file_index):
+            carried = carried._replace(in_file=settled[file_index] if settled else None)
+        state = _ScanState.of(carried, self._work.accumulators)
+        return ReadRequest(piece, state, sets_bad_rows_aside=self._scan.rejects is not None)
 
-    @property
-    def to_be_found(self) -> list[Any]:
-        """A piece that finds out the same by itself need not have been told these."""
-        of_work = (each.value for each in self.of_work if not each.must_be_told)
-        return [self.carried.currencies, self.carried.in_file, *of_work]
+    def _start(self, index: int, piece: TablePiece) -> _SpeculativeRead:
+        request = self._request_for(piece)
+        self._pending.append(_SpeculativeRead(index, request, self._runner.start(request, index=index)))
+        return self._pending[-1]
 
-    def allow(self, assumed: ParserStates, reached: ParserStates) -> bool:
-        """Whether a piece that went from `assumed` to `reached` was read as it would have been under these."""
-        found = zip(self.to_be_found, assumed.to_be_found, reached.to_be_found, strict=True)
-        return self.to_be_told == assumed.to_be_told and all(own in (first, last) for own, first, last in found)
+    def _retry(self, read: _SpeculativeRead) -> None:
+        read.request = self._request_for(read.request.piece)
+        read.task = self._runner.start(read.request, index=read.index)
+
+    def _valid_result(self, read: _SpeculativeRead) -> tuple[_PieceSummary, Iterator[Any]]:
+        """Wait for the next piece in the table's order, and retry it until it has been read from the right state."""
+        piece = read.request.piece
+        while True:
+            summary, events = self._runner.result_and_events(read.task, piece.name)
+            for accumulator, later in zip(self._work.accumulators, summary.accumulators, strict=True):
+                if isinstance(accumulator, PreparesMerge):
+                    accumulator.foresee(later)
+            if self._request_for(piece).state.confirms(read.request.state, summary.end_state):
+                return summary, events
+            self._retry(read)
+
+    def _merge(self, piece: TablePiece, summary: _PieceSummary) -> None:
+        for accumulator, later in zip(self._work.accumulators, summary.accumulators, strict=True):
+            accumulator.merge(later)
+        self._carried, self._file_index = summary.end_state.carried, piece.column_mapping.index
+        if self._carried.in_file:
+            self._scan.date_orders = {**self._carried.in_file.date_orders, **self._scan.date_orders}
+        self._table.row_counts[self._file_index] += summary.rows
+        self._passed_rows += summary.passed_rows
+        for read in self._pending:
+            if read.request.state.required != summary.end_state.required:  # Its retry need not wait for its turn.
+                self._retry(read)
+
+
+@dataclass(eq=False)
+class _SpeculativeRead:
+    index: int  # Of its piece in the table.
+    request: ReadRequest
+    task: Remote
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
+class ReadRequest:
+    """A piece, and all that a worker needs in order to read it as a scan of the whole table would."""
+
     piece: TablePiece
-    premises: ParserStates
+    state: _ScanState
     sets_bad_rows_aside: bool
 
 
-class Rejected(NamedTuple):
+class _ScanState(NamedTuple):
+    """The whole parser state at one point of a table: the scan's conventions, and the readers' `ParserState`s."""
+
+    carried: Carried
+    reader_states: list[ParserState[Any]]
+
+    @staticmethod
+    def of(carried: Carried, accumulators: list[Accumulator]) -> _ScanState:
+        return _ScanState(carried, list(map(copy, _parser_states(accumulators))))
+
+    @property
+    def required(self) -> list[Any]:
+        """The values that a piece has to start from. One that does not know of a doubt about dates warns again."""
+        return [self.carried.doubted, *(state.value for state in self.reader_states if state.must_be_told)]
+
+    @property
+    def inferable(self) -> list[Any]:
+        """The values that a piece may either start from, or find out by itself."""
+        of_readers = (state.value for state in self.reader_states if not state.must_be_told)
+        return [self.carried.currencies, self.carried.in_file, *of_readers]
+
+    def confirms(self, start: _ScanState, end: _ScanState) -> bool:
+        """Tell whether a piece that went from `start` to `end` was read as it would have been from this state."""
+        values = zip(self.inferable, start.inferable, end.inferable, strict=True)
+        return self.required == start.required and all(actual in (first, last) for actual, first, last in values)
+
+
+def _parser_states(accumulators: list[Accumulator]) -> list[ParserState[Any]]:
+    return [accumulator for accumulator in accumulators if isinstance(accumulator, ParserState)]
+
+
+# The worker's side.
+
+
+class _PieceSummary(NamedTuple):
+    accumulators: list[Accumulator]
+    end_state: _ScanState
+    rows: int = 0
+    passed_rows: int = 0
+    error: EdcliError | None = None  # It is returned and not raised, since a wrong state may have caused it.
+
+
+class _RejectedRows(NamedTuple):
     bad_rows: list[BadRow]
     origin: Origin
 
 
-@dataclass(frozen=True)
-class Summary:
-    accumulators: list[Accumulator]
-    premises: ParserStates  # After the piece.
-    rows: int
-    passed_rows: int
-    fault: DataError | None  # It stopped the scan, and may be due to a wrong premise.
-
-
-def scan_piece(work: BlockWork[Any], order: Order, recorder: Recorder) -> Summary:
-    """Its events are some `Rejected`, and what the work made of each block."""
-    rejects, fault = RecordedRejects(recorder), None
-    with open_scan(order, work.needs, work.accumulators, recorder, rejects) as (rows, scan):
-        try:
+def _scan_piece(work: BlockWork[Any], request: ReadRequest, recorder: Recorder) -> _PieceSummary:
+    """Scan one piece, and record its `_RejectedRows` and what the work makes of each block."""
+    try:
+        with open_scan(request, work.needs, work.accumulators, recorder, records_rejects=True) as (rows, scan):
             for block in done_blocks(work, scan):
                 recorder.record(block)
-        except DataError as error:
-            fault = error
-    return Summary(
-        work.accumulators, ParserStates.of(scan.carried, work.accumulators), rows.rows_given, rejects.passed_rows, fault
-    )
-
-
-class RecordedRejects:
-    def __init__(self, recorder: Recorder | None) -> None:
-        """With no recorder they are dropped."""
-        self._recorder, self.passed_rows = recorder, 0
-
-    def add(self, bad_rows: list[BadRow], origin: Origin) -> None:
-        if bad_rows and self._recorder:
-            self._recorder.record(Rejected(bad_rows, origin))
-
-    def check_some_passed(self, passed_rows: int) -> None:
-        self.passed_rows = passed_rows
+    except EdcliError as error:
+        return _PieceSummary(work.accumulators, request.state, error=error)
+    end_state = _ScanState.of(scan.carried, work.accumulators)
+    return _PieceSummary(work.accumulators, end_state, rows.rows_given, scan.passed_rows)
 
 
 @contextmanager
 def open_scan(
-    order: Order, needs: ColumnNeeds, accumulators: list[Accumulator], recorder: Recorder, rejects: RecordedRejects
+    request: ReadRequest, needs: ColumnNeeds, accumulators: list[Accumulator], recorder: Recorder, records_rejects: bool
 ) -> Iterator[tuple[FileRows, Scan]]:
-    """The findings are given the order's premises."""
-    for premise, told in zip(_premises_among(accumulators), order.premises.of_work, strict=True):
-        premise.value = told.value
-    with order.piece.open(recorder) as rows:
-        yield (
-            rows,
-            Scan(_OneFile(rows), needs, rejects if order.sets_bad_rows_aside else None, carried=order.premises.carried),
-        )
-
-
-def _premises_among(accumulators: list[Accumulator]) -> list[ParserState[Any]]:
-    return [accumulator for accumulator in accumulators if isinstance(accumulator, ParserState)]
+    """Open a piece and its scan, and put both the scan and the accumulators into the request's state."""
+    for state, requested in zip(_parser_states(accumulators), request.state.reader_states, strict=True):
+        state.value = requested.value
+    rejects = _WorkerRejects(recorder if records_rejects else None) if request.sets_bad_rows_aside else None
+    with request.piece.open(recorder) as rows:
+        yield rows, Scan(rows, needs, rejects, carried=request.state.carried)
 
 
 @dataclass(frozen=True)
-class _OneFile:
-    first: FileRows
+class _WorkerRejects:
+    recorder: Recorder | None  # With none, the bad rows are dropped.
 
-    def files(self) -> Iterator[FileRows]:
-        yield self.first
+    def add(self, bad_rows: list[BadRow], origin: Origin) -> None:
+        if bad_rows and self.recorder:
+            self.recorder.record(_RejectedRows(bad_rows, origin))
 
-
-# On the client: a scan of a whole table, from those of its pieces.
-#
-# A piece is started before those in front of it are done, on the premises known by then. If they turn out to have
-# settled something else, such as a currency, it is read again. So the result is that of one scan from start to end.
+    def check_some_passed(self, passed_rows: int) -> None:
+        """Leave that to the client, which counts the rows of all the pieces."""
 
 
-@dataclass(eq=False)
-class _Task:
-    index: int
-    order: Order
-    remote: Remote
+# Cutting a table into pieces.
 
 
-class TableScan(Generic[Done]):
-    def __init__(self, cluster: Cluster, work: BlockWork[Done], table: Table, scan: Scan) -> None:
-        """`scan` is never run. It tells how the table starts, and gets what a run would have left in it."""
-        self._work, self._table, self._scan = work, table, scan
-        self._runner = TaskRunner(cluster, partial(scan_piece, work), table.log)
-        self._carried, self._carried_file = scan.carried, 0  # After the pieces that have been taken in.
-        self._passed_rows = 0
-        self._unanswered: deque[_Task] = deque()
-        table.row_counts = [0] * len(table.outlines)
+@dataclass(frozen=True, kw_only=True)
+class TablePiece:
+    """The rows that one task reads: a whole file, or a range of a large Parquet file."""
 
-    def blocks(self, pieces: Iterable[TablePiece]) -> Iterator[tuple[Order, Done]]:
-        """Each comes with the order under which its piece was read."""
-        rejects = self._scan.rejects
-        for task in self._runner.started_ahead(self._start, pieces):
-            answer = self._sound_answer(task)
-            summary = answer.ending if isinstance(answer.ending, Summary) else None
-            if is_whole := bool(summary and not summary.fault):
-                self._take_in(task.order.piece, answer.ending)
-            for event in answer.replay():
-                if rejects and isinstance(event, Rejected):
-                    rejects.add(*event)
-                elif is_whole:
-                    yield task.order, self._work.renumbered(event)
-            if summary and summary.fault:
-                raise summary.fault
-            self._table.log.progress(f"Reading {task.order.piece.name}: {sum(self._table.row_counts):,} rows")
-        if rejects:
-            rejects.check_some_passed(self._passed_rows)
+    name: str  # The path as it was typed.
+    path: str  # Absolute, since a worker has another current folder.
+    size: int  # Of the whole file, in bytes.
+    dialect: Dialect
+    column_mapping: ColumnMapping
+    rows: range | None = None  # None for the whole file.
 
-    def _premises_for(self, piece: TablePiece) -> ParserStates:
-        carried, file, settled = self._carried, piece.column_mapping.index, self._scan.settled
-        if not (piece.continues_a_file and file == self._carried_file):
-            carried = carried._replace(in_file=settled[file] if settled else None)
-        return ParserStates.of(carried, self._work.accumulators)
+    @property
+    def continues_a_file(self) -> bool:
+        return bool(self.rows and self.rows.start)
 
-    def _order_for(self, piece: TablePiece) -> Order:
-        return Order(piece, self._premises_for(piece), sets_bad_rows_aside=self._scan.rejects is not None)
+    @contextmanager
+    def open(self, recorder: Recorder) -> Iterator[FileRows]:
+        """Open the piece on a worker."""
+        self._check_is_seen_by(recorder.worker)
+        mapping = self.column_mapping
+        with open_file(self.path, None, self.dialect, recorder, self.name) as file:
+            yield RangeOfRows(file, mapping, self.rows) if self.rows else FileRows(file, mapping)
 
-    def _start(self, index: int, piece: TablePiece) -> _Task:
-        order = self._order_for(piece)
-        self._unanswered.append(_Task(index, order, self._runner.start(order, index=index)))
-        return self._unanswered[-1]
+    def _check_is_seen_by(self, worker: str) -> None:
+        advice = "Each worker has to see the same files at the same paths."
+        try:
+            with open(self.path, "rb") as file:
+                size = os.fstat(file.fileno()).st_size
+        except OSError as error:
+            raise ClusterError(
+                f"{self.path}: the worker at {worker} cannot read it: {error.strerror}. {advice}"
+            ) from None
+        if size != self.size:
+            raise ClusterError(
+                f"{self.path}: it has {self.size:,} bytes, but the worker at {worker} finds {size:,}. {advice}"
+            )
 
-    def _start_again(self, task: _Task) -> None:
-        task.order = self._order_for(task.order.piece)
-        task.remote = self._runner.start(task.order, index=task.index)
 
-    def _sound_answer(self, task: _Task) -> Answer:
-        self._unanswered.popleft()
-        while True:
-            piece, assumed = task.order.piece, task.order.premises
-            answer, reached = self._runner.answer(task.remote, piece.name), assumed
-            if isinstance(summary := answer.ending, Summary):
-                reached = assumed if summary.fault else summary.premises
-                for accumulator, later in zip(self._work.accumulators, summary.accumulators, strict=True):
-                    if isinstance(accumulator, Foreseeing):
-                        accumulator.foresee(later)
-            if self._premises_for(piece).allow(assumed, reached):
-                return answer
-            self._start_again(task)
+def pieces_of(data: DataFiles, table: Table) -> Iterator[TablePiece]:
+    """Cut a table into pieces, in the order of its rows."""
+    for index, (file, outline) in enumerate(zip(data.files, table.outlines, strict=True)):
+        with reading_errors(file.path):
+            size = os.path.getsize(file.path)
+        path = os.path.join(os.getcwd(), file.path)
+        whole = TablePiece(
+            name=file.path, path=path, size=size, dialect=data.dialect, column_mapping=table.column_mapping(index)
+        )
+        ranges = [] if outline.origin.is_text else _row_ranges(whole, table.log)
+        yield from [replace(whole, rows=rows) for rows in ranges] or [whole]
 
-    def _take_in(self, piece: TablePiece, summary: Summary) -> None:
-        for accumulator, later in zip(self._work.accumulators, summary.accumulators, strict=True):
-            accumulator.merge(later)
-        self._carried, self._carried_file = summary.premises.carried, piece.column_mapping.index
-        if self._carried.in_file:
-            self._scan.date_orders = {**self._carried.in_file.date_orders, **self._scan.date_orders}
-        self._table.row_counts[piece.column_mapping.index] += summary.rows
-        self._passed_rows += summary.passed_rows
-        # These are sure to be read again, so they need not wait for their turns.
-        for task in self._unanswered:
-            if task.order.premises.to_be_told != summary.premises.to_be_told:
-                self._start_again(task)
+
+def _row_ranges(whole: TablePiece, log: Log) -> list[range]:
+    """Cut a file into ranges that end where its blocks would. Return none if it is small, or cannot be cut."""
+    with open_file(whole.name, None, whole.dialect, log) as file:
+        if not file.ranges:
+            return []
+        count, size = file.ranges.count, RANGE_BLOCKS * file.ranges.block_rows
+    return [range(start, min(start + size, count)) for start in range(0, count, size)] if count > size else []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from edcli.caller import Caller
 from edcli.errors import UsageError
@@ -11,7 +11,7 @@ from edcli.io.dialect import Dialect, mark_named
 from edcli.io.files import Data, DataFiles
 from edcli.io.join import OutcomesSource
 from edcli.io.paths import is_pipe
-from edcli.io.scan import BlockWork, Done, Scan, done_blocks
+from edcli.io.scan import BlockWork, Scan, done_blocks
 from edcli.io.table import Table
 from edcli.models.file import ModelFile
 from edcli.options import DialectOptions, ReaderOptions, Source
@@ -19,6 +19,8 @@ from edcli.text import mention
 
 if TYPE_CHECKING:
     from edcli.training.read import RowStore
+
+T = TypeVar("T")
 
 
 def main_data(source: Source, options: ReaderOptions) -> Data:
@@ -29,7 +31,7 @@ def main_data(source: Source, options: ReaderOptions) -> Data:
 
 
 def other_data(source: Source, main: Data, has_same_columns: bool = False) -> Data | None:
-    """Do the same for another table of the run, if one was given."""
+    """Return another table of the run, if one was given, with those reading options of the main one that apply."""
     if source is None:
         return None
     return replace(_as_data(source), dialect=main.dialect.for_other_file(has_same_columns))
@@ -53,6 +55,7 @@ def paths_of(*sources: Data | OutcomesSource | ModelFile | str | None) -> list[s
 
 
 def prepare_to_score(data: Data, cluster: str | None, caller: Caller) -> None:
+    """Let the caller get Dask ready for a run on a cluster, or Numba for a run on files here."""
     if cluster is not None:
         caller.prepare_dask()
     elif isinstance(data, DataFiles):
@@ -60,17 +63,20 @@ def prepare_to_score(data: Data, cluster: str | None, caller: Caller) -> None:
 
 
 class Backend(Protocol):
-    def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
-        """In order. After the last, the work's findings and the rejects are those of the whole table."""
+    """Where a command's data is read: in this process, or on a cluster."""
+
+    def done_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
+        """Yield the work's result for each block, in order. Its accumulators and the rejects then cover the table."""
 
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
-        """As `Data.rereadable`."""
+        """Let the table be opened more than once, and its files be hashed, as `Data.rereadable` does."""
 
-    def row_store(self) -> "RowStore": ...
+    def row_store(self) -> "RowStore":
+        """Return what reads and keeps the rows of a training table."""
 
 
-class _ThisProcess:
-    def done_blocks(self, work: BlockWork[Done], table: Table, scan: Scan) -> Iterator[Done]:
+class _LocalBackend:
+    def done_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
         return done_blocks(work, scan)
 
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
@@ -84,14 +90,15 @@ class _ThisProcess:
 
 @contextmanager
 def open_backend(address: str | None, data: Data) -> Iterator[Backend]:
+    """Connect to the cluster at an address or, with no address, read the data in this process."""
     if address is None:
-        yield _ThisProcess()
+        yield _LocalBackend()
         return
     from edcli.cluster.client import connect
 
     if not isinstance(data, DataFiles) or any(is_pipe(file.path) for file in data.files):
         raise UsageError(f"{mention('--cluster')} needs files that the workers can open, and not a pipe or a frame.")
     with connect(address) as cluster:
-        from edcli.cluster.backend import ClusterBackend  # It needs what comes with Dask.
+        from edcli.cluster.backend import ClusterBackend  # It imports cloudpickle, which comes with Dask.
 
         yield ClusterBackend(cluster, data)

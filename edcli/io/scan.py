@@ -1,4 +1,9 @@
-"""The file that takes unreadable rows, so that a run can go on."""
+"""The scan: the one pass over a table behind every command.
+
+It parses the blocks, hands their cells to a reader, and lets no bad row past: such a row stops the run, or goes to the
+rejects file. Each file's first rows show its conventions, such as its decimal mark and its order of day and month.
+Where they do not, a pass of its own can gather the evidence from all the rows.
+"""
 
 from __future__ import annotations
 
@@ -22,10 +27,183 @@ from edcli.io.blocks import BadRow, Block, ColumnNeeds
 from edcli.io.cells import Carried, Cells, Conventions, Fault, Settled, any_of, spelling_of
 from edcli.io.numbers import DecimalMarks, Spelling
 from edcli.io.sources import Origin
-from edcli.io.table import FileRows
+from edcli.io.table import FileRows, Table
 from edcli.io.write import CsvWriter, never_formula
 from edcli.options import DATE_ORDER_WORDS, DateOrder
 from edcli.text import counted, mention, quoted, spell_mentions
+
+T = TypeVar("T")
+# Sees each block and its frame before any reader does, on any thread.
+BlockCallback = Callable[[Block, pl.DataFrame], None]
+
+# So many first rows of each file are the evidence for decimal marks, date orders and labels.
+EVIDENCE_ROWS = 2_000
+_DAY_AND_MONTH = r"^\D*(?P<first>[0-9]{1,2})[-/.] ?(?P<second>[0-9]{1,2})[-/.] ?[0-9]{2}"
+
+
+class Scan:
+    """One pass over the rows of a table, or over those of one piece of it on a cluster's worker."""
+
+    def __init__(
+        self,
+        source: Table | FileRows,
+        needs: ColumnNeeds,
+        rejects: RejectSink | None = None,
+        settled: Sequence[Settled] = (),
+        offers_rejects: bool = True,
+        carried: Carried | None = None,
+    ) -> None:
+        """Look at the first file's first rows.
+
+        `settled` is what an earlier pass found in each file, and `carried` what the rows before a piece have shown.
+        `offers_rejects` lets the error for a bad row suggest --rejects, which only a run's main data has.
+        """
+        self._source, self._offers_rejects = source, offers_rejects
+        self.needs, self.rejects, self.settled = needs, rejects, settled
+        first = source.first if isinstance(source, Table) else source
+        if carried:
+            self._first = _start_file(first, needs, carried.in_file, carried.currencies)
+            self._conventions = replace(self._first.conventions, doubted=carried.doubted)
+        else:
+            self._first = _start_file(first, needs, settled[0] if settled else None, currencies=None)
+            self._conventions = self._first.conventions
+        marks = self._conventions.decimal_marks
+        # For output that is to look like the input.
+        self.decimal_mark = (marks.prevailing(needs.numbers) if first.origin.is_text else marks.stated) or "."
+        self.date_orders: dict[str, DateOrder] = {}  # For each column that needed one, from the first file that did.
+        self.passed_rows = 0  # Those that have had no fault.
+
+    @property
+    def carried(self) -> Carried:
+        """The conventions that the rows read so far hand on to the next piece."""
+        known = self._conventions
+        return Carried(known.currencies, known.doubted, Settled(known.decimal_marks, known.date_orders))
+
+    def _unread_blocks(self) -> Iterator[tuple[_StartedFile, Block]]:
+        file, currencies = self._first, self._first.conventions.currencies
+        for index, rows in enumerate(self._source.files() if isinstance(self._source, Table) else [self._source]):
+            if index:
+                file = _start_file(rows, self.needs, self.settled[index] if self.settled else None, currencies)
+            for block in rows.blocks():
+                yield file, block
+
+    def blocks(self, read: Callable[[Cells], T], callback: BlockCallback | None = None) -> Iterator[T]:
+        """Yield the batch that `read` makes of each block, without the rows that it marked as faulty or left out.
+
+        A faulty row stops the run, or goes to the rejects file.
+        """
+
+        def parse(unread: tuple[_StartedFile, Block]) -> tuple[_StartedFile, Block, pl.DataFrame]:
+            file, block = unread
+            # A callback sees amounts as text, whether or not the compiled loop is there to read them.
+            frame = file.rows.frame(block, replace(file.parsed, spellings=()) if callback else file.parsed)
+            if callback:
+                callback(block, frame)
+            return file, block, frame
+
+        rows, current, conventions = 0, self._first, self._conventions
+        for file, block, frame in parallel.ahead(parse, self._unread_blocks(), lambda unread: unread[1].precedes_pause):
+            if file is not current:  # Each file has its own marks and date order, but the table has one currency.
+                current = file
+                conventions = replace(file.conventions, currencies=conventions.currencies, doubted=conventions.doubted)
+            cells = Cells(block, frame, conventions, file.rows.origin)
+            batch = read(cells)
+            conventions = self._conventions = cells.conventions
+            self.date_orders = {**conventions.date_orders, **self.date_orders}
+            try:
+                is_faulty = self._set_aside_bad_rows(block, _faults_of(cells, block, frame), cells.origin)
+            finally:
+                cells.faults.clear()  # Their reasons refer back to the cells, and the cycle would keep those alive.
+            is_dropped = is_faulty | cells.is_left_out
+            yield take(batch, ~is_dropped) if is_dropped.any() else batch
+            rows += cells.rows
+            self.passed_rows += cells.rows - int(is_faulty.sum())
+            cells.origin.log.progress(f"Reading {cells.origin.name}: {rows:,} rows")
+        if self.rejects:
+            self.rejects.check_some_passed(self.passed_rows)
+
+    def _set_aside_bad_rows(self, block: Block, faults: list[Fault], origin: Origin) -> Array:
+        """Send the bad rows to the rejects, or raise an error for the first. Return the mask of the faulty rows."""
+        is_faulty = any_of((fault.mask for fault in faults), len(block.lines))
+        reported = np.flatnonzero(is_faulty)[: None if self.rejects else 1]
+        bad_rows = [_bad_row(block, faults, row) for row in reported.tolist()] + block.broken
+        bad_rows.sort(key=lambda bad_row: bad_row.line)
+        for bad_row in bad_rows[: None if self.rejects else 1]:
+            block.check_is_no_other_header(bad_row)
+        if self.rejects:
+            self.rejects.add(bad_rows, origin)
+        elif bad_rows:
+            advice = (
+                f" To set such rows aside, use {mention('--rejects', 'FILE', '`rejects`')}."
+                if origin.is_file and self._offers_rejects
+                else ""
+            )
+            line, reason = bad_rows[0].line, bad_rows[0].reason
+            raise DataError(f"{origin.at(line)}: {reason}{'' if reason.endswith('?') else '.'}{advice}")
+        return is_faulty
+
+
+def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
+    """List all of a block's faults. A row is reported with the first one that it has."""
+    faults = [
+        fault._replace(mask=fault.mask & ~cells.is_left_out) if fault.spares_left_out else fault
+        for fault in cells.faults
+    ]
+    if block.footer_rows:  # That explains the rows' odd cells, so it comes first.
+        is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
+        faults.insert(0, Fault(is_footer, lambda _: "this looks like a row of totals or notes, not data"))
+    shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
+    return [*faults, shifted]
+
+
+def _bad_row(block: Block, faults: list[Fault], row: int) -> BadRow:
+    first_fault = next(fault for fault in faults if fault.mask[row])
+    return BadRow(int(block.lines[row]), first_fault.reason(row), block.record(row))
+
+
+class BlockWork(Protocol[T]):
+    """What a command does to each block of a table, in steps that can run here or on a cluster's worker.
+
+    It holds no open file, so that it can be copied. All that it keeps from block to block is in `accumulators`.
+    """
+
+    @property
+    def needs(self) -> ColumnNeeds: ...
+
+    @property
+    def accumulators(self) -> list[Accumulator]: ...
+
+    @property
+    def callback(self) -> BlockCallback | None: ...
+
+    def read(self, cells: Cells) -> Any:
+        """Read a block's cells into a batch. The blocks come in order."""
+
+    def score(self, rows: Any) -> T:
+        """Score a batch, from which the bad rows have been dropped. This may run on any thread."""
+
+    def watch(self, rows: T) -> T:
+        """Add a scored batch to the accumulators, and drop what nothing else needs. The batches come in order."""
+
+    def renumbered(self, rows: T) -> T:
+        """Turn the level numbers in a batch into ours, from those of the copy whose accumulators were last merged."""
+
+
+def done_blocks(work: BlockWork[T], scan: Scan) -> Iterator[T]:
+    """Read, score and watch each block in this process, and yield the results in order."""
+    blocks = scan.blocks(lambda cells: (work.read(cells), cells.block.precedes_pause), work.callback)
+    return map(work.watch, parallel.ahead(lambda block: work.score(block[0]), blocks, lambda block: block[1]))
+
+
+# The rejects file.
+
+
+class RejectSink(Protocol):
+    """Where a scan sends its bad rows: `Rejects`, or what stands in for that on a cluster's worker."""
+
+    def add(self, bad_rows: list[BadRow], origin: Origin) -> None: ...
+
+    def check_some_passed(self, passed_rows: int) -> None: ...
 
 
 class _AllRejected(DataError):
@@ -33,6 +211,8 @@ class _AllRejected(DataError):
 
 
 class Rejects:
+    """The CSV file that takes unreadable rows, each with its line and reason, so that a run can go on."""
+
     def __init__(self, output: Output, spreadsheet: bool, names_files: bool) -> None:
         self._output, self._spreadsheet, self._names_files = output, spreadsheet, names_files
         self.count, self._first_fault = 0, ""
@@ -42,14 +222,10 @@ class Rejects:
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         for row in bad_rows:
-            users_texts = [row.record] + [origin.name] * self._names_files
-            writer.writerow(
-                [
-                    row.line,
-                    spell_mentions(row.reason),
-                    *(map(never_formula, users_texts) if self._spreadsheet else users_texts),
-                ]
-            )
+            user_texts = [row.record] + [origin.name] * self._names_files
+            if self._spreadsheet:
+                user_texts = list(map(never_formula, user_texts))
+            writer.writerow([row.line, spell_mentions(row.reason), *user_texts])
             self._first_fault = self._first_fault or f"{origin.at(row.line)}: {row.reason}"
         self._output.write(text.getvalue().encode())
         self.count += len(bad_rows)
@@ -61,6 +237,7 @@ class Rejects:
 
 @contextmanager
 def open_rejects(path: str | None, log: Log, spreadsheet: bool, names_files: bool) -> Iterator[Rejects | None]:
+    """Open the rejects file, if there is a path for one, and warn at the end if any row went there."""
     if path is None:
         yield None
         return
@@ -77,24 +254,23 @@ def open_rejects(path: str | None, log: Log, spreadsheet: bool, names_files: boo
         log.warn(f"{counted(rejects.count, 'row')} could not be read, and went to {path}.")
 
 
-# What a file's first rows show of how it is written, and so how its blocks are parsed.
-
-
-# So many first rows of each file are the evidence for decimal marks, date orders and labels.
-EVIDENCE_ROWS = 2_000
+# Conventions from a file's first rows.
 
 
 @dataclass(frozen=True, eq=False)
-class StartedFile:
+class _StartedFile:
     rows: FileRows
     conventions: Conventions
     parsed: ColumnNeeds  # Its `numbers` are those that Polars may parse itself.
 
 
-def start_file(
+def _start_file(
     file: FileRows, needs: ColumnNeeds, settled: Settled | None, currencies: Mapping[str, str] | None
-) -> StartedFile:
-    """`currencies` are those that the table's first file showed, or None for that file."""
+) -> _StartedFile:
+    """Find a file's conventions, and how its blocks are to be parsed.
+
+    `currencies` are those that the table's first file showed, or None for that file.
+    """
     conventions = _first_conventions(file, needs, settled)
     plain, spellings = needs.numbers - needs.texts, {}
     if file.origin.is_text:
@@ -103,16 +279,18 @@ def start_file(
     if currencies is None:
         currencies = {name: spelling.currency for name, spelling in spellings.items() if spelling.currency}
     # The table has one currency. A file with another is read as text, where that is reported.
-    in_currency = tuple((name, each) for name, each in spellings.items() if each.currency in ("", currencies.get(name)))
+    in_currency = tuple(
+        (name, spelling) for name, spelling in spellings.items() if spelling.currency in ("", currencies.get(name))
+    )
     parsed = ColumnNeeds(plain, needs.texts | (needs.numbers - plain), in_currency)
-    return StartedFile(file, replace(conventions, currencies=currencies), parsed)
+    return _StartedFile(file, replace(conventions, currencies=currencies), parsed)
 
 
 def _first_conventions(file: FileRows, needs: ColumnNeeds, settled: Settled | None) -> Conventions:
     # In text, any column may show the decimal mark.
     first_rows = file.sample(EVIDENCE_ROWS, None if file.origin.is_text else needs.numbers | needs.texts)
     if settled is None:
-        # In so few rows, a column of versions such as 2.1 might speak before any number has.
+        # In so few rows, a column of versions such as 2.1 might set the mark before any number has shown it.
         marks = replace(file.known_marks, speakers=needs.numbers) if file.has_paused else file.known_marks
         settled = Settled(marks.after_seeing(file.written_part(first_rows)), {})
     marks, date_orders = settled
@@ -122,7 +300,7 @@ def _first_conventions(file: FileRows, needs: ColumnNeeds, settled: Settled | No
 
 
 def _plain_numbers(names: frozenset[str], conventions: Conventions) -> frozenset[str]:
-    """The columns whose numbers Polars may parse itself. If it then fails, the block is read again as text."""
+    """Return the columns whose numbers Polars may parse itself. If it then fails, the block is read again as text."""
     texts = conventions.first_rows
     numbers = texts.select(pl.all().cast(pl.Float64, strict=False))
     return frozenset(
@@ -133,22 +311,19 @@ def _plain_numbers(names: frozenset[str], conventions: Conventions) -> frozenset
 
 
 def _spellings(names: frozenset[str], conventions: Conventions) -> dict[str, Spelling]:
-    """Of the columns whose decimal mark is settled, by the user or by their own cells."""
+    """Return how numbers are spelled in each column whose decimal mark is settled, by the user or by its cells."""
     marks = conventions.decimal_marks
     settled = {name: mark for name in sorted(names) if (mark := marks.by_column.get(name) or marks.stated)}
     found = {name: spelling_of(conventions.first_rows[name], mark) for name, mark in settled.items()}
     return {name: spelling for name, spelling in found.items() if spelling}
 
 
-# A pass over a whole table for its decimal marks and date orders, where its first rows did not tell.
-
-
-_DAY_AND_MONTH = r"^\D*(?P<first>[0-9]{1,2})[-/.] ?(?P<second>[0-9]{1,2})[-/.] ?[0-9]{2}"
+# Conventions from all the rows.
 
 
 @dataclass
 class Evidence:
-    """Of one file, or of some of its rows."""
+    """What one file, or some of its rows, shows of its decimal marks and date orders."""
 
     file_name: str
     marks: DecimalMarks
@@ -170,8 +345,8 @@ class Evidence:
         return self.votes.keys() - self.date_orders.keys()
 
 
-def settle(by_file: list[Evidence], log: Log) -> list[Settled]:
-    """For each file. One whose dates allow both orders takes that of the others, if they agree."""
+def settle_conventions(by_file: list[Evidence], log: Log) -> list[Settled]:
+    """Settle each file's conventions. One whose dates allow both orders takes that of the others, if they agree."""
     shown: defaultdict[str, set[DateOrder]] = defaultdict(set)
     for evidence in by_file:
         for name, order in evidence.date_orders.items():
@@ -187,6 +362,7 @@ def settle(by_file: list[Evidence], log: Log) -> list[Settled]:
 
 
 def gather_evidence(file: FileRows, names: Collection[str], callback: BlockCallback) -> Evidence:
+    """Go through a file for its decimal marks, and for the date orders of the named columns."""
     needs = ColumnNeeds.of(texts=[*names, *(file.written_columns if file.origin.is_text else ())])
     marks, rows = file.known_marks, 0
     votes: defaultdict[str, Counter[DateOrder]] = defaultdict(Counter)
@@ -203,183 +379,8 @@ def gather_evidence(file: FileRows, names: Collection[str], callback: BlockCallb
 
 
 def _order_votes(dates: pl.Series) -> Counter[DateOrder]:
-    """A number past 12 can only be the day."""
+    """Count the dates that allow only one order. A number past 12 can only be the day."""
     first, second = dates.str.extract_groups(_DAY_AND_MONTH).struct.unnest().cast(pl.Int32)
     return Counter(
         {"dmy": int(((first > 12) & (second <= 12)).sum()), "mdy": int(((second > 12) & (first <= 12)).sum())}
     )
-
-
-# The one pass over a table behind every command. No bad row gets past it.
-
-
-T = TypeVar("T")
-# Sees each block and its frame before any reader does, on any thread.
-BlockCallback = Callable[[Block, pl.DataFrame], None]
-
-
-class Files(Protocol):
-    """The part of a table that a scan needs."""
-
-    @property
-    def first(self) -> FileRows: ...
-
-    def files(self) -> Iterator[FileRows]: ...
-
-
-class BadRows(Protocol):
-    """As `Rejects`."""
-
-    def add(self, bad_rows: list[BadRow], origin: Origin) -> None: ...
-
-    def check_some_passed(self, passed_rows: int) -> None: ...
-
-
-class Scan:
-    def __init__(
-        self,
-        table: Files,
-        needs: ColumnNeeds,
-        rejects: BadRows | None = None,
-        settled: Sequence[Settled] = (),
-        offers_rejects: bool = True,
-        carried: Carried | None = None,
-    ) -> None:
-        """`settled` is what an earlier pass found in each file. --rejects is offered only for a run's main data."""
-        self._offers_rejects = offers_rejects
-        self._table, self.needs, self.rejects, self.settled = table, needs, rejects, settled
-        if carried:
-            self._first = start_file(table.first, needs, carried.in_file, carried.currencies)
-            self._conventions = replace(self._first.conventions, doubted=carried.doubted)
-        else:
-            self._first = start_file(table.first, needs, settled[0] if settled else None, currencies=None)
-            self._conventions = self._first.conventions
-        marks = self._first.conventions.decimal_marks
-        # For output that is to look like the input.
-        is_text = table.first.origin.is_text
-        self.decimal_mark = (marks.prevailing(needs.numbers) if is_text else marks.stated) or "."
-        self.date_orders: dict[str, DateOrder] = {}  # Of the columns that needed one, as the first such file had it.
-
-    @property
-    def carried(self) -> Carried:
-        """After the rows that have been read."""
-        known = self._conventions
-        return Carried(known.currencies, known.doubted, Settled(known.decimal_marks, known.date_orders))
-
-    def _unread_blocks(self) -> Iterator[tuple[StartedFile, Block]]:
-        file, currencies = self._first, self._first.conventions.currencies
-        for index, rows in enumerate(self._table.files()):
-            if index:
-                file = start_file(rows, self.needs, self.settled[index] if self.settled else None, currencies)
-            for block in rows.blocks():
-                yield file, block
-
-    def blocks(self, read: Callable[[Cells], T], callback: BlockCallback | None = None) -> Iterator[T]:
-        """What `read` makes of each block, without the rows that it faulted or left out.
-
-        A faulty row stops the run, or goes to the rejects file.
-        """
-
-        def parse(unread: tuple[StartedFile, Block]) -> tuple[StartedFile, Block, pl.DataFrame]:
-            file, block = unread
-            # An onlooker sees amounts as text, whether or not the compiled loop is there to read them.
-            frame = file.rows.frame(block, replace(file.parsed, spellings=()) if callback else file.parsed)
-            if callback:
-                callback(block, frame)
-            return file, block, frame
-
-        rows = passed_rows = 0
-        current, conventions = self._first, self._conventions
-        for file, block, frame in parallel.ahead(parse, self._unread_blocks(), lambda unread: unread[1].precedes_pause):
-            if file is not current:  # Each file has its own marks and date order, but the table has one currency.
-                current = file
-                conventions = replace(file.conventions, currencies=conventions.currencies, doubted=conventions.doubted)
-            cells = Cells(block, frame, conventions, file.rows.origin)
-            data = read(cells)
-            conventions = self._conventions = cells.conventions
-            self.date_orders = {**conventions.date_orders, **self.date_orders}
-            try:
-                is_faulty = self._set_aside_bad_rows(block, _faults_of(cells, block, frame), cells.origin)
-            finally:
-                cells.faults.clear()  # Their reasons refer back to the cells, which would then outlive their turn.
-            is_dropped = is_faulty | cells.is_left_out
-            yield take(data, ~is_dropped) if is_dropped.any() else data
-            rows += cells.rows
-            passed_rows += cells.rows - int(is_faulty.sum())
-            cells.origin.log.progress(f"Reading {cells.origin.name}: {rows:,} rows")
-        if self.rejects:
-            self.rejects.check_some_passed(passed_rows)
-
-    def _set_aside_bad_rows(self, block: Block, faults: list[Fault], origin: Origin) -> Array:
-        """The mask of the faulty rows."""
-        is_faulty = any_of((fault.mask for fault in faults), len(block.lines))
-        reported = np.flatnonzero(is_faulty)[: None if self.rejects else 1]
-        bad_rows = [_bad_row(block, faults, row) for row in reported.tolist()] + block.broken
-        bad_rows.sort(key=lambda bad_row: bad_row.line)
-        for bad_row in bad_rows[: None if self.rejects else 1]:
-            block.check_is_no_other_header(bad_row)
-        if self.rejects:
-            self.rejects.add(bad_rows, origin)
-        elif bad_rows:
-            advice = (
-                f" To set such rows aside, use {mention('--rejects', 'FILE', '`rejects`')}."
-                if origin.is_file and self._offers_rejects
-                else ""
-            )
-            line, reason = bad_rows[0].line, bad_rows[0].reason
-            raise DataError(f"{origin.at(line)}: {reason}{'' if reason.endswith('?') else '.'}{advice}")
-        return is_faulty
-
-
-def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
-    """A row's first fault is the one reported."""
-    faults = [
-        fault._replace(mask=fault.mask & ~cells.is_left_out) if fault.spares_left_out else fault
-        for fault in cells.faults
-    ]
-    if block.footer_rows:  # That explains the rows' odd cells, so it speaks first.
-        is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
-        faults.insert(0, Fault(is_footer, lambda _: "this looks like a row of totals or notes, not data"))
-    shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
-    return [*faults, shifted]
-
-
-def _bad_row(block: Block, faults: list[Fault], row: int) -> BadRow:
-    first_fault = next(fault for fault in faults if fault.mask[row])
-    return BadRow(int(block.lines[row]), first_fault.reason(row), block.record(row))
-
-
-# What a command does to each block of a table, in steps that can run here or on a cluster's worker.
-
-
-Done = TypeVar("Done")
-
-
-class BlockWork(Protocol[Done]):
-    """It holds no open file, so that it can be copied. All that it keeps from block to block is in `accumulators`."""
-
-    @property
-    def needs(self) -> ColumnNeeds: ...
-
-    @property
-    def accumulators(self) -> list[Accumulator]: ...
-
-    @property
-    def callback(self) -> BlockCallback | None: ...
-
-    def read(self, cells: Cells) -> Any:
-        """It sees the blocks in order."""
-
-    def score(self, rows: Any) -> Done:
-        """What was read, without the bad rows. It may run on any thread."""
-
-    def watch(self, rows: Done) -> Done:
-        """It sees the blocks in order, and drops what no one else needs."""
-
-    def renumbered(self, rows: Done) -> Done:
-        """Those of the copy whose findings were last merged, with its numbers for levels turned into ours."""
-
-
-def done_blocks(work: BlockWork[Done], scan: Scan) -> Iterator[Done]:
-    blocks = scan.blocks(lambda cells: (work.read(cells), cells.block.precedes_pause), work.callback)
-    return map(work.watch, parallel.ahead(lambda block: work.score(block[0]), blocks, lambda block: block[1]))

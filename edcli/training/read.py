@@ -1,4 +1,8 @@
-"""The training rows that this process holds: all of them, or a sample of those on a cluster."""
+"""Reading a training table into a `TrainingSet`.
+
+The whole table is the evidence for what its columns hold, yet most tables are read only once: under the plan that their
+first rows suggest, which is checked at the end. A `RowStore` makes the passes and keeps the rows, here or on a cluster.
+"""
 
 from __future__ import annotations
 
@@ -45,222 +49,59 @@ from edcli.io.cells import Cells, Settled
 from edcli.io.dialect import SavedDialect
 from edcli.io.files import Data
 from edcli.io.join import LateOutcomes, OutcomesSource, names_with_outcomes, open_outcomes
-from edcli.io.scan import BlockCallback, Scan, gather_evidence, settle
+from edcli.io.scan import BlockCallback, Scan, gather_evidence, settle_conventions
 from edcli.io.sources import Origin
 from edcli.io.table import Table, saved_dialect_of
 from edcli.models.base import DistributedTask, Task
 from edcli.options import DateOrder, FitOptions
 from edcli.text import level_key, mention, quoted
 
+# Takes the function with which a stage makes its task from examples, and returns that task on all of a cluster's rows.
+DistributedExamples = Callable[[Callable[[Examples], Task]], DistributedTask]
+# Returns the rows of a pass, once the features that it found are final. It can be called only once.
+RowLoader = Callable[[FoundFeatures], "InMemoryRows"]
 
-@dataclass(frozen=True, eq=False)
-class TrainingRows(Batch):
-    """What is known of some training rows beside their features."""
-
-    recorded: Recorded
-    prices: list[Prices]  # For each action.
-    group: Array | None
-    time: Array | None
-
-
-@dataclass(frozen=True, eq=False)
-class InMemoryRows:
-    """The training rows that one process holds: all of them, or a part or a sample of those on a cluster."""
-
-    store: FeatureStore
-    rows: TrainingRows
-    distributed: DistributedRows | None = None  # Where these are a sample, weighted to stand for those.
-
-
-class DistributedRows(Protocol):
-    """The functions run on the workers, on each part of the rows."""
-
-    @property
-    def count(self) -> int: ...
-
-    @property
-    def stands_for(self) -> Array:
-        """For each row of the sample, how many of these."""
-
-    @property
-    def own_weight(self) -> Array:
-        """For each row of the sample, its weight before it was multiplied by that."""
-
-    def fingerprints(self, of_part: Callable[[InMemoryRows], Array]) -> FingerprintSample: ...
-
-    def task(
-        self, examples_of: Callable[[InMemoryRows], Examples], pose: Callable[[Examples], Task]
-    ) -> DistributedTask: ...
-
-
-class KeptRows:
-    """Collects the training rows as they are read."""
-
-    def __init__(self, features: int, share_of_memory: float = 1.0) -> None:
-        self.matrices = StoreBuilder(features, share_of_memory)
-        self._rows: list[TrainingRows] = []
-
-    def add(self, matrix: Array, rows: TrainingRows) -> None:
-        self.matrices.add(matrix)
-        self._rows.append(rows)
-
-    def drain(self, store: FeatureStore) -> InMemoryRows:
-        """Join the rows, of which there must be some. `store` is what has been made of the matrices."""
-        return InMemoryRows(store, concatenate(self._rows))
-
-
-@dataclass(frozen=True, eq=False)
-class _ReadRows(Batch):
-    matrix: Array
-    rows: TrainingRows
-    price_columns: dict[str, Array]
-    origin: Origin
-    lines: Array
-
-
-# Reading every row of a training table under one plan.
-
-
-class TrainingReader:
-    """It keeps no rows, and can be copied to a cluster's workers."""
-
-    def __init__(
-        self,
-        table: Table,
-        action_set: ActionSet,
-        flags: ColumnFlags,
-        plan: ReadingPlan,
-        late: LateOutcomes | None,
-        is_for_parts: bool,
-    ) -> None:
-        """Where parts of the table are read apart, the groups get hashes in place of numbers."""
-        self.action_set, self.flags = action_set, flags
-        self.outcomes = OutcomeReader(action_set, table, level_key, late, is_training=True)
-        self._prices = [PriceReader(costs, table, level_key) for costs in action_set.costs]
-        self._groups = (GroupHasher if is_for_parts else GroupReader)(flags.group) if flags.group else None
-        self._times = TimeReader(flags.time, plan.time_is_a_number) if flags.time else None
-        priced = [name for costs in action_set.costs for name in costs.columns_known_in_any_cell()]
-        as_text = {name for costs in action_set.costs for name in costs.text_columns()}
-        self._price_columns = PriceColumnReader(priced, as_text, table)
-        self.features = FeatureBuilder(plan.columns)
-        self.fixed_prices, self.largest_stake, self.rows = FixedPriceFinder(), LargestStake(), Total(0)
-        readers = self.outcomes, *self._prices, self._groups, self._times, self.features
-        self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
-        self.accumulators: list[Accumulator] = [
-            *self.outcomes.accumulators,
-            self.features,
-            self.fixed_prices,
-            self.largest_stake,
-            self.rows,
-        ]
-
-    def read(self, cells: Cells) -> _ReadRows:
-        recorded = self.outcomes.read(cells)
-        prices = [
-            each.read(cells, f". If it is only known afterwards, name it in {mention('--ignore')}")
-            for each in self._prices
-        ]
-        group, time = (reader.read(cells) if reader else None for reader in (self._groups, self._times))
-        matrix = self.features.read(cells)
-        return _ReadRows(
-            matrix,
-            TrainingRows(recorded, prices, group, time),
-            self._price_columns.read(cells),
-            cells.origin,
-            cells.lines,
-        )
-
-    def watch(self, batch: _ReadRows) -> int:
-        """Take note of rows that have passed every check, and give their number."""
-        if count := len(batch.lines):
-            self.features.watch(batch.matrix)
-            self.fixed_prices.add(batch.price_columns)
-            self.largest_stake.add(batch.rows.recorded, batch.lines, batch.origin.at)
-            self.rows.value += count
-        return count
-
-    def keep_all(self, scan: Scan, callback: BlockCallback | None = None, share_of_memory: float = 1.0) -> KeptRows:
-        kept = KeptRows(self.features.width, share_of_memory)
-        for batch in scan.blocks(self.read, callback):
-            if self.watch(batch):
-                kept.add(batch.matrix, batch.rows)
-        return kept
-
-
-# Who goes through a training table, and keeps its rows: this process, or a cluster's workers.
-
-
-class RowStore(Protocol):
-    reads_in_parts: bool
-
-    def settle(self, table: Table, survey: Survey) -> list[Settled]:
-        """A pass that fills the survey, and tells how each file is written."""
-
-    def read_all(self, reader: TrainingReader, table: Table, scan: Scan, survey: Survey | None) -> None:
-        """The reader's findings, and any survey, are then those of the whole table."""
-
-    def in_memory_rows(self, reader: TrainingReader, found: FoundFeatures) -> InMemoryRows:
-        """Of the last pass."""
-
-
-class LocalRowStore:
-    reads_in_parts = False
-    _kept: KeptRows | None = None
-
-    def settle(self, table: Table, survey: Survey) -> list[Settled]:
-        self._kept = None  # Those of a pass that proved wrong.
-        return settle([gather_evidence(file, survey.columns, survey.add) for file in table.files()], table.log)
-
-    def read_all(self, reader: TrainingReader, table: Table, scan: Scan, survey: Survey | None) -> None:
-        self._kept = reader.keep_all(scan, survey.add if survey else None)
-
-    def in_memory_rows(self, reader: TrainingReader, found: FoundFeatures) -> InMemoryRows:
-        kept, self._kept = self._kept, None
-        assert kept
-        return kept.drain(reader.features.store_of(kept.matrices, found))
-
-
-# From a table to training examples. The whole table is the evidence for what its columns hold.
-
-
+# So many rows suggest the plan for the first pass.
 _FIRST_ROWS = 20_000
 _LISTED_COLUMNS = 6
+# An even sample may come out so many times smaller than was asked for, to keep its weights even.
 _MOST_THINNING = 10
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingSet:
-    """The arrays have shape (rows,)."""
+    """The rows to train on, and what reading them showed. The arrays have shape (rows,)."""
 
     action_set: ActionSet
     flags: ColumnFlags  # In the table's own spelling.
     store: FeatureStore
     with_date_parts: FeatureStore  # The same features, and then the parts of dates that might join them.
     recorded: Recorded
-    prices: list[Prices]  # For each action, as are the fixed ones.
-    fixed_prices: list[FixedPrices]
+    prices: list[Prices]  # For each action.
+    fixed_prices: list[FixedPrices]  # For each action.
     group: Array | None
     time: Array | None
-    time_column: Feature | None  # How it was read.
-    row_counts: list[int]  # Of each file, and of each one of late outcomes.
-    late_row_counts: list[int]
-    column_indices: dict[str, int]  # In the table.
-    ignored: list[IgnoredColumn]  # In that order.
+    time_column: Feature | None  # How the --time column was read.
+    row_counts: list[int]  # For each file.
+    late_row_counts: list[int]  # For each file of late outcomes.
+    column_indices: dict[str, int]  # Each column's index in the table.
+    ignored: list[IgnoredColumn]  # In the table's order.
     saved_dialect: SavedDialect
     repeated_id: RepeatedId | None
-    distributed: DistributedRows | None  # Where the rows here are a sample of those on a cluster.
-    as_settled: Callable[[Recorded], Recorded]  # For those, whose arms are still numbered as they were read.
+    distributed: DistributedRows | None  # All the rows, if they lie on a cluster and these are only a sample.
+    as_settled: Callable[[Recorded], Recorded]  # Gives the arms of a cluster's rows their final numbers.
 
     @property
     def row_count(self) -> int:
+        """The number of rows in the whole table, even if only a sample is here."""
         return self.distributed.count if self.distributed else len(self.store)
 
     def plain_sample(self, size: int) -> tuple[Array, Array]:
-        """The positions and the own weights of at most about so many rows, which are like any of the table's."""
+        """Draw at most about `size` rows, evenly from the table. Return their indices and their original weights."""
         if self.distributed is None:
             rows = fixed_sample(len(self.store), size)
             return rows, take_rows(self.recorded.weight, rows)
-        stands_for = self.distributed.stands_for  # Keeping a row as often as that undoes the sample's tilt.
+        stands_for = self.distributed.stands_for  # Keeping rows in proportion to this undoes the sample's bias.
         wanted_share = size / stands_for.sum()
         # A very light row stands for a great many. It gets more weight, where thinning the rest would leave too few.
         share = np.clip(1 / stands_for.max(), wanted_share / _MOST_THINNING, wanted_share)
@@ -269,11 +110,12 @@ class TrainingSet:
         return rows, self.distributed.own_weight[rows] * np.maximum(copies[rows], 1)
 
     def using_date_parts(self, indices: list[int]) -> TrainingSet:
+        """Add the parts of dates at some indices of `with_date_parts` to the features."""
         return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *indices]))
 
     @cached_property
     def examples_as_recorded(self) -> list[Examples]:
-        """For each action. An experiment records no gains, so it has just those of its outcome."""
+        """Each action's examples. An experiment records no gains, so it has just the examples of its outcome."""
         if isinstance(self.recorded, Observations):
             return [examples_of_outcome(self.store, self.recorded)]
         return [
@@ -282,17 +124,17 @@ class TrainingSet:
         ]
 
     def distributed_examples(self) -> list[DistributedExamples]:
-        """For each action. Empty for an experiment, whose gains are estimated on the sample alone."""
+        """Return each action's examples on a cluster. An experiment has none: its gains are estimated on the sample."""
         if self.distributed is None or isinstance(self.recorded, Observations):
             return []
         indices = list(map(self.with_date_parts.features.index, self.store.features))
         return [
-            partial(self.distributed.task, partial(_examples_among, indices, action, event))
+            partial(self.distributed.task, partial(_shard_examples, indices, action, event))
             for action, event in enumerate(self._events)
         ]
 
     def event_words(self) -> list[str]:
-        """For each action."""
+        """Describe each action's event in words."""
         if isinstance(self.recorded, Observations):
             return [costs.event_words for costs in self.action_set.costs]
         return [event.words for event in self._events]
@@ -303,19 +145,16 @@ class TrainingSet:
         return events_of(self.recorded, self.action_set)
 
 
-def _examples_among(indices: list[int], action: int, event: Event, held: InMemoryRows) -> Examples:
-    assert isinstance(held.rows.recorded, Outcomes)
-    return examples_of(held.store.select(indices), held.rows.recorded, action, event, held.rows.prices)
+def _shard_examples(indices: list[int], action: int, event: Event, data: InMemoryRows) -> Examples:
+    """Make one action's examples from the rows of a shard, with the features at `indices`."""
+    assert isinstance(data.rows.recorded, Outcomes)
+    return examples_of(data.store.select(indices), data.rows.recorded, action, event, data.rows.prices)
 
 
 def read_training_set(
-    data: Data,
-    options: FitOptions,
-    log: Log,
-    outcomes: OutcomesSource | None,
-    row_store: RowStore,
+    data: Data, options: FitOptions, log: Log, outcomes: OutcomesSource | None, row_store: RowStore
 ) -> TrainingSet:
-    """Most tables are read once. Where the first rows mislead, or a row is bad, one more pass gathers the evidence."""
+    """Read a training table. If its first rows mislead, or a row is bad, survey all of it and then read it again."""
     with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
         with data.open_table(log) as table:
             flags = ColumnFlags.found_in(table, late, options)
@@ -323,10 +162,10 @@ def read_training_set(
             action_set = bind_costs(options, named, table, flags.ignore, late, log)
             chooser = ColumnChooser(table, action_set, flags)
             new_reader = partial(
-                TrainingReader, action_set=action_set, flags=flags, late=late, is_for_parts=row_store.reads_in_parts
+                TrainingReader, action_set=action_set, flags=flags, late=late, is_distributed=row_store.is_distributed
             )
-            if done := _read_as_first_rows_suggest(table, chooser, new_reader, row_store):
-                return _training_set(table, done, row_store, named, late)
+            if first_pass := _read_as_first_rows_suggest(table, chooser, new_reader, row_store):
+                return _training_set(table, first_pass, named, late)
         with data.open_table(log) as table:
             survey = chooser.new_survey()
             settled = row_store.settle(table, survey)
@@ -334,20 +173,23 @@ def read_training_set(
             choice = chooser.choose(survey)
             reader = new_reader(table, plan=choice.plan)
             scan = Scan(table, reader.needs, rejects, settled)
-            row_store.read_all(reader, table, scan, survey=None)
-            return _training_set(table, _Pass(reader, choice, scan.date_orders), row_store, named, late)
+            load_rows = row_store.read_all(reader, table, scan, survey=None)
+            return _training_set(table, _Pass(reader, choice, scan.date_orders, load_rows), named, late)
 
 
 class _Pass(NamedTuple):
+    """A finished pass over all the rows."""
+
     reader: TrainingReader
     choice: ColumnChoice
     date_orders: dict[str, DateOrder]
+    load_rows: RowLoader
 
 
 def _read_as_first_rows_suggest(
     table: Table, chooser: ColumnChooser, new_reader: Callable[..., TrainingReader], row_store: RowStore
 ) -> _Pass | None:
-    """None unless every row is sound under that plan, and the whole table leads to the same one."""
+    """Read the table under its first rows' plan. Return None if a row is bad, or all the rows lead to another plan."""
     first_rows = chooser.new_survey()
     for block in table.first.first_blocks(_FIRST_ROWS):
         first_rows.add(block, table.first.frame(block, ColumnNeeds.of(texts=first_rows.columns)))
@@ -356,35 +198,35 @@ def _read_as_first_rows_suggest(
     all_rows = None if table.has_one_file and table.first.first_blocks_are_all else chooser.new_survey()
     try:
         scan = Scan(table, reader.needs.union(first_rows.needs_of_later_rows()) if all_rows else reader.needs)
-        row_store.read_all(reader, table, scan, all_rows)
+        load_rows = row_store.read_all(reader, table, scan, all_rows)
     except DataError:
         return None
     final_choice = chooser.choose(all_rows) if all_rows else choice
-    return _Pass(reader, final_choice, scan.date_orders) if final_choice.plan == choice.plan else None
+    return _Pass(reader, final_choice, scan.date_orders, load_rows) if final_choice.plan == choice.plan else None
 
 
-def _training_set(
-    table: Table, done: _Pass, row_store: RowStore, named: NamedCosts, late: LateOutcomes | None
-) -> TrainingSet:
-    reader, choice, log = done.reader, done.choice, table.log
+def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateOutcomes | None) -> TrainingSet:
+    """Report what a pass found, check that there is something to learn, and put its rows together."""
+    reader, choice, date_orders, load_rows = last_pass
+    log = table.log
     reader.outcomes.report(log)
-    if not reader.rows.value:
+    if not reader.row_count.value:
         raise DataError(f"{table.name}: there are no rows to learn from.")
     for note in choice.notes:
         log.note(note)
     for warning in choice.warnings:
         log.warn(warning)
-    found = reader.features.finish(done.date_orders, log)
-    held = row_store.in_memory_rows(reader, found)
-    action_set, arm_numbers, prices = _settled(reader, held, choice, table.name)
-    recorded = _with_arms(arm_numbers, held.rows.recorded)
+    found = reader.features.finish(date_orders, log)
+    data = load_rows(found)
+    action_set, arm_numbers, prices = _complete_actions(reader, data.rows, choice, table.name)
+    recorded = _renumber_arms(arm_numbers, data.rows.recorded)
     log.note(costs_in_words(action_set))
     warn_of_likely_slips(action_set, named, log)
-    check_something_to_decide(recorded, reader.rows.value, action_set, table.name)
-    if outweighs := reader.largest_stake.warning():
-        log.warn(outweighs)
+    check_something_to_decide(recorded, reader.row_count.value, action_set, table.name)
+    if stake_warning := reader.largest_stake.warning():
+        log.warn(stake_warning)
 
-    store, useless = held.store, found.useless
+    store, useless = data.store, found.useless
     names = {feature.name for feature in store.features}
     ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
     if len(useless) == len(choice.plan.columns):
@@ -398,33 +240,34 @@ def _training_set(
         prices=prices,
         fixed_prices=list(map(reader.fixed_prices.result, action_set.costs, prices)),
         recorded=recorded,
-        group=held.rows.group,
-        time=held.rows.time,
-        time_column=_time_column(done),
+        group=data.rows.group,
+        time=data.rows.time,
+        time_column=_time_column(reader.flags.time, choice.plan, date_orders),
         row_counts=table.row_counts,
         late_row_counts=late.table.row_counts if late else [],
         column_indices=column_indices,
         ignored=sorted(ignored, key=lambda column: column_indices[column.name]),
         saved_dialect=saved_dialect_of(table),
         repeated_id=choice.repeated_id,
-        distributed=held.distributed,
-        as_settled=partial(_with_arms, arm_numbers),
+        distributed=data.distributed,
+        as_settled=partial(_renumber_arms, arm_numbers),
     )
 
 
-def _time_column(done: _Pass) -> Feature | None:
-    if not (name := done.reader.flags.time):
+def _time_column(name: str | None, plan: ReadingPlan, date_orders: dict[str, DateOrder]) -> Feature | None:
+    if not name:
         return None
-    return new_feature(
-        name, "number" if done.choice.plan.time_is_a_number else "date", date_order=done.date_orders.get(name)
-    )
+    return new_feature(name, "number" if plan.time_is_a_number else "date", date_order=date_orders.get(name))
 
 
-def _settled(
-    reader: TrainingReader, held: InMemoryRows, choice: ColumnChoice, table_name: str
+def _complete_actions(
+    reader: TrainingReader, rows: TrainingRows, choice: ColumnChoice, table_name: str
 ) -> tuple[ActionSet, Array | None, list[Prices]]:
-    """With what only the rows could tell: the labels, and an experiment's actions."""
-    action_set, recorded, prices = reader.action_set, held.rows.recorded, held.rows.prices
+    """Fill in what only the rows could tell: the labels, and an experiment's actions.
+
+    Return the action set, the final number of each of an experiment's arms, and each action's prices.
+    """
+    action_set, recorded, prices = reader.action_set, rows.recorded, rows.prices
     arm_numbers = None
     if isinstance(recorded, Observations):
         found = reader.outcomes.arm_finder.settle(recorded.given, table_name)
@@ -435,7 +278,7 @@ def _settled(
     return reader.outcomes.with_labels(action_set), arm_numbers, prices
 
 
-def _with_arms(numbers: Array | None, recorded: Recorded) -> Recorded:
+def _renumber_arms(numbers: Array | None, recorded: Recorded) -> Recorded:
     if numbers is None:
         return recorded
     assert isinstance(recorded, Observations)
@@ -455,5 +298,144 @@ def _no_usable_feature(table: Table, useless: dict[str, str], ignored: list[Igno
     return DataError(f"{table.name}: there is no usable feature: {reasons}. {hint}")
 
 
-# From how a stage poses its task to that task on all the rows.
-DistributedExamples = Callable[[Callable[[Examples], Task]], DistributedTask]
+# Reading every row under one plan.
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows(Batch):
+    """What is known of some training rows beside their features."""
+
+    recorded: Recorded
+    prices: list[Prices]  # For each action.
+    group: Array | None
+    time: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class _ReadBlock(Batch):
+    matrix: Array  # (features, rows)
+    rows: TrainingRows
+    price_columns: dict[str, Array]
+    origin: Origin
+    lines: Array
+
+
+class TrainingReader:
+    """Reads all that training needs from each block. It keeps no rows, and can be copied to a cluster's workers."""
+
+    def __init__(
+        self,
+        table: Table,
+        action_set: ActionSet,
+        flags: ColumnFlags,
+        plan: ReadingPlan,
+        late: LateOutcomes | None,
+        is_distributed: bool,
+    ) -> None:
+        self.action_set, self.flags = action_set, flags
+        self.outcomes = OutcomeReader(action_set, table, level_key, late, is_training=True)
+        self._prices = [PriceReader(costs, table, level_key) for costs in action_set.costs]
+        # Workers could not agree on numbers for the groups, so they use hashes.
+        self._groups = (GroupHasher if is_distributed else GroupReader)(flags.group) if flags.group else None
+        self._times = TimeReader(flags.time, plan.time_is_a_number) if flags.time else None
+        priced = [name for costs in action_set.costs for name in costs.columns_known_in_any_cell()]
+        as_text = {name for costs in action_set.costs for name in costs.text_columns()}
+        self._price_columns = PriceColumnReader(priced, as_text, table)
+        self.features = FeatureBuilder(plan.columns)
+        self.fixed_prices, self.largest_stake, self.row_count = FixedPriceFinder(), LargestStake(), Total(0)
+        readers = self.outcomes, *self._prices, self._groups, self._times, self.features
+        self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
+        self.accumulators: list[Accumulator] = [
+            *self.outcomes.accumulators,
+            self.features,
+            self.fixed_prices,
+            self.largest_stake,
+            self.row_count,
+        ]
+
+    def read(self, cells: Cells) -> _ReadBlock:
+        recorded = self.outcomes.read(cells)
+        advice = f". If it is only known afterwards, name it in {mention('--ignore')}"
+        prices = [reader.read(cells, advice) for reader in self._prices]
+        group, time = (reader.read(cells) if reader else None for reader in (self._groups, self._times))
+        rows = TrainingRows(recorded, prices, group, time)
+        return _ReadBlock(self.features.read(cells), rows, self._price_columns.read(cells), cells.origin, cells.lines)
+
+    def watch(self, batch: _ReadBlock) -> int:
+        """Add rows that have passed every check to the accumulators, and return their number."""
+        if count := len(batch.lines):
+            self.features.watch(batch.matrix)
+            self.fixed_prices.add(batch.price_columns)
+            self.largest_stake.add(batch.rows.recorded, batch.lines, batch.origin.at)
+            self.row_count.value += count
+        return count
+
+    def read_all(self, scan: Scan, callback: BlockCallback | None = None, share_of_memory: float = 1.0) -> RowLoader:
+        """Read every row of a scan into this process. The loader may be called only if there was a row."""
+        matrices, batches = StoreBuilder(self.features.width, share_of_memory), []
+        for block in scan.blocks(self.read, callback):
+            if self.watch(block):
+                matrices.add(block.matrix)
+                batches.append(block.rows)
+        return lambda found: InMemoryRows(self.features.store_of(matrices, found), concatenate(batches))
+
+
+# Where the rows are kept.
+
+
+@dataclass(frozen=True, eq=False)
+class InMemoryRows:
+    """The training rows that one process holds: all of them, or a part or a sample of those on a cluster."""
+
+    store: FeatureStore
+    rows: TrainingRows
+    distributed: DistributedRows | None = None  # All the rows, if these are a weighted sample of them.
+
+
+class DistributedRows(Protocol):
+    """All the rows of a table, on a cluster. The functions that its methods take run there, on each shard."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def stands_for(self) -> Array:
+        """How many of the table's rows each row of the sample stands for."""
+
+    @property
+    def own_weight(self) -> Array:
+        """The weight of each row of the sample, before it was multiplied by `stands_for`."""
+
+    def fingerprints(self, fingerprints_of: Callable[[InMemoryRows], Array]) -> FingerprintSample:
+        """Return a sample of all the rows' fingerprints."""
+
+    def task(
+        self, make_examples: Callable[[InMemoryRows], Examples], make_task: Callable[[Examples], Task]
+    ) -> DistributedTask:
+        """Return a learner's task on all the rows."""
+
+
+class RowStore(Protocol):
+    """Makes the passes over a training table, and keeps its rows: in this process, or on a cluster's workers."""
+
+    @property
+    def is_distributed(self) -> bool: ...
+
+    def settle(self, table: Table, survey: Survey) -> list[Settled]:
+        """Make a pass that fills the survey, and return each file's conventions."""
+
+    def read_all(self, reader: TrainingReader, table: Table, scan: Scan, survey: Survey | None) -> RowLoader:
+        """Read every row. The reader's accumulators, and any survey, then cover the whole table."""
+
+
+class LocalRowStore:
+    """The `RowStore` that does everything in this process."""
+
+    is_distributed = False
+
+    def settle(self, table: Table, survey: Survey) -> list[Settled]:
+        by_file = [gather_evidence(file, survey.columns, survey.add) for file in table.files()]
+        return settle_conventions(by_file, table.log)
+
+    def read_all(self, reader: TrainingReader, table: Table, scan: Scan, survey: Survey | None) -> RowLoader:
+        return reader.read_all(scan, survey.add if survey else None)
