@@ -1,34 +1,29 @@
-"""`edcli predict`: deciding on each row of a table, block by block."""
+"""`edcli predict`: deciding on each row of a table, block by block.
+
+`RowDecider` reads a block, scores it, and packs its rows with the `_AddedColumns`. The bytes then go straight to a
+`Destination`. Under a limit or --sort they stay in `_WaitingRows` first, until every row has been scored.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from edcli import parallel
-from edcli.arrays import Array
-from edcli.batches import Accumulator, Batch, accumulators_of
+from edcli.arrays import Array, join_rows, row_spans
+from edcli.batches import Accumulator, Batch, BatchStore, SpillFile, accumulators_of, concatenate
 from edcli.caller import Caller
 from edcli.commands.inputs import Backend, main_data, open_backend, paths_of, prepare_to_score
-from edcli.commands.predict_output import (
-    Destination,
-    FileDestination,
-    FolderDestination,
-    LeadingColumns,
-    PackedRows,
-    RowFormat,
-    StreamedOutput,
-    Totals,
-    WaitingOutput,
-    WaitingRows,
-    action_column,
-)
+from edcli.commands.predict_output import Destination, FileDestination, FolderDestination, LeadingColumns
 from edcli.costs.bind import read_named_costs, typed_new_costs
 from edcli.costs.expression import number_or_share
-from edcli.costs.spec import NO_ACTION, ActionSet
-from edcli.errors import GateError, UsageError
+from edcli.costs.spec import ActionNames, ActionSet
+from edcli.errors import GateError, Log, UsageError
 from edcli.features.drift import Drift, DriftMeter, drift_warning
 from edcli.io.atomic import names_a_folder
 from edcli.io.blocks import ColumnNeeds
@@ -37,19 +32,31 @@ from edcli.io.files import Data, DataFiles
 from edcli.io.paths import check_output_folder, check_outputs
 from edcli.io.scan import Rejects, Scan
 from edcli.io.table import Table
-from edcli.io.write import OutputColumn, Packer, numbered_frame, packed_frame
+from edcli.io.write import (
+    POSITION,
+    OutputColumn,
+    Packer,
+    numbered_frame,
+    packed_frame,
+    sorted_by_position,
+    unpacked_frame,
+)
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.models.reasons import Explainer, largest
-from edcli.models.scores import Scores, decide, of_action
+from edcli.models.scores import action_taken, decide, of_action
 from edcli.options import PredictOptions
-from edcli.policy.limits import LimitCells, LimitReader, Limits
+from edcli.policy.limits import CandidateRows, LimitCells, LimitReader, Limits, queue_order
 from edcli.policy.scoring import RepricedRows, ScoredRows, ScoringInputs, TableScorer
-from edcli.text import mention, quoted
+from edcli.text import counted, figure, mention, quoted
+
+DECISION_COLUMNS = ("decision", "decision_score", "expected_gain")
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """What a run of `predict` found, besides the rows that it wrote."""
+
     totals: Totals
     drifted: list[str]  # The features that have moved alarmingly, and `decision_score` if it has.
 
@@ -75,13 +82,10 @@ def predict(
         data = data.awaited([column.name for column in model.columns])
     with parallel.using(options.threads), open_backend(options.cluster, data) as backend, destination.open():
         with data.open(caller, destination.is_for_spreadsheet) as (table, rejects):
-            new_costs = read_named_costs(typed_new_costs(options), table)
-            scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
-            if limits and model.action_set.first.has_weights_in(table.get):
-                caller.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
-            added = AddedColumns(model, scorer.action_set, options.reasons or 0, options.supporting)
-            totals = _write_rows(options, limits, scorer, added, table, rejects, drift, destination, backend)
-        scorer.report(caller)
+            decider, scan = _set_up(options, limits, model, drift, table, rejects, destination)
+            totals = _write_rows(decider, table, scan, backend, destination)
+
+        decider.scorer.report(caller)
         for caveat in model.treatment.caveats if model.treatment else ():
             caller.note(f"In training: {caveat}")
         drifts = drift.result() if drift else []
@@ -90,9 +94,8 @@ def predict(
         if max_drift is not None:
             _check_drift(drifts, max_drift)
         caller.gate()
-    caller.note(totals.in_words())
-    drifted = [each.feature.name for each in drifts if each.is_alarming]
-    return Prediction(totals, drifted)
+    caller.note(totals.in_words(model.action_set.names))
+    return Prediction(totals, drifted=[found.feature.name for found in drifts if found.is_alarming])
 
 
 def _check_options(options: PredictOptions, limits: Limits, max_drift: float | None) -> None:
@@ -111,7 +114,7 @@ def _check_options(options: PredictOptions, limits: Limits, max_drift: float | N
 
 
 def _file_destination(options: PredictOptions, data: Data, inputs: list[str]) -> Destination:
-    """Make sure that -o can be written and would destroy nothing, before any long work."""
+    """Return the destination for -o, after checking that it can be written and would destroy nothing."""
     other_outputs = {"--rejects": options.rejects}
     if isinstance(data, DataFiles) and names_a_folder(options.output):
         check_output_folder(options.output, data.files, inputs, other_outputs)
@@ -121,87 +124,142 @@ def _file_destination(options: PredictOptions, data: Data, inputs: list[str]) ->
     return FileDestination(options.output, options.keep, options.spreadsheet)
 
 
-def _write_rows(
+def _set_up(
     options: PredictOptions,
     limits: Limits,
-    scorer: TableScorer,
-    added: AddedColumns,
+    model: FittedModel,
+    drift: DriftMeter | None,
     table: Table,
     rejects: Rejects | None,
-    drift: DriftMeter | None,
     destination: Destination,
-    backend: Backend,
-) -> Totals:
-    new_columns = [
-        OutputColumn(options.prefix + name, options.prefix + name, dtype, holds_codes=True)
-        for name, dtype in (added.types | ({"rank": pl.Int64} if options.sort else {})).items()
-    ]
-    passed = destination.passed_columns(table, scorer, new_columns)
+) -> tuple[RowDecider, Scan]:
+    """Find the columns to read and to write, and start the scan and the destination."""
+    new_costs = read_named_costs(typed_new_costs(options), table)
+    scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
+    if limits and model.action_set.first.has_weights_in(table.get):
+        table.log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
+    added = _AddedColumns(model, scorer.action_set, options, limits)
+    leading = destination.leading_columns(table, scorer, added.columns)
     limit_reader = LimitReader(limits, table) if limits or options.sort else None
-    needs = scorer.needs.union(passed.needs, limit_reader.needs if limit_reader else ColumnNeeds())
+    needs = scorer.needs.union(leading.needs, limit_reader.needs if limit_reader else ColumnNeeds())
     scan = Scan(table, needs, rejects)
-    writer = destination.writer(table, passed.columns + new_columns, scan.decimal_mark)
-    row_format = RowFormat(
-        names=scorer.action_set.names,
-        decision_index=len(passed.columns),
-        added=list(added.types),
-        has_each_action=limits.budget is not None,
-        has_passed_over=options.supporting and bool(limits),
-        only_acted=options.selected,
-        is_ranked=options.sort,
-    )
-    rows_out = WaitingOutput(writer, row_format, limit_reader) if limit_reader else StreamedOutput(writer, row_format)
     decider = RowDecider(
         scorer=scorer,
-        passed=passed,
+        leading=leading,
         added=added,
-        limits=limit_reader,
+        limit_reader=limit_reader,
         drift=drift,
-        row_format=row_format,
+        only_acted=options.selected,
         decimal_mark=scan.decimal_mark,
-        pack=writer.pack,
+        pack=destination.start(table, leading.columns + added.columns, scan.decimal_mark),
         needs=needs,
     )
+    return decider, scan
+
+
+def _write_rows(decider: RowDecider, table: Table, scan: Scan, backend: Backend, destination: Destination) -> Totals:
+    """Decide every block, and write it at once or, if the rows have to wait, after the last."""
+    totals = Totals(np.zeros(len(decider.scorer.action_set), int))
+    waiting = _WaitingRows(decider, decider.limit_reader, destination) if decider.limit_reader else None
     for block in backend.done_blocks(decider, table, scan):
-        rows_out.add(block.packed)
-    rows_out.finish(table.log)
-    return rows_out.totals
+        if waiting:
+            waiting.add(block)
+        else:
+            destination.write(block.packed, block.file)
+            totals.merge(block.totals)
+    if waiting:
+        waiting.write(totals, table.log)
+    destination.finish()
+    if waiting and waiting.limits:
+        table.log.note(f"The limit keeps {totals.acted:,} of the {waiting.worth_acting:,} rows worth acting on.")
+    return totals
 
 
-def _check_drift(drifts: list[Drift], most: float) -> None:
+def _check_drift(drifts: list[Drift], max_drift: float) -> None:
+    """Fail the gate of --max-drift if a feature has moved by more than that, and not by chance."""
     for drift in drifts:
-        if not drift.is_of_scores and drift.is_real and drift.index > most:
+        if not drift.is_of_scores and drift.is_real and drift.index > max_drift:
             raise GateError(
-                f"{mention('--max-drift', format(most, 'g'))}: column {quoted(drift.feature.name)} has a population "
-                f"stability index of {drift.index:.2f}. Check the input, or fit again."
+                f"{mention('--max-drift', format(max_drift, 'g'))}: column {quoted(drift.feature.name)} has a "
+                f"population stability index of {drift.index:.2f}. Check the input, or fit again."
             )
 
 
-# What `predict` does to each block: read it, decide its rows, and pack them with their new columns.
+@dataclass(eq=False)
+class Totals:
+    """How many rows were scored and acted on, and what the model expects of them."""
+
+    rows_by_action: Array
+    rows: int = 0
+    expected_profit: float = 0.0
+    expected_spend: float | None = None
+
+    @staticmethod
+    def of(acted: Array, expected_gain: Array, spend: Array | None) -> Totals:
+        """Add up some decisions. The arrays have shape (actions, rows)."""
+        expected_spend = None if spend is None else float(spend[acted].sum())
+        return Totals(acted.sum(axis=1), acted.shape[1], float(expected_gain[acted].sum()), expected_spend)
+
+    @property
+    def acted(self) -> int:
+        return int(self.rows_by_action.sum())
+
+    def merge(self, later: Totals) -> None:
+        self.rows += later.rows
+        self.rows_by_action += later.rows_by_action
+        self.expected_profit += later.expected_profit
+        if later.expected_spend is not None:
+            self.expected_spend = (self.expected_spend or 0.0) + later.expected_spend
+
+    def in_words(self, names: ActionNames) -> str:
+        summary = f"Scored {counted(self.rows, 'row')}; act on {self.acted:,}"
+        if len(self.rows_by_action) > 1:
+            by_action = zip(names.actions, self.rows_by_action, strict=True)
+            summary += f" ({', '.join(f'{name} {rows:,}' for name, rows in by_action)})"
+        if not self.acted:
+            return f"{summary}."
+        spend = "" if self.expected_spend is None else f" to spend {figure(self.expected_spend)}, and"
+        return f"{summary}. It expects{spend} a profit of {figure(self.expected_profit)}."
+
+
+# Deciding one block
 
 
 @dataclass(frozen=True, eq=False)
-class _InputRows(Batch):
+class _ReadBlock(Batch):
     inputs: ScoringInputs
-    passed_on: list[pl.Series]
+    leading_cells: list[pl.Series]
     limit_cells: LimitCells | None
-    file: int
+    file: int  # The index of the input file.
+
+
+class _LimitInputs(NamedTuple):
+    """What a limit or a ranking needs to know of a block's rows."""
+
+    candidates: CandidateRows
+    expected_gain: Array  # (actions, rows)
+    cells: LimitCells
 
 
 @dataclass(frozen=True, eq=False)
-class DecidedBlock:
-    packed: PackedRows
-    scored: ScoredRows | None  # Until the drift has been measured.
+class _DecidedBlock:
+    packed: bytes  # Ready for the destination or, if the rows have to wait, a packed frame.
+    file: int
+    totals: Totals  # Before any limit.
+    limit_inputs: _LimitInputs | None  # Only if the rows have to wait.
+    scored: ScoredRows | None  # Only until the drift has been measured.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowDecider:
+    """The `BlockWork` of `predict`: it reads a block, decides its rows, and packs them with their new columns."""
+
     scorer: TableScorer
-    passed: LeadingColumns
-    added: AddedColumns
-    limits: LimitReader | None  # With them the rows have to wait.
+    leading: LeadingColumns
+    added: _AddedColumns
+    limit_reader: LimitReader | None  # With one, the rows have to wait.
     drift: DriftMeter | None
-    row_format: RowFormat
+    only_acted: bool
     decimal_mark: str
     pack: Packer
     needs: ColumnNeeds
@@ -209,123 +267,154 @@ class RowDecider:
 
     @property
     def accumulators(self) -> list[Accumulator]:
-        return accumulators_of([self.scorer, self.limits]) + ([self.drift] if self.drift else [])
+        return accumulators_of([self.scorer, self.limit_reader]) + ([self.drift] if self.drift else [])
 
-    def read(self, cells: Cells) -> _InputRows:
-        inputs, passed_on = self.scorer.read(cells), self.passed.read(cells, self.decimal_mark)
-        return _InputRows(inputs, passed_on, self.limits.read(cells) if self.limits else None, cells.origin.index)
+    def read(self, cells: Cells) -> _ReadBlock:
+        inputs, leading_cells = self.scorer.read(cells), self.leading.read(cells, self.decimal_mark)
+        limit_cells = self.limit_reader.read(cells) if self.limit_reader else None
+        return _ReadBlock(inputs, leading_cells, limit_cells, cells.origin.index)
 
-    def score(self, rows: _InputRows) -> DecidedBlock:
-        scored, totals = self.scorer.score(rows.inputs), Totals(self.row_format.names)
+    def score(self, rows: _ReadBlock) -> _DecidedBlock:
+        scored = self.scorer.score(rows.inputs)
         choice, candidates = scored.valued.choice, scored.valued.candidates
-        totals.add(choice.decisions, choice.expected_gain, candidates.spend)
-        frame = numbered_frame(rows.passed_on + self._added_columns(rows.inputs, scored.valued))
+        totals = Totals.of(choice.decisions, choice.expected_gain, candidates.spend)
+        frame = numbered_frame(rows.leading_cells + self.added.before_limits(rows.inputs, scored.valued))
         if rows.limit_cells:
-            data, waiting = packed_frame(frame), WaitingRows(candidates, choice.expected_gain, rows.limit_cells)
-        else:
-            data, waiting = self.pack(self.row_format.wanted_rows(frame)), None
-        return DecidedBlock(PackedRows(data, rows.file, totals, waiting), scored)
+            limit_inputs = _LimitInputs(candidates, choice.expected_gain, rows.limit_cells)
+            return _DecidedBlock(packed_frame(frame), rows.file, totals, limit_inputs, scored)
+        return _DecidedBlock(self.pack(self.selected(frame)), rows.file, totals, None, scored)
 
-    def _added_columns(self, inputs: ScoringInputs, valued: RepricedRows) -> list[pl.Series]:
-        best = valued.choice.best
-        offered = [best]
-        if self.row_format.has_each_action:
-            offered = [np.full(len(best), action) for action in range(len(valued.actions))]
-        columns = [column for action in offered for column in self.added.of(inputs, valued, action)]
-        if self.row_format.has_passed_over:
-            columns += self.added.of(inputs, valued, best, is_passed_over=True)
-        return columns
+    def selected(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Return the rows that are to be written: all, or under --selected those that are acted on."""
+        decision = frame.to_series(len(self.leading.columns))
+        return frame.filter(decision == 1) if self.only_acted else frame
 
-    def watch(self, rows: DecidedBlock) -> DecidedBlock:
+    def watch(self, rows: _DecidedBlock) -> _DecidedBlock:
         if self.drift and rows.scored:
             self.drift.add(rows.scored.matrix, rows.scored.fitted_score)
-        return DecidedBlock(rows.packed, None)
+        return replace(rows, scored=None)
 
-    def renumbered(self, rows: DecidedBlock) -> DecidedBlock:
-        if not (self.limits and (waiting := rows.packed.waiting)):
+    def renumbered(self, rows: _DecidedBlock) -> _DecidedBlock:
+        if not (self.limit_reader and rows.limit_inputs):
             return rows
-        waiting = replace(waiting, cells=self.limits.renumbered(waiting.cells))
-        return replace(rows, packed=replace(rows.packed, waiting=waiting))
+        cells = self.limit_reader.renumbered(rows.limit_inputs.cells)
+        return replace(rows, limit_inputs=rows.limit_inputs._replace(cells=cells))
 
 
-# The columns that `predict` adds to each row.
+class _AddedColumns:
+    """The columns that `predict` adds to each row. They describe one action, against not acting.
 
+    Which action that is may depend on the limits, so a row that waits for them has several versions of the columns.
+    A budget may give it any action, so there is then a version for each. Any limit may pass it over whatever its score,
+    so under --supporting there is one more, last, with the reasons against acting.
+    """
 
-DECISION_COLUMNS = ("decision", "decision_score", "expected_gain")
-
-
-def _decision_columns(scores: Scores) -> list[pl.Series]:
-    """For DECISION_COLUMNS, before any limit."""
-    decision = pl.Series(decide(scores.score).astype(np.int64))
-    return [decision, _number_column(scores.score), _number_column(scores.expected_gain)]
-
-
-class AddedColumns:
-    def __init__(self, model: FittedModel, action_set: ActionSet, reasons: int, only_supporting: bool) -> None:
+    def __init__(self, model: FittedModel, action_set: ActionSet, options: PredictOptions, limits: Limits) -> None:
         """`action_set` has the costs in force."""
         self._names, self._shows_probability = action_set.names, model.shows_probability
-        self._main_function, self._only_supporting = model.main_function, only_supporting
-        self._explainers = [
-            Explainer(
-                each.scorer, model.features, each.costs, each.training.usual_prices, None if now == each.costs else now
-            )
-            for each, now in zip(model.actions, action_set.costs, strict=True)
+        self._main_function, self._only_supporting = model.main_function, options.supporting
+        self._has_each_action = limits.budget is not None
+        self._has_passed_over = options.supporting and bool(limits)
+        self._explainers = []
+        for action, costs in zip(model.actions, action_set.costs, strict=True):
+            usual_prices, new_costs = action.training.usual_prices, None if costs == action.costs else costs
+            self._explainers.append(Explainer(action.scorer, model.features, action.costs, usual_prices, new_costs))
+        self._reasons = min(options.reasons or 0, max(len(explainer.names) for explainer in self._explainers))
+        self._types = self._column_types(len(model.features))
+        self.has_rank = options.sort  # That column is in no version, since only all the rows together tell it.
+        self.columns = [
+            OutputColumn(options.prefix + name, options.prefix + name, dtype, holds_codes=True)
+            for name, dtype in (self._types | ({"rank": pl.Int64} if self.has_rank else {})).items()
         ]
-        self._reasons = min(reasons, max(len(explainer.names) for explainer in self._explainers))
-        self.types: dict[str, type[pl.DataType]] = dict.fromkeys(DECISION_COLUMNS, pl.Float64)
-        self.types["decision"] = pl.Int64
+
+    def _column_types(self, features: int) -> dict[str, type[pl.DataType]]:
+        types: dict[str, type[pl.DataType]] = dict.fromkeys(DECISION_COLUMNS, pl.Float64)
+        types["decision"] = pl.Int64
         if self._shows_probability:
-            self.types["probability"] = pl.Float64
-        for name, values in self._main_function.extra_columns(np.empty((len(model.features), 0), np.float32)).items():
-            self.types[name] = type(pl.Series(values).dtype)
+            types["probability"] = pl.Float64
+        for name, values in self._main_function.extra_columns(np.empty((features, 0), np.float32)).items():
+            types[name] = type(pl.Series(values).dtype)
         if self._names.are_given:
-            self.types["action"] = pl.String
-        if len(action_set) > 1:
-            self.types |= {f"gain_{name}": pl.Float64 for name in self._names.actions}
+            types["action"] = pl.String
+        if len(self._names.actions) > 1:
+            types |= {f"gain_{name}": pl.Float64 for name in self._names.actions}
         for rank in range(1, self._reasons + 1):
-            self.types |= {f"reason_{rank}": pl.String, f"reason_{rank}_effect": pl.Float64}
+            types |= {f"reason_{rank}": pl.String, f"reason_{rank}_effect": pl.Float64}
+        return types
 
-    def of(
-        self, inputs: ScoringInputs, valued: RepricedRows, action: Array, is_passed_over: bool = False
+    def before_limits(self, inputs: ScoringInputs, repriced: RepricedRows) -> list[pl.Series]:
+        """Return the columns of every version in turn. Without limits there is one, for each row's best action."""
+        best = repriced.choice.best
+        actions = [best]
+        if self._has_each_action:
+            actions = [np.full(len(best), action) for action in range(len(repriced.actions))]
+        columns = [column for action in actions for column in self._version(inputs, repriced, action)]
+        if self._has_passed_over:
+            columns += self._version(inputs, repriced, best, is_passed_over=True)
+        return columns
+
+    def after_limits(self, columns: list[pl.Series], action: Array, is_acted: Array) -> list[pl.Series]:
+        """Pick each row's version from the columns of `before_limits`, and set the decision that the limits leave."""
+        width = len(self._types)
+        versions = [columns[start : start + width] for start in range(0, len(columns), width)]
+        picked = dict(zip(self._types, versions[0], strict=True))
+
+        def pick(version: list[pl.Series], mask: Array) -> None:
+            for name, column in zip(self._types, version, strict=True):
+                picked[name] = column.zip_with(pl.Series(mask), picked[name])
+
+        if self._has_each_action:
+            for index in range(1, len(self._names.actions)):
+                pick(versions[index], action == index)
+        if self._has_passed_over:
+            pick(versions[-1], ~is_acted)
+        picked["decision"] = pl.Series(is_acted).cast(pl.Int64)
+        if self._names.are_given:
+            picked["action"] = self._action_column(action, is_acted)
+        return list(picked.values())
+
+    def _version(
+        self, inputs: ScoringInputs, repriced: RepricedRows, action: Array, is_passed_over: bool = False
     ) -> list[pl.Series]:
-        """In the order of `types`. They speak of each row's given action, against not acting.
-
-        A limit may pass a row over whatever its score, and its supporting reasons are then those against acting.
-        """
-        choice = valued.choice
-        score = of_action(choice.score, action)
-        columns = _decision_columns(Scores(score, of_action(choice.expected_gain, action)))
+        """Return the columns for each row's given action, in the order of `_column_types`."""
+        choice = repriced.choice
+        score, expected_gain = of_action(choice.score, action), of_action(choice.expected_gain, action)
+        is_acted = decide(score)
+        columns = [pl.Series(is_acted.astype(np.int64)), _number_column(score), _number_column(expected_gain)]
         if self._shows_probability:
-            columns.append(pl.Series(valued.probability_of(action)))
+            columns.append(pl.Series(repriced.probability_of(action)))
         columns += map(pl.Series, self._main_function.extra_columns(inputs.matrix).values())
         if self._names.are_given:
-            columns.append(action_column(self._names, np.where(decide(score), action, NO_ACTION)))
-        if len(valued.actions) > 1:
+            columns.append(self._action_column(action, is_acted))
+        if len(self._names.actions) > 1:
             columns += map(_number_column, choice.expected_gain)
-        if not self._reasons:
-            return columns
-        toward = np.where(decide(score) & (not is_passed_over), 1, -1) if self._only_supporting else None
-        return columns + self._reason_columns(inputs, valued, action, toward)
+        if self._reasons:
+            toward = np.where(is_acted & (not is_passed_over), 1, -1) if self._only_supporting else None
+            columns += self._reason_columns(inputs, repriced, action, toward)
+        return columns
+
+    def _action_column(self, action: Array, is_acted: Array) -> pl.Series:
+        return pl.Series([self._names.otherwise, *self._names.actions]).gather(np.where(is_acted, action + 1, 0))
 
     def _reason_columns(
-        self, inputs: ScoringInputs, valued: RepricedRows, action: Array, toward: Array | None
+        self, inputs: ScoringInputs, repriced: RepricedRows, action: Array, toward: Array | None
     ) -> list[pl.Series]:
-        """A row with fewer reasons leaves the last ones blank."""
+        """Return a name and an effect for each reason. A row with fewer reasons leaves the last ones blank.
+
+        With `toward`, which is 1 or -1 for each row, only effects of that sign count.
+        """
         shape = self._reasons, len(action)
         indices, effects = np.zeros(shape, np.intp), np.full(shape, np.nan)
-        names: list[str | None] = [None]  # And then each explainer's in turn.
+        names: list[str | None] = [None]  # The blank comes first, and then the names of each explainer in turn.
         for number, (explainer, batch) in enumerate(zip(self._explainers, inputs.batches(), strict=True)):
-            rows, repricing = action == number, valued.actions[number].repricing
+            rows, repricing = action == number, repriced.actions[number].repricing
             if rows.any():
-                own_rows = batch.take(rows), repricing and repricing.take(rows)
+                explained = batch.take(rows), repricing and repricing.take(rows)
                 if toward is None:
-                    own_indices, own_effects = largest(explainer.by_column(*own_rows)[1], self._reasons)
+                    found, values = largest(explainer.by_column(*explained)[1], self._reasons)
                 else:
-                    own_indices, own_effects = largest(
-                        explainer.without_mere_prices(*own_rows), self._reasons, toward[rows]
-                    )
-                count = len(own_indices)
-                indices[:count, rows], effects[:count, rows] = len(names) + own_indices, own_effects
+                    found, values = largest(explainer.without_mere_prices(*explained), self._reasons, toward[rows])
+                indices[: len(found), rows], effects[: len(found), rows] = len(names) + found, values
             names += explainer.names
         indices[np.isnan(effects)] = 0
         pairs = zip(map(pl.Series(names, dtype=pl.String).gather, indices), map(_number_column, effects), strict=True)
@@ -334,3 +423,69 @@ class AddedColumns:
 
 def _number_column(values: Array) -> pl.Series:
     return pl.Series(values + 0.0, nan_to_null=True)  # Adding 0 turns -0.0 into 0.0.
+
+
+# Limits and --sort
+
+
+class _WaitingRows:
+    """Rows that cannot be written until all are scored. They wait on disk, with only a few numbers each in memory."""
+
+    def __init__(self, decider: RowDecider, limit_reader: LimitReader, destination: Destination) -> None:
+        self._decider, self._limit_reader, self._destination = decider, limit_reader, destination
+        self.limits = limit_reader.limits
+        self.worth_acting = 0  # How many rows would be acted on without the limits. `write` counts them.
+        self._spill_file = SpillFile()
+        # These two are by input file. If all files go to one output, they count as the first.
+        self._frames: dict[int, BatchStore[bytes]] = {}
+        self._row_counts: Counter[int] = Counter()
+        self._candidates: list[CandidateRows] = []
+        self._expected_gains = BatchStore[Array]()
+
+    def add(self, block: _DecidedBlock) -> None:
+        assert block.limit_inputs
+        file = block.file if self._destination.keeps_files_apart else 0
+        self._frames.setdefault(file, BatchStore(spill_file=self._spill_file)).add(block.packed)
+        self._row_counts[file] += block.totals.rows
+        self._candidates.append(block.limit_inputs.candidates)
+        self._expected_gains.add(block.limit_inputs.expected_gain)
+        self._limit_reader.add(block.limit_inputs.cells)
+
+    def write(self, totals: Totals, log: Log) -> None:
+        """Apply the limits, write the rows, and add the decisions to `totals`."""
+        allocation = self._limit_reader.allocation(log)
+        if not len(allocation.part):
+            return
+        candidates = concatenate(self._candidates)
+        self.worth_acting = int(candidates.choice.decisions.sum())
+        acted = allocation.acted_shares(candidates) > 0
+        totals.merge(Totals.of(acted, join_rows(self._expected_gains), candidates.spend))
+
+        # A row's columns describe the action that it gets, or else its best one.
+        is_acted, action = np.asarray(acted.any(axis=0)), candidates.choice.best
+        if len(acted) > 1:
+            action = np.where(is_acted, action_taken(acted), action)
+        queue = queue_order(candidates, action, is_acted, allocation.part) if self._decider.added.has_rank else None
+        for file, rows in zip(self._frames, row_spans(list(self._row_counts.values())), strict=True):
+            if queue is None:
+                frames = self._final_frames(file, action[rows], is_acted[rows], {})
+            else:
+                position, rank = queue
+                # The sort wants each output's positions to run from 0 without a break.
+                in_file = position if len(self._frames) == 1 else position[rows].argsort().argsort()
+                order = {"rank": rank[rows], POSITION: in_file}
+                frames = sorted_by_position(self._final_frames(file, action[rows], is_acted[rows], order))
+            for frame in frames:
+                self._destination.write(self._decider.pack(frame), file)
+
+    def _final_frames(
+        self, file: int, action: Array, is_acted: Array, more_columns: dict[str, Array]
+    ) -> Iterator[pl.DataFrame]:
+        """Read one file's rows back, with the decisions that the limits leave. The arrays are for that file's rows."""
+        start, first_added = 0, len(self._decider.leading.columns)
+        for frame in map(unpacked_frame, self._frames[file]):
+            rows, start = slice(start, start + frame.height), start + frame.height
+            columns = frame.get_columns()
+            added = self._decider.added.after_limits(columns[first_added:], action[rows], is_acted[rows])
+            more = (pl.Series(name, values[rows]).cast(pl.Int64) for name, values in more_columns.items())
+            yield self._decider.selected(numbered_frame(columns[:first_added] + added).with_columns(more))

@@ -1,4 +1,4 @@
-"""`edcli simulate`: writing simulated data."""
+"""`edcli simulate`: writing the rows of a simulated scenario."""
 
 import itertools
 
@@ -9,12 +9,13 @@ from edcli.datasets import DEFAULT_GAMMA, SCENARIOS, simulated_frames
 from edcli.errors import UsageError
 from edcli.io.atomic import open_output
 from edcli.io.paths import check_outputs
-from edcli.io.write import CsvWriter, OutputColumn, numbered_frame, output_format, row_writer
+from edcli.io.write import CsvWriter, OutputColumn, output_format, row_writer
 from edcli.options import SimulateOptions
 from edcli.text import counted
 
 
 def simulate(options: SimulateOptions, caller: Caller) -> None:
+    """Write the rows, and say which cost flags to fit them with."""
     check_outputs({"-o": options.output}, [])
     scenario = SCENARIOS[options.scenario]
     if options.gamma is not None and not scenario.has_gamma:
@@ -30,7 +31,7 @@ def simulate(options: SimulateOptions, caller: Caller) -> None:
         columns = [OutputColumn(name, name, dtype) for name, dtype in first.schema.items()]
         writer = row_writer(options.output, output, columns, CsvWriter(), caller)
         for frame in itertools.chain([first], frames):
-            writer.write(writer.pack(numbered_frame(_typed_for(options.output, frame).get_columns())), frame.height)
+            writer.write(writer.pack(_typed_for(options.output, frame)))
             rows += frame.height
             caller.progress("Simulating", rows, options.rows)
         writer.finish()
@@ -39,5 +40,5 @@ def simulate(options: SimulateOptions, caller: Caller) -> None:
 
 
 def _typed_for(path: str, frame: pl.DataFrame) -> pl.DataFrame:
-    """The writer of workbooks takes only numbers and text."""
+    """Turn all but numbers into text if the path is a workbook, whose writer takes only those two."""
     return frame.with_columns((~pl.selectors.numeric()).cast(pl.String)) if output_format(path) == "workbook" else frame

@@ -1,4 +1,8 @@
-"""The temporary files and folders of this process. A signal ends it from another thread, which has to find them."""
+"""Output files and folders that appear whole or not at all.
+
+Each is written under a temporary name beside its target, and then renamed. Streams and devices are written directly.
+A signal ends the process from another thread, so all temporary paths are listed here for that thread to remove.
+"""
 
 import io
 import os
@@ -8,74 +12,30 @@ import shutil
 import stat
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import PurePath
 from typing import Any
 
 from edcli.errors import DataError, Stopped, no_temporary_room
 
-_paths: set[str] = set()
-# While it is held, a signal waits. Otherwise a folder that it had half removed might be put in place.
-undisturbed = threading.Lock()
-
-
-def discard_unfinished() -> None:
-    with undisturbed:
-        for path in list(_paths):
-            _discard(path)
-
-
-def path_beside(target: str) -> str:
-    """A new name, from which a file or a folder can be renamed to the target."""
-    return os.path.join(os.path.dirname(target), f".edcli-{os.urandom(8).hex()}.tmp")
-
-
-@contextmanager
-def scratch_folder() -> Iterator[str]:
-    """For a library that needs one. It goes when the block ends, or a signal ends the run."""
-    import tempfile
-
-    try:
-        folder = tempfile.mkdtemp(prefix="edcli-")
-    except OSError as error:
-        raise no_temporary_room(error) from None
-    with unfinished(folder):
-        yield folder
-
-
-@contextmanager
-def unfinished(path: str) -> Iterator[str]:
-    """Whatever is at the path is removed when the block ends."""
-    try:
-        _paths.add(path)
-        yield path
-    finally:
-        _discard(path)
-
-
-def _discard(path: str) -> None:
-    if os.path.isdir(path):
-        shutil.rmtree(path, ignore_errors=True)
-    with suppress(OSError):
-        os.unlink(path)
-    _paths.discard(path)
-
-
-# Files that appear whole or not at all.
-
-
 _SIGPIPE = 13
 _STANDARD_DESCRIPTORS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/(?P<number>\d{1,6})")
 
+_temporary_paths: set[str] = set()
+# While it is held, a signal waits. Otherwise a folder that the signal had half removed might be put in place.
+_signal_lock = threading.Lock()
+
 
 class Output:
+    """An open output. A failure to write raises one of edcli's own errors, which calls the output by `name`."""
+
     def __init__(self, descriptor: int, name: str) -> None:
         self._descriptor, self._name = descriptor, name
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
-        with writing_errors(self._name):
+        with _writing_errors(self._name):
             while rest:
                 try:
                     rest = rest[os.write(self._descriptor, rest) :]
@@ -84,7 +44,7 @@ class Output:
 
 
 class OutputFile(io.RawIOBase):
-    """An output as libraries take it. They would garble a failure to write, so it waits for the end of `with`."""
+    """An `Output` as a file for a library. A library would garble a write error, so `with` raises it at the end."""
 
     def __init__(self, output: Output) -> None:
         self._output = output
@@ -106,8 +66,23 @@ class OutputFile(io.RawIOBase):
             raise self._failure
 
 
+@contextmanager
+def open_output(path: str) -> Iterator[Output]:
+    """Open a stream, a device or a file for writing. A file appears only if the block ends without an error."""
+    if (descriptor := descriptor_of(path)) is not None:
+        yield Output(descriptor, "standard output" if descriptor == 1 else path)
+    elif is_device_or_pipe(path):
+        with _writing_errors(path):
+            file = open(path, "wb", buffering=0)  # noqa: SIM115
+        with file:
+            yield Output(file.fileno(), path)
+    else:
+        with _replacing(path) as output:
+            yield output
+
+
 def descriptor_of(path: str) -> int | None:
-    """The open descriptor that an output's path stands for, if any."""
+    """Return the open descriptor that an output's path stands for, if there is one."""
     match = _DESCRIPTOR_PATH.fullmatch(path)
     return int(match["number"]) if match else _STANDARD_DESCRIPTORS.get(path)
 
@@ -120,46 +95,36 @@ def is_device_or_pipe(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
 
 
-@contextmanager
-def open_output(path: str) -> Iterator[Output]:
-    if (descriptor := descriptor_of(path)) is not None:
-        yield Output(descriptor, "standard output" if descriptor == 1 else path)
-    elif is_device_or_pipe(path):
-        with writing_errors(path):
-            file = open(path, "wb", buffering=0)  # noqa: SIM115
-        with file:
-            yield Output(file.fileno(), path)
-    else:
-        with _replacing(path) as output:
-            yield output
+def names_a_folder(path: str) -> bool:
+    return path.endswith(("/", os.sep))
 
 
 @contextmanager
 def _replacing(path: str) -> Iterator[Output]:
-    """Write beside the file, and rename over it only if the block ends well."""
+    """Write beside the file, and rename over it only if the block ends without an error."""
     target = os.path.realpath(path)
-    with unfinished(path_beside(target)) as temporary:
-        with new_file(temporary, path) as output:
-            copy_access(target, temporary)
+    with _removed_afterwards(_path_beside(target)) as temporary:
+        with _new_file(temporary, target, path) as output:
             yield output
-        with writing_errors(path):
+        with _writing_errors(path):
             os.replace(temporary, target)
 
 
 @contextmanager
-def new_file(path: str, name: str) -> Iterator[Output]:
-    """It is on the disk once the block has ended well. Messages call it by `name`."""
-    with writing_errors(name), undisturbed:
+def _new_file(path: str, target: str, name: str) -> Iterator[Output]:
+    """Create a file with the permissions of `target`, and sync it when the block ends. Messages call it by `name`."""
+    with _writing_errors(name), _signal_lock:
         file = open(path, "xb", buffering=0)  # noqa: SIM115
     with file:
+        _copy_access(target, path)
         yield Output(file.fileno(), name)
-        with writing_errors(name):
+        with _writing_errors(name):
             os.fsync(file.fileno())
             file.close()
 
 
-def copy_access(old: str, new: str) -> None:
-    """The group, the owner and the permissions, each as far as we are allowed to set it."""
+def _copy_access(old: str, new: str) -> None:
+    """Copy the group, the owner and the permissions, as far as this process is allowed to set them."""
     with suppress(OSError):
         status = os.stat(old)
         if hasattr(os, "chown"):
@@ -170,7 +135,8 @@ def copy_access(old: str, new: str) -> None:
 
 
 @contextmanager
-def writing_errors(name: str) -> Iterator[None]:
+def _writing_errors(name: str) -> Iterator[None]:
+    """Turn a failure to write into a message, and a closed pipe into a silent stop."""
     try:
         yield
     except BrokenPipeError:
@@ -179,38 +145,33 @@ def writing_errors(name: str) -> Iterator[None]:
         raise DataError(f"{name}: cannot write it: {error.strerror}.") from None
 
 
-# A folder that appears whole or not at all.
-
-
-def names_a_folder(path: str) -> bool:
-    return path.endswith(("/", os.sep))
+# Folders
 
 
 class OutputFolder:
+    """A folder that is being written at `temporary`. `path` is as it was typed, and `target` is where that leads."""
+
     def __init__(self, path: str, target: str, temporary: str) -> None:
-        """`path` is as it was typed, and `target` is where it leads."""
         self.path, self._target, self._temporary = path, target, temporary
-        self._kinds: dict[PurePath, str] = {}  # Of its files and subfolders.
+        self._kinds: dict[PurePath, str] = {}  # For each entry that is planned, "file" or "folder".
 
     def plan(self, names: Sequence[str]) -> None:
-        """These are all the files that it will hold."""
+        """Declare all the files that the folder will hold, and make their subfolders."""
         subfolders = {parent for name in names for parent in PurePath(name).parents[:-1]}
         self._kinds = dict.fromkeys(subfolders, "folder") | dict.fromkeys(map(PurePath, names), "file")
         self.check_nothing_would_be_lost()
-        with writing_errors(self.path), undisturbed:
+        with _writing_errors(self.path), _signal_lock:
             for subfolder in sorted(subfolders):
                 os.mkdir(os.path.join(self._temporary, subfolder))
-                copy_access(os.path.join(self._target, subfolder), os.path.join(self._temporary, subfolder))
+                _copy_access(os.path.join(self._target, subfolder), os.path.join(self._temporary, subfolder))
 
-    @contextmanager
-    def open(self, name: str) -> Iterator[Output]:
-        temporary = os.path.join(self._temporary, name)
-        with new_file(temporary, os.path.join(self.path, name)) as output:
-            copy_access(os.path.join(self._target, name), temporary)
-            yield output
+    def open(self, name: str) -> AbstractContextManager[Output]:
+        """Open one of the planned files."""
+        temporary, target = os.path.join(self._temporary, name), os.path.join(self._target, name)
+        return _new_file(temporary, target, os.path.join(self.path, name))
 
     def check_nothing_would_be_lost(self) -> None:
-        """The old folder is replaced whole, so it may hold only what the new one has too."""
+        """Refuse an old folder that holds anything that the new one will not, since it is replaced whole."""
         for entry, kind in _entries_of(self._target):
             if self._kinds.get(entry) != kind:
                 raise DataError(
@@ -224,43 +185,89 @@ class OutputFolder:
 
 @contextmanager
 def open_output_folder(path: str) -> Iterator[OutputFolder]:
-    """Write beside the folder, and take its place only if the block ends well."""
+    """Write beside the folder, and replace it only if the block ends without an error."""
     target = os.path.realpath(path)
-    with unfinished(path_beside(target)) as temporary, ExitStack() as leftovers:
-        with writing_errors(path):
+    with _removed_afterwards(_path_beside(target)) as temporary, ExitStack() as leftovers:
+        with _writing_errors(path):
             os.mkdir(temporary)
-        copy_access(target, temporary)
+        _copy_access(target, temporary)
         folder = OutputFolder(path, target, temporary)
         yield folder
         folder.check_nothing_would_be_lost()
-        with writing_errors(path), undisturbed:
-            leftovers.enter_context(unfinished(_put_in_place(temporary, target)))
+        with _writing_errors(path), _signal_lock:
+            leftovers.enter_context(_removed_afterwards(_put_in_place(temporary, target)))
 
 
 def _put_in_place(new: str, target: str) -> str:
-    """Where any old folder has gone."""
+    """Rename the new folder to the target, and return the path to which any old folder was moved."""
     os.stat(new)  # A signal may have removed it.
-    aside = path_beside(target)
+    aside = _path_beside(target)
     try:
         if os.path.exists(target):
             os.rename(target, aside)
         os.rename(new, target)
     except BaseException:
         if os.path.exists(aside) and not os.path.exists(target):
-            with writing_errors(f"{target}, whose old files are now in {aside}"):
+            with _writing_errors(f"{target}, whose old files are now in {aside}"):
                 os.rename(aside, target)
         raise
     return aside
 
 
 def _entries_of(folder: str) -> Iterator[tuple[PurePath, str]]:
-    """Each with its kind."""
+    """Yield the relative path of everything under a folder, with its kind: "file", "folder" or "link"."""
     if not os.path.isdir(folder):
         return
-    with writing_errors(folder):
+    with _writing_errors(folder):
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     for entry in entries:
         kind = "link" if entry.is_symlink() else "folder" if entry.is_dir() else "file"
         yield PurePath(entry.name), kind
         if kind == "folder":
             yield from ((entry.name / inner, inner_kind) for inner, inner_kind in _entries_of(entry.path))
+
+
+# Temporary paths
+
+
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """Make a temporary folder for a library that needs one. It is removed when the block or the run ends."""
+    import tempfile
+
+    try:
+        folder = tempfile.mkdtemp(prefix="edcli-")
+    except OSError as error:
+        raise no_temporary_room(error) from None
+    with _removed_afterwards(folder):
+        yield folder
+
+
+def discard_unfinished() -> None:
+    """Remove every temporary file and folder of this process. Call it when a signal ends the run."""
+    with _signal_lock:
+        for path in list(_temporary_paths):
+            _discard(path)
+
+
+def _path_beside(target: str) -> str:
+    """Return an unused path from which a file or a folder can be renamed to the target."""
+    return os.path.join(os.path.dirname(target), f".edcli-{os.urandom(8).hex()}.tmp")
+
+
+@contextmanager
+def _removed_afterwards(path: str) -> Iterator[str]:
+    """Remove whatever is at the path when the block ends, or when a signal ends the run."""
+    try:
+        _temporary_paths.add(path)
+        yield path
+    finally:
+        _discard(path)
+
+
+def _discard(path: str) -> None:
+    if os.path.isdir(path):
+        shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        os.unlink(path)
+    _temporary_paths.discard(path)

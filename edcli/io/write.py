@@ -1,8 +1,11 @@
-"""Frames as CSV bytes."""
+"""Writing frames as CSV, gzip, Parquet or a workbook, whichever the file's name asks for.
+
+A block of rows is written in two steps. `pack` turns it into bytes, which is slow and may run on any thread or on a
+cluster's worker. `write` then takes those bytes, in order.
+"""
 
 import csv
 import io
-import os
 import re
 import zlib
 from abc import ABC, abstractmethod
@@ -15,30 +18,60 @@ import polars as pl
 
 from edcli.batches import BatchStore, SpillFile
 from edcli.errors import DataError, Log, UsageError
-from edcli.io.atomic import Output, OutputFile, OutputFolder
+from edcli.io.atomic import Output, OutputFile
 from edcli.io.paths import DataPath
 from edcli.io.sources import Origin
 from edcli.text import quoted
 
+OutputFormat = Literal["text", "gzip", "parquet", "workbook"]
+Packer = Callable[[pl.DataFrame], bytes]
+
+_FORMATS_BY_ENDING: dict[str, OutputFormat] = {".gz": "gzip", ".parquet": "parquet", ".xlsx": "workbook"}
+_ENDINGS_OF_OTHER_FORMATS = (".zip", ".zst", ".xz", ".bz2", ".xls", ".json", ".jsonl", ".feather")
+_INPUT_ENDINGS = re.compile(
+    r"(?P<text>\.(?:csv|tsv|psv|tab|txt|dat))?(?:\.(?:parquet|parq|pq|xlsx))?(?P<packing>\.(?:gz|zip|zst|xz|bz2))?$",
+    re.IGNORECASE,
+)
+
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = r"^\s*[-+][$€£]?[0-9.,][0-9., ]*([eE][-+]?[0-9]+)?\s*[%$€£]?\s*$"
+# If a spreadsheet took such a cell as a number, it would lose the leading zero or the last digits.
+_CODE = r"^(0[0-9]+|[0-9]{16,})$"
+SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_LENGTH = 1_048_576, 16_384, 32_767
+
+# Level 6 takes three times as long, for a file that is a twentieth smaller.
+_GZIP_LEVEL = 3
+_GZIP_WINDOW = 31
+_ROW_GROUP_CELLS = 2_000_000
+
+# The name of the column that tells `sorted_by_position` where each row is to go.
+POSITION = "position"
+_BATCH_BYTES = 16_000_000
+_OUTPUT_ROWS = 20_000
 
 
-def never_formula(cell: str) -> str:
-    """The cell, so that a spreadsheet takes it as text."""
-    return "'" + cell if re.search(_FORMULA, cell) and not re.search(_SIGNED_NUMBER, cell) else cell
+@dataclass(frozen=True)
+class OutputColumn:
+    """A column that is to be written."""
+
+    name: str  # Never blank, and no other column has it.
+    as_written: str  # What the header of a text file or a sheet shows.
+    dtype: pl.DataType | type[pl.DataType]
+    holds_codes: bool = False  # Then a cell that looks like a number is still text.
 
 
 @dataclass(frozen=True)
 class CsvWriter:
+    """Turns a header or rows into CSV bytes. `spreadsheet` adds a byte order mark, and escapes formulas."""
+
     separator: str = ","
     decimal: str = "."
     spreadsheet: bool = False
 
     def header(self, names: list[str]) -> bytes:
         line = io.StringIO()
-        # The library quotes just the characters of its line end, and a name may hold either.
+        # The csv module quotes only the characters of its line end, and a name may hold either \r or \n.
         writer = csv.writer(line, delimiter=self.separator, lineterminator="\r\n")
         writer.writerow(map(never_formula, names) if self.spreadsheet else names)
         byte_order_mark = "\ufeff" if self.spreadsheet else ""
@@ -54,49 +87,27 @@ class CsvWriter:
         return data.getvalue()
 
 
-# Writing rows in the format that a file's name asks for.
-
-
-OutputFormat = Literal["text", "gzip", "parquet", "workbook"]
-# The slow part of writing a block. It may run on any thread, or on another machine.
-Packer = Callable[[pl.DataFrame], bytes]
-
-_FORMATS_BY_ENDING: dict[str, OutputFormat] = {".gz": "gzip", ".parquet": "parquet", ".xlsx": "workbook"}
-_ENDINGS_OF_OTHER_FORMATS = (".zip", ".zst", ".xz", ".bz2", ".xls", ".json", ".jsonl", ".feather")
-# A spreadsheet would lose the zero or the last digits.
-_CODE = r"^(0[0-9]+|[0-9]{16,})$"
-# Level 6 takes three times as long, for a file that is a twentieth smaller.
-_GZIP_LEVEL = 3
-_GZIP_WINDOW = 31
-_ROW_GROUP_CELLS = 2_000_000
-SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL_LENGTH = 1_048_576, 16_384, 32_767
-
-
-@dataclass(frozen=True)
-class OutputColumn:
-    name: str  # Never blank, and no other column has it.
-    as_written: str
-    dtype: pl.DataType | type[pl.DataType]
-    holds_codes: bool = False  # Then a cell that looks like a number is still text.
+def never_formula(cell: str) -> str:
+    """Escape a cell that a spreadsheet would run as a formula, so that it is taken as text."""
+    return "'" + cell if re.search(_FORMULA, cell) and not re.search(_SIGNED_NUMBER, cell) else cell
 
 
 class RowWriter(ABC):
-    """The frames that it takes have their columns named by place, since users' names may clash."""
+    """Writes one file in one format. It matches a frame's columns by their order, and ignores their names."""
 
     pack: Packer
 
     @abstractmethod
-    def write(self, packed: bytes, rows: int) -> None: ...
+    def write(self, packed: bytes) -> None:
+        """Write the next rows, as `pack` returned them."""
 
     @abstractmethod
-    def finish(self) -> None: ...
-
-
-def output_format(path: str) -> OutputFormat:
-    return next((found for ending, found in _FORMATS_BY_ENDING.items() if path.lower().endswith(ending)), "text")
+    def finish(self) -> None:
+        """Write whatever has been held back. The output stays open."""
 
 
 def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, log: Log) -> RowWriter:
+    """Return the writer for the format that `path` asks for. `output` is that path, already open."""
     if path.lower().endswith(_ENDINGS_OF_OTHER_FORMATS):
         log.note(f"{path} is written as plain CSV. The names that give other formats end in .gz, .parquet or .xlsx.")
     match output_format(path):
@@ -108,103 +119,81 @@ def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style
             return _TextWriter(output, columns, style, is_compressed=text_format == "gzip")
 
 
-def numbered_frame(columns: Sequence[pl.Series]) -> pl.DataFrame:
-    return pl.DataFrame([column.alias(str(index)) for index, column in enumerate(columns)])
-
-
-class FrameWriter(RowWriter):
-    """Gathers the rows in memory."""
-
-    def __init__(self, columns: Sequence[OutputColumn]) -> None:
-        self._no_rows = pl.DataFrame(schema={column.name: column.dtype for column in columns})
-        self.pack = packed_frame
-        self._frames = [numbered_frame(self._no_rows.get_columns())]
-
-    def write(self, packed: bytes, rows: int) -> None:
-        self._frames.append(pl.read_ipc_stream(packed))
-
-    def finish(self) -> None:
-        self._frames = [pl.concat(self._frames, rechunk=True)]
-
-    def frame(self) -> pl.DataFrame:
-        """Once it is finished."""
-        return pl.DataFrame(list(map(pl.Series.alias, self._frames[0], self._no_rows.columns)))
-
-
 class _TextWriter(RowWriter):
     def __init__(self, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, is_compressed: bool) -> None:
         self._output, self.pack = output, style.rows
         self._header = style.header([column.as_written for column in columns])
         self._gzip = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WINDOW) if is_compressed else None
 
-    def write(self, packed: bytes, rows: int) -> None:
-        """The header waits for the first rows, so that a file that fails at once writes nothing."""
+    def write(self, packed: bytes) -> None:
+        # The header waits for the first rows, so that a run that fails at once writes nothing.
         for text in (self._header, packed):
             self._output.write(self._gzip.compress(text) if self._gzip else text)
         self._header = b""
 
     def finish(self) -> None:
-        self.write(b"", 0)
+        self.write(b"")
         if self._gzip:
             self._output.write(self._gzip.flush())
 
 
-class _ShelvingWriter(RowWriter):
-    """For a library that asks for the rows itself. They wait on disk until then."""
+class _SpillingWriter(RowWriter):
+    """The base for formats whose library pulls the rows itself. They wait in a spill file until `finish`."""
 
     def __init__(self, output: Output, columns: Sequence[OutputColumn]) -> None:
         self._output, self._columns, self._waiting = output, columns, BatchStore[bytes]()
         self.pack = packed_frame
 
-    def write(self, packed: bytes, rows: int) -> None:
+    def write(self, packed: bytes) -> None:
         self._waiting.add(packed)
 
 
-class _ParquetWriter(_ShelvingWriter):
+class _ParquetWriter(_SpillingWriter):
     def finish(self) -> None:
         from polars.io.plugins import register_io_source
 
         schema = pl.Schema({column.name: column.dtype for column in self._columns})
 
         def frames(*_: Any) -> Iterator[pl.DataFrame]:
-            for frame in map(unpacked_frame, self._waiting):
-                yield frame.rename(dict(zip(frame.columns, schema, strict=True)))
+            return (unpacked_frame(packed, schema.names()) for packed in self._waiting)
 
         with OutputFile(self._output) as file:
             rows_in_group = max(_ROW_GROUP_CELLS // len(schema), 1_000)
             register_io_source(frames, schema=schema).sink_parquet(cast(IO[bytes], file), row_group_size=rows_in_group)
 
 
-class _WorkbookWriter(_ShelvingWriter):
+class _WorkbookWriter(_SpillingWriter):
     def __init__(self, path: str, output: Output, columns: Sequence[OutputColumn], decimal_mark: str) -> None:
         super().__init__(output, columns)
         self._path, self._decimal_mark, self._rows = path, decimal_mark, 1
-        self._with_codes = {column.name for column in columns if column.holds_codes}
-        if len(columns) > SHEET_COLUMNS:
-            raise self._too_large(f"a sheet holds at most {SHEET_COLUMNS:,} columns", "--keep")
+        self._code_columns = {column.name for column in columns if column.holds_codes}
+        if len(columns) > _SHEET_COLUMNS:
+            raise self._too_large(f"a sheet holds at most {_SHEET_COLUMNS:,} columns", "--keep")
 
-    def _look_at(self, frame: pl.DataFrame) -> None:
+    def write(self, packed: bytes) -> None:
+        frame = unpacked_frame(packed)
+        self._rows += frame.height
+        if self._rows > SHEET_ROWS:
+            raise self._too_large(f"a sheet holds at most {SHEET_ROWS - 1:,} rows under its header", "fewer rows")
+        self._check_cells(frame)
+        super().write(packed)
+
+    def _check_cells(self, frame: pl.DataFrame) -> None:
+        """Refuse a cell that is too long, and find the columns that hold codes."""
         for column, cells in zip(self._columns, frame, strict=True):
-            if cells.dtype == pl.String and (cells.str.len_chars() > SHEET_CELL_LENGTH).any():
+            if cells.dtype == pl.String and (cells.str.len_chars() > _SHEET_CELL_LENGTH).any():
                 cause = (
-                    f"a cell holds at most {SHEET_CELL_LENGTH:,} characters, and one in {quoted(column.name)} has more"
+                    f"a cell holds at most {_SHEET_CELL_LENGTH:,} characters, and one in {quoted(column.name)} has more"
                 )
                 raise self._too_large(cause, "--keep")
             if cells.dtype == pl.String and cells.str.contains(_CODE).any():
-                self._with_codes.add(column.name)  # Then its other cells stay text too, so that they sort together.
-
-    def write(self, packed: bytes, rows: int) -> None:
-        self._rows += rows
-        if self._rows > SHEET_ROWS:
-            raise self._too_large(f"a sheet holds at most {SHEET_ROWS - 1:,} rows under its header", "fewer rows")
-        self._look_at(pl.read_ipc_stream(packed))
-        super().write(packed, rows)
+                self._code_columns.add(column.name)  # Then its other cells stay text too, so that they sort together.
 
     def finish(self) -> None:
         from edcli.io.excel import write_sheet
 
         header = [column.as_written for column in self._columns]
-        are_codes = [column.name in self._with_codes for column in self._columns]
+        are_codes = [column.name in self._code_columns for column in self._columns]
         with OutputFile(self._output) as file:
             write_sheet(file, header, map(unpacked_frame, self._waiting), are_codes, self._decimal_mark)
 
@@ -212,77 +201,21 @@ class _WorkbookWriter(_ShelvingWriter):
         return DataError(f"{self._path}: {cause}. Write .csv or .parquet, or use {remedy}.")
 
 
-# Writing a table's rows: all to one writer, or those of each input file to a file of their own.
+# File names and their formats
 
 
-class TableWriter(ABC):
-    """As a `RowWriter`, but it is told the place of the rows' `file` among the input's."""
-
-    pack: Packer
-    keeps_files_apart = False  # Then the files must be written in their order.
-
-    @abstractmethod
-    def write(self, packed: bytes, rows: int, file: int) -> None: ...
-
-    @abstractmethod
-    def finish(self) -> None: ...
-
-
-class JoiningWriter(TableWriter):
-    def __init__(self, writer: RowWriter) -> None:
-        self._writer, self.pack = writer, writer.pack
-
-    def write(self, packed: bytes, rows: int, file: int) -> None:
-        self._writer.write(packed, rows)
-
-    def finish(self) -> None:
-        self._writer.finish()
-
-
-class FolderWriter(TableWriter):
-    """One file is open at a time. One that gets no rows still has the header."""
-
-    keeps_files_apart = True
-
-    def __init__(
-        self, folder: OutputFolder, names: Sequence[str], columns: Sequence[OutputColumn], style: CsvWriter, log: Log
-    ) -> None:
-        folder.plan(names)
-
-        def writers() -> Iterator[tuple[int, RowWriter]]:
-            for file, name in enumerate(names):
-                with folder.open(name) as output:
-                    writer = row_writer(os.path.join(folder.path, name), output, columns, style, log)
-                    yield file, writer
-                    writer.finish()
-
-        self._later_files = writers()
-        self._file, self._writer = next(self._later_files)
-        self.pack = self._writer.pack
-
-    def write(self, packed: bytes, rows: int, file: int) -> None:
-        while self._file < file:
-            self._file, self._writer = next(self._later_files)
-        self._writer.write(packed, rows)
-
-    def finish(self) -> None:
-        for _ in self._later_files:
-            pass
-
-
-# What the output of each input file is called, in a folder of outputs.
-
-
-_ENDINGS = re.compile(
-    r"(?P<text>\.(?:csv|tsv|psv|tab|txt|dat))?(?:\.(?:parquet|parq|pq|xlsx))?(?P<packing>\.(?:gz|zip|zst|xz|bz2))?$",
-    re.IGNORECASE,
-)
+def output_format(path: str) -> OutputFormat:
+    """Return the format that the ending of a file's name asks for."""
+    return next((found for ending, found in _FORMATS_BY_ENDING.items() if path.lower().endswith(ending)), "text")
 
 
 def output_names(files: Sequence[DataPath], first_origin: Origin) -> list[str]:
-    """The outputs are one table, so all take the format of the first file, and an ending that says so."""
+    """Name the output of each input file, for a folder of outputs.
+
+    The outputs are one table, so all take the format of the first file, and an ending that says so.
+    """
     ending = _ending_like(files[0].name, first_origin)
-    names = [_ENDINGS.sub("", file.name) + ending for file in files]
+    names = [_INPUT_ENDINGS.sub("", file.name) + ending for file in files]
     first_files: dict[str, DataPath] = {}
     for name, file in zip(names, files, strict=True):
         # On many disks, letter case does not tell names apart.
@@ -295,17 +228,23 @@ def output_names(files: Sequence[DataPath], first_origin: Origin) -> list[str]:
 
 
 def _ending_like(name: str, origin: Origin) -> str:
+    """Return the ending of an output that is in the format of this input file."""
     if origin.is_sheet:
         return ".xlsx"
     if not origin.is_text:
         return ".parquet"
-    endings = _ENDINGS.search(name)
+    endings = _INPUT_ENDINGS.search(name)
     assert endings, "Every part of it may be empty."
     is_gzip = (endings["packing"] or "").lower() == ".gz"
     return (endings["text"] or ".csv") + (".gz" if is_gzip else "")
 
 
-# Frames that wait in a temporary file.
+# Frames on their way to a writer
+
+
+def numbered_frame(columns: Sequence[pl.Series]) -> pl.DataFrame:
+    """Make a frame whose columns are named by their indices, since users' names may clash."""
+    return pl.DataFrame([column.alias(str(index)) for index, column in enumerate(columns)])
 
 
 def packed_frame(frame: pl.DataFrame) -> bytes:
@@ -315,32 +254,31 @@ def packed_frame(frame: pl.DataFrame) -> bytes:
     return arrow.getvalue()
 
 
-def unpacked_frame(packed: bytes) -> pl.DataFrame:
-    return pl.read_ipc_stream(packed)
+def unpacked_frame(packed: bytes, names: list[str] | None = None) -> pl.DataFrame:
+    """Read a packed frame back. With `names`, its columns are renamed to those."""
+    frame = pl.read_ipc_stream(packed)
+    return frame.rename(dict(zip(frame.columns, names, strict=True))) if names else frame
 
 
-# Putting more rows in a new order than memory would hold.
+def sorted_by_position(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Sort more rows than memory would hold by their POSITION column, which is then dropped.
 
-
-# The name of the column that says where each row is to go.
-POSITION = "place"
-_BATCH_BYTES = 16_000_000
-_OUTPUT_ROWS = 20_000
-
-
-def in_order(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """By POSITION, which is dropped. The rows are dealt into piles on disk, and each pile is small enough to sort."""
-    spill_file, pile_rows = SpillFile(), 0
-    piles: defaultdict[int, BatchStore[bytes]] = defaultdict(lambda: BatchStore(spill_file=spill_file))
+    It is a bucket sort: the rows are spread over buckets in a spill file, each of which is small enough to sort.
+    """
+    spill_file, bucket_rows = SpillFile(), 0
+    buckets: defaultdict[int, BatchStore[bytes]] = defaultdict(lambda: BatchStore(spill_file=spill_file))
     for batch in _batches(frames):
-        pile_rows = pile_rows or max(int(batch.height * _BATCH_BYTES / batch.estimated_size()), 1)
-        for (pile,), rows in batch.group_by(pl.col(POSITION).alias("pile") // pile_rows):
-            piles[int(pile)].add(packed_frame(rows))
-    for pile in sorted(piles):
-        yield from pl.concat(map(unpacked_frame, piles[pile])).sort(POSITION).drop(POSITION).iter_slices(_OUTPUT_ROWS)
+        bucket_rows = bucket_rows or max(int(batch.height * _BATCH_BYTES / batch.estimated_size()), 1)
+        for (bucket,), rows in batch.group_by(pl.col(POSITION).alias("bucket") // bucket_rows):
+            buckets[int(bucket)].add(packed_frame(rows))
+    for bucket in sorted(buckets):
+        yield from (
+            pl.concat(map(unpacked_frame, buckets[bucket])).sort(POSITION).drop(POSITION).iter_slices(_OUTPUT_ROWS)
+        )
 
 
 def _batches(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join small frames into ones of about `_BATCH_BYTES`."""
     waiting, size = [], 0.0
     for frame in frames:
         if frame.height:
