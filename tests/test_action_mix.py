@@ -12,14 +12,14 @@ def bought(gain, spend, budget, most=np.inf, copies=None):
     """The copies of each row that get each action."""
     gain, spend = np.asarray(gain, float), np.asarray(spend, float)
     copies = np.ones(gain.shape[1]) if copies is None else copies
-    rationing = Allocation(
+    allocation = Allocation(
         part=np.zeros(len(copies), int),
         copies=copies,
         are_whole=bool((copies % 1 == 0).all()),
         most_copies=np.array([most], float),
         budget=np.array([budget], float),
     )
-    return copies * rationing.acted_shares(CandidateRows(gain, gain, spend))
+    return copies * allocation.acted_shares(CandidateRows(gain, gain, spend))
 
 
 def linear_optimum(gain, spend, budget, most=np.inf, copies=None):

@@ -15,14 +15,14 @@ col = pl.col
 
 def acted_copies(gain, spend, most=np.inf, budget=None, copies=None):
     copies = np.ones(len(gain)) if copies is None else copies
-    rationing = Allocation(
+    allocation = Allocation(
         part=np.zeros(len(gain), int),
         copies=copies,
         are_whole=bool((copies % 1 == 0).all()),
         most_copies=np.array([most], float),
         budget=None if budget is None else np.array([budget], float),
     )
-    return copies * rationing.acted_shares(CandidateRows(gain[None], gain[None], spend[None]))[0]
+    return copies * allocation.acted_shares(CandidateRows(gain[None], gain[None], spend[None]))[0]
 
 
 def best_by_brute_force(gain, spend, budget, most):

@@ -1,4 +1,8 @@
-"""The other policies of `evaluate`, in terms of the judged model's actions: other models, and rules."""
+"""The baselines of `evaluate`: other models (--against) and rules (--baseline), in terms of the judged model's actions.
+
+A baseline is open if it says where to act, but names none of those actions. It is then credited with whichever single
+action earns it the most.
+"""
 
 from dataclasses import dataclass
 
@@ -19,62 +23,67 @@ from edcli.text import level_key, mention, nearest_spelling, quoted
 
 
 class BaselineModel:
-    """It decides as `predict` would under the same flags. One action that is none of the first model's is left open."""
+    """Another model, which decides as `predict` would with the same flags. It is open if its only action is unknown."""
 
     def __init__(
         self, name: str, model: FittedModel, judged: ActionSet, new_costs: NamedCosts, has_budget: bool, table: Table
     ) -> None:
-        own_names, actions = model.action_set.names, range(len(judged))
+        names, actions = model.action_set.names, range(len(judged))
         try:
-            self.scorer = TableScorer(model, table, only_for(own_names, new_costs), has_budget)
+            self.scorer = TableScorer(model, table, only_for(names, new_costs), has_budget)
         except EdcliError as error:
             raise type(error)(f"{mention('--against', name)}: {error}") from None
-        indices = [judged.names.index_of(action) for action in own_names.actions]
+        indices = [judged.names.index_of(action) for action in names.actions]
         self.is_open = indices == [None]
         if None in indices and not self.is_open:
             raise UsageError(
-                f"{mention('--against', name)}: it has the action {quoted(own_names.actions[indices.index(None)])}, "
+                f"{mention('--against', name)}: it has the action {quoted(names.actions[indices.index(None)])}, "
                 "which the first model has not, so that cannot be judged. Put the model with more actions first."
             )
-        # For each of the judged actions that it can take, its own action that stands for it.
-        self._own_action = {
+        # For each judged action that the baseline can take, the baseline's index for that action.
+        self._index_of = {
             action: 0 if self.is_open else indices.index(action)
             for action in actions
             if self.is_open or action in indices
         }
-        costs = [(judged.costs[action], self.scorer.action_set.costs[own]) for action, own in self._own_action.items()]
-        self._spends_alike = all(theirs.spends_as(ours) for theirs, ours in costs)
-        if not all(theirs.same_as(ours) for theirs, ours in costs):
+        baseline_costs = self.scorer.action_set.costs
+        costs = [(judged.costs[action], baseline_costs[index]) for action, index in self._index_of.items()]
+        self._spends_alike = all(first.spends_as(other) for first, other in costs)
+        if not all(first.same_as(other) for first, other in costs):
             table.log.note(f"{name} was fitted under other costs. Its decisions are judged under the first model's.")
 
-    def candidates(self, own: CandidateRows, judged: CandidateRows) -> CandidateRows:
-        """One budget buys the same for all, so at other prices it is charged what the first model expects to spend."""
+    def candidates(self, baseline: CandidateRows, judged: CandidateRows) -> CandidateRows:
+        """Rearrange the baseline's candidates by the judged model's actions.
+
+        One budget has to buy the same for both. So a baseline with other prices is charged the judged model's spend.
+        """
 
         def rearranged(values: Array) -> Array:
             whole = np.zeros(judged.score.shape)
-            whole[list(self._own_action)] = values[list(self._own_action.values())]
+            whole[list(self._index_of)] = values[list(self._index_of.values())]
             return whole
 
-        spend = rearranged(own.spend) if self._spends_alike and own.spend is not None else judged.spend
-        return CandidateRows(rearranged(own.score), rearranged(own.ranking_gain), spend)
+        spend = rearranged(baseline.spend) if self._spends_alike and baseline.spend is not None else judged.spend
+        return CandidateRows(rearranged(baseline.score), rearranged(baseline.ranking_gain), spend)
 
     def decisions(self, candidates: CandidateRows) -> Array:
+        """Return the mask of the actions taken, with shape (actions, rows). An open baseline marks every one."""
         return decide(candidates.score) if self.is_open else candidates.choice.decisions
 
 
 @dataclass(frozen=True)
 class Rule:
-    """One with an action's name takes that action. Any other is left open."""
+    """An expression that says where to act. If it has the name of an action it takes that, and otherwise it is open."""
 
     name: str
     text: str
     formula: Formula
-    takes: Array  # (actions,): the mask of those that it may take.
+    takes: Array  # (actions,): the mask of the actions that it may take.
     is_open: bool
 
     @staticmethod
     def as_typed(typed: str, action_set: ActionSet, table: Table) -> "Rule":
-        """A rule with no name goes by its text."""
+        """Parse a value of --baseline. A rule with no name goes by its text."""
         name, rule = (None, typed) if table.get(typed) else split_name(typed, "--baseline")
         if name and action_set.names.are_given:
             _check_rule_name(name, action_set.names, table.log)
@@ -83,11 +92,12 @@ class Rule:
         return Rule(name or typed, text, Formula(text, "--baseline", table), takes, is_open=action is None)
 
     def decisions(self, values: Array) -> Array:
-        """Its value serves as its score, so one that meets a gap does not act."""
+        """Return the mask of the actions taken. The rule's value is its score, so it does not act on a missing one."""
         return np.asarray(decide(values) & self.takes[:, None])
 
 
 def _check_rule_name(name: str, names: ActionNames, log: Log) -> None:
+    """Refuse the name of not acting, and warn of a name that looks like a misspelled action."""
     if level_key(name) == level_key(names.otherwise):
         raise UsageError(
             f"{mention('--baseline', quoted(name))}: a rule says where to act, and that is the name of not acting. "

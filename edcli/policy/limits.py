@@ -1,4 +1,10 @@
-"""How many actions, and how much money, are allowed."""
+"""The limits on how many actions are taken and how much is spent: --top, --budget and --per.
+
+`Limits` holds the options, and `LimitReader` reads their columns. Once every row is known, it gives an `Allocation`,
+which holds a model's decisions to the limits.
+
+A part is the rows with one value of --per, or else the whole table. A row of weight w counts as w copies of itself.
+"""
 
 from __future__ import annotations
 
@@ -17,16 +23,18 @@ from edcli.io.cells import Cells
 from edcli.io.sources import Origin
 from edcli.io.table import Table
 from edcli.models.scores import Choice, decide, of_action
-from edcli.policy.budget import Candidates, Offers, as_far_as_fit, best_mix, within_budget
+from edcli.policy.budget import Items, as_far_as_fit, best_mix, within_budget
 from edcli.text import counted, literal_key, mention, quoted
 
 _ROWS_OR_SHARE = re.compile(r"[0-9]{1,18}|(?P<percent>[0-9]{0,3}\.?[0-9]{1,18})%")
 _MEANT_AS_NUMBER = re.compile(r"[-+$€£\s\d.,_%]*(\d[eE][-+]?\d+)?")
+# In a table of at least so many rows, --per gets a warning if it has more parts than this share of the rows.
+_LEAST_ROWS, _MOST_PARTS_PER_ROW = 20, 0.9
 
 
 @dataclass(frozen=True)
 class Limits:
-    """As typed. With `per`, each limit may be a column's name."""
+    """The options as they were typed. With `per`, each limit may be the name of a column."""
 
     top: str | None = None  # Such as `500` or `10%`.
     budget: str | None = None
@@ -40,7 +48,7 @@ class Limits:
                     f"{mention('--top', self.top)}: give a number of rows, such as 500, or a share up to 100%, such "
                     f"as 10%. With {mention('--per')}, it may be a column."
                 )
-        if self.budget is not None and not self.budget_column and not 0 <= self.sum_of_money < math.inf:
+        if self.budget is not None and not self.budget_column and not 0 <= self.budget_amount < math.inf:
             raise UsageError(
                 f"{mention('--budget')} must be a finite number, 0 or more, such as 2500.50. With {mention('--per')}, "
                 "it may be a column."
@@ -61,15 +69,15 @@ class Limits:
         return text if self.per is not None and text and not _MEANT_AS_NUMBER.fullmatch(text) else None
 
     @property
-    def sum_of_money(self) -> float:
-        """The budget, or NaN if it is no number."""
+    def budget_amount(self) -> float:
+        """The budget as a number, or NaN if it is not one."""
         try:
             return float(self.budget or "")
         except ValueError:
             return math.nan
 
     def most_copies(self, copies: Array, are_whole: bool) -> Array:
-        """For each part of a table, from how many rows it has. Not for a column."""
+        """Return how many copies --top allows in each part, given how many each has. It must not be a column."""
         if self.top is None or not self.top.endswith("%"):
             return np.full(len(copies), float(self.top or math.inf))
         share = float(self.top.removesuffix("%")) / 100
@@ -81,106 +89,9 @@ class Limits:
         return " ".join(f"{mention(flag, text)}" for flag, text in given.items() if text is not None)
 
 
-# Holding decisions to limits, once every row is known.
-
-
-@dataclass(frozen=True, eq=False)
-class CandidateRows(Batch):
-    """What a model says of each row, as far as a limit needs it. The arrays have shape (actions, rows)."""
-
-    score: Array
-    ranking_gain: Array  # The score if that is in money, and else the expected gain.
-    spend: Array | None  # The expected cost of acting, where that can be told.
-
-    def of_one(self, action: int) -> CandidateRows:
-        only = slice(action, action + 1)
-        return CandidateRows(
-            self.score[only], self.ranking_gain[only], None if self.spend is None else self.spend[only]
-        )
-
-    @property
-    def choice(self) -> Choice:
-        return Choice(self.score, self.ranking_gain)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Allocation:
-    """The limits on one table. A part is the rows with one value of --per, or else the whole table."""
-
-    part: Array  # (rows,), numbered from 0.
-    copies: Array  # (rows,): how many rows each stands for.
-    are_whole: bool  # Then no copy is split.
-    most_copies: Array  # (parts,)
-    budget: Array | None  # (parts,)
-
-    def acted_shares(self, candidates: CandidateRows) -> Array:
-        """Shape (actions, rows): the share of each row's copies that gets each action.
-
-        Ties go to the higher score, then to the earlier row.
-        """
-        choice = candidates.choice
-        score, gain = choice.of_best.score, choice.of_best.expected_gain
-        wanted = np.flatnonzero(decide(score) & (self.copies > 0))
-        rows = wanted[np.lexsort((-score[wanted], -gain[wanted], self.part[wanted]))]
-        part, copies, best = self.part[rows], take_rows(self.copies, rows), take_rows(choice.best, rows)
-        starts = part.searchsorted(np.arange(len(self.most_copies) + 1))
-        before = np.concatenate([[0], np.cumsum(copies, dtype=np.longdouble)])
-        room = self.most_copies[part] - (before[:-1] - before[starts[part]]).astype(np.float64)
-        taken = as_far_as_fit(copies, room) * (np.arange(len(candidates.score))[:, None] == best)
-        if self.budget is not None:
-            assert candidates.spend is not None
-            spend = np.maximum(candidates.spend[:, rows], 0)
-            spend_by_part = np.bincount(part, (taken * spend).sum(axis=0), len(self.budget))
-            for each in np.flatnonzero(spend_by_part > self.budget).tolist():
-                span = slice(starts[each], starts[each + 1])
-                taken[:, span] = self._bought(each, choice.take(rows[span]), spend[:, span], copies[span])
-        shares = np.zeros(candidates.score.shape)
-        shares[:, rows] = taken / copies
-        return shares
-
-    def _bought(self, part: int, choice: Choice, spend: Array, copies: Array) -> Array:
-        assert self.budget is not None
-        limits = self.most_copies[part], self.budget[part]
-        if len(spend) == 1:
-            candidates = Candidates(choice.expected_gain[0], spend[0], choice.score[0], copies, self.are_whole)
-            return within_budget(candidates, *limits)
-        gain = np.where(decide(choice.score), choice.expected_gain, 0)
-        return best_mix(Offers(gain, spend, copies, self.are_whole), *limits)
-
-    def affordable_share(self, acted: Array, spend: Array) -> Array:
-        """For each part, how much of one action on some rows the limits allow, up to 1."""
-        share, copies = np.ones(len(self.most_copies)), acted * self.copies
-        for limit, amounts in ((self.most_copies, copies), (self.budget, copies * spend)):
-            if limit is not None:
-                used = np.bincount(self.part, amounts, len(share))
-                is_over = used > limit * (1 + 1e-9)
-                share[is_over] = np.minimum(share[is_over], limit[is_over] / used[is_over])
-        return share
-
-
-def queue_order(candidates: CandidateRows, action: Array, acted: Array, part: Array) -> tuple[Array, Array]:
-    """Each row's place when the parts come in turn with their best rows first, and its rank within its part.
-
-    `action` is the one that each row gets, or else its best.
-    """
-    score, gain = of_action(candidates.score, action), of_action(candidates.ranking_gain, action)
-    in_order = np.lexsort((-score, -gain, ~acted, part))
-    index = np.empty(len(in_order), np.int64)
-    index[in_order] = np.arange(len(in_order))
-    sizes = np.bincount(part)
-    return index, index - (sizes.cumsum() - sizes)[part] + 1
-
-
-# Reading which part of a table each row is in, and what each part is allowed.
-
-
-# With more parts than this share of the rows, --per was hardly meant so.
-_MOST_PARTS_PER_ROW, _LEAST_ROWS = 0.9, 20
-
-
 @dataclass(frozen=True, eq=False)
 class LimitCells(Batch):
-    """The arrays have shape (rows,)."""
+    """What the limits read of some rows. The arrays have shape (rows,)."""
 
     part: Array
     limits: dict[str, Array]  # By flag, for those that are columns.
@@ -189,6 +100,8 @@ class LimitCells(Batch):
 
 
 class LimitReader:
+    """Reads which part each row is in, and what each part is allowed."""
+
     def __init__(self, limits: Limits, table: Table) -> None:
         self.limits = limits
         self._per = None if limits.per is None else table.find(limits.per, "--per")
@@ -206,13 +119,13 @@ class LimitReader:
         return LimitCells(part, limits, cells.origin, cells.lines)
 
     def renumbered(self, rows: LimitCells) -> LimitCells:
-        """Of the copy whose findings were last merged."""
+        """Turn the numbers of parts from those of the last merged copy of this reader into this one's."""
         if not self._part_reader:
             return rows
         return replace(rows, part=np.array(self._part_reader.numbering.of_merged, int)[rows.part])
 
     def add(self, rows: LimitCells) -> None:
-        """Take in rows that have passed every check."""
+        """Take in rows that have passed every check. A limit's column has to be constant within each part."""
         self._parts.append(rows.part)
         for flag, values in rows.limits.items():
             parts, first_rows = np.unique(rows.part, return_index=True)
@@ -229,7 +142,7 @@ class LimitReader:
                 )
 
     def allocation(self, log: Log, weight: Array | None = None) -> Allocation:
-        """For all the rows that were added. It can be asked for once."""
+        """Return the limits on all the rows that were added. It can be called only once."""
         part = drain_rows(self._parts).astype(np.intp, copy=False)
         copies = constant_rows(1.0, len(part)) if weight is None else weight
         are_whole = weight is None or bool((weight == np.floor(weight)).all())
@@ -240,7 +153,7 @@ class LimitReader:
         if most_copies is None:
             most_copies = self.limits.most_copies(copies_by_part, are_whole)
         if budget is None and self.limits.budget is not None:
-            budget = np.full(len(copies_by_part), self.limits.sum_of_money)
+            budget = np.full(len(copies_by_part), self.limits.budget_amount)
         return Allocation(part=part, copies=copies, are_whole=are_whole, most_copies=most_copies, budget=budget)
 
     def _warn_of_odd_parts(self, part: Array, log: Log) -> None:
@@ -260,6 +173,7 @@ class LimitReader:
 
 
 def _read_limit(cells: Cells, flag: str, column: str) -> Array:
+    """Read the column of --top or --budget, and fault the rows where it is not a valid limit."""
     values = cells.numbers(column)
     is_allowed = (values >= 0) & ((values == np.floor(values)) | (flag == "--budget"))
     wanted = "a sum" if flag == "--budget" else "a whole number"
@@ -271,3 +185,93 @@ def _read_limit(cells: Cells, flag: str, column: str) -> Array:
         spares_left_out=True,
     )
     return values
+
+
+@dataclass(frozen=True, eq=False)
+class CandidateRows(Batch):
+    """What a limit needs to know of a model's scores. The arrays have shape (actions, rows)."""
+
+    score: Array
+    ranking_gain: Array  # The score if that is in money, and else the expected gain.
+    spend: Array | None  # The expected cost of acting, if the model can work it out.
+
+    def of_one(self, action: int) -> CandidateRows:
+        """Return the same rows with only this action."""
+        only = slice(action, action + 1)
+        return CandidateRows(
+            self.score[only], self.ranking_gain[only], None if self.spend is None else self.spend[only]
+        )
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.score, self.ranking_gain)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Allocation:
+    """The limits on each part of one table."""
+
+    part: Array  # (rows,): each row's part, numbered from 0.
+    copies: Array  # (rows,): how many rows each stands for.
+    are_whole: bool  # Whether all the copies are whole numbers. Then none is split.
+    most_copies: Array  # (parts,)
+    budget: Array | None  # (parts,)
+
+    def acted_shares(self, candidates: CandidateRows) -> Array:
+        """Return the share of each row's copies that gets each action, with shape (actions, rows).
+
+        The rows with the highest gains are taken, up to --top. A part whose choice then overspends is solved as a
+        knapsack problem. Ties go to the higher score, and then to the earlier row.
+        """
+        choice = candidates.choice
+        score, gain = choice.of_best.score, choice.of_best.expected_gain
+        wanted = np.flatnonzero(decide(score) & (self.copies > 0))
+        rows = wanted[np.lexsort((-score[wanted], -gain[wanted], self.part[wanted]))]
+        part, copies, best = self.part[rows], take_rows(self.copies, rows), take_rows(choice.best, rows)
+        starts = part.searchsorted(np.arange(len(self.most_copies) + 1))
+        before = np.concatenate([[0], np.cumsum(copies, dtype=np.longdouble)])
+        room = self.most_copies[part] - (before[:-1] - before[starts[part]]).astype(np.float64)
+        taken = as_far_as_fit(copies, room) * (np.arange(len(candidates.score))[:, None] == best)
+        if self.budget is not None:
+            assert candidates.spend is not None
+            spend = np.maximum(candidates.spend[:, rows], 0)
+            spend_by_part = np.bincount(part, (taken * spend).sum(axis=0), len(self.budget))
+            for overspent in np.flatnonzero(spend_by_part > self.budget).tolist():
+                span = slice(starts[overspent], starts[overspent + 1])
+                taken[:, span] = self._solve_knapsack(overspent, choice.take(rows[span]), spend[:, span], copies[span])
+        shares = np.zeros(candidates.score.shape)
+        shares[:, rows] = taken / copies
+        return shares
+
+    def _solve_knapsack(self, part: int, choice: Choice, spend: Array, copies: Array) -> Array:
+        """Return the copies of one part's rows that get each action, within that part's budget."""
+        assert self.budget is not None
+        limits = self.most_copies[part], self.budget[part]
+        if len(spend) == 1:
+            items = Items(choice.expected_gain[0], spend[0], copies, self.are_whole)
+            return within_budget(items, choice.score[0], *limits)
+        gain = np.where(decide(choice.score), choice.expected_gain, 0)
+        return best_mix(Items(gain, spend, copies, self.are_whole), *limits)
+
+    def affordable_share(self, acted: Array, spend: Array) -> Array:
+        """Return the share, up to 1, of one action on the `acted` rows that the limits allow in each part."""
+        share, copies = np.ones(len(self.most_copies)), acted * self.copies
+        for limit, amounts in ((self.most_copies, copies), (self.budget, copies * spend)):
+            if limit is not None:
+                used = np.bincount(self.part, amounts, len(share))
+                is_over = used > limit * (1 + 1e-9)
+                share[is_over] = np.minimum(share[is_over], limit[is_over] / used[is_over])
+        return share
+
+
+def queue_order(candidates: CandidateRows, action: Array, acted: Array, part: Array) -> tuple[Array, Array]:
+    """Return each row's position in the order of --sort, from 0, and its rank within its part, from 1.
+
+    The parts come in turn, each with its best rows first. `action` is the one that each row gets, or else its best.
+    """
+    score, gain = of_action(candidates.score, action), of_action(candidates.ranking_gain, action)
+    order = np.lexsort((-score, -gain, ~acted, part))
+    index = np.empty(len(order), np.int64)
+    index[order] = np.arange(len(order))
+    sizes = np.bincount(part)
+    return index, index - (sizes.cumsum() - sizes)[part] + 1

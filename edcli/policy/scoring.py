@@ -1,4 +1,9 @@
-"""A model's scores at the costs in force, which may be other than it was fitted at."""
+"""From a table's cells to a model's scores, for every command that decides.
+
+The costs in force may differ from those that the model was fitted at. So each action is scored once, as fitted, and
+those scores are then repriced: at the costs in force, and at those of each scenario. `TableScorer` reads the features,
+and has an `_ActionScorer` for each action, which has a `_Repricer` for each set of costs.
+"""
 
 from __future__ import annotations
 
@@ -36,18 +41,41 @@ from edcli.text import LEVEL_RULES, LevelRule, mention
 
 
 @dataclass(frozen=True, eq=False)
+class ActionPrices(Batch):
+    """One action's prices on some rows."""
+
+    fitted: Prices  # At the costs that the model was fitted at.
+    overridden: list[Prices | None]  # At each set of costs, or None where those are the fitted ones.
+
+
+@dataclass(frozen=True, eq=False)
+class ScoringInputs(Batch):
+    """All that the model reads of some rows."""
+
+    matrix: Array
+    prices: list[ActionPrices]  # For each action.
+
+    def batches(self) -> list[ModelInput]:
+        """Return each action's input. They share a cache, so that a function that they share is run once."""
+        known_scores: dict[object, Array] = {}
+        return [ModelInput(self.matrix, prices.fitted, known_scores) for prices in self.prices]
+
+
+@dataclass(frozen=True, eq=False)
 class RepricedAction:
-    """The arrays have shape (rows,)."""
+    """One action's scores at one set of costs. The arrays have shape (rows,)."""
 
     scores: Scores
-    ranking_gain: Array  # As in `CandidateRows`, as is the spend.
+    ranking_gain: Array  # This and the spend are as in `CandidateRows`.
     spend: Array | None
     prices: Prices
-    repricing: Repricing | None  # Where the costs are restated.
+    repricing: Repricing | None  # Only if the costs are overridden.
 
 
 @dataclass(frozen=True, eq=False)
 class RepricedRows:
+    """Every action's scores at one set of costs."""
+
     actions: list[RepricedAction]
 
     @cached_property
@@ -63,7 +91,7 @@ class RepricedRows:
         )
 
     def probability_of(self, action: Array) -> Array:
-        """For each row's given action, where the model shows one."""
+        """Return the probability for each row's given action. The model has to show one."""
         probabilities = [each.scores.probability for each in self.actions if each.scores.probability is not None]
         return of_action(by_action(probabilities), action)
 
@@ -72,8 +100,120 @@ class RepricedRows:
         return tuple(action.prices for action in self.actions)
 
 
-class Repricer:
-    """For one action."""
+@dataclass(frozen=True, eq=False)
+class ScoredRows:
+    """Some rows' scores at every set of costs."""
+
+    matrix: Array
+    fitted_score: Array  # The best action's, at the costs that the model was fitted at. Drift is measured on it.
+    valued: RepricedRows  # At the costs in force.
+    scenarios: list[RepricedRows]
+
+
+class TableScorer:
+    """Scores the blocks of one table. `read` has to see them in order, and `score` may run on any thread."""
+
+    def __init__(
+        self,
+        model: FittedModel,
+        table: Table,
+        new_costs: NamedCosts | None = None,
+        has_budget: bool = False,
+        scenarios: Sequence[NamedCosts] = (),
+    ) -> None:
+        """`new_costs` replace the fitted ones. `scenarios` are further costs at which to reprice the same scores."""
+        all_costs = [new_costs or {}, *scenarios]
+        for named in all_costs:
+            check_names(model.action_set.names, named)
+        check_column_count(table, model.saved_dialect, model.action_set.first.outcome_words)
+        self._features = FeatureReader(model.features, table, LEVEL_RULES[model.level_rule])
+        self.categories = self._features.categories
+        self._actions = [
+            _ActionScorer(model, each, table, [texts_for(each.costs.action, named) for named in all_costs], has_budget)
+            for each in model.actions
+        ]
+        # The actions, with the costs in force.
+        self.action_set = model.action_set.with_costs(action.repricers[0].costs for action in self._actions)
+        self.is_overridden = self.action_set != model.action_set
+        self.needs = self._features.needs.union(*(action.needs for action in self._actions))
+        self.accumulators = accumulators_of([self._features, *self._actions])
+
+    def read(self, cells: Cells) -> ScoringInputs:
+        return ScoringInputs(self._features.read(cells), [action.read(cells) for action in self._actions])
+
+    def score(self, inputs: ScoringInputs) -> ScoredRows:
+        scored = map(_ActionScorer.score, self._actions, inputs.batches(), inputs.prices)
+        as_fitted, repriced = zip(*scored, strict=True)  # `repriced` is by action, and then by set of costs.
+        in_force, *scenarios = (RepricedRows(list(actions)) for actions in zip(*repriced, strict=True))
+        return ScoredRows(inputs.matrix, Choice.among(as_fitted).of_best.score, in_force, scenarios)
+
+    def report(self, log: Log) -> None:
+        """Give the notes and warnings about all the rows that were read."""
+        self._features.report(log)
+        for action in self._actions:
+            action.report(log)
+
+
+class _ActionScorer:
+    """Reads one action's prices, and scores it at each set of costs."""
+
+    def __init__(
+        self,
+        model: FittedModel,
+        action: FittedAction,
+        table: Table,
+        new_costs: Sequence[Mapping[str, str]],
+        has_budget: bool,
+    ) -> None:
+        """The first of `new_costs` are those in force, and the others are scenarios."""
+        self._action, training = action, action.training
+        self.repricers = [_Repricer(model, action, texts, table, has_budget) for texts in new_costs]
+        self._is_overridden = any(repricer.is_overridden for repricer in self.repricers)
+        must_be_exact = has_budget or self._is_overridden
+        self._prices = _price_reader(action, table, LEVEL_RULES[model.level_rule], must_be_exact)
+        self._fixed_prices = FixedPriceWatch(
+            action.costs, table, training.fixed_prices, training.usual_prices, action.follows_prices
+        )
+        self._balance = None
+        if self._prices and not action.follows_prices and all(each.uses_prices for each in action.scorer.components):
+            self._balance = PriceBalanceWatch(action.costs, training.fixed_prices, training.usual_prices, training.rows)
+        readers = self._prices, *self.repricers, self._fixed_prices
+        self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
+        self.accumulators = accumulators_of([*readers, self._balance])
+
+    def read(self, cells: Cells) -> ActionPrices:
+        prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
+        self._fixed_prices.look(cells, prices)
+        if self._balance:
+            self._balance.look(prices)
+        return ActionPrices(prices, [repricer.read(cells, prices) for repricer in self.repricers])
+
+    def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[RepricedAction]]:
+        """Return the scores as fitted, and at each set of costs."""
+        as_fitted = self._action.scores(batch)
+        pairs = zip(self.repricers, prices.overridden, strict=True)
+        return as_fitted, [repricer.reprice(as_fitted, prices.fitted, new_prices) for repricer, new_prices in pairs]
+
+    def report(self, log: Log) -> None:
+        for reporter in (self._prices, self._fixed_prices, self._balance, *self.repricers):
+            if reporter:
+                reporter.report(log)
+        if warning := self._action.price_warning(has_new_costs=self._is_overridden):
+            log.warn(warning)
+
+
+def _price_reader(action: FittedAction, table: Table, level_rule: LevelRule, must_be_exact: bool) -> PriceReader | None:
+    """Return a reader of the fitted prices that is as strict as the run needs, or None if it has no use for them."""
+    if must_be_exact or action.needs_prices:
+        return PriceReader(action.costs, table, level_rule)
+    if not action.reads_prices:
+        return None
+    training = action.training
+    return LenientPriceReader(action.costs, table, level_rule, training.fixed_prices.columns, training.usual_prices)
+
+
+class _Repricer:
+    """Moves one action's scores from the fitted costs to one set of costs, and works out the spend at those."""
 
     def __init__(
         self, model: FittedModel, action: FittedAction, new_costs: Mapping[str, str], table: Table, has_budget: bool
@@ -84,28 +224,29 @@ class Repricer:
         self._knows_probability = action.has_probability or action.costs.label_fixes_gain
         self._needs_probability = change_depends_on_event(action.costs, self.costs)
         if self.is_overridden:
-            self._check_can_follow(next(iter(new_costs)), table.log)
+            self._check_can_reprice(next(iter(new_costs)), table.log)
         if has_budget:
             self._check_can_budget(table.log)
         has_prices = self.is_overridden or action.uses_prices or not action.costs.known_columns()
         is_spend_sound = has_prices and not self._why_no_spend() and not self._has_rough_spend
-        self._watches_spend, self._has_income = has_budget and self.costs.is_incremental, First[bool]()
-        self._tells_spend = has_budget or is_spend_sound
+        self._gives_spend = has_budget or is_spend_sound
+        self._watches_income, self._has_income = has_budget and self.costs.is_incremental, First[bool]()
         self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_overridden else None
         self._levels = LevelWatch(((flag, self.costs.overridable()[flag]) for flag in new_costs), table, model.columns)
         self.needs = self._prices.needs if self._prices else ColumnNeeds()
         self.accumulators: list[Accumulator] = [self._has_income, self._levels]
 
     @property
-    def _only_regresses(self) -> bool:
+    def _is_regression(self) -> bool:
         return self._action.scorer.methods == {"regression"}
 
     @property
     def _has_rough_spend(self) -> bool:
-        """Least squares overshoots on the surest rows, which a budget then takes to be free."""
-        return self.costs.spend_depends_on_event and self._only_regresses
+        """Whether the spend is unreliable. Least squares overshoots on the surest rows, which then seem to be free."""
+        return self.costs.spend_depends_on_event and self._is_regression
 
-    def _check_can_follow(self, flag: str, log: Log) -> None:
+    def _check_can_reprice(self, flag: str, log: Log) -> None:
+        """Refuse new costs that the model cannot follow, and say if it follows them only roughly."""
         if self._needs_probability and not self._knows_probability:
             raise UsageError(
                 f"{mention(flag)}: this model cannot tell how often that cost is paid. Fit it again with the new "
@@ -117,13 +258,14 @@ class Repricer:
                 f"This model was trained for its own {what}, so the new decisions are approximate. A refit is better. "
                 "Scores and reasons are now in money."
             )
-        elif self._only_regresses and self._needs_probability:
+        elif self._is_regression and self._needs_probability:
             log.note(
                 "A regression knows the event's chance only roughly, so the new decisions are approximate. "
                 "A refit is better."
             )
 
     def _why_no_spend(self) -> str | None:
+        """Return the reason why the spend cannot be worked out, or None if it can."""
         if not self._has_prices_of_acting:
             return f"this model's costs put no price on acting, so there is no spend. Use {mention('--top')}"
         if not self.costs.knows_spend:
@@ -146,17 +288,18 @@ class Repricer:
             )
 
     def read(self, cells: Cells, fitted_prices: Prices) -> Prices | None:
-        """The new prices, if there are any."""
+        """Read the new prices, or return None if the costs are those of the fit."""
         new_prices = None
         if self._prices:
             self._levels.look(cells)
             new_prices = self._prices.read(cells)
-        if self._watches_spend:
+        if self._watches_income:
             prices = new_prices or fitted_prices
             self._has_income.offer(bool((np.minimum(prices.tp, prices.fp) < 0).any()))
         return new_prices
 
-    def value(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> RepricedAction:
+    def reprice(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> RepricedAction:
+        """Add the change in the expected gain to the fitted scores, and work out the expected spend."""
         scores, prices, repricing = as_fitted, new_prices or fitted_prices, None
         if new_prices:
             probability, idle_probability = probability_behind(as_fitted, fitted_prices), as_fitted.idle_probability
@@ -169,8 +312,8 @@ class Repricer:
             score_can_shift = not (self._needs_probability or self._action.loss)
             score = as_fitted.score + change if score_can_shift else expected_gain
             scores = Scores(score, expected_gain, as_fitted.probability)
-        spend = prices.tp if self._tells_spend else None
-        if self._tells_spend and self.costs.spend_depends_on_event:
+        spend = prices.tp if self._gives_spend else None
+        if self._gives_spend and self.costs.spend_depends_on_event:
             probability = repricing.probability if repricing else probability_behind(as_fitted, fitted_prices)
             spend = expected_spend(prices, probability.clip(0, 1))
         ranking_gain = scores.expected_gain if self._action.loss else scores.score
@@ -184,133 +327,3 @@ class Repricer:
                 f"may be paid out than the budget. Fit with the income in {mention('--value')} and the price in "
                 f"{mention('--gamma')}."
             )
-
-
-# One action's prices in a table, and its scores at each set of costs.
-
-
-@dataclass(frozen=True, eq=False)
-class ActionPrices(Batch):
-    fitted: Prices  # Under the costs that the model was fitted at.
-    overridden: list[Prices | None]  # For each valuer that has others.
-
-
-class ActionScorer:
-    def __init__(
-        self,
-        model: FittedModel,
-        action: FittedAction,
-        table: Table,
-        new_costs: Sequence[Mapping[str, str]],
-        has_budget: bool,
-    ) -> None:
-        """The first of `new_costs` are those in force, and the others are scenarios."""
-        self._action, facts = action, action.training
-        self.repricers = [Repricer(model, action, texts, table, has_budget) for texts in new_costs]
-        self._overrides = any(repricer.is_overridden for repricer in self.repricers)
-        must_be_exact = has_budget or self._overrides
-        self._prices = _price_reader(action, table, LEVEL_RULES[model.level_rule], must_be_exact)
-        self._fixed_prices = FixedPriceWatch(
-            action.costs, table, facts.fixed_prices, facts.usual_prices, action.follows_prices
-        )
-        self._balance = None
-        if self._prices and not action.follows_prices and all(each.uses_prices for each in action.scorer.components):
-            self._balance = PriceBalanceWatch(action.costs, facts.fixed_prices, facts.usual_prices, facts.rows)
-        readers = self._prices, *self.repricers, self._fixed_prices
-        self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
-        self.accumulators = accumulators_of([*readers, self._balance])
-
-    def read(self, cells: Cells) -> ActionPrices:
-        prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
-        self._fixed_prices.look(cells, prices)
-        if self._balance:
-            self._balance.look(prices)
-        return ActionPrices(prices, [repricer.read(cells, prices) for repricer in self.repricers])
-
-    def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[RepricedAction]]:
-        """As fitted, and for each valuer."""
-        as_fitted = self._action.scores(batch)
-        pairs = zip(self.repricers, prices.overridden, strict=True)
-        return as_fitted, [repricer.value(as_fitted, prices.fitted, new_prices) for repricer, new_prices in pairs]
-
-    def report(self, log: Log) -> None:
-        for reporter in (self._prices, self._fixed_prices, self._balance, *self.repricers):
-            if reporter:
-                reporter.report(log)
-        if warning := self._action.price_warning(has_new_costs=self._overrides):
-            log.warn(warning)
-
-
-def _price_reader(action: FittedAction, table: Table, level_rule: LevelRule, must_be_exact: bool) -> PriceReader | None:
-    if must_be_exact or action.needs_prices:
-        return PriceReader(action.costs, table, level_rule)
-    if not action.reads_prices:
-        return None
-    facts = action.training
-    return LenientPriceReader(action.costs, table, level_rule, facts.fixed_prices.columns, facts.usual_prices)
-
-
-# From a table's cells to a model's scores, for every command that decides.
-
-
-@dataclass(frozen=True, eq=False)
-class ScoringInputs(Batch):
-    matrix: Array
-    prices: list[ActionPrices]
-
-    def batches(self) -> list[ModelInput]:
-        """For each action."""
-        known_scores: dict[object, Array] = {}
-        return [ModelInput(self.matrix, prices.fitted, known_scores) for prices in self.prices]
-
-
-@dataclass(frozen=True, eq=False)
-class ScoredRows:
-    matrix: Array
-    fitted_score: Array  # The best action's, at the costs that the model was fitted at. Drift is measured on it.
-    valued: RepricedRows  # At the costs in force.
-    scenarios: list[RepricedRows]
-
-
-class TableScorer:
-    """`read` has to see the blocks in order. `score` may run on any thread."""
-
-    def __init__(
-        self,
-        model: FittedModel,
-        table: Table,
-        new_costs: NamedCosts | None = None,
-        has_budget: bool = False,
-        scenarios: Sequence[NamedCosts] = (),
-    ) -> None:
-        """`scenarios` are more costs at which to value the same scores."""
-        all_costs = [new_costs or {}, *scenarios]
-        for named in all_costs:
-            check_names(model.action_set.names, named)
-        check_column_count(table, model.saved_dialect, model.action_set.first.outcome_words)
-        self._features = FeatureReader(model.features, table, LEVEL_RULES[model.level_rule])
-        self.categories = self._features.categories
-        self._actions = [
-            ActionScorer(model, each, table, [texts_for(each.costs.action, named) for named in all_costs], has_budget)
-            for each in model.actions
-        ]
-        self.action_set = model.action_set.with_costs(
-            action.repricers[0].costs for action in self._actions
-        )  # With those in force.
-        self.is_overridden = self.action_set != model.action_set
-        self.needs = self._features.needs.union(*(action.needs for action in self._actions))
-        self.accumulators = accumulators_of([self._features, *self._actions])
-
-    def read(self, cells: Cells) -> ScoringInputs:
-        return ScoringInputs(self._features.read(cells), [action.read(cells) for action in self._actions])
-
-    def score(self, inputs: ScoringInputs) -> ScoredRows:
-        scored = map(ActionScorer.score, self._actions, inputs.batches(), inputs.prices)
-        as_fitted, by_action = zip(*scored, strict=True)
-        valued, *scenarios = (RepricedRows(list(actions)) for actions in zip(*by_action, strict=True))
-        return ScoredRows(inputs.matrix, Choice.among(as_fitted).of_best.score, valued, scenarios)
-
-    def report(self, log: Log) -> None:
-        self._features.report(log)
-        for action in self._actions:
-            action.report(log)
