@@ -1,4 +1,8 @@
-"""`edcli bound`: the bounds on the regret that a loss and some assumptions give."""
+"""`edcli bound`: the bounds on the regret that a loss and some assumptions give.
+
+The bounds themselves are in `edcli.theory`. Assumptions that the user leaves out are estimated from a model and its
+data, where those can tell them. As in the theory, `rho` is a surrogate regret.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +53,8 @@ from edcli.theory import (
 
 # With no question asked, each bound is shown at these surrogate regrets, times the size of the mean stake.
 _SHOWN_RHOS = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
-
+# The variance is estimated in at most so many bands of the expected gain, each with at least about so many rows.
+_MOST_BANDS, _BAND_ROWS = 10, 50
 
 _UNLOCKED_FOR_ANY_LOSS = [Unlock("--mean-stake W", "mean-stake", "the mean of |gain|, which data can estimate")]
 _UNLOCKED_IF_S_ABOVE_1 = [
@@ -66,6 +71,7 @@ _UNLOCKED_IF_S_ABOVE_1 = [
 
 
 def bound(options: BoundOptions, caller: Caller) -> None:
+    """Show the bounds for one loss or, if nothing is asked, the table of all the losses."""
     given = Assumptions(**options.values_of(AssumptionOptions))
     data = main_data(options.data, options) if options.data else None
     _check_options(options)
@@ -75,7 +81,7 @@ def bound(options: BoundOptions, caller: Caller) -> None:
         caller.show(View(partial(losses_json, profiles), partial(losses_sections, profiles)))
         return
     check_outputs({"the table": "-", "--rejects": options.rejects}, paths_of(options.model or None, data))
-    result = _work_out(options, given, data, caller)
+    result = _bound_result(options, given, data, caller)
     caller.show(View(partial(bound_json, result), partial(bound_sections, result)))
     caller.gate()
 
@@ -94,7 +100,8 @@ def _check_options(options: BoundOptions) -> None:
         raise UsageError("--data needs --model, which holds the costs.")
 
 
-def _work_out(options: BoundOptions, given: Assumptions, data: Data | None, log: Log) -> BoundResult:
+def _bound_result(options: BoundOptions, given: Assumptions, data: Data | None, log: Log) -> BoundResult:
+    """Fill in the assumptions that can be estimated, and answer the question with each bound that applies."""
     model = open_model(options.model).model if options.model else None
     inputs = [BoundInput(flag, values, "given") for flag, values in given.by_flag().items()]
     profile = _profile(options, model)
@@ -129,11 +136,47 @@ def _work_out(options: BoundOptions, given: Assumptions, data: Data | None, log:
 
 
 def _profile(options: BoundOptions, model: FittedModel | None) -> Profile | None:
+    """Return the profile of the loss that the options name, or else of the model's, if it has one."""
     if options.loss_pos is not None and options.loss_neg is not None:
         return custom_profile(options.loss_pos, options.loss_neg)
     if options.loss:
         return profile_of(LOSSES[options.loss])
     return profile_of(model.loss) if model and model.loss else None
+
+
+def _answers(options: BoundOptions, profile: Profile, assumptions: Assumptions, rhos: list[float]) -> list[Answer]:
+    """Answer with each bound that applies. Where two flags give bounds of one name, only the tighter stays."""
+    largest_regret = _largest_regret(assumptions)
+    with workable_constants():
+        answers = [_answer(each, options, largest_regret, rhos) for each in bounds_for(profile, assumptions)]
+    loosest_first = sorted(answers, key=partial(_looseness, options), reverse=True)
+    tightest_by_name = {answer.bound.name: answer for answer in loosest_first}
+    return [answer for answer in answers if tightest_by_name[answer.bound.name] is answer]
+
+
+def _answer(bound: Bound, options: BoundOptions, largest_regret: float, rhos: list[float]) -> Answer:
+    """Work out the regret from the surrogate regret, or the reverse, whichever is asked."""
+    regret, rho = options.target_regret, options.surrogate_regret
+    if regret is not None:
+        rho = bound.allows(regret)
+    elif rho is not None:
+        regret = bound.at(rho)
+    is_vacuous = regret is not None and regret >= largest_regret
+    return Answer(bound, regret, rho, is_vacuous, [bound.at(shown) for shown in rhos])
+
+
+def _looseness(options: BoundOptions, answer: Answer) -> float:
+    """Return a key that sorts the tightest answer first. It is rounded, so that equal bounds tie and the first wins."""
+    if options.target_regret is not None:
+        return -float(f"{answer.surrogate_regret:.10g}")
+    regret = answer.regrets_at_rhos[1] if answer.regret is None else answer.regret
+    return float(f"{regret:.10g}")
+
+
+def _largest_regret(assumptions: Assumptions) -> float:
+    """Return the most regret that any rule can have: the mean stake, or the width of a range that holds gamma."""
+    low, high = assumptions.range or (0, math.inf)
+    return min(assumptions.mean_stake or math.inf, high - low)
 
 
 def _no_loss_remark(model: FittedModel) -> str:
@@ -146,6 +189,7 @@ def _no_loss_remark(model: FittedModel) -> str:
 
 
 def _scope_remarks(model: FittedModel) -> list[str]:
+    """Say what the bounds cover for a model with several actions, or one from an experiment."""
     remarks = []
     if len(model.actions) > 1:
         remarks.append(
@@ -162,48 +206,8 @@ def _scope_remarks(model: FittedModel) -> list[str]:
     return remarks
 
 
-def _estimates(options: BoundOptions, data: Data | None, model: FittedModel, log: Log) -> list[Estimate]:
-    if data is None:
-        return estimate_from_model(model)
-    with parallel.using(options.threads):
-        return estimate_from_data(model, data, options.missing_outcome, log)
-
-
-def _largest_regret(assumptions: Assumptions) -> float:
-    """No rule's regret can pass the mean stake, or the width of a range that holds gamma."""
-    low, high = assumptions.range or (0, math.inf)
-    return min(assumptions.mean_stake or math.inf, high - low)
-
-
-def _answers(options: BoundOptions, profile: Profile, assumptions: Assumptions, rhos: list[float]) -> list[Answer]:
-    """Where two flags give bounds of one name, only the tighter stays."""
-    largest_regret = _largest_regret(assumptions)
-    with workable_constants():
-        answers = [_answer(each, options, largest_regret, rhos) for each in bounds_for(profile, assumptions)]
-    loosest_first = sorted(answers, key=partial(_looseness, options), reverse=True)
-    tightest_by_name = {answer.bound.name: answer for answer in loosest_first}
-    return [answer for answer in answers if tightest_by_name[answer.bound.name] is answer]
-
-
-def _answer(bound: Bound, options: BoundOptions, largest_regret: float, rhos: list[float]) -> Answer:
-    regret, rho = options.target_regret, options.surrogate_regret
-    if regret is not None:
-        rho = bound.allows(regret)
-    elif rho is not None:
-        regret = bound.at(rho)
-    is_vacuous = regret is not None and regret >= largest_regret
-    return Answer(bound, regret, rho, is_vacuous, [bound.at(shown) for shown in rhos])
-
-
-def _looseness(options: BoundOptions, answer: Answer) -> float:
-    """Rounding lets equal bounds tie, and the first of them wins."""
-    if options.target_regret is not None:
-        return -float(f"{answer.surrogate_regret:.10g}")
-    regret = answer.regrets_at_rhos[1] if answer.regret is None else answer.regret
-    return float(f"{regret:.10g}")
-
-
 def _remarks(profile: Profile, given: Assumptions, answers: list[Answer], largest_regret: float) -> list[str]:
+    """Say why a bound is missing or vacuous, or why an assumption was not used."""
     if not profile.calibrated:
         return [f"This loss is not calibrated: {profile.flaw}. No surrogate regret bound exists for it."]
     remarks = []
@@ -219,36 +223,38 @@ def _remarks(profile: Profile, given: Assumptions, answers: list[Answer], larges
 
 
 def _unlocks(profile: Profile, assumptions: Assumptions) -> list[Unlock]:
-    """Hints for a user who has assumed nothing yet."""
+    """List the flags that would give more bounds, for a user who has assumed nothing yet."""
     if assumptions.by_flag() or not profile.calibrated:
         return []
     return _UNLOCKED_FOR_ANY_LOSS + ([] if profile.s == 1 else _UNLOCKED_IF_S_ABOVE_1)
 
 
-# The inputs of the bounds, as far as a model and its data can tell them.
-
-
-_MOST_BANDS = 10
-_BAND_ROWS = 50
+# Estimating the assumptions
 
 
 @dataclass(frozen=True)
-class Estimate:
+class _Estimate:
+    """A value for one assumption, and where it came from."""
+
     assumption: str  # A field of Assumptions.
     value: float | tuple[float, float]
     origin: Literal["measured", "assumed"]
     detail: str
 
 
-def estimate_from_model(model: FittedModel) -> list[Estimate]:
+def _estimates(options: BoundOptions, data: Data | None, model: FittedModel, log: Log) -> list[_Estimate]:
+    """Estimate what the data can tell or, without any, the mean stake that the model recorded in training."""
+    if data is not None:
+        with parallel.using(options.threads):
+            return _estimates_from_data(model, data, options.missing_outcome, log)
     mean_stake = max(action.training.mean_stake for action in model.actions if action.loss or not model.loss)
-    return [Estimate("mean_stake", mean_stake, "measured", f"on the {model.actions[0].training.rows:,} training rows")]
+    return [_Estimate("mean_stake", mean_stake, "measured", f"on the {model.actions[0].training.rows:,} training rows")]
 
 
-def estimate_from_data(
+def _estimates_from_data(
     model: FittedModel, data: Data, missing_outcome: MissingOutcome | None, log: Log
-) -> list[Estimate]:
-    """With several actions, each is the loosest, so that it holds for all."""
+) -> list[_Estimate]:
+    """Estimate the assumptions from data. With several actions each is the loosest, so that it holds for all."""
     if model.treatment:
         raise UsageError(
             "--data: in an experiment no row shows its own gain, so none can be measured. "
@@ -261,62 +267,23 @@ def estimate_from_data(
         if action.loss or not model.loss
     ]
     return [
-        replace(estimate, value=_loosest([each[name].value for each in by_action]))
+        replace(estimate, value=_loosest([estimates[name].value for estimates in by_action]))
         for name, estimate in by_action[0].items()
-        if all(name in each for each in by_action)
+        if all(name in estimates for estimates in by_action)
     ]
-
-
-def _loosest(values: list[Any]) -> float | tuple[float, float]:
-    """A pair is a range, or an exponent that all share with its constant."""
-    if not isinstance(values[0], tuple):
-        return float(max(values))
-    return min(first for first, _ in values), max(second for _, second in values)
-
-
-def _estimates_of_action(gain: Array, weight: Array, expected_gain: Array, data_name: str) -> list[Estimate]:
-    lowest, highest = float(gain.min()), float(gain.max())
-    if lowest == highest:
-        raise DataError(f"{data_name}: every row has the same gain, so there is nothing to estimate.")
-    estimates = [
-        Estimate("mean_stake", weighted_mean(np.abs(gain), weight), "measured", f"on {len(gain):,} rows"),
-        Estimate("range", (lowest, highest), "assumed", "the gains seen; a later row may lie outside"),
-    ]
-    if variance := _largest_variance(gain, weight, expected_gain):
-        detail = "the most in any band of scores; it may be more for some x"
-        estimates.append(Estimate("variance", variance, "assumed", detail))
-    if density := _density_near_zero(np.abs(expected_gain), weight):
-        detail = "from the model's expected gains, which stand in for the true ones"
-        estimates.append(Estimate("noise_mass", (0.5, density), "assumed", detail))
-    return estimates
-
-
-def _largest_variance(gain: Array, weight: Array, expected_gain: Array) -> float:
-    bands = min(_MOST_BANDS, max(1, len(gain) // _BAND_ROWS))
-    band_of_row = weighted_quantiles(expected_gain, weight, np.arange(1, bands) / bands).searchsorted(expected_gain)
-    masks = (band_of_row == band for band in np.unique(band_of_row))
-    return max(weighted_deviation(gain[mask], weight[mask]) for mask in masks) ** 2
-
-
-def _density_near_zero(sizes: Array, weight: Array) -> float | None:
-    """The least B for which the share of sizes up to t is at most B·t, at each twentieth. None if many are 0."""
-    reaches = weighted_quantiles(sizes, weight, np.arange(1, 21) / 20)
-    if reaches[0] <= 0:
-        return None
-    return float(max(weighted_mean(sizes <= reach, weight) / reach for reach in reaches))
 
 
 def _read_gains(
     model: FittedModel, data: Data, missing_outcome: MissingOutcome | None, log: Log
 ) -> tuple[Array, Array, Array]:
-    """Each action's gains, the weights, and each action's expected gains, on the rows that have a weight."""
+    """Read the gains, the weights and the expected gains of the rows with a weight. Gains are (actions, rows)."""
     gains, weights, expected_gains = [], [], []
     with data.with_saved_dialect(model.saved_dialect).open(log) as (table, rejects):
         action_set = model.action_set.with_missing_outcome(missing_outcome)
         outcomes, scorer = OutcomeReader(action_set, table, LEVEL_RULES[model.level_rule]), TableScorer(model, table)
         scan = Scan(table, outcomes.needs.union(scorer.needs), rejects)
-        for all_rows in scan.blocks(lambda cells: (outcomes.read(cells), scorer.read(cells))):
-            recorded, inputs = take(all_rows, all_rows[0].weight > 0)
+        for recorded, inputs in scan.blocks(lambda cells: (outcomes.read(cells), scorer.read(cells))):
+            recorded, inputs = take((recorded, inputs), recorded.weight > 0)
             assert isinstance(recorded, Outcomes)
             gains.append(recorded.gain)
             weights.append(recorded.weight)
@@ -324,3 +291,43 @@ def _read_gains(
     if not sum(map(len, weights)):
         raise DataError(f"{table.name}: there are no rows to estimate from.")
     return join_rows(gains), join_rows(weights), join_rows(expected_gains)
+
+
+def _estimates_of_action(gain: Array, weight: Array, expected_gain: Array, data_name: str) -> list[_Estimate]:
+    lowest, highest = float(gain.min()), float(gain.max())
+    if lowest == highest:
+        raise DataError(f"{data_name}: every row has the same gain, so there is nothing to estimate.")
+    estimates = [
+        _Estimate("mean_stake", weighted_mean(np.abs(gain), weight), "measured", f"on {len(gain):,} rows"),
+        _Estimate("range", (lowest, highest), "assumed", "the gains seen; a later row may lie outside"),
+    ]
+    if variance := _largest_variance(gain, weight, expected_gain):
+        detail = "the most in any band of scores; it may be more for some x"
+        estimates.append(_Estimate("variance", variance, "assumed", detail))
+    if density := _density_near_zero(np.abs(expected_gain), weight):
+        detail = "from the model's expected gains, which stand in for the true ones"
+        estimates.append(_Estimate("noise_mass", (0.5, density), "assumed", detail))
+    return estimates
+
+
+def _largest_variance(gain: Array, weight: Array, expected_gain: Array) -> float:
+    """Return the largest variance of the gain in any band of the expected gain."""
+    bands = min(_MOST_BANDS, max(1, len(gain) // _BAND_ROWS))
+    band_of_row = weighted_quantiles(expected_gain, weight, np.arange(1, bands) / bands).searchsorted(expected_gain)
+    masks = (band_of_row == band for band in np.unique(band_of_row))
+    return max(weighted_deviation(gain[mask], weight[mask]) for mask in masks) ** 2
+
+
+def _density_near_zero(sizes: Array, weight: Array) -> float | None:
+    """Return the least B with a share of at most B·t of the sizes up to t, at each twentieth, or None if many are 0."""
+    quantiles = weighted_quantiles(sizes, weight, np.arange(1, 21) / 20)
+    if quantiles[0] <= 0:
+        return None
+    return float(max(weighted_mean(sizes <= quantile, weight) / quantile for quantile in quantiles))
+
+
+def _loosest(values: list[Any]) -> float | tuple[float, float]:
+    """Return the value that covers all the actions'. A pair is a range, or a shared exponent and its constant."""
+    if not isinstance(values[0], tuple):
+        return float(max(values))
+    return min(first for first, _ in values), max(second for _, second in values)

@@ -35,10 +35,8 @@ def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
     data, limits = main_data(options.data, options), Limits(options.top, options.budget, options.per)
     late = outcomes_source(other_data(options.outcomes, data), options.on)
     variations, like = read_variations(options.vary), other_data(options.like, data, has_same_columns=True)
-    assumptions, gates = (
-        Assumptions(**options.values_of(AssumptionOptions)),
-        Gates.as_typed(options.min_savings, options.min_lead),
-    )
+    assumptions = Assumptions(**options.values_of(AssumptionOptions))
+    gates = Gates.as_typed(options.min_savings, options.min_lead)
     if limits.per is not None and not limits:
         raise UsageError(
             f"{mention('--per')} needs {mention('--top')} or {mention('--budget')}. For a table of each value, use "
@@ -48,11 +46,8 @@ def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
         raise UsageError(
             f"{mention(next(iter(assumed)))} needs {mention('--truth')}, which gives the surrogate regret to bound."
         )
-    outputs = {
-        "the table": "-" if caller.is_console else None,
-        "--report": options.report,
-        "--rejects": options.rejects,
-    }
+    stdout = "-" if caller.is_console else None
+    outputs = {"the table": stdout, "--report": options.report, "--rejects": options.rejects}
     check_outputs(outputs, paths_of(options.model, data, *options.against, late, like))
     file, *against = map(open_model, [options.model, *options.against])
     if like or file.model.treatment:
@@ -62,7 +57,7 @@ def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
     plan = EvaluationPlan(options=options, model=file, against=against, limits=limits, variations=variations, like=like)
     evaluation = _judge(plan, data, late, assumptions, gates, caller)
 
-    with ExitStack() as unfinished:
+    with ExitStack() as unfinished:  # The report is not put in place until the result has been shown.
         if options.report:
             from edcli.report.html import evaluation_page
 
@@ -80,9 +75,10 @@ def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
 def _judge(
     plan: EvaluationPlan, data: Data, outcomes: OutcomesSource | None, assumptions: Assumptions, gates: Gates, log: Log
 ) -> Evaluation:
+    """Read and decide every row, and then add up the figures of each policy."""
     options, model = plan.options, plan.model.model
     data = data.with_saved_dialect(model.saved_dialect)
-    records_files = bool(options.report)  # That takes another pass over their bytes.
+    records_files = bool(options.report)  # A report lists the files' hashes, which take another pass.
     with (
         parallel.using(options.threads),
         open_backend(options.cluster, data) as backend,
@@ -96,8 +92,10 @@ def _judge(
             for batch in backend.done_blocks(reader, table, Scan(table, reader.needs, rejects)):
                 rows.add(batch)
         reader.report(log)
+
         rows.settle()
-        (assessment, ranking), drifts = rows.assess(truth), reader.drift.result()
+        assessment, ranking = rows.assess(truth)
+        drifts = reader.drift.result()
         for warning in filter(None, [drift_warning(drifts), *rows.warnings(), assessment.table.evidence.caveat()]):
             log.warn(warning)
         if failure := gates.failure(assessment.table):
@@ -121,13 +119,13 @@ def _judge(
 
 
 def _truth_meter(assumptions: Assumptions, reader: EvaluationReader, log: Log) -> TruthMeter | None:
+    """Return the meter for --truth, if that was given. It has the model's loss only where the bounds apply."""
     if reader.truth is None:
         return None
-    # The theorems are about the sign of a surrogate's own score.
     policy = reader.policy
-    loss = (
-        reader.models["model"].loss if reader.truth.stake_column and not (policy.new_costs or policy.limits) else None
-    )
+    # The theorems are about the sign of a surrogate's score, so they do not cover new costs or limits.
+    bounds_apply = reader.truth.stake_column and not (policy.new_costs or policy.limits)
+    loss = reader.models["model"].loss if bounds_apply else None
     if policy.new_costs:
         log.warn(f"{mention('--truth')}: the true regret is right only if the file was simulated at the new costs.")
     if assumptions.by_flag() and not loss:
@@ -145,6 +143,7 @@ def _used_files(
     late: LateOutcomes | None,
     population: Population | None,
 ) -> UsedFiles:
+    """Record the files that the run read, for its report."""
     return UsedFiles(
         data=data,
         outcomes=outcomes.data.records(late.table.row_counts) if outcomes and late else [],

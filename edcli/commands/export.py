@@ -16,13 +16,15 @@ from edcli.options import ExportOptions, SqlDialect
 from edcli.sql import Query, Sql
 from edcli.text import quoted
 
+# One part of a table's name: in backticks, or up to the next dot.
 _NAME_PART = r"`(?:[^`]|``)+`(?=\.|$)|[^.]+"
 
 
 def export(options: ExportOptions, caller: Caller) -> None:
+    """Write the query to -o."""
     check_outputs({"-o": options.output}, paths_of(options.model))
     table = _name_parts(options.table)
-    query = export_sql(open_model(options.model).model, options.sql, table, options.prefix, caller)
+    query = _model_query(open_model(options.model).model, options.sql, table, options.prefix, caller)
     caller.gate()
     with open_output(options.output) as file:
         file.write(query.encode("utf-8", "surrogateescape"))
@@ -36,7 +38,8 @@ def _name_parts(table: str) -> list[str]:
     return [part[1:-1].replace("``", "`") if re.fullmatch("`.+`", part) else part for part in parts]
 
 
-def export_sql(model: FittedModel, dialect: SqlDialect, table: list[str], prefix: str, log: Log) -> str:
+def _model_query(model: FittedModel, dialect: SqlDialect, table: list[str], prefix: str, log: Log) -> str:
+    """Return the SELECT that adds the columns of `predict` to a table. `table` holds the parts of the table's name."""
     query = _new_query(model, dialect)
     columns = _added_columns(model, query)
     _check_no_clash(model, [prefix + name for name in columns], log)
@@ -52,6 +55,7 @@ def export_sql(model: FittedModel, dialect: SqlDialect, table: list[str], prefix
 
 
 def _new_query(model: FittedModel, dialect: SqlDialect) -> Query:
+    """Start a query that knows every level with which the features or the costs compare a column."""
     levels = defaultdict(list, {feature.name: feature.sql_levels() for feature in model.columns})
     for cell in (cell for action in model.actions for cell in action.costs.known_cells()):
         for name, level in parse(cell).compared_levels:
@@ -60,13 +64,13 @@ def _new_query(model: FittedModel, dialect: SqlDialect) -> Query:
 
 
 def _added_columns(model: FittedModel, query: Query) -> dict[str, Sql]:
-    """Write the columns that `predict` adds."""
+    """Return the SQL of each column that `predict` adds."""
     scores = [action.sql(query) for action in model.actions]
     names, gains = model.action_set.names, [each.expected_gain for each in scores]
     highest_gain = query.named(sql.greatest(*gains))
 
     def of_best(values: list[Sql]) -> Sql:
-        """Ties go to the first."""
+        """Pick the value of each row's best action. Ties go to the first."""
         earlier = [(gain >= highest_gain, value) for gain, value in zip(gains[:-1], values, strict=False)]
         return query.named(sql.case(earlier, values[-1]))
 
@@ -87,6 +91,7 @@ def _added_columns(model: FittedModel, query: Query) -> dict[str, Sql]:
 
 
 def _check_no_clash(model: FittedModel, added: list[str], log: Log) -> None:
+    """Refuse a new column with the name of one that the model reads, and note one that training ignored."""
     taken = {name.casefold() for name in added}
     advice = "Rename the new columns with --prefix."
     for name in (*(feature.name for feature in model.columns), *model.action_set.known_columns()):

@@ -1,4 +1,7 @@
-"""`edcli fit`: from a training table to a saved model and its cross-validated figures."""
+"""`edcli fit`: from a training table to a saved model and its cross-validated figures.
+
+`fit` deals with the options and the files, and `train_model` with everything between. Its steps follow it, in order.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -22,7 +25,7 @@ from edcli.data.examples import Examples, take_for_each
 from edcli.data.outcomes import Outcomes
 from edcli.errors import Log
 from edcli.evaluation.assessment import constant_model_words
-from edcli.evaluation.leakage import find_duplicates, find_leaks
+from edcli.evaluation.leakage import Duplicates, find_duplicates, find_leaks
 from edcli.evaluation.out_of_fold import FoldJudge
 from edcli.evaluation.profit import PolicySet
 from edcli.evaluation.segments import Validation
@@ -49,10 +52,12 @@ from edcli.training.train import Trained, TrainedAction, check_monotone_columns,
 from edcli.version import __version__
 
 # The name of a model that has no file yet.
-UNSAVED = "model"
-
-# Copied rows repeat their IDs too, and are in one fold already.
-_BEYOND_COPIES = 0.03
+_UNSAVED = "model"
+# Repeated IDs get a warning if their share is this far above that of the duplicate rows, which share a fold already.
+_REPEATED_ID_MARGIN = 0.03
+# The histograms for drift come from a sample of so many rows, and the columns' influences from a smaller one.
+_SUMMARY_ROWS = 20_000
+_EXPLAINED_ROWS = 1_000
 
 
 def fit(options: FitOptions, caller: Caller) -> ModelFile:
@@ -72,7 +77,7 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
     result = train_model(options, data, late, caller)
     caller.gate()
 
-    file = ModelFile(saved_as or UNSAVED, model_bytes(result.model), result.model, saved_as)
+    file = ModelFile(saved_as or _UNSAVED, model_bytes(result.model), result.model, saved_as)
     with ExitStack() as unfinished:  # No file is put in place until the result has been shown.
         if saved_as:
             unfinished.enter_context(open_output(saved_as)).write(file.content)
@@ -88,61 +93,59 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
     return file
 
 
-def _default_model_path(data: list[str]) -> str:
-    if len(data) > 1 or not (can_reopen(data[0]) or (data[0] != "-" and os.path.isdir(data[0]))):
+def _default_model_path(paths: list[str]) -> str:
+    """Name the model after its data if that is one file or folder, and otherwise `model.json`."""
+    if len(paths) > 1 or not (can_reopen(paths[0]) or (paths[0] != "-" and os.path.isdir(paths[0]))):
         return "model.json"
-    path = Path(os.path.abspath(data[0]))
+    path = Path(os.path.abspath(paths[0]))
     unpacked = path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zst", ".zip") else path
     return f"{path.name if path.is_dir() else unpacked.stem}.model.json"
 
 
 def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, log: Log) -> FitResult:
-    """Read the table, check it, train on it, and judge the model out of fold."""
-    shared = SharedWork()
+    """Read the table, check it, train on it, and judge the model by cross-validation."""
     with parallel.using(options.threads), open_backend(options.cluster, data) as backend:
         with backend.rereadable(data) as data:
             training = read_training_set(data, options, log, late, backend.row_store())
             provenance = _provenance(options, data, late, training)
-        settings = Settings.of(options).replace(
-            increasing=training.flags.increasing, decreasing=training.flags.decreasing
-        )
-        check_monotone_columns(settings.monotone, training.store.features, training.ignored)
-        for learner in open_learners(settings):
-            learner.check_actions(is_experiment=training.action_set.treatment is not None)
-        for probe in training.examples_as_recorded:
-            _warn_of_leaks(probe, log)
-        duplicates = find_duplicates(training, log)
-        repeated = training.repeated_id
-        if settings.cv and repeated and repeated.repeated_share > duplicates.copied_share + _BEYOND_COPIES:
-            log.warn(repeated.warning)
-        log.gate()  # Before the long part.
+
+        flags = training.flags  # They name the columns as the table spells them.
+        settings = Settings.of(options).replace(increasing=flags.increasing, decreasing=flags.decreasing)
+        duplicates = _check_training_set(training, settings, log)
+        log.gate()  # Under --strict, stop before the long part.
+
+        shared = SharedWork()
         training = _with_date_parts(training, settings, duplicates.fold_rules)
-        examples, outcomes, rules, design, caveats = _gains(
-            training, data.name, settings, duplicates.fold_rules, shared, log
-        )
-        training = replace(training, action_set=training.action_set.with_caveats(caveats))
+        gains = _gains(training, data.name, settings, duplicates.fold_rules, shared, log)
+        training = replace(training, action_set=training.action_set.with_caveats(gains.caveats))
         log.gate()
-        complying = complying_settings(settings, training.action_set, examples, log)
-        trained = train(examples, complying, rules, shared, log, training.distributed_examples())
+
+        complying = complying_settings(settings, training.action_set, gains.examples, log)
+        trained = train(gains.examples, complying, gains.rules, shared, log, training.distributed_examples())
+
         log.progress("Summing up")
-        model, sample_choice = assemble_model(training, examples, trained, settings, duplicates.seen_rows, provenance)
+        model, sample_choice = _assemble_model(
+            training, gains.examples, trained, settings, duplicates.seen_rows, provenance
+        )
         _warn_of_unsolved(trained, log)
         _note_other_methods(model, log)
-        policy_set = PolicySet(model.action_set.names, is_incremental=design is not None)
-        only_action = _only_action(model, examples, sample_choice)
+        policy_set = PolicySet(model.action_set.names, is_incremental=gains.design is not None)
+        only_action = _only_action(model, gains.examples, sample_choice)
         if only_action is not None:
             log.warn(constant_model_words(only_action, policy_set, model.is_linear_hinge))
-        features = sorted(model.columns, key=lambda feature: training.column_indices[feature.name])
+
         out_of_fold, validation = None, Validation()
         if trained.comparison:
-            judge = FoldJudge(model, policy_set, trained.comparison, outcomes, duplicates)
-            out_of_fold = judge.result(design, only_action, training.row_count, log)
+            judge = FoldJudge(model, policy_set, trained.comparison, gains.outcomes, duplicates)
+            out_of_fold = judge.result(gains.design, only_action, training.row_count, log)
             if options.report:  # Only a report shows this.
-                validation = judge.validation(examples, training, out_of_fold.assessment.table)
+                validation = judge.validation(gains.examples, training, out_of_fold.assessment.table)
+    features = sorted(model.columns, key=lambda feature: training.column_indices[feature.name])
     return FitResult(model, features, out_of_fold, validation)
 
 
 def _provenance(options: FitOptions, data: Data, late: OutcomesSource | None, training: TrainingSet) -> Provenance:
+    """Record what the model was fitted from: the files, their period, the command and the release."""
     files = data.records(training.row_counts)
     late_files = late.data.records(training.late_row_counts) if late else []
     period = None
@@ -165,104 +168,77 @@ def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | No
         value = values[name]
         if option.heading == ARGUMENTS or not option.shapes_model or value == option.default:
             continue
-        for each in value if isinstance(value, tuple) else [value]:
-            yield from [option.flags[0]] if option.kind == "switch" else [option.flags[0], str(each)]
+        for item in value if isinstance(value, tuple) else [value]:
+            yield from [option.flags[0]] if option.kind == "switch" else [option.flags[0], str(item)]
+
+
+def _check_training_set(training: TrainingSet, settings: Settings, log: Log) -> Duplicates:
+    """Refuse settings that the table rules out, warn of leakage, and return the duplicates that folds must respect."""
+    check_monotone_columns(settings.monotone, training.store.features, training.ignored)
+    for learner in open_learners(settings):
+        learner.check_actions(is_experiment=training.action_set.treatment is not None)
+    for examples in training.examples_as_recorded:
+        for leak in find_leaks(examples):
+            log.warn(
+                f"LEAK? Column {quoted(leak.feature)} {leak.sign}. If it is not known when deciding, the figures below "
+                f"are too good to be true: use {mention('--ignore', quoted(leak.feature))}."
+            )
+    duplicates, repeated = find_duplicates(training, log), training.repeated_id
+    if settings.cv and repeated and repeated.repeated_share > duplicates.copied_share + _REPEATED_ID_MARGIN:
+        log.warn(repeated.warning)
+    return duplicates
 
 
 def _with_date_parts(training: TrainingSet, settings: Settings, rules: FoldRules) -> TrainingSet:
-    """A month or a weekday would make a monotone date turn."""
+    """Add those parts of dates, such as the month, that prove useful, if every open learner can take them."""
     features = training.with_date_parts.features
-    indices = [
-        index for index, each in enumerate(features) if not (each.date_part and each.name in settings.monotone.flags)
-    ]
-    if len(indices) == len(training.store.features) or not all(
-        each.takes_date_parts for each in open_learners(settings)
-    ):
+    monotone = settings.monotone.flags  # A month or a weekday would make the effect of such a date turn.
+    indices = [index for index, feature in enumerate(features) if not (feature.date_part and feature.name in monotone)]
+    has_date_parts = len(indices) != len(training.store.features)
+    if not has_date_parts or not all(learner.takes_date_parts for learner in open_learners(settings)):
         return training
     candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts.select(indices))
     return training.using_date_parts([indices[part] for part in useful_date_parts(candidates, settings, rules)])
 
 
 class _Gains(NamedTuple):
+    """What training learns from, and the rules for its folds."""
+
     examples: list[Examples]  # For each action.
     outcomes: Outcomes
     rules: FoldRules
-    design: Design | None
+    design: Design | None  # Only an experiment has this, and caveats.
     caveats: list[str]
 
 
 def _gains(
     training: TrainingSet, table_name: str, settings: Settings, rules: FoldRules, shared: SharedWork, log: Log
 ) -> _Gains:
-    """As they were recorded or, in an experiment, as they are estimated."""
+    """Return the gains as they were recorded or, for an experiment, their doubly robust estimates."""
     if isinstance(training.recorded, Outcomes):
         return _Gains(training.examples_as_recorded, training.recorded, rules, None, [])
-    seen = training.recorded
-    rules = replace(rules, strata=seen.strata)  # The forecasts get the same folds, and so their work is shared.
+    observations = training.recorded
+    rules = replace(
+        rules, strata=observations.strata
+    )  # The outcome models get the same folds, so that their work is shared.
     experiment = Experiment(
         name=table_name,
         action_set=training.action_set,
         store=training.store,
-        seen=seen,
+        seen=observations,
         prices=training.prices,
         time=training.time,
         group=training.group,
     )
     gains, design, caveats = estimate_gains(experiment, settings, rules, shared, log)
     examples = [
-        Examples(training.store, gain, seen.weight, gains.event, prices, effects)
+        Examples(training.store, gain, observations.weight, gains.event, prices, effects)
         for gain, prices, effects in zip(gains.outcomes.gain, training.prices, gains.effects, strict=True)
     ]
     return _Gains(examples, gains.outcomes, rules, design, caveats)
 
 
-def _warn_of_leaks(examples: Examples, log: Log) -> None:
-    for leak in find_leaks(examples):
-        log.warn(
-            f"LEAK? Column {quoted(leak.feature)} {leak.sign}. If it is not known when deciding, the figures below "
-            f"are too good to be true: use {mention('--ignore', quoted(leak.feature))}."
-        )
-
-
-def _note_other_methods(model: FittedModel, log: Log) -> None:
-    for action in model.actions:
-        if open_methods(model.settings) == ["surrogate"] and not action.loss:
-            log.note(
-                f"The gains of {quoted(action.costs.action)} are all on one side, so a surrogate has nothing to learn. "
-                "It gets the two-stage method."
-            )
-
-
-def _only_action(model: FittedModel, examples: list[Examples], sample_choice: Choice) -> int | None:
-    """What the model does, if it decides the same on every training row."""
-    taken = action_taken(sample_choice.decisions)
-    if taken.min() == taken.max() and len(taken) < len(examples[0]):
-        taken = action_taken(choice_on(model.actions, examples).decisions)
-    return int(taken[0]) if taken.min() == taken.max() else None
-
-
-def _warn_of_unsolved(trained: Trained, log: Log) -> None:
-    for part in (part for action in trained.actions for part in action.parts):
-        for solution in (stage.solution for stage in part.stages):
-            if solution is None or solution.converged:
-                continue
-            reached = "no minimum"
-            if solution.gap is not None:
-                reached = f"a relative duality gap of {solution.gap:.1g}, not {TOLERANCE:g}"
-            log.warn(
-                f"The {part.configuration.name} fit only reached {reached}. Try a larger {mention('--lambda')}, or "
-                f"{mention('--transform', 'rank')}."
-            )
-
-
-# From a trained scorer to a whole model, with the summaries that `explain` and drift need.
-
-
-_SUMMARY_ROWS = 20_000
-_EXPLAINED_ROWS = 1_000
-
-
-def assemble_model(
+def _assemble_model(
     training: TrainingSet,
     examples: list[Examples],
     trained: Trained,
@@ -270,19 +246,14 @@ def assemble_model(
     seen_rows: SeenRows,
     provenance: Provenance,
 ) -> tuple[FittedModel, Choice]:
-    """The model, and its choice on a sample of the training rows."""
+    """Return the model, with the summaries that `explain` and drift need, and its choice on a sample of the rows."""
     rows, weight = training.plain_sample(_SUMMARY_ROWS)
-    samples = [replace(each, weight=weight) for each in take_for_each(examples, rows)]
+    samples = [replace(sample, weight=weight) for sample in take_for_each(examples, rows)]
     actions = tuple(
-        FittedAction(
-            costs.action,
-            costs,
-            _facts(training, number, examples[number], each, samples[number].sample(_EXPLAINED_ROWS)),
-            each.scorer,
-        )
-        for number, (costs, each) in enumerate(zip(training.action_set.costs, trained.actions, strict=True))
+        _fitted_action(training, action, examples[action], samples[action], trained_action)
+        for action, trained_action in enumerate(trained.actions)
     )
-    choice, out_of_fold_score = choice_on(actions, samples), None
+    choice, out_of_fold_score = _choice_on(actions, samples), None
     if comparison := trained.comparison:
         is_held_out = comparison.folds.take(rows).is_held_out
         out_of_fold_score = np.where(is_held_out, comparison.choice.take(rows).of_best.score, np.nan)
@@ -303,20 +274,11 @@ def assemble_model(
     return model, choice
 
 
-def choice_on(actions: Sequence[FittedAction], examples: Sequence[Examples]) -> Choice:
-    def scores_of(action: FittedAction, own: Examples) -> Scores:
-        score = own.map_batches(lambda batch, _: action.scores(batch).score)
-        if len(actions) == 1 or not action.loss:  # Then it is in money, or need not be.
-            return Scores.in_money(score)
-        return Scores(score, own.map_batches(lambda batch, _: action.scores(batch).expected_gain))
-
-    return Choice.among(list(map(scores_of, actions, examples)))
-
-
-def _facts(
-    training: TrainingSet, action: int, examples: Examples, trained: TrainedAction, explained: Examples
-) -> TrainingFacts:
-    costs = training.action_set.costs[action]
+def _fitted_action(
+    training: TrainingSet, action: int, examples: Examples, sample: Examples, trained: TrainedAction
+) -> FittedAction:
+    """Join one action's scorer with the facts of its training. Influences are measured on part of the `sample`."""
+    costs, explained = training.action_set.costs[action], sample.sample(_EXPLAINED_ROWS)
     usual_prices = examples.prices.map(
         lambda price: float(price[0]) if is_constant(price) else weighted_mean(price, examples.weight)
     )
@@ -324,10 +286,10 @@ def _facts(
     base_score, by_column = Explainer(trained.scorer, examples.features, costs, usual_prices).by_column(batch)
     explained_weight = explained.weight if explained.weight.any() else np.ones(len(explained))
     stages = [stage for part in trained.parts for stage in part.stages]
-    # Several stages have no one objective, and a card's points are rounded off their optimum.
+    # Several stages have no one objective, and a scorecard's points are rounded off their optimum.
     solution = stages[0].solution if len(stages) == 1 and not stages[0].is_rounded else None
     learned_from = [part.rows or training.row_count for part in trained.parts]
-    return TrainingFacts(
+    facts = TrainingFacts(
         rows=training.row_count,
         sample_rows=min(learned_from) if min(learned_from) < training.row_count else None,
         mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),
@@ -344,3 +306,49 @@ def _facts(
         directions_hold=True,
         fixed_prices=training.fixed_prices[action],
     )
+    return FittedAction(costs.action, costs, facts, trained.scorer)
+
+
+def _choice_on(actions: Sequence[FittedAction], examples: Sequence[Examples]) -> Choice:
+    """Score each action on its examples."""
+
+    def scores_of(action: FittedAction, rows: Examples) -> Scores:
+        score = rows.map_batches(lambda batch, _: action.scores(batch).score)
+        if len(actions) == 1 or not action.loss:  # Then the score is in money, or there is no other to compare it with.
+            return Scores.in_money(score)
+        return Scores(score, rows.map_batches(lambda batch, _: action.scores(batch).expected_gain))
+
+    return Choice.among(list(map(scores_of, actions, examples)))
+
+
+def _warn_of_unsolved(trained: Trained, log: Log) -> None:
+    """Warn of each linear fit that did not converge."""
+    for part in (part for action in trained.actions for part in action.parts):
+        for solution in (stage.solution for stage in part.stages):
+            if solution is None or solution.converged:
+                continue
+            reached = "no minimum"
+            if solution.gap is not None:
+                reached = f"a relative duality gap of {solution.gap:.1g}, not {TOLERANCE:g}"
+            log.warn(
+                f"The {part.configuration.name} fit only reached {reached}. Try a larger {mention('--lambda')}, or "
+                f"{mention('--transform', 'rank')}."
+            )
+
+
+def _note_other_methods(model: FittedModel, log: Log) -> None:
+    """Say which actions got the two-stage method although a surrogate was asked for."""
+    for action in model.actions:
+        if open_methods(model.settings) == ["surrogate"] and not action.loss:
+            log.note(
+                f"The gains of {quoted(action.costs.action)} are all on one side, so a surrogate has nothing to learn. "
+                "It gets the two-stage method."
+            )
+
+
+def _only_action(model: FittedModel, examples: list[Examples], sample_choice: Choice) -> int | None:
+    """Return the action, or NO_ACTION, if the model decides the same on every training row, and otherwise None."""
+    taken = action_taken(sample_choice.decisions)
+    if taken.min() == taken.max() and len(taken) < len(examples[0]):
+        taken = action_taken(_choice_on(model.actions, examples).decisions)
+    return int(taken[0]) if taken.min() == taken.max() else None
