@@ -37,6 +37,7 @@ class Stored(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     """A part of a model file. A key that this release does not know might change the decisions, so it is refused."""
 
     def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed."""
         return structs.replace(self, **changes)
 
 
@@ -53,7 +54,7 @@ def from_json(document: Any, kind: type[Any]) -> Any:
 
 
 def _check_has_every_key(part: object, document: Any) -> None:
-    """A field's default is for new objects. In a file, a key that is missing means damage."""
+    """Refuse a document that lacks a key. A field's default is for new objects, and must not hide damage to a file."""
     if isinstance(part, Stored):
         for key, value in zip(part.__struct_encode_fields__, structs.astuple(part), strict=True):
             if key in document:
@@ -61,8 +62,8 @@ def _check_has_every_key(part: object, document: Any) -> None:
             else:
                 require(part.__struct_config__.omit_defaults, f"the key `{key}` is missing")
     elif isinstance(part, tuple) and part and isinstance(part[0], Stored):
-        for item, its_document in zip(part, document, strict=True):
-            _check_has_every_key(item, its_document)
+        for item, item_document in zip(part, document, strict=True):
+            _check_has_every_key(item, item_document)
 
 
 def _to_list(values: Array | np.generic) -> Any:
@@ -72,7 +73,7 @@ def _to_list(values: Array | np.generic) -> Any:
 def _to_array(array_type: Any, values: Any) -> Array:
     try:
         checked: Sequence[Any] = msgspec.convert(values, _LIST_TYPES[array_type])
-    except msgspec.ValidationError as error:  # To any other error, msgspec adds where the array is in the file.
+    except msgspec.ValidationError as error:  # Given a plain ValueError, msgspec adds the array's path in the file.
         raise ValueError(str(error).partition(" - at ")[0]) from None
     if array_type == FloatTable and len(set(map(len, checked))) > 1:
         raise ValueError("the rows of an array differ in length")
@@ -87,6 +88,7 @@ def require(is_true: object, cause: str) -> None:
 
 
 def is_sorted(values: Array) -> bool:
+    """Tell whether the values never fall along the last axis."""
     return bool((values[..., 1:] >= values[..., :-1]).all())
 
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import edcli
 from edcli.features.bands import roundest_number
-from edcli.models.binning import BinSums, best_joining
+from edcli.models.binning import BinSums, best_merge
 from tests.support import LOAN_COSTS, saved, simulated
 from tests.test_model_file import at, in_newest_format, resealed
 
@@ -132,19 +132,21 @@ def test_a_weight_counts_as_copies(cli):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_best_joining_is_that_of_brute_force(seed):
+def test_the_best_merge_is_that_of_brute_force(seed):
     random, direction = np.random.default_rng(seed), seed % 3 - 1
-    curvature = random.uniform(1, 9, 10)
-    sums = BinSums(curvature * random.normal(np.linspace(-1, 1, 10) * direction), curvature, np.ones(10))
+    hessian = random.uniform(1, 9, 10)
+    sums = BinSums(-hessian * random.normal(np.linspace(-1, 1, 10) * direction), hessian, np.ones(10))
 
     def gain(group):
-        pull, weight, rows = (np.bincount(group, each) for each in sums)
-        is_allowed = len(rows) <= 8 and (direction * np.diff(pull / weight) >= 0).all() and rows.min() >= least_rows
-        return (pull**2 / weight).sum() - 0.5 * group.max() if is_allowed else -np.inf
+        gradient, weight, rows = (np.bincount(group, each) for each in sums)
+        is_allowed = (
+            len(rows) <= 8 and (direction * np.diff(-gradient / weight) >= 0).all() and rows.min() >= least_rows
+        )
+        return (gradient**2 / weight).sum() - 0.5 * group.max() if is_allowed else -np.inf
 
     least_rows = 1 if direction else 2
     best = max(gain(np.cumsum([0, *cuts])) for cuts in itertools.product([0, 1], repeat=9))
-    assert gain(best_joining(sums, direction, 0.5, 1e-12, least_rows).group) == pytest.approx(best)
+    assert gain(best_merge(sums, direction, 0.5, 1e-12, least_rows).group) == pytest.approx(best)
 
 
 @pytest.mark.parametrize(

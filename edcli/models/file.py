@@ -41,37 +41,17 @@ class ModelFile:
 
     @property
     def record(self) -> FileRecord:
+        """The file's name and hash, by which a result says which model it used."""
         return FileRecord(source_name(self.name), None, hashlib.sha256(self.content).hexdigest())
-
-
-def checksum(document: Json) -> str:
-    """It covers the content and not its layout, so a file survives pretty-printing and new line ends.
-
-    A number that is not finite raises ValueError.
-    """
-    content = {key: value for key, value in document.items() if key != "checksum"}
-    canonical = json.dumps(content, sort_keys=True, separators=_COMPACT, allow_nan=False)
-    return "sha256:" + hashlib.sha256(canonical.encode()).hexdigest()
-
-
-def model_bytes(model: FittedModel) -> bytes:
-    """The file's content, with a line for each of the top keys."""
-    head = {"format": FORMAT, "format_version": VERSION, "edcli_version": __version__}
-    body = to_json(_as_stored(model))
-    document = head | {"checksum": checksum(head | body)} | body
-    lines = [f'"{key}":{json.dumps(value, separators=_COMPACT)}' for key, value in document.items()]
-    data = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
-    if len(data) > MAX_BYTES:
-        raise DataError(f"The model would be larger than the limit of {MAX_BYTES // 10**6} MB. Use fewer columns.")
-    return data
 
 
 def open_model(source: ModelFile | str) -> ModelFile:
     """Read the model at a path. One that is in memory already stays as it is."""
-    return replace(parse_model_file(_read_bytes(source), source), path=source) if isinstance(source, str) else source
+    return replace(parse_model_file(_read_content(source), source), path=source) if isinstance(source, str) else source
 
 
 def parse_model_file(content: bytes, path: str) -> ModelFile:
+    """Verify a file's checksum, migrate an old format, and have the model check itself. Damage raises `DataError`."""
     name = source_name(path)
     document = _parse_document(content, name)
     version = document.get("format_version")
@@ -81,7 +61,7 @@ def parse_model_file(content: bytes, path: str) -> ModelFile:
         raise DataError(
             f"{name}: it has model format {version}, newer than this edcli reads ({VERSION}). Upgrade edcli."
         )
-    if not _has_true_checksum(document):
+    if not _checksum_matches(document):
         raise _damaged(name, "its checksum does not match")
     try:
         body = {key: value for key, value in document.items() if key not in _HEAD_KEYS}
@@ -98,14 +78,36 @@ def parse_model_file(content: bytes, path: str) -> ModelFile:
     return ModelFile(path, content, model)
 
 
+def model_bytes(model: FittedModel) -> bytes:
+    """Write a model as its file's content, with a line for each of the top keys."""
+    head = {"format": FORMAT, "format_version": VERSION, "edcli_version": __version__}
+    body = to_json(_as_stored(model))
+    document = head | {"checksum": checksum(head | body)} | body
+    lines = [f'"{key}":{json.dumps(value, separators=_COMPACT)}' for key, value in document.items()]
+    data = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+    if len(data) > MAX_BYTES:
+        raise DataError(f"The model would be larger than the limit of {MAX_BYTES // 10**6} MB. Use fewer columns.")
+    return data
+
+
+def checksum(document: Json) -> str:
+    """Hash a document's content and not its layout, so that a file survives pretty-printing and new line ends.
+
+    A number that is not finite raises ValueError.
+    """
+    content = {key: value for key, value in document.items() if key != "checksum"}
+    canonical = json.dumps(content, sort_keys=True, separators=_COMPACT, allow_nan=False)
+    return "sha256:" + hashlib.sha256(canonical.encode()).hexdigest()
+
+
 def _as_stored(model: FittedModel) -> FittedModel:
     """Take out what the file holds only once: the functions that actions share, and the costs' copy of the name.
 
-    Its texts name flags, whether the command line or Python made the model.
+    Stored texts name flags, whether the command line or Python made the model.
     """
     numbers: dict[Function, int] = {}
 
-    def once(function: Function) -> Function:
+    def shared(function: Function) -> Function:
         if function in numbers:
             return SharedFunction(numbers[function])
         if not isinstance(function, Constant):
@@ -114,7 +116,7 @@ def _as_stored(model: FittedModel) -> FittedModel:
 
     def stored(action: FittedAction) -> FittedAction:
         costs = action.costs.replace(action=DEFAULT_ACTION, is_incremental=False)
-        return action.replace(costs=costs, scorer=action.scorer.with_functions(once))
+        return action.replace(costs=costs, scorer=action.scorer.with_functions(shared))
 
     treatment = model.treatment
     return model.replace(
@@ -144,12 +146,12 @@ def _as_working(model: FittedModel) -> FittedModel:
     return model.replace(features=features, actions=tuple(map(working, model.actions)))
 
 
-def _read_bytes(path: str) -> bytes:
+def _read_content(path: str) -> bytes:
     name = source_name(path)
     with open_source(path) as stream, reading_errors(name):
-        # A large data file in the model's place is refused without being read.
+        # A large data file that is given as the model is refused without being read.
         if not stream.peek(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-            raise _foreign(name)
+            raise _not_a_model(name)
         data = bytearray()
         while len(data) <= MAX_BYTES and (chunk := stream.read(1 << 20)):
             data += chunk
@@ -164,20 +166,20 @@ def _parse_document(data: bytes, name: str) -> Json:
     except (ValueError, RecursionError):
         if FORMAT.encode() in data:
             raise _damaged(name, "it is cut off or not valid JSON") from None
-        raise _foreign(name) from None
+        raise _not_a_model(name) from None
     if document.get("format") != FORMAT:
-        raise _foreign(name)
+        raise _not_a_model(name)
     return document
 
 
-def _has_true_checksum(document: Json) -> bool:
+def _checksum_matches(document: Json) -> bool:
     try:
         return document.get("checksum") == checksum(document)
     except (ValueError, RecursionError):
         return False
 
 
-def _foreign(name: str) -> DataError:
+def _not_a_model(name: str) -> DataError:
     return DataError(f"{name}: it is not an edcli model. Name the file that `edcli fit` wrote, before the data.")
 
 

@@ -8,27 +8,24 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from edcli.costs.expression import parse
 from edcli.costs.spec import CostMatrix, Costs
 from edcli.data.examples import ModelInput
 from edcli.features.kinds import Feature
 from edcli.models.registry import AnyFunction
-from edcli.models.scorers import Amount, Average, GainMap, Scorer, SqlPrices, SqlScores, TwoStage
-from edcli.models.scores import Contributions, Scores
+from edcli.models.scorers import Amount, Average, GainMap, Scorer, TwoStage
+from edcli.models.scores import Contributions, Scores, SqlPrices, SqlScores
 from edcli.sql import Query
 from edcli.text import mention, quoted
 
 Json = dict[str, Any]
 
 
-def _renamed(part: Json, **new_names: str) -> Json:
-    return {new_names.get(key, key): value for key, value in part.items()}
-
-
 def from_format_1(body: Json) -> Json:
+    """Migrate the body of a model file from format 1 to format 2."""
     costs, training = body["costs"], body["training"]
     *feature_histograms, score_histogram = (
         {"edges": histogram["edges"], "counts": histogram["counts"]} for histogram in body["histograms"]
@@ -42,16 +39,12 @@ def from_format_1(body: Json) -> Json:
         "name": "act",
         "costs": _renamed(costs, afterwards="known_afterwards")
         | {"outcome": "`" + costs["outcome"].replace("`", "``") + "`"}
-        | {key: costs[key] and _expression_of_format_1(costs[key]) for key in ("gamma", "cost", "weight")}
-        | {
-            "matrix": _cells_of_format_1(list(map(_expression_of_format_1, costs["matrix"])))
-            if costs["matrix"]
-            else None
-        },
+        | {key: costs[key] and _migrate_expression(costs[key]) for key in ("gamma", "cost", "weight")}
+        | {"matrix": _named_cells(map(_migrate_expression, costs["matrix"])) if costs["matrix"] else None},
         "training": _renamed(training, influence="influences")
-        | {"ingredients": members, "usual_prices": _cells_of_format_1(training["usual_prices"])}
+        | {"ingredients": members, "usual_prices": _named_cells(training["usual_prices"])}
         | {"directions_hold": False, "sample_rows": None, "fixed_prices": {"cells": [], "columns": {}}},
-        "scorer": _scorer_of_format_1(body["scorer"], code_counts),
+        "scorer": _migrate_scorer(body["scorer"], code_counts),
     }
     return {key: part for key, part in body.items() if key not in ("costs", "training", "scorer")} | {
         "otherwise": None,
@@ -67,8 +60,8 @@ def from_format_1(body: Json) -> Json:
     }
 
 
-def _expression_of_format_1(text: str) -> str:
-    """Any word for a missing value matched every missing cell, as only '' does now."""
+def _migrate_expression(text: str) -> str:
+    """Respell each word for a missing value as ''. In format 1, any of them matches every missing cell."""
     missing_words = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", ".")
 
     def respelled(quote: re.Match[str]) -> str:
@@ -78,13 +71,11 @@ def _expression_of_format_1(text: str) -> str:
     return re.sub(r"""`(?:[^`]|``)+`|'[^']*'|"[^"]*\"""", respelled, text)
 
 
-def _cells_of_format_1(cells: list[Any]) -> Json:
-    return dict(zip(("tp", "fp", "fn", "tn"), cells, strict=True))
+def _migrate_scorer(scorer: Json, code_counts: list[int]) -> Json:
+    """Migrate a scorer. `code_counts` holds each feature's number of codes, which format 1 does not record."""
 
-
-def _scorer_of_format_1(scorer: Json, code_counts: list[int]) -> Json:
     def with_function(part: Json, key: str = "function") -> Json:
-        return part | {key: _function_of_format_1(part[key], code_counts)}
+        return part | {key: _migrate_function(part[key], code_counts)}
 
     match scorer["type"]:
         case "surrogate":
@@ -95,12 +86,12 @@ def _scorer_of_format_1(scorer: Json, code_counts: list[int]) -> Json:
             amounts = {key: with_function(scorer[key]) for key in ("if_positive", "if_negative")}
             return with_function(scorer, "log_odds") | amounts | {"type": "two-stage"}
         case "average":
-            members = [_scorer_of_format_1(member, code_counts) for member in scorer["members"]]
+            members = [_migrate_scorer(member, code_counts) for member in scorer["members"]]
             return scorer | {"members": members, "type": "average-1"}
     return scorer
 
 
-def _function_of_format_1(function: Json, code_counts: list[int]) -> Json:
+def _migrate_function(function: Json, code_counts: list[int]) -> Json:
     def with_slots(part: Json) -> Json:
         categories = [
             _renamed(category, common="common_codes") | {"code_count": code_counts[category["feature"]]}
@@ -121,17 +112,25 @@ def _function_of_format_1(function: Json, code_counts: list[int]) -> Json:
     return function
 
 
-class Format1Surrogate(Scorer, frozen=True, tag="surrogate-1"):
+def _named_cells(cells: Iterable[Any]) -> Json:
+    return dict(zip(("tp", "fp", "fn", "tn"), cells, strict=True))
+
+
+def _renamed(part: Json, **new_names: str) -> Json:
+    return {new_names.get(key, key): value for key, value in part.items()}
+
+
+# The scorers that only format 1 has.
+
+
+class _Format1Surrogate(Scorer, frozen=True, tag="surrogate-1"):
     """A surrogate that maps its score straight to money, and looks at no price."""
 
     function: AnyFunction
     gain_map: GainMap
 
-    method: ClassVar[str] = "surrogate"
-
-    @property
-    def uses_prices(self) -> bool:
-        return False
+    method = "surrogate"
+    uses_prices = False
 
     def scores(self, batch: ModelInput) -> Scores:
         score = self.function.score(batch.matrix)
@@ -158,16 +157,13 @@ class Format1Surrogate(Scorer, frozen=True, tag="surrogate-1"):
         )
 
 
-class Format1Regression(Scorer, frozen=True, tag="regression-1"):
+class _Format1Regression(Scorer, frozen=True, tag="regression-1"):
     """A regression on the whole gain, which sees a price only through the features."""
 
     gain: Amount
 
-    method: ClassVar[str] = "regression"
-
-    @property
-    def uses_prices(self) -> bool:
-        return False
+    method = "regression"
+    uses_prices = False
 
     def scores(self, batch: ModelInput) -> Scores:
         return Scores.in_money(self.gain.score(batch))
@@ -188,8 +184,10 @@ class Format1Regression(Scorer, frozen=True, tag="regression-1"):
         return None
 
 
-class Format1Average(Average, frozen=True, tag="average-1"):
-    members: tuple[Format1Regression | TwoStage, ...]  # type: ignore[assignment]
+class _Format1Average(Average, frozen=True, tag="average-1"):
+    """An average whose regressions are those of format 1."""
+
+    members: tuple[_Format1Regression | TwoStage, ...]  # type: ignore[assignment]
 
     @property
     def uses_prices(self) -> bool:
@@ -200,7 +198,7 @@ class Format1Average(Average, frozen=True, tag="average-1"):
         return next(filter(None, warnings), None)
 
 
-Format1Scorer = Format1Surrogate | Format1Regression | Format1Average
+Format1Scorer = _Format1Surrogate | _Format1Regression | _Format1Average
 
 
 def _outdated(fault: str) -> str:

@@ -1,4 +1,7 @@
-"""Kernels, and a fitted sum of them."""
+"""The kernel machine: a weighted sum of a row's similarities to some landmarks, which are encoded training rows.
+
+Its learner is the linear one on Nyström features. With every row a landmark, that is exact.
+"""
 
 from __future__ import annotations
 
@@ -26,20 +29,32 @@ from edcli.text import mention
 # BLAS rounds by the shape of its input, so it always gets this many rows.
 _BLOCK_ROWS = 128
 
+_POLYNOMIAL_DEGREE = 3
+_MOST_LEVELS = 30
+_LARGEST_PENALTY = 0.3
+# The width and the landmarks come from a sample of so many rows.
+_SAMPLE_ROWS = 5_000
+# Up to this many distinct rows are all landmarks. From more, only some are chosen.
+_EXACT_ROWS = 1_000
+_LANDMARKS = 400
+# Widths as multiples of the root of the features' total variance. The usual one is scikit-learn's "scale".
+_USUAL_RELATIVE_WIDTH = 0.5**0.5
+_RELATIVE_WIDTHS = (1.4, _USUAL_RELATIVE_WIDTH, 0.35)
 
-class Kernel(NamedTuple):
-    """exp(−d²/2σ²) or (1 + x·z/σ²)^degree, where σ is the width."""
+
+class _Kernel(NamedTuple):
+    """The kernel exp(−d²/2σ²) or (1 + x·z/σ²)^degree, where σ is the width."""
 
     name: KernelName
     width: float
-    degree: int | None = None  # Of the polynomial.
+    degree: int | None = None  # Only the polynomial kernel has one.
 
-    def between(self, points: Array, landmarks: Array) -> Array:
-        """From shapes (rows, encoded columns) and (landmarks, encoded columns) to (rows, landmarks)."""
-        return self.of_sums(self.sums(points, landmarks))
+    def similarities(self, points: Array, landmarks: Array) -> Array:
+        """Go from shapes (rows, encoded columns) and (landmarks, encoded columns) to (rows, landmarks)."""
+        return self.from_sums(self.sums(points, landmarks))
 
     def sums(self, points: Array, landmarks: Array) -> Array:
-        """The part of `between` that is a sum over the columns: x·z/σ², or −d²/2σ²."""
+        """Work out the part of `similarities` that is a sum over the columns: x·z/σ², or −d²/2σ²."""
         points, landmarks = points / self.width, landmarks / self.width
         sums: Array = np.dot(points, landmarks.T)
         if self.degree is None:
@@ -47,13 +62,15 @@ class Kernel(NamedTuple):
             sums -= np.square(landmarks).sum(axis=1) / 2
         return sums
 
-    def of_sums(self, sums: Array) -> Array:
+    def from_sums(self, sums: Array) -> Array:
         if self.degree is None:
             return np.asarray(np.exp(sums.clip(-700, 0)))
         return np.asarray((sums.clip(-1e10, 1e10) + 1) ** self.degree)
 
 
 class KernelExpansion(Function, frozen=True, tag="kernel"):
+    """An intercept plus a coefficient times the kernel at each landmark."""
+
     encoder: Encoder
     kernel_name: KernelName = field(name="kernel")
     width: Positive
@@ -63,41 +80,41 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
     intercept: float
 
     @cached_property
-    def kernel(self) -> Kernel:
-        return Kernel(self.kernel_name, self.width, self.degree)
+    def kernel(self) -> _Kernel:
+        return _Kernel(self.kernel_name, self.width, self.degree)
 
     def score(self, matrix: Array) -> Array:
         points = self.encoder.dense_points(matrix)
-        scores = [self._score_of_sums(self.kernel.sums(block, self.landmarks)) for block in _padded_blocks(points)]
+        scores = [self._score_from_sums(self.kernel.sums(block, self.landmarks)) for block in _padded_blocks(points)]
         return np.concatenate([[], *scores])[: len(points)]
 
     def contributions(self, matrix: Array) -> Contributions:
         """Go from the typical row to each row one feature at a time, in both orders, and average the steps."""
         points, typical = self.encoder.dense_points(matrix), self.encoder.typical[None]
         typical_sums = self.kernel.sums(typical, self.landmarks)
-        base = float(self._score_of_sums(typical_sums)[0])
+        base = float(self._score_from_sums(typical_sums)[0])
         features = range(len(matrix))
-        columns_of = [np.flatnonzero(self.encoder.source_features == feature) for feature in features]
+        columns_by_feature = [np.flatnonzero(self.encoder.source_features == feature) for feature in features]
 
-        def steps_of(block: Array) -> Array:
+        def mean_steps(block: Array) -> Array:
             steps = np.zeros((len(matrix), len(block)))
             for order in (features, reversed(features)):
                 sums, last_score = typical_sums, np.full(len(block), base)
                 for feature in order:
-                    columns = columns_of[feature]
+                    columns = columns_by_feature[feature]
                     landmarks = self.landmarks[:, columns]
                     sums = sums - self.kernel.sums(typical[:, columns], landmarks)
                     sums = sums + self.kernel.sums(block[:, columns], landmarks)
-                    score = self._score_of_sums(sums)
+                    score = self._score_from_sums(sums)
                     steps[feature] += (score - last_score) / 2
                     last_score = score
             return steps
 
-        by_feature = np.hstack([np.empty((len(matrix), 0)), *map(steps_of, _padded_blocks(points))])
+        by_feature = np.hstack([np.empty((len(matrix), 0)), *map(mean_steps, _padded_blocks(points))])
         return Contributions(base, by_feature[:, : len(points)])
 
-    def _score_of_sums(self, sums: Array) -> Array:
-        return np.asarray((self.kernel.of_sums(sums) * self.coefficients).sum(axis=1) + self.intercept)
+    def _score_from_sums(self, sums: Array) -> Array:
+        return np.asarray((self.kernel.from_sums(sums) * self.coefficients).sum(axis=1) + self.intercept)
 
     def sql(self, query: Query) -> Sql:
         raise UsageError(
@@ -114,29 +131,17 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
 
 
 def _padded_blocks(points: Array) -> Array:
+    """Cut the rows into blocks of equal size, and fill up the last with zeros."""
     padded = np.pad(points, ((0, -len(points) % _BLOCK_ROWS), (0, 0)))
     return padded.reshape(-1, _BLOCK_ROWS, points.shape[1])
 
 
-# The kernel machine: the linear learner on Nyström features. With every row a landmark, it is exact.
-
-
-_POLYNOMIAL_DEGREE = 3
-_MOST_LEVELS = 30
-_LOOKED_AT_ROWS = 5_000
-# Up to this many distinct rows are all landmarks. From more, only some are chosen.
-_EXACT_ROWS = 1_000
-_LANDMARKS = 400
-_LARGEST_PENALTY = 0.3
-# Widths as multiples of the root of the features' total variance. The usual one is scikit-learn's "scale".
-_USUAL_REACH = 0.5**0.5
-_REACHES = (1.4, _USUAL_REACH, 0.35)
-
-
 @dataclass(frozen=True)
 class KernelLearner(LinearLearner):
+    """The linear learner on a basis of whitened similarities to the landmarks."""
+
     tries_widths: bool
-    reach: float = _USUAL_REACH
+    relative_width: float = _USUAL_RELATIVE_WIDTH
 
     name = "kernel"
     words = "a kernel machine"
@@ -159,37 +164,36 @@ class KernelLearner(LinearLearner):
     def variants(self) -> list[Learner]:
         if self.settings.kernel_width or self.settings.kernel == "polynomial" or not self.tries_widths:
             return [self]
-        return [replace(self, reach=reach) for reach in _REACHES]
+        return [replace(self, relative_width=width) for width in _RELATIVE_WIDTHS]
 
     def penalties_to_try(self) -> tuple[float, ...]:
         return tuple(penalty for penalty in PENALTIES if penalty <= _LARGEST_PENALTY)
 
     def basis(self, task: Task) -> Basis:
         encoder = learn_encoder(task.store, task.sampling_weight, self.settings.transform, _MOST_LEVELS)
-        rows = np.flatnonzero(task.sampling_weight)
-        rows = at_most(_LOOKED_AT_ROWS, rows)
+        rows = at_most(_SAMPLE_ROWS, np.flatnonzero(task.sampling_weight))
         points = encoder.dense_points(task.store.take(rows).matrix())
         variances = np.average(np.square(points - encoder.typical), axis=0, weights=task.sampling_weight[rows])
         kernel = self._kernel(variances.sum())
         landmarks, whitening = _whitened(kernel, self._landmarks(points, task.target.weight[rows]))
 
         def expand(matrix: Array) -> DesignBlock:
-            similarities = kernel.between(encoder.dense_points(matrix), landmarks)
+            similarities = kernel.similarities(encoder.dense_points(matrix), landmarks)
             return DesignBlock.of(np.dot(similarities, whitening).astype(np.float32))
 
-        def function_of(coefficients: Array) -> KernelExpansion:
+        def make_function(coefficients: Array) -> KernelExpansion:
             return KernelExpansion(encoder, *kernel, landmarks, whitening @ coefficients[:-1], float(coefficients[-1]))
 
-        return Basis(expand, function_of)
+        return Basis(expand, make_function)
 
-    def _kernel(self, total_variance: float) -> Kernel:
+    def _kernel(self, total_variance: float) -> _Kernel:
         given_width, spread = self.settings.kernel_width, float(np.sqrt(total_variance or 1.0))
         if self.settings.kernel == "polynomial":
-            return Kernel("polynomial", given_width or spread, _POLYNOMIAL_DEGREE)
-        return Kernel("rbf", given_width or spread * self.reach)
+            return _Kernel("polynomial", given_width or spread, _POLYNOMIAL_DEGREE)
+        return _Kernel("rbf", given_width or spread * self.relative_width)
 
     def _landmarks(self, points: Array, stake: Array) -> Array:
-        """Spread out over the rows, and more of them where more is at stake."""
+        """Choose landmarks that are spread out over the rows, with more of them where more is at stake."""
         distinct = np.unique(points, axis=0)
         if len(distinct) <= _EXACT_ROWS:
             return distinct
@@ -202,11 +206,11 @@ class KernelLearner(LinearLearner):
         return np.asarray(points[chosen])
 
 
-def _whitened(kernel: Kernel, landmarks: Array) -> tuple[Array, Array]:
-    """The landmarks that the others do not already span, and the matrix that makes their features orthonormal."""
+def _whitened(kernel: _Kernel, landmarks: Array) -> tuple[Array, Array]:
+    """Return the landmarks that the others do not span, and the matrix that makes their features orthonormal."""
     from scipy.linalg import lapack, solve_triangular
 
-    similarities = kernel.between(landmarks, landmarks)
+    similarities = kernel.similarities(landmarks, landmarks)
     factor, pivots, rank, _ = lapack.dpstrf(similarities, tol=1e-9 * similarities.diagonal().min())
     kept = pivots[:rank] - 1  # LAPACK counts from 1.
     return landmarks[kept], solve_triangular(factor[:rank, :rank], np.eye(rank))

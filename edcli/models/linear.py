@@ -1,7 +1,4 @@
-"""Fitted functions of the features. Scoring needs NumPy alone.
-
-Sums run in a fixed order, so a row scores the same alone as in a batch.
-"""
+"""The linear model: a weighted sum of the encoded features, and its learner, which follows a path of penalties."""
 
 from __future__ import annotations
 
@@ -34,8 +31,18 @@ from edcli.solver.newton import solve, solve_pieces
 from edcli.sql import Query, Sql
 from edcli.stored import Floats, require
 
+# The path of λ.
+PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
+UNVALIDATED_PENALTY = 1e-3
+# Folds only have to rank penalties, and where the design is wide each further digit is slow.
+_FOLD_TOLERANCE = 1e-4
+_WIDE_FOLD_TOLERANCE = 3e-3
+_WIDE_COLUMNS = 1_000
+
 
 class Linear(Function, frozen=True, tag="linear"):
+    """An intercept plus a coefficient times each encoded column. Scoring it needs NumPy alone."""
+
     encoder: Encoder
     coefficients: Floats  # (encoded columns,)
     intercept: float
@@ -55,7 +62,7 @@ class Linear(Function, frozen=True, tag="linear"):
         return Contributions(self.intercept + typical_terms.sum(), by_feature)
 
     def _terms(self, matrix: Array) -> Iterator[tuple[int, Array]]:
-        """A feature's place and a term of each row's score, for each encoded number and each category."""
+        """Yield a feature's index and a term of each row's score, for each encoded number and each category."""
         numbers = self.encoder.encode_numbers(matrix)
         for feature, coefficient, values in zip(self.encoder.source_features, self.coefficients, numbers, strict=False):
             yield feature, coefficient * values
@@ -69,9 +76,11 @@ class Linear(Function, frozen=True, tag="linear"):
         terms = [value * weight for value, weight in zip(numbers, self.coefficients.tolist(), strict=False) if weight]
         start = len(numbers)
         for category in self.encoder.categories:
-            of_others, *of_common = self.coefficients[start : start + category.width].tolist()
-            branches = zip(map(sql.whole, category.common_codes), of_common, strict=True)
-            terms.append(sql.case(branches, sql.number(of_others).cast("DOUBLE"), of=query.feature(category.feature)))
+            other_weight, *common_weights = self.coefficients[start : start + category.width].tolist()
+            branches = zip(map(sql.whole, category.common_codes), common_weights, strict=True)
+            terms.append(
+                sql.case(branches, sql.number(other_weight).cast("DOUBLE"), of=query.feature(category.feature))
+            )
             start += category.width
         return query.total([sql.number(self.intercept), *terms])
 
@@ -81,22 +90,13 @@ class Linear(Function, frozen=True, tag="linear"):
         check_coefficients(self.coefficients)
 
 
-# The linear learner.
-
-
-PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
-UNVALIDATED_PENALTY = 1e-3
-# Folds only have to rank penalties, and where the design is wide each further digit is dear.
-_FOLD_TOLERANCE = 1e-4
-_WIDE_FOLD_TOLERANCE = 3e-3
-_WIDE_COLUMNS = 1_000
-
-
 @dataclass(frozen=True)
 class Basis:
+    """The columns that the solver fits coefficients to, and the way from those coefficients to a function."""
+
     expand: Callable[[Array], DesignBlock]  # From a matrix of features to its design columns, in float32.
-    function_of: Callable[[Array], Function]  # From the solver's coefficients.
-    signs: Array | None = None  # As the solver takes them.
+    make_function: Callable[[Array], Function]  # From the solver's coefficients.
+    signs: Array | None = None  # The coefficients' sign constraints, as the solver takes them.
 
     def design(self, store: FeatureStore) -> Design:
         return Design.build(store.parts, lambda part: self.expand(part()), len(store))
@@ -104,6 +104,8 @@ class Basis:
 
 @dataclass(frozen=True)
 class LinearLearner(Learner):
+    """A learner that minimises a penalised loss over a basis. A subclass may bring another basis."""
+
     settings: Settings
 
     name = "linear"
@@ -117,13 +119,14 @@ class LinearLearner(Learner):
         return cls(settings)
 
     def basis(self, task: Task) -> Basis:
+        """Learn the basis from a task's rows."""
         return self._basis_of(learn_encoder(task.store, task.sampling_weight, self.settings.transform), task)
 
     def _basis_of(self, encoder: Encoder, task: Task) -> Basis:
-        def function_of(coefficients: Array) -> Linear:
+        def make_function(coefficients: Array) -> Linear:
             return Linear(encoder, coefficients[:-1], intercept=float(coefficients[-1]))
 
-        return Basis(encoder.design_block, function_of, encoder.signs(task.directions(self.settings.monotone)))
+        return Basis(encoder.design_block, make_function, encoder.signs(task.directions(self.settings.monotone)))
 
     @property
     def is_fixed(self) -> bool:
@@ -147,20 +150,19 @@ class LinearLearner(Learner):
             coefficients = solve_at(penalty, start=start, tolerance=tolerance).coefficients
             # A loss that is not convex starts afresh, as the final fit will.
             start = coefficients if task.target.loss.convex else None
-            yield PathStep(held_out_block.scores(coefficients), partial(basis.function_of, coefficients))
+            yield PathStep(held_out_block.scores(coefficients), partial(basis.make_function, coefficients))
 
     def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
         penalty, basis = self.penalty_at(tuning), self.basis(task)
         design = basis.design(task.store)
         solution = solve(design, task.target, penalty, intercept=self.settings.intercept, signs=basis.signs)
-        return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)
+        return FittedFunction(basis.make_function(solution.coefficients), penalty, solution)
 
     def fit_distributed(self, task: Task, distributed: DistributedTask, tuning: Tuning | None) -> FittedFunction:
-        """The encoding is learned from the very rows that one machine would take, so the optimum is the same."""
-        encoder = learn_encoder(
-            *distributed.sample(encoding_size(task.store), task.store.features), self.settings.transform
-        )
+        """Fit to all the rows. The encoder learns from the sample that one machine takes, for the same optimum."""
+        sample, weight = distributed.sample(encoding_size(task.store), task.store.features)
+        encoder = learn_encoder(sample, weight, self.settings.transform)
         penalty, basis = self.penalty_at(tuning), self._basis_of(encoder, task)
         with distributed.expanded(basis.expand) as new_pieces:
             solution = solve_pieces(new_pieces, task.target.loss, penalty, self.settings.intercept, basis.signs)
-        return FittedFunction(basis.function_of(solution.coefficients), penalty, solution)
+        return FittedFunction(basis.make_function(solution.coefficients), penalty, solution)

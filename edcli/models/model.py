@@ -1,9 +1,9 @@
-"""Where a model's rows came from, so that a fit can be checked and repeated."""
+"""A fitted model: its features and, for each action, the costs, the scorer and a record of the training."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -36,78 +36,13 @@ from edcli.models.format1 import Format1Scorer
 from edcli.models.reasons import Influence
 from edcli.models.registry import LEARNERS
 from edcli.models.scorecard import ODDS_SCALE, Card
-from edcli.models.scorers import Average, IncrementalGain, Member, Scorer, SqlPrices, SqlScores, TwoStage
-from edcli.models.scores import Scores, between_outcomes
+from edcli.models.scorers import Average, IncrementalGain, Member, Scorer, TwoStage
+from edcli.models.scores import Scores, SqlPrices, SqlScores, between_outcomes, between_outcomes_sql
 from edcli.options import DateOrder, LossName
 from edcli.solver.losses import LOSSES, Loss
 from edcli.sql import Query, Sql
 from edcli.stored import Count, Name, NotNegative, Positive, Share, Stored, require
 from edcli.text import LEVEL_RULES
-
-
-class Period(Stored, frozen=True):
-    """The span of the --time column, and how that was read."""
-
-    column: str
-    kind: Literal["number", "date"]
-    date_order: DateOrder | None
-    first: str
-    last: str
-
-    @staticmethod
-    def of(column: Feature, times: Array) -> Period:
-        first, last = column.text_of(float(times.min())), column.text_of(float(times.max()))
-        return Period(column.name, "date" if column.moves_with_time else "number", column.date_order, first, last)
-
-    @property
-    def feature(self) -> Feature:
-        return new_feature(self.column, self.kind, date_order=self.date_order)
-
-
-class Provenance(Stored, frozen=True):
-    files: tuple[FileRecord, ...]
-    period: Period | None
-    command: tuple[str, ...]  # Without the flags that change no model, such as -o.
-    version: str
-
-
-# A fitted model: the features, and for each action its costs, its scorer and what is known of its training.
-
-
-class MemberRecord(Stored, frozen=True):
-    """How one member of the scorer was made."""
-
-    method: str
-    learner: str
-    loss: LossName | None
-    share: Share
-    penalty: Positive | None
-
-    @staticmethod
-    def of(configuration: Configuration, share: float, penalty: float | None) -> MemberRecord:
-        return MemberRecord(configuration.method, configuration.learner, configuration.loss, share, penalty)
-
-    @property
-    def configuration(self) -> Configuration:
-        return Configuration(self.method, self.learner, self.loss)
-
-
-class TrainingFacts(Stored, frozen=True, kw_only=True):
-    """Of one action."""
-
-    rows: Count
-    mean_stake: Positive
-    event: str  # What `probability` is the chance of, in words.
-    members: tuple[MemberRecord, ...] = field(name="ingredients")
-    objective: float | None
-    duality_gap: NotNegative | None
-    usual_prices: CostMatrix[float]
-    base_score: float
-    influences: tuple[Influence, ...]
-    directions_hold: bool  # Over each feature's whole range. If not, they are overall trends.
-    sample_rows: Count | None  # If some part learned from only so many of the rows.
-    fixed_prices: FixedPrices
-
 
 # msgspec reads a field by its type, which therefore has to list every kind of scorer.
 if TYPE_CHECKING:
@@ -116,156 +51,10 @@ else:
     AnyScorer = Member | Average | Format1Scorer
 
 
-class FittedAction(Stored, frozen=True, eq=False):
-    """One action against not acting."""
-
-    name: Name
-    costs: Costs
-    training: TrainingFacts
-    scorer: AnyScorer
-
-    def scores(self, batch: ModelInput) -> Scores:
-        scores = self.scorer.scores(batch)
-        if self.regresses_on_known_outcomes:
-            scores = between_outcomes(scores, batch.prices)
-        if not (np.isfinite(scores.score).all() and np.isfinite(scores.expected_gain).all()):
-            raise DataError("A score is not finite, so the model is damaged. Restore it from a copy, or fit it again.")
-        return scores
-
-    @property
-    def configuration(self) -> Configuration:
-        """What the ingredients have in common, and "average" where they differ."""
-        configurations = [member.configuration for member in self.training.members]
-        if len(configurations) == 1:
-            return configurations[0]
-        return Configuration(
-            _common(configuration.method for configuration in configurations),
-            _common(configuration.learner for configuration in configurations),
-        )
-
-    @property
-    def penalty(self) -> float | None:
-        members = self.training.members
-        return members[0].penalty if len(members) == 1 else None
-
-    @property
-    def loss(self) -> Loss | None:
-        name = self.configuration.loss
-        return LOSSES[name] if name else None
-
-    @property
-    def has_probability(self) -> bool:
-        return "two-stage" in self.scorer.methods
-
-    @property
-    def uses_prices(self) -> bool:
-        return self.scorer.uses_prices or self.regresses_on_known_outcomes
-
-    @property
-    def needs_prices(self) -> bool:
-        """Whether a row without them is refused. If not, the usual ones stand in."""
-        return self.has_probability or self.costs.is_incremental
-
-    @property
-    def reads_prices(self) -> bool:
-        return self.needs_prices or self.uses_prices or not self.costs.known_columns()
-
-    @property
-    def follows_prices(self) -> bool:
-        """Whether it answers exactly to a price that it never saw in training."""
-        return self.scorer.methods <= ({"two-stage"} if self.costs.gamma is None else {"two-stage", "regression"})
-
-    @property
-    def price_columns_not_features(self) -> list[str]:
-        features = {influence.name for influence in self.training.influences}
-        return [name for name in self.costs.known_columns() if name not in features]
-
-    @cached_property
-    def regresses_on_known_outcomes(self) -> bool:
-        has_prices = self.scorer.uses_prices or not self.price_columns_not_features
-        return "regression" in self.scorer.methods and has_prices and self.costs.label_fixes_gain
-
-    def price_warning(self, has_new_costs: bool) -> str | None:
-        """Say how it may misjudge rows whose costs come from columns."""
-        if not self.costs.known_columns():
-            return None
-        return self.scorer.price_warning(self.costs, self.price_columns_not_features, has_new_costs)
-
-    def sql(self, query: Query) -> SqlScores:
-        """Write what `scores` does as SQL."""
-        cells = self._prices_sql(query)
-        prices = SqlPrices(cells, query.named(gain_if_positive(cells)), query.named(gain_if_negative(cells)))
-        scores = self.scorer.sql(query, prices)
-        return _between_outcomes_sql(query, scores, prices) if self.regresses_on_known_outcomes else scores
-
-    def _prices_sql(self, query: Query) -> CostMatrix[Sql]:
-        """A price that cannot be worked out is a fault, or is replaced, just as in `predict`."""
-        cells = self.costs.known_cells()
-        if not self.reads_prices:
-            return cells.map(lambda _: query.named(0.0))
-
-        def price(cell: str, usual: float) -> Sql:
-            value = query.named(parse(cell).sql(query))
-            if not parse(cell).columns:
-                return value
-            usable = query.named(sql.where(sql.call("ABS", value) < LARGEST_COST, value))
-            if self.needs_prices:
-                query.faults.append(usable.is_null())
-            return query.named(sql.call("COALESCE", usable, usual))
-
-        prices = cells.map_with(self.training.usual_prices, price)
-        if self.needs_prices and self.costs.form == "label":
-            query.faults.append((prices.tp <= 0) | (prices.tp >= 1))
-        return prices
-
-    def check(self, features: Sequence[Feature]) -> None:
-        """Refuse a loaded action whose scorer, costs and record of training disagree."""
-        facts, scorer, costs = self.training, self.scorer, self.costs
-        require(
-            [ingredient.configuration.method for ingredient in facts.members]
-            == [member.method for member in scorer.components],
-            "the scorer does not match its recipes",
-        )
-        for configuration in (ingredient.configuration for ingredient in facts.members):
-            require(configuration.learner in LEARNERS, "a learner is unknown")
-            require(
-                (configuration.loss is not None) == (configuration.method == "surrogate"),
-                "a loss does not match its method",
-            )
-        shares = scorer.shares if isinstance(scorer, Average) else (1.0,)
-        require(
-            shares == tuple(ingredient.share for ingredient in facts.members) and math.isclose(sum(shares), 1),
-            "the members' shares do not add up",
-        )
-        require(
-            sorted(influence.name for influence in facts.influences)
-            == sorted(feature.name for feature in whole_columns(features)),
-            "the importances do not match the features",
-        )
-        as_text, priced = costs.text_columns(), costs.columns_known_in_any_cell()
-        for name, value in facts.fixed_prices.columns.items():
-            require(
-                name in priced and isinstance(value, str) == (name in as_text),
-                "a fixed cost does not match the costs",
-            )
-        scorer.check(features)
-
-
-def _between_outcomes_sql(query: Query, scores: SqlScores, prices: SqlPrices) -> SqlScores:
-    outcomes = prices.if_positive, prices.if_negative
-    possible = query.named(sql.clipped(scores.expected_gain, sql.least(*outcomes), sql.greatest(*outcomes)))
-    gain = query.named(sql.where((possible > 0).equals(scores.score > 0), possible, scores.expected_gain))
-    if scores.probability is None:
-        return SqlScores(scores.score, gain)
-    difference = prices.if_positive - prices.if_negative
-    implied = sql.clipped((gain - prices.if_negative) / sql.call("NULLIF", difference, 0), 0, 1)
-    return SqlScores(scores.score, gain, query.named(sql.where(difference.equals(0), scores.probability, implied)))
-
-
 class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
     """The whole model file, but for the keys that `file.py` puts first."""
 
-    otherwise: Name | None  # As in Menu.
+    otherwise: Name | None  # The name of not acting, as in `ActionSet`.
     treatment: Treatment | None
     settings: Settings
     level_rule: Count  # A key of LEVEL_RULES.
@@ -288,7 +77,7 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
 
     @property
     def typical_action(self) -> FittedAction:
-        """All actions have its recipe, but for those that a surrogate could not learn."""
+        """An action whose configuration all share, but for any that a surrogate could not learn."""
         return next((action for action in self.actions if action.loss), self.actions[0])
 
     @property
@@ -316,7 +105,7 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
 
     @property
     def shows_probability(self) -> bool:
-        """In an experiment the event has no one chance, since each action changes it."""
+        """Whether outputs give the event's probability. In an experiment it has none, since each action changes it."""
         return not self.treatment and all(action.has_probability for action in self.actions)
 
     def check(self) -> None:
@@ -331,25 +120,209 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
         for action in self.actions:
             action.check(self.features)
             self._check_card(action)
-            misplaced = TwoStage if self.treatment else IncrementalGain
-            require(
-                not any(isinstance(each, misplaced) for each in action.scorer.components), "a scorer is out of place"
-            )
+            wrong_kind, components = TwoStage if self.treatment else IncrementalGain, action.scorer.components
+            require(not any(isinstance(scorer, wrong_kind) for scorer in components), "a scorer is out of place")
         # Numbers that are each finite can still overflow together, so a row of missing values and one of 1s are tried.
         batch = ModelInput(np.tile(np.array([np.nan, 1], np.float32), (len(self.features), 1)), no_prices(2))
         scores = [action.scorer.scores(batch).score for action in self.actions]
         require(np.isfinite(scores).all(), "its scores are not finite")
 
     def _check_card(self, action: FittedAction) -> None:
-        card = self.card
-        require(
-            (card is not None) == (action.configuration.learner == "scorecard"), "a card does not match its learner"
-        )
+        card, is_scorecard = self.card, action.configuration.learner == "scorecard"
+        require((card is not None) == is_scorecard, "a card does not match its learner")
         if card:
             require(action.scorer.main_function is card, "the actions' cards differ")
             require((card.at_zero, card.per_point) == ODDS_SCALE, "the card's points are on another scale")
 
 
-def _common(names: Iterable[str]) -> str:
-    distinct = set(names)
-    return distinct.pop() if len(distinct) == 1 else "average"
+class FittedAction(Stored, frozen=True, eq=False):
+    """The model of one action against not acting."""
+
+    name: Name
+    costs: Costs
+    training: TrainingFacts
+    scorer: AnyScorer
+
+    def scores(self, batch: ModelInput) -> Scores:
+        """Work out each row's score and expected gain, at the costs that it was fitted at."""
+        scores = self.scorer.scores(batch)
+        if self._regresses_on_known_outcomes:
+            scores = between_outcomes(scores, batch.prices)
+        if not (np.isfinite(scores.score).all() and np.isfinite(scores.expected_gain).all()):
+            raise DataError("A score is not finite, so the model is damaged. Restore it from a copy, or fit it again.")
+        return scores
+
+    @property
+    def configuration(self) -> Configuration:
+        """What the members have in common, with "average" where they differ."""
+        members = self.training.members
+        if len(members) == 1:
+            return members[0].configuration
+        methods, learners = {member.method for member in members}, {member.learner for member in members}
+        method, learner = (names.pop() if len(names) == 1 else "average" for names in (methods, learners))
+        return Configuration(method, learner)
+
+    @property
+    def penalty(self) -> float | None:
+        members = self.training.members
+        return members[0].penalty if len(members) == 1 else None
+
+    @property
+    def loss(self) -> Loss | None:
+        name = self.configuration.loss
+        return LOSSES[name] if name else None
+
+    @property
+    def has_probability(self) -> bool:
+        return "two-stage" in self.scorer.methods
+
+    @property
+    def uses_prices(self) -> bool:
+        """Whether its scores depend on each row's known prices."""
+        return self.scorer.uses_prices or self._regresses_on_known_outcomes
+
+    @property
+    def needs_prices(self) -> bool:
+        """Whether a row without its prices is refused. If not, the usual ones stand in."""
+        return self.has_probability or self.costs.is_incremental
+
+    @property
+    def reads_prices(self) -> bool:
+        """Whether the prices are worked out for each row at all."""
+        return self.needs_prices or self.uses_prices or not self.costs.known_columns()
+
+    @property
+    def follows_prices(self) -> bool:
+        """Whether it responds exactly to a price that it never saw in training."""
+        return self.scorer.methods <= ({"two-stage"} if self.costs.gamma is None else {"two-stage", "regression"})
+
+    @property
+    def _unlearned_columns(self) -> list[str]:
+        """The columns in the known costs that are not features."""
+        features = {influence.name for influence in self.training.influences}
+        return [name for name in self.costs.known_columns() if name not in features]
+
+    @cached_property
+    def _regresses_on_known_outcomes(self) -> bool:
+        """Whether a regression has a part in it, though the prices give the gain of both outcomes."""
+        has_prices = self.scorer.uses_prices or not self._unlearned_columns
+        return "regression" in self.scorer.methods and has_prices and self.costs.label_fixes_gain
+
+    def price_warning(self, has_new_costs: bool) -> str | None:
+        """Say how it may misjudge rows whose costs come from columns."""
+        if not self.costs.known_columns():
+            return None
+        return self.scorer.price_warning(self.costs, self._unlearned_columns, has_new_costs)
+
+    def sql(self, query: Query) -> SqlScores:
+        """Write what `scores` does as SQL."""
+        cells = self._prices_sql(query)
+        prices = SqlPrices(cells, query.named(gain_if_positive(cells)), query.named(gain_if_negative(cells)))
+        scores = self.scorer.sql(query, prices)
+        return between_outcomes_sql(query, scores, prices) if self._regresses_on_known_outcomes else scores
+
+    def _prices_sql(self, query: Query) -> CostMatrix[Sql]:
+        """Write the known prices. One that cannot be worked out is a fault, or is replaced, just as in `predict`."""
+        cells = self.costs.known_cells()
+        if not self.reads_prices:
+            return cells.map(lambda _: query.named(0.0))
+
+        def price(cell: str, usual: float) -> Sql:
+            value = query.named(parse(cell).sql(query))
+            if not parse(cell).columns:
+                return value
+            usable = query.named(sql.where(sql.call("ABS", value) < LARGEST_COST, value))
+            if self.needs_prices:
+                query.faults.append(usable.is_null())
+            return query.named(sql.call("COALESCE", usable, usual))
+
+        prices = cells.map_with(self.training.usual_prices, price)
+        if self.needs_prices and self.costs.form == "label":
+            query.faults.append((prices.tp <= 0) | (prices.tp >= 1))
+        return prices
+
+    def check(self, features: Sequence[Feature]) -> None:
+        """Refuse a loaded action whose scorer, costs and record of training disagree."""
+        self._check_members()
+        ranked = sorted(influence.name for influence in self.training.influences)
+        columns = sorted(feature.name for feature in whole_columns(features))
+        require(ranked == columns, "the importances do not match the features")
+        as_text, priced = self.costs.text_columns(), self.costs.columns_known_in_any_cell()
+        for name, value in self.training.fixed_prices.columns.items():
+            has_right_type = isinstance(value, str) == (name in as_text)
+            require(name in priced and has_right_type, "a fixed cost does not match the costs")
+        self.scorer.check(features)
+
+    def _check_members(self) -> None:
+        members, methods = self.training.members, [component.method for component in self.scorer.components]
+        require([member.method for member in members] == methods, "the scorer does not match its recipes")
+        for member in members:
+            require(member.learner in LEARNERS, "a learner is unknown")
+            require((member.loss is not None) == (member.method == "surrogate"), "a loss does not match its method")
+        shares = self.scorer.shares if isinstance(self.scorer, Average) else (1.0,)
+        are_as_recorded = shares == tuple(member.share for member in members)
+        require(are_as_recorded and math.isclose(sum(shares), 1), "the members' shares do not add up")
+
+
+class TrainingFacts(Stored, frozen=True, kw_only=True):
+    """What is known of one action's training."""
+
+    rows: Count
+    mean_stake: Positive
+    event: str  # What `probability` is the probability of, in words.
+    members: tuple[MemberRecord, ...] = field(name="ingredients")
+    objective: float | None
+    duality_gap: NotNegative | None
+    usual_prices: CostMatrix[float]
+    base_score: float
+    influences: tuple[Influence, ...]
+    directions_hold: bool  # Whether they hold over each feature's whole range, or are only overall trends.
+    sample_rows: Count | None  # It is set if some part learned from only so many of the rows.
+    fixed_prices: FixedPrices
+
+
+class MemberRecord(Stored, frozen=True):
+    """How one member of the scorer was made."""
+
+    method: str
+    learner: str
+    loss: LossName | None
+    share: Share
+    penalty: Positive | None
+
+    @staticmethod
+    def of(configuration: Configuration, share: float, penalty: float | None) -> MemberRecord:
+        return MemberRecord(configuration.method, configuration.learner, configuration.loss, share, penalty)
+
+    @property
+    def configuration(self) -> Configuration:
+        return Configuration(self.method, self.learner, self.loss)
+
+
+class Provenance(Stored, frozen=True):
+    """Where a model's rows came from, so that a fit can be checked and repeated."""
+
+    files: tuple[FileRecord, ...]
+    period: Period | None
+    command: tuple[str, ...]  # Without the flags that change no model, such as -o.
+    version: str
+
+
+class Period(Stored, frozen=True):
+    """The span of the --time column, and how that was read."""
+
+    column: str
+    kind: Literal["number", "date"]
+    date_order: DateOrder | None
+    first: str
+    last: str
+
+    @staticmethod
+    def of(column: Feature, times: Array) -> Period:
+        first, last = column.text_of(float(times.min())), column.text_of(float(times.max()))
+        return Period(column.name, "date" if column.moves_with_time else "number", column.date_order, first, last)
+
+    @property
+    def feature(self) -> Feature:
+        """The feature that reads the column as it was read in training."""
+        return new_feature(self.column, self.kind, date_order=self.date_order)

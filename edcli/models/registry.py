@@ -1,4 +1,4 @@
-"""The list of learners, and which of them, and of the methods, a fit's settings leave open."""
+"""The list of learners and of their functions, and the learners and methods that a fit's settings allow."""
 
 import operator
 from functools import reduce
@@ -21,7 +21,7 @@ LEARNERS: dict[str, type[Learner]] = {
 
 
 class SharedFunction(Function, frozen=True, tag="shared"):
-    """Stands in the file for a function that has come before. They are numbered from 0, without the constants."""
+    """A reference, in the file, to an earlier function. Those are numbered from 0, without the constants."""
 
     number: Count
 
@@ -30,7 +30,7 @@ class SharedFunction(Function, frozen=True, tag="shared"):
 if TYPE_CHECKING:
     AnyFunction = Function
 else:
-    AnyFunction = reduce(operator.or_, [each.function_type for each in LEARNERS.values()], Constant | SharedFunction)
+    AnyFunction = reduce(operator.or_, [kind.function_type for kind in LEARNERS.values()], Constant | SharedFunction)
 
 
 def create_learner(name: str, settings: Settings) -> Learner:
@@ -45,7 +45,7 @@ def open_methods(settings: Settings) -> list[MethodName]:
 
 
 def open_learners(settings: Settings) -> list[type[Learner]]:
-    """The learners that the settings allow."""
+    """List the learners that the settings allow."""
     if settings.learner is not None and settings.learner != "auto":
         return [LEARNERS[settings.learner]]
     if settings.kernel or settings.kernel_width:
@@ -83,6 +83,7 @@ def check_learner_flags(settings: Settings) -> None:
 
 
 def _linear_flag(settings: Settings) -> str | None:
+    """Name a flag in the settings that only a learner which is linear in its encoding can honour."""
     if settings.penalty:
         return "--lambda"
     return None if settings.intercept else "--no-intercept"

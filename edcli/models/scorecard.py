@@ -1,4 +1,7 @@
-"""A scorecard: whole points for each bin of each column. Its score follows from their sum alone."""
+"""The scorecard: whole points for each bin of each column, and a score that follows from their sum alone.
+
+Its learner finds the bins by backfitting (`binning.py`), fits their points together, and then rounds them.
+"""
 
 from __future__ import annotations
 
@@ -25,14 +28,10 @@ from edcli.sql import Query, Sql
 from edcli.stored import Counts, Floats, Stored, are_indices, require
 from edcli.text import mention, quoted
 
-# So many points stand for these odds against the event, and so many more double them.
-ANCHOR_POINTS, ANCHOR_ODDS, POINTS_TO_DOUBLE = 600, 50, 20
 
+class _PointScale(NamedTuple):
+    """A straight line from a sum of points to a score."""
 
-_MOST_POINTS = 10**9
-
-
-class PointScale(NamedTuple):
     at_zero: float
     per_point: float
 
@@ -40,49 +39,30 @@ class PointScale(NamedTuple):
         return (score - self.at_zero) / self.per_point
 
 
-# To the log-odds of the event. The digits are written out, since a logarithm's last one can vary with the machine.
-# Saved models are checked against it, so it must not change.
-ODDS_SCALE = PointScale(at_zero=16.882392411370212, per_point=-0.03465735902799726)
+# So many points stand for these odds against the event, and so many more double them.
+ANCHOR_POINTS, ANCHOR_ODDS, POINTS_TO_DOUBLE = 600, 50, 20
+# This leads from points to the event's log-odds. Saved models are checked against it, so it must not change.
+# The digits are written out, since a logarithm's last one can vary with the machine.
+ODDS_SCALE = _PointScale(at_zero=16.882392411370212, per_point=-0.03465735902799726)
+# An amount is standardised, and gets 50 points for a standard deviation.
+_AMOUNT_SCALE = _PointScale(at_zero=0.0, per_point=0.02)
+_MOST_POINTS = 10**9
 
-
-class CardColumn(Stored, frozen=True, eq=False):
-    """The arrays have an entry for each bin, and a last one for gaps."""
-
-    bins: Bins
-    points: Counts
-    shares: Floats  # Of the training weight.
-
-    @property
-    def mean_points(self) -> float:
-        return float(self.points @ self.shares)
-
-    @property
-    def trend(self) -> int:
-        """1 if a number's points only rise with it, -1 if they only fall, and otherwise 0."""
-        steps = np.diff(self.points[:-1])
-        return int((steps > 0).any()) - int((steps < 0).any()) if isinstance(self.bins, NumberBins) else 0
-
-    def points_of(self, matrix: Array) -> Array:
-        return np.asarray(self.points.take(self.bins.of(matrix)))
-
-    def sql(self, query: Query) -> Sql:
-        *points, if_missing = map(sql.whole, self.points)
-        return self.bins.sql(query, points, if_missing)
-
-    def check(self, feature: Feature) -> None:
-        has_each_bin = len(self.points) == len(self.shares) == self.bins.count + 1
-        is_in_range = (self.points <= _MOST_POINTS).all() and ((self.shares >= 0) & (self.shares <= 1.001)).all()
-        require(self.bins.fits(feature) and has_each_bin, f"the bins of {quoted(feature.name)} do not match it")
-        require(is_in_range, "a card's points or shares are out of range")
+# The path of the penalty for a split, in multiples of the noise level.
+_SPLIT_PENALTIES = (200.0, 60.0, 30.0, 18.0, 12.0, 8.0, 5.5, 4.0)
+_UNVALIDATED_STEP = _SPLIT_PENALTIES.index(8.0)
 
 
 class Card(Function, frozen=True, tag="card"):
+    """A function whose score is `at_zero` + `per_point` × a row's points."""
+
     base_points: Annotated[int, Meta(ge=-_MOST_POINTS, le=_MOST_POINTS)]
-    columns: tuple[CardColumn, ...]  # Only those that earn a place.
+    columns: tuple[CardColumn, ...]  # Only the columns that give points are here.
     at_zero: float
     per_point: float
 
     def points(self, matrix: Array) -> Array:
+        """Add up each row's points."""
         total = np.full(matrix.shape[1], self.base_points, np.int64)
         for column in self.columns:
             total += column.points_of(matrix)
@@ -124,45 +104,48 @@ class Card(Function, frozen=True, tag="card"):
             column.check(features[column.bins.feature])
 
 
-# The scorecard. Its path lowers the fee that each cut has to earn, and so goes from few bins to many.
+class CardColumn(Stored, frozen=True, eq=False):
+    """One column of a card. The arrays have an entry for each bin, and a last one for missing values."""
 
-
-_FEES = (200.0, 60.0, 30.0, 18.0, 12.0, 8.0, 5.5, 4.0)
-_UNVALIDATED_STEP = _FEES.index(8.0)
-# An amount is standardised, and gets 50 points for a standard deviation.
-_AMOUNT_SCALE = PointScale(at_zero=0.0, per_point=0.02)
-
-
-@dataclass(frozen=True, eq=False)
-class _Chosen:
-    """A column's bins, as steps: one into each bin from the one before, and one for gaps."""
-
-    fine: FineBins
-    group: Array
-    values_gaps: bool
-
-    @cached_property
-    def steps(self) -> Array:
-        """Those that a row takes in each fine bin, and with a gap. Shape (fine bins + 1, steps)."""
-        group = np.append(self.group, self.group[self.fine.usual_bin])
-        into_bins = group[:, None] >= np.arange(1, group.max() + 1)
-        is_gap = np.arange(len(group))[:, None] == len(self.group)
-        return np.hstack([into_bins, is_gap] if self.values_gaps else [into_bins]).astype(np.float32)
+    bins: Bins
+    points: Counts
+    shares: Floats  # Each bin's share of the training weight.
 
     @property
-    def signs(self) -> list[int]:
-        return [self.fine.direction] * int(self.group.max()) + [0] * self.values_gaps
+    def mean_points(self) -> float:
+        return float(self.points @ self.shares)
+
+    @property
+    def trend(self) -> int:
+        """The direction of a number's points: 1 if they only rise with it, -1 if they only fall, and otherwise 0."""
+        steps = np.diff(self.points[:-1])
+        return int((steps > 0).any()) - int((steps < 0).any()) if isinstance(self.bins, NumberBins) else 0
+
+    def points_of(self, matrix: Array) -> Array:
+        return np.asarray(self.points.take(self.bins.assign(matrix)))
+
+    def sql(self, query: Query) -> Sql:
+        *points, if_missing = map(sql.whole, self.points)
+        return self.bins.sql(query, points, if_missing)
+
+    def check(self, feature: Feature) -> None:
+        has_every_bin = len(self.points) == len(self.shares) == self.bins.count + 1
+        is_in_range = (self.points <= _MOST_POINTS).all() and ((self.shares >= 0) & (self.shares <= 1.001)).all()
+        require(self.bins.matches(feature) and has_every_bin, f"the bins of {quoted(feature.name)} do not match it")
+        require(is_in_range, "a card's points or shares are out of range")
 
 
 @dataclass(frozen=True)
 class ScorecardLearner(Learner):
+    """A learner whose path lowers the penalty for a split, and so goes from few bins to many."""
+
     monotone: Monotone
 
     name = "scorecard"
     words = "a scorecard"
     function_type = Card
     methods = ("two-stage",)
-    patience = len(_FEES)  # A fee that admits nothing new says nothing of the next.
+    patience = len(_SPLIT_PENALTIES)  # A penalty that admits nothing new says nothing of the next.
     takes_date_parts = False  # They would give a column more bins.
     is_only_on_request = True
 
@@ -194,70 +177,94 @@ class ScorecardLearner(Learner):
 
     def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
         search = Backfitting(task, task.directions(self.monotone))
-        for fee in _FEES:
-            search.settle(fee)
-            yield PathStep(search.scores(held_out), _Layout(task, search).card)
+        for penalty in _SPLIT_PENALTIES:
+            search.run(penalty)
+            yield PathStep(search.scores(held_out), _PointsFit(task, search).card)
 
     def fit(self, task: Task, tuning: Tuning | None) -> FittedFunction:
         search = Backfitting(task, task.directions(self.monotone))
-        for fee in _FEES[: 1 + (tuning.step if tuning else _UNVALIDATED_STEP)]:
-            search.settle(fee)
-        layout = _Layout(task, search)
-        return FittedFunction(layout.card(), solution=layout.solution, is_rounded=True)
+        for penalty in _SPLIT_PENALTIES[: 1 + (tuning.step if tuning else _UNVALIDATED_STEP)]:
+            search.run(penalty)
+        points_fit = _PointsFit(task, search)
+        return FittedFunction(points_fit.card(), solution=points_fit.solution, is_rounded=True)
 
 
-class _Layout:
-    """The bins that a search has reached. Their points are fitted together, on all the rows, and then rounded."""
+@dataclass(frozen=True, eq=False)
+class _MergedBins:
+    """A column's merged bins as steps for the solver: one into each bin from the one before, and one for missing."""
+
+    fine: FineBins
+    group: Array
+    has_missing_bin: bool
+
+    @cached_property
+    def steps(self) -> Array:
+        """The steps that a row takes in each fine bin, and with a missing value. Shape (fine bins + 1, steps)."""
+        group = np.append(self.group, self.group[self.fine.usual_bin])
+        into_bins = group[:, None] >= np.arange(1, group.max() + 1)
+        is_missing = np.arange(len(group))[:, None] == len(self.group)
+        return np.hstack([into_bins, is_missing] if self.has_missing_bin else [into_bins]).astype(np.float32)
+
+    @property
+    def signs(self) -> list[int]:
+        """The sign constraint on each step's coefficient."""
+        return [self.fine.direction] * int(self.group.max()) + [0] * self.has_missing_bin
+
+
+class _PointsFit:
+    """The points for the bins that a search has reached. They are fitted on all the rows, when first asked for."""
 
     def __init__(self, task: Task, search: Backfitting) -> None:
-        self._task, self._damping, self._constant = task, search.damping, search.best_constant
-        columns = (_Chosen(column.fine, column.group, column.values_gaps) for column in search.columns)
+        self._task, self._l2_penalty, self._constant = task, search.l2_penalty, search.best_constant
+        columns = (_MergedBins(column.fine, column.group, column.has_missing_bin) for column in search.columns)
         self._columns = [column for column in columns if column.signs]
 
     @cached_property
     def solution(self) -> Solution | None:
-        """None where no column has earned a place."""
-        if not self._columns:
+        """The steps' coefficients, or None if no column has more than one bin."""
+        task, columns = self._task, self._columns
+        if not columns:
             return None
-        task = self._task
 
         def expand(part: StoredPart) -> DesignBlock:
             matrix = part()
-            return DesignBlock.of(np.hstack([each.steps[each.fine.bins.of(matrix)] for each in self._columns]))
+            return DesignBlock.of(np.hstack([column.steps[column.fine.bins.assign(matrix)] for column in columns]))
 
         design = Design.build(task.store.parts, expand, len(task.store))
-        signs = np.concatenate([column.signs for column in self._columns])
-        return solve(design, task.target, self._damping / as_copies(task.sampling_weight).sum(), signs=signs)
+        signs = np.concatenate([column.signs for column in columns])
+        return solve(design, task.target, self._l2_penalty / as_copies(task.sampling_weight).sum(), signs=signs)
 
     def card(self) -> Card:
+        """Round the solution to whole points, with 0 for the lowest bin of each column."""
         scale = ODDS_SCALE if self._task.target.has_sides else _AMOUNT_SCALE
         if self.solution is None:
             return Card(round(scale.points_for(self._constant)), (), *scale)
-        *by_column, [intercept] = split_rows(
-            self.solution.coefficients, [*(len(each.signs) for each in self._columns), 1]
-        )
+        step_counts = [len(column.signs) for column in self._columns]
+        *by_column, [intercept] = split_rows(self.solution.coefficients, [*step_counts, 1])
         base_points, columns = scale.points_for(intercept), []
-        for chosen, coefficients in zip(self._columns, by_column, strict=True):
-            exact_points = np.array([math.fsum(steps * coefficients) for steps in chosen.steps]) / scale.per_point
-            points, shares = np.rint(exact_points - exact_points.min()).astype(np.int64), self._shares(chosen.fine)
+        for column, coefficients in zip(self._columns, by_column, strict=True):
+            exact_points = np.array([math.fsum(steps * coefficients) for steps in column.steps]) / scale.per_point
+            points, shares = np.rint(exact_points - exact_points.min()).astype(np.int64), self._shares(column.fine)
             base_points += shares @ (exact_points - points)  # Rounding leaves the mean where it was.
             if points.any():
-                columns.append(_card_column(chosen.fine, points, shares))
+                columns.append(_card_column(column.fine, points, shares))
         return Card(round(base_points), tuple(columns), *scale)
 
     def _shares(self, fine: FineBins) -> Array:
+        """Work out each fine bin's share of the training weight."""
         store, weight = self._task.store, self._task.sampling_weight
-        return np.asarray(np.bincount(join_rows(store.map(fine.bins.of)), weight, fine.bins.count + 1) / weight.sum())
+        return np.asarray(
+            np.bincount(join_rows(store.map(fine.bins.assign)), weight, fine.bins.count + 1) / weight.sum()
+        )
 
 
 def _card_column(fine: FineBins, points: Array, shares: Array) -> CardColumn:
-    """From those of the fine bins. Neighbours with the same points become one, as do any such levels."""
+    """Make a card's column from the fine bins' points and shares. Neighbours, or levels, with equal points merge."""
     if isinstance(fine.bins, LevelBins):
         group = np.unique(points[:-1], return_inverse=True)[1]
     else:
         group = np.append(0, np.cumsum(np.diff(points[:-1]) != 0))
     with_missing = np.append(group, group.max() + 1)
-    first_of_each = np.unique(with_missing, return_index=True)[1]
-    return CardColumn(
-        fine.bins.joined(group), points[first_of_each], np.asarray(np.bincount(with_missing, shares), float)
-    )
+    first_in_group = np.unique(with_missing, return_index=True)[1]
+    group_shares = np.asarray(np.bincount(with_missing, shares), float)
+    return CardColumn(fine.bins.merged(group), points[first_in_group], group_shares)
