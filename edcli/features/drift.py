@@ -1,9 +1,9 @@
-"""Summaries of the training data, against which drift is measured."""
+"""Drift: histograms of the training rows, how far new rows have moved from them, and the warning that says so."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,13 +18,27 @@ from edcli.features.kinds import (
 from edcli.stored import Floats, Stored, require
 from edcli.text import quoted
 
+ALARMING_INDEX = 0.2  # Of population stability.
+_FALSE_ALARM_RATE = 0.002
+# Values far outside the training range are alarming even if they are only this share of all.
+_FAR_SHARE = 0.01
+# Past this many rows, a sample is enough.
+_ROWS_IN_FULL = 50_000
+_SAMPLE_STRIDE = 23
+_DROPPED_SCORE_BITS = 12  # Of a float32.
+_LISTED_COLUMNS = 3
+_SCORE = NumberFeature("decision_score")
+
 
 class TrainingHistograms(Stored, frozen=True, eq=False):
+    """What a model remembers of its training rows: a histogram for each whole column, and one for the scores."""
+
     features: tuple[Histogram, ...]
     score: Histogram
     dates: dict[str, Floats]  # The days at SHOWN_SHARES, since a date's histogram has no edges.
 
     def check(self, columns: Sequence[Feature]) -> None:
+        """Refuse loaded histograms that do not match the model's whole `columns`."""
         require(len(self.features) == len(columns), "the histograms do not match the features")
         for feature, histogram in zip((*columns, _SCORE), (*self.features, self.score), strict=True):
             feature.check_histogram(histogram)
@@ -34,13 +48,17 @@ class TrainingHistograms(Stored, frozen=True, eq=False):
 def summarise_training(
     features: tuple[Feature, ...], matrix: Array, weight: Array, score: Array, out_of_fold_score: Array | None
 ) -> TrainingHistograms:
-    """A model that fits closely scores fresh rows more like its out-of-fold scores, which are NaN where absent."""
+    """Make the histograms of the training rows.
+
+    The out-of-fold scores, which are NaN where absent, are a second view of the scores. A model that fits closely
+    scores fresh rows more like those.
+    """
     columns = list(zip(whole_columns(features), matrix, strict=False))  # A date's month moves on by nature.
-    by_feature = tuple(_histogram(feature, [_View(values, weight)]) for feature, values in columns)
-    score_views = [_View(coarse_scores(score), weight)]
+    by_feature = tuple(_histogram(feature, [(values, weight)]) for feature, values in columns)
+    score_views = [(_coarse_scores(score), weight)]
     if out_of_fold_score is not None:
         is_present = ~np.isnan(out_of_fold_score)
-        score_views.append(_View(coarse_scores(out_of_fold_score[is_present]), weight[is_present]))
+        score_views.append((_coarse_scores(out_of_fold_score[is_present]), weight[is_present]))
     dates = {
         feature.name: np.floor(np.nanquantile(values, SHOWN_SHARES, method="lower")).astype(np.float64)
         for feature, values in columns
@@ -49,56 +67,37 @@ def summarise_training(
     return TrainingHistograms(by_feature, _histogram(_SCORE, score_views), dates)
 
 
-def coarse_scores(score: Array) -> Array:
-    """Scores without the solver's last digits, which are all that varies in a constant model."""
-    return _round_mantissa(score.clip(-1e30, 1e30).astype(np.float32), dropped_bits=12)
-
-
-def _round_mantissa(values: Array, dropped_bits: int) -> Array:
-    step = np.uint32(1 << dropped_bits)
-    bits = values.view(np.uint32) + step // 2
-    return np.asarray(bits & ~(step - 1)).view(np.float32)
-
-
-class _View(NamedTuple):
-    values: Array
-    weight: Array
-
-
-def _histogram(feature: Feature, views: list[_View]) -> Histogram:
-    """The first view sets the bins."""
-    present = views[0].values[~np.isnan(views[0].values)].astype(np.float64)
+def _histogram(feature: Feature, views: list[tuple[Array, Array]]) -> Histogram:
+    """Count each view, which is some values and their weights, with and without weighting. The first sets the bins."""
+    first, _ = views[0]
+    present = first[~np.isnan(first)].astype(np.float64)
     edges = feature.histogram_edges(present) if len(present) else np.empty(0)
     counts: list[Array] = []
     for values, weight in views:
         bin_of_row = feature.bins_of(edges, values)
         counts.append(np.bincount(bin_of_row, None, len(edges) + 2))
-        if weight.any() and weight.min() < weight.max():  # Scaled to Kish's effective number of rows.
+        if weight.any() and weight.min() < weight.max():  # Scaled to Kish's effective sample size.
             counts.append(np.bincount(bin_of_row, weight / weight.sum(), len(edges) + 2) * effective_count(weight))
     return Histogram(edges, np.array([row for row in counts if row.any()], np.float64).round(3))
 
 
-# Noticing that the input has moved away from the training data.
+def _coarse_scores(score: Array) -> Array:
+    """Round off the solver's last digits, which are all that varies in the scores of a constant model."""
+    step = np.uint32(1 << _DROPPED_SCORE_BITS)
+    bits = score.clip(-1e30, 1e30).astype(np.float32).view(np.uint32) + step // 2
+    return np.asarray(bits & ~(step - 1)).view(np.float32)
 
 
-ALARMING_INDEX = 0.2
-_FALSE_ALARMS = 0.002
-# Past this many rows, a sample says as much.
-_ROWS_IN_FULL = 50_000
-_SAMPLE_STRIDE = 23
-# Values far outside the training range are alarming even if they are only this share of all.
-_FAR_SHARE = 0.01
-_SCORE = NumberFeature("decision_score")
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Drift:
+    """How far one feature, or the score, has moved since training."""
+
     feature: Feature
     histogram: Histogram
-    then: Array  # (bins,): the training counts.
-    now: Array  # (bins,)
+    old_counts: Array  # (bins,): in the view of the training rows that the new ones match best.
+    new_counts: Array  # (bins,)
     index: float  # The population stability index.
-    is_real: bool  # Larger than chance would give in a batch of this size.
+    is_real: bool  # The move is larger than a batch of this size would make by chance.
     is_far: bool  # Some values lie far outside the training range.
 
     @property
@@ -111,20 +110,21 @@ class Drift:
 
 
 class DriftMeter:
+    """An accumulator that counts new rows in the bins of the training histograms."""
+
     def __init__(self, features: tuple[Feature, ...], histograms: TrainingHistograms) -> None:
         features = whole_columns(features)
         self._features = (*features, _SCORE)
         self._histograms = (*histograms.features, histograms.score)
         self._counts = [np.zeros(histogram.bin_count) for histogram in self._histograms]
-        near_ranges = np.array(
-            [each.near_range(own.edges) for each, own in zip(features, histograms.features, strict=True)]
-        )
+        columns = zip(features, histograms.features, strict=True)
+        near_ranges = np.array([feature.near_range(histogram.edges) for feature, histogram in columns])
         self._lowest_near, self._highest_near = near_ranges[:, :1], near_ranges[:, 1:]
         self._far_rows = np.zeros(len(features))
-        self._rows = self._rows_looked_at = 0
+        self._rows = self._sampled_rows = 0
 
     def add(self, matrix: Array, score: Array) -> None:
-        """The rows that are looked at go by their place in the table, and not by where its blocks end."""
+        """Count the next rows. Which are sampled goes by their index in the table, and not by where its blocks end."""
         in_full = max(_ROWS_IN_FULL - self._rows, 0)
         first_sampled = in_full + -(self._rows + in_full) % _SAMPLE_STRIDE
         for rows, stands_for in ((slice(in_full), 1), (slice(first_sampled, None, _SAMPLE_STRIDE), _SAMPLE_STRIDE)):
@@ -133,86 +133,64 @@ class DriftMeter:
         self._rows += len(score)
 
     def _count(self, matrix: Array, score: Array, stands_for: int) -> None:
-        sample, sample_score = np.sort(matrix), np.sort(coarse_scores(score))
+        sample, sample_score = np.sort(matrix), np.sort(_coarse_scores(score))
         is_far = (sample < self._lowest_near) | (sample > self._highest_near)
         self._far_rows += stands_for * is_far.sum(axis=1)
         columns = zip(self._counts, self._features, self._histograms, (*sample, sample_score), strict=True)
         for counts, feature, histogram, values in columns:
             counts += stands_for * feature.count_sorted(histogram.edges, values)
-        self._rows_looked_at += len(score)
+        self._sampled_rows += len(score)
 
     def merge(self, later: Self) -> None:
-        """Each has looked at its own first rows in full, so more are looked at than one alone would."""
+        """Add a copy's counts. It counted its first rows in full too, so the sample is larger than one meter's."""
         for counts, more in zip(self._counts, later._counts, strict=True):
             counts += more
         self._far_rows += later._far_rows
         self._rows += later._rows
-        self._rows_looked_at += later._rows_looked_at
+        self._sampled_rows += later._sampled_rows
 
     def result(self) -> list[Drift]:
-        """The largest moves first."""
+        """Measure the drift of each column and of the score, and list the largest first."""
         if not self._rows:
             return []
         # What a log-likelihood ratio must pass, allowing for a two-sided test of every bin.
-        least_evidence = math.log(2 * sum(map(len, self._counts)) / _FALSE_ALARMS)
+        least_evidence = math.log(2 * sum(map(len, self._counts)) / _FALSE_ALARM_RATE)
         far = [*(self._far_rows >= _FAR_SHARE * self._rows).tolist(), False]  # Scores have no units.
         drifts = []
         for feature, histogram, counts, is_far in zip(self._features, self._histograms, self._counts, far, strict=True):
-            now = counts * self._rows_looked_at / counts.sum()
-            indices = [_stability_index(view, now) for view in histogram.counts]
-            then = histogram.counts[np.argmin(indices)]
-            is_real = is_far or _differ_beyond_chance(then, now, least_evidence)
-            drifts.append(
-                Drift(
-                    feature=feature,
-                    histogram=histogram,
-                    then=then,
-                    now=now,
-                    index=min(indices),
-                    is_real=is_real,
-                    is_far=is_far,
-                )
-            )
+            new = counts * self._sampled_rows / counts.sum()
+            indices = [_stability_index(view, new) for view in histogram.counts]
+            old = histogram.counts[np.argmin(indices)]
+            is_real = is_far or _differ_significantly(old, new, least_evidence)
+            drifts.append(Drift(feature, histogram, old, new, min(indices), is_real, is_far))
         return sorted(drifts, key=lambda drift: -drift.index)
 
 
-def _stability_index(then: Array, now: Array) -> float:
-    before, after = (np.maximum(counts / counts.sum(), 1e-4) for counts in (then, now))
+def _stability_index(old: Array, new: Array) -> float:
+    before, after = (np.maximum(counts / counts.sum(), 1e-4) for counts in (old, new))
     return float((after - before) @ np.log(after / before))
 
 
-def _differ_beyond_chance(then: Array, now: Array, least_evidence: float) -> bool:
-    """A likelihood-ratio test on each bin, and one on all together."""
-    rows_then, rows_now = then.sum(), now.sum()
+def _differ_significantly(old: Array, new: Array, least_evidence: float) -> bool:
+    """Compare two sets of counts by a likelihood-ratio test on each bin, and one on all bins together."""
+    old_rows, new_rows = old.sum(), new.sum()
 
-    def log_likelihood_ratio(counts_then: Array, counts_now: Array) -> Array:
-        pooled_share = np.maximum(counts_then + counts_now, 1e-300) / (rows_then + rows_now)
+    def log_likelihood_ratio(old_counts: Array, new_counts: Array) -> Array:
+        pooled_share = np.maximum(old_counts + new_counts, 1e-300) / (old_rows + new_rows)
         terms = (
             counts * np.log(np.maximum(counts, 1e-300) / (pooled_share * rows))
-            for counts, rows in ((counts_then, rows_then), (counts_now, rows_now))
+            for counts, rows in ((old_counts, old_rows), (new_counts, new_rows))
         )
         return np.asarray(sum(terms))
 
-    inside_bin, outside_bin = log_likelihood_ratio(then, now), log_likelihood_ratio(rows_then - then, rows_now - now)
+    inside_bin, outside_bin = log_likelihood_ratio(old, new), log_likelihood_ratio(old_rows - old, new_rows - new)
     # Laurent and Massart's bound on the tail of chi-squared, halved.
-    least_for_all_bins = len(then) / 2 + math.sqrt(len(then) * least_evidence) + least_evidence
+    least_for_all_bins = len(old) / 2 + math.sqrt(len(old) * least_evidence) + least_evidence
     return bool((inside_bin + outside_bin).max() > least_evidence or inside_bin.sum() > least_for_all_bins)
 
 
-# Drift, as a warning.
-
-
-_LISTED_COLUMNS = 3
-
-
-class _Change(NamedTuple):
-    what: str
-    share_then: float
-    share_now: float
-
-
 def drift_warning(drifts: list[Drift]) -> str | None:
-    """The scores are named only if no feature explains their move."""
+    """Describe the alarming drifts, if there are any. The scores are named only if no feature explains their move."""
     alarming = [drift for drift in drifts if drift.is_alarming]
     if not alarming:
         return None
@@ -227,9 +205,8 @@ def drift_warning(drifts: list[Drift]) -> str | None:
 
 
 def _plainest_change(drift: Drift) -> str:
-    """The level, or for a number the side of an edge, whose share rose most."""
-    then, now = drift.then / drift.then.sum(), drift.now / drift.now.sum()
+    """Describe the level, or for a number the side of an edge, whose share rose most."""
+    old, new = drift.old_counts / drift.old_counts.sum(), drift.new_counts / drift.new_counts.sum()
     runs = [("missing", slice(-1, None)), *drift.feature.named_bins(drift.histogram.edges)]
-    changes = [_Change(what, then[bins].sum(), now[bins].sum()) for what, bins in runs]
-    largest = max(changes, key=lambda change: round(change.share_now - change.share_then, 2))
-    return f"{largest.share_now:.0%} {largest.what}, against {largest.share_then:.0%} in training"
+    name, bins = max(runs, key=lambda run: round(new[run[1]].sum() - old[run[1]].sum(), 2))
+    return f"{new[bins].sum():.0%} {name}, against {old[bins].sum():.0%} in training"

@@ -1,4 +1,8 @@
-"""The weighted statistics of `weighted`, for many short columns at once."""
+"""Encoding features for a linear or kernel model, and learning that encoding from the training rows.
+
+Numbers have their missing values filled, and are standardised and ranked. Categories become one-hot slots. The model
+stores its `Encoder`.
+"""
 
 from __future__ import annotations
 
@@ -22,81 +26,31 @@ from edcli.sql import Query, Sql
 from edcli.stored import Count, Counts, Floats, FloatTable, Positive, Share, Stored, are_indices, is_sorted, require
 from edcli.text import quoted
 
-
-@dataclass(frozen=True, eq=False)
-class Tallies:
-    """Each column's distinct values in order, and the weight on each, with one column after the other."""
-
-    distinct: Array
-    mass: Array
-    sizes: Array  # (columns,): how many values each has.
-    total: float  # The weight of any one column.
-
-    @classmethod
-    def of(cls, matrix: Array, weight: Array) -> Tallies:
-        """`matrix` has shape (columns, rows), and no NaN."""
-        order = None if weight.min() == weight.max() else matrix.argsort(axis=1)
-        ordered = np.sort(matrix, axis=1) if order is None else np.take_along_axis(matrix, order, axis=1)
-        is_new = np.ones(matrix.shape, bool)
-        np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_new[:, 1:])
-        firsts = np.flatnonzero(is_new)
-        if order is None:
-            mass = np.diff(firsts, append=matrix.size) * weight[0]
-        else:
-            mass = np.add.reduceat(weight[order].ravel(), firsts)
-        distinct = ordered.ravel()[firsts].astype(np.float64)
-        return cls(distinct, mass, np.count_nonzero(is_new, axis=1), float(weight.sum()))
-
-    @cached_property
-    def starts(self) -> Array:
-        return np.asarray(self.sizes.cumsum() - self.sizes)
-
-    @cached_property
-    def _running(self) -> Array:
-        return self.mass.cumsum()
-
-    @cached_property
-    def _before(self) -> Array:
-        """For each column, the weight of those before it."""
-        return np.append(0.0, self._running[self.starts[1:] - 1])
-
-    def mean(self, values: Array) -> Array:
-        """For each column, of a number that goes with each distinct value."""
-        return np.asarray(np.add.reduceat(values * self.mass, self.starts) / self.total)
-
-    def deviation(self, values: Array) -> Array:
-        return np.sqrt(self.mean(np.square(values - self.mean(values).repeat(self.sizes))))
-
-    def mid_ranks(self) -> Array:
-        """For each distinct value, the share of its column's weight below it, and half of its own."""
-        return np.asarray((self._running - self._before.repeat(self.sizes) - self.mass / 2) / self.total)
-
-    def positions(self, shares: Array) -> Array:
-        """Where each column first reaches some shares of its weight, as places in `distinct`: (columns, shares)."""
-        found = self._running.searchsorted(self._before[:, None] + shares * self.total * JUST_UNDER)
-        return np.asarray(found.clip(self.starts[:, None], (self.starts + self.sizes - 1)[:, None]))
-
-
-# How features reach a linear or kernel model. `edcli.training.encoders` learns it, and the model stores it.
-
+_KNOTS = 33  # The quantiles of a number between which its rank is interpolated.
+# Ranking counts a number's knots in one byte.
+_MOST_KNOTS = 256
+_SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS = 20_000_000
+# A level needs this many rows for a slot of its own, or fewer in a small file.
+_COMMON_ROWS = 10
+# Under the rank transform, a rare extreme must not carry the score away.
+_RANK_CLIP = 5.0
+_NO_CLIP = 1e30
+# Its distance from 1 outweighs the three roundings to float32 in an interpolation.
+_SLOPE_SHARE = 1 - 2**-22
+_LARGEST_CELL = float(np.finfo(np.float32).max)
+_LEAST_SCALE = float(np.finfo(np.float32).tiny)
 
 # Categories stay dense up to this many slots in all.
 _DENSE_SLOTS = 250
 _TRANSPOSED_ROWS = 512
-
-_LARGEST_CELL = float(np.finfo(np.float32).max)
-
-_LEAST_SCALE = float(np.finfo(np.float32).tiny)
-
-# Ranking counts a number's knots in one byte.
-_MOST_KNOTS = 256
-_SAVED_ON_A_RANK = 4e-9
+_SECONDS_SAVED_PER_RANK = 4e-9  # By the compiled loop.
 
 
 class CategorySlots(Stored, frozen=True, eq=False):
-    """A category's common codes have slots 1, 2, ... Rare and unseen ones share slot 0."""
+    """A category's one-hot encoding. Common codes have slots 1, 2, ..., and rare and unseen ones share slot 0."""
 
-    feature: Count  # Its place in the matrix.
+    feature: Count  # Its index in the matrix.
     code_count: Count
     common_codes: Counts
 
@@ -111,28 +65,15 @@ class CategorySlots(Stored, frozen=True, eq=False):
         return slots
 
     def slots(self, matrix: Array) -> Array:
-        """Each row's slot."""
+        """Look up each row's slot."""
         return np.asarray(self._slot_by_code.take(category_codes(matrix[self.feature])))
 
 
-def check_slots(categories: tuple[CategorySlots, ...], features: Sequence[Feature]) -> None:
-    indices = [index for index, feature in enumerate(features) if not feature.is_ordered]
-    require(sorted(category.feature for category in categories) == indices, "the categories do not match the features")
-    for category in categories:
-        feature, codes = features[category.feature], category.common_codes
-        require(
-            category.code_count == feature.code_count
-            and are_indices(codes, feature.code_count)
-            and (codes[1:] > codes[:-1]).all(),
-            f"the levels of {quoted(feature.name)} do not match their encoding",
-        )
-
-
 class Encoder(Stored, frozen=True, eq=False):
-    """Encoded columns come in this order: numbers, their ranks, indicators of gaps, then each category's slots."""
+    """A learned encoding. Its columns are the numbers, their ranks, missing-value indicators, and categories' slots."""
 
     transform: Transform
-    numbers: Counts  # (numbers,): the places in the matrix of the features that are numbers or dates.
+    numbers: Counts  # (numbers,): the indices in the matrix of the features that are numbers or dates.
     fill: Floats  # (numbers,): what stands in for a missing value.
     centre: Floats  # (numbers,)
     scale: Floats  # (numbers,)
@@ -140,30 +81,30 @@ class Encoder(Stored, frozen=True, eq=False):
     knots: FloatTable  # (numbers, knots): quantiles of each number. It has no rows unless the transform is "rank".
     ranks: FloatTable  # (numbers, knots): the standardised rank at each knot.
     slope_share: Share  # Just under 1, so that rounding never lifts a rank above that of the next knot.
-    with_missing: Counts = field(name="with_gaps")  # The places in `numbers` of those that had missing values.
+    with_missing: Counts = field(name="with_gaps")  # The indices in `numbers` of those that had missing values.
     categories: tuple[CategorySlots, ...]
-    typical: Floats  # (encoded columns,): each one's mean, from which contributions are measured.
+    typical: Floats  # (encoded columns,): each column's mean, from which contributions are measured.
 
     @cached_property
     def source_features(self) -> Array:
-        """The place of the feature behind each encoded column."""
+        """The index of the feature behind each encoded column."""
         ranked = self.numbers[: len(self.knots)]
         slots = [np.full(category.width, category.feature) for category in self.categories]
         return np.concatenate([self.numbers, ranked, self.numbers[self.with_missing], *slots])
 
     def signs(self, directions: Array) -> Array:
-        """Those that the first coefficients need, for a direction of each feature. A number and its rank both rise."""
+        """Turn each feature's monotone direction into signs for the first coefficients: the numbers' and the ranks'."""
         return np.asarray(directions[self.source_features[: len(self.numbers) + len(self.knots)]])
 
     def encode_numbers(self, matrix: Array) -> Array:
-        """The columns before the categories' slots: float32 of shape (those columns, rows)."""
+        """Encode the columns that come before the categories' slots, as float32 of shape (those columns, rows)."""
         count, ranked = len(self.numbers), len(self.knots)
         encoded = np.empty((count + ranked + len(self.with_missing), matrix.shape[1]), np.float32)
-        values, ranks, gaps = np.split(encoded, [count, count + ranked])
+        values, ranks, indicators = np.split(encoded, [count, count + ranked])
         # With any mode but "raise", `take` writes straight into `out`.
         matrix.take(self.numbers, axis=0, out=values, mode="wrap")
         is_missing = np.isnan(values)
-        gaps[:] = is_missing[self.with_missing]
+        indicators[:] = is_missing[self.with_missing]
         if is_missing.any():
             np.copyto(values, _as_column(self.fill), where=is_missing)
         if ranked:
@@ -176,7 +117,7 @@ class Encoder(Stored, frozen=True, eq=False):
         return encoded
 
     @cached_property
-    def rank_segments(self) -> tuple[Array, Array, Array]:
+    def _rank_segments(self) -> tuple[Array, Array, Array]:
         """The knots, the ranks there, and the slope after each knot, all float32."""
         knots = self.knots.astype(np.float32)
         run = np.diff(knots.astype(np.float64), append=np.inf)
@@ -184,18 +125,18 @@ class Encoder(Stored, frozen=True, eq=False):
         return knots, self.ranks.astype(np.float32), slopes.astype(np.float32)
 
     def _rank(self, values: Array, out: Array) -> None:
-        """Interpolate between the knots, in place."""
+        """Interpolate each number's rank between its knots, and write it to `out`."""
         interpolate = _interpolate
-        if jit.pays(_SAVED_ON_A_RANK * values.size):
+        if jit.pays(_SECONDS_SAVED_PER_RANK * values.size):
             from edcli.features.encoder_kernels import interpolate
-        interpolate(values, *self.rank_segments, out)
+        interpolate(values, *self._rank_segments, out)
 
     def dense_points(self, matrix: Array) -> Array:
-        """Every encoded column: float64 of shape (rows, encoded columns)."""
+        """Encode every column, as float64 of shape (rows, encoded columns)."""
         return self.design_block(matrix, dense_slots=len(self.source_features)).dense()
 
     def design_block(self, matrix: Array, dense_slots: int = _DENSE_SLOTS) -> DesignBlock:
-        """The encoded rows in float32. The categories that would make them too wide are sparse."""
+        """Encode rows for the solver, in float32. The categories that would make them too wide are sparse."""
         numbers, rows = self.encode_numbers(matrix), matrix.shape[1]
         starts = np.cumsum([0] + [category.width for category in self.categories])
         columns = [start + category.slots(matrix) for start, category in zip(starts, self.categories, strict=False)]
@@ -218,21 +159,22 @@ class Encoder(Stored, frozen=True, eq=False):
             query.named(sql.call("COALESCE", value, query.exact(fill)))
             for value, fill in zip(values, self.fill, strict=True)
         ]
-        ranks = list(map(partial(_rank_sql, query), filled, *self.rank_segments))
-        gaps = [
+        ranks = list(map(partial(_rank_sql, query), filled, *self._rank_segments))
+        indicators = [
             sql.where(values[index].is_null(), sql.number(1), sql.number(0).cast("DOUBLE"))
             for index in self.with_missing
         ]
         if self.transform == "none":
-            return filled + ranks + gaps
+            return filled + ranks + indicators
         limit = float(np.float32(self.clip))
         standardised = [
             query.single(sql.clipped(query.single(value - query.exact(centre)) / query.exact(scale), -limit, limit))
             for value, centre, scale in zip(filled, self.centre, self.scale, strict=True)
         ]
-        return standardised + ranks + gaps
+        return standardised + ranks + indicators
 
     def check(self, features: Sequence[Feature]) -> None:
+        """Refuse a loaded encoder that disagrees with itself or with the features."""
         check_slots(self.categories, features)
         indices = [index for index, feature in enumerate(features) if feature.is_ordered]
         require(
@@ -257,7 +199,36 @@ class Encoder(Stored, frozen=True, eq=False):
         require(len(self.typical) == len(self.source_features), "the typical row does not match the encoding")
 
 
+def check_slots(categories: tuple[CategorySlots, ...], features: Sequence[Feature]) -> None:
+    """Refuse loaded slots that do not match the categories among the features."""
+    indices = [index for index, feature in enumerate(features) if not feature.is_ordered]
+    require(sorted(category.feature for category in categories) == indices, "the categories do not match the features")
+    for category in categories:
+        feature, codes = features[category.feature], category.common_codes
+        require(
+            category.code_count == feature.code_count
+            and are_indices(codes, feature.code_count)
+            and (codes[1:] > codes[:-1]).all(),
+            f"the levels of {quoted(feature.name)} do not match their encoding",
+        )
+
+
+def _interpolate(values: Array, knots: Array, knot_ranks: Array, slopes: Array, ranks: Array) -> None:
+    """Write the values' ranks to `ranks`. Each array has a row for each number."""
+    for group in column_groups(*values.shape):
+        group_knots, group_ranks = knots[group], ranks[group]
+        values[group].clip(group_knots[:, :1], group_knots[:, -1:], out=group_ranks)
+        # Comparing with every knot has no branches, and is several times faster than a binary search.
+        is_past_knot = group_ranks > group_knots.T[1:-1, :, None]
+        first_segments = np.arange(0, group_knots.size, knots.shape[1])[:, None]
+        segment = first_segments + np.add.reduce(is_past_knot.view(np.uint8), axis=0, dtype=np.uint8)
+        group_ranks -= group_knots.take(segment, mode="wrap")
+        group_ranks *= slopes[group].take(segment, mode="wrap")
+        group_ranks += knot_ranks[group].take(segment, mode="wrap")
+
+
 def _rank_sql(query: Query, value: Sql, knots: Array, ranks: Array, slopes: Array) -> Sql:
+    """Write what `_interpolate` does to one number as SQL."""
     single = query.single
     within = query.named(sql.clipped(value, query.exact(knots[0]), query.exact(knots[-1])))
     # The last knot may be repeated, and no value lies past it.
@@ -272,26 +243,12 @@ def _rank_sql(query: Query, value: Sql, knots: Array, ranks: Array, slopes: Arra
     return single(single(single(within - of_segment(knots)) * of_segment(slopes)) + of_segment(ranks))
 
 
-def _interpolate(values: Array, knots: Array, knot_ranks: Array, slopes: Array, ranks: Array) -> None:
-    """Each array has a row for each number."""
-    for group in column_groups(*values.shape):
-        own_knots, own_ranks = knots[group], ranks[group]
-        values[group].clip(own_knots[:, :1], own_knots[:, -1:], out=own_ranks)
-        # Comparing with every knot has no branches, and is several times faster than a binary search.
-        is_past_knot = own_ranks > own_knots.T[1:-1, :, None]
-        first_segments = np.arange(0, own_knots.size, knots.shape[1])[:, None]
-        segment = first_segments + np.add.reduce(is_past_knot.view(np.uint8), axis=0, dtype=np.uint8)
-        own_ranks -= own_knots.take(segment, mode="wrap")
-        own_ranks *= slopes[group].take(segment, mode="wrap")
-        own_ranks += knot_ranks[group].take(segment, mode="wrap")
-
-
 def _as_column(values: Array) -> Array:
     return values.astype(np.float32)[:, None]
 
 
 def _one_hot(columns: list[Array], width: int) -> Any:
-    """A sparse matrix of shape (rows, width). Each array of `columns` says where each row has a 1."""
+    """Build a sparse matrix of shape (rows, width). Each array of `columns` says where each row has a 1."""
     from scipy.sparse import csr_array
 
     rows = len(columns[0])
@@ -300,49 +257,11 @@ def _one_hot(columns: list[Array], width: int) -> Any:
     return csr_array((np.ones(len(indices)), indices, row_starts), (rows, width))
 
 
-# Learning from the training rows how to encode their features.
-
-
-_KNOTS = 33
-_SAMPLE_ROWS = 200_000
-_SAMPLE_CELLS = 20_000_000
-# A level needs this many rows for a slot of its own, or fewer in a small file.
-_COMMON_ROWS = 10
-# Under the rank transform, a rare extreme must not carry the score away.
-_RANK_CLIP = 5.0
-_NO_CLIP = 1e30
-# It outweighs the three roundings to float32 in an interpolation.
-_SLOPE_SHARE = 1 - 2**-22
-
-
-def encoding_size(store: FeatureStore) -> int:
-    return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(store.features))
-
-
-def encoding_sample(store: FeatureStore, weight: Array) -> tuple[Array, Array]:
-    """The matrix of some rows that have a weight, and their weights as copies."""
-    rows = np.flatnonzero(weight)
-    rows = at_most(encoding_size(store), rows)
-    return store.take(rows).matrix(), as_copies(weight[rows])
-
-
-def learn_slots(
-    features: tuple[Feature, ...], matrix: Array, copies: Array, most_levels: int | None
-) -> tuple[CategorySlots, ...]:
-    """Narrow categories come first, which lets the design matrix keep those dense."""
-    enough = min(_COMMON_ROWS, max(2.0, copies.sum() / 50))
-    categories = []
-    for index, feature in enumerate(features):
-        if not feature.is_ordered:
-            mass = np.bincount(category_codes(matrix[index]), copies, feature.code_count)
-            mass[UNSEEN] = 0
-            commonest = np.argsort(-mass, kind="stable")[:most_levels]
-            common = commonest[mass[commonest] >= enough * (1 - 1e-9)]
-            categories.append(CategorySlots(index, feature.code_count, np.sort(common)))
-    return tuple(sorted(categories, key=lambda category: category.width))
+# Learning an encoding.
 
 
 def learn_encoder(store: FeatureStore, weight: Array, transform: Transform, most_levels: int | None = None) -> Encoder:
+    """Learn an encoder from weighted training rows, or reuse the one that the store has for the same arguments."""
     key = hashlib.sha256(np.ascontiguousarray(weight).data).digest(), transform, most_levels
     if key not in store.known_encoders:
         store.known_encoders[key] = _new_encoder(store, weight, transform, most_levels)
@@ -361,9 +280,9 @@ def _new_encoder(store: FeatureStore, weight: Array, transform: Transform, most_
         is_missing = np.isnan(values)
         if is_missing.any():
             share_missing[group] = is_missing @ copies / copies.sum()
-            fill[group] = _medians(Tallies.of(np.where(is_missing, np.inf, values), copies), share_missing[group])
+            fill[group] = _medians(_Tallies.of(np.where(is_missing, np.inf, values), copies), share_missing[group])
             np.copyto(values, fill[group, None], where=is_missing)
-        tallies = Tallies.of(values, copies)
+        tallies = _Tallies.of(values, copies)
         if not is_missing.any():  # One sort serves for both.
             fill[group] = _medians(tallies, share_missing[group])
         centre[group], scale[group] = _centres_and_scales(tallies)
@@ -374,7 +293,8 @@ def _new_encoder(store: FeatureStore, weight: Array, transform: Transform, most_
     categories = learn_slots(store.features, matrix, copies, most_levels)
     with_missing = np.flatnonzero(share_missing)
     typical_numbers = centre if transform == "none" else np.zeros(len(numbers))
-    slot_shares = [np.bincount(each.slots(matrix), copies, each.width) / copies.sum() for each in categories]
+    total = copies.sum()
+    slot_shares = [np.bincount(category.slots(matrix), copies, category.width) / total for category in categories]
     return Encoder(
         transform=transform,
         numbers=numbers,
@@ -391,21 +311,109 @@ def _new_encoder(store: FeatureStore, weight: Array, transform: Transform, most_
     )
 
 
-def _medians(tallies: Tallies, share_missing: Array) -> Array:
-    """Of the values that are present, and 0 if there are none. The gaps are tallied as infinite."""
+def encoding_size(store: FeatureStore) -> int:
+    """Return the most rows from which an encoding is learned."""
+    return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(store.features))
+
+
+def encoding_sample(store: FeatureStore, weight: Array) -> tuple[Array, Array]:
+    """Sample the rows that have a weight. Return their matrix, and their weights scaled to count as copies."""
+    rows = at_most(encoding_size(store), np.flatnonzero(weight))
+    return store.take(rows).matrix(), as_copies(weight[rows])
+
+
+def learn_slots(
+    features: tuple[Feature, ...], matrix: Array, copies: Array, most_levels: int | None
+) -> tuple[CategorySlots, ...]:
+    """Give each category's common levels their slots. Narrow categories come first, so that those can stay dense."""
+    enough = min(_COMMON_ROWS, max(2.0, copies.sum() / 50))
+    categories = []
+    for index, feature in enumerate(features):
+        if not feature.is_ordered:
+            mass = np.bincount(category_codes(matrix[index]), copies, feature.code_count)
+            mass[UNSEEN] = 0
+            commonest = np.argsort(-mass, kind="stable")[:most_levels]
+            common = commonest[mass[commonest] >= enough * (1 - 1e-9)]
+            categories.append(CategorySlots(index, feature.code_count, np.sort(common)))
+    return tuple(sorted(categories, key=lambda category: category.width))
+
+
+@dataclass(frozen=True, eq=False)
+class _Tallies:
+    """The distinct values of many columns, sorted within each column, and the weight on each value.
+
+    The columns lie end to end, so a few calls of NumPy give the weighted statistics of them all.
+    """
+
+    distinct: Array
+    mass: Array
+    sizes: Array  # (columns,): how many distinct values each column has.
+    total: float  # The weight of any one column.
+
+    @classmethod
+    def of(cls, matrix: Array, weight: Array) -> _Tallies:
+        """Tally a matrix of shape (columns, rows), which must have no NaN."""
+        order = None if weight.min() == weight.max() else matrix.argsort(axis=1)
+        ordered = np.sort(matrix, axis=1) if order is None else np.take_along_axis(matrix, order, axis=1)
+        is_new = np.ones(matrix.shape, bool)
+        np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_new[:, 1:])
+        firsts = np.flatnonzero(is_new)
+        if order is None:
+            mass = np.diff(firsts, append=matrix.size) * weight[0]
+        else:
+            mass = np.add.reduceat(weight[order].ravel(), firsts)
+        distinct = ordered.ravel()[firsts].astype(np.float64)
+        return cls(distinct, mass, np.count_nonzero(is_new, axis=1), float(weight.sum()))
+
+    @cached_property
+    def starts(self) -> Array:
+        """The index in `distinct` at which each column starts."""
+        return np.asarray(self.sizes.cumsum() - self.sizes)
+
+    @cached_property
+    def _running(self) -> Array:
+        return self.mass.cumsum()
+
+    @cached_property
+    def _before(self) -> Array:
+        """For each column, the weight of the columns before it."""
+        return np.append(0.0, self._running[self.starts[1:] - 1])
+
+    def mean(self, values: Array) -> Array:
+        """Take each column's weighted mean of `values`, which has a number for each distinct value."""
+        return np.asarray(np.add.reduceat(values * self.mass, self.starts) / self.total)
+
+    def deviation(self, values: Array) -> Array:
+        return np.sqrt(self.mean(np.square(values - self.mean(values).repeat(self.sizes))))
+
+    def mid_ranks(self) -> Array:
+        """Rank each distinct value by the share of its column's weight that is below it, plus half of its own."""
+        return np.asarray((self._running - self._before.repeat(self.sizes) - self.mass / 2) / self.total)
+
+    def positions(self, shares: Array) -> Array:
+        """Find where each column first reaches some shares of its weight, as indices in `distinct`.
+
+        The result has shape (columns, shares).
+        """
+        found = self._running.searchsorted(self._before[:, None] + shares * self.total * JUST_UNDER)
+        return np.asarray(found.clip(self.starts[:, None], (self.starts + self.sizes - 1)[:, None]))
+
+
+def _medians(tallies: _Tallies, share_missing: Array) -> Array:
+    """Find the median of each column's present values, or 0 if it has none. Missing values are tallied as infinite."""
     medians = tallies.distinct[tallies.positions((1 - share_missing[:, None]) / 2)[:, 0]]
     return np.where(np.isinf(medians), 0.0, medians)
 
 
-def _centres_and_scales(tallies: Tallies) -> tuple[Array, Array]:
+def _centres_and_scales(tallies: _Tallies) -> tuple[Array, Array]:
     deviation = tallies.deviation(tallies.distinct)
     is_constant = (tallies.sizes == 1) | (deviation < 1e-35)  # float32 could not divide by less.
     centre = np.where(is_constant, tallies.distinct[tallies.starts], tallies.mean(tallies.distinct))
     return centre, np.where(is_constant, 1.0, deviation)
 
 
-def _knots_and_ranks(tallies: Tallies) -> tuple[Array, Array]:
-    """Each column's quantiles, and the standardised rank of each. The last is repeated to make _KNOTS of them."""
+def _knots_and_ranks(tallies: _Tallies) -> tuple[Array, Array]:
+    """Find each column's quantiles and their standardised ranks. The last is repeated to make _KNOTS of them."""
     sizes = tallies.sizes[:, None]
     every_value = tallies.starts[:, None] + np.minimum(np.arange(_KNOTS), sizes - 1)
     indices = np.where(sizes <= _KNOTS, every_value, tallies.positions(np.linspace(0, 1, _KNOTS)))

@@ -26,6 +26,7 @@ def _interpolate_tile(
 
 @kernel(_BY_NUMBER, _BY_NUMBER, _BY_NUMBER, _BY_NUMBER, writes(np.float32, 2))
 def interpolate(values: Array, knots: Array, knot_ranks: Array, slopes: Array, ranks: Array) -> None:
+    """Do what `_interpolate` in encoder.py does, in tiles of rows that fit the cache."""
     segments = np.empty(_TILE_ROWS, np.uint32)
     for number in range(len(values)):
         for start in range(0, values.shape[1], _TILE_ROWS):

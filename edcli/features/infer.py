@@ -1,4 +1,9 @@
-"""A sample of a column's different values that is the same in any order of the rows."""
+"""Inferring what kind of feature each column of a training table makes.
+
+A `Survey` gathers facts about the columns as the rows go by, and `guess_kind` judges each column on its facts.
+"""
+
+from __future__ import annotations
 
 import re
 import threading
@@ -16,86 +21,71 @@ from edcli.io.dates import ENDLESS_DATES, read_date
 from edcli.io.numbers import read_number, read_open_ended
 from edcli.text import MISSING_WORDS, level_key, mention, quoted
 
-_MOST_VALUES = 5_000
-_HASHES = 2**64
+# Past this many distinct values, a column is no short list of choices.
+MANY_VALUES = 20
+# With this many distinct values, a column named as an ID is one, however often they repeat.
+_VERY_MANY_VALUES = 10_000
+_MOST_SAMPLED_VALUES = 5_000
+_MOST_WAITING_TEXTS = 20_000
+_MOST_JUDGED_TEXTS = 2_000
+_HASH_RANGE = 2**64
+_CODE_DIGITS = 4  # A zero-padded code has at least this many.
+_FEW_PLACEHOLDERS = 3  # Words such as "unknown", among numbers or dates.
+# Below this share of their size, the differences between numbers are lost in float32.
+_LEAST_RELATIVE_SPREAD = 1e-5
+# A smaller share of odd cells than these is taken for typing mistakes.
+_LEAST_CODE_SHARE, _LEAST_MISFIT_SHARE = 0.02, 0.1
+_MISSING_VALUE_WORDS = [*MISSING_WORDS, *ENDLESS_DATES, "none"]
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|unnamed|row|rownum|no|nr)($|[\W_]))|[a-z]I[dD]$|(?i:[\W_]number$)"
+)
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
+_MASKED = re.compile(r"(?=.{4})([0-9]+[x*#]+|[x*#]+[- ]?[0-9]+)", re.IGNORECASE)
+_BAND = re.compile(r"[0-9]+ ?(-|–|to) ?[0-9]+")
+_NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s][^\d]{0,11}")
+_TWO_YEARS = re.compile(r"(?P<first>[0-9]{4})[-/](?P<second>[0-9]{2})")
+_MONTH_AND_NUMBER = re.compile(r"[a-z]+-(?P<number>[0-9]{2})", re.IGNORECASE)
+
+# Each text with the number of cells that it stands for.
+_Texts = dict[str, float]
 
 
-class ValueSample:
-    """The values with the lowest hashes, so that each is there as often as it occurs, or not at all."""
+class Survey:
+    """An accumulator of the facts about some columns of a table."""
 
-    def __init__(self) -> None:
-        self.cells = 0  # Of all values, sampled or not.
-        self._scale = 1  # One value in so many is sampled.
-        self._parts: list[pl.DataFrame] = []
-        self._is_merged = False
+    def __init__(self, names: Iterable[str]) -> None:
+        self.columns = {name: ColumnFacts(name) for name in names}
 
-    def add(self, values: pl.Series) -> None:
-        self.cells += len(values)
-        if self._scale > 1:
-            values = values.filter(values.hash() < _HASHES // self._scale)
-        self._keep(values.alias("value").value_counts())
-
-    def add_counted(self, counted: pl.DataFrame) -> None:
-        """It has the columns `value` and `count`."""
-        self.cells += int(counted["count"].sum())
-        self._keep(self._sampled(counted))
+    def add(self, block: Block, frame: pl.DataFrame) -> None:
+        for cells in frame:
+            if facts := self.columns.get(cells.name):
+                typed = block.typed(cells.name)
+                numbers = as_numbers(typed) if typed is not None and is_quantity(typed.dtype) else None
+                facts.add(cells if numbers is None else numbers)
 
     def merge(self, other: Self) -> None:
-        self.cells += other.cells
-        if other._scale > self._scale:
-            self._scale = other._scale
-            self._parts = list(map(self._sampled, self._parts))
-        for counted in other._parts:
-            self._keep(self._sampled(counted))
+        for name, facts in self.columns.items():
+            facts.merge(other.columns[name])
 
-    @property
-    def is_whole(self) -> bool:
-        self.counted()
-        return self._scale == 1
-
-    @property
-    def different(self) -> int:
-        """An estimate, unless the sample is whole."""
-        return min(len(self.counted()) * self._scale, self.cells)
-
-    def counted(self) -> pl.DataFrame:
-        """Each sampled `value`, with its `count`."""
-        if not self._parts:
-            return pl.DataFrame(schema={"value": pl.String, "count": pl.UInt32})
-        merged = self._parts[0] if self._is_merged else pl.concat(self._parts).group_by("value").sum()
-        while len(merged) > _MOST_VALUES:
-            self._scale *= 2
-            merged = self._sampled(merged)
-        self._parts, self._is_merged = [merged], True
-        return merged
-
-    def _keep(self, counted: pl.DataFrame) -> None:
-        if len(counted):
-            self._parts.append(counted)
-            self._is_merged = False
-        if sum(map(len, self._parts)) > 4 * _MOST_VALUES:
-            self.counted()
-
-    def _sampled(self, counted: pl.DataFrame) -> pl.DataFrame:
-        return counted.filter(counted["value"].hash() < _HASHES // self._scale) if self._scale > 1 else counted
-
-
-# What each column of a training table holds. The facts come out the same in any order of the rows.
-
-
-# Past this many different values, a column is no short list of choices.
-MANY_VALUES = 20
-_CODE_DIGITS = 4
-_MOST_WAITING_TEXTS = 20_000
-_WORDS_FOR_A_GAP = [*MISSING_WORDS, *ENDLESS_DATES, "none"]
+    def needs_of_later_rows(self) -> ColumnNeeds:
+        """Ask for numbers where all cells so far were such. That is faster, and hides only zero-padding."""
+        numbers = {
+            name
+            for name, facts in self.columns.items()
+            if 0 < facts.plain_cells == facts.filled and not facts.may_be_zero_padded
+        }
+        return ColumnNeeds.of(numbers=numbers, texts=self.columns.keys() - numbers)
 
 
 class ColumnFacts:
+    """What one column of a training table holds. The facts come out the same in any order of the rows."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         # The cells that are plain numbers, with either decimal mark.
         self.plain_cells, self.low, self.high, self.are_whole = 0, np.inf, -np.inf, True
-        self.numbers = ValueSample()  # It is given up once they have fractions and are many.
+        self.numbers = ValueSample()  # Given up once `has_many_fractions` is set.
         self.has_many_fractions = False
         self._has_short_number = self._has_leading_zero = False
         # The other cells. Those with no digit can be neither numbers nor dates.
@@ -105,11 +95,12 @@ class ColumnFacts:
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not missing."""
         return self.plain_cells + self.with_digits.cells + self.words.cells
 
     @property
     def may_be_zero_padded(self) -> bool:
-        """Only the text can show that."""
+        """Whether the numbers could be codes with leading zeros, which only their text can show."""
         return self.are_whole and not self._has_short_number
 
     @property
@@ -117,7 +108,7 @@ class ColumnFacts:
         return self.may_be_zero_padded and self._has_leading_zero
 
     def add(self, cells: pl.Series) -> None:
-        """Float64 or text. It may be called from any thread."""
+        """Add a block's cells, which are Float64 or text. This is safe to call from any thread."""
         if cells.dtype != pl.String:
             with self._lock:
                 self._add_numbers(cells)
@@ -149,7 +140,7 @@ class ColumnFacts:
         self.has_many_fractions |= other.has_many_fractions
         if not self.has_many_fractions:
             self.numbers.merge(other.numbers)
-            self.has_many_fractions = not self.are_whole and self.numbers.different > MANY_VALUES
+            self.has_many_fractions = not self.are_whole and self.numbers.distinct > MANY_VALUES
 
     def __getstate__(self) -> dict[str, Any]:
         self.catch_up()
@@ -159,7 +150,7 @@ class ColumnFacts:
         vars(self).update(state, _lock=threading.Lock())
 
     def catch_up(self) -> None:
-        """Take in the texts that wait. Until then, the facts are not whole."""
+        """Take in the texts that are waiting. Until then, the facts are incomplete."""
         if not any(map(len, self._waiting)):
             return
         counted = pl.concat(self._waiting, rechunk=True).with_columns(pl.col("value").str.strip_chars())
@@ -172,10 +163,10 @@ class ColumnFacts:
         has_digit = counted["value"].str.contains("[0-9]")
         self.with_digits.add_counted(counted.filter(has_digit))
         words = counted.filter(~has_digit)
-        self.words.add_counted(words.filter(~words["value"].str.to_lowercase().is_in(_WORDS_FOR_A_GAP)))
+        self.words.add_counted(words.filter(~words["value"].str.to_lowercase().is_in(_MISSING_VALUE_WORDS)))
 
     def _add_written_numbers(self, texts: pl.Series, numbers: pl.Series, counts: Array | None = None) -> None:
-        """`numbers` is null where the text is none."""
+        """Add the texts that are numbers, and note their padding. `numbers` is null for the other texts."""
         self._add_numbers(numbers, counts)
         if self.may_be_zero_padded:
             texts = texts.filter(numbers.is_finite())
@@ -201,185 +192,170 @@ class ColumnFacts:
             self.numbers.add(numbers)
         else:
             self.numbers.add_counted(pl.DataFrame({"value": numbers, "count": counts}))
-        self.has_many_fractions = not self.are_whole and self.numbers.different > MANY_VALUES
+        self.has_many_fractions = not self.are_whole and self.numbers.distinct > MANY_VALUES
 
 
-class Survey:
-    def __init__(self, names: Iterable[str]) -> None:
-        self.columns = {name: ColumnFacts(name) for name in names}
+class ValueSample:
+    """A sample of a column's distinct values, with their counts, that is the same in any order of the rows.
 
-    def add(self, block: Block, frame: pl.DataFrame) -> None:
-        for cells in frame:
-            if facts := self.columns.get(cells.name):
-                typed = block.typed(cells.name)
-                numbers = as_numbers(typed) if typed is not None and is_quantity(typed.dtype) else None
-                facts.add(cells if numbers is None else numbers)
+    It keeps the values with the lowest hashes, so each is counted in full or not at all.
+    """
+
+    def __init__(self) -> None:
+        self.cells = 0  # The count of all cells, sampled or not.
+        self._stride = 1  # One value in this many is sampled.
+        self._parts: list[pl.DataFrame] = []
+        self._is_merged = False
+
+    def add(self, values: pl.Series) -> None:
+        self.cells += len(values)
+        if self._stride > 1:
+            values = values.filter(values.hash() < _HASH_RANGE // self._stride)
+        self._keep(values.alias("value").value_counts())
+
+    def add_counted(self, counted: pl.DataFrame) -> None:
+        """Add values that are counted already, in the columns `value` and `count`."""
+        self.cells += int(counted["count"].sum())
+        self._keep(self._sampled(counted))
 
     def merge(self, other: Self) -> None:
-        for name, facts in self.columns.items():
-            facts.merge(other.columns[name])
+        self.cells += other.cells
+        if other._stride > self._stride:
+            self._stride = other._stride
+            self._parts = list(map(self._sampled, self._parts))
+        for counted in other._parts:
+            self._keep(self._sampled(counted))
 
-    def needs_of_later_rows(self) -> ColumnNeeds:
-        """Reading a column as numbers is faster, and tells as much unless it may be one of codes."""
-        numbers = {
-            name
-            for name, facts in self.columns.items()
-            if 0 < facts.plain_cells == facts.filled and not facts.may_be_zero_padded
-        }
-        return ColumnNeeds.of(numbers=numbers, texts=self.columns.keys() - numbers)
+    @property
+    def is_whole(self) -> bool:
+        """Whether every value is in the sample."""
+        self.counted()
+        return self._stride == 1
 
+    @property
+    def distinct(self) -> int:
+        """The number of distinct values. It is an estimate, unless the sample is whole."""
+        return min(len(self.counted()) * self._stride, self.cells)
 
-# Codes that only look like amounts or dates.
+    def counted(self) -> pl.DataFrame:
+        """Merge and thin the sample, and return each `value` in it with its `count`."""
+        if not self._parts:
+            return pl.DataFrame(schema={"value": pl.String, "count": pl.UInt32})
+        merged = self._parts[0] if self._is_merged else pl.concat(self._parts).group_by("value").sum()
+        while len(merged) > _MOST_SAMPLED_VALUES:
+            self._stride *= 2
+            merged = self._sampled(merged)
+        self._parts, self._is_merged = [merged], True
+        return merged
 
+    def _keep(self, counted: pl.DataFrame) -> None:
+        if len(counted):
+            self._parts.append(counted)
+            self._is_merged = False
+        if sum(map(len, self._parts)) > 4 * _MOST_SAMPLED_VALUES:
+            self.counted()
 
-_MASKED = re.compile(r"(?=.{4})([0-9]+[x*#]+|[x*#]+[- ]?[0-9]+)", re.IGNORECASE)
-_BAND = re.compile(r"[0-9]+ ?(-|–|to) ?[0-9]+")
-_NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s][^\d]{0,11}")
-_TWO_YEARS = re.compile(r"(?P<first>[0-9]{4})[-/](?P<second>[0-9]{2})")
-_MONTH_AND_NUMBER = re.compile(r"[a-z]+-(?P<number>[0-9]{2})", re.IGNORECASE)
-# Fewer odd cells than this are slips.
-_LEAST_CODE_SHARE, _LEAST_MISFIT_SHARE = 0.02, 0.1
-
-
-def are_codes_not_numbers(others: Mapping[str, float], filled: int, different: int) -> bool:
-    """`others` are the cells with digits that are no numbers, with their counts: `902xx` among postcodes, or `3-5`."""
-    patterns = [_MASKED, _BAND] if different <= MANY_VALUES else [_MASKED]
-    code_cells = sum(cells for text, cells in others.items() if any(each.fullmatch(text) for each in patterns))
-    return code_cells >= max(_LEAST_CODE_SHARE * filled, 2)
-
-
-def have_units(texts: Sequence[str]) -> bool:
-    with_unit = sum(bool(_NUMBER_WITH_UNIT.fullmatch(text)) and not _MASKED.fullmatch(text) for text in texts)
-    units = {re.sub(r"^[-+\d., ]+", "", text) for text in texts}
-    return with_unit > 0.9 * len(texts) and len(units) <= 3
-
-
-def are_codes_not_dates(dates: Sequence[str], others: Sequence[str]) -> bool:
-    """Such as fiscal years, of which 2011-12 reads as a month and 2012-13 does not."""
-    shapes = set(map(_shape, dates))
-    misfits = sum(_shape(text) in shapes for text in others)
-    if misfits >= max(2, _LEAST_MISFIT_SHARE * len(dates)) or all(map(_is_fiscal_year, dates)):
-        return True
-    return set(range(1, 29)) <= years_that_could_be_days(dates)  # Then Dec-15 is a day, with no year.
+    def _sampled(self, counted: pl.DataFrame) -> pl.DataFrame:
+        return counted.filter(counted["value"].hash() < _HASH_RANGE // self._stride) if self._stride > 1 else counted
 
 
-def years_that_could_be_days(dates: Sequence[str]) -> set[int]:
-    """The numbers in dates such as Dec-15, unless one of them can only be a year."""
-    numbers = {int(match["number"]) for text in dates if (match := _MONTH_AND_NUMBER.fullmatch(text))}
-    return numbers if numbers <= set(range(1, 32)) else set()
-
-
-def _shape(text: str) -> str:
-    return re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", text))
-
-
-def _is_fiscal_year(text: str) -> bool:
-    years = _TWO_YEARS.fullmatch(text)
-    return years is not None and (int(years["first"]) + 1) % 100 == int(years["second"])
-
-
-# What kind of feature a column makes, judged on the facts of a survey.
-
-
-_LOOKED_AT_TEXTS = 2_000
-# With so many different values, a column named as an ID is one, however often they repeat.
-_VERY_MANY_VALUES = 10_000
-_FEW_STAND_INS = 3
-# Below this share of their size, the differences between numbers are lost in float32.
-_LEAST_RELATIVE_SPREAD = 1e-5
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|index|unnamed|row|rownum|no|nr)($|[\W_]))|[a-z]I[dD]$|(?i:[\W_]number$)"
-)
-_DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
-
-# Each text with the number of cells that it stands for.
-_Texts = dict[str, float]
+# Judging a column on its facts.
 
 
 @dataclass(frozen=True)
 class Guess:
+    """The kind of feature that a column seems to make, and what to tell the user about it."""
+
     kind: FeatureKind | None  # None if the column has no value.
     why_unfit: str | None = None  # Why it is left out, unless the user asks for it.
-    warning: str | None = None
+    warning: str | None = None  # This and the note follow the column's name in a sentence.
     note: str | None = None
     offset: float = 0.0
     is_constant: bool = False
 
 
 def guess_kind(facts: ColumnFacts) -> Guess:
+    """Judge from a column's facts whether it holds numbers, dates or categories, and whether it is fit to use."""
     if not facts.filled:
         return Guess(None, is_constant=True)
-    with_digits, words = _looked_at(facts.with_digits), _looked_at(facts.words)
-    different_plain = facts.plain_cells if facts.has_many_fractions else facts.numbers.different
-    different = different_plain + _different_levels(facts.with_digits) + _different_levels(facts.words)
-    guess = _as_numbers(facts, with_digits, different_plain, different) or _as_dates(facts, with_digits)
-    guess = guess or _as_text(facts, with_digits, words, different_plain, different)
-    return replace(guess, is_constant=different == 1)
+    with_digits, words = _texts_to_judge(facts.with_digits), _texts_to_judge(facts.words)
+    distinct_plain = facts.plain_cells if facts.has_many_fractions else facts.numbers.distinct
+    distinct = distinct_plain + _distinct_levels(facts.with_digits) + _distinct_levels(facts.words)
+    guess = _as_numbers(facts, with_digits, distinct_plain, distinct) or _as_dates(facts, with_digits)
+    guess = guess or _as_text(facts, with_digits, words, distinct_plain, distinct)
+    return replace(guess, is_constant=distinct == 1)
 
 
-def _looked_at(sample: ValueSample) -> _Texts:
-    """Long columns of text are judged on an even spread of their values."""
+def _texts_to_judge(sample: ValueSample) -> _Texts:
+    """Pick all of a sample's texts, or an even spread of them if they are many."""
     counted = sample.counted().sort("value")
-    if sample.is_whole and len(counted) <= _LOOKED_AT_TEXTS:
+    if sample.is_whole and len(counted) <= _MOST_JUDGED_TEXTS:
         return dict(counted.iter_rows())
-    texts = counted["value"].gather_every(len(counted) // _LOOKED_AT_TEXTS + 1)
+    texts = counted["value"].gather_every(len(counted) // _MOST_JUDGED_TEXTS + 1)
     return dict.fromkeys(texts, sample.cells / len(texts))
 
 
-def _different_levels(sample: ValueSample) -> int:
-    return len(set(map(level_key, sample.counted()["value"]))) if sample.is_whole else sample.different
+def _distinct_levels(sample: ValueSample) -> int:
+    return len(set(map(level_key, sample.counted()["value"]))) if sample.is_whole else sample.distinct
 
 
-def _are_nearly_all(cells: float, filled: int, different: int) -> bool:
-    """Past this point the other cells are taken for mistakes, and reported, rather than for categories."""
+def _are_nearly_all(cells: float, filled: int, distinct: int) -> bool:
+    """Tell whether so many cells are of one kind that the others are mistakes to report, and not categories."""
     are_most = 2 * cells > filled
-    return cells >= 0.9 * filled or (are_most and (different > MANY_VALUES or filled - cells <= 2))
+    return cells >= 0.9 * filled or (are_most and (distinct > MANY_VALUES or filled - cells <= 2))
 
 
-def _as_numbers(facts: ColumnFacts, with_digits: _Texts, different_plain: int, different: int) -> Guess | None:
+def _as_numbers(facts: ColumnFacts, with_digits: _Texts, distinct_plain: int, distinct: int) -> Guess | None:
     written = {text: number for text in with_digits if (number := read_number(text)).by_mark}
-    different_numbers = different_plain + len(written)
+    distinct_numbers = distinct_plain + len(written)
     others = {text: cells for text, cells in with_digits.items() if text not in written}
     # Alone, `<18` and `65+` are the names of bands.
-    open_ended = {text: limit for text in others if different_numbers > 1 and (limit := read_open_ended(text))}
+    open_ended = {text: limit for text in others if distinct_numbers > 1 and (limit := read_open_ended(text))}
     number_cells = facts.plain_cells + sum(with_digits[text] for text in (*written, *open_ended))
-    if not _are_nearly_all(number_cells, facts.filled, different_numbers):
+    if not _are_nearly_all(number_cells, facts.filled, distinct_numbers):
         return None
-    if are_codes_not_numbers(others, facts.filled, different):
+    if _are_codes_not_numbers(others, facts.filled, distinct):
         return None
-    guess = _guess_of_whole_numbers(facts, different) if facts.plain_cells and facts.are_whole else Guess("number")
+    guess = _guess_of_whole_numbers(facts, distinct) if facts.plain_cells and facts.are_whole else Guess("number")
     if guess.kind != "number":
         return guess
     if open_ended:
         text, number = next(iter(open_ended.items()))
-        guess = replace(
-            guess, note=f"has open-ended cells, such as {quoted(text)}, read as {min(number.by_mark.values()):g}"
-        )
+        note = f"has open-ended cells, such as {quoted(text)}, read as {min(number.by_mark.values()):g}"
+        guess = replace(guess, note=note)
     values = [value for number in written.values() for value in number.by_mark.values()]
     low, high = min([facts.low, *values]), max([facts.high, *values])
     varies_only_in_last_digits = 0 < high - low < _LEAST_RELATIVE_SPREAD * abs(low)
     return replace(guess, offset=low) if varies_only_in_last_digits else guess
 
 
-def _guess_of_whole_numbers(facts: ColumnFacts, different: int) -> Guess:
+def _are_codes_not_numbers(others: Mapping[str, float], filled: int, distinct: int) -> bool:
+    """Tell whether the column holds codes, as `902xx` among postcodes or `3-5` would show.
+
+    `others` counts the cells that have digits but are no numbers.
+    """
+    patterns = [_MASKED, _BAND] if distinct <= MANY_VALUES else [_MASKED]
+    code_cells = sum(cells for text, cells in others.items() if any(pattern.fullmatch(text) for pattern in patterns))
+    return code_cells >= max(_LEAST_CODE_SHARE * filled, 2)
+
+
+def _guess_of_whole_numbers(facts: ColumnFacts, distinct: int) -> Guess:
+    """Tell amounts from zero-padded codes, IDs and a spreadsheet's serial dates."""
     kind: FeatureKind = "category" if facts.is_zero_padded else "number"
     if _DATE_NAME.search(facts.name) and 10_000 < facts.low < facts.high < 80_000:
-        return Guess(
-            kind, warning="looks like a spreadsheet's serial dates, and is read as numbers. Format it as dates"
-        )
+        warning = "looks like a spreadsheet's serial dates, and is read as numbers. Format it as dates"
+        return Guess(kind, warning=warning)
     filled, span, counts = facts.plain_cells, facts.high - facts.low + 1, facts.numbers.counted()["count"]
     repeats = (1 - len(counts) / max(int(counts.sum()), 1)) * filled
-    nearly_all_differ = (
-        repeats <= 0.01 * filled and facts.numbers.different > 0.9 * filled and 2 * filled > facts.filled
-    )
-    # So many different whole numbers in so small a range is no accident: measurements would collide.
+    nearly_all_differ = repeats <= 0.01 * filled and facts.numbers.distinct > 0.9 * filled and 2 * filled > facts.filled
+    # So many distinct whole numbers in so small a range is no accident: measurements would collide.
     is_packed = nearly_all_differ and filled * filled > 30 * span * (1 + repeats)
     counts_up = nearly_all_differ and span == filled >= 5
     # Smaller ones of one length may be times in seconds.
     are_long = facts.low > 2e9 and len(f"{facts.low:.0f}") == len(f"{facts.high:.0f}")
     are_keys = nearly_all_differ and filled >= 20 and (facts.is_zero_padded or are_long)
     are_too_long_to_count = facts.low > 2**53
-    is_id = is_packed or counts_up or are_keys or are_too_long_to_count or _is_named_as_id(facts, different)
+    is_id = is_packed or counts_up or are_keys or are_too_long_to_count or _is_named_as_id(facts, distinct)
     return Guess(kind, "an ID" if is_id else None)
 
 
@@ -387,9 +363,9 @@ def _as_dates(facts: ColumnFacts, with_digits: _Texts) -> Guess | None:
     dates = [text for text in with_digits if read_date(text)]
     if not _are_nearly_all(sum(with_digits[text] for text in dates), facts.filled, len(dates)):
         return None
-    if are_codes_not_dates(dates, list(with_digits.keys() - dates)):
+    if _are_codes_not_dates(dates, list(with_digits.keys() - dates)):
         return None
-    if not (years := years_that_could_be_days(dates)):
+    if not (years := _years_that_could_be_days(dates)):
         return Guess("date")
     remark = (
         f"is read as months and years, such as {quoted(dates[0])}. If those are days, name it in "
@@ -399,32 +375,64 @@ def _as_dates(facts: ColumnFacts, with_digits: _Texts) -> Guess | None:
     return Guess("date", warning=remark) if skips_years else Guess("date", note=remark)
 
 
-def _as_text(facts: ColumnFacts, with_digits: _Texts, words: _Texts, different_plain: int, different: int) -> Guess:
+def _are_codes_not_dates(dates: Sequence[str], others: Sequence[str]) -> bool:
+    """Tell whether the dates are really codes. Of fiscal years, 2011-12 reads as a month and 2012-13 does not."""
+    shapes = set(map(_shape, dates))
+    misfits = sum(_shape(text) in shapes for text in others)
+    if misfits >= max(2, _LEAST_MISFIT_SHARE * len(dates)) or all(map(_is_fiscal_year, dates)):
+        return True
+    return set(range(1, 29)) <= _years_that_could_be_days(dates)  # Then Dec-15 is a day, with no year.
+
+
+def _years_that_could_be_days(dates: Sequence[str]) -> set[int]:
+    """Collect the numbers in dates such as Dec-15, unless one of them can only be a year."""
+    numbers = {int(match["number"]) for text in dates if (match := _MONTH_AND_NUMBER.fullmatch(text))}
+    return numbers if numbers <= set(range(1, 32)) else set()
+
+
+def _shape(text: str) -> str:
+    """Replace each digit with 9, and each letter with a."""
+    return re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", text))
+
+
+def _is_fiscal_year(text: str) -> bool:
+    years = _TWO_YEARS.fullmatch(text)
+    return years is not None and (int(years["first"]) + 1) % 100 == int(years["second"])
+
+
+def _as_text(facts: ColumnFacts, with_digits: _Texts, words: _Texts, distinct_plain: int, distinct: int) -> Guess:
     texts, filled = [*with_digits, *words], facts.filled
     mean_words = np.mean([len(text.split()) for text in texts]) if texts else 1
-    if filled >= 10 and mean_words >= 4 and (2 * different > filled or different > _VERY_MANY_VALUES):
+    if filled >= 10 and mean_words >= 4 and (2 * distinct > filled or distinct > _VERY_MANY_VALUES):
         return Guess("category", "free text")
     warning = None
-    if different > MANY_VALUES and have_units(texts):
+    if distinct > MANY_VALUES and _have_units(texts):
         warning = f"has a unit beside its numbers ({texts[0]}), so it is not read as numbers. Remove the unit"
-    elif 0 < len(words) <= _FEW_STAND_INS and (what := _values_behind_words(with_digits, different_plain)):
+    elif 0 < len(words) <= _FEW_PLACEHOLDERS and (what := _values_behind_words(with_digits, distinct_plain)):
         warning = (
             f"has many {what}, but most cells say {quoted(max(words, key=words.__getitem__))}, so it is read as "
             f"categories. Leave those cells blank, or name it in {mention('--categorical')}"
         )
-    if (filled >= 10 and different > 0.9 * filled) or _is_named_as_id(facts, different):
+    if (filled >= 10 and distinct > 0.9 * filled) or _is_named_as_id(facts, distinct):
         return Guess("category", "an ID or free text, as nearly every value differs", warning)
     return Guess("category", warning=warning)
 
 
-def _values_behind_words(with_digits: _Texts, different_plain: int) -> str | None:
-    """What the cells with digits hold, if they are many and all of one kind."""
-    if different_plain + len(with_digits) <= MANY_VALUES:
+def _have_units(texts: Sequence[str]) -> bool:
+    """Tell whether nearly all the texts are numbers followed by one of a few units."""
+    with_unit = sum(bool(_NUMBER_WITH_UNIT.fullmatch(text)) and not _MASKED.fullmatch(text) for text in texts)
+    units = {re.sub(r"^[-+\d., ]+", "", text) for text in texts}
+    return with_unit > 0.9 * len(texts) and len(units) <= 3
+
+
+def _values_behind_words(with_digits: _Texts, distinct_plain: int) -> str | None:
+    """Say whether the cells with digits are "numbers" or "dates", if they are many and all of one kind."""
+    if distinct_plain + len(with_digits) <= MANY_VALUES:
         return None
     if all(read_number(text).by_mark for text in with_digits):
         return "numbers"
-    return "dates" if not different_plain and all(map(read_date, with_digits)) else None
+    return "dates" if not distinct_plain and all(map(read_date, with_digits)) else None
 
 
-def _is_named_as_id(facts: ColumnFacts, different: int) -> bool:
-    return bool(_ID_NAME.search(facts.name)) and (2 * different > facts.filled or different > _VERY_MANY_VALUES)
+def _is_named_as_id(facts: ColumnFacts, distinct: int) -> bool:
+    return bool(_ID_NAME.search(facts.name)) and (2 * distinct > facts.filled or distinct > _VERY_MANY_VALUES)

@@ -48,13 +48,13 @@ PART_LEVELS: dict[DatePart, tuple[str, ...]] = {
     "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
     "hour": tuple(f"{hour:02}:00" for hour in range(24)),
 }
-# Until a part has come round again, it cannot be told from the trend.
-LEAST_DAYS: dict[DatePart, float] = {"month": 540, "weekday": 13, "hour": 1.5}
+# The days that the dates must span. Until a part has come round again, it cannot be told from the trend.
+_LEAST_DAYS: dict[DatePart, float] = {"month": 540, "weekday": 13, "hour": 1.5}
 
-# A histogram has a bin for each of these quantiles of a number, or for each of so many levels.
+# A histogram has a bin for each of these quantiles of a number, or for each of this many levels.
 _EDGE_SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
 _HISTOGRAM_LEVELS = 12
-# Values so many training ranges outside that range are in other units.
+# A value that is this many training ranges outside that range must be in other units.
 _FAR_RANGES = 9
 # A column's effect is shown at these quantiles. Each may be rounded by a share of the way to its nearest neighbour.
 SHOWN_SHARES = np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
@@ -87,8 +87,8 @@ class Feature(Stored, frozen=True):
     name: str
     kind: FeatureKind
     levels: tuple[str, ...] = ()
-    date_order: DateOrder | None = None  # It is set only where the training file's dates needed one.
-    # It is taken off a number whose values differ only in digits that float32 would lose.
+    date_order: DateOrder | None = None  # Set only where the training file's dates needed one.
+    # Subtracted from a number whose values differ only in digits that float32 would lose.
     offset: Annotated[float, Meta(ge=-1e30, le=1e30)] = 0.0
     date_part: DatePart | None = None
 
@@ -96,8 +96,9 @@ class Feature(Stored, frozen=True):
     moves_with_time: ClassVar[bool] = False  # If so, new rows lie outside the training range by nature.
 
     def of_own_class(self) -> Feature:
-        own_class = DatePartFeature if self.date_part else FEATURE_KINDS[self.kind]
-        return own_class(*structs.astuple(self))
+        """Rebuild a loaded feature as the subclass for its kind."""
+        subclass = DatePartFeature if self.date_part else FEATURE_KINDS[self.kind]
+        return subclass(*structs.astuple(self))
 
     @property
     def code_count(self) -> int:
@@ -127,7 +128,12 @@ class Feature(Stored, frozen=True):
         """List the further features that could be made from this one's values."""
         return []
 
+    def with_date_order(self, date_order: DateOrder | None) -> Feature:
+        """Record the order of day and month that the training file showed, if this kind reads dates."""
+        return self
+
     def needs(self, column: str) -> ColumnNeeds:
+        """Say whether the column has to be parsed as numbers or as text."""
         return ColumnNeeds.of(texts=[column])
 
     def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
@@ -148,6 +154,7 @@ class Feature(Stored, frozen=True):
         require(len(set(self.levels)) == len(self.levels), f"{quoted(self.name)} has a level twice")
 
     def check_histogram(self, histogram: Histogram) -> None:
+        """Refuse a loaded histogram that does not suit this feature."""
         counts = histogram.counts
         has_counts = counts.shape[1:] == (histogram.bin_count,) and (counts >= 0).all() and counts.sum(axis=1).all()
         require(has_counts and is_sorted(histogram.edges), "a histogram's counts do not match its edges")
@@ -179,6 +186,8 @@ class Feature(Stored, frozen=True):
 
 
 class NumberFeature(Feature, frozen=True):
+    """A column of numbers, which the matrix holds less their `offset`."""
+
     kind: FeatureKind = "number"
 
     is_ordered: ClassVar[bool] = True
@@ -237,12 +246,13 @@ class NumberFeature(Feature, frozen=True):
             values = sorted({*values, *map(self.own_units, edges[[0, -1]])})
         if all(value.is_integer() for value in values) and values[-1] - values[0] <= len(SHOWN_SHARES):
             values = list(map(float, range(int(values[0]), int(values[-1]) + 1)))
-        return ShownValues(
-            _with_missing([_rounded(each, values) for each in values], histogram), _rounded(median, values)
-        )
+        rounded = [_rounded(value, values) for value in values]
+        return ShownValues(_with_missing(rounded, histogram), _rounded(median, values))
 
 
 class DateFeature(NumberFeature, frozen=True):
+    """A column of dates, which the matrix holds as days since 1970."""
+
     kind: FeatureKind = "date"
 
     moves_with_time: ClassVar[bool] = True
@@ -264,6 +274,9 @@ class DateFeature(NumberFeature, frozen=True):
     def parts(self) -> list[DatePartFeature]:
         return [DatePartFeature(self.name, levels=levels, date_part=part) for part, levels in PART_LEVELS.items()]
 
+    def with_date_order(self, date_order: DateOrder | None) -> Feature:
+        return self.replace(date_order=date_order)
+
     def needs(self, column: str) -> ColumnNeeds:
         return ColumnNeeds.of(texts=[column])
 
@@ -283,6 +296,8 @@ class DateFeature(NumberFeature, frozen=True):
 
 
 class CategoryFeature(Feature, frozen=True):
+    """A column of levels, which the matrix holds as codes."""
+
     kind: FeatureKind = "category"
 
     is_ordered: ClassVar[bool] = False
@@ -311,9 +326,9 @@ class CategoryFeature(Feature, frozen=True):
         return distinct.by_row(codes.get(level_rule(text), UNSEEN) for text in distinct.texts)
 
     def sql(self, query: Query) -> Sql:
-        key, codes = query.level_keys(self.name).key, self.codes_by_key(level_key).items()
-        branches = ((sql.text(each), sql.whole(MISSING if math.isnan(code) else int(code))) for each, code in codes)
-        return query.named(sql.case(branches, sql.whole(UNSEEN), of=key))
+        cell_key, codes = query.level_keys(self.name).key, self.codes_by_key(level_key).items()
+        branches = ((sql.text(key), sql.whole(MISSING if math.isnan(code) else int(code))) for key, code in codes)
+        return query.named(sql.case(branches, sql.whole(UNSEEN), of=cell_key))
 
     def sql_levels(self) -> list[str]:
         return [*self.levels, *filter(str.isascii, self.codes_by_key(level_key))]
@@ -342,6 +357,11 @@ class CategoryFeature(Feature, frozen=True):
 
 class DatePartFeature(CategoryFeature, frozen=True):
     """A date's month, weekday or hour. It has the name of its date, and comes after all the whole columns."""
+
+    def repeats_within(self, days: float) -> bool:
+        """Tell whether the part comes round again in dates that span this many days."""
+        assert self.date_part
+        return days >= _LEAST_DAYS[self.date_part]
 
     def codes_of(self, days: Array) -> Array:
         """Work the part out from days since 1970, in full precision."""
@@ -392,13 +412,15 @@ def date_parts(features: Sequence[Feature]) -> tuple[DatePartFeature, ...]:
 
 
 def date_parts_of(name: str, features: Sequence[Feature]) -> list[DatePart]:
+    """List the parts of one date column that are among the features."""
     return [feature.date_part for feature in features if feature.date_part and feature.name == name]
 
 
 def check_features(features: Sequence[Feature]) -> None:
     """Refuse the features of a loaded model if they disagree with each other."""
     require(features, "there are no features")
-    require(len({(each.name, each.date_part) for each in features}) == len(features), "two features have one name")
+    names = {(feature.name, feature.date_part) for feature in features}
+    require(len(names) == len(features), "two features have one name")
     columns = whole_columns(features)
     require(tuple(features[: len(columns)]) == columns, "a part of a date comes before a column")
     for feature in features:
@@ -424,7 +446,7 @@ def _rounded(value: float, values: list[float]) -> float:
 
 
 def _part_of_date(query: Query, exact_seconds: Sql, part: DatePart) -> Sql:
-    """A count whose remainder is the part. It is arithmetic, since the engines' own calendars follow a time zone."""
+    """Write a count whose remainder is the part. It is arithmetic, as the engines' calendars follow a time zone."""
     seconds = sql.call("FLOOR", exact_seconds + 0.5)
     if part == "hour":
         return query.named(_quotient(seconds, 3_600))

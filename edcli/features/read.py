@@ -1,4 +1,4 @@
-"""Learning a category's levels as the rows go by, so that the order of the rows changes none of them."""
+"""Reading a table's columns into the feature matrix: for a fitted model, or in training, which learns levels."""
 
 from __future__ import annotations
 
@@ -14,10 +14,8 @@ from edcli.batches import Accumulator, First, ParserState, Total
 from edcli.errors import DataError, Log
 from edcli.features.kinds import (
     FIRST_LEVEL,
-    LEAST_DAYS,
     MISSING,
     UNSEEN,
-    DateFeature,
     DatePartFeature,
     Feature,
     FeatureKind,
@@ -32,182 +30,18 @@ from edcli.io.table import Table
 from edcli.options import DateOrder
 from edcli.text import LevelRule, commonest_spelling, counted, level_key, mention, quoted
 
-
-@dataclass(frozen=True)
-class ChosenColumn:
-    """A column of the training table that is read as a feature."""
-
-    feature: Feature  # It has no levels and no date order yet.
-    is_empty: bool
-    is_asked_for: bool
-
-
 MOST_LEVELS = 100_000
 # Each spelling is counted until the end, when the commonest levels are known.
 MOST_SPELLINGS = 2_000_000
 _PLAIN_YES_NO = (("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"))
-
-
-class LevelCounter:
-    def __init__(self) -> None:
-        self._codes: dict[str, float] = {}
-        self._spellings: list[str] = []
-        self._rows = np.zeros(FIRST_LEVEL, np.int64)  # For each passing code.
-
-    @property
-    def has_overflowed(self) -> bool:
-        return bool(self._rows[UNSEEN])
-
-    def passing_codes(self, distinct: DistinctTexts) -> Array:
-        """A code for each spelling, which serves until `finish`."""
-        return distinct.by_row(map(self._code, distinct.texts))
-
-    def count(self, codes: Array) -> None:
-        self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
-        np.add.at(self._rows, category_codes(codes), 1)
-
-    def merge(self, later: Self) -> None:
-        codes = np.array([*range(FIRST_LEVEL), *map(self._code, later._spellings)], int)
-        self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
-        np.add.at(self._rows, codes[: len(later._rows)], later._rows)
-
-    def finish(self) -> tuple[tuple[str, ...], dict[str, int]]:
-        """The levels in order of their keys, each in its commonest spelling, and the final code of each key."""
-        keys = list(map(level_key, self._spellings))
-        synonyms = _yes_no_synonyms(set(keys))
-        keys = [synonyms.get(key, key) for key in keys]
-        spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for key, text, rows in zip(keys, self._spellings, self._rows[FIRST_LEVEL:].tolist(), strict=False):
-            if rows:
-                spellings[key][key if synonyms else text.strip()] += rows
-        commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
-        codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
-        levels = tuple(commonest_spelling(spellings[key]) for key in codes)
-        return levels, codes | {key: codes[word] for key, word in synonyms.items() if word in codes}
-
-    def final_codes(self, codes_by_key: Mapping[str, int]) -> Array:
-        """For each passing one. `codes_by_key` is from `finish`, of this counter or of one that took it in."""
-        of_spellings = (codes_by_key.get(level_key(text), UNSEEN) for text in self._spellings)
-        final_codes = np.array([*[UNSEEN] * FIRST_LEVEL, *of_spellings], np.float32)
-        final_codes[MISSING] = np.nan
-        return final_codes
-
-    def _code(self, text: str) -> float:
-        if (code := self._codes.get(text)) is not None:
-            return code
-        if not level_key(text):
-            return self._codes.setdefault(text, np.nan)
-        if len(self._spellings) == MOST_SPELLINGS:
-            return UNSEEN
-        self._spellings.append(text)
-        return self._codes.setdefault(text, FIRST_LEVEL + len(self._spellings) - 1)
-
-
-def _yes_no_synonyms(keys: set[str]) -> dict[str, str]:
-    """Where one file says true and false, and another 1 and 0, they are the same two levels."""
-    pairs = [pair for pair in _PLAIN_YES_NO if keys.issuperset(pair)]
-    if len(pairs) < 2 or len(keys) > 2 * len(pairs):
-        return {}
-    return {key: word for pair in pairs for key, word in zip(pair, ("yes", "no"), strict=True)}
-
-
-# Reading the chosen columns of a training table into a store of features.
-
-
-class FoundFeatures(NamedTuple):
-    features: tuple[Feature, ...]  # One for each row of the matrix that was read.
-    kept: list[int]  # The places of the columns, and then of the parts of their dates that might be of use.
-    codes_by_key: dict[int, dict[str, int]]  # By the place of each category.
-    useless: dict[str, str]  # The columns that tell no two rows apart, each with the reason.
-
-
-class FeatureBuilder:
-    def __init__(self, columns: Sequence[ChosenColumn]) -> None:
-        self._columns = columns
-        self._features = features = [column.feature for column in columns]
-        self.needs = ColumnNeeds().union(
-            *(each.feature.needs(each.feature.name) for each in columns if not each.is_empty)
-        )
-        self._levels = {index: LevelCounter() for index, feature in enumerate(features) if not feature.is_ordered}
-        self._parts = [part for feature in features for part in feature.parts()]
-        self.width = len(columns) + len(self._parts)
-        self._lowest, self._highest = np.full(self.width, np.inf), np.full(self.width, -np.inf)
-        self._has_missing = np.zeros(self.width, bool)
-
-    def read(self, cells: Cells) -> Array:
-        """The matrix, of shape (columns and parts of dates, rows)."""
-        matrix = np.empty((self.width, cells.rows), np.float32)
-        for index, feature in enumerate(self._features):
-            if self._columns[index].is_empty:
-                matrix[index] = np.nan
-            elif index in self._levels:
-                matrix[index] = self._levels[index].passing_codes(cells.texts(feature.name))
-            else:
-                advice = f". If it is no {feature.kind} column, use {mention('--categorical')} or {mention('--ignore')}"
-                matrix[index] = values = feature.read(cells, feature.name, advice=advice)
-                _fill_parts(matrix, self._parts, feature.name, values)
-        return matrix
-
-    def watch(self, matrix: Array) -> None:
-        """Take note of rows that have passed every check."""
-        for index, levels in self._levels.items():
-            levels.count(matrix[index])
-        self._lowest = np.fmin(self._lowest, np.fmin.reduce(matrix, axis=1))
-        self._highest = np.fmax(self._highest, np.fmax.reduce(matrix, axis=1))
-        self._has_missing |= np.isnan(matrix).any(axis=1)
-
-    def merge(self, later: Self) -> None:
-        for index, levels in self._levels.items():
-            levels.merge(later._levels[index])
-        self._lowest, self._highest = np.fmin(self._lowest, later._lowest), np.fmax(self._highest, later._highest)
-        self._has_missing |= later._has_missing
-
-    def store_of(self, matrices: StoreBuilder, found: FoundFeatures) -> FeatureStore:
-        """From the matrices that this builder read."""
-        final_codes = {index: self._levels[index].final_codes(codes) for index, codes in found.codes_by_key.items()}
-        return matrices.finish(found.features).recoded(final_codes).select(found.kept)
-
-    def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> FoundFeatures:
-        """A useless column is kept only if it was asked for."""
-        features, codes_by_key, useless = [], {}, {}
-        for index, column in enumerate(self._features):
-            levels: tuple[str, ...] = ()
-            if counter := self._levels.get(index):
-                levels, codes_by_key[index] = counter.finish()
-                if counter.has_overflowed:
-                    log.warn(
-                        f"Column {quoted(column.name)} has over {MOST_SPELLINGS:,} different values, and those that "
-                        f"come later count as rare. If it is an ID, use {mention('--ignore')}."
-                    )
-            date_order = date_orders.get(column.name) if isinstance(column, DateFeature) else None
-            features.append(column.replace(levels=levels, date_order=date_order))
-            has_one_value = len(levels) == 1 if counter else self._lowest[index] == self._highest[index]
-            if self._lowest[index] > self._highest[index]:
-                useless[column.name] = "empty"
-            elif has_one_value and not self._has_missing[index]:
-                useless[column.name] = "constant"
-        kept = [
-            index
-            for index, column in enumerate(self._columns)
-            if column.is_asked_for or column.feature.name not in useless
-        ]
-        spread = self._highest - self._lowest
-        names = [feature.name for feature in features]
-        for part in self._parts:
-            assert part.date_part
-            if spread[names.index(part.name)] >= LEAST_DAYS[part.date_part] and spread[len(features)] > 0:
-                kept.append(len(features))
-            features.append(part)
-        return FoundFeatures(tuple(features), kept, codes_by_key, useless)
-
-
-# Reading a fitted model's features from another table.
-
-
 _LISTED_COLUMNS = 5
+# A column counts as numbers, or as dates, if this share of its filled cells can be read so.
+_LEAST_READABLE_SHARE = 0.9
 
 
 class FeatureReader:
+    """Reads a fitted model's features from a table, and counts the cells whose level was unseen in training."""
+
     def __init__(self, features: tuple[Feature, ...], table: Table, level_rule: LevelRule) -> None:
         self._level_rule, self._parts = level_rule, date_parts(features)
         self._columns = [(feature, table.find(feature.name, "the model")) for feature in whole_columns(features)]
@@ -237,6 +71,100 @@ class FeatureReader:
             )
 
 
+@dataclass(frozen=True)
+class ChosenColumn:
+    """A column of the training table that is read as a feature."""
+
+    feature: Feature  # It has no levels and no date order yet.
+    is_empty: bool
+    is_asked_for: bool  # By --features.
+
+
+class FoundFeatures(NamedTuple):
+    """What a pass over all the training rows has shown of the features."""
+
+    features: tuple[Feature, ...]  # One for each row of the matrix that was read.
+    kept: list[int]  # The indices of the columns, and then of the parts of their dates that might be of use.
+    codes_by_key: dict[int, dict[str, int]]  # By the index of each category.
+    useless: dict[str, str]  # The columns that are empty or constant, each with the reason.
+
+
+class FeatureBuilder:
+    """Reads the chosen columns of a training table, and learns their levels and ranges on the way."""
+
+    def __init__(self, columns: Sequence[ChosenColumn]) -> None:
+        self._columns = columns
+        self._features = features = [column.feature for column in columns]
+        filled = [column.feature for column in columns if not column.is_empty]
+        self.needs = ColumnNeeds().union(*(feature.needs(feature.name) for feature in filled))
+        self._levels = {index: _LevelCounter() for index, feature in enumerate(features) if not feature.is_ordered}
+        self._parts = [part for feature in features for part in feature.parts()]
+        self.width = len(columns) + len(self._parts)
+        self._lowest, self._highest = np.full(self.width, np.inf), np.full(self.width, -np.inf)
+        self._has_missing = np.zeros(self.width, bool)
+
+    def read(self, cells: Cells) -> Array:
+        """Read the matrix, of shape (columns and parts of dates, rows). Categories have provisional codes."""
+        matrix = np.empty((self.width, cells.rows), np.float32)
+        for index, feature in enumerate(self._features):
+            if self._columns[index].is_empty:
+                matrix[index] = np.nan
+            elif index in self._levels:
+                matrix[index] = self._levels[index].provisional_codes(cells.texts(feature.name))
+            else:
+                advice = f". If it is no {feature.kind} column, use {mention('--categorical')} or {mention('--ignore')}"
+                matrix[index] = values = feature.read(cells, feature.name, advice=advice)
+                _fill_parts(matrix, self._parts, feature.name, values)
+        return matrix
+
+    def watch(self, matrix: Array) -> None:
+        """Take note of rows that have passed every check."""
+        for index, levels in self._levels.items():
+            levels.count(matrix[index])
+        self._lowest = np.fmin(self._lowest, np.fmin.reduce(matrix, axis=1))
+        self._highest = np.fmax(self._highest, np.fmax.reduce(matrix, axis=1))
+        self._has_missing |= np.isnan(matrix).any(axis=1)
+
+    def merge(self, later: Self) -> None:
+        for index, levels in self._levels.items():
+            levels.merge(later._levels[index])
+        self._lowest, self._highest = np.fmin(self._lowest, later._lowest), np.fmax(self._highest, later._highest)
+        self._has_missing |= later._has_missing
+
+    def store_of(self, matrices: StoreBuilder, found: FoundFeatures) -> FeatureStore:
+        """Turn the matrices that this builder read into a store of the kept features, with their final codes."""
+        final_codes = {index: self._levels[index].final_codes(codes) for index, codes in found.codes_by_key.items()}
+        return matrices.finish(found.features).recoded(final_codes).select(found.kept)
+
+    def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> FoundFeatures:
+        """Complete the features, and choose which to keep. A useless column is kept only if it was asked for."""
+        features, kept, codes_by_key, useless = [], [], {}, {}
+        for index, column in enumerate(self._columns):
+            name = column.feature.name
+            levels: tuple[str, ...] = ()
+            if counter := self._levels.get(index):
+                levels, codes_by_key[index] = counter.finish()
+                if counter.has_overflowed:
+                    log.warn(
+                        f"Column {quoted(name)} has over {MOST_SPELLINGS:,} different values, and those that come "
+                        f"later count as rare. If it is an ID, use {mention('--ignore')}."
+                    )
+            features.append(column.feature.replace(levels=levels).with_date_order(date_orders.get(name)))
+            has_one_value = len(levels) == 1 if counter else self._lowest[index] == self._highest[index]
+            if self._lowest[index] > self._highest[index]:
+                useless[name] = "empty"
+            elif has_one_value and not self._has_missing[index]:
+                useless[name] = "constant"
+            if column.is_asked_for or name not in useless:
+                kept.append(index)
+        spread = self._highest - self._lowest
+        names = [feature.name for feature in features]
+        for index, part in enumerate(self._parts, len(features)):
+            if part.repeats_within(spread[names.index(part.name)]) and spread[index] > 0:
+                kept.append(index)
+        return FoundFeatures((*features, *self._parts), kept, codes_by_key, useless)
+
+
 def _fill_parts(matrix: Array, parts: Sequence[DatePartFeature], name: str, values: Array) -> None:
     """Fill the last rows of the matrix with the parts that are made from one column's exact values."""
     for row, part in zip(matrix[len(matrix) - len(parts) :], parts, strict=True):
@@ -244,19 +172,80 @@ def _fill_parts(matrix: Array, parts: Sequence[DatePartFeature], name: str, valu
             row[:] = part.codes_of(values)
 
 
-# Reading a column as numbers or as dates, where it may be neither.
+class _LevelCounter:
+    """Learns a category's levels as the rows go by, in such a way that the order of the rows changes none of them."""
+
+    def __init__(self) -> None:
+        self._codes: dict[str, float] = {}
+        self._spellings: list[str] = []
+        self._rows = np.zeros(FIRST_LEVEL, np.int64)  # For each provisional code.
+
+    @property
+    def has_overflowed(self) -> bool:
+        """Whether some rows came with a new spelling after the first MOST_SPELLINGS."""
+        return bool(self._rows[UNSEEN])
+
+    def provisional_codes(self, distinct: DistinctTexts) -> Array:
+        """Give each row the code of its spelling, which serves until `finish`."""
+        return distinct.by_row(map(self._code, distinct.texts))
+
+    def count(self, codes: Array) -> None:
+        """Count rows by their provisional codes."""
+        self._add_rows(category_codes(codes), 1)
+
+    def merge(self, later: Self) -> None:
+        codes = np.array([*range(FIRST_LEVEL), *map(self._code, later._spellings)], int)
+        self._add_rows(codes[: len(later._rows)], later._rows)
+
+    def _add_rows(self, codes: Array, rows: Array | int) -> None:
+        self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
+        np.add.at(self._rows, codes, rows)
+
+    def finish(self) -> tuple[tuple[str, ...], dict[str, int]]:
+        """Return the levels, sorted by key and each in its commonest spelling, and the final code of each key."""
+        keys = list(map(level_key, self._spellings))
+        synonyms = _yes_no_synonyms(set(keys))
+        keys = [synonyms.get(key, key) for key in keys]
+        spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for key, text, rows in zip(keys, self._spellings, self._rows[FIRST_LEVEL:].tolist(), strict=False):
+            if rows:
+                spellings[key][key if synonyms else text.strip()] += rows
+        commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
+        codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
+        levels = tuple(commonest_spelling(spellings[key]) for key in codes)
+        return levels, codes | {key: codes[word] for key, word in synonyms.items() if word in codes}
+
+    def final_codes(self, codes_by_key: Mapping[str, int]) -> Array:
+        """Map provisional codes to final ones, given the keys' codes from `finish` after any merging."""
+        of_spellings = (codes_by_key.get(level_key(text), UNSEEN) for text in self._spellings)
+        final_codes = np.array([*[UNSEEN] * FIRST_LEVEL, *of_spellings], np.float32)
+        final_codes[MISSING] = np.nan
+        return final_codes
+
+    def _code(self, text: str) -> float:
+        if (code := self._codes.get(text)) is not None:
+            return code
+        if not level_key(text):
+            return self._codes.setdefault(text, np.nan)
+        if len(self._spellings) == MOST_SPELLINGS:
+            return UNSEEN
+        self._spellings.append(text)
+        return self._codes.setdefault(text, FIRST_LEVEL + len(self._spellings) - 1)
 
 
-_LEAST_READABLE_SHARE = 0.9
-
-
-class _Trial(NamedTuple):
-    values: Array
-    is_unreadable: Array
+def _yes_no_synonyms(keys: set[str]) -> dict[str, str]:
+    """Map each key to yes or no, where one file says true and false, say, and another 1 and 0."""
+    pairs = [pair for pair in _PLAIN_YES_NO if keys.issuperset(pair)]
+    if len(pairs) < 2 or len(keys) > 2 * len(pairs):
+        return {}
+    return {key: word for pair in pairs for key, word in zip(pair, ("yes", "no"), strict=True)}
 
 
 class QuantityReader:
-    """The kind is that of the model's feature or, with none, that of the first cells that are not blank."""
+    """Reads a column as numbers or as dates, where it may be neither.
+
+    Its kind is that of the model's feature or, with none, that of the first cells that are not blank.
+    """
 
     def __init__(self, column: str, feature: Feature | None) -> None:
         self._column, self._date_order = column, feature.date_order if feature else None
@@ -269,35 +258,36 @@ class QuantityReader:
         return self._kind.value
 
     def read(self, cells: Cells) -> Array:
-        """Shape (rows,), with NaN for a cell that is blank or cannot be read."""
+        """Read values of shape (rows,), with NaN for a cell that is blank or cannot be read."""
         self._kind.value = self.kind or self._kind_of(cells)
         if self.kind is None or self.kind == "category":
             return np.full(cells.rows, np.nan)
-        trial = self._try(cells, self.kind)
-        self.unreadable_rows.value += int((trial.is_unreadable & ~cells.faulty_so_far()).sum())
-        return trial.values
+        values, is_unreadable = self._try(cells, self.kind)
+        self.unreadable_rows.value += int((is_unreadable & ~cells.faulty_so_far()).sum())
+        return values
 
     def read_strictly(self, cells: Cells) -> Array:
-        """Once the kind is known to be a number or a date. A cell that cannot be read is a fault."""
+        """Read a column that is known to hold numbers or dates. A cell that cannot be read is a fault."""
         return self._read_as(cells, self.kind)
 
     def _kind_of(self, cells: Cells) -> FeatureKind | None:
         kinds: tuple[FeatureKind, ...] = ("date", "number")
         for kind in kinds:
-            trial = self._try(cells, kind)
-            readable, unreadable = np.count_nonzero(~np.isnan(trial.values)), trial.is_unreadable.sum()
+            values, is_unreadable = self._try(cells, kind)
+            readable, unreadable = np.count_nonzero(~np.isnan(values)), is_unreadable.sum()
             if not readable + unreadable:
                 return None
             if readable >= _LEAST_READABLE_SHARE * (readable + unreadable):
                 return kind
         return "category"
 
-    def _try(self, cells: Cells, kind: FeatureKind) -> _Trial:
+    def _try(self, cells: Cells, kind: FeatureKind) -> tuple[Array, Array]:
+        """Return the values and the mask of the unreadable cells, without faulting any row."""
         trial = cells.on_trial()
         try:
-            return _Trial(self._read_as(trial, kind), trial.faulty_so_far())
+            return self._read_as(trial, kind), trial.faulty_so_far()
         except DataError:  # Its decimal mark, or its order of day and month, is in doubt.
-            return _Trial(np.full(cells.rows, np.nan), np.ones(cells.rows, bool))
+            return np.full(cells.rows, np.nan), np.ones(cells.rows, bool)
 
     def _read_as(self, cells: Cells, kind: FeatureKind | None) -> Array:
         if kind == "date":

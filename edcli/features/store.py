@@ -22,30 +22,34 @@ StoredPart = Callable[[], Array]
 
 
 def part_rows(features: int) -> int:
-    """About half a million cells, which stay in the cache."""
+    """Choose the rows in a part, so that it has about half a million cells and stays in the cache."""
     return min(max((1 << 19) // max(features, 1), 2_048), 32_768)
 
 
 @dataclass(frozen=True)
 class FeatureStore:
+    """A feature matrix in parts, each of which is in memory or in a spill file."""
+
     features: tuple[Feature, ...]
     parts: list[StoredPart]
     sizes: list[int]  # The rows in each part.
-    # Those that have been learned from it. Every linear candidate on a fold asks for the same one.
+    # The encoders that have been learned from these rows. Every linear candidate on a fold asks for the same one.
     known_encoders: dict[object, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return sum(self.sizes)
 
     def map(self, work: Callable[[Array], R]) -> Iterator[R]:
+        """Run `work` on the parts in parallel, and yield the results in order."""
         return parallel.ahead(lambda part: work(part()), self.parts)
 
     def matrix(self) -> Array:
+        """Join all the parts in memory."""
         no_rows = np.empty((len(self.features), 0), np.float32)
         return np.concatenate([no_rows, *(part() for part in self.parts)], axis=1)
 
     def take(self, rows: Array) -> FeatureStore:
-        """The rows at some increasing positions."""
+        """Pick the rows at some increasing indices."""
         if len(rows) == len(self):
             return self
         builder = StoreBuilder(len(self.features))
@@ -56,14 +60,14 @@ class FeatureStore:
         return builder.finish(self.features)
 
     def select(self, indices: list[int]) -> FeatureStore:
-        """The features at some increasing places."""
+        """Pick the features at some increasing indices."""
         if len(indices) == len(self.features):
             return self
         features = tuple(self.features[index] for index in indices)
         return FeatureStore(features, [partial(_selected, part, indices) for part in self.parts], self.sizes)
 
     def with_one_more(self, feature: Feature, values: Array) -> FeatureStore:
-        """`values` has shape (rows,)."""
+        """Append a feature, whose `values` have shape (rows,)."""
         spans = row_spans(self.sizes)
         parts: list[StoredPart] = [
             partial(_extended, part, values[span]) for part, span in zip(self.parts, spans, strict=True)
@@ -71,7 +75,7 @@ class FeatureStore:
         return FeatureStore((*self.features, feature), parts, self.sizes)
 
     def recoded(self, new_codes: Mapping[int, Array]) -> FeatureStore:
-        """With other codes for the categories at some places. The parts in memory are changed, so drop this store."""
+        """Change the codes of the categories at some indices. Parts in memory change in place, so drop this store."""
         parts: list[StoredPart] = []
         for part in self.parts:
             if new_codes and not part().flags.writeable:
@@ -101,10 +105,10 @@ def _selected(part: StoredPart, indices: list[int]) -> Array:
 
 
 class StoreBuilder:
-    """Cuts parts at fixed sizes, so that no result depends on how the file was spelled."""
+    """Builds a store from blocks. Its parts have a fixed size, so no result depends on where the blocks end."""
 
     def __init__(self, features: int, share_of_memory: float = 1.0) -> None:
-        """Many stores in one process have to share it."""
+        """Start an empty store. Where one process holds many, each gets a `share_of_memory`."""
         self._share_of_memory = share_of_memory
         self._part_rows = part_rows(features)
         self._buffer = np.empty((features, self._part_rows), np.float32)
