@@ -1,4 +1,7 @@
-"""The cost flags as typed, before they are tied to a table's columns."""
+"""From the cost flags as typed to an `ActionSet`.
+
+The options are checked, each cost is assigned to its action, and its words are bound to a table's columns.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -24,10 +27,25 @@ from edcli.io.table import ColumnNames, Table
 from edcli.options import CostOptions, PolicyOptions
 from edcli.text import level_key, loose_name, mention, nearest_spelling, quoted, suggest_column
 
+_ACTING_FLAGS = ("--gamma", "--tp-cost", "--fp-cost")
+# These price not acting, so they are the same for every action.
+_IDLE_FLAGS = (MATRIX_FLAGS.fn, MATRIX_FLAGS.tn)
+_DEFAULT_GAMMAS = {"value": "0", "label": "0.5"}
+# In an experiment, the action that stands for every level that no flag names.
+_ANY_OTHER_LEVEL = ""
+
+
+class CostKey(NamedTuple):
+    """The flag that a cost was typed under, and the action that it is for."""
+
+    flag: str
+    action: str | None  # None for every action that has no cost of its own under this flag.
+
+
 # From flags such as --gamma to their texts, each of which is EXPR or NAME:EXPR.
 TypedCosts = Mapping[str, Sequence[str]]
-# These price not acting, so they are the same for every action.
-IDLE_FLAGS = (MATRIX_FLAGS.fn, MATRIX_FLAGS.tn)
+# The expression that was typed for each flag and action.
+NamedCosts = Mapping[CostKey, str]
 
 
 def check_cost_options(options: CostOptions) -> None:
@@ -54,8 +72,8 @@ def check_cost_options(options: CostOptions) -> None:
         )
     if options.treatment is None and options.otherwise is not None and not options.otherwise.strip():
         raise UsageError(f"{mention('--otherwise')} needs a name, such as approve.")
-    if options.treatment is not None and cost_form(options) in ("cost", "label"):
-        what = mention("--cost") if cost_form(options) == "cost" else f"{mention('--label')} without a cost matrix"
+    if options.treatment is not None and _cost_form(options) in ("cost", "label"):
+        what = mention("--cost") if _cost_form(options) == "cost" else f"{mention('--label')} without a cost matrix"
         raise UsageError(
             f"{what} prices errors, which have no meaning with {mention('--treatment')}, since acting changes the "
             f"outcome. Say what the outcome is worth, as in {mention('--value', quoted('10 * bought'))} "
@@ -63,7 +81,7 @@ def check_cost_options(options: CostOptions) -> None:
         )
 
 
-def cost_form(options: CostOptions) -> CostForm:
+def _cost_form(options: CostOptions) -> CostForm:
     if options.label is None:
         return "value"
     if options.cost is not None:
@@ -93,16 +111,11 @@ def _given(texts: Mapping[str, str | tuple[str, ...] | None]) -> list[str]:
 # Which action each typed cost is for.
 
 
-class CostKey(NamedTuple):
-    flag: str
-    action: str | None  # None for every action that has no cost of its own under this flag.
-
-
-NamedCosts = Mapping[CostKey, str]
-
-
 def read_named_costs(typed: TypedCosts, columns: ColumnNames) -> NamedCosts:
-    """An action goes by its first spelling. Of several texts with no name, the last counts."""
+    """Split each `NAME:EXPR` into its action and its expression.
+
+    An action goes by its first spelling. Of a flag's texts with no name, the last counts.
+    """
     named, spellings = {}, dict[str, str]()
     for flag, text in ((flag, text) for flag, texts in typed.items() for text in texts):
         name, expression = (None, text) if columns.get(text) else split_name(text, flag)
@@ -113,7 +126,7 @@ def read_named_costs(typed: TypedCosts, columns: ColumnNames) -> NamedCosts:
             raise UsageError(
                 f"{mention(flag, quoted(text))}: it has two colons. Put a name that has one in `backticks`."
             )
-        if flag in IDLE_FLAGS:
+        if flag in _IDLE_FLAGS:
             raise UsageError(f"{mention(flag, quoted(text))}: it prices not acting, so it takes no action's name.")
         if not level_key(name):
             raise UsageError(
@@ -127,18 +140,21 @@ def read_named_costs(typed: TypedCosts, columns: ColumnNames) -> NamedCosts:
 
 
 def texts_for(action: str, named: NamedCosts) -> dict[str, str]:
-    """By flag."""
+    """Pick one action's costs, by flag. A cost with its name overrides one with no name."""
     general = {key.flag: text for key, text in named.items() if key.action is None}
-    own = {key.flag: text for key, text in named.items() if key.action and level_key(key.action) == level_key(action)}
-    return general | own
+    specific = {
+        key.flag: text for key, text in named.items() if key.action and level_key(key.action) == level_key(action)
+    }
+    return general | specific
 
 
 def only_for(names: ActionNames, named: NamedCosts) -> NamedCosts:
-    """Without the costs of other actions."""
+    """Drop the costs that name an action which is not among `names`."""
     return {key: text for key, text in named.items() if key.action is None or names.index_of(key.action) is not None}
 
 
 def check_names(names: ActionNames, named: NamedCosts) -> None:
+    """Refuse a cost that names an action which a fitted model does not have."""
     for flag, action in named:
         if action is None or names.index_of(action) is not None:
             continue
@@ -146,20 +162,16 @@ def check_names(names: ActionNames, named: NamedCosts) -> None:
         raise UsageError(f"{mention(flag)}: this model has no action {quoted(action)}. {hint}")
 
 
-# Tying the costs that a user states to a table's columns.
-
-
-_DEFAULT_GAMMAS = {"value": "0", "label": "0.5"}
-
-
-# In an experiment, the stand-in for each level that no flag names.
-ANY_OTHER_LEVEL = ""
+# Binding the costs to a training table's columns.
 
 
 def bind_costs(
     options: CostOptions, named: NamedCosts, table: Table, ignored: Collection[str], late: LateOutcomes | None, log: Log
 ) -> ActionSet:
-    """For training. A priced column counts as known only afterwards if it is `ignored`, or only in the late file."""
+    """Make the actions and their costs for training, in the table's own column names.
+
+    A priced column counts as known only afterwards if it is `ignored`, or only in the late file.
+    """
     names = names_with_outcomes(table, late)
     actions = list(dict.fromkeys(key.action for key in named if key.action is not None))
     _check_actions(actions, options)
@@ -170,7 +182,7 @@ def bind_costs(
     def outcome_of(action: str) -> str:
         value = texts_for(action, named).get("--value")
         if value is None and options.value:
-            whose = "the control rows" if action == ANY_OTHER_LEVEL else quoted(action)
+            whose = "the control rows" if action == _ANY_OTHER_LEVEL else quoted(action)
             raise UsageError(
                 f"{mention('--value')} names some actions, but gives no value for {whose}. Add a {mention('--value')} "
                 "with no name."
@@ -178,16 +190,15 @@ def bind_costs(
         return _outcome(options.label, value, names, (late or table).last_column, log)
 
     def costs_of(action: str) -> Costs:
-        return _costs(action, outcome_of(action), texts_for(action, named), options, names)
+        return _action_costs(action, outcome_of(action), texts_for(action, named), options, names)
 
     treatment = None
     if options.treatment is not None:
         propensity = None if options.propensity is None else bind_propensity(options.propensity, names)
-        control_value = outcome_of(ANY_OTHER_LEVEL)
-        treatment = Treatment(
-            names.find(options.treatment, "--treatment"), options.otherwise, control_value, propensity
-        )
-        actions.append(ANY_OTHER_LEVEL)
+        control_value = outcome_of(_ANY_OTHER_LEVEL)
+        column = names.find(options.treatment, "--treatment")
+        treatment = Treatment(column, options.otherwise, control_value, propensity)
+        actions.append(_ANY_OTHER_LEVEL)
     action_set = ActionSet(tuple(map(costs_of, actions or [DEFAULT_ACTION])), otherwise, treatment)
     if treatment and treatment.column in action_set.outcome_columns:
         raise UsageError(
@@ -196,35 +207,9 @@ def bind_costs(
         )
     check_propensity_comes_first(action_set)
     afterwards = _known_afterwards(action_set, lambda name: name in ignored or name not in table.names)
-    if cost_form(options) == "label":
-        _check_share_is_known(action_set.first.gamma, afterwards)
+    if _cost_form(options) == "label":
+        _check_gamma_is_known(action_set.first.gamma, afterwards)
     return action_set.with_costs(costs.replace(known_afterwards=afterwards) for costs in action_set.costs)
-
-
-def bind_propensity(text: str, names: ColumnNames) -> str:
-    propensity = spelled_out(text, "--propensity", names)
-    constant = parse(propensity).constant
-    if constant is not None and not 0 < constant < 1:
-        raise UsageError(f"{mention('--propensity', text)}: it must lie between 0 and 1. {PROPENSITY_MEANING}.")
-    return propensity
-
-
-def check_propensity_comes_first(action_set: ActionSet) -> None:
-    outcomes = set(map(loose_name, action_set.outcome_columns))
-    for name in _columns_in(action_set.treatment.propensity if action_set.treatment else None):
-        if loose_name(name) in outcomes:
-            raise UsageError(
-                f"{mention('--propensity')}: {quoted(name)} is the outcome, which came after the action was given."
-            )
-
-
-def _check_share_is_known(gamma: str | None, known_afterwards: Collection[str]) -> None:
-    for name in _columns_in(gamma):
-        if name in known_afterwards:
-            raise UsageError(
-                f"{mention('--gamma')}: with {mention('--label')} it must be known when deciding, and {quoted(name)} "
-                f"is only known afterwards. State such costs with {mention('--fp-cost')} and {mention('--fn-cost')}."
-            )
 
 
 def _check_actions(actions: list[str], options: CostOptions) -> None:
@@ -239,7 +224,7 @@ def _check_actions(actions: list[str], options: CostOptions) -> None:
         raise UsageError(f"{mention('--otherwise', idle_name)}: that is the action's name. Give not acting another.")
     if len(actions) > MOST_ACTIONS:
         raise UsageError(f"The costs name {len(actions)} actions, and the limit is {MOST_ACTIONS}.")
-    if len(actions) > 1 and cost_form(options) == "label":
+    if len(actions) > 1 and _cost_form(options) == "label":
         raise UsageError(
             f"With {mention('--label')}, {mention('--gamma')} is a share of the costs, so the action with the lowest "
             f"would always win. For several actions, use the cost matrix: {mention('--tp-cost')}, "
@@ -247,18 +232,19 @@ def _check_actions(actions: list[str], options: CostOptions) -> None:
         )
 
 
-def _costs(action: str, outcome: str, texts: dict[str, str], options: CostOptions, names: ColumnNames) -> Costs:
+def _action_costs(action: str, outcome: str, texts: dict[str, str], options: CostOptions, names: ColumnNames) -> Costs:
     def spelled(text: str | None, flag: str) -> str | None:
         return None if text is None else spelled_out(text, flag, names)
 
-    gamma = spelled(texts.get("--gamma"), "--gamma") or _DEFAULT_GAMMAS.get(cost_form(options))
+    form = _cost_form(options)
+    gamma = spelled(texts.get("--gamma"), "--gamma") or _DEFAULT_GAMMAS.get(form)
     matrix = MATRIX_FLAGS.map(lambda flag: spelled(texts.get(flag), flag) or "0")
     costs = Costs(
-        form=cost_form(options),
+        form=form,
         outcome=outcome,
         gamma=gamma,
         error_cost=spelled(options.cost, "--cost"),
-        matrix=matrix if cost_form(options) == "matrix" else None,
+        matrix=matrix if form == "matrix" else None,
         positive=options.positive,
         negative=None,
         weight=spelled(options.weight, "--weight"),
@@ -271,21 +257,8 @@ def _costs(action: str, outcome: str, texts: dict[str, str], options: CostOption
     return costs
 
 
-def _known_afterwards(action_set: ActionSet, is_late: Callable[[str], bool]) -> tuple[str, ...]:
-    priced = _columns_in(*(text for costs in action_set.costs for text in (costs.gamma, *(costs.matrix or ()))))
-    columns = [
-        *action_set.outcome_columns,
-        *_columns_in(action_set.first.error_cost, action_set.first.weight),
-        *filter(is_late, priced),
-    ]
-    if treatment := action_set.treatment:
-        # The chance of the action that a row got gives that action away, unless the expression works it out.
-        of_propensity = _columns_in(treatment.propensity)
-        columns += [treatment.column, *([] if treatment.column in of_propensity else of_propensity)]
-    return tuple(dict.fromkeys(columns))
-
-
 def _outcome(label: str | None, value: str | None, names: ColumnNames, last_column: str, log: Log) -> str:
+    """Spell the outcome's expression: the label, the value, or else the last column."""
     if label is not None:
         return column_text(names.find(label, "--label"))
     if value is not None:
@@ -298,17 +271,55 @@ def _outcome(label: str | None, value: str | None, names: ColumnNames, last_colu
     return column_text(last)
 
 
+def _known_afterwards(action_set: ActionSet, is_late: Callable[[str], bool]) -> tuple[str, ...]:
+    """List the columns that the costs use, but that are not known when deciding."""
+    priced = _columns_in(*(text for costs in action_set.costs for text in (costs.gamma, *(costs.matrix or ()))))
+    columns = [
+        *action_set.outcome_columns,
+        *_columns_in(action_set.first.error_cost, action_set.first.weight),
+        *filter(is_late, priced),
+    ]
+    if treatment := action_set.treatment:
+        # The probability of the action that a row got gives that action away, unless the expression works it out.
+        of_propensity = _columns_in(treatment.propensity)
+        columns += [treatment.column, *([] if treatment.column in of_propensity else of_propensity)]
+    return tuple(dict.fromkeys(columns))
+
+
+def _check_gamma_is_known(gamma: str | None, known_afterwards: Collection[str]) -> None:
+    for name in _columns_in(gamma):
+        if name in known_afterwards:
+            raise UsageError(
+                f"{mention('--gamma')}: with {mention('--label')} it must be known when deciding, and {quoted(name)} "
+                f"is only known afterwards. State such costs with {mention('--fp-cost')} and {mention('--fn-cost')}."
+            )
+
+
+def bind_propensity(text: str, names: ColumnNames) -> str:
+    """Spell --propensity in a table's own column names, and refuse a constant that is not between 0 and 1."""
+    propensity = spelled_out(text, "--propensity", names)
+    constant = parse(propensity).constant
+    if constant is not None and not 0 < constant < 1:
+        raise UsageError(f"{mention('--propensity', text)}: it must lie between 0 and 1. {PROPENSITY_MEANING}.")
+    return propensity
+
+
+def check_propensity_comes_first(action_set: ActionSet) -> None:
+    """Refuse a propensity that uses the outcome."""
+    outcomes = set(map(loose_name, action_set.outcome_columns))
+    for name in _columns_in(action_set.treatment.propensity if action_set.treatment else None):
+        if loose_name(name) in outcomes:
+            raise UsageError(
+                f"{mention('--propensity')}: {quoted(name)} is the outcome, which came after the action was given."
+            )
+
+
 def _columns_in(*texts: str | None) -> list[str]:
     return [name for text in texts if text for name in parse(text).columns]
 
 
-# Costs that can be worked with, but were hardly meant so.
-
-
-_ACTING_FLAGS = ("--gamma", "--tp-cost", "--fp-cost")
-
-
 def warn_of_likely_slips(action_set: ActionSet, named: NamedCosts, log: Log) -> None:
+    """Warn of costs that can be worked with, but were hardly meant so."""
     if len(action_set) > 1 and action_set.prices_acting:
         _warn_of_free_actions(action_set, named, log)
     idle = action_set.first.as_matrix()
@@ -322,7 +333,7 @@ def warn_of_likely_slips(action_set: ActionSet, named: NamedCosts, log: Log) -> 
 
 
 def _warn_of_free_actions(action_set: ActionSet, named: NamedCosts, log: Log) -> None:
-    """A name that is mistyped in one flag makes an action of its own."""
+    """Warn of each action that no flag prices, as when a name is mistyped in one flag."""
     flags = mention("--gamma") if action_set.first.gamma else f"{mention('--fp-cost')} or {mention('--tp-cost')}"
     for action in action_set.names.actions:
         if texts_for(action, named).keys().isdisjoint(_ACTING_FLAGS):

@@ -1,4 +1,7 @@
-"""An expression's tree, and its value on columns. `edcli.costs.parser` builds the tree."""
+"""Expressions over a table's columns, such as `0.75 * credit_line`: parsing them, evaluating them, and their SQL.
+
+The text is held to this module's grammar, and never run as code.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,14 @@ import numpy as np
 from edcli import sql
 from edcli.arrays import Array
 from edcli.errors import UsageError
-from edcli.sql import Query, Sql, greatest, least
+from edcli.sql import Query, Sql
 from edcli.text import LevelRule, level_key, literal_key, loose_name, mention, quoted
 
-COMPARISONS = {
+_MAX_LENGTH = 4_000
+_MAX_DEPTH = 100
+_MOST_NODES = 50_000
+
+_COMPARISONS = {
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
@@ -27,10 +34,8 @@ COMPARISONS = {
     "==": np.equal,
     "!=": np.not_equal,
 }
-FUNCTIONS_OF_ONE = {"abs": np.abs, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
-FUNCTIONS_OF_MANY = {"min": np.minimum, "max": np.maximum}
-LOGICAL_WORDS = ("and", "or", "not")
-NON_FINITE_WORDS = ("nan", "inf", "infinity")
+_FUNCTIONS_OF_ONE = {"abs": np.abs, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
+_FUNCTIONS_OF_MANY = {"min": np.minimum, "max": np.maximum}
 _ARITHMETIC = {
     "+": np.add,
     "-": np.subtract,
@@ -38,190 +43,30 @@ _ARITHMETIC = {
     "/": np.divide,
     "**": np.power,
     "negate": np.negative,
-    **FUNCTIONS_OF_ONE,
+    **_FUNCTIONS_OF_ONE,
 }
-_IN_ANY_ORDER = ("+", "*", "==", "!=", "and", "or", *FUNCTIONS_OF_MANY)
+_COMMUTATIVE = ("+", "*", "==", "!=", "and", "or", *_FUNCTIONS_OF_MANY)
+_LOGICAL_WORDS = ("and", "or", "not")
+_NON_FINITE_WORDS = ("nan", "inf", "infinity")
+_SQL_ARITHMETIC: dict[str, Callable[..., Sql]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "negate": operator.neg,
+    "abs": lambda value: sql.call("ABS", value),
+}
+_SQL_CONDITIONS: dict[str, Callable[..., Sql]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": Sql.equals,
+    "!=": Sql.differs_from,
+    "not": lambda value: value.equals(0),
+    "and": lambda left, right: left.differs_from(0) & right.differs_from(0),
+    "or": lambda left, right: left.differs_from(0) | right.differs_from(0),
+}
 
-# From a column's name to its cells, of shape (rows,). Texts come as the given rule keys them.
-NumberSource = Callable[[str], Array]
-TextSource = Callable[[str, LevelRule], Array]
-
-
-NodeKind = Literal["number", "text", "column", "text column", "call"]
-
-
-def _no_texts(name: str, level_rule: LevelRule) -> Array:
-    return np.array("")
-
-
-@dataclass(frozen=True)
-class Node:
-    kind: NodeKind
-    value: str  # The number or text as typed, the column's name, or the operation.
-    operands: tuple[Node, ...] = ()
-    span: tuple[int, int] = (0, 0)  # Where a column's name stands in the expression.
-    depth: int = 1
-    size: int = 1  # Of the tree from here down.
-
-
-@dataclass(frozen=True)
-class Expression:
-    text: str
-    root: Node
-
-    def _nodes(self, *kinds: str) -> Iterator[Node]:
-        """From left to right."""
-        waiting = [self.root]
-        while waiting:
-            node = waiting.pop()
-            waiting += reversed(node.operands)
-            if node.kind in kinds:
-                yield node
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(node.value for node in self._nodes("column", "text column")))
-
-    @property
-    def text_columns(self) -> list[str]:
-        """Those that are compared with quoted text."""
-        return [node.value for node in self._nodes("text column")]
-
-    def _equated(self, column_kind: NodeKind, other_kind: NodeKind) -> list[tuple[str, str]]:
-        comparisons = (call for call in self._nodes("call") if call.value in ("==", "!="))
-        sides = ({operand.kind: operand.value for operand in call.operands} for call in comparisons)
-        return [(side[column_kind], side[other_kind]) for side in sides if {column_kind, other_kind} == side.keys()]
-
-    @property
-    def compared_levels(self) -> list[tuple[str, str]]:
-        """Each column with a quoted text that it is compared with."""
-        return self._equated("text column", "text")
-
-    @property
-    def compared_numbers(self) -> list[tuple[str, str]]:
-        """Each column with a number that it is to equal, or not to."""
-        return self._equated("column", "number")
-
-    @property
-    def has_equality(self) -> bool:
-        return any(call.value in ("==", "!=") for call in self._nodes("call"))
-
-    @property
-    def is_condition(self) -> bool:
-        """Whether its value is true or false."""
-        return _is_condition(self.root)
-
-    @property
-    def constant(self) -> float | None:
-        return None if self.columns else float(self.evaluate(np.asarray))
-
-    @property
-    def meaning(self) -> object:
-        """Equal for expressions that differ only in their spelling."""
-        return _meaning(self.root)
-
-    def renamed(self, rename: Callable[[str], str]) -> str:
-        """The text, with other names for its columns."""
-        return self.rewritten(lambda name: column_text(rename(name)))
-
-    def rewritten(self, text_for: Callable[[str], str]) -> str:
-        """The text, with other text in each column's place."""
-        text, names = self.text, {node.span: node.value for node in self._nodes("column", "text column")}
-        for (start, end), name in sorted(names.items(), reverse=True):
-            text = text[:start] + text_for(name) + text[end:]
-        return text.strip()
-
-    def evaluate(
-        self, numbers: NumberSource, texts: TextSource = _no_texts, level_rule: LevelRule = level_key
-    ) -> Array:
-        """The result has shape (rows,), or () without columns.
-
-        A missing number stays missing through comparisons too, unless `and` or `or` is settled without it.
-        """
-        with np.errstate(all="ignore"):
-            return _value(self.root, numbers, texts, level_rule)
-
-    def sql(self, query: Query) -> Sql:
-        """Write what `evaluate` works out as SQL."""
-        return _value_sql(query, self.root)
-
-
-def column_text(name: str) -> str:
-    """A column's name as an expression has to spell it."""
-    is_plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() not in LOGICAL_WORDS + NON_FINITE_WORDS
-    return name if is_plain else "`" + name.replace("`", "``") + "`"
-
-
-def _is_condition(node: Node) -> bool:
-    if node.kind == "call" and node.value in FUNCTIONS_OF_MANY:  # As a list after `in` is.
-        return all(map(_is_condition, node.operands))
-    return node.kind == "call" and node.value in (*COMPARISONS, *LOGICAL_WORDS)
-
-
-def _meaning(node: Node) -> object:
-    match node.kind:
-        case "number":
-            return float(node.value)
-        case "text":
-            return "text", literal_key(node.value)
-        case "column" | "text column":
-            return "column", loose_name(node.value)
-    operands = list(map(_meaning, node.operands))
-    if all(isinstance(operand, float) for operand in operands):
-        with np.errstate(all="ignore"):
-            return float(_apply(node.value, list(map(np.asarray, operands))))
-    return node.value, *(sorted(operands, key=repr) if node.value in _IN_ANY_ORDER else operands)
-
-
-def _value(node: Node, numbers: NumberSource, texts: TextSource, level_rule: LevelRule) -> Array:
-    # A nested function that calls itself would be a reference cycle, and keep each block of rows alive.
-    match node.kind:
-        case "number":
-            return np.array(float(node.value))
-        case "text":
-            return np.array(level_rule(node.value))
-        case "column":
-            return numbers(node.value)
-        case "text column":
-            return texts(node.value, level_rule)
-    # '' matches every missing cell, but 'NA' only the cells that say so.
-    if any(
-        operand.kind == "text" and operand.value.strip() and not level_rule(operand.value) for operand in node.operands
-    ):
-        level_rule = literal_key
-    operands = [_value(operand, numbers, texts, level_rule) for operand in node.operands]
-    return np.asarray(_apply(node.value, operands), np.float64)
-
-
-def _apply(operation: str, operands: list[Array]) -> Array:
-    if operation in FUNCTIONS_OF_MANY:
-        return reduce(FUNCTIONS_OF_MANY[operation], operands)
-    if operation in _ARITHMETIC:
-        return np.asarray(_ARITHMETIC[operation](*operands))
-    left, right = operands[0], operands[-1]
-    if left.dtype != np.float64:  # Text is never missing.
-        return np.asarray(COMPARISONS[operation](left, right))
-    is_missing = np.isnan(left) | np.isnan(right)
-    if operation in COMPARISONS:
-        return np.where(is_missing, np.nan, COMPARISONS[operation](left, right))
-    if operation == "not":
-        return np.where(is_missing, np.nan, left == 0)
-    if operation == "and":
-        either_is_false = (left == 0) | (right == 0)
-        return np.where(either_is_false, 0, np.where(is_missing, np.nan, 1))
-    either_is_true = (np.abs(left) > 0) | (np.abs(right) > 0)
-    return np.where(either_is_true, 1, np.where(is_missing, np.nan, 0))
-
-
-# From text to an expression. The text is held to this grammar alone, and never run as code.
-#
-# Python's `ast` cannot serve, since users' scripts and saved models hold text that it refuses or reads otherwise:
-# `2 * not flag`, `007`, a column named `class`, `AND`, `=` for `==`, backticks, and `'a\b'` with a plain backslash.
-
-
-MAX_LENGTH = 4_000
-MAX_DEPTH = 100
-_MOST_NODES = 50_000
 _TOKEN = re.compile(
     r"""\s*(?:
         (?P<number> (?:[0-9]+\.?[0-9]* | \.[0-9]+) (?:[eE][-+]?[0-9]+)? %? )
@@ -236,7 +81,7 @@ _TOKEN = re.compile(
 _PRECEDENCE = {
     "or": 1,
     "and": 2,
-    **dict.fromkeys([*COMPARISONS, "in", "not in"], 4),
+    **dict.fromkeys([*_COMPARISONS, "in", "not in"], 4),
     "+": 5,
     "-": 5,
     "*": 6,
@@ -252,16 +97,217 @@ _HINTS = {
     "[": "Write a list in round brackets",
 }
 _USUAL_HINT = "Put odd column names in `backticks`"
+# A quote right after a letter is an apostrophe, as in "today's rule".
+_QUOTED_OR_COLON = re.compile(r"""`[^`]*`|(?<!\w)'[^']*'|(?<!\w)"[^"]*"|:""")
+
+# From a column's name to its cells, of shape (rows,). Texts come as the given rule keys them.
+NumberSource = Callable[[str], Array]
+TextSource = Callable[[str, LevelRule], Array]
+NodeKind = Literal["number", "text", "column", "text column", "call"]
 
 
 @lru_cache(maxsize=64)
 def parse(text: str, flag: str = "expression") -> Expression:
-    """`flag` starts the message of any error."""
-    if len(text) > MAX_LENGTH:
+    """Parse an expression. The message of any error starts with `flag`."""
+    if len(text) > _MAX_LENGTH:
         raise UsageError(
-            f"{mention(flag)}: the expression has {len(text):,} characters, and the limit is {MAX_LENGTH:,}."
+            f"{mention(flag)}: the expression has {len(text):,} characters, and the limit is {_MAX_LENGTH:,}."
         )
     return Expression(text, _Parser(text, flag).whole())
+
+
+def number_or_share(text: str, flag: str) -> float:
+    """Read a constant such as `0.05` or `5%`."""
+    number = parse(text, flag).constant
+    if number is None or not math.isfinite(number):
+        raise UsageError(f"{mention(flag)}: {quoted(text.strip())} is not a finite number, such as 0.05 or 5%.")
+    return number
+
+
+def split_name(text: str, flag: str) -> tuple[str | None, str]:
+    """Split `NAME:TEXT` at the first colon outside quotes and backticks. With no such colon, the name is None."""
+    colon = next((match for match in _QUOTED_OR_COLON.finditer(text) if match[0] == ":"), None)
+    if colon is None:
+        return None, text
+    name, rest = text[: colon.start()].strip(), text[colon.end() :].strip()
+    if not (name and rest):
+        raise UsageError(f"{mention(flag, quoted(text))}: there is nothing {'after' if name else 'before'} the colon.")
+    return name[1:-1] if name[0] == name[-1] == "`" else name, rest
+
+
+def column_text(name: str) -> str:
+    """Spell a column's name for an expression, in backticks if it needs them."""
+    is_plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() not in _LOGICAL_WORDS + _NON_FINITE_WORDS
+    return name if is_plain else "`" + name.replace("`", "``") + "`"
+
+
+@dataclass(frozen=True)
+class Node:
+    """A number, a text or a column in an expression's tree, or an operation on other nodes."""
+
+    kind: NodeKind
+    value: str  # The number or text as typed, the column's name, or the operation.
+    operands: tuple[Node, ...] = ()
+    span: tuple[int, int] = (0, 0)  # Where a column's name stands in the expression.
+    depth: int = 1
+    size: int = 1  # The number of nodes from here down.
+
+
+def _no_texts(name: str, level_rule: LevelRule) -> Array:
+    return np.array("")
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A parsed expression, with the text that it came from."""
+
+    text: str
+    root: Node
+
+    def _nodes(self, *kinds: str) -> Iterator[Node]:
+        """Yield the nodes of some kinds, from left to right."""
+        waiting = [self.root]
+        while waiting:
+            node = waiting.pop()
+            waiting += reversed(node.operands)
+            if node.kind in kinds:
+                yield node
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns that it uses, each once."""
+        return list(dict.fromkeys(node.value for node in self._nodes("column", "text column")))
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that are compared with quoted text."""
+        return [node.value for node in self._nodes("text column")]
+
+    def _equated(self, column_kind: NodeKind, other_kind: NodeKind) -> list[tuple[str, str]]:
+        """List the pairs of a column and a literal, of the given kinds, that `==` or `!=` compares."""
+        comparisons = (call for call in self._nodes("call") if call.value in ("==", "!="))
+        sides = ({operand.kind: operand.value for operand in call.operands} for call in comparisons)
+        return [(side[column_kind], side[other_kind]) for side in sides if {column_kind, other_kind} == side.keys()]
+
+    @property
+    def compared_levels(self) -> list[tuple[str, str]]:
+        """The pairs of a column and a quoted text that it is compared with."""
+        return self._equated("text column", "text")
+
+    @property
+    def compared_numbers(self) -> list[tuple[str, str]]:
+        """The pairs of a column and a number that it is compared with by `==` or `!=`."""
+        return self._equated("column", "number")
+
+    @property
+    def has_equality(self) -> bool:
+        return any(call.value in ("==", "!=") for call in self._nodes("call"))
+
+    @property
+    def is_condition(self) -> bool:
+        """Whether its value is true or false."""
+        return _is_condition(self.root)
+
+    @property
+    def constant(self) -> float | None:
+        """The value, or None if the expression uses a column."""
+        return None if self.columns else float(self.evaluate(np.asarray))
+
+    @property
+    def meaning(self) -> object:
+        """A canonical form, which is equal for expressions that differ only in their spelling."""
+        return _meaning(self.root)
+
+    def renamed(self, rename: Callable[[str], str]) -> str:
+        """Return the text with other names for its columns."""
+        return self.rewritten(lambda name: column_text(rename(name)))
+
+    def rewritten(self, text_for: Callable[[str], str]) -> str:
+        """Return the text with each column replaced by some other text."""
+        text, names = self.text, {node.span: node.value for node in self._nodes("column", "text column")}
+        for (start, end), name in sorted(names.items(), reverse=True):
+            text = text[:start] + text_for(name) + text[end:]
+        return text.strip()
+
+    def evaluate(
+        self, numbers: NumberSource, texts: TextSource = _no_texts, level_rule: LevelRule = level_key
+    ) -> Array:
+        """Work out the value, which has shape (rows,), or () if there are no columns.
+
+        A missing number stays missing through comparisons too, unless `and` or `or` is settled without it.
+        """
+        with np.errstate(all="ignore"):
+            return _value(self.root, numbers, texts, level_rule)
+
+    def sql(self, query: Query) -> Sql:
+        """Write what `evaluate` works out as SQL."""
+        return _value_sql(query, self.root)
+
+
+def _is_condition(node: Node) -> bool:
+    if node.kind == "call" and node.value in _FUNCTIONS_OF_MANY:  # As a list after `in` is.
+        return all(map(_is_condition, node.operands))
+    return node.kind == "call" and node.value in (*_COMPARISONS, *_LOGICAL_WORDS)
+
+
+def _meaning(node: Node) -> object:
+    match node.kind:
+        case "number":
+            return float(node.value)
+        case "text":
+            return "text", literal_key(node.value)
+        case "column" | "text column":
+            return "column", loose_name(node.value)
+    operands = list(map(_meaning, node.operands))
+    if all(isinstance(operand, float) for operand in operands):
+        with np.errstate(all="ignore"):
+            return float(_apply(node.value, list(map(np.asarray, operands))))
+    return node.value, *(sorted(operands, key=repr) if node.value in _COMMUTATIVE else operands)
+
+
+def _value(node: Node, numbers: NumberSource, texts: TextSource, level_rule: LevelRule) -> Array:
+    # A nested function that calls itself would be a reference cycle, and keep each block of rows alive.
+    match node.kind:
+        case "number":
+            return np.array(float(node.value))
+        case "text":
+            return np.array(level_rule(node.value))
+        case "column":
+            return numbers(node.value)
+        case "text column":
+            return texts(node.value, level_rule)
+    if any(operand.kind == "text" and _is_missing_word(operand.value, level_rule) for operand in node.operands):
+        level_rule = literal_key
+    operands = [_value(operand, numbers, texts, level_rule) for operand in node.operands]
+    return np.asarray(_apply(node.value, operands), np.float64)
+
+
+def _is_missing_word(text: str, level_rule: LevelRule) -> bool:
+    """Tell whether a text is one like 'NA'. It matches only the cells that say so, while '' matches any missing one."""
+    return bool(text.strip()) and not level_rule(text)
+
+
+def _apply(operation: str, operands: list[Array]) -> Array:
+    if operation in _FUNCTIONS_OF_MANY:
+        return reduce(_FUNCTIONS_OF_MANY[operation], operands)
+    if operation in _ARITHMETIC:
+        return np.asarray(_ARITHMETIC[operation](*operands))
+    left, right = operands[0], operands[-1]
+    if left.dtype != np.float64:  # Text is never missing.
+        return np.asarray(_COMPARISONS[operation](left, right))
+    is_missing = np.isnan(left) | np.isnan(right)
+    if operation in _COMPARISONS:
+        return np.where(is_missing, np.nan, _COMPARISONS[operation](left, right))
+    if operation == "not":
+        return np.where(is_missing, np.nan, left == 0)
+    if operation == "and":
+        either_is_false = (left == 0) | (right == 0)
+        return np.where(either_is_false, 0, np.where(is_missing, np.nan, 1))
+    either_is_true = (np.abs(left) > 0) | (np.abs(right) > 0)
+    return np.where(either_is_true, 1, np.where(is_missing, np.nan, 0))
+
+
+# From text to a tree.
 
 
 class _Token(NamedTuple):
@@ -271,7 +317,11 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    """Precedence climbing, with one token of look-ahead."""
+    r"""A parser by precedence climbing, with one token of look-ahead.
+
+    Python's `ast` cannot serve, since users' scripts and saved models hold text that it refuses or reads otherwise: `2
+    * not flag`, `007`, a column named `class`, `AND`, `=` for `==`, backticks, and `'a\b'` with a plain backslash.
+    """
 
     def __init__(self, text: str, flag: str) -> None:
         self._text, self._flag = text.rstrip(), flag
@@ -285,32 +335,33 @@ class _Parser:
         return self._as_number(root)
 
     def _operations(self, looser_than: int = 0) -> Node:
-        """Operands and operators, up to the first operator whose precedence is at most `looser_than`."""
+        """Parse operands and operators, up to the first operator whose precedence is at most `looser_than`."""
         self._nesting = self._checked_depth(self._nesting + 1)
         left, last_compared = self._operand(), None
-        while _PRECEDENCE.get(operator := self._next_operator(), 0) > looser_than:
+        while _PRECEDENCE.get(symbol := self._next_operator(), 0) > looser_than:
             self._advance()
-            if operator in ("in", "not in"):
-                left, last_compared = self._membership(left, is_negated=operator == "not in"), None
+            if symbol in ("in", "not in"):
+                left, last_compared = self._membership(left, is_negated=symbol == "not in"), None
                 continue
             # `**` groups from the right, and a sign may follow it.
-            right = self._operations(_PRECEDENCE_OF_SIGN if operator == "**" else _PRECEDENCE[operator])
-            if operator in COMPARISONS and last_compared:  # 1 < x < 5 means what it says.
-                left = self._call("and", left, self._call(operator, last_compared, right))
+            right = self._operations(_PRECEDENCE_OF_SIGN if symbol == "**" else _PRECEDENCE[symbol])
+            if symbol in _COMPARISONS and last_compared:  # 1 < x < 5 means what it says.
+                left = self._call("and", left, self._call(symbol, last_compared, right))
             else:
-                left = self._call(operator, left, right)
-            last_compared = right if operator in COMPARISONS else None
+                left = self._call(symbol, left, right)
+            last_compared = right if symbol in _COMPARISONS else None
         self._nesting -= 1
         return left
 
     def _next_operator(self) -> str:
-        """`in` is one only after an operand, so that a column may have that name."""
+        """Return the operator that comes next, or "". `in` is one only here, so that a column may have that name."""
         word = self._token.text.lower()
         if word == "not" and self._token_at(self._token.span[1]).text.lower() == "in":
             return "not in"
         return word if self._token.kind == "operator" or word == "in" else ""
 
     def _membership(self, member: Node, is_negated: bool) -> Node:
+        """Parse the list after `in` or `not in`, as a comparison with each of its items."""
         if is_negated:
             self._advance()
         if not self._accept("("):
@@ -320,7 +371,7 @@ class _Parser:
         return self._call("not", matches_any) if is_negated else matches_any
 
     def _list(self) -> list[Node]:
-        """From after its opening bracket."""
+        """Parse a list whose opening bracket has been passed."""
         items = [self._operations()]
         while self._accept(","):
             items.append(self._operations())
@@ -343,7 +394,7 @@ class _Parser:
         token = self._advance()
         if token.kind == "name" and self._accept("("):
             return self._function(token.text.lower())
-        if token.kind == "number" or token.text.lower() in NON_FINITE_WORDS:
+        if token.kind == "number" or token.text.lower() in _NON_FINITE_WORDS:
             return self._number(token.text)
         if token.kind == "text":
             return Node("text", token.text[1:-1])
@@ -358,8 +409,8 @@ class _Parser:
         return Node("number", str(Decimal(repr(number)).scaleb(-2)) if text.endswith("%") else text)
 
     def _function(self, name: str) -> Node:
-        takes_one = name in FUNCTIONS_OF_ONE
-        if not (takes_one or name in FUNCTIONS_OF_MANY):
+        takes_one = name in _FUNCTIONS_OF_ONE
+        if not (takes_one or name in _FUNCTIONS_OF_MANY):
             self._fail(f"there is no function {quoted(name)}. There are min, max, abs, log, exp and sqrt")
         arguments = self._list()
         if (len(arguments) == 1) != takes_one:
@@ -367,6 +418,7 @@ class _Parser:
         return self._call(name, *arguments)
 
     def _call(self, operation: str, *operands: Node) -> Node:
+        """Make the node of an operation, and check its operands' kinds and its size."""
         compares_text = operation in ("==", "!=") and any(operand.kind == "text" for operand in operands)
         operands = tuple(map(self._as_text if compares_text else self._as_number, operands))
         depth = self._checked_depth(1 + max(operand.depth for operand in operands))
@@ -387,8 +439,8 @@ class _Parser:
         return replace(node, kind="text column") if node.kind == "column" else node
 
     def _checked_depth(self, depth: int) -> int:
-        if depth > MAX_DEPTH:
-            self._fail(f"it is nested deeper than the limit of {MAX_DEPTH}")
+        if depth > _MAX_DEPTH:
+            self._fail(f"it is nested deeper than the limit of {_MAX_DEPTH}")
         return depth
 
     def _token_at(self, position: int) -> _Token:
@@ -400,7 +452,7 @@ class _Parser:
             self._fail(f"{quoted(odd)} is not allowed here. {_HINTS.get(odd, _USUAL_HINT)}")
         kind = match.lastgroup
         text, span = match[kind], match.span(kind)
-        if text.lower() in LOGICAL_WORDS:
+        if text.lower() in _LOGICAL_WORDS:
             return _Token("operator", text.lower(), span)
         return _Token(kind, "==" if text == "=" else text, span)
 
@@ -409,14 +461,14 @@ class _Parser:
         self._token = self._token_at(passed.span[1])
         return passed
 
-    def _accept(self, operator: str) -> bool:
-        is_next = self._token.kind == "operator" and self._token.text == operator
+    def _accept(self, symbol: str) -> bool:
+        is_next = self._token.kind == "operator" and self._token.text == symbol
         if is_next:
             self._advance()
         return is_next
 
-    def _expect(self, operator: str) -> None:
-        if not self._accept(operator):
+    def _expect(self, symbol: str) -> None:
+        if not self._accept(symbol):
             self._fail_unexpected()
 
     def _fail_unexpected(self) -> NoReturn:
@@ -429,64 +481,7 @@ class _Parser:
         raise UsageError(f"{mention(self._flag, quoted(self._text))}: {cause}.")
 
 
-# Flags whose text has a form of its own: `NAME:TEXT`, and a number that may be a share.
-
-
-# A quote right after a letter is an apostrophe, as in "today's rule".
-_QUOTED_OR_COLON = re.compile(r"""`[^`]*`|(?<!\w)'[^']*'|(?<!\w)"[^"]*"|:""")
-_SIGNED_SHARE = re.compile(r"\s*[-+]\s*[0-9.]+%\s*")
-
-
-def split_name(text: str, flag: str) -> tuple[str | None, str]:
-    """The name before the first colon that is in no quotes or backticks, if there is one, and the rest."""
-    colon = next((match for match in _QUOTED_OR_COLON.finditer(text) if match[0] == ":"), None)
-    if colon is None:
-        return None, text
-    name, rest = text[: colon.start()].strip(), text[colon.end() :].strip()
-    if not (name and rest):
-        raise UsageError(f"{mention(flag, quoted(text))}: there is nothing {'after' if name else 'before'} the colon.")
-    return name[1:-1] if name[0] == name[-1] == "`" else name, rest
-
-
-def number_or_share(text: str, flag: str) -> float:
-    """Such as `0.05` or `5%`."""
-    number = parse(text, flag).constant
-    if number is None or not math.isfinite(number):
-        raise UsageError(f"{mention(flag)}: {quoted(text.strip())} is not a finite number, such as 0.05 or 5%.")
-    return number
-
-
-def refuse_relative_change(text: str, flag: str) -> None:
-    """`+30%` would be read as 0.3, and is hardly meant so."""
-    if _SIGNED_SHARE.fullmatch(text):
-        raise UsageError(
-            f"{mention(flag, quoted(text.strip()))}: give the new cost itself, not its change. For 30% more than "
-            "0.68, write '0.68 * 1.3'."
-        )
-
-
 # The same values in SQL, where NULL stands for a missing number.
-
-_SQL_ARITHMETIC: dict[str, Callable[..., Sql]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "negate": operator.neg,
-    "abs": lambda value: sql.call("ABS", value),
-}
-
-
-_SQL_CONDITIONS: dict[str, Callable[..., Sql]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": Sql.equals,
-    "!=": Sql.differs_from,
-    "not": lambda value: value.equals(0),
-    "and": lambda left, right: left.differs_from(0) & right.differs_from(0),
-    "or": lambda left, right: left.differs_from(0) | right.differs_from(0),
-}
 
 
 def _value_sql(query: Query, node: Node) -> Sql:
@@ -495,7 +490,7 @@ def _value_sql(query: Query, node: Node) -> Sql:
     if node.kind == "column":
         return query.number(node.value)
     if any(operand.kind == "text" for operand in node.operands):
-        return _as_number(_text_comparison_sql(query, node))
+        return _condition_as_number(_text_comparison_sql(query, node))
     operands = [query.named(_value_sql(query, operand)) for operand in node.operands]
     if node.value in _SQL_ARITHMETIC:
         return _SQL_ARITHMETIC[node.value](*operands)
@@ -505,7 +500,7 @@ def _value_sql(query: Query, node: Node) -> Sql:
         for operand, value in zip(node.operands, operands, strict=True)
     ]
     if node.value in _SQL_CONDITIONS:
-        return _as_number(_SQL_CONDITIONS[node.value](*operands))
+        return _condition_as_number(_SQL_CONDITIONS[node.value](*operands))
     return _guarded_sql(query, node.value, operands)
 
 
@@ -518,15 +513,14 @@ def _constant_sql(query: Query, value: float) -> Sql:
 def _text_comparison_sql(query: Query, node: Node) -> Sql:
     sides = {operand.kind: operand.value for operand in node.operands}
     level, (folded, key) = sides["text"], query.level_keys(sides["text column"])
-    if level.strip() and not level_key(level):  # Such as 'NA', which matches only the cells that say so.
-        return _SQL_CONDITIONS[node.value](
-            sql.where(key.equals(sql.text("")), folded, key), sql.text(literal_key(level))
-        )
-    return _SQL_CONDITIONS[node.value](key, sql.text(level_key(level)))
+    compare = _SQL_CONDITIONS[node.value]
+    if _is_missing_word(level, level_key):
+        return compare(sql.where(key.equals(sql.text("")), folded, key), sql.text(literal_key(level)))
+    return compare(key, sql.text(level_key(level)))
 
 
 def _guarded_sql(query: Query, operation: str, operands: list[Sql]) -> Sql:
-    """Engines fail on these, or differ, where NumPy gives infinity or a missing number."""
+    """Write an operation on which engines fail, or differ, where NumPy gives infinity or a missing number."""
     first, last, infinity = operands[0], operands[-1], query.engine.infinity()
     match operation:
         case "/":
@@ -537,9 +531,8 @@ def _guarded_sql(query: Query, operation: str, operands: list[Sql]) -> Sql:
         case "sqrt":
             return sql.call("SQRT", sql.where(first >= 0, first))
         case "exp":
-            return sql.where(
-                ~first.is_null(), sql.call("EXP", sql.clipped(first, -sql.LARGEST_EXPONENT, sql.LARGEST_EXPONENT))
-            )
+            exponent = sql.clipped(first, -sql.LARGEST_EXPONENT, sql.LARGEST_EXPONENT)
+            return sql.where(~first.is_null(), sql.call("EXP", exponent))
         case "**":
             is_real = (
                 (first > 0) | (first.equals(0) & (last > 0)) | ((first < 0) & last.equals(sql.call("FLOOR", last)))
@@ -547,8 +540,8 @@ def _guarded_sql(query: Query, operation: str, operands: list[Sql]) -> Sql:
             special = [(last.equals(0) | first.equals(1), sql.number(1)), (first.equals(0) & (last < 0), infinity)]
             return sql.case(special, sql.call("POWER", sql.where(is_real, first), last))
     lacks_any = sql.any_of([operand.is_null() for operand in operands])
-    return sql.where(~lacks_any, (least if operation == "min" else greatest)(*operands))
+    return sql.where(~lacks_any, (sql.least if operation == "min" else sql.greatest)(*operands))
 
 
-def _as_number(condition: Sql) -> Sql:
+def _condition_as_number(condition: Sql) -> Sql:
     return condition.cast("INT").cast("DOUBLE")

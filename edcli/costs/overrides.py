@@ -1,4 +1,4 @@
-"""A fitted model's costs, with some of them stated anew."""
+"""Overriding a fitted model's costs: once with flags such as --gamma, or in many scenarios with --vary."""
 
 import itertools
 import math
@@ -7,20 +7,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from edcli.costs.bind import CostKey, NamedCosts, texts_for
-from edcli.costs.expression import Expression, column_text, number_or_share, parse, refuse_relative_change, split_name
+from edcli.costs.expression import Expression, column_text, number_or_share, parse, split_name
 from edcli.costs.prices import spelled_out
 from edcli.costs.spec import MATRIX_FLAGS, ActionSet, Costs
 from edcli.errors import UsageError
 from edcli.io.table import ColumnNames
 from edcli.text import loose_name, mention, quoted
 
+_MOST_SCENARIOS = 100
+_SIGNED_SHARE = re.compile(r"\s*[-+]\s*[0-9.]+%\s*")
+_EXAMPLE = mention("--vary", "gamma:0.68,0.88", in_python="`vary={'gamma': [0.68, 0.88]}`")
+
 
 def overridden(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -> Costs:
-    """`new_costs` has a text for some flags, such as --gamma."""
+    """Replace some of a model's costs. `new_costs` maps flags such as --gamma to their new texts."""
     texts = costs.overridable()
     for flag, text in new_costs.items():
         _check_can_change(costs, flag)
-        refuse_relative_change(text, flag)
+        _refuse_relative_change(text, flag)
         texts[flag] = spelled_out(text, flag, names)
         if set(parse(texts[flag]).columns) & set(map(names.get, costs.known_afterwards)):
             raise UsageError(f"{mention(flag, quoted(text))}: it uses a column that is only known afterwards.")
@@ -42,33 +46,40 @@ def _check_can_change(costs: Costs, flag: str) -> None:
         )
 
 
-# The costs that --vary asks for.
-
-
-_MOST_SCENARIOS = 100
-_EXAMPLE = mention("--vary", "gamma:0.68,0.88", in_python="`vary={'gamma': [0.68, 0.88]}`")
+def _refuse_relative_change(text: str, flag: str) -> None:
+    """Refuse a cost such as `+30%`, which would be read as 0.3 and is hardly meant so."""
+    if _SIGNED_SHARE.fullmatch(text):
+        raise UsageError(
+            f"{mention(flag, quoted(text.strip()))}: give the new cost itself, not its change. For 30% more than "
+            "0.68, write '0.68 * 1.3'."
+        )
 
 
 @dataclass(frozen=True)
 class Variation:
+    """The values that one --vary gives to a cost, or to a word in the costs."""
+
     name: str
     values: tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class CostScenario:
+    """One value for each varied name, and the costs that result."""
+
     values: dict[str, float]
     new_costs: NamedCosts
 
 
 def read_variations(texts: Sequence[str]) -> list[Variation]:
+    """Parse the texts of --vary, each of which is `NAME:VALUE,VALUE,...`."""
     variations = []
     for text in texts:
         name, listed = split_name(text, "--vary")
         if name is None:
             raise UsageError(f"{mention('--vary', quoted(text))}: give a name and its values, as in {_EXAMPLE}.")
         for value in listed.split(","):
-            refuse_relative_change(value, "--vary")
+            _refuse_relative_change(value, "--vary")
         values = [number_or_share(value, "--vary") for value in listed.split(",")]
         if len(set(values)) < len(values) or re.search(r",0\d", listed):
             raise UsageError(
@@ -84,7 +95,7 @@ def read_variations(texts: Sequence[str]) -> list[Variation]:
 
 
 def costs_of_today(new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames) -> NamedCosts:
-    """A cost with a new word has no value of its own, so it stays as the model was fitted."""
+    """Drop the new costs that use a word to which only --vary gives a value. Those stay as the model was fitted."""
     new_words = {loose_name(variation.name) for variation in variations if names.get(variation.name) is None}
     if not new_words:
         return new_costs
@@ -94,7 +105,7 @@ def costs_of_today(new_costs: NamedCosts, variations: Sequence[Variation], names
 def scenarios_of(
     action_set: ActionSet, new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames
 ) -> list[CostScenario]:
-    """One for each combination of values."""
+    """Make a scenario for each combination of the varied values."""
     if not variations:
         return []
     texts = {
@@ -103,7 +114,8 @@ def scenarios_of(
         for flag, text in (costs.overridable() | texts_for(costs.action, new_costs)).items()
     }
     keys_by_name = {variation.name: _costs_with(variation.name, texts, action_set, names) for variation in variations}
-    for name, key in ((name, key) for name, keys in keys_by_name.items() for key in keys):
+    uses = [(name, key) for name, keys in keys_by_name.items() for key in keys]
+    for name, key in uses:
         is_whole_cost = loose_name(name) not in _words_in(texts[key], key.flag, names)
         others = [other for other in keys_by_name if other != name and key in keys_by_name[other]]
         if is_whole_cost and others:
@@ -114,15 +126,14 @@ def scenarios_of(
     scenarios = []
     for numbers in itertools.product(*(variation.values for variation in variations)):
         values, varied = dict(zip(keys_by_name, numbers, strict=True)), dict[CostKey, str]()
-        for name, keys in keys_by_name.items():
-            for key in keys:
-                varied[key] = _with_value(varied.get(key, texts[key]), key.flag, name, values[name], names)
+        for name, key in uses:
+            varied[key] = _with_value(varied.get(key, texts[key]), key.flag, name, values[name], names)
         scenarios.append(CostScenario(values, {**new_costs, **varied}))
     return scenarios
 
 
 def _costs_with(name: str, texts: NamedCosts, action_set: ActionSet, names: ColumnNames) -> list[CostKey]:
-    """Those that have the word. If none has, it may be the name of a flag, or of an action, for its gamma."""
+    """Find the costs that use a varied name. If none does, it may name a flag, or an action and so its gamma."""
     word = loose_name(name)
     for keys in (
         [key for key, text in texts.items() if word in _words_in(text, key.flag, names)],
@@ -131,26 +142,21 @@ def _costs_with(name: str, texts: NamedCosts, action_set: ActionSet, names: Colu
     ):
         if keys:
             return keys
+    start = mention("--vary", quoted(name))
     if word in ("top", "budget"):
-        raise UsageError(
-            f"{mention('--vary', quoted(name))}: only costs can vary. Run evaluate once for each --{word}."
-        )
+        raise UsageError(f"{start}: only costs can vary. Run evaluate once for each --{word}.")
     if not texts or word in map(loose_name, action_set.first.known_afterwards):
-        raise UsageError(
-            f"{mention('--vary', quoted(name))}: only a cost that is known when deciding can vary. For others, fit "
-            "again."
-        )
+        raise UsageError(f"{start}: only a cost that is known when deciding can vary. For others, fit again.")
     flags = list(dict.fromkeys(key.flag for key in texts))
     example = f"{action_set.first.action}:price" if len(action_set) > 1 else column_text(name)
     raise UsageError(
-        f"{mention('--vary', quoted(name))}: no cost has that word. Vary one of "
-        f"{', '.join(flag[2:] for flag in flags)}, or a column in one, or use the word in a new cost, as in "
-        f"{mention(flags[0], quoted(example))}."
+        f"{start}: no cost has that word. Vary one of {', '.join(flag[2:] for flag in flags)}, or a column in one, or "
+        f"use the word in a new cost, as in {mention(flags[0], quoted(example))}."
     )
 
 
 def _as_expression(text: str, flag: str, names: ColumnNames) -> Expression:
-    """Unlike in `spelled_out`, a word may be no column, since --vary can give it a value."""
+    """Parse a cost. Unlike in `spelled_out`, a word need not be a column, since --vary can give it a value."""
     column = None if text.replace(".", "").isdigit() else names.get(text, loosely=False)
     try:
         return parse(column_text(column) if column else text, flag)
@@ -165,6 +171,7 @@ def _words_in(text: str, flag: str, names: ColumnNames) -> list[str]:
 
 
 def _with_value(text: str, flag: str, name: str, value: float, names: ColumnNames) -> str:
+    """Put a value in place of a varied name in a cost."""
     number = f"{value:.15g}" if value >= 0 else f"({value:.15g})"
     expression = _as_expression(text, flag, names)
     if loose_name(name) in map(loose_name, expression.text_columns):
@@ -172,6 +179,6 @@ def _with_value(text: str, flag: str, name: str, value: float, names: ColumnName
             f"{mention('--vary', quoted(name))}: {mention(flag)} compares that column with text, so it can take no "
             "number."
         )
-    if loose_name(name) not in map(loose_name, expression.columns):  # It is the flag's own name.
+    if loose_name(name) not in map(loose_name, expression.columns):  # The name stands for the whole cost.
         return number
     return expression.rewritten(lambda word: number if loose_name(word) == loose_name(name) else column_text(word))

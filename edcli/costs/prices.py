@@ -1,10 +1,10 @@
-"""An expression tied to a table's columns."""
+"""Working out each row's prices from the cost expressions, and warning of prices that a model cannot follow."""
 
 import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Self
 
@@ -24,15 +24,17 @@ from edcli.text import WORTH_SUGGESTING, LevelRule, counted, level_key, literal_
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 # Text with none of these that does not parse is taken for a mistyped name.
 _ARITHMETIC = re.compile(r"[*+^<>=`]")
+_REMEMBERED_LEVELS = 1_000  # Of a column, from which to suggest a spelling.
 
-
-def is_usable_money(values: Array) -> Array:
-    """The mask of those that are neither missing nor too large to work with."""
-    return np.asarray(np.abs(values) < LARGEST_COST)
+_LEAST_ROWS = 30
+# One cost must have moved against another by this factor, and by this many standard errors more.
+_LEAST_MOVE, _STANDARD_ERRORS = 1.1, 3
+_ADVICE = "so its decisions and gains may be wrong. Fit it again with today's costs"
+_TWO_STAGE_ADVICE = f", or with {mention('--method', 'two-stage')}, which follows them"
 
 
 def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
-    """What the user typed, with the table's own column names. A column's whole name is that column."""
+    """Rewrite what the user typed with the table's own column names. A column's whole name means that column."""
     is_number = _PLAIN_NUMBER.fullmatch(text)
     # Loosely, `a-b` would name the column `ab`. So text that could be arithmetic is first tried as such.
     could_be_arithmetic = "-" in text or "." in text
@@ -57,7 +59,7 @@ def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
 
 
 def column_or_expression(text: str, flag: str, names: ColumnNames) -> str:
-    """A column's whole name comes first, even if it reads as a number or as arithmetic, as `2025` does."""
+    """Do as `spelled_out`, but take a text with no column in it, such as `2025`, for a column's name."""
     try:
         is_expression = bool(parse(text, flag).columns)
     except UsageError:
@@ -66,6 +68,8 @@ def column_or_expression(text: str, flag: str, names: ColumnNames) -> str:
 
 
 class Formula:
+    """An expression that is tied to a table's columns."""
+
     def __init__(
         self,
         text: str,
@@ -74,16 +78,15 @@ class Formula:
         level_rule: LevelRule = level_key,
         stand_ins: Mapping[str, CellValue] | None = None,
     ) -> None:
-        """`stand_ins` are the values of columns that the table need not have."""
+        """Look up the expression's columns. `stand_ins` are the values of columns that the table need not have."""
         self._expression, self._flag, self._level_rule = parse(text, flag), flag, level_rule
         self._stand_ins = {name: value for name, value in (stand_ins or {}).items() if table.get(name) is None}
         names = [name for name in self._expression.columns if name not in self._stand_ins]
         self._columns = {name: table.find(name, flag) for name in names}
-        texts = {column for name, column in self._columns.items() if name in self._expression.text_columns}
-        self.needs = ColumnNeeds.of(numbers=set(self._columns.values()) - texts, texts=texts)
+        self.needs = _needs_of(self._columns, self._expression.text_columns)
 
     def values(self, cells: Cells, blank: float | None = None) -> Array:
-        """Shape (rows,), with NaN where a number is missing, unless `blank` takes its place."""
+        """Work out values of shape (rows,). A missing number gives NaN, unless `blank` takes its place."""
 
         def numbers(name: str) -> Array:
             if name in self._stand_ins:
@@ -95,13 +98,12 @@ class Formula:
         def texts(name: str, level_rule: LevelRule) -> Array:
             if name in self._stand_ins:
                 return np.array(level_rule(str(self._stand_ins[name])))
-            distinct = cells.texts(self._columns[name])
-            return distinct.by_row(map(level_rule, distinct.texts), object)
+            return _level_keys(cells, self._columns[name], level_rule)
 
         return np.broadcast_to(self._expression.evaluate(numbers, texts, self._level_rule), cells.rows)
 
     def finite_values(self, cells: Cells, needed: Array | bool = True, advice: str = "") -> Array:
-        """Any other value becomes 0, and is a fault on the rows where it is `needed`."""
+        """Work out values, with 0 for any that is not usable money. Such a value is a fault where it is `needed`."""
         values = self.values(cells)
         if not self._columns:
             return values
@@ -123,15 +125,28 @@ def cell_formulas(
     level_rule: LevelRule,
     stand_ins: Mapping[str, CellValue] | None = None,
 ) -> CostMatrix[Formula]:
-    """For some cells of these costs."""
+    """Tie each of `cells`, which are some or all of those of `costs`, to a table."""
     return cells.map_with(costs.cell_flags(), lambda text, flag: Formula(text, flag, table, level_rule, stand_ins))
 
 
-# Reading the costs that are known when deciding.
+def is_usable_money(values: Array) -> Array:
+    """Return the mask of the values that are neither missing nor too large to work with."""
+    return np.asarray(np.abs(values) < LARGEST_COST)
+
+
+def _needs_of(columns: Mapping[str, str], text_names: Collection[str]) -> ColumnNeeds:
+    """Ask for some columns as numbers, except for the `text_names`. `columns` maps each name to the table's."""
+    texts = {column for name, column in columns.items() if name in text_names}
+    return ColumnNeeds.of(numbers=set(columns.values()) - texts, texts=texts)
+
+
+def _level_keys(cells: Cells, column: str, level_rule: LevelRule) -> Array:
+    distinct = cells.texts(column)
+    return distinct.by_row(map(level_rule, distinct.texts), object)
 
 
 class PriceReader:
-    """A row whose prices cannot be worked out is faulty."""
+    """Reads the costs that are known when deciding. A row whose prices cannot be worked out is faulty."""
 
     def __init__(
         self, costs: Costs, table: Table, level_rule: LevelRule, stand_ins: Mapping[str, CellValue] | None = None
@@ -142,7 +157,7 @@ class PriceReader:
         self.accumulators: list[Accumulator] = []
 
     def read(self, cells: Cells, advice: str = "") -> Prices:
-        """`advice` ends the message about a blank cell."""
+        """Read each row's prices. `advice` ends the message about a blank cell."""
         prices = self._formulas.map(lambda formula: formula.finite_values(cells, advice=advice))
         if self._form == "label":
             gamma = prices.tp
@@ -156,11 +171,11 @@ class PriceReader:
         return prices
 
     def report(self, log: Log) -> None:
-        """Every row had its prices, or was faulted."""
+        """Say nothing, since every row either had its prices or was faulted."""
 
 
 class LenientPriceReader(PriceReader):
-    """For a model that can decide without them. Where a price is missing, that of training takes its place."""
+    """A reader for a model that can decide without prices. A missing price is replaced by its mean in training."""
 
     def __init__(
         self,
@@ -177,15 +192,12 @@ class LenientPriceReader(PriceReader):
 
     def read(self, cells: Cells, advice: str = "") -> Prices:
         prices = self._formulas.map(lambda formula: formula.values(cells))
-        gaps = [
-            ~is_usable_money(price)
-            for price, formula in zip(prices, self._formulas, strict=True)
-            if formula.needs != ColumnNeeds()
-        ]
-        if not (rows_without := int(any_of(gaps, cells.rows).sum())):
+        pairs = zip(prices, self._formulas, strict=True)
+        are_unusable = [~is_usable_money(price) for price, formula in pairs if formula.needs != ColumnNeeds()]
+        if not (rows_without := int(any_of(are_unusable, cells.rows).sum())):
             return prices
         self._rows_without.value += rows_without
-        return prices.map_with(self._usual_prices, _filled)
+        return prices.map_with(self._usual_prices, lambda price, usual: np.where(is_usable_money(price), price, usual))
 
     def report(self, log: Log) -> None:
         if self._rows_without.value:
@@ -195,43 +207,35 @@ class LenientPriceReader(PriceReader):
             )
 
 
-def _filled(price: Array, usual: float) -> Array:
-    return np.where(is_usable_money(price), price, usual)
-
-
-# Finding the known costs that never vary in training.
-
-
 class PriceColumnReader:
-    """Some of the columns behind the costs, as far as the table has them."""
+    """Reads some of the columns behind the costs, as far as the table has them, as numbers or as levels' keys."""
 
     def __init__(self, names: Iterable[str], text_columns: set[str], table: Table) -> None:
         self._columns = {name: column for name in names if (column := table.get(name))}
         self._as_text = text_columns
-        texts = {column for name, column in self._columns.items() if name in self._as_text}
-        self.needs = ColumnNeeds.of(numbers=set(self._columns.values()) - texts, texts=texts)
+        self.needs = _needs_of(self._columns, text_columns)
 
     def read(self, cells: Cells) -> dict[str, Array]:
         return {
-            name: self._texts(cells, column) if name in self._as_text else cells.numbers(column)
+            name: _level_keys(cells, column, literal_key) if name in self._as_text else cells.numbers(column)
             for name, column in self._columns.items()
         }
 
-    @staticmethod
-    def _texts(cells: Cells, column: str) -> Array:
-        distinct = cells.texts(column)
-        return distinct.by_row(map(literal_key, distinct.texts), object)
+
+# Noticing costs that have changed since training, or that were mistyped.
 
 
 class FixedPriceFinder:
+    """An accumulator that finds the known costs, and the columns behind them, that never vary in training."""
+
     def __init__(self) -> None:
-        self._seen: defaultdict[str, set[CellValue]] = defaultdict(set)
+        self._seen: defaultdict[str, set[CellValue]] = defaultdict(set)  # Two values show that a column varies.
 
     def add(self, columns: dict[str, Array]) -> None:
         for name, values in columns.items():
             if len(self._seen[name]) < 2:
-                different = set((values if values.dtype == object else values[~np.isnan(values)]).tolist())
-                self._seen[name].update(itertools.islice(different, 2))
+                distinct = set((values if values.dtype == object else values[~np.isnan(values)]).tolist())
+                self._seen[name].update(itertools.islice(distinct, 2))
 
     def merge(self, later: Self) -> None:
         for name, seen in later._seen.items():
@@ -239,26 +243,15 @@ class FixedPriceFinder:
                 self._seen[name] |= seen
 
     def result(self, costs: Costs, prices: Prices) -> FixedPrices:
-        """For one action."""
+        """Return what never varied among one action's costs, given its prices on the training rows."""
         priced = costs.columns_known_in_any_cell()
         columns = {name: next(iter(seen)) for name, seen in self._seen.items() if len(seen) == 1 and name in priced}
-        return FixedPrices(
-            tuple(name for name, price in zip(CELL_NAMES, prices, strict=True) if not np.ptp(price)), columns
-        )
-
-
-# Noticing that costs have changed since training, where the model cannot follow them.
-
-
-_LEAST_ROWS = 30
-# One cost must have moved against another by this factor, and by so many standard errors more.
-_LEAST_MOVE, _STANDARD_ERRORS = 1.1, 3
-_ADVICE = "so its decisions and gains may be wrong. Fit it again with today's costs"
-_TWO_STAGE_ADVICE = f", or with {mention('--method', 'two-stage')}, which follows them"
+        cells = tuple(name for name, price in zip(CELL_NAMES, prices, strict=True) if not np.ptp(price))
+        return FixedPrices(cells, columns)
 
 
 class FixedPriceWatch:
-    """For the costs that were the same on every training row."""
+    """Warns when a cost that was the same on every training row has changed, and the model cannot follow it."""
 
     def __init__(
         self, costs: Costs, table: Table, fixed: FixedPrices, usual_prices: CostMatrix[float], follows_prices: bool
@@ -282,6 +275,7 @@ class FixedPriceWatch:
             self._first_change.offer(next(self._changes(cells, columns, prices), None))
 
     def _changes(self, cells: Cells, columns: dict[str, Array], prices: Prices) -> Iterator[str]:
+        """Describe the first changed row of each watched column and cell."""
         watched = [(f"column {quoted(name)}", self._columns[name], values) for name, values in columns.items()]
         cell_facts = zip(self._is_watched, self._cell_names, self._usual_prices, prices, strict=True)
         watched += [(name, usual, price) for is_watched, name, usual, price in cell_facts if is_watched]
@@ -304,16 +298,17 @@ class FixedPriceWatch:
 
 
 class PriceBalanceWatch:
-    """For the costs that varied. Larger accounts raise them together, but a new price moves one against the others."""
+    """Warns when a cost that varied in training has moved against the others, and the model cannot follow it.
+
+    Larger accounts raise all the costs together, but a new price moves only one.
+    """
 
     def __init__(self, costs: Costs, fixed: FixedPrices, usual_prices: CostMatrix[float], training_rows: int) -> None:
         self._names, self._usual, self._training_rows = list(_cell_names(costs)), list(usual_prices), training_rows
         is_fixed = [name in fixed.cells for name in CELL_NAMES]
         self._varying = [index for index, usual in enumerate(self._usual) if usual and not is_fixed[index]]
         # A constant cost, or an amount that is only known afterwards, is taken to stay where it was.
-        self._has_anchor = not costs.label_fixes_gain or any(
-            self._usual[index] for index in range(4) if is_fixed[index]
-        )
+        self._has_anchor = not costs.label_fixes_gain or any(itertools.compress(self._usual, is_fixed))
         self._rows, self._sums, self._squares = Total(0), Total(np.zeros(4)), Total(np.zeros(4))
         self.accumulators: list[Accumulator] = [self._rows, self._sums, self._squares]
 
@@ -330,9 +325,9 @@ class PriceBalanceWatch:
             return
         ratios = self._sums.value[self._varying] / rows
         variances = np.maximum(self._squares.value[self._varying] / rows - ratios**2, 0)
-        doubt = _STANDARD_ERRORS * np.sqrt(variances) * math.sqrt(1 / rows + 1 / self._training_rows)
+        margin = _STANDARD_ERRORS * np.sqrt(variances) * math.sqrt(1 / rows + 1 / self._training_rows)
         anchor = [1.0] * self._has_anchor
-        if max([*(ratios - doubt), *anchor]) > _LEAST_MOVE * min([*(ratios + doubt), *anchor]):
+        if max([*(ratios - margin), *anchor]) > _LEAST_MOVE * min([*(ratios + margin), *anchor]):
             moved = int(np.abs(ratios - 1).argmax())
             log.warn(
                 f"{self._names[self._varying[moved]]} averages {ratios[moved]:.3g} times what it did in training, "
@@ -349,13 +344,9 @@ def _shown(value: CellValue) -> str:
     return quoted(value) if isinstance(value, str) else f"{value:.7g}"
 
 
-# Noticing that an expression names a level that no row has, as after a typing slip.
-
-
-_REMEMBERED_LEVELS = 1_000
-
-
 class LevelWatch:
+    """Warns when an expression compares a column with a level, or a number, that no row has, as after a typing slip."""
+
     def __init__(
         self,
         expressions: Iterable[tuple[str, str]],
@@ -363,7 +354,7 @@ class LevelWatch:
         known: Iterable[Feature] = (),
         watches_numbers: bool = False,
     ) -> None:
-        """`expressions` are flags with their texts. A level of a `known` feature is no slip, though a batch lack it."""
+        """Watch pairs of a flag and its text. A level of a `known` feature is no slip, even if no row here has it."""
         self._unseen: dict[tuple[str, str], tuple[str, str]] = {}  # From a column and a key to a flag and a level.
         self._unseen_numbers: dict[tuple[str, float], str] = {}  # From a column and a number to a flag.
         for flag, text in expressions:
@@ -394,7 +385,7 @@ class LevelWatch:
             self._levels[column] |= spellings
 
     def merge(self, later: Self) -> None:
-        self._unseen = {key: each for key, each in self._unseen.items() if key in later._unseen}
+        self._unseen = {key: named for key, named in self._unseen.items() if key in later._unseen}
         self._unseen_numbers = {key: flag for key, flag in self._unseen_numbers.items() if key in later._unseen_numbers}
         for column, spellings in later._levels.items():
             self._see(column, spellings.values())

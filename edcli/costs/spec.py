@@ -1,4 +1,4 @@
-"""The cost matrix, with its cells by name."""
+"""What a model stores of its costs: the cost matrix, each action's `Costs`, and the `ActionSet` that holds them all."""
 
 from __future__ import annotations
 
@@ -17,12 +17,30 @@ from edcli.options import MissingOutcome
 from edcli.stored import Stored, require
 from edcli.text import YES_NO, joined, level_key, mention, quoted
 
+LARGEST_COST = 1e100
+MOST_ACTIONS = 20
+DEFAULT_ACTION, DEFAULT_OTHERWISE = "act", "none"
+# This stands for not acting in an array of actions, which are numbered from 0.
+NO_ACTION = -1
+# The levels of a treatment that need no --control.
+CONTROL_KEYS = frozenset(
+    {no for _, no in YES_NO if no != "-1"}
+    | {"none", "nothing", "control", "ctrl", "holdout", "untreated", "placebo", "no treatment"}
+)
+_NOT_VERBS = CONTROL_KEYS | {yes for yes, _ in YES_NO} | {"treated", "treatment", "test"}
+PROPENSITY_MEANING = "It is the chance that the row was given the action that it got, or was a control if it was one"
+
+# The four ways of stating costs. Each is a cost matrix underneath, and so gives one gain for each row.
+CostForm = Literal["value", "cost", "label", "matrix"]
+CellName = Literal["tp", "fp", "fn", "tn"]
+# A column's number, or its text where an expression compares it with text.
+CellValue = float | str
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
 
 class Arithmetic(Protocol):
-    """One formula can then serve numbers, arrays, contributions and SQL."""
+    """Whatever can be added and multiplied, so that one formula serves numbers, arrays, contributions and SQL."""
 
     def __add__(self, other: Any, /) -> Any: ...
     def __sub__(self, other: Any, /) -> Any: ...
@@ -34,7 +52,7 @@ Money = TypeVar("Money", bound=Arithmetic)
 
 
 class CostMatrix(Stored, Generic[T], frozen=True):
-    """Something for each outcome and decision: an expression, a price for each row, a flag's name."""
+    """A value for each outcome and decision, such as an expression, each row's price, or a flag's name."""
 
     tp: T  # Acting on a positive row.
     fp: T  # Acting on a negative row.
@@ -58,78 +76,29 @@ class CostMatrix(Stored, Generic[T], frozen=True):
 
 # What each cell costs on each row, of shape (rows,). It is 0 where the cost is not known when deciding.
 Prices = CostMatrix[Array]
-
-LARGEST_COST = 1e100
-CellName = Literal["tp", "fp", "fn", "tn"]
 CELL_NAMES: CostMatrix[CellName] = CostMatrix("tp", "fp", "fn", "tn")
 MATRIX_FLAGS = CostMatrix(tp="--tp-cost", fp="--fp-cost", fn="--fn-cost", tn="--tn-cost")
 
 
 def gain_if_positive(prices: CostMatrix[Money]) -> Money:
+    """Work out what acting saves, against not acting, on a positive row."""
     gain: Money = prices.fn - prices.tp
     return gain
 
 
 def gain_if_negative(prices: CostMatrix[Money]) -> Money:
+    """Work out what acting saves, against not acting, on a negative row."""
     gain: Money = prices.tn - prices.fp
     return gain
 
 
 def no_prices(rows: int) -> Prices:
+    """Make prices of 0 for some rows."""
     return CostMatrix.filled(constant_rows(0.0, rows))
 
 
 def constant_prices(prices: CostMatrix[float], rows: int) -> Prices:
     return prices.map(lambda price: constant_rows(price, rows))
-
-
-# What the actions are called, and the words for giving one to every row.
-
-
-DEFAULT_ACTION, DEFAULT_OTHERWISE = "act", "none"
-# In an array of actions, which are numbered from 0.
-NO_ACTION = -1
-
-# The levels of a treatment that need no --control.
-CONTROL_KEYS = frozenset(
-    {no for _, no in YES_NO if no != "-1"}
-    | {"none", "nothing", "control", "ctrl", "holdout", "untreated", "placebo", "no treatment"}
-)
-_NO_VERBS = CONTROL_KEYS | {yes for yes, _ in YES_NO} | {"treated", "treatment", "test"}
-
-
-@dataclass(frozen=True)
-class ActionNames:
-    actions: tuple[str, ...] = (DEFAULT_ACTION,)
-    otherwise: str = DEFAULT_OTHERWISE  # The name of not acting.
-    are_given: bool = False  # If not, no output shows them.
-
-    def index_of(self, name: str) -> int | None:
-        keys = list(map(level_key, self.actions))
-        return keys.index(level_key(name)) if self.are_given and level_key(name) in keys else None
-
-    def for_all(self, action: int) -> str:
-        """The policy that decides the same on every row, such as `refuse all`."""
-        if action != NO_ACTION:
-            name = self.actions[action]
-            return "act on all" if name == DEFAULT_ACTION else f"{name} all" if _is_verb(name) else f"{name} for all"
-        if _is_verb(self.otherwise):
-            return f"{self.otherwise} all"
-        if level_key(self.otherwise) not in CONTROL_KEYS:
-            return f"{self.otherwise} for all"
-        has_one_verb = len(self.actions) == 1 and self.actions[0] != DEFAULT_ACTION and _is_verb(self.actions[0])
-        return f"{self.actions[0]} none" if has_one_verb else "act on none"
-
-
-def _is_verb(name: str) -> bool:
-    """Whether it can pass for one."""
-    return name.isalpha() and len(name) > 1 and level_key(name) not in _NO_VERBS
-
-
-# The four ways of stating costs. Each is a cost matrix underneath, and so one gain for each row.
-
-
-CostForm = Literal["value", "cost", "label", "matrix"]
 
 
 class Costs(Stored, frozen=True, omit_defaults=True):
@@ -147,7 +116,7 @@ class Costs(Stored, frozen=True, omit_defaults=True):
     known_afterwards: tuple[str, ...]  # The columns that are not known when deciding.
     # The file has these two elsewhere. They are reset before saving, and so left out as defaults.
     action: str = DEFAULT_ACTION
-    is_incremental: bool = False  # Then acting may change the outcome, and only that change counts.
+    is_incremental: bool = False  # If so, acting may change the outcome, and only that uplift counts.
 
     @property
     def outcome_columns(self) -> list[str]:
@@ -155,17 +124,18 @@ class Costs(Stored, frozen=True, omit_defaults=True):
 
     @property
     def outcome_words(self) -> str:
-        """A single column goes by its own name, with no backticks."""
+        """The outcome as a message names it. A single column has no backticks."""
         root = parse(self.outcome).root
         return root.value if root.kind == "column" else self.outcome
 
     @property
     def event_words(self) -> str:
+        """The event as a clause, such as `amount is above 0`."""
         state = "above 0" if self.form == "value" else quoted(self.positive or "positive")
         return f"{self.outcome_words} is {state}"
 
     def as_matrix(self) -> CostMatrix[str]:
-        """The expression behind each cell. In the form "value", not acting also costs the row's value."""
+        """Return the expression behind each cell. In the form "value", not acting also costs the row's value."""
         if self.matrix is not None:
             return self.matrix
         if self.error_cost is not None:
@@ -174,25 +144,25 @@ class Costs(Stored, frozen=True, omit_defaults=True):
         return CostMatrix(tp=gamma, fp=gamma, fn="1" if self.form == "label" else "0", tn="0")
 
     def cell_flags(self) -> CostMatrix[str]:
-        """The flag that a message about each cell names."""
+        """Return the flag that a message about each cell names."""
         if self.form == "matrix":
             return MATRIX_FLAGS
         return CostMatrix.filled("--cost" if self.form == "cost" else "--gamma")
 
     def overridable(self) -> dict[str, str]:
-        """The expressions that a fitted model might take anew, by flag."""
+        """Return, by flag, the expressions that might be overridden in a fitted model."""
         if self.matrix is not None:
             return dict(zip(MATRIX_FLAGS, self.matrix, strict=True))
         return {} if self.gamma is None else {"--gamma": self.gamma}
 
     def expressions(self) -> list[tuple[str, str]]:
-        """Each with its flag."""
+        """List every expression, as a pair of its flag and its text."""
         cells = zip(self.cell_flags(), self.as_matrix(), strict=True)
         return [("--value", self.outcome), *cells, ("--weight", self.weight or "1")]
 
     @property
     def prices_acting(self) -> bool:
-        """Whether there is such a thing as a spend."""
+        """Whether acting has a price, so that there is a spend."""
         cells = self.as_matrix()
         return self.form != "cost" and not parse(cells.tp).constant == parse(cells.fp).constant == 0
 
@@ -213,7 +183,7 @@ class Costs(Stored, frozen=True, omit_defaults=True):
         return parse(self.gamma or "0").constant
 
     def is_known(self, text: str) -> bool:
-        """Whether an expression can be worked out when deciding."""
+        """Tell whether an expression can be worked out when deciding."""
         return set(parse(text).columns).isdisjoint(self.known_afterwards)
 
     @property
@@ -222,40 +192,44 @@ class Costs(Stored, frozen=True, omit_defaults=True):
         return self.form != "value" and not self.is_incremental and all(map(self.is_known, self.as_matrix()))
 
     def known_cells(self) -> CostMatrix[str]:
-        """With 0 for each that is not known when deciding."""
+        """Return the matrix with 0 in each cell that is not known when deciding."""
         return self.as_matrix().map(lambda text: text if self.is_known(text) else "0")
 
     def unknown_cells(self) -> CostMatrix[str]:
+        """Return the matrix with 0 in each cell that is known when deciding."""
         return self.as_matrix().map(lambda text: "0" if self.is_known(text) else text)
 
     def price_columns(self) -> CostMatrix[list[str]]:
-        """For each cell, the columns behind it if all are known when deciding."""
+        """List the columns behind each cell that is known when deciding. The other cells have none."""
         return self.known_cells().map(lambda text: parse(text).columns)
 
     def known_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for names in self.price_columns() for name in names))
+        """List the columns behind the cells that are known when deciding."""
+        return _distinct(name for names in self.price_columns() for name in names)
 
     def columns_beside_unknown(self) -> list[str]:
-        """Those that are known when deciding, in a cell that is not: `rate` in `rate * loss`."""
+        """List the columns that are known when deciding, in cells that are not: `rate` in `rate * loss`."""
         names = (name for text in self.unknown_cells() for name in parse(text).columns)
-        return [name for name in dict.fromkeys(names) if name not in self.known_afterwards]
+        return _distinct(name for name in names if name not in self.known_afterwards)
 
     def columns_known_in_any_cell(self) -> list[str]:
         return self.known_columns() + self.columns_beside_unknown()
 
     def text_columns(self) -> set[str]:
-        """Those that a cost compares with quoted text."""
+        """Collect the columns that a cost compares with quoted text."""
         return {name for text in self.as_matrix() for name in parse(text).text_columns}
 
     def has_weights_in(self, find_column: Callable[[str], str | None]) -> bool:
+        """Tell whether the weight uses columns, and `find_column` finds them all."""
         columns = parse(self.weight or "1").columns
         return bool(columns) and all(map(find_column, columns))
 
     def same_as(self, other: Costs) -> bool:
+        """Tell whether other costs have the same outcome and cells, however they are spelled."""
         return self._meaning() == other._meaning()
 
     def spends_as(self, other: Costs) -> bool:
-        """Whether acting has the same prices."""
+        """Tell whether acting has the same prices under other costs."""
         ours, theirs = (costs.as_matrix().map(lambda text: parse(text).meaning) for costs in (self, other))
         return (ours.tp, ours.fp) == (theirs.tp, theirs.fp)
 
@@ -292,11 +266,11 @@ class Costs(Stored, frozen=True, omit_defaults=True):
         require(self.positive is None or self.positive != self.negative, "the two labels are the same")
 
 
-# The actions that a model chooses among, each with its costs.
+class FixedPrices(Stored, frozen=True):
+    """The known costs that were the same on every training row, so that no model could learn what they do."""
 
-
-MOST_ACTIONS = 20
-PROPENSITY_MEANING = "It is the chance that the row was given the action that it got, or was a control if it was one"
+    cells: tuple[CellName, ...]
+    columns: dict[str, CellValue]  # The columns behind the costs that had only one value.
 
 
 class Treatment(Stored, frozen=True):
@@ -312,7 +286,9 @@ class Treatment(Stored, frozen=True):
 
 @dataclass(frozen=True)
 class ActionSet:
-    costs: tuple[Costs, ...]  # For each action.
+    """The actions that a model chooses among, each with its costs."""
+
+    costs: tuple[Costs, ...]  # One for each action.
     otherwise: str | None = None  # The name of not acting. None where nothing has a name.
     treatment: Treatment | None = None
 
@@ -321,7 +297,7 @@ class ActionSet:
 
     @property
     def first(self) -> Costs:
-        """For what all actions share: the form, the labels, the weight and the costs of not acting."""
+        """The first action's costs, for what all share: the form, labels, weight and costs of not acting."""
         return self.costs[0]
 
     @cached_property
@@ -331,7 +307,7 @@ class ActionSet:
 
     @property
     def outcomes(self) -> list[str]:
-        """The different expressions: the label, or each value."""
+        """The distinct expressions of the outcome: the label, or each value."""
         of_control = [self.treatment.control_value] if self.treatment else []
         return _distinct([*of_control, *(costs.outcome for costs in self.costs)])
 
@@ -347,15 +323,15 @@ class ActionSet:
         return _distinct(name for costs in self.costs for name in costs.known_columns())
 
     def expressions(self) -> list[tuple[str, str]]:
-        """Each with its flag."""
+        """List every distinct pair of a flag and its expression."""
         pairs = [pair for costs in self.costs for pair in costs.expressions()]
         if self.treatment:
             pairs += [("--value", self.treatment.control_value), ("--propensity", self.treatment.propensity or "1")]
-        return list(dict.fromkeys(pairs))
+        return _distinct(pairs)
 
     @property
     def prices_acting(self) -> bool:
-        """Whether there is such a thing as a spend. An action with no price then spends 0."""
+        """Whether any action has a price, so that there is a spend. An action with no price then spends 0."""
         return any(costs.prices_acting for costs in self.costs)
 
     @property
@@ -369,6 +345,7 @@ class ActionSet:
         return replace(self, treatment=self.treatment and self.treatment.replace(caveats=tuple(caveats)))
 
     def with_missing_outcome(self, missing_outcome: MissingOutcome | None) -> ActionSet:
+        """Set how rows with no outcome are treated. None keeps the present setting."""
         policy = missing_outcome or self.first.missing_outcome
         return self.with_costs(costs.replace(missing_outcome=policy) for costs in self.costs)
 
@@ -399,30 +376,50 @@ class ActionSet:
             require(constant is None or 0 < constant < 1, "the propensity is out of range")
 
 
-def _distinct(texts: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(texts))
+def _distinct(items: Iterable[U]) -> list[U]:
+    return list(dict.fromkeys(items))
 
 
-# The known costs that were the same on every training row, so that no model could learn what they do.
+@dataclass(frozen=True)
+class ActionNames:
+    """What the actions, and not acting, are called."""
+
+    actions: tuple[str, ...] = (DEFAULT_ACTION,)
+    otherwise: str = DEFAULT_OTHERWISE  # The name of not acting.
+    are_given: bool = False  # If not, no output shows them.
+
+    def index_of(self, name: str) -> int | None:
+        """Find an action by any spelling of its name. Actions that were given no names cannot be found."""
+        keys = list(map(level_key, self.actions))
+        return keys.index(level_key(name)) if self.are_given and level_key(name) in keys else None
+
+    def for_all(self, action: int) -> str:
+        """Name the policy that takes one action, or NO_ACTION, on every row, such as `refuse all`."""
+        if action != NO_ACTION:
+            name = self.actions[action]
+            return "act on all" if name == DEFAULT_ACTION else f"{name} all" if _is_verb(name) else f"{name} for all"
+        if _is_verb(self.otherwise):
+            return f"{self.otherwise} all"
+        if level_key(self.otherwise) not in CONTROL_KEYS:
+            return f"{self.otherwise} for all"
+        has_one_verb = len(self.actions) == 1 and self.actions[0] != DEFAULT_ACTION and _is_verb(self.actions[0])
+        return f"{self.actions[0]} none" if has_one_verb else "act on none"
 
 
-# A column's number, or its text where an expression compares it with text.
-CellValue = float | str
+def _is_verb(name: str) -> bool:
+    """Tell whether an action's name can pass for a verb."""
+    return name.isalpha() and len(name) > 1 and level_key(name) not in _NOT_VERBS
 
 
-class FixedPrices(Stored, frozen=True):
-    cells: tuple[CellName, ...]
-    columns: dict[str, CellValue]
-
-
-# The costs, said back in plain words.
+# The costs in plain words.
 
 
 def costs_in_words(action_set: ActionSet) -> str:
+    """Say the costs back to the user in plain sentences."""
     if action_set.first.form != "value":
         words = _matrix_words(action_set)
     elif action_set.treatment:
-        words = _caused_value_words(action_set, action_set.treatment)
+        words = _uplift_words(action_set, action_set.treatment)
     else:
         words = _value_words(action_set)
     if action_set.treatment is None:
@@ -441,25 +438,25 @@ def _value_words(action_set: ActionSet) -> str:
     return " ".join([*sentences, f"{_not_acting(action_set, 'Not acting')} earns nothing."])
 
 
-def _caused_value_words(action_set: ActionSet, treatment: Treatment) -> str:
-    def own_value(costs: Costs) -> str:
+def _uplift_words(action_set: ActionSet, treatment: Treatment) -> str:
+    def other_value(costs: Costs) -> str:
         return "" if costs.outcome == treatment.control_value else f" (and earns {costs.outcome})"
 
-    prices = joined([f"{quoted(costs.action)} costs {costs.gamma}{own_value(costs)}" for costs in action_set.costs])
+    prices = joined([f"{quoted(costs.action)} costs {costs.gamma}{other_value(costs)}" for costs in action_set.costs])
     return f"A row earns {_value(treatment.control_value)}. {prices}."
 
 
 def _matrix_words(action_set: ActionSet) -> str:
     first, cells = action_set.first, [(_acting(costs, "acting"), _cells_as_meant(costs)) for costs in action_set.costs]
     idle, idle_cells = _not_acting(action_set, "not acting"), cells[0][1]
-    if_positive = [f"{action} costs {each.tp}" for action, each in cells] + [f"{idle} costs {idle_cells.fn}"]
-    if_negative = [f"{action} costs {each.fp}" for action, each in cells] + [f"{idle} costs {idle_cells.tn}"]
+    if_positive = [f"{action} costs {matrix.tp}" for action, matrix in cells] + [f"{idle} costs {idle_cells.fn}"]
+    if_negative = [f"{action} costs {matrix.fp}" for action, matrix in cells] + [f"{idle} costs {idle_cells.tn}"]
     positive = quoted(first.positive) if first.positive else "positive"
     return f"Where {first.outcome_words} is {positive}, {joined(if_positive)}. Elsewhere, {joined(if_negative)}."
 
 
 def _cells_as_meant(costs: Costs) -> CostMatrix[str]:
-    """Users think of the form "label" as the costs of the two errors."""
+    """Return the matrix as users think of it. To them, the form "label" is the costs of the two errors."""
     if costs.form != "label":
         return costs.as_matrix()
     gamma = costs.constant_gamma
