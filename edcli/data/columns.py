@@ -1,4 +1,4 @@
-"""Noticing that a training file has several rows for one customer."""
+"""The roles of a training table's columns: which become features, and reading those that steer validation."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from edcli.io.table import PANDAS_INDEX, Table, find_all
 from edcli.options import FitOptions
 from edcli.text import LevelRule, folded, level_key, loose_name, mention, quoted
 
+TRUTH_COLUMNS = ("true_gain", "true_stake")
 _PERSON_NAME = re.compile(
     r"(customer|cust|client|account|acct|donor|member|user|patient|household|borrower|applicant|subscriber|person)"
     r"[\W_]*(id|uuid|guid|key|no|nr|num|number|ref)?",
@@ -36,53 +37,10 @@ _LEAST_PEOPLE, _LEAST_OTHER_IDS = 20, 50
 _LEAST_REPEATED_SHARE = 0.1
 
 
-class RepeatedId(NamedTuple):
-    column: str
-    repeated_share: float  # That of the rows whose ID has come before.
-
-    @property
-    def warning(self) -> str:
-        return (
-            f"Column {quoted(self.column)} looks like an ID, and its values repeat. Rows with one ID then fall in "
-            f"several folds, which can flatter the figures. Use {mention('--group', quoted(self.column))} to keep "
-            f"them together, or {mention('--time')} to validate forward. If new rows will have the same IDs, name it "
-            f"in {mention('--categorical')}."
-        )
-
-
-def could_name_people(column: str) -> bool:
-    return _least_values(column) > 0
-
-
-def find_repeated_id(columns: Iterable[ColumnFacts]) -> RepeatedId | None:
-    """Among columns that `could_name_people`."""
-    whole_valued = [facts for facts in columns if not facts.has_many_fractions]
-    for facts in sorted(whole_valued, key=lambda facts: _least_values(facts.name)):
-        samples = facts.numbers, facts.with_digits, facts.words
-        repeats = np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))
-        if len(repeats) < _least_values(facts.name):
-            continue
-        repeats = repeats[:-1]  # The commonest value may only stand for a missing one.
-        if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum():
-            return RepeatedId(facts.name, 1 - len(repeats) / repeats.sum())
-    return None
-
-
-def _least_values(name: str) -> int:
-    """How many different values make a column of this name an ID. 0 if it is named as none."""
-    if _PERSON_NAME.fullmatch(name):
-        return _LEAST_PEOPLE
-    return _LEAST_OTHER_IDS if _OTHER_ID_NAME.search(name) else 0
-
-
-# Which columns of a training table become features.
-
-
-TRUTH_COLUMNS = ("true_gain", "true_stake")
-
-
 @dataclass(frozen=True, kw_only=True)
 class ColumnFlags:
+    """The columns that a fit's options name."""
+
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -90,7 +48,7 @@ class ColumnFlags:
     time: str | None = None
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
-    key: str | None = None  # That of --on.
+    key: str | None = None  # The column of --on.
 
     @staticmethod
     def found_in(table: Table, late: LateOutcomes | None, options: FitOptions) -> ColumnFlags:
@@ -109,12 +67,16 @@ class ColumnFlags:
 
 @dataclass(frozen=True)
 class ReadingPlan:
+    """How a training table's columns are read. Rows that were read under another plan have to be read again."""
+
     columns: tuple[ChosenColumn, ...]  # In order of name, so that the order of a file's columns changes nothing.
     time_is_a_number: bool
 
 
 @dataclass(frozen=True)
 class ColumnChoice:
+    """A reading plan, and what to tell the user about it."""
+
     plan: ReadingPlan
     ignored: list[IgnoredColumn]
     notes: list[str]
@@ -123,6 +85,8 @@ class ColumnChoice:
 
 
 class ColumnChooser:
+    """Chooses which columns of a training table become features, and of what kind."""
+
     def __init__(self, table: Table, action_set: ActionSet, flags: ColumnFlags) -> None:
         self._table, self._flags = table, flags
         self._barred = _barred(table, action_set, flags)
@@ -130,15 +94,16 @@ class ColumnChooser:
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
         self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
         spoken_for = {*self._needed, *flags.categorical, *action_set.outcome_columns, *table.lacking, *self._nested}
-        people = [name for name in table.names if could_name_people(name) and name not in spoken_for]
-        self._people = [] if flags.group or flags.time else people
+        ids = [name for name in table.names if _least_id_values(name) and name not in spoken_for]
+        self._id_columns = [] if flags.group or flags.time else ids
 
     def new_survey(self) -> Survey:
-        """Of the columns that `choose` has to know."""
+        """Start a survey of the columns that `choose` has to know about."""
         may_be_features = [name for name in self._candidates if name not in self._nested]
-        return Survey(dict.fromkeys([*may_be_features, *self._people, *filter(None, [self._flags.time])]))
+        return Survey(dict.fromkeys([*may_be_features, *self._id_columns, *filter(None, [self._flags.time])]))
 
     def choose(self, survey: Survey) -> ColumnChoice:
+        """Choose the features from a survey of some or all of the rows."""
         flags, notes, warnings = self._flags, [], []
         for facts in survey.columns.values():
             facts.catch_up()
@@ -171,11 +136,8 @@ class ColumnChooser:
                 notes += [f"Column {quoted(name)} {guess.note}."] if guess.note else []
             if name not in left_out:
                 kind, offset = ("category", 0.0) if is_categorical else (guess.kind, guess.offset)
-                chosen.append(
-                    ChosenColumn(
-                        new_feature(name, kind or "number", offset=offset), kind is None, name in flags.features
-                    )
-                )
+                feature = new_feature(name, kind or "number", offset=offset)
+                chosen.append(ChosenColumn(feature, is_empty=kind is None, is_asked_for=name in flags.features))
         chosen.sort(key=lambda column: loose_name(column.feature.name))
         time_is_a_number = flags.time is not None and guess_kind(survey.columns[flags.time]).kind == "number"
         return ColumnChoice(
@@ -183,11 +145,11 @@ class ColumnChooser:
             [IgnoredColumn(name, reason) for name, reason in left_out.items()],
             notes,
             warnings,
-            find_repeated_id(survey.columns[name] for name in self._people),
+            _find_repeated_id(survey.columns[name] for name in self._id_columns),
         )
 
     def _unfit(self, guesses: dict[str, Guess]) -> dict[str, str]:
-        """The columns that are left out unless --features or a cost names them, each with the reason."""
+        """Find the columns that are left out unless --features or a cost names them, each with the reason."""
         flags = self._flags
         unfit = {name: guess.why_unfit for name, guess in guesses.items() if guess.why_unfit}
         unfit |= dict.fromkeys(filter(PANDAS_INDEX.fullmatch, guesses), "the index that pandas stored")
@@ -202,14 +164,11 @@ class ColumnChooser:
 
 
 def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str, str]:
-    """The columns that can never be features, each with the reason."""
+    """Find the columns that can never be features, each with the reason."""
     barred = dict.fromkeys(action_set.first.known_afterwards, "an outcome, not known when deciding")
     if treatment := action_set.treatment:
-        barred |= {
-            name: f"in {mention('--propensity')}"
-            for name in parse(treatment.propensity or "1").columns
-            if name in barred
-        }
+        of_propensity = parse(treatment.propensity or "1").columns
+        barred |= {name: f"in {mention('--propensity')}" for name in of_propensity if name in barred}
         barred[treatment.column] = "the treatment"
     barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
     barred |= dict.fromkeys(flags.ignore, f"named in {mention('--ignore')}")
@@ -220,14 +179,50 @@ def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str
 
 
 def _is_truth(name: str) -> bool:
-    """Each action may have a true gain of its own."""
+    """Tell whether a column holds a simulation's truth. Each action may have a true gain of its own."""
     return loose_name(name) in map(loose_name, TRUTH_COLUMNS) or folded(name).startswith(f"{TRUTH_COLUMNS[0]}_")
 
 
-# Reading the --group and --time columns, which steer validation.
+class RepeatedId(NamedTuple):
+    """A column that shows that a training file has several rows for one customer."""
+
+    column: str
+    repeated_share: float  # The share of the rows whose ID has come before.
+
+    @property
+    def warning(self) -> str:
+        return (
+            f"Column {quoted(self.column)} looks like an ID, and its values repeat. Rows with one ID then fall in "
+            f"several folds, which can flatter the figures. Use {mention('--group', quoted(self.column))} to keep "
+            f"them together, or {mention('--time')} to validate forward. If new rows will have the same IDs, name it "
+            f"in {mention('--categorical')}."
+        )
+
+
+def _find_repeated_id(columns: Iterable[ColumnFacts]) -> RepeatedId | None:
+    """Find a column whose values repeat, among some that are named like IDs."""
+    whole_valued = [facts for facts in columns if not facts.has_many_fractions]
+    for facts in sorted(whole_valued, key=lambda facts: _least_id_values(facts.name)):
+        samples = facts.numbers, facts.with_digits, facts.words
+        repeats = np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))
+        if len(repeats) < _least_id_values(facts.name):
+            continue
+        repeats = repeats[:-1]  # The commonest value may only stand for a missing one.
+        if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum():
+            return RepeatedId(facts.name, 1 - len(repeats) / repeats.sum())
+    return None
+
+
+def _least_id_values(name: str) -> int:
+    """Return how many distinct values make a column of this name an ID, or 0 if it is not named like one."""
+    if _PERSON_NAME.fullmatch(name):
+        return _LEAST_PEOPLE
+    return _LEAST_OTHER_IDS if _OTHER_ID_NAME.search(name) else 0
 
 
 class GroupReader:
+    """Reads a column of groups, such as that of --group, and numbers them as they come."""
+
     def __init__(self, column: str, level_rule: LevelRule = level_key) -> None:
         self._column, self._level_rule = column, level_rule
         self.needs = ColumnNeeds.of(texts=[column])
@@ -238,29 +233,30 @@ class GroupReader:
         return self.numbering.by_key.get("")
 
     def read(self, cells: Cells) -> Array:
-        """Each row's group, numbered from 0."""
+        """Read each row's group, numbered from 0."""
         distinct = cells.texts(self._column)
         return distinct.by_row((self.numbering.number(self._level_rule(text)) for text in distinct.texts), int)
 
 
 class GroupHasher:
-    """For a stream, or parts that are read apart, where no one table of the groups can be kept."""
+    """Reads a column of groups where no one numbering can be kept: in a stream, or in parts that are read apart."""
 
     def __init__(self, column: str) -> None:
         self._column = column
         self.needs = ColumnNeeds.of(texts=[column])
 
     def read(self, cells: Cells) -> Array:
-        """A number for each row's group."""
+        """Read the hash of each row's group."""
         distinct = cells.texts(self._column)
         return distinct.by_row((zlib.crc32(level_key(text).encode()) for text in distinct.texts), int)
 
 
 class TimeReader:
+    """Reads the --time column, as numbers or as days since 1970. A row with no time is faulty."""
+
     def __init__(self, column: str, holds_numbers: bool) -> None:
-        self._column = column
+        self._column, self._holds_numbers = column, holds_numbers
         self.needs = ColumnNeeds.of(texts=[column])
-        self._holds_numbers = holds_numbers
 
     def read(self, cells: Cells) -> Array:
         times = cells.numbers(self._column) if self._holds_numbers else cells.dates(self._column)

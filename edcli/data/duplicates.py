@@ -1,7 +1,7 @@
-"""A number for each row, the same for rows with the same features and gain.
+"""Finding repeated rows by their fingerprints: copies within a file, and training rows that come again in a test.
 
-From the highest bit down, it has 40 bits for the features, 12 for the gain, and one that is set if the row gains. So
-it is exact as a JSON number, and rows with the same features sort together. Models store some, so it must not change.
+A row's pattern is the values of all its features, and duplicates are rows with the same pattern. The two sides are the
+rows that gain and those that do not.
 """
 
 import math
@@ -12,13 +12,35 @@ import numpy as np
 from edcli.arrays import Array, scrambled
 from edcli.stored import Count, Counts, Probability, Stored
 
-FINGERPRINT_LIMIT = 2**53
+_FINGERPRINT_LIMIT = 2**53
 _OUTCOME_BITS = 13
 _SAMPLE_ROWS = 200_000
 
+# With no more patterns than this, duplicates are in the nature of the data.
+_FEW_PATTERNS = 30
+_LEAST_ORIGINALS = 10
+_LEAST_COPIED_ROWS = 3
+_LEAST_AGREEING_SHARE = 0.8
+# On a side that holds more of the rows, duplicates agree by chance too often to tell.
+_LARGEST_SIDE = 0.6
+_SIGNIFICANCE_LEVEL = 1e-3
+_MOSTLY_SINGLE = 0.7
+_VARIETY_ROWS = 2_000
+_ALL_DUPLICATES = 2**62  # As a count in `Copying`: all the rows with one fingerprint are copies of one.
+
+_STORED_FINGERPRINTS = 512
+_LEAST_MATCHES = 3
+# The share of rows that match must pass the share by chance by this much, and by this many standard errors.
+_LEAST_EXCESS = 0.1
+_STANDARD_ERRORS = 3
+
 
 def fingerprints(matrix: Array, gain: Array) -> Array:
-    """Shape (rows,), as int64."""
+    """Hash each row's features and gain, as int64 of shape (rows,). Models store some, so this must not change.
+
+    From the highest bit down, a fingerprint has 40 bits for the features, 12 for the gain, and one that is set if the
+    row gains. So it is exact as a JSON number, and rows with the same features sort together.
+    """
     factors = scrambled(np.arange(1, len(matrix) + 1, dtype=np.uint64)) | np.uint64(1)
     of_features = np.zeros(len(gain), np.uint64)
     for values, factor in zip(matrix, factors, strict=True):
@@ -29,75 +51,61 @@ def fingerprints(matrix: Array, gain: Array) -> Array:
 
 
 def _bits(values: Array) -> Array:
-    """Those of a float32, with one pattern for both zeros and one for every NaN."""
+    """Return the bits of the values as float32, which are the same for both zeros, and for every NaN."""
     return np.asarray(np.fmax(values.astype(np.float32) + np.float32(0), np.float32(-np.inf)).view(np.uint32))
 
 
-def feature_part(fingerprint: Array) -> Array:
+def _feature_part(fingerprint: Array) -> Array:
     return np.asarray(fingerprint >> _OUTCOME_BITS)
 
 
 def is_gaining(fingerprint: Array) -> Array:
+    """Return the mask of the fingerprints whose rows gain."""
     return np.asarray(fingerprint & 1 == 1)
 
 
 class FingerprintSample:
-    """The lowest fingerprints of a stream: a random sample that has either all of a row's twins or none."""
+    """The lowest fingerprints of a stream: a random sample that has either all of a row's duplicates or none."""
 
-    def __init__(self, limit: int = FINGERPRINT_LIMIT) -> None:
-        self.limit = limit  # It has every one below this.
-        self.total = 0  # Of all rows, so that it tells the same rows in any order.
+    def __init__(self, limit: int = _FINGERPRINT_LIMIT) -> None:
+        self.limit = limit  # The sample has every fingerprint below this.
+        self.total = 0  # A sum over all rows, by which the same rows are known in any order.
         self._parts = [np.empty(0, np.int64)]
         self._count = 0
 
     def add(self, fingerprint: Array) -> None:
-        self.total = (self.total + int(fingerprint.sum())) % FINGERPRINT_LIMIT
+        self.total = (self.total + int(fingerprint.sum())) % _FINGERPRINT_LIMIT
+        self._keep(fingerprint)
+
+    @staticmethod
+    def limit_for(rows: int) -> int:
+        """Choose a starting limit under which this many rows still give all of the sample that would be kept."""
+        return min(_FINGERPRINT_LIMIT * 2 * _SAMPLE_ROWS // rows >> _OUTCOME_BITS << _OUTCOME_BITS, _FINGERPRINT_LIMIT)
+
+    def merge(self, other: Self) -> None:
+        self.total, self.limit = (self.total + other.total) % _FINGERPRINT_LIMIT, min(self.limit, other.limit)
+        both = np.concatenate([*self._parts, *other._parts])
+        self._parts, self._count = [], 0
+        self._keep(both)
+
+    def _keep(self, fingerprint: Array) -> None:
         self._parts.append(fingerprint[fingerprint < self.limit])
         self._count += len(self._parts[-1])
         if self._count > 2 * _SAMPLE_ROWS:
             self.in_order()
 
-    @staticmethod
-    def limit_for(rows: int) -> int:
-        """One under which so many rows still give all the sample that would be kept of them."""
-        return min(FINGERPRINT_LIMIT * 2 * _SAMPLE_ROWS // rows >> _OUTCOME_BITS << _OUTCOME_BITS, FINGERPRINT_LIMIT)
-
-    def merge(self, other: Self) -> None:
-        self.total, self.limit = (self.total + other.total) % FINGERPRINT_LIMIT, min(self.limit, other.limit)
-        self._parts = [part[part < self.limit] for part in (*self._parts, *other._parts)]
-        self._count = sum(map(len, self._parts))
-        if self._count > 2 * _SAMPLE_ROWS:
-            self.in_order()
-
     def in_order(self) -> Array:
+        """Thin the sample to its final size, and return it sorted."""
         lowest = np.sort(np.concatenate(self._parts))
         if len(lowest) > _SAMPLE_ROWS:
-            self.limit = int(feature_part(lowest[_SAMPLE_ROWS])) << _OUTCOME_BITS
+            self.limit = int(_feature_part(lowest[_SAMPLE_ROWS])) << _OUTCOME_BITS
             lowest = lowest[lowest < self.limit]
         self._parts, self._count = [lowest], len(lowest)
         return lowest
 
 
-# Telling rows that were copied, as in oversampling, from rows that are alike by chance.
-#
-# Twins are rows with the same features. That they agree on the gain proves little, since a strong signal does that too.
-
-
-# With no more kinds of row than this, twins are in the nature of the data.
-_FEW_KINDS = 30
-_LEAST_ORIGINALS = 10
-_LEAST_COPIED_ROWS = 3
-_LEAST_AGREEING_SHARE = 0.8
-# On a side that holds more of the rows, twins agree by chance too often to tell.
-_LARGEST_SIDE = 0.6
-_BY_CHANCE = 1e-3
-_MOSTLY_SINGLE = 0.7
-_VARIETY_ROWS = 2_000
-ALL_TWINS = 2**62
-
-
 class Copying(NamedTuple):
-    """On each side, how many like rows make one original: 1 where none is a copy, and at most ALL_TWINS."""
+    """How many equal rows make one original, on each side: 1 where none is a copy. It is false if both are 1."""
 
     gaining: int = 1
     losing: int = 1
@@ -106,23 +114,45 @@ class Copying(NamedTuple):
         return max(self) > 1
 
     def originals_among(self, distinct: Array, repeats: Array) -> Array:
-        """For each different fingerprint, how many of its rows are no copies."""
+        """Count the rows that are no copies, for each distinct fingerprint, which occurs `repeats` times."""
         return np.asarray(-(-repeats // self._times(distinct)))
 
     def original_of(self, fingerprint: Array) -> Array:
-        """For each row, a number from 0 that it shares with its copies."""
-        distinct, kind, repeats = np.unique(fingerprint, return_inverse=True, return_counts=True)
-        turn = np.empty(len(kind), np.int64)  # How many of its twins come before it.
-        turn[np.argsort(kind, kind="stable")] = np.arange(len(kind)) - np.repeat(repeats.cumsum() - repeats, repeats)
+        """Give each row a number from 0 that it shares with its copies."""
+        distinct, inverse, repeats = np.unique(fingerprint, return_inverse=True, return_counts=True)
+        earlier = np.empty(len(inverse), np.int64)  # How many rows before it have its fingerprint.
+        starts = repeats.cumsum() - repeats
+        earlier[np.argsort(inverse, kind="stable")] = np.arange(len(inverse)) - np.repeat(starts, repeats)
         originals = self.originals_among(distinct, repeats)
-        return np.asarray((originals.cumsum() - originals)[kind] + turn % originals[kind])
+        return np.asarray((originals.cumsum() - originals)[inverse] + earlier % originals[inverse])
 
     def _times(self, fingerprint: Array) -> Array:
         return np.where(is_gaining(fingerprint), self.gaining, self.losing)
 
 
+def find_copying(sample: FingerprintSample, variety: float) -> Copying:
+    """Tell rows that were copied, as in oversampling, from duplicates by chance. `variety` is from `log_variety`.
+
+    That duplicates agree on the gain proves little by itself, since a strong signal does that too.
+    """
+    distinct, repeats = np.unique(sample.in_order(), return_counts=True)
+    patterns = 1 + np.count_nonzero(np.diff(_feature_part(distinct)))
+    if patterns <= _FEW_PATTERNS or repeats.max() == 1:
+        return Copying()
+    few_arise_by_chance = np.mean(repeats == 1) >= _MOSTLY_SINGLE or variety > math.log(10 * patterns**2)
+    if few_arise_by_chance and _duplicates_agree(distinct, repeats):
+        return Copying(_ALL_DUPLICATES, _ALL_DUPLICATES)
+    sides = is_gaining(distinct), ~is_gaining(distinct)
+    if copying := Copying(*(_common_multiple(repeats[side]) for side in sides)):
+        return copying
+    gaining, losing = (_rows_by_pattern(distinct[side], repeats[side]) for side in sides)
+    return Copying(
+        *(_ALL_DUPLICATES if _lacks_singles(*pair) else 1 for pair in ((gaining, losing), (losing, gaining)))
+    )
+
+
 def log_variety(matrix: Array) -> float:
-    """The logarithm of how many kinds of row the features would make if they were independent."""
+    """Return the logarithm of how many patterns the features would in effect make, if they were independent."""
     total = 0.0
     for values in matrix[:, :_VARIETY_ROWS]:
         shares = np.unique(values, return_counts=True)[1] / len(values)
@@ -130,75 +160,55 @@ def log_variety(matrix: Array) -> float:
     return total
 
 
-def find_copying(sample: FingerprintSample, variety: float) -> Copying:
-    """`variety` is from `log_variety`."""
-    distinct, repeats = np.unique(sample.in_order(), return_counts=True)
-    kinds = 1 + np.count_nonzero(np.diff(feature_part(distinct)))
-    if kinds <= _FEW_KINDS or repeats.max() == 1:
-        return Copying()
-    chance_makes_few_twins = np.mean(repeats == 1) >= _MOSTLY_SINGLE or variety > math.log(10 * kinds**2)
-    if chance_makes_few_twins and _twins_agree(distinct, repeats):
-        return Copying(ALL_TWINS, ALL_TWINS)
-    sides = is_gaining(distinct), ~is_gaining(distinct)
-    if copying := Copying(*(_common_multiple(repeats[side]) for side in sides)):
-        return copying
-    gaining, losing = (_rows_of_each_kind(distinct[side], repeats[side]) for side in sides)
-    return Copying(*(ALL_TWINS if _lacks_singles(*pair) else 1 for pair in ((gaining, losing), (losing, gaining))))
-
-
 def _common_multiple(repeats: Array) -> int:
-    """Where every row of a side comes k times, or a multiple of that, it was copied k times."""
+    """Find how often a side was copied: k times, if each of its rows comes k times or a multiple of that."""
     return int(np.gcd.reduce(repeats)) if len(repeats) >= _LEAST_ORIGINALS else 1
 
 
-def _rows_of_each_kind(distinct: Array, repeats: Array) -> Array:
-    return np.bincount(np.unique(feature_part(distinct), return_inverse=True)[1], repeats)
+def _rows_by_pattern(distinct: Array, repeats: Array) -> Array:
+    return np.bincount(np.unique(_feature_part(distinct), return_inverse=True)[1], repeats)
 
 
 def _lacks_singles(rows: Array, other_rows: Array) -> bool:
-    """By nature, the side with fewer kinds has more that come just once. Drawing it again and again undoes that."""
+    """Tell whether a side has too few patterns that come just once, given each side's rows by pattern.
+
+    By nature, the side with fewer patterns has more such. Drawing from it again and again undoes that.
+    """
     if not _LEAST_ORIGINALS <= len(rows) <= _LARGEST_SIDE * len(other_rows):
         return False
     singles, expected = int((rows == 1).sum()), float(np.mean(other_rows == 1)) * len(rows)
     return singles < 0.6 * expected and expected - singles > 3 * math.sqrt(expected * (1 - expected / len(rows)) + 1)
 
 
-def _twins_agree(distinct: Array, repeats: Array) -> bool:
-    _, kind, gains_of_kind = np.unique(feature_part(distinct), return_inverse=True, return_counts=True)
-    twins_disagree = gains_of_kind[kind] > 1
-    twins_agree = (repeats > 1) & ~twins_disagree
+def _duplicates_agree(distinct: Array, repeats: Array) -> bool:
+    """Tell whether, on either side, duplicates agree on the gain more often than they would by chance."""
+    _, pattern, gains_of_pattern = np.unique(_feature_part(distinct), return_inverse=True, return_counts=True)
+    disagree = gains_of_pattern[pattern] > 1
+    agree = (repeats > 1) & ~disagree
     for on_side in (is_gaining(distinct), ~is_gaining(distinct)):
-        agreeing, disagreeing = int((twins_agree & on_side).sum()), int((twins_disagree & on_side).sum())
-        if _is_beyond_chance(agreeing, agreeing + disagreeing, float(on_side.mean())):
+        agreeing, disagreeing = int((agree & on_side).sum()), int((disagree & on_side).sum())
+        if _is_significant(agreeing, agreeing + disagreeing, float(on_side.mean())):
             return True
     return False
 
 
-def _is_beyond_chance(agreeing: int, with_twins: int, side_share: float) -> bool:
-    if agreeing < max(_LEAST_COPIED_ROWS, _LEAST_AGREEING_SHARE * with_twins) or side_share > _LARGEST_SIDE:
+def _is_significant(agreeing: int, duplicated: int, side_share: float) -> bool:
+    if agreeing < max(_LEAST_COPIED_ROWS, _LEAST_AGREEING_SHARE * duplicated) or side_share > _LARGEST_SIDE:
         return False
-    log_choices = math.lgamma(with_twins + 1) - math.lgamma(agreeing + 1) - math.lgamma(with_twins - agreeing + 1)
-    return log_choices + agreeing * math.log(side_share) < math.log(_BY_CHANCE)
-
-
-# Knowing the training rows again, from a few of their fingerprints.
-
-
-_KEPT = 512
-_LEAST_MATCHES = 3
-# The share of rows that match must pass the share by chance by this much, and by so many standard errors.
-_LEAST_EXCESS = 0.1
-_STANDARD_ERRORS = 3
+    log_choices = math.lgamma(duplicated + 1) - math.lgamma(agreeing + 1) - math.lgamma(duplicated - agreeing + 1)
+    return log_choices + agreeing * math.log(side_share) < math.log(_SIGNIFICANCE_LEVEL)
 
 
 class SeenRows(Stored, frozen=True, eq=False):
+    """A few of the training rows' fingerprints, by which a model knows those rows again."""
+
     fingerprints: Counts  # Every distinct one below `limit`, in order.
     limit: Count
     total: Count  # As in FingerprintSample.
-    chance_share: Probability  # That of fresh rows which would match a training row.
+    chance_share: Probability  # The share of fresh rows that would match a training row by chance.
 
     def share_of(self, sample: FingerprintSample) -> float:
-        """Roughly the share of some rows that the model was trained on, or 0 if chance could explain the matches."""
+        """Estimate the share of some rows that the model was trained on, or 0 if they could match by chance."""
         if sample.total == self.total:
             return 1.0
         distinct = np.unique(sample.in_order())
@@ -211,9 +221,10 @@ class SeenRows(Stored, frozen=True, eq=False):
 
 
 def remember_rows(sample: FingerprintSample, copying: Copying) -> SeenRows:
+    """Keep the lowest of the training rows' fingerprints, and estimate how often fresh rows would match by chance."""
     distinct, repeats = np.unique(sample.in_order(), return_counts=True)
     # A fresh row matches as often as a training row matches one of the others that are not its copies.
     originals = copying.originals_among(distinct, repeats)
     chance_share = float(originals[originals > 1].sum() / originals.sum()) if len(originals) else 1.0
-    limit = int(distinct[_KEPT]) if len(distinct) > _KEPT else sample.limit
-    return SeenRows(distinct[:_KEPT], limit, sample.total, chance_share)
+    limit = int(distinct[_STORED_FINGERPRINTS]) if len(distinct) > _STORED_FINGERPRINTS else sample.limit
+    return SeenRows(distinct[:_STORED_FINGERPRINTS], limit, sample.total, chance_share)

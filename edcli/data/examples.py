@@ -1,4 +1,4 @@
-"""All that a scorer may see of some rows."""
+"""Training examples, which are made from what a file records, and the input of a fitted model's scorers."""
 
 from __future__ import annotations
 
@@ -20,9 +20,11 @@ from edcli.text import counted, mention
 
 @dataclass(frozen=True, eq=False)
 class ModelInput:
+    """All that a scorer may see of some rows."""
+
     matrix: Array  # (features, rows)
     prices: Prices  # Those of one action.
-    # What each function has said of the matrix. Actions share it, and so score a shared function once.
+    # Each function's scores on the matrix. Actions share this, and so score a shared function once.
     known_scores: dict[object, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -34,31 +36,28 @@ class ModelInput:
         return ModelInput(self.matrix.compress(mask, axis=1), take(self.prices, mask))
 
 
-# Training rows: their features, and what acting on each really gained.
-
-
 @dataclass(frozen=True, eq=False)
 class Effects(Batch):
     """An action's doubly robust effect on each row of an experiment, in parts. The arrays have shape (rows,)."""
 
-    probability: Array  # Of the event, whatever was done, from a model that did not see the row.
-    amount: Array  # As it was observed.
-    on_event: Array
+    probability: Array  # The out-of-fold probability of the event, whatever was done.
+    amount: Array  # What the row was seen to earn beyond the known prices.
+    on_event: Array  # The uplift in the event's probability.
     idle_event: Array  # The event had nothing been done.
-    on_positive_amount: Array  # Beyond what the change in the event explains.
+    on_positive_amount: Array  # The uplift in the amount, beyond what that in the event explains.
     on_negative_amount: Array
-    overlap: Array  # How much a row like this tells of the action against not acting.
-    precision: Array  # The same over the outcome's variance, with a mean of 1.
+    overlap: Array  # How informative a row like this is about the action against not acting.
+    precision: Array  # The overlap over the outcome's variance, with a mean of 1.
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """For one action. The arrays have shape (rows,)."""
+    """The training rows of one action: their features, and what acting really gained. The arrays have shape (rows,)."""
 
     store: FeatureStore
     gain: Array
     weight: Array
-    event: Array  # What a two-stage model learns the chance of.
+    event: Array  # What a two-stage model learns the probability of.
     prices: Prices
     effects: Effects | None = None  # In an experiment.
 
@@ -79,32 +78,23 @@ class Examples:
 
     @property
     def informative_weight(self) -> Array:
-        """For least squares on the gain. In an experiment, a noisy row counts for less."""
+        """The weights for least squares on the gain. In an experiment, a noisy row counts for less."""
         return self.weight * self.effects.precision if self.effects else self.weight
 
     def take(self, rows: Array) -> Examples:
-        """The rows at some increasing positions."""
-        return self if len(rows) == len(self) else self.taken_into(self.store.take(rows), rows)
-
-    def taken_into(self, store: FeatureStore, rows: Array) -> Examples:
-        """The same, where their features have been taken already."""
-        return Examples(
-            store,
-            self.gain[rows],
-            take_rows(self.weight, rows),
-            self.event[rows],
-            take(self.prices, rows),
-            self.effects and self.effects.take(rows),
-        )
+        """Pick the rows at some increasing indices."""
+        return take_for_each([self], rows)[0]
 
     def sample(self, size: int) -> Examples:
+        """Pick at most `size` rows at random, the same on every run."""
         return self.take(fixed_sample(len(self), size))
 
     def as_batch(self) -> ModelInput:
+        """Join all the rows in memory, as a scorer's input."""
         return ModelInput(self.store.matrix(), self.prices)
 
     def map_batches(self, work: Callable[[ModelInput, slice], Array]) -> Array:
-        """A number for each row. `work` gets the rows a batch at a time, with the batch's span among them."""
+        """Work out a number for each row, in parallel. `work` gets a batch of the rows, and its span among them."""
 
         def on_part(job: tuple[StoredPart, slice]) -> Array:
             part, span = job
@@ -118,32 +108,65 @@ class Examples:
         return joined
 
     def rows_on_rarer_side(self) -> int:
-        counts = self.weight > 0
-        return int(min(np.count_nonzero(counts & self.is_gaining), np.count_nonzero(counts & (self.gain < 0))))
+        """Count the rows that gain or those that lose, whichever are fewer. Rows with no weight do not count."""
+        gain = self.gain[self.weight > 0]
+        return int(min(np.count_nonzero(gain > 0), np.count_nonzero(gain < 0)))
 
 
-def take_for_each(actions: Sequence[Examples], rows: Array) -> list[Examples]:
-    """The same rows of each action's examples. They share one store of features."""
+# The same rows, for each action.
+ActionExamples = Sequence[Examples]
+
+
+def take_for_each(actions: ActionExamples, rows: Array) -> list[Examples]:
+    """Pick the rows at some increasing indices from each action's examples, which share one store of features."""
     if len(rows) == len(actions[0]):
         return list(actions)
     store = actions[0].store.take(rows)
-    return [examples.taken_into(store, rows) for examples in actions]
+    return [
+        Examples(
+            store,
+            examples.gain[rows],
+            take_rows(examples.weight, rows),
+            examples.event[rows],
+            take(examples.prices, rows),
+            examples.effects and examples.effects.take(rows),
+        )
+        for examples in actions
+    ]
 
 
-# From what a training file records to the examples that are learned from.
+def sides_of(actions: ActionExamples) -> Array:
+    """Return a mask that splits the rows in two, over all the actions. The rarer side is the one short of evidence."""
+    first = actions[0]
+    if first.effects:
+        amount = first.effects.amount
+        return np.asarray(amount > amount.mean()) if first.event.all() else first.event
+    if len(actions) == 1:
+        return first.is_gaining
+    in_hindsight = np.argmax([np.zeros(len(first)), *(examples.gain for examples in actions)], axis=0)
+    return np.asarray(in_hindsight == np.bincount(in_hindsight).argmax())
 
 
-@dataclass(frozen=True, eq=False)
-class Event:
-    """What a two-stage model estimates the chance of. It has to happen on some rows but not all."""
+def rows_on_rarer_side(actions: ActionExamples) -> int:
+    """Count the rows with a weight on the rarer side, over all the actions."""
+    if len(actions) == 1 and not actions[0].effects:
+        return actions[0].rows_on_rarer_side()
+    sides = sides_of(actions)[actions[0].weight > 0]
+    return int(min(sides.sum(), (~sides).sum()))
 
-    happens_on: Callable[[Outcomes], Array]
-    words: str
+
+def weightiest_gain(actions: ActionExamples) -> Array:
+    """Pick the gains of the action with the most at stake."""
+    return max((examples.gain for examples in actions), key=lambda gain: np.abs(gain).sum())
+
+
+# From what a training file records to examples.
 
 
 def check_something_to_decide(recorded: Recorded, row_count: int, action_set: ActionSet, table_name: str) -> None:
-    counts = recorded.weight > 0
-    if not counts.any():
+    """Refuse training rows that have no weight, or on all of which the same decision is best."""
+    has_weight = recorded.weight > 0
+    if not has_weight.any():
         raise DataError(f"{table_name}: every weight is 0, so there is nothing to learn from.")
     if isinstance(recorded, Observations):
         return
@@ -153,7 +176,7 @@ def check_something_to_decide(recorded: Recorded, row_count: int, action_set: Ac
         else f"the label, {mention('--positive')} and the costs"
     )
     rows = counted(row_count, "row")
-    gains = np.vstack([np.zeros(np.count_nonzero(counts)), recorded.gain[:, counts]])
+    gains = np.vstack([np.zeros(np.count_nonzero(has_weight)), recorded.gain[:, has_weight]])
     always_best = np.flatnonzero((gains == gains.max(axis=0)).all(axis=1))
     if len(always_best) and len(action_set) == 1:
         raise DataError(
@@ -167,8 +190,16 @@ def check_something_to_decide(recorded: Recorded, row_count: int, action_set: Ac
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Event:
+    """What a two-stage model estimates the probability of. It has to happen on some rows but not all."""
+
+    happens_on: Callable[[Outcomes], Array]
+    words: str
+
+
 def events_of(outcomes: Outcomes, action_set: ActionSet) -> list[Event]:
-    """For each action."""
+    """Choose each action's event. Where a value is above 0 on all rows or on none, another threshold is used."""
     return [_event_of(outcomes, action_set, action) for action in range(len(action_set))]
 
 
@@ -183,43 +214,14 @@ def _event_of(outcomes: Outcomes, action_set: ActionSet, action: int) -> Event:
 
 
 def examples_of(store: FeatureStore, outcomes: Outcomes, action: int, event: Event, prices: list[Prices]) -> Examples:
+    """Make one action's examples. `prices` has those of every action."""
     return Examples(store, outcomes.gain[action], outcomes.weight, event.happens_on(outcomes), prices[action])
 
 
 def examples_of_outcome(store: FeatureStore, seen: Observations) -> Examples:
-    """An experiment's outcome, whatever was done. Acting on a row gains as much as that is above its mean."""
+    """Make examples of an experiment's outcome, whatever was done. A row's gain is its outcome less the mean."""
     outcome = seen.outcome
     mean = weighted_mean(outcome, seen.weight)
     event = seen.event if is_mixed(seen.event, seen.weight) else outcome > mean
     prices = constant_prices(CostMatrix(tp=mean, fp=mean, fn=0.0, tn=0.0), len(seen))
     return Examples(store, outcome - mean, seen.weight, event, prices)
-
-
-# Which rows tell one decision from another, over all the actions.
-
-
-# The same rows, for each action.
-ActionExamples = Sequence[Examples]
-
-
-def sides_of(actions: ActionExamples) -> Array:
-    """A mask that parts the rows in two. The rarer side is the one that is short of evidence."""
-    first = actions[0]
-    if first.effects:
-        amount = first.effects.amount
-        return np.asarray(amount > amount.mean()) if first.event.all() else first.event
-    if len(actions) == 1:
-        return first.is_gaining
-    in_hindsight = np.argmax([np.zeros(len(first)), *(examples.gain for examples in actions)], axis=0)
-    return np.asarray(in_hindsight == np.bincount(in_hindsight).argmax())
-
-
-def rows_on_rarer_side(actions: ActionExamples) -> int:
-    if len(actions) == 1 and not actions[0].effects:
-        return actions[0].rows_on_rarer_side()
-    sides = sides_of(actions)[actions[0].weight > 0]
-    return int(min(sides.sum(), (~sides).sum()))
-
-
-def weightiest_gain(actions: ActionExamples) -> Array:
-    return max((examples.gain for examples in actions), key=lambda gain: np.abs(gain).sum())

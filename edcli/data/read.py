@@ -1,7 +1,12 @@
-"""Reading which action each row of an experiment got."""
+"""Reading each row's outcome and weight, and what the stated costs make of them.
+
+`OutcomeReader` is the entry point. It draws on a reader of values or of labels, and in an experiment on one of arms.
+"""
+
+from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -41,20 +46,316 @@ from edcli.text import (
     yes_no_respellings,
 )
 
-_UNKNOWN = -2
+_LISTED_LABELS = 4
+_UNKNOWN_ARM = -2  # Below NO_ACTION.
+_MISSING_ADVICE = (
+    f"Use {mention('--missing-outcome', 'zero')} if that means 0 or no, or {mention('--missing-outcome', 'drop')} to "
+    "leave such rows out"
+)
 
 
-class FoundArms(NamedTuple):
-    action_set: ActionSet
-    numbers: Array  # For each arm as it was read, its action in this menu.
-    priced_as: list[int]  # For each of its actions, the place in the first menu.
+class OutcomeReader:
+    """Reads what a table records of its rows. Let it read a block before other readers, since it may join columns."""
+
+    def __init__(
+        self,
+        action_set: ActionSet,
+        table: Table,
+        level_rule: LevelRule,
+        late: LateOutcomes | None = None,
+        is_training: bool = False,
+    ) -> None:
+        first, treatment, names = action_set.first, action_set.treatment, names_with_outcomes(table, late)
+        self._action_set, self._missing_outcome = action_set, first.missing_outcome
+        outcome_flag = "--value" if first.form == "value" else "--label"
+        self._outcome_columns = [names.find(name, outcome_flag) for name in action_set.outcome_columns]
+        self._labels = None if first.form == "value" else _LabelReader(first, self._outcome_columns[0])
+        self._readers = {text: self._labels or _ValueReader(text, names, level_rule) for text in action_set.outcomes}
+        self._arms = None
+        if treatment:
+            column = names.find(treatment.column, "--treatment")
+            self._arms = (ArmFinder if is_training else _ArmReader)(action_set, treatment, column)
+        # An experiment's observations leave out the costs that are known when deciding, as those are for any action.
+        self._cost_formulas = [
+            cell_formulas(costs.unknown_cells() if treatment else costs.as_matrix(), costs, names, level_rule)
+            for costs in action_set.costs
+        ]
+        propensity = treatment.propensity if treatment else None
+        self._propensity = Formula(propensity, "--propensity", names, level_rule) if propensity else None
+        self._weight = Formula(first.weight or "1", "--weight", names, level_rule)
+        readers = *self._readers.values(), self._arms, *chain(*self._cost_formulas), self._propensity
+        needs = self._weight.needs.union(*(reader.needs for reader in readers if reader))
+        self._levels = LevelWatch(action_set.expressions() if is_training else (), names)
+        self._join = OutcomeJoin(late, table, needs, self._outcome_columns) if late else None
+        self.needs = self._join.needs if self._join else needs
+        self._missing_rows = Total(0)
+        self.accumulators: list[Accumulator] = [self._missing_rows, self._levels]
+        self.accumulators += accumulators_of([self._arms, self._labels, self._join])
+
+    def with_labels(self, action_set: ActionSet) -> ActionSet:
+        """Give some actions the two labels as this table spells them."""
+        return action_set.with_labels(self._labels.positive, self._labels.negative) if self._labels else action_set
+
+    @property
+    def arm_finder(self) -> ArmFinder:
+        """The reader of the treatment column. There is one only in training, on an experiment."""
+        assert isinstance(self._arms, ArmFinder)
+        return self._arms
+
+    @property
+    def dropped_rows(self) -> int:
+        """The number of rows that were left out for having no outcome."""
+        return self._missing_rows.value if self._missing_outcome == "drop" else 0
+
+    def read(self, cells: Cells) -> Recorded:
+        is_unmatched = self._join.add_columns(cells) if self._join else np.zeros(cells.rows, bool)
+        if self._arms:
+            return self._read_observations(cells, is_unmatched, self._arms)
+        return self._read_gains(cells, is_unmatched)
+
+    def _read_gains(self, cells: Cells, is_unmatched: Array) -> Outcomes:
+        """Read what each action would have earned, where the outcome does not depend on the action."""
+        outcomes, weight = self._read_outcomes(cells, is_unmatched, {}), self._read_weight(cells)
+        actions = [
+            _read_action(cells, costs, formulas, outcomes[costs.outcome])
+            for costs, formulas in zip(self._action_set.costs, self._cost_formulas, strict=True)
+        ]
+        event, idle_costs, acting_cost = (by_action(arrays) for arrays in zip(*actions, strict=True))
+        gain = idle_costs - acting_cost
+        # Not acting forgoes the highest value. The form "label" counts only the errors.
+        idle_cost = np.maximum(gain[0], 0) if self._action_set.first.form == "label" else idle_costs.max(axis=0)
+        return Outcomes(gain, weight, idle_cost, event, acting_cost if self._action_set.prices_acting else None)
+
+    def _read_observations(self, cells: Cells, is_unmatched: Array, arms: _ArmReader) -> Observations:
+        """Read what each row of an experiment earned under the one action that it got."""
+        given = arms.read(cells)
+        priced_as, rows_by_outcome = arms.priced_as(given), arms.rows_by_outcome(given)
+        outcomes, weight = self._read_outcomes(cells, is_unmatched, rows_by_outcome), self._read_weight(cells)
+        outcome, paid = np.zeros((2, cells.rows))
+        for text, rows in rows_by_outcome.items():
+            outcome[rows] = outcomes[text][rows]
+        event, first = outcome > 0, self._cost_formulas[0]
+        arm_costs = [(first.fn, first.tn), *((formulas.tp, formulas.fp) for formulas in self._cost_formulas)]
+        for action, (if_positive, if_negative) in enumerate(arm_costs, NO_ACTION):
+            for formula, applies in ((if_positive, event), (if_negative, ~event)):
+                is_paid = applies & (priced_as == action)
+                paid += formula.finite_values(cells, is_paid) * is_paid
+        return Observations(given, outcome, paid, weight, self._read_propensity(cells), is_value=not self._labels)
+
+    def _read_weight(self, cells: Cells) -> Array:
+        weight = self._weight.finite_values(cells)
+        _fault_negative(cells, weight, "--weight")
+        return weight
+
+    def _read_propensity(self, cells: Cells) -> Array | None:
+        if not self._propensity:
+            return None
+        probability = self._propensity.finite_values(cells)
+        cells.fault(
+            (probability < 1e-12) | (probability > 1),
+            lambda row: (
+                f"{mention('--propensity')} is {probability[row]:g}, but must lie above 0 and up to 1. "
+                f"{PROPENSITY_MEANING}"
+            ),
+            spares_left_out=True,
+        )
+        return probability
+
+    def _read_outcomes(self, cells: Cells, is_unmatched: Array, needed_rows: dict[str, Array]) -> dict[str, Array]:
+        """Read each expression's value, or the label as 1 or 0. A row with no late match counts as having blanks."""
+        outcomes, lacks_any = {}, np.zeros(cells.rows, bool)
+        for text, reader in self._readers.items():
+            outcome = reader.read(cells)
+            is_unknown = np.isnan(outcome) | is_unmatched
+            if is_unknown.any():
+                is_missing = is_unknown & needed_rows.get(text, True) & ~cells.faulty_so_far()
+                outcome = np.where(is_unknown, self._handle_missing(cells, reader, is_missing, is_unmatched), outcome)
+                lacks_any |= is_missing
+            outcomes[text] = outcome
+        self._missing_rows.value += int(lacks_any.sum())
+        self._levels.look(cells)
+        return outcomes
+
+    def _handle_missing(
+        self, cells: Cells, reader: _ValueReader | _LabelReader, is_missing: Array, is_unmatched: Array
+    ) -> Array | float:
+        """Treat the rows with no outcome as --missing-outcome says, and return the outcomes to put in their place."""
+
+        def why_missing(row: int) -> str:
+            if self._join and is_unmatched[row]:
+                return self._join.why_unmatched(cells, row)
+            column = reader.blank_column(cells, row) if isinstance(reader, _ValueReader) else self._outcome_columns[0]
+            return f"column {cells.quoted_name(column)} has no value"
+
+        if self._missing_outcome == "error":
+            cells.fault(is_missing, lambda row: f"{why_missing(row)}. {_MISSING_ADVICE}")
+        elif self._missing_outcome == "drop":
+            cells.leave_out(is_missing)
+        elif isinstance(reader, _ValueReader):
+            return np.where(is_missing, reader.with_blanks_as_zero(cells, is_missing), 0.0)
+        return 0.0
+
+    def report(self, log: Log) -> None:
+        if self._join:
+            self._join.report(log, unmatched_are_zero=self._missing_outcome == "zero")
+        self._levels.report(log)
+        if self._missing_rows.value and self._missing_outcome != "error":
+            handling = "are left out" if self._missing_outcome == "drop" else "count as 0"
+            columns = " or ".join(map(quoted, self._outcome_columns))
+            log.note(f"Rows with no {columns} {handling}: {self._missing_rows.value:,}.")
 
 
-class ArmReader:
-    """For a fitted model, whose actions are the only levels beside the control."""
+def _read_action(cells: Cells, costs: Costs, formulas: CostMatrix[Formula], outcome: Array) -> tuple[Array, ...]:
+    """Read one action's event, its cost of not acting, and its cost of acting."""
+    event = outcome > 0
+    # A cell of the matrix may be blank on the rows to which it does not apply.
+    applies = CostMatrix(tp=event, fp=~event, fn=event, tn=~event)
+    paid = formulas.map_with(applies, lambda formula, needed: formula.finite_values(cells, needed))
+    if costs.form == "cost":
+        _fault_negative(cells, paid.fn, "--cost")
+    idle_cost = np.where(event, paid.fn, paid.tn) + (outcome if costs.form == "value" else 0)
+    return event, idle_cost, np.where(event, paid.tp, paid.fp) if costs.spend_depends_on_event else paid.tp
+
+
+def _fault_negative(cells: Cells, values: Array, flag: str) -> None:
+    cells.fault(
+        values < 0, lambda row: f"{mention(flag)} is {values[row]:g}, and it cannot be negative", spares_left_out=True
+    )
+
+
+class _ValueReader:
+    """Reads one expression of --value, which is what acting on a row brings in."""
+
+    def __init__(self, text: str, names: ColumnNames, level_rule: LevelRule) -> None:
+        self._text, self._formula = text, Formula(text, "--value", names, level_rule)
+        self.needs = self._formula.needs
+        # A column that is compared with a missing text is meant to have missing values.
+        may_be_blank = {names.get(name) for name, level in parse(text).compared_levels if not level_key(level)}
+        self._filled_texts = self.needs.texts - may_be_blank
+
+    def read(self, cells: Cells) -> Array:
+        """Read values of shape (rows,), with NaN for any that is missing or faulty."""
+        value = self._formula.values(cells)
+        is_bad = ~is_usable_money(value)
+        if not (is_bad.any() or self._filled_texts):
+            return value
+        self._fault(cells, is_bad & ~any_of((self._blanks(cells, name) for name in self.needs.numbers), cells.rows))
+        lacks_text = any_of((self._blanks(cells, name) for name in self._filled_texts), cells.rows)
+        return np.where(is_bad | lacks_text, np.nan, value)
+
+    def with_blanks_as_zero(self, cells: Cells, rows: Array) -> Array:
+        """Read the rows of a mask with 0 for each blank, so that `gift + pledge` keeps a gift that has no pledge."""
+        value = self._formula.values(cells, blank=0.0)
+        is_bad = ~is_usable_money(value)
+        self._fault(cells, is_bad & rows)
+        return np.where(is_bad, 0.0, value)
+
+    def blank_column(self, cells: Cells, row: int) -> str:
+        """Name a column that is blank on a row whose value is missing."""
+        return min(name for name in self.needs.numbers | self._filled_texts if self._blanks(cells, name)[row])
+
+    def _blanks(self, cells: Cells, name: str) -> Array:
+        if name in self.needs.numbers:
+            return np.asarray(np.isnan(cells.numbers(name)))
+        distinct = cells.texts(name)
+        return distinct.by_row((not level_key(text) for text in distinct.texts), bool)
+
+    def _fault(self, cells: Cells, mask: Array) -> None:
+        cells.fault(
+            mask, lambda _: f"{mention('--value', quoted(self._text))} is not a finite number", spares_left_out=True
+        )
+
+
+class _LabelReader:
+    """Reads a label column, and finds out which two labels it has."""
+
+    def __init__(self, costs: Costs, column: str) -> None:
+        self._costs, self._column = costs, column
+        self.needs = ColumnNeeds.of(texts=[column])
+        # Labels that need no --positive may be spelled another way in each file.
+        self._is_named = costs.positive is not None and not _are_yes_and_no(costs.positive, costs.negative)
+        self._labels = ParserState((costs.positive, costs.negative) if self._is_named else (None, None))
+        self.accumulators: list[Accumulator] = [self._labels]
+
+    @property
+    def positive(self) -> str | None:
+        return self._labels.value[0]
+
+    @property
+    def negative(self) -> str | None:
+        return self._labels.value[1]
+
+    def read(self, cells: Cells) -> Array:
+        """Read 1 for a positive row, 0 for a negative one, and NaN for a missing or faulty label, in shape (rows,)."""
+        if self.positive is None or self.negative is None:
+            self._learn_labels(cells)
+        meanings = {level_key(text): value for text, value in ((self.negative, 0.0), (self.positive, 1.0)) if text}
+        distinct = cells.texts(self._column)
+        keys = [level_key(text) for text in distinct.texts]
+
+        def reason(row: int) -> str:
+            start = f"the label column {cells.quoted_name(self._column)} holds {cells.quoted_cell(self._column, row)}"
+            if self.positive and self.negative:
+                return f"{start}, which is neither {quoted(self.positive)} nor {quoted(self.negative)}"
+            return f"{start} beside {quoted(self.positive or self.negative or '')}"
+
+        cells.fault(distinct.by_row((bool(key) and key not in meanings for key in keys), bool), reason)
+        return distinct.by_row(meanings.get(key, np.nan) for key in keys)
+
+    def _learn_labels(self, cells: Cells) -> None:
+        """Take the commonest values for the two labels, so that a stray value is the one that is reported."""
+        spellings = _commonest_first(cells.columns[self._column], cells.first_texts(self._column))
+        named = self._costs.positive
+        # `--positive 1` must also work on labels 1 and 2.
+        if named and (self._is_named or (self._costs.negative is None and level_key(named) in spellings)):
+            self._labels.value = named, next((text for key, text in spellings.items() if key != level_key(named)), None)
+        elif spellings:
+            yes, no = self._yes_and_no(spellings, cells)
+            self._labels.value = spellings.get(yes, self.positive), spellings.get(no, self.negative)
+
+    def _yes_and_no(self, spellings: dict[str, str], cells: Cells) -> tuple[str, str]:
+        """Find the pair of YES_NO that the column uses."""
+        anchor = level_key(self.positive or self.negative or next(iter(spellings)))
+        possible = [pair for pair in YES_NO if anchor in pair]
+        complete = [pair for key in spellings for pair in possible if key != anchor and key in pair]
+        if complete:
+            return complete[0]
+        if possible and len(spellings) == 1:
+            return possible[0]
+        seen = ", ".join(map(quoted, list(spellings.values())[:_LISTED_LABELS]))
+        if len(spellings) > _LISTED_LABELS:
+            advice = f"{seen} and more. For amounts, use {mention('--value')}."
+        else:
+            advice = f"{seen}. Name the positive one with {mention('--positive')}."
+        raise DataError(f"{cells.origin.name}: the label column {cells.quoted_name(self._column)} holds {advice}")
+
+
+def _are_yes_and_no(positive: str, negative: str | None) -> bool:
+    return any(level_key(positive) == yes and level_key(negative or no) == no for yes, no in YES_NO)
+
+
+def _commonest_first(*columns: pl.Series) -> dict[str, str]:
+    """Map each level's key to a spelling of it, with the commonest level first."""
+    counts: Counter[str] = Counter()
+    spellings = {}
+    for column in columns:
+        for text, count in sorted(column.drop_nulls().alias("text").value_counts().iter_rows()):
+            if key := level_key(text):
+                counts[key] += count
+                spellings[key] = text.strip()
+    return {key: spellings[key] for key, _ in counts.most_common()}
+
+
+# The arms of an experiment.
+
+
+class _ArmReader:
+    """Reads which action each row of an experiment got. Each level must be the control or a model's action."""
 
     def __init__(self, action_set: ActionSet, treatment: Treatment, column: str) -> None:
         self._action_set, self._treatment, self._column = action_set, treatment, column
+        self.needs = ColumnNeeds.of(texts=[column])
+        self._subject = f"the {mention('--treatment')} column {quoted(column)}"
         numbers = {level_key(costs.action): number for number, costs in enumerate(action_set.costs) if costs.action}
         if treatment.control is not None:
             numbers[literal_key(treatment.control)] = NO_ACTION
@@ -66,42 +367,56 @@ class ArmReader:
         return self._known_numbers.value
 
     def _key(self, text: str) -> str:
-        """A word for a missing value is a level only where it names the control."""
+        """Return a cell's key. A word for a missing value is a level only where it names the control."""
         return literal_key(text) if literal_key(text) in self._numbers else level_key(text)
 
     def read(self, cells: Cells) -> Array:
-        """Each row's action, or NO_ACTION."""
+        """Read each row's action, or NO_ACTION."""
         distinct = cells.texts(self._column)
         given = distinct.by_row(map(self._number, distinct.texts), np.int16)
-        cells.fault(given == _UNKNOWN, lambda row: self._complaint(cells, row), spares_left_out=True)
+        cells.fault(given == _UNKNOWN_ARM, lambda row: self._complaint(cells, row), spares_left_out=True)
         return np.maximum(given, NO_ACTION)
 
     def priced_as(self, given: Array) -> Array:
-        """The place in the menu of each action's costs. In training, the last serves every level that no flag names."""
+        """Return the index of each action's costs. In training, the last costs serve every level that no flag names."""
         return np.asarray(np.minimum(given, len(self._action_set) - 1))
+
+    def rows_by_outcome(self, given: Array) -> dict[str, Array]:
+        """Return, for each expression of the outcome, the mask of the rows to which it applies."""
+        texts = [self._treatment.control_value, *(costs.outcome for costs in self._action_set.costs)]
+        arm = self.priced_as(given) - NO_ACTION
+        return {text: np.array([other == text for other in texts])[arm] for text in dict.fromkeys(texts)}
 
     def _number(self, text: str) -> int:
         key = self._key(text)
         # `predict` writes the name of not acting, also where the control was a blank.
-        unlisted = NO_ACTION if key and key == level_key(self._action_set.names.otherwise) else _UNKNOWN
+        unlisted = NO_ACTION if key and key == level_key(self._action_set.names.otherwise) else _UNKNOWN_ARM
         return self._numbers.get(yes_no_respellings(self._numbers).get(key, key), unlisted)
 
     def _complaint(self, cells: Cells, row: int) -> str:
-        text, start = (
-            str(cells.columns[self._column][int(row)] or ""),
-            f"the {mention('--treatment')} column {quoted(self._column)}",
-        )
+        text = str(cells.columns[self._column][int(row)] or "")
         if not level_key(text):
             return (
-                f"{start} has no value. If a blank means that nothing was done, fit with "
+                f"{self._subject} has no value. If a blank means that nothing was done, fit with "
                 f"{mention('--control', quoted(''))}"
             )
         hint = suggest_column(text, (*self._action_set.names.actions, self._action_set.names.otherwise), "levels")
-        return f"{start} holds {quoted(text)}, which the model does not know. {hint.removesuffix('.')}"
+        return f"{self._subject} holds {quoted(text)}, which the model does not know. {hint.removesuffix('.')}"
 
 
-class ArmFinder(ArmReader):
-    """For training. The menu's last action stands for each level that no flag names, and these get the next numbers."""
+class FoundArms(NamedTuple):
+    """The actions that a training experiment turned out to have."""
+
+    action_set: ActionSet
+    numbers: Array  # For each arm as it was read, its action in `action_set`.
+    priced_as: list[int]  # For each of its actions, the index of its costs in the set that the rows were read with.
+
+
+class ArmFinder(_ArmReader):
+    """Reads the actions of a training experiment, and finds out which there are.
+
+    The last action of the set stands for every level that no flag names, and those get the next numbers as they come.
+    """
 
     def __init__(self, action_set: ActionSet, treatment: Treatment, column: str) -> None:
         super().__init__(action_set, treatment, column)
@@ -123,14 +438,13 @@ class ArmFinder(ArmReader):
         number = max([NO_ACTION, *self._numbers.values()]) + 1
         if number == MOST_ACTIONS:
             raise DataError(
-                f"{cells.origin.name}: the {mention('--treatment')} column {quoted(self._column)} has more than "
-                f"{MOST_ACTIONS} levels beside the control. Each is an action, so group them, or choose another "
-                "column."
+                f"{cells.origin.name}: {self._subject} has more than {MOST_ACTIONS} levels beside the control. Each is "
+                "an action, so group them, or choose another column."
             )
         return number
 
     def settle(self, given: Array, table_name: str) -> FoundArms:
-        """From the actions that the kept rows were read with."""
+        """Check, name and order the arms, given the actions that the kept rows were read with."""
         present = set(np.unique(given).tolist())
         by_key: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for (key, text), rows in self._rows.value.items():
@@ -140,21 +454,22 @@ class ArmFinder(ArmReader):
             for key, spellings in sorted(by_key.items())
             if self._numbers.get(key) in present
         }
-        self._check(levels, f"{table_name}: the {mention('--treatment')} column {quoted(self._column)}")
-        index_of = {key: int(self.priced_as(np.array(self._numbers[key]))) for key in levels}
+        self._check(levels, f"{table_name}: {self._subject}")
+        cost_index = {key: int(self.priced_as(np.array(self._numbers[key]))) for key in levels}
         # The control comes first, then the actions that flags name, and then the others by alphabet.
-        control_key, *action_keys = sorted(levels, key=index_of.__getitem__)
+        control_key, *action_keys = sorted(levels, key=cost_index.__getitem__)
         control = levels[control_key] if control_key else ""
-        costs = [self._action_set.costs[index_of[key]].replace(action=levels[key]) for key in action_keys]
+        costs = [self._action_set.costs[cost_index[key]].replace(action=levels[key]) for key in action_keys]
         action_set = ActionSet(tuple(costs), control or DEFAULT_OTHERWISE, self._treatment.replace(control=control))
         if action_set.names.index_of(action_set.names.otherwise) is not None:
             raise DataError(f"{table_name}: {quoted(self._column)} has both blanks and 'none'. Give them one spelling.")
         renumbered = np.full(MOST_ACTIONS + 1, NO_ACTION, given.dtype)
         for action, key in enumerate(action_keys):
             renumbered[self._numbers[key] - NO_ACTION] = action
-        return FoundArms(action_set, renumbered, [index_of[key] for key in action_keys])
+        return FoundArms(action_set, renumbered, [cost_index[key] for key in action_keys])
 
     def _check(self, levels: dict[str, str], start: str) -> None:
+        """Refuse levels that lack an action, a single control, or an action that a cost names."""
         texts = list(levels.values())
         if len(texts) == 1:
             raise DataError(
@@ -178,350 +493,3 @@ class ArmFinder(ArmReader):
             if level_key(costs.action) not in levels:
                 hint = suggest_column(costs.action, texts, "levels")
                 raise DataError(f"{start} never holds {quoted(costs.action)}, which a cost names. {hint}")
-
-
-# Reading what each row of an experiment earned under the one action that it got.
-
-
-class ObservationReader:
-    """The costs that are known when deciding are left out, since they are known for every action."""
-
-    def __init__(
-        self, action_set: ActionSet, treatment: Treatment, names: ColumnNames, level_rule: LevelRule, is_training: bool
-    ) -> None:
-        column = names.find(treatment.column, "--treatment")
-        self.arms = (ArmFinder if is_training else ArmReader)(action_set, treatment, column)
-        self._is_value = action_set.first.form == "value"
-        self._outcomes = {NO_ACTION: treatment.control_value} | dict(
-            enumerate(each.outcome for each in action_set.costs)
-        )
-        self._cells = [cell_formulas(costs.unknown_cells(), costs, names, level_rule) for costs in action_set.costs]
-        stated = treatment.propensity
-        self._propensity = Formula(stated, "--propensity", names, level_rule) if stated else None
-        formulas = [*(formula for cells in self._cells for formula in cells), *filter(None, [self._propensity])]
-        self.needs = ColumnNeeds.of(texts=[column]).union(*(formula.needs for formula in formulas))
-
-    def rows_by_outcome(self, given: Array) -> dict[str, Array]:
-        """For each expression of the outcome, the mask of the rows that it is theirs."""
-        priced_as = self.arms.priced_as(given)
-        return {
-            text: np.isin(priced_as, [action for action, own in self._outcomes.items() if own == text])
-            for text in self._outcomes.values()
-        }
-
-    def read(self, cells: Cells, given: Array, outcomes: Mapping[str, Array], weight: Array) -> Observations:
-        outcome, paid = np.zeros((2, cells.rows))
-        for text, rows in self.rows_by_outcome(given).items():
-            outcome[rows] = outcomes[text][rows]
-        event, priced_as = outcome > 0, self.arms.priced_as(given)
-        arms = [(NO_ACTION, self._cells[0].fn, self._cells[0].tn)]
-        arms += [(action, own.tp, own.fp) for action, own in enumerate(self._cells)]
-        for action, if_positive, if_negative in arms:
-            for formula, applies in ((if_positive, event), (if_negative, ~event)):
-                is_paid = applies & (priced_as == action)
-                paid += formula.finite_values(cells, is_paid) * is_paid
-        return Observations(given, outcome, paid, weight, self._read_propensity(cells), self._is_value)
-
-    def _read_propensity(self, cells: Cells) -> Array | None:
-        if not self._propensity:
-            return None
-        probability = self._propensity.finite_values(cells)
-        cells.fault(
-            (probability < 1e-12) | (probability > 1),
-            lambda row: (
-                f"{mention('--propensity')} is {probability[row]:g}, but must lie above 0 and up to 1. "
-                f"{PROPENSITY_MEANING}"
-            ),
-            spares_left_out=True,
-        )
-        return probability
-
-
-# Reading a label column, and finding out which two labels it has.
-
-
-_LISTED_LABELS = 4
-
-
-class LabelReader:
-    def __init__(self, costs: Costs, column: str) -> None:
-        self._costs, self._column = costs, column
-        self.needs = ColumnNeeds.of(texts=[column])
-        # Labels that need no --positive may be spelled another way in each file.
-        self._is_named = costs.positive is not None and not _are_yes_and_no(costs.positive, costs.negative)
-        self._labels = ParserState((costs.positive, costs.negative) if self._is_named else (None, None))
-        self.accumulators: list[Accumulator] = [self._labels]
-
-    @property
-    def positive(self) -> str | None:
-        return self._labels.value[0]
-
-    @property
-    def negative(self) -> str | None:
-        return self._labels.value[1]
-
-    def read(self, cells: Cells) -> Array:
-        """Shape (rows,): 1 for a positive row, 0 for a negative one, and NaN for a missing or faulty label."""
-        if self.positive is None or self.negative is None:
-            self._learn_labels(cells)
-        meanings = {level_key(text): value for text, value in ((self.negative, 0.0), (self.positive, 1.0)) if text}
-        distinct = cells.texts(self._column)
-        keys = [level_key(text) for text in distinct.texts]
-
-        def reason(row: int) -> str:
-            start = f"the label column {cells.quoted_name(self._column)} holds {cells.quoted_cell(self._column, row)}"
-            if self.positive and self.negative:
-                return f"{start}, which is neither {quoted(self.positive)} nor {quoted(self.negative)}"
-            return f"{start} beside {quoted(self.positive or self.negative or '')}"
-
-        cells.fault(distinct.by_row((bool(key) and key not in meanings for key in keys), bool), reason)
-        return distinct.by_row(meanings.get(key, np.nan) for key in keys)
-
-    def _learn_labels(self, cells: Cells) -> None:
-        """The two labels are the commonest values, so that a stray one is the one reported."""
-        spellings = _commonest_first(cells.columns[self._column], cells.first_texts(self._column))
-        named = self._costs.positive
-        # `--positive 1` must also work on labels 1 and 2.
-        if named and (self._is_named or (self._costs.negative is None and level_key(named) in spellings)):
-            self._labels.value = named, next((text for key, text in spellings.items() if key != level_key(named)), None)
-        elif spellings:
-            yes, no = self._yes_and_no(spellings, cells)
-            self._labels.value = spellings.get(yes, self.positive), spellings.get(no, self.negative)
-
-    def _yes_and_no(self, spellings: dict[str, str], cells: Cells) -> tuple[str, str]:
-        """The pair of YES_NO that the column uses."""
-        anchor = level_key(self.positive or self.negative or next(iter(spellings)))
-        possible = [pair for pair in YES_NO if anchor in pair]
-        complete = [pair for key in spellings for pair in possible if key != anchor and key in pair]
-        if complete:
-            return complete[0]
-        if possible and len(spellings) == 1:
-            return possible[0]
-        seen = ", ".join(map(quoted, list(spellings.values())[:_LISTED_LABELS]))
-        if len(spellings) > _LISTED_LABELS:
-            advice = f"{seen} and more. For amounts, use {mention('--value')}."
-        else:
-            advice = f"{seen}. Name the positive one with {mention('--positive')}."
-        raise DataError(f"{cells.origin.name}: the label column {cells.quoted_name(self._column)} holds {advice}")
-
-
-def _are_yes_and_no(positive: str, negative: str | None) -> bool:
-    return any(level_key(positive) == yes and level_key(negative or no) == no for yes, no in YES_NO)
-
-
-def _commonest_first(*columns: pl.Series) -> dict[str, str]:
-    """A spelling for each level's key."""
-    counts: Counter[str] = Counter()
-    spellings = {}
-    for column in columns:
-        for text, count in sorted(column.drop_nulls().alias("text").value_counts().iter_rows()):
-            if key := level_key(text):
-                counts[key] += count
-                spellings[key] = text.strip()
-    return {key: spellings[key] for key, _ in counts.most_common()}
-
-
-# Reading what acting on each row brought in.
-
-
-class ValueReader:
-    def __init__(self, text: str, names: ColumnNames, level_rule: LevelRule) -> None:
-        self._text, self._formula = text, Formula(text, "--value", names, level_rule)
-        self.needs = self._formula.needs
-        # A text that is compared with a missing one is meant to have gaps.
-        may_be_blank = {names.get(name) for name, level in parse(text).compared_levels if not level_key(level)}
-        self._filled_texts = self.needs.texts - may_be_blank
-
-    def read(self, cells: Cells) -> Array:
-        """Shape (rows,), with NaN where it is missing or faulty."""
-        value = self._formula.values(cells)
-        is_bad = ~is_usable_money(value)
-        if not (is_bad.any() or self._filled_texts):
-            return value
-        self._fault(cells, is_bad & ~any_of((self._blanks(cells, name) for name in self.needs.numbers), cells.rows))
-        lacks_text = any_of((self._blanks(cells, name) for name in self._filled_texts), cells.rows)
-        return np.where(is_bad | lacks_text, np.nan, value)
-
-    def with_blanks_as_zero(self, cells: Cells, rows: Array) -> Array:
-        """For the rows of a mask. So `gift + pledge` keeps the gift of a row with no pledge."""
-        value = self._formula.values(cells, blank=0.0)
-        is_bad = ~is_usable_money(value)
-        self._fault(cells, is_bad & rows)
-        return np.where(is_bad, 0.0, value)
-
-    def blank_column(self, cells: Cells, row: int) -> str:
-        return min(name for name in self.needs.numbers | self._filled_texts if self._blanks(cells, name)[row])
-
-    def _blanks(self, cells: Cells, name: str) -> Array:
-        if name in self.needs.numbers:
-            return np.asarray(np.isnan(cells.numbers(name)))
-        distinct = cells.texts(name)
-        return distinct.by_row((not level_key(text) for text in distinct.texts), bool)
-
-    def _fault(self, cells: Cells, mask: Array) -> None:
-        cells.fault(
-            mask, lambda _: f"{mention('--value', quoted(self._text))} is not a finite number", spares_left_out=True
-        )
-
-
-# Reading what each action would have earned on a row whose outcome does not depend on it.
-
-
-class GainReader:
-    def __init__(self, action_set: ActionSet, names: ColumnNames, level_rule: LevelRule) -> None:
-        self._action_set = action_set
-        self._cells = [cell_formulas(costs.as_matrix(), costs, names, level_rule) for costs in action_set.costs]
-        self.needs = ColumnNeeds().union(*(formula.needs for cells in self._cells for formula in cells))
-
-    def read(self, cells: Cells, outcomes: Mapping[str, Array], weight: Array) -> Outcomes:
-        """`outcomes` has the value, or the label as 1 or 0, for each expression."""
-        by_each = [
-            _read_action(cells, costs, formulas, outcomes[costs.outcome])
-            for costs, formulas in zip(self._action_set.costs, self._cells, strict=True)
-        ]
-        event, idle_costs, acting_cost = (by_action(arrays) for arrays in zip(*by_each, strict=True))
-        gain = idle_costs - acting_cost
-        # Not acting forgoes the highest value. The form "label" counts only the errors.
-        idle_cost = np.maximum(gain[0], 0) if self._action_set.first.form == "label" else idle_costs.max(axis=0)
-        return Outcomes(gain, weight, idle_cost, event, acting_cost if self._action_set.prices_acting else None)
-
-
-def _read_action(cells: Cells, costs: Costs, formulas: CostMatrix[Formula], outcome: Array) -> tuple[Array, ...]:
-    """The event, the cost of not acting, and the cost of acting."""
-    event = outcome > 0
-    # A cell of the matrix may be blank on the rows to which it does not apply.
-    applies = CostMatrix(tp=event, fp=~event, fn=event, tn=~event)
-    paid = formulas.map_with(applies, lambda formula, needed: formula.finite_values(cells, needed))
-    if costs.form == "cost":
-        fault_negative(cells, paid.fn, "--cost")
-    idle_cost = np.where(event, paid.fn, paid.tn) + (outcome if costs.form == "value" else 0)
-    return event, idle_cost, np.where(event, paid.tp, paid.fp) if costs.spend_depends_on_event else paid.tp
-
-
-def fault_negative(cells: Cells, values: Array, flag: str) -> None:
-    cells.fault(
-        values < 0, lambda row: f"{mention(flag)} is {values[row]:g}, and it cannot be negative", spares_left_out=True
-    )
-
-
-# Reading each row's outcome and weight, and what the stated costs make of them.
-
-
-_MISSING_ADVICE = (
-    f"Use {mention('--missing-outcome', 'zero')} if that means 0 or no, or {mention('--missing-outcome', 'drop')} to "
-    "leave such rows out"
-)
-
-
-class OutcomeReader:
-    """Let it read a block first, since it may join columns to it."""
-
-    def __init__(
-        self,
-        action_set: ActionSet,
-        table: Table,
-        level_rule: LevelRule,
-        late: LateOutcomes | None = None,
-        is_training: bool = False,
-    ) -> None:
-        costs, names = action_set.first, names_with_outcomes(table, late)
-        self._missing_outcome = costs.missing_outcome
-        outcome_flag = "--value" if costs.form == "value" else "--label"
-        self._outcome_columns = [names.find(name, outcome_flag) for name in action_set.outcome_columns]
-        self._readers: dict[str, ValueReader | LabelReader]
-        if costs.form == "value":
-            self._readers = {text: ValueReader(text, names, level_rule) for text in action_set.outcomes}
-        else:
-            self._readers = {costs.outcome: LabelReader(costs, self._outcome_columns[0])}
-        self._money: GainReader | ObservationReader
-        if action_set.treatment:
-            self._money = ObservationReader(action_set, action_set.treatment, names, level_rule, is_training)
-        else:
-            self._money = GainReader(action_set, names, level_rule)
-        self._weight = Formula(costs.weight or "1", "--weight", names, level_rule)
-        needs = self._weight.needs.union(self._money.needs, *(reader.needs for reader in self._readers.values()))
-        self._levels = LevelWatch(action_set.expressions() if is_training else (), names)
-        self._join = OutcomeJoin(late, table, needs, self._outcome_columns) if late else None
-        self.needs = self._join.needs if self._join else needs
-        self._missing_rows = Total(0)
-        arms = self._money.arms if isinstance(self._money, ObservationReader) else None
-        with_accumulators = [
-            arms,
-            *(reader for reader in self._readers.values() if isinstance(reader, LabelReader)),
-            self._join,
-        ]
-        self.accumulators: list[Accumulator] = [self._missing_rows, self._levels, *accumulators_of(with_accumulators)]
-
-    def with_labels(self, action_set: ActionSet) -> ActionSet:
-        """With the two labels as this table spells them."""
-        reader = next(iter(self._readers.values()))
-        return (
-            action_set.with_labels(reader.positive, reader.negative) if isinstance(reader, LabelReader) else action_set
-        )
-
-    @property
-    def arm_finder(self) -> ArmFinder:
-        """Only in training, on an experiment."""
-        assert isinstance(self._money, ObservationReader) and isinstance(self._money.arms, ArmFinder)
-        return self._money.arms
-
-    @property
-    def dropped_rows(self) -> int:
-        return self._missing_rows.value if self._missing_outcome == "drop" else 0
-
-    def read(self, cells: Cells) -> Recorded:
-        is_unmatched = self._join.add_columns(cells) if self._join else np.zeros(cells.rows, bool)
-        if isinstance(self._money, GainReader):
-            outcomes = self._read_outcomes(cells, is_unmatched, {})
-            return self._money.read(cells, outcomes, self._read_weight(cells))
-        given = self._money.arms.read(cells)
-        outcomes = self._read_outcomes(cells, is_unmatched, self._money.rows_by_outcome(given))
-        return self._money.read(cells, given, outcomes, self._read_weight(cells))
-
-    def _read_weight(self, cells: Cells) -> Array:
-        weight = self._weight.finite_values(cells)
-        fault_negative(cells, weight, "--weight")
-        return weight
-
-    def _read_outcomes(self, cells: Cells, is_unmatched: Array, needed_rows: dict[str, Array]) -> dict[str, Array]:
-        """For each expression, the value, or the label as 1 or 0. A row with no match is one whose cells are blank."""
-        outcomes, lacks_any = {}, np.zeros(cells.rows, bool)
-        for text, reader in self._readers.items():
-            outcome = reader.read(cells)
-            is_unknown = np.isnan(outcome) | is_unmatched
-            if is_unknown.any():
-                is_missing = is_unknown & needed_rows.get(text, True) & ~cells.faulty_so_far()
-                outcome = np.where(is_unknown, self._stand_in(cells, reader, is_missing, is_unmatched), outcome)
-                lacks_any |= is_missing
-            outcomes[text] = outcome
-        self._missing_rows.value += int(lacks_any.sum())
-        self._levels.look(cells)
-        return outcomes
-
-    def _stand_in(
-        self, cells: Cells, reader: ValueReader | LabelReader, is_missing: Array, is_unmatched: Array
-    ) -> Array | float:
-        """Deals with the missing outcomes as --missing-outcome says."""
-
-        def why_missing(row: int) -> str:
-            if self._join and is_unmatched[row]:
-                return self._join.why_unmatched(cells, row)
-            column = reader.blank_column(cells, row) if isinstance(reader, ValueReader) else self._outcome_columns[0]
-            return f"column {cells.quoted_name(column)} has no value"
-
-        if self._missing_outcome == "error":
-            cells.fault(is_missing, lambda row: f"{why_missing(row)}. {_MISSING_ADVICE}")
-        elif self._missing_outcome == "drop":
-            cells.leave_out(is_missing)
-        elif isinstance(reader, ValueReader):
-            return np.where(is_missing, reader.with_blanks_as_zero(cells, is_missing), 0.0)
-        return 0.0
-
-    def report(self, log: Log) -> None:
-        if self._join:
-            self._join.report(log, unmatched_are_zero=self._missing_outcome == "zero")
-        self._levels.report(log)
-        if self._missing_rows.value and self._missing_outcome != "error":
-            fate = "are left out" if self._missing_outcome == "drop" else "count as 0"
-            columns = " or ".join(map(quoted, self._outcome_columns))
-            log.note(f"Rows with no {columns} {fate}: {self._missing_rows.value:,}.")
