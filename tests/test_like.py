@@ -23,7 +23,7 @@ def test_the_error_against_a_known_density(mean, deviation, most_l1, most_l2):
     target[0] = mean + deviation * target[0]
     both = store_of(tuple(NumberFeature(name) for name in "xyz"), np.hstack([source, target]).astype(np.float32))
     true_density = np.exp(source[0] ** 2 / 2 - ((source[0] - mean) / deviation) ** 2 / 2) / deviation
-    error = estimate_density(both, np.ones(ROWS), 0, Log()).of_source - true_density
+    error = estimate_density(both, np.ones(ROWS), 0, Log())[0] - true_density
     assert np.abs(error).mean() < most_l1 and np.sqrt(np.mean(error**2)) < most_l2
 
 

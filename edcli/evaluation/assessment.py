@@ -1,4 +1,10 @@
-"""A regret table in a sentence or two."""
+"""The assessment of a model's decisions, which `fit` and `evaluate` share.
+
+It holds the regret table, the curves, an experiment's average effects, and a verdict in a sentence or two. The gates
+are what the table must show before a model is promoted.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -30,194 +36,21 @@ from edcli.policy.limits import Limits
 from edcli.solver.losses import Target
 from edcli.text import figure, interval_text, mention, quoted
 
-
-@dataclass(frozen=True)
-class Verdict:
-    text: str
-    is_good: bool
-
-
 _ONE_FOR_ALL = "As far as these rows show, one action for everyone is as good"
-
-
-def constant_model_words(action: int, policy_set: PolicySet, is_linear_hinge: bool) -> str:
-    if policy_set.names.are_given:
-        decision = quoted(policy_set.names.for_all(action))
-    else:
-        decision = "it acts on none" if action == NO_ACTION else "it acts on all"
-    start = f"The model makes the same decision for every row: {decision}"
-    if is_linear_hinge:
-        return (
-            f"{start}, as a linear hinge does when one side's stakes dominate; try {mention('--loss', 'logistic')}, "
-            f"or no {mention('--loss')}."
-        )
-    if policy_set.is_incremental:
-        return f"{start}. {_ONE_FOR_ALL}."
-    return f"{start}; check the costs, or try more rows or more telling columns."
-
-
-def baseline_words(table: RegretTable, name: str) -> str:
-    if table.policy_set.names.are_given or name not in (*STANDARD_POLICIES, RANDOM):
-        return quoted(table.label(name))
-    return "acting at random" if name == RANDOM else f"acting on {name}"
-
-
-def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: bool, is_automatic: bool) -> Verdict:
-    """Out of fold, the table is that of the folds' models, which may vary where the saved one has `only_action`."""
-    model = table["model"]
-    if table.is_limited and not model.acted:
-        return Verdict("Within the limits, the model acts on no row.", is_good=False)
-    if only_action is None and not table.is_limited and (not model.acted or table.rows in model.rows_by_action):
-        only_action = model.rows_by_action.index(table.rows) if model.acted else NO_ACTION
-    if only_action is not None:
-        return Verdict(constant_model_words(only_action, table.policy_set, is_linear_hinge), is_good=False)
-    strongest = max(table.baselines, key=lambda baseline: baseline.profit)
-    closest = table.closest_baseline
-    is_good = closest.lead_interval[0] > 0
-    if strongest.lead_interval[0] > 0:
-        baseline, closest_baseline = baseline_words(table, strongest.name), baseline_words(table, closest.name)
-        text = f"The model earns {figure(strongest.lead)} more than {baseline} ({_interval(strongest)})"
-        text += "." if is_good else f", but is not clearly better than {closest_baseline} ({_interval(closest)})."
-    else:
-        text = _shortfall(table, strongest, is_automatic)
-    if not strongest.is_within_limits:
-        text += " That rule goes over the limits, which bind only models."
-    return Verdict(text, is_good)
-
-
-def _interval(baseline: Policy) -> str:
-    low, high = baseline.lead_interval
-    scale = baseline.lead or high - low
-    return f"95% interval {interval_text(baseline.lead_interval, scale)}"
-
-
-def _shortfall(table: RegretTable, baseline: Policy, is_automatic: bool) -> str:
-    if baseline.lead_interval[1] < 0:
-        standing = "worse than"
-    elif baseline.lead <= 0:
-        standing = "no better than"
-    else:
-        standing = "not clearly better than"
-    text = f"The model is {standing} {baseline_words(table, baseline.name)}"
-    text += f": its lead is {figure(baseline.lead)} ({_interval(baseline)})"
-    if baseline.name not in (*STANDARD_POLICIES, RANDOM):
-        return f"{text}."
-    if table.policy_set.is_incremental and baseline.name != RANDOM:
-        return f"{text}. {_one_for_all(baseline)}."
-    advice = "more rows or more telling columns" if is_automatic else "more rows, or a fit that chooses its own method"
-    return f"{text}; try {advice}."
-
-
-def _one_for_all(baseline: Policy) -> str:
-    which = ", and that is to do nothing" if baseline.name == "none" else ""
-    if baseline.lead_interval[1] < 0:
-        return f"One action for everyone does better{which}"
-    return f"{_ONE_FOR_ALL}{which}{'. More rows may tell otherwise' if baseline.lead > 0 else ''}"
-
-
-# What a model must show before it is promoted.
-
-
-@dataclass(frozen=True)
-class Gates:
-    min_savings: float | None = None
-    min_lead: float | None = None
-
-    @staticmethod
-    def as_typed(min_savings: str | None, min_lead: str | None) -> "Gates":
-        if min_lead is not None and "%" in min_lead:
-            raise UsageError(
-                f"{mention('--min-lead')} is a sum of money, such as 0 or 500. For a share, use "
-                f"{mention('--min-savings')}."
-            )
-        return Gates(
-            None if min_savings is None else number_or_share(min_savings, "--min-savings"),
-            None if min_lead is None else number_or_share(min_lead, "--min-lead"),
-        )
-
-    def failure(self, table: RegretTable) -> str | None:
-        """Why the first gate that fails does."""
-        savings = table["model"].savings
-        if self.min_savings is not None and savings is None:
-            return f"{mention('--min-savings')}: there are no savings to measure, as {WHY_NO_SAVINGS}."
-        if self.min_savings is not None and savings is not None and savings < self.min_savings:
-            return (
-                f"{mention('--min-savings', format(100 * self.min_savings, 'g') + '%')}: the model's savings are only "
-                f"{savings:.2%}."
-            )
-        closest = table.closest_baseline
-        if self.min_lead is not None and (low := closest.lead_interval[0]) <= self.min_lead:
-            return (
-                f"{mention('--min-lead', format(self.min_lead, '.15g'))}: the model's lead over "
-                f"{baseline_words(table, closest.name)} may be as low as {figure(low)}."
-            )
-        return None
-
-
-# What each action of an experiment does to the average row.
-
-
-@dataclass(frozen=True)
-class MeanPerRow:
-    mean: float
-    interval: Interval
-
-
-@dataclass(frozen=True)
-class AverageEffect:
-    rows: int  # Those that got the action.
-    effect: MeanPerRow  # On the value, or on the event's chance.
-    gain: MeanPerRow  # After the costs.
-
-
-class EffectMeter:
-    def __init__(self, actions: int, seed: int) -> None:
-        self._seed, self._rows_given = seed, np.zeros(actions, int)
-        self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
-        self._effects, self._gains = ([_Total() for _ in range(actions)] for _ in range(2))
-
-    def add(self, outcomes: Outcomes, causal: CausalDetails, bucket: Array) -> None:
-        self._rows_given += np.bincount(causal.given[causal.given != NO_ACTION], minlength=len(self._rows_given))
-        self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
-        self._weight_by_bucket += np.bincount(bucket, outcomes.weight, BUCKETS)
-        for total, values in zip([*self._effects, *self._gains], [*causal.effect, *outcomes.gain], strict=True):
-            total.add(values * outcomes.weight, bucket)
-
-    def result(self) -> list[AverageEffect]:
-        resampling, weight = Resampling(self._rows_by_bucket, self._seed), float(self._weight_by_bucket.sum())
-
-        def per_row(total: _Total) -> MeanPerRow:
-            whole, evidence = float(total.by_bucket.sum()), total.stakes.result(self._rows_by_bucket, None)
-            errors, weight_errors = resampling.errors(np.array([total.by_bucket, self._weight_by_bucket]))
-            unseen = evidence.gaining.informative_stake, evidence.losing.informative_stake
-            return MeanPerRow(whole / weight, resampling.ratio_interval(whole, errors, weight, weight_errors, *unseen))
-
-        return [
-            AverageEffect(rows, per_row(effect), per_row(gain))
-            for rows, effect, gain in zip(self._rows_given.tolist(), self._effects, self._gains, strict=True)
-        ]
-
-
-class _Total:
-    def __init__(self) -> None:
-        self.by_bucket, self.stakes = np.zeros(BUCKETS), StakeMeter()
-
-    def add(self, weighted: Array, bucket: Array) -> None:
-        self.by_bucket += np.bincount(bucket, weighted, BUCKETS)
-        self.stakes.add(weighted[None], bucket)
-
-
-# The assessment of a model's decisions, which `fit` and `evaluate` share.
 
 
 @dataclass(frozen=True)
 class PolicyInForce:
-    new_costs: ActionSet | None = None  # Where the model was fitted at others.
+    """The costs and limits under which a model is judged."""
+
+    new_costs: ActionSet | None = None  # Only if they differ from those of the fit.
     limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
+    """What a model's decisions earn on some rows, and the verdict on them."""
+
     action_set: ActionSet
     policy: PolicyInForce
     table: RegretTable
@@ -230,20 +63,22 @@ class Assessment:
 
 
 class Assessor:
+    """Adds up an `Assessment`, batch by batch."""
+
     def __init__(self, model: FittedModel, policy_set: PolicySet, policy: PolicyInForce | None = None) -> None:
         self._model, self._policy = model, policy or PolicyInForce()
         self._action_set = action_set = self._policy.new_costs or model.action_set
         self._loss = None if self._policy.new_costs else model.loss  # At new costs, the scores are in money.
-        self.ledger = Ledger(model.settings.seed, policy_set)
+        self._ledger = Ledger(model.settings.seed, policy_set)
         self._curve = CurveMeter()
         gamma = None if self._policy.limits or len(action_set) > 1 else action_set.first.constant_gamma
         self._gamma_curve = GammaMeter(gamma, is_share=action_set.first.form == "label") if gamma else None
-        self._effects = EffectMeter(len(action_set), model.settings.seed)
+        self._effects = _EffectMeter(len(action_set), model.settings.seed)
         self._surrogate_loss = 0.0
 
     def add(self, choice: Choice, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None) -> None:
-        """`decisions` are as `Ledger.add` takes them."""
-        bucket = self.ledger.add(outcomes, decisions, group)
+        """Add some rows. `decisions` are as `Ledger.add` takes them."""
+        bucket = self._ledger.add(outcomes, decisions, group)
         # The scores of different actions can only be compared in money.
         best = choice.of_best if len(self._action_set) == 1 else Scores.in_money(choice.of_best.expected_gain)
         gain = of_action(outcomes.gain, choice.best)
@@ -260,12 +95,13 @@ class Assessor:
     def result(
         self, design: Design | None, only_action: int | None = None, over_limits: OverLimits | None = None
     ) -> Assessment:
-        """`only_action` is the saved model's, if it is known to have just one."""
-        model, table = self._model, self.ledger.table(over_limits)
+        """Make the assessment. `only_action` is the saved model's action, if it is known to take just one."""
+        model, table = self._model, self._ledger.table(over_limits)
         curve = self._curve.result(table.evidence)
         if table.is_limited:
             share, profit = table["model"].weighted_acted / table.weight, table["model"].profit
-            curve = replace(curve, chosen=replace(curve.chosen, share=share, profit=profit))
+            curve = replace(curve, chosen_share=share, chosen_profit=profit)
+        is_automatic = len(open_learners(model.settings)) > 1
         return Assessment(
             action_set=self._action_set,
             policy=self._policy,
@@ -275,7 +111,193 @@ class Assessor:
             surrogate_risk=self._surrogate_loss / table.weight if self._loss else None,
             design=design,
             effects=self._effects.result() if design else [],
-            verdict=verdict_on(
-                table, only_action, model.is_linear_hinge, is_automatic=len(open_learners(model.settings)) > 1
-            ),
+            verdict=verdict_on(table, only_action, model.is_linear_hinge, is_automatic),
         )
+
+
+# The average effects in an experiment.
+
+
+@dataclass(frozen=True)
+class AverageEffect:
+    """What an experiment's action does to the average row. The fields are keys of the JSON."""
+
+    rows: int  # Those that got the action.
+    effect: float  # The uplift in the value, or in the event's probability.
+    effect_interval: Interval
+    gain: float  # After the costs.
+    gain_interval: Interval
+
+
+class _EffectMeter:
+    """Adds up each action's `AverageEffect` in an experiment."""
+
+    def __init__(self, actions: int, seed: int) -> None:
+        self._seed, self._rows_given = seed, np.zeros(actions, int)
+        self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
+        self._effects, self._gains = ([_Total() for _ in range(actions)] for _ in range(2))
+
+    def add(self, outcomes: Outcomes, causal: CausalDetails, bucket: Array) -> None:
+        self._rows_given += np.bincount(causal.given[causal.given != NO_ACTION], minlength=len(self._rows_given))
+        self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
+        self._weight_by_bucket += np.bincount(bucket, outcomes.weight, BUCKETS)
+        for total, values in zip([*self._effects, *self._gains], [*causal.effect, *outcomes.gain], strict=True):
+            total.add(values * outcomes.weight, bucket)
+
+    def result(self) -> list[AverageEffect]:
+        resampling, weight = Resampling(self._rows_by_bucket, self._seed), float(self._weight_by_bucket.sum())
+
+        def per_row(total: _Total) -> tuple[float, Interval]:
+            whole, evidence = float(total.by_bucket.sum()), total.stakes.result(self._rows_by_bucket)
+            errors, weight_errors = resampling.errors(np.array([total.by_bucket, self._weight_by_bucket]))
+            unseen = evidence.gaining.size_biased_stake, evidence.losing.size_biased_stake
+            return whole / weight, resampling.ratio_interval(whole, errors, weight, weight_errors, *unseen)
+
+        return [
+            AverageEffect(rows, *per_row(effect), *per_row(gain))
+            for rows, effect, gain in zip(self._rows_given.tolist(), self._effects, self._gains, strict=True)
+        ]
+
+
+class _Total:
+    def __init__(self) -> None:
+        self.by_bucket, self.stakes = np.zeros(BUCKETS), StakeMeter()
+
+    def add(self, weighted: Array, bucket: Array) -> None:
+        self.by_bucket += np.bincount(bucket, weighted, BUCKETS)
+        self.stakes.add(weighted[None], bucket)
+
+
+# The verdict and the gates.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A regret table in a sentence or two."""
+
+    text: str
+    is_good: bool
+
+
+def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: bool, is_automatic: bool) -> Verdict:
+    """Say whether the model beats its baselines.
+
+    Out of fold, the table is that of the folds' models, whose decisions may vary though the saved model always takes
+    `only_action`.
+    """
+    model = table["model"]
+    if table.is_limited and not model.acted:
+        return Verdict("Within the limits, the model acts on no row.", is_good=False)
+    if only_action is None and not table.is_limited and (not model.acted or table.rows in model.rows_by_action):
+        only_action = model.rows_by_action.index(table.rows) if model.acted else NO_ACTION
+    if only_action is not None:
+        return Verdict(constant_model_words(only_action, table.policy_set, is_linear_hinge), is_good=False)
+    strongest = max(table.baselines, key=lambda baseline: baseline.profit)
+    closest = table.closest_baseline
+    is_good = closest.lead_interval[0] > 0
+    if strongest.lead_interval[0] > 0:
+        baseline, closest_baseline = _baseline_words(table, strongest.name), _baseline_words(table, closest.name)
+        text = f"The model earns {figure(strongest.lead)} more than {baseline} ({_lead_interval_words(strongest)})"
+        text += (
+            "."
+            if is_good
+            else f", but is not clearly better than {closest_baseline} ({_lead_interval_words(closest)})."
+        )
+    else:
+        text = _shortfall_words(table, strongest, is_automatic)
+    if not strongest.within_limits:
+        text += " That rule goes over the limits, which bind only models."
+    return Verdict(text, is_good)
+
+
+def constant_model_words(action: int, policy_set: PolicySet, is_linear_hinge: bool) -> str:
+    """Say that the model makes one decision for every row, and what to try instead."""
+    if policy_set.names.are_given:
+        decision = quoted(policy_set.names.for_all(action))
+    else:
+        decision = "it acts on none" if action == NO_ACTION else "it acts on all"
+    start = f"The model makes the same decision for every row: {decision}"
+    if is_linear_hinge:
+        return (
+            f"{start}, as a linear hinge does when one side's stakes dominate; try {mention('--loss', 'logistic')}, "
+            f"or no {mention('--loss')}."
+        )
+    if policy_set.is_incremental:
+        return f"{start}. {_ONE_FOR_ALL}."
+    return f"{start}; check the costs, or try more rows or more telling columns."
+
+
+def _baseline_words(table: RegretTable, name: str) -> str:
+    if table.policy_set.names.are_given or name not in (*STANDARD_POLICIES, RANDOM):
+        return quoted(table.label(name))
+    return "acting at random" if name == RANDOM else f"acting on {name}"
+
+
+def _lead_interval_words(baseline: Policy) -> str:
+    low, high = baseline.lead_interval
+    scale = baseline.lead or high - low
+    return f"95% interval {interval_text(baseline.lead_interval, scale)}"
+
+
+def _shortfall_words(table: RegretTable, baseline: Policy, is_automatic: bool) -> str:
+    """Say that the model does not clearly beat a baseline, and what to try."""
+    if baseline.lead_interval[1] < 0:
+        standing = "worse than"
+    elif baseline.lead <= 0:
+        standing = "no better than"
+    else:
+        standing = "not clearly better than"
+    text = f"The model is {standing} {_baseline_words(table, baseline.name)}"
+    text += f": its lead is {figure(baseline.lead)} ({_lead_interval_words(baseline)})"
+    if baseline.name not in (*STANDARD_POLICIES, RANDOM):
+        return f"{text}."
+    if table.policy_set.is_incremental and baseline.name != RANDOM:
+        return f"{text}. {_one_for_all_words(baseline)}."
+    advice = "more rows or more telling columns" if is_automatic else "more rows, or a fit that chooses its own method"
+    return f"{text}; try {advice}."
+
+
+def _one_for_all_words(baseline: Policy) -> str:
+    which = ", and that is to do nothing" if baseline.name == "none" else ""
+    if baseline.lead_interval[1] < 0:
+        return f"One action for everyone does better{which}"
+    return f"{_ONE_FOR_ALL}{which}{'. More rows may tell otherwise' if baseline.lead > 0 else ''}"
+
+
+@dataclass(frozen=True)
+class Gates:
+    """What --min-savings and --min-lead require of a model."""
+
+    min_savings: float | None = None
+    min_lead: float | None = None
+
+    @staticmethod
+    def as_typed(min_savings: str | None, min_lead: str | None) -> Gates:
+        """Parse the two options."""
+        if min_lead is not None and "%" in min_lead:
+            raise UsageError(
+                f"{mention('--min-lead')} is a sum of money, such as 0 or 500. For a share, use "
+                f"{mention('--min-savings')}."
+            )
+        return Gates(
+            None if min_savings is None else number_or_share(min_savings, "--min-savings"),
+            None if min_lead is None else number_or_share(min_lead, "--min-lead"),
+        )
+
+    def failure(self, table: RegretTable) -> str | None:
+        """Say why the first failing gate fails, or return None if all pass."""
+        savings = table["model"].savings
+        if self.min_savings is not None and savings is None:
+            return f"{mention('--min-savings')}: there are no savings to measure, as {WHY_NO_SAVINGS}."
+        if self.min_savings is not None and savings is not None and savings < self.min_savings:
+            return (
+                f"{mention('--min-savings', format(100 * self.min_savings, 'g') + '%')}: the model's savings are only "
+                f"{savings:.2%}."
+            )
+        closest = table.closest_baseline
+        if self.min_lead is not None and (low := closest.lead_interval[0]) <= self.min_lead:
+            return (
+                f"{mention('--min-lead', format(self.min_lead, '.15g'))}: the model's lead over "
+                f"{_baseline_words(table, closest.name)} may be as low as {figure(low)}."
+            )
+        return None

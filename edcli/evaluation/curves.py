@@ -1,4 +1,7 @@
-"""Profit along the ranking by score."""
+"""Summaries along a model's ranking of the rows: profit by score, profit by gamma, and the probability's quality.
+
+Each meter takes the rows batch by batch, in bounded memory.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,20 +15,22 @@ from edcli.batches import Batch
 from edcli.evaluation.intervals import BUCKETS, Evidence
 from edcli.models.scores import Scores
 
-_BINS = 100
-# The bins' edges come from this many first rows. Later rows only add to them.
+_SCORE_BINS = 100
+# The first rows, this many, set the bins' edges.
 _EDGE_ROWS = 200_000
+_GAMMA_POINTS = 25
+# Past this many different probabilities, those whose log-odds round to the same step count as tied.
+_MOST_DISTINCT = 500_000
+_STEPS_PER_LOG_ODDS = 2**13
 
 
-@dataclass(frozen=True)
-class CurvePoint:
-    share: float  # Of the weight, acted on from the highest score down.
-    profit: float
-    half_interval: float  # Half the width of a pointwise 95% interval.
+# Profit by score.
 
 
 @dataclass(frozen=True)
 class Decile:
+    """A tenth of the rows by score, with its mean gains. The fields are keys of the JSON."""
+
     share: float
     rows: int
     expected_gain: float
@@ -33,15 +38,20 @@ class Decile:
     profit: float  # Of acting on this decile and those above it.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ProfitCurve:
-    points: list[CurvePoint]
-    chosen: CurvePoint  # Where the score passes 0, or a limit stops the model.
+    """The profit of acting on the rows from the highest score down. The arrays have an entry for each point."""
+
+    shares: Array  # Of the weight, acted on.
+    profits: Array
+    half_intervals: Array  # Half the width of a pointwise 95% interval.
+    chosen_share: float  # Where the score passes 0, or a limit stops the model.
+    chosen_profit: float
     deciles: list[Decile]
 
 
-class _Sums(NamedTuple):
-    """For each bin of scores, from the highest down. All but `rows` are weighted."""
+class _BinSums(NamedTuple):
+    """The sums in each bin of scores, from the highest down. All but `rows` are weighted."""
 
     rows: Array
     weight: Array
@@ -50,58 +60,60 @@ class _Sums(NamedTuple):
 
 
 class CurveMeter:
+    """Adds up the gains in bins of the score, for the `ProfitCurve`."""
+
     def __init__(self) -> None:
-        self._waiting: list[Array] = []
+        self._pending: list[Array] = []
         self._edges = np.empty(0)
-        self._sums = np.zeros((len(_Sums._fields), 0))
+        self._sums = np.zeros((len(_BinSums._fields), 0))
         self._gain_by_bucket = np.zeros((0, BUCKETS))  # (bins, BUCKETS)
         self._rows_by_bucket = np.zeros(BUCKETS)
 
     def add(self, scores: Scores, gain: Array, weight: Array, bucket: Array) -> None:
-        """The scores and the gain are those of each row's best action."""
+        """Add some rows, with the scores and the gain of each row's best action."""
         self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
-        self._waiting.append(np.array([scores.score, scores.expected_gain, gain, weight, bucket]))
-        if len(self._edges) or sum(block.shape[1] for block in self._waiting) >= _EDGE_ROWS:
-            self._add_waiting()
+        self._pending.append(np.array([scores.score, scores.expected_gain, gain, weight, bucket]))
+        if len(self._edges) or sum(block.shape[1] for block in self._pending) >= _EDGE_ROWS:
+            self._add_pending()
 
-    def _add_waiting(self) -> None:
-        if not self._waiting:
+    def _add_pending(self) -> None:
+        if not self._pending:
             return
-        score, expected_gain, gain, weight, bucket = np.concatenate(self._waiting, axis=1)
-        self._waiting = []
+        score, expected_gain, gain, weight, bucket = np.concatenate(self._pending, axis=1)
+        self._pending = []
         if not len(self._edges):
-            quantiles = weighted_quantiles(score, weight, np.arange(1, _BINS) / _BINS)
+            quantiles = weighted_quantiles(score, weight, np.arange(1, _SCORE_BINS) / _SCORE_BINS)
             self._edges = np.unique(np.append(quantiles, 0.0))
-            self._sums = np.zeros((len(_Sums._fields), len(self._edges) + 1))
+            self._sums = np.zeros((len(_BinSums._fields), len(self._edges) + 1))
             self._gain_by_bucket = np.zeros((len(self._edges) + 1, BUCKETS))
         bins = len(self._edges) - self._edges.searchsorted(score)
-        terms = _Sums(np.ones(len(score)), weight, weight * expected_gain, weight * gain)
+        terms = _BinSums(np.ones(len(score)), weight, weight * expected_gain, weight * gain)
         self._sums += [np.bincount(bins, values, len(self._edges) + 1) for values in terms]
         np.add.at(self._gain_by_bucket.reshape(-1), bins * BUCKETS + bucket.astype(np.intp), terms.gain)
 
     def result(self, evidence: Evidence) -> ProfitCurve:
-        self._add_waiting()
+        self._add_pending()
         # Entry n holds the sums over the n highest bins.
-        so_far = _Sums(*np.pad(self._sums.cumsum(axis=1), ((0, 0), (1, 0))))
+        so_far = _BinSums(*np.pad(self._sums.cumsum(axis=1), ((0, 0), (1, 0))))
         shares = so_far.weight / so_far.weight[-1]
         half_intervals = np.pad(self._half_intervals(evidence), (1, 0))
-        points = list(map(CurvePoint, shares.tolist(), so_far.gain.tolist(), half_intervals.tolist()))
         bins_above_zero = np.count_nonzero(self._edges >= 0)
-        return ProfitCurve(points, points[bins_above_zero], list(_deciles(so_far, shares)))
+        chosen = float(shares[bins_above_zero]), float(so_far.gain[bins_above_zero])
+        return ProfitCurve(shares, so_far.gain, half_intervals, *chosen, list(_deciles(so_far, shares)))
 
     def _half_intervals(self, evidence: Evidence) -> Array:
-        """From the spread among the buckets, and that of one row which was not seen."""
+        """Work out the normal intervals from the spread among the buckets, allowing for one unseen row."""
         so_far = self._gain_by_bucket.cumsum(axis=0)
         deviations = so_far - np.outer(so_far.sum(axis=1), self._rows_by_bucket / self._rows_by_bucket.sum())
-        unseen = max(evidence.gaining.informative_stake, evidence.losing.informative_stake)
+        unseen = max(evidence.gaining.size_biased_stake, evidence.losing.size_biased_stake)
         return np.asarray(1.96 * np.sqrt(np.square(deviations).sum(axis=1) + unseen**2))
 
 
-def _deciles(so_far: _Sums, shares: Array) -> Iterator[Decile]:
-    """Tied scores cannot be parted, so there may be fewer than ten."""
+def _deciles(so_far: _BinSums, shares: Array) -> Iterator[Decile]:
+    """Cut the curve into tenths. Tied scores stay together, so there may be fewer than ten."""
     nearest_to_tenths = [int(np.abs(shares - tenth / 10).argmin()) for tenth in range(1, 10)]
     for start, end in pairwise(sorted({0, *nearest_to_tenths, len(shares) - 1})):
-        within = _Sums(*(sums[end] - sums[start] for sums in so_far))
+        within = _BinSums(*(sums[end] - sums[start] for sums in so_far))
         if within.weight > 0:
             yield Decile(
                 share=float(shares[end]),
@@ -112,62 +124,51 @@ def _deciles(so_far: _Sums, shares: Array) -> Iterator[Decile]:
             )
 
 
-# Profit as a constant cost of acting varies.
+# Profit by gamma.
 
 
-_POINTS = 25
-
-
-@dataclass(frozen=True)
-class GammaPoint:
-    gamma: float
-    model_profit: float  # Deciding again at this gamma.
-    all_profit: float
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GammaCurve:
+    """The profit at other values of a constant gamma. The arrays have an entry for each value."""
+
     gamma_in_force: float
-    points: list[GammaPoint]
+    gammas: Array
+    model_profits: Array  # Deciding again at each gamma.
+    all_profits: Array  # Acting on all.
 
 
 class GammaMeter:
+    """Adds up the `GammaCurve`. A gamma that is a share runs from 0 to 1, and one in money to three times its size."""
+
     def __init__(self, gamma_in_force: float, is_share: bool) -> None:
-        """As a share of the costs, gamma lies between 0 and 1. In money it is tried up to three times its size."""
         self._gamma_in_force = gamma_in_force
-        gammas = np.linspace(0.02, 0.98, _POINTS) if is_share else gamma_in_force * np.linspace(0, 3, _POINTS)
+        gammas = (
+            np.linspace(0.02, 0.98, _GAMMA_POINTS) if is_share else gamma_in_force * np.linspace(0, 3, _GAMMA_POINTS)
+        )
         self._gammas = np.sort(gammas)
         # Entry n is for the rows that are worth acting on at just the n lowest gammas.
-        self._weight, self._gain = np.zeros((2, _POINTS + 1))
+        self._weight, self._gain = np.zeros((2, _GAMMA_POINTS + 1))
 
     def add(self, scores: Scores, gain: Array, weight: Array) -> None:
         break_even_gamma = scores.expected_gain + self._gamma_in_force
         worthwhile_gammas = self._gammas.searchsorted(break_even_gamma)
-        self._weight += np.bincount(worthwhile_gammas, weight, _POINTS + 1)
-        self._gain += np.bincount(worthwhile_gammas, weight * gain, _POINTS + 1)
+        self._weight += np.bincount(worthwhile_gammas, weight, _GAMMA_POINTS + 1)
+        self._gain += np.bincount(worthwhile_gammas, weight * gain, _GAMMA_POINTS + 1)
 
     def result(self) -> GammaCurve:
-        weight_from, gain_from = (sums[::-1].cumsum()[::-1].tolist() for sums in (self._weight, self._gain))
-        points = []
-        for count, gamma in enumerate(self._gammas.tolist(), 1):
-            saved_per_action = self._gamma_in_force - gamma
-            model_profit = gain_from[count] + saved_per_action * weight_from[count]
-            all_profit = gain_from[0] + saved_per_action * weight_from[0]
-            points.append(GammaPoint(gamma, model_profit, all_profit))
-        return GammaCurve(self._gamma_in_force, points)
+        weight_from, gain_from = (sums[::-1].cumsum()[::-1] for sums in (self._weight, self._gain))
+        saved_per_action = self._gamma_in_force - self._gammas
+        model_profits = gain_from[1:] + saved_per_action * weight_from[1:]
+        all_profits = gain_from[0] + saved_per_action * weight_from[0]
+        return GammaCurve(self._gamma_in_force, self._gammas, model_profits, all_profits)
 
 
-# How well the probabilities rank the rows, and how near they come to the rates that followed.
-
-
-# Past so many different probabilities, those whose log-odds round to the same step count as tied.
-_MOST_DISTINCT = 500_000
-_STEPS_IN_A_LOG_ODDS = 2**13
+# Ranking and calibration of the probability.
 
 
 @dataclass(frozen=True, eq=False)
 class Forecasts(Batch):
-    """The arrays have shape (rows,)."""
+    """Each row's predicted probability, and whether the event followed. The arrays have shape (rows,)."""
 
     probability: Array  # NaN on a row that has none.
     event: Array
@@ -175,6 +176,8 @@ class Forecasts(Batch):
 
 @dataclass(frozen=True)
 class RateDecile:
+    """A tenth of the rows by probability, with its rates of the event. The fields are keys of the JSON."""
+
     share: float  # Of the weight, from the highest probability down to here.
     rows: int
     predicted: float
@@ -183,6 +186,8 @@ class RateDecile:
 
 @dataclass(frozen=True, kw_only=True)
 class Ranking:
+    """How well the probabilities rank the rows, and how well they are calibrated."""
+
     auc: float | None  # These two need rows with the event and rows without.
     ks: float | None
     brier: float
@@ -195,7 +200,7 @@ class Ranking:
 
 
 class _Ties(NamedTuple):
-    """For each set of rows with one probability."""
+    """The sums over each set of rows that share a probability."""
 
     probability: Array
     rows: Array
@@ -204,6 +209,8 @@ class _Ties(NamedTuple):
 
 
 class RankingMeter:
+    """Adds up the rows by their probability, for the `Ranking`."""
+
     def __init__(self) -> None:
         self._parts: list[Array] = []
         self._unmerged, self._is_exact, self._squared_error = 0, True, 0.0
@@ -215,17 +222,17 @@ class RankingMeter:
         self._parts.append(np.array(_Ties(probability, np.ones(len(probability)), weight, weight * event)))
         self._unmerged += len(probability)
         if self._unmerged > _MOST_DISTINCT // 2:
-            self._merged()
+            self._merge()
 
-    def _merged(self) -> _Ties:
-        """From the highest probability down."""
+    def _merge(self) -> _Ties:
+        """Merge the parts into one set of ties, from the highest probability down, and return it."""
         ties = _Ties(*np.concatenate(self._parts, axis=1))
         keys, index = np.unique(
             -ties.probability if self._is_exact else -_rounded_log_odds(ties.probability), return_inverse=True
         )
         if self._is_exact and len(keys) > _MOST_DISTINCT:
             self._is_exact = False
-            return self._merged()
+            return self._merge()
         rows, weight, event_weight = (np.bincount(index, each) for each in ties[1:])
         probability = -keys if self._is_exact else np.bincount(index, ties.probability * ties.weight) / weight
         merged = _Ties(probability, rows, weight, event_weight)
@@ -233,29 +240,27 @@ class RankingMeter:
         return merged
 
     def result(self) -> Ranking | None:
-        """None if no row had a probability."""
+        """Return the ranking, or None if no row had a probability."""
         if not any(part.size for part in self._parts):
             return None
-        ties, auc, ks = self._merged(), None, None
+        ties, auc, ks = self._merge(), None, None
         other_weight = ties.weight - ties.event_weight
         if ties.event_weight.any() and other_weight.any():
             events, others = (each / each.sum() for each in (ties.event_weight, other_weight))
             auc = float(others @ (events.cumsum() - events / 2))
             ks = float(np.abs(events.cumsum() - others.cumsum()).max())
-        brier, predicted_rate = (
-            self._squared_error / float(ties.weight.sum()),
-            weighted_mean(ties.probability, ties.weight),
-        )
+        brier = self._squared_error / float(ties.weight.sum())
+        predicted_rate = weighted_mean(ties.probability, ties.weight)
         return Ranking(auc=auc, ks=ks, brier=brier, predicted_rate=predicted_rate, deciles=_rates_by_decile(ties))
 
 
 def _rounded_log_odds(probability: Array) -> Array:
-    short_of_sure = probability.clip(1e-15, 1 - 1e-15)
-    return np.asarray(np.rint(np.log(short_of_sure / (1 - short_of_sure)) * _STEPS_IN_A_LOG_ODDS))
+    clipped = probability.clip(1e-15, 1 - 1e-15)
+    return np.asarray(np.rint(np.log(clipped / (1 - clipped)) * _STEPS_PER_LOG_ODDS))
 
 
 def _rates_by_decile(ties: _Ties) -> list[RateDecile]:
-    """Tied rows cannot be parted, so there may be fewer than ten."""
+    """Cut the rows into tenths. Tied rows stay together, so there may be fewer than ten."""
     ends = quantile_positions(ties.weight, np.arange(1, 10) / 10) + 1
     deciles = []
     for start, end in pairwise(sorted({0, *ends.tolist(), len(ties.weight)})):

@@ -1,4 +1,7 @@
-"""A few telling values of each column, and the typical one, from the histograms of the training rows."""
+"""What each of a model's columns does: its importance, its direction, and its effect on a typical row.
+
+An effect is traced by moving one column over a few values from its training histogram, while the others stay typical.
+"""
 
 import itertools
 from collections import defaultdict
@@ -16,24 +19,83 @@ from edcli.models.model import FittedAction, FittedModel
 from edcli.models.reasons import MIXED, Influence
 from edcli.text import LEVEL_RULES, LevelRule
 
-# What a model says of a typical row as one column at a time takes other values.
-
-
 _FEATURES_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
+class FeatureRole:
+    """How much a column matters, and in which direction. The fields after `feature` are keys of the JSON."""
+
+    feature: Feature
+    importance: float
+    share: float  # Of all the features' importance.
+    direction: str
+
+
+@dataclass(frozen=True)
 class EffectPoint:
-    value: float | str | None  # A number, a date, a level, or None for a gap.
+    """What the model says of the typical row when one column takes this value."""
+
+    value: float | str | None  # A number, a date, a level, or None for a missing value.
     is_typical: bool
     probability: float | None
     expected_gains: list[float]  # For each action.
 
 
-def column_effects(model: FittedModel) -> dict[Feature, list[EffectPoint]]:
-    """A part of a date has its own, and stays as it is while the date moves."""
-    histograms = zip(model.columns, model.histograms.features, strict=True)
-    shown = [each.shown_values(own, model.histograms.dates.get(each.name, np.empty(0))) for each, own in histograms]
+@dataclass(frozen=True)
+class Explanation:
+    """The roles and effects of all a model's columns."""
+
+    model: FittedModel
+    roles: list[FeatureRole]  # Over all the actions, the most important first.
+    roles_by_action: list[list[FeatureRole]]
+    effects: dict[Feature, list[EffectPoint]]
+
+
+def explain_model(model: FittedModel) -> Explanation:
+    by_action = [_roles(model, action.training.influences) for action in model.actions]
+    roles = by_action[0] if len(by_action) == 1 else _mean_roles(by_action)
+    return Explanation(model, roles, by_action, _column_effects(model))
+
+
+def _roles(model: FittedModel, influences: tuple[Influence, ...]) -> list[FeatureRole]:
+    features = {feature.name: feature for feature in model.columns}
+    total = sum(influence.importance for influence in influences) or 1
+    return [
+        FeatureRole(features[each.name], each.importance, each.importance / total, _direction(model, each))
+        for each in influences
+    ]
+
+
+def _direction(model: FittedModel, influence: Influence) -> str:
+    """Describe a column's direction. Other columns and costs can hide the trend of a constraint or a scorecard."""
+    index = [feature.name for feature in model.columns].index(influence.name)
+    trend = model.settings.monotone.direction_of(influence.name) or model.main_function.trend(index)
+    if not trend or influence.direction != MIXED:
+        return influence.direction
+    return f"the {'probability' if model.has_one_probability else 'score'} {'rises' if trend > 0 else 'falls'} with it"
+
+
+def _mean_roles(by_action: list[list[FeatureRole]]) -> list[FeatureRole]:
+    """Average each feature's role over the actions, and put the most important first."""
+    by_feature = defaultdict(list)
+    for role in itertools.chain(*by_action):
+        by_feature[role.feature].append(role)
+    overall = []
+    for feature, roles in by_feature.items():
+        directions = {role.direction for role in roles}
+        importance, share = fmean(role.importance for role in roles), fmean(role.share for role in roles)
+        direction = directions.pop() if len(directions) == 1 else "differs by action"
+        overall.append(FeatureRole(feature, importance, share, direction))
+    return sorted(overall, key=lambda role: -role.share)
+
+
+def _column_effects(model: FittedModel) -> dict[Feature, list[EffectPoint]]:
+    """Trace each feature's effect. A part of a date is traced separately, and stays fixed while the date moves."""
+    shown = [
+        column.shown_values(histogram, model.histograms.dates.get(column.name, np.empty(0)))
+        for column, histogram in zip(model.columns, model.histograms.features, strict=True)
+    ]
     values, typical = [each.values for each in shown], [each.typical for each in shown]
     names = [feature.name for feature in model.columns]
     for part in date_parts(model.features):
@@ -46,12 +108,12 @@ def column_effects(model: FittedModel) -> dict[Feature, list[EffectPoint]]:
         rows = np.tile(np.array(typical)[:, None], spans[-1].stop)
         for index, span in zip(indices, spans, strict=True):
             rows[index, span] = values[index]
-        probabilities, gains = _scored(model, rows)
+        probabilities, gains = _probabilities_and_gains(model, rows)
         for index, span in zip(indices, spans, strict=True):
             feature = model.features[index]
             effects[feature] = [
-                EffectPoint(_shown(feature, value), value == typical[index], probability, own_gains)
-                for value, probability, own_gains in zip(values[index], probabilities[span], gains[span], strict=True)
+                EffectPoint(_shown(feature, value), value == typical[index], probability, point_gains)
+                for value, probability, point_gains in zip(values[index], probabilities[span], gains[span], strict=True)
             ]
     return effects
 
@@ -60,8 +122,8 @@ def _shown(feature: Feature, value: float) -> float | str | None:
     return None if np.isnan(value) else feature.json_of(value)
 
 
-def _scored(model: FittedModel, rows: Array) -> tuple[list[float | None], list[list[float]]]:
-    """Each row's probability and gains. `rows` is like a matrix, but in the columns' own units."""
+def _probabilities_and_gains(model: FittedModel, rows: Array) -> tuple[list[float | None], list[list[float]]]:
+    """Score some made-up rows. `rows` is like a matrix, but without the features' offsets taken off."""
     matrix = (rows - np.array([[feature.offset] for feature in model.features])).astype(np.float32)
     known_scores: dict[object, Array] = {}
     scores = [action.scores(ModelInput(matrix, _prices(model, action, rows), known_scores)) for action in model.actions]
@@ -71,7 +133,7 @@ def _scored(model: FittedModel, rows: Array) -> tuple[list[float | None], list[l
 
 
 def _prices(model: FittedModel, action: FittedAction, rows: Array) -> Prices:
-    """A price that these rows do not settle is the usual one."""
+    """Work out the prices of some made-up rows. A price that their columns do not settle is the usual one."""
     columns = {feature.name: (feature, values) for feature, values in zip(model.columns, rows, strict=False)}
     fixed = action.training.fixed_prices.columns
 
@@ -98,59 +160,3 @@ def _as_number(text: str) -> float:
         return float(text)
     except ValueError:
         return np.nan
-
-
-# What each of a model's columns does.
-
-
-@dataclass(frozen=True)
-class FeatureRole:
-    feature: Feature
-    importance: float
-    share: float  # Of all the features' importance.
-    direction: str
-
-
-@dataclass(frozen=True)
-class Explanation:
-    model: FittedModel
-    roles: list[FeatureRole]  # Over all the actions, the most important first.
-    roles_by_action: list[list[FeatureRole]]
-    effects: dict[Feature, list[EffectPoint]]
-
-
-def explain_model(model: FittedModel) -> Explanation:
-    by_action = [_roles(model, action.training.influences) for action in model.actions]
-    roles = by_action[0] if len(by_action) == 1 else _over_all(by_action)
-    return Explanation(model, roles, by_action, column_effects(model))
-
-
-def _roles(model: FittedModel, influences: tuple[Influence, ...]) -> list[FeatureRole]:
-    features = {feature.name: feature for feature in model.columns}
-    total = sum(influence.importance for influence in influences) or 1
-    return [
-        FeatureRole(features[each.name], each.importance, each.importance / total, _direction(model, each))
-        for each in influences
-    ]
-
-
-def _direction(model: FittedModel, influence: Influence) -> str:
-    """The rows' other columns and their costs can hide the trend that a constraint or a card gives a column."""
-    index = [feature.name for feature in model.columns].index(influence.name)
-    held = model.settings.monotone.direction_of(influence.name) or model.main_function.trend(index)
-    if not held or influence.direction != MIXED:
-        return influence.direction
-    return f"the {'probability' if model.has_one_probability else 'score'} {'rises' if held > 0 else 'falls'} with it"
-
-
-def _over_all(by_action: list[list[FeatureRole]]) -> list[FeatureRole]:
-    by_feature = defaultdict(list)
-    for role in itertools.chain(*by_action):
-        by_feature[role.feature].append(role)
-    overall = []
-    for feature, roles in by_feature.items():
-        directions = {role.direction for role in roles}
-        importance, share = fmean(role.importance for role in roles), fmean(role.share for role in roles)
-        direction = directions.pop() if len(directions) == 1 else "differs by action"
-        overall.append(FeatureRole(feature, importance, share, direction))
-    return sorted(overall, key=lambda role: -role.share)

@@ -1,4 +1,4 @@
-"""Features that give the outcome away."""
+"""Leakage in the training rows: features that give the outcome away, and copied rows that would span the folds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,24 +21,27 @@ from edcli.training.read import TrainingSet
 _SAMPLE_ROWS = 20_000
 _LEAST_ROWS_ON_A_SIDE = 5
 _LEAKING_ACCURACY = 0.98
-# A mark is a leak if nearly all of at least so many rare rows have it, and few of the others.
+# A mark is a leak if nearly all of at least this many rare rows have it, and few of the others.
 _LEAST_RARE_ROWS = 15
 _NEARLY_ALL, _FEW = 0.99, 0.25
 
 
 class Leak(NamedTuple):
+    """A feature that seems to give the outcome away."""
+
     feature: str
     sign: str  # What shows it, as the rest of a sentence.
 
 
 def find_leaks(examples: Examples) -> list[Leak]:
-    outright = dict.fromkeys(_sorting_features(examples), "gives the outcome away by itself")
+    """List the features that seem to give the outcome away, in the order of the features."""
+    outright = dict.fromkeys(_separating_features(examples), "gives the outcome away by itself")
     signs = dict(_marking_features(examples)) | outright
     return [Leak(feature.name, signs[feature.name]) for feature in examples.features if feature.name in signs]
 
 
-def _sorting_features(examples: Examples) -> Iterator[str]:
-    """Those that alone sort nearly every row, on both sides, by its event or by its best decision."""
+def _separating_features(examples: Examples) -> Iterator[str]:
+    """Yield the features that alone classify nearly every row, on both sides, by its event or its best decision."""
     sample = examples.sample(_SAMPLE_ROWS)
     hindsight = sample.is_gaining
     outcomes = [sample.event] if np.array_equal(sample.event, hindsight) else [sample.event, hindsight]
@@ -50,14 +53,14 @@ def _sorting_features(examples: Examples) -> Iterator[str]:
 
 
 def _marking_features(examples: Examples) -> Iterator[Leak]:
-    """Those that mark every row with the rarer outcome, as a visit marks every buyer, and few rows besides."""
+    """Yield the features that mark every row with the rarer outcome and few others, as a visit marks every buyer."""
     sides = sorted((np.flatnonzero(examples.event), np.flatnonzero(~examples.event)), key=len)
     if len(sides[0]) < _LEAST_RARE_ROWS:
         return
     which = "positive" if examples.event[sides[0][0]] else "negative"
     rare_rows, other_rows = (examples.store.take(at_most(_SAMPLE_ROWS // 4, rows)) for rows in sides)
     for feature, *values in zip(examples.features, rare_rows.matrix(), other_rows.matrix(), strict=True):
-        rare, others = (np.nan_to_num(each, nan=np.inf) for each in values)  # A gap is a value like any other.
+        rare, others = (np.nan_to_num(each, nan=np.inf) for each in values)  # Missing is a value like any other.
         shared, usual = _commonest(rare), _commonest(others)
         for what, on_rare, on_others in (
             ("has one value on", rare == shared, others == shared),
@@ -75,7 +78,7 @@ def _commonest(values: Array) -> float:
 
 
 def _accuracy_by_level(values: Array, outcome: Array) -> float:
-    """Balanced accuracy. A row has no say on its own level, or many small levels would look like a leak."""
+    """Return the balanced accuracy of a vote in each level, leaving one out, lest small levels look like a leak."""
     codes = category_codes(values)
     vote = np.where(outcome, 1 / outcome.sum(), -1 / (~outcome).sum())
     others_votes = np.bincount(codes, vote)[codes] - vote
@@ -84,14 +87,14 @@ def _accuracy_by_level(values: Array, outcome: Array) -> float:
 
 
 def _accuracy_by_threshold(values: Array, outcome: Array) -> float:
-    """Balanced accuracy at the best threshold. Missing values go to the side that suits them."""
+    """Return the balanced accuracy at the best threshold. Missing values go to the side that suits them."""
     is_present = ~np.isnan(values)
     with_outcome, without_outcome = np.sort(values[outcome & is_present]), np.sort(values[~outcome & is_present])
     thresholds = min(with_outcome, without_outcome, key=len)
     thresholds = thresholds[:: max(1, len(thresholds) // 500)]
 
     def imbalance(rows_with: Array | int, rows_without: Array | int) -> Array:
-        """Of a group of rows: its share of those with the outcome, less its share of those without."""
+        """Return a group's share of the rows with the outcome, less its share of those without."""
         return np.asarray(rows_with / outcome.sum() - rows_without / (~outcome).sum())
 
     below = [
@@ -101,15 +104,14 @@ def _accuracy_by_threshold(values: Array, outcome: Array) -> float:
     low = np.concatenate([*below, [0.0]])
     present = imbalance(len(with_outcome), len(without_outcome))
     high, missing = present - low, -present
-    # Each of the three groups is called for the side that it leans to.
+    # Each of the three groups is classed as the side that it leans to.
     return float(0.5 + (np.abs(low) + np.abs(high) + abs(missing)).max() / 4)
-
-
-# Which training rows belong together: those of one group, and copies of one row.
 
 
 @dataclass(frozen=True, eq=False)
 class Duplicates:
+    """Which training rows belong together: those of one group, and the copies of one row."""
+
     fold_rules: FoldRules
     seen_rows: SeenRows
     copied_share: float
@@ -120,12 +122,13 @@ class Duplicates:
 
 
 def find_duplicates(training: TrainingSet, log: Log) -> Duplicates:
+    """Look for copied rows, and make the rules that keep them, and any groups, within one fold."""
     examples, sample = training.examples_as_recorded[0], FingerprintSample()
     fingerprint = _fingerprints(examples.store, training.recorded)
     if training.distributed:
         columns, as_settled = list(range(len(examples.features))), training.as_settled
         sample = training.distributed.fingerprints(
-            lambda held: _fingerprints(held.store.select(columns), as_settled(held.rows.recorded))
+            lambda shard: _fingerprints(shard.store.select(columns), as_settled(shard.rows.recorded))
         )
     else:
         sample.add(fingerprint)
@@ -135,14 +138,13 @@ def find_duplicates(training: TrainingSet, log: Log) -> Duplicates:
         return Duplicates(FoldRules(training.group, training.time), seen_rows, copied_share=0.0)
     original = copying.original_of(fingerprint)
     rows, copies = training.row_count, len(examples) - int(original.max()) - 1
-    if training.distributed:  # The rows at hand lack most of their twins, and the fingerprints none.
+    if training.distributed:  # A sample of rows lacks most of their copies, but a sample of fingerprints has all.
         distinct, repeats = np.unique(sample.in_order(), return_counts=True)
         copies = round(rows * (1 - copying.originals_among(distinct, repeats).sum() / repeats.sum()))
     log.note(
         f"{'About ' if training.distributed else ''}{counted(copies, 'row')} of the {rows:,} are copies of others. "
-        "Copies stay "
-        "in one fold, and count once in the intervals. The totals count them all: if the file is oversampled, fit on "
-        "the rows as they were, since the costs already weigh them."
+        "Copies stay in one fold, and count once in the intervals. The totals count them all: if the file is "
+        "oversampled, fit on the rows as they were, since the costs already weigh them."
     )
     rules = FoldRules(original, training.time, groups_are_copies=True)
     if training.group is not None:
@@ -165,7 +167,7 @@ def _fingerprints(store: FeatureStore, recorded: Recorded) -> Array:
 
 
 def _joined_by_copies(group: Array, original: Array) -> Array:
-    """Groups that share a copied row become one."""
+    """Number the groups anew, so that those which share a copied row become one."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

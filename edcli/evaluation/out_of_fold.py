@@ -1,4 +1,4 @@
-"""What a new model, and each recipe that was tried, earns on the rows that its folds held out."""
+"""The results of cross-validation: what a new model, and each configuration tried, earns on the held-out rows."""
 
 import math
 from dataclasses import dataclass, replace
@@ -28,14 +28,18 @@ _ASSESSED_ROWS_AT_ONCE = 200_000
 
 @dataclass(frozen=True)
 class LeaderboardEntry:
+    """What one configuration earned out of fold."""
+
     configuration: Configuration
     penalty: float | None
-    share: float
+    share: float  # Its weight in the final model.
     policy: Policy
 
 
 @dataclass(frozen=True, kw_only=True)
 class OutOfFold:
+    """What a new model earned out of fold."""
+
     folds: int
     is_forward: bool
     is_of_sample: bool  # Then its rows are weighted to stand for all.
@@ -45,6 +49,8 @@ class OutOfFold:
 
 @dataclass(frozen=True, eq=False)
 class FoldJudge:
+    """Assesses the out-of-fold decisions that were made while the configurations were compared."""
+
     model: FittedModel
     policy_set: PolicySet
     comparison: Comparison
@@ -52,17 +58,18 @@ class FoldJudge:
     duplicates: Duplicates
 
     def result(self, design: Design | None, only_action: int | None, all_rows: int, log: Log) -> OutOfFold:
+        """Assess the model and rank the configurations. The rows may be a sample of the table's `all_rows`."""
         comparison = self.comparison
         if (sample_rows := len(comparison.sample_rows)) < len(self.outcomes):
             log.note(f"Validation trained on a sample of {sample_rows:,} rows, and scored {len(self.outcomes):,}.")
         assessor = Assessor(self.model, self.policy_set)
-        for rows in self._held_out_blocks():
+        for rows in self._held_out_batches():
             choice = comparison.choice.take(rows)
             assessor.add(choice, self.outcomes.take(rows), {"model": choice.decisions}, self.duplicates.group_of(rows))
         assessment = assessor.result(design, only_action)
         if caveat := assessment.table.evidence.caveat():
             log.warn(caveat)
-        policies = self._of_contenders() if len(comparison.contenders) > 1 else [assessment.table["model"]]
+        policies = self._contender_policies() if len(comparison.contenders) > 1 else [assessment.table["model"]]
         entries = [
             LeaderboardEntry(contender.configuration, contender.penalty, share, policy)
             for contender, share, policy in zip(comparison.contenders, comparison.shares, policies, strict=True)
@@ -76,43 +83,44 @@ class FoldJudge:
         )
 
     def validation(self, examples: list[Examples], training: TrainingSet, whole: RegretTable) -> Validation:
+        """Work out how well the out-of-fold probabilities rank, and the figures for each period."""
         forecasts, ranking, time = self._forecasts(examples), RankingMeter(), training.time
-        for rows in self._held_out_blocks():
-            if forecasts:
+        if forecasts:
+            for rows in self._held_out_batches():
                 ranking.add(forecasts.take(rows), take_rows(self.outcomes.weight, rows))
         if training.time_column is None or time is None:
             return Validation(ranking.result())
 
-        def counted(rows: Array) -> CountedRows:
+        def counted(rows: Array) -> tuple[CountedRows, Array]:
             decisions, group = {"model": self.comparison.choice.take(rows).decisions}, self.duplicates.group_of(rows)
-            return CountedRows(self.outcomes.take(rows), decisions, take(forecasts, rows), time[rows], group)
+            return CountedRows(self.outcomes.take(rows), decisions, take(forecasts, rows), group), time[rows]
 
         periods = by_period(time[self.comparison.folds.is_held_out], are_dates=training.time_column.moves_with_time)
-        batches = map(counted, self._held_out_blocks())
+        batches = map(counted, self._held_out_batches())
         return Validation(ranking.result(), count_segments(batches, periods, whole, self.model.settings.seed))
 
-    def _held_out_blocks(self) -> list[Array]:
+    def _held_out_batches(self) -> list[Array]:
         held_out = np.flatnonzero(self.comparison.folds.is_held_out)
         return np.array_split(held_out, math.ceil(len(held_out) / _ASSESSED_ROWS_AT_ONCE))
 
     def _forecasts(self, examples: list[Examples]) -> Forecasts | None:
-        """A fold may have chosen a method with no probability. Its rows get none."""
+        """Predict each row's probability out of fold. It is NaN in a fold that chose a method with no probability."""
         if not self.model.shows_probability:
             return None
 
-        def probabilities(action: FittedAction, scorers: list[Scorer], own: Examples) -> Array:
+        def probabilities(action: FittedAction, scorers: list[Scorer], action_examples: Examples) -> Array:
             def in_fold(fold: int, batch: ModelInput) -> Array:
                 probability = action.replace(scorer=scorers[fold]).scores(batch).probability
                 return np.full(len(batch), np.nan) if probability is None else probability
 
-            return self.comparison.folds.out_of_fold(in_fold, own)
+            return self.comparison.folds.out_of_fold(in_fold, action_examples)
 
         best = self.comparison.choice.best
         probability = by_action(list(map(probabilities, self.model.actions, self.comparison.fold_scorers, examples)))
-        return Forecasts(of_action(probability, best), of_action(by_action([own.event for own in examples]), best))
+        return Forecasts(of_action(probability, best), of_action(by_action([each.event for each in examples]), best))
 
-    def _of_contenders(self) -> list[Policy]:
-        """What each earns on the sample that it was validated on."""
+    def _contender_policies(self) -> list[Policy]:
+        """Work out what each configuration earns on the sample that it was validated on."""
         comparison = self.comparison
         is_held_out = comparison.folds.take(comparison.sample_rows).is_held_out
         rows = comparison.sample_rows[is_held_out]

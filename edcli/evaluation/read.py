@@ -38,6 +38,9 @@ from edcli.policy.limits import CandidateRows, LimitCells, LimitReader, Limits
 from edcli.policy.scoring import RepricedRows, ScoredRows, ScoringInputs, TableScorer
 from edcli.text import LEVEL_RULES, mention, quoted
 
+_RISK_WITHOUT_GROUP = "If its rows come in groups, the intervals are too narrow."
+_RISK_WITHOUT_TIME = "If an action's share changed over time, the effects may be wrong."
+
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationPlan:
@@ -51,12 +54,9 @@ class EvaluationPlan:
     like: Data | None
 
 
-# A block of the rows of `evaluate`: as read, as decided, and as added up.
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class EvaluatedRows(Batch):
-    """What the table says of some rows, beside what the policies decide on."""
+class _RecordedRows(Batch):
+    """What the table records of some rows, apart from what the policies decide on."""
 
     recorded: Recorded
     truth: TrueValues | None
@@ -69,18 +69,14 @@ class EvaluatedRows(Batch):
     lines: Array
 
 
-# With the rows come the inputs of each model, and the value of each rule.
-_ReadRows = tuple[EvaluatedRows, dict[str, ScoringInputs], dict[str, Array]]
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DecidedRows(EvaluatedRows):
+class DecidedRows(_RecordedRows):
     """The same rows, with each policy's decisions. What a run will not need is left empty."""
 
     choice: Choice  # The model's.
     decisions: dict[str, Array]  # As `Ledger.add` takes them.
     forecasts: Forecasts | None
-    fingerprints: dict[str, Array]  # For each model, since each has its own features.
+    fingerprints: dict[str, Array]  # For each model, as their features differ.
     candidates: dict[str, CandidateRows]  # For each model, if there are limits.
     matrix: Array  # This and the rest are those of the model that is judged.
     fitted_score: Array
@@ -88,62 +84,22 @@ class DecidedRows(EvaluatedRows):
     scenarios: list[tuple[CandidateRows, tuple[Prices, ...]]]
 
 
-# The --group and --time columns of a model's fit, as far as an evaluated table has them.
-
-
-def group_hasher(model: FittedModel, table: Table) -> GroupHasher | None:
-    risk = "If its rows come in groups, the intervals are too narrow."
-    column = _column_of("--group", model.settings.group, table, risk)
-    return GroupHasher(column) if column else None
-
-
-def time_reader(model: FittedModel, table: Table) -> TimeReader | None:
-    """Only an experiment's forecasts need the time of every row."""
-    if model.treatment is None:
-        return None
-    risk = "If an action's share changed over time, the effects may be wrong."
-    column = _column_of("--time", model.settings.time, table, risk)
-    return TimeReader(column, model.treatment.time_is_a_number) if column else None
-
-
-def period_reader(model: FittedModel, table: Table) -> PeriodReader | None:
-    column = _column_of("--time", model.settings.time, table, risk=None)
-    return PeriodReader(column, model, table) if column else None
-
-
-def _column_of(flag: str, name: str | None, table: Table, risk: str | None) -> str | None:
-    """With a `risk`, a missing column is warned of."""
-    if name is None:
-        return None
-    if (column := table.get(name)) is not None and column not in table.lacking:
-        return column
-    if risk:
-        table.log.warn(
-            f"The model was fitted with {mention(flag, quoted(name))}, but {table.name} has no such column. {risk}"
-        )
-    return None
-
-
-# Reading all that `evaluate` needs of each row, and deciding it under each policy.
+# With the rows come the inputs of each model, and the value of each rule.
+_ReadRows = tuple[_RecordedRows, dict[str, ScoringInputs], dict[str, Array]]
 
 
 class EvaluationReader:
-    """What `evaluate` does to each block. Policies go by their names, and the first model's costs hold for all."""
+    """Reads and decides each block for `evaluate`. Policies go by name, and the first model's costs hold for all."""
 
     callback = None
 
-    def __init__(
-        self,
-        plan: EvaluationPlan,
-        table: Table,
-        late: LateOutcomes | None,
-    ) -> None:
+    def __init__(self, plan: EvaluationPlan, table: Table, late: LateOutcomes | None) -> None:
         options, model, limits = plan.options, plan.model.model, plan.limits
         new_costs = read_named_costs(typed_new_costs(options), table)
         self.scenarios = scenarios_of(model.action_set, new_costs, plan.variations, table)
         today, has_budget = costs_of_today(new_costs, plan.variations, table), limits.budget is not None
         self._scorer = TableScorer(model, table, today, has_budget, [each.new_costs for each in self.scenarios])
-        self.action_set = _as_judged(self._scorer.action_set, options, names_with_outcomes(table, late))
+        self.action_set = _with_evaluation_options(self._scorer.action_set, options, names_with_outcomes(table, late))
         self.policy = PolicyInForce(self._scorer.action_set if self._scorer.is_overridden else None, limits)
 
         rules = [Rule.as_typed(text, self.action_set, table) for text in options.baseline]
@@ -167,9 +123,14 @@ class EvaluationReader:
         self._outcomes = OutcomeReader(self.action_set, table, LEVEL_RULES[model.level_rule], late)
         self.truth = TruthReader(self.action_set, table) if options.truth else None
         self.segments = segment_reader(options.by, model, table) if options.by else None
-        self.groups, self._times = group_hasher(model, table), time_reader(model, table)
-        self.periods = period_reader(model, table)
+        group = _fitted_column("--group", model.settings.group, table, _RISK_WITHOUT_GROUP)
+        time = _fitted_column("--time", model.settings.time, table, _RISK_WITHOUT_TIME if model.treatment else None)
+        self.groups = GroupHasher(group) if group else None
+        self.periods = PeriodReader(time, model, table) if time else None
+        # Only an experiment's forecasts need the time of every row.
+        self._times = TimeReader(time, model.treatment.time_is_a_number) if time and model.treatment else None
         self.limits = LimitReader(limits, table) if limits else None
+
         expressions = [("--baseline", rule.text) for rule in rules]
         expressions += [("--by", self.segments.text)] if isinstance(self.segments, ExpressionSegments) else []
         self._levels = LevelWatch(expressions, table, watches_numbers=True)
@@ -179,22 +140,21 @@ class EvaluationReader:
             *(rule.formula.needs for rule in self._rules.values()),
             *(reader.needs for reader in optional if reader),
         )
-        with_accumulators = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
+        readers = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
         self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
-        self.accumulators: list[Accumulator] = [
-            self._levels,
-            *accumulators_of(with_accumulators),
-            self.drift,
-            self.variety,
-        ]
+        self.accumulators: list[Accumulator] = [self._levels, *accumulators_of(readers), self.drift, self.variety]
         self._learns_from_rows = bool(plan.like or model.treatment)
-        costs = self.action_set.first
+        self._check_columns(plan, table)
+
+    def _check_columns(self, plan: EvaluationPlan, table: Table) -> None:
+        """Warn of, or refuse, options whose columns would make the figures misleading."""
+        model, limits, costs = plan.model.model, plan.limits, self.action_set.first
         for name, baseline in self._baselines.items():
-            _warn_if_it_peeks(f"{mention('--against', name)}", baseline.scorer.needs, costs, table)
+            _warn_if_known_afterwards(mention("--against", name), baseline.scorer.needs, costs, table)
         for name, rule in self._rules.items():
-            _warn_if_it_peeks(mention("--baseline", quoted(name)), rule.formula.needs, costs, table)
+            _warn_if_known_afterwards(mention("--baseline", quoted(name)), rule.formula.needs, costs, table)
         if self.limits:
-            _warn_if_it_peeks(limits.in_words(), self.limits.needs, costs, table)
+            _warn_if_known_afterwards(limits.in_words(), self.limits.needs, costs, table)
         if self.segments and model.treatment:
             _check_segments_come_first(self.segments.needs, costs, table)
         if plan.like and limits.per is not None:
@@ -205,7 +165,7 @@ class EvaluationReader:
         self._levels.look(cells)
         inputs = {name: scorer.read(cells) for name, scorer in self._scorers.items()}
         rule_values = {name: rule.formula.values(cells) for name, rule in self._rules.items()}
-        rows = EvaluatedRows(
+        rows = _RecordedRows(
             recorded=replace(recorded, weight=np.ascontiguousarray(recorded.weight)),  # Sums over a view are slow.
             truth=self.truth.read(cells) if self.truth else None,
             segment=self.segments.read(cells) if self.segments else None,
@@ -219,6 +179,7 @@ class EvaluationReader:
         return rows, inputs, rule_values
 
     def score(self, read: _ReadRows) -> DecidedRows:
+        """Decide some rows under every policy, ignoring the limits. It may run on any thread."""
         rows, inputs, rule_values = read
         scored = {name: scorer.score(inputs[name]) for name, scorer in self._scorers.items()}
         valued = scored["model"].valued
@@ -249,6 +210,7 @@ class EvaluationReader:
         )
 
     def watch(self, rows: DecidedRows) -> DecidedRows:
+        """Measure the drift of some rows, and drop the arrays that nothing else needs."""
         if not self.variety.value:
             self.variety.offer(log_variety(rows.matrix[: len(self.models["model"].columns)]))
         self.drift.add(rows.matrix, rows.fitted_score)
@@ -256,11 +218,13 @@ class EvaluationReader:
         return replace(rows, matrix=matrix, fitted_score=np.empty(0))
 
     def renumbered(self, rows: DecidedRows) -> DecidedRows:
+        """Turn the level numbers of the copy that was last merged into ours."""
         segment = self.segments.renumbered(rows.segment) if self.segments and rows.segment else None
         limit_cells = self.limits.renumbered(rows.limit_cells) if self.limits and rows.limit_cells else None
         return replace(rows, segment=segment, limit_cells=limit_cells)
 
     def report(self, log: Log) -> None:
+        """Log what was noticed in reading."""
         for reporter in (self._outcomes, self._scorer, self._levels):
             reporter.report(log)
         is_share_alone = self.policy.limits.budget is None and (self.policy.limits.top or "").endswith("%")
@@ -271,7 +235,8 @@ class EvaluationReader:
             )
 
 
-def _as_judged(action_set: ActionSet, options: EvaluateOptions, names: ColumnNames) -> ActionSet:
+def _with_evaluation_options(action_set: ActionSet, options: EvaluateOptions, names: ColumnNames) -> ActionSet:
+    """Apply --propensity and --missing-outcome, and refuse the options that do not suit the model."""
     if options.propensity is not None:
         if action_set.treatment is None:
             raise UsageError(f"{mention('--propensity')}: this model was fitted without {mention('--treatment')}.")
@@ -287,8 +252,31 @@ def _as_judged(action_set: ActionSet, options: EvaluateOptions, names: ColumnNam
     return action_set.with_missing_outcome(options.missing_outcome)
 
 
+def _fitted_column(flag: str, name: str | None, table: Table, risk: str | None) -> str | None:
+    """Find the column that the fit named with `flag`. If the table lacks it, warn of any `risk` that brings."""
+    if name is None:
+        return None
+    if (column := table.get(name)) is not None and column not in table.lacking:
+        return column
+    if risk:
+        table.log.warn(
+            f"The model was fitted with {mention(flag, quoted(name))}, but {table.name} has no such column. {risk}"
+        )
+    return None
+
+
+def _distinct_names(wanted: list[str]) -> list[str]:
+    """Make the baselines' names distinct. One that is taken gets its policy's number, counting the model as 1."""
+    names: list[str] = []
+    for number, name in enumerate(wanted, 2):
+        while name in (*STANDARD_POLICIES, RANDOM, *names):
+            name = f"{name} ({number})"
+        names.append(name)
+    return names
+
+
 def _signature_at_fitted_costs(recorded: Recorded, inputs: ScoringInputs, scored: ScoredRows) -> Array:
-    """A model knows its training rows by that."""
+    """Return the rows' signatures at the costs of the fit, which is how a model remembers its training rows."""
     first = scored.valued.actions[0]
     if first.repricing is None or isinstance(recorded, Observations):
         return recorded.signature
@@ -297,7 +285,7 @@ def _signature_at_fitted_costs(recorded: Recorded, inputs: ScoringInputs, scored
 
 
 def _forecasts(model: FittedModel, valued: RepricedRows, recorded: Recorded, fitted_gain: Array) -> Forecasts | None:
-    """The probability that `predict` shows, with the event that it is the chance of."""
+    """Pair the probability that `predict` shows with the event that it is the probability of."""
     if not model.shows_probability or isinstance(recorded, Observations):
         return None
     best = valued.choice.best
@@ -305,16 +293,6 @@ def _forecasts(model: FittedModel, valued: RepricedRows, recorded: Recorded, fit
         return Forecasts(valued.probability_of(best), of_action(recorded.event, best))
     # Every training value was above 0, or none was. Several actions' event then rests on a mean that is not stored.
     return Forecasts(valued.probability_of(best), fitted_gain > 0) if len(model.actions) == 1 else None
-
-
-def _distinct_names(wanted: list[str]) -> list[str]:
-    """A name that is taken gets the policy's number, where the model is the first."""
-    names: list[str] = []
-    for number, name in enumerate(wanted, 2):
-        while name in (*STANDARD_POLICIES, RANDOM, *names):
-            name = f"{name} ({number})"
-        names.append(name)
-    return names
 
 
 def _check_segments_come_first(needs: ColumnNeeds, costs: Costs, table: Table) -> None:
@@ -326,7 +304,7 @@ def _check_segments_come_first(needs: ColumnNeeds, costs: Costs, table: Table) -
 
 
 def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, table: Table) -> None:
-    """The weights follow only the model's own columns, and no date that has moved on."""
+    """Warn if the weights of --like cannot follow the --per column. They use only the model's columns, and no date."""
     if not any(table.get(feature.name) == table.get(per) for feature in model.columns if not feature.moves_with_time):
         table.log.warn(
             f"{mention('--per', quoted(per))}: the limits hold for its values in {table.name}. If {other_name} has "
@@ -334,7 +312,7 @@ def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, tab
         )
 
 
-def _warn_if_it_peeks(policy: str, needs: ColumnNeeds, costs: Costs, table: Table) -> None:
+def _warn_if_known_afterwards(policy: str, needs: ColumnNeeds, costs: Costs, table: Table) -> None:
     if name := _known_afterwards(needs, costs, table):
         table.log.warn(
             f"{policy} reads {quoted(name)}, which is only known afterwards, so no one could run that policy."
@@ -342,5 +320,5 @@ def _warn_if_it_peeks(policy: str, needs: ColumnNeeds, costs: Costs, table: Tabl
 
 
 def _known_afterwards(needs: ColumnNeeds, costs: Costs, table: Table) -> str | None:
-    """The first such column among those needed."""
+    """Return the first needed column that is only known after acting, if there is one."""
     return next((name for name in costs.known_afterwards if table.get(name) in needs.numbers | needs.texts), None)

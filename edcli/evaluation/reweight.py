@@ -1,6 +1,7 @@
-"""The density of one set of rows with respect to another, learned by telling the two apart.
+"""`evaluate --like`: reweighting the evaluated rows to resemble those of another file.
 
-With both sets given the same total weight, the odds that a row is of the target set are its density.
+The weights are density ratios, learned by a classifier that tells the two sets of rows apart. With both sets given the
+same total weight, the odds that a row is of the target set are its density ratio.
 """
 
 from __future__ import annotations
@@ -24,37 +25,6 @@ from edcli.text import LEVEL_RULES, mention, quoted
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.selection import compare
 
-_FOLDS = 5
-_CONFIGURATIONS = [Configuration("two-stage", "linear"), Configuration("two-stage", "boost")]
-_LARGEST_DENSITY = 1e6
-
-
-@dataclass(frozen=True, eq=False)
-class Densities:
-    """Each row's is from a model that did not see it."""
-
-    of_source: Array
-    of_target: Array
-
-
-def estimate_density(both: FeatureStore, source_weight: Array, seed: int, log: Log) -> Densities:
-    """`both` has the source's rows, and then the target's."""
-    sources, targets = len(source_weight), len(both) - len(source_weight)
-    each_total = min(sources, targets)
-    weight = np.concatenate([source_weight * each_total / source_weight.sum(), np.full(targets, each_total / targets)])
-    is_target = np.arange(len(both)) >= sources
-    # Under these costs, the expected gain is the chance of the target less that of the source.
-    prices = constant_prices(CostMatrix(tp=0.0, fp=1.0, fn=1.0, tn=0.0), len(both))
-    examples = Examples(both, np.where(is_target, 1.0, -1.0), weight, is_target, prices)
-    folds = make_folds(examples.gain, _FOLDS, seed, FoldRules())
-    margin = compare(_CONFIGURATIONS, [examples], Settings(method="two-stage", seed=seed), folds, log).choice.score[0]
-    density = (1 + margin) / np.maximum(1 - margin, 2 / _LARGEST_DENSITY)
-    return Densities(density[:sources], density[sources:])
-
-
-# Reweighting the evaluated rows to resemble those of another file.
-
-
 _SAMPLE_ROWS = 100_000
 _LEAST_ROWS = 50
 # A row is unlike any seen if its density is above this, and above that of all but a few evaluated rows.
@@ -62,17 +32,23 @@ _UNLIKE_DENSITY, _FEW_ROWS = 5, 2
 _MOST_UNLIKE_SHARE = 0.02
 _LEAST_EFFECTIVE_SHARE = 0.1
 
+_FOLDS = 5
+_CONFIGURATIONS = [Configuration("two-stage", "linear"), Configuration("two-stage", "boost")]
+_LARGEST_DENSITY = 1e6
+
 
 @dataclass(frozen=True)
 class Resemblance:
+    """How well the reweighted rows stand for the other file. Its fields are keys of the JSON, but for `name`."""
+
     name: str
     rows: int
-    effective_rows: float  # So many evaluated rows of equal weight would tell as much.
-    unlike_share: float
+    effective_rows: float  # The effective sample size of the reweighted rows.
+    unlike_share: float  # The share of its rows that are unlike any evaluated.
 
 
 class Population:
-    """The rows are compared on the model's columns."""
+    """A sample of the other file, which is compared with the evaluated rows on the model's columns."""
 
     def __init__(self, data: Data, model: FittedModel, log: Log) -> None:
         self._features, self._seed, self._name = model.columns, model.settings.seed, data.name
@@ -93,19 +69,18 @@ class Population:
         self._highest = np.fmax(self._highest, np.fmax.reduce(columns, axis=1, initial=-np.inf))
 
     def reweight(self, weight: Array, log: Log) -> tuple[Array, Resemblance]:
-        """New weights for the rows that were added, which sum to the other file's number of rows."""
-
+        """Work out new weights for the rows that were added. They sum to the other file's number of rows."""
         if (count := int(np.count_nonzero(weight))) < _LEAST_ROWS:
             raise DataError(
                 f"{mention('--like')} needs at least {_LEAST_ROWS} rows to evaluate, and there are {count:,}."
             )
         self._both.add(self._sample)
         both = self._both.finish(self._features).select(self._comparable_columns(log))
-        densities = estimate_density(both, weight, self._seed, log)
-        new_weight = weight * densities.of_source
+        source_density, target_density = estimate_density(both, weight, self._seed, log)
+        new_weight = weight * source_density
         new_weight *= self._rows / new_weight.sum()
-        highest_seen = np.partition(densities.of_source[weight > 0], -1 - _FEW_ROWS)[-1 - _FEW_ROWS]
-        unlike_share = float(np.mean(densities.of_target > max(highest_seen, _UNLIKE_DENSITY)))
+        highest_seen = np.partition(source_density[weight > 0], -1 - _FEW_ROWS)[-1 - _FEW_ROWS]
+        unlike_share = float(np.mean(target_density > max(highest_seen, _UNLIKE_DENSITY)))
         resemblance = Resemblance(self._name, self._rows, effective_count(new_weight), unlike_share)
         if unlike_share >= _MOST_UNLIKE_SHARE:
             log.warn(
@@ -120,7 +95,7 @@ class Population:
         return new_weight, resemblance
 
     def _comparable_columns(self, log: Log) -> list[int]:
-        """A later file's dates would tell it apart by themselves."""
+        """List the indices of all columns but the dates that have moved on, which alone would tell the files apart."""
         indices = []
         for index, (feature, values) in enumerate(zip(self._features, self._sample, strict=True)):
             present = values[~np.isnan(values)]
@@ -139,8 +114,25 @@ class Population:
         return indices
 
 
+def estimate_density(both: FeatureStore, source_weight: Array, seed: int, log: Log) -> tuple[Array, Array]:
+    """Estimate the density ratio, out of fold, on the source's rows and on the target's. `both` has them in turn."""
+    sources, targets = len(source_weight), len(both) - len(source_weight)
+    total_weight = min(sources, targets)
+    weight = np.concatenate(
+        [source_weight * total_weight / source_weight.sum(), np.full(targets, total_weight / targets)]
+    )
+    is_target = np.arange(len(both)) >= sources
+    # Under these costs, the expected gain is the probability of the target less that of the source.
+    prices = constant_prices(CostMatrix(tp=0.0, fp=1.0, fn=1.0, tn=0.0), len(both))
+    examples = Examples(both, np.where(is_target, 1.0, -1.0), weight, is_target, prices)
+    folds = make_folds(examples.gain, _FOLDS, seed, FoldRules())
+    margin = compare(_CONFIGURATIONS, [examples], Settings(method="two-stage", seed=seed), folds, log).choice.score[0]
+    density = (1 + margin) / np.maximum(1 - margin, 2 / _LARGEST_DENSITY)
+    return density[:sources], density[sources:]
+
+
 def _read_sample(data: Data, model: FittedModel, log: Log) -> tuple[Array, list[int]]:
-    """A matrix of random rows, and each file's number of rows. Whenever the sample grows too large, half of it goes."""
+    """Read a matrix of random rows, and each file's number of rows. The sample is halved whenever it is too large."""
     random, kept_share = np.random.default_rng(model.settings.seed), 1.0
     parts = [np.empty((len(model.columns), 0), np.float32)]
     with data.with_saved_dialect(model.saved_dialect).open_table(log) as table:

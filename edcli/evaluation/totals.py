@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from edcli.causal.checks import Design
 from edcli.causal.estimate import Experiment, estimate_gains
 from edcli.costs.spec import Prices
 from edcli.data.duplicates import FingerprintSample, find_copying
-from edcli.data.outcomes import LargestStake, Observations, Outcomes
+from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
 from edcli.errors import DataError, Log
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Ranking, RankingMeter
@@ -42,6 +41,8 @@ _MEMORY_BYTES = 32_000_000
 
 @dataclass(frozen=True)
 class ScenarioFigures:
+    """What the model earns at one set of the costs that --vary asks for. The fields are keys of the JSON."""
+
     values: dict[str, float]
     weighted_acted: float
     profit: float  # Deciding again at these costs.
@@ -50,7 +51,7 @@ class ScenarioFigures:
 
 @dataclass(frozen=True)
 class Segments:
-    """A column with a few dozen numbers has both."""
+    """The figures of --by, for each level or each band. A column with a few dozen numbers has both."""
 
     by: str
     levels: list[Segment]
@@ -98,10 +99,10 @@ class EvaluatedTable:
             self._population.add(rows.matrix)
         if self._reader.limits and rows.limit_cells:
             self._reader.limits.add(rows.limit_cells)
-        fingerprints = {"model": rows.fingerprints["model"]}
-        self._store.add(
-            replace(rows, matrix=np.empty(0), lines=np.empty(0), limit_cells=None, fingerprints=fingerprints)
-        )
+        # Without groups, the fingerprints may have to stand in for them.
+        fingerprints = {} if self._reader.groups else {"model": rows.fingerprints["model"]}
+        used_up = np.empty(0)
+        self._store.add(replace(rows, matrix=used_up, lines=used_up, limit_cells=None, fingerprints=fingerprints))
 
     def settle(self) -> None:
         """Work out all that depends on every row."""
@@ -152,15 +153,17 @@ class EvaluatedTable:
         spend = join_rows(
             np.broadcast_to(0.0, each.gain.shape) if each.spend is None else each.spend for each in self._outcomes()
         )
-        of_all = np.array([allocation.affordable_share(constant_rows(True, len(each)), each) for each in spend])
-        self._limited_decisions[RANDOM] = of_all[:, allocation.part]
+        # Shape (actions, parts): the share of the rows on which each action can be afforded.
+        share_of_all = np.array([allocation.affordable_share(constant_rows(True, len(each)), each) for each in spend])
+        self._limited_decisions[RANDOM] = share_of_all[:, allocation.part]
         rules = [name for name in reader.policy_set.others if name not in self._limited_decisions]
-        affordable = {"all": of_all} | {
+        affordable = {"all": share_of_all} | {
             name: np.array(list(map(allocation.affordable_share, self._decisions(name), spend))) for name in rules
         }
         self._over_limits = {name: shares.min(axis=1) < 1 for name, shares in affordable.items()}
 
     def _within_limits(self, model: str, allocation: Allocation) -> Array:
+        """Decide all rows within the limits. An open policy's actions are alternatives, so each gets them in full."""
         candidates = self._store.joined(lambda rows: rows.candidates[model])
         if not self._reader.policy_set.is_open(model):
             return allocation.acted_shares(candidates)
@@ -177,51 +180,63 @@ class EvaluatedTable:
         return self._store.joined(lambda rows: rows.decisions[policy])
 
     def _outcomes(self) -> Iterator[Outcomes]:
-        """Go through each batch's gains, with their last weights."""
-        for span, recorded in zip(row_spans(self._sizes), self._store.each(lambda rows: rows.recorded), strict=True):
-            outcomes = self._estimated.take(np.arange(span.start, span.stop)) if self._estimated else recorded
+        """Go through each batch's gains, with their final weights."""
+        spans = row_spans(self._sizes)
+        batches: Iterator[Recorded] = self._store.each(lambda rows: rows.recorded)
+        if estimated := self._estimated:
+            batches = (estimated.take(np.arange(span.start, span.stop)) for span in spans)
+        for span, outcomes in zip(spans, batches, strict=True):
             assert isinstance(outcomes, Outcomes)
             yield outcomes if self._weight is None else replace(outcomes, weight=self._weight[span])
 
-    def _batches(self) -> Iterator[tuple[DecidedRows, Outcomes]]:
-        """Go through the rows with their last decisions. Copies of a row count as one group."""
-        # The rest is read apart, or not at all.
-        batches = self._store.each(
-            lambda rows: replace(rows, recorded=cast(Any, None), candidates={}, prices=(), scenarios=[])
+    def _counted_rows(self) -> Iterator[CountedRows]:
+        """Go through the batches with their final outcomes and decisions. Copies of a row count as one group."""
+        stored = self._store.each(
+            lambda rows: (
+                rows.decisions,
+                rows.forecasts,
+                rows.fingerprints["model"] if self._has_copies else rows.group,
+            )
         )
-        for span, rows, outcomes in zip(row_spans(self._sizes), batches, self._outcomes(), strict=True):
-            decisions = rows.decisions | {name: shares[:, span] for name, shares in self._limited_decisions.items()}
-            group = rows.fingerprints["model"] if self._has_copies else rows.group
-            yield replace(rows, decisions=decisions, group=group), outcomes
+        batches = zip(row_spans(self._sizes), self._outcomes(), stored, strict=True)
+        for span, outcomes, (decisions, forecasts, group) in batches:
+            limited = {name: shares[:, span] for name, shares in self._limited_decisions.items()}
+            yield CountedRows(outcomes, decisions | limited, forecasts, group)
 
     def assess(self, truth: TruthMeter | None) -> tuple[Assessment, Ranking | None]:
         """Add up what each policy earns, and how well the probabilities rank. A `truth` is filled on the way."""
         reader = self._reader
         assessor, ranking = Assessor(self._model, reader.policy_set, reader.policy), RankingMeter()
-        for rows, outcomes in self._batches():
-            assessor.add(rows.choice, outcomes, rows.decisions, rows.group)
+        stored = self._store.each(lambda rows: (rows.choice, rows.truth))
+        for rows, (choice, true_values) in zip(self._counted_rows(), stored, strict=True):
+            assessor.add(choice, rows.outcomes, rows.decisions, rows.group)
             if rows.forecasts:
-                ranking.add(rows.forecasts, outcomes.weight)
-            if truth and reader.truth and rows.truth:
-                reader.truth.compare(rows.truth, outcomes)
-                truth.add(rows.truth.gain, rows.truth.stake, outcomes.weight, rows.choice, rows.decisions["model"])
+                ranking.add(rows.forecasts, rows.outcomes.weight)
+            if truth and reader.truth and true_values:
+                reader.truth.compare(true_values, rows.outcomes)
+                truth.add(true_values.gain, true_values.stake, rows.outcomes.weight, choice, rows.decisions["model"])
         if reader.truth:
             reader.truth.report(self._log)
         return assessor.result(self._design, over_limits=self._over_limits), ranking.result()
 
     def scenarios(self) -> list[ScenarioFigures]:
         """Work out what the model earns at each of the costs that --vary asks for."""
-        return [self._scenario(index, each.values) for index, each in enumerate(self._reader.scenarios)]
+        if not self._reader.scenarios:
+            return []
+        weight, acted_today = self._weights(), self._decisions("model")
 
-    def _scenario(self, index: int, values: dict[str, float]) -> ScenarioFigures:
-        candidates, weight = self._store.joined(lambda rows: rows.scenarios[index][0]), self._weights()
-        acted = self._allocation.acted_shares(candidates) if self._allocation else candidates.choice.decisions
-        prices = self._store.each(lambda rows: (rows.prices, rows.scenarios[index][1]))
-        weighted_gain = weight * join_rows(map(_gains_at, prices, self._outcomes()))
-        profit, kept_profit = (float((each * weighted_gain).sum()) for each in (acted, self._decisions("model")))
-        return ScenarioFigures(values, float(acted.sum(axis=0) @ weight), profit, kept_profit)
+        def figures(index: int, values: dict[str, float]) -> ScenarioFigures:
+            candidates = self._store.joined(lambda rows: rows.scenarios[index][0])
+            acted = self._allocation.acted_shares(candidates) if self._allocation else candidates.choice.decisions
+            prices = self._store.each(lambda rows: (rows.prices, rows.scenarios[index][1]))
+            weighted_gain = weight * join_rows(map(_gains_at, prices, self._outcomes()))
+            profit, kept_profit = (float((shares * weighted_gain).sum()) for shares in (acted, acted_today))
+            return ScenarioFigures(values, float(acted.sum(axis=0) @ weight), profit, kept_profit)
+
+        return [figures(index, scenario.values) for index, scenario in enumerate(self._reader.scenarios)]
 
     def segments(self, whole: RegretTable) -> Segments | None:
+        """Add up the figures for each segment of --by, if that was given."""
         if (reader := self._reader.segments) is None:
             return None
 
@@ -229,7 +244,8 @@ class EvaluatedTable:
             assert rows.segment
             return rows.segment
 
-        levels, bands = reader.levels(), reader.bands(self._store.joined(lambda rows: keys(rows).quantity))
+        levels = reader.levels()
+        bands = reader.bands(self._store.joined(lambda rows: keys(rows).quantity)) if reader.has_bands else None
         return Segments(
             reader.text,
             self._count_by(lambda rows: keys(rows).level, levels, whole) if levels else [],
@@ -237,7 +253,7 @@ class EvaluatedTable:
         )
 
     def periods(self, whole: RegretTable) -> tuple[Period | None, list[Segment]]:
-        """Give the span of the --time column, and the figures for each part of it."""
+        """Return the span of the --time column, and the figures for each period of it."""
         if (reader := self._reader.periods) is None:
             return None, []
 
@@ -259,10 +275,7 @@ class EvaluatedTable:
     def _count_by(
         self, key_of: Callable[[DecidedRows], Array], segmentation: Segmentation, whole: RegretTable
     ) -> list[Segment]:
-        batches = (
-            CountedRows(outcomes, rows.decisions, rows.forecasts, key_of(rows), rows.group)
-            for rows, outcomes in self._batches()
-        )
+        batches = zip(self._counted_rows(), self._store.each(key_of), strict=True)
         return count_segments(batches, segmentation, whole, self._model.settings.seed)
 
     def warnings(self) -> list[str]:

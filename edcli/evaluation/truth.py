@@ -1,4 +1,7 @@
-"""The true regrets of a scorer, where each row's conditional gain and stake are known."""
+"""`evaluate --truth`: a model's true regrets, on simulated rows whose conditional gains and stakes are known.
+
+The lemmas and theorems are those of the paper, as in `theory.py`.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +24,58 @@ from edcli.models.scores import Choice
 from edcli.solver.losses import Loss
 from edcli.theory import Assumptions, bounds_for, lower_hull, profile_of, spread_bound, workable_constants
 
+# The total gain may differ from the total true gain by this many standard errors.
+_MOST_STANDARD_ERRORS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class TrueValues(Batch):
+    """The true gains and stakes of some rows."""
+
+    gain: Array  # (actions, rows)
+    stake: Array | None  # (rows,). Only the bounds use it, and they are for a single action.
+
+
+class TruthReader:
+    """Reads the true values: `true_gain_NAME` for each action, or else `true_gain` for a single action."""
+
+    def __init__(self, action_set: ActionSet, table: Table) -> None:
+        gain, stake = TRUTH_COLUMNS
+        named_columns = [f"{gain}_{action}" for action in action_set.names.actions]
+        is_plain = len(action_set) == 1 and table.get(named_columns[0]) is None
+        self._gain_columns = [table.find(name, "--truth") for name in ([gain] if is_plain else named_columns)]
+        self.stake_column = table.find(stake, "--truth") if is_plain and not action_set.treatment else None
+        self.needs = ColumnNeeds.of(numbers=filter(None, [*self._gain_columns, self.stake_column]))
+        self._residual, self._squared_residual = np.zeros((2, len(action_set)))
+
+    def read(self, cells: Cells) -> TrueValues:
+        gain = np.array([cells.numbers(column) for column in self._gain_columns])
+        if self.stake_column is None:
+            cells.fault(np.isnan(gain).any(axis=0), lambda _: "a true gain has no value")
+            return TrueValues(gain, None)
+        stake = cells.numbers(self.stake_column)
+        is_possible = np.abs(gain[0]) <= stake * (1 + 1e-6) + 1e-6
+        cells.fault(~is_possible, lambda _: "true_stake must be at least the size of true_gain")
+        return TrueValues(gain, stake)
+
+    def compare(self, truth: TrueValues, outcomes: Outcomes) -> None:
+        """Add up how far the realised gains lie from the true ones, for `report`."""
+        residual = outcomes.weight * (outcomes.gain - truth.gain)
+        self._residual += residual.sum(axis=1)
+        self._squared_residual += np.square(residual).sum(axis=1)
+
+    def report(self, log: Log) -> None:
+        """Warn if the realised gains lie further from the true ones than noise would explain."""
+        if (self._residual**2 > _MOST_STANDARD_ERRORS**2 * self._squared_residual).any():
+            log.warn(
+                "true_gain does not match the gains under the model's costs. "
+                "Simulate with the gamma that the model has."
+            )
+
 
 class TrueBound(NamedTuple):
+    """A bound on the true regret."""
+
     regret: float  # At the true surrogate regret.
     source: str
     assumption: str | None  # What the user assumed for it.
@@ -30,15 +83,19 @@ class TrueBound(NamedTuple):
 
 @dataclass(frozen=True)
 class Truth:
+    """A model's true figures, per row unless stated. The fields are keys of the JSON."""
+
     regret: float
+    profit: float  # The decisions' expected profit, in total.
     surrogate_regret: float | None
     bounds: dict[str, TrueBound]  # `exact` first. Empty without a loss.
     gain_error_l1: float
     gain_error_l2: float
-    profit: float  # What the decisions earn on average over the outcomes, in all.
 
 
 class TruthMeter:
+    """Adds up the `Truth`. Without a loss, it has no surrogate regret and no bounds."""
+
     def __init__(self, loss: Loss | None, assumed: Assumptions | None = None) -> None:
         self._loss, self._assumed = loss, assumed or Assumptions()
         self._weight = 0.0
@@ -47,7 +104,7 @@ class TruthMeter:
         self._spread = 0.0
 
     def add(self, true_gain: Array, true_stake: Array | None, weight: Array, choice: Choice, acted: Array) -> None:
-        """`true_gain` and `acted` have shape (actions, rows). With a loss, there is one action, and its stake."""
+        """Add some rows. `true_gain` and `acted` have shape (actions, rows). A loss needs one action, and a stake."""
         best_gain, earned = true_gain.max(axis=0, initial=0), (acted * true_gain).sum(axis=0)
         error = choice.expected_gain - true_gain
         per_row = {
@@ -57,12 +114,13 @@ class TruthMeter:
             "squared error": np.square(error).sum(axis=0),
         }
         if self._loss and true_stake is not None:
-            per_row |= self._of_surrogate(self._loss, true_gain[0], true_stake, choice.score[0])
+            per_row |= self._add_surrogate(self._loss, true_gain[0], true_stake, choice.score[0])
         self._weight += float(weight.sum())
         for name, values in per_row.items():
             self._totals[name] += float(weight @ values)
 
-    def _of_surrogate(self, loss: Loss, true_gain: Array, true_stake: Array, score: Array) -> dict[str, Array]:
+    def _add_surrogate(self, loss: Loss, true_gain: Array, true_stake: Array, score: Array) -> dict[str, Array]:
+        """Add some rows to the hull and the spread, and return each row's stake and surrogate regret."""
         size = np.abs(true_gain)
         stake = np.maximum(true_stake, size)
         theta = size / np.maximum(stake, 1e-300)
@@ -80,10 +138,10 @@ class TruthMeter:
         rho = means.get("surrogate regret")
         bounds = {} if self._loss is None or rho is None else self._bounds(self._loss, rho, means["stake"])
         errors = means["absolute error"], means["squared error"] ** 0.5
-        return Truth(means["regret"], rho, bounds, *errors, self._totals["profit"])
+        return Truth(means["regret"], self._totals["profit"], rho, bounds, *errors)
 
     def _bounds(self, loss: Loss, rho: float, mean_stake: float) -> dict[str, TrueBound]:
-        """An assumed bound takes the place of a measured one of the same name."""
+        """Work out each bound at the surrogate regret `rho`. An assumed one replaces a measured one of its name."""
         profile = profile_of(loss)
         measured = bounds_for(profile, Assumptions(mean_stake=mean_stake or None))
         if loss.s == 2:
@@ -96,52 +154,3 @@ class TruthMeter:
             for bound in sorted(assumed, key=lambda bound: -bound.at(rho)):
                 bounds[bound.name] = TrueBound(bound.at(rho), bound.source, bound.assumption)
         return bounds
-
-
-# Reading a simulation's true gains and stakes.
-
-
-# The gains may miss their conditional means by so many standard errors in all.
-_MOST_STANDARD_ERRORS = 5
-
-
-@dataclass(frozen=True, eq=False)
-class TrueValues(Batch):
-    gain: Array  # (actions, rows)
-    stake: Array | None  # (rows,). It serves the bounds, which are for one action and its own gain.
-
-
-class TruthReader:
-    """Each action has a column `true_gain_NAME`. For a single action, `true_gain` serves where there is none."""
-
-    def __init__(self, action_set: ActionSet, table: Table) -> None:
-        gain, stake = TRUTH_COLUMNS
-        own_columns = [f"{gain}_{action}" for action in action_set.names.actions]
-        is_plain = len(action_set) == 1 and table.get(own_columns[0]) is None
-        self._gain_columns = [table.find(name, "--truth") for name in ([gain] if is_plain else own_columns)]
-        self.stake_column = table.find(stake, "--truth") if is_plain and not action_set.treatment else None
-        self.needs = ColumnNeeds.of(numbers=filter(None, [*self._gain_columns, self.stake_column]))
-        self._total_miss, self._total_squared_miss = np.zeros((2, len(action_set)))
-
-    def read(self, cells: Cells) -> TrueValues:
-        gain = np.array([cells.numbers(column) for column in self._gain_columns])
-        if self.stake_column is None:
-            cells.fault(np.isnan(gain).any(axis=0), lambda _: "a true gain has no value")
-            return TrueValues(gain, None)
-        stake = cells.numbers(self.stake_column)
-        is_possible = np.abs(gain[0]) <= stake * (1 + 1e-6) + 1e-6
-        cells.fault(~is_possible, lambda _: "true_stake must be at least the size of true_gain")
-        return TrueValues(gain, stake)
-
-    def compare(self, truth: TrueValues, outcomes: Outcomes) -> None:
-        """Note how far the realised gains lie from the true ones, for `report`."""
-        miss = outcomes.weight * (outcomes.gain - truth.gain)
-        self._total_miss += miss.sum(axis=1)
-        self._total_squared_miss += np.square(miss).sum(axis=1)
-
-    def report(self, log: Log) -> None:
-        if (self._total_miss**2 > _MOST_STANDARD_ERRORS**2 * self._total_squared_miss).any():
-            log.warn(
-                "true_gain does not match the gains under the model's costs. "
-                "Simulate with the gamma that the model has."
-            )

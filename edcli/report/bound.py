@@ -1,19 +1,19 @@
-"""The result of `bound`."""
+"""The result of `bound`, as sections and as JSON."""
 
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from edcli.options import BoundOptions
-from edcli.report.document import Grid, Heading, Paragraph, Section
-from edcli.theory import (
-    Bound,
-    Profile,
-    Shape,
-)
+from edcli.report.document import Grid, Heading, Paragraph, Section, fields_json
+from edcli.theory import Bound, Profile, Shape
+
+_CONDITION_A = Paragraph("s and c are the constants of condition (A): |eta - 1/2|^s <= c^s H(eta).", "aside")
 
 
 class Unlock(NamedTuple):
+    """A hint: the flags of an assumption, the bounds that it would give, and what it means."""
+
     flags: str
     bounds: str
     meaning: str
@@ -21,6 +21,8 @@ class Unlock(NamedTuple):
 
 @dataclass(frozen=True)
 class BoundInput:
+    """An assumption's values, and where they came from. Its fields are keys of the JSON, but for `detail`."""
+
     flag: str
     values: tuple[float, ...]
     origin: Literal["given", "measured", "assumed"]
@@ -29,6 +31,8 @@ class BoundInput:
 
 @dataclass(frozen=True)
 class Answer:
+    """What one bound says of the regret or the surrogate regret that was asked about."""
+
     bound: Bound
     regret: float | None
     surrogate_regret: float | None  # As given, or the most that still gives the target regret.
@@ -38,6 +42,8 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class BoundResult:
+    """All that `bound` found for one loss."""
+
     options: BoundOptions
     profile: Profile | None  # None for a model with no surrogate loss.
     inputs: list[BoundInput]
@@ -46,18 +52,6 @@ class BoundResult:
     best: str | None = None
     rhos: list[float] = field(default_factory=list)
     unlocks: list[Unlock] = field(default_factory=list)
-
-
-_CONDITION_A = Paragraph("s and c are the constants of condition (A): |eta - 1/2|^s <= c^s H(eta).", "aside")
-
-
-def losses_sections(profiles: list[Profile]) -> list[Section]:
-    next_step = Paragraph("For a loss's bounds: edcli bound --loss NAME --surrogate-regret RHO")
-    return [Section("Losses", [_constants_grid(profiles), _CONDITION_A, next_step])]
-
-
-def losses_json(profiles: list[Profile]) -> dict[str, Any]:
-    return {"losses": list(map(_profile_json, profiles))}
 
 
 def bound_sections(result: BoundResult) -> list[Section]:
@@ -87,13 +81,23 @@ def bound_json(result: BoundResult) -> dict[str, Any]:
         }
         for answer in result.answers
     ]
-    inputs = [{"flag": each.flag, "values": each.values, "origin": each.origin} for each in result.inputs]
+    inputs = [fields_json(each, without=["detail"]) for each in result.inputs]
     found = {"best": result.best, "bounds": bounds, "inputs": inputs, "remarks": result.remarks}
     return _profile_json(result.profile) | found
 
 
+def losses_sections(profiles: list[Profile]) -> list[Section]:
+    """Show the constants of all the losses, for a `bound` that names none."""
+    next_step = Paragraph("For a loss's bounds: edcli bound --loss NAME --surrogate-regret RHO")
+    return [Section("Losses", [_constants_grid(profiles), _CONDITION_A, next_step])]
+
+
+def losses_json(profiles: list[Profile]) -> dict[str, Any]:
+    return {"losses": list(map(_profile_json, profiles))}
+
+
 def _profile_json(profile: Profile | None) -> dict[str, Any]:
-    """With no profile, every value is null."""
+    """Describe a loss's constants. With no profile, every value is null."""
     return {
         "loss": profile and profile.loss,
         "s": profile and profile.s,
@@ -106,16 +110,11 @@ def _profile_json(profile: Profile | None) -> dict[str, Any]:
     }
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return "none"
-    return "any" if math.isinf(value) else f"{value:.4g}"
-
-
-def _convexity(shape: Shape) -> str:
-    if shape.strictly_convex:
-        return "strictly"
-    return "yes" if shape.convex else "no"
+def _loss_section(profile: Profile) -> Section:
+    calibrated = [Paragraph("It is calibrated: a small surrogate regret forces a small regret."), _CONDITION_A]
+    return Section(
+        f"Loss: {profile.formula}", [_constants_grid([profile]), *(calibrated if profile.calibrated else [])]
+    )
 
 
 def _constants_grid(profiles: list[Profile]) -> Grid:
@@ -141,11 +140,10 @@ def _constants_grid(profiles: list[Profile]) -> Grid:
     return Grid(headings, rows)
 
 
-def _loss_section(profile: Profile) -> Section:
-    calibrated = [Paragraph("It is calibrated: a small surrogate regret forces a small regret."), _CONDITION_A]
-    return Section(
-        f"Loss: {profile.formula}", [_constants_grid([profile]), *(calibrated if profile.calibrated else [])]
-    )
+def _convexity(shape: Shape) -> str:
+    if shape.strictly_convex:
+        return "strictly"
+    return "yes" if shape.convex else "no"
 
 
 def _inputs_section(inputs: list[BoundInput]) -> Section:
@@ -174,14 +172,19 @@ def _answers_section(result: BoundResult) -> Section:
     else:
         title, heading = f"For a regret of at most {options.target_regret:g} per row", "surrogate regret may be"
         values = [answer.surrogate_regret for answer in result.answers]
-    rows: list[list[str]] = []
-    best_row = None
-    for answer, value in zip(result.answers, values, strict=True):
+    rows, best_row = [], None
+    for index, (answer, value) in enumerate(zip(result.answers, values, strict=True)):
         marks = []
         if answer.bound.name == result.best:
-            best_row = len(rows)
+            best_row = index
             marks.append("tightest")
         if answer.is_vacuous:
             marks.append("vacuous")
         rows.append([answer.bound.name, _number(value), ", ".join(marks)])
     return Section(title, [Grid([Heading("bound", "name"), Heading(heading), Heading("", "name")], rows, best_row)])
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return "any" if math.isinf(value) else f"{value:.4g}"

@@ -1,10 +1,12 @@
-"""What a result shows, before it is laid out for a terminal or a page."""
+"""The two forms of a result: sections, which a terminal or a page lays out, and a JSON document."""
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+
+import msgspec
 
 from edcli.evaluation.curves import ProfitCurve
 from edcli.text import spell_mentions
@@ -18,7 +20,7 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Heading:
-    """A grid's column holds names, words that may wrap, or figures, which are never cut."""
+    """The head of a grid's column. That holds names, words that may wrap, or figures, which are never cut."""
 
     text: str
     kind: Literal["name", "words", "figure"] = "figure"
@@ -27,6 +29,8 @@ class Heading:
 
 @dataclass(frozen=True)
 class Grid:
+    """A table whose cells are already text."""
+
     headings: list[Heading]
     rows: list[list[str]]
     marked_row: int | None = None  # It stands out.
@@ -35,22 +39,29 @@ class Grid:
 
 @dataclass(frozen=True)
 class Section:
+    """A part of a result. Its title may be empty."""
+
     title: str
     content: Sequence[Paragraph | Grid | ProfitCurve]
 
 
-# A result's document as JSON.
-
-
 def json_text(document: dict[str, Any], warnings: list[str]) -> str:
-    return json.dumps(_plain_json(document | {"warnings": warnings}), indent=2)
+    """Write a result as JSON. A dataclass or struct in the document becomes an object with its fields, in order."""
+    plain = msgspec.to_builtins(document | {"warnings": warnings}, enc_hook=lambda numpy_scalar: numpy_scalar.item())
+    return json.dumps(_as_shown(plain), indent=2)
 
 
-def _plain_json(value: Any) -> Any:
+def fields_json(record: object, without: Collection[str] = ()) -> dict[str, Any]:
+    """Return a dataclass's fields in order, for a JSON object that has more keys than the record, or fewer."""
+    return {name: value for name, value in vars(record).items() if name not in without}
+
+
+def _as_shown(value: Any) -> Any:
+    """Spell out the mentions in every string, and turn infinities and NaN into null."""
     if isinstance(value, dict):
-        return {key: _plain_json(item) for key, item in value.items()}
+        return {key: _as_shown(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain_json, value))
+        return list(map(_as_shown, value))
     if isinstance(value, str):
         return spell_mentions(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

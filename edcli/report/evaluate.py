@@ -1,7 +1,8 @@
-"""The result of `evaluate`."""
+"""The result of `evaluate`, as sections and as JSON. The page of a fit shows the ranking and the periods too."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from statistics import fmean
+from typing import Any
 
 from edcli.evaluation.assessment import Assessment
 from edcli.evaluation.curves import Ranking
@@ -13,7 +14,7 @@ from edcli.evaluation.truth import Truth
 from edcli.features.drift import ALARMING_INDEX, Drift
 from edcli.io.sources import FileRecord
 from edcli.models.model import FittedModel, Period
-from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.report.document import Grid, Heading, Paragraph, Section, fields_json
 from edcli.report.policies import (
     count_text,
     curve_section,
@@ -21,20 +22,30 @@ from edcli.report.policies import (
     effects_json,
     lead_grid,
     money_grid,
+    money_scale,
     percent_text,
     policies_json,
     policy_sections,
-    scenario_section,
-    scenarios_json,
-    statistic_text,
     unweighted_rows_remark,
     verdict_section,
 )
 from edcli.text import counted, figure, interval_text, mention
 
+# By whether the model acted and whether that was right: the decision, and what became of its stakes.
+_CONFUSION_WORDS = {
+    (True, True): ("acted, rightly", "earned"),
+    (True, False): ("acted, wrongly", "lost"),
+    (False, False): ("did not act, wrongly", "missed"),
+    (False, True): ("did not act, rightly", "saved"),
+}
+# A smaller segment could be the most favoured by chance.
+_LEAST_ROWS_TO_COMPARE = 30
+
 
 @dataclass(frozen=True)
 class UsedFiles:
+    """The records of the files that an evaluation read."""
+
     data: list[FileRecord]
     outcomes: list[FileRecord]
     like: list[FileRecord]
@@ -43,6 +54,8 @@ class UsedFiles:
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
+    """All that `evaluate` found."""
+
     model: FittedModel
     data_name: str
     assessment: Assessment
@@ -53,20 +66,12 @@ class Evaluation:
     validation: Validation
     drifts: list[Drift]
     period: Period | None
-    files: UsedFiles | None  # Only if they were asked for.
+    files: UsedFiles | None  # Only for an HTML report.
     gate_failure: str | None
 
 
-# By whether the model acted and whether that was right: the decision, and what became of its stakes.
-_CONFUSION_WORDS = {
-    (True, True): ("acted, rightly", "earned"),
-    (True, False): ("acted, wrongly", "lost"),
-    (False, False): ("did not act, wrongly", "missed"),
-    (False, True): ("did not act, rightly", "saved"),
-}
-
-
 def evaluation_sections(evaluation: Evaluation) -> list[Section]:
+    """Show an evaluation in the terminal's order. The page puts the same sections in another."""
     assessment = evaluation.assessment
     return [
         verdict_section(assessment.verdict),
@@ -80,22 +85,24 @@ def evaluation_sections(evaluation: Evaluation) -> list[Section]:
 
 
 def evaluation_tables(evaluation: Evaluation) -> list[Section]:
+    """Show the main tables: the policies, and any scenarios, segments and periods."""
     table, remarks = evaluation.assessment.table, []
     weighted = f", weighted to {count_text(table.weight, table.weight)}" if table.is_weighted else ""
     if like := evaluation.resemblance:
         remarks.append(f"The rows are weighted to resemble those of {like.name}.")
         remarks.append(f"Effective rows: {like.effective_rows:,.0f}. So many of equal weight would tell as much.")
     title = f"Policies on {evaluation.data_name}: {counted(table.rows, 'row')}{weighted}"
-    scenarios = [scenario_section(evaluation.scenarios, table)] if evaluation.scenarios else []
+    scenarios = [_scenario_section(evaluation.scenarios, table)] if evaluation.scenarios else []
     return [
         *policy_sections(title, evaluation.assessment, remarks),
         *scenarios,
-        *([segment_summary(evaluation.segments, table)] if evaluation.segments else []),
+        *([_segment_summary(evaluation.segments, table)] if evaluation.segments else []),
         *period_sections(evaluation.model.settings.time, evaluation.validation.periods, table),
     ]
 
 
 def evaluation_details(evaluation: Evaluation) -> list[Section]:
+    """Show the right and wrong decisions, and the true regrets, where those are known."""
     assessment, confusion = evaluation.assessment, evaluation.assessment.table.confusion
     sections = [] if confusion is None else [_confusion_section(confusion, assessment)]
     if evaluation.truth:
@@ -104,60 +111,38 @@ def evaluation_details(evaluation: Evaluation) -> list[Section]:
 
 
 def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
-    assessment = evaluation.assessment
+    assessment, periods = evaluation.assessment, evaluation.validation.periods
     document: dict[str, Any] = {
         "rows": assessment.table.rows,
         "policies": policies_json(assessment.table),
         "surrogate_risk": assessment.surrogate_risk,
-        "confusion": assessment.table.confusion and list(map(_cell_json, assessment.table.confusion)),
+        "confusion": assessment.table.confusion,
         **effects_json(assessment),
-        "deciles": [
-            {
-                "share": decile.share,
-                "rows": decile.rows,
-                "expected_gain": decile.expected_gain,
-                "realised_gain": decile.realised_gain,
-                "profit": decile.profit,
-            }
-            for decile in assessment.curve.deciles
-        ],
-        **ranking_json(evaluation.validation.ranking),
-        **stability_json(evaluation.drifts),
-        **periods_json(evaluation.validation.periods),
+        "deciles": assessment.curve.deciles,
+        **_ranking_json(evaluation.validation.ranking),
+        **_stability_json(evaluation.drifts),
+        **({"periods": list(map(_segment_json, periods))} if periods else {}),
         "verdict": assessment.verdict.text,
     }
-    if truth := evaluation.truth:
-        document["truth"] = {
-            "regret": truth.regret,
-            "profit": truth.profit,
-            "surrogate_regret": truth.surrogate_regret,
-            "bounds": [
-                {"name": name, "regret_bound": bound.regret, "assumption": bound.assumption}
-                for name, bound in truth.bounds.items()
-            ],
-            "gain_error_l1": truth.gain_error_l1,
-            "gain_error_l2": truth.gain_error_l2,
-            "bound": truth.bounds["exact"].regret if truth.bounds else None,
-        }
+    if evaluation.truth:
+        document["truth"] = _truth_json(evaluation.truth)
     if evaluation.scenarios:
-        document |= scenarios_json(evaluation.scenarios)
-    if like := evaluation.resemblance:
-        document["like"] = {"rows": like.rows, "effective_rows": like.effective_rows, "unlike_share": like.unlike_share}
-    if evaluation.segments:
-        document |= segments_json(evaluation.segments)
+        document |= {"scenarios": evaluation.scenarios, "over_scenarios": _over_scenarios(evaluation.scenarios)}
+    if evaluation.resemblance:
+        document["like"] = fields_json(evaluation.resemblance, without=["name"])
+    if by := evaluation.segments:
+        document["segments"] = _segments_json(by.finest)
+        if by.levels and by.bands:
+            document["bands"] = _segments_json(by.bands)
     return document
-
-
-def _cell_json(cell: ConfusionCell) -> dict[str, Any]:
-    return {"acted": cell.acted, "right": cell.right, "rows": cell.rows, "stakes": cell.stakes}
 
 
 def _confusion_section(confusion: list[ConfusionCell], assessment: Assessment) -> Section:
     scale = max(cell.stakes for cell in confusion)
     rows = []
     for cell in confusion:
-        decision, fate = _CONFUSION_WORDS[cell.acted, cell.right]
-        rows.append([decision, f"{cell.rows:,}", figure(cell.stakes, scale), fate])
+        decision, result = _CONFUSION_WORDS[cell.acted, cell.right]
+        rows.append([decision, f"{cell.rows:,}", figure(cell.stakes, scale), result])
     headings = [Heading("decision", "name"), Heading("rows"), Heading("stakes"), Heading("", "name")]
     legend = "A row's stake is the size of its gain, which the wrong decision loses."
     if len(assessment.action_set) > 1:
@@ -205,11 +190,45 @@ def _truth_section(truth: Truth, model: FittedModel) -> Section:
     return Section("Against the truth", content)
 
 
-# What a validator looks at beside the money: ranking, calibration and stability.
+def _truth_json(truth: Truth) -> dict[str, Any]:
+    bounds = [
+        {"name": name, "regret_bound": bound.regret, "assumption": bound.assumption}
+        for name, bound in truth.bounds.items()
+    ]
+    return fields_json(truth) | {"bounds": bounds, "bound": truth.bounds["exact"].regret if bounds else None}
+
+
+def _scenario_section(scenarios: list[ScenarioFigures], table: RegretTable) -> Section:
+    scale, rows = money_scale(table), []
+    for scenario in scenarios:
+        values, acted = ", ".join(f"{value:.15g}" for value in scenario.values.values()), scenario.weighted_acted
+        acted_text = count_text(acted, table.weight) if table.is_weighted else f"{acted:,.0f}"
+        rows.append([values, acted_text, figure(scenario.profit, scale), figure(scenario.kept_profit, scale)])
+    for name, profits in _over_scenarios(scenarios).items():
+        rows.append([name, "", *(figure(profit, scale) for profit in profits.values())])
+    headings = [
+        Heading(", ".join(scenarios[0].values), "name"),
+        Heading("acted, weighted" if table.is_weighted else "acted"),
+        Heading("profit, deciding again"),
+        Heading("with today's decisions"),
+    ]
+    legend = [Paragraph("Today's decisions are kept even where they would go over a budget.", "aside")]
+    return Section("What if", [Grid(headings, rows), *(legend if table.is_limited else [])])
+
+
+def _over_scenarios(scenarios: list[ScenarioFigures]) -> dict[str, dict[str, float]]:
+    profits, kept_profits = [each.profit for each in scenarios], [each.kept_profit for each in scenarios]
+    return {
+        "mean": {"profit": fmean(profits), "kept_profit": fmean(kept_profits)},
+        "worst": {"profit": min(profits), "kept_profit": min(kept_profits)},
+    }
+
+
+# Ranking, calibration and stability.
 
 
 def ranking_sections(ranking: Ranking | None, table: RegretTable) -> list[Section]:
-    """None for a model with no probability."""
+    """Show how well the probability ranks and is calibrated, if the model has one."""
     if ranking is None:
         return []
     statistics = {"AUC": ranking.auc, "Gini": ranking.gini, "KS": ranking.ks, "Brier": ranking.brier}
@@ -228,7 +247,7 @@ def ranking_sections(ranking: Ranking | None, table: RegretTable) -> list[Sectio
         ],
         bars=[decile.actual / highest for decile in ranking.deciles],
     )
-    summary = Grid(list(map(Heading, statistics)), [list(map(statistic_text, statistics.values()))])
+    summary = Grid(list(map(Heading, statistics)), [list(map(_statistic_text, statistics.values()))])
     weighted = [Paragraph("Each row is counted once, and rates are weighted.", "aside")] * table.is_weighted
     return [
         Section("How well the probability ranks the rows", [summary, Paragraph(legend, "aside")]),
@@ -236,21 +255,25 @@ def ranking_sections(ranking: Ranking | None, table: RegretTable) -> list[Sectio
     ]
 
 
-def ranking_json(ranking: Ranking | None) -> dict[str, Any]:
-    if ranking is None:
-        return {"ranking": None, "calibration": None}
+def _statistic_text(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _ranking_json(ranking: Ranking | None) -> dict[str, Any]:
     return {
-        "ranking": {"auc": ranking.auc, "gini": ranking.gini, "ks": ranking.ks, "brier": ranking.brier},
-        "calibration": [
-            {"share": each.share, "rows": each.rows, "predicted": each.predicted, "actual": each.actual}
-            for each in ranking.deciles
-        ],
+        "ranking": ranking and {"auc": ranking.auc, "gini": ranking.gini, "ks": ranking.ks, "brier": ranking.brier},
+        "calibration": ranking and ranking.deciles,
     }
 
 
 def stability_section(drifts: list[Drift]) -> Section:
+    """Show how far each column, and the score, has drifted from training."""
     rows = [
-        [f"({drift.feature.name})" if drift.is_of_scores else drift.feature.name, f"{drift.index:.3f}", _status(drift)]
+        [
+            f"({drift.feature.name})" if drift.is_of_scores else drift.feature.name,
+            f"{drift.index:.3f}",
+            _alarm_text(drift),
+        ]
         for drift in drifts
     ]
     legend = (
@@ -261,7 +284,7 @@ def stability_section(drifts: list[Drift]) -> Section:
     return Section("Stability", [grid, Paragraph(legend, "aside")])
 
 
-def _status(drift: Drift) -> str:
+def _alarm_text(drift: Drift) -> str:
     if drift.is_far:
         return "YES: far outside its range"
     if drift.is_alarming:
@@ -269,7 +292,7 @@ def _status(drift: Drift) -> str:
     return "no: too few rows" if drift.index >= ALARMING_INDEX else "no"
 
 
-def stability_json(drifts: list[Drift]) -> dict[str, Any]:
+def _stability_json(drifts: list[Drift]) -> dict[str, Any]:
     def index_json(drift: Drift) -> dict[str, Any]:
         return {"psi": drift.index, "alarm": drift.is_alarming}
 
@@ -282,65 +305,7 @@ def stability_json(drifts: list[Drift]) -> dict[str, Any]:
 # The segments of --by, and the periods of --time.
 
 
-# A smaller segment would be the most favoured by luck.
-_LEAST_ROWS_TO_COMPARE = 30
-
-
-class _Ratios(NamedTuple):
-    """A segment's shares, each over the highest of any segment."""
-
-    acted: float | None
-    not_acted: float | None
-
-
-def _acted_share(segment: Segment) -> float | None:
-    table = segment.table
-    return min(table["model"].weighted_acted / table.weight, 1.0) if table.weight else None
-
-
-def _ratios(segments: list[Segment]) -> list[_Ratios]:
-    weighty = [segment for segment in segments if segment.table.weight]
-    compared = [segment for segment in weighty if segment.table.rows >= _LEAST_ROWS_TO_COMPARE] or weighty
-    shares = [_acted_share(segment) or 0.0 for segment in compared]
-    most_acted, most_not_acted = max(shares), round(1 - min(shares), 12)
-
-    def ratios(share: float | None) -> _Ratios:
-        if share is None:
-            return _Ratios(None, None)
-        return _Ratios(
-            share / most_acted if most_acted else None, (1 - share) / most_not_acted if most_not_acted else None
-        )
-
-    return [ratios(_acted_share(segment)) for segment in segments]
-
-
-def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, more: dict[Heading, list[str]]) -> Grid:
-    scale = max(abs(segment.table["model"].profit) for segment in segments)
-    columns = {
-        Heading("rows"): [f"{segment.table.rows:,}" for segment in segments],
-        Heading("acted"): [percent_text(_acted_share(segment), decimals=1) for segment in segments],
-    }
-    if not whole.policy_set.is_incremental:
-        columns[Heading("outcomes")] = [percent_text(_outcome_rate(segment), decimals=1) for segment in segments]
-    columns[Heading("profit")] = [figure(segment.table["model"].profit, scale) for segment in segments]
-    columns |= more
-    rows = zip((segment.name for segment in segments), *columns.values(), strict=True)
-    return Grid([Heading(heading, "name"), *columns], list(map(list, rows)))
-
-
-def _legend(whole: RegretTable) -> str:
-    shares = (
-        "Acted is a share" if whole.policy_set.is_incremental else "Acted and outcomes (the outcome rate) are shares"
-    )
-    weighted = " Each row is counted once. Shares and money are weighted." if whole.is_weighted else ""
-    return f"{shares} of all the rows in that line.{weighted}"
-
-
-def _outcome_rate(segment: Segment) -> float | None:
-    return segment.table["all"].response_rate
-
-
-def segment_summary(by: Segments, whole: RegretTable) -> Section:
+def _segment_summary(by: Segments, whole: RegretTable) -> Section:
     segments, names = by.coarsest, whole.policy_set.names
     acting = names.actions[0] if names.are_given and len(names.actions) == 1 else "acted"
     idle = names.otherwise if names.are_given and names.otherwise != "none" else "not acted"
@@ -359,10 +324,11 @@ def segment_summary(by: Segments, whole: RegretTable) -> Section:
     elif any(are_small):
         legend += f" A segment of under {_LEAST_ROWS_TO_COMPARE} rows is not taken for the most favoured."
     grid = _summary_grid("segment", segments, whole, ratios)
-    return Section(f"By {by.by}", [grid, Paragraph(f"{_legend(whole)} {legend}", "aside")])
+    return Section(f"By {by.by}", [grid, Paragraph(f"{_segment_legend(whole)} {legend}", "aside")])
 
 
 def segment_details(by: Segments | None) -> list[Section]:
+    """Show the policies' grids for each segment."""
     if by is None:
         return []
     sections = []
@@ -376,6 +342,7 @@ def segment_details(by: Segments | None) -> list[Section]:
 
 
 def period_sections(column: str | None, periods: list[Segment], whole: RegretTable) -> list[Section]:
+    """Show a line for each period of the --time `column`, if there are any."""
     if not periods:
         return []
     policies = [period.table["model"] for period in periods]
@@ -384,27 +351,38 @@ def period_sections(column: str | None, periods: list[Segment], whole: RegretTab
     if any(period.ranking for period in periods):
         predicted = [percent_text(_predicted_rate(period), decimals=1) for period in periods]
         more[Heading("predicted", may_start_table=True)] = predicted
-        more[Heading("AUC")] = [statistic_text(period.ranking.auc if period.ranking else None) for period in periods]
+        more[Heading("AUC")] = [_statistic_text(period.ranking.auc if period.ranking else None) for period in periods]
     grid = _summary_grid("period", periods, whole, more)
-    return [Section(f"By period of {column}", [grid, Paragraph(_legend(whole), "aside")])]
+    return [Section(f"By period of {column}", [grid, Paragraph(_segment_legend(whole), "aside")])]
 
 
-def _predicted_rate(segment: Segment) -> float | None:
-    return segment.ranking.predicted_rate if segment.ranking else None
+def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, more: dict[Heading, list[str]]) -> Grid:
+    """Tabulate a line for each segment or period, with `more` columns after the usual ones."""
+    scale = max(abs(segment.table["model"].profit) for segment in segments)
+    columns = {
+        Heading("rows"): [f"{segment.table.rows:,}" for segment in segments],
+        Heading("acted"): [percent_text(_acted_share(segment), decimals=1) for segment in segments],
+    }
+    if not whole.policy_set.is_incremental:
+        columns[Heading("outcomes")] = [percent_text(_outcome_rate(segment), decimals=1) for segment in segments]
+    columns[Heading("profit")] = [figure(segment.table["model"].profit, scale) for segment in segments]
+    columns |= more
+    rows = zip((segment.name for segment in segments), *columns.values(), strict=True)
+    return Grid([Heading(heading, "name"), *columns], list(map(list, rows)))
 
 
-def segments_json(by: Segments) -> dict[str, Any]:
-    def listed(segments: list[Segment]) -> list[dict[str, Any]]:
-        return [
-            _segment_json(segment) | {"acted_ratio": ratios.acted, "not_acted_ratio": ratios.not_acted}
-            for segment, ratios in zip(segments, _ratios(segments), strict=True)
-        ]
-
-    return {"segments": listed(by.finest), **({"bands": listed(by.bands)} if by.levels and by.bands else {})}
+def _segment_legend(whole: RegretTable) -> str:
+    is_incremental = whole.policy_set.is_incremental
+    shares = "Acted is a share" if is_incremental else "Acted and outcomes (the outcome rate) are shares"
+    weighted = " Each row is counted once. Shares and money are weighted." if whole.is_weighted else ""
+    return f"{shares} of all the rows in that line.{weighted}"
 
 
-def periods_json(periods: list[Segment]) -> dict[str, Any]:
-    return {"periods": list(map(_segment_json, periods))} if periods else {}
+def _segments_json(segments: list[Segment]) -> list[dict[str, Any]]:
+    return [
+        _segment_json(segment) | {"acted_ratio": acted, "not_acted_ratio": not_acted}
+        for segment, (acted, not_acted) in zip(segments, _ratios(segments), strict=True)
+    ]
 
 
 def _segment_json(segment: Segment) -> dict[str, Any]:
@@ -420,3 +398,31 @@ def _segment_json(segment: Segment) -> dict[str, Any]:
         "policies": policies_json(table),
         "caveat": table.evidence.caveat(),
     }
+
+
+def _ratios(segments: list[Segment]) -> list[tuple[float | None, float | None]]:
+    """Return each segment's share acted on and its share not acted on, each over the highest of any segment."""
+    with_weight = [segment for segment in segments if segment.table.weight]
+    compared = [segment for segment in with_weight if segment.table.rows >= _LEAST_ROWS_TO_COMPARE] or with_weight
+    shares = [_acted_share(segment) or 0.0 for segment in compared]
+    most_acted, most_not_acted = max(shares), round(1 - min(shares), 12)
+
+    def ratios(share: float | None) -> tuple[float | None, float | None]:
+        if share is None:
+            return None, None
+        return share / most_acted if most_acted else None, (1 - share) / most_not_acted if most_not_acted else None
+
+    return [ratios(_acted_share(segment)) for segment in segments]
+
+
+def _acted_share(segment: Segment) -> float | None:
+    table = segment.table
+    return min(table["model"].weighted_acted / table.weight, 1.0) if table.weight else None
+
+
+def _outcome_rate(segment: Segment) -> float | None:
+    return segment.table["all"].response_rate
+
+
+def _predicted_rate(segment: Segment) -> float | None:
+    return segment.ranking.predicted_rate if segment.ranking else None

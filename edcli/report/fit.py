@@ -1,4 +1,4 @@
-"""The result of `fit`."""
+"""The result of `fit`, as sections and as JSON."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,15 +29,6 @@ from edcli.report.policies import (
 )
 from edcli.text import counted, figure, interval_text, mention
 
-
-@dataclass(frozen=True)
-class FitResult:
-    model: FittedModel
-    features: list[Feature]  # In the file's order.
-    out_of_fold: OutOfFold | None  # None if nothing was validated.
-    validation: Validation
-
-
 UNVALIDATED = Verdict(
     "Nothing was validated, so what the model earns is unknown. Run "
     f"{mention('`edcli evaluate`', in_python='`model.evaluate`')} on other rows.",
@@ -45,6 +36,16 @@ UNVALIDATED = Verdict(
 )
 _LISTED_FEATURES = 12
 _KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """A new model, and what cross-validation found of it."""
+
+    model: FittedModel
+    features: list[Feature]  # In the file's order.
+    out_of_fold: OutOfFold | None  # None if nothing was validated.
+    validation: Validation
 
 
 def fit_sections(result: FitResult, saved_as: str | None) -> list[Section]:
@@ -70,11 +71,9 @@ def fit_sections(result: FitResult, saved_as: str | None) -> list[Section]:
 
 
 def out_of_fold_tables(out_of_fold: OutOfFold) -> list[Section]:
-    table, how = (
-        out_of_fold.assessment.table,
-        "forward in time" if out_of_fold.is_forward else f"{out_of_fold.folds} folds",
-    )
-    rows, remarks = counted(table.rows, "row"), ["Each row is decided by a model that was not trained on it."]
+    how = "forward in time" if out_of_fold.is_forward else f"{out_of_fold.folds} folds"
+    rows = counted(out_of_fold.assessment.table.rows, "row")
+    remarks = ["Each row is decided by a model that was not trained on it."]
     if out_of_fold.is_of_sample:
         rows = f"a sample of {rows}"
         remarks.append(
@@ -84,7 +83,7 @@ def out_of_fold_tables(out_of_fold: OutOfFold) -> list[Section]:
 
 
 def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
-    """None where there was only one candidate."""
+    """Show what each candidate earned out of fold, unless there was only one."""
     entries = out_of_fold.leaderboard
     if len(entries) < 2:
         return []
@@ -118,6 +117,15 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
     return [Section("Leaderboard, out of fold", [Grid(headings, rows), Paragraph(why, "aside"), Paragraph(how)])]
 
 
+def _feature_lists(result: FitResult) -> Iterator[str]:
+    """Yield a sentence for each kind of feature, which names the first few."""
+    for kind, title in _KIND_TITLES.items():
+        names = [each.name + date_parts_words(each, result.model) for each in result.features if each.kind == kind]
+        if names:
+            more = f" and {len(names) - _LISTED_FEATURES} more" if len(names) > _LISTED_FEATURES else ""
+            yield f"{title}: {', '.join(names[:_LISTED_FEATURES])}{more}."
+
+
 def fit_json(result: FitResult, saved_as: str | None) -> dict[str, Any]:
     out_of_fold = result.out_of_fold
     return {
@@ -141,14 +149,3 @@ def _candidate_json(entry: LeaderboardEntry) -> dict[str, Any]:
         "profit_interval": entry.policy.profit_interval,
         "savings": entry.policy.savings,
     }
-
-
-def _feature_lists(result: FitResult) -> Iterator[str]:
-    for kind, title in _KIND_TITLES.items():
-        if names := [
-            feature.name + date_parts_words(feature, result.model)
-            for feature in result.features
-            if feature.kind == kind
-        ]:
-            more = f" and {len(names) - _LISTED_FEATURES} more" if len(names) > _LISTED_FEATURES else ""
-            yield f"{title}: {', '.join(names[:_LISTED_FEATURES])}{more}."

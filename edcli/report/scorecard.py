@@ -1,7 +1,6 @@
-"""A scorecard, as it is printed and added up by hand."""
+"""A scorecard as it is printed, with the formulas for adding it up by hand, and as JSON."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from edcli.costs.expression import parse
@@ -9,24 +8,15 @@ from edcli.costs.spec import Costs
 from edcli.evaluation.segments import MISSING_LABEL
 from edcli.features.kinds import Feature
 from edcli.models.model import FittedAction, FittedModel
-from edcli.models.scorecard import ANCHOR_ODDS, ANCHOR_POINTS, POINTS_TO_DOUBLE, Card, CardColumn
+from edcli.models.scorecard import ANCHOR_ODDS, ANCHOR_POINTS, POINTS_TO_DOUBLE, Card
 from edcli.models.scorers import Amount, TwoStage
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.report.policies import percent_text
 from edcli.text import quoted
 
 
-@dataclass(frozen=True)
-class _Line:
-    feature: str
-    label: str
-    points: int
-    share: float
-    rule: dict[str, Any]  # The label, for a program.
-
-
 def card_sections(model: FittedModel) -> list[Section]:
-    """None for any other model."""
+    """Show the model's cards and how to use them, if it is a scorecard."""
     if model.card is None:
         return []
     odds = f"{ANCHOR_ODDS} * 2 ** ((points - {ANCHOR_POINTS}) / {POINTS_TO_DOUBLE})"
@@ -42,68 +32,22 @@ def card_sections(model: FittedModel) -> list[Section]:
     return sections
 
 
-def card_json(model: FittedModel) -> dict[str, Any]:
-    if model.card is None:
-        return {}
-    amounts = [
-        {"action": action.costs.action, "event": has_event, **_amount_json(amount, model.features)}
-        for action in model.actions
-        for has_event, amount in zip((True, False), _amounts(action), strict=True)
-        if not _is_zero(amount)
-    ]
-    return {"scorecard": _points_json(model.card, model.features) | {"amounts": amounts}}
-
-
-def _points_json(card: Card, features: tuple[Feature, ...]) -> dict[str, Any]:
-    bins = [
-        {"feature": line.feature, "label": line.label, "points": line.points, "share": line.share, **line.rule}
-        for line in _lines(card, features)
-    ]
-    return {"base_points": card.base_points, "bins": bins}
-
-
-def _amount_json(amount: Amount, features: tuple[Feature, ...]) -> dict[str, Any]:
-    card = amount.function
-    points = _points_json(card, features) if isinstance(card, Card) else {"base_points": 0, "bins": []}
-    return points | {"at_zero": amount.centre, "per_point": _per_point(amount), "low": amount.low, "high": amount.high}
-
-
 def _grid(card: Card, features: tuple[Feature, ...]) -> Grid:
     rows, last_feature = [["base", "", str(card.base_points), ""]], None
-    for line in _lines(card, features):
-        name, last_feature = "" if line.feature == last_feature else line.feature, line.feature
-        rows.append([name, line.label, str(line.points), percent_text(line.share, decimals=1)])
+    for line in _bins(card, features):
+        name = "" if line["feature"] == last_feature else line["feature"]
+        rows.append([name, line["label"], str(line["points"]), percent_text(line["share"], decimals=1)])
+        last_feature = line["feature"]
     return Grid([Heading("column", "name"), Heading("value", "words"), Heading("points"), Heading("rows")], rows)
 
 
-def _lines(card: Card, features: tuple[Feature, ...]) -> Iterator[_Line]:
+def _bins(card: Card, features: tuple[Feature, ...]) -> Iterator[dict[str, Any]]:
+    """Yield each line of a card as JSON. It ends with the keys of its rule, which is the label for a program."""
     for column in card.columns:
-        yield from _column_lines(column, features[column.bins.feature])
-
-
-def _column_lines(column: CardColumn, feature: Feature) -> Iterator[_Line]:
-    with_missing = [*column.bins.rules(feature), (MISSING_LABEL, {"missing": True})]
-    for (label, rule), points, share in zip(with_missing, column.points.tolist(), column.shares.tolist(), strict=True):
-        yield _Line(feature.name, label, points, share, rule)
-
-
-def _amounts(action: FittedAction) -> tuple[Amount, Amount]:
-    assert isinstance(action.scorer, TwoStage)
-    return action.scorer.if_positive, action.scorer.if_negative
-
-
-def _amount_cards(model: FittedModel) -> dict[Card, int]:
-    """Each with its number. The first card is that of the probability."""
-    functions = dict.fromkeys(amount.function for action in model.actions for amount in _amounts(action))
-    return {card: number for number, card in enumerate((each for each in functions if isinstance(each, Card)), 2)}
-
-
-def _is_zero(amount: Amount) -> bool:
-    return amount.low == amount.high == 0
-
-
-def _per_point(amount: Amount) -> float:
-    return amount.scale * amount.function.per_point if isinstance(amount.function, Card) else 0.0
+        feature = features[column.bins.feature]
+        rules = [*column.bins.rules(feature), (MISSING_LABEL, {"missing": True})]
+        for (label, rule), points, share in zip(rules, column.points.tolist(), column.shares.tolist(), strict=True):
+            yield {"feature": feature.name, "label": label, "points": points, "share": share, **rule}
 
 
 def _gain_sentence(action: FittedAction, model: FittedModel) -> str:
@@ -116,7 +60,7 @@ def _gain_sentence(action: FittedAction, model: FittedModel) -> str:
 
 
 def _cell_pairs(costs: Costs) -> list[tuple[str, str]]:
-    """The known costs of not acting and of acting, with the event and without it."""
+    """Pair the known costs of not acting and of acting, with the event and then without it."""
     cells = costs.known_cells()
     return [(cells.fn, cells.tp), (cells.tn, cells.fp)]
 
@@ -129,6 +73,8 @@ def _amount_formula(amount: Amount, model: FittedModel) -> str | None:
 
 
 def _gain_formula(amount: str | None, idle_cost: str, acting_cost: str) -> str:
+    """Write amount + idle cost - acting cost, without the terms that are 0."""
+
     def term(text: str) -> str:
         return f"({text})" if parse(text).root.kind == "call" else text
 
@@ -138,3 +84,46 @@ def _gain_formula(amount: str | None, idle_cost: str, acting_cost: str) -> str:
     if not has_price:
         return total or "0"
     return f"{total} - {term(acting_cost)}" if total else f"-{term(acting_cost)}"
+
+
+def _amounts(action: FittedAction) -> tuple[Amount, Amount]:
+    """Return an action's amounts with the event and without it."""
+    assert isinstance(action.scorer, TwoStage)
+    return action.scorer.if_positive, action.scorer.if_negative
+
+
+def _amount_cards(model: FittedModel) -> dict[Card, int]:
+    """Number the cards of the amounts, from 2. Card 1 is that of the probability."""
+    functions = dict.fromkeys(amount.function for action in model.actions for amount in _amounts(action))
+    return {card: number for number, card in enumerate((each for each in functions if isinstance(each, Card)), 2)}
+
+
+def _is_zero(amount: Amount) -> bool:
+    return amount.low == amount.high == 0
+
+
+def _per_point(amount: Amount) -> float:
+    return amount.scale * amount.function.per_point if isinstance(amount.function, Card) else 0.0
+
+
+def card_json(model: FittedModel) -> dict[str, Any]:
+    """Return the key that only a scorecard has."""
+    if model.card is None:
+        return {}
+    amounts = [
+        {"action": action.costs.action, "event": has_event, **_amount_json(amount, model.features)}
+        for action in model.actions
+        for has_event, amount in zip((True, False), _amounts(action), strict=True)
+        if not _is_zero(amount)
+    ]
+    return {"scorecard": _points_json(model.card, model.features) | {"amounts": amounts}}
+
+
+def _points_json(card: Card, features: tuple[Feature, ...]) -> dict[str, Any]:
+    return {"base_points": card.base_points, "bins": list(_bins(card, features))}
+
+
+def _amount_json(amount: Amount, features: tuple[Feature, ...]) -> dict[str, Any]:
+    card = amount.function
+    points = _points_json(card, features) if isinstance(card, Card) else {"base_points": 0, "bins": []}
+    return points | {"at_zero": amount.centre, "per_point": _per_point(amount), "low": amount.low, "high": amount.high}

@@ -1,4 +1,4 @@
-"""The profit curve, drawn in characters."""
+"""Laying out a result's sections as text, for a terminal or a pipe."""
 
 import io
 import itertools
@@ -14,42 +14,22 @@ from edcli.evaluation.curves import ProfitCurve
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.text import figure, printable
 
-_HEIGHT = 5
-_WIDTH = 50
-# From an empty cell to a full one, in eighths.
-_BLOCKS = " ▁▂▃▄▅▆▇█"
-_ASCII_BLOCKS = " ...:::##"
-
-
-def text_chart(curve: ProfitCurve, has_blocks: bool) -> str:
-    shares, profits = np.array([(point.share, point.profit) for point in curve.points]).T
-    low, high = profits.min(), profits.max()
-    profit_by_column = np.interp(np.linspace(0, 1, _WIDTH), shares, profits)
-    heights = (profit_by_column - low) / ((high - low) or 1) * _HEIGHT
-    labels = {_HEIGHT - 1: figure(high, high - low), 0: figure(low, high - low)}
-    margin = max(map(len, labels.values()))
-    blocks = _BLOCKS if has_blocks else _ASCII_BLOCKS
-    lines = []
-    for row in reversed(range(_HEIGHT)):
-        eighths = ((heights - row) * 8).round().clip(0, 8).astype(int)
-        lines.append(f"{labels.get(row, ''):>{margin}} |" + "".join(blocks[count] for count in eighths))
-    axis = ("-" * round(curve.chosen.share * (_WIDTH - 1)) + "^").ljust(_WIDTH, "-")
-    legend = f"^ the model acts on {curve.chosen.share:.0%}".center(_WIDTH - len("0%100%"))
-    return "\n".join([*lines, f"{'':{margin}} +{axis}", f"{'':{margin}}  0%{legend}100%"])
-
-
-# Sections as terminal text.
-
-
 _STYLES = {"plain": "", "aside": "dim", "good": "bold green", "bad": "bold yellow"}
-_GAP = 2
+_SPACING = 2
 _WORDS_WIDTH = 22
 _BAR_WIDTH = 16
 _LEAST_NAME_WIDTH = 16
 _PIPED_GRID_WIDTH = 80
 
+_CHART_HEIGHT = 5
+_CHART_WIDTH = 50
+# From an empty cell to a full one, in eighths.
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_ASCII_BLOCKS = " ...:::##"
+
 
 def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
+    """Lay out the sections. A terminal gets colour and its own width, and a pipe gets plain text of a fixed width."""
     width = shutil.get_terminal_size().columns if is_terminal else 100
     text, has_blocks = io.StringIO(), encoding.lower().startswith("utf")
     console = Console(
@@ -80,7 +60,25 @@ def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
     return "".join(lines).encode(encoding, "backslashreplace")
 
 
+def text_chart(curve: ProfitCurve, has_blocks: bool) -> str:
+    """Draw the profit curve in characters: in Unicode's blocks if `has_blocks`, and otherwise in ASCII."""
+    low, high = curve.profits.min(), curve.profits.max()
+    profit_by_column = np.interp(np.linspace(0, 1, _CHART_WIDTH), curve.shares, curve.profits)
+    heights = (profit_by_column - low) / ((high - low) or 1) * _CHART_HEIGHT
+    labels = {_CHART_HEIGHT - 1: figure(high, high - low), 0: figure(low, high - low)}
+    margin = max(map(len, labels.values()))
+    blocks = _BLOCKS if has_blocks else _ASCII_BLOCKS
+    lines = []
+    for row in reversed(range(_CHART_HEIGHT)):
+        eighths = ((heights - row) * 8).round().clip(0, 8).astype(int)
+        lines.append(f"{labels.get(row, ''):>{margin}} |" + "".join(blocks[count] for count in eighths))
+    axis = ("-" * round(curve.chosen_share * (_CHART_WIDTH - 1)) + "^").ljust(_CHART_WIDTH, "-")
+    legend = f"^ the model acts on {curve.chosen_share:.0%}".center(_CHART_WIDTH - len("0%100%"))
+    return "\n".join([*lines, f"{'':{margin}} +{axis}", f"{'':{margin}}  0%{legend}100%"])
+
+
 def _with_bars(grid: Grid, mark: str) -> Grid:
+    """Turn a grid's bars into one more column of text."""
     if grid.bars is None:
         return grid
     rows = [[*row, mark * round(length * _BAR_WIDTH)] for row, length in zip(grid.rows, grid.bars, strict=True)]
@@ -88,13 +86,13 @@ def _with_bars(grid: Grid, mark: str) -> Grid:
 
 
 def _print_grid(console: Console, grid: Grid, width: int, folds_names: bool) -> None:
-    """A grid too wide for the screen is split. If a part still is, it runs over rather than lose a digit."""
+    """Print a grid, split into parts if it is too wide. A part that still is runs over rather than lose a digit."""
     rows = [list(map(printable, row)) for row in grid.rows]
     widths = [_column_width(heading, [row[index] for row in rows]) for index, heading in enumerate(grid.headings)]
     runs = _unbreakable_runs(grid.headings)
 
     def room_for(indices: list[int]) -> int:
-        return sum(_GAP + widths[index] for index in indices)
+        return sum(_SPACING + widths[index] for index in indices)
 
     if folds_names and grid.headings[0].kind == "name":  # A long name folds, to leave the figures their room.
         widths[0] = min(widths[0], max(_LEAST_NAME_WIDTH, width - max(map(room_for, runs))))
@@ -120,7 +118,7 @@ def _column_width(heading: Heading, cells: list[str]) -> int:
 
 
 def _unbreakable_runs(headings: list[Heading]) -> list[list[int]]:
-    """The columns' places, but for the first, which starts every part."""
+    """Group the indices of the columns that must stay together. The first column is left out: it starts every part."""
     runs: list[list[int]] = [[]]
     for index, heading in enumerate(headings[1:], 1):
         if heading.may_start_table:
@@ -130,30 +128,33 @@ def _unbreakable_runs(headings: list[Heading]) -> list[list[int]]:
 
 
 def _rich_table(grid: Grid, rows: list[list[str]], widths: list[int], indices: list[int]) -> RichTable:
-    """Empty columns make the gaps, since releases of Rich differ on whether a width includes the padding."""
+    """Build the table of some columns.
+
+    Empty columns space them out, since releases of Rich differ on whether a width includes the padding.
+    """
     columns = _with_figures_together(grid.headings, indices)
 
     def cell(texts: list[str], column: list[int], style: str = "") -> Text:
         if grid.headings[column[0]].kind != "figure":
             return Text(texts[column[0]], style)
         aligned = (" " * (widths[index] - cell_len(texts[index])) + texts[index] for index in column)
-        return Text(" " * _GAP).join(Text(text, style) for text in aligned)
+        return Text(" " * _SPACING).join(Text(text, style) for text in aligned)
 
     table, headings = RichTable(box=None, padding=0, header_style=""), [printable(each.text) for each in grid.headings]
     for column in columns:
         if column[0]:
-            table.add_column(width=_GAP)
-        width = sum(_GAP + widths[index] for index in column) - _GAP
+            table.add_column(width=_SPACING)
+        width = sum(_SPACING + widths[index] for index in column) - _SPACING
         is_flexible = grid.headings[column[0]].kind == "words"
         table.add_column(cell(headings, column, "underline"), width=None if is_flexible else width, overflow="fold")
     for number, row in enumerate(rows):
-        gaps_and_cells = [text for column in columns for text in (Text(), cell(row, column))]
-        table.add_row(*gaps_and_cells[1:], style="bold" if number == grid.marked_row else None)
+        spacers_and_cells = [text for column in columns for text in (Text(), cell(row, column))]
+        table.add_row(*spacers_and_cells[1:], style="bold" if number == grid.marked_row else None)
     return table
 
 
 def _with_figures_together(headings: list[Heading], indices: list[int]) -> list[list[int]]:
-    """Rich takes long over each cell. Figures never fold, so neighbours can share one."""
+    """Group neighbouring columns of figures into one. Rich is slow over each cell, and figures never fold."""
     columns = [[indices[0]]]
     for before, index in itertools.pairwise(indices):
         if headings[before].kind == headings[index].kind == "figure":
