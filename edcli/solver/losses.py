@@ -1,4 +1,7 @@
-"""The seven margin losses. One object serves the solver, the booster and the bounds."""
+"""The seven margin losses, and the target that a function is fitted to under one.
+
+The same loss object serves the solver, the booster and the bounds.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,47 @@ from edcli.arrays import Array, constant_rows, logistic
 from edcli.batches import Batch
 
 
+@dataclass(frozen=True, eq=False)
+class Target(Batch):
+    """What a fit minimises: the weighted mean of loss(sign·score + offset). The arrays have shape (rows,)."""
+
+    loss: Loss
+    sign: Array
+    weight: Array
+    offset: Array | None = None
+
+    @staticmethod
+    def of_sides(loss: Loss, is_positive: Array, weight: Array) -> Target:
+        """Make the target of a binary classification."""
+        return Target(loss, np.where(is_positive, np.int8(1), np.int8(-1)), weight)
+
+    @staticmethod
+    def least_squares(values: Array, weight: Array) -> Target:
+        """Make the target of a regression. With m = score + 1 − value, the loss (1 − m)² is (value − score)²."""
+        return Target(LOSSES["squared"], constant_rows(np.int8(1), len(values)), weight, 1 - values)
+
+    @property
+    def has_sides(self) -> bool:
+        """Whether this is a classification, which learns the signs. Under least squares they are all 1."""
+        return self.offset is None
+
+    def margins(self, scores: Array) -> Array:
+        margins: Array = self.sign * scores
+        return margins if self.offset is None else margins + self.offset
+
+    def total_loss(self, scores: Array) -> float:
+        return float(self.weight @ self.loss.value(self.margins(scores)))
+
+
 class Derivatives(NamedTuple):
+    """The first two derivatives of a loss φ at each margin m."""
+
     descent: Array  # −φ'(m): how fast the loss falls as the margin grows.
     curvature: Array  # φ''(m).
 
 
 class Loss(ABC):
-    """φ(m), where the margin m is the score times the sign of the gain. Every method works element by element.
+    """A loss φ(m), where the margin m is the score times the sign of the gain. Every method works element by element.
 
     The defaults are those of the squared losses. docs/theory.md defines the constants.
     """
@@ -47,19 +84,21 @@ class Loss(ABC):
     def derivatives(self, margin: Array) -> Derivatives: ...
 
     def dual(self, descent: Array) -> Array:
-        """The least φ(m) + descent·m over all m."""
+        """Return the least φ(m) + descent·m over all m, which is a row's term in the dual objective."""
         return np.asarray(descent - descent * descent / 4)
 
     def psi(self, theta: Array) -> Array:
-        """H(η) at θ = |2η − 1|: what the wrong sign costs in loss."""
+        """Return H(η) at θ = |2η − 1|, which is what the wrong sign costs in loss."""
         return theta * theta
 
     def best_risk(self, theta: Array) -> Array:
-        """C*(η), the least conditional risk."""
+        """Return C*(η), the least conditional risk, at θ = |2η − 1|."""
         return self.value(np.zeros(1)) - self.psi(theta)
 
 
 class Hinge(Loss):
+    """The hinge. Its value is exact, but its derivatives are taken with the corner rounded over `width`."""
+
     name = "hinge"
     formula = "max(0, 1 - m)"
     s = 1
@@ -74,7 +113,6 @@ class Hinge(Loss):
         return np.asarray(np.maximum(1 - margin, 0))
 
     def derivatives(self, margin: Array) -> Derivatives:
-        """Those of the hinge with its corner rounded over `width`."""
         ramp = (1 + self.width / 2 - margin) * (1 / self.width)
         descent = ramp.clip(0, 1)
         is_in_corner = descent == ramp
@@ -87,7 +125,7 @@ class Hinge(Loss):
         return theta
 
 
-class SquaredHinge(Loss):
+class _SquaredHinge(Loss):
     name = "squared-hinge"
     formula = "max(0, 1 - m)^2"
     least_curvature = 2.0
@@ -99,7 +137,7 @@ class SquaredHinge(Loss):
         return Derivatives(2 * np.maximum(1 - margin, 0), 2.0 * (margin < 1))
 
 
-class Squared(Loss):
+class _Squared(Loss):
     name = "squared"
     formula = "(1 - m)^2"
     strictly_convex = True
@@ -111,7 +149,7 @@ class Squared(Loss):
         return Derivatives(2 * (1 - margin), np.full(margin.shape, 2.0))
 
 
-class ModifiedHuber(Loss):
+class _ModifiedHuber(Loss):
     name = "modified-huber"
     formula = "squared hinge, -4m below -1"
     lipschitz = 4
@@ -125,7 +163,7 @@ class ModifiedHuber(Loss):
         return Derivatives(2 * (1 - margin).clip(0, 2), 2.0 * (np.abs(margin) < 1))
 
 
-class Logistic(Loss):
+class _Logistic(Loss):
     name = "logistic"
     formula = "ln(1 + exp(-m))"
     c = 0.5**0.5
@@ -150,7 +188,7 @@ class Logistic(Loss):
         return np.asarray(np.where(theta < 1e-3, series, closed_form))
 
 
-class Exponential(Loss):
+class _Exponential(Loss):
     name = "exponential"
     formula = "exp(-m)"
     c = 0.5**0.5
@@ -172,7 +210,7 @@ class Exponential(Loss):
         return np.asarray(theta**2 / (1 + np.sqrt(1 - theta**2)))
 
 
-class Sigmoid(Loss):
+class _Sigmoid(Loss):
     name = "sigmoid"
     formula = "1 / (1 + exp(m))"
     s = 1
@@ -186,7 +224,7 @@ class Sigmoid(Loss):
         return logistic(-margin)
 
     def derivatives(self, margin: Array) -> Derivatives:
-        """The curvature is negative for m < 0; its positive part, damped, keeps each step downhill."""
+        # The true curvature is negative for m < 0. Its positive part, damped, keeps each step downhill.
         value = self.value(margin)
         descent = value * (1 - value)
         return Derivatives(descent, descent * np.maximum(1 - 2 * value, 0.05))
@@ -201,49 +239,5 @@ def _x_log_x(x: Array) -> Array:
 
 LOSSES: dict[str, Loss] = {
     loss.name: loss
-    for loss in (Hinge(), SquaredHinge(), Squared(), Logistic(), Exponential(), ModifiedHuber(), Sigmoid())
+    for loss in (Hinge(), _SquaredHinge(), _Squared(), _Logistic(), _Exponential(), _ModifiedHuber(), _Sigmoid())
 }
-
-
-# What a function is fitted to.
-
-
-@dataclass(frozen=True, eq=False)
-class Target(Batch):
-    """Minimise the weighted mean of loss(sign·score + offset). The arrays have shape (rows,)."""
-
-    loss: Loss
-    sign: Array
-    weight: Array
-    offset: Array | None = None
-
-    @staticmethod
-    def of_sides(loss: Loss, is_positive: Array, weight: Array) -> Target:
-        return Target(loss, np.where(is_positive, np.int8(1), np.int8(-1)), weight)
-
-    @staticmethod
-    def least_squares(values: Array, weight: Array) -> Target:
-        # (1 − m)² with m = score + 1 − value is (value − score)².
-        return Target(LOSSES["squared"], constant_rows(np.int8(1), len(values)), weight, 1 - values)
-
-    @property
-    def has_sides(self) -> bool:
-        """Whether the signs are what is learned. Under least squares they are all 1."""
-        return self.offset is None
-
-    def margins(self, scores: Array) -> Array:
-        margins: Array = self.sign * scores
-        return margins if self.offset is None else margins + self.offset
-
-    def total_loss(self, scores: Array) -> float:
-        return float(self.weight @ self.loss.value(self.margins(scores)))
-
-
-def join_targets(targets: list[Target], weight_scale: float) -> Target:
-    offsets = [target.offset for target in targets if target.offset is not None]
-    return Target(
-        targets[0].loss,
-        np.concatenate([target.sign for target in targets]),
-        np.concatenate([target.weight for target in targets]) * weight_scale,
-        np.concatenate(offsets) if offsets else None,
-    )
