@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.causal.estimate import Forecaster
+from edcli.causal.estimate import NuisanceModels
 from edcli.cli.main import run
 from edcli.data.outcomes import Observations
 from edcli.errors import Log
@@ -135,7 +135,7 @@ def test_a_forecast_does_not_see_its_own_row(few_trees):
 
     def forecast(amount):
         seen = Observations(np.arange(600) % 2 - 1, amount, np.zeros(600), np.ones(600), None, is_value=True)
-        return Forecaster(store, folds, 0, SharedWork(), Log()).outcome(seen).if_positive
+        return NuisanceModels(store, folds, 0, SharedWork(), Log()).outcome(seen).if_positive
 
     moves = forecast(spend + 5 * (folds.of_row == 0)) - forecast(spend)
     assert np.abs(moves[folds.of_row == 0]).max() < 0.1 and moves[folds.of_row != 0].mean() > 1

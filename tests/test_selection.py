@@ -12,9 +12,9 @@ from edcli.features.kinds import NumberFeature
 from edcli.models.base import Configuration, Constant, FittedFunction, Learner, PathStep, Settings, Task
 from edcli.models.linear import Linear, LinearLearner
 from edcli.solver.losses import LOSSES, Target
-from edcli.training.candidates import FoldTasks, validate
+from edcli.training.candidates import FoldTasks, tune
 from edcli.training.methods import learn_gain_map
-from edcli.training.selection import mix
+from edcli.training.selection import stack
 from tests.support import store_of
 
 TWO_STAGE, REGRESSION, BOOSTED = (
@@ -38,13 +38,16 @@ def test_errors_that_cancel_are_averaged_away():
     _, _, gain, weight = noisy_gains(0)
     error = np.sin(np.arange(len(gain)))
     # A quarter of 3e and three quarters of −e leave nothing.
-    assert mix([TWO_STAGE, BOOSTED], np.array([gain + 3 * error, gain - error]), gain, weight).tolist() == [0.25, 0.75]
+    assert stack([TWO_STAGE, BOOSTED], np.array([gain + 3 * error, gain - error]), gain, weight).tolist() == [
+        0.25,
+        0.75,
+    ]
 
 
 def test_a_small_share_is_dropped():
     _, _, gain, weight = noisy_gains(0)
     error = np.sin(np.arange(len(gain)))
-    assert mix([TWO_STAGE, BOOSTED], np.array([gain + 19 * error, gain - error]), gain, weight).tolist() == [0, 1]
+    assert stack([TWO_STAGE, BOOSTED], np.array([gain + 19 * error, gain - error]), gain, weight).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -59,9 +62,9 @@ def test_the_shares_against_a_general_optimiser(seed):
         constraints=optimize.LinearConstraint(np.ones(3), 1, 1),
         tol=1e-12,
     )
-    shares = mix([TWO_STAGE, REGRESSION, BOOSTED], estimates, gain, weight)
+    shares = stack([TWO_STAGE, REGRESSION, BOOSTED], estimates, gain, weight)
     assert shares == pytest.approx(best.x, abs=0.011) and shares.sum() == pytest.approx(1)
-    assert (mix([TWO_STAGE, REGRESSION, BOOSTED], 100 * estimates, 100 * gain, 7 * weight) == shares).all()
+    assert (stack([TWO_STAGE, REGRESSION, BOOSTED], 100 * estimates, 100 * gain, 7 * weight) == shares).all()
 
 
 @pytest.mark.parametrize(("mended", "winner"), [(6, [1, 0]), (7, [0, 1])])
@@ -69,13 +72,13 @@ def test_a_surrogate_wins_only_by_two_and_a_half_standard_errors(mended, winner)
     """With stakes of 1, mending n decisions leads by n, with a standard error of √n."""
     gain = np.resize([1.0, -1.0], 100)
     flawed = np.where(np.arange(100) < mended, -gain, gain)
-    assert mix([TWO_STAGE, LOGISTIC], np.array([flawed, gain]), gain, np.ones(100)).tolist() == winner
+    assert stack([TWO_STAGE, LOGISTIC], np.array([flawed, gain]), gain, np.ones(100)).tolist() == winner
 
 
 def test_surrogates_of_one_loss_are_compared_on_it():
     gain = np.resize([1.0, -1.0], 100)
     # Both decide every row rightly, and the second is surer.
-    assert mix([LOGISTIC, BOOSTED_LOGISTIC], np.array([gain, 2 * gain]), gain, np.ones(100)).tolist() == [0, 1]
+    assert stack([LOGISTIC, BOOSTED_LOGISTIC], np.array([gain, 2 * gain]), gain, np.ones(100)).tolist() == [0, 1]
 
 
 class Ladder(Learner):
@@ -104,7 +107,7 @@ def fold_tasks(target, fold_of_row):
 def tuned(values_by_fold):
     values, ladder = np.repeat(np.array(values_by_fold, float), 2), Ladder()
     target = Target.least_squares(values, np.ones(len(values)))
-    tuning, functions = validate(ladder, fold_tasks(target, np.arange(len(values)) // 2))
+    tuning, functions = tune(ladder, fold_tasks(target, np.arange(len(values)) // 2))
     return tuning, [function.value for function in functions], ladder.steps_taken
 
 
@@ -127,7 +130,7 @@ def test_a_tie_goes_to_the_simpler_step():
 def test_a_fold_with_one_side_to_train_on_gets_a_constant():
     is_positive = np.array([True, True, False, False, False, False])
     target = Target.of_sides(LOSSES["logistic"], is_positive, np.ones(6))
-    _, functions = validate(LinearLearner(Settings()), fold_tasks(target, np.arange(6) // 2))
+    _, functions = tune(LinearLearner(Settings()), fold_tasks(target, np.arange(6) // 2))
     assert functions[0] == Constant(-3.0) and all(isinstance(function, Linear) for function in functions[1:])
 
 

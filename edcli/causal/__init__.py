@@ -1,1 +1,1 @@
-"""What each action of an experiment causes (its uplift), and whether the experiment can tell."""
+"""Each action's uplift in an experiment, and checks of whether the experiment can identify it."""

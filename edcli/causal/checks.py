@@ -1,4 +1,9 @@
-"""Whether an experiment can tell what each action does: whether like rows got it, and went without."""
+"""Checking that an experiment can identify each action's uplift: its size, its design, and its overlap (positivity).
+
+An arm is the control, numbered 0, or one of the actions.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Iterator
@@ -15,131 +20,34 @@ from edcli.features.kinds import MISSING, UNSEEN, DateFeature, Feature, category
 from edcli.features.store import FeatureStore
 from edcli.text import counted, loose_name, mention, quoted
 
-# An arm is out of a row's reach if its chance is below this, and below a tenth of the arm's share.
-_LEAST_PROPENSITY = 0.02
-# A kind of row lacks an arm if luck would leave it without one less often than this.
-_BY_LUCK = 1e-7
-# Some arm always stops short of a number's extremes, the more so the more that number drove the choice.
-_LEAST_TAIL = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class Gap:
-    """The rows that an arm never reached, or hardly ever."""
-
-    is_lacking: Array  # (rows,)
-    example: str | None  # The largest kind of row that has none of it, as the end of "the rows where".
-    column: str | None
-
-
-def least_propensities(propensities: Array) -> Array:
-    """From shape (arms, rows) to (arms, 1)."""
-    return _least_propensity(propensities.mean(axis=1, keepdims=True))
-
-
-def _least_propensity(share: Array | float) -> Array:
-    return np.asarray(np.minimum(_LEAST_PROPENSITY, share / 10))
-
-
-def differs_by_group(arm: Array, group: Array, expected_shares: Array | None) -> bool:
-    """Whether the arms' shares vary among the groups far beyond chance, by Pearson's test.
-
-    `expected_shares` has shape (arms, rows). Without it, every row is expected to have the same.
-    """
-    group, arms = np.unique(group, return_inverse=True)[1], int(arm.max()) + 1
-    counts = np.bincount(group * arms + arm, minlength=(group.max() + 1) * arms).reshape(-1, arms)
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(arm)
-    if expected_shares is not None:
-        expected = np.array([np.bincount(group, shares) for shares in expected_shares]).T.clip(min=1e-9)
-    freedom = (len(counts) - 1) * (arms - 1)
-    return bool((np.square(counts - expected) / expected).sum() > freedom + 5 * math.sqrt(2 * freedom) + 5)
-
-
-def went_by_whole_groups(arm: Array, group: Array) -> bool:
-    has_one_arm_each = len(np.unique([group, arm], axis=1).T) == len(np.unique(group))
-    return has_one_arm_each and len(np.unique(group)) < len(group)
-
-
-def find_gaps(store: FeatureStore, arm: Array, propensities: Array) -> list[Gap]:
-    """For each arm. `propensities` has shape (arms, rows)."""
-    shares = np.bincount(arm, minlength=len(propensities)) / len(arm)
-    lacking = propensities < least_propensities(propensities)
-    for each, share in enumerate(shares.tolist()):
-        lacking[each] |= _least_likely_rows(propensities[each], arm == each, share)
-    largest: list[tuple[int, str | None, str | None]] = [(0, None, None)] * len(shares)
-    for index, feature in enumerate(store.features):
-        values = store.select([index]).matrix()[0]
-        for each, share in enumerate(shares.tolist()):
-            for is_of_kind, words in _kinds_without(feature, values, arm == each, _least_rows(share)):
-                lacking[each] |= is_of_kind
-                if (rows := int(is_of_kind.sum())) > largest[each][0]:
-                    largest[each] = rows, words, feature.name
-    return [Gap(mask, words, column) for mask, (_, words, column) in zip(lacking, largest, strict=True)]
-
-
-def _least_rows(share: float) -> float:
-    return math.log(_BY_LUCK) / math.log1p(-share)
-
-
-def _least_likely_rows(propensity: Array, in_arm: Array, share: float) -> Array:
-    """The mask of the rows, from the lowest chance up, among which the arm all but never occurs.
-
-    A learned chance is shrunk, and so can stay well above 0 on a kind of row that several columns define.
-    """
-    probabilities, index = np.unique(propensity, return_inverse=True)
-    rows, rows_in_arm = np.bincount(index).cumsum(), np.bincount(index, in_arm).cumsum()
-    is_bare = (rows_in_arm <= _least_propensity(share) * rows) & (rows >= 2 * _least_rows(share))
-    return np.asarray(propensity <= probabilities[is_bare].max(initial=-1))
-
-
-def _kinds_without(feature: Feature, values: Array, in_arm: Array, least_rows: float) -> Iterator[tuple[Array, str]]:
-    name = quoted(feature.name) if feature.date_part is None else f"the {feature.date_part} of {quoted(feature.name)}"
-    if not feature.is_ordered:
-        codes = category_codes(values)
-        rows, rows_in_arm = np.bincount(codes), np.bincount(codes, in_arm)
-        for code in np.flatnonzero((rows >= least_rows) & (rows_in_arm == 0)).tolist():
-            level = "blank" if code == MISSING else "rare" if code == UNSEEN else quoted(feature.level_of(code))
-            yield codes == code, f"{name} is {level}"
-        return
-    is_blank = np.isnan(values)
-    lowest, highest = (bound.reduce(values[in_arm], initial=np.nan) for bound in (np.fmin, np.fmax))
-    least_rows = max(least_rows, _LEAST_TAIL * len(values))
-    kinds = [
-        (values < lowest, f"{name} is {_beyond(feature, lowest, 'below', 'before')}"),
-        (values > highest, f"{name} is {_beyond(feature, highest, 'above', 'after')}"),
-        (is_blank, f"{name} is blank"),
-        (~is_blank, f"{name} is not blank"),
-    ]
-    yield from ((mask, words) for mask, words in kinds if mask.sum() >= least_rows and not (mask & in_arm).any())
-
-
-def _beyond(feature: Feature, edge: float, of_number: str, of_date: str) -> str:
-    if isinstance(feature, DateFeature) and not math.isnan(edge):
-        return f"{of_date} {np.datetime64(math.floor(edge), 'D')}"
-    return f"{of_number} {feature.text_of(feature.own_units(edge))}"
-
-
-# Saying when an experiment cannot tell what an action causes.
-
-
-# How the actions were given: alike to all kinds of row, by chances that the user states, or by some unknown rule.
+# How the actions were assigned: alike to all rows, by propensities that the user states, or by some unknown rule.
 Design = Literal["randomised", "stated", "observational"]
 
 _LEAST_ROWS = 10
 _FEW_EVENTS = 10
-# Of the rows: with a gap in more than the first there is a warning, and in more than the second a refusal.
-_NOTABLE_SHARE, _HOPELESS_SHARE = 0.02, 0.8
 # Weighted by one over its propensity, an arm stands for all rows, to within this share and so many standard errors.
-_MOST_MISS, _STANDARD_ERRORS = 0.05, 4
+_MOST_IMBALANCE, _STANDARD_ERRORS = 0.05, 4
+# Shares of the rows: if more than the first lack overlap there is a warning, and if more than the second a refusal.
+_NOTABLE_SHARE, _HOPELESS_SHARE = 0.02, 0.8
+# A row lacks overlap for an arm if its propensity is below this, and below a tenth of the arm's share.
+_LEAST_PROPENSITY = 0.02
+# So does a subgroup with no row in the arm, if that would happen by chance less often than this.
+_SIGNIFICANCE = 1e-7
+# Some arm always stops short of a number's extremes, the more so the more that number drove the assignment. So a tail
+# counts only if it has this share of the rows.
+_LEAST_TAIL = 0.01
 
 
 class ExperimentChecks:
+    """The checks on one experiment. Each raises `DataError` if the uplift is unknowable, or warns of a doubt."""
+
     def __init__(self, table_name: str, names: ActionNames, seen: Observations, group: Array | None, log: Log) -> None:
         self._table_name, self._seen, self._log = table_name, seen, log
         self._arms = [f"the control {quoted(names.otherwise)}", *map(quoted, names.actions)]
-        self._counts = seen.weight > 0
+        self._has_weight = seen.weight > 0
         self._group = group
-        self.has_whole_groups = group is not None and went_by_whole_groups(seen.arm, group)
+        # Each row's group, if whole groups were assigned to the arms, as in a cluster-randomised trial.
+        self.assigned_groups = group if group is not None and _is_assigned_by_group(seen.arm, group) else None
         self.caveats: list[str] = []  # The warnings, which a model keeps.
 
     def _warn(self, text: str) -> None:
@@ -147,9 +55,10 @@ class ExperimentChecks:
         self._log.warn(text)
 
     def _rows_by_arm(self, mask: Array | bool = True) -> list[int]:
-        return list(np.bincount(self._seen.arm[self._counts & mask], minlength=len(self._arms)).tolist())
+        return list(np.bincount(self._seen.arm[self._has_weight & mask], minlength=len(self._arms)).tolist())
 
     def check_rows(self) -> None:
+        """Check that each arm has enough rows and groups, that the outcome varies, and that --propensity fits."""
         for arm, rows in zip(self._arms, self._rows_by_arm(), strict=True):
             if rows < _LEAST_ROWS:
                 how_many = f"only {counted(rows, 'row')}" if rows else "no row"
@@ -157,9 +66,9 @@ class ExperimentChecks:
                     f"{self._table_name}: {how_many} got {arm}, so the effects cannot be known. "
                     f"Each level of the treatment needs at least {_LEAST_ROWS} rows. Check its spelling."
                 )
-        if self.has_whole_groups:
+        if self.assigned_groups is not None:
             self._check_groups()
-        if not np.ptp(self._seen.outcome[self._counts]):
+        if not np.ptp(self._seen.outcome[self._has_weight]):
             raise DataError(
                 f"{self._table_name}: every row has the same outcome, so no action can be seen to change it. Check "
                 f"{mention('--value')}, or {mention('--label')} and {mention('--positive')}."
@@ -167,15 +76,15 @@ class ExperimentChecks:
         if self._seen.propensity is not None:
             self._check_propensity(self._seen.propensity)
 
-    def _drawn_rows(self) -> Array:
-        """Those that got their arms independently. Where whole groups were drawn, one row stands for each."""
-        rows = np.flatnonzero(self._counts)
-        if self._group is None or not self.has_whole_groups:
+    def _independent_rows(self) -> Array:
+        """Return the indices of the rows that were assigned independently. One row stands for each assigned group."""
+        rows = np.flatnonzero(self._has_weight)
+        if self.assigned_groups is None:
             return rows
-        return np.sort(rows[np.unique(self._group[rows], return_index=True)[1]])
+        return np.sort(rows[np.unique(self.assigned_groups[rows], return_index=True)[1]])
 
     def _check_groups(self) -> None:
-        groups = np.bincount(self._seen.arm[self._drawn_rows()])
+        groups = np.bincount(self._seen.arm[self._independent_rows()])
         if groups.min() < 2:
             raise DataError(
                 f"{self._table_name}: only one group got {self._arms[groups.argmin()]}, so its effect cannot be told "
@@ -185,19 +94,20 @@ class ExperimentChecks:
     def _check_propensity(self, propensity: Array) -> None:
         weight = self._seen.weight / self._seen.weight.sum()
         for number, arm in enumerate(self._arms):
-            misses = weight * ((self._seen.arm == number) / propensity - 1)
-            if self._group is not None and self.has_whole_groups:
-                misses = np.bincount(np.unique(self._group, return_inverse=True)[1], misses)
-            if abs(misses.sum()) > max(_MOST_MISS, _STANDARD_ERRORS * float(np.linalg.norm(misses))):
+            imbalance = weight * ((self._seen.arm == number) / propensity - 1)
+            if self.assigned_groups is not None:
+                imbalance = np.bincount(np.unique(self.assigned_groups, return_inverse=True)[1], imbalance)
+            if abs(imbalance.sum()) > max(_MOST_IMBALANCE, _STANDARD_ERRORS * float(np.linalg.norm(imbalance))):
                 self._warn(
                     f"{mention('--propensity')} does not fit {self._table_name}: by it, the rows that got {arm} stand "
-                    f"for {1 + misses.sum():.0%} of all, so the figures are wrong. {PROPENSITY_MEANING}."
+                    f"for {1 + imbalance.sum():.0%} of all, so the figures are wrong. {PROPENSITY_MEANING}."
                 )
                 return
 
     def check_events(self) -> None:
+        """Warn if an arm has too few rows with the rarer outcome."""
         event = self._seen.event
-        rarer = event if event[self._counts].mean() < 0.5 else ~event
+        rarer = event if event[self._has_weight].mean() < 0.5 else ~event
         rows, arm = min(zip(self._rows_by_arm(rarer), self._arms, strict=True))
         if rows < _FEW_EVENTS:
             self._warn(
@@ -206,33 +116,36 @@ class ExperimentChecks:
             )
 
     def check_overlap(self, store: FeatureStore, propensities: Array, time_column: str | None) -> None:
-        rows = self._drawn_rows()
-        gaps = find_gaps(store.take(rows), self._seen.arm[rows], propensities[:, rows])
-        for action in range(1, len(gaps)):
-            if (share := np.mean(gaps[0].is_lacking | gaps[action].is_lacking)) > _HOPELESS_SHARE:
-                arm = max(0, action, key=lambda arm: (gaps[arm].example is not None, gaps[arm].is_lacking.sum()))
+        """Check that every kind of row could have got each arm."""
+        rows = self._independent_rows()
+        violations = _find_violations(store.take(rows), self._seen.arm[rows], propensities[:, rows])
+        for action in range(1, len(violations)):
+            if (share := np.mean(violations[0].is_lacking | violations[action].is_lacking)) > _HOPELESS_SHARE:
+                arm = max(0, action, key=lambda arm: (bool(violations[arm].example), violations[arm].is_lacking.sum()))
                 raise DataError(
                     f"{self._table_name}: what {self._arms[action]} causes cannot be known: on {share:.0%} of the rows "
-                    f"the features rule out either it or the control. {self._example(arm, gaps[arm])}"
-                    f"{_advice(gaps[arm], time_column)}"
+                    f"the features rule out either it or the control. {self._example(arm, violations[arm])}"
+                    f"{_advice(violations[arm], time_column)}"
                 )
-        for arm, gap in enumerate(gaps):
-            if gap.example or gap.is_lacking.mean() > _NOTABLE_SHARE:
+        for arm, violation in enumerate(violations):
+            share = violation.is_lacking.mean()
+            if violation.example or share > _NOTABLE_SHARE:
                 self._warn(
-                    f"Poor overlap: {gap.is_lacking.mean():.1%} of the rows are of a kind that never, or hardly ever, "
-                    f"got {self._arms[arm]}. {self._example(arm, gap)}The effects on those rows are guesses, which the "
-                    "intervals do not allow for. Leave them out, or test on them too."
+                    f"Poor overlap: {share:.1%} of the rows are of a kind that never, or hardly ever, got "
+                    f"{self._arms[arm]}. {self._example(arm, violation)}The effects on those rows are guesses, which "
+                    "the intervals do not allow for. Leave them out, or test on them too."
                 )
 
-    def _example(self, arm: int, gap: Gap) -> str:
-        return f"Where {gap.example}, no row got {self._arms[arm]}. " if gap.example else ""
+    def _example(self, arm: int, violation: _Violation) -> str:
+        return f"Where {violation.example}, no row got {self._arms[arm]}. " if violation.example else ""
 
     def design(self, assignment: Assignment) -> Design:
-        arm, stated = self._seen.arm[self._counts], self._seen.propensity
-        if self.has_whole_groups:
+        """Work out how the actions were assigned, and say what the figures therefore assume."""
+        arm, stated = self._seen.arm[self._has_weight], self._seen.propensity
+        if self.assigned_groups is not None:
             self._log.note("Whole groups got each action. The figures assume that the groups were drawn at random.")
         if stated is not None:
-            varies = any(np.ptp(stated[self._counts][arm == each]) > 1e-9 for each in range(len(self._arms)))
+            varies = any(np.ptp(stated[self._has_weight][arm == number]) > 1e-9 for number in range(len(self._arms)))
             if not (varies or assignment.follows_features or self._groups_differ(None)):
                 return "randomised"
             self._log.note(
@@ -245,7 +158,7 @@ class ExperimentChecks:
                 "This was no randomised test: the features predict who got which action. The figures allow for that, "
                 "but assume that nothing unrecorded drove the choice."
             )
-        if self._groups_differ(assignment.propensities[:, self._counts] if assignment.follows_features else None):
+        if self._groups_differ(assignment.propensities[:, self._has_weight] if assignment.follows_features else None):
             self._warn(
                 "Some groups got an action more often than others. The figures do not allow for that, so they are "
                 f"wrong if those groups differ anyway. Give {mention('--propensity')}, or make that column a feature "
@@ -255,17 +168,121 @@ class ExperimentChecks:
         return "observational" if assignment.follows_features else "randomised"
 
     def _groups_differ(self, expected_shares: Array | None) -> bool:
-        if self._group is None or self.has_whole_groups:
+        if self._group is None or self.assigned_groups is not None:
             return False
-        return differs_by_group(self._seen.arm[self._counts], self._group[self._counts], expected_shares)
+        return _differs_by_group(self._seen.arm[self._has_weight], self._group[self._has_weight], expected_shares)
 
 
-def _advice(gap: Gap, time_column: str | None) -> str:
-    if gap.column is None:
+def _is_assigned_by_group(arm: Array, group: Array) -> bool:
+    has_one_arm_each = len(np.unique([group, arm], axis=1).T) == len(np.unique(group))
+    return has_one_arm_each and len(np.unique(group)) < len(group)
+
+
+def _advice(violation: _Violation, time_column: str | None) -> str:
+    if violation.column is None:
         return "Test it on rows that are drawn at random."
-    if loose_name(gap.column) == loose_name(time_column or ""):
+    if loose_name(violation.column) == loose_name(time_column or ""):
         return "The action cannot be told from the trend, unless some rows of each period go without it."
     return (
         "If that column decided who got what, these rows cannot show the effect. If it only records what was done, "
-        f"fit with {mention('--ignore', quoted(gap.column))}."
+        f"fit with {mention('--ignore', quoted(violation.column))}."
     )
+
+
+def _differs_by_group(arm: Array, group: Array, expected_shares: Array | None) -> bool:
+    """Tell whether the arms' shares vary among the groups far beyond chance, by Pearson's chi-squared test.
+
+    `expected_shares` has shape (arms, rows). Without it, every row is expected to have the same.
+    """
+    group, arms = np.unique(group, return_inverse=True)[1], int(arm.max()) + 1
+    counts = np.bincount(group * arms + arm, minlength=(group.max() + 1) * arms).reshape(-1, arms)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(arm)
+    if expected_shares is not None:
+        expected = np.array([np.bincount(group, shares) for shares in expected_shares]).T.clip(min=1e-9)
+    freedom = (len(counts) - 1) * (arms - 1)
+    return bool((np.square(counts - expected) / expected).sum() > freedom + 5 * math.sqrt(2 * freedom) + 5)
+
+
+# Overlap: finding the rows that an arm never reaches.
+
+
+@dataclass(frozen=True, eq=False)
+class _Violation:
+    """The rows that an arm never reached, or hardly ever."""
+
+    is_lacking: Array  # (rows,)
+    example: str | None  # The largest subgroup with no row in the arm, as the end of "the rows where".
+    column: str | None  # The feature that defines that subgroup.
+
+
+def least_propensities(propensities: Array) -> Array:
+    """Return the propensity below which each arm lacks overlap, from shape (arms, rows) to (arms, 1)."""
+    return _least_propensity(propensities.mean(axis=1, keepdims=True))
+
+
+def _least_propensity(share: Array | float) -> Array:
+    return np.asarray(np.minimum(_LEAST_PROPENSITY, share / 10))
+
+
+def _find_violations(store: FeatureStore, arm: Array, propensities: Array) -> list[_Violation]:
+    """Find each arm's violations of positivity. `propensities` has shape (arms, rows)."""
+    shares = (np.bincount(arm, minlength=len(propensities)) / len(arm)).tolist()
+    lacking = propensities < least_propensities(propensities)
+    for number, share in enumerate(shares):
+        lacking[number] |= _least_likely_rows(propensities[number], arm == number, share)
+    largest: list[tuple[int, str | None, str | None]] = [(0, None, None)] * len(shares)
+    for index, feature in enumerate(store.features):
+        values = store.select([index]).matrix()[0]
+        for number, share in enumerate(shares):
+            for subgroup, words in _subgroups_without(feature, values, arm == number, _least_rows(share)):
+                lacking[number] |= subgroup
+                if (rows := int(subgroup.sum())) > largest[number][0]:
+                    largest[number] = rows, words, feature.name
+    return [_Violation(mask, words, column) for mask, (_, words, column) in zip(lacking, largest, strict=True)]
+
+
+def _least_rows(share: float) -> float:
+    """Return how many rows it takes for the absence of an arm with this share to be significant."""
+    return math.log(_SIGNIFICANCE) / math.log1p(-share)
+
+
+def _least_likely_rows(propensity: Array, in_arm: Array, share: float) -> Array:
+    """Return the mask of the rows, from the lowest propensity up, among which the arm all but never occurs.
+
+    A learned propensity is shrunk, and so can stay well above 0 on a subgroup that several columns define.
+    """
+    probabilities, index = np.unique(propensity, return_inverse=True)
+    rows, rows_in_arm = np.bincount(index).cumsum(), np.bincount(index, in_arm).cumsum()
+    lacks_arm = (rows_in_arm <= _least_propensity(share) * rows) & (rows >= 2 * _least_rows(share))
+    return np.asarray(propensity <= probabilities[lacks_arm].max(initial=-1))
+
+
+def _subgroups_without(
+    feature: Feature, values: Array, in_arm: Array, least_rows: float
+) -> Iterator[tuple[Array, str]]:
+    """Yield the mask and the description of each large subgroup, by one feature, that has no row in the arm."""
+    name = quoted(feature.name) if feature.date_part is None else f"the {feature.date_part} of {quoted(feature.name)}"
+    if not feature.is_ordered:
+        codes = category_codes(values)
+        rows, rows_in_arm = np.bincount(codes), np.bincount(codes, in_arm)
+        for code in np.flatnonzero((rows >= least_rows) & (rows_in_arm == 0)).tolist():
+            level = "blank" if code == MISSING else "rare" if code == UNSEEN else quoted(feature.level_of(code))
+            yield codes == code, f"{name} is {level}"
+        return
+    is_blank = np.isnan(values)
+    lowest, highest = (bound.reduce(values[in_arm], initial=np.nan) for bound in (np.fmin, np.fmax))
+    least_rows = max(least_rows, _LEAST_TAIL * len(values))
+    subgroups = [
+        (values < lowest, f"{name} is {_beyond(feature, lowest, 'below', 'before')}"),
+        (values > highest, f"{name} is {_beyond(feature, highest, 'above', 'after')}"),
+        (is_blank, f"{name} is blank"),
+        (~is_blank, f"{name} is not blank"),
+    ]
+    yield from ((mask, words) for mask, words in subgroups if mask.sum() >= least_rows and not (mask & in_arm).any())
+
+
+def _beyond(feature: Feature, edge: float, of_number: str, of_date: str) -> str:
+    """Describe the values past an edge, in the words for a number or for a date."""
+    if isinstance(feature, DateFeature) and not math.isnan(edge):
+        return f"{of_date} {np.datetime64(math.floor(edge), 'D')}"
+    return f"{of_number} {feature.text_of(feature.own_units(edge))}"

@@ -1,4 +1,6 @@
-"""Solving a task once, though several actions pose it."""
+"""Cross-validating a configuration: tuning each of its stages along the learner's path, and scoring out of fold."""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -10,41 +12,124 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array
-from edcli.data.examples import ActionExamples, Examples
-from edcli.models.base import Configuration, FittedFunction, Function, Learner, MeanLearner, Settings, Task, Tuning
+from edcli.data.examples import ActionExamples, Examples, take_for_each
+from edcli.models.base import Configuration, Function, Learner, MeanLearner, Settings, Task, Tuning
 from edcli.models.registry import create_learner
 from edcli.models.scorers import Member
-from edcli.training.folds import FoldExamples, Folds
+from edcli.training.folds import Folds
 from edcli.training.methods import plan_for
-from edcli.training.read import DistributedExamples
 
 T = TypeVar("T")
 
+# Shares of the held-out loss: a path may not end until it has moved by the first, and goes on while it falls by the
+# second.
+_LEAST_MOVE, _LEAST_FALL = 1e-3, 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A configuration that has been cross-validated for one action."""
+
+    configuration: Configuration
+    tunings: dict[str, Tuning]  # For each stage that some fold learned.
+    fold_members: list[Member]  # For each fold, trained without it.
+    scores: Array  # (rows,), out of fold.
+
+    @property
+    def penalty(self) -> float | None:
+        """The penalty of its first stage."""
+        return next((tuning.learner.penalty_at(tuning) for tuning in self.tunings.values()), None)
+
+
+class Validator:
+    """Cross-validates configurations on the same folds, for each action.
+
+    `is_fine` is as in `tune`, and always holds for an experiment's effects.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        actions: ActionExamples,
+        folds: Folds,
+        shared: SharedWork | None = None,
+        is_fine: bool = False,
+    ) -> None:
+        parallel.load_scipy()
+        self._is_fine = is_fine or actions[0].effects is not None
+        self._settings, self._actions, self._folds, self._shared = settings, actions, folds, shared or SharedWork()
+        # For each fold, the examples of each action.
+        self._training = [take_for_each(actions, folds.training(fold)) for fold in range(folds.count)]
+        self._held_out = [take_for_each(actions, folds.held_out(fold)) for fold in range(folds.count)]
+
+    def candidates(self, configuration: Configuration, on_step: Callable[[], None] = lambda: None) -> list[Candidate]:
+        """Cross-validate a configuration, and return a candidate for each action."""
+        return [self._candidate(configuration, action, on_step) for action in range(len(self._actions))]
+
+    def _candidate(self, configuration: Configuration, action: int, on_step: Callable[[], None]) -> Candidate:
+        examples = self._actions[action]
+        training, held_out = ([fold[action] for fold in folds] for folds in (self._training, self._held_out))
+        configuration = applicable_configuration(configuration, examples)
+        learner = create_learner(configuration.learner, self._settings)
+        plans = [plan_for(configuration, fold_examples) for fold_examples in training]
+        functions: list[dict[str, Function]] = [{} for _ in plans]
+        tunings = {}
+        for name in dict.fromkeys(name for plan in plans for name in plan.stages):
+            stages = {fold: plan.stages[name] for fold, plan in enumerate(plans) if name in plan.stages}
+            tasks = [
+                FoldTasks(stage.task(training[fold]), stage.validation_task(held_out[fold]))
+                for fold, stage in stages.items()
+            ]
+            solve = partial(tune, learner, tasks, on_step, self._is_fine)
+            tunings[name], solved = self._shared.once(learner, [fold.training for fold in tasks], solve)
+            for fold, function in zip(stages, solved, strict=True):
+                functions[fold][name] = function
+        members = [plan.build(fold_functions) for plan, fold_functions in zip(plans, functions, strict=True)]
+        return Candidate(configuration, tunings, members, self._folds.out_of_fold_scores(members, examples))
+
+
+def applicable_configuration(configuration: Configuration, examples: Examples) -> Configuration:
+    """Put the two-stage method in place of a surrogate, which needs two sides, for an action with only one."""
+    if configuration.loss and not examples.rows_on_rarer_side():
+        return Configuration("two-stage", configuration.learner)
+    return configuration
+
 
 class SharedWork:
-    """Actions with one outcome ask for the same chance. Standardised, amounts in proportion are one too."""
+    """A cache that solves a task once, though several actions have it.
+
+    Actions with one outcome need the same probability. Once standardised, amounts in proportion are the same too.
+    """
 
     def __init__(self) -> None:
         self._results: dict[Hashable, Any] = {}
 
     def once(self, solver: Hashable, tasks: Sequence[Task], solve: Callable[[], T]) -> T:
-        key = solver, *map(_sketch, tasks)
+        """Call `solve`, unless this solver has already been given such tasks."""
+        key = solver, *map(_task_key, tasks)
         if key not in self._results:
             self._results[key] = solve()
         result: T = self._results[key]
         return result
 
 
-def _sketch(task: Task) -> Hashable:
-    """Equal for tasks that differ only by rounding, and for no others but by a chance of about one in 10⁹."""
+def _task_key(task: Task) -> Hashable:
+    """Hash a task by a random projection, which ignores rounding. Others collide about once in 10⁹."""
     target = task.target
-    probe = np.random.default_rng(0).random(len(target.sign))
+    projection = np.random.default_rng(0).random(len(target.sign))
     arrays = [target.sign, target.weight, *([] if target.offset is None else [target.offset])]
     kind = target.loss.name, task.is_weak, task.is_amount, task.store.features
-    return kind, *(f"{probe @ values:.11g}" for values in arrays)
+    return kind, *(f"{projection @ values:.11g}" for values in arrays)
 
 
-# Choosing a point on a learner's path by its held-out loss.
+# Choosing a step on a learner's regularisation path by its held-out loss.
+
+
+class FoldTasks(NamedTuple):
+    """One stage's task on the rows that a fold trains on, and on those that it holds out."""
+
+    training: Task
+    held_out: Task
 
 
 class _FoldStep(NamedTuple):
@@ -52,57 +137,44 @@ class _FoldStep(NamedTuple):
     make_function: Callable[[], Function]
 
 
-class FoldTasks(NamedTuple):
-    training: Task
-    held_out: Task
-
-
-class _Resolution(NamedTuple):
-    """The shares of the held-out loss by which a path has to move before it may end, and to fall to go on."""
-
-    move: float = 1e-3
-    fall: float = 1e-4
-
-
-def validate(
+def tune(
     learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None] = lambda: None, is_fine: bool = False
 ) -> tuple[Tuning, list[Function]]:
-    """The step with the least held-out loss, and a function for each fold.
+    """Return the step with the least held-out loss, and a function for each fold.
 
     A fold's function is the one that the other folds' losses choose, so its held-out scores stay honest.
     With `is_fine`, a change as small as one row's loss counts, since all that there is to learn may be little more.
     """
     training_rows = int(np.mean([len(fold.training.store) for fold in folds]))
+    task = folds[0].training
+    is_fine = is_fine and task.target.loss.s != 1  # The hinge starts flat, but for the solver's noise.
+    resolution = 1 / max(training_rows, 1) if is_fine else np.inf
+    may_be_constant = task.is_weak and not task.target.has_sides and not learner.is_fixed
     tunings: list[Tuning] = []
     steps: list[list[_FoldStep]] = []
-    task, resolution = folds[0].training, _Resolution()
-    if is_fine and task.target.loss.s != 1:  # The hinge starts flat, but for the solver's noise.
-        one_row = 1 / max(training_rows, 1)
-        resolution = _Resolution(min(one_row, resolution.move), min(one_row, resolution.fall))
-    may_be_constant = task.is_weak and not task.target.has_sides and not learner.is_fixed
     for variant in [*([MeanLearner()] if may_be_constant else []), *learner.variants()]:
-        for number, in_each_fold in enumerate(_walk(variant, folds, on_step, resolution)):
+        for number, fold_steps in enumerate(_follow_paths(variant, folds, on_step, resolution)):
             tunings.append(Tuning(variant, number, training_rows))
-            steps.append(in_each_fold)
-    losses = np.array([[step.held_out_loss for step in in_each_fold] for in_each_fold in steps])  # (steps, folds)
+            steps.append(fold_steps)
+    losses = np.array([[step.held_out_loss for step in fold_steps] for fold_steps in steps])  # (steps, folds)
     in_other_folds = losses.sum(axis=1, keepdims=True) - losses
     functions = [steps[_first_best(in_other_folds[:, fold])][fold].make_function() for fold in range(len(folds))]
     return tunings[_first_best(losses.sum(axis=1))], functions
 
 
-def _walk(
-    learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None], resolution: _Resolution
+def _follow_paths(
+    learner: Learner, folds: Sequence[FoldTasks], on_step: Callable[[], None], resolution: float
 ) -> Iterator[list[_FoldStep]]:
-    """The folds' paths side by side, until one ends or their total loss stops falling."""
+    """Follow the folds' paths side by side, until one ends or their total loss stops falling."""
     paths = [_fold_path(learner, *fold) for fold in folds]
     total_losses: list[float] = []
     while not _has_stopped_falling(total_losses, learner.patience, resolution):
         on_step()
-        in_each_fold = [step for step in parallel.each(lambda path: next(path, None), paths) if step]
-        if len(in_each_fold) < len(paths):
+        fold_steps = [step for step in parallel.each(lambda path: next(path, None), paths) if step]
+        if len(fold_steps) < len(paths):
             return
-        total_losses.append(sum(step.held_out_loss for step in in_each_fold))
-        yield in_each_fold
+        total_losses.append(sum(step.held_out_loss for step in fold_steps))
+        yield fold_steps
 
 
 def _fold_path(learner: Learner, training: Task, held_out: Task) -> Iterator[_FoldStep]:
@@ -114,133 +186,17 @@ def _fold_path(learner: Learner, training: Task, held_out: Task) -> Iterator[_Fo
 
 
 def _first_best(losses: Array) -> int:
-    """Between losses that rounding could reorder, the simpler model wins."""
+    """Return the index of the least loss. Between losses that rounding could reorder, the simpler model wins."""
     return int(np.argmax(losses <= losses.min() * (1 + 2e-5)))
 
 
-def _has_stopped_falling(losses: list[float], patience: int, resolution: _Resolution) -> bool:
+def _has_stopped_falling(losses: list[float], patience: int, resolution: float) -> bool:
+    """Tell whether to stop early. A relative change of `resolution` counts, even if it is below the usual least."""
     if len(losses) <= patience:
         return False
     if not max(losses):
         return True
     # The hinge stays constant over many steps before it starts to learn, so a flat start is no reason to stop.
-    has_moved = max(losses) > min(losses) * (1 + resolution.move)
+    has_moved = max(losses) > min(losses) * (1 + min(resolution, _LEAST_MOVE))
     best_before, best_lately = min(losses[:-patience]), min(losses[-patience:])
-    return has_moved and best_lately >= best_before * (1 - resolution.fall)
-
-
-# Validating one recipe, and fitting it.
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """For one action."""
-
-    configuration: Configuration
-    tunings: dict[str, Tuning]  # For each stage that some fold learned.
-    fold_members: list[Member]  # For each fold, trained without it.
-    scores: Array  # (rows,), out of fold.
-
-    @property
-    def penalty(self) -> float | None:
-        """That of its first stage."""
-        return next((tuning.learner.penalty_at(tuning) for tuning in self.tunings.values()), None)
-
-
-@dataclass(frozen=True)
-class FittedConfiguration:
-    configuration: Configuration
-    member: Member
-    stages: list[FittedFunction]
-    rows: int | None  # How many it learned from. None for all those on a cluster.
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingData:
-    """What one action's final functions are learned from."""
-
-    examples: Examples  # Or a sample of them.
-    distributed: DistributedExamples | None = None  # All of them, where they lie on a cluster.
-
-
-class Validator:
-    """Tries recipes on the same folds, for each action."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        actions: ActionExamples,
-        folds: Folds,
-        shared: SharedWork | None = None,
-        is_fine: bool = False,
-    ) -> None:
-        """`is_fine` is as in `validate`. Effects always are."""
-        parallel.load_scipy()
-        self._is_fine = is_fine or actions[0].effects is not None
-        self._settings, self._actions, self._folds, self._shared = settings, actions, folds, shared or SharedWork()
-        self._splits = folds.split(actions)
-
-    def candidates(self, configuration: Configuration, on_step: Callable[[], None] = lambda: None) -> list[Candidate]:
-        """One for each action."""
-        return [
-            self._candidate(suited(configuration, examples), examples, splits, on_step)
-            for examples, splits in zip(self._actions, self._splits, strict=True)
-        ]
-
-    def _candidate(
-        self, configuration: Configuration, examples: Examples, splits: list[FoldExamples], on_step: Callable[[], None]
-    ) -> Candidate:
-        learner = create_learner(configuration.learner, self._settings)
-        plans = [plan_for(configuration, split.training) for split in splits]
-        functions: list[dict[str, Function]] = [{} for _ in plans]
-        tunings = {}
-        for name in dict.fromkeys(name for plan in plans for name in plan.stages):
-            stages = {fold: plan.stages[name] for fold, plan in enumerate(plans) if name in plan.stages}
-            tasks = [
-                FoldTasks(stage.pose(splits[fold].training), stage.judge_on(splits[fold].held_out))
-                for fold, stage in stages.items()
-            ]
-            solve = partial(validate, learner, tasks, on_step, self._is_fine)
-            tunings[name], solved = self._shared.once(learner, [fold.training for fold in tasks], solve)
-            for fold, function in zip(stages, solved, strict=True):
-                functions[fold][name] = function
-        members = [plan.build(own_functions) for plan, own_functions in zip(plans, functions, strict=True)]
-        return Candidate(configuration, tunings, members, self._folds.out_of_fold_scores(members, examples))
-
-
-def fit_configuration(
-    configuration: Configuration,
-    settings: Settings,
-    examples: Examples,
-    training_data: TrainingData,
-    tunings: dict[str, Tuning] | None,
-    shared: SharedWork,
-) -> FittedConfiguration:
-    """With no tunings, each stage gets its learner's defaults. With some, an amount that no fold learned is a mean.
-
-    Means and ranges are those of the `examples`.
-    """
-    parallel.load_scipy()
-    plan, stages = plan_for(configuration, examples), {}
-    for name, stage in plan.stages.items():
-        tuning = None if tunings is None else tunings.get(name)
-        if tuning or tunings is None:
-            learner = tuning.learner if tuning else create_learner(configuration.learner, settings)
-            task = stage.pose(training_data.examples)
-            fit = partial(learner.fit, task, tuning)
-            if training_data.distributed:
-                fit = partial(learner.fit_distributed, task, training_data.distributed(stage.pose), tuning)
-            stages[name] = shared.once((learner, tuning), [task], fit)
-    member = plan.build({name: fitted.function for name, fitted in stages.items()})
-    return FittedConfiguration(
-        configuration, member, list(stages.values()), None if training_data.distributed else len(training_data.examples)
-    )
-
-
-def suited(configuration: Configuration, examples: Examples) -> Configuration:
-    """A surrogate learns only the side, so an action that never loses, or never gains, needs another method."""
-    return (
-        Configuration("two-stage", configuration.learner)
-        if configuration.loss and not examples.rows_on_rarer_side()
-        else configuration
-    )
+    return has_moved and best_lately >= best_before * (1 - min(resolution, _LEAST_FALL))

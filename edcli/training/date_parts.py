@@ -1,5 +1,6 @@
-"""Which of the dates' months, weekdays and hours earn their place, out of fold."""
+"""Choosing by cross-validation which of the dates' months, weekdays and hours become features."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,13 +19,13 @@ _LEAST_ON_A_SIDE = 30
 _FOLDS = 4
 _PENALTY = 1e-3
 # A level's effect is shrunk as if so many more rows had shown none.
-_DAMPING_ROWS = 20
-# A part of no use raises the error, so chance seldom comes even this far.
+_PRIOR_ROWS = 20
+# A useless part raises the held-out error, so it seldom gains even this much by chance.
 _STANDARD_ERRORS = 1.5
 
 
 def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) -> list[int]:
-    """Their places among the features. Each lowers the held-out error that a linear model of the columns leaves."""
+    """Return the feature indices of the parts that lower the held-out error left by a linear model of the columns."""
     if not settings.cv or examples.rows_on_rarer_side() < _LEAST_ON_A_SIDE:
         return []
     drawn = draw_sample([examples], _SAMPLE_ROWS)
@@ -35,19 +36,19 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
         return []
     matrix = sample.store.matrix()
     codes = {index: category_codes(matrix[index]) for index in range(columns, len(matrix))}
+
+    def effects_on(targets: list[Array], index: int) -> Iterator[Array | None]:
+        return (_significant_effect(codes[index], values, sample.weight, folds) for values in targets)
+
     outcomes = [sample.event.astype(float), sample.gain]
     # Most parts show nothing even alone, and then no model need be fitted.
-    promising = [
-        index
-        for index in codes
-        if any(_proven_effect(codes[index], each, sample.weight, folds) is not None for each in outcomes)
-    ]
+    promising = [index for index in codes if any(effect is not None for effect in effects_on(outcomes, index))]
     if not promising:
         return []
     residuals = _residuals(replace(sample, store=sample.store.select(list(range(columns)))), settings.seed, folds)
     useful = []
     for index in promising:
-        effects = [_proven_effect(codes[index], residual, sample.weight, folds) for residual in residuals]
+        effects = list(effects_on(residuals, index))
         if any(effect is not None for effect in effects):
             useful.append(index)
             residuals = [
@@ -57,7 +58,7 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
 
 
 def _residuals(examples: Examples, seed: int, folds: Folds) -> list[Array]:
-    """Of the event and of the gain, out of fold."""
+    """Return the out-of-fold residuals of the event and of the gain, under a linear two-stage model."""
     validator = Validator(Settings(penalty=_PENALTY, seed=seed), [examples], folds)
     [candidate] = validator.candidates(Configuration("two-stage", "linear"))
     probability, expected_gain = np.zeros((2, len(examples)))
@@ -69,8 +70,8 @@ def _residuals(examples: Examples, seed: int, folds: Folds) -> list[Array]:
     return [examples.event - probability, examples.gain - expected_gain]
 
 
-def _proven_effect(codes: Array, values: Array, weight: Array, folds: Folds) -> Array | None:
-    """Each row's level's mean, learned without the row's fold. None unless it clearly lowers the squared error."""
+def _significant_effect(codes: Array, values: Array, weight: Array, folds: Folds) -> Array | None:
+    """Return the out-of-fold target encoding of each row's level, if it clearly lowers the squared error."""
     weight = weight / weight.mean()
     effect, error = np.zeros((2, len(values)))
     for fold in range(folds.count):
@@ -78,9 +79,8 @@ def _proven_effect(codes: Array, values: Array, weight: Array, folds: Folds) -> 
         if not weight[training].any():
             continue
         centred = values - weighted_mean(values[training], weight[training])
-        totals, rows = (
-            np.bincount(codes[training], each[training], codes.max() + 1) for each in (weight * centred, weight)
-        )
-        effect[held_out], error[held_out] = (totals / (rows + _DAMPING_ROWS))[codes[held_out]], centred[held_out]
+        totals = np.bincount(codes[training], (weight * centred)[training], codes.max() + 1)
+        rows = np.bincount(codes[training], weight[training], codes.max() + 1)
+        effect[held_out], error[held_out] = (totals / (rows + _PRIOR_ROWS))[codes[held_out]], centred[held_out]
     improvement = weight * (error**2 - (error - effect) ** 2)
     return effect if improvement.sum() > _STANDARD_ERRORS * np.sqrt(improvement @ improvement) else None

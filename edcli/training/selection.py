@@ -1,4 +1,4 @@
-"""Choosing among candidates from their out-of-fold scores."""
+"""Model selection: cross-validating the configurations on the same folds, and stacking their out-of-fold scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,109 +20,36 @@ from edcli.training.folds import Folds
 from edcli.training.methods import calibrated
 from edcli.training.samples import draw_sample, informative_size, validation_size
 
+# A surrogate is calibrated on at most so many rows.
+CALIBRATION_ROWS = 300_000
+# A candidate with a smaller share is dropped from the average.
 _LEAST_SHARE = 0.1
 _CLEAR_LEAD = 2.5  # In standard errors.
 
 
-def mix(configurations: list[Configuration], scores: Array, gain: Array, weight: Array) -> Array:
-    """Each candidate's share of the model. `scores` has shape (candidates, rows), and the result (candidates,).
-
-    Candidates that estimate the gain are averaged, and those with one loss are compared on it. The first such
-    family wins unless another earns clearly more, since small differences in profit are mostly noise.
-    """
-    if len(configurations) == 1 or not weight @ np.abs(gain):
-        return _all_on(0, len(configurations))
-    losses = dict.fromkeys(configuration.loss for configuration in configurations)
-    best, *challengers = (_family_shares(loss, configurations, scores, gain, weight) for loss in losses)
-    for challenger in challengers:
-        changed_decisions = decide(challenger @ scores).astype(int) - decide(best @ scores)
-        lead = weight * gain * changed_decisions
-        if lead.sum() > _CLEAR_LEAD * np.sqrt(lead @ lead):
-            best = challenger
-    return best
-
-
-def combine(members: Sequence[Member], shares: Sequence[float]) -> Scorer:
-    """The scorer that some shares stand for."""
-    used = [(member, share) for member, share in zip(members, shares, strict=True) if share]
-    if len(used) == 1:
-        return used[0][0]
-    # `mix` never averages a surrogate.
-    in_money = tuple(member for member, _ in used if not isinstance(member, Surrogate))
-    return Average(in_money, tuple(share for _, share in used))
-
-
-def _family_shares(
-    loss: LossName | None, configurations: list[Configuration], scores: Array, gain: Array, weight: Array
-) -> Array:
-    family = np.flatnonzero([configuration.loss == loss for configuration in configurations])
-    if loss is not None:
-        surrogate_risks = LOSSES[loss].value(scores[family] * np.sign(gain)) @ (weight * np.abs(gain))
-        return _all_on(family[surrogate_risks.argmin()], len(configurations))
-    shares = np.zeros(len(configurations))
-    shares[family] = _least_squares_shares(scores[family], gain, weight)
-    return shares
-
-
-def _least_squares_shares(expected_gains: Array, gain: Array, weight: Array) -> Array:
-    """The shares with the least squared error, in whole percent. Rows whose decision is not in doubt count less."""
-    from scipy.optimize import nnls
-
-    clearness = np.abs(expected_gains.mean(axis=0))
-    usual_clearness = weighted_mean(clearness, weight) or weighted_mean(np.abs(gain), weight)
-    errors = (expected_gains - gain) * np.sqrt(weight) / (usual_clearness + clearness)
-    errors /= np.sqrt(np.square(errors).sum() / len(errors)) or 1
-    while True:
-        # The equations are "no error" for each row, and "the shares add up to 1". Scaled to meet the last exactly,
-        # their least-squares solution is the best mixture.
-        is_running = errors.any(axis=1)
-        shares, _ = nnls(np.vstack([errors.T, is_running]), np.append(np.zeros(len(gain)), 1))
-        if not shares.any():
-            return _all_on(0, len(errors))
-        shares /= shares.sum()
-        too_small = np.flatnonzero((shares > 0) & (shares < _LEAST_SHARE))
-        if not len(too_small):
-            return _in_whole_percent(shares)
-        errors[too_small[shares[too_small].argmin()]] = 0  # The smallest drops out of the running.
-
-
-def _in_whole_percent(shares: Array) -> Array:
-    rounded = shares.round(2)
-    rounded[rounded.argmax()] += 1 - rounded.sum()
-    return np.asarray(rounded.round(2))
-
-
-def _all_on(winner: int, candidates: int) -> Array:
-    shares = np.zeros(candidates)
-    shares[winner] = 1
-    return shares
-
-
-# Comparing the candidates on shared folds, and scoring every row out of fold.
-
-
-GAIN_MAP_ROWS = 300_000
-
-
 @dataclass(frozen=True, eq=False)
 class Contender:
+    """A configuration that has been cross-validated for all the actions."""
+
     configuration: Configuration
     candidates: list[Candidate]  # For each action.
     choice: Choice  # On the sample, out of fold.
 
     @property
     def penalty(self) -> float | None:
-        """That of all the actions, if they have the same."""
+        """The penalty, if it is the same for all the actions."""
         penalties = {candidate.penalty for candidate in self.candidates}
         return penalties.pop() if len(penalties) == 1 else None
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """The result of model selection."""
+
     folds: Folds
     choice: Choice  # For every row, out of fold.
     fold_scorers: list[list[Scorer]]  # For each action, those that made that choice.
-    sample_rows: Array  # The positions of the rows that the contenders trained on.
+    sample_rows: Array  # The indices of the rows that the contenders trained on.
     sample_weight: Array  # Their weights, scaled to stand for all rows.
     contenders: list[Contender]
     shares: list[float]  # Each one's share of the final model, the same for every action.
@@ -136,17 +63,20 @@ def compare(
     log: Log,
     shared: SharedWork | None = None,
 ) -> Comparison:
+    """Cross-validate the configurations on a sample, choose their shares, and score every row out of fold."""
     sample = draw_sample(actions, min(validation_size(actions[0], settings), informative_size(actions)))
     sample_folds = folds.take(sample.rows)
     validator, contenders = Validator(settings, sample.actions, sample_folds, shared), []
     for done, configuration in enumerate(configurations):
         show_progress = partial(log.progress, f"Validating {configuration.name}", done, len(configurations))
         candidates = validator.candidates(configuration, show_progress)
-        contenders.append(Contender(configuration, candidates, _choice_by(candidates, sample_folds, sample.actions)))
+        contenders.append(
+            Contender(configuration, candidates, _out_of_fold_choice(candidates, sample_folds, sample.actions))
+        )
 
-    # Each fold is scored by what the other folds would choose, so that the choice does not flatter the table.
+    # Each fold is scored by what the other folds would choose, so that the selection does not bias the estimates.
     fold_shares = [
-        _shares(contenders, sample.actions, sample_folds.is_held_out & (sample_folds.of_row != fold))
+        _shares_on(contenders, sample.actions, sample_folds.is_held_out & (sample_folds.of_row != fold))
         for fold in range(folds.count)
     ]
     log.progress("Scoring out of fold")
@@ -168,12 +98,22 @@ def compare(
         sample_rows=sample.rows,
         sample_weight=sample.actions[0].weight * sample.weight_scale,
         contenders=contenders,
-        shares=_shares(contenders, sample.actions, sample_folds.is_held_out),
+        shares=_shares_on(contenders, sample.actions, sample_folds.is_held_out),
     )
 
 
-def _choice_by(candidates: list[Candidate], folds: Folds, actions: ActionExamples) -> Choice:
-    """Scores have to be in money only to choose among actions."""
+def combine(members: Sequence[Member], shares: Sequence[float]) -> Scorer:
+    """Average the members that have a share, or return the only one."""
+    used = [(member, share) for member, share in zip(members, shares, strict=True) if share]
+    if len(used) == 1:
+        return used[0][0]
+    # `stack` never averages a surrogate.
+    in_money = tuple(member for member, _ in used if not isinstance(member, Surrogate))
+    return Average(in_money, tuple(share for _, share in used))
+
+
+def _out_of_fold_choice(candidates: list[Candidate], folds: Folds, actions: ActionExamples) -> Choice:
+    """Decide on the candidates' out-of-fold scores, which have to be in money only to choose among actions."""
     score = by_action([candidate.scores for candidate in candidates])
     if len(actions) == 1:
         return Choice(score, score)
@@ -184,33 +124,102 @@ def _choice_by(candidates: list[Candidate], folds: Folds, actions: ActionExample
     return Choice(score, by_action(in_money))
 
 
-def _shares(contenders: list[Contender], actions: ActionExamples, rows: Array) -> list[float]:
-    """Each row has a say for each action that is learned as the recipes ask."""
-    with_a_say = [
+def _shares_on(contenders: list[Contender], actions: ActionExamples, rows: Array) -> list[float]:
+    """Stack the contenders on some rows. An action counts only if it is learned as their configurations ask."""
+    counted = [
         action
         for action in range(len(actions))
         if all(contender.candidates[action].configuration == contender.configuration for contender in contenders)
     ]
-    if not with_a_say:
+    if not counted:
         return [1.0] + [0.0] * (len(contenders) - 1)
-    scores = np.array([contender.choice.score[with_a_say][:, rows].ravel() for contender in contenders])
-    gain = np.concatenate([actions[action].gain[rows] for action in with_a_say])
-    weight = np.concatenate([actions[action].informative_weight[rows] for action in with_a_say])
-    return [float(share) for share in mix([contender.configuration for contender in contenders], scores, gain, weight)]
+    scores = np.array([contender.choice.score[counted][:, rows].ravel() for contender in contenders])
+    gain = np.concatenate([actions[action].gain[rows] for action in counted])
+    weight = np.concatenate([actions[action].informative_weight[rows] for action in counted])
+    return [
+        float(share) for share in stack([contender.configuration for contender in contenders], scores, gain, weight)
+    ]
 
 
 def _expected_gains(score: Array, fold_scorers: Sequence[Scorer], folds: Folds, examples: Examples) -> Array:
-    """The scores in money. Where a surrogate scored a fold, its map is learned from the other such folds."""
+    """Turn out-of-fold scores into money. A fold's surrogate is calibrated on the other surrogates' folds."""
     surrogates = {fold: scorer for fold, scorer in enumerate(fold_scorers) if isinstance(scorer, Surrogate)}
     if not surrogates:
         return score
-    evidence = np.flatnonzero(np.isin(folds.of_row, list(surrogates)))
-    evidence = at_most(GAIN_MAP_ROWS, evidence)
+    calibration_rows = at_most(CALIBRATION_ROWS, np.flatnonzero(np.isin(folds.of_row, list(surrogates))))
     expected_gain = score.copy()
     for fold, scorer in surrogates.items():
-        others = evidence[folds.of_row[evidence] != fold]
-        rows, held_out = others if len(others) else evidence, folds.held_out(fold)
+        others = calibration_rows[folds.of_row[calibration_rows] != fold]
+        rows, held_out = others if len(others) else calibration_rows, folds.held_out(fold)
         prices, held_out_prices = take(examples.prices, rows), take(examples.prices, held_out)
         in_money = calibrated(scorer, score[rows], examples.gain[rows], examples.weight[rows], prices)
         expected_gain[held_out] = in_money.valued(score[held_out], held_out_prices).expected_gain
     return expected_gain
+
+
+# Stacking.
+
+
+def stack(configurations: list[Configuration], scores: Array, gain: Array, weight: Array) -> Array:
+    """Return each candidate's share of the model, from out-of-fold `scores` of shape (candidates, rows).
+
+    Candidates that estimate the gain are averaged, and those with one loss are compared on it. The first such
+    family wins unless another earns clearly more, since small differences in profit are mostly noise.
+    """
+    if len(configurations) == 1 or not weight @ np.abs(gain):
+        return _all_on(0, len(configurations))
+    losses = dict.fromkeys(configuration.loss for configuration in configurations)
+    best, *challengers = (_family_shares(loss, configurations, scores, gain, weight) for loss in losses)
+    for challenger in challengers:
+        changed_decisions = decide(challenger @ scores).astype(int) - decide(best @ scores)
+        lead = weight * gain * changed_decisions
+        if lead.sum() > _CLEAR_LEAD * np.sqrt(lead @ lead):
+            best = challenger
+    return best
+
+
+def _family_shares(
+    loss: LossName | None, configurations: list[Configuration], scores: Array, gain: Array, weight: Array
+) -> Array:
+    """Find the best shares among the candidates that have one loss, or among those that have none."""
+    family = np.flatnonzero([configuration.loss == loss for configuration in configurations])
+    if loss is not None:
+        surrogate_risks = LOSSES[loss].value(scores[family] * np.sign(gain)) @ (weight * np.abs(gain))
+        return _all_on(family[surrogate_risks.argmin()], len(configurations))
+    shares = np.zeros(len(configurations))
+    shares[family] = _least_squares_shares(scores[family], gain, weight)
+    return shares
+
+
+def _least_squares_shares(expected_gains: Array, gain: Array, weight: Array) -> Array:
+    """Find the shares with the least squared error, in whole percent. Rows whose decision is clear count less."""
+    from scipy.optimize import nnls
+
+    certainty = np.abs(expected_gains.mean(axis=0))
+    usual_certainty = weighted_mean(certainty, weight) or weighted_mean(np.abs(gain), weight)
+    errors = (expected_gains - gain) * np.sqrt(weight) / (usual_certainty + certainty)
+    errors /= np.sqrt(np.square(errors).sum() / len(errors)) or 1
+    while True:
+        # The equations are "no error" for each row, and "the shares add up to 1". Scaled to meet the last exactly,
+        # their least-squares solution is the best mixture.
+        is_included = errors.any(axis=1)
+        shares, _ = nnls(np.vstack([errors.T, is_included]), np.append(np.zeros(len(gain)), 1))
+        if not shares.any():
+            return _all_on(0, len(errors))
+        shares /= shares.sum()
+        too_small = np.flatnonzero((shares > 0) & (shares < _LEAST_SHARE))
+        if not len(too_small):
+            return _in_whole_percent(shares)
+        errors[too_small[shares[too_small].argmin()]] = 0  # This leaves the smallest out.
+
+
+def _in_whole_percent(shares: Array) -> Array:
+    rounded = shares.round(2)
+    rounded[rounded.argmax()] += 1 - rounded.sum()
+    return np.asarray(rounded.round(2))
+
+
+def _all_on(winner: int, candidates: int) -> Array:
+    shares = np.zeros(candidates)
+    shares[winner] = 1
+    return shares

@@ -1,11 +1,19 @@
-"""Training: compare the candidates, pick or average, and refit."""
+"""Training from end to end: shortlist the configurations, compare them, and refit the chosen ones on all the rows.
+
+The last section narrows the settings beforehand to a method that can keep any monotone constraints.
+"""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from edcli import parallel
 from edcli.arrays import at_most
 from edcli.batches import take
 from edcli.costs.spec import ActionSet
@@ -13,32 +21,38 @@ from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, we
 from edcli.errors import DataError, Log, UsageError
 from edcli.features.kinds import Feature, IgnoredColumn
 from edcli.features.store import FeatureStore
-from edcli.models.base import MANY_ROWS, Configuration, Learner, Monotone, Settings
+from edcli.models.base import MANY_ROWS, Configuration, FittedFunction, Learner, Monotone, Settings
 from edcli.models.linear import UNVALIDATED_PENALTY
 from edcli.models.registry import LEARNERS, create_learner, open_learners, open_methods
-from edcli.models.scorers import Scorer, Surrogate
+from edcli.models.scorers import Member, Scorer, Surrogate
 from edcli.options import LossName, MethodName
 from edcli.text import counted, mention, quoted
-from edcli.training.candidates import (
-    Candidate,
-    FittedConfiguration,
-    SharedWork,
-    TrainingData,
-    Validator,
-    fit_configuration,
-    suited,
-)
-from edcli.training.folds import FoldRules, Folds, make_folds, make_folds_anyhow
-from edcli.training.methods import calibrated, learns_both_amounts
+from edcli.training.candidates import Candidate, SharedWork, Validator, applicable_configuration
+from edcli.training.folds import FoldRules, Folds, make_folds, make_internal_folds
+from edcli.training.methods import calibrated, learns_both_amounts, plan_for
 from edcli.training.read import DistributedExamples
 from edcli.training.samples import draw_sample, in_memory_size
-from edcli.training.selection import GAIN_MAP_ROWS, Comparison, combine, compare
+from edcli.training.selection import CALIBRATION_ROWS, Comparison, combine, compare
 
 _EARLY_STOPPING_FOLDS = 4
+# With fewer rows than these, in all or on the rarer side, configurations cannot be compared.
+_FEW_ROWS, _FEW_ON_A_SIDE = 100, 10
+
+
+@dataclass(frozen=True)
+class FittedConfiguration:
+    """One member of an action's final scorer."""
+
+    configuration: Configuration
+    member: Member
+    stages: list[FittedFunction]
+    rows: int | None  # How many it learned from. None for all those on a cluster.
 
 
 @dataclass(frozen=True, eq=False)
 class TrainedAction:
+    """An action's final scorer, and the members that it averages."""
+
     scorer: Scorer
     parts: list[FittedConfiguration]
     shares: list[float]  # For each part.
@@ -46,11 +60,23 @@ class TrainedAction:
 
 @dataclass(frozen=True, eq=False)
 class Trained:
+    """The result of training."""
+
     actions: list[TrainedAction]
-    comparison: Comparison | None  # None if nothing was validated.
+    comparison: Comparison | None  # None without cross-validation.
 
 
-_Validation = tuple[Candidate, Folds]
+class _Validation(NamedTuple):
+    candidate: Candidate
+    folds: Folds  # Of all the rows, though the candidate may have seen only a sample.
+
+
+class _TrainingData(NamedTuple):
+    """What one action's final functions are learned from."""
+
+    examples: Examples  # These give the means and ranges.
+    sample: Examples  # The learner gets these, which may be all of the examples.
+    distributed: DistributedExamples | None = None  # The whole table, where it lies on a cluster.
 
 
 def train(
@@ -61,36 +87,28 @@ def train(
     log: Log,
     distributed: Sequence[DistributedExamples],
 ) -> Trained:
-    """With `distributed` examples for each action, `actions` are a sample of those."""
-    configurations = short_list(settings, actions, log)
+    """Train a scorer for each action. If there are `distributed` examples for each, `actions` are a sample of those."""
+    configurations = _shortlist(settings, actions, log)
     folds = _folds(actions, settings, rules, log)
     comparison = compare(configurations, actions, settings, folds, log, shared) if folds else None
-    validations: list[Sequence[_Validation | None]]  # For each recipe, for each action.
+    validations: list[Sequence[_Validation | None]]  # For each chosen configuration, for each action.
     if comparison:
         winners = list(itertools.compress(comparison.contenders, comparison.shares))
         chosen, shares = [winner.configuration for winner in winners], [share for share in comparison.shares if share]
-        validations = [[(candidate, comparison.folds) for candidate in winner.candidates] for winner in winners]
+        validations = [
+            [_Validation(candidate, comparison.folds) for candidate in winner.candidates] for winner in winners
+        ]
     else:
-        chosen = unvalidated_choice(configurations, settings, log)
+        chosen = _unvalidated_choice(configurations, settings, log)
         shares = [1 / len(chosen)] * len(chosen)
         validations = [_stop_early(configuration, settings, actions, rules, shared) for configuration in chosen]
 
-    training_data_by_learner = {
-        name: _training_data(LEARNERS[name], actions, distributed, log)
-        for name in dict.fromkeys(each.learner for each in chosen)
-    }
+    learners = dict.fromkeys(configuration.learner for configuration in chosen)
+    data = {name: _training_data(LEARNERS[name], actions, distributed, log) for name in learners}
     trained = []
-    for action, examples in enumerate(actions):
+    for action in range(len(actions)):
         parts = [
-            _refit(
-                configuration,
-                settings,
-                examples,
-                training_data_by_learner[configuration.learner][action],
-                by_action[action],
-                shared,
-                log,
-            )
+            _refit(configuration, settings, data[configuration.learner][action], by_action[action], shared, log)
             for configuration, by_action in zip(chosen, validations, strict=True)
         ]
         trained.append(TrainedAction(combine([part.member for part in parts], shares), parts, shares))
@@ -113,57 +131,69 @@ def _folds(actions: ActionExamples, settings: Settings, rules: FoldRules, log: L
 def _stop_early(
     configuration: Configuration, settings: Settings, actions: ActionExamples, rules: FoldRules, shared: SharedWork
 ) -> Sequence[_Validation | None]:
-    """Some learners need held-out rows even when no table is wanted."""
+    """Tune a learner that needs held-out rows for early stopping, even when no cross-validation was asked for."""
     if not LEARNERS[configuration.learner].stops_early:
         return [None] * len(actions)
-    folds = make_folds_anyhow(weightiest_gain(actions), _EARLY_STOPPING_FOLDS, settings.seed, rules)
+    folds = make_internal_folds(weightiest_gain(actions), _EARLY_STOPPING_FOLDS, settings.seed, rules)
     sample = draw_sample(actions, in_memory_size(len(actions[0].features)))
     validator = Validator(settings, sample.actions, folds.take(sample.rows), shared)
-    return [(candidate, folds) for candidate in validator.candidates(configuration)]
+    return [_Validation(candidate, folds) for candidate in validator.candidates(configuration)]
 
 
 def _training_data(
     kind: type[Learner], actions: ActionExamples, distributed: Sequence[DistributedExamples], log: Log
-) -> list[TrainingData]:
-    """For each action."""
+) -> list[_TrainingData]:
+    """Choose the rows that a learner gets for each action."""
     if distributed and kind.can_be_distributed:
         log.note("The linear functions are solved on all the rows, on the workers.")
-        return list(map(TrainingData, actions, distributed))
+        return list(map(_TrainingData, actions, actions, distributed))
+    samples = actions
     if kind.holds_its_rows and (size := in_memory_size(len(actions[0].features))) < len(actions[0]):
-        actions = draw_sample(actions, size).actions
-        log.note(f"The {kind.words} learn from a sample of {len(actions[0]):,} rows, which favours large stakes.")
-    return list(map(TrainingData, actions))
+        samples = draw_sample(actions, size).actions
+        log.note(f"The {kind.words} learn from a sample of {len(samples[0]):,} rows, which favours large stakes.")
+    return list(map(_TrainingData, actions, samples))
 
 
 def _refit(
     configuration: Configuration,
     settings: Settings,
-    examples: Examples,
-    training_data: TrainingData,
+    data: _TrainingData,
     validation: _Validation | None,
     shared: SharedWork,
     log: Log,
 ) -> FittedConfiguration:
-    configuration = validation[0].configuration if validation else suited(configuration, examples)
-    rows = "all the" if training_data.distributed else f"{len(training_data.examples):,}"
-    log.progress(f"Fitting {configuration.name} on {rows} rows")
-    fitted = fit_configuration(
-        configuration, settings, examples, training_data, validation[0].tunings if validation else None, shared
-    )
-    if isinstance(fitted.member, Surrogate):
-        return replace(fitted, member=_in_money(fitted.member, examples, validation))
-    return fitted
+    """Fit each stage as validation tuned it, or with its learner's defaults if there was no validation."""
+    candidate = validation.candidate if validation else None
+    configuration = candidate.configuration if candidate else applicable_configuration(configuration, data.examples)
+    how_many = "all the" if data.distributed else f"{len(data.sample):,}"
+    log.progress(f"Fitting {configuration.name} on {how_many} rows")
+    parallel.load_scipy()
+    plan, stages = plan_for(configuration, data.examples), {}
+    for name, stage in plan.stages.items():
+        tuning = candidate.tunings.get(name) if candidate else None
+        if candidate and not tuning:  # An amount that no fold learned is just its mean.
+            continue
+        learner = tuning.learner if tuning else create_learner(configuration.learner, settings)
+        task = stage.task(data.sample)
+        fit = partial(learner.fit, task, tuning)
+        if data.distributed:
+            fit = partial(learner.fit_distributed, task, data.distributed(stage.task), tuning)
+        stages[name] = shared.once((learner, tuning), [task], fit)
+    member = plan.build({name: fitted.function for name, fitted in stages.items()})
+    if isinstance(member, Surrogate):
+        member = _calibrate(member, data.examples, validation)
+    rows = None if data.distributed else len(data.sample)
+    return FittedConfiguration(configuration, member, list(stages.values()), rows)
 
 
-def _in_money(scorer: Surrogate, examples: Examples, validation: _Validation | None) -> Surrogate:
-    """Calibrated on out-of-fold scores, or on training scores where there are none."""
+def _calibrate(scorer: Surrogate, examples: Examples, validation: _Validation | None) -> Surrogate:
+    """Calibrate a surrogate on out-of-fold scores, or on training scores where there are none."""
     if validation is None:
-        sample = examples.sample(GAIN_MAP_ROWS)
+        sample = examples.sample(CALIBRATION_ROWS)
         score = sample.map_batches(lambda batch, _: scorer.function.score(batch.matrix))
         return calibrated(scorer, score, sample.gain, sample.weight, sample.prices)
     candidate, folds = validation
-    rows = np.flatnonzero(folds.is_held_out)
-    rows = at_most(GAIN_MAP_ROWS, rows)
+    rows = at_most(CALIBRATION_ROWS, np.flatnonzero(folds.is_held_out))
     if len(candidate.scores) == len(examples):
         score = candidate.scores[rows]
     else:  # It was validated on a sample.
@@ -171,15 +201,11 @@ def _in_money(scorer: Surrogate, examples: Examples, validation: _Validation | N
     return calibrated(scorer, score, examples.gain[rows], examples.weight[rows], take(examples.prices, rows))
 
 
-# Which recipes are worth trying, among those that the settings leave open.
+# Which configurations are worth trying, among those that the settings leave open.
 
 
-_FEW_ROWS = 100
-_FEW_ON_A_SIDE = 10
-
-
-def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Configuration]:
-    """The usual favourite first."""
+def _shortlist(settings: Settings, actions: ActionExamples, log: Log) -> list[Configuration]:
+    """List the configurations to compare, with the usual favourite first."""
     examples, rarer_side = actions[0], rows_on_rarer_side(actions)
     learners, methods = open_learners(settings), _methods(settings, actions)
     has_choice = len(learners) > 1 or len(methods) > 1
@@ -206,7 +232,11 @@ def short_list(settings: Settings, actions: ActionExamples, log: Log) -> list[Co
 
 
 def _methods(settings: Settings, actions: ActionExamples) -> list[MethodName]:
-    """Several actions are compared in money, on one chance. An effect is too faint to spare for a surrogate's map."""
+    """List the methods to try.
+
+    A surrogate is left out with several actions, which are compared in money on one probability. It is also left out in
+    an experiment, whose uplift is too weak to calibrate it on.
+    """
     first = actions[0]
     if len(open_methods(settings)) == 1 or (len(actions) == 1 and not first.effects):
         return open_methods(settings)
@@ -232,6 +262,7 @@ def _configurations(
 
 
 def can_compete(kind: type[Learner], settings: Settings, store: FeatureStore, log: Log) -> bool:
+    """Tell whether a learner can be tried unasked: the table is small enough for it, and its library loads."""
     if max(len(store), len(store.features)) > kind.longest_side_to_compete:
         return False
     try:
@@ -242,8 +273,8 @@ def can_compete(kind: type[Learner], settings: Settings, store: FeatureStore, lo
     return True
 
 
-def unvalidated_choice(configurations: list[Configuration], settings: Settings, log: Log) -> list[Configuration]:
-    """What to average with nothing to choose by: the favourite method on each learner. A surrogate stands alone."""
+def _unvalidated_choice(configurations: list[Configuration], settings: Settings, log: Log) -> list[Configuration]:
+    """Choose what to average without validation: the favourite method on each learner. A surrogate stands alone."""
     favourite = configurations[0]
     chosen = [
         configuration
@@ -253,20 +284,19 @@ def unvalidated_choice(configurations: list[Configuration], settings: Settings, 
         and not LEARNERS[configuration.learner].needs_validation
     ] or [favourite]
     if len(configurations) > 1:
-        log.note(
-            f"With no validation to choose by, fit uses {' and '.join(configuration.name for configuration in chosen)}."
-        )
-    if settings.penalty is None and any(
-        LEARNERS[configuration.learner].is_linear_in_encoding for configuration in chosen
-    ):
+        names = " and ".join(configuration.name for configuration in chosen)
+        log.note(f"With no validation to choose by, fit uses {names}.")
+    has_penalty = any(LEARNERS[configuration.learner].is_linear_in_encoding for configuration in chosen)
+    if has_penalty and settings.penalty is None:
         log.note(f"With no validation, lambda is {UNVALIDATED_PENALTY:g}. {mention('--lambda')} sets it.")
     return chosen
 
 
-# Which methods can keep a promise about the output: a monotone column, or points that stand for odds.
+# Constraints on the output: a monotone column, or a scorecard's points that stand for odds.
 
 
 def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ignored: list[IgnoredColumn]) -> None:
+    """Refuse a monotone constraint on a column that is no feature, or that has no order."""
     left_out = {column.name: column.reason for column in ignored}
     categories = {feature.name for feature in features if not feature.is_ordered}
     for name, flag in monotone.flags.items():
@@ -280,7 +310,7 @@ def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ig
 
 
 def complying_settings(settings: Settings, action_set: ActionSet, actions: ActionExamples, log: Log) -> Settings:
-    """With only one method open, where there is such a promise. An average of two would keep neither's."""
+    """Leave open only one method that can keep the constraints, since an average of two would not keep them."""
     has_one_event = all(np.array_equal(examples.event, actions[0].event) for examples in actions)
     for learner in open_learners(settings):
         learner.check_actions(action_set.treatment is not None, has_one_event)
@@ -289,17 +319,18 @@ def complying_settings(settings: Settings, action_set: ActionSet, actions: Actio
     objections = _objections(settings.monotone, action_set, has_one_event)
     has_two_cases = not learns_both_amounts(actions[0].sample(MANY_ROWS))
     preferred: list[MethodName] = ["two-stage", "regression"] if has_two_cases else ["regression", "two-stage"]
-    methods = open_methods(settings) if len(open_methods(settings)) == 1 else preferred
+    has_choice = len(open_methods(settings)) > 1
+    methods = preferred if has_choice else open_methods(settings)
     method = next((method for method in methods if method not in objections), None)
     if method is None:
         raise UsageError(_refusal(settings, objections[methods[0]], objections))
     if method == "two-stage" and not action_set.first.label_fixes_gain:
         log.note("The monotone columns bind the probability. The amounts are learned freely, so the gain may turn.")
-    return settings if len(open_methods(settings)) == 1 else settings.replace(method=method)
+    return settings.replace(method=method) if has_choice else settings
 
 
 def _objections(monotone: Monotone, action_set: ActionSet, has_one_event: bool) -> dict[str, str]:
-    """Why each method that could not be monotone could not."""
+    """Return the reason why, for each method that cannot be monotone here."""
     objections = {}
     if action_set.treatment:
         objections["two-stage"] = f"under {mention('--treatment')}, the two-stage method has no one probability to hold"
