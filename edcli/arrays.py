@@ -1,4 +1,7 @@
-"""The array type, and arrays whose last axis is the rows. There a constant is a view that takes no memory."""
+"""Small NumPy functions that all layers share: for taking and joining rows, and for weighted statistics.
+
+An array has its rows on its last axis. A value that is the same on every row is a view that takes no memory.
+"""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -11,7 +14,9 @@ Array = NDArray[Any]
 
 # A cell beyond this is refused, which leaves float32 some room.
 LARGEST_NUMBER = 1e30
-
+# Where a share falls exactly on a step, `np.quantile(weights=...)` lets rounding pick the side, so that weights and
+# copies disagree. Times this, a share always picks the lower one.
+JUST_UNDER = 1 - 1e-10
 _GROUP_CELLS, _MOST_IN_GROUP = 1 << 15, 256
 
 
@@ -19,12 +24,24 @@ def logistic(log_odds: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
 
 
+def scrambled(numbers: Array) -> Array:
+    """Hash uint64 to uint64 by SplitMix64, which is the same on every machine and in every release."""
+    mixed = numbers * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
+
+
+# Arrays with the rows on their last axis.
+
+
 def constant_rows(value: Any, rows: int) -> Array:
+    """Repeat a value on every row, as a read-only view."""
     return np.broadcast_to(value, rows)
 
 
 def is_constant(values: Array) -> bool:
-    """Whether it is such a view. An ordinary array of equal values is not."""
+    """Tell whether an array is a view that repeats one row. An ordinary array of equal values is not."""
     return values.strides[-1:] == (0,) and values.shape[-1] > 0
 
 
@@ -44,13 +61,14 @@ def take_rows(values: Array, rows: Array | slice) -> Array:
 
 
 def by_action(arrays: Sequence[Array]) -> Array:
-    """From an array of shape (rows,) for each action to one of shape (actions, rows)."""
+    """Stack an array of shape (rows,) for each action into one of shape (actions, rows)."""
     if all(map(is_constant, arrays)):
         return _repeated(np.array([values[:1] for values in arrays]), len(arrays[0]))
     return arrays[0][None] if len(arrays) == 1 else np.array(arrays)
 
 
 def join_rows(parts: Iterable[Array]) -> Array:
+    """Concatenate along the rows. Parts that all repeat one value stay a view."""
     given = list(parts)
     filled = [part for part in given if part.shape[-1]]
     if not filled:
@@ -69,28 +87,29 @@ def drain_rows(parts: list[Array]) -> Array:
 
 
 def split_rows(values: Array, sizes: Sequence[int]) -> list[Array]:
+    """Split an array of shape (rows,) into parts of these sizes."""
     return np.split(values, np.cumsum(sizes)[:-1])
 
 
 def row_spans(sizes: Sequence[int]) -> list[slice]:
-    """Where parts of these sizes lie once they are joined."""
+    """Return the slice that each part of these sizes takes up once they are joined."""
     return [slice(end - size, end) for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
 
 
 def fixed_sample(rows: int, size: int) -> Array:
-    """The increasing positions of a random sample, the same on every run."""
+    """Return the sorted indices of a random sample of at most `size` rows, which is the same on every run."""
     if rows <= size:
         return np.arange(rows)
     return np.sort(np.random.default_rng(0).choice(rows, size, replace=False, shuffle=False))
 
 
 def at_most(size: int, rows: Array) -> Array:
-    """A fixed sample of some rows' positions."""
+    """Keep a `fixed_sample` of some row indices."""
     return np.asarray(rows[fixed_sample(len(rows), size)])
 
 
 def column_groups(columns: int, rows: int) -> list[slice]:
-    """Long columns go one by one, which the cache holds. Short ones go together, which spares calls of NumPy."""
+    """Group the columns: long ones singly, to fit the cache, and short ones together, to spare calls of NumPy."""
     size = min(max(_GROUP_CELLS // max(rows, 1), 1), _MOST_IN_GROUP)
     return [slice(start, start + size) for start in range(0, columns, size)]
 
@@ -98,37 +117,33 @@ def column_groups(columns: int, rows: int) -> list[slice]:
 # Weighted statistics, in which a weight of k gives what k copies give. Values and weights have shape (rows,).
 
 
-# Where a share falls exactly on a step, `np.quantile(weights=...)` lets rounding pick the side, so that weights and
-# copies disagree. Times this, a share always picks the lower one.
-JUST_UNDER = 1 - 1e-10
-
-
 def weighted_mean(values: Array, weight: Array) -> float:
     return float(values @ weight / weight.sum())
 
 
 def weighted_deviation(values: Array, weight: Array) -> float:
+    """Return the weighted standard deviation."""
     squares = np.square(values - weighted_mean(values, weight))
     return float(np.sqrt(weighted_mean(squares, weight)))
 
 
 def is_mixed(mask: Array, weight: Array) -> bool:
-    """Whether it holds on some of the rows that count, but not on all."""
+    """Tell whether a mask is true on some of the rows that have weight, but not on all."""
     counted = mask[weight > 0]
     return bool(counted.any() and not counted.all())
 
 
 def tally(values: Array, weight: Array) -> tuple[Array, Array]:
-    """The distinct values in order, and the weight on each."""
+    """Return the distinct values in order, and the total weight on each."""
     if len(weight) and weight.min() == weight.max():
         distinct, counts = np.unique(values, return_counts=True)
         return distinct, counts * weight[0]
-    distinct, position = np.unique(values, return_inverse=True)
-    return distinct, np.bincount(position, weight, len(distinct))
+    distinct, inverse = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(inverse, weight, len(distinct))
 
 
 def quantile_positions(mass: Array, shares: Array) -> Array:
-    """Where a tally first reaches each share of its weight."""
+    """Return the index at which the running total of `mass` first reaches each share of the whole."""
     running = np.cumsum(mass)
     wanted = shares * running[-1] * JUST_UNDER
     return np.asarray(running.searchsorted(wanted).clip(max=len(mass) - 1))
@@ -140,7 +155,7 @@ def weighted_quantiles(values: Array, weight: Array, shares: Array) -> Array:
 
 
 def weighted_median(values: Array, weight: Array) -> float:
-    """Of the values that are not NaN, and 0 if there are none."""
+    """Return the median of the values that are not NaN, or 0 if there are none."""
     present = ~np.isnan(values)
     if not present.any():
         return 0.0
@@ -148,25 +163,17 @@ def weighted_median(values: Array, weight: Array) -> float:
 
 
 def as_copies(weight: Array) -> Array:
-    """The weights, scaled so that the median row counts as at least one copy. A few light rows have no say in that."""
+    """Scale weights into frequencies: the median row counts as at least one copy, however light a few rows are."""
     positive = weight[weight > 0]
     if not len(positive) or positive.min() >= 1:
         return weight
     return np.asarray(weight / min(np.median(positive), 1.0))
 
 
-# A hash of whole numbers that is the same on every machine and in every release.
-
-
-def scrambled(numbers: Array) -> Array:
-    """SplitMix64, from uint64 to uint64."""
-    mixed = numbers * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
-
-
-# Isotonic regression on a few values. SciPy's would take longer to import than a small fit takes to run.
+def effective_count(sizes: Array) -> float:
+    """Return Kish's effective sample size for some weights, (Σ size)² / Σ size²."""
+    shares = sizes / (sizes.sum() or 1)
+    return float(1 / (shares @ shares)) if shares.any() else 0.0
 
 
 class _Pool(NamedTuple):
@@ -176,10 +183,13 @@ class _Pool(NamedTuple):
 
 
 def rising_pools(values: Array, weight: Array) -> tuple[Array, Array]:
-    """Pool neighbours until the weighted means rise. Gives where each pool starts, and its mean."""
+    """Fit an isotonic regression by pooling adjacent violators. Return each pool's first index, and its mean.
+
+    It suits a few values. SciPy's would take longer to import than a small fit takes to run.
+    """
     pools: list[_Pool] = []
-    for start, (value, own_weight) in enumerate(zip(values.tolist(), weight.tolist(), strict=True)):
-        pool = _Pool(start, value, own_weight)
+    for start, (value, value_weight) in enumerate(zip(values.tolist(), weight.tolist(), strict=True)):
+        pool = _Pool(start, value, value_weight)
         while pools and pools[-1].mean >= pool.mean:
             before = pools.pop()
             joint_weight = before.weight + pool.weight
@@ -187,9 +197,3 @@ def rising_pools(values: Array, weight: Array) -> tuple[Array, Array]:
             pool = _Pool(before.start, joint_mean, joint_weight)
         pools.append(pool)
     return np.array([pool.start for pool in pools]), np.array([pool.mean for pool in pools])
-
-
-def effective_count(sizes: Array) -> float:
-    """Kish's: how many equal parts would hold as much evidence as parts of these sizes."""
-    shares = sizes / (sizes.sum() or 1)
-    return float(1 / (shares @ shares)) if shares.any() else 0.0
