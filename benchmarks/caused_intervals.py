@@ -9,12 +9,11 @@ import polars as pl
 
 from benchmarks.measure import on_every_core
 from edcli import parallel
-from edcli.caller import Caller
 from edcli.commands.evaluate import evaluate
 from edcli.commands.fit import train_model
 from edcli.datasets import simulated_frames
-from edcli.errors import Log
 from edcli.io.files import DataFiles
+from edcli.log import Caller, Log
 from edcli.models.file import ModelFile
 from edcli.options import EvaluateOptions, FitOptions
 

@@ -57,7 +57,7 @@ def _beside_one_process(commands):
 def solver_traffic(_):
     """Of edcli's own messages, without Dask's envelopes."""
     from edcli.cluster.client import Cluster
-    from edcli.cluster.fit import _FarPieces
+    from edcli.cluster.fit import _ShardedPieces
     from edcli.solver.newton import HingeNewton
 
     start, result, step = Cluster.start, Cluster.result, HingeNewton._step
@@ -74,7 +74,7 @@ def solver_traffic(_):
     def step_and_count(newton, *arguments):
         first, started = len(sizes), time.perf_counter()
         measure = step(newton, *arguments)
-        if isinstance(newton.problem.pieces, _FarPieces):
+        if isinstance(newton.problem.pieces, _ShardedPieces):
             steps.append((sum(sizes[first:]), time.perf_counter() - started, (len(sizes) - first) // 4))
         return measure
 

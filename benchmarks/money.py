@@ -126,7 +126,7 @@ def sample_cost(folder):
 
     fresh, all_rows = pl.read_csv(scenario("loans", 500_000, seed=1, truth=True)), 4_000_000
     true_gain, best_share = fresh["true_gain"].to_numpy(), []
-    for most_rows in (all_rows, samples.HELD_ROWS):
+    for most_rows in (all_rows, samples.IN_MEMORY_ROWS):
         acts = _boosted(scenario("loans", all_rows), most_rows).predict(fresh)["decision"].to_numpy()
         best_share.append(true_gain @ acts / true_gain.clip(min=0).sum())
     on_all, on_sample = best_share
@@ -140,5 +140,7 @@ def _boosted_decisions(data, rows, most_rows, training):
 
 def _boosted(loans, most_rows):
     lending = {"label": "default", "fp_cost": "lost_margin", "fn_cost": "0.75 * credit_line"}
-    with patch.multiple(samples, HELD_ROWS=most_rows, HELD_CELLS=10**12, LEAST_ROWS=min(most_rows, samples.LEAST_ROWS)):
+    with patch.multiple(
+        samples, IN_MEMORY_ROWS=most_rows, IN_MEMORY_CELLS=10**12, LEAST_ROWS=min(most_rows, samples.LEAST_ROWS)
+    ):
         return edcli.fit(loans, **lending, learner="boost", method="two-stage")

@@ -8,11 +8,11 @@ import polars as pl
 import edcli
 from benchmarks.data import FOLDER, GAMMA, scenario
 from benchmarks.measure import edcli_json
-from edcli.caller import Caller
 from edcli.commands.predict import predict
 from edcli.data.outcomes import Outcomes
 from edcli.datasets import simulated_frames
 from edcli.evaluation.profit import Ledger
+from edcli.log import Caller
 from edcli.options import PredictOptions
 
 MODEL = FOLDER / "statistics.json"

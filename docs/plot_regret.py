@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from edcli.caller import Caller
 from edcli.commands.evaluate import evaluate
 from edcli.commands.fit import fit
 from edcli.commands.simulate import simulate
 from edcli.io.files import DataFiles
+from edcli.log import Caller
 from edcli.options import EvaluateOptions, FitOptions, SimulateOptions
 from edcli.solver.losses import LOSSES
 

@@ -24,7 +24,7 @@ def logistic(log_odds: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
 
 
-def scrambled(numbers: Array) -> Array:
+def splitmix64(numbers: Array) -> Array:
     """Hash uint64 to uint64 by SplitMix64, which is the same on every machine and in every release."""
     mixed = numbers * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -103,7 +103,7 @@ def fixed_sample(rows: int, size: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(rows, size, replace=False, shuffle=False))
 
 
-def at_most(size: int, rows: Array) -> Array:
+def subsample(size: int, rows: Array) -> Array:
     """Keep a `fixed_sample` of some row indices."""
     return np.asarray(rows[fixed_sample(len(rows), size)])
 
@@ -121,7 +121,7 @@ def weighted_mean(values: Array, weight: Array) -> float:
     return float(values @ weight / weight.sum())
 
 
-def weighted_deviation(values: Array, weight: Array) -> float:
+def weighted_std(values: Array, weight: Array) -> float:
     """Return the weighted standard deviation."""
     squares = np.square(values - weighted_mean(values, weight))
     return float(np.sqrt(weighted_mean(squares, weight)))
@@ -142,7 +142,7 @@ def tally(values: Array, weight: Array) -> tuple[Array, Array]:
     return distinct, np.bincount(inverse, weight, len(distinct))
 
 
-def quantile_positions(mass: Array, shares: Array) -> Array:
+def quantile_indices(mass: Array, shares: Array) -> Array:
     """Return the index at which the running total of `mass` first reaches each share of the whole."""
     running = np.cumsum(mass)
     wanted = shares * running[-1] * JUST_UNDER
@@ -151,7 +151,7 @@ def quantile_positions(mass: Array, shares: Array) -> Array:
 
 def weighted_quantiles(values: Array, weight: Array, shares: Array) -> Array:
     distinct, mass = tally(values, weight)
-    return np.asarray(distinct[quantile_positions(mass, shares)])
+    return np.asarray(distinct[quantile_indices(mass, shares)])
 
 
 def weighted_median(values: Array, weight: Array) -> float:
@@ -162,7 +162,7 @@ def weighted_median(values: Array, weight: Array) -> float:
     return float(weighted_quantiles(values[present], weight[present], np.array(0.5)))
 
 
-def as_copies(weight: Array) -> Array:
+def frequency_weights(weight: Array) -> Array:
     """Scale weights into frequencies: the median row counts as at least one copy, however light a few rows are."""
     positive = weight[weight > 0]
     if not len(positive) or positive.min() >= 1:
@@ -170,7 +170,7 @@ def as_copies(weight: Array) -> Array:
     return np.asarray(weight / min(np.median(positive), 1.0))
 
 
-def effective_count(sizes: Array) -> float:
+def effective_sample_size(sizes: Array) -> float:
     """Return Kish's effective sample size for some weights, (Σ size)² / Σ size²."""
     shares = sizes / (sizes.sum() or 1)
     return float(1 / (shares @ shares)) if shares.any() else 0.0
@@ -182,7 +182,7 @@ class _Pool(NamedTuple):
     weight: float
 
 
-def rising_pools(values: Array, weight: Array) -> tuple[Array, Array]:
+def pool_adjacent_violators(values: Array, weight: Array) -> tuple[Array, Array]:
     """Fit an isotonic regression by pooling adjacent violators. Return each pool's first index, and its mean.
 
     It suits a few values. SciPy's would take longer to import than a small fit takes to run.

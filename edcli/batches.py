@@ -197,7 +197,7 @@ class ParserState(Generic[T]):
 
     value: T
     # Whether a piece has to start from the right value. If not, it is enough that it reaches that value by itself.
-    must_be_told: bool = False
+    must_match_at_start: bool = False
 
     def merge(self, later: ParserState[T]) -> None:
         self.value = later.value
@@ -207,7 +207,7 @@ class ParserState(Generic[T]):
 class PreparesMerge(Protocol):
     """An accumulator that can tell only from a piece's result which parser state that piece needed."""
 
-    def foresee(self, later: Any) -> None:
+    def prepare_merge(self, later: Any) -> None:
         """Set any parser state that the copy `later` turns out to have needed, before it is checked and merged."""
 
 
@@ -216,13 +216,15 @@ class Numbering:
 
     def __init__(self) -> None:
         self.by_key: dict[str, int] = {}
-        self.of_merged: list[int] = []  # For each number of the copy that was last merged, the one that it has here.
+        self.merged_numbers: list[
+            int
+        ] = []  # For each number of the copy that was last merged, the one that it has here.
 
     def number(self, key: str) -> int:
         return self.by_key.setdefault(key, len(self.by_key))
 
     def merge(self, later: Numbering) -> None:
-        self.of_merged = list(map(self.number, later.by_key))
+        self.merged_numbers = list(map(self.number, later.by_key))
 
 
 class _HasAccumulators(Protocol):

@@ -1,6 +1,6 @@
 """The failures that a user can mend, each with its exit code."""
 
-from edcli.text import counted, mention, spell_mentions
+from edcli.text import spell_mentions
 
 
 class EdcliError(Exception):
@@ -49,46 +49,3 @@ class Stopped(BaseException):
 
     def __init__(self, signal: int) -> None:
         self.exit_code = 128 + signal
-
-
-# What a run says besides its result.
-
-
-class Log:
-    """Collects what a run says besides its result, and shows nothing. Its subclasses print or warn."""
-
-    def __init__(self, strict: bool = False) -> None:
-        self.strict = strict
-        self.warnings: list[str] = []
-        self._said: set[str] = set()
-
-    def note(self, text: str) -> None:
-        """Say something that is worth knowing."""
-        if self._is_new(text):
-            self._show_note(text)
-
-    def warn(self, text: str) -> None:
-        """Say something that may make the result wrong."""
-        if self._is_new(text):
-            self.warnings.append(text)
-            self._show_warning(text)
-
-    def progress(self, text: str, done: int = 0, total: int | None = None) -> None:
-        """Say what the run is busy with."""
-
-    def gate(self) -> None:
-        """Fail under --strict. Call it before any `-o` file is put in place."""
-        if self.strict and self.warnings:
-            raise GateError(f"{mention('--strict')}: stopped by {counted(len(self.warnings), 'warning')}.")
-
-    def _is_new(self, text: str) -> bool:
-        """Tell whether a text has not been said yet. A file may be read twice, and each thing is said once."""
-        is_new = text not in self._said
-        self._said.add(text)
-        return is_new
-
-    def _show_note(self, text: str) -> None:
-        pass
-
-    def _show_warning(self, text: str) -> None:
-        pass

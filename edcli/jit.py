@@ -29,7 +29,7 @@ def pays(saved_seconds: float) -> bool:
     return _forgone_seconds >= LOADING_SECONDS and _numba_loads()
 
 
-def foresee(saved_seconds: float) -> bool:
+def will_pay(saved_seconds: float) -> bool:
     """Tell whether work that is still to come will pay for loading Numba. If so, `pays` says yes from here on."""
     return saved_seconds >= LOADING_SECONDS and pays(saved_seconds)
 

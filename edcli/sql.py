@@ -21,7 +21,8 @@ import numpy as np
 from edcli.arrays import LARGEST_NUMBER
 from edcli.errors import DataError
 from edcli.options import SqlDialect
-from edcli.text import MISSING_WORDS, folded, level_key, quoted
+from edcli.spelling import MISSING_WORDS, folded, level_key
+from edcli.text import quoted
 
 T = TypeVar("T")
 Operand: TypeAlias = "Sql | float"
@@ -124,7 +125,7 @@ def number(value: float) -> Sql:
     return Sql(exp.Neg(this=literal) if value < 0 else literal)
 
 
-def whole(value: SupportsInt) -> Sql:
+def integer(value: SupportsInt) -> Sql:
     """Write an integer."""
     return Sql(exp.Literal.number(int(value)))
 
@@ -133,7 +134,7 @@ def text(value: str) -> Sql:
     """Write a string."""
     runs = _SPECIAL_CHARACTER.split(value.replace("\0", ""))  # PostgreSQL's text cannot hold NUL.
     parts = [
-        Sql(exp.Chr(expressions=[whole(ord(run)).tree]) if index % 2 else exp.Literal.string(run))
+        Sql(exp.Chr(expressions=[integer(ord(run)).tree]) if index % 2 else exp.Literal.string(run))
         for index, run in enumerate(runs)
         if run or len(runs) == 1
     ]
@@ -318,13 +319,13 @@ class Query:
         self._values[name] = value
         return name
 
-    def single(self, value: Sql, meets_thresholds: bool = False) -> Sql:
+    def as_float32(self, value: Sql, meets_thresholds: bool = False) -> Sql:
         """Round to float32, as `predict` rounds features and their encoding."""
-        return self.engine.single(value, self.named, meets_thresholds)
+        return self.engine.as_float32(value, self.named, meets_thresholds)
 
-    def exact(self, value: float) -> Sql:
+    def float32_constant(self, value: float) -> Sql:
         """Write a constant as the float32 that `predict` uses."""
-        return self.engine.exact(float(np.float32(value)))
+        return self.engine.float32_constant(float(np.float32(value)))
 
     def total(self, terms: list[Sql]) -> Sql:
         """Add up some terms. A long sum is made of short ones, which an engine can compile."""
@@ -414,11 +415,11 @@ class Engine:
         """Write the test for a bad cell, if columns have no fixed type. Other engines fail on one by themselves."""
         return None
 
-    def single(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
+    def as_float32(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
         """Round a double to float32, and give it as a double again. `named` is `Query.named`."""
         return value.cast("FLOAT").cast("DOUBLE")
 
-    def exact(self, value: float) -> Sql:
+    def float32_constant(self, value: float) -> Sql:
         """Write a float32 constant exactly, since its last bit may settle a rounding."""
         return number(value)
 
@@ -436,9 +437,9 @@ class _Postgres(Engine):
     whole_row = _WholeRow(_SOURCE, f"({_ROW}).*")
     fence = " OFFSET 0"
 
-    def single(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
+    def as_float32(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
         """Make 0 of a number that is too small for float32 first, or the cast would fail."""
-        return super().single(_rounded_to_subnormal(value, meets_thresholds), named, meets_thresholds)
+        return super().as_float32(_rounded_to_subnormal(value, meets_thresholds), named, meets_thresholds)
 
 
 class _Sqlite(Engine):
@@ -461,12 +462,12 @@ class _Sqlite(Engine):
     def is_unreadable(self, cell: Sql, value: Sql) -> Sql:
         return value.is_null() & call("GLOB", text("*[0-9]*"), cell)
 
-    def single(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
+    def as_float32(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
         """Round off the low 29 bits by Veltkamp's splitting, since SQLite has no float32."""
         double = named(_rounded_to_subnormal(value, meets_thresholds))
         return double * (2**29 + 1) - (double * (2**29 + 1) - double)
 
-    def exact(self, value: float) -> Sql:
+    def float32_constant(self, value: float) -> Sql:
         """Write a ratio of whole numbers where need be, since SQLite may misread the last digit of a long fraction."""
         numerator, denominator = float(value).as_integer_ratio()
         return number(numerator) / denominator if 2**10 < denominator < 2**53 else number(value)
@@ -570,10 +571,10 @@ def _other_cases() -> dict[str, list[str]]:
 
 def _as_whole_number(query: Query, key: Sql) -> Sql:
     """Drop the plus, the leading zeros and a last `.0` from a key that is a whole number."""
-    first = call("SUBSTR", key, whole(1), whole(1))
-    unsigned = query.named(where(first.is_in(map(text, "+-")), call("SUBSTR", key, whole(2)), key))
+    first = call("SUBSTR", key, integer(1), integer(1))
+    unsigned = query.named(where(first.is_in(map(text, "+-")), call("SUBSTR", key, integer(2)), key))
     rest = query.named(_trimmed(unsigned, "0123456789", "LEADING"))
-    digits = query.named(call("SUBSTR", unsigned, whole(1), call("LENGTH", unsigned) - call("LENGTH", rest)))
+    digits = query.named(call("SUBSTR", unsigned, integer(1), call("LENGTH", unsigned) - call("LENGTH", rest)))
     is_whole = digits.differs_from(text("")) & rest.is_in(map(text, ("", ".0", ",0")))
     shortest = call("COALESCE", call("NULLIF", _trimmed(digits, "0", "LEADING"), text("")), text("0"))
     return query.named(where(is_whole, where(first.equals(text("-")), text("-"), text("")).concat(shortest), key))

@@ -18,7 +18,7 @@ from edcli.costs.expression import parse
 from edcli.errors import UsageError
 from edcli.options import AssumptionOptions
 from edcli.solver.losses import Loss
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
 # The loss for one sign of the gain, as a function of the score, element by element.
 _PartialLoss = Callable[[Array], Array]
@@ -75,7 +75,7 @@ def bounds_for(profile: Profile, assumptions: Assumptions) -> list[Bound]:
 
 
 @contextmanager
-def workable_constants() -> Iterator[None]:
+def refusing_extreme_constants() -> Iterator[None]:
     """Turn an arithmetic error into a `UsageError`, around work on bounds whose assumptions come from a user."""
     try:
         with np.errstate(all="ignore"):
@@ -196,17 +196,20 @@ class Assumptions(AssumptionOptions):
         super().__init__(**values)
         for flag, numbers in self.by_flag().items():
             if not all(map(math.isfinite, numbers)):
-                raise UsageError(f"{flag} needs finite numbers.")
+                raise UsageError(f"{mention(flag)} needs finite numbers.")
             if flag != "--range" and min(numbers) <= 0:
-                raise UsageError(f"{flag} needs numbers above 0.")
+                raise UsageError(f"{mention(flag)} needs numbers above 0.")
         if self.tail and self.tail[0] <= 1:
-            raise UsageError("--tail: BETA must be above 1, or the stakes need not have a mean.")
+            raise UsageError(f"{mention('--tail')}: BETA must be above 1, or the stakes need not have a mean.")
         if self.range and self.range[0] >= self.range[1]:
-            raise UsageError("--range: LO must be below HI.")
+            raise UsageError(f"{mention('--range')}: LO must be below HI.")
         if self.noise and self.noise[0] > 1:
-            raise UsageError("--noise: ALPHA must be above 0 and at most 1.")
+            raise UsageError(f"{mention('--noise')}: ALPHA must be above 0 and at most 1.")
         if self.noise_mass and self.noise_mass[0] >= 1:
-            raise UsageError("--noise-mass: ALPHA must be above 0 and below 1. For ALPHA = 1, use --margin.")
+            raise UsageError(
+                f"{mention('--noise-mass')}: ALPHA must be above 0 and below 1. "
+                f"For ALPHA = 1, use {mention('--margin')}."
+            )
 
     def by_flag(self) -> dict[str, tuple[float, ...]]:
         """Return the numbers of each assumption that is made, under its flag."""

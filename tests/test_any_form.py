@@ -113,7 +113,7 @@ def test_any_form_gives_the_same_model(cli, monkeypatch, seed):
     monkeypatch.setattr(read, "_FIRST_ROWS", 20)
     monkeypatch.setattr("edcli.io.scan.EVIDENCE_ROWS", 5)
     monkeypatch.setattr(sources, "CHUNK_BYTES", 1_500)
-    monkeypatch.setattr(files, "LOOKED_AT_LINES", 25)
+    monkeypatch.setattr(files, "SNIFFED_LINES", 25)
     monkeypatch.setattr(files, "block_bytes", lambda _: 1)
     cli("fit", *written(frame, random.Random(seed)), "--value", "value", *QUICK, "-o", "other.json")
     assert features_of("other.json") == features_of("clean.json") and len(features_of("clean.json")) == 7

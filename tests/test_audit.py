@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.errors import Log
 from edcli.io.files import FrameData
+from edcli.log import Log
 from edcli.models import boost
 from edcli.models.base import Configuration, Settings
 from edcli.options import FitOptions
-from edcli.training.candidates import Validator
+from edcli.training.candidates import CrossValidator
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.read import LocalRowStore, read_training_set
 from tests.support import saved, some_of
@@ -169,7 +169,7 @@ def test_a_held_out_outcome_has_no_say_in_its_score(case, monkeypatch):
     settings = Settings(penalty=0.01, kernel_width=4.0)
 
     def scores(rows):
-        return Validator(settings, examples_of(rows, case), folds).candidates(recipe)[0].scores
+        return CrossValidator(settings, examples_of(rows, case), folds).candidates(recipe)[0].scores
 
     before, fold = scores(frame), case.seed % folds.count
     is_changed = pl.Series(folds.of_row == fold)

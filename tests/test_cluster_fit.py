@@ -24,7 +24,7 @@ SINGLE = ["--learner", "linear", "--lambda", "0.003", "--cv", "0"]
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    for name in ("HELD_ROWS", "LEAST_ROWS"):
+    for name in ("IN_MEMORY_ROWS", "LEAST_ROWS"):
         monkeypatch.setattr(samples, name, 1_500)
 
 
@@ -163,7 +163,7 @@ def test_a_worker_that_dies_changes_nothing(cli, own_cluster, small_sample, monk
 
 
 def test_what_the_model_keeps_of_its_rows_has_no_bias(cli, cluster, monkeypatch):
-    for name in ("HELD_ROWS", "LEAST_ROWS"):
+    for name in ("IN_MEMORY_ROWS", "LEAST_ROWS"):
         monkeypatch.setattr(samples, name, 6_000)
     stakes = linear_frame(20_000).select(
         "x0", "x1", id=row, weight=1 + 9 * (col("x1") > 0), value=col("value") * (2 * col("x0")).exp()
@@ -197,7 +197,7 @@ def test_the_table_of_a_sample_stands_for_all_the_rows(cli, cluster, small_sampl
 
 
 def test_an_experiment_is_learned_from_its_sample(cli, cluster, monkeypatch, few_trees):
-    for name in ("HELD_ROWS", "LEAST_ROWS"):
+    for name in ("IN_MEMORY_ROWS", "LEAST_ROWS"):
         monkeypatch.setattr(samples, name, 5_000)
     frame = simulated("campaign", 40_000, truth=True).sort("contact", descending=True)
     result = cli(

@@ -237,7 +237,7 @@ def test_bits_against_plain_masks(length):
 def test_loading_waits_until_it_would_have_paid(monkeypatch):
     monkeypatch.setattr(jit, "LOADING_SECONDS", 1.0)
     monkeypatch.setattr(jit, "_forgone_seconds", 0.0)
-    assert not jit.foresee(0.9)
+    assert not jit.will_pay(0.9)
     assert [jit.pays(0.4) for _ in range(4)] == [False, False, True, True]
 
 

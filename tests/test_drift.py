@@ -5,8 +5,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.caller import Caller
 from edcli.commands.predict import predict
+from edcli.log import Caller
 from edcli.options import PredictOptions
 from tests.support import QUICK, linear_frame, saved, simulated
 

@@ -9,8 +9,8 @@ import pytest
 from edcli.causal.estimate import NuisanceModels
 from edcli.cli.main import run
 from edcli.data.outcomes import Observations
-from edcli.errors import Log
 from edcli.features.kinds import NumberFeature
+from edcli.log import Log
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, make_folds
 from tests.support import saved, simulated, store_of

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.text import LEVEL_RULES
+from edcli.spelling import LEVEL_RULES
 from tests.awkward import COSTS, ODD_ACTION, ODD_NAME, RECIPES, awkward_rows, respelled
 from tests.databases import in_duckdb, in_sqlite, postgres_programs, postgres_server
 from tests.frozen import FORMAT_1, rows_for

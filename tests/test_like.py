@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from edcli.errors import Log
 from edcli.evaluation import reweight
 from edcli.evaluation.reweight import estimate_density
 from edcli.features.kinds import NumberFeature
+from edcli.log import Log
 from tests.support import QUICK, SAMPLES, saved, simulated, store_of
 
 col = pl.col

@@ -11,8 +11,8 @@ import pytest
 import edcli
 from edcli.models import file
 from edcli.models.file import MIGRATIONS, VERSION, checksum, model_bytes, open_model
+from edcli.spelling import LEVEL_RULES
 from edcli.stored import Stored
-from edcli.text import LEVEL_RULES
 from tests.frozen import FORMAT_1, FROZEN, FROZEN_MODELS, model_name, rows_for
 from tests.support import QUICK, linear_frame, saved, scores
 

@@ -8,7 +8,7 @@ import pytest
 
 from edcli.features.kinds import CategoryFeature, NumberFeature
 from edcli.models.base import Monotone, Task, Tuning
-from edcli.models.boost import BoostLearner, made_monotone
+from edcli.models.boost import BoostLearner, make_monotone
 from edcli.solver.losses import Target
 from tests.support import LOAN_COSTS, saved, simulated, store_of
 from tests.thresholds import thresholds_of
@@ -96,11 +96,11 @@ def test_any_trees_are_made_monotone(seed):
         Task(store_of(features, grid), target, target.weight), Tuning(learner, 1, grid.shape[1])
     ).function
     directions = np.array([1, -1, 0, 0])
-    trees = made_monotone(free, directions)
+    trees = make_monotone(free, directions)
     scores = trees.score(grid).reshape(6, 6, 6, 6)
     rises, falls = np.diff(scores[:5], axis=0), np.diff(scores[:, :5], axis=1)
     assert rises.min() >= 0 < rises.max() and falls.max() <= 0 > falls.min()
-    assert (made_monotone(trees, directions).leaf_values == trees.leaf_values).all()
+    assert (make_monotone(trees, directions).leaf_values == trees.leaf_values).all()
 
 
 def test_without_the_flags_those_sweeps_do_turn(cli):

@@ -248,7 +248,7 @@ def test_other_things_are_no_data(model, data):
 
 def test_every_flag_that_a_call_can_reach_is_a_mention():
     """A flag in plain text would reach Python as it is. One that stands alone is a name, to be mentioned later."""
-    only_for_commands = ("cli/", "datasets", "theory", "commands/bound", "commands/export", "commands/simulate")
+    only_for_commands = ("cli/", "datasets", "commands/bound", "commands/export", "commands/simulate")
     keyword_flags = {
         f"--{keyword.rstrip('_').replace('_', '-')}" for call in (FIT, DECIDE, EVALUATE) for keyword in call.keywords
     }

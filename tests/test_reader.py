@@ -15,12 +15,12 @@ import pytest
 import xlsxwriter
 
 from edcli import EdcliError
-from edcli.errors import Log
 from edcli.io import files, sources
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.csv.records import cut_records
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles
+from edcli.log import Log
 from tests.support import QUICK, kinds, linear_frame, saved, zipped, zstd
 
 CHANCE = random.Random(0)
@@ -297,7 +297,7 @@ def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
         path.write_bytes(content.encode())
         monkeypatch.setattr(sources, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
         monkeypatch.setattr(files, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
-        monkeypatch.setattr(files, "LOOKED_AT_LINES", 1)
+        monkeypatch.setattr(files, "SNIFFED_LINES", 1)
         with DataFiles((str(path),), dialect=Dialect(separator, "utf-8", skip_rows=0)).open_table(Log()) as table:
             blocks = list(table.first.blocks())
         frames = [block.frame(ColumnNeeds.of(texts=table.names)) for block in blocks]
@@ -357,7 +357,7 @@ def test_lines_under_the_data(cli, monkeypatch, footer, rejected):
     for size in (10**6, 20):
         monkeypatch.setattr(files, "block_bytes", lambda _: 1)
         monkeypatch.setattr(sources, "CHUNK_BYTES", size)
-        monkeypatch.setattr(files, "LOOKED_AT_LINES", 30)
+        monkeypatch.setattr(files, "SNIFFED_LINES", 30)
         scored = cli(
             "predict", "clean.model.json", saved(text() + footer), "--rejects", "r.csv", "--encoding", "utf-8"
         ).frame
@@ -435,3 +435,15 @@ def test_a_title_of_several_words_does_not_make_spaces_the_separator(cli):
     rows = "List of towns\ntown,kind\n" + "New York City,a\nSalt Lake City,b\nRio de Janeiro,a\n" * 5
     with DataFiles((saved(rows),)).open_table(Log()) as table:
         assert table.names == ["town", "kind"]
+
+
+@pytest.mark.parametrize("chunk_bytes", [7, 10**6])
+def test_files_that_were_joined_lose_each_byte_order_mark(cli, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(sources, "CHUNK_BYTES", chunk_bytes)
+    rows = linear_frame(60)
+    parts = [part.write_csv(include_header=False) for part in rows.iter_slices(20)]
+    cli("fit", saved("".join(parts)), "--no-header", *QUICK, "-o", "m.json")
+    joined = saved(b"".join(part.encode("utf-8-sig") for part in parts), "joined.csv")
+    assert (
+        cli("predict", "m.json", joined, "--no-header").out == cli("predict", "m.json", "data.csv", "--no-header").out
+    )

@@ -78,7 +78,7 @@ def test_rows_without_weight_are_never_drawn_and_no_stake_is_no_obstacle():
     "flags", [["--method", "two-stage"], ["--loss", "logistic"], ["--loss", "logistic", "--cv", "0"]]
 )
 def test_boosting_never_holds_more_than_its_sample(cli, monkeypatch, flags):
-    for name in ("VALIDATION_ROWS", "HELD_ROWS", "LEAST_ROWS"):
+    for name in ("VALIDATION_ROWS", "IN_MEMORY_ROWS", "LEAST_ROWS"):
         monkeypatch.setattr(samples, name, 2_500)
     held, begin = [], boost._Boosting.__init__
 
@@ -102,6 +102,6 @@ def test_boosting_never_holds_more_than_its_sample(cli, monkeypatch, flags):
 
 def test_one_row_that_stands_for_many_leaves_enough_to_summarise_by():
     stands_for, value = np.append(np.full(100_000, 3.0), 30_000), np.append(np.zeros(100_000), 1)
-    training = SimpleNamespace(distributed=SimpleNamespace(stands_for=stands_for, own_weight=np.ones(len(value))))
-    rows, weight = TrainingSet.plain_sample(training, 20_000)
+    training = SimpleNamespace(distributed=SimpleNamespace(stands_for=stands_for, original_weight=np.ones(len(value))))
+    rows, weight = TrainingSet.uniform_sample(training, 20_000)
     assert len(rows) > 1_500 and np.average(value[rows], weights=weight) == pytest.approx(1 / 11, rel=0.1)

@@ -129,7 +129,7 @@ def test_a_tie_goes_to_the_simpler_step():
 
 def test_a_fold_with_one_side_to_train_on_gets_a_constant():
     is_positive = np.array([True, True, False, False, False, False])
-    target = Target.of_sides(LOSSES["logistic"], is_positive, np.ones(6))
+    target = Target.classification(LOSSES["logistic"], is_positive, np.ones(6))
     _, functions = tune(LinearLearner(Settings()), fold_tasks(target, np.arange(6) // 2))
     assert functions[0] == Constant(-3.0) and all(isinstance(function, Linear) for function in functions[1:])
 

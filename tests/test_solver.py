@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC, LinearSVC
 
-from edcli.arrays import rising_pools
+from edcli.arrays import pool_adjacent_violators
 from edcli.solver import newton
 from edcli.solver.design import Design, DesignBlock
 from edcli.solver.losses import LOSSES, Target
@@ -259,5 +259,5 @@ def test_a_fit_that_falls_short_says_so(cli, monkeypatch):
 def test_pooling_against_scipy(seed):
     draw = np.random.default_rng(seed)
     values, weight = np.arange(40) * seed / 20 + draw.normal(size=40), draw.lognormal(size=40)
-    starts, means = rising_pools(values, weight)
+    starts, means = pool_adjacent_violators(values, weight)
     assert means.repeat(np.diff(starts, append=40)) == pytest.approx(isotonic_regression(values, weights=weight).x)

@@ -8,14 +8,14 @@ import pytest
 from edcli import options
 from edcli.datasets import SCENARIOS
 from edcli.models.base import Settings
-from edcli.models.registry import LEARNERS, open_methods
+from edcli.models.registry import LEARNERS, allowed_methods
 from edcli.solver.losses import LOSSES
 from tests.support import ROOT
 
 
 @pytest.mark.parametrize(
     ("working", "accepted"),
-    [(LOSSES, options.LossName), (LEARNERS, options.LearnerName), (open_methods(Settings()), options.MethodName)],
+    [(LOSSES, options.LossName), (LEARNERS, options.LearnerName), (allowed_methods(Settings()), options.MethodName)],
 )
 def test_whatever_can_be_fitted_can_be_asked_for(working, accepted):
     assert set(working) == set(get_args(accepted)) - {"auto"}

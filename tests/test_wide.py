@@ -8,7 +8,7 @@ from scipy import stats
 from edcli import arrays
 from edcli.features.encoder import learn_encoder
 from edcli.features.kinds import NumberFeature
-from edcli.models.boost import most_promising
+from edcli.models.boost import screen_features
 from tests.support import saved, scores, store_of
 
 
@@ -59,7 +59,7 @@ def test_screening_against_trying_every_split(seed):
     gains = np.array([mean_gain(values) for values in matrix])
     gains[3] = gain(*(matrix[3] == slot for slot in range(4))) / 3
     for count in (1, 3, 8):
-        assert set(most_promising(matrix.T, [3], gradient, hessian, count)) == set(np.argsort(-gains)[:count])
+        assert set(screen_features(matrix.T, [3], gradient, hessian, count)) == set(np.argsort(-gains)[:count])
 
 
 def test_trees_find_the_few_columns_that_matter(cli):

@@ -22,10 +22,11 @@ from edcli.api.keywords import Call, PythonCaller, each_of, errors_in_keywords, 
 from edcli.api.model import Model, fit_model
 from edcli.arrays import Array
 from edcli.costs.spec import CostMatrix
-from edcli.errors import DataError, EdcliError, Log, UsageError
+from edcli.errors import DataError, EdcliError, UsageError
 from edcli.io.files import FrameData
+from edcli.log import Log
 from edcli.options import FitOptions, LearnerName, LogOptions, LossName, MethodName
-from edcli.text import YES_NO, level_key, loose_name
+from edcli.spelling import YES_NO, level_key, loose_name
 
 Columns: TypeAlias = str | Sequence[str]
 # A number, a column's name, or arithmetic over columns.

@@ -20,7 +20,8 @@ import polars as pl
 from edcli.arrays import Array
 from edcli.errors import DataError
 from edcli.io.numbers import read_number
-from edcli.text import level_key, quoted
+from edcli.spelling import level_key
+from edcli.text import quoted
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,11 +17,12 @@ from typing import Any, Generic, NamedTuple, TypeVar, get_args
 import numpy as np
 
 from edcli.api.frames import columns_of, is_frame
-from edcli.caller import Caller, View
 from edcli.errors import EdcliError, EdcliWarning, UsageError
 from edcli.io.files import Data, DataFiles, FrameData
+from edcli.log import Caller, View
 from edcli.options import ARGUMENTS, COMMANDS, LogOptions, Option, Options, keyword_of
-from edcli.text import nearest_spelling, printable, quoted, spell_mentions
+from edcli.spelling import nearest_spelling
+from edcli.text import printable, quoted, spell_mentions
 
 O = TypeVar("O", bound=Options)  # noqa: E741
 F = TypeVar("F", bound=Callable[..., Any])

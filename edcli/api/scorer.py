@@ -28,12 +28,13 @@ from edcli.costs.bind import bind_costs, read_named_costs, typed_costs
 from edcli.costs.spec import CostMatrix
 from edcli.data.outcomes import Outcomes
 from edcli.data.read import OutcomeReader
-from edcli.errors import DataError, Log, UsageError
+from edcli.errors import DataError, UsageError
 from edcli.evaluation.profit import WHY_NO_SAVINGS, savings
 from edcli.io.files import Data
 from edcli.io.scan import Scan
+from edcli.log import Log
 from edcli.options import CostOptions, FitOptions
-from edcli.text import LEVEL_RULE, LEVEL_RULES
+from edcli.spelling import LEVEL_RULE, LEVEL_RULES
 
 
 def savings_scorer(

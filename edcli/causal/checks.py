@@ -15,13 +15,15 @@ import numpy as np
 from edcli.arrays import Array
 from edcli.costs.spec import PROPENSITY_MEANING, ActionNames
 from edcli.data.outcomes import Assignment, Observations
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.features.kinds import MISSING, UNSEEN, DateFeature, Feature, category_codes
 from edcli.features.store import FeatureStore
-from edcli.text import counted, loose_name, mention, quoted
+from edcli.log import Log
+from edcli.spelling import loose_name
+from edcli.text import counted, mention, quoted
 
 # How the actions were assigned: alike to all rows, by propensities that the user states, or by some unknown rule.
-Design = Literal["randomised", "stated", "observational"]
+StudyDesign = Literal["randomised", "stated", "observational"]
 
 _LEAST_ROWS = 10
 _FEW_EVENTS = 10
@@ -139,7 +141,7 @@ class ExperimentChecks:
     def _example(self, arm: int, violation: _Violation) -> str:
         return f"Where {violation.example}, no row got {self._arms[arm]}. " if violation.example else ""
 
-    def design(self, assignment: Assignment) -> Design:
+    def design(self, assignment: Assignment) -> StudyDesign:
         """Work out how the actions were assigned, and say what the figures therefore assume."""
         arm, stated = self._seen.arm[self._has_weight], self._seen.propensity
         if self.assigned_groups is not None:
@@ -285,4 +287,4 @@ def _beyond(feature: Feature, edge: float, of_number: str, of_date: str) -> str:
     """Describe the values past an edge, in the words for a number or for a date."""
     if isinstance(feature, DateFeature) and not math.isnan(edge):
         return f"{of_date} {np.datetime64(math.floor(edge), 'D')}"
-    return f"{of_number} {feature.text_of(feature.own_units(edge))}"
+    return f"{of_number} {feature.text_of(feature.original_units(edge))}"

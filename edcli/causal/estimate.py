@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edcli.arrays import Array, by_action, constant_rows, is_mixed, logistic, weighted_mean
-from edcli.causal.checks import Design, ExperimentChecks, least_propensities
+from edcli.causal.checks import ExperimentChecks, StudyDesign, least_propensities
 from edcli.costs.spec import ActionSet, Prices, gain_if_negative, gain_if_positive, no_prices
 from edcli.data.examples import Effects, Examples, ModelInput
 from edcli.data.outcomes import Assignment, CausalDetails, Observations, Outcomes
-from edcli.errors import Log
 from edcli.features.kinds import DateFeature, NumberFeature
 from edcli.features.store import FeatureStore
+from edcli.log import Log
 from edcli.models.base import Configuration, Settings
 from edcli.models.registry import LEARNERS
 from edcli.models.scorers import score_of
 from edcli.models.scores import expected_spend, priced_gain
-from edcli.training.candidates import Candidate, SharedWork, Validator
+from edcli.training.candidates import Candidate, CrossValidator, SharedWork
 from edcli.training.folds import FoldRules, Folds, folds_of_whole_groups, make_internal_folds
 from edcli.training.methods import learns_both_amounts
 from edcli.training.samples import draw_sample, validation_size
@@ -66,7 +66,7 @@ class EstimatedGains(NamedTuple):
     """The gains, with how the actions were assigned and the warnings that a model should keep."""
 
     gains: DoublyRobustGains
-    design: Design
+    design: StudyDesign
     caveats: list[str]
 
 
@@ -93,7 +93,7 @@ def estimate_gains(
     if assignment.follows_features:  # Clip them, or a rare row would get a vast weight.
         propensities = np.maximum(propensities, least_propensities(propensities))
         propensities /= propensities.sum(axis=0)
-    has_spend = action_set.prices_acting and all(costs.knows_spend for costs in action_set.costs)
+    has_spend = action_set.has_acting_price and all(costs.knows_spend for costs in action_set.costs)
     gains = _doubly_robust_gains(seen, prediction, propensities, folds, experiment.prices, has_spend)
     return EstimatedGains(gains, design, checks.caveats)
 
@@ -104,8 +104,8 @@ def _with_time(experiment: Experiment, name: str | None) -> FeatureStore:
     if name is None or time is None or treatment is None or any(feature.name == name for feature in store.features):
         return store
     if not treatment.time_is_a_number:
-        return store.with_one_more(DateFeature(name), time)
-    return store.with_one_more(NumberFeature(name, offset=float(time.min())), time - time.min())
+        return store.with_feature(DateFeature(name), time)
+    return store.with_feature(NumberFeature(name, offset=float(time.min())), time - time.min())
 
 
 # The outcome model and the propensity model.
@@ -180,7 +180,7 @@ class NuisanceModels:
     def _candidates(self, method: str, examples: Examples) -> list[Candidate]:
         sample = draw_sample([examples], validation_size(examples, self._settings), sides=examples.event)
         folds = self._folds.take(sample.rows)
-        validator = Validator(self._settings, sample.actions, folds, self._shared, is_fine=True)
+        validator = CrossValidator(self._settings, sample.actions, folds, self._shared, is_fine=True)
         return [validator.candidates(Configuration(method, learner))[0] for learner in self._learners]
 
     def _stacked(

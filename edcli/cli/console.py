@@ -9,9 +9,9 @@ from contextlib import chdir, contextmanager, suppress
 from typing import TYPE_CHECKING, Literal
 
 from edcli import parallel
-from edcli.caller import Caller, View
 from edcli.errors import DataError, Stopped
 from edcli.io.atomic import Output, is_stdout, scratch_folder
+from edcli.log import Caller, View
 from edcli.options import JsonOptions, LogOptions, PredictOptions, ReaderOptions, SimulateOptions
 from edcli.text import printable
 
@@ -136,7 +136,7 @@ class OwnProcess(Console):
         from edcli import jit
 
         with _hiding("scipy"):
-            if jit.foresee(saved_seconds):
+            if jit.will_pay(saved_seconds):
                 import edcli.io.csv.kernels  # noqa: F401
 
     def prepare_dask(self) -> None:

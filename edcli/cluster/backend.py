@@ -11,11 +11,11 @@ from edcli.cluster.client import Cluster, Remote
 from edcli.cluster.fit import ClusterRowStore
 from edcli.cluster.scan import DistributedScan
 from edcli.cluster.tasks import TaskRunner
-from edcli.errors import Log
 from edcli.io.files import Data, DataFiles
 from edcli.io.scan import BlockWork, Scan
 from edcli.io.sources import sha256_of
 from edcli.io.table import Table
+from edcli.log import Log
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class ClusterBackend:
     cluster: Cluster
     data: DataFiles
 
-    def done_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
+    def process_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
         return (block for _, block in DistributedScan(self.cluster, self.data, work, table, scan).blocks())
 
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:

@@ -26,7 +26,7 @@ from edcli.costs.spec import MOST_ACTIONS
 from edcli.data.duplicates import FingerprintSample
 from edcli.data.examples import Examples
 from edcli.data.outcomes import Observations, Recorded
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.features.infer import Survey
 from edcli.features.kinds import Feature
 from edcli.features.read import FoundFeatures
@@ -36,10 +36,11 @@ from edcli.io.cells import Settled
 from edcli.io.files import DataFiles
 from edcli.io.scan import Evidence, Scan, gather_evidence, settle_conventions
 from edcli.io.table import Table
+from edcli.log import Log
 from edcli.models.base import Task
 from edcli.solver.design import Design, DesignBlock, LocalPieces, Piece, Pieces
 from edcli.training.read import InMemoryRows, RowLoader, TrainingReader, TrainingRows
-from edcli.training.samples import Drawable, DrawTotals, in_memory_size, priorities, probabilities
+from edcli.training.samples import SamplingFrame, SamplingTotals, in_memory_size, priorities, probabilities
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -141,7 +142,9 @@ def _fetch_sample(shards: Shards, features: tuple[Feature, ...], size: int) -> t
     """Draw at most `size` rows. Return them, and how many rows of the table each one stands for."""
     with shards.temporary_steps():
         by_shard = shards.map(lambda shard: _drawable(shard.data.rows.recorded).totals(_STRATA))
-        totals = DrawTotals(sum(part.stake for part in by_shard), np.sum([part.weight for part in by_shard], axis=0))
+        totals = SamplingTotals(
+            sum(part.stake for part in by_shard), np.sum([part.weight for part in by_shard], axis=0)
+        )
         rows_above = shards.total(partial(_count_rows_above_thresholds, totals))
         threshold = float(_THRESHOLDS[min(np.count_nonzero(rows_above > size), len(_THRESHOLDS) - 1)])
         parts, probabilities_by_part = zip(*shards.map(partial(_draw_rows, totals, threshold)), strict=True)
@@ -149,15 +152,15 @@ def _fetch_sample(shards: Shards, features: tuple[Feature, ...], size: int) -> t
     return sample, _drawable(sample.rows.recorded).stands_for(np.concatenate(probabilities_by_part), totals)
 
 
-def _drawable(recorded: Recorded) -> Drawable:
+def _drawable(recorded: Recorded) -> SamplingFrame:
     """Stratify the rows by the best action in hindsight or, in an experiment, by the arm and the event."""
     if isinstance(recorded, Observations):
-        return Drawable(recorded.weight, recorded.stake, 2 * recorded.arm + recorded.event)
+        return SamplingFrame(recorded.weight, recorded.stake, 2 * recorded.arm + recorded.event)
     best = np.where(recorded.gain.max(axis=0) > 0, recorded.gain.argmax(axis=0) + 1, 0)
-    return Drawable(recorded.weight, recorded.stake, best)
+    return SamplingFrame(recorded.weight, recorded.stake, best)
 
 
-def _shares_and_priorities(totals: DrawTotals, shard: Shard) -> tuple[Array, Array]:
+def _shares_and_priorities(totals: SamplingTotals, shard: Shard) -> tuple[Array, Array]:
     """Return each row's wanted share of the sample, and its priority.
 
     The rows with an extreme time, price or signature are always drawn, so that the sample has the table's ranges.
@@ -176,12 +179,12 @@ def _shares_and_priorities(totals: DrawTotals, shard: Shard) -> tuple[Array, Arr
     return shares, priorities(shares, seed=[0, shard.index])
 
 
-def _count_rows_above_thresholds(totals: DrawTotals, shard: Shard) -> Array:
+def _count_rows_above_thresholds(totals: SamplingTotals, shard: Shard) -> Array:
     priority = np.sort(_shares_and_priorities(totals, shard)[1])
     return np.asarray(len(priority) - priority.searchsorted(_THRESHOLDS, "right"))
 
 
-def _draw_rows(totals: DrawTotals, threshold: float, shard: Shard) -> tuple[tuple[Array, TrainingRows], Array]:
+def _draw_rows(totals: SamplingTotals, threshold: float, shard: Shard) -> tuple[tuple[Array, TrainingRows], Array]:
     """Return the rows whose priority is above the threshold, and the probability with which each was drawn."""
     shares, priority = _shares_and_priorities(totals, shard)
     rows = np.flatnonzero(priority > threshold)
@@ -214,7 +217,7 @@ class _ShardedRows:
     shards: Shards
     count: int
     stands_for: Array
-    own_weight: Array
+    original_weight: Array
     rows_per_worker: int
 
     def fingerprints(self, fingerprints_of: Callable[[InMemoryRows], Array]) -> FingerprintSample:
@@ -272,7 +275,7 @@ class _ShardedTask:
             return _DesignShape([block.rows for block in blocks], shard.design.width, is_sparse, weight)
 
         with self._on_shards():
-            yield partial(_FarPieces, self.shards, self.shards.map(build_design))
+            yield partial(_ShardedPieces, self.shards, self.shards.map(build_design))
 
     @contextmanager
     def _on_shards(self) -> Iterator[None]:
@@ -297,7 +300,7 @@ class _DesignShape(NamedTuple):
     weight: float
 
 
-class _FarPieces:
+class _ShardedPieces:
     """The solver's `Pieces`, where each shard holds some of them."""
 
     are_local = False

@@ -20,15 +20,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from edcli.batches import Accumulator, ParserState, PreparesMerge
 from edcli.cluster.client import Cluster, Remote
 from edcli.cluster.tasks import Recorder, TaskRunner
-from edcli.errors import ClusterError, EdcliError, Log
+from edcli.errors import ClusterError, EdcliError
 from edcli.io.blocks import BadRow, ColumnNeeds
 from edcli.io.cells import Carried
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles, open_file
 from edcli.io.paths import reading_errors
-from edcli.io.scan import BlockWork, Scan, done_blocks
+from edcli.io.scan import BlockWork, Scan, process_blocks
 from edcli.io.sources import Origin
 from edcli.io.table import ColumnMapping, FileRows, RangeOfRows, Table
+from edcli.log import Log
 
 T = TypeVar("T")
 
@@ -92,7 +93,7 @@ class DistributedScan(Generic[T]):
             summary, events = self._runner.result_and_events(read.task, piece.name)
             for accumulator, later in zip(self._work.accumulators, summary.accumulators, strict=True):
                 if isinstance(accumulator, PreparesMerge):
-                    accumulator.foresee(later)
+                    accumulator.prepare_merge(later)
             if self._request_for(piece).state.confirms(read.request.state, summary.end_state):
                 return summary, events
             self._retry(read)
@@ -139,12 +140,12 @@ class _ScanState(NamedTuple):
     @property
     def required(self) -> list[Any]:
         """The values that a piece has to start from. One that does not know of a doubt about dates warns again."""
-        return [self.carried.doubted, *(state.value for state in self.reader_states if state.must_be_told)]
+        return [self.carried.doubted, *(state.value for state in self.reader_states if state.must_match_at_start)]
 
     @property
     def inferable(self) -> list[Any]:
         """The values that a piece may either start from, or find out by itself."""
-        of_readers = (state.value for state in self.reader_states if not state.must_be_told)
+        of_readers = (state.value for state in self.reader_states if not state.must_match_at_start)
         return [self.carried.currencies, self.carried.in_file, *of_readers]
 
     def confirms(self, start: _ScanState, end: _ScanState) -> bool:
@@ -177,7 +178,7 @@ def _scan_piece(work: BlockWork[Any], request: ReadRequest, recorder: Recorder) 
     """Scan one piece, and record its `_RejectedRows` and what the work makes of each block."""
     try:
         with open_scan(request, work.needs, work.accumulators, recorder, records_rejects=True) as (rows, scan):
-            for block in done_blocks(work, scan):
+            for block in process_blocks(work, scan):
                 recorder.record(block)
     except EdcliError as error:
         return _PieceSummary(work.accumulators, request.state, error=error)

@@ -18,7 +18,8 @@ from edcli import parallel
 from edcli.arrays import Array
 from edcli.cluster.client import Cluster, Remote, WorkerLost
 from edcli.cluster.tasks import Recorder, TaskRunner, from_bytes, to_bytes
-from edcli.errors import ClusterError, Log
+from edcli.errors import ClusterError
+from edcli.log import Log
 from edcli.models.base import Task
 from edcli.solver.design import Design, LocalPieces
 from edcli.text import mention

@@ -17,7 +17,8 @@ import numpy as np
 from edcli import parallel
 from edcli.arrays import is_constant
 from edcli.cluster.client import Cluster, Remote, cancellation_check, this_worker
-from edcli.errors import ClusterError, EdcliError, Log
+from edcli.errors import ClusterError, EdcliError
+from edcli.log import Log
 from edcli.text import mention
 from edcli.version import __version__
 

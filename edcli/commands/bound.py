@@ -14,16 +14,16 @@ from typing import Any, Literal
 import numpy as np
 
 from edcli import parallel
-from edcli.arrays import Array, join_rows, weighted_deviation, weighted_mean, weighted_quantiles
+from edcli.arrays import Array, join_rows, weighted_mean, weighted_quantiles, weighted_std
 from edcli.batches import take
-from edcli.caller import Caller, View
 from edcli.commands.inputs import main_data, paths_of
 from edcli.data.outcomes import Outcomes
 from edcli.data.read import OutcomeReader
-from edcli.errors import DataError, Log, UsageError
+from edcli.errors import DataError, UsageError
 from edcli.io.files import Data
 from edcli.io.paths import check_outputs
 from edcli.io.scan import Scan
+from edcli.log import Caller, Log, View
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.options import AssumptionOptions, BoundOptions, MissingOutcome
@@ -39,7 +39,7 @@ from edcli.report.bound import (
     losses_sections,
 )
 from edcli.solver.losses import LOSSES
-from edcli.text import LEVEL_RULES
+from edcli.spelling import LEVEL_RULES
 from edcli.theory import (
     Assumptions,
     Bound,
@@ -48,7 +48,7 @@ from edcli.theory import (
     custom_profile,
     flag_of,
     profile_of,
-    workable_constants,
+    refusing_extreme_constants,
 )
 
 # With no question asked, each bound is shown at these surrogate regrets, times the size of the mean stake.
@@ -147,7 +147,7 @@ def _profile(options: BoundOptions, model: FittedModel | None) -> Profile | None
 def _answers(options: BoundOptions, profile: Profile, assumptions: Assumptions, rhos: list[float]) -> list[Answer]:
     """Answer with each bound that applies. Where two flags give bounds of one name, only the tighter stays."""
     largest_regret = _largest_regret(assumptions)
-    with workable_constants():
+    with refusing_extreme_constants():
         answers = [_answer(each, options, largest_regret, rhos) for each in bounds_for(profile, assumptions)]
     loosest_first = sorted(answers, key=partial(_looseness, options), reverse=True)
     tightest_by_name = {answer.bound.name: answer for answer in loosest_first}
@@ -315,7 +315,7 @@ def _largest_variance(gain: Array, weight: Array, expected_gain: Array) -> float
     bands = min(_MOST_BANDS, max(1, len(gain) // _BAND_ROWS))
     band_of_row = weighted_quantiles(expected_gain, weight, np.arange(1, bands) / bands).searchsorted(expected_gain)
     masks = (band_of_row == band for band in np.unique(band_of_row))
-    return max(weighted_deviation(gain[mask], weight[mask]) for mask in masks) ** 2
+    return max(weighted_std(gain[mask], weight[mask]) for mask in masks) ** 2
 
 
 def _density_near_zero(sizes: Array, weight: Array) -> float | None:

@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from edcli import parallel
-from edcli.caller import Caller, View
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of, prepare_to_score
 from edcli.costs.overrides import read_variations
-from edcli.errors import GateError, Log, UsageError
+from edcli.errors import GateError, UsageError
 from edcli.evaluation.assessment import Gates, Verdict
 from edcli.evaluation.read import EvaluationPlan, EvaluationReader
 from edcli.evaluation.reweight import Population
@@ -22,6 +21,7 @@ from edcli.io.join import LateOutcomes, OutcomesSource, open_outcomes, outcomes_
 from edcli.io.paths import check_outputs
 from edcli.io.scan import Scan
 from edcli.io.sources import FileRecord
+from edcli.log import Caller, Log, View
 from edcli.models.file import open_model
 from edcli.options import AssumptionOptions, EvaluateOptions
 from edcli.policy.limits import Limits
@@ -89,7 +89,7 @@ def _judge(
             reader = EvaluationReader(plan, table, late)
             truth = _truth_meter(assumptions, reader, log)
             rows = EvaluatedTable(reader, population, table.name, log)
-            for batch in backend.done_blocks(reader, table, Scan(table, reader.needs, rejects)):
+            for batch in backend.process_blocks(reader, table, Scan(table, reader.needs, rejects)):
                 rows.add(batch)
         reader.report(log)
 

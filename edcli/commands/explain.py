@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from edcli.caller import Caller, View
 from edcli.evaluation.explanation import explain_model
+from edcli.log import Caller, View
 from edcli.models.file import open_model
 from edcli.options import ExplainOptions
 from edcli.report.explain import explanation_json, explanation_sections

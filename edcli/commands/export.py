@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 
 from edcli import sql
-from edcli.caller import Caller
 from edcli.commands.inputs import paths_of
 from edcli.costs.expression import parse
-from edcli.errors import Log, UsageError
+from edcli.errors import UsageError
 from edcli.io.atomic import open_output
 from edcli.io.paths import check_outputs
+from edcli.log import Caller, Log
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.options import ExportOptions, SqlDialect
@@ -76,7 +76,7 @@ def _added_columns(model: FittedModel, query: Query) -> dict[str, Sql]:
 
     score = of_best([each.score for each in scores])
     columns = {
-        "decision": sql.where(score > 0, sql.whole(1), sql.whole(0)),
+        "decision": sql.where(score > 0, sql.integer(1), sql.integer(0)),
         "decision_score": score,
         "expected_gain": highest_gain,
     }

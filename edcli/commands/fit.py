@@ -15,18 +15,16 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import is_constant, weighted_mean
-from edcli.caller import Caller, View
-from edcli.causal.checks import Design
+from edcli.causal.checks import StudyDesign
 from edcli.causal.estimate import Experiment, estimate_gains
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of
 from edcli.costs.bind import check_cost_options
 from edcli.data.duplicates import SeenRows
-from edcli.data.examples import Examples, take_for_each
+from edcli.data.examples import Examples, take_for_actions
 from edcli.data.outcomes import Outcomes
-from edcli.errors import Log
 from edcli.evaluation.assessment import constant_model_words
 from edcli.evaluation.leakage import Duplicates, find_duplicates, find_leaks
-from edcli.evaluation.out_of_fold import FoldJudge
+from edcli.evaluation.out_of_fold import OutOfFoldAssessor
 from edcli.evaluation.profit import PolicySet
 from edcli.evaluation.segments import Validation
 from edcli.features.drift import summarise_training
@@ -34,21 +32,23 @@ from edcli.io.atomic import is_stdout, open_output
 from edcli.io.files import Data
 from edcli.io.join import OutcomesSource, outcomes_source
 from edcli.io.paths import can_reopen, check_outputs
+from edcli.log import Caller, Log, View
 from edcli.models.base import Settings
 from edcli.models.file import ModelFile, model_bytes
 from edcli.models.model import FittedAction, FittedModel, MemberRecord, Period, Provenance, TrainingFacts
 from edcli.models.reasons import Explainer, influences
-from edcli.models.registry import check_learner_flags, open_learners, open_methods
+from edcli.models.registry import allowed_learners, allowed_methods, check_learner_flags
 from edcli.models.scores import Choice, Scores, action_taken
 from edcli.options import ARGUMENTS, FitOptions
 from edcli.report.fit import FitResult, fit_json, fit_sections
 from edcli.solver.newton import TOLERANCE
-from edcli.text import LEVEL_RULE, mention, quoted
+from edcli.spelling import LEVEL_RULE
+from edcli.text import mention, quoted
 from edcli.training.candidates import SharedWork
 from edcli.training.date_parts import useful_date_parts
 from edcli.training.folds import FoldRules
 from edcli.training.read import TrainingSet, read_training_set
-from edcli.training.train import Trained, TrainedAction, check_monotone_columns, complying_settings, train
+from edcli.training.train import Trained, TrainedAction, check_monotone_columns, constrained_settings, train
 from edcli.version import __version__
 
 # The name of a model that has no file yet.
@@ -69,7 +69,7 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
     saved_as = _default_model_path(paths_of(data)) if options.output is None and caller.is_console else options.output
     files = {"-o": saved_as, "--report": options.report, "--rejects": options.rejects}
     check_outputs({"--json": "-" if options.json else None} | files, paths_of(data, late))
-    if options.treatment or any(learner.uses_lightgbm for learner in open_learners(settings)):
+    if options.treatment or any(learner.uses_lightgbm for learner in allowed_learners(settings)):
         caller.prepare_lightgbm()
     if options.cluster is not None:
         caller.prepare_dask()
@@ -120,7 +120,7 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
         training = replace(training, action_set=training.action_set.with_caveats(gains.caveats))
         log.gate()
 
-        complying = complying_settings(settings, training.action_set, gains.examples, log)
+        complying = constrained_settings(settings, training.action_set, gains.examples, log)
         trained = train(gains.examples, complying, gains.rules, shared, log, training.distributed_examples())
 
         log.progress("Summing up")
@@ -136,7 +136,7 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
 
         out_of_fold, validation = None, Validation()
         if trained.comparison:
-            judge = FoldJudge(model, policy_set, trained.comparison, gains.outcomes, duplicates)
+            judge = OutOfFoldAssessor(model, policy_set, trained.comparison, gains.outcomes, duplicates)
             out_of_fold = judge.result(gains.design, only_action, training.row_count, log)
             if options.report:  # Only a report shows this.
                 validation = judge.validation(gains.examples, training, out_of_fold.assessment.table)
@@ -175,7 +175,7 @@ def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | No
 def _check_training_set(training: TrainingSet, settings: Settings, log: Log) -> Duplicates:
     """Refuse settings that the table rules out, warn of leakage, and return the duplicates that folds must respect."""
     check_monotone_columns(settings.monotone, training.store.features, training.ignored)
-    for learner in open_learners(settings):
+    for learner in allowed_learners(settings):
         learner.check_actions(is_experiment=training.action_set.treatment is not None)
     for examples in training.examples_as_recorded:
         for leak in find_leaks(examples):
@@ -195,7 +195,7 @@ def _with_date_parts(training: TrainingSet, settings: Settings, rules: FoldRules
     monotone = settings.monotone.flags  # A month or a weekday would make the effect of such a date turn.
     indices = [index for index, feature in enumerate(features) if not (feature.date_part and feature.name in monotone)]
     has_date_parts = len(indices) != len(training.store.features)
-    if not has_date_parts or not all(learner.takes_date_parts for learner in open_learners(settings)):
+    if not has_date_parts or not all(learner.takes_date_parts for learner in allowed_learners(settings)):
         return training
     candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts.select(indices))
     return training.using_date_parts([indices[part] for part in useful_date_parts(candidates, settings, rules)])
@@ -207,7 +207,7 @@ class _Gains(NamedTuple):
     examples: list[Examples]  # For each action.
     outcomes: Outcomes
     rules: FoldRules
-    design: Design | None  # Only an experiment has this, and caveats.
+    design: StudyDesign | None  # Only an experiment has this, and caveats.
     caveats: list[str]
 
 
@@ -247,8 +247,8 @@ def _assemble_model(
     provenance: Provenance,
 ) -> tuple[FittedModel, Choice]:
     """Return the model, with the summaries that `explain` and drift need, and its choice on a sample of the rows."""
-    rows, weight = training.plain_sample(_SUMMARY_ROWS)
-    samples = [replace(sample, weight=weight) for sample in take_for_each(examples, rows)]
+    rows, weight = training.uniform_sample(_SUMMARY_ROWS)
+    samples = [replace(sample, weight=weight) for sample in take_for_actions(examples, rows)]
     actions = tuple(
         _fitted_action(training, action, examples[action], samples[action], trained_action)
         for action, trained_action in enumerate(trained.actions)
@@ -339,7 +339,7 @@ def _warn_of_unsolved(trained: Trained, log: Log) -> None:
 def _note_other_methods(model: FittedModel, log: Log) -> None:
     """Say which actions got the two-stage method although a surrogate was asked for."""
     for action in model.actions:
-        if open_methods(model.settings) == ["surrogate"] and not action.loss:
+        if allowed_methods(model.settings) == ["surrogate"] and not action.loss:
             log.note(
                 f"The gains of {quoted(action.costs.action)} are all on one side, so a surrogate has nothing to learn. "
                 "It gets the two-stage method."

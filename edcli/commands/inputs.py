@@ -5,14 +5,14 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from edcli.caller import Caller
 from edcli.errors import UsageError
 from edcli.io.dialect import Dialect, mark_named
 from edcli.io.files import Data, DataFiles
 from edcli.io.join import OutcomesSource
 from edcli.io.paths import is_pipe
-from edcli.io.scan import BlockWork, Scan, done_blocks
+from edcli.io.scan import BlockWork, Scan, process_blocks
 from edcli.io.table import Table
+from edcli.log import Caller
 from edcli.models.file import ModelFile
 from edcli.options import DialectOptions, ReaderOptions, Source
 from edcli.text import mention
@@ -65,7 +65,7 @@ def prepare_to_score(data: Data, cluster: str | None, caller: Caller) -> None:
 class Backend(Protocol):
     """Where a command's data is read: in this process, or on a cluster."""
 
-    def done_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
+    def process_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
         """Yield the work's result for each block, in order. Its accumulators and the rejects then cover the table."""
 
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
@@ -76,8 +76,8 @@ class Backend(Protocol):
 
 
 class _LocalBackend:
-    def done_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
-        return done_blocks(work, scan)
+    def process_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
+        return process_blocks(work, scan)
 
     def rereadable(self, data: Data) -> AbstractContextManager[Data]:
         return data.rereadable()

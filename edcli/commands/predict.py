@@ -17,13 +17,12 @@ import polars as pl
 from edcli import parallel
 from edcli.arrays import Array, join_rows, row_spans
 from edcli.batches import Accumulator, Batch, BatchStore, SpillFile, accumulators_of, concatenate
-from edcli.caller import Caller
 from edcli.commands.inputs import Backend, main_data, open_backend, paths_of, prepare_to_score
 from edcli.commands.predict_output import Destination, FileDestination, FolderDestination, LeadingColumns
 from edcli.costs.bind import read_named_costs, typed_new_costs
 from edcli.costs.expression import number_or_share
 from edcli.costs.spec import ActionNames, ActionSet
-from edcli.errors import GateError, Log, UsageError
+from edcli.errors import GateError, UsageError
 from edcli.features.drift import Drift, DriftMeter, drift_warning
 from edcli.io.atomic import names_a_folder
 from edcli.io.blocks import ColumnNeeds
@@ -41,6 +40,7 @@ from edcli.io.write import (
     sorted_by_position,
     unpacked_frame,
 )
+from edcli.log import Caller, Log
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.models.reasons import Explainer, largest
@@ -161,7 +161,7 @@ def _write_rows(decider: RowDecider, table: Table, scan: Scan, backend: Backend,
     """Decide every block, and write it at once or, if the rows have to wait, after the last."""
     totals = Totals(np.zeros(len(decider.scorer.action_set), int))
     waiting = _WaitingRows(decider, decider.limit_reader, destination) if decider.limit_reader else None
-    for block in backend.done_blocks(decider, table, scan):
+    for block in backend.process_blocks(decider, table, scan):
         if waiting:
             waiting.add(block)
         else:
@@ -413,7 +413,7 @@ class _AddedColumns:
                 if toward is None:
                     found, values = largest(explainer.by_column(*explained)[1], self._reasons)
                 else:
-                    found, values = largest(explainer.without_mere_prices(*explained), self._reasons, toward[rows])
+                    found, values = largest(explainer.learned_contributions(*explained), self._reasons, toward[rows])
                 indices[: len(found), rows], effects[: len(found), rows] = len(names) + found, values
             names += explainer.names
         indices[np.isnan(effects)] = 0

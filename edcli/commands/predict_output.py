@@ -18,7 +18,7 @@ from edcli.io.cells import Cells
 from edcli.io.paths import DataPath
 from edcli.io.table import Table, find_all
 from edcli.io.write import (
-    CsvWriter,
+    CsvFormat,
     OutputColumn,
     OutputFormat,
     Packer,
@@ -98,7 +98,7 @@ class FileDestination(Destination):
         return _PassedColumns(table, _passed_names(table, self._keep, added), scorer, output_format(self._path))
 
     def start(self, table: Table, columns: list[OutputColumn], decimal_mark: str) -> Packer:
-        style = CsvWriter(table.outline.separator, decimal_mark, self.is_for_spreadsheet)
+        style = CsvFormat(table.outline.separator, decimal_mark, self.is_for_spreadsheet)
         self._writer = row_writer(self._path, self._output, columns, style, table.log)
         return self._writer.pack
 
@@ -129,7 +129,7 @@ class FolderDestination(Destination):
 
     def start(self, table: Table, columns: list[OutputColumn], decimal_mark: str) -> Packer:
         names = output_names(self._files, table.outline.origin)
-        style = CsvWriter(table.outline.separator, decimal_mark, self.is_for_spreadsheet)
+        style = CsvFormat(table.outline.separator, decimal_mark, self.is_for_spreadsheet)
         self._folder.plan(names)
 
         def writers() -> Iterator[RowWriter]:

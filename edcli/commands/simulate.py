@@ -4,12 +4,12 @@ import itertools
 
 import polars as pl
 
-from edcli.caller import Caller
 from edcli.datasets import DEFAULT_GAMMA, SCENARIOS, simulated_frames
 from edcli.errors import UsageError
 from edcli.io.atomic import open_output
 from edcli.io.paths import check_outputs
-from edcli.io.write import CsvWriter, OutputColumn, output_format, row_writer
+from edcli.io.write import CsvFormat, OutputColumn, output_format, row_writer
+from edcli.log import Caller
 from edcli.options import SimulateOptions
 from edcli.text import counted
 
@@ -29,7 +29,7 @@ def simulate(options: SimulateOptions, caller: Caller) -> None:
     with open_output(options.output) as output:
         first = _typed_for(options.output, next(frames))
         columns = [OutputColumn(name, name, dtype) for name, dtype in first.schema.items()]
-        writer = row_writer(options.output, output, columns, CsvWriter(), caller)
+        writer = row_writer(options.output, output, columns, CsvFormat(), caller)
         for frame in itertools.chain([first], frames):
             writer.write(writer.pack(_typed_for(options.output, frame)))
             rows += frame.height

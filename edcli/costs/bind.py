@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from edcli.costs.expression import column_text, parse, split_name
-from edcli.costs.prices import column_or_expression, spelled_out
+from edcli.costs.prices import bind_expression, column_or_expression
 from edcli.costs.spec import (
     DEFAULT_ACTION,
     DEFAULT_OTHERWISE,
@@ -21,11 +21,13 @@ from edcli.costs.spec import (
     Costs,
     Treatment,
 )
-from edcli.errors import Log, UsageError
+from edcli.errors import UsageError
 from edcli.io.join import LateOutcomes, names_with_outcomes
 from edcli.io.table import ColumnNames, Table
+from edcli.log import Log
 from edcli.options import CostOptions, PolicyOptions
-from edcli.text import level_key, loose_name, mention, nearest_spelling, quoted, suggest_column
+from edcli.spelling import level_key, loose_name, nearest_spelling, suggest_column
+from edcli.text import mention, quoted
 
 _ACTING_FLAGS = ("--gamma", "--tp-cost", "--fp-cost")
 # These price not acting, so they are the same for every action.
@@ -148,7 +150,7 @@ def texts_for(action: str, named: NamedCosts) -> dict[str, str]:
     return general | specific
 
 
-def only_for(names: ActionNames, named: NamedCosts) -> NamedCosts:
+def keep_actions(names: ActionNames, named: NamedCosts) -> NamedCosts:
     """Drop the costs that name an action which is not among `names`."""
     return {key: text for key, text in named.items() if key.action is None or names.index_of(key.action) is not None}
 
@@ -234,7 +236,7 @@ def _check_actions(actions: list[str], options: CostOptions) -> None:
 
 def _action_costs(action: str, outcome: str, texts: dict[str, str], options: CostOptions, names: ColumnNames) -> Costs:
     def spelled(text: str | None, flag: str) -> str | None:
-        return None if text is None else spelled_out(text, flag, names)
+        return None if text is None else bind_expression(text, flag, names)
 
     form = _cost_form(options)
     gamma = spelled(texts.get("--gamma"), "--gamma") or _DEFAULT_GAMMAS.get(form)
@@ -297,7 +299,7 @@ def _check_gamma_is_known(gamma: str | None, known_afterwards: Collection[str]) 
 
 def bind_propensity(text: str, names: ColumnNames) -> str:
     """Spell --propensity in a table's own column names, and refuse a constant that is not between 0 and 1."""
-    propensity = spelled_out(text, "--propensity", names)
+    propensity = bind_expression(text, "--propensity", names)
     constant = parse(propensity).constant
     if constant is not None and not 0 < constant < 1:
         raise UsageError(f"{mention('--propensity', text)}: it must lie between 0 and 1. {PROPENSITY_MEANING}.")
@@ -320,7 +322,7 @@ def _columns_in(*texts: str | None) -> list[str]:
 
 def warn_of_likely_slips(action_set: ActionSet, named: NamedCosts, log: Log) -> None:
     """Warn of costs that can be worked with, but were hardly meant so."""
-    if len(action_set) > 1 and action_set.prices_acting:
+    if len(action_set) > 1 and action_set.has_acting_price:
         _warn_of_free_actions(action_set, named, log)
     idle = action_set.first.as_matrix()
     control_has_one_price = idle.fn == idle.tn and action_set.first.is_known(idle.fn)

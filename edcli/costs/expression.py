@@ -19,8 +19,9 @@ import numpy as np
 from edcli import sql
 from edcli.arrays import Array
 from edcli.errors import UsageError
+from edcli.spelling import LevelRule, level_key, literal_key, loose_name
 from edcli.sql import Query, Sql
-from edcli.text import LevelRule, level_key, literal_key, loose_name, mention, quoted
+from edcli.text import mention, quoted
 
 _MAX_LENGTH = 4_000
 _MAX_DEPTH = 100

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from edcli.costs.bind import CostKey, NamedCosts, texts_for
 from edcli.costs.expression import Expression, column_text, number_or_share, parse, split_name
-from edcli.costs.prices import spelled_out
+from edcli.costs.prices import bind_expression
 from edcli.costs.spec import MATRIX_FLAGS, ActionSet, Costs
 from edcli.errors import UsageError
 from edcli.io.table import ColumnNames
-from edcli.text import loose_name, mention, quoted
+from edcli.spelling import loose_name
+from edcli.text import mention, quoted
 
 _MOST_SCENARIOS = 100
 _SIGNED_SHARE = re.compile(r"\s*[-+]\s*[0-9.]+%\s*")
@@ -25,7 +26,7 @@ def overridden(costs: Costs, new_costs: Mapping[str, str], names: ColumnNames) -
     for flag, text in new_costs.items():
         _check_can_change(costs, flag)
         _refuse_relative_change(text, flag)
-        texts[flag] = spelled_out(text, flag, names)
+        texts[flag] = bind_expression(text, flag, names)
         if set(parse(texts[flag]).columns) & set(map(names.get, costs.known_afterwards)):
             raise UsageError(f"{mention(flag, quoted(text))}: it uses a column that is only known afterwards.")
     if costs.matrix is not None:
@@ -94,7 +95,7 @@ def read_variations(texts: Sequence[str]) -> list[Variation]:
     return variations
 
 
-def costs_of_today(new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames) -> NamedCosts:
+def without_varied_words(new_costs: NamedCosts, variations: Sequence[Variation], names: ColumnNames) -> NamedCosts:
     """Drop the new costs that use a word to which only --vary gives a value. Those stay as the model was fitted."""
     new_words = {loose_name(variation.name) for variation in variations if names.get(variation.name) is None}
     if not new_words:
@@ -156,7 +157,7 @@ def _costs_with(name: str, texts: NamedCosts, action_set: ActionSet, names: Colu
 
 
 def _as_expression(text: str, flag: str, names: ColumnNames) -> Expression:
-    """Parse a cost. Unlike in `spelled_out`, a word need not be a column, since --vary can give it a value."""
+    """Parse a cost. Unlike in `bind_expression`, a word need not be a column, since --vary can give it a value."""
     column = None if text.replace(".", "").isdigit() else names.get(text, loosely=False)
     try:
         return parse(column_text(column) if column else text, flag)

@@ -14,12 +14,14 @@ from edcli.arrays import Array
 from edcli.batches import Accumulator, First, Total
 from edcli.costs.expression import column_text, parse
 from edcli.costs.spec import CELL_NAMES, LARGEST_COST, CellValue, CostMatrix, Costs, FixedPrices, Prices
-from edcli.errors import DataError, Log, UsageError
+from edcli.errors import DataError, UsageError
 from edcli.features.kinds import Feature
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, any_of
 from edcli.io.table import ColumnNames, Table
-from edcli.text import WORTH_SUGGESTING, LevelRule, counted, level_key, literal_key, mention, nearest_spelling, quoted
+from edcli.log import Log
+from edcli.spelling import WORTH_SUGGESTING, LevelRule, level_key, literal_key, nearest_spelling
+from edcli.text import counted, mention, quoted
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 # Text with none of these that does not parse is taken for a mistyped name.
@@ -33,7 +35,7 @@ _ADVICE = "so its decisions and gains may be wrong. Fit it again with today's co
 _TWO_STAGE_ADVICE = f", or with {mention('--method', 'two-stage')}, which follows them"
 
 
-def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
+def bind_expression(text: str, flag: str, table: ColumnNames) -> str:
     """Rewrite what the user typed with the table's own column names. A column's whole name means that column."""
     is_number = _PLAIN_NUMBER.fullmatch(text)
     # Loosely, `a-b` would name the column `ab`. So text that could be arithmetic is first tried as such.
@@ -59,12 +61,12 @@ def spelled_out(text: str, flag: str, table: ColumnNames) -> str:
 
 
 def column_or_expression(text: str, flag: str, names: ColumnNames) -> str:
-    """Do as `spelled_out`, but take a text with no column in it, such as `2025`, for a column's name."""
+    """Do as `bind_expression`, but take a text with no column in it, such as `2025`, for a column's name."""
     try:
         is_expression = bool(parse(text, flag).columns)
     except UsageError:
         is_expression = bool(_ARITHMETIC.search(text))
-    return spelled_out(text, flag, names) if is_expression else column_text(names.find(text, flag))
+    return bind_expression(text, flag, names) if is_expression else column_text(names.find(text, flag))
 
 
 class Formula:

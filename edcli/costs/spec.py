@@ -14,8 +14,9 @@ from edcli.arrays import Array, constant_rows
 from edcli.costs.expression import parse
 from edcli.errors import UsageError
 from edcli.options import MissingOutcome
+from edcli.spelling import YES_NO, level_key
 from edcli.stored import Stored, require
-from edcli.text import YES_NO, joined, level_key, mention, quoted
+from edcli.text import joined, mention, quoted
 
 LARGEST_COST = 1e100
 MOST_ACTIONS = 20
@@ -161,7 +162,7 @@ class Costs(Stored, frozen=True, omit_defaults=True):
         return [("--value", self.outcome), *cells, ("--weight", self.weight or "1")]
 
     @property
-    def prices_acting(self) -> bool:
+    def has_acting_price(self) -> bool:
         """Whether acting has a price, so that there is a spend."""
         cells = self.as_matrix()
         return self.form != "cost" and not parse(cells.tp).constant == parse(cells.fp).constant == 0
@@ -330,9 +331,9 @@ class ActionSet:
         return _distinct(pairs)
 
     @property
-    def prices_acting(self) -> bool:
+    def has_acting_price(self) -> bool:
         """Whether any action has a price, so that there is a spend. An action with no price then spends 0."""
-        return any(costs.prices_acting for costs in self.costs)
+        return any(costs.has_acting_price for costs in self.costs)
 
     @property
     def spend_depends_on_event(self) -> bool:

@@ -23,7 +23,8 @@ from edcli.io.cells import Cells
 from edcli.io.join import LateOutcomes, names_with_outcomes
 from edcli.io.table import PANDAS_INDEX, Table, find_all
 from edcli.options import FitOptions
-from edcli.text import LevelRule, folded, level_key, loose_name, mention, quoted
+from edcli.spelling import LevelRule, folded, level_key, loose_name
+from edcli.text import mention, quoted
 
 TRUTH_COLUMNS = ("true_gain", "true_stake")
 _PERSON_NAME = re.compile(

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from edcli.arrays import Array, scrambled
+from edcli.arrays import Array, splitmix64
 from edcli.stored import Count, Counts, Probability, Stored
 
 _FINGERPRINT_LIMIT = 2**53
@@ -41,12 +41,12 @@ def fingerprints(matrix: Array, gain: Array) -> Array:
     From the highest bit down, a fingerprint has 40 bits for the features, 12 for the gain, and one that is set if the
     row gains. So it is exact as a JSON number, and rows with the same features sort together.
     """
-    factors = scrambled(np.arange(1, len(matrix) + 1, dtype=np.uint64)) | np.uint64(1)
+    factors = splitmix64(np.arange(1, len(matrix) + 1, dtype=np.uint64)) | np.uint64(1)
     of_features = np.zeros(len(gain), np.uint64)
     for values, factor in zip(matrix, factors, strict=True):
         of_features += _bits(values) * factor
-    feature_bits = (scrambled(of_features) >> np.uint64(24)).astype(np.int64)
-    gain_bits = (scrambled(_bits(gain.clip(-1e38, 1e38)).astype(np.uint64)) >> np.uint64(52)).astype(np.int64)
+    feature_bits = (splitmix64(of_features) >> np.uint64(24)).astype(np.int64)
+    gain_bits = (splitmix64(_bits(gain.clip(-1e38, 1e38)).astype(np.uint64)) >> np.uint64(52)).astype(np.int64)
     return np.asarray(feature_bits << _OUTCOME_BITS | gain_bits << 1 | (gain > 0))
 
 

@@ -83,7 +83,7 @@ class Examples:
 
     def take(self, rows: Array) -> Examples:
         """Pick the rows at some increasing indices."""
-        return take_for_each([self], rows)[0]
+        return take_for_actions([self], rows)[0]
 
     def sample(self, size: int) -> Examples:
         """Pick at most `size` rows at random, the same on every run."""
@@ -117,7 +117,7 @@ class Examples:
 ActionExamples = Sequence[Examples]
 
 
-def take_for_each(actions: ActionExamples, rows: Array) -> list[Examples]:
+def take_for_actions(actions: ActionExamples, rows: Array) -> list[Examples]:
     """Pick the rows at some increasing indices from each action's examples, which share one store of features."""
     if len(rows) == len(actions[0]):
         return list(actions)
@@ -155,7 +155,7 @@ def rows_on_rarer_side(actions: ActionExamples) -> int:
     return int(min(sides.sum(), (~sides).sum()))
 
 
-def weightiest_gain(actions: ActionExamples) -> Array:
+def highest_stake_gain(actions: ActionExamples) -> Array:
     """Pick the gains of the action with the most at stake."""
     return max((examples.gain for examples in actions), key=lambda gain: np.abs(gain).sum())
 

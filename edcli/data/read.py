@@ -28,23 +28,22 @@ from edcli.costs.spec import (
     Treatment,
 )
 from edcli.data.outcomes import Observations, Outcomes, Recorded
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, any_of
 from edcli.io.join import LateOutcomes, OutcomeJoin, names_with_outcomes
 from edcli.io.table import ColumnNames, Table
-from edcli.text import (
+from edcli.log import Log
+from edcli.spelling import (
     YES_NO,
     LevelRule,
     commonest_spelling,
-    joined,
     level_key,
     literal_key,
-    mention,
-    quoted,
     suggest_column,
     yes_no_respellings,
 )
+from edcli.text import joined, mention, quoted
 
 _LISTED_LABELS = 4
 _UNKNOWN_ARM = -2  # Below NO_ACTION.
@@ -124,7 +123,7 @@ class OutcomeReader:
         gain = idle_costs - acting_cost
         # Not acting forgoes the highest value. The form "label" counts only the errors.
         idle_cost = np.maximum(gain[0], 0) if self._action_set.first.form == "label" else idle_costs.max(axis=0)
-        return Outcomes(gain, weight, idle_cost, event, acting_cost if self._action_set.prices_acting else None)
+        return Outcomes(gain, weight, idle_cost, event, acting_cost if self._action_set.has_acting_price else None)
 
     def _read_observations(self, cells: Cells, is_unmatched: Array, arms: _ArmReader) -> Observations:
         """Read what each row of an experiment earned under the one action that it got."""

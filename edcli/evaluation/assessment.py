@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from edcli.arrays import Array
-from edcli.causal.checks import Design
+from edcli.causal.checks import StudyDesign
 from edcli.costs.expression import number_or_share
 from edcli.costs.spec import NO_ACTION, ActionSet
 from edcli.data.outcomes import CausalDetails, Outcomes
@@ -30,7 +30,7 @@ from edcli.evaluation.profit import (
     RegretTable,
 )
 from edcli.models.model import FittedModel
-from edcli.models.registry import open_learners
+from edcli.models.registry import allowed_learners
 from edcli.models.scores import Choice, Scores, of_action
 from edcli.policy.limits import Limits
 from edcli.solver.losses import Target
@@ -57,7 +57,7 @@ class Assessment:
     curve: ProfitCurve
     gamma_curve: GammaCurve | None  # Only for one action, a constant gamma other than 0, and no limits.
     surrogate_risk: float | None  # Summed over the actions.
-    design: Design | None  # This and the effects are an experiment's.
+    design: StudyDesign | None  # This and the effects are an experiment's.
     effects: list[AverageEffect]
     verdict: Verdict
 
@@ -89,11 +89,11 @@ class Assessor:
             self._effects.add(outcomes, outcomes.causal, bucket)
         for action, score, gain in zip(self._model.actions, choice.score, outcomes.gain, strict=True):
             if self._loss and action.loss:
-                target = Target.of_sides(self._loss, gain > 0, outcomes.weight * np.abs(gain))
+                target = Target.classification(self._loss, gain > 0, outcomes.weight * np.abs(gain))
                 self._surrogate_loss += target.total_loss(score)
 
     def result(
-        self, design: Design | None, only_action: int | None = None, over_limits: OverLimits | None = None
+        self, design: StudyDesign | None, only_action: int | None = None, over_limits: OverLimits | None = None
     ) -> Assessment:
         """Make the assessment. `only_action` is the saved model's action, if it is known to take just one."""
         model, table = self._model, self._ledger.table(over_limits)
@@ -101,7 +101,7 @@ class Assessor:
         if table.is_limited:
             share, profit = table["model"].weighted_acted / table.weight, table["model"].profit
             curve = replace(curve, chosen_share=share, chosen_profit=profit)
-        is_automatic = len(open_learners(model.settings)) > 1
+        is_automatic = len(allowed_learners(model.settings)) > 1
         return Assessment(
             action_set=self._action_set,
             policy=self._policy,

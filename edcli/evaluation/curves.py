@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edcli.arrays import Array, quantile_positions, weighted_mean, weighted_quantiles
+from edcli.arrays import Array, quantile_indices, weighted_mean, weighted_quantiles
 from edcli.batches import Batch
 from edcli.evaluation.intervals import BUCKETS, Evidence
 from edcli.models.scores import Scores
@@ -261,7 +261,7 @@ def _rounded_log_odds(probability: Array) -> Array:
 
 def _rates_by_decile(ties: _Ties) -> list[RateDecile]:
     """Cut the rows into tenths. Tied rows stay together, so there may be fewer than ten."""
-    ends = quantile_positions(ties.weight, np.arange(1, 10) / 10) + 1
+    ends = quantile_indices(ties.weight, np.arange(1, 10) / 10) + 1
     deciles = []
     for start, end in pairwise(sorted({0, *ends.tolist(), len(ties.weight)})):
         within = _Ties(*(each[start:end] for each in ties))

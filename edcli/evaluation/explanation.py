@@ -17,7 +17,7 @@ from edcli.data.examples import ModelInput
 from edcli.features.kinds import FIRST_LEVEL, Feature, date_parts
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.reasons import MIXED, Influence
-from edcli.text import LEVEL_RULES, LevelRule
+from edcli.spelling import LEVEL_RULES, LevelRule
 
 _FEATURES_AT_ONCE = 100
 

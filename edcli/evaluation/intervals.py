@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from edcli.arrays import Array, effective_count, scrambled
+from edcli.arrays import Array, effective_sample_size, splitmix64
 from edcli.text import counted
 
 BUCKETS = 1_024
@@ -27,7 +27,7 @@ Interval = tuple[float, float]
 def buckets_of(units: Array, seed: int) -> Array:
     """Assign row or group numbers to buckets. A seeded hash keeps their order from biasing a bucket."""
     salt = np.uint64(seed * 2**32 % 2**64 + 1)
-    high_bits = scrambled(units.astype(np.uint64) + salt) >> np.uint64(40)
+    high_bits = splitmix64(units.astype(np.uint64) + salt) >> np.uint64(40)
     return np.asarray((high_bits % np.uint64(BUCKETS)).astype(np.intp))
 
 
@@ -37,7 +37,7 @@ class Resampling:
     def __init__(self, rows_by_bucket: Array, seed: int) -> None:
         self._row_shares = rows_by_bucket / rows_by_bucket.sum()
         self._multipliers, self._unseen_rows = _exponential_draws(seed)
-        buckets = max(effective_count(rows_by_bucket), 2)
+        buckets = max(effective_sample_size(rows_by_bucket), 2)
         # As in Student's t, a spread that is measured on few groups is itself in doubt.
         self._widening = np.sqrt((buckets + 1) / np.random.default_rng([seed, 1]).chisquare(buckets - 1, _DRAWS))
 

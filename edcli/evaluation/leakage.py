@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from edcli import parallel
-from edcli.arrays import Array, at_most, split_rows
+from edcli.arrays import Array, split_rows, subsample
 from edcli.data.duplicates import FingerprintSample, SeenRows, find_copying, fingerprints, log_variety, remember_rows
 from edcli.data.examples import Examples
 from edcli.data.outcomes import Recorded
-from edcli.errors import Log
 from edcli.features.kinds import category_codes
 from edcli.features.store import FeatureStore
+from edcli.log import Log
 from edcli.text import counted, mention
 from edcli.training.folds import FoldRules
 from edcli.training.read import TrainingSet
@@ -58,7 +58,7 @@ def _marking_features(examples: Examples) -> Iterator[Leak]:
     if len(sides[0]) < _LEAST_RARE_ROWS:
         return
     which = "positive" if examples.event[sides[0][0]] else "negative"
-    rare_rows, other_rows = (examples.store.take(at_most(_SAMPLE_ROWS // 4, rows)) for rows in sides)
+    rare_rows, other_rows = (examples.store.take(subsample(_SAMPLE_ROWS // 4, rows)) for rows in sides)
     for feature, *values in zip(examples.features, rare_rows.matrix(), other_rows.matrix(), strict=True):
         rare, others = (np.nan_to_num(each, nan=np.inf) for each in values)  # Missing is a value like any other.
         shared, usual = _commonest(rare), _commonest(others)
@@ -126,9 +126,9 @@ def find_duplicates(training: TrainingSet, log: Log) -> Duplicates:
     examples, sample = training.examples_as_recorded[0], FingerprintSample()
     fingerprint = _fingerprints(examples.store, training.recorded)
     if training.distributed:
-        columns, as_settled = list(range(len(examples.features))), training.as_settled
+        columns, renumber_arms = list(range(len(examples.features))), training.renumber_arms
         sample = training.distributed.fingerprints(
-            lambda shard: _fingerprints(shard.store.select(columns), as_settled(shard.rows.recorded))
+            lambda shard: _fingerprints(shard.store.select(columns), renumber_arms(shard.rows.recorded))
         )
     else:
         sample.add(fingerprint)

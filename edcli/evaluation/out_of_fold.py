@@ -7,15 +7,15 @@ import numpy as np
 
 from edcli.arrays import Array, by_action, take_rows
 from edcli.batches import take
-from edcli.causal.checks import Design
+from edcli.causal.checks import StudyDesign
 from edcli.data.examples import Examples, ModelInput
 from edcli.data.outcomes import Outcomes
-from edcli.errors import Log
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Forecasts, RankingMeter
 from edcli.evaluation.leakage import Duplicates
 from edcli.evaluation.profit import Ledger, Policy, PolicySet, RegretTable
 from edcli.evaluation.segments import CountedRows, Validation, by_period, count_segments
+from edcli.log import Log
 from edcli.models.base import Configuration
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scorers import Scorer
@@ -48,7 +48,7 @@ class OutOfFold:
 
 
 @dataclass(frozen=True, eq=False)
-class FoldJudge:
+class OutOfFoldAssessor:
     """Assesses the out-of-fold decisions that were made while the configurations were compared."""
 
     model: FittedModel
@@ -57,7 +57,7 @@ class FoldJudge:
     outcomes: Outcomes
     duplicates: Duplicates
 
-    def result(self, design: Design | None, only_action: int | None, all_rows: int, log: Log) -> OutOfFold:
+    def result(self, design: StudyDesign | None, only_action: int | None, all_rows: int, log: Log) -> OutOfFold:
         """Assess the model and rank the configurations. The rows may be a sample of the table's `all_rows`."""
         comparison = self.comparison
         if (sample_rows := len(comparison.sample_rows)) < len(self.outcomes):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edcli.arrays import Array, effective_count
+from edcli.arrays import Array, effective_sample_size
 from edcli.costs.spec import NO_ACTION, ActionNames
 from edcli.data.outcomes import Outcomes
 from edcli.evaluation.intervals import BUCKETS, Evidence, Interval, Resampling, StakeMeter, buckets_of
@@ -221,7 +221,7 @@ class Ledger:
         if self._within_group:
             table = self._within_group._table(takes, over, None)
             return replace(table, evidence=replace(table.evidence, groups=1))
-        groups = effective_count(self._rows_by_bucket) if self._has_groups else None
+        groups = effective_sample_size(self._rows_by_bucket) if self._has_groups else None
         evidence = self._stakes.result(self._rows_by_bucket, groups, self._policy_set.is_incremental)
         weight = float(self._weight_by_bucket.sum())
         earned = {name: self._accounts[name].earnings(actions) for name, actions in takes.items()}

@@ -9,14 +9,14 @@ import numpy as np
 from edcli.arrays import Array
 from edcli.batches import Accumulator, Batch, First, accumulators_of
 from edcli.costs.bind import bind_propensity, check_propensity_comes_first, read_named_costs, typed_new_costs
-from edcli.costs.overrides import Variation, costs_of_today, scenarios_of
+from edcli.costs.overrides import Variation, scenarios_of, without_varied_words
 from edcli.costs.prices import LevelWatch
 from edcli.costs.spec import ActionSet, Costs, Prices
 from edcli.data.columns import GroupHasher, TimeReader
 from edcli.data.duplicates import fingerprints, log_variety
 from edcli.data.outcomes import Observations, Recorded
 from edcli.data.read import OutcomeReader
-from edcli.errors import Log, UsageError
+from edcli.errors import UsageError
 from edcli.evaluation.assessment import PolicyInForce
 from edcli.evaluation.curves import Forecasts
 from edcli.evaluation.profit import RANDOM, STANDARD_POLICIES, PolicySet
@@ -29,6 +29,7 @@ from edcli.io.files import Data
 from edcli.io.join import LateOutcomes, names_with_outcomes
 from edcli.io.sources import Origin
 from edcli.io.table import ColumnNames, Table
+from edcli.log import Log
 from edcli.models.file import ModelFile
 from edcli.models.model import FittedModel
 from edcli.models.scores import Choice, change_in_gain, of_action
@@ -36,7 +37,8 @@ from edcli.options import EvaluateOptions
 from edcli.policy.baselines import BaselineModel, Rule
 from edcli.policy.limits import CandidateRows, LimitCells, LimitReader, Limits
 from edcli.policy.scoring import RepricedRows, ScoredRows, ScoringInputs, TableScorer
-from edcli.text import LEVEL_RULES, mention, quoted
+from edcli.spelling import LEVEL_RULES
+from edcli.text import mention, quoted
 
 _RISK_WITHOUT_GROUP = "If its rows come in groups, the intervals are too narrow."
 _RISK_WITHOUT_TIME = "If an action's share changed over time, the effects may be wrong."
@@ -97,7 +99,7 @@ class EvaluationReader:
         options, model, limits = plan.options, plan.model.model, plan.limits
         new_costs = read_named_costs(typed_new_costs(options), table)
         self.scenarios = scenarios_of(model.action_set, new_costs, plan.variations, table)
-        today, has_budget = costs_of_today(new_costs, plan.variations, table), limits.budget is not None
+        today, has_budget = without_varied_words(new_costs, plan.variations, table), limits.budget is not None
         self._scorer = TableScorer(model, table, today, has_budget, [each.new_costs for each in self.scenarios])
         self.action_set = _with_evaluation_options(self._scorer.action_set, options, names_with_outcomes(table, late))
         self.policy = PolicyInForce(self._scorer.action_set if self._scorer.is_overridden else None, limits)

@@ -10,18 +10,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.arrays import Array, effective_count
+from edcli.arrays import Array, effective_sample_size
 from edcli.costs.spec import CostMatrix, constant_prices
 from edcli.data.examples import Examples
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.features.read import FeatureReader
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.files import Data
 from edcli.io.scan import Scan
 from edcli.io.table import check_column_count
+from edcli.log import Log
 from edcli.models.base import Configuration, Settings
 from edcli.models.model import FittedModel
-from edcli.text import LEVEL_RULES, mention, quoted
+from edcli.spelling import LEVEL_RULES
+from edcli.text import mention, quoted
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.selection import compare
 
@@ -81,13 +83,13 @@ class Population:
         new_weight *= self._rows / new_weight.sum()
         highest_seen = np.partition(source_density[weight > 0], -1 - _FEW_ROWS)[-1 - _FEW_ROWS]
         unlike_share = float(np.mean(target_density > max(highest_seen, _UNLIKE_DENSITY)))
-        resemblance = Resemblance(self._name, self._rows, effective_count(new_weight), unlike_share)
+        resemblance = Resemblance(self._name, self._rows, effective_sample_size(new_weight), unlike_share)
         if unlike_share >= _MOST_UNLIKE_SHARE:
             log.warn(
                 f"{mention('--like')}: about {unlike_share:.0%} of the rows of {self._name} are unlike any that were "
                 "evaluated. No weights can stand for those, so the figures may be far off."
             )
-        elif resemblance.effective_rows < _LEAST_EFFECTIVE_SHARE * effective_count(weight):
+        elif resemblance.effective_rows < _LEAST_EFFECTIVE_SHARE * effective_sample_size(weight):
             log.warn(
                 f"{mention('--like')}: few of the evaluated rows resemble {self._name}. They tell only as much as "
                 f"{resemblance.effective_rows:,.0f} rows, so the figures are rough."

@@ -38,7 +38,8 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.table import Table
 from edcli.models.model import FittedModel
-from edcli.text import level_key, mention, quoted
+from edcli.spelling import level_key
+from edcli.text import mention, quoted
 
 MISSING_LABEL = "(missing)"
 _MOST_SEGMENTS = 200
@@ -216,7 +217,7 @@ class _ColumnSegments:
         """Turn the level numbers of the copy that was last merged into ours."""
         if self._has_too_many:  # The levels are of no more use.
             return keys
-        return SegmentKeys(np.array(self._levels.numbering.of_merged, int)[keys.level], keys.quantity)
+        return SegmentKeys(np.array(self._levels.numbering.merged_numbers, int)[keys.level], keys.quantity)
 
     def levels(self) -> Segmentation | None:
         return None if self._has_too_many else _by_level(self._levels.labels)
@@ -236,10 +237,10 @@ class _Levels:
     def __init__(self) -> None:
         self.numbering = Numbering()
         self.labels: list[str] = []
-        self.are_too_many = ParserState(False, must_be_told=True)
+        self.are_too_many = ParserState(False, must_match_at_start=True)
         # The part of the table in which they become too many must know at which row. So it is given each earlier
         # level's key and label.
-        self.earlier = ParserState[tuple[tuple[str, str], ...]]((), must_be_told=True)
+        self.earlier = ParserState[tuple[tuple[str, str], ...]]((), must_match_at_start=True)
         self.accumulators: list[Accumulator] = [self.are_too_many, self.earlier, self]
 
     def number(self, text: str) -> int:
@@ -257,14 +258,14 @@ class _Levels:
             self.labels.append(label)
         return self.numbering.number(key)
 
-    def foresee(self, later: Self) -> None:
+    def prepare_merge(self, later: Self) -> None:
         keys = self.numbering.by_key
         will_be_too_many = later.are_too_many.value or len(keys | later.numbering.by_key) > _MOST_SEGMENTS
         if will_be_too_many and not self.are_too_many.value:
             self.earlier.value = tuple(zip(keys, self.labels, strict=True))
 
     def merge(self, later: Self) -> None:
-        self.numbering.of_merged = list(map(self._number, later.numbering.by_key, later.labels))
+        self.numbering.merged_numbers = list(map(self._number, later.numbering.by_key, later.labels))
 
 
 class ExpressionSegments:

@@ -13,12 +13,12 @@ import numpy as np
 
 from edcli.arrays import Array, constant_rows, join_rows, row_spans
 from edcli.batches import BatchStore
-from edcli.causal.checks import Design
+from edcli.causal.checks import StudyDesign
 from edcli.causal.estimate import Experiment, estimate_gains
 from edcli.costs.spec import Prices
 from edcli.data.duplicates import FingerprintSample, find_copying
 from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Ranking, RankingMeter
 from edcli.evaluation.profit import RANDOM, OverLimits, RegretTable
@@ -28,6 +28,7 @@ from edcli.evaluation.segments import CountedRows, Segment, Segmentation, Segmen
 from edcli.evaluation.truth import TruthMeter
 from edcli.features.kinds import new_feature
 from edcli.features.store import FeatureStore, StoreBuilder
+from edcli.log import Log
 from edcli.models.model import Period
 from edcli.models.scores import change_in_gain
 from edcli.policy.limits import Allocation
@@ -80,7 +81,7 @@ class EvaluatedTable:
         # `settle` sets those of these that apply. Their arrays cover all the rows.
         self._has_copies = False
         self._estimated: Outcomes | None = None
-        self._design: Design | None = None
+        self._design: StudyDesign | None = None
         self._weight: Array | None = None
         self.resemblance: Resemblance | None = None
         self._allocation: Allocation | None = None

@@ -16,13 +16,13 @@ from edcli.batches import Batch
 from edcli.costs.spec import ActionSet
 from edcli.data.columns import TRUTH_COLUMNS
 from edcli.data.outcomes import Outcomes
-from edcli.errors import Log
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.table import Table
+from edcli.log import Log
 from edcli.models.scores import Choice
 from edcli.solver.losses import Loss
-from edcli.theory import Assumptions, bounds_for, lower_hull, profile_of, spread_bound, workable_constants
+from edcli.theory import Assumptions, bounds_for, lower_hull, profile_of, refusing_extreme_constants, spread_bound
 
 # The total gain may differ from the total true gain by this many standard errors.
 _MOST_STANDARD_ERRORS = 5
@@ -148,7 +148,7 @@ class TruthMeter:
             measured.append(spread_bound(loss.c, self._spread, assumption=""))
         bounds = {"exact": TrueBound(float(np.interp(rho, self._hull_rhos, self._hull_regrets)), "Theorem 1", None)}
         bounds |= {bound.name: TrueBound(bound.at(rho), bound.source, None) for bound in measured}
-        with workable_constants():
+        with refusing_extreme_constants():
             assumed = [bound for bound in bounds_for(profile, self._assumed) if bound.assumption != "none"]
             # Where two flags give bounds of one name, the tighter comes last, and stays.
             for bound in sorted(assumed, key=lambda bound: -bound.at(rho)):

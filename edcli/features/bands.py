@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from edcli.arrays import Array, quantile_positions
+from edcli.arrays import Array, quantile_indices
 
 SECONDS_IN_A_DAY = 86_400
 WEEKDAY_OF_1970 = 3  # A Thursday, counting from Monday.
@@ -27,7 +27,7 @@ def spans_to_cut(distinct: Array, mass: Array, shares: Array) -> Iterator[tuple[
     """
     if len(distinct) <= len(shares):
         return pairwise(range(len(distinct)))
-    indices, quantiles_there = np.unique(quantile_positions(mass, shares), return_counts=True)
+    indices, quantiles_there = np.unique(quantile_indices(mass, shares), return_counts=True)
     # A very common value, such as arrears of 0, is often a special case, so it can be cut off on both sides.
     common = indices[quantiles_there > 1]
     return pairwise(np.unique(np.concatenate([indices, common - 1, common + 1]).clip(0, len(distinct) - 1)).tolist())

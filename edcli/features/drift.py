@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from edcli.arrays import Array, effective_count
+from edcli.arrays import Array, effective_sample_size
 from edcli.features.kinds import (
     SHOWN_SHARES,
     Feature,
@@ -77,7 +77,9 @@ def _histogram(feature: Feature, views: list[tuple[Array, Array]]) -> Histogram:
         bin_of_row = feature.bins_of(edges, values)
         counts.append(np.bincount(bin_of_row, None, len(edges) + 2))
         if weight.any() and weight.min() < weight.max():  # Scaled to Kish's effective sample size.
-            counts.append(np.bincount(bin_of_row, weight / weight.sum(), len(edges) + 2) * effective_count(weight))
+            counts.append(
+                np.bincount(bin_of_row, weight / weight.sum(), len(edges) + 2) * effective_sample_size(weight)
+            )
     return Histogram(edges, np.array([row for row in counts if row.any()], np.float64).round(3))
 
 

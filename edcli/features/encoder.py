@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import field
 
 from edcli import jit, parallel, sql
-from edcli.arrays import JUST_UNDER, Array, as_copies, at_most, column_groups
+from edcli.arrays import JUST_UNDER, Array, column_groups, frequency_weights, subsample
 from edcli.features.bands import boundary_above
 from edcli.features.kinds import UNSEEN, Feature, category_codes
 from edcli.features.store import FeatureStore
@@ -156,7 +156,7 @@ class Encoder(Stored, frozen=True, eq=False):
         """Write what `encode_numbers` does as SQL, with every rounding to float32."""
         values = list(map(query.feature, self.numbers.tolist()))
         filled = [
-            query.named(sql.call("COALESCE", value, query.exact(fill)))
+            query.named(sql.call("COALESCE", value, query.float32_constant(fill)))
             for value, fill in zip(values, self.fill, strict=True)
         ]
         ranks = list(map(partial(_rank_sql, query), filled, *self._rank_segments))
@@ -168,7 +168,13 @@ class Encoder(Stored, frozen=True, eq=False):
             return filled + ranks + indicators
         limit = float(np.float32(self.clip))
         standardised = [
-            query.single(sql.clipped(query.single(value - query.exact(centre)) / query.exact(scale), -limit, limit))
+            query.as_float32(
+                sql.clipped(
+                    query.as_float32(value - query.float32_constant(centre)) / query.float32_constant(scale),
+                    -limit,
+                    limit,
+                )
+            )
             for value, centre, scale in zip(filled, self.centre, self.scale, strict=True)
         ]
         return standardised + ranks + indicators
@@ -229,16 +235,16 @@ def _interpolate(values: Array, knots: Array, knot_ranks: Array, slopes: Array, 
 
 def _rank_sql(query: Query, value: Sql, knots: Array, ranks: Array, slopes: Array) -> Sql:
     """Write what `_interpolate` does to one number as SQL."""
-    single = query.single
-    within = query.named(sql.clipped(value, query.exact(knots[0]), query.exact(knots[-1])))
+    single = query.as_float32
+    within = query.named(sql.clipped(value, query.float32_constant(knots[0]), query.float32_constant(knots[-1])))
     # The last knot may be repeated, and no value lies past it.
     last = min(int(np.count_nonzero(knots[1:] < knots[-1])), len(knots) - 2)
-    up_to_ends = [(within < boundary_above(float(knots[index + 1])), sql.whole(index)) for index in range(last)]
-    segment = query.named(sql.case(up_to_ends, sql.whole(last)))
+    up_to_ends = [(within < boundary_above(float(knots[index + 1])), sql.integer(index)) for index in range(last)]
+    segment = query.named(sql.case(up_to_ends, sql.integer(last)))
 
     def of_segment(values: Array) -> Sql:
-        earlier = [(sql.whole(index), query.exact(values[index])) for index in range(last)]
-        return query.named(sql.case(earlier, query.exact(values[last]).cast("DOUBLE"), of=segment))
+        earlier = [(sql.integer(index), query.float32_constant(values[index])) for index in range(last)]
+        return query.named(sql.case(earlier, query.float32_constant(values[last]).cast("DOUBLE"), of=segment))
 
     return single(single(single(within - of_segment(knots)) * of_segment(slopes)) + of_segment(ranks))
 
@@ -318,8 +324,8 @@ def encoding_size(store: FeatureStore) -> int:
 
 def encoding_sample(store: FeatureStore, weight: Array) -> tuple[Array, Array]:
     """Sample the rows that have a weight. Return their matrix, and their weights scaled to count as copies."""
-    rows = at_most(encoding_size(store), np.flatnonzero(weight))
-    return store.take(rows).matrix(), as_copies(weight[rows])
+    rows = subsample(encoding_size(store), np.flatnonzero(weight))
+    return store.take(rows).matrix(), frequency_weights(weight[rows])
 
 
 def learn_slots(

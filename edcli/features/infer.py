@@ -19,7 +19,8 @@ from edcli.features.kinds import FeatureKind
 from edcli.io.blocks import Block, ColumnNeeds, as_numbers, is_quantity
 from edcli.io.dates import ENDLESS_DATES, read_date
 from edcli.io.numbers import read_number, read_open_ended
-from edcli.text import MISSING_WORDS, level_key, mention, quoted
+from edcli.spelling import MISSING_WORDS, level_key
+from edcli.text import mention, quoted
 
 # Past this many distinct values, a column is no short list of choices.
 MANY_VALUES = 20

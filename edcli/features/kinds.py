@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import Meta, structs
 
 from edcli import sql
-from edcli.arrays import Array, quantile_positions
+from edcli.arrays import Array, quantile_indices
 from edcli.features.bands import (
     SECONDS_IN_A_DAY,
     WEEKDAY_OF_1970,
@@ -30,9 +30,10 @@ from edcli.features.bands import (
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.options import DATE_ORDER_WORDS, DateOrder
+from edcli.spelling import LevelRule, level_key, yes_no_respellings
 from edcli.sql import Query, Sql
 from edcli.stored import Floats, FloatTable, Stored, are_indices, is_sorted, require
-from edcli.text import LevelRule, level_key, quoted, yes_no_respellings
+from edcli.text import quoted
 
 FeatureKind = Literal["number", "category", "date"]
 DatePart = Literal["month", "weekday", "hour"]
@@ -82,7 +83,7 @@ class ShownValues(NamedTuple):
 
 
 class Feature(Stored, frozen=True):
-    """One row of the matrix. The file gives every kind the same keys, and `of_own_class` picks the subclass."""
+    """One row of the matrix. The file gives every kind the same keys, and `as_subclass` picks the subclass."""
 
     name: str
     kind: FeatureKind
@@ -95,7 +96,7 @@ class Feature(Stored, frozen=True):
     is_ordered: ClassVar[bool]  # If not, its values are codes.
     moves_with_time: ClassVar[bool] = False  # If so, new rows lie outside the training range by nature.
 
-    def of_own_class(self) -> Feature:
+    def as_subclass(self) -> Feature:
         """Rebuild a loaded feature as the subclass for its kind."""
         subclass = DatePartFeature if self.date_part else FEATURE_KINDS[self.kind]
         return subclass(*structs.astuple(self))
@@ -107,7 +108,7 @@ class Feature(Stored, frozen=True):
     def level_of(self, code: int) -> str:
         return self.levels[code - FIRST_LEVEL]
 
-    def own_units(self, value: float) -> float:
+    def original_units(self, value: float) -> float:
         """Turn a value of the matrix back into the column's own units."""
         return as_written(value) + self.offset
 
@@ -209,7 +210,7 @@ class NumberFeature(Feature, frozen=True):
 
     def sql(self, query: Query) -> Sql:
         value = query.number(self.name)
-        return query.named(query.single(value - self.offset if self.offset else value, meets_thresholds=True))
+        return query.named(query.as_float32(value - self.offset if self.offset else value, meets_thresholds=True))
 
     def histogram_edges(self, present: Array) -> Array:
         just_below_all = np.nextafter(present.min(), -np.inf) if present.min() else -1e-300
@@ -239,11 +240,11 @@ class NumberFeature(Feature, frozen=True):
         if not len(edges):
             return ShownValues([], np.nan)
         # An edge may fall a row short of its share.
-        indices = quantile_positions(histogram.counts[0, : len(edges)], SHOWN_SHARES - 0.002)
-        quantiles = list(map(self.own_units, edges[indices]))
+        indices = quantile_indices(histogram.counts[0, : len(edges)], SHOWN_SHARES - 0.002)
+        quantiles = list(map(self.original_units, edges[indices]))
         values, median = sorted(set(quantiles)), quantiles[len(quantiles) // 2]
         if len(values) == 1:  # A column that is nearly constant is shown with its extremes.
-            values = sorted({*values, *map(self.own_units, edges[[0, -1]])})
+            values = sorted({*values, *map(self.original_units, edges[[0, -1]])})
         if all(value.is_integer() for value in values) and values[-1] - values[0] <= len(SHOWN_SHARES):
             values = list(map(float, range(int(values[0]), int(values[-1]) + 1)))
         rounded = [_rounded(value, values) for value in values]
@@ -284,7 +285,7 @@ class DateFeature(NumberFeature, frozen=True):
         return cells.dates(column, self.date_order, advice)
 
     def sql(self, query: Query) -> Sql:
-        return query.named(query.single(query.seconds(self.name) / SECONDS_IN_A_DAY))
+        return query.named(query.as_float32(query.seconds(self.name) / SECONDS_IN_A_DAY))
 
     def histogram_edges(self, present: Array) -> Array:
         return np.empty(0)  # Dates move on by nature, so only the share of missing ones is watched.
@@ -327,8 +328,8 @@ class CategoryFeature(Feature, frozen=True):
 
     def sql(self, query: Query) -> Sql:
         cell_key, codes = query.level_keys(self.name).key, self.codes_by_key(level_key).items()
-        branches = ((sql.text(key), sql.whole(MISSING if math.isnan(code) else int(code))) for key, code in codes)
-        return query.named(sql.case(branches, sql.whole(UNSEEN), of=cell_key))
+        branches = ((sql.text(key), sql.integer(MISSING if math.isnan(code) else int(code))) for key, code in codes)
+        return query.named(sql.case(branches, sql.integer(UNSEEN), of=cell_key))
 
     def sql_levels(self) -> list[str]:
         return [*self.levels, *filter(str.isascii, self.codes_by_key(level_key))]

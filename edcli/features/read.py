@@ -11,7 +11,7 @@ import numpy as np
 
 from edcli.arrays import Array
 from edcli.batches import Accumulator, First, ParserState, Total
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.features.kinds import (
     FIRST_LEVEL,
     MISSING,
@@ -27,8 +27,10 @@ from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, DistinctTexts
 from edcli.io.table import Table
+from edcli.log import Log
 from edcli.options import DateOrder
-from edcli.text import LevelRule, commonest_spelling, counted, level_key, mention, quoted
+from edcli.spelling import LevelRule, commonest_spelling, level_key
+from edcli.text import counted, mention, quoted
 
 MOST_LEVELS = 100_000
 # Each spelling is counted until the end, when the commonest levels are known.
@@ -283,7 +285,7 @@ class QuantityReader:
 
     def _try(self, cells: Cells, kind: FeatureKind) -> tuple[Array, Array]:
         """Return the values and the mask of the unreadable cells, without faulting any row."""
-        trial = cells.on_trial()
+        trial = cells.trial_copy()
         try:
             return self._read_as(trial, kind), trial.faulty_so_far()
         except DataError:  # Its decimal mark, or its order of day and month, is in doubt.

@@ -66,7 +66,7 @@ class FeatureStore:
         features = tuple(self.features[index] for index in indices)
         return FeatureStore(features, [partial(_selected, part, indices) for part in self.parts], self.sizes)
 
-    def with_one_more(self, feature: Feature, values: Array) -> FeatureStore:
+    def with_feature(self, feature: Feature, values: Array) -> FeatureStore:
         """Append a feature, whose `values` have shape (rows,)."""
         spans = row_spans(self.sizes)
         parts: list[StoredPart] = [

@@ -85,7 +85,7 @@ class Block(ABC):
         """Return False only if it is sure that no cell holds a comma."""
         return True
 
-    def check_is_no_other_header(self, bad_row: BadRow) -> None:  # noqa: B027
+    def refuse_second_header(self, bad_row: BadRow) -> None:  # noqa: B027
         """Stop the run if a bad row is a different header, even with --rejects: the rows under it would be misread."""
 
     def overflowing(self, frame: pl.DataFrame) -> Array:

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from edcli.arrays import LARGEST_NUMBER, Array
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.io.blocks import Block, as_numbers
 from edcli.io.dates import WrittenDate, is_endless, read_date
 from edcli.io.numbers import (
@@ -31,8 +31,10 @@ from edcli.io.numbers import (
     read_open_ended,
 )
 from edcli.io.sources import Origin
+from edcli.log import Log
 from edcli.options import DATE_ORDER_WORDS, DateOrder
-from edcli.text import level_key, mention, quoted
+from edcli.spelling import level_key
+from edcli.text import mention, quoted
 
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 # A date such as 24-03-15, in which any of the numbers could be the year.
@@ -55,7 +57,7 @@ class Cells:
         self._first_joined_texts: dict[str, pl.Series] = {}
         self._joined_from: dict[str, str] = {}
 
-    def on_trial(self) -> Cells:
+    def trial_copy(self) -> Cells:
         """Return a copy for a reading whose faults and warnings are not to count."""
         trial = copy(self)
         trial.origin, trial.faults = replace(self.origin, log=Log()), []

@@ -28,12 +28,14 @@ from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
 
 from edcli.arrays import Array
-from edcli.errors import DataError, Log, no_temporary_room
+from edcli.errors import DataError, no_temporary_room
 from edcli.io.atomic import scratch_folder
 from edcli.io.dialect import Dialect
 from edcli.io.numbers import ALLOWS_EITHER_MARK, CURRENCIES_WITH_A_POINT, mark_shown_by, read_number
-from edcli.io.sources import without_bom
-from edcli.text import counted, folded, mention, quoted
+from edcli.io.sources import without_boms
+from edcli.log import Log
+from edcli.spelling import folded
+from edcli.text import counted, mention, quoted
 
 # A cell's row and column, from 0.
 _Address = tuple[int, int]
@@ -89,7 +91,7 @@ def sheet_as_text(data: bytes, name: str, dialect: Dialect, log: Log) -> SheetTe
         [cells.str.replace(_DATE_AT_MIDNIGHT, "$1").alias(str(index)) for index, cells in columns.items()]
     )
     comma_columns = [index_in_text for index_in_text, index in enumerate(columns) if index in with_commas]
-    text = without_bom(frame.write_csv(include_header=False))  # A sheet that was made from a CSV file may keep it.
+    text = without_boms(frame.write_csv(include_header=False))  # A sheet that was made from a CSV file may keep it.
     return SheetText(text.encode(), comma_columns, lines.cumsum() - lines + 1)
 
 

@@ -17,11 +17,11 @@ import polars as pl
 
 from edcli import jit, parallel
 from edcli.arrays import Array
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.io.blocks import frame_blocks, plain_types_of, typed_block_rows
 from edcli.io.csv.read import text_blocks
 from edcli.io.csv.records import MAX_RECORD_BYTES, Records, cut_records
-from edcli.io.csv.sniff import LOOKED_AT_LINES, find_layout, shows_a_table
+from edcli.io.csv.sniff import SNIFFED_LINES, find_layout, shows_a_table
 from edcli.io.dialect import Dialect, SavedDialect
 from edcli.io.parquet import parquet_file
 from edcli.io.paths import DataPath, can_reopen, files_of, reading_errors, source_name
@@ -39,6 +39,7 @@ from edcli.io.sources import (
     utf8_chunks,
 )
 from edcli.io.table import Member, Outline, Table, TableFile
+from edcli.log import Log
 from edcli.text import counted
 
 _SECONDS_SAVED_PER_BYTE = 3e-9
@@ -147,7 +148,7 @@ class DataFiles(Data):
     @contextmanager
     def open_table(self, log: Log) -> Iterator[Table]:
         """Read every file's header. Few files can be open at once, so most are then closed until their turn."""
-        jit.foresee(self.seconds_saved_by_compiling)
+        jit.will_pay(self.seconds_saved_by_compiling)
         with ExitStack() as kept:
             members: list[Member] = []
             for source in self.files:
@@ -266,7 +267,7 @@ def _first_lines(chunks: Iterator[bytes | Pause], name: str, dialect: Dialect) -
             continue
         start += chunk
         lines = max(start.count(b"\n"), start.count(b"\r"))
-        if lines > LOOKED_AT_LINES + skipped_lines or len(start) > most_bytes:
+        if lines > SNIFFED_LINES + skipped_lines or len(start) > most_bytes:
             break
     if len(start) > MAX_RECORD_BYTES and not _LINE_END.search(start, 0, MAX_RECORD_BYTES):
         raise DataError(f"{name}, line 1: the record is longer than the limit of {MAX_RECORD_BYTES // 10**6} MB.")

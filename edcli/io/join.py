@@ -16,14 +16,16 @@ import polars as pl
 
 from edcli.arrays import Array
 from edcli.batches import Accumulator, Batch, First, Total
-from edcli.errors import DataError, Log, UsageError
+from edcli.errors import DataError, UsageError
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, JoinedColumn
 from edcli.io.files import Data
 from edcli.io.scan import EVIDENCE_ROWS, Scan
 from edcli.io.sources import Origin
 from edcli.io.table import ColumnNames, Table
-from edcli.text import counted, mention, quoted, suggest_column
+from edcli.log import Log
+from edcli.spelling import suggest_column
+from edcli.text import counted, mention, quoted
 
 # A file may rightly hold the outcomes of other campaigns too, but hardly more than this.
 _MOST_UNUSED_SHARE = 0.9

@@ -92,7 +92,7 @@ class DecimalMarks:
     separator: str
     by_column: Mapping[str, str] = field(default_factory=dict)
     seen: frozenset[str] = frozenset()  # The marks that count for the file as a whole.
-    speakers: frozenset[str] | None = None  # The columns whose marks count for the others. None means all.
+    deciding_columns: frozenset[str] | None = None  # The columns whose marks count for the others. None means all.
 
     @property
     def in_file(self) -> str | None:
@@ -129,7 +129,9 @@ class DecimalMarks:
         for cells in texts:
             if cells.name not in by_column and (mark := mark_shown_by(cells)):
                 by_column[cells.name] = mark
-        spoken = (mark for name, mark in by_column.items() if self.speakers is None or name in self.speakers)
+        spoken = (
+            mark for name, mark in by_column.items() if self.deciding_columns is None or name in self.deciding_columns
+        )
         return replace(self, by_column=by_column, seen=self.seen.union(spoken))
 
 

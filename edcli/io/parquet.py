@@ -9,13 +9,14 @@ from typing import Any
 
 import polars as pl
 
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.io.blocks import Block, FrameBlock, frame_blocks, plain_types_of, typed_block_rows, with_footer
 from edcli.io.dialect import Dialect
 from edcli.io.footers import FIRST_ROWS
 from edcli.io.paths import reading_errors
 from edcli.io.sources import Origin, seekable
 from edcli.io.table import Outline, TableFile
+from edcli.log import Log
 from edcli.text import quoted
 
 _INTERVAL_FIELDS = ["months", "days", "nanoseconds"]

@@ -21,14 +21,15 @@ import polars as pl
 from edcli import parallel
 from edcli.arrays import Array
 from edcli.batches import Accumulator, take
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.io.atomic import Output, open_output
 from edcli.io.blocks import BadRow, Block, ColumnNeeds
 from edcli.io.cells import Carried, Cells, Conventions, Fault, Settled, any_of, spelling_of
 from edcli.io.numbers import DecimalMarks, Spelling
 from edcli.io.sources import Origin
 from edcli.io.table import FileRows, Table
-from edcli.io.write import CsvWriter, never_formula
+from edcli.io.write import CsvFormat, escape_formula
+from edcli.log import Log
 from edcli.options import DATE_ORDER_WORDS, DateOrder
 from edcli.text import counted, mention, quoted, spell_mentions
 
@@ -129,7 +130,7 @@ class Scan:
         bad_rows = [_bad_row(block, faults, row) for row in reported.tolist()] + block.broken
         bad_rows.sort(key=lambda bad_row: bad_row.line)
         for bad_row in bad_rows[: None if self.rejects else 1]:
-            block.check_is_no_other_header(bad_row)
+            block.refuse_second_header(bad_row)
         if self.rejects:
             self.rejects.add(bad_rows, origin)
         elif bad_rows:
@@ -189,7 +190,7 @@ class BlockWork(Protocol[T]):
         """Turn the level numbers in a batch into ours, from those of the copy whose accumulators were last merged."""
 
 
-def done_blocks(work: BlockWork[T], scan: Scan) -> Iterator[T]:
+def process_blocks(work: BlockWork[T], scan: Scan) -> Iterator[T]:
     """Read, score and watch each block in this process, and yield the results in order."""
     blocks = scan.blocks(lambda cells: (work.read(cells), cells.block.precedes_pause), work.callback)
     return map(work.watch, parallel.ahead(lambda block: work.score(block[0]), blocks, lambda block: block[1]))
@@ -216,7 +217,7 @@ class Rejects:
     def __init__(self, output: Output, spreadsheet: bool, names_files: bool) -> None:
         self._output, self._spreadsheet, self._names_files = output, spreadsheet, names_files
         self.count, self._first_fault = 0, ""
-        output.write(CsvWriter(spreadsheet=spreadsheet).header(["line", "reason", "record"] + ["file"] * names_files))
+        output.write(CsvFormat(spreadsheet=spreadsheet).header(["line", "reason", "record"] + ["file"] * names_files))
 
     def add(self, bad_rows: list[BadRow], origin: Origin) -> None:
         text = io.StringIO()
@@ -224,7 +225,7 @@ class Rejects:
         for row in bad_rows:
             user_texts = [row.record] + [origin.name] * self._names_files
             if self._spreadsheet:
-                user_texts = list(map(never_formula, user_texts))
+                user_texts = list(map(escape_formula, user_texts))
             writer.writerow([row.line, spell_mentions(row.reason), *user_texts])
             self._first_fault = self._first_fault or f"{origin.at(row.line)}: {row.reason}"
         self._output.write(text.getvalue().encode())
@@ -291,8 +292,8 @@ def _first_conventions(file: FileRows, needs: ColumnNeeds, settled: Settled | No
     first_rows = file.sample(EVIDENCE_ROWS, None if file.origin.is_text else needs.numbers | needs.texts)
     if settled is None:
         # In so few rows, a column of versions such as 2.1 might set the mark before any number has shown it.
-        marks = replace(file.known_marks, speakers=needs.numbers) if file.has_paused else file.known_marks
-        settled = Settled(marks.after_seeing(file.written_part(first_rows)), {})
+        marks = replace(file.known_marks, deciding_columns=needs.numbers) if file.has_paused else file.known_marks
+        settled = Settled(marks.after_seeing(file.text_part(first_rows)), {})
     marks, date_orders = settled
     return Conventions(
         first_rows=first_rows, decimal_marks=marks, stated_date_order=file.dialect.date_order, date_orders=date_orders
@@ -363,13 +364,13 @@ def settle_conventions(by_file: list[Evidence], log: Log) -> list[Settled]:
 
 def gather_evidence(file: FileRows, names: Collection[str], callback: BlockCallback) -> Evidence:
     """Go through a file for its decimal marks, and for the date orders of the named columns."""
-    needs = ColumnNeeds.of(texts=[*names, *(file.written_columns if file.origin.is_text else ())])
+    needs = ColumnNeeds.of(texts=[*names, *(file.stored_as_text if file.origin.is_text else ())])
     marks, rows = file.known_marks, 0
     votes: defaultdict[str, Counter[DateOrder]] = defaultdict(Counter)
     for block in file.blocks():
         frame = file.frame(block, needs)
         callback(block, frame)
-        marks = marks.after_seeing(file.written_part(frame))
+        marks = marks.after_seeing(file.text_part(frame))
         for name in () if file.dialect.date_order else names:
             if len(dates := frame[name].filter(frame[name].str.contains(_DAY_AND_MONTH))):
                 votes[name] += _order_votes(dates)

@@ -21,8 +21,9 @@ from typing import IO, Any, Literal, cast
 
 import numpy as np
 
-from edcli.errors import DataError, Log, UsageError, no_temporary_room
+from edcli.errors import DataError, UsageError, no_temporary_room
 from edcli.io.paths import can_reopen, reading_errors, source_name
+from edcli.log import Log
 from edcli.stored import Count, Stored
 from edcli.text import mention, quoted
 
@@ -278,11 +279,11 @@ def _unpacking_errors(name: str, kind: str) -> Iterator[None]:
 def utf8_chunks(
     stream: io.BufferedReader | Trickle, name: str, encoding: str | None, log: Log
 ) -> Iterator[bytes | Pause]:
-    """Decode a stream, and yield its text as chunks of UTF-8, without the byte-order mark at its start.
+    """Decode a stream, and yield its text as chunks of UTF-8, without byte-order marks.
 
     With no `encoding`, it is detected from the first chunk that is not ASCII, since ASCII says nothing of it.
     """
-    decoder, line, is_start = None, 1, True
+    decoder, line, starts_line = None, 1, True
     while True:
         with reading_errors(name):
             raw = stream.read(CHUNK_BYTES)
@@ -297,7 +298,7 @@ def utf8_chunks(
                     whole_lines = raw = raw + stream.readline(CHUNK_BYTES)
             encoding = _encoding_of(whole_lines, name, log)
         if encoding is None:
-            chunk, is_start = raw, False
+            chunk = raw
         else:
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
             try:
@@ -308,12 +309,20 @@ def utf8_chunks(
                     f"{name}, line {line}: the text is not valid {encoding}. Name the file's encoding with "
                     f"{mention('--encoding')}."
                 ) from None
-            chunk = (without_bom(text) if is_start else text).encode()
-            is_start = is_start and not text
+            chunk = without_boms(text, starts_line).encode()
         if not raw:
             return
         line += _count_line_feeds(chunk)
+        starts_line = chunk.endswith((b"\n", b"\r")) if chunk else starts_line
         yield chunk
+
+
+def without_boms(text: str, starts_line: bool = True) -> str:
+    """Drop the byte-order mark from the start of each line. Files that were joined with `cat` have several."""
+    if _BOM not in text:
+        return text
+    text = text.replace("\n" + _BOM, "\n").replace("\r" + _BOM, "\r")
+    return text.removeprefix(_BOM) if starts_line else text
 
 
 def _encoding_of(chunk: bytes, name: str, log: Log) -> str:
@@ -332,13 +341,3 @@ def _encoding_of(chunk: bytes, name: str, log: Log) -> str:
 def _count_line_feeds(chunk: bytes) -> int:
     """Count line feeds, several times faster than `bytes.count` does."""
     return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
-
-
-def without_bom(text: str) -> str:
-    """Drop the byte-order mark with which the text of a file may start."""
-    return text.removeprefix(_BOM)
-
-
-def with_bom(line: str) -> str:
-    """Return a file's first line as it may come again, mark and all, where files were joined end to end."""
-    return _BOM + line

@@ -15,13 +15,15 @@ from typing import Protocol
 
 import polars as pl
 
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.io.blocks import Block, ColumnNeeds
 from edcli.io.csv.sniff import USUAL_SEPARATORS
 from edcli.io.dialect import Dialect, SavedDialect
 from edcli.io.numbers import DecimalMarks
 from edcli.io.sources import Origin
-from edcli.text import column_names, folded, loose_name, mention, quoted, suggest_column
+from edcli.log import Log
+from edcli.spelling import column_names, folded, loose_name, suggest_column
+from edcli.text import mention, quoted
 
 PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _MAX_COLUMNS = 10_000
@@ -238,7 +240,7 @@ class FileRows:
         self.dialect = file.dialect
         self._names, self._constants = [*names, *constants], constants
         types = (file.outline.types.get(cell, pl.String) for cell in file.outline.header)
-        self.written_columns = [name for name, dtype in zip(names, types, strict=True) if dtype == pl.String]
+        self.stored_as_text = [name for name, dtype in zip(names, types, strict=True) if dtype == pl.String]
         with_commas = {name: "," for index, name in enumerate(names) if index in file.comma_columns}
         self.known_marks = DecimalMarks(file.dialect.decimal, file.outline.separator, with_commas)
         self._unread = file.make_blocks(names)
@@ -256,9 +258,9 @@ class FileRows:
         ]
         return pl.DataFrame([*frame, *constants]) if constants else frame
 
-    def written_part(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def text_part(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Select the columns that the file stores as text, since only those can show a decimal mark."""
-        return frame.select(pl.selectors.by_name(self.written_columns, require_all=False))
+        return frame.select(pl.selectors.by_name(self.stored_as_text, require_all=False))
 
     def first_blocks(self, rows: int) -> list[Block]:
         """Peek at the blocks that hold the first `rows` rows, or fewer in a wide file or before a pause."""

@@ -17,10 +17,11 @@ from typing import IO, Any, Literal, cast
 import polars as pl
 
 from edcli.batches import BatchStore, SpillFile
-from edcli.errors import DataError, Log, UsageError
+from edcli.errors import DataError, UsageError
 from edcli.io.atomic import Output, OutputFile
 from edcli.io.paths import DataPath
 from edcli.io.sources import Origin
+from edcli.log import Log
 from edcli.text import quoted
 
 OutputFormat = Literal["text", "gzip", "parquet", "workbook"]
@@ -62,7 +63,7 @@ class OutputColumn:
 
 
 @dataclass(frozen=True)
-class CsvWriter:
+class CsvFormat:
     """Turns a header or rows into CSV bytes. `spreadsheet` adds a byte order mark, and escapes formulas."""
 
     separator: str = ","
@@ -73,7 +74,7 @@ class CsvWriter:
         line = io.StringIO()
         # The csv module quotes only the characters of its line end, and a name may hold either \r or \n.
         writer = csv.writer(line, delimiter=self.separator, lineterminator="\r\n")
-        writer.writerow(map(never_formula, names) if self.spreadsheet else names)
+        writer.writerow(map(escape_formula, names) if self.spreadsheet else names)
         byte_order_mark = "\ufeff" if self.spreadsheet else ""
         return (byte_order_mark + line.getvalue().removesuffix("\r\n") + "\n").encode()
 
@@ -87,7 +88,7 @@ class CsvWriter:
         return data.getvalue()
 
 
-def never_formula(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """Escape a cell that a spreadsheet would run as a formula, so that it is taken as text."""
     return "'" + cell if re.search(_FORMULA, cell) and not re.search(_SIGNED_NUMBER, cell) else cell
 
@@ -106,7 +107,7 @@ class RowWriter(ABC):
         """Write whatever has been held back. The output stays open."""
 
 
-def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, log: Log) -> RowWriter:
+def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style: CsvFormat, log: Log) -> RowWriter:
     """Return the writer for the format that `path` asks for. `output` is that path, already open."""
     if path.lower().endswith(_ENDINGS_OF_OTHER_FORMATS):
         log.note(f"{path} is written as plain CSV. The names that give other formats end in .gz, .parquet or .xlsx.")
@@ -120,7 +121,7 @@ def row_writer(path: str, output: Output, columns: Sequence[OutputColumn], style
 
 
 class _TextWriter(RowWriter):
-    def __init__(self, output: Output, columns: Sequence[OutputColumn], style: CsvWriter, is_compressed: bool) -> None:
+    def __init__(self, output: Output, columns: Sequence[OutputColumn], style: CsvFormat, is_compressed: bool) -> None:
         self._output, self.pack = output, style.rows
         self._header = style.header([column.as_written for column in columns])
         self._gzip = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WINDOW) if is_compressed else None

@@ -111,7 +111,7 @@ class Learner:
     needs_validation = False  # If so, the automatic choice passes it over under --cv 0.
     stops_early = False  # If so, it has no default tuning, and rows are held out for it even under --cv 0.
     uses_lightgbm = False
-    holds_its_rows = False  # If so, it needs them all in memory, and learns from a sample of a large table.
+    needs_rows_in_memory = False  # If so, it needs them all in memory, and learns from a sample of a large table.
     can_be_distributed = False  # If so, on a cluster it learns from all the rows, and not from a sample.
     is_slow = False  # If so, it is validated on the smallest sample.
     longest_side_to_compete = math.inf  # With more rows or features, it is used only when asked for.
@@ -186,10 +186,10 @@ class Task:
         features = self.store.features
         return np.array([0 if self.is_amount else monotone.direction_of(feature.name) for feature in features])
 
-    def trivial_answer(self) -> Constant | None:
+    def trivial_function(self) -> Constant | None:
         """Return a constant if there is nothing to learn, as in a fold with one side only."""
         signs = self.target.sign[self.target.weight > 0]
-        if not self.target.has_sides:
+        if not self.target.is_classification:
             return None if len(signs) > 1 else Constant(0.0)
         if not len(signs):
             return Constant(0.0)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edcli import sql
-from edcli.arrays import Array, as_copies, at_most, rising_pools, tally, weighted_median
+from edcli.arrays import Array, frequency_weights, pool_adjacent_violators, subsample, tally, weighted_median
 from edcli.features.bands import band_labels, boundary_above, spans_to_cut
 from edcli.features.kinds import FIRST_LEVEL, MISSING, Feature, NumberFeature, category_codes
 from edcli.features.store import FeatureStore
@@ -111,8 +111,8 @@ class LevelBins(Stored, frozen=True, eq=False, tag="levels"):
 
     def sql(self, query: Query, points: list[Sql], if_missing: Sql) -> Sql:
         value, bins = query.feature(self.feature), zip(self.codes, points, strict=True)
-        listed = [(value.is_in(map(sql.whole, codes)), bin_points) for codes, bin_points in bins if len(codes)]
-        return sql.case([(value.equals(sql.whole(MISSING)), if_missing), *listed], points[self.bin_of_others])
+        listed = [(value.is_in(map(sql.integer, codes)), bin_points) for codes, bin_points in bins if len(codes)]
+        return sql.case([(value.equals(sql.integer(MISSING)), if_missing), *listed], points[self.bin_of_others])
 
     def rules(self, feature: Feature) -> Iterator[tuple[str, dict[str, Any]]]:
         for number, codes in enumerate(self.codes):
@@ -142,8 +142,8 @@ class Backfitting:
     """A search for all columns' bins at once. Each column in turn is binned again, on what the others leave over."""
 
     def __init__(self, task: Task, directions: Array) -> None:
-        rows = at_most(min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(directions)), np.flatnonzero(task.sampling_weight))
-        self._target, self._copies = task.target.take(rows), as_copies(task.sampling_weight[rows])
+        rows = subsample(min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(directions)), np.flatnonzero(task.sampling_weight))
+        self._target, self._copies = task.target.take(rows), frequency_weights(task.sampling_weight[rows])
         least_missing = min(_LEAST_ROWS, self._copies.sum() / 10)
         self._least_rows = max(least_missing, _LEAST_SHARE * self._copies.sum())
         self.columns = self._bin_columns(task.store.take(rows), directions, least_missing)
@@ -256,7 +256,7 @@ def _fine_bins(
     distinct, mass = tally(values[is_present], copies[is_present])
     cuts = np.array(
         [
-            feature.roundest(feature.own_units(distinct[low]), feature.own_units(distinct[high]))
+            feature.roundest(feature.original_units(distinct[low]), feature.original_units(distinct[high]))
             for low, high in spans_to_cut(distinct, mass, _QUANTILES)
         ]
     )
@@ -291,9 +291,9 @@ def best_merge(sums: BinSums, direction: int, split_penalty: float, l2_penalty: 
     run_gain = np.where(is_allowed, gradient**2 / (np.abs(hessian) + l2_penalty), -np.inf)
     gain_up_to, last_starts, totals = run_gain[0], [], [run_gain[0, -1]]
     for _ in range(_MOST_BINS - 1):
-        with_one_more = gain_up_to[:, None] + run_gain - split_penalty
-        gain_up_to = with_one_more.max(axis=0)
-        last_starts.append(with_one_more.argmax(axis=0))
+        with_feature = gain_up_to[:, None] + run_gain - split_penalty
+        gain_up_to = with_feature.max(axis=0)
+        last_starts.append(with_feature.argmax(axis=0))
         totals.append(gain_up_to[-1])
     is_start, end = np.zeros(len(sums.rows), int), len(edges) - 1
     for starts in reversed(last_starts[: int(np.argmax(totals))]):
@@ -305,5 +305,5 @@ def best_merge(sums: BinSums, direction: int, split_penalty: float, l2_penalty: 
 def _monotone_edges(sums: BinSums, direction: int) -> Array:
     """Find the edges between the pools of an isotonic regression. Any runs of those pools are in order too."""
     hessian = np.maximum(sums.hessian, 1e-12)
-    starts, _ = rising_pools(-direction * sums.gradient / hessian, hessian)
+    starts, _ = pool_adjacent_violators(-direction * sums.gradient / hessian, hessian)
     return np.append(starts, len(hessian))

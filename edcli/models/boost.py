@@ -89,7 +89,7 @@ class BoostLearner(Learner):
     patience = 4
     stops_early = True
     uses_lightgbm = True
-    holds_its_rows = True
+    needs_rows_in_memory = True
 
     @classmethod
     def create(cls, settings: Settings, is_alone: bool) -> Learner:
@@ -161,7 +161,7 @@ class _Boosting:
             return all_features
         categories = [category.feature for category in self._categories]
         gradient, hessian = self._gradient_and_hessian(np.zeros(rows))
-        searched = most_promising(np.concatenate(parts), categories, gradient, hessian, count)
+        searched = screen_features(np.concatenate(parts), categories, gradient, hessian, count)
         for points in parts:
             points[:, np.setdiff1d(all_features, searched)] = 0
         return searched
@@ -231,7 +231,7 @@ class _Boosting:
         """Return the mean of the boosters' first rounds."""
         texts = [booster.model_to_string(num_iteration=rounds) for booster in boosters] if rounds else []
         forest = _parse_boosters(self.base, texts, self._categories, self._medians)
-        return made_monotone(forest, self._directions) if self._directions.any() else forest
+        return make_monotone(forest, self._directions) if self._directions.any() else forest
 
 
 def _import_lightgbm() -> ModuleType:
@@ -317,7 +317,7 @@ def _slots_in_set(tree: _TreeText, number: int) -> Array:
 # Making each tree exactly monotone.
 
 
-def made_monotone(trees: Forest, directions: Array) -> Forest:
+def make_monotone(trees: Forest, directions: Array) -> Forest:
     """Adjust leaves until each tree is exactly monotone. `directions` has 1, -1 or 0 for each feature.
 
     LightGBM's better methods compare only leaves whose ranges touch. They overlook that two leaves can also share the
@@ -378,7 +378,7 @@ def _put_in_order(values: list[float], pairs: list[tuple[int, int]]) -> list[flo
 # Screening a table that has more features than rows.
 
 
-def most_promising(points: Array, categories: list[int], gradient: Array, hessian: Array, count: int) -> Array:
+def screen_features(points: Array, categories: list[int], gradient: Array, hessian: Array, count: int) -> Array:
     """Return the indices of the `count` features whose splits gain the most on average.
 
     `points` has shape (rows, features), with slots in the columns that `categories` lists. The average has the same

@@ -142,7 +142,7 @@ def _as_working(model: FittedModel) -> FittedModel:
         costs = action.costs.replace(action=action.name, is_incremental=model.treatment is not None)
         return action.replace(costs=costs, scorer=action.scorer.with_functions(resolved))
 
-    features = tuple(feature.of_own_class() for feature in model.features)
+    features = tuple(feature.as_subclass() for feature in model.features)
     return model.replace(features=features, actions=tuple(map(working, model.actions)))
 
 

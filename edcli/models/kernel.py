@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta, field
 
-from edcli.arrays import Array, at_most
+from edcli.arrays import Array, subsample
 from edcli.errors import UsageError
 from edcli.features.encoder import Encoder, learn_encoder
 from edcli.features.kinds import Feature
@@ -171,7 +171,7 @@ class KernelLearner(LinearLearner):
 
     def basis(self, task: Task) -> Basis:
         encoder = learn_encoder(task.store, task.sampling_weight, self.settings.transform, _MOST_LEVELS)
-        rows = at_most(_SAMPLE_ROWS, np.flatnonzero(task.sampling_weight))
+        rows = subsample(_SAMPLE_ROWS, np.flatnonzero(task.sampling_weight))
         points = encoder.dense_points(task.store.take(rows).matrix())
         variances = np.average(np.square(points - encoder.typical), axis=0, weights=task.sampling_weight[rows])
         kernel = self._kernel(variances.sum())

@@ -77,7 +77,7 @@ class Linear(Function, frozen=True, tag="linear"):
         start = len(numbers)
         for category in self.encoder.categories:
             other_weight, *common_weights = self.coefficients[start : start + category.width].tolist()
-            branches = zip(map(sql.whole, category.common_codes), common_weights, strict=True)
+            branches = zip(map(sql.integer, category.common_codes), common_weights, strict=True)
             terms.append(
                 sql.case(branches, sql.number(other_weight).cast("DOUBLE"), of=query.feature(category.feature))
             )

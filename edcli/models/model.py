@@ -40,9 +40,9 @@ from edcli.models.scorers import Average, IncrementalGain, Member, Scorer, TwoSt
 from edcli.models.scores import Scores, SqlPrices, SqlScores, between_outcomes, between_outcomes_sql
 from edcli.options import DateOrder, LossName
 from edcli.solver.losses import LOSSES, Loss
+from edcli.spelling import LEVEL_RULES
 from edcli.sql import Query, Sql
 from edcli.stored import Count, Name, NotNegative, Positive, Share, Stored, require
-from edcli.text import LEVEL_RULES
 
 # msgspec reads a field by its type, which therefore has to list every kind of scorer.
 if TYPE_CHECKING:

@@ -64,7 +64,7 @@ class Explainer:
         contributions = self._contributions(batch, repricing)
         return float(contributions.base), self._with_prices(contributions, batch, repricing)
 
-    def without_mere_prices(self, batch: ModelInput, repricing: Repricing | None) -> Array:
+    def learned_contributions(self, batch: ModelInput, repricing: Repricing | None) -> Array:
         """Return the contributions, with 0 where a column's sign comes from its price and not from what was learned."""
         contributions = self._contributions(batch, repricing)
         by_column = self._with_prices(contributions, batch, repricing)

@@ -34,17 +34,17 @@ else:
 
 
 def create_learner(name: str, settings: Settings) -> Learner:
-    return LEARNERS[name].create(settings, is_alone=len(open_learners(settings)) == 1)
+    return LEARNERS[name].create(settings, is_alone=len(allowed_learners(settings)) == 1)
 
 
-def open_methods(settings: Settings) -> list[MethodName]:
+def allowed_methods(settings: Settings) -> list[MethodName]:
     """List the methods that the settings allow, with the usual favourite first."""
     if settings.method is not None and settings.method != "auto":
         return [settings.method]
     return ["surrogate"] if settings.loss else list(LEARNERS.get(settings.learner or "", Learner).methods)
 
 
-def open_learners(settings: Settings) -> list[type[Learner]]:
+def allowed_learners(settings: Settings) -> list[type[Learner]]:
     """List the learners that the settings allow."""
     if settings.learner is not None and settings.learner != "auto":
         return [LEARNERS[settings.learner]]
@@ -74,7 +74,7 @@ def check_learner_flags(settings: Settings) -> None:
             f"{mention('--kernel')} and {mention('--kernel-width')} are for {mention('--learner', 'kernel')}, not for "
             f"{settings.learner}."
         )
-    if settings.monotone and not all(kind.can_be_monotone for kind in open_learners(settings)):
+    if settings.monotone and not all(kind.can_be_monotone for kind in allowed_learners(settings)):
         flag = next(iter(settings.monotone.flags.values()))
         raise UsageError(
             f"{mention(flag)}: a kernel machine cannot be held to it. Use {mention('--learner', 'linear')}, boost or "

@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Meta
 
 from edcli import sql
-from edcli.arrays import Array, as_copies, join_rows, split_rows
+from edcli.arrays import Array, frequency_weights, join_rows, split_rows
 from edcli.errors import UsageError
 from edcli.features.kinds import Feature
 from edcli.features.store import StoredPart
@@ -83,7 +83,7 @@ class Card(Function, frozen=True, tag="card"):
 
     def _points_sql(self, query: Query) -> Sql:
         def write() -> Sql:
-            return query.total([sql.whole(self.base_points), *(column.sql(query) for column in self.columns)])
+            return query.total([sql.integer(self.base_points), *(column.sql(query) for column in self.columns)])
 
         return query.once((self, "points"), write)
 
@@ -125,7 +125,7 @@ class CardColumn(Stored, frozen=True, eq=False):
         return np.asarray(self.points.take(self.bins.assign(matrix)))
 
     def sql(self, query: Query) -> Sql:
-        *points, if_missing = map(sql.whole, self.points)
+        *points, if_missing = map(sql.integer, self.points)
         return self.bins.sql(query, points, if_missing)
 
     def check(self, feature: Feature) -> None:
@@ -232,11 +232,11 @@ class _PointsFit:
 
         design = Design.build(task.store.parts, expand, len(task.store))
         signs = np.concatenate([column.signs for column in columns])
-        return solve(design, task.target, self._l2_penalty / as_copies(task.sampling_weight).sum(), signs=signs)
+        return solve(design, task.target, self._l2_penalty / frequency_weights(task.sampling_weight).sum(), signs=signs)
 
     def card(self) -> Card:
         """Round the solution to whole points, with 0 for the lowest bin of each column."""
-        scale = ODDS_SCALE if self._task.target.has_sides else _AMOUNT_SCALE
+        scale = ODDS_SCALE if self._task.target.is_classification else _AMOUNT_SCALE
         if self.solution is None:
             return Card(round(scale.points_for(self._constant)), (), *scale)
         step_counts = [len(column.signs) for column in self._columns]

@@ -105,7 +105,7 @@ class Trees(Function, frozen=True):
         # Slot 0 is for all the other codes, so the side without it can be listed.
         codes = category.common_codes[is_left[1:] != is_left[0]]
         # DuckDB turns an IN of five or more into a join, and takes minutes to plan a thousand of those.
-        is_listed = sql.any_of([value.equals(sql.whole(code)) for code in codes] or [value.is_in(())])
+        is_listed = sql.any_of([value.equals(sql.integer(code)) for code in codes] or [value.is_in(())])
         return ~is_listed if is_left[0] == left else is_listed
 
     def check(self, features: Sequence[Feature]) -> None:

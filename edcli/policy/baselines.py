@@ -9,17 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from edcli.arrays import Array
-from edcli.costs.bind import NamedCosts, only_for
+from edcli.costs.bind import NamedCosts, keep_actions
 from edcli.costs.expression import split_name
-from edcli.costs.prices import Formula, spelled_out
+from edcli.costs.prices import Formula, bind_expression
 from edcli.costs.spec import ActionNames, ActionSet
-from edcli.errors import EdcliError, Log, UsageError
+from edcli.errors import EdcliError, UsageError
 from edcli.io.table import Table
+from edcli.log import Log
 from edcli.models.model import FittedModel
 from edcli.models.scores import decide
 from edcli.policy.limits import CandidateRows
 from edcli.policy.scoring import TableScorer
-from edcli.text import level_key, mention, nearest_spelling, quoted
+from edcli.spelling import level_key, nearest_spelling
+from edcli.text import mention, quoted
 
 
 class BaselineModel:
@@ -30,7 +32,7 @@ class BaselineModel:
     ) -> None:
         names, actions = model.action_set.names, range(len(judged))
         try:
-            self.scorer = TableScorer(model, table, only_for(names, new_costs), has_budget)
+            self.scorer = TableScorer(model, table, keep_actions(names, new_costs), has_budget)
         except EdcliError as error:
             raise type(error)(f"{mention('--against', name)}: {error}") from None
         indices = [judged.names.index_of(action) for action in names.actions]
@@ -87,7 +89,7 @@ class Rule:
         name, rule = (None, typed) if table.get(typed) else split_name(typed, "--baseline")
         if name and action_set.names.are_given:
             _check_rule_name(name, action_set.names, table.log)
-        text, action = spelled_out(rule, "--baseline", table), action_set.names.index_of(name or "")
+        text, action = bind_expression(rule, "--baseline", table), action_set.names.index_of(name or "")
         takes = np.ones(len(action_set), bool) if action is None else np.arange(len(action_set)) == action
         return Rule(name or typed, text, Formula(text, "--baseline", table), takes, is_open=action is None)
 

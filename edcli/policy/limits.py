@@ -17,14 +17,16 @@ import numpy as np
 from edcli.arrays import Array, constant_rows, drain_rows, take_rows
 from edcli.batches import Accumulator, Batch
 from edcli.data.columns import GroupReader
-from edcli.errors import DataError, Log, UsageError
+from edcli.errors import DataError, UsageError
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.sources import Origin
 from edcli.io.table import Table
+from edcli.log import Log
 from edcli.models.scores import Choice, decide, of_action
 from edcli.policy.budget import Items, as_far_as_fit, best_mix, within_budget
-from edcli.text import counted, literal_key, mention, quoted
+from edcli.spelling import literal_key
+from edcli.text import counted, mention, quoted
 
 _ROWS_OR_SHARE = re.compile(r"[0-9]{1,18}|(?P<percent>[0-9]{0,3}\.?[0-9]{1,18})%")
 _MEANT_AS_NUMBER = re.compile(r"[-+$€£\s\d.,_%]*(\d[eE][-+]?\d+)?")
@@ -122,7 +124,7 @@ class LimitReader:
         """Turn the numbers of parts from those of the last merged copy of this reader into this one's."""
         if not self._part_reader:
             return rows
-        return replace(rows, part=np.array(self._part_reader.numbering.of_merged, int)[rows.part])
+        return replace(rows, part=np.array(self._part_reader.numbering.merged_numbers, int)[rows.part])
 
     def add(self, rows: LimitCells) -> None:
         """Take in rows that have passed every check. A limit's column has to be constant within each part."""

@@ -20,11 +20,12 @@ from edcli.costs.overrides import overridden
 from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceBalanceWatch, PriceReader
 from edcli.costs.spec import Prices, no_prices
 from edcli.data.examples import ModelInput
-from edcli.errors import Log, UsageError
+from edcli.errors import UsageError
 from edcli.features.read import FeatureReader
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.table import Table, check_column_count
+from edcli.log import Log
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scores import (
     Choice,
@@ -37,7 +38,8 @@ from edcli.models.scores import (
     probability_behind,
 )
 from edcli.policy.limits import CandidateRows
-from edcli.text import LEVEL_RULES, LevelRule, mention
+from edcli.spelling import LEVEL_RULES, LevelRule
+from edcli.text import mention
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +222,7 @@ class _Repricer:
     ) -> None:
         self._action, self.costs = action, overridden(action.costs, new_costs, table)
         self.is_overridden = self.costs != action.costs
-        self._has_prices_of_acting = self.costs.prices_acting or model.action_set.prices_acting
+        self._has_prices_of_acting = self.costs.has_acting_price or model.action_set.has_acting_price
         self._knows_probability = action.has_probability or action.costs.label_fixes_gain
         self._needs_probability = change_depends_on_event(action.costs, self.costs)
         if self.is_overridden:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from edcli.causal.checks import Design
+from edcli.causal.checks import StudyDesign
 from edcli.costs.spec import costs_in_words
 from edcli.evaluation.assessment import Assessment, Verdict
 from edcli.evaluation.intervals import Interval
@@ -11,7 +11,7 @@ from edcli.evaluation.profit import RANDOM, Policy, RegretTable
 from edcli.report.document import Grid, Heading, Paragraph, Section, fields_json
 from edcli.text import figure, interval_text, mention, quoted
 
-_DESIGN_WORDS: dict[Design, str] = {
+_DESIGN_WORDS: dict[StudyDesign, str] = {
     "randomised": "The features do not predict who got which action, as in a randomised test.",
     "stated": f"The chance of each action varies from row to row, and {mention('--propensity')} is taken on trust.",
     "observational": "This was no randomised test. The figures assume that nothing unrecorded drove the choice.",

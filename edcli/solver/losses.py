@@ -25,7 +25,7 @@ class Target(Batch):
     offset: Array | None = None
 
     @staticmethod
-    def of_sides(loss: Loss, is_positive: Array, weight: Array) -> Target:
+    def classification(loss: Loss, is_positive: Array, weight: Array) -> Target:
         """Make the target of a binary classification."""
         return Target(loss, np.where(is_positive, np.int8(1), np.int8(-1)), weight)
 
@@ -35,7 +35,7 @@ class Target(Batch):
         return Target(LOSSES["squared"], constant_rows(np.int8(1), len(values)), weight, 1 - values)
 
     @property
-    def has_sides(self) -> bool:
+    def is_classification(self) -> bool:
         """Whether this is a classification, which learns the signs. Under least squares they are all 1."""
         return self.offset is None
 

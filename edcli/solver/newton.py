@@ -172,7 +172,7 @@ def _sample_of(problem: Problem) -> Problem | None:
     sample = problem.subset(rows, weight_scale=stride)
     signs = np.concatenate(sample.pieces.each(lambda piece: piece.target.sign[piece.target.weight > 0]))
     rarer_side = min((signs > 0).sum(), (signs < 0).sum())
-    if any(sample.pieces.each(lambda piece: piece.target.has_sides)) and rarer_side < problem.width + 10:
+    if any(sample.pieces.each(lambda piece: piece.target.is_classification)) and rarer_side < problem.width + 10:
         return None
     return sample
 

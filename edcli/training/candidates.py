@@ -12,7 +12,7 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array
-from edcli.data.examples import ActionExamples, Examples, take_for_each
+from edcli.data.examples import ActionExamples, Examples, take_for_actions
 from edcli.models.base import Configuration, Function, Learner, MeanLearner, Settings, Task, Tuning
 from edcli.models.registry import create_learner
 from edcli.models.scorers import Member
@@ -41,7 +41,7 @@ class Candidate:
         return next((tuning.learner.penalty_at(tuning) for tuning in self.tunings.values()), None)
 
 
-class Validator:
+class CrossValidator:
     """Cross-validates configurations on the same folds, for each action.
 
     `is_fine` is as in `tune`, and always holds for an experiment's effects.
@@ -59,8 +59,8 @@ class Validator:
         self._is_fine = is_fine or actions[0].effects is not None
         self._settings, self._actions, self._folds, self._shared = settings, actions, folds, shared or SharedWork()
         # For each fold, the examples of each action.
-        self._training = [take_for_each(actions, folds.training(fold)) for fold in range(folds.count)]
-        self._held_out = [take_for_each(actions, folds.held_out(fold)) for fold in range(folds.count)]
+        self._training = [take_for_actions(actions, folds.training(fold)) for fold in range(folds.count)]
+        self._held_out = [take_for_actions(actions, folds.held_out(fold)) for fold in range(folds.count)]
 
     def candidates(self, configuration: Configuration, on_step: Callable[[], None] = lambda: None) -> list[Candidate]:
         """Cross-validate a configuration, and return a candidate for each action."""
@@ -149,7 +149,7 @@ def tune(
     task = folds[0].training
     is_fine = is_fine and task.target.loss.s != 1  # The hinge starts flat, but for the solver's noise.
     resolution = 1 / max(training_rows, 1) if is_fine else np.inf
-    may_be_constant = task.is_weak and not task.target.has_sides and not learner.is_fixed
+    may_be_constant = task.is_weak and not task.target.is_classification and not learner.is_fixed
     tunings: list[Tuning] = []
     steps: list[list[_FoldStep]] = []
     for variant in [*([MeanLearner()] if may_be_constant else []), *learner.variants()]:
@@ -178,7 +178,7 @@ def _follow_paths(
 
 
 def _fold_path(learner: Learner, training: Task, held_out: Task) -> Iterator[_FoldStep]:
-    if (constant := training.trivial_answer()) is not None:
+    if (constant := training.trivial_function()) is not None:
         # Such a fold has no say in the choice, and must not end the others' paths.
         yield from itertools.repeat(_FoldStep(0.0, lambda: constant))
     for scores, make_function in learner.path(training, held_out.store.matrix()):

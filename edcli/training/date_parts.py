@@ -10,7 +10,7 @@ from edcli.data.examples import Examples
 from edcli.errors import DataError
 from edcli.features.kinds import category_codes, whole_columns
 from edcli.models.base import Configuration, Settings
-from edcli.training.candidates import Validator
+from edcli.training.candidates import CrossValidator
 from edcli.training.folds import FoldRules, Folds, make_folds
 from edcli.training.samples import draw_sample
 
@@ -59,7 +59,7 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
 
 def _residuals(examples: Examples, seed: int, folds: Folds) -> list[Array]:
     """Return the out-of-fold residuals of the event and of the gain, under a linear two-stage model."""
-    validator = Validator(Settings(penalty=_PENALTY, seed=seed), [examples], folds)
+    validator = CrossValidator(Settings(penalty=_PENALTY, seed=seed), [examples], folds)
     [candidate] = validator.candidates(Configuration("two-stage", "linear"))
     probability, expected_gain = np.zeros((2, len(examples)))
     for fold, member in enumerate(candidate.fold_members):

@@ -13,12 +13,12 @@ import numpy as np
 
 from edcli.arrays import (
     Array,
-    as_copies,
-    rising_pools,
+    frequency_weights,
+    pool_adjacent_violators,
     take_rows,
-    weighted_deviation,
     weighted_mean,
     weighted_quantiles,
+    weighted_std,
 )
 from edcli.batches import take
 from edcli.costs.spec import Prices, gain_if_negative, gain_if_positive
@@ -80,7 +80,7 @@ class Plan:
 
 
 _PROBABILITY_STAGE = Stage(
-    lambda rows: Task(rows.store, Target.of_sides(LOSSES["logistic"], rows.event, rows.weight), rows.weight)
+    lambda rows: Task(rows.store, Target.classification(LOSSES["logistic"], rows.event, rows.weight), rows.weight)
 )
 
 
@@ -100,7 +100,7 @@ def learns_both_amounts(examples: Examples) -> bool:
 
 def _surrogate(loss: Loss, examples: Examples) -> Plan:
     def task(rows: Examples) -> Task:
-        target = Target.of_sides(loss, rows.is_gaining, np.abs(rows.gain) * rows.weight)
+        target = Target.classification(loss, rows.is_gaining, np.abs(rows.gain) * rows.weight)
         return Task(rows.store, target, rows.weight, is_weak=rows.effects is not None)
 
     possible = _learn_possible_gains(examples)
@@ -155,11 +155,11 @@ class _AmountPlan:
         self.centre, self._scale, self.centre_error = 0.0, 0.0, 0.0
         self._low, self._high = -_UNBOUNDED, _UNBOUNDED
         if len(rows):
-            self.centre, self._scale = weighted_mean(amounts, weight), weighted_deviation(amounts, weight)
+            self.centre, self._scale = weighted_mean(amounts, weight), weighted_std(amounts, weight)
             self.centre_error = float(np.linalg.norm(weight * (amounts - self.centre)) / weight.sum())
         self.is_learned = bool(self._scale > 1e-12 * np.abs(examples.gain).max(initial=0))
         if self.is_learned and on_event is not None:
-            self.is_learned = bool(as_copies(weight).sum() >= _FEW_AMOUNTS)
+            self.is_learned = bool(frequency_weights(weight).sum() >= _FEW_AMOUNTS)
             self._low, self._high = float(amounts.min()), float(amounts.max())
 
     def stages(self) -> dict[str, Stage]:
@@ -201,7 +201,7 @@ def _learn_possible_gains(examples: Examples) -> PossibleGains:
     rounding = 1e-12 * np.abs(examples.gain).max(initial=0)
     sides = is_counted & event, is_counted & ~event
     if_positive, if_negative = (_amount_range(unpriced[side], examples.weight[side], rounding) for side in sides)
-    copies = as_copies(examples.weight)
+    copies = frequency_weights(examples.weight)
     overall_probability = (copies @ event + 1) / (copies.sum() + 2)
     possible = PossibleGains(if_positive, if_negative, float(overall_probability))
     one_sided_copies = copies * possible.limits(examples.prices).are_one_sided
@@ -293,7 +293,7 @@ def calibrated(scorer: Surrogate, score: Array, gain: Array, weight: Array, pric
         return scorer
     if scorer.possible.has_two_outcomes:
         gain_map = learn_gain_map(score, gain, weight, stake=np.abs(gain))
-        return scorer.replace(gain_map=_smoothed(gain_map, as_copies(weight).sum()), stakes=KnownStakes())
+        return scorer.replace(gain_map=_smoothed(gain_map, frequency_weights(weight).sum()), stakes=KnownStakes())
     if not any(np.ptp(price) for price in prices):
         return scorer.replace(gain_map=learn_gain_map(score, gain, weight), stakes=None)
     terms, acted = stake_terms(prices), decide(score)
@@ -349,7 +349,7 @@ def learn_gain_map(score: Array, gain: Array, weight: Array, stake: Array | floa
             return np.array([float(sign)]), np.array([sign * least_step])
         # A slight downward slope makes equal bins pool, where rounding would otherwise decide.
         sizes = sign * bin_gain[side] / bin_weight[side] - least_step * 1e-3 * np.arange(len(side))
-        starts, pooled_sizes = rising_pools(sizes, bin_weight[side])
+        starts, pooled_sizes = pool_adjacent_violators(sizes, bin_weight[side])
         mean_scores = np.add.reduceat(bin_score[side], starts) / np.add.reduceat(bin_weight[side], starts)
         steps = least_step * np.arange(1, len(starts) + 1)
         return mean_scores, sign * (np.maximum(pooled_sizes, 0) + steps)

@@ -39,7 +39,7 @@ from edcli.data.examples import (
 )
 from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
 from edcli.data.read import OutcomeReader
-from edcli.errors import DataError, Log
+from edcli.errors import DataError
 from edcli.features.infer import Survey
 from edcli.features.kinds import Feature, IgnoredColumn, new_feature, whole_columns
 from edcli.features.read import FeatureBuilder, FoundFeatures
@@ -52,9 +52,11 @@ from edcli.io.join import LateOutcomes, OutcomesSource, names_with_outcomes, ope
 from edcli.io.scan import BlockCallback, Scan, gather_evidence, settle_conventions
 from edcli.io.sources import Origin
 from edcli.io.table import Table, saved_dialect_of
+from edcli.log import Log
 from edcli.models.base import DistributedTask, Task
 from edcli.options import DateOrder, FitOptions
-from edcli.text import level_key, mention, quoted
+from edcli.spelling import level_key
+from edcli.text import mention, quoted
 
 # Takes the function with which a stage makes its task from examples, and returns that task on all of a cluster's rows.
 DistributedExamples = Callable[[Callable[[Examples], Task]], DistributedTask]
@@ -89,14 +91,14 @@ class TrainingSet:
     saved_dialect: SavedDialect
     repeated_id: RepeatedId | None
     distributed: DistributedRows | None  # All the rows, if they lie on a cluster and these are only a sample.
-    as_settled: Callable[[Recorded], Recorded]  # Gives the arms of a cluster's rows their final numbers.
+    renumber_arms: Callable[[Recorded], Recorded]  # Gives the arms of a cluster's rows their final numbers.
 
     @property
     def row_count(self) -> int:
         """The number of rows in the whole table, even if only a sample is here."""
         return self.distributed.count if self.distributed else len(self.store)
 
-    def plain_sample(self, size: int) -> tuple[Array, Array]:
+    def uniform_sample(self, size: int) -> tuple[Array, Array]:
         """Draw at most about `size` rows, evenly from the table. Return their indices and their original weights."""
         if self.distributed is None:
             rows = fixed_sample(len(self.store), size)
@@ -107,7 +109,7 @@ class TrainingSet:
         share = np.clip(1 / stands_for.max(), wanted_share / _MOST_THINNING, wanted_share)
         copies = stands_for * share
         rows = np.flatnonzero(np.random.default_rng(0).random(len(copies)) < copies)
-        return rows, self.distributed.own_weight[rows] * np.maximum(copies[rows], 1)
+        return rows, self.distributed.original_weight[rows] * np.maximum(copies[rows], 1)
 
     def using_date_parts(self, indices: list[int]) -> TrainingSet:
         """Add the parts of dates at some indices of `with_date_parts` to the features."""
@@ -250,7 +252,7 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
         saved_dialect=saved_dialect_of(table),
         repeated_id=choice.repeated_id,
         distributed=data.distributed,
-        as_settled=partial(_renumber_arms, arm_numbers),
+        renumber_arms=partial(_renumber_arms, arm_numbers),
     )
 
 
@@ -403,7 +405,7 @@ class DistributedRows(Protocol):
         """How many of the table's rows each row of the sample stands for."""
 
     @property
-    def own_weight(self) -> Array:
+    def original_weight(self) -> Array:
         """The weight of each row of the sample, before it was multiplied by `stands_for`."""
 
     def fingerprints(self, fingerprints_of: Callable[[InMemoryRows], Array]) -> FingerprintSample:

@@ -14,13 +14,13 @@ import numpy as np
 
 from edcli.arrays import Array
 from edcli.batches import Batch
-from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, sides_of, take_for_each
+from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, sides_of, take_for_actions
 from edcli.models.base import Settings
-from edcli.models.registry import open_learners
+from edcli.models.registry import allowed_learners
 
 # A sample has at most so many rows and cells, but the limit on cells never takes it below LEAST_ROWS.
 VALIDATION_ROWS, _VALIDATION_CELLS = 120_000, 4_000_000
-HELD_ROWS, HELD_CELLS = 1_000_000, 50_000_000
+IN_MEMORY_ROWS, IN_MEMORY_CELLS = 1_000_000, 50_000_000
 LEAST_ROWS = 20_000
 _ROWS_PER_RARE_ROW, _LEAST_INFORMATIVE_ROWS = 5, 40_000
 # This share of a sample goes to rows in proportion to their stakes. The rest is split evenly among the strata.
@@ -44,7 +44,7 @@ def draw_sample(actions: ActionExamples, size: int, sides: Array | None = None) 
     stake = np.abs(actions[0].gain)
     for examples in actions[1:]:
         np.maximum(stake, np.abs(examples.gain), out=stake)
-    drawable = Drawable(actions[0].weight, stake, (sides_of(actions) if sides is None else sides).view(np.int8))
+    drawable = SamplingFrame(actions[0].weight, stake, (sides_of(actions) if sides is None else sides).view(np.int8))
     totals = drawable.totals(strata=2)
     shares = drawable.wanted_shares(totals)
     priority = priorities(shares, _SEED)
@@ -53,12 +53,12 @@ def draw_sample(actions: ActionExamples, size: int, sides: Array | None = None) 
     stands_for = drawable.take(rows).stands_for(probabilities(shares[rows], threshold), totals)
     scale = float(stands_for.min())
     drawn_weight = actions[0].weight[rows] * stands_for / scale
-    return Sample(rows, [replace(examples, weight=drawn_weight) for examples in take_for_each(actions, rows)], scale)
+    return Sample(rows, [replace(examples, weight=drawn_weight) for examples in take_for_actions(actions, rows)], scale)
 
 
 def validation_size(examples: Examples, settings: Settings) -> int:
     """Return the most rows that there is time to cross-validate on."""
-    if all(kind.is_slow for kind in open_learners(settings)):
+    if all(kind.is_slow for kind in allowed_learners(settings)):
         return LEAST_ROWS
     return max(min(VALIDATION_ROWS, _VALIDATION_CELLS // len(examples.features)), LEAST_ROWS)
 
@@ -72,13 +72,13 @@ def informative_size(actions: ActionExamples) -> int:
 
 def in_memory_size(features: int) -> int:
     """Return the most rows that a learner may hold in memory."""
-    return max(min(HELD_ROWS, HELD_CELLS // features), LEAST_ROWS)
+    return max(min(IN_MEMORY_ROWS, IN_MEMORY_CELLS // features), LEAST_ROWS)
 
 
 # The steps of priority sampling, which a cluster takes on each of its shards.
 
 
-class DrawTotals(NamedTuple):
+class SamplingTotals(NamedTuple):
     """The totals over all the rows, on which each row's priority depends."""
 
     stake: float  # Weighted.
@@ -86,17 +86,17 @@ class DrawTotals(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Drawable(Batch):
+class SamplingFrame(Batch):
     """What sampling needs to know of some rows. The arrays have shape (rows,)."""
 
     weight: Array
     stake: Array
     stratum: Array
 
-    def totals(self, strata: int) -> DrawTotals:
-        return DrawTotals(float((self.weight * self.stake).sum()), np.bincount(self.stratum, self.weight, strata))
+    def totals(self, strata: int) -> SamplingTotals:
+        return SamplingTotals(float((self.weight * self.stake).sum()), np.bincount(self.stratum, self.weight, strata))
 
-    def wanted_shares(self, totals: DrawTotals) -> Array:
+    def wanted_shares(self, totals: SamplingTotals) -> Array:
         """Return each row's expected share of the sample, if it were drawn with replacement."""
         of_stratum = (1 - _SHARE_BY_STAKE) / np.count_nonzero(totals.weight) / np.where(totals.weight, totals.weight, 1)
         shares = of_stratum[self.stratum]
@@ -104,7 +104,7 @@ class Drawable(Batch):
         shares *= self.weight
         return np.asarray(shares)
 
-    def stands_for(self, probability: Array, totals: DrawTotals) -> Array:
+    def stands_for(self, probability: Array, totals: SamplingTotals) -> Array:
         """Return how many rows each drawn row stands for, given its inclusion probability.
 
         These inverse probabilities are calibrated so that each stratum has its whole weight again.

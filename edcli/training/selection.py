@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from edcli.arrays import Array, at_most, by_action, weighted_mean
+from edcli.arrays import Array, by_action, subsample, weighted_mean
 from edcli.batches import take
 from edcli.data.examples import ActionExamples, Examples
-from edcli.errors import Log
+from edcli.log import Log
 from edcli.models.base import Configuration, Settings
 from edcli.models.scorers import Average, Member, Scorer, Surrogate
 from edcli.models.scores import Choice, Scores, decide
 from edcli.options import LossName
 from edcli.solver.losses import LOSSES
-from edcli.training.candidates import Candidate, SharedWork, Validator
+from edcli.training.candidates import Candidate, CrossValidator, SharedWork
 from edcli.training.folds import Folds
 from edcli.training.methods import calibrated
 from edcli.training.samples import draw_sample, informative_size, validation_size
@@ -66,7 +66,7 @@ def compare(
     """Cross-validate the configurations on a sample, choose their shares, and score every row out of fold."""
     sample = draw_sample(actions, min(validation_size(actions[0], settings), informative_size(actions)))
     sample_folds = folds.take(sample.rows)
-    validator, contenders = Validator(settings, sample.actions, sample_folds, shared), []
+    validator, contenders = CrossValidator(settings, sample.actions, sample_folds, shared), []
     for done, configuration in enumerate(configurations):
         show_progress = partial(log.progress, f"Validating {configuration.name}", done, len(configurations))
         candidates = validator.candidates(configuration, show_progress)
@@ -146,7 +146,7 @@ def _expected_gains(score: Array, fold_scorers: Sequence[Scorer], folds: Folds, 
     surrogates = {fold: scorer for fold, scorer in enumerate(fold_scorers) if isinstance(scorer, Surrogate)}
     if not surrogates:
         return score
-    calibration_rows = at_most(CALIBRATION_ROWS, np.flatnonzero(np.isin(folds.of_row, list(surrogates))))
+    calibration_rows = subsample(CALIBRATION_ROWS, np.flatnonzero(np.isin(folds.of_row, list(surrogates))))
     expected_gain = score.copy()
     for fold, scorer in surrogates.items():
         others = calibration_rows[folds.of_row[calibration_rows] != fold]

@@ -14,20 +14,21 @@ from typing import NamedTuple
 import numpy as np
 
 from edcli import parallel
-from edcli.arrays import at_most
+from edcli.arrays import subsample
 from edcli.batches import take
 from edcli.costs.spec import ActionSet
-from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, weightiest_gain
-from edcli.errors import DataError, Log, UsageError
+from edcli.data.examples import ActionExamples, Examples, highest_stake_gain, rows_on_rarer_side
+from edcli.errors import DataError, UsageError
 from edcli.features.kinds import Feature, IgnoredColumn
 from edcli.features.store import FeatureStore
+from edcli.log import Log
 from edcli.models.base import MANY_ROWS, Configuration, FittedFunction, Learner, Monotone, Settings
 from edcli.models.linear import UNVALIDATED_PENALTY
-from edcli.models.registry import LEARNERS, create_learner, open_learners, open_methods
+from edcli.models.registry import LEARNERS, allowed_learners, allowed_methods, create_learner
 from edcli.models.scorers import Member, Scorer, Surrogate
 from edcli.options import LossName, MethodName
 from edcli.text import counted, mention, quoted
-from edcli.training.candidates import Candidate, SharedWork, Validator, applicable_configuration
+from edcli.training.candidates import Candidate, CrossValidator, SharedWork, applicable_configuration
 from edcli.training.folds import FoldRules, Folds, make_folds, make_internal_folds
 from edcli.training.methods import calibrated, learns_both_amounts, plan_for
 from edcli.training.read import DistributedExamples
@@ -122,7 +123,7 @@ def _folds(actions: ActionExamples, settings: Settings, rules: FoldRules, log: L
     if rarer_side < 2:
         log.warn("Only one row is on the rarer side, so nothing can be validated.")
         return None
-    folds = make_folds(weightiest_gain(actions), min(settings.cv, rarer_side), settings.seed, rules)
+    folds = make_folds(highest_stake_gain(actions), min(settings.cv, rarer_side), settings.seed, rules)
     if folds.count < settings.cv:
         log.note(f"The data allows only {folds.count} of the {settings.cv} folds.")
     return folds
@@ -134,9 +135,9 @@ def _stop_early(
     """Tune a learner that needs held-out rows for early stopping, even when no cross-validation was asked for."""
     if not LEARNERS[configuration.learner].stops_early:
         return [None] * len(actions)
-    folds = make_internal_folds(weightiest_gain(actions), _EARLY_STOPPING_FOLDS, settings.seed, rules)
+    folds = make_internal_folds(highest_stake_gain(actions), _EARLY_STOPPING_FOLDS, settings.seed, rules)
     sample = draw_sample(actions, in_memory_size(len(actions[0].features)))
-    validator = Validator(settings, sample.actions, folds.take(sample.rows), shared)
+    validator = CrossValidator(settings, sample.actions, folds.take(sample.rows), shared)
     return [_Validation(candidate, folds) for candidate in validator.candidates(configuration)]
 
 
@@ -148,7 +149,7 @@ def _training_data(
         log.note("The linear functions are solved on all the rows, on the workers.")
         return list(map(_TrainingData, actions, actions, distributed))
     samples = actions
-    if kind.holds_its_rows and (size := in_memory_size(len(actions[0].features))) < len(actions[0]):
+    if kind.needs_rows_in_memory and (size := in_memory_size(len(actions[0].features))) < len(actions[0]):
         samples = draw_sample(actions, size).actions
         log.note(f"The {kind.words} learn from a sample of {len(samples[0]):,} rows, which favours large stakes.")
     return list(map(_TrainingData, actions, samples))
@@ -193,7 +194,7 @@ def _calibrate(scorer: Surrogate, examples: Examples, validation: _Validation | 
         score = sample.map_batches(lambda batch, _: scorer.function.score(batch.matrix))
         return calibrated(scorer, score, sample.gain, sample.weight, sample.prices)
     candidate, folds = validation
-    rows = at_most(CALIBRATION_ROWS, np.flatnonzero(folds.is_held_out))
+    rows = subsample(CALIBRATION_ROWS, np.flatnonzero(folds.is_held_out))
     if len(candidate.scores) == len(examples):
         score = candidate.scores[rows]
     else:  # It was validated on a sample.
@@ -207,7 +208,7 @@ def _calibrate(scorer: Surrogate, examples: Examples, validation: _Validation | 
 def _shortlist(settings: Settings, actions: ActionExamples, log: Log) -> list[Configuration]:
     """List the configurations to compare, with the usual favourite first."""
     examples, rarer_side = actions[0], rows_on_rarer_side(actions)
-    learners, methods = open_learners(settings), _methods(settings, actions)
+    learners, methods = allowed_learners(settings), _methods(settings, actions)
     has_choice = len(learners) > 1 or len(methods) > 1
     if has_choice and (len(examples) < _FEW_ROWS or rarer_side < _FEW_ON_A_SIDE):
         simplest = _configurations(settings, methods, learners)[0]
@@ -238,8 +239,8 @@ def _methods(settings: Settings, actions: ActionExamples) -> list[MethodName]:
     an experiment, whose uplift is too weak to calibrate it on.
     """
     first = actions[0]
-    if len(open_methods(settings)) == 1 or (len(actions) == 1 and not first.effects):
-        return open_methods(settings)
+    if len(allowed_methods(settings)) == 1 or (len(actions) == 1 and not first.effects):
+        return allowed_methods(settings)
     if first.effects and first.event.all():
         return ["regression"]
     if any(examples.prices_depend_on_event for examples in actions):
@@ -309,18 +310,18 @@ def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ig
             )
 
 
-def complying_settings(settings: Settings, action_set: ActionSet, actions: ActionExamples, log: Log) -> Settings:
+def constrained_settings(settings: Settings, action_set: ActionSet, actions: ActionExamples, log: Log) -> Settings:
     """Leave open only one method that can keep the constraints, since an average of two would not keep them."""
     has_one_event = all(np.array_equal(examples.event, actions[0].event) for examples in actions)
-    for learner in open_learners(settings):
+    for learner in allowed_learners(settings):
         learner.check_actions(action_set.treatment is not None, has_one_event)
     if not settings.monotone:
         return settings
     objections = _objections(settings.monotone, action_set, has_one_event)
     has_two_cases = not learns_both_amounts(actions[0].sample(MANY_ROWS))
     preferred: list[MethodName] = ["two-stage", "regression"] if has_two_cases else ["regression", "two-stage"]
-    has_choice = len(open_methods(settings)) > 1
-    methods = preferred if has_choice else open_methods(settings)
+    has_choice = len(allowed_methods(settings)) > 1
+    methods = preferred if has_choice else allowed_methods(settings)
     method = next((method for method in methods if method not in objections), None)
     if method is None:
         raise UsageError(_refusal(settings, objections[methods[0]], objections))

@@ -22,8 +22,9 @@ from edcli.io.csv.records import Records
 from edcli.io.csv.sniff import Layout
 from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TextRow, count_footer_rows, first_total_among
 from edcli.io.numbers import Spelling
-from edcli.io.sources import Origin, Pause, without_bom
-from edcli.text import counted, loose_name, quoted
+from edcli.io.sources import Origin, Pause
+from edcli.spelling import loose_name
+from edcli.text import counted, quoted
 
 _MOST_HELD_BLOCKS = 12
 _SECONDS_SAVED_PER_NUMBER = 25e-9
@@ -182,8 +183,8 @@ class _TextBlock(Block):
     def text_row(self, row: int) -> TextRow:
         return TextRow(self._cells_of(self.record(row)), bool(self._follows_blank[self._record_of_row[row]]))
 
-    def check_is_no_other_header(self, bad_row: BadRow) -> None:
-        names = [loose_name(without_bom(cell).strip('"')) for cell in self._cells_of(bad_row.record)]
+    def refuse_second_header(self, bad_row: BadRow) -> None:
+        names = [loose_name(cell.strip('"')) for cell in self._cells_of(bad_row.record)]
         known = [loose_name(cell) for cell in self._layout.header]
         is_header = self._layout.has_header and 2 * len(set(known).intersection(names) - {""}) > max(len(known), 2)
         if is_header and names[: len(known)] != known:

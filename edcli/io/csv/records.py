@@ -13,7 +13,7 @@ import numpy as np
 
 from edcli.arrays import Array
 from edcli.errors import DataError
-from edcli.io.sources import Pause, with_bom
+from edcli.io.sources import Pause
 
 MAX_RECORD_BYTES = 16_000_000
 _QUOTE, _LF, _CR = b'"\n\r'
@@ -52,7 +52,7 @@ class Records:
         """Return the mask of the records that repeat one of these lines from the top of the file."""
         data, lengths = np.frombuffer(self.data, np.uint8), self.ends - self.starts
         mask = np.zeros(len(self.ends), bool)
-        for line in map(str.encode, [*texts, *map(with_bom, texts)]):
+        for line in map(str.encode, texts):
             # The length and a few bytes rule out nearly all records.
             near = np.flatnonzero((lengths == len(line) + 1) | (lengths == len(line) + 2))
             for index in (0, len(line) // 2, len(line) - 1):

@@ -14,10 +14,11 @@ from edcli.errors import DataError
 from edcli.io.csv.records import MAX_RECORD_BYTES
 from edcli.io.dialect import Dialect
 from edcli.io.footers import commonest
-from edcli.text import column_names, level_key, loose_name, mention
+from edcli.spelling import column_names, level_key, loose_name
+from edcli.text import mention
 
 USUAL_SEPARATORS = ",;\t|"
-LOOKED_AT_LINES = 200
+SNIFFED_LINES = 200
 _SNIFFED_ROWS = 20
 _LEAST_CUT_SHARE = 0.7
 # Two words in a cell are too common to show that spaces separate.
@@ -44,7 +45,7 @@ class Layout:
 def find_layout(text: str, name: str, dialect: Dialect) -> Layout:
     """Find the layout from the start of a file's text, as far as the dialect does not state it."""
     start, separator = dialect.skip_rows or 0, dialect.separator
-    lines = list(itertools.islice(io.StringIO(text, newline=""), start + LOOKED_AT_LINES))
+    lines = list(itertools.islice(io.StringIO(text, newline=""), start + SNIFFED_LINES))
     if start < len(lines) and (hint := _SEPARATOR_HINT.fullmatch(lines[start])):
         start += 1
         if not separator and hint["mark"].isascii():
