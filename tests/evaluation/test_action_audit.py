@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 from edcli.cli.main import run
+from tests.policy.test_budget import linear_optimum
 from tests.support import saved
-from tests.test_action_mix import linear_optimum
 from tests.worlds import COST_CASES, col, world
 
 pytestmark = pytest.mark.usefixtures("few_trees")

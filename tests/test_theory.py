@@ -6,8 +6,8 @@ from edcli.evaluation.truth import TruthMeter
 from edcli.models.scores import Choice
 from edcli.solver.losses import LOSSES
 from edcli.theory import Assumptions, bounds_for, custom_profile, lower_hull, profile_of
+from tests.solver.test_solver import FORMULAS
 from tests.support import LOAN_COSTS, SAMPLES, saved, simulated
-from tests.test_solver import FORMULAS
 
 REFERENCE = [
     (
