@@ -216,9 +216,8 @@ class Numbering:
 
     def __init__(self) -> None:
         self.by_key: dict[str, int] = {}
-        self.merged_numbers: list[
-            int
-        ] = []  # For each number of the copy that was last merged, the one that it has here.
+        # For each number of the copy that was last merged, the one that it has here.
+        self.merged_numbers: list[int] = []
 
     def number(self, key: str) -> int:
         return self.by_key.setdefault(key, len(self.by_key))

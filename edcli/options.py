@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from keyword import iskeyword
 from typing import Any, Literal, Self, get_args
 
+from edcli.errors import UsageError
 from edcli.text import mention
 
 LossName = Literal["hinge", "squared-hinge", "squared", "logistic", "exponential", "modified-huber", "sigmoid"]
@@ -42,7 +43,7 @@ _USUAL_METAVARS = {
 Source = Any
 
 # These are the headings of --help, in their order.
-RIVALS = "Rivals and gates"
+BASELINES = "Rivals and gates"
 COSTS = "Costs"
 ACTIONS = "Actions and experiments"
 LIMITS = "Limits"
@@ -53,7 +54,7 @@ BOUNDS = "The paper's bounds"
 OUTPUT = "Output"
 READING = "Reading files"
 RUNNING = "Running"
-HEADINGS = RIVALS, COSTS, ACTIONS, LIMITS, ROWS, COLUMNS, METHOD, BOUNDS, OUTPUT, READING, RUNNING
+HEADINGS = BASELINES, COSTS, ACTIONS, LIMITS, ROWS, COLUMNS, METHOD, BOUNDS, OUTPUT, READING, RUNNING
 ARGUMENTS = "Arguments"  # An option under this heading has no flag.
 REQUIRED: Any = ...
 
@@ -72,7 +73,7 @@ class Option:
     least: int | None = None
     most: int | None = None
     flags: tuple[str, ...] = ()  # Give these where it has several, or where the first differs from the attribute.
-    leads: bool = False  # If so, --help lists it first under its heading.
+    is_listed_first: bool = False  # If so, --help lists it first under its heading.
     shapes_model: bool = True  # If not, the command that a model records leaves it out.
     if_repeated: str | None = None  # The error for giving it twice. Without one, the last value counts.
 
@@ -110,6 +111,10 @@ class Options:
         defaults = {name: option.default for name, option in self.declared().items()}
         assert values.keys() <= defaults.keys(), values.keys() - defaults.keys()
         vars(self).update(defaults | values)
+        # A shell variable that is not set gives this, and it must not pass for an option left out.
+        for name, option in self.declared().items():
+            if option.kind == "column" and values.get(name) == "":
+                raise UsageError(f"{mention(option.flags[0])} is empty. Name a column, or leave it out.")
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
@@ -138,7 +143,14 @@ def _data_argument(default: Any) -> Any:
 
 def _output(metavar: str, words: str, default: str | None = "-") -> Any:
     return option(
-        OUTPUT, "path", words, metavar, default=default, flags=("--output", "-o"), leads=True, shapes_model=False
+        OUTPUT,
+        "path",
+        words,
+        metavar,
+        default=default,
+        flags=("--output", "-o"),
+        is_listed_first=True,
+        shapes_model=False,
     )
 
 
@@ -206,9 +218,9 @@ class ReaderOptions(DialectOptions):
 
 class OutcomeOptions(Options):
     outcomes: Source = option(
-        ROWS, "table", f"Take the outcomes from this file, joined by {mention('--on')}.", leads=True
+        ROWS, "table", f"Take the outcomes from this file, joined by {mention('--on')}.", is_listed_first=True
     )
-    on: str | None = option(ROWS, "column", "The key that both files have. It matches as text.", leads=True)
+    on: str | None = option(ROWS, "column", "The key that both files have. It matches as text.", is_listed_first=True)
 
 
 class CostOptions(Options):
@@ -222,12 +234,12 @@ class CostOptions(Options):
         "named expressions",
         f"What acting costs (default 0). With {mention('--label')}, a false positive's share of the costs (default "
         "0.5).",
-        leads=True,
+        is_listed_first=True,
     )
     fp_cost: tuple[str, ...] = option(COSTS, "named expressions", "The cost of acting on a negative row.")
     tp_cost: tuple[str, ...] = option(COSTS, "named expressions", "The cost of acting on a positive row.")
     value: tuple[str, ...] = option(
-        COSTS, "named expressions", "What acting on a row brings in.  [default: the last column]", leads=True
+        COSTS, "named expressions", "What acting on a row brings in.  [default: the last column]", is_listed_first=True
     )
     fn_cost: tuple[str, ...] = option(COSTS, "named expressions", "The cost of not acting on a positive row.", "EXPR")
     tn_cost: tuple[str, ...] = option(COSTS, "named expressions", "The cost of not acting on a negative row.", "EXPR")
@@ -273,7 +285,7 @@ class TrainingOptions(Options):
     )
     learner: LearnerName | None = option(METHOD, "choice", "The kind of function to fit.", choices=LearnerName)
     loss: LossName | None = option(
-        METHOD, "choice", "The surrogate loss. Alone, it means a linear model.", choices=LossName, leads=True
+        METHOD, "choice", "The surrogate loss. Alone, it means a linear model.", choices=LossName, is_listed_first=True
     )
     increasing: tuple[str, ...] = _monotone("falls")
     decreasing: tuple[str, ...] = _monotone("rises")
@@ -401,7 +413,9 @@ class PredictOptions(PolicyOptions, PrefixOptions, ReaderOptions, ClusterOptions
         "Write here, whole or not at all. A name in .gz, .parquet or .xlsx sets the format. One that ends in / is a "
         "folder, with an output for each input file.  [default: standard output]",
     )
-    keep: tuple[str, ...] = option(OUTPUT, "columns", "Pass on only these input columns. Repeatable.", leads=True)
+    keep: tuple[str, ...] = option(
+        OUTPUT, "columns", "Pass on only these input columns. Repeatable.", is_listed_first=True
+    )
     selected: bool = option(OUTPUT, "switch", "Write only the rows acted on.")
     sort: bool = option(OUTPUT, "switch", f"Put the best rows first (within {mention('--per')}), and add their rank.")
     reasons: int | None = option(OUTPUT, "count", "Add the K columns that moved each score most.", "K", least=0)
@@ -437,20 +451,20 @@ class EvaluateOptions(
 
     model: Source = _model_argument()
     data: Source = _data_argument(("-",))
-    against: tuple[Source, ...] = option(RIVALS, "models", "Add another model to the table. Repeatable.", "MODEL")
+    against: tuple[Source, ...] = option(BASELINES, "models", "Add another model to the table. Repeatable.", "MODEL")
     baseline: tuple[str, ...] = option(
-        RIVALS,
+        BASELINES,
         "named expressions",
         "Add a rule, such as 'today:last_gift > 10'. With an action's name, it takes that action. Repeatable.",
     )
     min_lead: str | None = option(
-        RIVALS,
+        BASELINES,
         "text",
         "Fail with exit code 4 unless the lead over every rival is above this, at the low end of its interval.",
         "X",
     )
     min_savings: str | None = option(
-        RIVALS, "text", "Fail with exit code 4 if the savings are below this, such as 5%.", "X"
+        BASELINES, "text", "Fail with exit code 4 if the savings are below this, such as 5%.", "X"
     )
     vary: tuple[str, ...] = option(
         COSTS,
@@ -473,7 +487,7 @@ class EvaluateOptions(
         BOUNDS,
         "switch",
         "Read true_gain and true_stake, or true_gain_NAME for each action; add the true regret and its bounds.",
-        leads=True,
+        is_listed_first=True,
     )
 
 
@@ -495,10 +509,20 @@ class ExportOptions(PrefixOptions, LogOptions):
 
     model: Source = _model_argument()
     sql: SqlDialect = option(
-        OUTPUT, "choice", "The engine that will run the query.", choices=SqlDialect, default=REQUIRED, leads=True
+        OUTPUT,
+        "choice",
+        "The engine that will run the query.",
+        choices=SqlDialect,
+        default=REQUIRED,
+        is_listed_first=True,
     )
     table: str = option(
-        OUTPUT, "text", "The table or view to decide on, such as risk.loans.", "NAME", default="data", leads=True
+        OUTPUT,
+        "text",
+        "The table or view to decide on, such as risk.loans.",
+        "NAME",
+        default="data",
+        is_listed_first=True,
     )
     output: str = _output("FILE", "Write here, whole or not at all.  [default: standard output]")
 
@@ -516,18 +540,20 @@ class BoundOptions(AssumptionOptions, ReaderOptions, JsonOptions, LogOptions):
     loss_pos: str | None = option(METHOD, "expression", "Your own loss at the score t, for a positive gain.")
     loss_neg: str | None = option(METHOD, "expression", "Your own loss at the score t, for a negative gain.")
     surrogate_regret: float | None = option(
-        BOUNDS, "number", "Bound the regret at this surrogate regret.", "RHO", leads=True
+        BOUNDS, "number", "Bound the regret at this surrogate regret.", "RHO", is_listed_first=True
     )
     target_regret: float | None = option(
-        BOUNDS, "number", "Find the surrogate regret that keeps the regret to this.", "R", leads=True
+        BOUNDS, "number", "Find the surrogate regret that keeps the regret to this.", "R", is_listed_first=True
     )
-    model: str | None = option(BOUNDS, "path", "Take the loss and the mean stake from this model.", "MODEL", leads=True)
+    model: str | None = option(
+        BOUNDS, "path", "Take the loss and the mean stake from this model.", "MODEL", is_listed_first=True
+    )
     data: tuple[str, ...] = option(
         BOUNDS,
         "paths",
         f"With {mention('--model')}: estimate the other inputs from these rows. Repeatable.",
         "DATA",
-        leads=True,
+        is_listed_first=True,
     )
     missing_outcome: MissingOutcome | None = _missing_outcome(None)
 
@@ -553,14 +579,16 @@ class SimulateOptions(LogOptions):
     scenario: ScenarioName = option(
         ARGUMENTS, "choice", "One of the scenarios above.", "SCENARIO", choices=ScenarioName, default=REQUIRED
     )
-    rows: int = option(OUTPUT, "count", "How many rows.", default=10_000, least=1, leads=True)
-    seed: int = option(OUTPUT, "count", "The same seed gives the same rows.", "S", default=0, least=0, leads=True)
-    gamma: float | None = option(OUTPUT, "number", "The cost of acting.  [default: 0.32]", "G", leads=True)
+    rows: int = option(OUTPUT, "count", "How many rows.", default=10_000, least=1, is_listed_first=True)
+    seed: int = option(
+        OUTPUT, "count", "The same seed gives the same rows.", "S", default=0, least=0, is_listed_first=True
+    )
+    gamma: float | None = option(OUTPUT, "number", "The cost of acting.  [default: 0.32]", "G", is_listed_first=True)
     truth: bool = option(
         OUTPUT,
         "switch",
         "Add each row's exact true_gain and true_stake, and for campaign each action's true_gain_NAME.",
-        leads=True,
+        is_listed_first=True,
     )
     output: str = _output(
         "FILE",

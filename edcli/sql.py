@@ -506,12 +506,12 @@ def _rounded_to_subnormal(value: Sql, meets_thresholds: bool) -> Sql:
 class LevelKeys(NamedTuple):
     """A text column in the two forms by which its levels are matched."""
 
-    folded: Sql  # As `edcli.text.folded` gives it.
+    folded: Sql  # As `edcli.spelling.folded` gives it.
     key: Sql  # It is empty for a missing value.
 
 
 def _level_keys(query: Query, cell: Sql, levels: Collection[str]) -> LevelKeys:
-    """Write what `edcli.text.level_key` does to a cell. It need only be right for the known `levels`."""
+    """Write what `edcli.spelling.level_key` does to a cell. It need only be right for the known `levels`."""
     plain = _folded(query, call("COALESCE", cell.cast("TEXT"), text("")), levels)
     trimmed = query.named(_trimmed(plain, ".", "TRAILING"))
     key = query.named(where(trimmed.equals(text("")), plain, trimmed))
@@ -526,7 +526,7 @@ def _level_keys(query: Query, cell: Sql, levels: Collection[str]) -> LevelKeys:
 
 
 def _folded(query: Query, cell: Sql, levels: Collection[str]) -> Sql:
-    """Write what `edcli.text.folded` does to a cell. It need only be right for the known `levels`."""
+    """Write what `edcli.spelling.folded` does to a cell. It need only be right for the known `levels`."""
     # Where letters compose or are reordered, replacing them one by one would not do.
     irregular = sorted(
         level for level in levels if not (unicodedata.is_normalized("NFKC", level) and level.isprintable())

@@ -55,7 +55,8 @@ def printable(text: str) -> str:
 def mention(flag: str, value: object = None, in_python: str = "") -> str:
     """Name an option in a message, which the command line then shows as a flag, and Python as a keyword.
 
-    `value` is as a shell would take it. `in_python` is the whole text for Python, where no keyword would do.
+    `value` is as a shell would take it. Where no keyword would do, `in_python` is the whole text for Python, and `flag`
+    may be any phrase.
     """
     return f"{_START}{flag}{_NEXT}{'' if value is None else value}{_NEXT}{in_python}{_END}"
 

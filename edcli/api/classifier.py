@@ -121,10 +121,10 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
             columns = self._columns(table, is_training=True)
             costs.warn_of_scaled_columns(columns, log)
             self.classes_, label_indices = _two_classes(table, y)
-            self._positive_index = costs.positive_index(self.classes_, self.positive, log)
+            positive_index = costs.positive_index(self.classes_, self.positive, log)
             levels = _levels_for(self.classes_)
             labels = pl.Series(_label_name(y), levels).gather(label_indices)
-            rows = costs.priced_rows(columns, labels, levels[self._positive_index])
+            rows = costs.priced_rows(columns, labels, levels[positive_index])
             _check_both_classes_count(label_indices, sample_weight)
             of_columns = {"ignore": [*each_of(self.ignore), *rows.late_columns], "features": self._features(columns)}
             options = self.get_params(deep=False) | rows.options | of_columns
@@ -137,6 +137,12 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
             return self.features
         spoken_for = {loose_name(str(name)) for name in (*each_of(self.ignore), self.group, self.time)}
         return [column.name for column in columns if column.name not in spoken_for] or None
+
+    @property
+    def _positive_index(self) -> int:
+        """The positive label's index in `classes_`. It is not stored, so that a pickle holds only public names."""
+        positive = self.model_._file.model.action_set.first.positive or ""
+        return list(map(level_key, _levels_for(self.classes_))).index(level_key(positive))
 
     def predict(self, X: Any) -> Array:
         """Give the positive label for the rows that are worth acting on, and the other label for the rest."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import sys
 import textwrap
 import warnings
@@ -33,6 +34,7 @@ _EXPR = "a number, a column's name or an expression"
 _WANTED = {
     "top": "a whole number of rows, a share such as '10%', or a column's name",
     "budget": "a sum, or a column's name",
+    "by": "a column's name or an expression",
     "cluster": "a scheduler's address",
     "max_drift": "a number",
     "min_lead": "a sum",
@@ -257,7 +259,7 @@ def in_keywords(message: str, renamed: Mapping[str, str] | None = None) -> str:
         keyword = (renamed or {}).get(keyword, keyword)
         if _BY_FLAG[flag].kind == "switch":
             return f"`{keyword}=True`"
-        is_literal = value.startswith("'") or value.lstrip("-").replace(".", "", 1).isdigit()
+        is_literal = value.startswith("'") or re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", value)
         return f"`{keyword}={value if is_literal else repr(value)}`" if value else f"`{keyword}`"
 
     return spell_mentions(message, spell)

@@ -192,7 +192,7 @@ class HeadedCommand(TyperCommand):
 
     def _options(self, heading: str) -> list[Option]:
         listed = [option for option in COMMANDS[self.name or ""].declared().values() if option.heading == heading]
-        return sorted(listed, key=lambda option: not option.leads)
+        return sorted(listed, key=lambda option: not option.is_listed_first)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = self._options(ARGUMENTS)

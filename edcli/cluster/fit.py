@@ -32,7 +32,7 @@ from edcli.features.kinds import Feature
 from edcli.features.read import FoundFeatures
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.blocks import ColumnNeeds
-from edcli.io.cells import Settled
+from edcli.io.cells import FileConventions
 from edcli.io.files import DataFiles
 from edcli.io.scan import Evidence, Scan, gather_evidence, settle_conventions
 from edcli.io.table import Table
@@ -58,7 +58,7 @@ class ClusterRowStore:
     data: DataFiles
     is_distributed = True
 
-    def settle(self, table: Table, survey: Survey) -> list[Settled]:
+    def settle(self, table: Table, survey: Survey) -> list[FileConventions]:
         runner = TaskRunner(self.cluster, partial(_survey_piece, survey), table.log)
         pieces, by_file = pieces_of(self.data, table), list[Evidence]()
         for piece, task in runner.start_ahead(lambda index, piece: (piece, runner.start(piece, index=index)), pieces):
@@ -226,7 +226,7 @@ class _ShardedRows:
         def sample_of(shard: Shard) -> FingerprintSample:
             sample = FingerprintSample(limit)
             sample.add(fingerprints_of(shard.data))
-            sample.in_order()
+            sample.sorted()
             return sample
 
         whole = FingerprintSample(limit)

@@ -22,7 +22,7 @@ from edcli.cluster.client import Cluster, Remote
 from edcli.cluster.tasks import Recorder, TaskRunner
 from edcli.errors import ClusterError, EdcliError
 from edcli.io.blocks import BadRow, ColumnNeeds
-from edcli.io.cells import Carried
+from edcli.io.cells import EarlierConventions
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles, open_file
 from edcli.io.paths import reading_errors
@@ -130,17 +130,20 @@ class ReadRequest:
 class _ScanState(NamedTuple):
     """The whole parser state at one point of a table: the scan's conventions, and the readers' `ParserState`s."""
 
-    carried: Carried
+    carried: EarlierConventions
     reader_states: list[ParserState[Any]]
 
     @staticmethod
-    def of(carried: Carried, accumulators: list[Accumulator]) -> _ScanState:
+    def of(carried: EarlierConventions, accumulators: list[Accumulator]) -> _ScanState:
         return _ScanState(carried, list(map(copy, _parser_states(accumulators))))
 
     @property
     def required(self) -> list[Any]:
-        """The values that a piece has to start from. One that does not know of a doubt about dates warns again."""
-        return [self.carried.doubted, *(state.value for state in self.reader_states if state.must_match_at_start)]
+        """The values that a piece has to start from. They include the warnings given, so that none is repeated."""
+        return [
+            self.carried.warned_of_order,
+            *(state.value for state in self.reader_states if state.must_match_at_start),
+        ]
 
     @property
     def inferable(self) -> list[Any]:

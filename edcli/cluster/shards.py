@@ -107,7 +107,7 @@ class Shards:
             for address, task in tasks.items():
                 by_bundle = None
                 with suppress(WorkerLost):
-                    by_bundle = self._runner.result(task, "--cluster", address)
+                    by_bundle = self._runner.result(task, mention("--cluster"), address)
                 if by_bundle is None:
                     lost_bundles += self._drop_worker(address)
                 else:

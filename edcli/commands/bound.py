@@ -287,7 +287,7 @@ def _read_gains(
             assert isinstance(recorded, Outcomes)
             gains.append(recorded.gain)
             weights.append(recorded.weight)
-            expected_gains.append(scorer.score(inputs).valued.choice.expected_gain)
+            expected_gains.append(scorer.score(inputs).in_force.choice.expected_gain)
     if not sum(map(len, weights)):
         raise DataError(f"{table.name}: there are no rows to estimate from.")
     return join_rows(gains), join_rows(weights), join_rows(expected_gains)

@@ -218,9 +218,8 @@ def _gains(
     if isinstance(training.recorded, Outcomes):
         return _Gains(training.examples_as_recorded, training.recorded, rules, None, [])
     observations = training.recorded
-    rules = replace(
-        rules, strata=observations.strata
-    )  # The outcome models get the same folds, so that their work is shared.
+    # The outcome models get the same folds, so that their work is shared.
+    rules = replace(rules, strata=observations.strata)
     experiment = Experiment(
         name=table_name,
         action_set=training.action_set,

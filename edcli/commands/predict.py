@@ -79,7 +79,7 @@ def predict(
     drift = DriftMeter(model.features, model.histograms) if watches_drift else None
     data = data.with_saved_dialect(model.saved_dialect)
     if destination.is_stream and not (limits or options.sort):
-        data = data.awaited([column.name for column in model.columns])
+        data = data.streaming([column.name for column in model.columns])
     with parallel.using(options.threads), open_backend(options.cluster, data) as backend, destination.open():
         with data.open(caller, destination.is_for_spreadsheet) as (table, rejects):
             decider, scan = _set_up(options, limits, model, drift, table, rejects, destination)
@@ -276,9 +276,9 @@ class RowDecider:
 
     def score(self, rows: _ReadBlock) -> _DecidedBlock:
         scored = self.scorer.score(rows.inputs)
-        choice, candidates = scored.valued.choice, scored.valued.candidates
+        choice, candidates = scored.in_force.choice, scored.in_force.candidates
         totals = Totals.of(choice.decisions, choice.expected_gain, candidates.spend)
-        frame = numbered_frame(rows.leading_cells + self.added.before_limits(rows.inputs, scored.valued))
+        frame = numbered_frame(rows.leading_cells + self.added.before_limits(rows.inputs, scored.in_force))
         if rows.limit_cells:
             limit_inputs = _LimitInputs(candidates, choice.expected_gain, rows.limit_cells)
             return _DecidedBlock(packed_frame(frame), rows.file, totals, limit_inputs, scored)

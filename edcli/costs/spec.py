@@ -371,6 +371,7 @@ class ActionSet:
             require(as_first == first, "the actions disagree on what they share")
         if treatment := self.treatment:
             require(names.are_given and first.form in ("value", "matrix"), "the costs do not suit a treatment")
+            require(treatment.control is not None, "the treatment has no control")
             require(parse(treatment.control_value).columns, "the control's outcome is no column")
             require(first.form == "value" or treatment.control_value == first.outcome, "the control has another label")
             constant = parse(treatment.propensity).constant if treatment.propensity else None

@@ -92,9 +92,9 @@ class FingerprintSample:
         self._parts.append(fingerprint[fingerprint < self.limit])
         self._count += len(self._parts[-1])
         if self._count > 2 * _SAMPLE_ROWS:
-            self.in_order()
+            self.sorted()
 
-    def in_order(self) -> Array:
+    def sorted(self) -> Array:
         """Thin the sample to its final size, and return it sorted."""
         lowest = np.sort(np.concatenate(self._parts))
         if len(lowest) > _SAMPLE_ROWS:
@@ -135,7 +135,7 @@ def find_copying(sample: FingerprintSample, variety: float) -> Copying:
 
     That duplicates agree on the gain proves little by itself, since a strong signal does that too.
     """
-    distinct, repeats = np.unique(sample.in_order(), return_counts=True)
+    distinct, repeats = np.unique(sample.sorted(), return_counts=True)
     patterns = 1 + np.count_nonzero(np.diff(_feature_part(distinct)))
     if patterns <= _FEW_PATTERNS or repeats.max() == 1:
         return Copying()
@@ -211,7 +211,7 @@ class SeenRows(Stored, frozen=True, eq=False):
         """Estimate the share of some rows that the model was trained on, or 0 if they could match by chance."""
         if sample.total == self.total:
             return 1.0
-        distinct = np.unique(sample.in_order())
+        distinct = np.unique(sample.sorted())
         tried = distinct[distinct < self.limit]
         matches = int(np.isin(tried, self.fingerprints).sum())
         by_chance = self.chance_share * len(tried)
@@ -222,7 +222,7 @@ class SeenRows(Stored, frozen=True, eq=False):
 
 def remember_rows(sample: FingerprintSample, copying: Copying) -> SeenRows:
     """Keep the lowest of the training rows' fingerprints, and estimate how often fresh rows would match by chance."""
-    distinct, repeats = np.unique(sample.in_order(), return_counts=True)
+    distinct, repeats = np.unique(sample.sorted(), return_counts=True)
     # A fresh row matches as often as a training row matches one of the others that are not its copies.
     originals = copying.originals_among(distinct, repeats)
     chance_share = float(originals[originals > 1].sum() / originals.sum()) if len(originals) else 1.0

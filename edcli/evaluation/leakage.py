@@ -139,7 +139,7 @@ def find_duplicates(training: TrainingSet, log: Log) -> Duplicates:
     original = copying.original_of(fingerprint)
     rows, copies = training.row_count, len(examples) - int(original.max()) - 1
     if training.distributed:  # A sample of rows lacks most of their copies, but a sample of fingerprints has all.
-        distinct, repeats = np.unique(sample.in_order(), return_counts=True)
+        distinct, repeats = np.unique(sample.sorted(), return_counts=True)
         copies = round(rows * (1 - copying.originals_among(distinct, repeats).sum() / repeats.sum()))
     log.note(
         f"{'About ' if training.distributed else ''}{counted(copies, 'row')} of the {rows:,} are copies of others. "

@@ -34,7 +34,7 @@ class PolicySet:
 
     names: ActionNames = field(default_factory=ActionNames)
     others: tuple[str, ...] = ()  # After the standard ones.
-    open_others: frozenset[str] = frozenset()  # See `is_open`.
+    selecting_others: frozenset[str] = frozenset()  # See `only_selects`.
     is_incremental: bool = False  # In an experiment, where profit is uplift.
 
     @property
@@ -43,9 +43,9 @@ class PolicySet:
         names = (*STANDARD_POLICIES, *self.others)
         return tuple(name for name in names if name != "hindsight" or not self.is_incremental)
 
-    def is_open(self, policy: str) -> bool:
+    def only_selects(self, policy: str) -> bool:
         """Tell whether a policy says only which rows to act on. It then gets the action that earns it most."""
-        return policy in ("all", RANDOM, *self.open_others)
+        return policy in ("all", RANDOM, *self.selecting_others)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +150,8 @@ class Ledger:
         self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
         actions, policies = len(self._policy_set.names.actions), self._policy_set.policies
         self._accounts = {
-            name: _Account(actions, self._policy_set.is_open(name), counts_shares=name == RANDOM) for name in policies
+            name: _Account(actions, self._policy_set.only_selects(name), counts_shares=name == RANDOM)
+            for name in policies
         }
         self._is_weighted = self._has_spend = self._has_groups = False
         # For each pair of policies, the actions that the first gives to some row, and the second does not.
@@ -252,7 +253,7 @@ class Ledger:
             return Policy(
                 name=name,
                 rows_by_action=earnings.rows,
-                only_action=int(earnings.takes.argmax()) if self._accounts[name].is_open else None,
+                only_action=int(earnings.takes.argmax()) if self._accounts[name].only_selects else None,
                 weighted_acted=earnings.weight,
                 response_rate=earnings.events / earnings.weight if earnings.weight and knows_all_outcomes else None,
                 spend=earnings.spend if self._has_spend else None,
@@ -313,10 +314,10 @@ class _Earnings:
 
 
 class _Account:
-    """One policy's totals for each action. For an open policy, the actions are alternatives."""
+    """One policy's totals for each action. For a policy that only selects, the actions are alternatives."""
 
-    def __init__(self, actions: int, is_open: bool, counts_shares: bool) -> None:
-        self.is_open, self._counts_shares = is_open or actions == 1, counts_shares
+    def __init__(self, actions: int, only_selects: bool, counts_shares: bool) -> None:
+        self.only_selects, self._counts_shares = only_selects or actions == 1, counts_shares
         self._profit_by_bucket, self._rows = np.zeros((actions, BUCKETS)), np.zeros(actions)
         self._weight, self._events, self._spend = np.zeros((3, actions))
 
@@ -330,18 +331,18 @@ class _Account:
             self._spend[action] += 0 if outcomes.spend is None else (weight * outcomes.spend[action]).sum()
         if self._counts_shares:
             self._rows += acted.sum(axis=1)
-        elif self.is_open:
+        elif self.only_selects:
             self._rows += [np.count_nonzero(shares) for shares in acted]
         else:  # A row whose copies get different actions counts once.
             taken = action_taken(acted)
             self._rows += np.bincount(taken[taken != NO_ACTION], minlength=len(acted))
 
     def best_actions(self, would_go_over: Array | None) -> Array:
-        """Return the mask of the actions that the policy takes. An open one keeps within the limits if it can."""
+        """Return the mask of the actions that the policy takes. A choice of one keeps within the limits if it can."""
         actions, profits = np.arange(len(self._rows)), self._profit_by_bucket.sum(axis=1)
         if would_go_over is not None and not would_go_over.all():
             profits[would_go_over] = -np.inf
-        return actions == profits.argmax() if self.is_open else actions >= 0
+        return actions == profits.argmax() if self.only_selects else actions >= 0
 
     def earnings(self, takes: Array) -> _Earnings:
         return _Earnings(

@@ -46,7 +46,7 @@ _RISK_WITHOUT_TIME = "If an action's share changed over time, the effects may be
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationPlan:
-    """The options of `evaluate`, with those that need it parsed or opened."""
+    """The options of `evaluate`, with the models opened and the limits and variations parsed."""
 
     options: EvaluateOptions
     model: ModelFile
@@ -117,7 +117,7 @@ class EvaluationReader:
         self.policy_set = PolicySet(
             self.action_set.names,
             others=(RANDOM, *others) if limits else tuple(others),
-            open_others=frozenset(name for name, policy in others.items() if policy.is_open),
+            selecting_others=frozenset(name for name, policy in others.items() if policy.only_selects),
             is_incremental=model.treatment is not None,
         )
         self._scorers = {"model": self._scorer} | {name: baseline.scorer for name, baseline in self._baselines.items()}
@@ -184,13 +184,13 @@ class EvaluationReader:
         """Decide some rows under every policy, ignoring the limits. It may run on any thread."""
         rows, inputs, rule_values = read
         scored = {name: scorer.score(inputs[name]) for name, scorer in self._scorers.items()}
-        valued = scored["model"].valued
-        candidates = {"model": valued.candidates}
+        in_force = scored["model"].in_force
+        candidates = {"model": in_force.candidates}
         candidates |= {
-            name: each.candidates(scored[name].valued.candidates, valued.candidates)
+            name: each.candidates(scored[name].in_force.candidates, in_force.candidates)
             for name, each in self._baselines.items()
         }
-        decisions = {"model": valued.choice.decisions}
+        decisions = {"model": in_force.choice.decisions}
         decisions |= {name: baseline.decisions(candidates[name]) for name, baseline in self._baselines.items()}
         decisions |= {name: rule.decisions(rule_values[name]) for name, rule in self._rules.items()}
         signature = _signature_at_fitted_costs(rows.recorded, inputs["model"], scored["model"])
@@ -200,14 +200,14 @@ class EvaluationReader:
         }
         return DecidedRows(
             **vars(rows),
-            choice=valued.choice,
+            choice=in_force.choice,
             decisions=decisions,
-            forecasts=_forecasts(self.models["model"], valued, rows.recorded, signature),
+            forecasts=_forecasts(self.models["model"], in_force, rows.recorded, signature),
             fingerprints=by_model,
             candidates=candidates if self.limits else {},
             matrix=scored["model"].matrix,
             fitted_score=scored["model"].fitted_score,
-            prices=valued.prices if self.scenarios or self.action_set.treatment else (),
+            prices=in_force.prices if self.scenarios or self.action_set.treatment else (),
             scenarios=[(each.candidates, each.prices) for each in scored["model"].scenarios],
         )
 
@@ -279,22 +279,22 @@ def _distinct_names(wanted: list[str]) -> list[str]:
 
 def _signature_at_fitted_costs(recorded: Recorded, inputs: ScoringInputs, scored: ScoredRows) -> Array:
     """Return the rows' signatures at the costs of the fit, which is how a model remembers its training rows."""
-    first = scored.valued.actions[0]
+    first = scored.in_force.actions[0]
     if first.repricing is None or isinstance(recorded, Observations):
         return recorded.signature
     fitted_prices, event = inputs.prices[0].fitted, recorded.event[0]
     return np.asarray(recorded.signature + change_in_gain(first.prices, fitted_prices, event, event))
 
 
-def _forecasts(model: FittedModel, valued: RepricedRows, recorded: Recorded, fitted_gain: Array) -> Forecasts | None:
+def _forecasts(model: FittedModel, in_force: RepricedRows, recorded: Recorded, fitted_gain: Array) -> Forecasts | None:
     """Pair the probability that `predict` shows with the event that it is the probability of."""
     if not model.shows_probability or isinstance(recorded, Observations):
         return None
-    best = valued.choice.best
+    best = in_force.choice.best
     if all(action.training.event == action.costs.event_words for action in model.actions):
-        return Forecasts(valued.probability_of(best), of_action(recorded.event, best))
+        return Forecasts(in_force.probability_of(best), of_action(recorded.event, best))
     # Every training value was above 0, or none was. Several actions' event then rests on a mean that is not stored.
-    return Forecasts(valued.probability_of(best), fitted_gain > 0) if len(model.actions) == 1 else None
+    return Forecasts(in_force.probability_of(best), fitted_gain > 0) if len(model.actions) == 1 else None
 
 
 def _check_segments_come_first(needs: ColumnNeeds, costs: Costs, table: Table) -> None:

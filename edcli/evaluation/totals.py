@@ -164,9 +164,9 @@ class EvaluatedTable:
         self._over_limits = {name: shares.min(axis=1) < 1 for name, shares in affordable.items()}
 
     def _within_limits(self, model: str, allocation: Allocation) -> Array:
-        """Decide all rows within the limits. An open policy's actions are alternatives, so each gets them in full."""
+        """Decide all rows within the limits. A policy that only selects gets them in full for each action."""
         candidates = self._store.joined(lambda rows: rows.candidates[model])
-        if not self._reader.policy_set.is_open(model):
+        if not self._reader.policy_set.only_selects(model):
             return allocation.acted_shares(candidates)
         return np.vstack(
             [allocation.acted_shares(candidates.of_one(action)) for action in range(len(candidates.score))]

@@ -93,6 +93,7 @@ class Feature(Stored, frozen=True):
     offset: Annotated[float, Meta(ge=-1e30, le=1e30)] = 0.0
     date_part: DatePart | None = None
 
+    title: ClassVar[str]  # The heading under which a report lists features of this kind.
     is_ordered: ClassVar[bool]  # If not, its values are codes.
     moves_with_time: ClassVar[bool] = False  # If so, new rows lie outside the training range by nature.
 
@@ -191,6 +192,7 @@ class NumberFeature(Feature, frozen=True):
 
     kind: FeatureKind = "number"
 
+    title: ClassVar[str] = "Numbers"
     is_ordered: ClassVar[bool] = True
     comparatives: ClassVar[tuple[str, str]] = ("higher", "lower")
 
@@ -256,6 +258,7 @@ class DateFeature(NumberFeature, frozen=True):
 
     kind: FeatureKind = "date"
 
+    title: ClassVar[str] = "Dates"
     moves_with_time: ClassVar[bool] = True
     comparatives: ClassVar[tuple[str, str]] = ("later", "earlier")
 
@@ -301,6 +304,7 @@ class CategoryFeature(Feature, frozen=True):
 
     kind: FeatureKind = "category"
 
+    title: ClassVar[str] = "Categories"
     is_ordered: ClassVar[bool] = False
 
     def text_of(self, value: float) -> str:

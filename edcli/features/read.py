@@ -21,6 +21,7 @@ from edcli.features.kinds import (
     FeatureKind,
     category_codes,
     date_parts,
+    new_feature,
     whole_columns,
 )
 from edcli.features.store import FeatureStore, StoreBuilder
@@ -292,6 +293,4 @@ class QuantityReader:
             return np.full(cells.rows, np.nan), np.ones(cells.rows, bool)
 
     def _read_as(self, cells: Cells, kind: FeatureKind | None) -> Array:
-        if kind == "date":
-            return cells.dates(self._column, self._date_order)
-        return cells.numbers(self._column, may_be_open_ended=True)
+        return new_feature(self._column, kind or "number").with_date_order(self._date_order).read(cells, self._column)

@@ -220,25 +220,25 @@ class Conventions:
     stated_date_order: DateOrder | None
     date_orders: Mapping[str, DateOrder] = field(default_factory=dict)  # For the columns that needed one.
     currencies: Mapping[str, str] = field(default_factory=dict)
-    doubted: frozenset[str] = frozenset()  # The date columns whose order has been warned about.
+    warned_of_order: frozenset[str] = frozenset()  # The date columns whose order has been warned about.
 
     def with_currency(self, name: str, currency: str) -> Conventions:
         return replace(self, currencies={**self.currencies, name: currency})
 
 
-class Settled(NamedTuple):
+class FileConventions(NamedTuple):
     """The decimal marks and date orders that all the rows of a file show."""
 
     decimal_marks: DecimalMarks
     date_orders: Mapping[str, DateOrder]
 
 
-class Carried(NamedTuple):
+class EarlierConventions(NamedTuple):
     """What a part of a table has to be told of the rows before it, if it is read by itself."""
 
     currencies: Mapping[str, str]
-    doubted: frozenset[str]
-    in_file: Settled | None  # None at the start of a file.
+    warned_of_order: frozenset[str]
+    in_file: FileConventions | None  # None at the start of a file.
 
 
 # A column of text as numbers.
@@ -374,9 +374,9 @@ def _read_date_column(
         if order is None:  # So each date that depends on the order allows both.
             index = next(index for index, date in enumerate(dates) if _depends_on_order(date))
             where = origin.at(lines[distinct.first_row(index)])
-            log = Log() if name in conventions.doubted else origin.log  # Once is enough for a folder of files.
+            log = Log() if name in conventions.warned_of_order else origin.log  # Once is enough for a folder of files.
             order = _order_in_doubt(distinct.texts[index], name, where, training_order, log)
-            conventions = replace(conventions, doubted=conventions.doubted | {name})
+            conventions = replace(conventions, warned_of_order=conventions.warned_of_order | {name})
         conventions = replace(conventions, date_orders={**conventions.date_orders, name: order})
     settled_order = order or "dmy"  # With none, either gives the same.
 

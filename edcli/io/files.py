@@ -82,7 +82,7 @@ class Data(ABC):
     def with_saved_dialect(self, saved_dialect: SavedDialect) -> Self:
         return replace(self, dialect=replace(self.dialect, saved_dialect=saved_dialect))
 
-    def awaited(self, columns: Sequence[str]) -> Self:
+    def streaming(self, columns: Sequence[str]) -> Self:
         """Return the data for a run that needs these columns, and writes each row as soon as it can."""
         return replace(self, dialect=replace(self.dialect, awaited_columns=tuple(columns)))
 

@@ -114,7 +114,7 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> N
         raise UsageError("Only one input can come from standard input, and only once. Name the files of the others.")
     to_stdout = [flag for flag, path in outputs.items() if is_stdout(path)]
     if len(to_stdout) > 1:
-        raise UsageError(f"{to_stdout[-1]} needs a file of its own, since standard output is taken.")
+        raise UsageError(f"{mention(to_stdout[-1])} needs a file of its own, since standard output is taken.")
     taken = {_identity(path, 0 if path == "-" else None): "an input" for path in inputs}
     for flag, path in outputs.items():
         if path is None:

@@ -24,7 +24,7 @@ from edcli.batches import Accumulator, take
 from edcli.errors import DataError
 from edcli.io.atomic import Output, open_output
 from edcli.io.blocks import BadRow, Block, ColumnNeeds
-from edcli.io.cells import Carried, Cells, Conventions, Fault, Settled, any_of, spelling_of
+from edcli.io.cells import Cells, Conventions, EarlierConventions, Fault, FileConventions, any_of, spelling_of
 from edcli.io.numbers import DecimalMarks, Spelling
 from edcli.io.sources import Origin
 from edcli.io.table import FileRows, Table
@@ -50,9 +50,9 @@ class Scan:
         source: Table | FileRows,
         needs: ColumnNeeds,
         rejects: RejectSink | None = None,
-        settled: Sequence[Settled] = (),
+        settled: Sequence[FileConventions] = (),
         offers_rejects: bool = True,
-        carried: Carried | None = None,
+        carried: EarlierConventions | None = None,
     ) -> None:
         """Look at the first file's first rows.
 
@@ -64,7 +64,7 @@ class Scan:
         first = source.first if isinstance(source, Table) else source
         if carried:
             self._first = _start_file(first, needs, carried.in_file, carried.currencies)
-            self._conventions = replace(self._first.conventions, doubted=carried.doubted)
+            self._conventions = replace(self._first.conventions, warned_of_order=carried.warned_of_order)
         else:
             self._first = _start_file(first, needs, settled[0] if settled else None, currencies=None)
             self._conventions = self._first.conventions
@@ -75,10 +75,12 @@ class Scan:
         self.passed_rows = 0  # Those that have had no fault.
 
     @property
-    def carried(self) -> Carried:
+    def carried(self) -> EarlierConventions:
         """The conventions that the rows read so far hand on to the next piece."""
         known = self._conventions
-        return Carried(known.currencies, known.doubted, Settled(known.decimal_marks, known.date_orders))
+        return EarlierConventions(
+            known.currencies, known.warned_of_order, FileConventions(known.decimal_marks, known.date_orders)
+        )
 
     def _unread_blocks(self) -> Iterator[tuple[_StartedFile, Block]]:
         file, currencies = self._first, self._first.conventions.currencies
@@ -106,7 +108,9 @@ class Scan:
         for file, block, frame in parallel.ahead(parse, self._unread_blocks(), lambda unread: unread[1].precedes_pause):
             if file is not current:  # Each file has its own marks and date order, but the table has one currency.
                 current = file
-                conventions = replace(file.conventions, currencies=conventions.currencies, doubted=conventions.doubted)
+                conventions = replace(
+                    file.conventions, currencies=conventions.currencies, warned_of_order=conventions.warned_of_order
+                )
             cells = Cells(block, frame, conventions, file.rows.origin)
             batch = read(cells)
             conventions = self._conventions = cells.conventions
@@ -175,7 +179,8 @@ class BlockWork(Protocol[T]):
     def accumulators(self) -> list[Accumulator]: ...
 
     @property
-    def callback(self) -> BlockCallback | None: ...
+    def callback(self) -> BlockCallback | None:
+        """What is shown each block's raw frame before it is read, if anything is."""
 
     def read(self, cells: Cells) -> Any:
         """Read a block's cells into a batch. The blocks come in order."""
@@ -266,7 +271,7 @@ class _StartedFile:
 
 
 def _start_file(
-    file: FileRows, needs: ColumnNeeds, settled: Settled | None, currencies: Mapping[str, str] | None
+    file: FileRows, needs: ColumnNeeds, settled: FileConventions | None, currencies: Mapping[str, str] | None
 ) -> _StartedFile:
     """Find a file's conventions, and how its blocks are to be parsed.
 
@@ -287,13 +292,13 @@ def _start_file(
     return _StartedFile(file, replace(conventions, currencies=currencies), parsed)
 
 
-def _first_conventions(file: FileRows, needs: ColumnNeeds, settled: Settled | None) -> Conventions:
+def _first_conventions(file: FileRows, needs: ColumnNeeds, settled: FileConventions | None) -> Conventions:
     # In text, any column may show the decimal mark.
     first_rows = file.sample(EVIDENCE_ROWS, None if file.origin.is_text else needs.numbers | needs.texts)
     if settled is None:
         # In so few rows, a column of versions such as 2.1 might set the mark before any number has shown it.
         marks = replace(file.known_marks, deciding_columns=needs.numbers) if file.has_paused else file.known_marks
-        settled = Settled(marks.after_seeing(file.text_part(first_rows)), {})
+        settled = FileConventions(marks.after_seeing(file.text_part(first_rows)), {})
     marks, date_orders = settled
     return Conventions(
         first_rows=first_rows, decimal_marks=marks, stated_date_order=file.dialect.date_order, date_orders=date_orders
@@ -346,7 +351,7 @@ class Evidence:
         return self.votes.keys() - self.date_orders.keys()
 
 
-def settle_conventions(by_file: list[Evidence], log: Log) -> list[Settled]:
+def settle_conventions(by_file: list[Evidence], log: Log) -> list[FileConventions]:
     """Settle each file's conventions. One whose dates allow both orders takes that of the others, if they agree."""
     shown: defaultdict[str, set[DateOrder]] = defaultdict(set)
     for evidence in by_file:
@@ -359,7 +364,7 @@ def settle_conventions(by_file: list[Evidence], log: Log) -> list[Settled]:
                 f"{borrower}: the dates in column {quoted(name)} could have the day or the month first. "
                 f"They are read {DATE_ORDER_WORDS[order]}, as in the other files."
             )
-    return [Settled(evidence.marks, {**agreed, **evidence.date_orders}) for evidence in by_file]
+    return [FileConventions(evidence.marks, {**agreed, **evidence.date_orders}) for evidence in by_file]
 
 
 def gather_evidence(file: FileRows, names: Collection[str], callback: BlockCallback) -> Evidence:

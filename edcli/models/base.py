@@ -94,7 +94,10 @@ def check_coefficients(*arrays: Array) -> None:
 
 
 class Learner:
-    """A way to fit one kind of function to any task. The class attributes are all that training needs to know of it."""
+    """A way to fit one kind of function to any task. The class attributes are all that training needs to know of it.
+
+    A subclass is a frozen dataclass, since equal learners share their work. It needs `create`, `path` and `fit`.
+    """
 
     name: ClassVar[str]  # As --learner takes it.
     words: ClassVar[str]  # As a sentence names it.
@@ -106,8 +109,8 @@ class Learner:
     is_linear_in_encoding = False  # If so, it takes --transform, --lambda and --no-intercept.
     takes_kernel = False
     takes_date_parts = True
-    can_be_monotone = True
-    is_only_on_request = False
+    can_be_monotone = True  # If so, it honours `Task.directions`.
+    is_only_on_request = False  # If so, the automatic choice never tries it.
     needs_validation = False  # If so, the automatic choice passes it over under --cv 0.
     stops_early = False  # If so, it has no default tuning, and rows are held out for it even under --cv 0.
     uses_lightgbm = False
@@ -152,7 +155,7 @@ class Learner:
 
     @property
     def is_fixed(self) -> bool:
-        """Whether the user has said how simple the function is to be."""
+        """Whether the user has set the penalty, so that there is nothing to tune."""
         return False
 
     def variants(self) -> list[Learner]:
@@ -162,7 +165,7 @@ class Learner:
 
 @dataclass(frozen=True)
 class MeanLearner(Learner):
-    """A learner of the constant 0, for a standardised amount that may be the same on every row, as many effects are."""
+    """A learner that predicts the mean, which is 0 for a standardised amount. Many effects are the same on all rows."""
 
     def path(self, task: Task, held_out: Array) -> Iterator[PathStep]:
         yield PathStep(np.zeros(held_out.shape[1]), lambda: Constant(0.0))

@@ -77,7 +77,7 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
 
     @property
     def typical_action(self) -> FittedAction:
-        """An action whose configuration all share, but for any that a surrogate could not learn."""
+        """The action that stands for the model. All have its configuration, but for any left with a constant."""
         return next((action for action in self.actions if action.loss), self.actions[0])
 
     @property
@@ -255,7 +255,7 @@ class FittedAction(Stored, frozen=True, eq=False):
 
     def _check_members(self) -> None:
         members, methods = self.training.members, [component.method for component in self.scorer.components]
-        require([member.method for member in members] == methods, "the scorer does not match its recipes")
+        require([member.method for member in members] == methods, "the scorer does not match its configurations")
         for member in members:
             require(member.learner in LEARNERS, "a learner is unknown")
             require((member.loss is not None) == (member.method == "surrogate"), "a loss does not match its method")

@@ -76,9 +76,11 @@ def check_learner_flags(settings: Settings) -> None:
         )
     if settings.monotone and not all(kind.can_be_monotone for kind in allowed_learners(settings)):
         flag = next(iter(settings.monotone.flags.values()))
+        unable = next(kind for kind in allowed_learners(settings) if not kind.can_be_monotone)
+        first, *others = (kind.name for kind in LEARNERS.values() if kind.can_be_monotone)
         raise UsageError(
-            f"{mention(flag)}: a kernel machine cannot be held to it. Use {mention('--learner', 'linear')}, boost or "
-            "scorecard."
+            f"{mention(flag)}: {unable.words} cannot be held to it. Use {mention('--learner', first)}, "
+            f"{' or '.join(others)}."
         )
 
 

@@ -156,10 +156,9 @@ class ScorecardLearner(Learner):
     @classmethod
     def check_settings(cls, settings: Settings) -> None:
         if settings.loss or settings.method in ("surrogate", "regression"):
-            flag = "--loss" if settings.loss else mention("--method", settings.method)
+            flag = mention("--loss") if settings.loss else mention("--method", settings.method)
             raise UsageError(
-                f"{mention(flag)}: a scorecard's points stand for odds, so it takes only "
-                f"{mention('--method', 'two-stage')}."
+                f"{flag}: a scorecard's points stand for odds, so it takes only {mention('--method', 'two-stage')}."
             )
 
     @classmethod

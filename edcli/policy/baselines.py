@@ -1,7 +1,7 @@
 """The baselines of `evaluate`: other models (--against) and rules (--baseline), in terms of the judged model's actions.
 
-A baseline is open if it says where to act, but names none of those actions. It is then credited with whichever single
-action earns it the most.
+A baseline only selects if it says where to act, but names none of those actions. It is then credited with whichever
+single action earns it the most.
 """
 
 from dataclasses import dataclass
@@ -25,7 +25,10 @@ from edcli.text import mention, quoted
 
 
 class BaselineModel:
-    """Another model, which decides as `predict` would with the same flags. It is open if its only action is unknown."""
+    """Another model, which decides as `predict` would with the same flags.
+
+    If its only action is none of those that are judged, it `only_selects` rows.
+    """
 
     def __init__(
         self, name: str, model: FittedModel, judged: ActionSet, new_costs: NamedCosts, has_budget: bool, table: Table
@@ -34,19 +37,19 @@ class BaselineModel:
         try:
             self.scorer = TableScorer(model, table, keep_actions(names, new_costs), has_budget)
         except EdcliError as error:
-            raise type(error)(f"{mention('--against', name)}: {error}") from None
+            raise type(error)(f"{mention('--against', name)}: {error.message}") from None
         indices = [judged.names.index_of(action) for action in names.actions]
-        self.is_open = indices == [None]
-        if None in indices and not self.is_open:
+        self.only_selects = indices == [None]
+        if None in indices and not self.only_selects:
             raise UsageError(
                 f"{mention('--against', name)}: it has the action {quoted(names.actions[indices.index(None)])}, "
                 "which the first model has not, so that cannot be judged. Put the model with more actions first."
             )
         # For each judged action that the baseline can take, the baseline's index for that action.
         self._index_of = {
-            action: 0 if self.is_open else indices.index(action)
+            action: 0 if self.only_selects else indices.index(action)
             for action in actions
-            if self.is_open or action in indices
+            if self.only_selects or action in indices
         }
         baseline_costs = self.scorer.action_set.costs
         costs = [(judged.costs[action], baseline_costs[index]) for action, index in self._index_of.items()]
@@ -69,19 +72,19 @@ class BaselineModel:
         return CandidateRows(rearranged(baseline.score), rearranged(baseline.ranking_gain), spend)
 
     def decisions(self, candidates: CandidateRows) -> Array:
-        """Return the mask of the actions taken, with shape (actions, rows). An open baseline marks every one."""
-        return decide(candidates.score) if self.is_open else candidates.choice.decisions
+        """Return the mask of the actions taken, with shape (actions, rows). One that only selects marks them all."""
+        return decide(candidates.score) if self.only_selects else candidates.choice.decisions
 
 
 @dataclass(frozen=True)
 class Rule:
-    """An expression that says where to act. If it has the name of an action it takes that, and otherwise it is open."""
+    """An expression that says where to act. It takes the action whose name it has, or else it only selects."""
 
     name: str
     text: str
     formula: Formula
     takes: Array  # (actions,): the mask of the actions that it may take.
-    is_open: bool
+    only_selects: bool
 
     @staticmethod
     def as_typed(typed: str, action_set: ActionSet, table: Table) -> "Rule":
@@ -91,7 +94,7 @@ class Rule:
             _check_rule_name(name, action_set.names, table.log)
         text, action = bind_expression(rule, "--baseline", table), action_set.names.index_of(name or "")
         takes = np.ones(len(action_set), bool) if action is None else np.arange(len(action_set)) == action
-        return Rule(name or typed, text, Formula(text, "--baseline", table), takes, is_open=action is None)
+        return Rule(name or typed, text, Formula(text, "--baseline", table), takes, only_selects=action is None)
 
     def decisions(self, values: Array) -> Array:
         """Return the mask of the actions taken. The rule's value is its score, so it does not act on a missing one."""

@@ -108,7 +108,7 @@ class ScoredRows:
 
     matrix: Array
     fitted_score: Array  # The best action's, at the costs that the model was fitted at. Drift is measured on it.
-    valued: RepricedRows  # At the costs in force.
+    in_force: RepricedRows  # At the costs in force.
     scenarios: list[RepricedRows]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from edcli.evaluation.assessment import Verdict
 from edcli.evaluation.out_of_fold import LeaderboardEntry, OutOfFold
 from edcli.evaluation.segments import Validation
-from edcli.features.kinds import Feature
+from edcli.features.kinds import FEATURE_KINDS, Feature
 from edcli.models.model import FittedModel
 from edcli.report.document import Grid, Heading, Paragraph, Section
 from edcli.report.model import (
@@ -35,7 +35,6 @@ UNVALIDATED = Verdict(
     is_good=False,
 )
 _LISTED_FEATURES = 12
-_KIND_TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates"}
 
 
 @dataclass(frozen=True)
@@ -119,11 +118,11 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
 
 def _feature_lists(result: FitResult) -> Iterator[str]:
     """Yield a sentence for each kind of feature, which names the first few."""
-    for kind, title in _KIND_TITLES.items():
+    for kind, feature_type in FEATURE_KINDS.items():
         names = [each.name + date_parts_words(each, result.model) for each in result.features if each.kind == kind]
         if names:
             more = f" and {len(names) - _LISTED_FEATURES} more" if len(names) > _LISTED_FEATURES else ""
-            yield f"{title}: {', '.join(names[:_LISTED_FEATURES])}{more}."
+            yield f"{feature_type.title}: {', '.join(names[:_LISTED_FEATURES])}{more}."
 
 
 def fit_json(result: FitResult, saved_as: str | None) -> dict[str, Any]:

@@ -45,7 +45,7 @@ from edcli.features.kinds import Feature, IgnoredColumn, new_feature, whole_colu
 from edcli.features.read import FeatureBuilder, FoundFeatures
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.blocks import ColumnNeeds
-from edcli.io.cells import Cells, Settled
+from edcli.io.cells import Cells, FileConventions
 from edcli.io.dialect import SavedDialect
 from edcli.io.files import Data
 from edcli.io.join import LateOutcomes, OutcomesSource, names_with_outcomes, open_outcomes
@@ -423,7 +423,7 @@ class RowStore(Protocol):
     @property
     def is_distributed(self) -> bool: ...
 
-    def settle(self, table: Table, survey: Survey) -> list[Settled]:
+    def settle(self, table: Table, survey: Survey) -> list[FileConventions]:
         """Make a pass that fills the survey, and return each file's conventions."""
 
     def read_all(self, reader: TrainingReader, table: Table, scan: Scan, survey: Survey | None) -> RowLoader:
@@ -435,7 +435,7 @@ class LocalRowStore:
 
     is_distributed = False
 
-    def settle(self, table: Table, survey: Survey) -> list[Settled]:
+    def settle(self, table: Table, survey: Survey) -> list[FileConventions]:
         by_file = [gather_evidence(file, survey.columns, survey.add) for file in table.files()]
         return settle_conventions(by_file, table.log)
 
