@@ -104,6 +104,11 @@ def keyword_of(flag: str) -> str:
     return f"{name}_" if iskeyword(name) else name
 
 
+def listing_order(option: Option) -> tuple[int, bool]:
+    """Give the key by which the help sorts options."""
+    return HEADINGS.index(option.heading), not option.is_listed_first
+
+
 class Options:
     """The values of some options. A subclass declares them, and a command's class joins several such groups."""
 

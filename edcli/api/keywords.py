@@ -21,7 +21,7 @@ from edcli.api.frames import columns_of, is_frame
 from edcli.errors import EdcliError, EdcliWarning, UsageError
 from edcli.io.files import Data, DataFiles, FrameData
 from edcli.log import Caller, View
-from edcli.options import ARGUMENTS, COMMANDS, LogOptions, Option, Options, keyword_of
+from edcli.options import ARGUMENTS, COMMANDS, LogOptions, Option, Options, keyword_of, listing_order
 from edcli.spelling import nearest_spelling
 from edcli.text import printable, quoted, spell_mentions
 
@@ -46,6 +46,12 @@ _WANTED_OF_KIND = {
     "expression": _EXPR,
     "level": "one of a column's values",
     "named lists": "a dict of lists, such as {'gamma': [0.3, 0.4]}",
+}
+# The help of the options that work otherwise in Python.
+_PYTHON_HELP = {
+    "output": "Save it to this file.",
+    "quiet": "Print no notes.  [default: True]",
+    "strict": "Raise an error if there is a warning.",
 }
 _LONGEST_SHOWN = 40
 _LEAST_SIMILARITY = 0.7
@@ -102,11 +108,12 @@ class Call(NamedTuple, Generic[O]):
         named = [each for each in signature.parameters.values() if each.kind != Parameter.VAR_KEYWORD]
         function.__signature__ = signature.replace(parameters=named + keywords)  # type: ignore[attr-defined]
         lines = [inspect.getdoc(function) or "", ""]
-        for name in dict.fromkeys(self.keywords.values()):
-            words = textwrap.fill(
-                in_keywords(declared[name].description).replace("Repeatable.", "It may be a list."), 100
-            )
-            lines += [", ".join(declared[name].keywords), textwrap.indent(words, "    ")]
+        options = {name: declared[name] for name in self.keywords.values()}
+        for name in sorted(options, key=lambda name: listing_order(options[name])):
+            option = options[name]
+            words = _PYTHON_HELP.get(name) or in_keywords(option.description)
+            words = textwrap.fill(words.replace("Repeatable.", "It may be a list."), 100)
+            lines += [f"{', '.join(option.keywords)}: {option.metavar or 'bool'}", textwrap.indent(words, "    ")]
         function.__doc__ = "\n".join(lines)
         return function
 
@@ -259,7 +266,7 @@ def in_keywords(message: str, renamed: Mapping[str, str] | None = None) -> str:
         keyword = (renamed or {}).get(keyword, keyword)
         if _BY_FLAG[flag].kind == "switch":
             return f"`{keyword}=True`"
-        is_literal = value.startswith("'") or re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", value)
+        is_literal = value.startswith("'") or re.fullmatch(r"-?\d[\d.]*(e[-+]?\d+)?", value)
         return f"`{keyword}={value if is_literal else repr(value)}`" if value else f"`{keyword}`"
 
     return spell_mentions(message, spell)

@@ -17,7 +17,7 @@ from typer.core import TyperCommand
 from edcli.cli.console import Console, OwnProcess, say
 from edcli.errors import DataError, EdcliError, Stopped, UsageError
 from edcli.io.atomic import discard_unfinished
-from edcli.options import ARGUMENTS, COMMANDS, HEADINGS, REPEATABLE_KINDS, REQUIRED, RUNNING, Option
+from edcli.options import ARGUMENTS, COMMANDS, HEADINGS, REPEATABLE_KINDS, REQUIRED, RUNNING, Option, listing_order
 from edcli.text import spell_mentions
 from edcli.version import __version__
 
@@ -192,7 +192,7 @@ class HeadedCommand(TyperCommand):
 
     def _options(self, heading: str) -> list[Option]:
         listed = [option for option in COMMANDS[self.name or ""].declared().values() if option.heading == heading]
-        return sorted(listed, key=lambda option: not option.is_listed_first)
+        return sorted(listed, key=listing_order)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = self._options(ARGUMENTS)

@@ -280,7 +280,7 @@ def _read_number_column(cells: pl.Series, lines: Array, conventions: Conventions
             raise DataError(
                 f"{origin.at(lines[odd_rows[odd.first_row(index)]])}: {quoted(text)} in column {quoted(name)} could "
                 f"be {written.by_mark['.']:g} or {written.by_mark[',']:g}. Name the decimal mark with "
-                f"{mention('--decimal', '.')} or {mention('--decimal')} ,"
+                f"{mention('--decimal', '.')} or {mention('--decimal', ',')}"
             ) from None
         numbers.append(number)
         complaints.append(complaint)

@@ -29,7 +29,7 @@ from edcli.report.policies import (
     unweighted_rows_remark,
     verdict_section,
 )
-from edcli.text import counted, figure, interval_text, mention
+from edcli.text import counted, figure, interval_text
 
 # By whether the model acted and whether that was right: the decision, and what became of its stakes.
 _CONFUSION_WORDS = {
@@ -176,7 +176,7 @@ def _truth_section(truth: Truth, model: FittedModel) -> Section:
     if truth.bounds:
         legend += " The surrogate regret is the same for the loss, and each bound follows from it."
     elif model.treatment or len(model.actions) > 1:
-        legend += f" The errors are summed over the actions. `edcli bound {mention('--model')}` says which bounds hold."
+        legend += " The errors are summed over the actions. `edcli bound --model` says which bounds hold."
     elif model.loss:
         legend += " The paper's bounds need true_gain and true_stake, the model's own costs, and no limits."
     else:
