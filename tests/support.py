@@ -26,6 +26,7 @@ ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_data"
 EDCLI = [sys.executable, "-m", "edcli"]
 LOAN_COSTS = ["--label", "default", "--fp-cost", "lost_margin", "--fn-cost", "0.75 * credit_line"]
+CAMPAIGN = ["--value", "amount", "--treatment", "contact", "--gamma", "email:0.05", "--gamma", "letter:0.32"]
 QUICK = ["--loss", "logistic", "--lambda", "0.01", "--cv", "0"]
 
 

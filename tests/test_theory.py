@@ -6,7 +6,7 @@ from edcli.evaluation.truth import TruthMeter
 from edcli.models.scores import Choice
 from edcli.solver.losses import LOSSES
 from edcli.theory import Assumptions, bounds_for, custom_profile, lower_hull, profile_of
-from tests.solver.test_solver import FORMULAS
+from tests.references import LOSS_FORMULAS
 from tests.support import LOAN_COSTS, SAMPLES, saved, simulated
 
 REFERENCE = [
@@ -108,7 +108,7 @@ def test_reference_values(cli, flags, name, expected):
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_best_conditional_risk_against_brute_force(name):
     for eta in (0.5, 0.55, 0.8, 0.99):
-        risk = lambda t: eta * FORMULAS[name](t) + (1 - eta) * FORMULAS[name](-t)  # noqa: B023, E731
+        risk = lambda t: eta * LOSS_FORMULAS[name](t) + (1 - eta) * LOSS_FORMULAS[name](-t)  # noqa: B023, E731
         best = optimize.minimize_scalar(risk, bounds=(0, 40 if name == "sigmoid" else 6), options={"xatol": 1e-10})
         assert LOSSES[name].best_risk(np.array([2 * eta - 1]))[0] == pytest.approx(best.fun, abs=1e-7)
 
@@ -123,12 +123,12 @@ def test_no_bound_is_violated_on_random_finite_distributions(name):
         gain, stake = (chance * gains).sum(axis=1), (chance * np.abs(gains)).sum(axis=1)
         # Nearly the best scores, with some just on the wrong side, come closest to the bounds.
         grid = np.linspace(-12, 12, 2_401)[:, None]
-        risks = (stake + gain) / 2 * FORMULAS[name](grid) + (stake - gain) / 2 * FORMULAS[name](-grid)
+        risks = (stake + gain) / 2 * LOSS_FORMULAS[name](grid) + (stake - gain) / 2 * LOSS_FORMULAS[name](-grid)
         score = np.where(
             random.random(cells) < 0.5, grid[risks.argmin(axis=0), 0], -np.sign(gain) * 10 ** random.uniform(-9, 0.5)
         )
         regret = mass @ (np.abs(gain) * ((score > 0) != (gain > 0)))
-        risk = (chance * np.abs(gains) * FORMULAS[name](np.sign(gains) * score[:, None])).sum(axis=1)
+        risk = (chance * np.abs(gains) * LOSS_FORMULAS[name](np.sign(gains) * score[:, None])).sum(axis=1)
         rho = max(0, mass @ (risk - stake * loss.best_risk(np.minimum(np.abs(gain) / stake, 1))))
         strays, alpha, beta = np.abs(gains - gain[:, None]), random.uniform(0.1, 0.9), random.uniform(1.2, 4)
         near = max(mass[np.abs(gain) <= t].sum() / t ** (alpha / (1 - alpha)) for t in np.abs(gain))
@@ -192,7 +192,7 @@ def test_the_tightest_and_the_vacuous_are_marked(cli):
     assert any(line.startswith("tail") and line.endswith("vacuous") for line in lines)
     assert any(line.startswith("mean-stake") and line.endswith("tightest") for line in lines)
     assert "--variance" in cli("bound", "--loss", "logistic").out
-    assert [each["loss"] for each in cli("bound", "--json").json["losses"]] == list(FORMULAS)
+    assert [each["loss"] for each in cli("bound", "--json").json["losses"]] == list(LOSS_FORMULAS)
 
 
 @pytest.mark.parametrize(

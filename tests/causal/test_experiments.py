@@ -13,10 +13,9 @@ from edcli.features.kinds import NumberFeature
 from edcli.log import Log
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, make_folds
-from tests.support import saved, simulated, store_of
+from tests.support import CAMPAIGN, saved, simulated, store_of
 
 col = pl.col
-CAMPAIGN = ["--value", "amount", "--treatment", "contact", "--gamma", "email:0.05", "--gamma", "letter:0.32"]
 TRIAL = ["--value", "spend", "--treatment", "offer", "--gamma", "1", "--ignore", "chance"]
 LINEAR = ["--learner", "linear", "--cv", "2"]
 

@@ -12,10 +12,9 @@ import pytest
 
 import edcli
 from edcli.cluster import client, scan
-from tests.causal.test_experiments import CAMPAIGN
 from tests.clusters import in_files, wait_until
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
-from tests.support import EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, simulated
+from tests.support import CAMPAIGN, EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, simulated
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 3_000, seed=5, truth=True), simulated("loans", 1_500, seed=5)

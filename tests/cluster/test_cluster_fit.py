@@ -13,9 +13,8 @@ import edcli
 from edcli.cluster import scan
 from edcli.cluster.tasks import TaskRunner
 from edcli.training import samples
-from tests.causal.test_experiments import CAMPAIGN
 from tests.clusters import in_files, wait_until
-from tests.support import LOAN_COSTS, QUICK, linear_frame, saved, scores, simulated
+from tests.support import CAMPAIGN, LOAN_COSTS, QUICK, linear_frame, saved, scores, simulated
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 9_000, seed=6), simulated("loans", 6_000, seed=6)

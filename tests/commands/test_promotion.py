@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from tests.doc_scripts import scripts
 from tests.support import QUICK, ROOT, SAMPLES, saved, simulated
-from tests.test_docs import scripts
 
 col = pl.col
 HELD_OUT = SAMPLES / "donors_held_out.csv"

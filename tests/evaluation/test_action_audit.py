@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from edcli.cli.main import run
-from tests.policy.test_budget import linear_optimum
+from tests.references import linear_optimum
 from tests.support import saved
 from tests.worlds import COST_CASES, col, world
 

@@ -2,7 +2,6 @@ import json
 import pickle
 import random
 import re
-from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -10,20 +9,12 @@ import pytest
 
 import edcli
 from edcli.models import file
-from edcli.models.file import MIGRATIONS, VERSION, checksum, model_bytes, open_model
+from edcli.models.file import MIGRATIONS, VERSION, open_model
 from edcli.spelling import LEVEL_RULES
 from edcli.stored import Stored
 from tests.frozen import FORMAT_1, FROZEN, FROZEN_MODELS, model_name, rows_for
+from tests.model_files import at, in_newest_format, resealed
 from tests.support import QUICK, linear_frame, saved, scores
-
-
-def in_newest_format(path):
-    return json.loads(model_bytes(open_model(str(path)).model))
-
-
-def resealed(document):
-    """As a file with a fresh checksum."""
-    return saved(json.dumps(document | {"checksum": checksum(document)}), "m.json")
 
 
 @pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)
@@ -180,10 +171,6 @@ def number_lists(part, path=()):
     elif isinstance(part, dict | list):
         for key, child in part.items() if isinstance(part, dict) else enumerate(part[:2]):
             yield from number_lists(child, (*path, key))
-
-
-def at(document, path):
-    return reduce(lambda part, key: part[key], path, document)
 
 
 @pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import edcli
 from edcli.features.bands import roundest_number
 from edcli.models.binning import BinSums, best_merge
-from tests.models.test_model_file import at, in_newest_format, resealed
+from tests.model_files import at, in_newest_format, resealed
 from tests.support import LOAN_COSTS, saved, simulated
 
 CARD = ["--learner", "scorecard", "--cv", "3", "-o", "m.json"]

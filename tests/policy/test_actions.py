@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import edcli
-from edcli.models.file import checksum
+from tests.model_files import resealed
 from tests.support import LOAN_COSTS, QUICK, saved, simulated
 
 col = pl.col
@@ -206,7 +206,7 @@ def test_actions_that_disagree_are_refused_on_load(cli, donors, change, words):
     model = json.loads(Path("donors.model.json").read_text())
     change(model)
     with pytest.raises(edcli.EdcliError, match=f"damaged.*{words}"):
-        edcli.load(saved(json.dumps(model | {"checksum": checksum(model)}), "m.json"))
+        edcli.load(resealed(model))
 
 
 @pytest.mark.parametrize("limit", [["--top", "5"], ["--budget", "5", "--sort"]], ids=str)

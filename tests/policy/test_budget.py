@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy import sparse
-from scipy.optimize import linprog
 
 from edcli.policy.limits import Allocation, CandidateRows
+from tests.references import linear_optimum
 
 
 def bought(gain, spend, budget, most=np.inf, copies=None):
@@ -20,14 +19,6 @@ def bought(gain, spend, budget, most=np.inf, copies=None):
         budget=np.array([budget], float),
     )
     return copies * allocation.acted_shares(CandidateRows(gain, gain, spend))
-
-
-def linear_optimum(gain, spend, budget, most=np.inf, copies=None):
-    actions, rows = gain.shape
-    one_each = sparse.hstack([sparse.eye(rows)] * actions)
-    uses = sparse.vstack([one_each, spend.reshape(1, -1), np.ones((1, gain.size))])
-    allowed = [*(np.ones(rows) if copies is None else copies), min(budget, 1e15), min(most, 1e15)]
-    return -linprog(-gain.ravel(), A_ub=uses, b_ub=allowed).fun
 
 
 def problem(seed):

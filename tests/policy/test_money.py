@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from edcli.costs.spec import CostMatrix
-from edcli.models.file import checksum
 from edcli.models.scorers import AmountRange, GainLimits, GainMap, KnownStakes, PossibleGains, Surrogate
 from tests.frozen import FORMAT_1
+from tests.model_files import resealed
 from tests.support import QUICK, saved
 from tests.worlds import COST_CASES, col, world
 
@@ -154,7 +154,7 @@ def test_an_old_model_ranks_rows_as_it_did(cli):
     document = json.loads((FORMAT_1 / "donors-linear-regression.json").read_text())
     costs = {"form": "matrix", "gamma": None, "matrix": ["0", "1", "age / 1000", "0"], "positive": "1", "negative": "0"}
     document["costs"] |= costs
-    model = saved(json.dumps(document | {"checksum": checksum(document)}), "m.json")
+    model = resealed(document)
     data = saved(pl.read_csv(FORMAT_1 / "donors.csv").drop_nulls("age"))
     free, top = (cli("predict", model, data, *limit).frame for limit in ([], ["--top", "3"]))
     by_score, by_gain = (free[name].rank(descending=True) <= 3 for name in ("decision_score", "expected_gain"))

@@ -15,19 +15,10 @@ from edcli.solver import newton
 from edcli.solver.design import Design, DesignBlock
 from edcli.solver.losses import LOSSES, Target
 from edcli.solver.newton import solve
+from tests.references import LOSS_FORMULAS
 from tests.support import design_of, linear_frame, saved
 
-# Written out again, so that the solver's own formulas are not their judge.
-FORMULAS = {
-    "hinge": lambda m: np.maximum(0, 1 - m),
-    "squared-hinge": lambda m: np.maximum(0, 1 - m) ** 2,
-    "squared": lambda m: (1 - m) ** 2,
-    "logistic": lambda m: np.logaddexp(0, -m),
-    "exponential": lambda m: np.exp(-m),
-    "modified-huber": lambda m: np.where(m < -1, -4 * m, np.maximum(0, 1 - m) ** 2),
-    "sigmoid": lambda m: 1 / (1 + np.exp(m)),
-}
-CONVEX = [name for name in FORMULAS if name != "sigmoid"]
+CONVEX = [name for name in LOSS_FORMULAS if name != "sigmoid"]
 
 
 def problem(seed, rows=300, width=5):
@@ -39,7 +30,7 @@ def problem(seed, rows=300, width=5):
 
 def objective(name, points, sign, stake, penalty, coefficients):
     slopes, intercept = coefficients[:-1], coefficients[-1]
-    return penalty / 2 * slopes @ slopes + stake @ FORMULAS[name](sign * (points @ slopes + intercept))
+    return penalty / 2 * slopes @ slopes + stake @ LOSS_FORMULAS[name](sign * (points @ slopes + intercept))
 
 
 def best_with_signs(name, points, sign, stake, penalty, signs):
