@@ -15,7 +15,7 @@ from edcli import jit
 from edcli.features.encoder import CategorySlots, learn_encoder
 from edcli.features.kinds import NumberFeature
 from edcli.io import files
-from edcli.io.csv import read, records
+from edcli.io.csv import read
 from edcli.models.forest import Forest
 from edcli.models.trees import MAX_LEAVES, Splits
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
@@ -222,16 +222,6 @@ def test_a_fit_writes_the_same_model(cli, monkeypatch, both_ways, is_german):
 
     plain, compiled = both_ways(fitted)
     assert plain == compiled
-
-
-@pytest.mark.parametrize("length", [0, 1, 63, 64, 65, 500])
-def test_bits_against_plain_masks(length):
-    mask = np.random.default_rng(length).random(length) < 0.3
-    words, positions = records.as_bits(mask), np.arange(length)
-    assert np.array_equal(records.are_set(words, positions), mask)
-    assert np.array_equal(records.count_before(words, positions + 1), np.cumsum(mask))
-    assert np.array_equal(records.are_set(records.one_later(words), positions + 1), mask)
-    assert np.array_equal(records.are_set(records.after_an_odd_count(words), positions), np.cumsum(mask) % 2)
 
 
 def test_loading_waits_until_it_would_have_paid(monkeypatch):

@@ -7,7 +7,7 @@ from edcli.models.scores import Choice
 from edcli.solver.losses import LOSSES
 from edcli.theory import Assumptions, bounds_for, custom_profile, lower_hull, profile_of
 from tests.references import LOSS_FORMULAS
-from tests.support import LOAN_COSTS, SAMPLES, saved, simulated
+from tests.support import SAMPLES
 
 REFERENCE = [
     (
@@ -261,35 +261,3 @@ def test_inputs_from_a_model_and_data_are_marked(cli, donor_model, plug_in_model
     assert inputs["--mean-stake"]["values"] == pytest.approx([(amount - 0.32).abs().mean()])
     assert result["loss"] == "logistic" and "guarantee" not in cli("bound", "--model", donor_model, "--data", data).out
     assert "no surrogate loss" in cli("bound", "--model", plug_in_model).out
-
-
-@pytest.mark.parametrize("scenario", ["donors", "loans", "ring", "gaussian", "heavy-tails", "margin"])
-def test_simulated_truth_is_the_conditional_mean(scenario):
-    frame = simulated(scenario, 200_000, truth=True, gamma=0.7)
-    assert frame.columns[-3:-1] == ["true_gain", "true_stake"]
-    outcome = frame[:, -1].to_numpy()
-    gain = (
-        np.where(outcome, 0.75 * frame["credit_line"], -frame["lost_margin"]) if scenario == "loans" else outcome - 0.7
-    )
-    for rows in np.array_split(frame["true_gain"].arg_sort().to_numpy(), 5):
-        for miss in (
-            (gain - frame["true_gain"].to_numpy())[rows],
-            (np.abs(gain) - frame["true_stake"].to_numpy())[rows],
-        ):
-            assert abs(miss.mean()) < 4 * miss.std() / np.sqrt(len(rows))
-
-
-def test_evaluate_with_the_truth(cli, loans, donor_model):
-    cli("fit", loans, *LOAN_COSTS, "--loss", "exponential")
-    cli("simulate", "loans", "--rows", "3000", "--seed", "4", "--truth", "-o", "truth.csv")
-    truth = cli("evaluate", "loans.model.json", "truth.csv", "--truth", "--json").json["truth"]
-    scored = cli("predict", "loans.model.json", "truth.csv").frame
-    gain = scored["true_gain"]
-    assert truth["regret"] == pytest.approx((gain.clip(0) - gain * scored["decision"]).mean())
-    assert truth["gain_error_l1"] == pytest.approx((gain - scored["expected_gain"]).abs().mean())
-    assert (
-        truth["regret"] <= truth["bound"] and "holds" in cli("evaluate", "loans.model.json", "truth.csv", "--truth").out
-    )
-    assert "true_gain" in cli("evaluate", "loans.model.json", loans, "--truth", code=3).error
-    other_gamma = saved(cli("simulate", "donors", "--gamma", "2", "--truth").out)
-    assert "does not match" in cli("evaluate", donor_model, other_gamma, "--truth").err

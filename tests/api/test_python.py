@@ -410,3 +410,20 @@ def test_the_docs_list_the_whole_interface():
     members = [name for kind in (edcli.Model, edcli.Result) for name in vars(kind) if not name.startswith("_")]
     assert [name for name in [*edcli.__all__, *members] if not re.search(rf"\.{name}\b", page)] == []
     assert all(getattr(edcli, name) for name in dir(edcli))
+
+
+def test_predict_gives_the_commands_scores_for_a_polars_frame(cli, plug_in_model):
+    path = SAMPLES / "donors_new.csv"
+    model, frame = edcli.load(plug_in_model), pl.read_csv(path, try_parse_dates=True)
+    expected = cli("predict", plug_in_model, path).frame.select("decision", "decision_score", "expected_gain")
+    assert model.predict(frame).equals(expected) and model.predict(frame.cast(pl.String)).equals(expected)
+    assert model.predict(frame.clear()).shape == (0, 3) and model.predict(frame.clear(2)).shape == (2, 3)
+    for bad in (
+        frame.drop("age"),
+        frame.with_columns(age=pl.lit("old")),
+        frame.with_columns(age=pl.lit([1])),
+        frame.to_dicts(),
+    ):
+        with pytest.raises(edcli.EdcliError):
+            model.predict(bad)
+    assert {"EdcliError", "__version__", "load"} <= set(edcli.__all__)

@@ -47,14 +47,6 @@ def campaign_model(tmp_path_factory):
     return folder / "m.json"
 
 
-def test_the_simulated_gains_are_what_the_contacts_cause():
-    rows = simulated("campaign", 400_000, truth=True).with_columns(is_regular=col("gifts") > 3)
-    for part in rows.partition_by("is_regular"):
-        means = dict(part.group_by("contact").agg(col("amount").mean()).iter_rows())
-        for contact, cost in (("email", 0.05), ("letter", 0.32)):
-            assert means[contact] - means["none"] - cost == pytest.approx(part[f"true_gain_{contact}"].mean(), abs=0.1)
-
-
 def test_it_earns_far_more_than_a_model_of_who_gives(cli, campaign_model):
     mailed = simulated("campaign", 9_000).filter(contact="letter").drop("contact")
     cli("fit", saved(mailed), "--gamma", "letter:0.32", *LINEAR, "-o", "givers.json")

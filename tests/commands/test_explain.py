@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support import LOAN_COSTS, QUICK, saved, simulated
+from tests.support import LOAN_COSTS, QUICK, linear_frame, saved, simulated
 
+col = pl.col
 FRESH = simulated("loans", 400, seed=1)
 REFER = ["--fp-cost", "refer:150", "--tp-cost", "refer:150 + 0.2 * credit_line", "--fp-cost", "refuse:lost_margin"]
 
@@ -72,7 +73,7 @@ def test_supporting_reasons_are_those_that_push_toward_the_decision(cli, loans, 
         "linear",
     ]
     cli("fit", loans, *costs, "--cv", "0", "-o", "m.json")
-    data = saved(FRESH.with_columns(fee=pl.col("credit_line") / 3))
+    data = saved(FRESH.with_columns(fee=col("credit_line") / 3))
     every = cli("predict", "m.json", data, "--reasons", "9", *flags).frame
     found = cli("predict", "m.json", data, "--reasons", "3", "--supporting", *flags).frame
     count = sum(name.endswith("_effect") for name in every.columns)
@@ -125,10 +126,37 @@ def test_a_column_with_its_best_points_is_no_reason_to_refuse_whatever_its_price
     flags = [
         "predict",
         "data.model.json",
-        saved(frame.filter(pl.col("line") >= best_from)),
+        saved(frame.filter(col("line") >= best_from)),
         "--selected",
         "--reasons",
         "2",
     ]
     assert "line" in cli(*flags).frame["reason_1"]
     assert {name for row in reasons_of(cli(*flags, "--supporting").frame, 2) for name, _ in row} == {"x"}
+
+
+@pytest.mark.parametrize(
+    ("effect", "direction"),
+    [
+        (col("x0"), "higher favours acting"),
+        (-col("x0").clip(0), "lower favours acting"),
+        ((col("x0") + 0.7).abs() - 1, "mixed"),
+        (pl.when(col("x0") > 1.5).then(-1).otherwise("x0"), "mixed"),
+    ],
+)
+def test_a_direction_holds_over_the_whole_range(cli, effect, direction):
+    rows = linear_frame(3_000).select("x0", value=effect + 0.1 * col("x1") + 0.2)
+    cli("fit", saved(rows), "--learner", "boost", "--method", "regression", "--cv", "0")
+    assert cli("explain", "data.model.json", "--json").json["features"][0]["direction"] == direction
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--loss", "hinge"], ["--learner", "boost", "--loss", "logistic"], ["--kernel", "rbf", "--loss", "squared"]],
+)
+def test_explain_finds_what_the_simulation_put_in(cli, flags):
+    cli("fit", saved(simulated("gaussian", 2_000)), "--gamma", "0.32", *flags, "--cv", "0")
+    features = cli("explain", "data.model.json", "--json").json["features"]
+    assert [feature["name"] for feature in features] == ["x1", "x2", "x3", "x4"]
+    assert [feature["direction"].split()[0] for feature in features[:3]] == ["higher", "lower", "higher"]
+    assert "Acting on a row costs 0.32" in cli("explain", "data.model.json").out

@@ -2,7 +2,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-import edcli
 from edcli.io import files
 from tests.support import LOAN_COSTS, QUICK, SAMPLES, saved, simulated
 
@@ -57,22 +56,6 @@ def test_spreadsheet_output_keeps_text_as_text(cli, donor_model):
         "-12.5",
         "plain",
     ]
-
-
-def test_the_python_interface(cli, plug_in_model):
-    model, frame = edcli.load(plug_in_model), pl.read_csv(NEW, try_parse_dates=True)
-    expected = cli("predict", plug_in_model, NEW).frame.select("decision", "decision_score", "expected_gain")
-    assert model.predict(frame).equals(expected) and model.predict(frame.cast(pl.String)).equals(expected)
-    assert model.predict(frame.clear()).shape == (0, 3) and model.predict(frame.clear(2)).shape == (2, 3)
-    for bad in (
-        frame.drop("age"),
-        frame.with_columns(age=pl.lit("old")),
-        frame.with_columns(age=pl.lit([1])),
-        frame.to_dicts(),
-    ):
-        with pytest.raises(edcli.EdcliError):
-            model.predict(bad)
-    assert {"EdcliError", "__version__", "load"} <= set(edcli.__all__)
 
 
 def test_top_and_budget_keep_the_inputs_order_across_blocks(cli, donor_model, monkeypatch):
@@ -175,15 +158,3 @@ def test_reasons_add_up_to_the_score(cli, learner, method):
     )
     assert base + effects.sum(axis=1) == pytest.approx(scored["decision_score"].to_numpy(), abs=1e-6)
     assert (np.diff(np.abs(effects)) <= 0).all() and set(scored["reason_1"]) <= set(frame.columns)
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [["--loss", "hinge"], ["--learner", "boost", "--loss", "logistic"], ["--kernel", "rbf", "--loss", "squared"]],
-)
-def test_explain_finds_what_the_simulation_put_in(cli, flags):
-    cli("fit", saved(simulated("gaussian", 2_000)), "--gamma", "0.32", *flags, "--cv", "0")
-    features = cli("explain", "data.model.json", "--json").json["features"]
-    assert [feature["name"] for feature in features] == ["x1", "x2", "x3", "x4"]
-    assert [feature["direction"].split()[0] for feature in features[:3]] == ["higher", "lower", "higher"]
-    assert "Acting on a row costs 0.32" in cli("explain", "data.model.json").out

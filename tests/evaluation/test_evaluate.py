@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support import QUICK, SAMPLES, regret_table, saved, simulated
+from tests.support import LOAN_COSTS, QUICK, SAMPLES, regret_table, saved, simulated
 
 HELD_OUT = SAMPLES / "donors_held_out.csv"
 # A model trained on this acts exactly when x is above 0.
@@ -116,3 +116,19 @@ def test_the_verdict_is_plain_about_a_poor_model(cli, donor_model):
     shuffled = frame.with_columns(pl.col("amount").shuffle(0))
     first = cli("evaluate", donor_model, saved(shuffled)).out.splitlines()[0]
     assert first.startswith("The model is worse than acting on all") and "try" in first
+
+
+def test_evaluate_with_the_truth(cli, loans, donor_model):
+    cli("fit", loans, *LOAN_COSTS, "--loss", "exponential")
+    cli("simulate", "loans", "--rows", "3000", "--seed", "4", "--truth", "-o", "truth.csv")
+    truth = cli("evaluate", "loans.model.json", "truth.csv", "--truth", "--json").json["truth"]
+    scored = cli("predict", "loans.model.json", "truth.csv").frame
+    gain = scored["true_gain"]
+    assert truth["regret"] == pytest.approx((gain.clip(0) - gain * scored["decision"]).mean())
+    assert truth["gain_error_l1"] == pytest.approx((gain - scored["expected_gain"]).abs().mean())
+    assert (
+        truth["regret"] <= truth["bound"] and "holds" in cli("evaluate", "loans.model.json", "truth.csv", "--truth").out
+    )
+    assert "true_gain" in cli("evaluate", "loans.model.json", loans, "--truth", code=3).error
+    other_gamma = saved(cli("simulate", "donors", "--gamma", "2", "--truth").out)
+    assert "does not match" in cli("evaluate", donor_model, other_gamma, "--truth").err

@@ -223,3 +223,9 @@ def test_a_month_with_a_number_that_could_be_a_day_is_remarked_on(cli):
 def test_one_band_among_counts_is_a_slip(cli):
     counts = linear_frame().with_columns(cars=pl.Series(["3-5", *"012" * 99, "1", "2"]))
     assert "column 'cars' holds '3-5'" in cli("fit", saved(counts), "--value", "value", *QUICK, code=3).error
+
+
+def test_features_that_names_only_an_id_says_what_it_does(cli):
+    data = saved(linear_frame().with_columns(row_id=pl.int_range(300)))
+    assert "join the usual features" in cli("fit", data, "--value", "value", "--features", "row_id", *QUICK).err
+    cli("fit", data, "--value", "value", "--features", "row_id,x0", *QUICK, "--strict")

@@ -10,6 +10,7 @@ import random
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
@@ -17,7 +18,7 @@ import xlsxwriter
 from edcli import EdcliError
 from edcli.io import files, sources
 from edcli.io.blocks import ColumnNeeds
-from edcli.io.csv.records import cut_records
+from edcli.io.csv.records import after_an_odd_count, are_set, as_bits, count_before, cut_records, one_later
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles
 from edcli.log import Log
@@ -447,3 +448,13 @@ def test_files_that_were_joined_lose_each_byte_order_mark(cli, monkeypatch, chun
     assert (
         cli("predict", "m.json", joined, "--no-header").out == cli("predict", "m.json", "data.csv", "--no-header").out
     )
+
+
+@pytest.mark.parametrize("length", [0, 1, 63, 64, 65, 500])
+def test_bits_against_plain_masks(length):
+    mask = np.random.default_rng(length).random(length) < 0.3
+    words, positions = as_bits(mask), np.arange(length)
+    assert np.array_equal(are_set(words, positions), mask)
+    assert np.array_equal(count_before(words, positions + 1), np.cumsum(mask))
+    assert np.array_equal(are_set(one_later(words), positions + 1), mask)
+    assert np.array_equal(are_set(after_an_odd_count(words), positions), np.cumsum(mask) % 2)

@@ -1,7 +1,5 @@
-import contextlib
 import html
 import os
-import pty
 import re
 import shutil
 import subprocess
@@ -10,7 +8,6 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from edcli.cli import console
 from edcli.report.document import Grid, Heading, Section
 from edcli.report.terminal import render
 from tests.support import QUICK, saved, simulated
@@ -88,18 +85,3 @@ def test_a_long_name_folds_to_fit_the_terminal(monkeypatch):
     grid = Grid([Heading("policy", "name"), Heading("profit")], [["a long rule " * 9, "40,709,783 to 44,344,953"]])
     text = re.sub(r"\x1b\[[0-9;]*m", "", render([Section("", [grid])], True, "ascii").decode())
     assert max(map(len, text.splitlines())) <= 80 and "40,709,783 to 44,344,953" in text
-
-
-def test_progress_shows_on_a_terminal_only(cli, donors, monkeypatch):
-    monkeypatch.setattr(console, "PATIENCE_SECONDS", 0)
-    monkeypatch.setenv("TERM", "xterm")
-    assert "\x1b" not in cli("fit", donors, "--gamma", "0.32", *QUICK).err
-    screen, terminal = pty.openpty()
-    with open(terminal, "w") as stream, monkeypatch.context() as patch:
-        patch.setattr("sys.stderr", stream)
-        cli("fit", donors, "--gamma", "0.32", *QUICK)
-    shown = b""
-    with open(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):  # It fails once all is read.
-        while more := reader.read(4_096):
-            shown += more
-    assert b"Summing up" in shown

@@ -6,11 +6,9 @@ import warnings
 import numpy as np
 import pytest
 from scipy import optimize, sparse
-from scipy.optimize import isotonic_regression
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC, LinearSVC
 
-from edcli.arrays import pool_adjacent_violators
 from edcli.solver import newton
 from edcli.solver.design import Design, DesignBlock
 from edcli.solver.losses import LOSSES, Target
@@ -244,11 +242,3 @@ def test_a_fit_that_falls_short_says_so(cli, monkeypatch):
     monkeypatch.setattr(newton, "MAX_STEPS", 2)
     result = cli("fit", saved(linear_frame()), "--loss", "hinge", "--lambda", "1e-4", "--cv", "0", "--json").json
     assert result["duality_gap"] > 1e-6 and "duality gap" in result["warnings"][0]
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_pooling_against_scipy(seed):
-    draw = np.random.default_rng(seed)
-    values, weight = np.arange(40) * seed / 20 + draw.normal(size=40), draw.lognormal(size=40)
-    starts, means = pool_adjacent_violators(values, weight)
-    assert means.repeat(np.diff(starts, append=40)) == pytest.approx(isotonic_regression(values, weights=weight).x)

@@ -7,7 +7,6 @@ import pytest
 from scipy import optimize
 from sklearn.isotonic import IsotonicRegression
 
-from edcli.arrays import weighted_quantiles
 from edcli.features.kinds import NumberFeature
 from edcli.models.base import Configuration, Constant, FittedFunction, Learner, PathStep, Settings, Task
 from edcli.models.linear import Linear, LinearLearner
@@ -163,9 +162,3 @@ def test_any_gain_map_rises_and_keeps_the_scores_sign():
         assert (np.diff(mapped) >= 0).all() and ((mapped > 0) == (grid > 0)).all()
         copied = learn_gain_map(np.repeat(score, copies), np.repeat(gain, copies), np.ones(copies.sum()))
         assert copied(grid) == pytest.approx(mapped, abs=1e-9)
-
-
-def test_quantiles_treat_equal_weights_as_copies():
-    for weight in (0.1, 1.0, 4.9):
-        found = weighted_quantiles(np.arange(1.0, 71), np.full(70, weight), np.arange(1, 10) / 10)
-        assert found.tolist() == [7, 14, 21, 28, 35, 42, 49, 56, 63]

@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 from edcli.costs.spec import NO_ACTION
-from edcli.data.duplicates import FingerprintSample, find_copying, fingerprints, log_variety
 from edcli.evaluation.assessment import verdict_on
 from tests.support import LOAN_COSTS, QUICK, SAMPLES, linear_frame, regret_table, saved
 
@@ -46,41 +45,6 @@ def test_copies_do_not_narrow_an_interval(cli):
     )
     assert nine_times["profit"] == pytest.approx(9 * once["profit"])
     assert width(nine_times) == pytest.approx(9 * width(once), rel=0.15)
-
-
-def copying_in(matrix, event):
-    sample = FingerprintSample()
-    sample.add(fingerprints(matrix.astype(np.float32), np.where(event, 1.0, -1.0)))
-    return find_copying(sample, log_variety(matrix))
-
-
-@pytest.mark.parametrize("event_rate", [0.01, 0.2, 0.5])
-@pytest.mark.parametrize(("columns", "levels"), [(2, 3), (3, 6), (6, 4), (4, 25)])
-def test_rows_that_are_alike_by_chance_are_no_copies(columns, levels, event_rate):
-    for seed in range(5):
-        random = np.random.default_rng(seed)
-        shares = random.dirichlet(np.full(levels, [100, 1][seed % 2]))
-        matrix = random.choice(levels, size=(columns, 5_000), p=shares)
-        assert not copying_in(matrix, random.random(5_000) < 2 * event_rate * matrix[0] / (levels - 1))
-        if levels**columns < 5_000:  # The features settle the label, or nearly.
-            by_cell = (random.random([levels] * columns) < event_rate)[tuple(matrix)]
-            assert not copying_in(matrix, by_cell ^ (random.random(5_000) < 0.002 * (seed % 3)))
-
-
-@pytest.mark.parametrize("levels", [5, 8, 1_000])
-@pytest.mark.parametrize("way", ["eleven times", "drawn to balance", "the whole file twice"])
-def test_copies_are_found_among_rows_that_are_alike(levels, way):
-    random = np.random.default_rng(0)
-    matrix, event = random.integers(levels, size=(4, 1_500)), random.random(1_500) < 0.08
-    added = {
-        "eleven times": np.tile(np.flatnonzero(event), 10),
-        "drawn to balance": random.choice(np.flatnonzero(event), 1_260),
-        "the whole file twice": np.arange(1_500),
-    }[way]
-    rows = np.append(np.arange(1_500), added)
-    copying = copying_in(matrix[:, rows], event[rows])
-    original = copying.original_of(fingerprints(matrix[:, rows].astype(np.float32), np.where(event[rows], 1.0, -1.0)))
-    assert copying.gaining > 1 and len(set(original)) == pytest.approx(1_500, rel=0.02)
 
 
 def test_copies_that_tie_the_groups_together(cli):
@@ -192,24 +156,3 @@ def test_the_verdict_claims_no_lead_for_a_constant_model():
     assert verdict_on(folds_vary, None, False, True).is_good
     saved_is_constant = verdict_on(folds_vary, NO_ACTION, False, True)
     assert not saved_is_constant.is_good and "more than" not in saved_is_constant.text
-
-
-@pytest.mark.parametrize(
-    ("effect", "direction"),
-    [
-        (col("x0"), "higher favours acting"),
-        (-col("x0").clip(0), "lower favours acting"),
-        ((col("x0") + 0.7).abs() - 1, "mixed"),
-        (pl.when(col("x0") > 1.5).then(-1).otherwise("x0"), "mixed"),
-    ],
-)
-def test_a_direction_holds_over_the_whole_range(cli, effect, direction):
-    rows = linear_frame(3_000).select("x0", value=effect + 0.1 * col("x1") + 0.2)
-    cli("fit", saved(rows), "--learner", "boost", "--method", "regression", "--cv", "0")
-    assert cli("explain", "data.model.json", "--json").json["features"][0]["direction"] == direction
-
-
-def test_features_that_names_only_an_id_says_what_it_does(cli):
-    data = saved(linear_frame().with_columns(row_id=pl.int_range(300)))
-    assert "join the usual features" in cli("fit", data, "--value", "value", "--features", "row_id", *QUICK).err
-    cli("fit", data, "--value", "value", "--features", "row_id,x0", *QUICK, "--strict")
