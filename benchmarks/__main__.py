@@ -5,10 +5,10 @@ import platform
 from pathlib import Path
 
 from benchmarks import (
-    caused_intervals,
     cluster,
     commands,
     experiments,
+    incremental_intervals,
     intervals,
     money,
     scoring,
@@ -19,7 +19,7 @@ from benchmarks import (
 from edcli import parallel
 
 BENCHMARKS = {
-    "caused-profit": experiments.caused_profit,
+    "caused-profit": experiments.incremental_profit,
     "scorecard": money.scorecard,
     "savings": money.savings,
     "hinge": solvers.hinge,
@@ -43,8 +43,8 @@ BENCHMARKS = {
     "sample-cost": money.sample_cost,
     "sql": sql.sql,
     "experiment-fit": experiments.experiment_fit,
-    "caused-coverage": caused_intervals.caused_coverage,
-    "no-effect": caused_intervals.no_effect,
+    "caused-coverage": incremental_intervals.incremental_coverage,
+    "no-effect": incremental_intervals.no_effect,
     "coverage": statistics.coverage,
     "lead-coverage": intervals.lead_coverage,
     "noise": statistics.noise,

@@ -88,8 +88,8 @@ def _cached(name, frames):
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         with open(path.with_suffix(".part"), "wb") as file:
-            for place, frame in enumerate(frames):
-                frame.write_csv(file, include_header=not place)
+            for index, frame in enumerate(frames):
+                frame.write_csv(file, include_header=not index)
         path.with_suffix(".part").rename(path)
     return path
 
@@ -102,11 +102,11 @@ def dense(rows):
     """An ID, 50 Gaussian features, and a value that is linear in them plus as much noise."""
 
     def frames():
-        random = np.random.default_rng(0)
-        slopes = random.normal(size=50) / 7
+        rng = np.random.default_rng(0)
+        slopes = rng.normal(size=50) / 7
         for start in range(0, rows, 100_000):
-            points = random.normal(size=(50, min(100_000, rows - start))).round(4)
-            value = (slopes @ points + random.normal(size=points.shape[1])).round(3)
+            points = rng.normal(size=(50, min(100_000, rows - start))).round(4)
+            value = (slopes @ points + rng.normal(size=points.shape[1])).round(3)
             yield pl.DataFrame(
                 {"id": start + np.arange(len(value))} | {f"x{n}": x for n, x in enumerate(points)} | {"value": value}
             )
@@ -130,7 +130,7 @@ def amounts(rows, as_money):
         return pl.format("${},{}.{}" if as_money else "{}{}.{}", cents // 100_000, units, decimals).alias(name)
 
     def frames():
-        yield pl.read_csv(dense(rows)).with_columns(written(f"x{place}") for place in range(10))
+        yield pl.read_csv(dense(rows)).with_columns(written(f"x{index}") for index in range(10))
 
     return _cached(f"amounts-{rows}-{as_money}.csv", frames())
 
@@ -139,21 +139,21 @@ def wide():
     """The KDD Cup 1998 file's shape: 410 skewed, correlated numbers, 70 categories, and rare gifts."""
 
     def frames():
-        random, rows = np.random.default_rng(0), 100_000
-        hidden = random.normal(size=(20, rows))
+        rng, rows = np.random.default_rng(0), 100_000
+        hidden = rng.normal(size=(20, rows))
         columns = {}
-        for place in range(410):
-            values = np.exp(2 + 0.5 * hidden[place % 20] + 0.6 * random.normal(size=rows)).round()
-            columns[f"n{place}"] = pl.Series(
-                np.where(random.random(rows) < 0.2 * (place % 8 == 0), np.nan, values), nan_to_null=True
+        for index in range(410):
+            values = np.exp(2 + 0.5 * hidden[index % 20] + 0.6 * rng.normal(size=rows)).round()
+            columns[f"n{index}"] = pl.Series(
+                np.where(rng.random(rows) < 0.2 * (index % 8 == 0), np.nan, values), nan_to_null=True
             ).cast(int)
         odds = -3.2 + 0.5 * hidden[0] - 0.4 * hidden[1] + 0.3 * hidden[2]
-        for place, levels in enumerate([16_000, 5_000, 2_000, 900, *[60] * 16, *[6] * 50]):
-            level = (levels * random.random(rows) ** 2).astype(int)
-            odds += random.normal(0, 0.25 * (place % 10 == 0), levels)[level]
-            columns[f"c{place}"] = "v" + pl.Series(level).cast(str)
-        gift = random.lognormal(2.5 + 0.2 * hidden[3], 0.5).round()
-        yield pl.DataFrame(columns | {"value": gift * (random.random(rows) < 1 / (1 + np.exp(-odds)))})
+        for index, levels in enumerate([16_000, 5_000, 2_000, 900, *[60] * 16, *[6] * 50]):
+            level = (levels * rng.random(rows) ** 2).astype(int)
+            odds += rng.normal(0, 0.25 * (index % 10 == 0), levels)[level]
+            columns[f"c{index}"] = "v" + pl.Series(level).cast(str)
+        gift = rng.lognormal(2.5 + 0.2 * hidden[3], 0.5).round()
+        yield pl.DataFrame(columns | {"value": gift * (rng.random(rows) < 1 / (1 + np.exp(-odds)))})
 
     return _cached("wide.csv", frames())
 
@@ -162,9 +162,9 @@ def few_rows(columns):
     """400 rows of Gaussian features, of which the first ten make the value."""
 
     def frames():
-        random = np.random.default_rng(0)
-        points = random.normal(size=(columns, 400)).round(4)
-        value = (points[:10].sum(axis=0) / 3 + random.normal(size=400)).round(3)
+        rng = np.random.default_rng(0)
+        points = rng.normal(size=(columns, 400)).round(4)
+        value = (points[:10].sum(axis=0) / 3 + rng.normal(size=400)).round(3)
         yield pl.DataFrame({f"x{n}": x for n, x in enumerate(points)} | {"value": value})
 
     return _cached(f"few-rows-{columns}.csv", frames())
@@ -175,11 +175,11 @@ def parts(rows, files=100):
     folder = FOLDER / f"parts-{rows}"
     if not folder.exists():
         (unfinished := folder.with_suffix(".part")).mkdir(parents=True, exist_ok=True)
-        random, size = np.random.default_rng(0), rows // files
-        slopes, effects = random.normal(size=9) / 3, random.normal(size=6) / 3
+        rng, size = np.random.default_rng(0), rows // files
+        slopes, effects = rng.normal(size=9) / 3, rng.normal(size=6) / 3
         for number in range(files):
-            points, level = random.normal(size=(9, size)).round(3), random.integers(6, size=size)
-            value = (slopes @ points + effects[level] + random.normal(size=size)).round(2)
+            points, level = rng.normal(size=(9, size)).round(3), rng.integers(6, size=size)
+            value = (slopes @ points + effects[level] + rng.normal(size=size)).round(2)
             features = {f"x{n}": x for n, x in enumerate(points)} | {"kind": pl.Series(list("abcdef")).gather(level)}
             frame = pl.DataFrame({"id": number * size + np.arange(size)} | features | {"value": value})
             frame.write_parquet(unfinished / f"{number:03}.parquet")

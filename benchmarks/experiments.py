@@ -1,4 +1,4 @@
-"""What the default fit causes on public experiments, and how long it takes beside a causal forest."""
+"""The incremental profit of the default fit on public experiments, and how long it takes beside a causal forest."""
 
 import io
 import subprocess
@@ -64,8 +64,8 @@ def _numbered(arm_names, control, costs):
     return arm_names.replace_strict({name: number for number, name in enumerate([control, *costs])}).to_numpy()
 
 
-def _caused_by(picks, value, arm, arm_costs):
-    """For each 1,000 rows. A row counts where it got the picked action, over the chance of that."""
+def _uplift_of(picks, value, arm, arm_costs):
+    """For each 1,000 rows. A row counts where it got the picked action, over the probability of that."""
     centred = (value - value.mean()) * len(arm) / np.bincount(arm)[arm]
     change = (arm == picks).astype(int) - (arm == 0)
     return 1_000 * (centred * change - arm_costs[picks])
@@ -75,15 +75,15 @@ def _mean_and_error(gains):
     return f"{gains.mean():.1f} (standard error {gains.std() / np.sqrt(len(gains)):.1f})"
 
 
-def caused_profit(folder):
+def incremental_profit(folder):
     """edcli's own estimates play no part."""
     for name, rows, control, costs in _experiments(folder):
         arm, arm_costs = _numbered(rows["arm"], control, costs), np.array([0, *costs.values()])
-        caused_by = partial(_caused_by, value=rows["value"].to_numpy(), arm=arm, arm_costs=arm_costs)
-        gains = {who: caused_by(picks) for who, picks in _held_out_arms(rows, control, costs, arm, arm_costs).items()}
+        uplift_of = partial(_uplift_of, value=rows["value"].to_numpy(), arm=arm, arm_costs=arm_costs)
+        gains = {who: uplift_of(picks) for who, picks in _held_out_arms(rows, control, costs, arm, arm_costs).items()}
         ours = gains.pop("edcli")
         best = max(gains, key=lambda peer: gains[peer].mean())
-        best_constant = max(caused_by(action).mean() for action in range(len(arm_costs)))
+        best_constant = max(uplift_of(action).mean() for action in range(len(arm_costs)))
         yield (
             f"{name}: edcli {_mean_and_error(ours)}, best peer {gains[best].mean():.1f} ({best}), "
             f"lead {_mean_and_error(ours - gains[best])}, one action for all {best_constant:.1f}"

@@ -35,48 +35,48 @@ class Population:
         if_acted = (1 - SKIPPED_SHARE * SKIPPED_RISK) - (1 - SKIPPED_SHARE) * GAMMA
         return {"all": -if_skipped * self.event_rate * self.rows, "none": if_acted * self.event_rate * self.rows}
 
-    def sample(self, random):
+    def sample(self, rng):
         """Each row's gain, weight, decision and group."""
-        acts = random.random(self.rows) >= SKIPPED_SHARE
+        acts = rng.random(self.rows) >= SKIPPED_SHARE
         acted_risk = (1 - SKIPPED_SHARE * SKIPPED_RISK) / (1 - SKIPPED_SHARE)
-        chance, group = self.event_rate * np.where(acts, acted_risk, SKIPPED_RISK), None
+        probability, group = self.event_rate * np.where(acts, acted_risk, SKIPPED_RISK), None
         if isinstance(self.design, int):
-            group = random.integers(self.design, size=self.rows)
-            chance *= 2 * random.beta(2, 2, self.design)[group]
-        event, spread = random.random(self.rows) < chance, TAILS[self.tail]
+            group = rng.integers(self.design, size=self.rows)
+            probability *= 2 * rng.beta(2, 2, self.design)[group]
+        event, spread = rng.random(self.rows) < probability, TAILS[self.tail]
         gain = np.full(self.rows, -GAMMA * self.event_rate)
-        gain[event] += random.lognormal(-(spread**2) / 2, spread, event.sum())
+        gain[event] += rng.lognormal(-(spread**2) / 2, spread, event.sum())
         if self.design != "weights":
             return gain, np.ones(self.rows), acts, group
-        kept = event | (random.random(self.rows) < KEPT_SHARE)
+        kept = event | (rng.random(self.rows) < KEPT_SHARE)
         return gain[kept], np.where(event[kept], 1, 1 / KEPT_SHARE), acts[kept], None
 
 
-def plain_bootstrap_width(lead, unit, random):
+def plain_bootstrap_width(lead, unit, rng):
     """Of the percentile interval from drawing the same buckets with replacement, with no allowance for anything."""
     bucket = buckets_of(unit, 0)
     rows = np.bincount(bucket)
     totals, rows = np.bincount(bucket, lead)[rows > 0], rows[rows > 0]
-    drawn = random.integers(len(rows), size=(2_000, len(rows)))
+    drawn = rng.integers(len(rows), size=(2_000, len(rows)))
     return np.ptp(np.quantile(totals[drawn].sum(axis=1) * rows.sum() / rows[drawn].sum(axis=1), [0.025, 0.975]))
 
 
 def measure(population, samples=SAMPLES):
     """The shares of samples covered, warned about, and neither; and the mean width against a plain bootstrap's."""
-    random, covered, warned, widths = np.random.default_rng(0), [], [], []
+    rng, covered, warned, widths = np.random.default_rng(0), [], [], []
     for number in range(samples):
-        gain, weight, acts, group = population.sample(random)
+        gain, weight, acts, group = population.sample(rng)
         ledger = Ledger(0)
         ledger.add(Outcomes(gain[None], weight, np.zeros(len(gain)), gain[None] > 0), {"model": acts[None]}, group)
         table = ledger.table()
-        rival = max(("none", "all"), key=lambda name: table[name].profit)
-        low, high = table[rival].lead_interval
-        covered.append(low <= population.true_leads[rival] <= high)
+        baseline = max(("none", "all"), key=lambda name: table[name].profit)
+        low, high = table[baseline].lead_interval
+        covered.append(low <= population.true_leads[baseline] <= high)
         warned.append(table.evidence.caveat() is not None)
         if number < 40 and population.event_rate * population.rows >= 1_000:
-            lead = gain * weight * (acts - float(rival == "all"))
+            lead = gain * weight * (acts - float(baseline == "all"))
             unit = np.arange(len(gain)) if group is None else group
-            widths.append((high - low) / plain_bootstrap_width(lead, unit, random))
+            widths.append((high - low) / plain_bootstrap_width(lead, unit, rng))
     covered, warned = np.array(covered), np.array(warned)
     return covered.mean(), warned.mean(), (~covered & ~warned).mean(), np.mean(widths) if widths else None
 

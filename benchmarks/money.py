@@ -95,8 +95,8 @@ def scorecard(folder):
 def monotone(folder):
     data = _lending_sets(folder)[0]
     for name, learner in (("default", []), ("scorecard", ["--learner", "scorecard"])):
-        free, bound = (_our_savings(data, [*learner, *flags]) for flags in ([], SENSIBLE[data.name].split()))
-        yield f"{data.name}, {name}: free {free:.4f}, monotone {bound:.4f}, cost {free - bound:+.4f}"
+        free, constrained = (_our_savings(data, [*learner, *flags]) for flags in ([], SENSIBLE[data.name].split()))
+        yield f"{data.name}, {name}: free {free:.4f}, monotone {constrained:.4f}, cost {free - constrained:+.4f}"
 
 
 def default_fit(folder):

@@ -3,9 +3,9 @@
 import numpy as np
 
 
-def _acts_at_least_cost(chance, prices):
+def _acts_at_least_cost(probability, prices):
     tp, fp, fn, tn = prices
-    return chance * (fn - tp) + (1 - chance) * (tn - fp) > 0
+    return probability * (fn - tp) + (1 - probability) * (tn - fp) > 0
 
 
 def cost_sensitive(points, event, weight, prices, gain, training, is_value):
@@ -28,17 +28,17 @@ def cost_sensitive(points, event, weight, prices, gain, training, is_value):
         yield f"{name}, cost weights", model.predict(fresh)
 
     quiet = {"verbose": 0, "allow_writing_files": False}
-    chances = {
+    probabilities = {
         name: model.fit(known, event[training], sample_weight=weight[training]).predict_proba(fresh)[:, 1]
         for name, model in (classifiers | {"CatBoost": CatBoostClassifier(**quiet)}).items()
     }
     # With --value, the amount is not known when deciding.
     fresh_prices = prices_with_amount_from(Ridge()) if is_value else prices[:, ~training]
-    for name, chance in chances.items():
-        yield f"{name}, minimum risk", _acts_at_least_cost(chance, fresh_prices)
+    for name, probability in probabilities.items():
+        yield f"{name}, minimum risk", _acts_at_least_cost(probability, fresh_prices)
     if is_value:
         boosted_prices = prices_with_amount_from(CatBoostRegressor(**quiet))
-        yield "CatBoost for the amount too", _acts_at_least_cost(chances["CatBoost"], boosted_prices)
+        yield "CatBoost for the amount too", _acts_at_least_cost(probabilities["CatBoost"], boosted_prices)
 
 
 def binned_scorecard(features, event, prices, training):
@@ -48,8 +48,8 @@ def binned_scorecard(features, event, prices, training):
 
     table = features.to_pandas()
     card = Scorecard(BinningProcess(features.columns, max_n_bins=8), LogisticRegression())
-    chance = card.fit(table[training], event[training].astype(int)).predict_proba(table[~training])[:, 1]
-    return _acts_at_least_cost(chance, prices[:, ~training])
+    probability = card.fit(table[training], event[training].astype(int)).predict_proba(table[~training])[:, 1]
+    return _acts_at_least_cost(probability, prices[:, ~training])
 
 
 def causal_forest():
@@ -62,7 +62,7 @@ def causal_forest():
 
 
 def causal(points, arm, profit, training):
-    """Each EconML recipe's name, and the arm that it picks for the other rows. Arm 0 is the control."""
+    """Each EconML method's name, and the arm that it picks for the other rows. Arm 0 is the control."""
     from econml.dr import LinearDRLearner
     from econml.metalearners import SLearner, TLearner, XLearner
     from econml.policy import DRPolicyForest

@@ -9,13 +9,13 @@ import polars as pl
 
 from benchmarks.data import FOLDER, data_sets
 from benchmarks.measure import EDCLI, run
-from tests.awkward import COSTS, RECIPES, awkward_rows, respelled
+from tests.awkward import CONFIGURATIONS, COSTS, awkward_rows, respelled
 from tests.databases import in_duckdb, in_sqlite, postgres_server
 from tests.thresholds import on_thresholds
 
 MODELS = {"default": [], "scorecard": ["--learner", "scorecard"], "linear hinge": ["--loss", "hinge"]}
 THRESHOLDS = 300
-GAPS = [" .", "?"]  # As the donors set writes them.
+MISSING_MARKERS = [" .", "?"]  # As the donors set writes them.
 
 
 @contextmanager
@@ -74,11 +74,11 @@ def sql(folder):
         for data in data_sets(folder):
             if data.name in ("churn", "retail_credit"):
                 continue
-            rows = pl.read_csv(data.path, infer_schema_length=None, try_parse_dates=True, null_values=GAPS)
+            rows = pl.read_csv(data.path, infer_schema_length=None, try_parse_dates=True, null_values=MISSING_MARKERS)
             for name, flags in MODELS.items():
                 for line in _compared(engines, data.path, [*data.arguments, *flags], rows):
                     yield f"{data.name}, {name}, {line}"
         awkward_rows(900).write_parquet(training := FOLDER / "awkward.parquet")
-        for name, (costs, flags) in RECIPES.items():
+        for name, (costs, flags) in CONFIGURATIONS.items():
             for line in _compared(engines, training, [*COSTS[costs], *flags], respelled(awkward_rows(150, seed=1))):
                 yield f"awkward names and levels, {name}, {line}"

@@ -30,14 +30,14 @@ def _donor_model(*flags):
 
 def coverage(_):
     """With weights, every donor is kept and a fifth of the others, which leaves about 2,300 of the 10,000 rows."""
-    model, random = _donor_model("--loss", "hinge"), np.random.default_rng(0)
+    model, rng = _donor_model("--loss", "hinge"), np.random.default_rng(0)
     intervals, expected = {"plain": [], "weighted": []}, []
     for batch in range(SAMPLES // 50):
         frame = _donors(50 * ROWS, batch + 1)
         acts, gain = model.predict(frame)["decision"].to_numpy() == 1, frame["amount"].to_numpy() - GAMMA
         expected.append(ROWS * (frame["true_gain"].to_numpy() * acts).mean())
         for rows in np.split(np.arange(len(frame)), 50):
-            kept = rows[(gain[rows] > 0) | (random.random(ROWS) < 0.2)]
+            kept = rows[(gain[rows] > 0) | (rng.random(ROWS) < 0.2)]
             for name, sample, weight in (
                 ("plain", rows, np.ones(ROWS)),
                 ("weighted", kept, np.where(gain[kept] > 0, 1.0, 5.0)),
@@ -56,10 +56,10 @@ def noise(_):
     FOLDER.mkdir(parents=True, exist_ok=True)
     savings = []
     for seed in range(20):
-        random = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         # Acting on all and on none cost the same here, so a flattering table would show.
-        value = random.exponential(2 * GAMMA, 2_000) * (random.random(2_000) < 0.5)
-        pl.DataFrame(random.normal(size=(2_000, 10))).with_columns(value=value).write_csv(FOLDER / "noise.csv")
+        value = rng.exponential(2 * GAMMA, 2_000) * (rng.random(2_000) < 0.5)
+        pl.DataFrame(rng.normal(size=(2_000, 10))).with_columns(value=value).write_csv(FOLDER / "noise.csv")
         savings.append(
             edcli_json("fit", FOLDER / "noise.csv", "--gamma", GAMMA, "--seed", seed, "-o", MODEL)["policies"][0][
                 "savings"

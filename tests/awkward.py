@@ -43,7 +43,7 @@ COSTS = {
     "experiment": ["--value", "gift", "--gamma", "0.3", "--treatment", "arm", "--ignore", "bad"],
 }
 _LINEAR = ["--learner", "linear", "--cv", "0"]
-RECIPES = {
+CONFIGURATIONS = {
     "two-stage": ("value", [*_LINEAR, "--method", "two-stage"]),
     "regression": ("label", [*_LINEAR, "--method", "regression", "--transform", "standard"]),
     "known stakes": ("settled", [*_LINEAR, "--loss", "logistic"]),
@@ -57,34 +57,36 @@ RECIPES = {
 
 
 def awkward_rows(rows, seed=0):
-    random = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     level, day, arm = (
-        random.integers(len(_LEVELS), size=rows),
-        random.integers(0, 400, rows),
-        random.integers(0, 3, rows),
+        rng.integers(len(_LEVELS), size=rows),
+        rng.integers(0, 400, rows),
+        rng.integers(0, 3, rows),
     )
-    number, small, member = random.normal(size=rows), random.lognormal(-9, 2, rows), random.random(rows) < 0.4
-    has_gap, serial = random.random(rows) < 0.1, random.normal(size=rows).round(2)
-    risk = np.where(has_gap, 1, number) + 1.5 * (level % 3 - 1) + day / 150 + member + 0.3 * np.log(small) + serial / 2
-    is_bad = random.logistic(size=rows) < risk
+    number, small, member = rng.normal(size=rows), rng.lognormal(-9, 2, rows), rng.random(rows) < 0.4
+    is_missing, serial = rng.random(rows) < 0.1, rng.normal(size=rows).round(2)
+    risk = (
+        np.where(is_missing, 1, number) + 1.5 * (level % 3 - 1) + day / 150 + member + 0.3 * np.log(small) + serial / 2
+    )
+    is_bad = rng.logistic(size=rows) < risk
     return pl.DataFrame(
         {
-            "number": pl.Series(np.where(has_gap, np.nan, number), nan_to_null=True),
+            "number": pl.Series(np.where(is_missing, np.nan, number), nan_to_null=True),
             "small": small,
             "serial": 1e8 + serial,
-            ODD_NAME: [None if random.random() < 0.05 else _LEVELS[each] for each in level],
+            ODD_NAME: [None if rng.random() < 0.05 else _LEVELS[each] for each in level],
             "member": np.where(member, "yes", "no"),
             "day": [date(2025, 1, 1) + timedelta(each) for each in day.tolist()],
-            "line": random.integers(5, 80, rows) * 100,
+            "line": rng.integers(5, 80, rows) * 100,
             "arm": np.array(["none", "letter", "call"])[arm],
             "bad": is_bad.astype(int),
-            "gift": is_bad * (10 + 6 * member + 4 * (arm == 1) * np.sign(number) + 3 * random.random(rows)).round(2),
+            "gift": is_bad * (10 + 6 * member + 4 * (arm == 1) * np.sign(number) + 3 * rng.random(rows)).round(2),
         }
     )
 
 
 def respelled(frame):
-    """As another system might hold the rows: with other spellings, a boolean, NaN, gaps and extreme numbers."""
+    """As another system might hold the rows: with other spellings, a boolean, NaN, nulls and extreme numbers."""
 
     def starting_with(name, cells):
         return pl.Series(name, [*cells, *frame[name][len(cells) :]], frame[name].dtype)

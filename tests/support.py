@@ -89,10 +89,10 @@ def design_of(points):
 
 
 def linear_frame(rows=300, seed=0, features=3):
-    draw = np.random.default_rng(seed)
-    points = draw.normal(size=(rows, features)).round(3)
-    value = points @ np.linspace(1, -0.5, features) + draw.normal(size=rows)
-    return pl.DataFrame({f"x{place}": points[:, place] for place in range(features)} | {"value": value.round(3)})
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(rows, features)).round(3)
+    value = points @ np.linspace(1, -0.5, features) + rng.normal(size=rows)
+    return pl.DataFrame({f"x{index}": points[:, index] for index in range(features)} | {"value": value.round(3)})
 
 
 def process(*arguments, **options):

@@ -9,8 +9,8 @@ from edcli.arrays import pool_adjacent_violators, weighted_quantiles
 
 @pytest.mark.parametrize("seed", range(10))
 def test_pooling_against_scipy(seed):
-    draw = np.random.default_rng(seed)
-    values, weight = np.arange(40) * seed / 20 + draw.normal(size=40), draw.lognormal(size=40)
+    rng = np.random.default_rng(seed)
+    values, weight = np.arange(40) * seed / 20 + rng.normal(size=40), rng.lognormal(size=40)
     starts, means = pool_adjacent_violators(values, weight)
     assert means.repeat(np.diff(starts, append=40)) == pytest.approx(isotonic_regression(values, weights=weight).x)
 

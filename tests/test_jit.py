@@ -37,26 +37,26 @@ def both_ways(use_compiled):
     return results
 
 
-def random_trees(draw, count, thresholds):
+def random_trees(rng, count, thresholds):
     """On three numbers and then a category."""
     category = CategorySlots(NUMBERS, CODES, np.array([0, 2, 3, 5, 8]))
     splits, left_slots = [], []
 
     def grow(first, end):
         if end - first > 1:
-            middle, feature = draw.integers(first + 1, end), draw.integers(NUMBERS + 1)
+            middle, feature = rng.integers(first + 1, end), rng.integers(NUMBERS + 1)
             grow(first, middle)
             grow(middle, end)
-            threshold = draw.choice(thresholds)
+            threshold = rng.choice(thresholds)
             if feature == NUMBERS:
                 threshold = len(left_slots)
-                left_slots.append(np.flatnonzero(draw.random(category.width) < 0.5))
-            splits.append((feature, first, middle, end, float(threshold), draw.random() < 0.5))
+                left_slots.append(np.flatnonzero(rng.random(category.width) < 0.5))
+            splits.append((feature, first, middle, end, float(threshold), rng.random() < 0.5))
 
-    leaf_counts = draw.integers(1, MAX_LEAVES + 1, count)
+    leaf_counts = rng.integers(1, MAX_LEAVES + 1, count)
     for leaves in leaf_counts:
         grow(0, leaves)
-    values, rows = draw.normal(size=leaf_counts.sum()), draw.integers(1, 50, leaf_counts.sum())
+    values, rows = rng.normal(size=leaf_counts.sum()), rng.integers(1, 50, leaf_counts.sum())
     table = Splits(*map(np.array, zip(*splits, strict=True)))
     return Forest(0.25, (category,), leaf_counts, values, rows, table, tuple(left_slots))
 
@@ -65,17 +65,17 @@ def walked(trees, row):
     """The sum of a row's leaves, found one split at a time."""
     splits, total = trees.splits, 0.0
     slot = trees.categories[0].slots(row[:, None])[0]
-    for leaves, places in trees.spans():
-        by_span = {(splits.first[place], splits.end[place]): place for place in places}
+    for leaves, indices in trees.spans():
+        by_span = {(splits.first[index], splits.end[index]): index for index in indices}
         first, end = 0, leaves.stop - leaves.start
         while end - first > 1:
-            place = by_span[first, end]
-            value, threshold = float(row[splits.feature[place]]), splits.threshold[place]
-            if splits.feature[place] == NUMBERS:
+            index = by_span[first, end]
+            value, threshold = float(row[splits.feature[index]]), splits.threshold[index]
+            if splits.feature[index] == NUMBERS:
                 goes_left = slot in trees.left_slots[int(threshold)]
             else:
-                goes_left = splits.missing_left[place] if np.isnan(value) else value <= threshold
-            first, end = (first, splits.middle[place]) if goes_left else (splits.middle[place], end)
+                goes_left = splits.missing_left[index] if np.isnan(value) else value <= threshold
+            first, end = (first, splits.middle[index]) if goes_left else (splits.middle[index], end)
         total += trees.leaf_values[leaves][first]
     return total
 
@@ -83,13 +83,13 @@ def walked(trees, row):
 @pytest.mark.parametrize(("count", "different_thresholds"), [(3, 5), (40, 30), (600, 252), (600, 253), (600, 400)])
 def test_trees(both_ways, count, different_thresholds):
     """With the two huge ones, 252 thresholds are the most that a byte holds."""
-    draw = np.random.default_rng(count)
-    thresholds = np.append(draw.normal(size=different_thresholds), [1e300, -1e300])
+    rng = np.random.default_rng(count)
+    thresholds = np.append(rng.normal(size=different_thresholds), [1e300, -1e300])
     thresholds[:-2:2] = thresholds[:-2:2].astype(np.float32)
-    trees, on_thresholds = random_trees(draw, count, thresholds), thresholds[:-2].astype(np.float32)
+    trees, on_thresholds = random_trees(rng, count, thresholds), thresholds[:-2].astype(np.float32)
     nearby = [on_thresholds, *(np.nextafter(on_thresholds, np.float32(way)) for way in (-9, 9)), [np.nan, 1e30, -1e30]]
-    numbers = draw.choice(np.concatenate(nearby), (NUMBERS, 2_100))
-    matrix = np.vstack([numbers, draw.choice([np.nan, *range(1, CODES)], 2_100)]).astype(np.float32)
+    numbers = rng.choice(np.concatenate(nearby), (NUMBERS, 2_100))
+    matrix = np.vstack([numbers, rng.choice([np.nan, *range(1, CODES)], 2_100)]).astype(np.float32)
     plain, compiled = both_ways(lambda: (trees.score(matrix), trees.contributions(matrix)))
     assert plain[0].tobytes() == compiled[0].tobytes()
     assert plain[1].by_feature.tobytes() == compiled[1].by_feature.tobytes() and plain[1].base == compiled[1].base
@@ -99,12 +99,12 @@ def test_trees(both_ways, count, different_thresholds):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_ranks(both_ways, seed):
-    draw = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
 
     def matrix(rows):
-        scales = 10.0 ** draw.integers(-30, 28, rows)
-        columns = [draw.normal(size=rows), draw.poisson(0.3, rows), np.ones(rows), draw.normal(size=rows) * scales]
-        return np.where(draw.random((4, rows)) < 0.1, np.nan, columns).astype(np.float32)
+        scales = 10.0 ** rng.integers(-30, 28, rows)
+        columns = [rng.normal(size=rows), rng.poisson(0.3, rows), np.ones(rows), rng.normal(size=rows) * scales]
+        return np.where(rng.random((4, rows)) < 0.1, np.nan, columns).astype(np.float32)
 
     features, seen = tuple(NumberFeature(name) for name in "abcd"), matrix(500)
     encoder = learn_encoder(store_of(features, seen), np.ones(500), "rank")
@@ -113,11 +113,11 @@ def test_ranks(both_ways, seed):
     assert plain.tobytes() == compiled.tobytes()
 
 
-def number_text(chance):
-    digits = "".join(chance.choices("0123456789", k=chance.randint(1, 14)))
-    point = chance.randint(0, len(digits))
-    decimals = chance.choice([digits, f"{digits[:point]}.{digits[point:]}"])
-    return chance.choice(["", "-"]) + decimals + chance.choice(["", "", "", "e5", "E-07", "e+3"])
+def number_text(rng):
+    digits = "".join(rng.choices("0123456789", k=rng.randint(1, 14)))
+    point = rng.randint(0, len(digits))
+    decimals = rng.choice([digits, f"{digits[:point]}.{digits[point:]}"])
+    return rng.choice(["", "-"]) + decimals + rng.choice(["", "", "", "e5", "E-07", "e+3"])
 
 
 ODD_NUMBERS = ["", "+1", " 2", "3 ", '"4"', '""', "-", ".", "1e", "e1", "1e400", "1e-400", "nan", "inf", "0x1", "1-2"]
@@ -126,21 +126,21 @@ ODD_NUMBERS += ["0.1234567890123456789", "9007199254740993", "1e23", "-0", "1.2.
 
 @pytest.mark.parametrize("odd", ODD_NUMBERS)
 def test_cells(use_compiled, odd):
-    chance = random.Random(odd)
-    separator, end = chance.choice(",;\t"), chance.choice(["\n", "\r\n"])
+    rng = random.Random(odd)
+    separator, end = rng.choice(",;\t"), rng.choice(["\n", "\r\n"])
     texts = ["", "é", f'"a{separator}b"', '"c""\r\nd"', '""', " "]
-    rows = [[chance.choice(texts), *(number_text(chance) for _ in range(4)), chance.choice(texts)] for _ in range(200)]
-    rows[chance.choice([0, 150])][chance.randint(1, 4)] = odd
+    rows = [[rng.choice(texts), *(number_text(rng) for _ in range(4)), rng.choice(texts)] for _ in range(200)]
+    rows[rng.choice([0, 150])][rng.randint(1, 4)] = odd
     lines = [(separator.join(row) + end).encode() for row in rows]
-    layout = read.CellLayout(separator, 6, chance.choice([range(6), range(1, 6), range(5)]), {1, 2, 3, 4}, {})
+    layout = read.CellLayout(separator, 6, rng.choice([range(6), range(1, 6), range(5)]), {1, 2, 3, 4}, {})
     use_compiled(True)
     starts = np.cumsum([0, *map(len, lines[:-1])])
     compiled, plain = read.parse_rows_compiled(b"".join(lines), starts, layout), read.parse_rows(lines, layout)
-    for place, ours, theirs in zip(layout.wanted, compiled, plain, strict=True):
+    for index, ours, theirs in zip(layout.wanted, compiled, plain, strict=True):
         if ours.dtype == theirs.dtype:
             assert list(map(repr, ours)) == list(map(repr, theirs))
         else:  # Polars gives every column as text if one has to be.
-            assert list(map(repr, ours)) == [repr(float(row[place])) for row in rows]
+            assert list(map(repr, ours)) == [repr(float(row[index])) for row in rows]
 
 
 AMOUNTS = {

@@ -115,26 +115,26 @@ def test_the_best_conditional_risk_against_brute_force(name):
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_no_bound_is_violated_on_random_finite_distributions(name):
-    random, loss, checked = np.random.default_rng(0), LOSSES[name], set()
+    rng, loss, checked = np.random.default_rng(0), LOSSES[name], set()
     for _ in range(300):
-        cells, scale = random.integers(1, 5), 10 ** random.uniform(-1, 1.5)
-        mass, chance = random.dirichlet(np.ones(cells)), random.dirichlet(np.full(3, 0.5), cells)
-        gains = random.normal(size=(cells, 3)) * scale
-        gain, stake = (chance * gains).sum(axis=1), (chance * np.abs(gains)).sum(axis=1)
+        cells, scale = rng.integers(1, 5), 10 ** rng.uniform(-1, 1.5)
+        mass, probability = rng.dirichlet(np.ones(cells)), rng.dirichlet(np.full(3, 0.5), cells)
+        gains = rng.normal(size=(cells, 3)) * scale
+        gain, stake = (probability * gains).sum(axis=1), (probability * np.abs(gains)).sum(axis=1)
         # Nearly the best scores, with some just on the wrong side, come closest to the bounds.
         grid = np.linspace(-12, 12, 2_401)[:, None]
         risks = (stake + gain) / 2 * LOSS_FORMULAS[name](grid) + (stake - gain) / 2 * LOSS_FORMULAS[name](-grid)
         score = np.where(
-            random.random(cells) < 0.5, grid[risks.argmin(axis=0), 0], -np.sign(gain) * 10 ** random.uniform(-9, 0.5)
+            rng.random(cells) < 0.5, grid[risks.argmin(axis=0), 0], -np.sign(gain) * 10 ** rng.uniform(-9, 0.5)
         )
         regret = mass @ (np.abs(gain) * ((score > 0) != (gain > 0)))
-        risk = (chance * np.abs(gains) * LOSS_FORMULAS[name](np.sign(gains) * score[:, None])).sum(axis=1)
+        risk = (probability * np.abs(gains) * LOSS_FORMULAS[name](np.sign(gains) * score[:, None])).sum(axis=1)
         rho = max(0, mass @ (risk - stake * loss.best_risk(np.minimum(np.abs(gain) / stake, 1))))
-        strays, alpha, beta = np.abs(gains - gain[:, None]), random.uniform(0.1, 0.9), random.uniform(1.2, 4)
+        strays, alpha, beta = np.abs(gains - gain[:, None]), rng.uniform(0.1, 0.9), rng.uniform(1.2, 4)
         near = max(mass[np.abs(gain) <= t].sum() / t ** (alpha / (1 - alpha)) for t in np.abs(gain))
         assumptions = Assumptions(
-            variance=(chance * strays**2).sum(axis=1).max(),
-            tail=(beta, (chance * strays**beta).sum(axis=1).max()),
+            variance=(probability * strays**2).sum(axis=1).max(),
+            tail=(beta, (probability * strays**beta).sum(axis=1).max()),
             range=(gains.min(), gains.max()),
             noise_mass=(alpha, near),
             margin=np.abs(gain).min(),
@@ -165,9 +165,9 @@ def test_linear_and_mean_stake_are_attained(name, theta):
 
 
 def test_the_hull_against_brute_force():
-    random = np.random.default_rng(1)
+    rng = np.random.default_rng(1)
     for _ in range(50):
-        x, y = random.integers(1, 9, (2, 12)).astype(float)
+        x, y = rng.integers(1, 9, (2, 12)).astype(float)
         points = [(0.0, 0.0), *((each, y[x >= each].min()) for each in x)]
         for at in np.linspace(0.1, x.max(), 7):
             chords = [b + (d - b) * (at - a) / (c - a) for a, b in points for c, d in points if a <= at <= c and a < c]
@@ -180,8 +180,8 @@ def test_target_regret_inverts_every_bound(cli):
         result = bound(cli, f"{flags} --target-regret {target}").json
         assert len(result["bounds"]) == 6
         assert result["best"] == max(result["bounds"], key=lambda each: each["surrogate_regret"])["name"]
-        for place, each in enumerate(result["bounds"]):
-            back = bound(cli, f"{flags} --rho {each['surrogate_regret']}").json["bounds"][place]
+        for index, each in enumerate(result["bounds"]):
+            back = bound(cli, f"{flags} --rho {each['surrogate_regret']}").json["bounds"][index]
             assert back["regret_bound"] == pytest.approx(target)
 
 

@@ -15,7 +15,7 @@ class CostCase:
     flags: list[str]
     gain_if_event: pl.Expr  # It may use `gift` and `loss`, which are only known afterwards.
     gain_otherwise: pl.Expr
-    spend: Callable[[pl.Expr], pl.Expr] | None = None  # The expected cost of acting, from the event's chance.
+    spend: Callable[[pl.Expr], pl.Expr] | None = None  # The expected cost of acting, from the event's probability.
     has_known_outcomes: bool = True
 
 
@@ -34,14 +34,14 @@ COST_CASES = {
         ["--label", "event", "--fp-cost", "margin", "--fn-cost", "0.6 * size"],
         0.6 * col("size"),
         -col("margin"),
-        lambda chance: (1 - chance) * col("margin"),
+        lambda probability: (1 - probability) * col("margin"),
     ),
     # On a small account the check costs more than it can save.
     "checking": CostCase(
         ["--label", "event", "--tp-cost", "700", "--fp-cost", "500", "--fn-cost", "size", "--tn-cost", "2"],
         col("size") - 700,
         pl.lit(-498.0),
-        lambda chance: 500 + 200 * chance,
+        lambda probability: 500 + 200 * probability,
     ),
     "lending, loss unknown": CostCase(
         ["--label", "event", "--fp-cost", "margin", "--fn-cost", "loss", "--ignore", "loss"],
@@ -54,28 +54,28 @@ COST_CASES = {
 
 
 def world(costs, rows, seed):
-    """Beside the columns that a user would have: `probability`, `gain`, and the gain's `lowest` and `highest`."""
-    random = np.random.default_rng(seed)
-    x, y = random.normal(size=(2, rows)).round(3)
-    kind = random.choice(["a", "b", "c"], rows)
-    size = random.lognormal(7.7, 0.8, rows).round()
-    chance = 1 / (1 + np.exp(1.5 - 1.3 * x + 0.6 * y - 0.5 * (kind == "a")))
-    event = random.random(rows) < chance
+    """Beside the columns that a user would have: `event_probability`, `gain`, and the gain's `lowest` and `highest`."""
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(2, rows)).round(3)
+    kind = rng.choice(["a", "b", "c"], rows)
+    size = rng.lognormal(7.7, 0.8, rows).round()
+    probability = 1 / (1 + np.exp(1.5 - 1.3 * x + 0.6 * y - 0.5 * (kind == "a")))
+    event = rng.random(rows) < probability
     frame = pl.DataFrame(
         {
             "x": x,
             "y": y,
             "kind": kind,
             "size": size,
-            "margin": (30 + 0.12 * size * random.uniform(0.5, 1.5, rows)).round(2),
-            "postage": random.choice([2.0, 8.0, 20.0], rows),
-            "branch": random.integers(rows // 4, size=rows),
-            "day": random.integers(365, size=rows),
-            "weight": random.choice([0.0, 0.5, 1.0, 3.0], rows, p=[0.02, 0.28, 0.5, 0.2]),
+            "margin": (30 + 0.12 * size * rng.uniform(0.5, 1.5, rows)).round(2),
+            "postage": rng.choice([2.0, 8.0, 20.0], rows),
+            "branch": rng.integers(rows // 4, size=rows),
+            "day": rng.integers(365, size=rows),
+            "weight": rng.choice([0.0, 0.5, 1.0, 3.0], rows, p=[0.02, 0.28, 0.5, 0.2]),
             "event": event.astype(int),
-            "gift": (event * MEAN_GIFT * size * random.uniform(0.2, 1.8, rows)).round(2),
-            "loss": (size * random.uniform(0.2, 1.0, rows)).round(2),
-            "chance": chance,
+            "gift": (event * MEAN_GIFT * size * rng.uniform(0.2, 1.8, rows)).round(2),
+            "loss": (size * rng.uniform(0.2, 1.0, rows)).round(2),
+            "event_probability": probability,
         }
     )
     # Where an amount is not known, it can be any sum above 0.

@@ -23,7 +23,7 @@ from tests.support import LOAN_COSTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::edcli.EdcliWarning")
 QUICK = {"loss": "logistic", "lambda_": 0.01, "cv": 0}
-WITH_CHANCES = {"method": "two-stage", "learner": "linear", "lambda_": 0.01, "cv": 0}
+WITH_PROBABILITIES = {"method": "two-stage", "learner": "linear", "lambda_": 0.01, "cv": 0}
 PRICED = {"fp_cost": "lost_margin", "fn_cost": "0.75 * credit_line"}
 _SPLITS_FOR_CV = "It sets `cv` to a list of splits, and `cv` is a number of folds. A test below checks the weights."
 EXPECTED_FAILURES = dict.fromkeys(
@@ -38,9 +38,9 @@ def test_scikit_learns_checks(few_trees, estimator, check):
 
 def priced_rows(rows=300):
     """X, y, and what a miss costs."""
-    random = np.random.default_rng(0)
-    features = random.normal(size=(rows, 3))
-    return features, (features[:, 0] + random.normal(size=rows) > 0.5).astype(int), np.exp(1 + features[:, 1])
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(rows, 3))
+    return features, (features[:, 0] + rng.normal(size=rows) > 0.5).astype(int), np.exp(1 + features[:, 1])
 
 
 def savings_by_hand(y, predicted, fp, fn, weight=1):
@@ -75,8 +75,8 @@ def test_a_weight_counts_as_copies():
 
 def test_arrays_of_costs_are_learned_and_not_needed_to_predict():
     X, y, miss = priced_rows(2_000)
-    predicted = CostSensitiveClassifier(fp_cost=2, **WITH_CHANCES).fit(X, y, fn_cost=miss).predict(X)
-    blind = CostSensitiveClassifier(fp_cost=2, fn_cost=miss.mean(), **WITH_CHANCES).fit(X, y).predict(X)
+    predicted = CostSensitiveClassifier(fp_cost=2, **WITH_PROBABILITIES).fit(X, y, fn_cost=miss).predict(X)
+    blind = CostSensitiveClassifier(fp_cost=2, fn_cost=miss.mean(), **WITH_PROBABILITIES).fit(X, y).predict(X)
     assert savings_by_hand(y, predicted, 2, miss) > savings_by_hand(y, blind, 2, miss) + 0.05
 
 
@@ -105,15 +105,15 @@ def test_the_added_columns_take_no_name_of_x():
 def test_it_speaks_in_the_callers_labels(negative, positive, stated):
     X, y, _ = priced_rows()
     labels = np.array([negative, positive])[y]
-    plain = CostSensitiveClassifier(fn_cost=4, **WITH_CHANCES).fit(X, y)
+    plain = CostSensitiveClassifier(fn_cost=4, **WITH_PROBABILITIES).fit(X, y)
     with warnings.catch_warnings(action="error"):
-        classifier = CostSensitiveClassifier(fn_cost=4, positive=stated, **WITH_CHANCES).fit(X, labels)
+        classifier = CostSensitiveClassifier(fn_cost=4, positive=stated, **WITH_PROBABILITIES).fit(X, labels)
         saved = savings_scorer(fp_cost=1, fn_cost=4)(make_pipeline(classifier), X, labels)
     predicted = classifier.predict(X)
     assert predicted.dtype == labels.dtype and (predicted == np.array([negative, positive])[plain.predict(X)]).all()
     assert (classifier.classes_[(classifier.decision_function(X) > 0).astype(int)] == predicted).all()
-    chance = classifier.predict_proba(X)[:, classifier.classes_.tolist().index(positive)]
-    assert chance.tolist() == plain.predict_proba(X)[:, 1].tolist()
+    probability = classifier.predict_proba(X)[:, classifier.classes_.tolist().index(positive)]
+    assert probability.tolist() == plain.predict_proba(X)[:, 1].tolist()
     assert saved == pytest.approx(savings_by_hand(y, plain.predict(X), 1, 4))
 
 
@@ -130,7 +130,7 @@ def test_it_has_probabilities_only_where_the_model_has():
     X, y, _ = priced_rows()
     surrogate = CostSensitiveClassifier(**QUICK)
     assert not hasattr(surrogate, "predict_proba") and not hasattr(surrogate.fit(X, y), "predict_proba")
-    assert hasattr(CostSensitiveClassifier(**WITH_CHANCES), "predict_proba")
+    assert hasattr(CostSensitiveClassifier(**WITH_PROBABILITIES), "predict_proba")
 
 
 def test_every_column_of_an_array_is_a_feature_and_a_sparse_one_is_the_same():
@@ -201,8 +201,10 @@ def test_the_scorer_tunes_a_threshold():
     )
     with sklearn.config_context(enable_metadata_routing=True):
         tuner.fit(X, y, fn_cost=miss)
-    chance = fitted.predict_proba(X)[:, 1]
-    by_hand = [savings_by_hand(y, chance >= cut, 2, miss) for cut in np.linspace(chance.min(), chance.max(), 9)]
+    probability = fitted.predict_proba(X)[:, 1]
+    by_hand = [
+        savings_by_hand(y, probability >= cut, 2, miss) for cut in np.linspace(probability.min(), probability.max(), 9)
+    ]
     assert tuner.best_score_ == pytest.approx(max(by_hand))
 
 

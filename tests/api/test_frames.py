@@ -15,22 +15,22 @@ pytestmark = pytest.mark.filterwarnings("ignore::edcli.EdcliWarning")
 
 
 def plain_rows(rows=200):
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         {
-            "count": random.integers(0, 9, rows).astype(float),
-            "share": random.integers(0, 64, rows) / 8,  # Exact in every type of float.
-            "town": random.choice(["Ayr", "Bath", "Zürich"], rows).astype(object),
-            "member": random.choice(["true", "false"], rows).astype(object),
-            "day": [str(datetime.date(2024, 1, 1) + datetime.timedelta(int(day))) for day in random.permutation(rows)],
+            "count": rng.integers(0, 9, rows).astype(float),
+            "share": rng.integers(0, 64, rows) / 8,  # Exact in every type of float.
+            "town": rng.choice(["Ayr", "Bath", "Zürich"], rows).astype(object),
+            "member": rng.choice(["true", "false"], rows).astype(object),
+            "day": [str(datetime.date(2024, 1, 1) + datetime.timedelta(int(day))) for day in rng.permutation(rows)],
         }
     )
-    gift = (frame["count"] + frame.share + 4 * (frame.town == "Ayr") + random.normal(0, 3, rows) > 9) * 2.0
-    return frame.mask(random.random(frame.shape) < 0.1).assign(gift=gift)
+    gift = (frame["count"] + frame.share + 4 * (frame.town == "Ayr") + rng.normal(0, 3, rows) > 9) * 2.0
+    return frame.mask(rng.random(frame.shape) < 0.1).assign(gift=gift)
 
 
-def as_objects(column, change, gap=None):
-    return pd.Series([gap if pd.isna(cell) else change(cell) for cell in column], dtype=object)
+def as_objects(column, change, missing=None):
+    return pd.Series([missing if pd.isna(cell) else change(cell) for cell in column], dtype=object)
 
 
 FORMS = {

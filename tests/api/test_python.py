@@ -186,10 +186,10 @@ def test_a_fraction_is_no_limit(frame, model):
         model.decide(frame, top=1.0)
 
 
-def test_rivals_may_be_models_in_memory(frame, model):
-    rival = edcli.fit(frame, **DONORS, **QUICK)
-    own_profit = rival.evaluate(frame).to_dict()["policies"][0]["profit"]
-    for against, name in (({"live": rival}, "live"), ([rival], "model (2)"), (rival, "model (2)")):
+def test_against_takes_models_in_memory(frame, model):
+    other = edcli.fit(frame, **DONORS, **QUICK)
+    own_profit = other.evaluate(frame).to_dict()["policies"][0]["profit"]
+    for against, name in (({"live": other}, "live"), ([other], "model (2)"), (other, "model (2)")):
         policies = model.evaluate(frame, against=against).to_dict()["policies"]
         assert [policy["profit"] for policy in policies if policy["name"] == name] == [own_profit]
 

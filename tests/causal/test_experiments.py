@@ -16,25 +16,25 @@ from edcli.training.folds import FoldRules, make_folds
 from tests.support import CAMPAIGN, saved, simulated, store_of
 
 col = pl.col
-TRIAL = ["--value", "spend", "--treatment", "offer", "--gamma", "1", "--ignore", "chance"]
+TRIAL = ["--value", "spend", "--treatment", "offer", "--gamma", "1", "--ignore", "propensity"]
 LINEAR = ["--learner", "linear", "--cv", "2"]
 
 
 def trial(rows=1_200, seed=0, bias=0.0, effect=lambda x: 1 + 3 * x):
     """With a bias, the offer goes mostly to those who spend most anyway. Its gain is the effect less 1."""
-    random = np.random.default_rng(seed)
-    wealth, x = random.normal(size=(2, rows)).round(3)
-    chance = 0.1 + 0.8 / (1 + np.exp(-bias * wealth))
-    is_offered = random.random(rows) < chance
+    rng = np.random.default_rng(seed)
+    wealth, x = rng.normal(size=(2, rows)).round(3)
+    propensity = 0.1 + 0.8 / (1 + np.exp(-bias * wealth))
+    is_offered = rng.random(rows) < propensity
     return pl.DataFrame(
         {
             "wealth": wealth,
             "x": x,
-            "region": random.choice(["north", "south", "east"], rows),
+            "region": rng.choice(["north", "south", "east"], rows),
             "offer": np.where(is_offered, "yes", "no"),
-            "chance": np.where(is_offered, chance, 1 - chance),
+            "propensity": np.where(is_offered, propensity, 1 - propensity),
             "true_gain": effect(x) - 1,
-            "spend": (40 + 8 * wealth + is_offered * effect(x) + 2 * random.normal(size=rows)).round(2),
+            "spend": (40 + 8 * wealth + is_offered * effect(x) + 2 * rng.normal(size=rows)).round(2),
         }
     )
 
@@ -108,9 +108,9 @@ def test_a_biased_offer_is_said_to_be_so_and_allowed_for(cli, command):
 def test_a_stated_propensity_undoes_a_bias_that_no_feature_shows(cli, few_trees):
     rows, hidden = trial(20_000, bias=2), ["--ignore", "wealth", "--lambda", "0.01", *LINEAR, "--json"]
     assert cli("fit", saved(rows), *TRIAL, *hidden).json["effects"][0]["effect"] > 7
-    result = cli("fit", "data.csv", *TRIAL[:-2], "--propensity", "chance", *hidden)
+    result = cli("fit", "data.csv", *TRIAL[:-2], "--propensity", "propensity", *hidden)
     low, high = result.json["effects"][0]["effect_interval"]
-    assert low < 1 < high < 2 and {"name": "chance", "reason": "in --propensity"} in result.json["ignored"]
+    assert low < 1 < high < 2 and {"name": "propensity", "reason": "in --propensity"} in result.json["ignored"]
 
 
 def test_a_propensity_that_does_not_fit_the_file_is_noticed(cli, few_trees):
@@ -159,9 +159,9 @@ def test_every_way_of_fitting_finds_who_responds(cli, how):
 
 def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
     """The coupon raises a buyer's basket by 10 where x is above 0, and always gives away a tenth of it."""
-    random, rows = np.random.default_rng(0), trial(4_000)
-    basket = 40 + 10 * (col("offer") == "yes") * (col("x") > 0) + pl.Series(random.normal(size=4_000))
-    data = saved(rows.with_columns(spend=basket * pl.Series(random.random(4_000) < 0.7)).drop("wealth"))
+    rng, rows = np.random.default_rng(0), trial(4_000)
+    basket = 40 + 10 * (col("offer") == "yes") * (col("x") > 0) + pl.Series(rng.normal(size=4_000))
+    data = saved(rows.with_columns(spend=basket * pl.Series(rng.random(4_000) < 0.7)).drop("wealth"))
     [effect] = cli("fit", data, *TRIAL, "--gamma", "0.1 * spend", "--cv", "3", "--json").json["effects"]
     assert effect["effect"] - effect["gain"] == pytest.approx(0.1 * 0.7 * 45, abs=0.15)
     by_side = cli("predict", "data.model.json", data).frame.group_by(col("x") > 0).agg(col("expected_gain").mean())
@@ -236,8 +236,8 @@ def offer_where(condition, level):
         ({"offer": row % 30}, "", 3, "more than 20 levels"),
         ({}, "--gamma yess:2", 3, "never holds 'yess', which a cost names. Did you mean 'yes'"),
         ({}, "--propensity 1.5", 2, "between 0 and 1"),
-        ({"chance": col("chance") * 100}, "--propensity chance", 3, "line 2: --propensity is 50"),
-        ({"chance": col("chance") * (row != 3)}, "--propensity chance", 3, "line 5: --propensity is 0"),
+        ({"propensity": col("propensity") * 100}, "--propensity propensity", 3, "line 2: --propensity is 50"),
+        ({"propensity": col("propensity") * (row != 3)}, "--propensity propensity", 3, "line 5: --propensity is 0"),
         ({"voucher": (col("offer") == "yes") * 5}, "", 3, "--ignore 'voucher'"),
         ({"offer": (col("x") > 0).cast(int)}, "", 3, "cannot be known"),
         ({"spend": pl.lit(3)}, "", 3, "the same outcome"),
@@ -280,11 +280,11 @@ def test_groups_that_got_an_action_more_often_are_warned_of(cli, few_trees):
 
 def stores(count, treated, seed):
     """Whole stores get the offer, which adds 5. They differ only in a feature that plays no part."""
-    random, rows = np.random.default_rng(seed), trial(1_200, seed)
-    store = random.integers(count, size=1_200)
-    is_offered = random.permutation(count)[store] < treated
-    spend = 40 + 5 * is_offered + random.normal(size=1_200)
-    return rows.with_columns(store=store, floor=random.normal(size=count)[store], offer=is_offered, spend=spend)
+    rng, rows = np.random.default_rng(seed), trial(1_200, seed)
+    store = rng.integers(count, size=1_200)
+    is_offered = rng.permutation(count)[store] < treated
+    spend = 40 + 5 * is_offered + rng.normal(size=1_200)
+    return rows.with_columns(store=store, floor=rng.normal(size=count)[store], offer=is_offered, spend=spend)
 
 
 @pytest.mark.parametrize(
@@ -304,18 +304,18 @@ def test_one_group_shows_no_effect_and_nor_does_before_and_after(cli, few_trees)
 
 
 def test_groups_that_differ_only_by_a_feature_are_allowed_for(cli, few_trees):
-    random, store = np.random.default_rng(0), np.arange(1_200) % 40
-    rows = trial().with_columns(store=store, big=store % 2, offer=random.random(1_200) < 0.2 + 0.6 * (store % 2))
+    rng, store = np.random.default_rng(0), np.arange(1_200) % 40
+    rows = trial().with_columns(store=store, big=store % 2, offer=rng.random(1_200) < 0.2 + 0.6 * (store % 2))
     result = cli("fit", saved(rows), *TRIAL, *LINEAR, "--group", "store")
     assert "no randomised test" in result.err and "Some groups" not in result.err
 
 
-def test_a_stated_chance_that_varies_is_taken_on_trust_unless_it_reads_the_outcome(cli, few_trees):
-    random = np.random.default_rng(0)
-    chance = random.choice([0.2, 0.8], 1_200)
-    is_offered = random.random(1_200) < chance
-    data = saved(trial().with_columns(offer=is_offered, chance=np.where(is_offered, chance, 1 - chance)))
-    assert cli("fit", data, *TRIAL, *LINEAR, "--propensity", "chance", "--json").json["design"] == "stated"
+def test_a_stated_propensity_that_varies_is_taken_on_trust_unless_it_reads_the_outcome(cli, few_trees):
+    rng = np.random.default_rng(0)
+    propensity = rng.choice([0.2, 0.8], 1_200)
+    is_offered = rng.random(1_200) < propensity
+    data = saved(trial().with_columns(offer=is_offered, propensity=np.where(is_offered, propensity, 1 - propensity)))
+    assert cli("fit", data, *TRIAL, *LINEAR, "--propensity", "propensity", "--json").json["design"] == "stated"
     for command in (["fit", data, *TRIAL], ["evaluate", "data.model.json", data]):
         assert "is the outcome" in cli(*command, "--propensity", "Spend / 200", code=2).error
 

@@ -44,7 +44,7 @@ CASES = {
         "--propensity": (f"{FIT} --treatment y", "0.5"),
         "--outcomes": (f"{FIT} --on x0", "late.csv"),
         "--on": (f"{FIT} --outcomes late.csv", "x0"),
-        "--missing-outcome": ("fit gaps.csv -o m.json --loss logistic --cv 2", "drop"),
+        "--missing-outcome": ("fit missing.csv -o m.json --loss logistic --cv 2", "drop"),
         "--loss": ("fit data.csv --method surrogate --learner linear --cv 0", "squared"),
         "--learner": (FIT, "kernel"),
         "--method": ("fit data.csv --learner linear --cv 0", "regression"),
@@ -93,10 +93,10 @@ CASES = {
         "--on": (f"{EVALUATE} --outcomes late.csv", "x0"),
         "--min-lead": (EVALUATE, "999"),
         "--min-savings": (EVALUATE, "0.99"),
-        "--missing-outcome": ("evaluate model.json gaps.csv", "drop"),
+        "--missing-outcome": ("evaluate model.json missing.csv", "drop"),
         "--report": (EVALUATE, "report.html"),
         "--json": (EVALUATE, ""),
-        "--quiet": ("evaluate model.json gaps.csv --missing-outcome drop", ""),
+        "--quiet": ("evaluate model.json missing.csv --missing-outcome drop", ""),
         "--strict": ("evaluate model.json drifted.csv", ""),
     },
     "explain": {"--json": ("explain model.json", "")},
@@ -123,7 +123,7 @@ CASES = {
         "--margin": (f"{BOUND} --sigma 1", "0.5"),
         "--model": (BOUND, "model.json"),
         "--data": ("bound --model model.json", "data.csv"),
-        "--missing-outcome": ("bound --model model.json --data gaps.csv", "drop"),
+        "--missing-outcome": ("bound --model model.json --data missing.csv", "drop"),
         "--json": (BOUND, ""),
         "--quiet": ("bound --model model.json --data titled.csv", ""),
         "--strict": ("bound --model model.json --data broken.csv --rejects r.csv", ""),
@@ -163,7 +163,7 @@ READING_COMMANDS = {
 }
 for command, template in READING_COMMANDS.items():
     CASES[command] |= {flag: (template.format(name), value) for flag, (name, value) in READER_CASES.items()}
-# These need columns that are named by their places.
+# These need columns that are named by their positions.
 CASES["fit"]["--no-header"] = ("fit numbered.csv --loss logistic --cv 0", "")
 for command in ("predict", "evaluate", "bound"):
     CASES[command]["--no-header"] = (
@@ -194,7 +194,7 @@ def inputs(tmp_path_factory):
     unclear = pl.format("{},{}", row % 9 + 1, row + 100)
     files = {
         "data.csv": text,
-        "gaps.csv": frame.with_columns(pl.when(row > 5).then("value").alias("value")).write_csv(),
+        "missing.csv": frame.with_columns(pl.when(row > 5).then("value").alias("value")).write_csv(),
         "late.csv": frame.unique("x0").select("x0", value="x1").write_csv(),
         "drifted.csv": frame.with_columns(col("x0") + 3).write_csv(),
         "broken.csv": text + "1,2\n",
@@ -212,7 +212,7 @@ def inputs(tmp_path_factory):
         for name, rows in (("first", frame[:60]), ("second", frame)):
             rows.write_excel(book, name)
     named = saved(
-        frame.rename({name: f"column_{place}" for place, name in enumerate(frame.columns, 1)}), folder / "named.csv"
+        frame.rename({name: f"column_{index}" for index, name in enumerate(frame.columns, 1)}), folder / "named.csv"
     )
     assert run(["fit", str(named), *QUICK, "-o", str(folder / "named.json")]) == 0
     assert run(["fit", str(folder / "data.csv"), "--gamma", "0.1", *QUICK, "-o", str(folder / "model.json")]) == 0

@@ -38,11 +38,9 @@ def test_an_effect_is_what_predict_says_of_that_row(cli, scenario, flags):
 
 
 def test_whole_numbers_are_shown_as_they_occur(cli):
-    random = np.random.default_rng(0)
-    quantity = np.where(random.random(900) < 0.6, 1, random.integers(50, 900, 900))
-    frame = pl.DataFrame(
-        {"term": random.choice([12, 36, 60], 900), "quantity": quantity, "bad": random.integers(0, 2, 900)}
-    )
+    rng = np.random.default_rng(0)
+    quantity = np.where(rng.random(900) < 0.6, 1, rng.integers(50, 900, 900))
+    frame = pl.DataFrame({"term": rng.choice([12, 36, 60], 900), "quantity": quantity, "bad": rng.integers(0, 2, 900)})
     cli("fit", saved(frame), "--label", "bad", *QUICK, "-o", "m.json")
     effects = {each["name"]: each["effect"] for each in cli("explain", "m.json", "--json").json["features"]}
     assert [point["value"] for point in effects["term"]] == [12, 36, 60]
@@ -100,9 +98,9 @@ def test_a_price_that_is_not_on_the_card_is_no_supporting_reason(cli, loans):
 
 
 def test_a_column_with_its_best_points_is_no_reason_to_refuse_whatever_its_price(cli):
-    random = np.random.default_rng(0)
-    line, x = random.integers(10, 100, 3_000), random.normal(size=3_000)
-    frame = pl.DataFrame({"line": line, "x": x, "bad": random.logistic(size=3_000) < x - 1 - 0.7 * (line >= 40)})
+    rng = np.random.default_rng(0)
+    line, x = rng.integers(10, 100, 3_000), rng.normal(size=3_000)
+    frame = pl.DataFrame({"line": line, "x": x, "bad": rng.logistic(size=3_000) < x - 1 - 0.7 * (line >= 40)})
     cli(
         "fit",
         saved(frame),

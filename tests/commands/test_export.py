@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from edcli.spelling import LEVEL_RULES
-from tests.awkward import COSTS, ODD_ACTION, ODD_NAME, RECIPES, awkward_rows, respelled
+from tests.awkward import CONFIGURATIONS, COSTS, ODD_ACTION, ODD_NAME, awkward_rows, respelled
 from tests.databases import in_duckdb, in_sqlite, postgres_programs, postgres_server
 from tests.frozen import FORMAT_1, rows_for
 from tests.support import LOAN_COSTS, saved, simulated
@@ -75,9 +75,9 @@ def check(cli, engines, model, frame):
     return expected
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_every_kind_of_model_decides_as_predict_does(cli, engines, fitted, few_trees, recipe):
-    costs, flags = RECIPES[recipe]
+@pytest.mark.parametrize("configuration", CONFIGURATIONS)
+def test_every_kind_of_model_decides_as_predict_does(cli, engines, fitted, few_trees, configuration):
+    costs, flags = CONFIGURATIONS[configuration]
     model = fitted(awkward_rows(900), *COSTS[costs], *flags)
     expected = check(cli, engines, model, on_thresholds(model, respelled(awkward_rows(150, seed=1)), most=25))
     assert 0 < expected["decision"].mean() < 1
@@ -92,15 +92,12 @@ def test_a_model_of_format_1(cli, engines, name):
 
 
 def test_months_weekdays_and_hours(cli, engines, fitted):
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     times = pl.Series(
-        "at", [datetime(2023, 1, 1) + timedelta(minutes=each) for each in random.integers(0, 1_200_000, 2_500).tolist()]
+        "at", [datetime(2023, 1, 1) + timedelta(minutes=each) for each in rng.integers(0, 1_200_000, 2_500).tolist()]
     )
     value = (
-        (times.dt.month() % 3 - 1)
-        + (times.dt.weekday() > 5)
-        - (times.dt.hour() < 8)
-        + random.normal(0, 0.3, len(times))
+        (times.dt.month() % 3 - 1) + (times.dt.weekday() > 5) - (times.dt.hour() < 8) + rng.normal(0, 0.3, len(times))
     )
     model = fitted(
         pl.DataFrame([times, value.alias("value")]), "--learner", "linear", "--method", "regression", "--cv", "2"
@@ -132,9 +129,9 @@ EXPRESSIONS = [
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_costs_and_the_rows_that_predict_refuses(cli, engines, fitted, expression):
-    random = np.random.default_rng(0)
-    columns = {name: random.integers(1, 4, 200) for name in "ab"} | {"tag": random.choice(["x", "y"], 200)}
-    training = pl.DataFrame(columns | {"bad": random.integers(0, 2, 200)})
+    rng = np.random.default_rng(0)
+    columns = {name: rng.integers(1, 4, 200) for name in "ab"} | {"tag": rng.choice(["x", "y"], 200)}
+    training = pl.DataFrame(columns | {"bad": rng.integers(0, 2, 200)})
     model = fitted(training, "--label", "bad", "--fn-cost", "500", "--fp-cost", f"1 + ({expression})", *CARD)
     numbers, tags = [-3, -1, 0, 1, 2, None], ["x", " X ", "na", "N/A", "", None, "é", "007.0", "IT'S"]
     grid = [(a, b, tag) for a in numbers for b in numbers for tag in tags]
@@ -165,22 +162,22 @@ def test_the_names_of_the_table_and_of_the_new_columns(cli, engines, loan_model)
 
 
 def test_trees_over_many_levels_add_no_joins_to_the_plan_in_duckdb(cli, fitted, few_trees):
-    random = np.random.default_rng(0)
-    branch = random.integers(0, 20, 3_000)
-    rows = pl.DataFrame({"branch": [f"b{each}" for each in branch], "bad": random.random(3_000) < 0.1 + branch % 2 / 2})
+    rng = np.random.default_rng(0)
+    branch = rng.integers(0, 20, 3_000)
+    rows = pl.DataFrame({"branch": [f"b{each}" for each in branch], "bad": rng.random(3_000) < 0.1 + branch % 2 / 2})
     model = fitted(rows, "--label", "bad", "--fn-cost", "2", "--fp-cost", "1", "--learner", "boost", "--cv", "0")
     with duckdb.connect() as database:
         database.execute("CREATE TABLE data (branch TEXT); INSERT INTO data VALUES ('b1'), ('b2')")
         [(_, plan)] = database.execute(
             "EXPLAIN (FORMAT JSON) " + cli("export", model, "--sql", "duckdb").out
         ).fetchall()
-    assert plan.count("HASH_JOIN") <= 1  # For the words that mean a gap.
+    assert plan.count("HASH_JOIN") <= 1  # For the words that mean a missing value.
 
 
 def test_values_around_the_threshold_that_trees_put_just_above_0(cli, engines, fitted, few_trees):
-    random = np.random.default_rng(0)
-    count = random.integers(-1, 2, 600)
-    rows = pl.DataFrame({"count": count, "bad": random.random(600) < 0.15 + 0.6 * (count == 0)})
+    rng = np.random.default_rng(0)
+    count = rng.integers(-1, 2, 600)
+    rows = pl.DataFrame({"count": count, "bad": rng.random(600) < 0.15 + 0.6 * (count == 0)})
     model = fitted(rows, "--label", "bad", "--fn-cost", "2", "--fp-cost", "1", "--learner", "boost", "--cv", "0")
     around = on_thresholds(model, rows.head(5))
     assert around["count"].is_between(1e-36, 1e-34).any()
@@ -206,7 +203,7 @@ def test_sqlite_with_a_file_imported_as_text(cli, loan_model):
 
 def test_spark_gets_no_variable_and_no_backslash(cli, fitted, few_trees):
     """Spark itself is too slow for a test. The benchmark `sql` runs it."""
-    costs, flags = RECIPES["several actions"]
+    costs, flags = CONFIGURATIONS["several actions"]
     query = cli("export", fitted(awkward_rows(900), *COSTS[costs], *flags), "--sql", "spark").out
     assert "${" not in query and "`" + ODD_NAME.replace("`", "``") + "`" in query and ODD_ACTION in query
     assert (
@@ -226,4 +223,4 @@ def test_what_is_refused(cli, loans):
 
 
 def test_every_rule_for_levels_has_its_sql():
-    assert set(LEVEL_RULES) == {1}, "edcli/export/levels.py knows only rule 1."
+    assert set(LEVEL_RULES) == {1}, "edcli/sql.py knows only rule 1."

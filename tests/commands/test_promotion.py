@@ -66,7 +66,7 @@ def test_the_documented_recipe_promotes_only_a_better_model(cli, poor_model, plu
     assert Path("live.json").read_bytes() == (candidate if is_better else live)
 
 
-def test_acting_on_all_is_no_rival_where_the_limit_forbids_it(cli, plug_in_model, fresh):
+def test_acting_on_all_is_no_baseline_where_the_limit_forbids_it(cli, plug_in_model, fresh):
     result = cli("evaluate", plug_in_model, fresh, "--top", "300", "--min-lead", "0", "--by", "region", "--json")
     assert result.policy("all")["lead"] < 0 and not result.policy("all")["within_limits"]
     assert "more than acting at random" in result.json["verdict"] and result.policy()["regret"] == 0
@@ -76,7 +76,7 @@ def test_acting_on_all_is_no_rival_where_the_limit_forbids_it(cli, plug_in_model
     assert cli("evaluate", plug_in_model, fresh, "--top", "100%", "--json").policy("all")["within_limits"]
 
 
-def test_a_model_no_better_than_chance_fails_under_a_limit(cli):
+def test_a_model_no_better_than_random_fails_under_a_limit(cli):
     def rows(seed):
         return simulated("donors", 8_000, seed).select(pl.col("age").shuffle(seed), "region", col("amount") * 3)
 
@@ -90,7 +90,7 @@ def test_a_model_no_better_than_chance_fails_under_a_limit(cli):
     assert "random" not in [policy["name"] for policy in cli(*command, "--top", "100%", code=4).json["policies"]]
 
 
-def test_one_budget_buys_the_same_for_a_rival_fitted_at_another_price(cli, plug_in_model, donors, fresh):
+def test_one_budget_buys_the_same_for_a_model_fitted_at_another_price(cli, plug_in_model, donors, fresh):
     cli("fit", donors, "--gamma", "0.1", *QUICK, "-o", "cheap.json")
     result = cli("evaluate", plug_in_model, fresh, "--against", "cheap.json", "--budget", "320", "--strict", "--json")
     assert result.policy("cheap.json")["acted"] == result.policy()["acted"] == 1_000

@@ -64,8 +64,8 @@ def test_a_columns_whole_name_is_that_column(cli):
 
 def test_a_column_named_loosely_in_a_new_cost_can_vary(cli):
     data = saved(linear_frame().with_columns(mail_cost=0.2))
-    recipe = ["--method", "regression", "--learner", "linear"]
-    cli("fit", data, "--value", "value", "--gamma", "0.1", *recipe, "-o", "m.json")
+    configuration = ["--method", "regression", "--learner", "linear"]
+    cli("fit", data, "--value", "value", "--gamma", "0.1", *configuration, "-o", "m.json")
     loose, exact = (
         cli("evaluate", "m.json", data, "--gamma", name, "--vary", "mail_cost:0.3,0.5", "--json").json["scenarios"]
         for name in ("mail cost", "mail_cost")
@@ -74,12 +74,12 @@ def test_a_column_named_loosely_in_a_new_cost_can_vary(cli):
 
 
 def test_missing_outcomes(cli):
-    gaps = linear_frame().with_columns(pl.when(col("value") > -1).then("value").alias("value"))
-    assert "--missing-outcome" in cli("fit", saved(gaps), *QUICK, code=3).error
-    for mode, same in (("zero", gaps.fill_null(0)), ("drop", gaps.drop_nulls())):
-        assert (fitted(cli, gaps, "--missing-outcome", mode) == fitted(cli, same)).all()
-    assert cli("evaluate", "m.json", saved(gaps), "--missing-outcome", "drop", "--json").json["rows"] == len(
-        gaps.drop_nulls()
+    incomplete = linear_frame().with_columns(pl.when(col("value") > -1).then("value").alias("value"))
+    assert "--missing-outcome" in cli("fit", saved(incomplete), *QUICK, code=3).error
+    for mode, same in (("zero", incomplete.fill_null(0)), ("drop", incomplete.drop_nulls())):
+        assert (fitted(cli, incomplete, "--missing-outcome", mode) == fitted(cli, same)).all()
+    assert cli("evaluate", "m.json", saved(incomplete), "--missing-outcome", "drop", "--json").json["rows"] == len(
+        incomplete.drop_nulls()
     )
 
 

@@ -88,14 +88,14 @@ def test_anything_else_is_refused(text):
 
 
 def test_arithmetic_agrees_with_python():
-    chance = random.Random(0)
+    rng = random.Random(0)
 
     def draw(depth):
         if depth == 0:
-            number = chance.randint(1, 9)
+            number = rng.randint(1, 9)
             return str(number), float(number)
-        (left, x), (right, y) = draw(depth - 1), draw(chance.randrange(depth))
-        return chance.choice(
+        (left, x), (right, y) = draw(depth - 1), draw(rng.randrange(depth))
+        return rng.choice(
             [
                 (f"({left} + {right})", x + y),
                 (f"({left} - {right})", x - y),
@@ -110,12 +110,12 @@ def test_arithmetic_agrees_with_python():
 
 
 def test_random_text_gives_a_value_or_a_clear_error():
-    chance = random.Random(1)
+    rng = random.Random(1)
     tokens = [*"ab()+-*/,<>`'\" 1.e=!é\n", "**", "min(", "log(", " and ", " not ", "==", "'ca'", "9e99", "state"]
     parsed = 0
     for _ in range(20_000):
         try:
-            assert value("".join(chance.choices(tokens, k=chance.randint(1, 7)))).dtype == np.float64
+            assert value("".join(rng.choices(tokens, k=rng.randint(1, 7)))).dtype == np.float64
             parsed += 1
         except EdcliError:
             pass

@@ -16,23 +16,23 @@ def copying_in(matrix, event):
 @pytest.mark.parametrize(("columns", "levels"), [(2, 3), (3, 6), (6, 4), (4, 25)])
 def test_rows_that_are_alike_by_chance_are_no_copies(columns, levels, event_rate):
     for seed in range(5):
-        random = np.random.default_rng(seed)
-        shares = random.dirichlet(np.full(levels, [100, 1][seed % 2]))
-        matrix = random.choice(levels, size=(columns, 5_000), p=shares)
-        assert not copying_in(matrix, random.random(5_000) < 2 * event_rate * matrix[0] / (levels - 1))
+        rng = np.random.default_rng(seed)
+        shares = rng.dirichlet(np.full(levels, [100, 1][seed % 2]))
+        matrix = rng.choice(levels, size=(columns, 5_000), p=shares)
+        assert not copying_in(matrix, rng.random(5_000) < 2 * event_rate * matrix[0] / (levels - 1))
         if levels**columns < 5_000:  # The features settle the label, or nearly.
-            by_cell = (random.random([levels] * columns) < event_rate)[tuple(matrix)]
-            assert not copying_in(matrix, by_cell ^ (random.random(5_000) < 0.002 * (seed % 3)))
+            by_cell = (rng.random([levels] * columns) < event_rate)[tuple(matrix)]
+            assert not copying_in(matrix, by_cell ^ (rng.random(5_000) < 0.002 * (seed % 3)))
 
 
 @pytest.mark.parametrize("levels", [5, 8, 1_000])
 @pytest.mark.parametrize("way", ["eleven times", "drawn to balance", "the whole file twice"])
 def test_copies_are_found_among_rows_that_are_alike(levels, way):
-    random = np.random.default_rng(0)
-    matrix, event = random.integers(levels, size=(4, 1_500)), random.random(1_500) < 0.08
+    rng = np.random.default_rng(0)
+    matrix, event = rng.integers(levels, size=(4, 1_500)), rng.random(1_500) < 0.08
     added = {
         "eleven times": np.tile(np.flatnonzero(event), 10),
-        "drawn to balance": random.choice(np.flatnonzero(event), 1_260),
+        "drawn to balance": rng.choice(np.flatnonzero(event), 1_260),
         "the whole file twice": np.arange(1_500),
     }[way]
     rows = np.append(np.arange(1_500), added)

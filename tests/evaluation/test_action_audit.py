@@ -72,13 +72,13 @@ def experiment_of(offer, count, seed):
 
     With a propensity of a third, the estimates are then all but the plain means, and can be counted by hand.
     """
-    rows, draw = rows_of(count, seed), np.random.default_rng([seed, 1]).random((3, count))
+    rows, uniforms = rows_of(count, seed), np.random.default_rng([seed, 1]).random((3, count))
     change = 1 if offer == "gifts" else -1
     shifts = {"none": 0, "call": change * (1 + rows["y"].to_numpy()), "mail": change * (0.6 - rows["y"].to_numpy())}
-    odds = rows["chance"].to_numpy() / (1 - rows["chance"].to_numpy())
+    odds = rows["event_probability"].to_numpy() / (1 - rows["event_probability"].to_numpy())
     arms = [
-        rows.with_columns(done=lit(name), event=(luck < 1 / (1 + np.exp(-shift) / odds)).astype(int))
-        for (name, shift), luck in zip(shifts.items(), draw, strict=True)
+        rows.with_columns(done=lit(name), event=(uniform < 1 / (1 + np.exp(-shift) / odds)).astype(int))
+        for (name, shift), uniform in zip(shifts.items(), uniforms, strict=True)
     ]
     return pl.concat(arms).with_columns(gift=col("event") * col("size") / 30)
 
@@ -129,8 +129,8 @@ def test_evaluate_counts_the_actions_that_predict_gives(cli, model_for, name, me
     assert judged.policy("hindsight")["profit"] == pytest.approx(total(pl.max_horizontal(gains.values())))
     wrong_stakes = sum(cell["stakes"] for cell in judged.json["confusion"] if not cell["right"])
     assert wrong_stakes == pytest.approx(judged.policy("hindsight")["profit"] - policy["profit"])
-    for place, whole in enumerate(judged.json["policies"]):
-        assert sum(part["policies"][place]["profit"] for part in judged.json["segments"]) == pytest.approx(
+    for index, whole in enumerate(judged.json["policies"]):
+        assert sum(part["policies"][index]["profit"] for part in judged.json["segments"]) == pytest.approx(
             whole["profit"]
         )
     acted = scored.filter(decision=1)
@@ -186,14 +186,14 @@ def test_in_an_experiment_evaluate_counts_what_the_actions_cause(cli, model_for,
 
 @pytest.mark.parametrize(("is_incremental", "limits"), [(False, []), (False, LIMITS[2]), (True, LIMITS[4])], ids=str)
 @pytest.mark.parametrize(
-    ("name", "varied", "restated"),
+    ("name", "varied", "override"),
     [("gifts", "call:3,12", ["--gamma", "call:{}"]), ("losses", "fn-cost:90,200", ["--fn-cost", "{}"])],
 )
-def test_each_scenario_is_an_evaluation_at_that_cost(cli, model_for, name, varied, restated, is_incremental, limits):
+def test_each_scenario_is_an_evaluation_at_that_cost(cli, model_for, name, varied, override, is_incremental, limits):
     model = model_for(name, "automatic", is_incremental=is_incremental)
     data = saved(experiment_of(name, 300, 2) if is_incremental else rows_of(500, 2))
     for scenario in cli("evaluate", model, data, "--vary", varied, *limits, "--json").json["scenarios"]:
-        flags = [word.format(*scenario["values"].values()) for word in restated]
+        flags = [word.format(*scenario["values"].values()) for word in override]
         again = cli("evaluate", model, data, *flags, *limits, "--json")
         assert scenario["profit"] == pytest.approx(again.policy()["profit"])
 

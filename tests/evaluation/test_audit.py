@@ -68,15 +68,15 @@ class Case:
 
 def cases(seed):
     """Every form of costs under every method, with the rest drawn at random."""
-    draw = random.Random(seed)
+    rng = random.Random(seed)
     return [
         Case(
             costs,
             method,
-            draw.choice(["linear", "linear", "boost", "boost", "kernel"]),
-            draw.choice(list(VALIDATIONS)),
-            draw.random() < 0.4,
-            draw.randrange(10**6),
+            rng.choice(["linear", "linear", "boost", "boost", "kernel"]),
+            rng.choice(list(VALIDATIONS)),
+            rng.random() < 0.4,
+            rng.randrange(10**6),
         )
         for costs, method in itertools.product(COST_CASES, METHODS)
     ]
@@ -120,14 +120,14 @@ def check_reasons(scored, base_score):
 
 
 def check_budgets(cli, unlimited, costs, top):
-    true_spend = costs.spend(col("chance"))
+    true_spend = costs.spend(col("event_probability"))
     earned = []
     for share in (0.1, 0.3, 0.31, 1_000):
         budget = share * total(unlimited, true_spend)
         result = cli("predict", "m.json", "fresh.csv", "--budget", budget, *top)
         stated = float(re.search(r"It expects to spend ([\d,.]*\d)", result.err)[1].replace(",", ""))
         assert stated <= budget * 1.001
-        is_exact = "chance" not in true_spend.meta.root_names()
+        is_exact = "event_probability" not in true_spend.meta.root_names()
         assert total(result.frame, true_spend) == pytest.approx(stated, rel=0.001 if is_exact else SPEND_TOLERANCE)
         earned.append(total(result.frame, col("expected_gain")))
     assert earned == sorted(earned)
@@ -165,11 +165,11 @@ def test_a_held_out_outcome_has_no_say_in_its_score(case, monkeypatch):
     group, time = (frame[name].to_numpy() if name in flags else None for name in ("branch", "day"))
     folds = make_folds(frame["gain"].to_numpy(), 3, case.seed, FoldRules(group, time))
     loss = "logistic" if case.method == "logistic" else None
-    recipe = Configuration("surrogate" if loss else case.method, case.learner, loss)
+    configuration = Configuration("surrogate" if loss else case.method, case.learner, loss)
     settings = Settings(penalty=0.01, kernel_width=4.0)
 
     def scores(rows):
-        return CrossValidator(settings, examples_of(rows, case), folds).candidates(recipe)[0].scores
+        return CrossValidator(settings, examples_of(rows, case), folds).candidates(configuration)[0].scores
 
     before, fold = scores(frame), case.seed % folds.count
     is_changed = pl.Series(folds.of_row == fold)

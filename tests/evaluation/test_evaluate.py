@@ -64,9 +64,9 @@ def test_savings_are_null_without_a_positive_baseline(cli):
 
 
 def test_intervals():
-    random = np.random.default_rng(0)
-    gain, ones = np.sort(random.normal(0.5, 2, 20_000)), np.ones(20_000)
-    acts = random.random(20_000) < 0.999
+    rng = np.random.default_rng(0)
+    gain, ones = np.sort(rng.normal(0.5, 2, 20_000)), np.ones(20_000)
+    acts = rng.random(20_000) < 0.999
     plain = regret_table(gain, ones, acts)
     width = np.ptp(plain["all"].profit_interval)
     assert width == pytest.approx(2 * 1.96 * 2 * np.sqrt(20_000), rel=0.1)  # Even though the file is sorted.

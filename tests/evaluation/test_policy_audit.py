@@ -20,7 +20,7 @@ METHODS = {"two-stage": ["--method", "two-stage"], "logistic": ["--loss", "logis
 
 @dataclass(frozen=True)
 class Pricing:
-    """A model's costs, perhaps restated, with the matrix that they make."""
+    """A model's costs, perhaps overridden, with the matrix that they make."""
 
     costs: str
     flags: list[str]
@@ -98,19 +98,19 @@ def counted(scored, value):
 
 @pytest.mark.parametrize(("name", "limits"), some_of(itertools.product(PRICINGS, LIMITS), one_in=3), ids=str)
 def test_evaluate_counts_what_predict_decides(cli, model_for, name, limits):
-    pricing, draw = PRICINGS[name], random.Random(f"{name}{limits}")
-    method, is_weighted, are_outcomes_late = draw.choice(list(METHODS)), draw.random() < 0.4, draw.random() < 0.4
-    model, rival = model_for(pricing.costs, method, is_weighted), model_for(pricing.costs, "two-stage")
-    rows, limit_flags = rows_and_flags(pricing, limits, draw.randrange(1, 10**6))
+    pricing, rng = PRICINGS[name], random.Random(f"{name}{limits}")
+    method, is_weighted, are_outcomes_late = rng.choice(list(METHODS)), rng.random() < 0.4, rng.random() < 0.4
+    model, other = model_for(pricing.costs, method, is_weighted), model_for(pricing.costs, "two-stage")
+    rows, limit_flags = rows_and_flags(pricing, limits, rng.randrange(1, 10**6))
     flags, late = [*pricing.flags, *limit_flags], []
     if are_outcomes_late:
         late = ["--outcomes", saved(rows.select("id", "gift", "event").reverse(), "late.csv"), "--on", "id"]
     data = saved(rows.drop("gift", "event") if are_outcomes_late else rows)
-    judged = cli("evaluate", model, data, *flags, *late, "--against", rival, "--json")
+    judged = cli("evaluate", model, data, *flags, *late, "--against", other, "--json")
 
     copies = saved(rows[np.repeat(np.arange(ROWS), rows["weight"].cast(int))] if is_weighted else rows, "copies.csv")
-    for path, policy in ((model, judged.policy()), (rival, judged.policy(str(rival)))):
-        scored = cli("predict", path, copies, *flags, *["--sort"] * draw.randrange(2)).frame
+    for path, policy in ((model, judged.policy()), (other, judged.policy(str(other)))):
+        scored = cli("predict", path, copies, *flags, *["--sort"] * rng.randrange(2)).frame
         assert policy["profit"] == pytest.approx(counted(scored, pricing.gain), abs=1e-6)
         assert policy["spend"] == pytest.approx(counted(scored, pricing.spend), abs=1e-6)
         assert policy["weighted_acted"] == pytest.approx(counted(scored, 1))
@@ -124,10 +124,10 @@ def test_evaluate_counts_what_predict_decides(cli, model_for, name, limits):
 
 def check_expected_gains_and_limits(scored, pricing, limits):
     """For the rows of a model that has a probability."""
-    chance = col("probability")
-    scored = scored.with_columns(spend=chance * pricing.tp + (1 - chance) * pricing.fp)
+    probability = col("probability")
+    scored = scored.with_columns(spend=probability * pricing.tp + (1 - probability) * pricing.fp)
     if pricing.costs != "gift":
-        implied = scored.select(chance * pricing.fn + (1 - chance) * pricing.tn - col("spend")).to_series()
+        implied = scored.select(probability * pricing.fn + (1 - probability) * pricing.tn - col("spend")).to_series()
         assert scored["expected_gain"].to_numpy() == pytest.approx(implied.to_numpy())
     for part in scored.partition_by("kind") if "--per" in limits else [scored]:
         top, budget = limits.get("--top", np.inf), limits.get("--budget", np.inf)

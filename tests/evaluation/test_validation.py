@@ -23,10 +23,10 @@ FRESH = simulated("loans", 2_500, seed=1)
 GAIN = pl.when(col("default") == 1).then(0.75 * col("credit_line") - 20).otherwise(-col("lost_margin"))
 
 
-def by_scikit_learn(event, chance, weight=None):
-    false_rate, true_rate, _ = roc_curve(event, chance, sample_weight=weight)
-    auc = roc_auc_score(event, chance, sample_weight=weight)
-    brier = brier_score_loss(event, chance, sample_weight=weight)
+def by_scikit_learn(event, probability, weight=None):
+    false_rate, true_rate, _ = roc_curve(event, probability, sample_weight=weight)
+    auc = roc_auc_score(event, probability, sample_weight=weight)
+    brier = brier_score_loss(event, probability, sample_weight=weight)
     return {"auc": auc, "gini": 2 * auc - 1, "ks": np.abs(true_rate - false_rate).max(), "brier": brier}
 
 
@@ -67,12 +67,12 @@ def test_no_probability_or_one_outcome(cli, donor_model, donors, loan_model):
 
 def test_past_the_limit_near_ties_are_merged(monkeypatch):
     monkeypatch.setattr(curves, "_MOST_DISTINCT", 2_000)
-    random, meter = np.random.default_rng(0), RankingMeter()
-    chance, weight = random.beta(1, 6, 30_000), random.random(30_000)
-    event = random.random(30_000) < chance
+    rng, meter = np.random.default_rng(0), RankingMeter()
+    probability, weight = rng.beta(1, 6, 30_000), rng.random(30_000)
+    event = rng.random(30_000) < probability
     for rows in np.array_split(np.arange(30_000), 20):
-        meter.add(Forecasts(chance[rows], event[rows]), weight[rows])
-    found, expected = meter.result(), by_scikit_learn(event, chance, weight)
+        meter.add(Forecasts(probability[rows], event[rows]), weight[rows])
+    found, expected = meter.result(), by_scikit_learn(event, probability, weight)
     assert found.auc == pytest.approx(expected["auc"], abs=1e-6) and found.ks == pytest.approx(expected["ks"], abs=2e-4)
 
 
@@ -138,7 +138,7 @@ def test_a_column_of_up_to_200_numbers_keeps_a_segment_for_each(cli, loan_model)
     assert "age = " not in printed
 
 
-def test_the_legend_says_what_is_weighted_and_when_ratios_are_luck(cli, loan_model):
+def test_the_legend_says_what_is_weighted_and_when_ratios_are_noise(cli, loan_model):
     few = saved(FRESH.head(75).with_columns(third=pl.int_range(75) % 3))
     like = saved(simulated("loans", 200, seed=4), "now.csv")
     printed = " ".join(cli("evaluate", loan_model, few, "--by", "third", "--like", like).out.split())
@@ -242,8 +242,8 @@ def test_evaluate_reads_the_time_as_fit_did(cli, spelling, march):
 
 
 def test_the_ranking_in_the_report_of_a_fit_is_out_of_fold(cli):
-    random = np.random.default_rng(0)
-    noise = pl.DataFrame(random.normal(size=(400, 60))).with_columns(bad=random.integers(0, 2, 400))
+    rng = np.random.default_rng(0)
+    noise = pl.DataFrame(rng.normal(size=(400, 60))).with_columns(bad=rng.integers(0, 2, 400))
     cli("fit", saved(noise), "--label", "bad", *LINEAR, "--report", "r.html", "-o", "m.json")
     assert cli("evaluate", "m.json", "data.csv", "--json").json["ranking"]["auc"] > 0.7
     assert float(re.search(r"Brier\s+(0\.\d+)", page_text("r.html"))[1]) < 0.55

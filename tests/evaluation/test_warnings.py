@@ -29,8 +29,8 @@ def test_the_samples_get_no_warning(cli):
 
 
 def test_oversampled_noise_saves_nothing(cli):
-    random = np.random.default_rng(0)
-    rows = pl.DataFrame(random.normal(size=(1_500, 4)).round(3)).with_columns(y=random.random(1_500) < 0.08)
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame(rng.normal(size=(1_500, 4)).round(3)).with_columns(y=rng.random(1_500) < 0.08)
     oversampled = pl.concat([rows, *[rows.filter("y")] * 10]).sample(fraction=1, shuffle=True, seed=0)
     result = cli("fit", saved(oversampled), "--label", "y", "--learner", "boost", "--method", "two-stage", "--json")
     assert result.policy()["savings"] < 0.05
@@ -81,9 +81,9 @@ def test_a_repeating_customer_is_pointed_to_group(cli):
 
 
 def test_evaluate_draws_the_models_groups_whole(cli):
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     firm = np.repeat(np.arange(100), 40)
-    rows = linear_frame(4_000).with_columns(col("value") + random.normal(0, 4, 100)[firm], firm=firm)
+    rows = linear_frame(4_000).with_columns(col("value") + rng.normal(0, 4, 100)[firm], firm=firm)
     cli("fit", saved(linear_frame(400, 1).with_columns(firm=firm[::10])), "--value", "value", "--group", "firm", *QUICK)
     by_firm = rows.group_by("firm").agg(col("value").sum())["value"]
     judged = cli("evaluate", "data.model.json", saved(rows), "--json")
@@ -93,12 +93,12 @@ def test_evaluate_draws_the_models_groups_whole(cli):
 
 
 def test_a_rare_event_that_was_not_seen_is_allowed_for():
-    """The model acts on 300 rows where a gift of 400 has a chance of 0.003, so that it truly earns 60 there."""
+    """The model acts on 300 rows where a gift of 400 has a probability of 0.003, so that it truly earns 60 there."""
     called_worse = 0
     for seed in range(100):
-        random = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         differs = np.arange(6_000) < 300
-        gain = 400.0 * (random.random(6_000) < np.where(differs, 0.003, 0.001)) - 1
+        gain = 400.0 * (rng.random(6_000) < np.where(differs, 0.003, 0.001)) - 1
         called_worse += regret_table(gain, np.ones(6_000), differs)["none"].lead_interval[1] < 0
     assert called_worse <= 5
 
@@ -112,10 +112,10 @@ def test_one_row_with_most_of_the_stakes_is_named(cli):
 
 @pytest.mark.parametrize("mark", [pl.lit("opened"), pl.int_range(4_000) % 17 + 1])
 def test_a_mark_on_every_positive_row_is_a_leak(cli, mark):
-    random = np.random.default_rng(0)
-    is_marked = pl.Series(random.random(4_000) < 0.12)
+    rng = np.random.default_rng(0)
+    is_marked = pl.Series(rng.random(4_000) < 0.12)
     rows = linear_frame(4_000).with_columns(
-        step=pl.when(is_marked).then(mark), value=50 * (is_marked & pl.Series(random.random(4_000) < 0.1)).cast(int)
+        step=pl.when(is_marked).then(mark), value=50 * (is_marked & pl.Series(rng.random(4_000) < 0.1)).cast(int)
     )
     flags = ["--value", "value", "--gamma", "0.5", *QUICK]
     assert "LEAK? Column 'step'" in cli("fit", saved(rows), *flags).err

@@ -29,8 +29,8 @@ def parts_in(result):
 
 
 def test_the_parts_against_the_calendar():
-    random = np.random.default_rng(0)
-    seconds = np.append(random.integers(-2 * 10**9, 4 * 10**9, 500), 3_600 * random.integers(10**6, size=500))
+    rng = np.random.default_rng(0)
+    seconds = np.append(rng.integers(-2 * 10**9, 4 * 10**9, 500), 3_600 * rng.integers(10**6, size=500))
     for part, style in (("month", "%b"), ("weekday", "%a"), ("hour", "%H:00")):
         codes = (
             DatePartFeature("at", levels=PART_LEVELS[part], date_part=part).codes_of(seconds / 86_400).astype(int)

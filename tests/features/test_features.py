@@ -13,17 +13,17 @@ from edcli.models.file import open_model
 from tests.support import QUICK, kinds, linear_frame, process, saved, scores, store_of
 
 col = pl.col
-RANDOM = np.random.default_rng(0)
+RNG = np.random.default_rng(0)
 FRAME = linear_frame().with_columns(
     running=pl.int_range(300) + 7,
-    member_id=pl.Series(RANDOM.integers(10**6, size=300)),
+    member_id=pl.Series(RNG.integers(10**6, size=300)),
     email=pl.format("m{}@example.org", pl.int_range(300)),
     remark=pl.format("rang on day {} and left word", pl.int_range(300) % 200),
     same=pl.lit("x"),
     nothing=pl.lit(None),
-    income=pl.Series(RANDOM.integers(10**4, 10**6, 300)),
-    postcode=pl.Series(RANDOM.choice(["01234", "90210", "00501"], 300)),
-    shop=pl.Series(RANDOM.integers(4, size=300)),
+    income=pl.Series(RNG.integers(10**4, 10**6, 300)),
+    postcode=pl.Series(RNG.choice(["01234", "90210", "00501"], 300)),
+    shop=pl.Series(RNG.integers(4, size=300)),
     true_gain=col("x0"),
 )
 
@@ -97,9 +97,9 @@ def test_a_yes_or_no_column_may_be_respelled(cli):
 
 
 def test_a_category_with_many_levels_is_learned(cli):
-    effect = RANDOM.normal(size=600)
-    level = RANDOM.integers(600, size=15_000)
-    frame = pl.DataFrame({"place": [f"p{code}" for code in level], "value": effect[level] + RANDOM.normal(size=15_000)})
+    effect = RNG.normal(size=600)
+    level = RNG.integers(600, size=15_000)
+    frame = pl.DataFrame({"town": [f"p{code}" for code in level], "value": effect[level] + RNG.normal(size=15_000)})
     assert fit(cli, frame)["duality_gap"] <= 1e-6
     assert np.corrcoef(scores("data.model.json", frame), effect[level])[0, 1] > 0.85
     assert len(open_model("data.model.json").model.features[0].levels) == 600
@@ -107,13 +107,13 @@ def test_a_category_with_many_levels_is_learned(cli):
 
 @pytest.mark.parametrize("transform", ["rank", "standard", "none"])
 def test_transforms(transform):
-    values = RANDOM.lognormal(0, 1.5, 2_001).astype(np.float32)
+    values = RNG.lognormal(0, 1.5, 2_001).astype(np.float32)
     values[:100] = np.nan
     encoder = learn_encoder(store_of((NumberFeature("x"),), values[None]), np.ones(2_001), transform)
-    first, *ranked, gaps = encoder.encode_numbers(values[None])
+    first, *ranked, is_missing = encoder.encode_numbers(values[None])
     filled = np.nan_to_num(values, nan=np.nanmedian(values))
     expected = {"none": filled, "standard": stats.zscore(filled), "rank": stats.zscore(filled).clip(-5, 5)}
-    assert first == pytest.approx(expected[transform], abs=1e-4) and (gaps == np.isnan(values)).all()
+    assert first == pytest.approx(expected[transform], abs=1e-4) and (is_missing == np.isnan(values)).all()
     assert len(ranked) == (transform == "rank")
     for rank in ranked:
         assert rank == pytest.approx(stats.zscore(stats.rankdata(filled)), abs=0.11)
@@ -199,7 +199,7 @@ def test_the_last_rows_count_as_much_as_the_first(cli, monkeypatch, early, late,
 
 def test_the_commonest_levels_are_kept_in_their_commonest_spelling(cli, monkeypatch):
     monkeypatch.setattr(read, "MOST_LEVELS", 3)
-    towns = [f"t{place // 2}" for place in range(200)] + ["YORK"] + ["york"] * 29 + ["Bath"] * 30 + ["Ayr"] * 40
+    towns = [f"t{index // 2}" for index in range(200)] + ["YORK"] + ["york"] * 29 + ["Bath"] * 30 + ["Ayr"] * 40
     for order in (towns, towns[::-1]):
         fit(cli, linear_frame().with_columns(town=pl.Series(order)))
         assert open_model("data.model.json").model.features[0].levels == ("Ayr", "Bath", "york")

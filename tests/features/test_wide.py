@@ -12,20 +12,20 @@ from edcli.models.boost import screen_features
 from tests.support import saved, scores, store_of
 
 
-def assorted_columns(draw, count, rows):
-    """Constant, with few values or with many, and with no gaps, some, or nothing else."""
-    matrix = draw.lognormal(size=(count, rows)) * draw.choice([0, 1, 1000], (count, 1))
-    has_gap = draw.random((count, rows)) < draw.choice([0, 0, 0.3, 1], (count, 1))
-    return np.where(has_gap, np.nan, matrix.round()).astype(np.float32)
+def assorted_columns(rng, count, rows):
+    """Constant, with few values or with many, and with no missing values, some, or nothing else."""
+    matrix = rng.lognormal(size=(count, rows)) * rng.choice([0, 1, 1000], (count, 1))
+    is_missing = rng.random((count, rows)) < rng.choice([0, 0, 0.3, 1], (count, 1))
+    return np.where(is_missing, np.nan, matrix.round()).astype(np.float32)
 
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("most_in_group", [1, 7, 256])
 def test_columns_that_are_encoded_together_keep_their_own_statistics(monkeypatch, seed, most_in_group):
     monkeypatch.setattr(arrays, "_MOST_IN_GROUP", most_in_group)
-    draw = np.random.default_rng(seed)
-    matrix, copies = assorted_columns(draw, 40, 90), draw.integers(1, 2 + seed, 90)
-    features = tuple(NumberFeature(f"x{place}") for place in range(40))
+    rng = np.random.default_rng(seed)
+    matrix, copies = assorted_columns(rng, 40, 90), rng.integers(1, 2 + seed, 90)
+    features = tuple(NumberFeature(f"x{index}") for index in range(40))
     encoded = learn_encoder(store_of(features, matrix), copies.astype(float), "rank").encode_numbers(matrix)
     for values, standardised, ranks in zip(matrix, encoded[:40], encoded[40:80], strict=True):
         repeated = values.repeat(copies).astype(float)
@@ -44,9 +44,9 @@ def test_columns_that_are_encoded_together_keep_their_own_statistics(monkeypatch
 
 @pytest.mark.parametrize("seed", range(5))
 def test_screening_against_trying_every_split(seed):
-    draw = np.random.default_rng(seed)
-    matrix, gradient, hessian = assorted_columns(draw, 30, 50), draw.normal(size=50), draw.uniform(0.1, 1, 50)
-    matrix[3] = draw.integers(4, size=50)
+    rng = np.random.default_rng(seed)
+    matrix, gradient, hessian = assorted_columns(rng, 30, 50), rng.normal(size=50), rng.uniform(0.1, 1, 50)
+    matrix[3] = rng.integers(4, size=50)
 
     def gain(*sides):
         apart = sum(gradient[side].sum() ** 2 / hessian[side].sum() for side in sides)
@@ -66,11 +66,11 @@ def test_trees_find_the_few_columns_that_matter(cli):
     """A number that helps only in its middle, and a category, at the far end of a table of noise."""
 
     def world(rows, seed):
-        draw = np.random.default_rng(seed)
-        frame = pl.DataFrame({f"x{place}": draw.normal(size=rows).round(2) for place in range(400)})
-        region = draw.choice(["north", "south", "east"], rows)
+        rng = np.random.default_rng(seed)
+        frame = pl.DataFrame({f"x{index}": rng.normal(size=rows).round(2) for index in range(400)})
+        region = rng.choice(["north", "south", "east"], rows)
         value = np.where((frame["x399"].abs() < 0.8).to_numpy() & (region != "east"), 3.0, -2.0)
-        return frame.with_columns(region=region, value=value + draw.normal(size=rows).round(2)), value
+        return frame.with_columns(region=region, value=value + rng.normal(size=rows).round(2)), value
 
     cli("fit", saved(world(200, 0)[0]), "--gamma", "0", "--learner", "boost", "--method", "regression")
     new_rows, true_gain = world(500, 1)

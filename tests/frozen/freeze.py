@@ -49,21 +49,21 @@ FLAGS = {
 
 def visits(rows, seed):
     """The month, the weekday and the hour all matter, and a meter's readings differ only in their last digits."""
-    random = np.random.default_rng(seed)
-    minutes, use = random.integers(3 * 365 * 24 * 60, size=rows), random.normal(size=rows).round(2)
+    rng = np.random.default_rng(seed)
+    minutes, use = rng.integers(3 * 365 * 24 * 60, size=rows), rng.normal(size=rows).round(2)
     moment = pl.Series([datetime(2021, 1, 1) + timedelta(minutes=int(each)) for each in minutes])
     is_busy = (moment.dt.month() > 9, moment.dt.weekday() > 5, moment.dt.hour() > 17)
-    spend = 2 * sum(each.to_numpy() for each in is_busy) + use + 0.3 * random.normal(size=rows)
+    spend = 2 * sum(each.to_numpy() for each in is_busy) + use + 0.3 * rng.normal(size=rows)
     return pl.DataFrame({"moment": moment.dt.to_string("%d/%m/%Y %T"), "meter": 5e8 + use, "spend": spend.round(2)})
 
 
 def offers(rows, seed):
-    """An experiment that changes the chance of leaving, and the size of both profits and losses."""
-    random = np.random.default_rng(seed)
-    loyalty, size = random.normal(size=(2, rows)).round(2)
-    offer, sign = random.integers(2, size=rows), random.choice([-1, 1], rows)
-    margin = sign * 20 + offer * (4 + sign) * size + random.normal(size=rows)
-    left = random.logistic(size=rows) > loyalty + offer * 1.5 * size
+    """An experiment that changes the probability of leaving, and the size of both profits and losses."""
+    rng = np.random.default_rng(seed)
+    loyalty, size = rng.normal(size=(2, rows)).round(2)
+    offer, sign = rng.integers(2, size=rows), rng.choice([-1, 1], rows)
+    margin = sign * 20 + offer * (4 + sign) * size + rng.normal(size=rows)
+    left = rng.logistic(size=rows) > loyalty + offer * 1.5 * size
     return pl.DataFrame({"loyalty": loyalty, "size": size, "offer": offer, "left": left, "margin": margin.round(2)})
 
 
@@ -74,11 +74,11 @@ def rows_of(name, rows, seed):
 
 def respelled(donors):
     """As a spreadsheet may leave them, and with a level that training never saw."""
-    place = pl.int_range(pl.len())
+    index = pl.int_range(pl.len())
     return donors.with_columns(
         pl.col("homeowner").replace({"yes": "Y", "no": "FALSE"}),
         pl.col("channel").str.to_uppercase() + ". ",
-        region=pl.when(place == 0).then(pl.lit("abroad")).when(place == 1).then(pl.lit("NA")).otherwise("region"),
+        region=pl.when(index == 0).then(pl.lit("abroad")).when(index == 1).then(pl.lit("NA")).otherwise("region"),
     )
 
 

@@ -33,70 +33,70 @@ PACKINGS = [
 
 
 def table(seed):
-    random = np.random.default_rng(seed)
-    rate, income = random.integers(1, 4_000, ROWS) / 1_000, random.lognormal(7, 1.5, ROWS).round(2)
-    town = random.choice(["Québec", "St John's, NL", "Ayr", "Köln"], ROWS, p=[0.1, 0.3, 0.5, 0.1])
+    rng = np.random.default_rng(seed)
+    rate, income = rng.integers(1, 4_000, ROWS) / 1_000, rng.lognormal(7, 1.5, ROWS).round(2)
+    town = rng.choice(["Québec", "St John's, NL", "Ayr", "Köln"], ROWS, p=[0.1, 0.3, 0.5, 0.1])
     return pl.DataFrame(
         {
-            "member": random.permutation(ROWS) + 50_000,
+            "member": rng.permutation(ROWS) + 50_000,
             "town": town,
-            "postcode": random.choice(["01234", "90210", "60606"], ROWS),
+            "postcode": rng.choice(["01234", "90210", "60606"], ROWS),
             "rate": rate,
-            "income": pl.Series(np.where(random.random(ROWS) < 0.3, np.nan, income), nan_to_null=True),
-            "children": random.integers(4, size=ROWS),
+            "income": pl.Series(np.where(rng.random(ROWS) < 0.3, np.nan, income), nan_to_null=True),
+            "children": rng.integers(4, size=ROWS),
             "since": [
-                datetime.date(2024, 1, 1) + datetime.timedelta(int(days)) for days in random.integers(600, size=ROWS)
+                datetime.date(2024, 1, 1) + datetime.timedelta(int(days)) for days in rng.integers(600, size=ROWS)
             ],
-            "owner": random.random(ROWS) < 0.4,
-            "value": (rate - 2 + (town == "Ayr") + random.normal(size=ROWS)).round(2),
+            "owner": rng.random(ROWS) < 0.4,
+            "value": (rate - 2 + (town == "Ayr") + rng.normal(size=ROWS)).round(2),
         }
     )
 
 
-def as_text(frame, draw):
-    separator = draw.choice(",,;;\t| ")
-    swapped = str.maketrans(",.", ".,") if separator != "," and draw.random() < 0.5 else {}
-    money = draw.choice(["{}", "{:,.2f}", "€{:,.2f}"])
-    day = draw.choice(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"])
+def as_text(frame, rng):
+    separator = rng.choice(",,;;\t| ")
+    swapped = str.maketrans(",.", ".,") if separator != "," and rng.random() < 0.5 else {}
+    money = rng.choice(["{}", "{:,.2f}", "€{:,.2f}"])
+    day = rng.choice(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"])
     spellings = {
         "rate": lambda rate: f"{rate:.3f}".translate(swapped),
         "income": lambda income: money.format(income).translate(swapped),
         "value": lambda value: str(value).translate(swapped),
         "since": lambda date: date.strftime(day),
     }
-    file, gap = io.StringIO(), draw.choice(["", "NA", "NULL"])
-    file.write(draw.choice(["", "", "Members\n\n"]))
-    writer = csv.writer(file, delimiter=separator, lineterminator=draw.choice(["\n", "\r\n"]))
+    file, missing = io.StringIO(), rng.choice(["", "NA", "NULL"])
+    file.write(rng.choice(["", "", "Members\n\n"]))
+    writer = csv.writer(file, delimiter=separator, lineterminator=rng.choice(["\n", "\r\n"]))
     writer.writerow(frame.columns)
     for row in frame.iter_rows(named=True):
-        writer.writerow(gap if cell is None else spellings.get(name, str)(cell) for name, cell in row.items())
-    return file.getvalue().encode(draw.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+        writer.writerow(missing if cell is None else spellings.get(name, str)(cell) for name, cell in row.items())
+    return file.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
 
 
-def as_bytes(frame, draw):
-    frame, file = frame.select(draw.sample(frame.columns, frame.width)), io.BytesIO()
-    match draw.choice(["text", "text", "text", "parquet", "workbook"]):
+def as_bytes(frame, rng):
+    frame, file = frame.select(rng.sample(frame.columns, frame.width)), io.BytesIO()
+    match rng.choice(["text", "text", "text", "parquet", "workbook"]):
         case "parquet":
-            frame.with_columns(col("rate").cast(str).cast(draw.choice([pl.Float64, pl.Decimal(9, 3)]))).write_parquet(
+            frame.with_columns(col("rate").cast(str).cast(rng.choice([pl.Float64, pl.Decimal(9, 3)]))).write_parquet(
                 file
             )
         case "workbook":
             frame.write_excel(file)
         case "text":
-            file.write(as_text(frame, draw))
-    return draw.choice(PACKINGS)(file.getvalue())
+            file.write(as_text(frame, rng))
+    return rng.choice(PACKINGS)(file.getvalue())
 
 
-def written(frame, draw):
+def written(frame, rng):
     """The paths that hold it."""
-    frame = frame.sort(draw.choice(frame.columns), descending=draw.random() < 0.5, nulls_last=draw.random() < 0.5)
-    if draw.random() < 0.3:
+    frame = frame.sort(rng.choice(frame.columns), descending=rng.random() < 0.5, nulls_last=rng.random() < 0.5)
+    if rng.random() < 0.3:
         for (children,), part in frame.group_by("children", maintain_order=True):
             Path(f"folder/children={children}").mkdir(parents=True)
-            saved(as_bytes(part.drop("children"), draw), f"folder/children={children}/part")
+            saved(as_bytes(part.drop("children"), rng), f"folder/children={children}/part")
         return ["folder"]
-    ends = [0, *sorted(draw.sample([100, 200, 300], draw.randint(0, 2))), ROWS]
-    return [saved(as_bytes(frame[start:end], draw), f"part{start}") for start, end in itertools.pairwise(ends)]
+    ends = [0, *sorted(rng.sample([100, 200, 300], rng.randint(0, 2))), ROWS]
+    return [saved(as_bytes(frame[start:end], rng), f"part{start}") for start, end in itertools.pairwise(ends)]
 
 
 def features_of(path):

@@ -24,28 +24,28 @@ from edcli.io.files import DataFiles
 from edcli.log import Log
 from tests.support import QUICK, kinds, linear_frame, saved, zipped, zstd
 
-CHANCE = random.Random(0)
+RNG = random.Random(0)
 HEADER = ["town", "income", "rate", "since", "amount"]
 ROWS = [
     [
-        CHANCE.choice(["Québec", "St. John's, NL", 'The "Hub"', "Ayr"]),
-        None if row % 9 == 4 else CHANCE.randint(-2_000, 2_000_000),
-        CHANCE.randint(1, 99) / 100,
-        datetime.date(2025, 1, 1) + datetime.timedelta(CHANCE.randint(0, 500)),
-        CHANCE.choice([0, 0, 12.5, 1_250.75]),
+        RNG.choice(["Québec", "St. John's, NL", 'The "Hub"', "Ayr"]),
+        None if row % 9 == 4 else RNG.randint(-2_000, 2_000_000),
+        RNG.randint(1, 99) / 100,
+        datetime.date(2025, 1, 1) + datetime.timedelta(RNG.randint(0, 500)),
+        RNG.choice([0, 0, 12.5, 1_250.75]),
     ]
     for row in range(60)
 ]
 FIT = ["--value", "amount", "--gamma", "300", *QUICK]
 
 
-def text(separator=",", end="\n", header=HEADER, quoting=csv.QUOTE_MINIMAL, gap="", **spell):
+def text(separator=",", end="\n", header=HEADER, quoting=csv.QUOTE_MINIMAL, missing="", **spell):
     file = io.StringIO()
     writer = csv.writer(file, delimiter=separator, lineterminator=end, quoting=quoting)
     writer.writerow(header)
     for row in ROWS:
         writer.writerow(
-            gap if cell is None else spell.get(name, str)(cell) for name, cell in zip(HEADER, row, strict=True)
+            missing if cell is None else spell.get(name, str)(cell) for name, cell in zip(HEADER, row, strict=True)
         )
     return file.getvalue()
 
@@ -63,8 +63,8 @@ def workbook(first_cell=None):
     file = io.BytesIO()
     with xlsxwriter.Workbook(file, {"default_date_format": "dd/mm/yyyy"}) as book:
         sheet = book.add_worksheet()
-        for place, row in enumerate([["Gifts"], [], HEADER, *ROWS]):
-            sheet.write_row(place, 0, row)
+        for index, row in enumerate([["Gifts"], [], HEADER, *ROWS]):
+            sheet.write_row(index, 0, row)
         if first_cell:
             first_cell(sheet)
     return file.getvalue()
@@ -93,9 +93,7 @@ SAME = {
     "group names": "Donor,,History,,Outcome\n" + text(),
     "spaces after separators": text("\x01", quoting=csv.QUOTE_ALL).replace("\x01", ", "),
     "padding": text(header=[f" {name} " for name in HEADER], town=" {} ".format, rate=" {} ".format),
-    "letter case": text(
-        header=[name.upper() for name in HEADER], town=lambda town: CHANCE.choice([town.upper(), town])
-    ),
+    "letter case": text(header=[name.upper() for name in HEADER], town=lambda town: RNG.choice([town.upper(), town])),
     "bare quotes": text().replace('"The ""Hub"""', 'The "Hub"'),
     "quoted line break": text(town=lambda town: town.replace(" ", "\r\n")),
     "decomposed accents": unicodedata.normalize("NFD", text()),
@@ -111,7 +109,7 @@ SAME = {
     "gzipped parquet": gzip.compress(parquet()),
     "utf-8 signs": text(amount="€{}".format),
     "spaces": text(" "),
-    "aligned": text("\x01", quoting=csv.QUOTE_ALL, gap="NA").replace("\x01", "   ").replace("\n", " \n  "),
+    "aligned": text("\x01", quoting=csv.QUOTE_ALL, missing="NA").replace("\x01", "   ").replace("\n", " \n  "),
     "sentence": "Gifts by town, income, rate, date, and size, as of May 5, 2026\n" + text(),
     "sentence that fits": "Town, income, rate, first gift, and amount\n" + text(),
     "sentence over decimal commas": "In euros, net, rounded\n" + text(";", rate=german, amount=german),
@@ -125,7 +123,9 @@ SAME = {
     "spaced thousands": text(";", income=lambda n: f"{n:,}".replace(",", "\u00a0"), rate=german),
     "accounting": text(income=lambda n: f"${n:,}" if n >= 0 else f"(${-n:,})", amount="${:,.2f}".format),
     "percentages": text(rate="{:.0%}".format),
-    **{f"gaps as {gap}": text(gap=gap) for gap in ("NA", "N/A", "NULL", "?", ".", " ", "NaN")},
+    **{
+        f"missing values as {missing}": text(missing=missing) for missing in ("NA", "N/A", "NULL", "?", ".", " ", "NaN")
+    },
     **{
         f"dates as {style}": text(since=lambda date, style=style: date.strftime(style))
         for style in (
@@ -205,7 +205,7 @@ def test_a_bad_row_is_named_or_set_aside(cli, tmp_path, name):
         (zipped({"a.csv": text(), "b.csv": text()}), "holds 2 files"),
         (gzip.compress(b"a.csv".ljust(257, b"\0") + b"ustar\0" + text().encode()), "tar archive"),
         (text().encode("utf-16-le"), "--encoding"),
-        (",".join(f"c{place}" for place in range(10_001)) + "\n", "the limit is 10,000"),
+        (",".join(f"c{index}" for index in range(10_001)) + "\n", "the limit is 10,000"),
         (text() + "x" * 17_000_000 + "\n", "line 62: the record is longer than the limit"),
     ],
     ids=range(15),
@@ -269,25 +269,24 @@ def test_a_workbooks_small_numbers_and_error_cells(cli):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 def test_the_first_accent_may_come_late(tmp_path, encoding):
-    chance = random.Random(2)
+    rng = random.Random(2)
     for word in ["é", "€", "Müller", "£", "naïve — ok", "Ã", "½°", "ÀÉÎÕÜ", "’", "µ§¶"]:
-        content = "a,b\n" + "x;|-,12.5\n" * chance.choice([0, 3, 70_000]) + f"{word},2\n"
+        content = "a,b\n" + "x;|-,12.5\n" * rng.choice([0, 3, 70_000]) + f"{word},2\n"
         (tmp_path / "late.csv").write_bytes(content.encode(encoding))
         with DataFiles((str(tmp_path / "late.csv"),)).open_table(Log()) as read:
             assert read.first.sample(10**6)["a"][-1] == word
 
 
 def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
-    chance = random.Random(3)
+    rng = random.Random(3)
     for trial in range(150):
-        separator, end = chance.choice(",;\t|"), chance.choice(["\n", "\r\n", "\r"])
+        separator, end = rng.choice(",;\t|"), rng.choice(["\n", "\r\n", "\r"])
         rows = [
-            [str(row), *("".join(chance.choices('ab ,;"\n\ré', k=chance.randint(0, 5))) for _ in "xy")]
-            for row in range(20)
+            [str(row), *("".join(rng.choices('ab ,;"\n\ré', k=rng.randint(0, 5))) for _ in "xy")] for row in range(20)
         ]
         lines, content = [], f"n{separator}x{separator}y{end}"
         for row in rows:
-            content += end * (chance.random() < 0.1)
+            content += end * (rng.random() < 0.1)
             lines.append(len(content.splitlines()) + 1)
             plain = [not set(cell) & set(f'{separator}"\r\n') for cell in row]
             content += (
@@ -296,8 +295,8 @@ def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
             )
         path = tmp_path / f"{trial}.csv"
         path.write_bytes(content.encode())
-        monkeypatch.setattr(sources, "CHUNK_BYTES", chance.choice([1, 7, 64, 10**6]))
-        monkeypatch.setattr(files, "block_bytes", lambda _: chance.choice([1, 30, 10**6]))
+        monkeypatch.setattr(sources, "CHUNK_BYTES", rng.choice([1, 7, 64, 10**6]))
+        monkeypatch.setattr(files, "block_bytes", lambda _: rng.choice([1, 30, 10**6]))
         monkeypatch.setattr(files, "SNIFFED_LINES", 1)
         with DataFiles((str(path),), dialect=Dialect(separator, "utf-8", skip_rows=0)).open_table(Log()) as table:
             blocks = list(table.first.blocks())
@@ -307,7 +306,7 @@ def test_any_block_size_gives_the_rows_that_were_written(tmp_path, monkeypatch):
 
 
 def test_any_block_size_cuts_even_broken_text_alike():
-    chance = random.Random(4)
+    rng = random.Random(4)
 
     def records(content, size):
         chunks = [content[start : start + size] for start in range(0, len(content), size)]
@@ -322,22 +321,22 @@ def test_any_block_size_cuts_even_broken_text_alike():
         return [record for record in found if record[0]]
 
     for _ in range(1_500):
-        content = bytes(chance.choices(b'aab,, ""\n\n\r', k=chance.randint(1, 30)))
-        assert records(content, chance.randint(1, 6)) == records(content, 100), content
+        content = bytes(rng.choices(b'aab,, ""\n\n\r', k=rng.randint(1, 30)))
+        assert records(content, rng.randint(1, 6)) == records(content, 100), content
 
 
 def test_damaged_files_never_crash(cli):
-    chance = random.Random(5)
+    rng = random.Random(5)
     cli("fit", saved(text(), "clean.csv"), *FIT)
     for _ in range(120):
-        content = bytearray(text().encode()[: chance.choice([40, 200, 10**4])])
-        for _ in range(chance.randint(1, 6)):
-            place = chance.randrange(len(content))
-            content[place : place + chance.randint(0, 3)] = chance.choice(
+        content = bytearray(text().encode()[: rng.choice([40, 200, 10**4])])
+        for _ in range(rng.randint(1, 6)):
+            index = rng.randrange(len(content))
+            content[index : index + rng.randint(0, 3)] = rng.choice(
                 [b'"', b",", b"\n", b"\r", b"\0", b"\xff", b" ", b";", b"."]
             )
-        command = chance.choice([["predict", "clean.model.json"], ["evaluate", "clean.model.json"], ["fit", *FIT]])
-        assert cli(*command, saved(bytes(content)), *chance.choice([[], ["--rejects", "r.csv"]]), code=None).code in (
+        command = rng.choice([["predict", "clean.model.json"], ["evaluate", "clean.model.json"], ["fit", *FIT]])
+        assert cli(*command, saved(bytes(content)), *rng.choice([[], ["--rejects", "r.csv"]]), code=None).code in (
             0,
             3,
         )

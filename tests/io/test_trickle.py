@@ -74,10 +74,10 @@ FORMS = {
 def test_pauses_change_no_row(cli, monkeypatch, donor_model, donors, form, pauses):
     content = FORMS[form]("".join(donors.read_text().splitlines(keepends=True)[:40])).encode()
     command = ["predict", donor_model, saved(content), "--keep", "donor_id", "--rejects", "rejects.csv"]
-    expected, chance = cli(*command), random.Random(form)
+    expected, rng = cli(*command), random.Random(form)
 
     def trickling(_stream, name, _encoding, log):
-        cuts = [0, *sorted(chance.sample(range(3, len(content)), 60)), None]
+        cuts = [0, *sorted(rng.sample(range(3, len(content)), 60)), None]
         anywhere = (content[start:end] for start, end in itertools.pairwise(cuts))
         pieces = anywhere if pauses == "anywhere" else content.splitlines(keepends=True)
         reads = itertools.chain.from_iterable((piece, Pause()) for piece in pieces)

@@ -59,7 +59,7 @@ def test_odd_types_stop_nothing(cli):
     days = pl.Series([2**31 - 1, 1 - 2**31, *range(19_000, 19_298)], dtype=pl.Int32)
     rows = linear_frame().with_columns(
         tags=pl.lit(["é", "b"]),
-        key=pl.Series([uuid.UUID(int=2**127 + place).bytes for place in range(300)]),
+        key=pl.Series([uuid.UUID(int=2**127 + index).bytes for index in range(300)]),
         until=days.cast(pl.Date),
         stamp=pl.Series([2**63 - 1, *range(299)]).cast(pl.Datetime("us", "UTC")),
     )
@@ -93,8 +93,8 @@ def workbook(fill, rows=(("x0", "x1", "note"), (1, 2, "a"), (3, 4, "b"), (5, 6, 
     file = io.BytesIO()
     with xlsxwriter.Workbook(file) as book:
         sheet = book.add_worksheet("Gifts")
-        for place, row in enumerate(rows):
-            sheet.write_row(place, 0, row)
+        for index, row in enumerate(rows):
+            sheet.write_row(index, 0, row)
         fill(sheet)
     return saved(file.getvalue(), "data.xlsx")
 

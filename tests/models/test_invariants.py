@@ -11,7 +11,7 @@ from edcli.solver import design
 from tests.support import QUICK, linear_frame, process, saved, scores, simulated
 
 FRAME = simulated("donors", 700, seed=3)
-RECIPES = {
+CONFIGURATIONS = {
     "linear hinge": ["--loss", "hinge"],
     "linear regression": ["--learner", "linear", "--method", "regression"],
     "kernel": ["--learner", "kernel", "--loss", "logistic", "--kernel-width", "4", "--cv", "2"],
@@ -27,9 +27,9 @@ def fit(cli, frame, *flags, gamma=0.32):
     return scores("m.json", FRAME)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", CONFIGURATIONS)
 def test_invariants(cli, name):
-    flags = RECIPES[name]
+    flags = CONFIGURATIONS[name]
     batch = fit(cli, FRAME, *flags)
     assert 0 < (batch > 0).sum() < len(batch)
     for row in (0, 1, 350, 699):
@@ -43,40 +43,43 @@ def test_invariants(cli, name):
 
 def test_the_seed_sets_the_bytes_across_processes(cli):
     def model(*flags, **options):
-        assert process("fit", "--gamma", "0.32", *RECIPES["boost"], "-o", "m.json", *flags, **options).returncode == 0
+        assert (
+            process("fit", "--gamma", "0.32", *CONFIGURATIONS["boost"], "-o", "m.json", *flags, **options).returncode
+            == 0
+        )
         lines = Path("m.json").read_text().splitlines()
         return [line for line in lines if not line.startswith(('"provenance"', '"checksum"'))]  # They name the file.
 
     assert model(saved(FRAME), "--seed", "5") == model("-", "--seed", "5", input=Path("data.csv").read_bytes())
-    assert (scores("m.json", FRAME) != fit(cli, FRAME, *RECIPES["boost"], "--seed", "6")).any()
+    assert (scores("m.json", FRAME) != fit(cli, FRAME, *CONFIGURATIONS["boost"], "--seed", "6")).any()
 
 
 @pytest.mark.parametrize("transform", ["rank", "standard"])
 @pytest.mark.parametrize(
-    "recipe", [["--loss", "hinge"], ["--loss", "logistic"], ["--learner", "linear", "--method", "two-stage"]]
+    "configuration", [["--loss", "hinge"], ["--loss", "logistic"], ["--learner", "linear", "--method", "two-stage"]]
 )
-def test_weight_k_equals_k_copies(cli, recipe, transform):
+def test_weight_k_equals_k_copies(cli, configuration, transform):
     copies = np.random.default_rng(0).integers(0, 4, len(FRAME))
-    flags = [*recipe, "--lambda", "0.01", "--cv", "0", "--transform", transform, "--ignore", "donor_id"]
+    flags = [*configuration, "--lambda", "0.01", "--cv", "0", "--transform", transform, "--ignore", "donor_id"]
     weighted = fit(cli, FRAME.with_columns(k=copies), "--weight", "k", *flags)
     gains = cli("predict", "m.json", saved(FRAME)).frame["expected_gain"].to_numpy()
     assert fit(cli, FRAME[np.repeat(np.arange(len(FRAME)), copies)], *flags) == pytest.approx(weighted, abs=1e-5)
     assert cli("predict", "m.json", saved(FRAME)).frame["expected_gain"].to_numpy() == pytest.approx(gains, abs=1e-4)
 
 
-@pytest.mark.parametrize("recipe", [["--loss", "hinge"], RECIPES["boost"]])
-def test_data_on_disk_gives_the_same_model(cli, monkeypatch, tmp_path, recipe):
+@pytest.mark.parametrize("configuration", [["--loss", "hinge"], CONFIGURATIONS["boost"]])
+def test_data_on_disk_gives_the_same_model(cli, monkeypatch, tmp_path, configuration):
     monkeypatch.setattr(store, "part_rows", lambda _: 150)
-    in_memory = fit(cli, FRAME, *recipe)
+    in_memory = fit(cli, FRAME, *configuration)
     monkeypatch.setattr(store, "MEMORY_BYTES", 10_000)
     monkeypatch.setattr(design, "MEMORY_BYTES", 0)
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
-    assert fit(cli, FRAME, *recipe) == pytest.approx(in_memory, abs=1e-9)
+    assert fit(cli, FRAME, *configuration) == pytest.approx(in_memory, abs=1e-9)
     assert not list((tmp_path / "scratch").iterdir())
     with monkeypatch.context() as patch:
         patch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
-        assert "TMPDIR" in cli("fit", "data.csv", "--gamma", "0.32", *recipe, code=3).error
+        assert "TMPDIR" in cli("fit", "data.csv", "--gamma", "0.32", *configuration, code=3).error
 
 
 @pytest.mark.parametrize("weight", [1e-3, 1e-170])

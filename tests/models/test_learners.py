@@ -62,12 +62,12 @@ def test_flexible_learners_find_the_ring(cli, learner):
 
 @pytest.mark.in_full
 def test_our_trees_score_as_lightgbm_does():
-    random = np.random.default_rng(0)
-    matrix = np.vstack([random.normal(size=(2, 4_000)).round(1), random.integers(2, 60, (1, 4_000))]).astype(np.float32)
-    sign = np.sign(matrix[0] * matrix[1] + np.sin(matrix[2]) + random.normal(size=4_000))
-    matrix[1, (sign > 0) & (random.random(4_000) < 0.3)] = np.nan
+    rng = np.random.default_rng(0)
+    matrix = np.vstack([rng.normal(size=(2, 4_000)).round(1), rng.integers(2, 60, (1, 4_000))]).astype(np.float32)
+    sign = np.sign(matrix[0] * matrix[1] + np.sin(matrix[2]) + rng.normal(size=4_000))
+    matrix[1, (sign > 0) & (rng.random(4_000) < 0.3)] = np.nan
     features = (NumberFeature("a"), NumberFeature("b"), CategoryFeature("c", levels=tuple(map(str, range(58)))))
-    task = Task(store_of(features, matrix), Target(LOSSES["logistic"], sign, random.random(4_000)), np.ones(4_000))
+    task = Task(store_of(features, matrix), Target(LOSSES["logistic"], sign, rng.random(4_000)), np.ones(4_000))
     matrix[2, :50] = [1, np.nan] * 25
     for step, (expected, function) in enumerate(boost.BoostLearner(0, Monotone()).path(task, matrix)):
         if step in (0, 55):  # The second has more than one group of trees.
@@ -147,8 +147,8 @@ def test_only_what_is_left_open_is_searched(cli):
 def test_the_table_does_not_flatter_noise(cli):
     savings = []
     for seed in range(6):
-        random = np.random.default_rng(seed)
-        frame = pl.DataFrame(random.normal(size=(1_100, 8))).with_columns(y=random.random(1_100) < 0.5)
+        rng = np.random.default_rng(seed)
+        frame = pl.DataFrame(rng.normal(size=(1_100, 8))).with_columns(y=rng.random(1_100) < 0.5)
         savings.append(cli("fit", saved(frame), "--label", "y", "--seed", seed, "--json").policy()["savings"])
     assert np.mean(savings) < np.std(savings, ddof=1) / np.sqrt(len(savings))
 
@@ -189,11 +189,11 @@ def test_large_data_is_validated_on_a_sample_and_scored_whole(cli, monkeypatch):
 
 def test_group_stops_a_customer_from_leaking_across_folds(cli, monkeypatch):
     monkeypatch.setattr(boost, "_MOST_ROUNDS", 300)
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     people = pl.DataFrame(
-        {"who": [f"p{n}" for n in range(150)], "x": random.normal(size=150), "value": random.normal(size=150)}
+        {"who": [f"p{n}" for n in range(150)], "x": rng.normal(size=150), "value": rng.normal(size=150)}
     )
-    visits = pl.concat([people] * 30).with_columns(noise=random.normal(size=4_500))
+    visits = pl.concat([people] * 30).with_columns(noise=rng.normal(size=4_500))
     flags = [saved(visits), "--value", "value", "--learner", "boost", "--loss", "logistic", "--ignore", "who"]
     assert cli("fit", *flags, "--cv", "2", "--json").policy()["risk"] < 0.1
     assert cli("fit", *flags, "--cv", "2", "--json", "--group", "who").policy()["risk"] > 0.3

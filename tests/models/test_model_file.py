@@ -93,7 +93,10 @@ def test_an_old_model_saved_again_loses_nothing(cli, path):
         ("...", "..."),
         ("none", "none"),
         ("-", "-"),
-        *((gap, "") for gap in (" ", "NA", "n/a", "N.A.", "#N/A", "<NA>", "NaN", "NaT", "null", "\\N", "?", ".")),
+        *(
+            (missing, "")
+            for missing in (" ", "NA", "n/a", "N.A.", "#N/A", "<NA>", "NaN", "NaT", "null", "\\N", "?", ".")
+        ),
     ],
 )
 def test_level_rule_1_never_changes(text, key):
@@ -256,21 +259,21 @@ def test_a_file_of_format_1_is_held_to_the_same_checks(cli, keys, change):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
-    chance, refused = random.Random(0), 0
+    rng, refused = random.Random(0), 0
     for _ in range(120):
-        path = chance.choice(FROZEN_MODELS)
-        document = json.loads(path.read_text()) if chance.random() < 0.5 else in_newest_format(path)
-        holder, key = document, chance.choice([*document, *["actions" if "actions" in document else "scorer"] * 12])
-        while isinstance(holder[key], dict | list) and holder[key] and chance.random() < 0.9:
+        path = rng.choice(FROZEN_MODELS)
+        document = json.loads(path.read_text()) if rng.random() < 0.5 else in_newest_format(path)
+        holder, key = document, rng.choice([*document, *["actions" if "actions" in document else "scorer"] * 12])
+        while isinstance(holder[key], dict | list) and holder[key] and rng.random() < 0.9:
             holder = holder[key]
-            key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
-        if chance.random() < 0.2:
+            key = rng.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        if rng.random() < 0.2:
             del holder[key]
         else:
-            holder[key] = chance.choice([None, -1, 0, 3, 10**12, 10**400, 1e308, "x", "(", [], [[]], [1.5], {}, True])
+            holder[key] = rng.choice([None, -1, 0, 3, 10**12, 10**400, 1e308, "x", "(", [], [[]], [1.5], {}, True])
         resealed(document)
         rows = rows_for(path)
-        command = chance.choice(
+        command = rng.choice(
             [["predict", "m.json", rows, "--reasons", "1"], ["explain", "m.json"], ["bound", "--model", "m.json"]]
         )
         result = cli(*command, code=None)
@@ -279,7 +282,7 @@ def test_an_edited_file_with_a_fresh_checksum_never_crashes(cli):
     assert refused > 60
 
 
-def test_in_format_1_any_word_for_a_missing_value_still_matches_every_gap():
+def test_in_format_1_any_word_for_a_missing_value_still_matches_every_missing_value():
     document = json.loads((FORMAT_1 / "donors-linear-two-stage.json").read_text())
     document["costs"]["gamma"] = "0.32 + (channel == 'N/A') + (`it's 'NA'` == \"web\")"
     assert (

@@ -33,21 +33,23 @@ CASES = {
 
 
 def world(rows, seed):
-    """Each bound column goes the wrong way somewhere."""
-    random = np.random.default_rng(seed)
-    wave, rising, day = random.normal(size=rows), random.lognormal(size=rows).round(1), random.integers(0, 800, rows)
-    kind, arm, has_gap = random.integers(0, 4, rows), random.integers(0, 2, rows), random.random(rows) < 0.1
-    signal = wave + np.sin(4 * wave) * (kind - 1) + np.abs(np.log(rising + 0.1)) + 2 * (day % 7 == 0) - 2 * has_gap - 1
+    """Each constrained column goes the wrong way somewhere."""
+    rng = np.random.default_rng(seed)
+    wave, rising, day = rng.normal(size=rows), rng.lognormal(size=rows).round(1), rng.integers(0, 800, rows)
+    kind, arm, is_missing = rng.integers(0, 4, rows), rng.integers(0, 2, rows), rng.random(rows) < 0.1
+    signal = (
+        wave + np.sin(4 * wave) * (kind - 1) + np.abs(np.log(rising + 0.1)) + 2 * (day % 7 == 0) - 2 * is_missing - 1
+    )
     return pl.DataFrame(
         {
-            "wave": pl.Series(np.where(has_gap, np.nan, wave), nan_to_null=True),
+            "wave": pl.Series(np.where(is_missing, np.nan, wave), nan_to_null=True),
             "rising": rising,
             "day": [date(2023, 1, 1) + timedelta(each) for each in day.tolist()],
             "kind": np.array(list("abcd"))[kind],
-            "size": random.integers(1, 4, rows),
+            "size": rng.integers(1, 4, rows),
             "arm": arm,
-            "bad": (random.logistic(size=rows) < 2 * signal).astype(int),
-            "value": signal * (1 + arm) + random.normal(size=rows),
+            "bad": (rng.logistic(size=rows) < 2 * signal).astype(int),
+            "value": signal * (1 + arm) + rng.normal(size=rows),
         }
     )
 
@@ -67,8 +69,8 @@ def steps(cli, rows, name, values):
         "sweep.parquet"
     )
     decided = cli("predict", "m.json", "sweep.parquet", "--keep", name).frame
-    bound = decided["probability" if "probability" in decided.columns else "decision_score"]
-    return np.diff(bound.to_numpy().reshape(len(rows), -1))
+    constrained = decided["probability" if "probability" in decided.columns else "decision_score"]
+    return np.diff(constrained.to_numpy().reshape(len(rows), -1))
 
 
 @pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)))
@@ -85,12 +87,12 @@ def test_no_step_goes_the_wrong_way(cli, seed, case):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_trees_are_made_monotone(seed):
-    """On a full grid, with gaps in every column. These trees are grown free, and so turn often."""
-    random = np.random.default_rng(seed)
+    """On a full grid, with missing values in every column. These trees are grown free, and so turn often."""
+    rng = np.random.default_rng(seed)
     axes = [[0, 1, 2, 3, 4, np.nan]] * 3 + [[2, 3, 4, 5, 6, np.nan]]
     grid = np.array(np.meshgrid(*axes, indexing="ij"), np.float32).reshape(4, -1)
     features = (*(NumberFeature(name) for name in "abc"), CategoryFeature("d", levels=tuple("vwxyz")))
-    target = Target.least_squares(random.normal(size=grid.shape[1]), np.ones(grid.shape[1]))
+    target = Target.least_squares(rng.normal(size=grid.shape[1]), np.ones(grid.shape[1]))
     learner = BoostLearner(seed, Monotone())
     free = learner.fit(
         Task(store_of(features, grid), target, target.weight), Tuning(learner, 1, grid.shape[1])
@@ -111,7 +113,7 @@ def test_without_the_flags_those_sweeps_do_turn(cli):
     ).any()
 
 
-def test_a_column_of_the_costs_binds_the_probability(cli, loans):
+def test_a_column_of_the_costs_constrains_the_probability(cli, loans):
     cli("fit", loans, *LOAN_COSTS, "--increasing", "credit_line", "--cv", "2", "-o", "m.json")
     assert (steps(cli, simulated("loans", 10), "credit_line", np.arange(0.0, 40_000, 100)) >= 0).all()
     explained = cli("explain", "m.json")
@@ -119,11 +121,11 @@ def test_a_column_of_the_costs_binds_the_probability(cli, loans):
 
 
 @pytest.mark.parametrize("flags", [["--increasing", "debt"], []])
-def test_a_column_that_is_held_or_has_orderly_points_is_never_called_mixed(cli, flags):
-    random = np.random.default_rng(0)
-    debt = random.random(3_000)
+def test_a_column_that_is_constrained_or_has_orderly_points_is_never_called_mixed(cli, flags):
+    rng = np.random.default_rng(0)
+    debt = rng.random(3_000)
     line = 100 + 900 * (np.sin(25 * debt) > 0)  # The stakes rise and fall with it.
-    rows = pl.DataFrame({"debt": debt, "line": line, "bad": random.random(3_000) < 0.1 + 0.5 * (debt > 0.5)})
+    rows = pl.DataFrame({"debt": debt, "line": line, "bad": rng.random(3_000) < 0.1 + 0.5 * (debt > 0.5)})
     costs = ["--label", "bad", "--fn-cost", "line", "--fp-cost", "0.3 * line", "--learner", "scorecard", "--cv", "0"]
     cli("fit", saved(rows), *costs, *flags, "-o", "m.json")
     directions = {each["name"]: each["direction"] for each in cli("explain", "m.json", "--json").json["features"]}
@@ -140,9 +142,9 @@ def test_the_other_learners_still_compete(cli, few_trees):
 
 def test_an_amount_stays_free(cli):
     """Those who gave more give less often, and more when they do."""
-    random = np.random.default_rng(0)
-    last = random.uniform(1, 10, 2_000)
-    frame = pl.DataFrame({"last": last, "gift": (random.random(2_000) < 0.6 - last / 50) * last**2})
+    rng = np.random.default_rng(0)
+    last = rng.uniform(1, 10, 2_000)
+    frame = pl.DataFrame({"last": last, "gift": (rng.random(2_000) < 0.6 - last / 50) * last**2})
     fitted = cli("fit", saved(frame), "--gamma", "10", "--decreasing", "last", "--learner", "linear", "-o", "m.json")
     decided = cli("predict", "m.json", saved(pl.DataFrame({"last": [2, 9]}))).frame
     assert decided["decision"].to_list() == [0, 1] and decided["probability"][0] > decided["probability"][1]

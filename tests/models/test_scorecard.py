@@ -43,7 +43,7 @@ def by_hand(card, row):
     return total
 
 
-def chance_of(points):
+def probability_of(points):
     return 1 / (1 + 50 * 2 ** ((points - 600) / 20))
 
 
@@ -53,10 +53,10 @@ def test_adding_up_by_hand_gives_the_points_and_the_decision(cli):
     rows[0, "purpose"], rows[1, "utilisation"], rows[2, "purpose"] = "unheard of", None, None
     decided = cli("predict", "m.json", saved(rows)).frame
     points = np.array([by_hand(card, row) for row in rows.iter_rows(named=True)])
-    chance = chance_of(points)
-    gain = chance * 0.75 * rows["credit_line"].to_numpy() - (1 - chance) * rows["lost_margin"].to_numpy()
+    probability = probability_of(points)
+    gain = probability * 0.75 * rows["credit_line"].to_numpy() - (1 - probability) * rows["lost_margin"].to_numpy()
     assert decided["points"].to_list() == points.tolist() and decided["decision"].to_list() == (gain > 0).tolist()
-    assert decided["probability"].to_numpy() == pytest.approx(chance, rel=1e-12)
+    assert decided["probability"].to_numpy() == pytest.approx(probability, rel=1e-12)
     assert decided["expected_gain"].to_numpy() == pytest.approx(gain, abs=1e-8)
     printed = cli("explain", "m.json").out
     assert all(re.search(rf"{re.escape(line['label'][:15])}.* {line['points']} ", printed) for line in card["bins"])
@@ -71,22 +71,22 @@ def test_an_amount_has_a_card_of_its_own(cli):
     assert amount["bins"] and "points of card 2" in cli("explain", "m.json").out
     for row, gain in zip(rows.iter_rows(named=True), decided["expected_gain"], strict=True):
         gift = np.clip(amount["at_zero"] + amount["per_point"] * by_hand(amount, row), amount["low"], amount["high"])
-        assert gain == pytest.approx(chance_of(by_hand(card, row)) * gift - 0.32)
+        assert gain == pytest.approx(probability_of(by_hand(card, row)) * gift - 0.32)
 
 
 def test_the_bins_are_found_and_their_points_fitted_jointly(cli):
-    random, rows = np.random.default_rng(0), 20_000
-    age, day = random.integers(18, 80, rows), random.integers(0, 730, rows)
-    twin, has_gap = age + random.normal(0, 8, rows).round(), random.random(rows) < 0.1
-    steps = np.array([age < 30, (twin >= 60) & ~has_gap, has_gap, day >= 365]).T
+    rng, rows = np.random.default_rng(0), 20_000
+    age, day = rng.integers(18, 80, rows), rng.integers(0, 730, rows)
+    twin, is_missing = age + rng.normal(0, 8, rows).round(), rng.random(rows) < 0.1
+    steps = np.array([age < 30, (twin >= 60) & ~is_missing, is_missing, day >= 365]).T
     frame = pl.DataFrame(
         {
             "age": age,
-            "twin": pl.Series(np.where(has_gap, np.nan, twin), nan_to_null=True),
+            "twin": pl.Series(np.where(is_missing, np.nan, twin), nan_to_null=True),
             "day": [date(2023, 1, 1) + timedelta(each) for each in day.tolist()],
-            "noise": random.normal(size=rows),
-            "code": random.choice([f"c{each}" for each in range(40)], rows),
-            "bad": (random.logistic(size=rows) < steps @ [1.5, -1, 0.8, 0.7] - 2).astype(int),
+            "noise": rng.normal(size=rows),
+            "code": rng.choice([f"c{each}" for each in range(40)], rows),
+            "bad": (rng.logistic(size=rows) < steps @ [1.5, -1, 0.8, 0.7] - 2).astype(int),
         }
     )
     cli("fit", saved(frame), "--label", "bad", *CARD)
@@ -98,11 +98,11 @@ def test_the_bins_are_found_and_their_points_fitted_jointly(cli):
 
 
 def test_a_column_that_is_mostly_0_is_cut_just_above_it(cli):
-    random = np.random.default_rng(0)
-    due = (random.random(3_000) < 0.1) * random.integers(21, 2_000, 3_000)
+    rng = np.random.default_rng(0)
+    due = (rng.random(3_000) < 0.1) * rng.integers(21, 2_000, 3_000)
     cli(
         "fit",
-        saved(pl.DataFrame({"due": due, "bad": random.random(3_000) < np.where(due, 0.7, 0.05)})),
+        saved(pl.DataFrame({"due": due, "bad": rng.random(3_000) < np.where(due, 0.7, 0.05)})),
         "--label",
         "bad",
         *CARD,
@@ -133,9 +133,9 @@ def test_a_weight_counts_as_copies(cli):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_best_merge_is_that_of_brute_force(seed):
-    random, direction = np.random.default_rng(seed), seed % 3 - 1
-    hessian = random.uniform(1, 9, 10)
-    sums = BinSums(-hessian * random.normal(np.linspace(-1, 1, 10) * direction), hessian, np.ones(10))
+    rng, direction = np.random.default_rng(seed), seed % 3 - 1
+    hessian = rng.uniform(1, 9, 10)
+    sums = BinSums(-hessian * rng.normal(np.linspace(-1, 1, 10) * direction), hessian, np.ones(10))
 
     def gain(group):
         gradient, weight, rows = (np.bincount(group, each) for each in sums)

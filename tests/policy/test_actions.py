@@ -33,11 +33,12 @@ def test_one_named_action_only_gives_the_words(cli, loans):
 
 
 @pytest.mark.parametrize("how", [[], TWO_STAGE, ["--learner", "boost"]], ids=str)
-def test_known_costs_are_used_exactly_with_one_chance(cli, loans, how):
+def test_known_costs_are_used_exactly_with_one_probability(cli, loans, how):
     cli("fit", loans, *REFERRAL, *how)
-    scored, chance, line = cli("predict", "loans.model.json", loans).frame, col("probability"), col("credit_line")
+    scored, probability, line = cli("predict", "loans.model.json", loans).frame, col("probability"), col("credit_line")
     by_hand = scored.select(
-        gain_refuse=chance * 0.75 * line - (1 - chance) * col("lost_margin"), gain_refer=chance * 0.5 * line - 250
+        gain_refuse=probability * 0.75 * line - (1 - probability) * col("lost_margin"),
+        gain_refer=probability * 0.5 * line - 250,
     )
     assert scored.select(by_hand.columns).to_numpy() == pytest.approx(by_hand.to_numpy())
     best = np.c_[np.zeros(len(scored)), by_hand.to_numpy()].argmax(axis=1)
@@ -58,8 +59,8 @@ def test_values_in_proportion_share_one_amount_which_is_stored_once(cli, donors,
 
 
 LOSSES = ["hinge", "squared-hinge", "squared", "logistic", "exponential", "modified-huber", "sigmoid"]
-RECIPES = [["--loss", loss] for loss in LOSSES] + [["--method", "surrogate", "--learner", "linear"]]
-RECIPES += [
+CONFIGURATIONS = [["--loss", loss] for loss in LOSSES] + [["--method", "surrogate", "--learner", "linear"]]
+CONFIGURATIONS += [
     [*method, "--learner", learner]
     for method in (["--loss", "logistic"], ["--method", "regression"], ["--method", "two-stage"])
     for learner in ("kernel", "boost")
@@ -68,13 +69,13 @@ RECIPES += [
 
 def three_segments(rows, seed):
     """Nothing pays at the low end of x, the cheap action in the middle, and the dear one at the top."""
-    random = np.random.default_rng(seed)
-    x = random.uniform(0, 1, rows).round(3)
-    return pl.DataFrame({"x": x, "noise": random.normal(size=rows), "value": 10 * x * random.gamma(20, 0.05, rows)})
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 1, rows).round(3)
+    return pl.DataFrame({"x": x, "noise": rng.normal(size=rows), "value": 10 * x * rng.gamma(20, 0.05, rows)})
 
 
-@pytest.mark.parametrize("how", RECIPES, ids=" ".join)
-def test_every_recipe_finds_where_each_action_pays(cli, how):
+@pytest.mark.parametrize("how", CONFIGURATIONS, ids=" ".join)
+def test_every_configuration_finds_where_each_action_pays(cli, how):
     costs = ["--gamma", "dear:4.5", "--gamma", "cheap:1.5", "--value", "cheap:0.5 * value", "--value", "value"]
     cli("fit", saved(three_segments(500, 0)), *costs, *how, "--cv", "2")
     scored = cli("predict", "data.model.json", saved(three_segments(500, 1), "new.csv")).frame
@@ -93,7 +94,7 @@ def test_an_action_that_never_loses_is_learned_without_the_surrogate(cli):
     assert (scored["action"] == np.where(scored["x"] > 0.6, "dear", "free")).mean() > 0.93
 
 
-def test_restating_one_cost_leaves_the_others_alone(cli, donors):
+def test_overriding_one_cost_leaves_the_others_alone(cli, donors):
     cli("fit", donors, *CHANNELS, *TWO_STAGE)
 
     def moves(*flags):
@@ -116,7 +117,7 @@ def test_reasons_are_those_of_the_action_shown(cli, loans):
         assert scored["action"].n_unique() == 2
 
 
-def test_rules_and_rivals_take_their_own_action_or_the_best(cli, donors, donor_model):
+def test_rules_and_other_models_take_their_own_action_or_the_best(cli, donors, donor_model):
     cli("fit", donors, *CHANNELS, *TWO_STAGE)
     cli("fit", donors, "--gamma", "email:0.02", "--value", "0.3 * amount", *TWO_STAGE, "-o", "email.json")
     rows = simulated("donors", 3_000, seed=5)

@@ -22,17 +22,17 @@ def bought(gain, spend, budget, most=np.inf, copies=None):
 
 
 def problem(seed):
-    random = np.random.default_rng(seed)
-    actions, rows = random.integers(2, 5), random.integers(1, 60)
-    spend = np.sort(random.choice([0, 0.02, 0.3, 0.7, 2], actions))[:, None] * np.ones(rows)
+    rng = np.random.default_rng(seed)
+    actions, rows = rng.integers(2, 5), rng.integers(1, 60)
+    spend = np.sort(rng.choice([0, 0.02, 0.3, 0.7, 2], actions))[:, None] * np.ones(rows)
     if seed % 3 == 0:
-        spend = spend * random.uniform(0.2, 3, spend.shape)
-    gain = random.normal(0.3, 1, (actions, rows)) * (0.3 + spend)
+        spend = spend * rng.uniform(0.2, 3, spend.shape)
+    gain = rng.normal(0.3, 1, (actions, rows)) * (0.3 + spend)
     if seed % 4 == 0:  # Ties.
         gain = gain.round()
-    copies = [np.ones(rows), random.integers(0, 6, rows).astype(float), random.uniform(0.1, 3, rows)][seed % 5 % 3]
-    most = np.inf if seed % 2 else float(random.integers(0, rows + 1))
-    return gain, spend, random.uniform(0, 0.6) * spend.max(axis=0) @ copies, most, copies
+    copies = [np.ones(rows), rng.integers(0, 6, rows).astype(float), rng.uniform(0.1, 3, rows)][seed % 5 % 3]
+    most = np.inf if seed % 2 else float(rng.integers(0, rows + 1))
+    return gain, spend, rng.uniform(0, 0.6) * spend.max(axis=0) @ copies, most, copies
 
 
 @pytest.mark.parametrize("seed", range(240))

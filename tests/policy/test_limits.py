@@ -31,10 +31,10 @@ def best_by_brute_force(gain, spend, budget, most):
 
 
 def test_one_limit_against_brute_force():
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for _ in range(200):
-        gain, prices = random.integers(-3, 8, 9).astype(float), random.uniform(0, 2, 9).round(1)
-        top, budget, flat = random.integers(10), round(0.32 * random.integers(10), 2), np.full(9, 0.32)
+        gain, prices = rng.integers(-3, 8, 9).astype(float), rng.uniform(0, 2, 9).round(1)
+        top, budget, flat = rng.integers(10), round(0.32 * rng.integers(10), 2), np.full(9, 0.32)
         assert gain @ acted_copies(gain, flat, top) == best_by_brute_force(gain, flat, 99, top)
         assert gain @ acted_copies(gain, flat, budget=budget) == best_by_brute_force(gain, flat, budget, 9)
         chosen = acted_copies(gain, prices, budget=budget)
@@ -51,8 +51,8 @@ def test_ties_go_to_the_earlier_row_and_a_share_is_rounded_down():
 
 @pytest.mark.parametrize("seed", range(30))
 def test_both_limits_together_against_brute_force(seed):
-    random = np.random.default_rng(seed)
-    gain, spend = -np.sort(-random.integers(1, 12, 9)).astype(float), random.integers(0, 7, 9).astype(float)
+    rng = np.random.default_rng(seed)
+    gain, spend = -np.sort(-rng.integers(1, 12, 9)).astype(float), rng.integers(0, 7, 9).astype(float)
     for most in (2, 5, 9):
         earned = []
         for budget in range(int(spend.sum()) + 2):
@@ -65,16 +65,16 @@ def test_both_limits_together_against_brute_force(seed):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_whole_weight_is_copies_and_any_other_reaches_the_optimum(seed):
-    random = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     for _ in range(20):
-        gain, spend = random.integers(-3, 12, 12).astype(float), random.integers(0, 7, 12).astype(float)
-        most, budget = random.choice([3, 11, 999]), random.uniform(0, 60)
-        whole = random.integers(0, 5, 12)
+        gain, spend = rng.integers(-3, 12, 12).astype(float), rng.integers(0, 7, 12).astype(float)
+        most, budget = rng.choice([3, 11, 999]), rng.uniform(0, 60)
+        whole = rng.integers(0, 5, 12)
         expanded = acted_copies(gain.repeat(whole), spend.repeat(whole), most, budget)
         by_row = np.bincount(np.arange(12).repeat(whole), expanded, 12)
         assert acted_copies(gain, spend, most, budget, whole.astype(float)) == pytest.approx(by_row)
 
-        weight = random.uniform(0, 4, 12)
+        weight = rng.uniform(0, 4, 12)
         chosen = acted_copies(gain, spend, most, budget, weight)
         optimum = linprog(-gain, [np.ones(12), spend], [most, budget], bounds=[(0, each) for each in weight])
         assert gain @ chosen == pytest.approx(-optimum.fun, abs=1e-6)
@@ -82,7 +82,7 @@ def test_a_whole_weight_is_copies_and_any_other_reaches_the_optimum(seed):
 
 
 @pytest.mark.parametrize("flags", [[], ["--per", "region"], ["--per", "region", "--top", "40", "--selected"]])
-def test_a_queue_is_sorted_across_blocks_and_piles(cli, plug_in_model, monkeypatch, flags):
+def test_a_queue_is_sorted_across_blocks_and_batches(cli, plug_in_model, monkeypatch, flags):
     monkeypatch.setattr(files, "block_bytes", lambda _: 1)
     monkeypatch.setattr(write, "_BATCH_BYTES", 100_000)
     data = saved(simulated("donors", 12_000, 1))

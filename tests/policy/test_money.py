@@ -1,4 +1,4 @@
-"""Expected gains, spends and restated costs, against a simulation's truth or a case worked by hand."""
+"""Expected gains, spends and overridden costs, against a simulation's truth or a case worked by hand."""
 
 import json
 
@@ -22,7 +22,7 @@ def rows_of(costs, rows=1_500, seed=0):
 
 
 def test_the_expected_stake_worked_by_hand():
-    # At a chance of 0.2 of winning 90 and 0.8 of losing 10, the gain is 10 and the stake 26.
+    # At a probability of 0.2 of winning 90 and 0.8 of losing 10, the gain is 10 and the stake 26.
     limits = GainLimits(np.array([-10.0]), np.array([90.0]))
     assert KnownStakes().expected(np.array([10 / 26]), CostMatrix.filled(np.zeros(1)), limits) == pytest.approx([26])
 
@@ -74,9 +74,9 @@ def test_a_surrogate_still_scores_rows_that_lack_a_price(cli):
     cli("fit", saved(rows), "--value", "gift", "--gamma", "postage + fee", *FEATURES, *QUICK)
     whole = cli("predict", "data.model.json", "data.csv").frame
     assert cli("predict", "data.model.json", saved(rows.drop("fee"))).frame.equals(whole.drop("fee"))
-    gappy = saved(rows.with_columns(postage=pl.when(pl.int_range(1_500) > 2).then("postage")))
-    assert "On 3 rows a cost is blank" in cli("predict", "data.model.json", gappy).err
-    assert "line 2" in cli("predict", "data.model.json", gappy, "--budget", "100", code=3).error
+    incomplete = saved(rows.with_columns(postage=pl.when(pl.int_range(1_500) > 2).then("postage")))
+    assert "On 3 rows a cost is blank" in cli("predict", "data.model.json", incomplete).err
+    assert "line 2" in cli("predict", "data.model.json", incomplete, "--budget", "100", code=3).error
 
 
 @pytest.mark.parametrize("learner", ["linear", "boost"])
@@ -87,9 +87,9 @@ def test_a_new_gamma_takes_the_old_one_out_of_a_regression_exactly(cli, learner)
     flags += ["--features", "x,y,size,postage", "--group", "branch"]  # Groups fix the folds, whatever the gains.
     cli("fit", saved(rows), *flags, "--gamma", "postage", "-o", "old.json")
     cli("fit", "data.csv", *flags, "--gamma", "postage / 2", "-o", "new.json")
-    restated = cli("predict", "old.json", "data.csv", "--gamma", "postage / 2").frame["expected_gain"].to_numpy()
+    overridden = cli("predict", "old.json", "data.csv", "--gamma", "postage / 2").frame["expected_gain"].to_numpy()
     refitted = cli("predict", "new.json", "data.csv").frame["expected_gain"].to_numpy()
-    assert restated == pytest.approx(refitted, abs=1e-4)
+    assert overridden == pytest.approx(refitted, abs=1e-4)
 
 
 @pytest.mark.parametrize("gamma", ["3", "postage / 2", "1 + margin / 100"])

@@ -20,9 +20,9 @@ CONVEX = [name for name in LOSS_FORMULAS if name != "sigmoid"]
 
 
 def problem(seed, rows=300, width=5):
-    random = np.random.default_rng(seed)
-    points = random.normal(size=(rows, width))
-    gain = (points @ random.normal(size=width) + 2 * random.normal(size=rows) - 0.5) * random.lognormal(size=rows)
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(rows, width))
+    gain = (points @ rng.normal(size=width) + 2 * rng.normal(size=rows) - 0.5) * rng.lognormal(size=rows)
     return points, np.sign(gain), np.abs(gain) / np.abs(gain).sum()
 
 

@@ -8,13 +8,13 @@ from edcli.training.folds import FoldRules, make_folds
 
 @pytest.mark.parametrize("seed", range(40))
 def test_no_fold_trains_on_a_group_that_it_scores_or_on_its_future(seed):
-    random = np.random.default_rng(seed)
-    rows, groups = random.integers(30, 400), random.integers(4, 60)
-    gain, group = random.normal(size=rows), random.integers(groups, size=rows)
+    rng = np.random.default_rng(seed)
+    rows, groups = rng.integers(30, 400), rng.integers(4, 60)
+    gain, group = rng.normal(size=rows), rng.integers(groups, size=rows)
     # Groups live for a short while or throughout, and many rows may share a time.
-    time = (group * random.choice([0, 1, 5]) + random.integers(random.choice([4, 100]), size=rows)).astype(float)
+    time = (group * rng.choice([0, 1, 5]) + rng.integers(rng.choice([4, 100]), size=rows)).astype(float)
     for rules in (FoldRules(group), FoldRules(time=time), FoldRules(group, time)):
-        folds = make_folds(gain, int(random.integers(2, 7)), seed, rules)
+        folds = make_folds(gain, int(rng.integers(2, 7)), seed, rules)
         assert set(folds.of_row[folds.is_held_out]) == set(range(folds.count))
         for fold in range(folds.count):
             training, held_out = folds.training(fold), folds.held_out(fold)

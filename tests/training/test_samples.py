@@ -25,19 +25,19 @@ def examples_of(gain, weight=None):
     return Examples(store, gain, weight, gain > 0, Prices(*np.zeros((4, len(gain)))))
 
 
-def rare_gifts(random):
-    return (random.random(ROWS) < 0.2) * random.lognormal(0, 1.5, ROWS) - 0.1
+def rare_gifts(rng):
+    return (rng.random(ROWS) < 0.2) * rng.lognormal(0, 1.5, ROWS) - 0.1
 
 
 @pytest.mark.parametrize("has_weights", [False, True])
 def test_totals_are_unbiased_and_closer_than_those_of_a_plain_sample(monkeypatch, has_weights):
-    random, errors, plain_errors = np.random.default_rng(1), [], []
-    gain = rare_gifts(random)
-    weight = random.choice([0, 1, 5.0], ROWS) if has_weights else np.ones(ROWS)
+    rng, errors, plain_errors = np.random.default_rng(1), [], []
+    gain = rare_gifts(rng)
+    weight = rng.choice([0, 1, 5.0], ROWS) if has_weights else np.ones(ROWS)
     for seed in range(100, 400):
         monkeypatch.setattr(samples, "_SEED", seed)
         sample = draw_sample([examples_of(gain, weight)], 400)
-        drawn, plain = sample.actions[0], random.choice(ROWS, 400, replace=False)
+        drawn, plain = sample.actions[0], rng.choice(ROWS, 400, replace=False)
         is_large = gain > 2
         truth = np.array([weight @ gain, weight @ is_large])
         errors.append(sample.weight_scale * drawn.weight @ np.array([drawn.gain, is_large[sample.rows]]).T / truth - 1)
@@ -48,8 +48,8 @@ def test_totals_are_unbiased_and_closer_than_those_of_a_plain_sample(monkeypatch
 
 
 def test_it_has_the_largest_stakes_of_every_action_and_each_side_keeps_its_weight():
-    random = np.random.default_rng(2)
-    gains, weight = [rare_gifts(random), rare_gifts(random)], random.uniform(1, 2, ROWS)
+    rng = np.random.default_rng(2)
+    gains, weight = [rare_gifts(rng), rare_gifts(rng)], rng.uniform(1, 2, ROWS)
     sides = gains[0] > 0
     sample = draw_sample([examples_of(gain, weight) for gain in gains], 800, sides)
     assert len(sample.rows) == 800 and (np.diff(sample.rows) > 0).all()

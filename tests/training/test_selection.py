@@ -28,9 +28,9 @@ LOGISTIC, BOOSTED_LOGISTIC = (
 
 
 def noisy_gains(seed, rows=4_000):
-    random = np.random.default_rng(seed)
-    true_gain = random.normal(size=rows)
-    return random, true_gain, true_gain + random.normal(size=rows), random.integers(1, 4, rows).astype(float)
+    rng = np.random.default_rng(seed)
+    true_gain = rng.normal(size=rows)
+    return rng, true_gain, true_gain + rng.normal(size=rows), rng.integers(1, 4, rows).astype(float)
 
 
 def test_errors_that_cancel_are_averaged_away():
@@ -51,8 +51,8 @@ def test_a_small_share_is_dropped():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_shares_against_a_general_optimiser(seed):
-    random, true_gain, gain, weight = noisy_gains(seed)
-    estimates = true_gain + random.normal(size=(3, len(gain))) * [[0.8], [1.0], [1.2]]
+    rng, true_gain, gain, weight = noisy_gains(seed)
+    estimates = true_gain + rng.normal(size=(3, len(gain))) * [[0.8], [1.0], [1.2]]
     clearness = np.abs(estimates.mean(axis=0))
     row_weight = weight / (np.average(clearness, weights=weight) + clearness) ** 2
     best = optimize.minimize(
@@ -142,9 +142,9 @@ def test_a_gain_map_worked_by_hand():
 
 
 def test_the_gain_map_against_isotonic_regression():
-    random = np.random.default_rng(0)
-    score = random.normal(size=100_000)
-    gain, weight = 3 * np.tanh(score) + random.normal(size=100_000), random.uniform(0.5, 2, 100_000)
+    rng = np.random.default_rng(0)
+    score = rng.normal(size=100_000)
+    gain, weight = 3 * np.tanh(score) + rng.normal(size=100_000), rng.uniform(0.5, 2, 100_000)
     grid = np.linspace(-2, 2, 41)
     peer = IsotonicRegression().fit(score, gain, sample_weight=weight).predict(grid)
     mapped = learn_gain_map(score, gain, weight)(grid)
@@ -152,12 +152,12 @@ def test_the_gain_map_against_isotonic_regression():
 
 
 def test_any_gain_map_rises_and_keeps_the_scores_sign():
-    random, grid = np.random.default_rng(1), np.append(np.linspace(-5, 5, 100), [0, 1e-200, -1e-200])
+    rng, grid = np.random.default_rng(1), np.append(np.linspace(-5, 5, 100), [0, 1e-200, -1e-200])
     grid.sort()
     for _ in range(200):
-        rows = random.integers(1, 60)
-        score = (random.normal(size=rows) + random.choice([-3, 0, 3])).round(random.integers(3))
-        gain, copies = random.standard_t(2, rows) + random.normal() * score, random.integers(1, 4, rows)
+        rows = rng.integers(1, 60)
+        score = (rng.normal(size=rows) + rng.choice([-3, 0, 3])).round(rng.integers(3))
+        gain, copies = rng.standard_t(2, rows) + rng.normal() * score, rng.integers(1, 4, rows)
         mapped = learn_gain_map(score, gain, copies.astype(float))(grid)
         assert (np.diff(mapped) >= 0).all() and ((mapped > 0) == (grid > 0)).all()
         copied = learn_gain_map(np.repeat(score, copies), np.repeat(gain, copies), np.ones(copies.sum()))

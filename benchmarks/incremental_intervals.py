@@ -1,4 +1,4 @@
-"""Whether the intervals of caused profit hold the truth, and how often a lead is claimed where there is none."""
+"""Whether the intervals of incremental profit hold the truth, and how often a lead is claimed where there is none."""
 
 import tempfile
 from contextlib import contextmanager
@@ -26,28 +26,30 @@ _KEPT_BY_CONTACT = {"letter": 0.15 + 0.85 * _IS_REGULAR, "email": pl.lit(0.5), "
 
 
 def gifts(seed, is_confounded, has_effect=True):
-    rows, random = (
+    rows, rng = (
         pl.concat(simulated_frames("campaign", 9 * ROWS, seed, 0.32, truth=True)),
         np.random.default_rng(seed),
     )
     if not has_effect:
         rows = rows.filter(contact="none")
-        rows = rows.with_columns(contact=random.choice(list(_KEPT_BY_CONTACT), len(rows)))
+        rows = rows.with_columns(contact=rng.choice(list(_KEPT_BY_CONTACT), len(rows)))
     if is_confounded:
-        chance = pl.sum_horizontal(kept * (col("contact") == contact) for contact, kept in _KEPT_BY_CONTACT.items())
-        rows = rows.filter(pl.Series(random.random(len(rows))) < chance)
+        probability = pl.sum_horizontal(
+            kept * (col("contact") == contact) for contact, kept in _KEPT_BY_CONTACT.items()
+        )
+        rows = rows.filter(pl.Series(rng.random(len(rows))) < probability)
     return rows.head(ROWS).drop("donor_id")
 
 
 def baskets(seed):
     """Everyone buys. The coupon goes mostly to big spenders, whose baskets are several times its effect larger."""
-    random = np.random.default_rng(seed)
-    income, visits, age, *others = random.normal(size=(6, ROWS)).round(3)
-    is_sent = random.random(ROWS) < 0.1 + 0.8 / (1 + np.exp(-income - np.maximum(visits, 0) + 0.4))
+    rng = np.random.default_rng(seed)
+    income, visits, age, *others = rng.normal(size=(6, ROWS)).round(3)
+    is_sent = rng.random(ROWS) < 0.1 + 0.8 / (1 + np.exp(-income - np.maximum(visits, 0) + 0.4))
     effect = 1.5 + 2 * np.tanh(age) - (income > 0.5)
     basket = 60 + 6 * income + 5 * np.maximum(visits, 0) + 3 * np.abs(age) + is_sent * effect
     features = {"income": income, "visits": visits, "age": age} | {f"x{n}": each for n, each in enumerate(others)}
-    outcome = {"true_gain": effect - 1, "amount": (basket + 10 * random.normal(size=ROWS)).round(2)}
+    outcome = {"true_gain": effect - 1, "amount": (basket + 10 * rng.normal(size=ROWS)).round(2)}
     return pl.DataFrame(features | {"contact": np.where(is_sent, "coupon", "none")} | outcome)
 
 
@@ -101,7 +103,7 @@ def _over_seeds(work, samples):
     return np.concatenate(list(on_every_core(work, [range(first, samples, cores) for first in range(cores)])))
 
 
-def caused_coverage(_):
+def incremental_coverage(_):
     for name in POPULATIONS:
         of_profit, of_gains = _over_seeds(partial(_coverage_of, name), SAMPLES).mean(axis=0)
         yield f"{name}: in {SAMPLES} samples, the profit is covered in {of_profit:.1%}, a mean gain in {of_gains:.1%}"
