@@ -87,7 +87,7 @@ def _coverage_of(name, seeds):
             [f"true_gain_{action}" for action in model.action_set.names.actions] if len(gamma) > 1 else ["true_gain"]
         )
         effects = zip(evaluation.assessment.effects, rows.select(columns).mean().row(0), strict=True)
-        gains_held = [effect.gain.interval[0] <= truth <= effect.gain.interval[1] for effect, truth in effects]
+        gains_held = [effect.gain_interval[0] <= truth <= effect.gain_interval[1] for effect, truth in effects]
         results.append((low <= evaluation.truth.profit <= high, np.mean(gains_held)))
     return results
 

@@ -48,7 +48,7 @@ def trees(_):
     columns = {column.name: column.to_numpy().astype(np.float32) for column in frame.drop("id", "value")}
     learner = ydf.GradientBoostedTreesLearner(
         label="gains",
-        num_trees=len(forest.trees),
+        num_trees=len(forest.leaf_counts),
         growing_strategy="BEST_FIRST_GLOBAL",
         max_num_nodes=12,
         max_depth=-1,
@@ -64,15 +64,15 @@ def trees(_):
         ours.append(timeit(lambda: forest.score(matrix), number=10) / 10 / len(frame))
         # Its own benchmark leaves out the conversion of the columns, and so is its fastest way.
         theirs.append(peer.benchmark(columns, num_threads=1).duration_per_example)
-    our_ns, their_ns = 1e9 * min(ours) / len(forest.trees), 1e9 * min(theirs) / peer.num_trees()
+    our_ns, their_ns = 1e9 * min(ours) / len(forest.leaf_counts), 1e9 * min(theirs) / peer.num_trees()
     yield (
-        f"{their_ns / our_ns:.1f} times faster than YDF on {len(forest.trees)} and {peer.num_trees()} trees: "
+        f"{their_ns / our_ns:.1f} times faster than YDF on {len(forest.leaf_counts)} and {peer.num_trees()} trees: "
         f"{our_ns:.2f} ns and {their_ns:.2f} ns for a row in a tree"
     )
 
 
 def predict(_):
-    for kind, words in (("linear", "linear"), ("boost", f"{len(_forest().trees)} trees")):
+    for kind, words in (("linear", "linear"), ("boost", f"{len(_forest().leaf_counts)} trees")):
         yield f"{words}: " + _times(predict_command(model(kind), dense(ROWS)), "a read", read_command(dense(ROWS)))
 
 
