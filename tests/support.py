@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import re
 import subprocess
 import sys
 import zipfile
@@ -50,8 +51,26 @@ class Result:
         assert self.err.splitlines()[-1].startswith("Error: ") and "Traceback" not in self.err
         return self.err.splitlines()[-1]
 
+    @property
+    def warnings(self):
+        return [line for line in self.err.splitlines() if line.startswith("Warning: ")]
+
     def policy(self, name="model"):
         return next(policy for policy in self.json["policies"] if policy["name"] == name)
+
+
+def says(text, fragments):
+    """Whether one line holds the fragments, which " ... " separates, in order. "line 2" is not found in "line 25"."""
+    patterns = [
+        r"(?<![\d,.])" * part[0].isdigit() + re.escape(part) + r"(?![,.]?\d)" * part[-1].isdigit()
+        for part in fragments.split(" ... ")
+    ]
+    return bool(re.search(".*".join(patterns), text))
+
+
+def expected_spend(result):
+    """The figure in the closing note of `predict`, which has no JSON."""
+    return float(re.search(r"spend ([\d,.]*\d)", result.err)[1].replace(",", ""))
 
 
 def some_of(cases, one_in):

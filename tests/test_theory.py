@@ -7,7 +7,7 @@ from edcli.models.scores import Choice
 from edcli.solver.losses import LOSSES
 from edcli.theory import Assumptions, bounds_for, custom_profile, lower_hull, profile_of
 from tests.references import LOSS_FORMULAS
-from tests.support import SAMPLES
+from tests.support import SAMPLES, says
 
 REFERENCE = [
     (
@@ -196,29 +196,29 @@ def test_the_tightest_and_the_vacuous_are_marked(cli):
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("flags", "words"),
     [
-        "--tail 1 2",
-        "--noise 0 1",
-        "--noise 1.5 1",
-        "--noise-mass 1 1",
-        "--variance -1",
-        "--sigma nan",
-        "--range 2 1",
-        "--margin 0",
-        "--rho -1",
-        "--rho nan",
-        "--target-regret inf",
-        "--subgaussian 1 0",
-        "--rho 1 --target-regret 1",
-        "--loss-pos t",
-        "--data x",
-        "--tail 1e6 1e300 --noise 0.5 1e300",
-        "--sigma 1e-200",
+        ("--tail 1 2", "--tail ... BETA"),
+        ("--noise 0 1", "--noise ... numbers above 0"),
+        ("--noise 1.5 1", "--noise ... at most 1"),
+        ("--noise-mass 1 1", "--noise-mass ... below 1"),
+        ("--variance -1", "--variance ... above 0"),
+        ("--sigma nan", "--sigma ... finite"),
+        ("--range 2 1", "--range ... LO"),
+        ("--margin 0", "--margin ... above 0"),
+        ("--rho -1", "--surrogate-regret ... 0 or more"),
+        ("--rho nan", "--surrogate-regret ... finite"),
+        ("--target-regret inf", "--target-regret ... finite"),
+        ("--subgaussian 1 0", "--subgaussian ... above 0"),
+        ("--rho 1 --target-regret 1", "--surrogate-regret and --target-regret"),
+        ("--loss-pos t", "--loss-pos and --loss-neg"),
+        ("--data x", "--data ... --model"),
+        ("--tail 1e6 1e300 --noise 0.5 1e300", "too large"),
+        ("--sigma 1e-200", "too small"),
     ],
 )
-def test_parameters_out_of_range(cli, flags):
-    assert bound(cli, f"logistic {flags}", code=2).error
+def test_parameters_out_of_range(cli, flags, words):
+    assert says(bound(cli, f"logistic {flags}", code=2).error, words)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -260,4 +260,6 @@ def test_inputs_from_a_model_and_data_are_marked(cli, donor_model, plug_in_model
     amount = cli("predict", donor_model, data).frame["amount"]
     assert inputs["--mean-stake"]["values"] == pytest.approx([(amount - 0.32).abs().mean()])
     assert result["loss"] == "logistic" and "guarantee" not in cli("bound", "--model", donor_model, "--data", data).out
-    assert "no surrogate loss" in cli("bound", "--model", plug_in_model).out
+    assert "no surrogate" in cli("bound", "--model", plug_in_model).out
+    without_loss = cli("bound", "--model", plug_in_model, "--json").json
+    assert (without_loss["loss"], without_loss["bounds"]) == (None, [])

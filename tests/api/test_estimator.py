@@ -120,9 +120,9 @@ def test_it_speaks_in_the_callers_labels(negative, positive, stated):
 def test_a_positive_label_that_is_only_guessed_is_warned_of():
     X, y, _ = priced_rows()
     labels = np.array(["paid", "default"])[y]
-    with pytest.warns(edcli.EdcliWarning, match="take 'paid' for the positive label"):
+    with pytest.warns(edcli.EdcliWarning, match="'paid'.*positive"):
         classifier = CostSensitiveClassifier(fn_cost=4, **QUICK).fit(X, labels)
-    with pytest.warns(edcli.EdcliWarning, match="take 'paid' for the positive label"):
+    with pytest.warns(edcli.EdcliWarning, match="'paid'.*positive"):
         savings_scorer(fp_cost=1, fn_cost=4)(classifier, X, labels)
 
 
@@ -211,7 +211,7 @@ def test_the_scorer_tunes_a_threshold():
 def test_a_cost_that_an_earlier_step_has_scaled_is_warned_of():
     X, y, miss = priced_rows()
     frame, classifier = pd.DataFrame(X).add_prefix("c").assign(miss=miss), CostSensitiveClassifier(fn_cost="2 * miss")
-    with pytest.warns(edcli.EdcliWarning, match="`fn_cost` reads 'miss', which looks scaled"):
+    with pytest.warns(edcli.EdcliWarning, match="`fn_cost`.*'miss'.*scaled"):
         make_pipeline(StandardScaler().set_output(transform="pandas"), classifier.set_params(**QUICK)).fit(frame, y)
 
 
@@ -228,14 +228,14 @@ def test_none_is_the_usual_cost_and_other_forms_of_x_and_y_change_nothing():
 @pytest.mark.parametrize(
     ("stated", "arrays", "words"),
     [
-        ({"fn_cost": np.ones(300)}, {}, r"as in fit\(X, y, fn_cost=...\)"),
-        ({"fn_cost": "amount"}, {}, "no column 'amount', which `fn_cost` needs"),
-        ({"positive": 2}, {}, "`positive` takes one of the labels, 0 or 1"),
-        ({"fn_cost": "3 * y"}, {}, "no column 'y', which `fn_cost` needs"),
-        ({"loss": "l2"}, {}, "`loss` takes one of"),
-        ({}, {"fp_cost": np.ones(3)}, "`fp_cost` takes a number for each of the 300 rows"),
-        ({}, {"fp_cost": np.full(300, np.nan)}, "`fp_cost` is nan at position 0"),
-        ({}, {"sample_weight": -np.ones(300)}, "X, position 0: `sample_weight` is -1"),
+        ({"fn_cost": np.ones(300)}, {}, r"fit\(X, y, fn_cost="),
+        ({"fn_cost": "amount"}, {}, "no column 'amount'.*`fn_cost`"),
+        ({"positive": 2}, {}, "`positive`.*0 or 1"),
+        ({"fn_cost": "3 * y"}, {}, "no column 'y'.*`fn_cost`"),
+        ({"loss": "l2"}, {}, "`loss`.*'hinge'"),
+        ({}, {"fp_cost": np.ones(3)}, "`fp_cost`.*300 rows"),
+        ({}, {"fp_cost": np.full(300, np.nan)}, "`fp_cost`.* nan .*position 0"),
+        ({}, {"sample_weight": -np.ones(300)}, "X, position 0.*`sample_weight`.* -1"),
     ],
 )
 def test_its_errors_are_edclis_and_scikit_learns(stated, arrays, words):

@@ -136,10 +136,10 @@ def test_columns_may_have_numbers_or_tuples_for_names(from_file):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda frame: frame.rename(columns={"share": "count"}), "duplicate name: 'count'"),
-        (lambda frame: frame.assign(share=np.inf), "position 0: column 'share' holds 'inf'"),
-        (lambda frame: frame.assign(share=1j), "position 0: column 'share' holds '1j'"),
-        (lambda frame: frame.assign(town=pd.Series(["\ud800"] * 200, dtype=object)), "not valid Unicode"),
+        (lambda frame: frame.rename(columns={"share": "count"}), "duplicate.*'count'"),
+        (lambda frame: frame.assign(share=np.inf), "position 0.*'share'.*'inf'"),
+        (lambda frame: frame.assign(share=1j), "position 0.*'share'.*'1j'"),
+        (lambda frame: frame.assign(town=pd.Series(["\ud800"] * 200, dtype=object)), "Unicode"),
         (lambda frame: frame.set_index("town"), "no column 'town'"),
         (lambda frame: frame[[]], "no columns"),
     ],

@@ -27,7 +27,7 @@ from edcli.cli.main import application
 from edcli.options import COMMANDS
 from edcli.text import mention, spell_mentions
 from tests.frozen import FORMAT_1
-from tests.support import ROOT, SAMPLES, saved, simulated
+from tests.support import ROOT, SAMPLES, saved, says, simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore::edcli.EdcliWarning")
 QUICK = {"loss": "logistic", "lambda_": 0.01, "cv": 0}
@@ -182,7 +182,7 @@ def test_drift_in_a_long_frame_is_that_of_its_file(cli, plug_in_model, model):
 
 
 def test_a_fraction_is_no_limit(frame, model):
-    with pytest.raises(edcli.EdcliError, match="a share such as '10%'"):
+    with pytest.raises(edcli.EdcliError, match=r"`top.*'10%'"):
         model.decide(frame, top=1.0)
 
 
@@ -209,40 +209,41 @@ def test_the_truth_takes_assumptions(cli, donor_model):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"gama": 0.3}, "no keyword `gama`. Did you mean `gamma`?"),
-        ({"loss": "hing"}, "`loss` takes one of 'hinge', "),
-        ({"lambda_": 0}, "`lambda_` must be a number above 0"),
-        ({"lambda_": "0.1"}, "`lambda_` takes a number, not '0.1'."),
-        ({"cv": 2.5}, "`cv` takes a whole number"),
-        ({"cv": True}, "`cv` takes a whole number"),
-        ({"strict": "no"}, "`strict` takes True or False"),
-        ({"fn_cost": 3}, "`fn_cost` needs `label`"),
+        ({"gama": 0.3}, "`gama` ... `gamma`"),
+        ({"loss": "hing"}, "`loss` ... 'hinge'"),
+        ({"lambda_": 0}, "`lambda_` ... above 0"),
+        ({"lambda_": "0.1"}, "`lambda_` ... '0.1'"),
+        ({"cv": 2.5}, "`cv` ... whole"),
+        ({"cv": True}, "`cv` ... whole"),
+        ({"strict": "no"}, "`strict` ... True or False"),
+        ({"fn_cost": 3}, "`fn_cost` ... `label`"),
         ({"gamma": float("nan")}, "`gamma='nan'`"),
-        ({"gamma": np.ones(2_000)}, "add it to the frame as a column"),
-        ({"gamma": [0.1, 0.2]}, "add it to the frame as a column"),
-        ({"gamma": {1: 0.1, 2: 0.2}.values()}, "add it to the frame as a column"),
+        ({"gamma": np.ones(2_000)}, "`gamma` ... as a column"),
+        ({"gamma": [0.1, 0.2]}, "`gamma` ... as a column"),
+        ({"gamma": {1: 0.1, 2: 0.2}.values()}, "`gamma` ... as a column"),
         ({"features": []}, "`features` is empty"),
-        ({"random_state": 1}, "Did you mean `seed`?"),
+        ({"random_state": 1}, "`random_state` ... `seed`"),
         ({"lambda_": 10**400}, "`lambda_` must be"),
-        ({"weight": np.ones(2_000)}, "`weight` takes a number, a column's name or an expression, not numpy.ndarray"),
-        ({"ignore": "agee"}, "no column 'agee', which `ignore` needs. Did you mean 'age'?"),
-        ({"ignore": "--top"}, "no column '--top', which `ignore` needs"),
-        ({"method": "regression", "loss": "hinge"}, "`loss` belongs to `method='surrogate'`"),
-        ({"sheet": "2025"}, "`sheet` says how a file is laid out"),
-        ({"otherwise": "a", "control": "b"}, "two names for one keyword"),
-        ({"output": "."}, "Name a file with `output`"),
-        ({"value": "income"}, "Use `missing_outcome='zero'` if"),
+        ({"weight": np.ones(2_000)}, "`weight` ... numpy.ndarray"),
+        ({"ignore": "agee"}, "'agee' ... `ignore` ... 'age'"),
+        ({"ignore": "--top"}, "'--top' ... `ignore`"),
+        ({"method": "regression", "loss": "hinge"}, "`loss` ... `method='surrogate'`"),
+        ({"sheet": "2025"}, "`sheet` ... a file"),
+        ({"otherwise": "a", "control": "b"}, "`otherwise` ... `control`"),
+        ({"output": "."}, "folder ... `output`"),
+        ({"value": "income"}, "'income' ... `missing_outcome='zero'`"),
     ],
 )
 def test_errors_name_the_keyword(frame, options, words):
-    with pytest.raises(edcli.EdcliError, match=re.escape(words)):
+    with pytest.raises(edcli.EdcliError) as caught:
         edcli.fit(frame, **options)
+    assert says(str(caught.value), words)
 
 
 @pytest.mark.parametrize("data", [None, [], 3, {"a": [1]}, np.ones((3, 2)), pl.LazyFrame({"a": [1]}), pd.Series([1])])
 def test_other_things_are_no_data(model, data):
     for call in (edcli.fit, model.evaluate, model.decide, model.predict):
-        with pytest.raises(edcli.EdcliError, match="takes a Polars or pandas DataFrame"):
+        with pytest.raises(edcli.EdcliError, match="Polars or pandas"):
             call(data)
 
 
@@ -291,10 +292,10 @@ def test_a_mention_is_a_flag_or_a_keyword(message, as_flags, as_keywords):
 def test_a_warning_points_at_the_callers_line_and_nothing_is_printed(capfd, frame, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     leaking = frame.assign(thanked=frame.amount > 0)
-    with pytest.warns(edcli.EdcliWarning, match="LEAK.*`ignore='thanked'`") as caught:
+    with pytest.warns(edcli.EdcliWarning, match=r"LEAK.*`ignore='thanked'`") as caught:
         edcli.fit(leaking, **DONORS, **QUICK)
     assert {warning.filename for warning in caught} == {__file__}
-    with pytest.raises(edcli.EdcliError, match="`strict=True`: stopped by") as stop:
+    with pytest.raises(edcli.EdcliError, match="`strict=True`") as stop:
         edcli.fit(leaking, **DONORS, **QUICK, strict=True, output="model.json")
     assert stop.value.exit_code == 4 and capfd.readouterr() == ("", "") and os.listdir() == []
     edcli.fit(frame, **DONORS, **QUICK, quiet=False)
@@ -305,7 +306,7 @@ def test_gates_raise(frame, model):
     with pytest.raises(edcli.EdcliError, match="`min_lead=1000000`"):
         model.evaluate(frame, min_lead=1e6)
     moved = frame.assign(age=frame.age * 100)
-    with pytest.raises(edcli.EdcliError, match=r"`max_drift=0\.25`: column 'age'"):
+    with pytest.raises(edcli.EdcliError, match=r"`max_drift=0\.25`.*'age'"):
         model.decide(moved, max_drift=0.25)
     with warnings.catch_warnings(action="error"):
         assert len(model.predict(moved)) == len(frame)
@@ -314,7 +315,7 @@ def test_gates_raise(frame, model):
 def test_a_bad_row_is_named_by_its_position_or_set_aside(frame, model, tmp_path):
     bad = frame.astype({"age": object}).set_axis(frame.index + 100)
     bad.iloc[7, bad.columns.get_loc("age")] = "old"
-    with pytest.raises(edcli.EdcliError, match="the frame, position 7: column 'age' holds 'old'"):
+    with pytest.raises(edcli.EdcliError, match=r"position 7.*'age'.*'old'"):
         model.decide(bad)
     assert model.decide(bad, rejects=tmp_path / "bad.csv").index.equals(bad.index.drop(107))
     assert pl.read_csv(tmp_path / "bad.csv")["line"].to_list() == [7]
@@ -345,7 +346,7 @@ def test_reports_are_written_and_no_input_is_overwritten(cli, donors, frame):
     model.evaluate(frame, report="evaluation.html")
     assert all("the frame: 2,000 rows" in Path(name).read_text() for name in ("fit.html", "evaluation.html"))
     for path in (donors, "model.json", "saved.json"):
-        with pytest.raises(edcli.EdcliError, match="would overwrite an input"):
+        with pytest.raises(edcli.EdcliError, match="overwrite"):
             model.evaluate(donors, report=path)
         model.save("saved.json" if path == "model.json" else "model.json")
 

@@ -13,7 +13,7 @@ from edcli.features.kinds import NumberFeature
 from edcli.log import Log
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, make_folds
-from tests.support import CAMPAIGN, saved, simulated, store_of
+from tests.support import CAMPAIGN, saved, says, simulated, store_of
 
 col = pl.col
 TRIAL = ["--value", "spend", "--treatment", "offer", "--gamma", "1", "--ignore", "propensity"]
@@ -101,7 +101,7 @@ def test_a_biased_offer_is_said_to_be_so_and_allowed_for(cli, command):
         assert cli("fit", saved(trial()), *TRIAL, *LINEAR, "--json").json["warnings"] == []
         result = cli("evaluate", "data.model.json", saved(rows), "--json")
     [warning], [effect] = result.json["warnings"], result.json["effects"]
-    assert "no randomised test" in warning and "nothing unrecorded" in warning
+    assert says(warning, "randomised ... unrecorded")
     assert effect["effect"] == pytest.approx(1, abs=0.35) and result.json["design"] == "observational"
 
 
@@ -114,8 +114,12 @@ def test_a_stated_propensity_undoes_a_bias_that_no_feature_shows(cli, few_trees)
 
 
 def test_a_propensity_that_does_not_fit_the_file_is_noticed(cli, few_trees):
-    assert "does not fit" in cli("fit", saved(trial()), *TRIAL, *LINEAR, "--propensity", "0.8").err
-    assert "does not fit" not in cli("evaluate", "data.model.json", "data.csv", "--propensity", "50%").err
+    assert says(
+        cli("fit", saved(trial()), *TRIAL, *LINEAR, "--propensity", "0.8").err, "--propensity ... data.csv ... 'no'"
+    )
+    assert "--propensity" not in " ".join(
+        cli("evaluate", "data.model.json", "data.csv", "--propensity", "50%").warnings
+    )
 
 
 def test_a_forecast_does_not_see_its_own_row(few_trees):
@@ -135,7 +139,7 @@ def test_a_forecast_does_not_see_its_own_row(few_trees):
 @pytest.mark.parametrize(("effect", "best"), [(3, "yes"), (0, "no")])
 def test_with_one_effect_for_all_it_says_that_one_action_is_as_good(cli, effect, best):
     result = cli("fit", saved(trial(effect=lambda x: effect + 0 * x)), *TRIAL, "--json")
-    assert "one action for everyone is as good" in result.json["verdict"]
+    assert "one action" in result.json["verdict"]
     assert (cli("predict", "data.model.json", "data.csv").frame["action"] == best).mean() > 0.99
 
 
@@ -195,17 +199,20 @@ def test_evaluate_takes_other_words_for_yes_and_no_and_late_outcomes(cli, few_tr
     respelled = saved(fresh.with_columns(col("offer") == "yes").drop("spend"))
     assert cli("evaluate", "data.model.json", respelled, *late, "--json").json["policies"] == expected
     unknown = saved(fresh.with_columns(col("offer").replace("yes", "yess")))
-    assert "Did you mean 'yes'? " in cli("evaluate", "data.model.json", unknown, code=3).error
+    assert says(cli("evaluate", "data.model.json", unknown, code=3).error, "line 2 ... 'offer' ... 'yess' ... 'yes'")
     assert "no row got 'yes'" in cli("evaluate", "data.model.json", saved(fresh.filter(offer="no")), code=3).error
 
 
 @pytest.mark.parametrize(
     ("is_left_out", "words"),
-    [(col("region") == "north", "Where 'region' is 'north', no row got 'yes'"), (col("x") > 1, "Where 'x' is above")],
+    [
+        (col("region") == "north", "overlap ... 'region' is 'north' ... 'yes'"),
+        (col("x") > 1, "overlap ... 'x' is above"),
+    ],
 )
 def test_a_kind_of_row_that_never_got_the_action_is_named(cli, few_trees, is_left_out, words):
     rows = trial().with_columns(offer=pl.when(is_left_out).then(pl.lit("no")).otherwise("offer"))
-    assert any(words in each for each in cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["warnings"])
+    assert any(says(each, words) for each in cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["warnings"])
 
 
 def test_the_edge_of_a_large_number_is_named_in_full(cli, few_trees):
@@ -225,40 +232,38 @@ def offer_where(condition, level):
 @pytest.mark.parametrize(
     ("change", "flags", "code", "words"),
     [
-        (offer_where(col("offer") == "no", "call"), "", 3, "no control rows, only 'call' and 'yes'"),
-        ({}, "--control noo", 3, "none is 'noo'. It has only 'no' and 'yes'"),
-        (offer_where(True, "yes"), "", 3, "is 'yes' on every row"),
-        (offer_where(row < 50, "control"), "", 3, "each could be the control"),
-        (offer_where(row == 7, None), "", 3, "line 9: the --treatment column 'offer' has no value"),
+        (offer_where(col("offer") == "no", "call"), "", 3, "no control ... 'call' ... 'yes'"),
+        ({}, "--control noo", 3, "no control ... 'noo' ... 'no' ... 'yes'"),
+        (offer_where(True, "yes"), "", 3, "'offer' ... 'yes' ... every row"),
+        (offer_where(row < 50, "control"), "", 3, "'control' ... 'no' ... --control"),
+        (offer_where(row == 7, None), "", 3, "line 9 ... --treatment ... 'offer' ... no value"),
         ({"offer": pl.when(row != 7).then(col("offer").replace("no", "NA"))}, "--control NA", 3, "line 9"),
         ({}, "--gamma a:b:1", 2, "backticks"),
-        (offer_where(row == 7, "yse"), "", 3, "only 1 row got 'yse'"),
-        ({"offer": row % 30}, "", 3, "more than 20 levels"),
-        ({}, "--gamma yess:2", 3, "never holds 'yess', which a cost names. Did you mean 'yes'"),
-        ({}, "--propensity 1.5", 2, "between 0 and 1"),
-        ({"propensity": col("propensity") * 100}, "--propensity propensity", 3, "line 2: --propensity is 50"),
-        ({"propensity": col("propensity") * (row != 3)}, "--propensity propensity", 3, "line 5: --propensity is 0"),
+        (offer_where(row == 7, "yse"), "", 3, "1 row ... 'yse'"),
+        ({"offer": row % 30}, "", 3, "'offer' ... 20 levels"),
+        ({}, "--gamma yess:2", 3, "'offer' ... 'yess' ... cost ... 'yes'"),
+        ({}, "--propensity 1.5", 2, "--propensity ... 0 and 1"),
+        ({"propensity": col("propensity") * 100}, "--propensity propensity", 3, "line 2 ... --propensity ... 50"),
+        ({"propensity": col("propensity") * (row != 3)}, "--propensity propensity", 3, "line 5 ... --propensity ... 0"),
         ({"voucher": (col("offer") == "yes") * 5}, "", 3, "--ignore 'voucher'"),
-        ({"offer": (col("x") > 0).cast(int)}, "", 3, "cannot be known"),
-        ({"spend": pl.lit(3)}, "", 3, "the same outcome"),
-        ({}, "--treatment spend", 2, "is the outcome"),
-        ({}, "--features offer", 2, "the treatment"),
+        ({"offer": (col("x") > 0).cast(int)}, "", 3, "cannot be known ... 'x'"),
+        ({"spend": pl.lit(3)}, "", 3, "same outcome"),
+        ({}, "--treatment spend", 2, "--treatment 'spend' ... outcome"),
+        ({}, "--features offer", 2, "--features 'offer' ... treatment"),
     ],
 )
 def test_what_cannot_be_learned_is_refused(cli, few_trees, change, flags, code, words):
-    assert words in cli("fit", saved(trial(400).with_columns(**change)), *TRIAL, *flags.split(), code=code).error
+    assert says(cli("fit", saved(trial(400).with_columns(**change)), *TRIAL, *flags.split(), code=code).error, words)
 
 
 @pytest.mark.parametrize("flags", [[], ["--gamma", "0.2"], ["--cost", "spend"]], ids=str)
 def test_costs_of_errors_are_refused(cli, flags):
-    assert (
-        "no meaning with --treatment" in cli("fit", "x.csv", "--label", "y", "--treatment", "t", *flags, code=2).error
-    )
+    assert says(cli("fit", "x.csv", "--label", "y", "--treatment", "t", *flags, code=2).error, "errors ... --treatment")
 
 
 def test_too_few_events_are_warned_of(cli, few_trees):
     result = cli("fit", saved(trial(400).with_columns(spend=col("spend") * (row % 40 == 0))), *TRIAL, "--json")
-    assert any("too few to measure an effect" in warning for warning in result.json["warnings"])
+    assert any(says(warning, "'yes' ... too few") for warning in result.json["warnings"])
 
 
 def test_a_roll_out_by_stages_is_not_credited_with_the_trend(cli):
@@ -267,13 +272,13 @@ def test_a_roll_out_by_stages_is_not_credited_with_the_trend(cli):
     judged = cli("evaluate", "data.model.json", saved(rows.with_columns(col("x") + 0.001)), "--json")
     for result in (fitted, judged):
         assert result.json["design"] == "observational" and result.json["effects"][0]["effect"] < 2
-    assert "has no such column" in cli("evaluate", "data.model.json", saved(rows.drop("week"))).err
+    assert says(cli("evaluate", "data.model.json", saved(rows.drop("week"))).err, "--time 'week' ... data.csv")
 
 
 def test_groups_that_got_an_action_more_often_are_warned_of(cli, few_trees):
     rows = trial(bias=2).with_columns(store=col("wealth").rank("ordinal") // 30).drop("wealth")
     flags = [*TRIAL, *LINEAR, "--group", "store", "--json"]
-    assert "Some groups got an action more often" in cli("fit", saved(rows), *flags).json["warnings"][0]
+    assert says(cli("fit", saved(rows), *flags).json["warnings"][0], "Some groups ... --propensity")
     result = cli("fit", saved(rows.with_columns(offer=col("store") % 2)), *flags)
     assert "Whole groups" in result.err and result.json["design"] == "randomised"
 
@@ -298,16 +303,17 @@ def test_where_whole_groups_were_drawn_the_effect_is_right_and_the_overlap_good(
 
 
 def test_one_group_shows_no_effect_and_nor_does_before_and_after(cli, few_trees):
-    assert "only one group" in cli("fit", saved(stores(6, 1, 0)), *TRIAL, "--group", "store", code=3).error
+    assert "one group" in cli("fit", saved(stores(6, 1, 0)), *TRIAL, "--group", "store", code=3).error
     rows = trial().with_columns(week=pl.int_range(1_200) // 100).with_columns(offer=col("week") >= 6)
-    assert "from the trend" in cli("fit", saved(rows), *TRIAL, "--time", "week", code=3).error
+    assert says(cli("fit", saved(rows), *TRIAL, "--time", "week", code=3).error, "'week' ... trend")
 
 
 def test_groups_that_differ_only_by_a_feature_are_allowed_for(cli, few_trees):
     rng, store = np.random.default_rng(0), np.arange(1_200) % 40
     rows = trial().with_columns(store=store, big=store % 2, offer=rng.random(1_200) < 0.2 + 0.6 * (store % 2))
-    result = cli("fit", saved(rows), *TRIAL, *LINEAR, "--group", "store")
-    assert "no randomised test" in result.err and "Some groups" not in result.err
+    result = cli("fit", saved(rows), *TRIAL, *LINEAR, "--group", "store", "--json")
+    assert result.json["design"] == "observational" and "randomised" in result.warnings[0]
+    assert "groups" not in " ".join(result.warnings)
 
 
 def test_a_stated_propensity_that_varies_is_taken_on_trust_unless_it_reads_the_outcome(cli, few_trees):
@@ -317,7 +323,7 @@ def test_a_stated_propensity_that_varies_is_taken_on_trust_unless_it_reads_the_o
     data = saved(trial().with_columns(offer=is_offered, propensity=np.where(is_offered, propensity, 1 - propensity)))
     assert cli("fit", data, *TRIAL, *LINEAR, "--propensity", "propensity", "--json").json["design"] == "stated"
     for command in (["fit", data, *TRIAL], ["evaluate", "data.model.json", data]):
-        assert "is the outcome" in cli(*command, "--propensity", "Spend / 200", code=2).error
+        assert says(cli(*command, "--propensity", "Spend / 200", code=2).error, "--propensity ... 'spend' ... outcome")
 
 
 def test_an_action_that_always_loses_is_still_validated(cli, few_trees):
@@ -338,7 +344,7 @@ def test_a_control_whose_cost_is_learned_has_a_price(cli, few_trees):
     costs = ["--fn-cost", "spend", "--tn-cost", "spend", "--tp-cost", "spend + 5", "--fp-cost", "spend + 25"]
     data = saved(trial(400).with_columns(bad=col("x") > 0))
     assert (
-        "Price the control"
+        "--tn-cost"
         not in cli("fit", data, "--label", "bad", *costs, "--treatment", "offer", "--ignore", "spend", *LINEAR).err
     )
 
@@ -365,7 +371,7 @@ def test_a_file_in_which_no_one_responds_is_refused(cli, few_trees):
 
 def test_the_control_needs_a_value_too(cli):
     result = cli("fit", saved(trial(400)), "--treatment", "offer", "--value", "yes:0.9 * spend", code=2)
-    assert "no value for the control rows" in result.error
+    assert says(result.error, "--value ... no value ... control")
 
 
 def test_a_kind_of_row_that_two_columns_define_is_warned_of_for_good(cli):
@@ -378,9 +384,9 @@ def test_a_kind_of_row_that_two_columns_define_is_warned_of_for_good(cli):
 def test_a_matrix_that_hides_the_control_or_the_spend_is_warned_of(cli, few_trees):
     data = saved(trial(400).with_columns(bought=col("spend") > 45).drop("spend"))
     flags = ["--label", "bought", "--treatment", "offer", "--tp-cost=-6.7", "--fp-cost", "0.3", *LINEAR]
-    assert "would have come anyway" in cli("fit", data, *flags).err
-    assert "would have come anyway" not in cli("fit", data, *flags, "--fn-cost=-7").err
-    assert "income is set against the spend" in cli("predict", "data.model.json", data, "--budget", "5").err
+    assert says(cli("fit", data, *flags).err, "--fn-cost ... --tn-cost")
+    assert "--tn-cost" not in cli("fit", data, *flags, "--fn-cost=-7").err
+    assert says(cli("predict", "data.model.json", data, "--budget", "5").err, "--budget ... below 0")
 
 
 def test_neither_the_threads_nor_the_currency_change_a_decision(cli, few_trees):

@@ -14,7 +14,7 @@ import edcli
 from edcli.cluster import client, scan
 from tests.clusters import in_files, wait_until
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
-from tests.support import CAMPAIGN, EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, simulated
+from tests.support import CAMPAIGN, EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, says, simulated
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 3_000, seed=5, truth=True), simulated("loans", 1_500, seed=5)
@@ -55,7 +55,7 @@ def both(cli, cluster):
 def test_predict(both, donor_model, flags):
     late_level = pl.when(row > 2_500).then(pl.lit("new")).otherwise("channel").alias("channel")
     result = both("predict", donor_model, in_files(DONORS.with_columns(late_level).sort("region")), *flags.split())
-    assert "Scored 3,000 rows" in result.err and "499 cells held categories unseen" in result.err
+    assert "3,000 rows" in result.err and says(result.err, "499 cells ... 'channel'")
 
 
 @pytest.mark.parametrize("model", FROZEN_MODELS, ids=model_name)
@@ -84,7 +84,7 @@ def test_evaluate_with_late_outcomes_and_a_report(both, donor_model):
     saved(DONORS.filter(col("amount") > 0).select("donor_id", "amount"), "gifts.csv")
     late = ["--outcomes", "gifts.csv", "--on", "donor_id", "--missing-outcome", "zero"]
     result = both("evaluate", donor_model, in_files(DONORS.drop("amount")), *late, "--report", "page.html")
-    assert f"Matched {(DONORS['amount'] > 0).sum()} of 3,000 rows" in result.err
+    assert says(result.err, f"{(DONORS['amount'] > 0).sum()} of 3,000")
     assert Path("page.html").read_text().count(": 750 rows, SHA-256") == 4
 
 
@@ -97,7 +97,7 @@ def test_evaluate_an_experiment(cli, both, few_trees):
 def test_evaluate_from_python(cluster, cli, donor_model):
     model, files = edcli.load(donor_model), in_files(DONORS)
     assert model.evaluate(files, cluster=cluster.address).to_dict() == model.evaluate(files).to_dict()
-    with pytest.raises(edcli.EdcliError, match="not a pipe or a frame"):
+    with pytest.raises(edcli.EdcliError, match=r"`cluster`.*frame"):
         model.evaluate(DONORS, cluster=cluster.address)
 
 
@@ -118,7 +118,7 @@ def test_bad_rows(both, donor_model, command):
     both(command, donor_model, files, "--rejects", "out.csv")
     assert pl.read_csv("out.csv")["line"].to_list() == [701, 650, 602, 551]
     all_bad = in_files(DONORS.head(40).with_columns(age=pl.lit("old")), folder="bad")
-    assert "all 40 are rejected" in both(command, donor_model, all_bad, "--rejects", "out.csv", code=3).error
+    assert "all 40" in both(command, donor_model, all_bad, "--rejects", "out.csv", code=3).error
 
 
 def test_what_one_file_settles_holds_for_the_later_ones(cli, both):
@@ -142,7 +142,9 @@ def test_what_one_file_settles_holds_for_the_later_ones(cli, both):
     )
     assert "money/2.csv, line 2" in both("predict", *files_of(money, "money"), code=3).error
     labels = frame.with_columns(from_row(450, "y", (col("y") == "yes").cast(str)))
-    assert "neither 'yes' nor 'no'" in both("evaluate", *files_of(labels, "labels"), code=3).error
+    assert says(
+        both("evaluate", *files_of(labels, "labels"), code=3).error, "labels/3.csv, line 2 ... 'y' ... 'yes' ... 'no'"
+    )
     numbers = frame.with_columns(pl.when(row == 500).then(pl.lit("many")).otherwise("n").alias("n"))
     assert "numbers/3.csv, line 52" in both("evaluate", *files_of(numbers, "numbers"), "--by", "n", code=3).error
     words = frame.with_columns(n=pl.format("word {}", "n"))
@@ -161,7 +163,7 @@ def test_a_doubt_about_dates_is_warned_of_once(cli, both):
     frame = linear_frame(400).select(pl.format("{}/03/2025", row % 28 + 1).alias("day"), "x0", "value")
     cli("fit", saved(frame), *QUICK)
     result = both("predict", "data.model.json", in_files(frame.with_columns(day=pl.lit("01/02/2025")), 8))
-    assert result.err.count("could have the day or the month first") == 1
+    assert result.err.count("--date-order") == 1
 
 
 def test_ranges_of_a_parquet_file(both, cli, monkeypatch):
@@ -225,10 +227,8 @@ def test_a_scheduler_that_dies(cli, own_cluster, slow_job):
     own_cluster.add_workers(1)
     run, _ = caught_in_mid_run(slow_job, own_cluster)
     own_cluster.scheduler.kill()
-    assert (
-        run.communicate()[1]
-        == f"Error: --cluster: the connection to the scheduler at {own_cluster.address} was lost.\n"
-    )
+    (line,) = run.communicate()[1].splitlines()
+    assert says(line, f"Error: --cluster ... {own_cluster.address} ... lost")
     assert run.returncode == 3 and made_files() == {Path("out.csv"): b"old"}
 
 
@@ -250,29 +250,29 @@ def test_no_scheduler(refusal, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        assert f"no scheduler answers at {address}" in refusal(address)
-        assert "is not a scheduler's address" in refusal("", code=2)
-        assert "not a pipe" in refusal(address, "-", code=2)
+        assert says(refusal(address), f"no scheduler ... {address}")
+        assert says(refusal("", code=2), "--cluster ... '' ... address")
+        assert says(refusal(address, "-", code=2), "--cluster ... pipe")
         monkeypatch.setitem(sys.modules, "distributed", None)
         assert "[cluster]" in refusal(address)
 
 
 def test_no_workers_or_one_with_another_release(refusal, own_cluster, tmp_path, monkeypatch):
-    assert "has no workers" in refusal(own_cluster.address)
+    assert "no workers" in refusal(own_cluster.address)
     shutil.copytree(ROOT / "edcli", "other/edcli")
     Path("other/edcli/version.py").write_text('__version__ = "9.9"')
     own_cluster.add_workers(1, first_on_path=tmp_path / "other")
-    assert f"has edcli 9.9, and this is edcli {edcli.__version__}" in refusal(own_cluster.address)
+    assert says(refusal(own_cluster.address), f"edcli 9.9 ... {edcli.__version__}")
     monkeypatch.setattr(client, "_SHARED_RELEASES", {})  # As if it had joined after the check.
     assert "has edcli 9.9." in refusal(own_cluster.address)
 
 
 @pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="It takes a path that differs from process to process.")
 def test_a_file_that_a_worker_does_not_see(refusal, cluster, donors):
-    for name, words in (("data.csv", "cannot read it: No such file"), ("scheduler.json", "finds")):
+    for name, words in (("data.csv", "No such file"), ("scheduler.json", "finds")):
         shutil.copy(donors, name)
         error = refusal(cluster.address, f"/proc/self/cwd/{name}")
-        assert words in error and "same files at the same paths" in error
+        assert words in error and "same paths" in error
 
 
 def test_without_the_flag_dask_is_not_loaded(donor_model, donors):
@@ -289,4 +289,4 @@ def test_workers_that_dask_has_paused(refusal, own_cluster):
 
     own_cluster.client.run(pause)
     wait_until(lambda: not own_cluster.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running)))
-    assert "for want of memory" in refusal(own_cluster.address)
+    assert says(refusal(own_cluster.address), "paused ... memory")

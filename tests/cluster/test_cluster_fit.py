@@ -14,7 +14,7 @@ from edcli.cluster import scan
 from edcli.cluster.tasks import TaskRunner
 from edcli.training import samples
 from tests.clusters import in_files, wait_until
-from tests.support import CAMPAIGN, LOAN_COSTS, QUICK, linear_frame, saved, scores, simulated
+from tests.support import CAMPAIGN, LOAN_COSTS, QUICK, linear_frame, saved, says, scores, simulated
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 9_000, seed=6), simulated("loans", 6_000, seed=6)
@@ -82,13 +82,13 @@ def test_late_outcomes_and_ranges_of_a_parquet_file(fit_both, monkeypatch):
     ("change", "words"),
     [
         (pl.when(row == 5_000).then(pl.lit("old")).otherwise("age").alias("age"), "in/02.csv, line 503"),
-        (pl.lit(1.0).alias("amount"), "none of the 9,000 rows"),
-        (pl.lit(None, pl.Float64).alias("amount"), "has no value"),
+        (pl.lit(1.0).alias("amount"), "one side ... 9,000 rows"),
+        (pl.lit(None, pl.Float64).alias("amount"), "in/00.csv, line 2 ... 'amount' ... no value"),
     ],
 )
 def test_errors_are_the_same(fit_both, small_sample, change, words):
     here, there = fit_both(in_files(DONORS.with_columns(change)), "--value", "amount", "--gamma", "0.32", code=3)
-    assert there.error == here.error and words in there.error
+    assert there.error == here.error and says(there.error, words)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_errors_are_the_same(fit_both, small_sample, change, words):
 def test_a_linear_fit_reaches_the_same_optimum(fit_both, small_sample, flags):
     gamma = [] if "--gamma" in flags else ["--gamma", "0.32"]
     here, there = fit_both(in_files(DONORS.sort("amount")), "--value", "amount", *gamma, *flags.split(), *SINGLE)
-    assert there.json["rows"] == 9_000 and "The 9,000 rows stay on the workers" in there.err
+    assert there.json["rows"] == 9_000 and says(there.err, "9,000 rows ... workers")
     if "two-stage" not in flags:  # Its stages have no one objective.
         assert there.json["objective"] == pytest.approx(here.json["objective"], rel=2e-6)
         assert "sigmoid" in flags or there.json["duality_gap"] <= 1e-6
@@ -170,8 +170,8 @@ def test_what_the_model_keeps_of_its_rows_has_no_bias(cli, cluster, monkeypatch)
     files = in_files(pl.concat([stakes] * 2))
     flags = ["--weight", "weight", "--loss", "logistic", "--cv", "2", "--cluster", cluster.address]
     result = cli("fit", files, *flags)
-    assert "About 20,000 rows of the 40,000 are copies" in result.err and "its values repeat" not in result.err
-    assert "drifted" not in cli("predict", "in.model.json", files).err
+    assert says(result.err, "20,000 ... 40,000 ... copies") and not result.warnings
+    cli("predict", "in.model.json", files, "--strict")
     (x0,) = (each for each in cli("explain", "in.model.json", "--json").json["features"] if each["name"] == "x0")
     assert abs(np.median([point["value"] for point in x0["effect"] if point["value"] is not None])) < 0.2
 
@@ -185,9 +185,9 @@ def test_the_table_of_a_sample_stands_for_all_the_rows(cli, cluster, small_sampl
     fresh = simulated("donors", 20_000, seed=7, truth=True)
     earned = fresh["true_gain"].to_numpy() @ edcli.load("in.model.json").predict(fresh)["decision"].to_numpy()
     assert earned > 0.8 * fresh["true_gain"].clip(0).sum()
-    assert "was trained on" in cli("evaluate", "in.model.json", saved(DONORS.tail(3_000))).err
+    assert "trained on" in cli("evaluate", "in.model.json", saved(DONORS.tail(3_000))).err
     forward = cli("fit", files, *flags, "--loss", "logistic", "--time", "last_gift_date", "--group", "age")
-    assert "(forward in time, a sample of" in forward.out
+    assert says(forward.out, "forward in time ... sample")
     period = cli("explain", "in.model.json", "--json").json["provenance"]["period"]
     assert [str(DONORS["last_gift_date"].min()), str(DONORS["last_gift_date"].max())] == [
         period["first"],
@@ -202,9 +202,9 @@ def test_an_experiment_is_learned_from_its_sample(cli, cluster, monkeypatch, few
     result = cli(
         "fit", in_files(frame), *CAMPAIGN, "--learner", "linear", "--cv", "2", "--json", "--cluster", cluster.address
     )
-    assert result.json["design"] == "randomised" and "solved on all the rows" not in result.err
-    assert "learned from a weighted sample" in cli("explain", "in.model.json").out
-    assert "was trained on" in cli("evaluate", "in.model.json", saved(frame.gather_every(10))).err
+    assert result.json["design"] == "randomised" and "all the rows" not in result.err
+    assert "weighted sample" in cli("explain", "in.model.json").out
+    assert "trained on" in cli("evaluate", "in.model.json", saved(frame.gather_every(10))).err
     for effect in result.json["effects"]:
         low, high = effect["gain_interval"]
         assert low < frame[f"true_gain_{effect['action']}"].mean() < high

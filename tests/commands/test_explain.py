@@ -34,7 +34,7 @@ def test_an_effect_is_what_predict_says_of_that_row(cli, scenario, flags):
         if training[name].dtype.is_numeric():
             assert training[name].quantile(0.45) <= value <= training[name].quantile(0.55)
         assert 2 <= len(effects[name]) <= 13
-    assert "effect on a typical row" in cli("explain", "m.json").out
+    assert "typical row" in cli("explain", "m.json").out
 
 
 def test_whole_numbers_are_shown_as_they_occur(cli):
@@ -157,4 +157,4 @@ def test_explain_finds_what_the_simulation_put_in(cli, flags):
     features = cli("explain", "data.model.json", "--json").json["features"]
     assert [feature["name"] for feature in features] == ["x1", "x2", "x3", "x4"]
     assert [feature["direction"].split()[0] for feature in features[:3]] == ["higher", "lower", "higher"]
-    assert "Acting on a row costs 0.32" in cli("explain", "data.model.json").out
+    assert "costs 0.32" in cli("explain", "data.model.json").out

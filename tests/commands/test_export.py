@@ -12,7 +12,7 @@ from edcli.spelling import LEVEL_RULES
 from tests.awkward import CONFIGURATIONS, COSTS, ODD_ACTION, ODD_NAME, awkward_rows, respelled
 from tests.databases import in_duckdb, in_sqlite, postgres_programs, postgres_server
 from tests.frozen import FORMAT_1, rows_for
-from tests.support import LOAN_COSTS, saved, simulated
+from tests.support import LOAN_COSTS, saved, says, simulated
 from tests.thresholds import on_thresholds
 
 CARD = ["--learner", "scorecard", "--cv", "0"]
@@ -218,8 +218,13 @@ def test_what_is_refused(cli, loans):
     assert not Path("q.sql").exists()
     cli("fit", saved(pl.read_csv(loans).rename({"age": "Points"})), *LOAN_COSTS, *CARD, "-o", "m.json")
     assert "--prefix" in cli("export", "m.json", "--sql", "duckdb", code=2).error
-    for flags in ([], ["--sql", "oracle"], ["--sql", "duckdb", "--table", "a..b"], ["--sql", "duckdb", "--table", ""]):
-        assert "--" in cli("export", "m.json", "--prefix", "x", *flags, code=2).error
+    for flags, words in (
+        ([], "Missing ... --sql"),
+        (["--sql", "oracle"], "--sql ... 'oracle'"),
+        (["--sql", "duckdb", "--table", "a..b"], "--table 'a..b'"),
+        (["--sql", "duckdb", "--table", ""], "--table ''"),
+    ):
+        assert says(cli("export", "m.json", "--prefix", "x", *flags, code=2).error, words)
 
 
 def test_every_rule_for_levels_has_its_sql():

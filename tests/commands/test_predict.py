@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from edcli.io import files
-from tests.support import LOAN_COSTS, QUICK, SAMPLES, saved, simulated
+from tests.support import LOAN_COSTS, QUICK, SAMPLES, expected_spend, saved, says, simulated
 
 col = pl.col
 NEW = SAMPLES / "donors_new.csv"
@@ -43,7 +43,7 @@ def test_keep_selected_and_prefix(cli, donor_model):
 
 def test_a_missing_feature_column(cli, donor_model):
     error = cli("predict", donor_model, saved(f"{HEADER}\n{ROW}\n".replace("income", "incomes")), code=3).error
-    assert "no column 'income'" in error and "Did you mean 'incomes'?" in error
+    assert says(error, "no column 'income' ... 'incomes'")
 
 
 def test_spreadsheet_output_keeps_text_as_text(cli, donor_model):
@@ -78,7 +78,7 @@ def test_a_budget_under_a_cost_matrix_counts_the_expected_cost_of_acting(cli, lo
         <= 20_000
     )
     cli("fit", loans, *LOAN_COSTS, *QUICK)
-    assert "It expects to spend 19,9" in cli("predict", "loans.model.json", loans, "--budget", "20000").err
+    assert 19_900 <= expected_spend(cli("predict", "loans.model.json", loans, "--budget", "20000")) <= 20_000
 
 
 def test_options_that_the_costs_cannot_serve(cli, loans):

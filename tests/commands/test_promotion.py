@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from tests.doc_scripts import scripts
-from tests.support import QUICK, ROOT, SAMPLES, saved, simulated
+from tests.support import QUICK, ROOT, SAMPLES, saved, says, simulated
 
 col = pl.col
 HELD_OUT = SAMPLES / "donors_held_out.csv"
@@ -29,9 +29,11 @@ def fresh(cli):
 
 
 def test_a_worse_model_gets_no_good_verdict(cli, poor_model, plug_in_model, fresh):
-    assert "more than acting on all" in cli("evaluate", poor_model, fresh, "--min-lead", "0").out.splitlines()[0]
+    assert says(cli("evaluate", poor_model, fresh, "--min-lead", "0").out.splitlines()[0], "more than ... all")
     result = cli("evaluate", poor_model, fresh, "--against", plug_in_model, "--report", "r.html")
-    assert result.out.startswith("The model is worse than '") and 'class="good"' not in Path("r.html").read_text()
+    assert (
+        says(result.out.splitlines()[0], "worse ... plug-in.json") and 'class="good"' not in Path("r.html").read_text()
+    )
     failed = cli("evaluate", poor_model, fresh, "--against", plug_in_model, "--min-lead", "0", code=4)
     assert "plug-in.json" in failed.error
     cli("evaluate", plug_in_model, fresh, "--against", poor_model, "--min-lead", "0", "--report", "r.html")
@@ -69,10 +71,10 @@ def test_the_documented_recipe_promotes_only_a_better_model(cli, poor_model, plu
 def test_acting_on_all_is_no_baseline_where_the_limit_forbids_it(cli, plug_in_model, fresh):
     result = cli("evaluate", plug_in_model, fresh, "--top", "300", "--min-lead", "0", "--by", "region", "--json")
     assert result.policy("all")["lead"] < 0 and not result.policy("all")["within_limits"]
-    assert "more than acting at random" in result.json["verdict"] and result.policy()["regret"] == 0
+    assert says(result.json["verdict"], "more than ... random") and result.policy()["regret"] == 0
     assert sum(segment["policies"][0]["acted"] for segment in result.json["segments"]) == 300
     ruled = cli("evaluate", plug_in_model, fresh, "--top", "300", "--baseline", "gifts > 2", "--min-lead", "0", code=4)
-    assert "That rule goes over the limits" in ruled.out
+    assert says(ruled.out, "rule ... over the limits")
     assert cli("evaluate", plug_in_model, fresh, "--top", "100%", "--json").policy("all")["within_limits"]
 
 
@@ -100,7 +102,7 @@ def test_policies_that_decide_alike_tie_exactly(cli, donors):
     cli("fit", donors, "--gamma", "0.32", "--weight", "gifts / 7", *QUICK, "-o", "m.json")
     result = cli("evaluate", "m.json", HELD_OUT, "--against", "m.json", "--json")
     assert result.policy("m.json")["lead_interval"] == [0, 0]
-    assert "whatever its weight" in cli("predict", "m.json", HELD_OUT, "--top", "5").err
+    assert says(cli("predict", "m.json", HELD_OUT, "--top", "5").err, "limits ... weight")
 
 
 def test_backtests_that_differ_from_the_run_get_a_warning(cli, plug_in_model):
@@ -110,9 +112,9 @@ def test_backtests_that_differ_from_the_run_get_a_warning(cli, plug_in_model):
     assert "250 dropped rows" in cli(*command, "--top", "50").err
     assert "dropped rows" not in cli(*command, "--top", "5%").err
     like = ["--like", SAMPLES / "donors_new.csv", "--top", "5%", "--per"]
-    assert "has more or fewer" in cli(*command, *like, "week").err
-    assert "has more or fewer" not in cli(*command, *like, "region").err
-    assert "simulated at the new costs" in cli(*command, "--truth", "--gamma", "0.6").err
+    assert says(cli(*command, *like, "week").err, "--per 'week' ... donors_new.csv")
+    assert "--per" not in cli(*command, *like, "region").err
+    assert says(cli(*command, "--truth", "--gamma", "0.6").err, "--truth ... new costs")
 
 
 def test_rules_have_names(cli, donor_model):
@@ -127,18 +129,24 @@ def test_rules_have_names(cli, donor_model):
     result = cli("evaluate", donor_model, saved(rows), *(f"--baseline={rule}" for rule in rules), "--json")
     for name, acts in rules.values():
         assert result.policy(name)["acted"] == len(rows.filter(acts))
-    assert "nothing after the colon" in cli("evaluate", donor_model, "data.csv", "--baseline", "a:", code=2).error
+    assert says(
+        cli("evaluate", donor_model, "data.csv", "--baseline", "a:", code=2).error, "--baseline 'a:' ... nothing"
+    )
 
 
 def test_a_level_that_never_occurs_is_named(cli, donor_model, donors):
-    slip = "names 'nrth', but no row has that in column 'region'. Did you mean 'north'?"
-    assert slip in cli("evaluate", donor_model, HELD_OUT, "--baseline", "region in ('south', 'nrth')").err
-    assert "names 999, but no row" in cli("evaluate", donor_model, HELD_OUT, "--baseline", "gifts in (2, 999)").err
-    assert "text needs quotes" in cli("evaluate", donor_model, HELD_OUT, "--baseline", "region = east", code=3).error
-    assert slip in cli("fit", donors, "--gamma", "0.3 + (region == 'nrth')", *QUICK).err
+    slip = "'nrth' ... 'region' ... 'north'"
+    assert says(cli("evaluate", donor_model, HELD_OUT, "--baseline", "region in ('south', 'nrth')").err, slip)
+    assert says(
+        cli("evaluate", donor_model, HELD_OUT, "--baseline", "gifts in (2, 999)").err, "--baseline ... 999 ... 'gifts'"
+    )
+    assert says(
+        cli("evaluate", donor_model, HELD_OUT, "--baseline", "region = east", code=3).error, "'east' ... quotes"
+    )
+    assert says(cli("fit", donors, "--gamma", "0.3 + (region == 'nrth')", *QUICK).err, slip)
     southern = saved(simulated("donors", 200).filter(col("region") == "south"))
-    assert slip in cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'nrth')").err
-    assert "no row has" not in cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'north')").err
+    assert says(cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'nrth')").err, slip)
+    assert "'north'" not in cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'north')").err
 
 
 def test_spend_is_null_where_acting_has_no_price(cli, loans):
@@ -158,32 +166,30 @@ def test_gamma_varies_by_its_own_name_or_by_a_new_word(cli, plug_in_model):
     free = cli(*command, "--vary", "gamma:0,1", "--budget", "50").json["scenarios"]
     assert [scenario["weighted_acted"] for scenario in free] == [6_000, 50]
     both = ["--gamma", "print + 0.1", "--vary", "print:1,2", "--vary", "gamma:1,2"]
-    assert "sets all of --gamma" in cli(*command, *both, code=2).error
+    assert says(cli(*command, *both, code=2).error, "--vary 'gamma' ... 'print'")
     assert "Profit as gamma varies" in Path("r.html").read_text()
     for text, words in (
-        ("postage:1,2", "no cost has that word"),
-        ("amount:1,2", "known when deciding"),
-        ("1,2", "give a name"),
-        ("gamma:0,68,0,88", "decimals with a point"),
-        ("gamma:1,000,2,500", "thousands with no mark"),
-        ("gamma:+30%", "not its change"),
-        ("budget:5,6", "only costs can vary"),
-        ("gamma:1,x", "not a finite number"),
-        ("gamma:" + ",".join(map(str, range(101))), "the limit is 100"),
+        ("postage:1,2", "'postage' ... no cost"),
+        ("amount:1,2", "--vary 'amount' ... known"),
+        ("1,2", "'1,2' ... name"),
+        ("gamma:0,68,0,88", "'gamma:0,68,0,88' ... decimals"),
+        ("gamma:1,000,2,500", "'gamma:1,000,2,500' ... thousands"),
+        ("gamma:+30%", "'+30%' ... change"),
+        ("budget:5,6", "'budget' ... only costs"),
+        ("gamma:1,x", "'x' ... finite"),
+        ("gamma:" + ",".join(map(str, range(101))), "101 ... limit ... 100"),
     ):
-        assert words in cli(*command, "--vary", text, code=2).error
+        assert says(cli(*command, "--vary", text, code=2).error, words)
 
 
 def test_training_rows_are_known_at_new_costs(cli, plug_in_model, donors):
-    assert (
-        "These are rows that the model was trained on" in cli("evaluate", plug_in_model, donors, "--gamma", "0.5").err
-    )
+    assert says(cli("evaluate", plug_in_model, donors, "--gamma", "0.5").err, "These are ... the model ... trained on")
 
 
 def test_a_cost_that_a_model_cannot_take_anew(cli, loans):
     costs = ["--label", "default", "--fp-cost", "lost_margin", "--fn-cost", "credit_line", "--ignore", "credit_line"]
     cli("fit", loans, *costs, *QUICK, "-o", "m.json")
-    assert "--fn-cost: this model learned that cost" in cli("predict", "m.json", loans, "--fn-cost", "5", code=2).error
+    assert says(cli("predict", "m.json", loans, "--fn-cost", "5", code=2).error, "--fn-cost ... learned")
     assert "--method two-stage" in cli("predict", "m.json", loans, "--fp-cost", "5", code=2).error
 
 

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from tests.support import QUICK, linear_frame, saved, scores
+from tests.support import QUICK, linear_frame, saved, says, scores
 
 col = pl.col
 FRAME = linear_frame().with_columns(y=(col("value") > 0.3).cast(int), c=(col("value") - 0.3).abs())
@@ -50,7 +50,7 @@ def test_known_costs_are_features_and_outcomes_are_not(cli):
     flags = ["--label", "y", "--fp-cost", "c", "--fn-cost", "late + 1", "--weight", "w", "--ignore", "late,value"]
     result = cli("fit", saved(frame), *flags, "--method", "two-stage", "--learner", "linear", "--json")
     assert [feature["name"] for feature in result.json["features"]] == ["x0", "x1", "x2", "c"]
-    assert "Where y is '1', acting costs 0 and not acting costs late + 1" in result.err
+    assert says(result.err, "y is '1' ... costs 0 ... not acting ... late + 1")
     cli("predict", "data.model.json", saved(frame.select("x0", "x1", "x2", "c")))
 
 
@@ -86,31 +86,31 @@ def test_missing_outcomes(cli):
 @pytest.mark.parametrize(
     ("flags", "code", "words"),
     [
-        (["--value", "value", "--label", "y"], 2, "two different ways"),
-        (["--label", "y", "--cost", "c", "--fp-cost", "1"], 2, "two different ways"),
-        (["--label", "y", "--gamma", "0.3", "--tn-cost", "1"], 2, "two different ways"),
-        (["--cost", "c"], 2, "needs --label"),
-        (["--gamma", "nan"], 2, "not a finite number"),
-        (["--gamma", "1/0"], 2, "not a finite number"),
-        (["--label", "y", "--gamma", "1.5"], 2, "between 0 and 1"),
-        (["--label", "y", "--gamma", "c / 100", "--ignore", "c"], 2, "'c' is only known afterwards"),
-        (["--label", "y", "--gamma", "c / 100", "--weight", "c"], 2, "'c' is only known afterwards"),
-        (["--weight", "-1"], 2, "negative"),
+        (["--value", "value", "--label", "y"], 2, "--value and --label"),
+        (["--label", "y", "--cost", "c", "--fp-cost", "1"], 2, "--cost and --fp-cost"),
+        (["--label", "y", "--gamma", "0.3", "--tn-cost", "1"], 2, "--gamma and --tn-cost"),
+        (["--cost", "c"], 2, "--cost ... --label"),
+        (["--gamma", "nan"], 2, "--gamma 'nan' ... finite"),
+        (["--gamma", "1/0"], 2, "--gamma 1/0 ... finite"),
+        (["--label", "y", "--gamma", "1.5"], 2, "--gamma ... 0 and 1"),
+        (["--label", "y", "--gamma", "c / 100", "--ignore", "c"], 2, "--gamma ... 'c' ... afterwards"),
+        (["--label", "y", "--gamma", "c / 100", "--weight", "c"], 2, "--gamma ... 'c' ... afterwards"),
+        (["--weight", "-1"], 2, "--weight -1 ... negative"),
         (["--lambda", "nan"], 2, "--lambda"),
         (["--cv", "1"], 2, "--cv"),
-        (["--value", "value", "--features", "value"], 2, "cannot be a feature"),
+        (["--value", "value", "--features", "value"], 2, "--features 'value' ... outcome"),
         (["--method", "regression"], 2, "--loss"),
-        (["--value", "valeu"], 3, "Did you mean 'value'?"),
-        (["--value", "value", "--gamma", "100"], 3, "all on one side"),
-        (["--value", "value", "--weight", "x0"], 3, "negative"),
-        (["--label", "y", "--cost", "x0"], 3, "negative"),
-        (["--label", "y", "--fp-cost", "log(x0)", "--fn-cost", "1"], 3, "not a finite number"),
+        (["--value", "valeu"], 3, "'valeu' ... 'value'"),
+        (["--value", "value", "--gamma", "100"], 3, "one side"),
+        (["--value", "value", "--weight", "x0"], 3, "--weight ... negative"),
+        (["--label", "y", "--cost", "x0"], 3, "--cost ... negative"),
+        (["--label", "y", "--fp-cost", "log(x0)", "--fn-cost", "1"], 3, "--fp-cost ... finite"),
         (["--label", "c"], 3, "--value"),
         (["--value", "value", "--ignore", "x0,x1,x2,y,c"], 3, "no usable feature"),
     ],
 )
 def test_refusals_name_the_cause(cli, tmp_path, flags, code, words):
-    assert words in cli("fit", saved(FRAME), "--loss", "hinge", *flags, code=code).error
+    assert says(cli("fit", saved(FRAME), "--loss", "hinge", *flags, code=code).error, words)
     assert [path.name for path in tmp_path.iterdir()] == ["data.csv"]
 
 
@@ -146,4 +146,4 @@ def test_a_word_for_a_missing_value_matches_only_itself(cli):
 
 def test_a_constant_feature_that_was_asked_for_gets_the_right_hint(cli):
     result = cli("fit", saved(linear_frame().select(a=1, value="value")), "--features", "a", *QUICK, code=3)
-    assert "Name a column that varies" in result.error
+    assert says(result.error, "'a' is constant ... varies")

@@ -5,7 +5,6 @@ The money is counted here, from the rows that edcli writes and the simulation's 
 
 import itertools
 import random
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +19,7 @@ from edcli.options import FitOptions
 from edcli.training.candidates import CrossValidator
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.read import LocalRowStore, read_training_set
-from tests.support import saved, some_of
+from tests.support import expected_spend, saved, some_of
 from tests.worlds import COST_CASES, col, world
 
 FEATURES = ("x", "y", "kind", "size")
@@ -125,14 +124,14 @@ def check_budgets(cli, unlimited, costs, top):
     for share in (0.1, 0.3, 0.31, 1_000):
         budget = share * total(unlimited, true_spend)
         result = cli("predict", "m.json", "fresh.csv", "--budget", budget, *top)
-        stated = float(re.search(r"It expects to spend ([\d,.]*\d)", result.err)[1].replace(",", ""))
+        stated = expected_spend(result)
         assert stated <= budget * 1.001
         is_exact = "event_probability" not in true_spend.meta.root_names()
         assert total(result.frame, true_spend) == pytest.approx(stated, rel=0.001 if is_exact else SPEND_TOLERANCE)
         earned.append(total(result.frame, col("expected_gain")))
     assert earned == sorted(earned)
     penniless = cli("predict", "m.json", "fresh.csv", "--budget", 0)
-    assert total(penniless.frame, true_spend) == 0 or "several times the budget" in penniless.err
+    assert total(penniless.frame, true_spend) == 0 or "times the budget" in penniless.err
     assert result.frame["decision"].equals(cli("predict", "m.json", "fresh.csv", *top).frame["decision"])
 
 

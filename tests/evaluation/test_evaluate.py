@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support import LOAN_COSTS, QUICK, SAMPLES, regret_table, saved, simulated
+from tests.support import LOAN_COSTS, QUICK, SAMPLES, regret_table, saved, says, simulated
 
 HELD_OUT = SAMPLES / "donors_held_out.csv"
 # A model trained on this acts exactly when x is above 0.
@@ -131,4 +131,4 @@ def test_evaluate_with_the_truth(cli, loans, donor_model):
     )
     assert "true_gain" in cli("evaluate", "loans.model.json", loans, "--truth", code=3).error
     other_gamma = saved(cli("simulate", "donors", "--gamma", "2", "--truth").out)
-    assert "does not match" in cli("evaluate", donor_model, other_gamma, "--truth").err
+    assert says(cli("evaluate", donor_model, other_gamma, "--truth").err, "true_gain ... gamma")

@@ -8,7 +8,7 @@ from edcli.evaluation import reweight
 from edcli.evaluation.reweight import estimate_density
 from edcli.features.kinds import NumberFeature
 from edcli.log import Log
-from tests.support import QUICK, SAMPLES, saved, simulated, store_of
+from tests.support import QUICK, SAMPLES, saved, says, simulated, store_of
 
 col = pl.col
 ROWS = 6_000
@@ -50,7 +50,7 @@ def test_rows_unlike_any_seen_get_a_warning(cli, donor_model):
     rows, new = simulated("donors", 3_000, 5), SAMPLES / "donors_new.csv"
     assert "--like" not in cli("evaluate", donor_model, saved(rows), "--like", new).err
     result = cli("evaluate", donor_model, saved(rows.filter(col("region") != "west")), "--like", new, "--json")
-    assert "are unlike any that were evaluated" in result.err
+    assert says(result.err, "--like ... unlike")
     assert result.json["like"]["unlike_share"] == pytest.approx((pl.read_csv(new)["region"] == "west").mean(), abs=0.03)
 
 
@@ -59,8 +59,8 @@ def test_later_dates_are_no_other_population(cli, donor_model):
     result = cli(
         "evaluate", donor_model, saved(simulated("donors", 2_000, 5)), "--like", saved(later, "l.csv"), "--json"
     )
-    assert "has moved on" in result.err and result.json["like"]["effective_rows"] > 1_900
-    assert (
-        "at least 50 rows"
-        in cli("evaluate", donor_model, "data.csv", "--like", saved(later[:9], "l.csv"), code=3).error
+    assert says(result.err, "--like ... 'last_gift_date'") and result.json["like"]["effective_rows"] > 1_900
+    assert says(
+        cli("evaluate", donor_model, "data.csv", "--like", saved(later[:9], "l.csv"), code=3).error,
+        "--like ... 50 rows",
     )

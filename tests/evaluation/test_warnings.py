@@ -8,7 +8,7 @@ import pytest
 
 from edcli.costs.spec import NO_ACTION
 from edcli.evaluation.assessment import verdict_on
-from tests.support import LOAN_COSTS, QUICK, SAMPLES, linear_frame, regret_table, saved
+from tests.support import LOAN_COSTS, QUICK, SAMPLES, linear_frame, regret_table, saved, says
 
 col = pl.col
 
@@ -34,7 +34,7 @@ def test_oversampled_noise_saves_nothing(cli):
     oversampled = pl.concat([rows, *[rows.filter("y")] * 10]).sample(fraction=1, shuffle=True, seed=0)
     result = cli("fit", saved(oversampled), "--label", "y", "--learner", "boost", "--method", "two-stage", "--json")
     assert result.policy()["savings"] < 0.05
-    assert f"{10 * rows['y'].sum():,} rows of the {len(oversampled):,} are copies" in result.err
+    assert says(result.err, f"{10 * rows['y'].sum():,} ... {len(oversampled):,} ... copies")
 
 
 def test_copies_do_not_narrow_an_interval(cli):
@@ -50,9 +50,9 @@ def test_copies_do_not_narrow_an_interval(cli):
 def test_copies_that_tie_the_groups_together(cli):
     rows = linear_frame(300).with_columns(customer_id=pl.int_range(300))
     flags = ["--value", "value", "--loss", "logistic"]
-    assert "looks like an ID" not in cli("fit", saved(pl.concat([rows] * 3)), *flags).err
+    assert "--group" not in cli("fit", saved(pl.concat([rows] * 3)), *flags).err
     scattered = pl.concat([rows] * 3).with_columns(firm=pl.int_range(900) % 31)
-    assert "but not the groups" in cli("fit", saved(scattered), *flags, "--group", "firm").err
+    assert says(cli("fit", saved(scattered), *flags, "--group", "firm").err, "--group ... copies")
 
 
 def test_one_group_gets_the_interval_of_its_rows(cli):
@@ -88,8 +88,8 @@ def test_evaluate_draws_the_models_groups_whole(cli):
     by_firm = rows.group_by("firm").agg(col("value").sum())["value"]
     judged = cli("evaluate", "data.model.json", saved(rows), "--json")
     assert width(judged.policy("all")) == pytest.approx(2 * 1.96 * by_firm.std() * 10, rel=0.2)
-    assert "no such column" in cli("evaluate", "data.model.json", saved(rows.drop("firm"))).err
-    assert "about 8 groups" in cli("evaluate", "data.model.json", saved(rows.filter(col("firm") < 8))).err
+    assert says(cli("evaluate", "data.model.json", saved(rows.drop("firm"))).err, "--group 'firm' ... data.csv")
+    assert says(cli("evaluate", "data.model.json", saved(rows.filter(col("firm") < 8))).err, "8 groups ... rough")
 
 
 def test_a_rare_event_that_was_not_seen_is_allowed_for():
@@ -106,8 +106,8 @@ def test_a_rare_event_that_was_not_seen_is_allowed_for():
 def test_one_row_with_most_of_the_stakes_is_named(cli):
     rows = linear_frame(400)
     slipped = saved(rows.with_columns(pl.when(pl.int_range(400) == 98).then(1e5).otherwise("value").alias("value")))
-    assert "data.csv, line 100: this one row holds" in cli("fit", slipped, *QUICK).err
-    assert "data.csv, line 100: this one row holds" in cli("evaluate", "data.model.json", slipped).err
+    assert says(cli("fit", slipped, *QUICK).err, "data.csv, line 100 ... stakes")
+    assert says(cli("evaluate", "data.model.json", slipped).err, "data.csv, line 100 ... stakes")
 
 
 @pytest.mark.parametrize("mark", [pl.lit("opened"), pl.int_range(4_000) % 17 + 1])
@@ -118,7 +118,7 @@ def test_a_mark_on_every_positive_row_is_a_leak(cli, mark):
         step=pl.when(is_marked).then(mark), value=50 * (is_marked & pl.Series(rng.random(4_000) < 0.1)).cast(int)
     )
     flags = ["--value", "value", "--gamma", "0.5", *QUICK]
-    assert "LEAK? Column 'step'" in cli("fit", saved(rows), *flags).err
+    assert says(cli("fit", saved(rows), *flags).err, "LEAK ... 'step'")
     assert "LEAK" not in cli("fit", saved(rows.with_columns(col("step").shuffle(0))), *flags).err
 
 
@@ -126,8 +126,8 @@ def test_evaluate_knows_the_training_rows(cli):
     trained, fresh = linear_frame(3_000), linear_frame(3_000, 1)
     cli("fit", saved(trained), *QUICK, "-o", "m.json")
     cli("fit", saved(linear_frame(300, 2)), *QUICK, "-o", "other.json")
-    assert "These are rows that the model was trained on" in cli("evaluate", "m.json", saved(trained.reverse())).err
-    assert "rows that m.json was trained on" in cli("evaluate", "other.json", "data.csv", "--against", "m.json").err
+    assert says(cli("evaluate", "m.json", saved(trained.reverse())).err, "These are ... the model ... trained on")
+    assert says(cli("evaluate", "other.json", "data.csv", "--against", "m.json").err, "m.json ... trained on")
     assert re.search(r"About [45]\d% of these", cli("evaluate", "m.json", saved(pl.concat([fresh, trained]))).err)
     cli("evaluate", "m.json", saved(fresh), "--strict")
 

@@ -8,7 +8,7 @@ import pytest
 from edcli.commands.predict import predict
 from edcli.log import Caller
 from edcli.options import PredictOptions
-from tests.support import QUICK, linear_frame, saved, simulated
+from tests.support import QUICK, linear_frame, saved, says, simulated
 
 col = pl.col
 
@@ -46,17 +46,17 @@ def test_a_weighted_sample_matches_its_population_too(cli):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (col("last_gift") * 100, "'last_gift' is 100% above"),
-        (pl.lit(None).alias("income"), "'income' is 100% missing"),
-        (pl.lit("post").alias("channel"), "'channel' is 100% rare or unseen"),
+        (col("last_gift") * 100, "'last_gift' ... 100% above"),
+        (pl.lit(None).alias("income"), "'income' ... 100% missing"),
+        (pl.lit("post").alias("channel"), "'channel' ... 100% rare"),
     ],
 )
 def test_drift_warns_and_can_gate(cli, donor_model, change, words):
     frame = simulated("donors", 500, 9)
     cli("predict", donor_model, saved(frame), "--max-drift", "0.1", "--strict", "-o", "out.csv")
     before = Path("out.csv").read_bytes()
-    assert words in cli("predict", donor_model, saved(frame.with_columns(change)), "--quiet").err
-    assert words in cli("evaluate", donor_model, "data.csv", "--json").json["warnings"][0]
+    assert says(cli("predict", donor_model, saved(frame.with_columns(change)), "--quiet").err, words)
+    assert says(cli("evaluate", donor_model, "data.csv", "--json").json["warnings"][0], words)
     for gate in (["--max-drift", "0.25"], ["--strict"]):
         assert gate[0] in cli("predict", donor_model, "data.csv", *gate, "-o", "out.csv", code=4).error
     assert Path("out.csv").read_bytes() == before

@@ -10,7 +10,7 @@ from edcli.features.encoder import learn_encoder
 from edcli.features.kinds import NumberFeature
 from edcli.io import files, sources
 from edcli.models.file import open_model
-from tests.support import QUICK, kinds, linear_frame, process, saved, scores, store_of
+from tests.support import QUICK, kinds, linear_frame, process, saved, says, scores, store_of
 
 col = pl.col
 RNG = np.random.default_rng(0)
@@ -86,7 +86,7 @@ def test_rare_and_unseen_categories_share_a_level(cli):
     new = pl.DataFrame({"x0": 0.0, "x1": 0.0, "x2": 0.0, "town": ["rare", "never seen", "north", " ＮORTH. "]})
     rare, unseen, north, shouted = scores("data.model.json", new)
     assert rare == unseen != north == shouted
-    assert "1 cell held categories unseen" in cli("predict", "data.model.json", saved(new)).err
+    assert says(cli("predict", "data.model.json", saved(new)).err, "1 cell ... 'never seen' ... 'town'")
 
 
 def test_a_yes_or_no_column_may_be_respelled(cli):
@@ -149,14 +149,16 @@ def test_an_open_ended_count_is_the_nearest_that_it_allows(cli):
     assert "open-ended" in cli("fit", saved(frame), "--value", "value", *QUICK).err
     exact = frame.with_columns(col("odd").replace({"<1": "0", ">4": "5", "7+": "7"}))
     assert (scores("data.model.json", frame) == scores("data.model.json", exact)).all()
-    assert "not an exact number" in cli("fit", "data.csv", "--value", "value", "--gamma", "odd / 9", code=3).error
+    assert says(
+        cli("fit", "data.csv", "--value", "value", "--gamma", "odd / 9", code=3).error, "'odd' ... '>4' ... exact"
+    )
 
 
 def test_numbers_behind_a_common_word_are_pointed_out(cli):
     frame = linear_frame().with_columns(
         x1=pl.when(col("x1") < 0.6).then(pl.lit("unknown")).otherwise(col("x1").cast(str))
     )
-    assert "most cells say 'unknown'" in fit(cli, frame)["warnings"][0]
+    assert says(fit(cli, frame)["warnings"][0], "'x1' ... 'unknown'")
     assert not fit(cli, frame, "--categorical", "x1")["warnings"]
 
 
@@ -204,7 +206,7 @@ def test_the_commonest_levels_are_kept_in_their_commonest_spelling(cli, monkeypa
         fit(cli, linear_frame().with_columns(town=pl.Series(order)))
         assert open_model("data.model.json").model.features[0].levels == ("Ayr", "Bath", "york")
     monkeypatch.setattr(read, "MOST_SPELLINGS", 50)
-    assert "count as rare" in fit(cli, linear_frame().with_columns(town=pl.Series(towns)))["warnings"][0]
+    assert says(fit(cli, linear_frame().with_columns(town=pl.Series(towns)))["warnings"][0], "'town' ... 50 ... rare")
 
 
 def test_a_pipe_is_read_twice_where_its_first_rows_mislead(tmp_path):
@@ -217,15 +219,16 @@ def test_a_pipe_is_read_twice_where_its_first_rows_mislead(tmp_path):
 
 def test_a_month_with_a_number_that_could_be_a_day_is_remarked_on(cli):
     birthdays = linear_frame().with_columns(born=pl.Series(["Jan-08", "Mar-15", "Dec-30"] * 100))
-    assert "If those are days" in fit(cli, birthdays)["warnings"][0]
+    assert says(fit(cli, birthdays)["warnings"][0], "'born' ... days")
 
 
 def test_one_band_among_counts_is_a_slip(cli):
     counts = linear_frame().with_columns(cars=pl.Series(["3-5", *"012" * 99, "1", "2"]))
-    assert "column 'cars' holds '3-5'" in cli("fit", saved(counts), "--value", "value", *QUICK, code=3).error
+    assert says(cli("fit", saved(counts), "--value", "value", *QUICK, code=3).error, "'cars' ... '3-5'")
 
 
 def test_features_that_names_only_an_id_says_what_it_does(cli):
     data = saved(linear_frame().with_columns(row_id=pl.int_range(300)))
-    assert "join the usual features" in cli("fit", data, "--value", "value", "--features", "row_id", *QUICK).err
+    result = cli("fit", data, "--value", "value", "--features", "row_id", *QUICK, "--json")
+    assert set(kinds(result.json)) == {"x0", "x1", "x2", "row_id"} and says(result.warnings[0], "--features ... ID")
     cli("fit", data, "--value", "value", "--features", "row_id,x0", *QUICK, "--strict")

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from edcli.io import files
-from tests.support import LOAN_COSTS, QUICK, saved, scores, simulated
+from tests.support import LOAN_COSTS, QUICK, saved, says, scores, simulated
 
 col = pl.col
 FIT = ["--gamma", "0.32", "--loss", "logistic", "--lambda", "0.01", "--cv", "2", "--json"]
@@ -24,14 +24,14 @@ def test_only_the_givers_need_be_listed(cli, rows, monkeypatch):
     joined = cli("fit", "joined.csv", *FIT)
     late = cli("fit", "data.csv", *FIT, *ON, "--missing-outcome", "zero")
     assert late.json["policies"] == joined.json["policies"] and late.json["features"] == joined.json["features"]
-    assert f"Matched {(rows['amount'] > 0).sum()} of 1,500 rows" in late.err
+    assert says(late.err, f"{(rows['amount'] > 0).sum()} of 1,500")
     judged = cli("evaluate", "data.model.json", "data.csv", *ON, "--json")
     assert judged.json["policies"] == cli("evaluate", "joined.model.json", "joined.csv", "--json").json["policies"]
 
 
 def test_a_row_with_no_match_follows_missing_outcome(cli, rows, donor_model):
     error = cli("evaluate", donor_model, "data.csv", *ON, code=3).error
-    assert f"line 2: the key '{rows['donor_id'][0]}' is not in late.csv" in error and "--missing-outcome" in error
+    assert says(error, f"line 2 ... '{rows['donor_id'][0]}' ... late.csv ... --missing-outcome")
     dropped = cli("evaluate", donor_model, "data.csv", *ON, "--missing-outcome", "drop", "--json")
     assert dropped.json["rows"] == (rows["amount"] > 0).sum()
 
@@ -39,7 +39,7 @@ def test_a_row_with_no_match_follows_missing_outcome(cli, rows, donor_model):
 def test_a_blank_late_outcome_names_its_file(cli, rows, donor_model):
     saved(rows.select("donor_id", pl.when(pl.int_range(1_500) != 4).then("amount")), "late.csv")
     error = cli("evaluate", donor_model, "data.csv", *ON, code=3).error
-    assert "data.csv, line 6: column 'amount' of late.csv has no value" in error
+    assert says(error, "data.csv, line 6 ... 'amount' of late.csv ... no value")
 
 
 def test_the_late_file_has_its_own_dialect_and_hides_a_stale_column(cli, rows, donor_model):
@@ -57,35 +57,35 @@ def test_keys_match_as_text(cli, rows, donor_model):
     command = ["evaluate", donor_model, "data.csv", *ON, "--missing-outcome", "zero"]
     stripped = col("donor_id").str.strip_chars_start("0")
     saved(rows.select(stripped, "amount"), "late.csv")
-    assert "no key of data.csv is in late.csv" in cli(*command, code=3).error
-    assert "but keys must match as text" in cli(*command[:-2], code=3).error
+    assert says(cli(*command, code=3).error, "no key ... data.csv ... late.csv")
+    assert says(cli(*command[:-2], code=3).error, "line 2 ... late.csv ... as text")
     saved(rows.select(pl.when(pl.int_range(1_500) < 7).then(stripped).otherwise("donor_id"), "amount"), "late.csv")
-    assert "7 rows would match but for letter case or zeros" in cli(*command).err
+    assert says(cli(*command).err, "--on ... 7 rows ... zeros")
     saved(pl.concat([rows, rows[:3]]))
     saved(rows, "late.csv")
-    assert "(3 keys in all)" in cli(*command).err
+    assert says(cli(*command).err, "--on ... 3 keys")
 
 
 @pytest.mark.parametrize(
     ("late", "words"),
     [
-        ("donor_id,amount\n1,5\n2,6\n1,7\n", "late.csv, line 4: the key '1' has come before (late.csv, line 2)"),
-        ("donor_id,amount\n1,5\n,6\n3,7\n4,8\n", "late.csv, line 3: the key column 'donor_id' has no value"),
-        ("donor_id,amount\n1,5\n2,much\n3,7\n", "late.csv, line 3: column 'amount' holds 'much'"),
-        ("id,amount\n1,5\n", "late.csv: there is no column 'donor_id', which --on needs"),
-        ("donor_id,amounts\n1,5\n", "Did you mean 'amounts'?"),
-        ("donor_id,amount\n", "late.csv: it has no rows"),
+        ("donor_id,amount\n1,5\n2,6\n1,7\n", "late.csv, line 4 ... '1' ... late.csv, line 2"),
+        ("donor_id,amount\n1,5\n,6\n3,7\n4,8\n", "late.csv, line 3 ... 'donor_id' ... no value"),
+        ("donor_id,amount\n1,5\n2,much\n3,7\n", "late.csv, line 3 ... 'amount' ... 'much'"),
+        ("id,amount\n1,5\n", "late.csv ... no column 'donor_id' ... --on"),
+        ("donor_id,amounts\n1,5\n", "no column 'amount' ... 'amounts'"),
+        ("donor_id,amount\n", "late.csv ... no rows"),
     ],
 )
 def test_a_late_file_that_cannot_be_used(cli, rows, donor_model, late, words):
     saved(late, "late.csv")
     error = cli("evaluate", donor_model, "data.csv", *ON, "--rejects", "r.csv", code=3).error
-    assert words in error and "--rejects" not in error
+    assert says(error, words) and "--rejects" not in error
 
 
 def test_the_flags_go_together_and_the_file_is_never_overwritten(cli, rows):
-    assert "go together" in cli("fit", "data.csv", "--on", "donor_id", code=2).error
-    assert "would overwrite an input" in cli("fit", "data.csv", *ON, "-o", "late.csv", code=2).error
+    assert says(cli("fit", "data.csv", "--on", "donor_id", code=2).error, "--outcomes ... --on ... together")
+    assert says(cli("fit", "data.csv", *ON, "-o", "late.csv", code=2).error, "late.csv ... overwrite")
 
 
 def test_a_cost_in_the_late_file_is_only_known_afterwards(cli):
@@ -105,7 +105,7 @@ def test_a_value_is_an_expression_whose_columns_are_outcomes(cli, rows):
     worked_out = rows.with_columns(amount=1.25 * col("amount") + col("pledge").fill_null(0)).drop("pledge")
     plain = cli("fit", saved(worked_out, "plain.csv"), *FIT)
     value = ["--value", "125% * Amount + pledge"]
-    assert "column 'pledge' has no value" in cli("fit", saved(rows), *FIT, *value, code=3).error
+    assert says(cli("fit", saved(rows), *FIT, *value, code=3).error, "'pledge' ... no value")
     found = cli("fit", "data.csv", *FIT, *value, "--missing-outcome", "zero")
     assert found.json["policies"] == plain.json["policies"]
     new = rows.drop("amount", "pledge")
@@ -123,11 +123,11 @@ def test_a_values_whole_name_is_that_column(cli, rows, name):
 def test_values_that_cannot_be_used(cli, rows):
     for value, code, words in (
         ("5", 3, "no column '5'"),
-        ("amuont", 3, "Did you mean 'amount'?"),
+        ("amuont", 3, "'amuont' ... 'amount'"),
         ("2 * * amount", 2, "not expected"),
-        ("log(amount)", 3, "line 2: --value 'log(amount)' is not a finite number"),
+        ("log(amount)", 3, "line 2 ... --value 'log(amount)' ... finite"),
     ):
-        assert words in cli("fit", "joined.csv", "--value", value, code=code).error
+        assert says(cli("fit", "joined.csv", "--value", value, code=code).error, words)
 
 
 def test_a_row_with_no_match_is_one_with_a_blank_outcome(cli, rows):
@@ -146,7 +146,7 @@ def test_a_blank_text_in_a_value_is_missing(cli, rows):
     status = pl.when(col("amount") > 0).then(pl.lit("paid")).when(col("gifts") > 2).then(pl.lit("no"))
     frame = rows.with_columns(status=status).drop("amount")
     command = ["fit", saved(frame), *FIT, "--value"]
-    assert "column 'status' has no value" in cli(*command, "10 * (status == 'paid')", code=3).error
+    assert says(cli(*command, "10 * (status == 'paid')", code=3).error, "'status' ... no value")
     assert cli(*command, "10 * (status == 'paid')", "--missing-outcome", "drop").json["rows"] == frame["status"].count()
     assert cli(*command, "10 * (status not in ('no', ''))").json["rows"] == 1_500
 
@@ -159,4 +159,4 @@ def test_a_late_file_that_hardly_matches_or_has_a_third_label(cli, rows, donor_m
     saved(loans.select("loan_id", "default").with_columns(col("default").shift(fill_value="maybe")), "late.csv")
     late = ["--outcomes", "late.csv", "--on", "loan_id"]
     error = cli("evaluate", loan_model, saved(loans.drop("default")), *late, code=3).error
-    assert "'default' of late.csv holds 'maybe'" in error
+    assert says(error, "'default' of late.csv ... 'maybe'")

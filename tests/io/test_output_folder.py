@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support import EDCLI, process, simulated, zipped
+from tests.support import EDCLI, process, says, simulated, zipped
 
 NEW = simulated("donors", 900, seed=4)
 SPANS = {"a.csv": (0, 300), "b.csv": (300, 0), "more/c.csv": (300, 1), "more/d.csv": (301, 599), "z.csv": (900, 0)}
@@ -117,7 +117,7 @@ def test_names_keep_the_folders_that_tell_them_apart(cli, donor_model):
     cli("predict", donor_model, "in/day=1/", "in/day=2", "late/part.csv", "-o", "several/")
     assert list(contents_of("several")) == ["day=1/part.csv", "day=2/part.csv", "part.csv"]
     error = cli("predict", donor_model, "in/day=1/part.csv", "late/part.csv", "-o", "clash/", code=2).error
-    assert "would both be written to part.csv" in error and not Path("clash").exists()
+    assert says(error, "in/day=1/part.csv ... late/part.csv ... part.csv") and not Path("clash").exists()
 
 
 def test_a_second_run_replaces_the_folder_and_keeps_its_permissions(cli, donor_model):
@@ -159,21 +159,21 @@ def test_a_late_failure_leaves_the_old_folder(cli, donor_model, last_file, flags
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [
-        (["in", "-o", "in/"], 2, "would replace the folder that holds in"),
-        (["in/a.csv", "-o", "in/"], 2, "would replace the folder that holds in/a.csv"),
-        (["links", "-o", "in/"], 2, "would replace the folder that holds links/a.csv"),
-        (["links/a.csv", "-o", "links/"], 2, "would replace the folder that holds links/a.csv"),
-        (["in", "-o", "in/scored/"], 2, "would be read as data next time"),
-        (["in", "-o", "out/", "--rejects", "out/bad.csv"], 2, "--rejects out/bad.csv lies in out/"),
-        (["-", "-o", "out/"], 2, "not a pipe"),
-        (["absent.csv", "-o", "out/"], 3, "absent.csv: cannot read it"),
-        (["in", "-o", "no/such/"], 3, "its folder does not exist"),
-        (["in/a.csv", "-o", "links/typo/../"], 3, "its folder does not exist"),
-        (["in/a.csv", "-o", "typo/../links/"], 3, "its folder does not exist"),
-        (["in/a.csv", "-o", "typo/../in/a.csv"], 3, "its folder does not exist"),
-        (["in/a.csv", "-o", "links/"], 3, "it holds the link a.csv"),
-        (["in", "-o", "file/"], 3, "it is a file"),
-        (["in", "-o", "links"], 3, "it is a folder"),
+        (["in", "-o", "in/"], 2, "-o in/ ... replace ... holds in."),
+        (["in/a.csv", "-o", "in/"], 2, "-o in/ ... replace ... in/a.csv"),
+        (["links", "-o", "in/"], 2, "-o in/ ... replace ... links/a.csv"),
+        (["links/a.csv", "-o", "links/"], 2, "-o links/ ... replace ... links/a.csv"),
+        (["in", "-o", "in/scored/"], 2, "-o in/scored/ ... read as data"),
+        (["in", "-o", "out/", "--rejects", "out/bad.csv"], 2, "--rejects out/bad.csv ... out/"),
+        (["-", "-o", "out/"], 2, "-o out/ ... pipe"),
+        (["absent.csv", "-o", "out/"], 3, "absent.csv ... No such file"),
+        (["in", "-o", "no/such/"], 3, "no/such/ ... not exist"),
+        (["in/a.csv", "-o", "links/typo/../"], 3, "typo/ ... not exist"),
+        (["in/a.csv", "-o", "typo/../links/"], 3, "typo/ ... not exist"),
+        (["in/a.csv", "-o", "typo/../in/a.csv"], 3, "typo/ ... not exist"),
+        (["in/a.csv", "-o", "links/"], 3, "links/ ... link a.csv"),
+        (["in", "-o", "file/"], 3, "file/ ... is a file"),
+        (["in", "-o", "links"], 3, "links ... is a folder"),
     ],
 )
 def test_a_folder_that_cannot_be_is_refused(cli, donor_model, arguments, code, words):
@@ -182,7 +182,7 @@ def test_a_folder_that_cannot_be_is_refused(cli, donor_model, arguments, code, w
     os.symlink("../in/a.csv", "links/a.csv")
     Path("file").write_text("precious")
     before = contents_of(".")
-    assert words in cli("predict", donor_model, *arguments, code=code).error
+    assert says(cli("predict", donor_model, *arguments, code=code).error, words)
     assert contents_of(".") == before and not leftovers()
 
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from edcli.io import files, sources, write
-from tests.support import QUICK, linear_frame, saved
+from tests.support import QUICK, linear_frame, saved, says
 
 col = pl.col
 NOTES = ["=1+1", "007", "http://example.org", "<r><t>x</t></r>", "1234567890123456789", "12.50", "2026-01-31", None]
@@ -74,15 +74,16 @@ def test_a_workbook_gets_types_only_for_text_that_had_none(cli, model):
 
 
 def test_a_name_that_promises_another_format_gets_a_note(cli, model):
-    assert "written as plain CSV" in cli("predict", model, "data.csv", "-o", "out.csv.zst", "--strict").err
+    assert says(cli("predict", model, "data.csv", "-o", "out.csv.zst", "--strict").err, "out.csv.zst ... CSV")
+    assert Path("out.csv.zst").read_text() == cli("predict", model, "data.csv").out
 
 
 def test_what_a_sheet_cannot_hold_is_refused(cli, model, monkeypatch):
     saved("old", "out.xlsx")
     long = saved(ROWS.with_columns(note=pl.lit("a" * 40_000)), "long.csv")
-    assert "'note' has more" in cli("predict", model, long, "-o", "out.xlsx", code=3).error
+    assert says(cli("predict", model, long, "-o", "out.xlsx", code=3).error, "characters ... 'note'")
     monkeypatch.setattr(write, "SHEET_ROWS", 8)
-    assert "at most 7 rows" in cli("predict", model, "data.csv", "-o", "out.xlsx", code=3).error
+    assert says(cli("predict", model, "data.csv", "-o", "out.xlsx", code=3).error, "out.xlsx ... 7 rows")
     assert Path("out.xlsx").read_text() == "old"
     cli("predict", model, "data.csv", "--selected", "-o", "out.xlsx")
 

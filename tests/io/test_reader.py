@@ -22,7 +22,7 @@ from edcli.io.csv.records import after_an_odd_count, are_set, as_bits, count_bef
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles
 from edcli.log import Log
-from tests.support import QUICK, kinds, linear_frame, saved, zipped, zstd
+from tests.support import QUICK, kinds, linear_frame, saved, says, zipped, zstd
 
 RNG = random.Random(0)
 HEADER = ["town", "income", "rate", "since", "amount"]
@@ -160,21 +160,24 @@ def test_same_result_as_a_clean_file(cli, name):
 
 
 BAD = {
-    "short row": (with_line(7, "Ayr,1,0.5"), "line 7: the row has 3 cells"),
-    "long row": (with_line(7, "Ayr,1,0.5,2025-01-01,0,9"), "line 7: the row has 6 cells"),
-    "after a quoted line break": (with_line(3, '"A\nyr",1,0.5,2025-01-01,0\n\nAyr,1'), "line 6: the row has 2"),
-    "cut off": (text() + "Ayr,12", "line 62: the row has 2 cells"),
-    "word among numbers": (with_line(9, "Ayr,about 5,0.5,2025-01-01,0"), "line 9: column 'income' holds 'about 5'"),
-    "infinity": (with_line(9, "Ayr,-inf,0.5,2025-01-01,0"), "line 9: column 'income' holds '-inf', which is infinite"),
-    "other decimal mark": (with_line(9, 'Ayr,1,"0,5",2025-01-01,0'), "line 9: column 'rate' holds '0,5'"),
-    "two currencies": (with_line(9, "Ayr,£1,0.5,2025-01-01,0", text(income="${}".format)), "line 9: column 'income'"),
-    "no such day": (with_line(9, "Ayr,1,0.5,2025-02-30,0"), "line 9: column 'since' holds '2025-02-30'"),
-    "totals": (text() + "Total,5,0.5,,99\n", "line 62: this looks like a row of totals"),
-    "a pivot table's margin": (text() + "All,5,0.5,2025-01-01,99\n", "line 62: this looks like a row of totals"),
-    "sums with no label": (text() + ",90000000,31.5,,19000\n", "line 62: this looks like a row of totals"),
-    "true among amounts": (with_line(9, "Ayr,TRUE,0.5,2025-01-01,0"), "line 9: column 'income' holds 'TRUE'"),
-    "units row": (with_line(2, "name,EUR,share,day,EUR"), "line 2: column"),
-    "shifted": (with_line(4, "Ayr,1,0.5,2025-01-01,0,7", SAME["trailing separator"]), "line 4: a cell lies past"),
+    "short row": (with_line(7, "Ayr,1,0.5"), "line 7 ... 3 cells"),
+    "long row": (with_line(7, "Ayr,1,0.5,2025-01-01,0,9"), "line 7 ... 6 cells"),
+    "after a quoted line break": (with_line(3, '"A\nyr",1,0.5,2025-01-01,0\n\nAyr,1'), "line 6 ... 2 cells"),
+    "cut off": (text() + "Ayr,12", "line 62 ... 2 cells"),
+    "word among numbers": (with_line(9, "Ayr,about 5,0.5,2025-01-01,0"), "line 9 ... 'income' ... 'about 5'"),
+    "infinity": (with_line(9, "Ayr,-inf,0.5,2025-01-01,0"), "line 9 ... 'income' ... '-inf' ... infinite"),
+    "other decimal mark": (with_line(9, 'Ayr,1,"0,5",2025-01-01,0'), "line 9 ... 'rate' ... '0,5'"),
+    "two currencies": (
+        with_line(9, "Ayr,£1,0.5,2025-01-01,0", text(income="${}".format)),
+        "line 9 ... 'income' ... '£1' ... $",
+    ),
+    "no such day": (with_line(9, "Ayr,1,0.5,2025-02-30,0"), "line 9 ... 'since' ... '2025-02-30'"),
+    "totals": (text() + "Total,5,0.5,,99\n", "line 62 ... totals"),
+    "a pivot table's margin": (text() + "All,5,0.5,2025-01-01,99\n", "line 62 ... totals"),
+    "sums with no label": (text() + ",90000000,31.5,,19000\n", "line 62 ... totals"),
+    "true among amounts": (with_line(9, "Ayr,TRUE,0.5,2025-01-01,0"), "line 9 ... 'income' ... 'TRUE'"),
+    "units row": (with_line(2, "name,EUR,share,day,EUR"), "line 2 ... 'EUR'"),
+    "shifted": (with_line(4, "Ayr,1,0.5,2025-01-01,0,7", SAME["trailing separator"]), "line 4 ... past"),
 }
 
 
@@ -183,42 +186,40 @@ def test_a_bad_row_is_named_or_set_aside(cli, tmp_path, name):
     content, words = BAD[name]
     cli("fit", saved(text(), "clean.csv"), *FIT)
     for command in (["fit", saved(content), *FIT], ["predict", "clean.model.json", "data.csv"]):
-        assert words in cli(*command, code=3).error
-        assert "1 row could not be read" in cli(*command, "--rejects", "rejects.csv").err
+        assert says(cli(*command, code=3).error, words)
+        assert says(cli(*command, "--rejects", "rejects.csv").err, "Warning: 1 row ... rejects.csv")
         (rejected,) = pl.read_csv("rejects.csv").to_dicts()
-        assert f"line {rejected['line']}:" in words and rejected["record"] in content
+        assert words.startswith(f"line {rejected['line']} ") and rejected["record"] in content
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
         (text(header=["town", "income", "Income", "since", "amount"]), "duplicate name"),
-        (text() + '"Ayr,1', "line 62: a quote is never closed"),
+        (text() + '"Ayr,1', "line 62: a quote"),
         (gzip.compress(text().encode())[:-30], "cut off"),
         (parquet()[:-30], "cut off"),
         (workbook()[:-300], "damaged"),
         (text().split("\n", 1)[1], "--no-header"),
         ("Ayr,?,0.5,2025-01-01,0\n" + text().split("\n", 1)[1], "--no-header"),
-        (text() + "income,town,rate,since,amount\n5,Ayr,0.5,2025-01-01,0\n", "line 62: this is a second header"),
-        (lzma.compress(text().encode())[:-30], "xz data is damaged or cut off"),
-        (zstd.compress(text().encode())[:-30], "zstd data is damaged or cut off"),
-        (zipped({"a.csv": text(), "b.csv": text()}), "holds 2 files"),
+        (text() + "income,town,rate,since,amount\n5,Ayr,0.5,2025-01-01,0\n", "line 62 ... second header"),
+        (lzma.compress(text().encode())[:-30], "xz ... damaged"),
+        (zstd.compress(text().encode())[:-30], "zstd ... damaged"),
+        (zipped({"a.csv": text(), "b.csv": text()}), "2 files"),
         (gzip.compress(b"a.csv".ljust(257, b"\0") + b"ustar\0" + text().encode()), "tar archive"),
         (text().encode("utf-16-le"), "--encoding"),
-        (",".join(f"c{index}" for index in range(10_001)) + "\n", "the limit is 10,000"),
-        (text() + "x" * 17_000_000 + "\n", "line 62: the record is longer than the limit"),
+        (",".join(f"c{index}" for index in range(10_001)) + "\n", "10,001 columns ... 10,000"),
+        (text() + "x" * 17_000_000 + "\n", "line 62 ... 16 MB"),
     ],
     ids=range(15),
 )
 def test_a_bad_file_is_refused_even_with_rejects(cli, content, words):
-    assert words in cli("fit", saved(content), *FIT, "--rejects", "r.csv", code=3).error
+    assert says(cli("fit", saved(content), *FIT, "--rejects", "r.csv", code=3).error, words)
 
 
 def test_a_third_label(cli):
     content = with_line(30, "Ayr,1,0.5,2025-01-01,N", text(amount=lambda amount: int(amount > 0)))
-    assert (
-        "line 30: the label column 'amount' holds 'N'" in cli("fit", saved(content), "--label", "amount", code=3).error
-    )
+    assert says(cli("fit", saved(content), "--label", "amount", code=3).error, "line 30 ... label ... 'amount' ... 'N'")
 
 
 def test_an_ambiguous_number_names_the_flag_that_settles_it(cli):
@@ -235,7 +236,9 @@ def test_an_ambiguous_number_names_the_flag_that_settles_it(cli):
 def test_evidence_of_the_decimal_mark_may_come_late(cli):
     content = "x;y\n" + "".join(f"1,{100 + row % 800};{row % 3 - 1}\n" for row in range(3_000)) + "1,5;1\n"
     cli("fit", saved(content), *QUICK)
-    assert "at most" not in cli("predict", "data.model.json", saved("x\n" + "1.5\n1.2\n1.8\n" * 3)).err
+    cli("fit", saved(content.replace(",", ".").replace(";", ","), "clean.csv"), *QUICK)
+    new = saved("x\n" + "1.5\n1.2\n1.8\n" * 3)
+    assert cli("predict", "data.model.json", new, "--strict").out == cli("predict", "clean.model.json", new).out
 
 
 def test_an_ambiguous_date_names_the_flag_that_settles_it(cli):
@@ -243,7 +246,7 @@ def test_an_ambiguous_date_names_the_flag_that_settles_it(cli):
     assert "--date-order" in cli("fit", saved(text(**early)), *FIT, code=3).error
     cli("fit", "data.csv", *FIT, "--date-order", "dmy")
     guessed = cli("predict", "data.model.json", "data.csv")
-    assert "day first, as in training" in guessed.err
+    assert says(guessed.err, "'since' ... day first ... training")
     assert guessed.out == cli("predict", "data.model.json", "data.csv", "--date-order", "dmy").out
     assert guessed.out != cli("predict", "data.model.json", "data.csv", "--date-order", "mdy").out
     assert "serial number" in cli("predict", "data.model.json", saved(text(since=lambda _: 45_000)), code=3).error
@@ -264,7 +267,7 @@ def test_a_workbooks_small_numbers_and_error_cells(cli):
     tiny = saved(workbook(lambda sheet: sheet.write(3, 2, 1.5e-12)), "a.xlsx")
     assert cli("predict", "clean.model.json", tiny).frame["rate"][0] == 1.5e-12
     broken = saved(workbook(lambda sheet: sheet.write_formula(3, 2, "=1/0", None, "#DIV/0!")), "b.xlsx")
-    assert "#DIV/0! in cell C4" in cli("predict", "clean.model.json", broken).err
+    assert says(cli("predict", "clean.model.json", broken).err, "#DIV/0! ... C4")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
@@ -369,12 +372,11 @@ def test_two_stray_quotes_are_pointed_out(cli):
     rows = ["Ayr,1,0.5,2025-01-01,fine\n"] * 6
     strays = [*rows[:1], 'Ayr,1,0.5,2025-01-01,"Big Al\n', *rows[:2], 'Ayr,1,0.5,2025-01-01,TV 55"\n']
     header = "town,income,rate,since,note\n"
-    assert (
-        "line 3: a quoted cell runs over 4 lines"
-        in cli("predict", "clean.model.json", saved(header + "".join(strays))).err
+    assert says(
+        cli("predict", "clean.model.json", saved(header + "".join(strays))).err, "line 3 ... quoted ... 4 lines"
     )
     address = 'Ayr,1,0.5,2025-01-01,"Flat 2, 9 High St\nAyr, KA7\nScotland"\n'
-    assert "quoted cell" not in cli("predict", "clean.model.json", saved(header + address)).err
+    assert len(cli("predict", "clean.model.json", saved(header + address), "--strict").frame) == 1
 
 
 def test_a_space_after_each_comma_changes_no_kind(cli):
@@ -397,7 +399,7 @@ def test_a_run_that_rejects_every_row_fails(cli):
         ["fit", *FIT, "--weight", "rate"],
     ):
         Path("r.csv").unlink(missing_ok=True)
-        assert "all 60 are rejected" in cli(*command, data, "--rejects", "r.csv", code=3).error
+        assert "all 60" in cli(*command, data, "--rejects", "r.csv", code=3).error
         assert pl.read_csv("r.csv").height == 60 and not Path("out").exists()
 
 
@@ -405,7 +407,7 @@ def test_a_run_that_rejects_every_row_fails(cli):
 @pytest.mark.parametrize("label", ["Total", "Subtotal", "Ayr Total"])
 def test_a_total_among_the_data_gets_a_warning(cli, line, label):
     fitted = cli("fit", saved(with_line(line, f"{label},5,0.5,,99")), *FIT)
-    assert f"line {line}: this looks like a row of totals" in fitted.err
+    assert says(fitted.err, f"line {line} ... totals")
 
 
 @pytest.mark.parametrize(
@@ -420,8 +422,8 @@ def test_last_rows_that_are_no_totals(cli, last_rows):
 def test_dates_with_a_short_year_first_get_a_warning(cli):
     cli("fit", saved(text(), "clean.csv"), *FIT)
     year_first, day_first = (text(since=f"{{:{style}}}".format) for style in ("%y-%m-%d", "%d-%m-%y"))
-    assert "seem to have the year first" in cli("predict", "clean.model.json", saved(year_first)).err
-    assert "seem to have the year first" in cli("fit", "data.csv", *FIT).err
+    assert says(cli("predict", "clean.model.json", saved(year_first)).err, "'since' ... year first")
+    assert says(cli("fit", "data.csv", *FIT).err, "'since' ... year first")
     assert "year" not in cli("fit", saved(day_first), *FIT).err
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from tests.support import QUICK, kinds, linear_frame, saved
+from tests.support import QUICK, kinds, linear_frame, saved, says
 
 col = pl.col
 ROWS = linear_frame(90).rename({"x0": "Last Gift"})
@@ -53,7 +53,7 @@ def test_a_folder_gives_its_files_in_order_and_its_names_as_columns(cli, model):
     assert scored.select(ROWS.columns).equals(ROWS)
     assert scored.select("region", "day")[::30].rows() == [("New York", 1), ("New York", 2), (None, 1)]
     fitted = cli("fit", "in/", *QUICK, "--json")
-    assert "last column, 'value'" in fitted.err and fitted.json["model"] == "in.model.json"
+    assert says(fitted.err, "last ... 'value'") and fitted.json["model"] == "in.model.json"
     assert kinds(fitted.json)["region"] == "category"
 
 
@@ -61,11 +61,11 @@ def test_a_column_that_some_files_lack(cli, model):
     parts = saved(ROWS[:50], "a.csv"), saved(ROWS[50:].with_columns(extra=col("x1") * 2), "b.csv")
     assert cli("predict", model, *parts).frame["extra"].null_count() == 50
     fitted = cli("fit", *parts, *FIT, "--json").json
-    assert "extra" not in kinds(fitted) and "a.csv has no column 'extra'" in fitted["warnings"][0]
+    assert "extra" not in kinds(fitted) and says(fitted["warnings"][0], "a.csv ... 'extra'")
     assert not cli("fit", *parts, *FIT, "--ignore", "extra", "--json").json["warnings"]
     lacking = saved(ROWS.drop("x1"), "c.csv")
     refused = cli("predict", model, "a.csv", lacking, code=3)
-    assert refused.error.startswith("Error: c.csv: there is no column 'x1'") and not refused.out
+    assert says(refused.error, "c.csv ... no column 'x1'") and not refused.out
 
 
 def test_errors_and_rejects_name_the_file(cli, model):
@@ -74,13 +74,13 @@ def test_errors_and_rejects_name_the_file(cli, model):
     cli("predict", model, *parts, "--rejects", "r.csv")
     assert pl.read_csv("r.csv").select("line", "file").rows() == [(5, "b.csv")]
     outlier = saved(ROWS.with_columns(value=pl.when(pl.int_range(90) == 3).then(1e6).otherwise("value")), "c.csv")
-    assert "c.csv, line 5: this one row" in cli("evaluate", model, "a.csv", outlier).err
+    assert says(cli("evaluate", model, "a.csv", outlier).err, "c.csv, line 5 ... stakes")
 
 
 def test_inputs_that_would_count_twice(cli, model):
     placed(ROWS, "in/a.csv")
-    assert "named twice" in cli("predict", model, "in", "in/a.csv", code=2).error
-    assert "read as data next time" in cli("predict", model, "in", "-o", "in/scored.csv", code=2).error
+    assert says(cli("predict", model, "in", "in/a.csv", code=2).error, "in/a.csv ... twice")
+    assert says(cli("predict", model, "in", "-o", "in/scored.csv", code=2).error, "in/scored.csv ... read as data")
     cli("predict", model, "in", "-o", "in/_scored.csv")
     Path("nothing").mkdir()
     assert "no data" in cli("predict", model, "nothing", code=3).error
@@ -96,7 +96,9 @@ def test_each_file_has_its_own_order_of_day_and_month(cli):
     early = spelled(rows[:60], "%d/%m/%Y", "early.csv")  # Both orders would do for these.
     day_first, month_first = spelled(rows[60:75], "%d/%m/%Y", "b.csv"), spelled(rows[75:], "%m/%d/%Y", "c.csv")
     fitted = cli("fit", early, day_first, saved(rows[75:]), *FIT, "--json")
-    assert fitted.json["objective"] == pytest.approx(expected) and "early.csv: the dates in column 'day'" in fitted.err
+    assert fitted.json["objective"] == pytest.approx(expected) and says(
+        fitted.err, "early.csv ... 'day' ... read day first"
+    )
     assert "early.csv, line 3" in cli("fit", early, day_first, month_first, *FIT, code=3).error
 
 
@@ -121,4 +123,4 @@ def test_unnamed_columns_cannot_shift_unnoticed(cli):
     rows = ROWS.select("value", "Last Gift", "x1", "x2", note=pl.int_range(90))
     cli("fit", saved(rows.write_csv(include_header=False)), "--no-header", "--value", "column_1", *QUICK)
     shifted = saved(rows.drop("value").write_csv(include_header=False))
-    assert "matched by place" in cli("predict", "data.model.json", shifted, code=3).error
+    assert says(cli("predict", "data.model.json", shifted, code=3).error, "4 columns ... 5")

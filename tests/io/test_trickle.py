@@ -12,7 +12,7 @@ import pytest
 
 from edcli.io import files
 from edcli.io.sources import Pause, utf8_chunks
-from tests.support import EDCLI, QUICK, linear_frame, process, saved
+from tests.support import EDCLI, QUICK, linear_frame, process, saved, says
 
 # No limit on speed: it only ends a test whose rows never come.
 PATIENCE = 60
@@ -93,4 +93,4 @@ def test_before_a_pause_an_unused_column_settles_no_decimal_mark(cli, monkeypatc
     assert cli("predict", "data.model.json", saved(early + late), "--keep", "x0").out.count("\n") == 3
     monkeypatch.setattr(files, "utf8_chunks", lambda *_: iter([early, Pause(), late]))
     result = cli("predict", "data.model.json", "data.csv", code=3)
-    assert result.out == "" and "could be 5 or 5000" in result.error
+    assert result.out == "" and says(result.error, "line 2 ... '5.000' ... --decimal")

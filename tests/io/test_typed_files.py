@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from tests.support import QUICK, kinds, linear_frame, process, saved, scores, zipped
+from tests.support import QUICK, kinds, linear_frame, process, saved, says, scores, zipped
 
 col = pl.col
 FIT = ["--value", "value", *QUICK]
@@ -125,10 +125,10 @@ def edited(old, new):
 def test_cells_with_no_value_are_named(cli, model):
     workbook(lambda sheet: sheet.write_formula("B3", "=A1:A9", None, "#REF!"))
     spilled = cli("predict", model, edited(b"#REF!", b"#SPILL!"))
-    assert "#SPILL! in cell B3" in spilled.err and spilled.frame["x1"].to_list() == [2, None, 6]
+    assert says(spilled.err, "#SPILL! ... B3") and spilled.frame["x1"].to_list() == [2, None, 6]
     workbook(lambda sheet: [sheet.write_formula(row, 1, f"=A{row + 1}*2") for row in (1, 2, 3)])
     for result in (cli("predict", model, "data.xlsx"), cli("predict", model, edited(b"</f><v>0</v>", b"</f><v/>"))):
-        assert "3 formulas with no stored value" in result.err and "cell B2" in result.err
+        assert says(result.err, "3 formulas ... B2")
         assert result.frame["x1"].null_count() == 3
     workbook(lambda sheet: [sheet.write_formula(row, 1, f"=A{row + 1}-1", None, 2 * row - 2) for row in (1, 2, 3)])
     assert cli("predict", model, "data.xlsx", "--quiet").frame["x1"].to_list() == [0, 2, 4]
@@ -136,20 +136,22 @@ def test_cells_with_no_value_are_named(cli, model):
 
 def test_merged_cells_count_on_each_row(cli, model):
     merged = cli("predict", model, workbook(lambda sheet: sheet.merge_range("C2:C3", "both")))
-    assert merged.frame["note"].to_list() == ["both", "both", "c"] and "such as C2" in merged.err
-    assert "merged cell B3 counts" in cli("predict", model, workbook(lambda sheet: sheet.merge_range("B3:B4", 7))).err
+    assert merged.frame["note"].to_list() == ["both", "both", "c"] and "C2" in merged.err
+    assert says(
+        cli("predict", model, workbook(lambda sheet: sheet.merge_range("B3:B4", 7))).err, "Warning ... merged ... B3"
+    )
 
 
 def test_a_sheets_text_cells_have_their_own_decimal_mark(cli, model):
     rows = [("x0", "x1"), (2.375, "0,5"), ("2,375", 0.5)]
     first, second = cli("predict", model, workbook(lambda _: None, rows)).out.splitlines()[1:]
     assert first == second and first.startswith("2.375,0.5,")
-    assert "cell A3 is read as 2375" in cli("predict", model, workbook(lambda _: None, [rows[0], (1, 1), rows[2]])).err
+    assert says(cli("predict", model, workbook(lambda _: None, [rows[0], (1, 1), rows[2]])).err, "A3 ... 2375")
 
 
 def test_a_message_counts_a_sheets_rows(cli, model):
     rows = [("x0", "x1", "note"), (1, 2, "one\ntwo\nthree"), (3, "many", "b")]
-    assert "data.xlsx, row 3: column 'x1'" in cli("predict", model, workbook(lambda _: None, rows), code=3).error
+    assert says(cli("predict", model, workbook(lambda _: None, rows), code=3).error, "data.xlsx, row 3 ... 'x1'")
 
 
 def test_a_list_in_a_sheet_gives_no_other_column_a_decimal_comma(cli, model):
@@ -161,7 +163,7 @@ def test_a_list_in_a_sheet_gives_no_other_column_a_decimal_comma(cli, model):
 def test_pandas_periods_get_a_warning(cli, model):
     stored = '{"index_columns": [], "columns": [{"field_name": "month", "numpy_type": "period[M]"}]}'
     data = parquet(linear_frame(5).with_columns(month=648), metadata={"pandas": stored})
-    assert "'month' holds pandas periods" in cli("predict", model, data).err
+    assert says(cli("predict", model, data).err, "'month' ... periods")
 
 
 def test_booleans_in_one_file_and_digits_in_another_are_one_pair_of_levels(cli):
@@ -174,7 +176,7 @@ def test_booleans_in_one_file_and_digits_in_another_are_one_pair_of_levels(cli):
 def test_a_saved_pivot_table_ends_in_totals(cli, model):
     rows = linear_frame(30).select(pl.format("shop {}", pl.int_range(30)).alias("shop"), "x0", "x1")
     data = parquet(pl.concat([rows, pl.DataFrame({"shop": "Total", "x0": 9.0, "x1": 7.0})]))
-    assert "row 31: this looks like a row of totals" in cli("predict", model, data, code=3).error
+    assert says(cli("predict", model, data, code=3).error, "row 31 ... totals")
 
 
 @pytest.mark.parametrize(

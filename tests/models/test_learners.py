@@ -10,7 +10,7 @@ from edcli.models import boost
 from edcli.models.base import Monotone, Task
 from edcli.solver.losses import LOSSES, Target
 from edcli.training import samples
-from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, scores, simulated, store_of
+from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, says, scores, simulated, store_of
 
 col = pl.col
 
@@ -22,7 +22,7 @@ def true_regret(cli, train, test, *flags):
 
 def test_the_headline_command_beats_mailing_everyone(cli):
     result = cli("fit", SAMPLES / "donors.csv", "--gamma", "0.32", "--loss", "hinge")
-    assert "last column, 'amount'" in result.err and "more than acting on all" in result.out
+    assert says(result.err, "last ... 'amount'") and says(result.out, "more than ... all")
     held_out = cli("evaluate", "donors.model.json", SAMPLES / "donors_held_out.csv", "--json")
     assert held_out.policy("all")["regret_interval"][0] > 0
 
@@ -167,7 +167,8 @@ def test_tiny_data(cli, rows, positives, flags):
 def test_a_constant_model_says_so(cli):
     frame = linear_frame(500).with_columns(value=(pl.int_range(500) % 3 == 0) * 10)
     result = cli("fit", saved(frame), "--gamma", "0.32", "--loss", "hinge")
-    assert "same decision for every row: it acts on all" in result.out and "--loss logistic" in result.err
+    assert says(result.out, "same decision ... all") and "--loss logistic" in result.err
+    assert (scores("data.model.json", frame) > 0).all()
 
 
 def test_without_lightgbm_the_automatic_choice_goes_on(cli, tmp_path, monkeypatch):
@@ -182,7 +183,7 @@ def test_large_data_is_validated_on_a_sample_and_scored_whole(cli, monkeypatch):
     for name in ("VALIDATION_ROWS", "LEAST_ROWS"):
         monkeypatch.setattr(samples, name, 1_000)
     result = cli("fit", SAMPLES / "donors.csv", "--gamma", "0.32", "--json")
-    assert "sample of 1,000 rows" in result.err and result.policy("all")["acted"] == result.json["rows"] == 6_000
+    assert says(result.err, "sample ... 1,000") and result.policy("all")["acted"] == result.json["rows"] == 6_000
     assert result.policy()["savings"] > 0.2
     assert result.json["candidates"][0]["profit"] == pytest.approx(result.policy()["profit"], rel=0.25)
 

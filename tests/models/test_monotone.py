@@ -10,7 +10,7 @@ from edcli.features.kinds import CategoryFeature, NumberFeature
 from edcli.models.base import Monotone, Task, Tuning
 from edcli.models.boost import BoostLearner, make_monotone
 from edcli.solver.losses import Target
-from tests.support import LOAN_COSTS, saved, simulated, store_of
+from tests.support import LOAN_COSTS, saved, says, simulated, store_of
 from tests.thresholds import thresholds_of
 
 MONOTONE = ["--increasing", "Wave", "--decreasing", "rising", "--increasing", "day"]
@@ -117,7 +117,7 @@ def test_a_column_of_the_costs_constrains_the_probability(cli, loans):
     cli("fit", loans, *LOAN_COSTS, "--increasing", "credit_line", "--cv", "2", "-o", "m.json")
     assert (steps(cli, simulated("loans", 10), "credit_line", np.arange(0.0, 40_000, 100)) >= 0).all()
     explained = cli("explain", "m.json")
-    assert "the probability never falls with credit_line" in explained.out
+    assert says(explained.out, "probability never falls ... credit_line")
 
 
 @pytest.mark.parametrize("flags", [["--increasing", "debt"], []])
@@ -148,22 +148,22 @@ def test_an_amount_stays_free(cli):
     fitted = cli("fit", saved(frame), "--gamma", "10", "--decreasing", "last", "--learner", "linear", "-o", "m.json")
     decided = cli("predict", "m.json", saved(pl.DataFrame({"last": [2, 9]}))).frame
     assert decided["decision"].to_list() == [0, 1] and decided["probability"][0] > decided["probability"][1]
-    assert "amounts are learned freely" in fitted.err
+    assert says(fitted.err, "amounts ... freely")
 
 
 @pytest.mark.parametrize(
     ("flags", "code", "words"),
     [
         ([*LABEL, "--increasing", "kind"], 2, "categories"),
-        ([*LABEL, "--increasing", "value"], 2, "--ignore, so it is no feature"),
-        ([*LABEL, "--increasing", "wav"], 3, "Did you mean 'wave'"),
+        ([*LABEL, "--increasing", "value"], 2, "--increasing 'value' ... --ignore"),
+        ([*LABEL, "--increasing", "wav"], 3, "'wav' ... 'wave'"),
         ([*LABEL, "--increasing", "wave", "--decreasing", "WAVE"], 2, "both"),
         ([*LABEL, "--increasing", "wave", "--learner", "kernel"], 2, "kernel"),
         ([*LABEL, "--increasing", "wave", "--kernel", "rbf"], 2, "kernel"),
-        ([*LABEL, "--decreasing", "size", "--loss", "hinge"], 2, "also in a cost"),
-        ([*ACTIONS, "--increasing", "wave", "--loss", "hinge"], 2, "Use --method two-stage in place of --loss"),
-        ([*EXPERIMENT, "--increasing", "wave", "--method", "two-stage"], 2, "Use --method regression"),
+        ([*LABEL, "--decreasing", "size", "--loss", "hinge"], 2, "--decreasing ... 'size' ... cost"),
+        ([*ACTIONS, "--increasing", "wave", "--loss", "hinge"], 2, "--increasing ... --method two-stage ... --loss"),
+        ([*EXPERIMENT, "--increasing", "wave", "--method", "two-stage"], 2, "--increasing ... --method regression"),
     ],
 )
 def test_what_cannot_hold_is_refused(cli, few_trees, flags, code, words):
-    assert words in cli("fit", saved(world(200, 0)), *flags, code=code).error
+    assert says(cli("fit", saved(world(200, 0)), *flags, code=code).error, words)

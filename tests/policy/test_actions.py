@@ -9,7 +9,7 @@ import pytest
 
 import edcli
 from tests.model_files import resealed
-from tests.support import LOAN_COSTS, QUICK, saved, simulated
+from tests.support import LOAN_COSTS, QUICK, saved, says, simulated
 
 col = pl.col
 CHANNELS = ["--value", "amount", "--gamma", "letter:0.5", "--gamma", "email:0.02", "--value", "email:0.3 * amount"]
@@ -88,7 +88,7 @@ def test_every_configuration_finds_where_each_action_pays(cli, how):
 def test_an_action_that_never_loses_is_learned_without_the_surrogate(cli):
     costs = ["--gamma", "dear:3", "--gamma", "free:0", "--value", "free:0.5 * value", "--value", "value"]
     result = cli("fit", saved(three_segments(500, 0)), *costs, "--loss", "hinge", "--json")
-    assert "'free' are all on one side" in result.err and result.json["loss"] == "hinge"
+    assert says(result.err, "'free' ... one side") and result.json["loss"] == "hinge"
     assert [action["method"] for action in result.json["actions"]] == ["surrogate", "two-stage"]
     scored = cli("predict", "data.model.json", "data.csv").frame
     assert (scored["action"] == np.where(scored["x"] > 0.6, "dear", "free")).mean() > 0.93
@@ -104,7 +104,7 @@ def test_overriding_one_cost_leaves_the_others_alone(cli, donors):
     assert moves("--gamma", "LETTER:0.9") == [-0.4, 0]
     assert moves("--gamma", "0.1") == [0.4, -0.08]
     assert moves("--gamma", "0.1", "--gamma", "email:0.03") == [0.4, -0.01]
-    assert "Did you mean 'letter'" in cli("predict", "donors.model.json", donors, "--gamma", "leter:1", code=2).error
+    assert says(cli("predict", "donors.model.json", donors, "--gamma", "leter:1", code=2).error, "'leter' ... 'letter'")
 
 
 def test_reasons_are_those_of_the_action_shown(cli, loans):
@@ -137,9 +137,9 @@ def test_rules_and_other_models_take_their_own_action_or_the_best(cli, donors, d
         by_action = profits(acts)
         assert result.policy(name)["profit"] == pytest.approx(max(by_action.values()))
         assert result.policy(name)["actions"][min(by_action, key=by_action.get)] == 0
-    assert (
-        "more actions first"
-        in cli("evaluate", "email.json", "data.csv", "--against", "donors.model.json", code=2).error
+    assert says(
+        cli("evaluate", "email.json", "data.csv", "--against", "donors.model.json", code=2).error,
+        "--against ... 'letter'",
     )
 
 
@@ -164,32 +164,37 @@ def test_drift_reports_and_bounds_work(cli, donors):
 def test_a_column_with_a_colon_is_no_name_and_the_last_plain_cost_counts(cli, donors):
     rows = pl.read_csv(donors).rename({"amount": "gift: 2026"})
     result = cli("fit", saved(rows), "--value", "gift: 2026", "--gamma", "9", "--gamma", "0.32", *QUICK, "--json")
-    assert "costs 0.32 and earns its gift: 2026" in result.err and "actions" not in result.json
+    (action,) = json.loads(Path("data.model.json").read_text())["actions"]
+    assert (action["costs"]["outcome"], action["costs"]["gamma"]) == ("`gift: 2026`", "0.32")
+    assert "actions" not in result.json
 
 
 @pytest.mark.parametrize(
     ("flags", "code", "words"),
     [
         ("--gamma a:1 --gamma A:2", 2, "twice for 'A'"),
-        ("--gamma none:1", 2, "name of not acting"),
+        ("--gamma none:1", 2, "'none' ... not acting"),
         ("--gamma NA:1", 2, "missing value"),
         ("--gamma a:1 --value b:amount", 2, "no value for 'a'"),
-        ("--gamma a:", 2, "nothing after"),
-        ("--label homeowner --fn-cost a:1 --fp-cost 1", 2, "takes no action's name"),
-        ("--label homeowner --gamma a:0.2 --gamma b:0.3", 2, "use the cost matrix"),
-        ("--gamma a:9999 --gamma b:99999", 3, "'act on none' is best on every"),
+        ("--gamma a:", 2, "'a:' ... nothing"),
+        ("--label homeowner --fn-cost a:1 --fp-cost 1", 2, "--fn-cost 'a:1' ... not acting"),
+        ("--label homeowner --gamma a:0.2 --gamma b:0.3", 2, "--gamma ... several actions ... cost matrix"),
+        ("--gamma a:9999 --gamma b:99999", 3, "'act on none' ... nothing to decide"),
         ("--propensity 0.5", 2, "needs --treatment"),
     ],
 )
 def test_costs_that_make_no_sense_are_refused(cli, donors, flags, code, words):
-    assert words in cli("fit", donors, *flags.split(), code=code).error
+    assert says(cli("fit", donors, *flags.split(), code=code).error, words)
 
 
 def test_a_mistyped_name_is_noticed(cli, donors):
     result = cli("fit", donors, *[word.replace("email:0.3", "emial:0.3") for word in CHANNELS], *QUICK, "--json")
-    assert "No --gamma prices 'emial', so it costs nothing. Did you mean 'email'?" in result.json["warnings"]
-    assert "Did you mean 'letter'" in cli("evaluate", "donors.model.json", donors, "--baseline", "leter:age > 9").err
-    assert "Turn it round" in cli("evaluate", "donors.model.json", donors, "--baseline", "None:age > 9", code=2).error
+    assert any(says(warning, "--gamma ... 'emial' ... 'email'") for warning in result.json["warnings"])
+    assert says(cli("evaluate", "donors.model.json", donors, "--baseline", "leter:age > 9").err, "'leter' ... 'letter'")
+    assert says(
+        cli("evaluate", "donors.model.json", donors, "--baseline", "None:age > 9", code=2).error,
+        "--baseline 'None' ... not acting",
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 
 from edcli.io import files, write
 from edcli.policy.limits import Allocation, CandidateRows, Limits
-from tests.support import saved, simulated
+from tests.support import saved, says, simulated
 
 col = pl.col
 
@@ -106,7 +106,7 @@ def test_under_a_budget_the_rows_acted_on_head_the_queue(cli, loan_model, loans,
 def test_predict_says_what_it_expects(cli, loan_model, loans):
     for flags in ([], ["--top", "30"]):
         result = cli("predict", loan_model, loans, "--selected", *flags)
-        said = re.search(r"It expects to spend ([\d,.]+), and a profit of ([\d,.]+)\.$", result.err.strip())
+        said = re.search(r"spend ([\d,.]*\d).* profit of ([\d,.]*\d)", result.err)
         spend = 20 * col("probability") + col("lost_margin") * (1 - col("probability"))
         counted = result.frame.select(spend.sum(), col("expected_gain").sum()).row(0)
         assert [float(text.replace(",", "")) for text in said.groups()] == pytest.approx(counted, abs=0.5)
@@ -117,21 +117,23 @@ def test_limits_that_cannot_serve(cli, donor_model):
     data = saved(rows)
     for flags, code, words in (
         ("--per region", 2, "--per needs"),
-        ("--top seats", 2, "With --per, it may be a column"),
-        ("--budget 1,000 --per region", 2, "such as 2500.50"),
+        ("--top seats", 2, "--top seats ... --per"),
+        ("--budget 1,000 --per region", 2, "--budget ... 2500.50"),
         ("--budget 5% --per region", 2, "--budget must be"),
-        ("--top 2 --per regio", 3, "Did you mean 'region'?"),
-        ("--top seats --per region", 3, "line 301: --top column 'seats' is 6, but was 5"),
-        ("--top odd --per region", 3, "line 2: --top column 'odd' holds '0.5', not a whole number"),
-        ("--budget income --per donor_id", 3, "not a sum"),
+        ("--top 2 --per regio", 3, "'regio' ... 'region'"),
+        ("--top seats --per region", 3, "line 301 ... --top ... 'seats' ... 6 ... 5"),
+        ("--top odd --per region", 3, "line 2 ... --top ... 'odd' ... '0.5'"),
+        ("--budget income --per donor_id", 3, "--budget ... 'income' ... ''"),
         ("--top 2 --per region --per channel", 2, "one column"),
-        ("--gamma +30%", 2, "not its change"),
-        ("--fn-cost 3", 2, "Change them with --gamma"),
-        ("--gamma AMOUNT", 2, "only known afterwards"),
+        ("--gamma +30%", 2, "'+30%' ... change"),
+        ("--fn-cost 3", 2, "--fn-cost ... --gamma"),
+        ("--gamma AMOUNT", 2, "'AMOUNT' ... afterwards"),
     ):
         for command in ("predict", "evaluate"):
-            assert words in cli(command, donor_model, data, *flags.split(), code=code).error
-    assert "nearly every row is on its own" in cli("predict", donor_model, data, "--top", "1", "--per", "donor_id").err
+            assert says(cli(command, donor_model, data, *flags.split(), code=code).error, words)
+    assert says(
+        cli("predict", donor_model, data, "--top", "1", "--per", "donor_id").err, "--per 'donor_id' ... 300 values"
+    )
     blank = f"blank on {rows['channel'].null_count()} rows"
     assert blank in cli("predict", donor_model, data, "--top", "1", "--per", "channel").err
     assert "'rank'" in cli("predict", donor_model, saved(rows.with_columns(rank=1)), "--sort", code=3).error

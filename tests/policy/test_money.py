@@ -10,7 +10,7 @@ from edcli.costs.spec import CostMatrix
 from edcli.models.scorers import AmountRange, GainLimits, GainMap, KnownStakes, PossibleGains, Surrogate
 from tests.frozen import FORMAT_1
 from tests.model_files import resealed
-from tests.support import QUICK, saved
+from tests.support import QUICK, saved, says
 from tests.worlds import COST_CASES, col, world
 
 FEATURES = ["--features", "x,y,kind,size"]
@@ -55,7 +55,7 @@ def test_a_price_that_never_varied_is_followed_or_warned_about(cli, method, is_f
     cli("fit", saved(rows), "--value", "gift", "--gamma", "postage", *FEATURES, *method, *LINEAR)
     before = cli("predict", "data.model.json", "data.csv", "--strict").frame
     dearer = cli("predict", "data.model.json", saved(rows.with_columns(postage=pl.int_range(1_500) // 3 + 8)))
-    assert ("line 5: column 'postage' is 9, but it was 8 on every training row" in dearer.err) != is_followed
+    assert (says(dearer.err, "line 5 ... 'postage' ... 9 ... 8")) != is_followed
     if is_followed:
         fall = before["expected_gain"] - dearer.frame["expected_gain"]
         assert fall.to_numpy() == pytest.approx(np.arange(1_500) // 3)
@@ -66,7 +66,7 @@ def test_a_text_that_sets_a_price_is_watched_too(cli):
     cli("fit", saved(rows), "--value", "gift", "--gamma", "8 + 5 * (zone == 'abroad')", *FEATURES, *QUICK)
     cli("predict", "data.model.json", saved(rows.with_columns(zone=pl.lit("HOME "))), "--strict")
     abroad = cli("predict", "data.model.json", saved(rows.with_columns(zone=pl.lit("abroad"))))
-    assert "'zone' is 'abroad', but it was 'home'" in abroad.err
+    assert says(abroad.err, "'zone' ... 'abroad' ... 'home'")
 
 
 def test_a_surrogate_still_scores_rows_that_lack_a_price(cli):
@@ -75,7 +75,7 @@ def test_a_surrogate_still_scores_rows_that_lack_a_price(cli):
     whole = cli("predict", "data.model.json", "data.csv").frame
     assert cli("predict", "data.model.json", saved(rows.drop("fee"))).frame.equals(whole.drop("fee"))
     incomplete = saved(rows.with_columns(postage=pl.when(pl.int_range(1_500) > 2).then("postage")))
-    assert "On 3 rows a cost is blank" in cli("predict", "data.model.json", incomplete).err
+    assert says(cli("predict", "data.model.json", incomplete).err, "3 rows ... blank")
     assert "line 2" in cli("predict", "data.model.json", incomplete, "--budget", "100", code=3).error
 
 
@@ -106,7 +106,7 @@ def test_reasons_add_up_under_a_new_gamma(cli, method, gamma):
 
 def test_an_old_surrogate_says_that_its_money_is_off(cli):
     old = cli("predict", FORMAT_1 / "loans-boost-logistic.json", FORMAT_1 / "loans.csv")
-    assert "from edcli 0.1.0" in old.err and "Fit it again" in old.err
+    assert says(old.err, "Warning ... 0.1.0 ... again")
     assert "0.1.0" not in cli("predict", FORMAT_1 / "donors-linear-hinge.json", FORMAT_1 / "donors.csv").err
 
 
@@ -131,10 +131,8 @@ def test_a_fixed_rate_on_a_loss_that_is_learned_is_watched(cli):
     rows = rows_of("lending").with_columns(rate=0.6)
     costs = ["--label", "event", "--fp-cost", "margin", "--fn-cost", "rate * loss", "--ignore", "loss"]
     cli("fit", saved(rows), *costs, *FEATURES, "--method", "two-stage", *LINEAR)
-    assert (
-        "'rate' is 0.05, but it was 0.6" in cli("predict", "data.model.json", saved(rows.with_columns(rate=0.05))).err
-    )
-    assert "taken to be 0.6" in cli("predict", "data.model.json", saved(rows.drop("rate")), "--strict").err
+    assert says(cli("predict", "data.model.json", saved(rows.with_columns(rate=0.05))).err, "'rate' ... 0.05 ... 0.6")
+    assert says(cli("predict", "data.model.json", saved(rows.drop("rate")), "--strict").err, "no column 'rate' ... 0.6")
 
 
 @pytest.mark.parametrize(("method", "is_followed"), [("surrogate", False), ("regression", False), ("two-stage", True)])

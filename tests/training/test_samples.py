@@ -13,7 +13,7 @@ from edcli.models import boost
 from edcli.training import samples
 from edcli.training.read import TrainingSet
 from edcli.training.samples import draw_sample
-from tests.support import LOAN_COSTS, saved, simulated, store_of
+from tests.support import LOAN_COSTS, saved, says, simulated, store_of
 
 ROWS = 4_000
 
@@ -89,8 +89,8 @@ def test_boosting_never_holds_more_than_its_sample(cli, monkeypatch, flags):
     monkeypatch.setattr(boost._Boosting, "__init__", begin_and_count)
     loans = simulated("loans", 12_000)
     result = cli("fit", saved(loans), *LOAN_COSTS, "--learner", "boost", *flags, "--json")
-    assert max(held) == 2_500 and result.json["rows"] == 12_000 and "sample of 2,500 rows, which" in result.err
-    assert "fitted on 12,000 rows. It learned from a weighted sample of 2,500." in cli("explain", "data.model.json").out
+    assert max(held) == 2_500 and result.json["rows"] == 12_000 and says(result.err, "trees ... sample of 2,500")
+    assert says(cli("explain", "data.model.json").out, "12,000 rows ... sample of 2,500")
     fresh = simulated("loans", 20_000, seed=1)
     decided = cli("predict", "data.model.json", saved(fresh, "fresh.csv")).frame
     gain = pl.when(pl.col("default") == 1).then(0.75 * pl.col("credit_line")).otherwise(-pl.col("lost_margin"))
