@@ -1,13 +1,23 @@
 import math
 import os
+from functools import cache
 
 import pytest
+import typer
 
 from edcli import jit, parallel
-from edcli.cli.main import run
+from edcli.cli import main
 from edcli.models import boost
-from tests.clusters import LocalCluster
 from tests.support import LOAN_COSTS, Result, simulated
+
+
+@pytest.fixture(scope="session", autouse=True)
+def parsers_built_once():
+    """Typer takes as long to build a command's parser as a small command takes to run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(main, "application", cache(main.application))
+        patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
+        yield
 
 
 @pytest.fixture
@@ -17,7 +27,7 @@ def cli(capfd, tmp_path, monkeypatch):
 
     def call(*arguments, code=0):
         capfd.readouterr()
-        found = run(list(map(str, arguments)))
+        found = main.run(list(map(str, arguments)))
         result = Result(found, *capfd.readouterr())
         assert code is None or found == code, result.err
         return result
@@ -68,7 +78,7 @@ def loans(folder):
 
 
 def _fitted(path, *arguments):
-    assert run(["fit", *map(str, arguments), "-o", str(path), "--quiet"]) == 0
+    assert main.run(["fit", *map(str, arguments), "-o", str(path), "--quiet"]) == 0
     return path
 
 
@@ -86,19 +96,3 @@ def plug_in_model(folder, donors):
 def loan_model(folder, loans):
     costs = [*LOAN_COSTS, "--tp-cost", "20"]
     return _fitted(folder / "loans.json", loans, *costs, "--method", "two-stage", "--learner", "linear")
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """With two workers."""
-    with LocalCluster(tmp_path_factory.mktemp("cluster")) as started:
-        started.add_workers(1)
-        started.add_workers(1, threads=2)
-        yield started
-
-
-@pytest.fixture
-def own_cluster(tmp_path_factory):
-    """With no workers yet, for a test that harms it."""
-    with LocalCluster(tmp_path_factory.mktemp("cluster")) as started:
-        yield started

@@ -76,11 +76,11 @@ def test_a_bad_last_row_leaves_the_old_file(donor_model, many):
     assert result.returncode == 3 and b"standard input, line 120002" in result.stderr and untouched()
 
 
-def test_two_runs_never_mix(donor_model, plug_in_model, many):
+def test_two_runs_never_mix(cli, donor_model, plug_in_model, many):
     models = (donor_model, plug_in_model)
     runs = [subprocess.Popen([*EDCLI, "predict", model, many, "-o", "out", "--quiet"]) for model in models]
     assert [run.wait(120) for run in runs] == [0, 0]
-    assert Path("out").read_bytes() in [process("predict", model, many).stdout for model in models]
+    assert Path("out").read_bytes() in [cli("predict", model, many).out.encode() for model in models]
 
 
 def test_permissions_links_and_standard_output(donor_model, donors):
@@ -115,8 +115,8 @@ def test_head_is_silent(donor_model, many):
         assert (result.returncode, result.stderr, result.stdout.count(b"\n")) == (141, b"", 2)
 
 
-def test_pipes_gzip_and_process_substitution(donor_model, donors):
-    expected, run = process("predict", donor_model, donors).stdout, f"{COMMAND} predict {donor_model}"
+def test_pipes_gzip_and_process_substitution(cli, donor_model, donors):
+    expected, run = cli("predict", donor_model, donors).out.encode(), f"{COMMAND} predict {donor_model}"
     for line in (f"gzip -c {donors} | {run}", f"{run} <(cat {donors})", f"{run} - < {donors}"):
         assert shell(line).stdout == expected
     assert (
@@ -199,10 +199,12 @@ def test_heavy_libraries_load_only_when_needed(donor_model, donors):
 
     assert not {"polars", "numpy"} & loaded("fit", "--help")
     scoring = loaded("predict", donor_model, donors)
-    assert "polars" in scoring and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2", "rich"} & scoring
+    assert (
+        "polars" in scoring and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2", "rich", "dask"} & scoring
+    )
     assert "numba" not in scoring | loaded("predict", FORMAT_1 / "loans-average.json", FORMAT_1 / "loans.csv")
     judging = loaded("evaluate", donor_model, donors)
-    assert "polars" in judging and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2"} & judging
+    assert "polars" in judging and not {"sklearn", "lightgbm", "scipy", "matplotlib", "jinja2", "dask"} & judging
     boosting = loaded("fit", donors, "--gamma", "0.32", "--learner", "boost", "--loss", "hinge", "--cv", "2")
     assert "lightgbm" in boosting and "sklearn.base" not in boosting
 

@@ -275,12 +275,6 @@ def test_a_file_that_a_worker_does_not_see(refusal, cluster, donors):
         assert words in error and "same paths" in error
 
 
-def test_without_the_flag_dask_is_not_loaded(donor_model, donors):
-    code = "import sys; from edcli.cli.main import run; run(sys.argv[1:]); sys.exit('dask' in sys.modules)"
-    for command in ("predict", "evaluate"):
-        subprocess.run([sys.executable, "-c", code, command, donor_model, donors], check=True, capture_output=True)
-
-
 def test_workers_that_dask_has_paused(refusal, own_cluster):
     own_cluster.add_workers(1)
 
