@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from edcli import jit
+from edcli.cli.main import run
 from edcli.features.encoder import CategorySlots, learn_encoder
 from edcli.features.kinds import NumberFeature
 from edcli.io import files
@@ -19,7 +20,7 @@ from edcli.io.csv import read
 from edcli.models.forest import Forest
 from edcli.models.trees import MAX_LEAVES, Splits
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
-from tests.support import QUICK, ROOT, linear_frame, process, saved, scores, store_of
+from tests.support import QUICK, ROOT, linear_frame, saved, scores, store_of
 
 BOOSTED = FORMAT_1 / "loans-average.json"
 AS_IF_LARGE = "import edcli.jit as it; it.LOADING_SECONDS = 0; import edcli.cli.main as it; it.main()"
@@ -192,7 +193,7 @@ def amounts(rows):
 @pytest.fixture(scope="module")
 def amounts_model(folder):
     path = folder / "amounts.json"
-    process("fit", saved(amounts(300), folder / "amounts.csv"), "--gamma", "0", *QUICK, "-o", path, check=True)
+    assert run(["fit", str(saved(amounts(300), folder / "amounts.csv")), "--gamma", "0", *QUICK, "-o", str(path)]) == 0
     return path
 
 

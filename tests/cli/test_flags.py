@@ -241,11 +241,19 @@ def effects(cli, inputs, few_trees):
     return effects_of
 
 
+@pytest.fixture(scope="module")
+def plain_effects():
+    """By command. Many flags are added to the same one."""
+    return {}
+
+
 @pytest.mark.parametrize(("command", "flag"), [(command, flag) for command in CASES for flag in CASES[command]])
-def test_a_flag_changes_what_its_command_does(effects, command, flag):
+def test_a_flag_changes_what_its_command_does(effects, plain_effects, command, flag):
     without, value = CASES[command][flag]
     assert without.startswith(command) and flag not in without.split()
-    (code_before, before), (code_after, after) = effects(without), effects(f"{without} {flag} {value}")
+    if without not in plain_effects:
+        plain_effects[without] = effects(without)
+    (code_before, before), (code_after, after) = plain_effects[without], effects(f"{without} {flag} {value}")
     assert after != before
     if flag in GATES:
         assert (code_before, code_after) == (0, 4)

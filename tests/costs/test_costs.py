@@ -36,12 +36,13 @@ def test_equivalent_costs_give_the_same_model(cli):
     ],
 )
 def test_label_spellings(cli, yes, no, flags):
-    expected = fitted(cli, FRAME, "--label", "y")
+    single = ["--label", "y", "--lambda", "0.01", "--cv", "0"]
+    expected = fitted(cli, FRAME, *single)
     profit = cli("evaluate", "m.json", "data.csv", "--json").policy()["profit"]
     respelled = FRAME.with_columns(y=pl.when(col("y") == 1).then(pl.lit(yes)).otherwise(pl.lit(no)))
     if not flags:
         assert cli("evaluate", "m.json", saved(respelled), "--json").policy()["profit"] == profit
-    assert (fitted(cli, respelled, "--label", "y", *flags) == expected).all()
+    assert (fitted(cli, respelled, *single, *flags) == expected).all()
     assert cli("evaluate", "m.json", "data.csv", "--json").policy()["profit"] == profit
 
 

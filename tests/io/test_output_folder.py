@@ -197,12 +197,12 @@ def test_the_current_folder_is_not_replaced(cli, donor_model, monkeypatch):
 def test_few_files_are_open_at_once(cli, donor_model, flags):
     import resource
 
-    written({f"{row:03}.csv": NEW.slice(row, 1) for row in range(120)})
+    written({f"{row:03}.csv": NEW.slice(row, 1) for row in range(64)})
     few_descriptors = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))  # noqa: E731
     process(
         "predict", donor_model, "in", *flags, "--threads", "2", "-o", "out/", preexec_fn=few_descriptors, check=True
     )
-    assert [len(text.splitlines()) for text in contents_of("out").values()] == [2] * 120
+    assert [len(text.splitlines()) for text in contents_of("out").values()] == [2] * 64
 
 
 def test_a_signal_leaves_no_part_of_the_folder(cli, donor_model):

@@ -16,13 +16,15 @@ import pytest
 import xlsxwriter
 
 from edcli import EdcliError
+from edcli.cli.main import run
 from edcli.io import files, sources
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.csv.records import after_an_odd_count, are_set, as_bits, count_before, cut_records, one_later
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles
 from edcli.log import Log
-from tests.support import QUICK, kinds, linear_frame, saved, says, zipped, zstd
+from edcli.models.file import open_model
+from tests.support import QUICK, kinds, linear_frame, saved, says, scores, zipped, zstd
 
 RNG = random.Random(0)
 HEADER = ["town", "income", "rate", "since", "amount"]
@@ -145,18 +147,29 @@ SAME = {
 def decided(cli, model, data):
     cli("predict", model, data, "--keep", "amount", "-o", "out.csv")
     with DataFiles(("out.csv",)).open_table(Log()) as output:
-        return output.first.sample(100)["decision_score"].str.replace(",", ".").to_list()
+        return output.first.sample(100)["decision_score"].str.replace(",", ".").cast(float).to_list()
+
+
+@pytest.fixture(scope="module")
+def clean_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clean")
+    assert run(["fit", str(saved(text(), folder / "clean.csv")), *FIT, "-o", str(folder / "m.json"), "--quiet"]) == 0
+    found = {feature.name: feature.kind for feature in open_model(str(folder / "m.json")).model.features}
+    assert found == {"town": "category", "income": "number", "rate": "number", "since": "date"}
+    return folder / "m.json"
+
+
+@pytest.fixture(scope="module")
+def clean_scores(clean_model):
+    return scores(clean_model, pl.read_csv(text().encode(), infer_schema=False)).tolist()
 
 
 @pytest.mark.parametrize("name", SAME)
-def test_same_result_as_a_clean_file(cli, name):
-    clean = cli("fit", saved(text(), "clean.csv"), *FIT, "--json").json
-    assert [feature["kind"] for feature in clean["features"]] == ["category", "number", "number", "date"]
-    expected = decided(cli, "clean.model.json", "clean.csv")
+def test_same_result_as_a_clean_file(cli, clean_model, clean_scores, name):
     other = saved(SAME[name], "my [other] file.csv")
-    assert decided(cli, "clean.model.json", other) == expected
+    assert decided(cli, clean_model, other) == clean_scores
     cli("fit", other, *FIT, "-o", "other.json")
-    assert decided(cli, "other.json", "clean.csv") == expected
+    assert cli("predict", "other.json", saved(text())).frame["decision_score"].to_list() == clean_scores
 
 
 BAD = {
@@ -182,10 +195,9 @@ BAD = {
 
 
 @pytest.mark.parametrize("name", BAD)
-def test_a_bad_row_is_named_or_set_aside(cli, tmp_path, name):
+def test_a_bad_row_is_named_or_set_aside(cli, clean_model, name):
     content, words = BAD[name]
-    cli("fit", saved(text(), "clean.csv"), *FIT)
-    for command in (["fit", saved(content), *FIT], ["predict", "clean.model.json", "data.csv"]):
+    for command in (["fit", saved(content), *FIT], ["predict", clean_model, "data.csv"]):
         assert says(cli(*command, code=3).error, words)
         assert says(cli(*command, "--rejects", "rejects.csv").err, "Warning: 1 row ... rejects.csv")
         (rejected,) = pl.read_csv("rejects.csv").to_dicts()
@@ -262,12 +274,11 @@ def test_overrides(cli):
         assert flag in cli("predict", "clean.model.json", "clean.csv", flag, value, code=2).error
 
 
-def test_a_workbooks_small_numbers_and_error_cells(cli):
-    cli("fit", saved(text(), "clean.csv"), *FIT)
+def test_a_workbooks_small_numbers_and_error_cells(cli, clean_model):
     tiny = saved(workbook(lambda sheet: sheet.write(3, 2, 1.5e-12)), "a.xlsx")
-    assert cli("predict", "clean.model.json", tiny).frame["rate"][0] == 1.5e-12
+    assert cli("predict", clean_model, tiny).frame["rate"][0] == 1.5e-12
     broken = saved(workbook(lambda sheet: sheet.write_formula(3, 2, "=1/0", None, "#DIV/0!")), "b.xlsx")
-    assert says(cli("predict", "clean.model.json", broken).err, "#DIV/0! ... C4")
+    assert says(cli("predict", clean_model, broken).err, "#DIV/0! ... C4")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
@@ -328,9 +339,8 @@ def test_any_block_size_cuts_even_broken_text_alike():
         assert records(content, rng.randint(1, 6)) == records(content, 100), content
 
 
-def test_damaged_files_never_crash(cli):
+def test_damaged_files_never_crash(cli, clean_model):
     rng = random.Random(5)
-    cli("fit", saved(text(), "clean.csv"), *FIT)
     for _ in range(120):
         content = bytearray(text().encode()[: rng.choice([40, 200, 10**4])])
         for _ in range(rng.randint(1, 6)):
@@ -338,7 +348,7 @@ def test_damaged_files_never_crash(cli):
             content[index : index + rng.randint(0, 3)] = rng.choice(
                 [b'"', b",", b"\n", b"\r", b"\0", b"\xff", b" ", b";", b"."]
             )
-        command = rng.choice([["predict", "clean.model.json"], ["evaluate", "clean.model.json"], ["fit", *FIT]])
+        command = rng.choice([["predict", clean_model], ["evaluate", clean_model], ["fit", *FIT]])
         assert cli(*command, saved(bytes(content)), *rng.choice([[], ["--rejects", "r.csv"]]), code=None).code in (
             0,
             3,
@@ -355,28 +365,22 @@ def test_damaged_files_never_crash(cli):
         ("Ayr,,,,0\n", 0),
     ],
 )
-def test_lines_under_the_data(cli, monkeypatch, footer, rejected):
-    cli("fit", saved(text(), "clean.csv"), *FIT)
+def test_lines_under_the_data(cli, clean_model, monkeypatch, footer, rejected):
     for size in (10**6, 20):
         monkeypatch.setattr(files, "block_bytes", lambda _: 1)
         monkeypatch.setattr(sources, "CHUNK_BYTES", size)
         monkeypatch.setattr(files, "SNIFFED_LINES", 30)
-        scored = cli(
-            "predict", "clean.model.json", saved(text() + footer), "--rejects", "r.csv", "--encoding", "utf-8"
-        ).frame
+        scored = cli("predict", clean_model, saved(text() + footer), "--rejects", "r.csv", "--encoding", "utf-8").frame
         assert pl.read_csv("r.csv").height == rejected and scored.height == 60 + (not rejected)
 
 
-def test_two_stray_quotes_are_pointed_out(cli):
-    cli("fit", saved(text(), "clean.csv"), *FIT)
+def test_two_stray_quotes_are_pointed_out(cli, clean_model):
     rows = ["Ayr,1,0.5,2025-01-01,fine\n"] * 6
     strays = [*rows[:1], 'Ayr,1,0.5,2025-01-01,"Big Al\n', *rows[:2], 'Ayr,1,0.5,2025-01-01,TV 55"\n']
     header = "town,income,rate,since,note\n"
-    assert says(
-        cli("predict", "clean.model.json", saved(header + "".join(strays))).err, "line 3 ... quoted ... 4 lines"
-    )
+    assert says(cli("predict", clean_model, saved(header + "".join(strays))).err, "line 3 ... quoted ... 4 lines")
     address = 'Ayr,1,0.5,2025-01-01,"Flat 2, 9 High St\nAyr, KA7\nScotland"\n'
-    assert len(cli("predict", "clean.model.json", saved(header + address), "--strict").frame) == 1
+    assert len(cli("predict", clean_model, saved(header + address), "--strict").frame) == 1
 
 
 def test_a_space_after_each_comma_changes_no_kind(cli):
@@ -390,12 +394,11 @@ def test_a_space_after_each_comma_changes_no_kind(cli):
     assert spaced == clean and "ref" not in kinds(clean) and kinds(clean)["postcode"] == "category"
 
 
-def test_a_run_that_rejects_every_row_fails(cli):
-    cli("fit", saved(text(), "clean.csv"), *FIT)
+def test_a_run_that_rejects_every_row_fails(cli, clean_model):
     data = saved(text(rate=lambda _: "high"))
     for command in (
-        ["predict", "clean.model.json", "-o", "out"],
-        ["evaluate", "clean.model.json"],
+        ["predict", clean_model, "-o", "out"],
+        ["evaluate", clean_model],
         ["fit", *FIT, "--weight", "rate"],
     ):
         Path("r.csv").unlink(missing_ok=True)
@@ -414,15 +417,13 @@ def test_a_total_among_the_data_gets_a_warning(cli, line, label):
     "last_rows",
     ["Max Weber,,0.5,,0\n", "Total,5,0.5,2025-01-01,0\n" * 12, ",5,0.5,2025-01-01,0\n", "Ayr,90000000,0.5,,19000\n"],
 )
-def test_last_rows_that_are_no_totals(cli, last_rows):
-    cli("fit", saved(text(), "clean.csv"), *FIT)
-    assert cli("predict", "clean.model.json", saved(text() + last_rows)).frame.height == 60 + last_rows.count("\n")
+def test_last_rows_that_are_no_totals(cli, clean_model, last_rows):
+    assert cli("predict", clean_model, saved(text() + last_rows)).frame.height == 60 + last_rows.count("\n")
 
 
-def test_dates_with_a_short_year_first_get_a_warning(cli):
-    cli("fit", saved(text(), "clean.csv"), *FIT)
+def test_dates_with_a_short_year_first_get_a_warning(cli, clean_model):
     year_first, day_first = (text(since=f"{{:{style}}}".format) for style in ("%y-%m-%d", "%d-%m-%y"))
-    assert says(cli("predict", "clean.model.json", saved(year_first)).err, "'since' ... year first")
+    assert says(cli("predict", clean_model, saved(year_first)).err, "'since' ... year first")
     assert says(cli("fit", "data.csv", *FIT).err, "'since' ... year first")
     assert "year" not in cli("fit", saved(day_first), *FIT).err
 

@@ -12,7 +12,7 @@ import pytest
 
 from edcli.io import files
 from edcli.io.sources import Pause, utf8_chunks
-from tests.support import EDCLI, QUICK, linear_frame, process, saved, says
+from tests.support import EDCLI, QUICK, linear_frame, saved, says
 
 # No limit on speed: it only ends a test whose rows never come.
 PATIENCE = 60
@@ -28,7 +28,7 @@ def next_lines(stream, count):
 
 
 @pytest.mark.parametrize(("end", "flags"), [(b"\n", []), (b"\r\n", ["--reasons", "2", "--threads", "1"])])
-def test_each_row_is_answered_before_the_next_is_sent(donor_model, donors, tmp_path, end, flags):
+def test_each_row_is_answered_before_the_next_is_sent(cli, donor_model, donors, end, flags):
     header, *rows = (line + end for line in donors.read_bytes().replace(b"north", "nörth".encode()).splitlines()[:61])
     command = ["predict", donor_model, "--keep", "donor_id", *flags]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -40,7 +40,7 @@ def test_each_row_is_answered_before_the_next_is_sent(donor_model, donors, tmp_p
         run.stdin.write(rows[59][5:])
         received += next_lines(run.stdout, 1)
     assert run.returncode == 0
-    assert received == process(*command, saved(header + b"".join(rows), tmp_path / "rows.csv")).stdout
+    assert received == cli(*command, saved(header + b"".join(rows))).out.encode()
 
 
 def german(text):
