@@ -224,7 +224,7 @@ FOREST = ("scorer", "function")
         ("donors-linear-hinge", (*ENCODER, "knots", 0), without_last, "length"),
         ("loans-average", ("costs",), lambda costs: costs | {"negative": costs["positive"]}, "label"),
         ("donors-linear-regression", ("scorer", "gain", "scale"), lambda _: 0, "scale of 0"),
-        ("loans-average", ("scorer", "members"), without_last, "recipes"),
+        ("loans-average", ("scorer", "members"), without_last, "scorer does not match"),
         ("loans-average", ("scorer", "shares", 0), lambda _: 0.9, "shares"),
         ("loans-boost-logistic", (*FOREST, "splits", "feature", 0), lambda _: 99, "unknown feature"),
         ("loans-boost-logistic", (*FOREST, "splits", "first", 10), lambda _: 1, "form trees|outside"),
