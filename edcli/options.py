@@ -106,7 +106,7 @@ def keyword_of(flag: str) -> str:
 
 def listing_order(option: Option) -> tuple[int, bool]:
     """Give the key by which the help sorts options."""
-    return HEADINGS.index(option.heading), not option.is_listed_first
+    return (ARGUMENTS, *HEADINGS).index(option.heading), not option.is_listed_first
 
 
 class Options:

@@ -142,6 +142,15 @@ def test_every_column_of_an_array_is_a_feature_and_a_sparse_one_is_the_same():
     assert again.decision_function(X.tolist()).tolist() == classifier.decision_function(X).tolist()
 
 
+@pytest.mark.parametrize("positive", ["bad", "good"])
+def test_a_pickle_holds_only_public_names_so_that_a_later_release_can_use_it(positive):
+    X, y, _ = priced_rows()
+    labels = np.where(y, "bad", "good")
+    classifier = CostSensitiveClassifier(**QUICK, positive=positive).fit(X, labels)
+    assert not [name for name in vars(classifier) if name.startswith("_")]
+    assert (pickle.loads(pickle.dumps(classifier)).predict(X) == labels).mean() > 0.6
+
+
 def test_costs_and_weights_follow_the_rows_into_each_fold():
     X, y, miss = priced_rows()
     weight, folds = np.random.default_rng(2).uniform(0.5, 2, len(y)), KFold(3, shuffle=True, random_state=0)

@@ -289,3 +289,8 @@ def test_no_flag_is_without_a_case_or_a_place_in_the_help(cli, command):
     assert flags == set(CASES[command]) | WITHOUT_EFFECT.get(command, set()) | tested_apart
     listed = re.findall(r"^  (-[\w-]+(?:, --[\w-]+)?)", cli(command, "--help").out, re.MULTILINE)
     assert flags <= set(", ".join(listed).split(", "))
+
+
+@pytest.mark.parametrize("flag", ["--time", "--group", "--label"])
+def test_an_empty_column_name_is_not_taken_for_a_flag_left_out(cli, donors, flag):
+    assert f"{flag} is empty" in cli("fit", donors, flag, "", code=2).err
