@@ -24,6 +24,15 @@ def logistic(log_odds: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
 
 
+def own_generator(seed: int | Sequence[int]) -> np.random.Generator:
+    """Make a generator whose numbers are not those that NumPy gives anyone else for this seed.
+
+    A table may itself have been made, shuffled or thinned with a small seed. Drawing its rows by the very same numbers
+    would pick them by their values.
+    """
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(b"edcli")))
+
+
 def splitmix64(numbers: Array) -> Array:
     """Hash uint64 to uint64 by SplitMix64, which is the same on every machine and in every release."""
     mixed = numbers * np.uint64(0x9E3779B97F4A7C15)

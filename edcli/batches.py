@@ -227,7 +227,8 @@ class Numbering:
 
 
 class _HasAccumulators(Protocol):
-    accumulators: list[Accumulator]
+    @property
+    def accumulators(self) -> list[Accumulator]: ...
 
 
 def accumulators_of(readers: Iterable[_HasAccumulators | None]) -> list[Accumulator]:

@@ -75,7 +75,6 @@ class Option:
     flags: tuple[str, ...] = ()  # Give these where it has several, or where the first differs from the attribute.
     is_listed_first: bool = False  # If so, --help lists it first under its heading.
     shapes_model: bool = True  # If not, the command that a model records leaves it out.
-    if_repeated: str | None = None  # The error for giving it twice. Without one, the last value counts.
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.flags = self.flags or ("--" + name.replace("_", "-"),)
@@ -276,6 +275,9 @@ class ColumnOptions(Options):
         "Use only these columns. If all would be left out, they join the usual ones instead. Repeatable.",
     )
     ignore: tuple[str, ...] = option(COLUMNS, "columns", "Never use this column as a feature. Repeatable.")
+    known: tuple[str, ...] = option(
+        COLUMNS, "columns", "This column is known when deciding, so keep it even if it looks like a leak. Repeatable."
+    )
     categorical: tuple[str, ...] = option(COLUMNS, "columns", "Read this column as categories. Repeatable.")
 
 
@@ -324,7 +326,6 @@ class PolicyOptions(Options):
         LIMITS,
         "column",
         "The limits hold for each value of this column. They may then be columns too.",
-        if_repeated=f"{mention('--per')} takes one column. For each pair of values, add a column that joins the two.",
     )
     gamma: tuple[str, ...] = option(COSTS, "named expressions", "A new cost of acting, without refitting.")
     tp_cost: tuple[str, ...] = option(COSTS, "named expressions", "A new cost of acting on a positive row.")
@@ -430,9 +431,15 @@ class PredictOptions(PolicyOptions, PrefixOptions, ReaderOptions, ClusterOptions
         f"With {mention('--reasons')}: only features that push toward the row's decision, and none that is only a "
         "price.",
     )
-    spreadsheet: bool = option(OUTPUT, "switch", "Write for Excel: a BOM, and formulas kept as text.")
+    spreadsheet: bool = option(
+        OUTPUT, "switch", "Write for Excel: a BOM, and any cell that starts like a formula kept as text."
+    )
     max_drift: str | None = option(
-        RUNNING, "text", "Fail with exit code 4 if a feature's population stability index is above this.", "X"
+        RUNNING,
+        "text",
+        "Fail with exit code 4 if a feature's population stability index is above this.  "
+        "[default: only if a column that matters is broken]",
+        "X",
     )
 
 

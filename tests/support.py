@@ -68,6 +68,12 @@ def says(text, fragments):
     return bool(re.search(".*".join(patterns), text))
 
 
+def replacing(flags, *more):
+    """Add some flags to a list, in place of any that it has already. Each of those has to have one value."""
+    starts = {index for index, word in enumerate(flags) if word in more and word.startswith("--")}
+    return [*(word for index, word in enumerate(flags) if starts.isdisjoint([index, index - 1])), *more]
+
+
 def expected_spend(result):
     """The figure in the closing note of `predict`, which has no JSON."""
     return float(re.search(r"spend ([\d,.]*\d)", result.err)[1].replace(",", ""))

@@ -119,14 +119,16 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
             costs = RowCosts(stated, CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost), sample_weight)
             table = as_table(X)
             columns = self._columns(table, is_training=True)
-            costs.warn_of_scaled_columns(columns, log)
+            costs.check_columns_are_unscaled(columns, log)
             self.classes_, label_indices = _two_classes(table, y)
-            positive_index = costs.positive_index(self.classes_, self.positive, log)
+            positive_index = costs.positive_index(self.classes_, self.positive)
             levels = _levels_for(self.classes_)
             labels = pl.Series(_label_name(y), levels).gather(label_indices)
             rows = costs.priced_rows(columns, labels, levels[positive_index])
             _check_both_classes_count(label_indices, sample_weight)
             of_columns = {"ignore": [*each_of(self.ignore), *rows.late_columns], "features": self._features(columns)}
+            unknown = {loose_name(str(name)) for name in each_of(self.ignore)}
+            of_columns["known"] = [column.name for column in columns if loose_name(column.name) not in unknown]
             options = self.get_params(deep=False) | rows.options | of_columns
             self.model_ = fit_model(Call(type(self).__name__, FitOptions).options(options, data=rows.data), table, log)
         return self
@@ -301,7 +303,7 @@ class RowCosts:
             if isinstance(cost, str) and keyword not in self._arrays
         }
 
-    def positive_index(self, classes: Array, positive: object, log: Log) -> int:
+    def positive_index(self, classes: Array, positive: object) -> int:
         """Find which of two labels is the positive one."""
         labels = classes.tolist()
         if positive is not None:
@@ -313,9 +315,8 @@ class RowCosts:
             if {yes, no} == set(keys):
                 return keys.index(yes)
         if not self._are_symmetric:
-            log.warn(
-                f"The costs take {labels[1]!r} for the positive label, since it sorts after {labels[0]!r}. "
-                "Name it with `positive`."
+            raise UsageError(
+                f"The costs depend on which of {labels[0]!r} and {labels[1]!r} is positive. Name it with `positive`."
             )
         return 1
 
@@ -337,15 +338,22 @@ class RowCosts:
         late_columns = [options[keyword] for keyword in COST_KEYWORDS if keyword in self._arrays]
         return PricedRows(FrameData([*columns, *added], "X"), options, late_columns)
 
-    def warn_of_scaled_columns(self, columns: list[pl.Series], log: Log) -> None:
+    def check_columns_are_unscaled(self, columns: list[pl.Series], log: Log) -> None:
+        """Refuse a cost's column that has been standardised. One from 0 to 1 may be a share, and gets a warning."""
         for keyword, text in self.expressions.items():
             words = set(map(loose_name, [text, *re.findall(r"\w+", text)]))
             for column in columns:
-                if loose_name(column.name) in words and _looks_scaled(column):
-                    log.warn(
-                        f"`{keyword}` reads {column.name!r}, which looks scaled by an earlier step, and so is no "
-                        "longer money. Pass that column through unscaled, or give the cost as an array."
-                    )
+                if loose_name(column.name) not in words or not column.dtype.is_float() or column.n_unique() <= 2:
+                    continue
+                message = (
+                    f"`{keyword}` reads {column.name!r}, which looks scaled by an earlier step, and so is no longer "
+                    "money. Pass that column through unscaled, or give the cost as an array."
+                )
+                values = column.drop_nulls().to_numpy()
+                if np.allclose((values.mean(), values.std()), (0, 1), atol=1e-4):
+                    raise DataError(message)
+                if np.allclose((values.min(), values.max()), (0, 1), atol=1e-4):
+                    log.warn(message)
 
 
 def check_stated_costs(stated: CostMatrix[Any]) -> None:
@@ -355,15 +363,6 @@ def check_stated_costs(stated: CostMatrix[Any]) -> None:
                 f"`{keyword}` takes a number or an expression here. A cost for each row has to be split with the "
                 f"rows, so give it beside X and y, as in fit(X, y, {keyword}=...)."
             )
-
-
-def _looks_scaled(column: pl.Series) -> bool:
-    """Tell whether a column has a mean of 0 and a deviation of 1, or runs from 0 to 1."""
-    values = column.drop_nulls().to_numpy()
-    if not column.dtype.is_float() or len(np.unique(values)) <= 2:
-        return False
-    figures = (values.mean(), values.std()), (values.min(), values.max())
-    return any(np.allclose(pair, (0, 1), atol=1e-4) for pair in figures)
 
 
 def _unused(name: str, taken: set[str]) -> str:

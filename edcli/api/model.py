@@ -13,6 +13,7 @@ from edcli.api.frames import columns_of, is_frame, like_the_callers, numbered_ca
 from edcli.api.keywords import Call, PythonCaller, each_of, errors_in_keywords, path_text, table_of, type_words
 from edcli.api.result import Result
 from edcli.commands import predict as predict_command
+from edcli.commands.overwrite import check_replaceable
 from edcli.commands.predict import DECISION_COLUMNS
 from edcli.commands.predict_output import FrameDestination
 from edcli.errors import UsageError
@@ -143,6 +144,7 @@ class Model:
         with errors_in_keywords():
             target = path_text(path, "path")
             check_outputs({"`path`": target}, [])
+            check_replaceable({"`path`": (target, "a model")})
             with open_output(target) as output:
                 output.write(self._file.content)
         self._file = replace(self._file, path=os.path.abspath(target))

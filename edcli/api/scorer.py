@@ -108,7 +108,7 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
                 classes = unique_labels(labels, predicted, as_labels(known_labels))
             if len(classes) != 2:
                 raise DataError(f"Savings need two labels, and y and the classifier have {len(classes):,}.")
-            positive = classes[costs.positive_index(classes, positive, log)]
+            positive = classes[costs.positive_index(classes, positive)]
             columns = _columns(X) if costs.expressions else []  # Without any, X may be of any kind.
             rows = costs.priced_rows(columns, pl.Series("y", (labels == positive).astype(np.int8)), "1")
             options = Call("savings_scorer", FitOptions).options(rows.options)

@@ -100,11 +100,10 @@ class ExperimentChecks:
             if self.assigned_groups is not None:
                 imbalance = np.bincount(np.unique(self.assigned_groups, return_inverse=True)[1], imbalance)
             if abs(imbalance.sum()) > max(_MOST_IMBALANCE, _STANDARD_ERRORS * float(np.linalg.norm(imbalance))):
-                self._warn(
+                raise DataError(
                     f"{mention('--propensity')} does not fit {self._table_name}: by it, the rows that got {arm} stand "
-                    f"for {1 + imbalance.sum():.0%} of all, so the figures are wrong. {PROPENSITY_MEANING}."
+                    f"for {1 + imbalance.sum():.0%} of all. {PROPENSITY_MEANING}. Leave it out to have it learned."
                 )
-                return
 
     def check_events(self) -> None:
         """Warn if an arm has too few rows with the rarer outcome."""
@@ -148,7 +147,7 @@ class ExperimentChecks:
             self._log.note("Whole groups got each action. The figures assume that the groups were drawn at random.")
         if stated is not None:
             varies = any(np.ptp(stated[self._has_weight][arm == number]) > 1e-9 for number in range(len(self._arms)))
-            if not (varies or assignment.follows_features or self._groups_differ(None)):
+            if not (varies or assignment.follows_features or self.groups_differ(assignment)):
                 return "randomised"
             self._log.note(
                 f"Not every row had the same chance of each action. The figures take {mention('--propensity')} on "
@@ -160,18 +159,18 @@ class ExperimentChecks:
                 "This was no randomised test: the features predict who got which action. The figures allow for that, "
                 "but assume that nothing unrecorded drove the choice."
             )
-        if self._groups_differ(assignment.propensities[:, self._has_weight] if assignment.follows_features else None):
-            self._warn(
-                "Some groups got an action more often than others. The figures do not allow for that, so they are "
-                f"wrong if those groups differ anyway. Give {mention('--propensity')}, or make that column a feature "
-                "instead."
+        if self.groups_differ(assignment):
+            raise DataError(
+                f"{self._table_name}: some groups got an action more often than others, and they are too small to "
+                f"allow for that. Give {mention('--propensity')}, or add the columns that decided who got what."
             )
-            return "observational"
         return "observational" if assignment.follows_features else "randomised"
 
-    def _groups_differ(self, expected_shares: Array | None) -> bool:
+    def groups_differ(self, assignment: Assignment) -> bool:
+        """Tell whether some groups got an action more often than an assignment's propensities explain."""
         if self._group is None or self.assigned_groups is not None:
             return False
+        expected_shares = assignment.propensities[:, self._has_weight] if assignment.follows_features else None
         return _differs_by_group(self._seen.arm[self._has_weight], self._group[self._has_weight], expected_shares)
 
 

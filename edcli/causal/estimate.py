@@ -18,13 +18,14 @@ from edcli.causal.checks import ExperimentChecks, StudyDesign, least_propensitie
 from edcli.costs.spec import ActionSet, Prices, gain_if_negative, gain_if_positive, no_prices
 from edcli.data.examples import Effects, Examples, ModelInput
 from edcli.data.outcomes import Assignment, CausalDetails, Observations, Outcomes
-from edcli.features.kinds import DateFeature, NumberFeature
+from edcli.features.kinds import FIRST_LEVEL, CategoryFeature, DateFeature, NumberFeature
 from edcli.features.store import FeatureStore
 from edcli.log import Log
 from edcli.models.base import Configuration, Settings
 from edcli.models.registry import LEARNERS
 from edcli.models.scorers import score_of
-from edcli.models.scores import expected_spend, priced_gain
+from edcli.models.scores import priced_gain
+from edcli.models.spend import expected_outlay
 from edcli.training.candidates import Candidate, CrossValidator, SharedWork
 from edcli.training.folds import FoldRules, Folds, folds_of_whole_groups, make_internal_folds
 from edcli.training.methods import learns_both_amounts
@@ -84,6 +85,11 @@ def estimate_gains(
         folds = make_internal_folds(seen.strata, _FOLDS, seed, replace(rules, time=None))
     models = NuisanceModels(store, folds, seed, shared, log)
     assignment = models.assignment(seen, len(action_set), experiment.group)
+    if experiment.group is not None and seen.propensity is None and checks.groups_differ(assignment):
+        # The group drove the choice, so both models have to learn each group, from its other rows.
+        folds = make_internal_folds(seen.strata, _FOLDS, seed, FoldRules(strata=rules.strata))
+        models = NuisanceModels(_with_group(store, experiment.group), folds, seed, shared, log)
+        assignment = models.assignment(seen, len(action_set), group=None)
     checks.check_overlap(store, assignment.propensities, settings.time)
     design = checks.design(assignment)
     prediction = models.outcome(seen)
@@ -106,6 +112,12 @@ def _with_time(experiment: Experiment, name: str | None) -> FeatureStore:
     if not treatment.time_is_a_number:
         return store.with_feature(DateFeature(name), time)
     return store.with_feature(NumberFeature(name, offset=float(time.min())), time - time.min())
+
+
+def _with_group(store: FeatureStore, group: Array) -> FeatureStore:
+    """Add the groups as a covariate."""
+    distinct, numbers = np.unique(group, return_inverse=True)
+    return store.with_feature(CategoryFeature("", levels=tuple(map(str, range(len(distinct))))), FIRST_LEVEL + numbers)
 
 
 # The outcome model and the propensity model.
@@ -244,7 +256,7 @@ def _doubly_robust_gains(
         weight=seen.weight,
         idle_cost=constant_rows(0.0, len(seen)),
         event=acting_events,
-        spend=by_action(list(map(expected_spend, prices, acting_events))) if has_spend else None,
+        spend=by_action(list(map(expected_outlay, prices, acting_events))) if has_spend else None,
         causal=CausalDetails(seen.given, idle_event, effect=on_value if seen.is_value else on_event),
     )
 

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Annotated, Any, NoReturn
@@ -135,7 +136,7 @@ def _typer_command(name: str) -> Callable[..., None]:
 
 def _parameter(name: str, option: Option) -> Parameter:
     value_type: Any = option.choices or _VALUE_TYPES.get(option.kind, str)
-    if option.kind in REPEATABLE_KINDS or option.if_repeated:
+    if option.kind in REPEATABLE_KINDS:
         value_type = list[str]
     if option.heading == ARGUMENTS:
         declaration = typer.Argument(metavar=option.metavar)
@@ -152,9 +153,7 @@ def _parameter(name: str, option: Option) -> Parameter:
 def _value_of(option: Option, typed: Any) -> Any:
     if typed is None or typed == []:
         return option.default
-    if option.if_repeated and len(typed) > 1:
-        raise UsageError(option.if_repeated)
-    return typed[0] if option.if_repeated else tuple(typed) if isinstance(typed, list) else typed
+    return tuple(typed) if isinstance(typed, list) else typed
 
 
 def _watch_signals() -> None:
@@ -188,11 +187,19 @@ def _wait(woken: int) -> NoReturn:
 
 
 class HeadedCommand(TyperCommand):
-    """Prints --help under headings. Typer has those only in its Rich help, which is slow to load and draws boxes."""
+    """A command whose --help has headings. Typer has those only in its Rich help, which is slow to load."""
 
     def _options(self, heading: str) -> list[Option]:
         listed = [option for option in COMMANDS[self.name or ""].declared().values() if option.heading == heading]
         return sorted(listed, key=listing_order)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a flag that takes one value and is given twice. Typer would keep the last without a word."""
+        declared, (_, _, given) = COMMANDS[self.name or ""].declared(), self.make_parser(ctx).parse_args(list(args))
+        for name, count in Counter(parameter.name or "" for parameter in given).items():
+            if count > 1 and name in declared and declared[name].kind not in (*REPEATABLE_KINDS, "switch"):
+                raise UsageError(f"{' or '.join(declared[name].flags)} takes one value, and is given {count} times.")
+        return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = self._options(ARGUMENTS)

@@ -6,6 +6,7 @@ from functools import partial
 
 from edcli import parallel
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of, prepare_to_score
+from edcli.commands.overwrite import check_replaceable
 from edcli.costs.overrides import read_variations
 from edcli.errors import GateError, UsageError
 from edcli.evaluation.assessment import Gates, Verdict
@@ -49,6 +50,7 @@ def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
     stdout = "-" if caller.is_console else None
     outputs = {"the table": stdout, "--report": options.report, "--rejects": options.rejects}
     check_outputs(outputs, paths_of(options.model, data, *options.against, late, like))
+    check_replaceable({"--report": (options.report, "a report"), "--rejects": (options.rejects, "rejected rows")})
     file, *against = map(open_model, [options.model, *options.against])
     if like or file.model.treatment:
         caller.prepare_lightgbm()
@@ -98,7 +100,7 @@ def _judge(
         drifts = reader.drift.result()
         for warning in filter(None, [drift_warning(drifts), *rows.warnings(), assessment.table.evidence.caveat()]):
             log.warn(warning)
-        if failure := gates.failure(assessment.table):
+        if failure := gates.failure(assessment.table, rows.trained_share("model")):
             assessment = replace(assessment, verdict=Verdict(f"{assessment.verdict.text} It fails {failure}", False))
         period, periods = rows.periods(assessment.table)
         files = _used_files(plan, outcomes, data.records(table.row_counts), late, population) if records_files else None
@@ -127,7 +129,7 @@ def _truth_meter(assumptions: Assumptions, reader: EvaluationReader, log: Log) -
     bounds_apply = reader.truth.stake_column and not (policy.new_costs or policy.limits)
     loss = reader.models["model"].loss if bounds_apply else None
     if policy.new_costs:
-        log.warn(f"{mention('--truth')}: the true regret is right only if the file was simulated at the new costs.")
+        log.note(f"{mention('--truth')}: the file is taken to be simulated at the new costs.")
     if assumptions.by_flag() and not loss:
         log.note(
             f"The assumptions are not used: the bounds need a fit with {mention('--loss')}, of one action with no "

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from edcli import sql
 from edcli.commands.inputs import paths_of
+from edcli.commands.overwrite import check_replaceable
 from edcli.costs.expression import parse
 from edcli.errors import UsageError
 from edcli.io.atomic import open_output
@@ -23,6 +24,7 @@ _NAME_PART = r"`(?:[^`]|``)+`(?=\.|$)|[^.]+"
 def export(options: ExportOptions, caller: Caller) -> None:
     """Write the query to -o."""
     check_outputs({"-o": options.output}, paths_of(options.model))
+    check_replaceable({"-o": (options.output, "a query")})
     table = _name_parts(options.table)
     query = _model_query(open_model(options.model).model, options.sql, table, options.prefix, caller)
     caller.gate()

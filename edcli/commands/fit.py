@@ -18,13 +18,15 @@ from edcli.arrays import is_constant, weighted_mean
 from edcli.causal.checks import StudyDesign
 from edcli.causal.estimate import Experiment, estimate_gains
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of
+from edcli.commands.overwrite import check_replaceable
 from edcli.costs.bind import check_cost_options
+from edcli.costs.prices import balance_range
 from edcli.data.duplicates import SeenRows
 from edcli.data.examples import Examples, take_for_actions
 from edcli.data.outcomes import Outcomes
 from edcli.evaluation.assessment import constant_model_words
-from edcli.evaluation.leakage import Duplicates, find_duplicates, find_leaks
-from edcli.evaluation.out_of_fold import OutOfFoldAssessor
+from edcli.evaluation.leakage import check_not_too_good, without_leaks
+from edcli.evaluation.out_of_fold import OutOfFoldAssessor, probability_bounds
 from edcli.evaluation.profit import PolicySet
 from edcli.evaluation.segments import Validation
 from edcli.features.drift import summarise_training
@@ -45,16 +47,23 @@ from edcli.solver.newton import TOLERANCE
 from edcli.spelling import LEVEL_RULE
 from edcli.text import mention, quoted
 from edcli.training.candidates import SharedWork
-from edcli.training.date_parts import useful_date_parts
+from edcli.training.date_parts import with_useful_date_parts
+from edcli.training.dependence import find_duplicates, with_decision_time
 from edcli.training.folds import FoldRules
 from edcli.training.read import TrainingSet, read_training_set
-from edcli.training.train import Trained, TrainedAction, check_monotone_columns, constrained_settings, train
+from edcli.training.selection import Comparison
+from edcli.training.train import (
+    Trained,
+    TrainedAction,
+    check_monotone_columns,
+    constrained_settings,
+    following_fixed_costs,
+    train,
+)
 from edcli.version import __version__
 
 # The name of a model that has no file yet.
 _UNSAVED = "model"
-# Repeated IDs get a warning if their share is this far above that of the duplicate rows, which share a fold already.
-_REPEATED_ID_MARGIN = 0.03
 # The histograms for drift come from a sample of so many rows, and the columns' influences from a smaller one.
 _SUMMARY_ROWS = 20_000
 _EXPLAINED_ROWS = 1_000
@@ -69,6 +78,13 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
     saved_as = _default_model_path(paths_of(data)) if options.output is None and caller.is_console else options.output
     files = {"-o": saved_as, "--report": options.report, "--rejects": options.rejects}
     check_outputs({"--json": "-" if options.json else None} | files, paths_of(data, late))
+    check_replaceable(
+        {
+            "-o": (saved_as, "a model"),
+            "--report": (options.report, "a report"),
+            "--rejects": (options.rejects, "rejected rows"),
+        }
+    )
     if options.treatment or any(learner.uses_lightgbm for learner in allowed_learners(settings)):
         caller.prepare_lightgbm()
     if options.cluster is not None:
@@ -111,22 +127,30 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
 
         flags = training.flags  # They name the columns as the table spells them.
         settings = Settings.of(options).replace(increasing=flags.increasing, decreasing=flags.decreasing)
-        duplicates = _check_training_set(training, settings, log)
+        training = _checked(training, settings, log)
+        settings = settings.replace(group=settings.group or training.group_column)
+        if training.time_column and training.time is not None:
+            settings = settings.replace(time=settings.time or training.time_column.name)
+            provenance = provenance.replace(period=Period.of(training.time_column, training.time))
+        duplicates = find_duplicates(training, log)
         log.gate()  # Under --strict, stop before the long part.
 
         shared = SharedWork()
-        training = _with_date_parts(training, settings, duplicates.fold_rules)
+        training = with_useful_date_parts(training, settings, duplicates.fold_rules)
         gains = _gains(training, data.name, settings, duplicates.fold_rules, shared, log)
         training = replace(training, action_set=training.action_set.with_caveats(gains.caveats))
         log.gate()
 
         complying = constrained_settings(settings, training.action_set, gains.examples, log)
+        complying = following_fixed_costs(complying, training, log)
         trained = train(gains.examples, complying, gains.rules, shared, log, training.distributed_examples())
 
         log.progress("Summing up")
         model, sample_choice = _assemble_model(
             training, gains.examples, trained, settings, duplicates.seen_rows, provenance
         )
+        if trained.comparison:
+            check_not_too_good(model, training, trained.comparison)
         _warn_of_unsolved(trained, log)
         _note_other_methods(model, log)
         policy_set = PolicySet(model.action_set.names, is_incremental=gains.design is not None)
@@ -145,13 +169,10 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
 
 
 def _provenance(options: FitOptions, data: Data, late: OutcomesSource | None, training: TrainingSet) -> Provenance:
-    """Record what the model was fitted from: the files, their period, the command and the release."""
+    """Record what the model was fitted from: the files, the command and the release. The period is not settled yet."""
     files = data.records(training.row_counts)
     late_files = late.data.records(training.late_row_counts) if late else []
-    period = None
-    if training.time_column and training.time is not None:
-        period = Period.of(training.time_column, training.time)
-    return Provenance((*files, *late_files), period, tuple(_recorded_command(options, data, late)), __version__)
+    return Provenance((*files, *late_files), None, tuple(_recorded_command(options, data, late)), __version__)
 
 
 def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | None) -> Iterator[str]:
@@ -172,33 +193,13 @@ def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | No
             yield from [option.flags[0]] if option.kind == "switch" else [option.flags[0], str(item)]
 
 
-def _check_training_set(training: TrainingSet, settings: Settings, log: Log) -> Duplicates:
-    """Refuse settings that the table rules out, warn of leakage, and return the duplicates that folds must respect."""
-    check_monotone_columns(settings.monotone, training.store.features, training.ignored)
+def _checked(training: TrainingSet, settings: Settings, log: Log) -> TrainingSet:
+    """Refuse settings that the table rules out, leave out any leaks, and find the time of the decision."""
     for learner in allowed_learners(settings):
         learner.check_actions(is_experiment=training.action_set.treatment is not None)
-    for examples in training.examples_as_recorded:
-        for leak in find_leaks(examples):
-            log.warn(
-                f"LEAK? Column {quoted(leak.feature)} {leak.sign}. If it is not known when deciding, the figures below "
-                f"are too good to be true: use {mention('--ignore', quoted(leak.feature))}."
-            )
-    duplicates, repeated = find_duplicates(training, log), training.repeated_id
-    if settings.cv and repeated and repeated.repeated_share > duplicates.copied_share + _REPEATED_ID_MARGIN:
-        log.warn(repeated.warning)
-    return duplicates
-
-
-def _with_date_parts(training: TrainingSet, settings: Settings, rules: FoldRules) -> TrainingSet:
-    """Add those parts of dates, such as the month, that prove useful, if every open learner can take them."""
-    features = training.with_date_parts.features
-    monotone = settings.monotone.flags  # A month or a weekday would make the effect of such a date turn.
-    indices = [index for index, feature in enumerate(features) if not (feature.date_part and feature.name in monotone)]
-    has_date_parts = len(indices) != len(training.store.features)
-    if not has_date_parts or not all(learner.takes_date_parts for learner in allowed_learners(settings)):
-        return training
-    candidates = replace(training.examples_as_recorded[0], store=training.with_date_parts.select(indices))
-    return training.using_date_parts([indices[part] for part in useful_date_parts(candidates, settings, rules)])
+    training = without_leaks(training, log)
+    check_monotone_columns(settings.monotone, training.store.features, training.ignored)
+    return with_decision_time(training, settings, log)
 
 
 class _Gains(NamedTuple):
@@ -249,7 +250,7 @@ def _assemble_model(
     rows, weight = training.uniform_sample(_SUMMARY_ROWS)
     samples = [replace(sample, weight=weight) for sample in take_for_actions(examples, rows)]
     actions = tuple(
-        _fitted_action(training, action, examples[action], samples[action], trained_action)
+        _fitted_action(training, action, examples[action], samples[action], trained_action, trained.comparison)
         for action, trained_action in enumerate(trained.actions)
     )
     choice, out_of_fold_score = _choice_on(actions, samples), None
@@ -274,7 +275,12 @@ def _assemble_model(
 
 
 def _fitted_action(
-    training: TrainingSet, action: int, examples: Examples, sample: Examples, trained: TrainedAction
+    training: TrainingSet,
+    action: int,
+    examples: Examples,
+    sample: Examples,
+    trained: TrainedAction,
+    comparison: Comparison | None,
 ) -> FittedAction:
     """Join one action's scorer with the facts of its training. Influences are measured on part of the `sample`."""
     costs, explained = training.action_set.costs[action], sample.sample(_EXPLAINED_ROWS)
@@ -288,10 +294,11 @@ def _fitted_action(
     # Several stages have no one objective, and a scorecard's points are rounded off their optimum.
     solution = stages[0].solution if len(stages) == 1 and not stages[0].is_rounded else None
     learned_from = [part.rows or training.row_count for part in trained.parts]
+    mean_stake = weighted_mean(np.abs(examples.gain), examples.weight)
     facts = TrainingFacts(
         rows=training.row_count,
         sample_rows=min(learned_from) if min(learned_from) < training.row_count else None,
-        mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),
+        mean_stake=mean_stake,
         event=training.event_words()[action],
         members=tuple(
             MemberRecord.of(part.configuration, share, part.stages[0].penalty if part.stages else None)
@@ -304,8 +311,13 @@ def _fitted_action(
         influences=influences(examples.features, batch.matrix, by_column, explained_weight),
         directions_hold=True,
         fixed_prices=training.fixed_prices[action],
+        price_balance=balance_range(costs, sample.prices, mean_stake),
+        probability_bounds=None,
     )
-    return FittedAction(costs.action, costs, facts, trained.scorer)
+    fitted = FittedAction(costs.action, costs, facts, trained.scorer)
+    if comparison and costs.form == "matrix" and not costs.is_incremental:
+        facts = facts.replace(probability_bounds=probability_bounds(fitted, action, examples, comparison))
+    return fitted.replace(training=facts)
 
 
 def _choice_on(actions: Sequence[FittedAction], examples: Sequence[Examples]) -> Choice:

@@ -18,6 +18,7 @@ from edcli import parallel
 from edcli.arrays import Array, join_rows, row_spans
 from edcli.batches import Accumulator, Batch, BatchStore, SpillFile, accumulators_of, concatenate
 from edcli.commands.inputs import Backend, main_data, open_backend, paths_of, prepare_to_score
+from edcli.commands.overwrite import check_is_not_training_file, check_replaceable
 from edcli.commands.predict_output import Destination, FileDestination, FolderDestination, LeadingColumns
 from edcli.costs.bind import read_named_costs, typed_new_costs
 from edcli.costs.expression import number_or_share
@@ -51,6 +52,8 @@ from edcli.policy.scoring import RepricedRows, ScoredRows, ScoringInputs, TableS
 from edcli.text import counted, figure, mention, quoted
 
 DECISION_COLUMNS = ("decision", "decision_score", "expected_gain")
+# A column matters if its importance is this share of the most important one's.
+_LEAST_IMPORTANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ def predict(
     prepare_to_score(data, options.cluster, caller)
 
     model = open_model(options.model).model
+    check_is_not_training_file(options.output, model)
+    check_replaceable({"-o": (options.output, "scored rows"), "--rejects": (options.rejects, "rejected rows")})
     drift = DriftMeter(model.features, model.histograms) if watches_drift else None
     data = data.with_saved_dialect(model.saved_dialect)
     if destination.is_stream and not (limits or options.sort):
@@ -89,6 +94,8 @@ def predict(
         for caveat in model.treatment.caveats if model.treatment else ():
             caller.note(f"In training: {caveat}")
         drifts = drift.result() if drift else []
+        if max_drift is None:
+            _check_none_is_broken(drifts, model)
         if warning := drift_warning(drifts):
             caller.warn(warning)
         if max_drift is not None:
@@ -173,6 +180,24 @@ def _write_rows(decider: RowDecider, table: Table, scan: Scan, backend: Backend,
     if waiting and waiting.limits:
         table.log.note(f"The limit keeps {totals.acted:,} of the {waiting.worth_acting:,} rows worth acting on.")
     return totals
+
+
+def _check_none_is_broken(drifts: list[Drift], model: FittedModel) -> None:
+    """Stop if a column that matters is broken, since nearly every decision would then be wrong."""
+    rankings = [action.training.influences for action in model.actions]
+    mattering = {
+        each.name
+        for ranked in rankings
+        for each in ranked
+        if each.importance > _LEAST_IMPORTANCE * ranked[0].importance
+    }
+    for drift in drifts:
+        if drift.how_broken and drift.feature.name in mattering:
+            raise GateError(
+                f"Column {quoted(drift.feature.name)} is {drift.how_broken}, and the decisions depend on it. Check "
+                f"its units and spelling, or fit again. To score it as it is, set your own limit with "
+                f"{mention('--max-drift', '100')}."
+            )
 
 
 def _check_drift(drifts: list[Drift], max_drift: float) -> None:

@@ -23,6 +23,7 @@ from edcli.io.write import (
     OutputFormat,
     Packer,
     RowWriter,
+    formulas_among,
     output_format,
     output_names,
     packed_frame,
@@ -98,7 +99,7 @@ class FileDestination(Destination):
         return _PassedColumns(table, _passed_names(table, self._keep, added), scorer, output_format(self._path))
 
     def start(self, table: Table, columns: list[OutputColumn], decimal_mark: str) -> Packer:
-        style = CsvFormat(table.outline.separator, decimal_mark, self.is_for_spreadsheet)
+        style = _csv_format(table, columns, decimal_mark, self.is_for_spreadsheet)
         self._writer = row_writer(self._path, self._output, columns, style, table.log)
         return self._writer.pack
 
@@ -129,7 +130,7 @@ class FolderDestination(Destination):
 
     def start(self, table: Table, columns: list[OutputColumn], decimal_mark: str) -> Packer:
         names = output_names(self._files, table.outline.origin)
-        style = CsvFormat(table.outline.separator, decimal_mark, self.is_for_spreadsheet)
+        style = _csv_format(table, columns, decimal_mark, self.is_for_spreadsheet)
         self._folder.plan(names)
 
         def writers() -> Iterator[RowWriter]:
@@ -183,6 +184,11 @@ class FrameDestination(Destination):
         return positions, pl.DataFrame(added)
 
 
+def _csv_format(table: Table, columns: list[OutputColumn], decimal_mark: str, is_for_spreadsheet: bool) -> CsvFormat:
+    numbers = frozenset(index for index, column in enumerate(columns) if column.holds_numbers)
+    return CsvFormat(table.outline.separator, decimal_mark, is_for_spreadsheet, numbers)
+
+
 def _passed_names(table: Table, keep: Sequence[str], added: list[OutputColumn]) -> tuple[str, ...]:
     """Return the columns that a file gets from the input: those of --keep, or else all."""
     names = find_all(table, keep, "--keep", in_every_file=False) or tuple(table.names)
@@ -218,13 +224,14 @@ class _PassedColumns:
 
     def __init__(self, table: Table, names: Sequence[str], scorer: TableScorer, file_format: OutputFormat) -> None:
         self._numbers, self._categories = scorer.needs.numbers - scorer.categories, scorer.categories
-        keeps_types = file_format == "parquet"
+        keeps_types, self._is_text = file_format == "parquet", file_format in ("text", "gzip")
         self._kept_types = {name: dtype for name, dtype in table.types.items() if keeps_types and dtype != pl.String}
         self._parsed_numbers = set(self._numbers).difference(self._kept_types) if keeps_types else set()
         stated_texts = {name for name, dtype in table.types.items() if dtype == pl.String}.difference(self._numbers)
         codes = stated_texts.union(self._categories)
         self.columns = [
-            OutputColumn(name, table.as_written[name], self._type_of(name), holds_codes=name in codes) for name in names
+            OutputColumn(name, table.as_written[name], self._type_of(name), name in codes, name in self._numbers)
+            for name in names
         ]
         self.needs = ColumnNeeds.of(texts=(column.name for column in self.columns if column.dtype == pl.String))
 
@@ -235,7 +242,14 @@ class _PassedColumns:
         marks = cells.conventions.decimal_marks
         if marks.usual is None and marks.separator != "," and cells.block.may_have_commas():
             cells.look_for_decimal_marks()
-        return [self._read_column(cells, column, decimal_mark) for column in self.columns]
+        columns = [self._read_column(cells, column, decimal_mark) for column in self.columns]
+        for column, texts in zip(self.columns, columns, strict=True):
+            if self._is_text and not column.holds_numbers and formulas_among(texts, spreadsheet=False).any():
+                cells.origin.log.note(
+                    f"Column {quoted(column.name)} has cells that a spreadsheet would run as formulas. They get an "
+                    "apostrophe in front, which keeps them as text."
+                )
+        return columns
 
     def _read_column(self, cells: Cells, column: OutputColumn, decimal_mark: str) -> pl.Series:
         name, typed = column.name, cells.block.typed(column.name)

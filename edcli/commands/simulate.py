@@ -4,6 +4,7 @@ import itertools
 
 import polars as pl
 
+from edcli.commands.overwrite import check_replaceable
 from edcli.datasets import DEFAULT_GAMMA, SCENARIOS, simulated_frames
 from edcli.errors import UsageError
 from edcli.io.atomic import open_output
@@ -17,6 +18,7 @@ from edcli.text import counted
 def simulate(options: SimulateOptions, caller: Caller) -> None:
     """Write the rows, and say which cost flags to fit them with."""
     check_outputs({"-o": options.output}, [])
+    check_replaceable({"-o": (options.output, "a table")})
     scenario = SCENARIOS[options.scenario]
     if options.gamma is not None and not scenario.has_gamma:
         raise UsageError(

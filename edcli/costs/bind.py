@@ -116,12 +116,14 @@ def _given(texts: Mapping[str, str | tuple[str, ...] | None]) -> list[str]:
 def read_named_costs(typed: TypedCosts, columns: ColumnNames) -> NamedCosts:
     """Split each `NAME:EXPR` into its action and its expression.
 
-    An action goes by its first spelling. Of a flag's texts with no name, the last counts.
+    An action goes by its first spelling.
     """
     named, spellings = {}, dict[str, str]()
     for flag, text in ((flag, text) for flag, texts in typed.items() for text in texts):
         name, expression = (None, text) if columns.get(text) else split_name(text, flag)
         if name is None:
+            if CostKey(flag, None) in named:
+                raise UsageError(f"{mention(flag)} is given twice with no action's name. Give it once.")
             named[CostKey(flag, None)] = expression
             continue
         if not columns.get(expression) and split_name(expression, flag)[0] is not None:
@@ -320,26 +322,25 @@ def _columns_in(*texts: str | None) -> list[str]:
     return [name for text in texts if text for name in parse(text).columns]
 
 
-def warn_of_likely_slips(action_set: ActionSet, named: NamedCosts, log: Log) -> None:
-    """Warn of costs that can be worked with, but were hardly meant so."""
+def check_nothing_is_unpriced(action_set: ActionSet, named: NamedCosts) -> None:
+    """Refuse costs that leave an action, or an experiment's control, free only because no flag prices it."""
     if len(action_set) > 1 and action_set.has_acting_price:
-        _warn_of_free_actions(action_set, named, log)
-    idle = action_set.first.as_matrix()
-    control_has_one_price = idle.fn == idle.tn and action_set.first.is_known(idle.fn)
-    if action_set.treatment and action_set.spend_depends_on_event and control_has_one_price:
-        log.warn(
-            "The label changes what an action's rows cost, but not what the control's do, so an action is credited "
-            f"with outcomes that would have come anyway. Price the control's too, with {mention('--fn-cost')} and "
-            f"{mention('--tn-cost')}."
+        _check_actions_are_priced(action_set, named)
+    control_is_unpriced = not any(key.flag in _IDLE_FLAGS for key in named)
+    if action_set.treatment and action_set.spend_depends_on_event and control_is_unpriced:
+        raise UsageError(
+            "The label changes what an action's rows cost, but not what the control's do, so an action would be "
+            f"credited with outcomes that come anyway. Price the control's too, with {mention('--fn-cost')} and "
+            f"{mention('--tn-cost')}, if only at 0."
         )
 
 
-def _warn_of_free_actions(action_set: ActionSet, named: NamedCosts, log: Log) -> None:
-    """Warn of each action that no flag prices, as when a name is mistyped in one flag."""
+def _check_actions_are_priced(action_set: ActionSet, named: NamedCosts) -> None:
+    """Refuse an action that no flag prices, as when a name is mistyped in one flag."""
     flags = mention("--gamma") if action_set.first.gamma else f"{mention('--fp-cost')} or {mention('--tp-cost')}"
     for action in action_set.names.actions:
         if texts_for(action, named).keys().isdisjoint(_ACTING_FLAGS):
             others = [] if action_set.treatment else [other for other in action_set.names.actions if other != action]
             near = nearest_spelling(action, others)
-            advice = f"Did you mean {quoted(near)}?" if near else "If that is so, give it a cost of 0."
-            log.warn(f"No {flags} prices {quoted(action)}, so it costs nothing. {advice}")
+            advice = f"Did you mean {quoted(near)}?" if near else "If it is free, give it a cost of 0."
+            raise UsageError(f"No {flags} prices {quoted(action)}. {advice}")

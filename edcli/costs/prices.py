@@ -1,7 +1,6 @@
-"""Working out each row's prices from the cost expressions, and warning of prices that a model cannot follow."""
+"""Working out each row's prices from the cost expressions, and refusing prices that a model cannot follow."""
 
 import itertools
-import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -13,25 +12,36 @@ import numpy as np
 from edcli.arrays import Array
 from edcli.batches import Accumulator, First, Total
 from edcli.costs.expression import column_text, parse
-from edcli.costs.spec import CELL_NAMES, LARGEST_COST, CellValue, CostMatrix, Costs, FixedPrices, Prices
-from edcli.errors import DataError, UsageError
+from edcli.costs.spec import (
+    CELL_NAMES,
+    LARGEST_COST,
+    CellValue,
+    CostMatrix,
+    Costs,
+    FixedPrices,
+    Prices,
+    gain_if_negative,
+    gain_if_positive,
+)
+from edcli.errors import DataError, GateError, UsageError
 from edcli.features.kinds import Feature
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, any_of
 from edcli.io.table import ColumnNames, Table
 from edcli.log import Log
 from edcli.spelling import WORTH_SUGGESTING, LevelRule, level_key, literal_key, nearest_spelling
-from edcli.text import counted, mention, quoted
+from edcli.text import counted, joined, mention, quoted
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 # Text with none of these that does not parse is taken for a mistyped name.
 _ARITHMETIC = re.compile(r"[*+^<>=`]")
+_DIGITS = re.compile(r"\d+")
 _REMEMBERED_LEVELS = 1_000  # Of a column, from which to suggest a spelling.
 
-_LEAST_ROWS = 30
-# One cost must have moved against another by this factor, and by this many standard errors more.
-_LEAST_MOVE, _STANDARD_ERRORS = 1.1, 3
-_ADVICE = "so its decisions and gains may be wrong. Fit it again with today's costs"
+# The balance of the costs has changed if this share of the rows, and so many, lie outside its range by this factor.
+_CHANGED_SHARE, _LEAST_CHANGED_ROWS, _LEAST_MOVE = 0.2, 5, 1.1
+_TAIL_SHARE = 0.01  # At each end, this share of the training rows is left out of that range.
+_ADVICE = "The model has not learned what that changes, so it cannot decide. Fit it again with today's costs"
 _TWO_STAGE_ADVICE = f", or with {mention('--method', 'two-stage')}, which follows them"
 
 
@@ -50,8 +60,10 @@ def bind_expression(text: str, flag: str, table: ColumnNames) -> str:
         return column_text(column)
     if not is_number and not all(map(table.get, expression.columns)) and (column := table.get(text)):
         return column_text(column)
-    if expression.constant is not None and not math.isfinite(expression.constant):
-        raise UsageError(f"{mention(flag, text)}: that is not a finite number.")
+    if expression.constant is not None and not abs(expression.constant) < LARGEST_COST:
+        raise UsageError(
+            f"{mention(flag, text)}: that is not a finite number, or is past the limit of {LARGEST_COST:g}."
+        )
     try:
         return expression.renamed(lambda name: table.find(name, flag))
     except DataError as error:
@@ -253,11 +265,19 @@ class FixedPriceFinder:
 
 
 class FixedPriceWatch:
-    """Warns when a cost that was the same on every training row has changed, and the model cannot follow it."""
+    """Stops the run when a cost that was the same on every training row has changed, and the model cannot follow it."""
 
     def __init__(
-        self, costs: Costs, table: Table, fixed: FixedPrices, usual_prices: CostMatrix[float], follows_prices: bool
+        self,
+        costs: Costs,
+        table: Table,
+        fixed: FixedPrices,
+        usual_prices: CostMatrix[float],
+        follows_prices: bool,
+        stops: bool,
     ) -> None:
+        """Unless it `stops`, it only notes the change. That suits a baseline, which is judged as it stands."""
+        self._stops = stops
         # No method follows a column that is only part of a cost that it had to learn.
         self._beside_unknown = costs.columns_beside_unknown()
         self._columns = {
@@ -275,6 +295,8 @@ class FixedPriceWatch:
         columns = self._reader.read(cells)
         if not self._first_change.value:
             self._first_change.offer(next(self._changes(cells, columns, prices), None))
+        if self._stops and (change := self._first_change.value):
+            raise GateError(f"{change} {_ADVICE}{'' if self._beside_unknown else _TWO_STAGE_ADVICE}.")
 
     def _changes(self, cells: Cells, columns: dict[str, Array], prices: Prices) -> Iterator[str]:
         """Describe the first changed row of each watched column and cell."""
@@ -283,7 +305,7 @@ class FixedPriceWatch:
         watched += [(name, usual, price) for is_watched, name, usual, price in cell_facts if is_watched]
         for name, before, values in watched:
             differs = values != before if isinstance(before, str) else np.abs(values - before) > 1e-6 * abs(before)
-            if len(rows := np.flatnonzero(differs)):
+            if len(rows := np.flatnonzero(differs & ~cells.faulty_so_far())):
                 yield (
                     f"{cells.origin.at(cells.lines[rows[0]])}: {name} is {_shown(values[rows[0]])}, "
                     f"but it was {_shown(before)} on every training row."
@@ -295,46 +317,51 @@ class FixedPriceWatch:
                 f"There is no column {quoted(name)}. It is taken to be {_shown(self._columns[name])}, as in training."
             )
         if change := self._first_change.value:
-            other_way = "" if self._beside_unknown else _TWO_STAGE_ADVICE
-            log.warn(f"{change} The model has not learned what that changes, {_ADVICE}{other_way}.")
+            log.note(f"{change} A model to compare with cannot follow that, and is judged as it decides.")
+
+
+def balance_range(costs: Costs, prices: Prices, mean_stake: float) -> tuple[float, float] | None:
+    """Find the range of the costs' balance on the training rows, or None if no known cost comes from a column."""
+    if not costs.known_columns():
+        return None
+    low, high = np.quantile(_balance(costs, prices, mean_stake), [_TAIL_SHARE, 1 - _TAIL_SHARE], method="nearest")
+    return float(low), float(high)
+
+
+def _balance(costs: Costs, prices: Prices, mean_stake: float) -> Array:
+    """Divide each row's known stake without the event by that with it. For an unknown one, the mean stake stands in."""
+    if_positive, if_negative, tiny = gain_if_positive(prices), gain_if_negative(prices), 1e-9 * mean_stake
+    with_event = np.abs(if_positive) if costs.label_fixes_gain else np.abs(if_positive - if_negative) + mean_stake
+    return np.asarray((np.abs(if_negative) + tiny) / (with_event + tiny))
 
 
 class PriceBalanceWatch:
-    """Warns when a cost that varied in training has moved against the others, and the model cannot follow it.
+    """Stops the run when costs that varied in training stand to each other as they never did there.
 
-    Larger accounts raise all the costs together, but a new price moves only one.
+    Larger accounts raise all the costs together, and another mix of rows keeps to the balances that the model has
+    learned from. A new price does neither.
     """
 
-    def __init__(self, costs: Costs, fixed: FixedPrices, usual_prices: CostMatrix[float], training_rows: int) -> None:
-        self._names, self._usual, self._training_rows = list(_cell_names(costs)), list(usual_prices), training_rows
-        is_fixed = [name in fixed.cells for name in CELL_NAMES]
-        self._varying = [index for index, usual in enumerate(self._usual) if usual and not is_fixed[index]]
-        # A constant cost, or an amount that is only known afterwards, is taken to stay where it was.
-        self._has_anchor = not costs.label_fixes_gain or any(itertools.compress(self._usual, is_fixed))
-        self._rows, self._sums, self._squares = Total(0), Total(np.zeros(4)), Total(np.zeros(4))
-        self.accumulators: list[Accumulator] = [self._rows, self._sums, self._squares]
+    def __init__(self, costs: Costs, trained_range: tuple[float, float], mean_stake: float) -> None:
+        self._costs, self._mean_stake = costs, mean_stake
+        self._low, self._high = trained_range[0] / _LEAST_MOVE, trained_range[1] * _LEAST_MOVE
+        self._rows, self._changed_rows = Total(0), Total(0)
+        self.accumulators: list[Accumulator] = [self._rows, self._changed_rows]
 
     def look(self, prices: Prices) -> None:
-        cells = list(prices)
-        self._rows.value += len(prices.tp)
-        for index in self._varying:
-            ratio = cells[index] / self._usual[index]
-            self._sums.value[index] += ratio.sum()
-            self._squares.value[index] += ratio @ ratio
+        balance = _balance(self._costs, prices, self._mean_stake)
+        self._rows.value += len(balance)
+        is_changed = (balance < self._low) | (balance > self._high)
+        if self._costs.label_fixes_gain:  # Any model follows prices that settle the decision by themselves.
+            is_changed &= gain_if_positive(prices) * gain_if_negative(prices) < 0
+        self._changed_rows.value += int(np.count_nonzero(is_changed))
 
     def report(self, log: Log) -> None:
-        if (rows := self._rows.value) < _LEAST_ROWS or not self._varying:
-            return
-        ratios = self._sums.value[self._varying] / rows
-        variances = np.maximum(self._squares.value[self._varying] / rows - ratios**2, 0)
-        margin = _STANDARD_ERRORS * np.sqrt(variances) * math.sqrt(1 / rows + 1 / self._training_rows)
-        anchor = [1.0] * self._has_anchor
-        if max([*(ratios - margin), *anchor]) > _LEAST_MOVE * min([*(ratios + margin), *anchor]):
-            moved = int(np.abs(ratios - 1).argmax())
-            log.warn(
-                f"{self._names[self._varying[moved]]} averages {ratios[moved]:.3g} times what it did in training, "
-                f"out of step with the other costs. If that is a new price, the model cannot follow it, "
-                f"{_ADVICE}{_TWO_STAGE_ADVICE}."
+        if (changed := self._changed_rows.value) >= max(_LEAST_CHANGED_ROWS, _CHANGED_SHARE * self._rows.value):
+            raise GateError(
+                f"On {changed / self._rows.value:.0%} of the rows, the costs from "
+                f"{joined(list(map(quoted, self._costs.known_columns())))} are in a proportion that training "
+                f"never had. {_ADVICE}{_TWO_STAGE_ADVICE}."
             )
 
 
@@ -347,7 +374,7 @@ def _shown(value: CellValue) -> str:
 
 
 class LevelWatch:
-    """Warns when an expression compares a column with a level, or a number, that no row has, as after a typing slip."""
+    """Notices a level, or a number, that an expression names and no row has. A plain typing slip stops the run."""
 
     def __init__(
         self,
@@ -365,6 +392,7 @@ class LevelWatch:
             for name, level in parse(text).compared_levels:
                 if level.strip():
                     self._unseen.setdefault((names.find(name, flag), literal_key(level)), (flag, level))
+        self._named = set(self._unseen)
         self._levels: dict[str, dict[str, str]] = {column: {} for column, _ in self._unseen}
         for feature in known:
             if (column := names.get(feature.name)) in self._levels and column:
@@ -398,6 +426,11 @@ class LevelWatch:
         for (column, _), (flag, level) in self._unseen.items():
             if not (levels := self._levels[column]):  # There were no rows.
                 continue
-            nearest = nearest_spelling(level, levels.values(), WORTH_SUGGESTING)
+            unnamed = [text for key, text in levels.items() if (column, key) not in self._named]
+            nearest = nearest_spelling(level, unnamed, WORTH_SUGGESTING)
             hint = f" Did you mean {quoted(nearest)}?" if nearest else ""
-            log.warn(f"{mention(flag)} names {quoted(level)}, but no row has that in column {quoted(column)}.{hint}")
+            message = f"{mention(flag)} names {quoted(level)}, but no row has that in column {quoted(column)}.{hint}"
+            # Levels that differ in a digit, as plan2 and plan3 do, are no slips.
+            if nearest_spelling(level, (text for text in unnamed if _DIGITS.findall(text) == _DIGITS.findall(level))):
+                raise UsageError(message)
+            log.warn(message)

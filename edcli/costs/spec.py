@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+import numpy as np
 from msgspec import field
 
 from edcli.arrays import Array, constant_rows
@@ -91,6 +92,16 @@ def gain_if_negative(prices: CostMatrix[Money]) -> Money:
     """Work out what acting saves, against not acting, on a negative row."""
     gain: Money = prices.tn - prices.fp
     return gain
+
+
+def outlays(tp_cost: Array, fp_cost: Array) -> tuple[Array, Array]:
+    """Work out what acting pays out on a positive row, and on a negative one.
+
+    A cost below 0 has an income set against it, as in a letter that costs 1 and sells 20. The other cost then stands
+    for what is paid out, since a budget cannot spend the income.
+    """
+    either = np.maximum(np.maximum(tp_cost, fp_cost), 0)
+    return np.where(tp_cost < 0, either, tp_cost), np.where(fp_cost < 0, either, fp_cost)
 
 
 def no_prices(rows: int) -> Prices:

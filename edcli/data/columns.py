@@ -6,7 +6,6 @@ import re
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from edcli.batches import Numbering
 from edcli.costs.expression import parse
 from edcli.costs.spec import ActionSet
 from edcli.errors import UsageError
-from edcli.features.infer import ColumnFacts, Guess, Survey, guess_kind
+from edcli.features.infer import MANY_VALUES, ColumnFacts, Guess, Survey, guess_kind
 from edcli.features.kinds import IgnoredColumn, new_feature
 from edcli.features.read import ChosenColumn
 from edcli.io.blocks import ColumnNeeds
@@ -28,14 +27,17 @@ from edcli.text import mention, quoted
 
 TRUTH_COLUMNS = ("true_gain", "true_stake")
 _PERSON_NAME = re.compile(
-    r"(customer|cust|client|account|acct|donor|member|user|patient|household|borrower|applicant|subscriber|person)"
-    r"[\W_]*(id|uuid|guid|key|no|nr|num|number|ref)?",
+    r"(customer|cust|client|account|acct|donor|member|user|patient|household|borrower|applicant|subscriber|person"
+    r"|employee|student|player|visitor|buyer|guest|contact)[\W_]*(id|uuid|guid|key|no|nr|num|number|ref|code|name)?"
+    r"|(policy|card|loan|contract|order|invoice|case|claim)[\W_]*(no|nr|num|number|ref)"
+    r"|(\w+[\W_])?e[\W_]?mail([\W_]?address)?",
     re.IGNORECASE,
 )
 _OTHER_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[dD]$")
-# With fewer values, an ID names a kind of row, such as a branch.
-_LEAST_PEOPLE, _LEAST_OTHER_IDS = 20, 50
+# With fewer values, or with more rows to each, an ID that is not a person's names a kind of row, such as a branch.
+_LEAST_PEOPLE, _LEAST_OTHER_IDS, _MOST_ROWS_PER_ID = 20, 50, 50
 _LEAST_REPEATED_SHARE = 0.1
+_FIRST_ROWS = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,7 @@ class ColumnFlags:
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()
     group: str | None = None
     time: str | None = None
     increasing: tuple[str, ...] = ()
@@ -61,6 +64,7 @@ class ColumnFlags:
             features=find_all(table, options.features, "--features"),
             ignore=find_all(names_with_outcomes(table, late), options.ignore, "--ignore", in_every_file=False),
             categorical=find_all(table, options.categorical, "--categorical"),
+            known=find_all(table, options.known, "--known"),
             increasing=find_all(table, options.increasing, "--increasing"),
             decreasing=find_all(table, options.decreasing, "--decreasing"),
         )
@@ -72,6 +76,7 @@ class ReadingPlan:
 
     columns: tuple[ChosenColumn, ...]  # In order of name, so that the order of a file's columns changes nothing.
     time_is_a_number: bool
+    repeated_id: str | None  # It takes the place of --group.
 
 
 @dataclass(frozen=True)
@@ -82,26 +87,28 @@ class ColumnChoice:
     ignored: list[IgnoredColumn]
     notes: list[str]
     warnings: list[str]
-    repeated_id: RepeatedId | None
+    outcome_id: str | None  # The last column, if it was taken for the value but is an ID.
 
 
 class ColumnChooser:
     """Chooses which columns of a training table become features, and of what kind."""
 
-    def __init__(self, table: Table, action_set: ActionSet, flags: ColumnFlags) -> None:
+    def __init__(self, table: Table, action_set: ActionSet, flags: ColumnFlags, is_value_assumed: bool) -> None:
         self._table, self._flags = table, flags
+        self._assumed_value = action_set.outcome_columns[0] if is_value_assumed else None
         self._barred = _barred(table, action_set, flags)
         self._needed = {*flags.features, *action_set.known_columns()}
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
         self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
-        spoken_for = {*self._needed, *flags.categorical, *action_set.outcome_columns, *table.lacking, *self._nested}
-        ids = [name for name in table.names if _least_id_values(name) and name not in spoken_for]
-        self._id_columns = [] if flags.group or flags.time else ids
+        spoken_for = {*action_set.known_columns(), *action_set.first.known_afterwards, *flags.categorical, flags.time}
+        ids = [name for name in table.names if _may_be_id(name, table) and name not in spoken_for]
+        self._id_columns = [] if flags.group else ids
 
     def new_survey(self) -> Survey:
         """Start a survey of the columns that `choose` has to know about."""
         may_be_features = [name for name in self._candidates if name not in self._nested]
-        return Survey(dict.fromkeys([*may_be_features, *self._id_columns, *filter(None, [self._flags.time])]))
+        others = filter(None, [self._flags.time, self._assumed_value])
+        return Survey(dict.fromkeys([*may_be_features, *self._id_columns, *others]))
 
     def choose(self, survey: Survey) -> ColumnChoice:
         """Choose the features from a survey of some or all of the rows."""
@@ -113,9 +120,17 @@ class ColumnChooser:
             for name in self._candidates
         }
         unfit = self._unfit(guesses)
+        if repeated_id := _find_repeated_id(survey.columns[name] for name in self._id_columns):
+            in_folds = "" if flags.time else ", and stay in one fold unless validation goes forward"
+            notes.append(
+                f"Column {quoted(repeated_id)} is an ID that repeats. The rows of each value count as one in the "
+                f"intervals{in_folds}. If it only names a kind of row, say so with {mention('--categorical')}."
+            )
+            if _PERSON_NAME.fullmatch(repeated_id) and repeated_id in guesses and not flags.time:
+                unfit[repeated_id] = "an ID"
         restricts = not all(name in unfit or guesses[name].is_constant for name in flags.features)
         if flags.features and not restricts:
-            warnings.append(
+            notes.append(
                 f"{mention('--features')} names only columns that would be left out, such as an ID, so they join the "
                 "usual features and do not replace them. To choose the features, name each one."
             )
@@ -141,12 +156,13 @@ class ColumnChooser:
                 chosen.append(ChosenColumn(feature, is_empty=kind is None, is_asked_for=name in flags.features))
         chosen.sort(key=lambda column: loose_name(column.feature.name))
         time_is_a_number = flags.time is not None and guess_kind(survey.columns[flags.time]).kind == "number"
+        value = self._assumed_value
         return ColumnChoice(
-            ReadingPlan(tuple(chosen), time_is_a_number),
+            ReadingPlan(tuple(chosen), time_is_a_number, repeated_id),
             [IgnoredColumn(name, reason) for name, reason in left_out.items()],
             notes,
             warnings,
-            _find_repeated_id(survey.columns[name] for name in self._id_columns),
+            value if value and _is_id(survey.columns[value]) else None,
         )
 
     def _unfit(self, guesses: dict[str, Guess]) -> dict[str, str]:
@@ -173,10 +189,17 @@ def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str
         barred[treatment.column] = "the treatment"
     barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
     barred |= dict.fromkeys(flags.ignore, f"named in {mention('--ignore')}")
-    for name in flags.features:
+    wanted = {name: "--known" for name in flags.known if not _is_truth(name)}
+    for name, flag in (wanted | dict.fromkeys(flags.features, "--features")).items():
         if name in barred:
-            raise UsageError(f"{mention('--features', quoted(name))}: it is {barred[name]}, so it cannot be a feature.")
+            raise UsageError(f"{mention(flag, quoted(name))}: it is {barred[name]}, so it cannot be a feature.")
     return {name: reason for name, reason in barred.items() if name in table.names}
+
+
+def _is_id(facts: ColumnFacts) -> bool:
+    """Tell whether a column is an ID, by its values or by its name."""
+    is_named_so = _least_id_values(facts.name) and facts.are_whole and facts.numbers.distinct > MANY_VALUES
+    return bool(is_named_so) or guess_kind(facts).why_unfit == "an ID"
 
 
 def _is_truth(name: str) -> bool:
@@ -184,33 +207,31 @@ def _is_truth(name: str) -> bool:
     return loose_name(name) in map(loose_name, TRUTH_COLUMNS) or folded(name).startswith(f"{TRUTH_COLUMNS[0]}_")
 
 
-class RepeatedId(NamedTuple):
-    """A column that shows that a training file has several rows for one customer."""
-
-    column: str
-    repeated_share: float  # The share of the rows whose ID has come before.
-
-    @property
-    def warning(self) -> str:
-        return (
-            f"Column {quoted(self.column)} looks like an ID, and its values repeat. Rows with one ID then fall in "
-            f"several folds, which can flatter the figures. Use {mention('--group', quoted(self.column))} to keep "
-            f"them together, or {mention('--time')} to validate forward. If new rows will have the same IDs, name it "
-            f"in {mention('--categorical')}."
-        )
+def repeated_id_among_first_rows(table: Table, names: Iterable[str]) -> str | None:
+    """Find an ID that repeats in a table's first rows, among some of its columns."""
+    survey = Survey(name for name in names if _may_be_id(name, table))
+    for block in table.first.first_blocks(_FIRST_ROWS) if survey.columns else ():
+        survey.add(block, table.first.frame(block, ColumnNeeds.of(texts=survey.columns)))
+    return _find_repeated_id(survey.columns.values())
 
 
-def _find_repeated_id(columns: Iterable[ColumnFacts]) -> RepeatedId | None:
-    """Find a column whose values repeat, among some that are named like IDs."""
-    whole_valued = [facts for facts in columns if not facts.has_many_fractions]
-    for facts in sorted(whole_valued, key=lambda facts: _least_id_values(facts.name)):
+def _may_be_id(name: str, table: Table) -> bool:
+    is_nested = name in table.types and table.types[name].is_nested()
+    return bool(_least_id_values(name)) and name not in table.lacking and not is_nested
+
+
+def _find_repeated_id(columns: Iterable[ColumnFacts]) -> str | None:
+    """Find a column whose values repeat, among some that are named like IDs. A person's comes first."""
+    for facts in sorted(columns, key=lambda facts: _least_id_values(facts.name)):
+        facts.catch_up()
         samples = facts.numbers, facts.with_digits, facts.words
         repeats = np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))
-        if len(repeats) < _least_id_values(facts.name):
+        if facts.has_many_fractions or len(repeats) < _least_id_values(facts.name):
             continue
         repeats = repeats[:-1]  # The commonest value may only stand for a missing one.
-        if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum():
-            return RepeatedId(facts.name, 1 - len(repeats) / repeats.sum())
+        names_a_kind = repeats.mean() > _MOST_ROWS_PER_ID and not _PERSON_NAME.fullmatch(facts.name)
+        if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum() and not names_a_kind:
+            return facts.name
     return None
 
 
@@ -250,6 +271,14 @@ class GroupHasher:
         """Read the hash of each row's group."""
         distinct = cells.texts(self._column)
         return distinct.by_row((zlib.crc32(level_key(text).encode()) for text in distinct.texts), int)
+
+
+class IdHasher(GroupHasher):
+    """Reads an ID as groups. A row with no ID is a group of its own."""
+
+    def read(self, cells: Cells) -> Array:
+        hashes = super().read(cells)
+        return np.where(hashes == zlib.crc32(b""), cells.lines, hashes)
 
 
 class TimeReader:

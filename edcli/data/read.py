@@ -26,6 +26,7 @@ from edcli.costs.spec import (
     CostMatrix,
     Costs,
     Treatment,
+    outlays,
 )
 from edcli.data.outcomes import Observations, Outcomes, Recorded
 from edcli.errors import DataError
@@ -101,11 +102,6 @@ class OutcomeReader:
         assert isinstance(self._arms, ArmFinder)
         return self._arms
 
-    @property
-    def dropped_rows(self) -> int:
-        """The number of rows that were left out for having no outcome."""
-        return self._missing_rows.value if self._missing_outcome == "drop" else 0
-
     def read(self, cells: Cells) -> Recorded:
         is_unmatched = self._join.add_columns(cells) if self._join else np.zeros(cells.rows, bool)
         if self._arms:
@@ -119,11 +115,11 @@ class OutcomeReader:
             _read_action(cells, costs, formulas, outcomes[costs.outcome])
             for costs, formulas in zip(self._action_set.costs, self._cost_formulas, strict=True)
         ]
-        event, idle_costs, acting_cost = (by_action(arrays) for arrays in zip(*actions, strict=True))
+        event, idle_costs, acting_cost, outlay = (by_action(arrays) for arrays in zip(*actions, strict=True))
         gain = idle_costs - acting_cost
         # Not acting forgoes the highest value. The form "label" counts only the errors.
         idle_cost = np.maximum(gain[0], 0) if self._action_set.first.form == "label" else idle_costs.max(axis=0)
-        return Outcomes(gain, weight, idle_cost, event, acting_cost if self._action_set.has_acting_price else None)
+        return Outcomes(gain, weight, idle_cost, event, outlay if self._action_set.has_acting_price else None)
 
     def _read_observations(self, cells: Cells, is_unmatched: Array, arms: _ArmReader) -> Observations:
         """Read what each row of an experiment earned under the one action that it got."""
@@ -205,7 +201,7 @@ class OutcomeReader:
 
 
 def _read_action(cells: Cells, costs: Costs, formulas: CostMatrix[Formula], outcome: Array) -> tuple[Array, ...]:
-    """Read one action's event, its cost of not acting, and its cost of acting."""
+    """Read one action's event, its cost of not acting, its cost of acting, and what acting pays out."""
     event = outcome > 0
     # A cell of the matrix may be blank on the rows to which it does not apply.
     applies = CostMatrix(tp=event, fp=~event, fn=event, tn=~event)
@@ -213,7 +209,10 @@ def _read_action(cells: Cells, costs: Costs, formulas: CostMatrix[Formula], outc
     if costs.form == "cost":
         _fault_negative(cells, paid.fn, "--cost")
     idle_cost = np.where(event, paid.fn, paid.tn) + (outcome if costs.form == "value" else 0)
-    return event, idle_cost, np.where(event, paid.tp, paid.fp) if costs.spend_depends_on_event else paid.tp
+    outlay = acting_cost = np.where(event, paid.tp, paid.fp) if costs.spend_depends_on_event else paid.tp
+    if (acting_cost < 0).any():
+        outlay = np.where(event, *outlays(paid.tp, paid.fp))
+    return event, idle_cost, acting_cost, outlay
 
 
 def _fault_negative(cells: Cells, values: Array, flag: str) -> None:

@@ -24,7 +24,6 @@ from edcli.evaluation.profit import (
     STANDARD_POLICIES,
     WHY_NO_SAVINGS,
     Ledger,
-    OverLimits,
     Policy,
     PolicySet,
     RegretTable,
@@ -93,7 +92,7 @@ class Assessor:
                 self._surrogate_loss += target.total_loss(score)
 
     def result(
-        self, design: StudyDesign | None, only_action: int | None = None, over_limits: OverLimits | None = None
+        self, design: StudyDesign | None, only_action: int | None = None, over_limits: Array | None = None
     ) -> Assessment:
         """Make the assessment. `only_action` is the saved model's action, if it is known to take just one."""
         model, table = self._model, self._ledger.table(over_limits)
@@ -191,7 +190,13 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
     if only_action is None and not table.is_limited and (not model.acted or table.rows in model.rows_by_action):
         only_action = model.rows_by_action.index(table.rows) if model.acted else NO_ACTION
     if only_action is not None:
-        return Verdict(constant_model_words(only_action, table.policy_set, is_linear_hinge), is_good=False)
+        text = constant_model_words(only_action, table.policy_set, is_linear_hinge)
+        if model.acted if only_action == NO_ACTION else model.rows_by_action[only_action] - table.rows:
+            text = (
+                f"{text.replace('The model', 'The saved model', 1)} The table is of the models that validation fitted "
+                "on parts of the rows, which decide some rows otherwise."
+            )
+        return Verdict(text, is_good=False)
     strongest = max(table.baselines, key=lambda baseline: baseline.profit)
     closest = table.closest_baseline
     is_good = closest.lead_interval[0] > 0
@@ -205,8 +210,6 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
         )
     else:
         text = _shortfall_words(table, strongest, is_automatic)
-    if not strongest.within_limits:
-        text += " That rule goes over the limits, which bind only models."
     return Verdict(text, is_good)
 
 
@@ -284,8 +287,11 @@ class Gates:
             None if min_lead is None else number_or_share(min_lead, "--min-lead"),
         )
 
-    def failure(self, table: RegretTable) -> str | None:
-        """Say why the first failing gate fails, or return None if all pass."""
+    def failure(self, table: RegretTable, trained_share: float) -> str | None:
+        """Say why the first failing gate fails, or return None. The model was trained on a share of the rows."""
+        if trained_share and self != Gates():
+            flag = "--min-lead" if self.min_savings is None else "--min-savings"
+            return f"{mention(flag)}: rows that the model was trained on can show nothing of what it will earn."
         savings = table["model"].savings
         if self.min_savings is not None and savings is None:
             return f"{mention('--min-savings')}: there are no savings to measure, as {WHY_NO_SAVINGS}."

@@ -2,24 +2,28 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from edcli.arrays import Array, by_action, take_rows
+from edcli.arrays import Array, by_action, subsample, take_rows
 from edcli.batches import take
 from edcli.causal.checks import StudyDesign
+from edcli.costs.spec import gain_if_negative, gain_if_positive
 from edcli.data.examples import Examples, ModelInput
 from edcli.data.outcomes import Outcomes
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Forecasts, RankingMeter
-from edcli.evaluation.leakage import Duplicates
 from edcli.evaluation.profit import Ledger, Policy, PolicySet, RegretTable
 from edcli.evaluation.segments import CountedRows, Validation, by_period, count_segments
 from edcli.log import Log
 from edcli.models.base import Configuration
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scorers import Scorer
-from edcli.models.scores import of_action
+from edcli.models.scores import Scores, of_action, probability_behind
+from edcli.models.spend import ProbabilityBounds
+from edcli.training.dependence import Duplicates
+from edcli.training.folds import Folds
 from edcli.training.read import TrainingSet
 from edcli.training.selection import Comparison
 
@@ -104,17 +108,10 @@ class OutOfFoldAssessor:
         return np.array_split(held_out, math.ceil(len(held_out) / _ASSESSED_ROWS_AT_ONCE))
 
     def _forecasts(self, examples: list[Examples]) -> Forecasts | None:
-        """Predict each row's probability out of fold. It is NaN in a fold that chose a method with no probability."""
+        """Pair each row's out-of-fold probability with its event."""
         if not self.model.shows_probability:
             return None
-
-        def probabilities(action: FittedAction, scorers: list[Scorer], action_examples: Examples) -> Array:
-            def in_fold(fold: int, batch: ModelInput) -> Array:
-                probability = action.replace(scorer=scorers[fold]).scores(batch).probability
-                return np.full(len(batch), np.nan) if probability is None else probability
-
-            return self.comparison.folds.out_of_fold(in_fold, action_examples)
-
+        probabilities = partial(_probabilities, self.comparison.folds)
         best = self.comparison.choice.best
         probability = by_action(list(map(probabilities, self.model.actions, self.comparison.fold_scorers, examples)))
         return Forecasts(of_action(probability, best), of_action(by_action([each.event for each in examples]), best))
@@ -131,3 +128,40 @@ class OutOfFoldAssessor:
         ledger.add(outcomes, decisions | of_model, self.duplicates.group_of(rows))
         table = ledger.table()
         return [table[name] for name in decisions]
+
+
+def probability_bounds(
+    action: FittedAction, index: int, examples: Examples, comparison: Comparison
+) -> ProbabilityBounds | None:
+    """Find how far the out-of-fold probabilities of the action with this `index` can be trusted, if it has any."""
+    rows, in_money = (
+        subsample(_ASSESSED_ROWS_AT_ONCE, np.flatnonzero(comparison.folds.is_held_out)),
+        comparison.choice.expected_gain[index],
+    )
+    if action.costs.label_fixes_gain:
+        prices = take(examples.prices, rows)
+        probability = probability_behind(Scores.in_money(in_money[rows]), prices)
+        probability[gain_if_positive(prices) == gain_if_negative(prices)] = np.nan
+    elif action.has_probability:
+        probability = _probabilities(
+            comparison.folds.take(rows), action, comparison.fold_scorers[index], examples.take(rows)
+        )
+    else:
+        return None
+    is_known = ~np.isnan(probability) & (examples.weight[rows] > 0)
+    rows = rows[is_known]
+    return (
+        ProbabilityBounds.learned(probability[is_known], examples.event[rows], examples.weight[rows])
+        if len(rows)
+        else None
+    )
+
+
+def _probabilities(folds: Folds, action: FittedAction, scorers: list[Scorer], examples: Examples) -> Array:
+    """Predict each row's probability out of fold. It is NaN in a fold that chose a method with no probability."""
+
+    def in_fold(fold: int, batch: ModelInput) -> Array:
+        probability = action.replace(scorer=scorers[fold]).scores(batch).probability
+        return np.full(len(batch), np.nan) if probability is None else probability
+
+    return folds.out_of_fold(in_fold, examples)

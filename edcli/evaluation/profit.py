@@ -24,9 +24,6 @@ WHY_NO_SAVINGS = "the cheaper constant policy's cost is not above 0"
 # Whether the model acted and whether that was right, in the order shown.
 _CONFUSION_ORDER = ((True, True), (True, False), (False, False), (False, True))
 
-# For a policy, the mask of the actions with which it would go over the limits, if it took them.
-OverLimits = Mapping[str, Array]
-
 
 @dataclass(frozen=True)
 class PolicySet:
@@ -35,6 +32,8 @@ class PolicySet:
     names: ActionNames = field(default_factory=ActionNames)
     others: tuple[str, ...] = ()  # After the standard ones.
     selecting_others: frozenset[str] = frozenset()  # See `only_selects`.
+    rules: frozenset[str] = frozenset()  # Those of the others that, like RANDOM, keep a random share under limits.
+    peeking: frozenset[str] = frozenset()  # Those of the others that read an outcome.
     is_incremental: bool = False  # In an experiment, where profit is uplift.
 
     @property
@@ -42,6 +41,10 @@ class PolicySet:
         """All the policies' names. An experiment has no hindsight, as it shows only one outcome of each row."""
         names = (*STANDARD_POLICIES, *self.others)
         return tuple(name for name in names if name != "hindsight" or not self.is_incremental)
+
+    def is_real(self, policy: str, over_limits: Collection[str]) -> bool:
+        """Tell whether a policy could be run."""
+        return policy not in ("hindsight", *self.peeking, *over_limits)
 
     def only_selects(self, policy: str) -> bool:
         """Tell whether a policy says only which rows to act on. It then gets the action that earns it most."""
@@ -116,7 +119,11 @@ class RegretTable:
     @property
     def baselines(self) -> list[Policy]:
         """The real policies other than the model."""
-        return [each for name, each in self.policies.items() if name != "model" and _is_real(name, self.over_limits)]
+        return [
+            each
+            for name, each in self.policies.items()
+            if name != "model" and self.policy_set.is_real(name, self.over_limits)
+        ]
 
     @property
     def over_limits(self) -> frozenset[str]:
@@ -127,11 +134,6 @@ class RegretTable:
     def closest_baseline(self) -> Policy:
         """The baseline over which the model's lead has the lowest lower bound."""
         return min(self.baselines, key=lambda baseline: baseline.lead_interval[0])
-
-
-def _is_real(policy: str, over_limits: Collection[str]) -> bool:
-    """Tell whether a policy could be run. A rule that the user names counts as real, even over the limits."""
-    return policy != "hindsight" and not (policy == "all" and policy in over_limits)
 
 
 def savings(profit: float, best_constant_profit: float, idle_cost: float) -> float | None:
@@ -150,7 +152,9 @@ class Ledger:
         self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
         actions, policies = len(self._policy_set.names.actions), self._policy_set.policies
         self._accounts = {
-            name: _Account(actions, self._policy_set.only_selects(name), counts_shares=name == RANDOM)
+            name: _Account(
+                actions, self._policy_set.only_selects(name), counts_shares=name in (RANDOM, *self._policy_set.rules)
+            )
             for name in policies
         }
         self._is_weighted = self._has_spend = self._has_groups = False
@@ -194,16 +198,18 @@ class Ledger:
         self._within_group = None
         return bucket
 
-    def table(self, over_limits: OverLimits | None = None) -> RegretTable:
-        """Make the table of all the rows added. `over_limits` is None where there are no limits."""
-        of_rules = {name: actions for name, actions in (over_limits or {}).items() if name != "all"}
-        takes = {name: account.best_actions(of_rules.get(name)) for name, account in self._accounts.items()}
+    def table(self, over_limits: Array | None = None) -> RegretTable:
+        """Make the table of all the rows added.
+
+        Under limits, `over_limits` is the mask of the actions that cannot be taken on all rows.
+        """
+        takes = {name: account.best_actions() for name, account in self._accounts.items()}
         if over_limits is None:
             return self._table(takes, None, None)
-        over = [name for name, actions in over_limits.items() if (actions & takes[name]).any()]
-        if "all" not in over:  # Then acting at random is acting on all.
-            del takes[RANDOM]
-        return self._table(takes, over, None)
+        if (over_limits & takes["all"]).any():
+            return self._table(takes, ["all"], None)
+        del takes[RANDOM]  # Acting at random is acting on all.
+        return self._table(takes, [], None)
 
     def part_of(self, whole: RegretTable) -> RegretTable:
         """Make the table of one segment. Each policy takes the same actions as in the whole, so the parts add up."""
@@ -228,8 +234,8 @@ class Ledger:
         earned = {name: self._accounts[name].earnings(actions) for name, actions in takes.items()}
         profits = {name: earnings.profit for name, earnings in earned.items()}
         # In a tie, the first of these is the best.
-        best = max((name for name in profits if _is_real(name, over or ())), key=profits.__getitem__)
-        best_constant_profit = max(profits["none"], profits["all"])
+        best = max((name for name in profits if self._policy_set.is_real(name, over or ())), key=profits.__getitem__)
+        best_constant_profit = max(profits["none"], profits.get(RANDOM, profits["all"]))
         knows_all_outcomes = not self._policy_set.is_incremental
 
         resampling = Resampling(self._rows_by_bucket, self._seed)
@@ -337,12 +343,10 @@ class _Account:
             taken = action_taken(acted)
             self._rows += np.bincount(taken[taken != NO_ACTION], minlength=len(acted))
 
-    def best_actions(self, would_go_over: Array | None) -> Array:
-        """Return the mask of the actions that the policy takes. A choice of one keeps within the limits if it can."""
-        actions, profits = np.arange(len(self._rows)), self._profit_by_bucket.sum(axis=1)
-        if would_go_over is not None and not would_go_over.all():
-            profits[would_go_over] = -np.inf
-        return actions == profits.argmax() if self.only_selects else actions >= 0
+    def best_actions(self) -> Array:
+        """Return the mask of the actions that the policy takes."""
+        actions = np.arange(len(self._rows))
+        return actions == self._profit_by_bucket.sum(axis=1).argmax() if self.only_selects else actions >= 0
 
     def earnings(self, takes: Array) -> _Earnings:
         return _Earnings(

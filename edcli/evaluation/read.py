@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.arrays import Array
+from edcli.arrays import Array, constant_rows
 from edcli.batches import Accumulator, Batch, First, accumulators_of
 from edcli.costs.bind import bind_propensity, check_propensity_comes_first, read_named_costs, typed_new_costs
+from edcli.costs.expression import parse
 from edcli.costs.overrides import Variation, scenarios_of, without_varied_words
 from edcli.costs.prices import LevelWatch
 from edcli.costs.spec import ActionSet, Costs, Prices
-from edcli.data.columns import GroupHasher, TimeReader
+from edcli.data.columns import GroupHasher, IdHasher, TimeReader, repeated_id_among_first_rows
 from edcli.data.duplicates import fingerprints, log_variety
 from edcli.data.outcomes import Observations, Recorded
 from edcli.data.read import OutcomeReader
@@ -67,6 +68,7 @@ class _RecordedRows(Batch):
     group: Array | None
     time: Array | None
     limit_cells: LimitCells | None
+    has_outcome: Array | None  # Only if rows with no outcome are kept, for the limits.
     origin: Origin
     lines: Array
 
@@ -118,6 +120,8 @@ class EvaluationReader:
             self.action_set.names,
             others=(RANDOM, *others) if limits else tuple(others),
             selecting_others=frozenset(name for name, policy in others.items() if policy.only_selects),
+            rules=frozenset(self._rules),
+            peeking=self._peeking_policies(table),
             is_incremental=model.treatment is not None,
         )
         self._scorers = {"model": self._scorer} | {name: baseline.scorer for name, baseline in self._baselines.items()}
@@ -127,11 +131,13 @@ class EvaluationReader:
         self.segments = segment_reader(options.by, model, table) if options.by else None
         group = _fitted_column("--group", model.settings.group, table, _RISK_WITHOUT_GROUP)
         time = _fitted_column("--time", model.settings.time, table, _RISK_WITHOUT_TIME if model.treatment else None)
-        self.groups = GroupHasher(group) if group else None
+        self.groups = _group_reader(group, model, table)
         self.periods = PeriodReader(time, model, table) if time else None
         # Only an experiment's forecasts need the time of every row.
         self._times = TimeReader(time, model.treatment.time_is_a_number) if time and model.treatment else None
         self.limits = LimitReader(limits, table) if limits else None
+        # As in `predict`, they take their share of the limits. The weights of --like stand for all rows already.
+        self.keeps_dropped_rows = bool(limits) and self.action_set.first.missing_outcome == "drop" and not plan.like
 
         expressions = [("--baseline", rule.text) for rule in rules]
         expressions += [("--by", self.segments.text)] if isinstance(self.segments, ExpressionSegments) else []
@@ -142,31 +148,40 @@ class EvaluationReader:
             *(rule.formula.needs for rule in self._rules.values()),
             *(reader.needs for reader in optional if reader),
         )
-        readers = self._outcomes, *self._scorers.values(), self.segments, self.periods, self.limits
+        readers = self._outcomes, *self._scorers.values(), *rules, self.segments, self.periods, self.limits
         self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
         self.accumulators: list[Accumulator] = [self._levels, *accumulators_of(readers), self.drift, self.variety]
         self._learns_from_rows = bool(plan.like or model.treatment)
         self._check_columns(plan, table)
 
     def _check_columns(self, plan: EvaluationPlan, table: Table) -> None:
-        """Warn of, or refuse, options whose columns would make the figures misleading."""
+        """Refuse options whose columns would make the figures misleading."""
         model, limits, costs = plan.model.model, plan.limits, self.action_set.first
-        for name, baseline in self._baselines.items():
-            _warn_if_known_afterwards(mention("--against", name), baseline.scorer.needs, costs, table)
-        for name, rule in self._rules.items():
-            _warn_if_known_afterwards(mention("--baseline", quoted(name)), rule.formula.needs, costs, table)
-        if self.limits:
-            _warn_if_known_afterwards(limits.in_words(), self.limits.needs, costs, table)
+        if self.limits and (name := _outcome_read(self.limits.needs, costs, table)):
+            raise UsageError(f"{limits.in_words()} reads {quoted(name)}, which is only known afterwards.")
         if self.segments and model.treatment:
             _check_segments_come_first(self.segments.needs, costs, table)
         if plan.like and limits.per is not None:
-            _warn_if_parts_may_differ(limits.per, model, plan.like.name, table)
+            _check_weights_follow_parts(limits.per, model, plan.like.name, table)
+
+    def _peeking_policies(self, table: Table) -> frozenset[str]:
+        """Find the baselines that read an outcome, and warn that they are only shown."""
+        needs = {name: baseline.scorer.needs for name, baseline in self._baselines.items()}
+        needs |= {name: rule.formula.needs for name, rule in self._rules.items()}
+        read = {name: column for name in needs if (column := _outcome_read(needs[name], self.action_set.first, table))}
+        for name, column in read.items():
+            table.log.warn(
+                f"{quoted(name)} reads {quoted(column)}, which is only known afterwards, so no one could run that "
+                "policy. Like hindsight, it counts in no verdict, regret or gate."
+            )
+        return frozenset(read)
 
     def read(self, cells: Cells) -> _ReadRows:
         recorded = self._outcomes.read(cells)
+        has_outcome = ~cells.keep_left_out() if self.keeps_dropped_rows else None
         self._levels.look(cells)
         inputs = {name: scorer.read(cells) for name, scorer in self._scorers.items()}
-        rule_values = {name: rule.formula.values(cells) for name, rule in self._rules.items()}
+        rule_values = {name: rule.read(cells) for name, rule in self._rules.items()}
         rows = _RecordedRows(
             recorded=replace(recorded, weight=np.ascontiguousarray(recorded.weight)),  # Sums over a view are slow.
             truth=self.truth.read(cells) if self.truth else None,
@@ -175,6 +190,7 @@ class EvaluationReader:
             group=self.groups.read(cells) if self.groups else None,
             time=self._times.read(cells) if self._times else None,
             limit_cells=self.limits.read(cells) if self.limits else None,
+            has_outcome=has_outcome,
             origin=cells.origin,
             lines=cells.lines,
         )
@@ -216,8 +232,8 @@ class EvaluationReader:
         if not self.variety.value:
             self.variety.offer(log_variety(rows.matrix[: len(self.models["model"].columns)]))
         self.drift.add(rows.matrix, rows.fitted_score)
-        matrix = rows.matrix if self._learns_from_rows else np.empty(0)
-        return replace(rows, matrix=matrix, fitted_score=np.empty(0))
+        used_up = constant_rows(0.0, len(rows.lines))
+        return replace(rows, matrix=rows.matrix if self._learns_from_rows else used_up, fitted_score=used_up)
 
     def renumbered(self, rows: DecidedRows) -> DecidedRows:
         """Turn the level numbers of the copy that was last merged into ours."""
@@ -226,15 +242,11 @@ class EvaluationReader:
         return replace(rows, segment=segment, limit_cells=limit_cells)
 
     def report(self, log: Log) -> None:
-        """Log what was noticed in reading."""
+        """Log what was noticed in reading, or stop where that shows a mistake."""
         for reporter in (self._outcomes, self._scorer, self._levels):
             reporter.report(log)
-        is_share_alone = self.policy.limits.budget is None and (self.policy.limits.top or "").endswith("%")
-        if self.limits and not is_share_alone and (dropped := self._outcomes.dropped_rows):
-            log.warn(
-                "The limits are shared among the rows with an outcome, where predict would share them with the "
-                f"{dropped:,} dropped rows too. Scale the limits down to match, or give {mention('--top')} as a share."
-            )
+        for rule in self._rules.values():
+            rule.check_is_no_score()
 
 
 def _with_evaluation_options(action_set: ActionSet, options: EvaluateOptions, names: ColumnNames) -> ActionSet:
@@ -262,9 +274,25 @@ def _fitted_column(flag: str, name: str | None, table: Table, risk: str | None) 
         return column
     if risk:
         table.log.warn(
-            f"The model was fitted with {mention(flag, quoted(name))}, but {table.name} has no such column. {risk}"
+            f"The model was validated as with {mention(flag, quoted(name))}, but {table.name} lacks that column. {risk}"
         )
     return None
+
+
+def _group_reader(fitted_group: str | None, model: FittedModel, table: Table) -> GroupHasher | None:
+    """Read the groups that the fit had, or else those of an ID that it left out and that repeats here."""
+    command = model.provenance.command if model.provenance else ("--group",)
+    if fitted_group:
+        return GroupHasher(fitted_group) if "--group" in command else IdHasher(fitted_group)
+    used = {
+        table.get(name) for name in (*(each.name for each in model.columns), *model.action_set.first.known_afterwards)
+    }
+    if (column := repeated_id_among_first_rows(table, (name for name in table.names if name not in used))) is None:
+        return None
+    table.log.note(
+        f"Column {quoted(column)} is an ID that repeats. The rows of each value count as one in the intervals."
+    )
+    return IdHasher(column)
 
 
 def _distinct_names(wanted: list[str]) -> list[str]:
@@ -305,20 +333,20 @@ def _check_segments_come_first(needs: ColumnNeeds, costs: Costs, table: Table) -
         )
 
 
-def _warn_if_parts_may_differ(per: str, model: FittedModel, other_name: str, table: Table) -> None:
-    """Warn if the weights of --like cannot follow the --per column. They use only the model's columns, and no date."""
+def _check_weights_follow_parts(per: str, model: FittedModel, other_name: str, table: Table) -> None:
+    """Refuse a --per column that the weights of --like cannot follow. They use only features, and no date."""
     if not any(table.get(feature.name) == table.get(per) for feature in model.columns if not feature.moves_with_time):
-        table.log.warn(
-            f"{mention('--per', quoted(per))}: the limits hold for its values in {table.name}. If {other_name} has "
-            "more or fewer of them, it would get more or fewer actions than are shown."
+        raise UsageError(
+            f"{mention('--per', quoted(per))}: {mention('--like')} cannot tell how many of its values {other_name} "
+            "has, and so how many limits. Leave one of the two out."
         )
 
 
-def _warn_if_known_afterwards(policy: str, needs: ColumnNeeds, costs: Costs, table: Table) -> None:
-    if name := _known_afterwards(needs, costs, table):
-        table.log.warn(
-            f"{policy} reads {quoted(name)}, which is only known afterwards, so no one could run that policy."
-        )
+def _outcome_read(needs: ColumnNeeds, costs: Costs, table: Table) -> str | None:
+    """Name an outcome that a policy reads, if any. The columns of --cost and --weight may be known beforehand."""
+    may_be_known = {name for text in (costs.error_cost, costs.weight) if text for name in parse(text).columns}
+    late = tuple(name for name in costs.known_afterwards if name in costs.outcome_columns or name not in may_be_known)
+    return _known_afterwards(needs, costs.replace(known_afterwards=late), table)
 
 
 def _known_afterwards(needs: ColumnNeeds, costs: Costs, table: Table) -> str | None:

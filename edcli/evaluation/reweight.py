@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.arrays import Array, effective_sample_size
+from edcli.arrays import Array, effective_sample_size, own_generator
 from edcli.costs.spec import CostMatrix, constant_prices
 from edcli.data.examples import Examples
 from edcli.errors import DataError
@@ -135,7 +135,7 @@ def estimate_density(both: FeatureStore, source_weight: Array, seed: int, log: L
 
 def _read_sample(data: Data, model: FittedModel, log: Log) -> tuple[Array, list[int]]:
     """Read a matrix of random rows, and each file's number of rows. The sample is halved whenever it is too large."""
-    random, kept_share = np.random.default_rng(model.settings.seed), 1.0
+    random, kept_share = own_generator(model.settings.seed), 1.0
     parts = [np.empty((len(model.columns), 0), np.float32)]
     with data.with_saved_dialect(model.saved_dialect).open_table(log) as table:
         check_column_count(table, model.saved_dialect, model.action_set.first.outcome_words)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.arrays import Array, constant_rows, join_rows, row_spans
+from edcli.arrays import Array, join_rows, row_spans, take_rows
 from edcli.batches import BatchStore
 from edcli.causal.checks import StudyDesign
 from edcli.causal.estimate import Experiment, estimate_gains
@@ -21,7 +21,7 @@ from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
 from edcli.errors import DataError
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Ranking, RankingMeter
-from edcli.evaluation.profit import RANDOM, OverLimits, RegretTable
+from edcli.evaluation.profit import RANDOM, RegretTable
 from edcli.evaluation.read import DecidedRows, EvaluationReader
 from edcli.evaluation.reweight import Population, Resemblance
 from edcli.evaluation.segments import CountedRows, Segment, Segmentation, SegmentKeys, by_period, count_segments
@@ -31,7 +31,7 @@ from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.log import Log
 from edcli.models.model import Period
 from edcli.models.scores import change_in_gain
-from edcli.policy.limits import Allocation
+from edcli.policy.limits import Allocation, LimitReader
 from edcli.text import counted, quoted
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules
@@ -74,6 +74,7 @@ class EvaluatedTable:
         self._reader, self._model, self._population = reader, reader.models["model"], population
         self._name, self._log = name, log
         self._store = BatchStore[DecidedRows](_MEMORY_BYTES)
+        self._all_rows = BatchStore[DecidedRows](_MEMORY_BYTES) if reader.keeps_dropped_rows else self._store
         self._sizes: list[int] = []
         self._has_weight, self._largest_stake = False, LargestStake()
         self._fingerprints = {name: FingerprintSample() for name in reader.models}
@@ -86,9 +87,16 @@ class EvaluatedTable:
         self.resemblance: Resemblance | None = None
         self._allocation: Allocation | None = None
         self._limited_decisions: dict[str, Array] = {}
-        self._over_limits: OverLimits | None = None
+        self._over_limits: Array | None = None
+        self._has_outcome: Array | None = None
 
     def add(self, rows: DecidedRows) -> None:
+        used_up = np.empty(0)
+        if self._reader.limits and rows.limit_cells:
+            self._reader.limits.add(rows.limit_cells)
+        if rows.has_outcome is not None:
+            self._all_rows.add(replace(rows, matrix=used_up, limit_cells=None))
+            rows = rows.take(rows.has_outcome)
         self._sizes.append(len(rows.recorded))
         self._has_weight |= bool(rows.recorded.weight.any())
         self._largest_stake.add(rows.recorded, rows.lines, rows.origin.at)
@@ -98,11 +106,8 @@ class EvaluatedTable:
             self._features.add(rows.matrix)
         if self._population:
             self._population.add(rows.matrix)
-        if self._reader.limits and rows.limit_cells:
-            self._reader.limits.add(rows.limit_cells)
         # Without groups, the fingerprints may have to stand in for them.
         fingerprints = {} if self._reader.groups else {"model": rows.fingerprints["model"]}
-        used_up = np.empty(0)
         self._store.add(replace(rows, matrix=used_up, lines=used_up, limit_cells=None, fingerprints=fingerprints))
 
     def settle(self) -> None:
@@ -119,8 +124,7 @@ class EvaluatedTable:
         if self._population:
             self._weight, self.resemblance = self._population.reweight(self._weights(), self._log)
         if reader.limits:
-            self._allocation = reader.limits.allocation(self._log, self._weights())
-            self._apply_limits(self._allocation)
+            self._apply_limits(reader.limits)
         if self._has_copies:
             self._log.note(
                 "Some rows are copies of others. The totals count them all, and the intervals count them once."
@@ -147,25 +151,38 @@ class EvaluatedTable:
         gains, self._design, _ = estimate_gains(experiment, self._model.settings, rules, SharedWork(), self._log)
         self._estimated = gains.outcomes
 
-    def _apply_limits(self, allocation: Allocation) -> None:
-        """Hold the models to the limits, and see whether the other policies would go over them."""
-        reader = self._reader
-        self._limited_decisions = {name: self._within_limits(name, allocation) for name in reader.models}
+    def _apply_limits(self, limits: LimitReader) -> None:
+        """Hold every policy to the limits. One that cannot rank its rows keeps a random share of them."""
+        reader, weight = self._reader, self._weights()
         spend = join_rows(
             np.broadcast_to(0.0, each.gain.shape) if each.spend is None else each.spend for each in self._outcomes()
         )
-        # Shape (actions, parts): the share of the rows on which each action can be afforded.
-        share_of_all = np.array([allocation.affordable_share(constant_rows(True, len(each)), each) for each in spend])
-        self._limited_decisions[RANDOM] = share_of_all[:, allocation.part]
-        rules = [name for name in reader.policy_set.others if name not in self._limited_decisions]
-        affordable = {"all": share_of_all} | {
-            name: np.array(list(map(allocation.affordable_share, self._decisions(name), spend))) for name in rules
-        }
-        self._over_limits = {name: shares.min(axis=1) < 1 for name, shares in affordable.items()}
+        if reader.keeps_dropped_rows:  # What such a row would cost can only be expected.
+            self._has_outcome, weight, expected = self._all_rows.joined(
+                lambda rows: (rows.has_outcome, rows.recorded.weight, rows.candidates["model"].spend)
+            )
+            known_spend, spend = spend, np.zeros((len(spend), len(weight))) if expected is None else np.array(expected)
+            spend[:, self._has_outcome] = known_spend
+        self._allocation = allocation = limits.allocation(self._log, weight)
+
+        def random_share(acted: Array) -> Array:
+            return np.asarray(
+                acted * np.array(list(map(allocation.affordable_share, acted, spend)))[:, allocation.part]
+            )
+
+        rules = self._all_rows.joined(lambda rows: {name: rows.decisions[name] for name in reader.policy_set.rules})
+        shares = {name: self._within_limits(name, allocation) for name in reader.models}
+        shares |= {name: random_share(acted) for name, acted in (rules | {RANDOM: np.ones(spend.shape, bool)}).items()}
+        self._over_limits = shares[RANDOM].min(axis=1) < 1
+        self._limited_decisions = {name: self._with_outcome(each) for name, each in shares.items()}
+
+    def _with_outcome(self, values: Array) -> Array:
+        """Drop the rows that only took their share of the limits."""
+        return values if self._has_outcome is None else take_rows(values, self._has_outcome)
 
     def _within_limits(self, model: str, allocation: Allocation) -> Array:
         """Decide all rows within the limits. A policy that only selects gets them in full for each action."""
-        candidates = self._store.joined(lambda rows: rows.candidates[model])
+        candidates = self._all_rows.joined(lambda rows: rows.candidates[model])
         if not self._reader.policy_set.only_selects(model):
             return allocation.acted_shares(candidates)
         return np.vstack(
@@ -217,7 +234,7 @@ class EvaluatedTable:
                 reader.truth.compare(true_values, rows.outcomes)
                 truth.add(true_values.gain, true_values.stake, rows.outcomes.weight, choice, rows.decisions["model"])
         if reader.truth:
-            reader.truth.report(self._log)
+            reader.truth.check()
         return assessor.result(self._design, over_limits=self._over_limits), ranking.result()
 
     def scenarios(self) -> list[ScenarioFigures]:
@@ -227,8 +244,9 @@ class EvaluatedTable:
         weight, acted_today = self._weights(), self._decisions("model")
 
         def figures(index: int, values: dict[str, float]) -> ScenarioFigures:
-            candidates = self._store.joined(lambda rows: rows.scenarios[index][0])
+            candidates = self._all_rows.joined(lambda rows: rows.scenarios[index][0])
             acted = self._allocation.acted_shares(candidates) if self._allocation else candidates.choice.decisions
+            acted = self._with_outcome(acted)
             prices = self._store.each(lambda rows: (rows.prices, rows.scenarios[index][1]))
             weighted_gain = weight * join_rows(map(_gains_at, prices, self._outcomes()))
             profit, kept_profit = (float((shares * weighted_gain).sum()) for shares in (acted, acted_today))
@@ -284,9 +302,13 @@ class EvaluatedTable:
         of_training = map(self._training_rows_warning, self._reader.models)
         return list(filter(None, [*of_training, self._largest_stake.warning()]))
 
+    def trained_share(self, model: str) -> float:
+        """Estimate the share of the rows that a model was trained on."""
+        seen = self._reader.models[model].seen_rows
+        return seen.share_of(self._fingerprints[model]) if seen else 0.0
+
     def _training_rows_warning(self, name: str) -> str | None:
-        seen = self._reader.models[name].seen_rows
-        if not (share := seen.share_of(self._fingerprints[name]) if seen else 0):
+        if not (share := self.trained_share(name)):
             return None
         which = "These are" if share > 0.95 else f"About {share:.0%} of these are"
         return (

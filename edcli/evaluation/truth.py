@@ -16,10 +16,10 @@ from edcli.batches import Batch
 from edcli.costs.spec import ActionSet
 from edcli.data.columns import TRUTH_COLUMNS
 from edcli.data.outcomes import Outcomes
+from edcli.errors import DataError
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.table import Table
-from edcli.log import Log
 from edcli.models.scores import Choice
 from edcli.solver.losses import Loss
 from edcli.theory import Assumptions, bounds_for, lower_hull, profile_of, refusing_extreme_constants, spread_bound
@@ -64,10 +64,10 @@ class TruthReader:
         self._residual += residual.sum(axis=1)
         self._squared_residual += np.square(residual).sum(axis=1)
 
-    def report(self, log: Log) -> None:
-        """Warn if the realised gains lie further from the true ones than noise would explain."""
+    def check(self) -> None:
+        """Stop if the realised gains lie further from the true ones than noise would explain."""
         if (self._residual**2 > _MOST_STANDARD_ERRORS**2 * self._squared_residual).any():
-            log.warn(
+            raise DataError(
                 "true_gain does not match the gains under the model's costs. "
                 "Simulate with the gamma that the model has."
             )

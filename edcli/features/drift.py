@@ -10,6 +10,7 @@ import numpy as np
 from edcli.arrays import Array, effective_sample_size
 from edcli.features.kinds import (
     SHOWN_SHARES,
+    UNSEEN,
     Feature,
     Histogram,
     NumberFeature,
@@ -22,6 +23,8 @@ ALARMING_INDEX = 0.2  # Of population stability.
 _FALSE_ALARM_RATE = 0.002
 # Values far outside the training range are alarming even if they are only this share of all.
 _FAR_SHARE = 0.01
+# A column is broken if, of at least so many rows, nearly all are missing or unusual, and most missing or alien.
+_LEAST_ROWS_TO_BREAK, _NEARLY_ALL, _MOST = 10, 0.9, 0.5
 # Past this many rows, a sample is enough.
 _ROWS_IN_FULL = 50_000
 _SAMPLE_STRIDE = 23
@@ -101,6 +104,7 @@ class Drift:
     index: float  # The population stability index.
     is_real: bool  # The move is larger than a batch of this size would make by chance.
     is_far: bool  # Some values lie far outside the training range.
+    how_broken: str | None  # If nearly all of it is unlike anything in training, this says how.
 
     @property
     def is_of_scores(self) -> bool:
@@ -122,7 +126,13 @@ class DriftMeter:
         columns = zip(features, histograms.features, strict=True)
         near_ranges = np.array([feature.near_range(histogram.edges) for feature, histogram in columns])
         self._lowest_near, self._highest_near = near_ranges[:, :1], near_ranges[:, 1:]
+        usual = [
+            feature.usual_ranges(histogram) for feature, histogram in zip(features, histograms.features, strict=True)
+        ]
+        self._usual_ranges = np.array(usual).T[:, :, None]
         self._far_rows = np.zeros(len(features))
+        # For each column, the values that are unusual, and those that are alien: very unusual, or an unseen level.
+        self._unusual_rows = np.zeros((2, len(features)))
         self._rows = self._sampled_rows = 0
 
     def add(self, matrix: Array, score: Array) -> None:
@@ -138,6 +148,12 @@ class DriftMeter:
         sample, sample_score = np.sort(matrix), np.sort(_coarse_scores(score))
         is_far = (sample < self._lowest_near) | (sample > self._highest_near)
         self._far_rows += stands_for * is_far.sum(axis=1)
+        lowest_usual, highest_usual, lowest_likely, highest_likely = self._usual_ranges
+        outside = (
+            (sample < lowest_usual) | (sample > highest_usual),
+            (sample < lowest_likely) | (sample > highest_likely),
+        )
+        self._unusual_rows += stands_for * np.count_nonzero(outside, axis=2)
         columns = zip(self._counts, self._features, self._histograms, (*sample, sample_score), strict=True)
         for counts, feature, histogram, values in columns:
             counts += stands_for * feature.count_sorted(histogram.edges, values)
@@ -148,6 +164,7 @@ class DriftMeter:
         for counts, more in zip(self._counts, later._counts, strict=True):
             counts += more
         self._far_rows += later._far_rows
+        self._unusual_rows += later._unusual_rows
         self._rows += later._rows
         self._sampled_rows += later._sampled_rows
 
@@ -159,13 +176,30 @@ class DriftMeter:
         least_evidence = math.log(2 * sum(map(len, self._counts)) / _FALSE_ALARM_RATE)
         far = [*(self._far_rows >= _FAR_SHARE * self._rows).tolist(), False]  # Scores have no units.
         drifts = []
-        for feature, histogram, counts, is_far in zip(self._features, self._histograms, self._counts, far, strict=True):
+        broken = [*map(self._how_broken, range(len(self._far_rows))), None]
+        for feature, histogram, counts, is_far, how_broken in zip(
+            self._features, self._histograms, self._counts, far, broken, strict=True
+        ):
             new = counts * self._sampled_rows / counts.sum()
             indices = [_stability_index(view, new) for view in histogram.counts]
             old = histogram.counts[np.argmin(indices)]
             is_real = is_far or _differ_significantly(old, new, least_evidence)
-            drifts.append(Drift(feature, histogram, old, new, min(indices), is_real, is_far))
+            drifts.append(Drift(feature, histogram, old, new, min(indices), is_real, is_far, how_broken))
         return sorted(drifts, key=lambda drift: -drift.index)
+
+    def _how_broken(self, column: int) -> str | None:
+        """Say how a column is broken, or return None. What was common in training breaks nothing."""
+        feature, histogram, counts = self._features[column], self._histograms[column], self._counts[column]
+        trained = histogram.counts[0] / histogram.counts[0].sum()
+        was_rare = 0 if feature.is_ordered else trained[:-2][histogram.edges == UNSEEN].sum()
+        missing = counts[-1] / counts.sum() * (trained[-1] < _MOST)
+        unusual, alien = self._unusual_rows[:, column] / counts.sum() * (was_rare < _MOST)
+        if self._rows < _LEAST_ROWS_TO_BREAK or missing + unusual < _NEARLY_ALL or missing + alien < _MOST:
+            return None
+        if missing > unusual:
+            return f"blank on {missing:.0%} of the rows, against {trained[-1]:.0%} in training"
+        what = "far outside its range in training" if feature.is_ordered else "a level that training never saw"
+        return f"{what} on {unusual:.0%} of the rows"
 
 
 def _stability_index(old: Array, new: Array) -> float:

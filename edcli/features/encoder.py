@@ -7,7 +7,7 @@ stores its `Encoder`.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +18,7 @@ from msgspec import field
 from edcli import jit, parallel, sql
 from edcli.arrays import JUST_UNDER, Array, column_groups, frequency_weights, subsample
 from edcli.features.bands import boundary_above
-from edcli.features.kinds import UNSEEN, Feature, category_codes
+from edcli.features.kinds import MISSING, UNSEEN, Feature, category_codes, least_level_rows
 from edcli.features.store import FeatureStore
 from edcli.options import Transform
 from edcli.solver.design import DesignBlock
@@ -31,8 +31,6 @@ _KNOTS = 33  # The quantiles of a number between which its rank is interpolated.
 _MOST_KNOTS = 256
 _SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS = 20_000_000
-# A level needs this many rows for a slot of its own, or fewer in a small file.
-_COMMON_ROWS = 10
 # Under the rank transform, a rare extreme must not carry the score away.
 _RANK_CLIP = 5.0
 _NO_CLIP = 1e30
@@ -64,6 +62,9 @@ class CategorySlots(Stored, frozen=True, eq=False):
         slots[self.common_codes] = np.arange(1, self.width)
         return slots
 
+    def slot_of(self, code: int) -> int:
+        return int(self._slot_by_code[code])
+
     def slots(self, matrix: Array) -> Array:
         """Look up each row's slot."""
         return np.asarray(self._slot_by_code.take(category_codes(matrix[self.feature])))
@@ -91,6 +92,18 @@ class Encoder(Stored, frozen=True, eq=False):
         ranked = self.numbers[: len(self.knots)]
         slots = [np.full(category.width, category.feature) for category in self.categories]
         return np.concatenate([self.numbers, ranked, self.numbers[self.with_missing], *slots])
+
+    def column_of(self, feature: int, code: int) -> int:
+        """Find the encoded column of a category's code."""
+        category = next(category for category in self.categories if category.feature == feature)
+        return int(np.flatnonzero(self.source_features == feature)[category.slot_of(code)])
+
+    def category_terms(self, coefficients: Array, matrix: Array) -> Iterator[tuple[int, Array]]:
+        """Yield each category's index, and the coefficient of each row's slot, given one for each encoded column."""
+        start = len(coefficients) - sum(category.width for category in self.categories)
+        for category in self.categories:
+            yield category.feature, coefficients[start : start + category.width].take(category.slots(matrix))
+            start += category.width
 
     def signs(self, directions: Array) -> Array:
         """Turn each feature's monotone direction into signs for the first coefficients: the numbers' and the ranks'."""
@@ -332,14 +345,16 @@ def learn_slots(
     features: tuple[Feature, ...], matrix: Array, copies: Array, most_levels: int | None
 ) -> tuple[CategorySlots, ...]:
     """Give each category's common levels their slots. Narrow categories come first, so that those can stay dense."""
-    enough = min(_COMMON_ROWS, max(2.0, copies.sum() / 50))
+    enough = least_level_rows(copies.sum())
     categories = []
     for index, feature in enumerate(features):
         if not feature.is_ordered:
             mass = np.bincount(category_codes(matrix[index]), copies, feature.code_count)
-            mass[UNSEEN] = 0
+            filled, mass[UNSEEN] = mass[UNSEEN:].sum(), 0
             commonest = np.argsort(-mass, kind="stable")[:most_levels]
-            common = commonest[mass[commonest] >= enough * (1 - 1e-9)]
+            common = commonest[mass[commonest] >= enough]
+            if filled - mass[common[common != MISSING]].sum() >= enough:  # Missing values are not like rare levels.
+                common = np.union1d(common, [MISSING])
             categories.append(CategorySlots(index, feature.code_count, np.sort(common)))
     return tuple(sorted(categories, key=lambda category: category.width))
 

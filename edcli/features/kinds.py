@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import Meta, structs
 
 from edcli import sql
-from edcli.arrays import Array, quantile_indices
+from edcli.arrays import JUST_UNDER, Array, quantile_indices
 from edcli.features.bands import (
     SECONDS_IN_A_DAY,
     WEEKDAY_OF_1970,
@@ -52,11 +52,16 @@ PART_LEVELS: dict[DatePart, tuple[str, ...]] = {
 # The days that the dates must span. Until a part has come round again, it cannot be told from the trend.
 _LEAST_DAYS: dict[DatePart, float] = {"month": 540, "weekday": 13, "hour": 1.5}
 
+# A level with fewer rows is rare: it gets no weight, and no model holds its text.
+_COMMON_ROWS = 10
+
 # A histogram has a bin for each of these quantiles of a number, or for each of this many levels.
 _EDGE_SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
 _HISTOGRAM_LEVELS = 12
 # A value that is this many training ranges outside that range must be in other units.
 _FAR_RANGES = 9
+# So must a whole batch that lies this many ranges outside that of the usual values.
+_LIKELY_RANGES = 2
 # A column's effect is shown at these quantiles. Each may be rounded by a share of the way to its nearest neighbour.
 SHOWN_SHARES = np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
 _ROUNDING_SHARE = 0.05
@@ -178,6 +183,10 @@ class Feature(Stored, frozen=True):
         """Give the range outside which a value must be in other units than training had."""
         return -np.inf, np.inf
 
+    def usual_ranges(self, histogram: Histogram) -> tuple[float, float, float, float]:
+        """Give the range of the usual values, and then the wider one in which the median of any fair batch lies."""
+        return -np.inf, np.inf, -np.inf, np.inf
+
     def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
         """List the runs of bins by which a drift warning can describe a change."""
         raise NotImplementedError
@@ -230,6 +239,16 @@ class NumberFeature(Feature, frozen=True):
             return -np.inf, np.inf
         margin = _FAR_RANGES * (edges[-1] - edges[0])
         return edges[0] - margin, edges[-1] + margin
+
+    def usual_ranges(self, histogram: Histogram) -> tuple[float, float, float, float]:
+        if not len(edges := histogram.edges):
+            return super().usual_ranges(histogram)
+        # An edge may fall a row short of its share.
+        low, high = edges[quantile_indices(histogram.counts[0, : len(edges)], _EDGE_SHARES[[0, -1]] - 0.002)]
+        margin = _LIKELY_RANGES * (high - low or edges[-1] - edges[0])
+        # Numbers that were never near 0 may have shrunk, as from grams to kilos.
+        shrunk = low / (1 + _LIKELY_RANGES) if low > 0 and not self.offset else -np.inf
+        return low, high, max(low - margin, shrunk), high + margin
 
     def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
         for index in reversed(range(len(edges))):
@@ -350,6 +369,9 @@ class CategoryFeature(Feature, frozen=True):
         bin_by_code[MISSING] = missing
         return bin_by_code.take(category_codes(values), mode="clip")
 
+    def usual_ranges(self, histogram: Histogram) -> tuple[float, float, float, float]:
+        return FIRST_LEVEL, np.inf, FIRST_LEVEL, np.inf
+
     def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
         levels = [quoted(self.level_of(int(code))) if code >= FIRST_LEVEL else "rare" for code in edges]
         return ((name, slice(index, index + 1)) for index, name in enumerate([*levels, "rare or unseen"]))
@@ -430,6 +452,11 @@ def check_features(features: Sequence[Feature]) -> None:
     require(tuple(features[: len(columns)]) == columns, "a part of a date comes before a column")
     for feature in features:
         feature.check(columns)
+
+
+def least_level_rows(rows: float) -> float:
+    """Return how many rows a level needs, less a little for rounding. In a small table, it needs fewer."""
+    return min(_COMMON_ROWS, max(2.0, rows / 50)) * JUST_UNDER
 
 
 def category_codes(values: Array) -> Array:

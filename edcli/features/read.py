@@ -21,6 +21,7 @@ from edcli.features.kinds import (
     FeatureKind,
     category_codes,
     date_parts,
+    least_level_rows,
     new_feature,
     whole_columns,
 )
@@ -36,6 +37,7 @@ from edcli.text import counted, mention, quoted
 MOST_LEVELS = 100_000
 # Each spelling is counted until the end, when the commonest levels are known.
 MOST_SPELLINGS = 2_000_000
+_MOST_COPIES = 1_000_000  # Of one row, which keeps the counts from overflowing.
 _PLAIN_YES_NO = (("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"))
 _LISTED_COLUMNS = 5
 # A column counts as numbers, or as dates, if this share of its filled cells can be read so.
@@ -43,7 +45,7 @@ _LEAST_READABLE_SHARE = 0.9
 
 
 class FeatureReader:
-    """Reads a fitted model's features from a table, and counts the cells whose level was unseen in training."""
+    """Reads a fitted model's features from a table, and counts the cells whose level was rare or unseen in training."""
 
     def __init__(self, features: tuple[Feature, ...], table: Table, level_rule: LevelRule) -> None:
         self._level_rule, self._parts = level_rule, date_parts(features)
@@ -69,8 +71,8 @@ class FeatureReader:
             commonest = unseen.most_common(_LISTED_COLUMNS)
             where = ", ".join(f"{count:,} in {quoted(column)}" for column, count in commonest)
             log.note(
-                f"{counted(unseen.total(), 'cell')} held categories unseen in training ({where}), "
-                f"such as {self._unseen_example.value}. They count as rare ones."
+                f"{counted(unseen.total(), 'cell')} held categories that were rare or unseen in training ({where}), "
+                f"such as {self._unseen_example.value}."
             )
 
 
@@ -120,10 +122,11 @@ class FeatureBuilder:
                 _fill_parts(matrix, self._parts, feature.name, values)
         return matrix
 
-    def watch(self, matrix: Array) -> None:
+    def watch(self, matrix: Array, weight: Array) -> None:
         """Take note of rows that have passed every check."""
+        copies = np.ceil(weight.clip(max=_MOST_COPIES)).astype(np.int64)
         for index, levels in self._levels.items():
-            levels.count(matrix[index])
+            levels.count(matrix[index], copies)
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(matrix, axis=1))
         self._highest = np.fmax(self._highest, np.fmax.reduce(matrix, axis=1))
         self._has_missing |= np.isnan(matrix).any(axis=1)
@@ -139,7 +142,7 @@ class FeatureBuilder:
         final_codes = {index: self._levels[index].final_codes(codes) for index, codes in found.codes_by_key.items()}
         return matrices.finish(found.features).recoded(final_codes).select(found.kept)
 
-    def finish(self, date_orders: Mapping[str, DateOrder], log: Log) -> FoundFeatures:
+    def finish(self, date_orders: Mapping[str, DateOrder]) -> FoundFeatures:
         """Complete the features, and choose which to keep. A useless column is kept only if it was asked for."""
         features, kept, codes_by_key, useless = [], [], {}, {}
         for index, column in enumerate(self._columns):
@@ -148,16 +151,18 @@ class FeatureBuilder:
             if counter := self._levels.get(index):
                 levels, codes_by_key[index] = counter.finish()
                 if counter.has_overflowed:
-                    log.warn(
-                        f"Column {quoted(name)} has over {MOST_SPELLINGS:,} different values, and those that come "
-                        f"later count as rare. If it is an ID, use {mention('--ignore')}."
+                    raise DataError(
+                        f"Column {quoted(name)} has more different values than the limit of {MOST_SPELLINGS:,}. Leave "
+                        f"it out with {mention('--ignore', quoted(name))}, or make it coarser."
                     )
             features.append(column.feature.replace(levels=levels).with_date_order(date_orders.get(name)))
-            has_one_value = len(levels) == 1 if counter else self._lowest[index] == self._highest[index]
+            has_one_value = self._lowest[index] == self._highest[index]
+            if counter:
+                has_one_value = len(levels) + counter.has_rare_levels == 1
             if self._lowest[index] > self._highest[index]:
                 useless[name] = "empty"
             elif has_one_value and not self._has_missing[index]:
-                useless[name] = "constant"
+                useless[name] = "made of rare values only" if counter and counter.has_rare_levels else "constant"
             if column.is_asked_for or name not in useless:
                 kept.append(index)
         spread = self._highest - self._lowest
@@ -182,6 +187,7 @@ class _LevelCounter:
         self._codes: dict[str, float] = {}
         self._spellings: list[str] = []
         self._rows = np.zeros(FIRST_LEVEL, np.int64)  # For each provisional code.
+        self.has_rare_levels = False  # `finish` sets it.
 
     @property
     def has_overflowed(self) -> bool:
@@ -192,20 +198,23 @@ class _LevelCounter:
         """Give each row the code of its spelling, which serves until `finish`."""
         return distinct.by_row(map(self._code, distinct.texts))
 
-    def count(self, codes: Array) -> None:
-        """Count rows by their provisional codes."""
-        self._add_rows(category_codes(codes), 1)
+    def count(self, codes: Array, copies: Array) -> None:
+        """Count rows by their provisional codes, each as so many copies."""
+        self._add_rows(category_codes(codes), copies)
 
     def merge(self, later: Self) -> None:
         codes = np.array([*range(FIRST_LEVEL), *map(self._code, later._spellings)], int)
         self._add_rows(codes[: len(later._rows)], later._rows)
 
-    def _add_rows(self, codes: Array, rows: Array | int) -> None:
+    def _add_rows(self, codes: Array, rows: Array) -> None:
         self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
         np.add.at(self._rows, codes, rows)
 
     def finish(self) -> tuple[tuple[str, ...], dict[str, int]]:
-        """Return the levels, sorted by key and each in its commonest spelling, and the final code of each key."""
+        """Return the common levels, sorted by key and each in its commonest spelling, and the final code of each key.
+
+        A rare level may be a person's name or address, so its text goes no further.
+        """
         keys = list(map(level_key, self._spellings))
         synonyms = _yes_no_synonyms(set(keys))
         keys = [synonyms.get(key, key) for key in keys]
@@ -213,7 +222,10 @@ class _LevelCounter:
         for key, text, rows in zip(keys, self._spellings, self._rows[FIRST_LEVEL:].tolist(), strict=False):
             if rows:
                 spellings[key][key if synonyms else text.strip()] += rows
-        commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
+        enough = least_level_rows(self._rows.sum())
+        common = (key for key, rows in spellings.items() if rows.total() >= enough)
+        commonest = sorted(common, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
+        self.has_rare_levels = len(commonest) < len(spellings)
         codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
         levels = tuple(commonest_spelling(spellings[key]) for key in codes)
         return levels, codes | {key: codes[word] for key, word in synonyms.items() if word in codes}

@@ -89,6 +89,12 @@ class Cells:
         """Drop some rows, although nothing is wrong with them."""
         self.is_left_out |= mask
 
+    def keep_left_out(self) -> Array:
+        """Keep the rows that were left out after all, and return their mask. The faults so far still spare them."""
+        was_left_out, self.is_left_out = self.is_left_out, np.zeros(self.rows, bool)
+        self.faults[:] = [fault.without(was_left_out) for fault in self.faults]
+        return was_left_out
+
     def quoted_name(self, name: str) -> str:
         """Quote a column's name for a message, with its file if that is not the block's."""
         return quoted(name) + (f" of {self._joined_from[name]}" if name in self._joined_from else "")
@@ -162,6 +168,10 @@ class Fault(NamedTuple):
     mask: Array  # (rows,)
     reason: Callable[[int], str]  # It gets the index of one of those rows.
     spares_left_out: bool = False  # If so, it does not count on a row that is left out.
+
+    def without(self, is_left_out: Array) -> Fault:
+        """Take the rows that are left out off the mask, if it spares them."""
+        return self._replace(mask=self.mask & ~is_left_out) if self.spares_left_out else self
 
 
 def any_of(masks: Iterable[Array], rows: int) -> Array:

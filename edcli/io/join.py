@@ -130,8 +130,9 @@ class OutcomeJoin:
             numbers=needs.numbers.difference(self._late_names),
             texts=needs.texts.difference(self._late_names) | {self._key},
         )
-        self._rows, self._near_misses = Total(0), Total(0)
-        self._matches = Total(np.zeros(len(self._columns.keys), np.int64))  # For each late row.
+        self._rows = Total(0)
+        # For each late row, the rows that match it, and those that nearly do.
+        self._matches, self._near_misses = (Total(np.zeros(len(self._columns.keys), np.int64)) for _ in range(2))
         self._first_key, self._first_near_miss = First[str](), First[str]()
         self.accumulators: list[Accumulator] = [
             self._rows,
@@ -158,7 +159,7 @@ class OutcomeJoin:
         if not len(unmatched):
             return
         near = self._columns.respelled(unmatched)
-        self._near_misses.value += near.count()
+        np.add.at(self._near_misses.value, self._columns.index.indices_of(near.drop_nulls()).to_numpy(), 1)
         if near.count() and not self._first_near_miss.value:
             first = int(near.is_not_null().arg_true()[0])
             self._first_near_miss.offer(f"{quoted(unmatched[first])} and {quoted(near[first])}")
@@ -173,7 +174,7 @@ class OutcomeJoin:
         return f"the key {quoted(key[0])} is not in {self._late_name}{hint}"
 
     def report(self, log: Log, unmatched_are_zero: bool) -> None:
-        """Note how many rows matched, and warn of signs of a wrong join. Raise an error if none matched."""
+        """Note how many rows matched, and refuse a join that would lose outcomes, or count them twice."""
         rows, matches, near_miss = self._rows.value, self._matches.value, self._first_near_miss.value
         late_name, matched, first_key = self._late_name, int(matches.sum()), self._first_key.value or ""
         if rows and not matched:
@@ -181,6 +182,18 @@ class OutcomeJoin:
             raise DataError(
                 f"{mention('--on', quoted(self._key))}: no key of {self._data_name} is in {late_name}. They match as "
                 f"text, and the two files have keys such as {examples}."
+            )
+        # Where the other spelling has a row of its own in the data, the two are different keys.
+        if lost := int(self._near_misses.value[matches == 0].sum()):
+            raise DataError(
+                f"{mention('--on', quoted(self._key))}: {counted(lost, 'row')} would match but for letter case or "
+                f"zeros, such as {near_miss}. Keys match as text, so save both files with the same."
+            )
+        if len(shared := np.flatnonzero(matches > 1)):
+            raise DataError(
+                f"{mention('--on', quoted(self._key))}: several rows of {self._data_name} have one key, such as "
+                f"{quoted(self._columns.keys[int(shared[0])])} ({counted(len(shared), 'key')} in all), so its outcome "
+                "would count more than once. Give each row a key of its own, or keep one row for each."
             )
         unused = int(np.count_nonzero(matches == 0))
         log.note(
@@ -191,17 +204,6 @@ class OutcomeJoin:
             log.warn(
                 f"{mention('--outcomes')}: {unused:,} of the {len(matches):,} rows of {late_name} match no row of "
                 f"{self._data_name}, whose other rows count as 0. Check that the two files belong together."
-            )
-        if self._near_misses.value:
-            log.warn(
-                f"{mention('--on', quoted(self._key))}: {counted(self._near_misses.value, 'row')} would match but for "
-                f"letter case or zeros, such as {near_miss}. Keys match as text, so save both files with the same."
-            )
-        if shared := int(np.count_nonzero(matches > 1)):
-            log.warn(
-                f"{mention('--on', quoted(self._key))}: several rows of {self._data_name} have one key "
-                f"({counted(shared, 'key')} in all). Each gets that key's whole outcome, so the totals count it more "
-                "than once."
             )
 
 

@@ -150,10 +150,7 @@ class Scan:
 
 def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
     """List all of a block's faults. A row is reported with the first one that it has."""
-    faults = [
-        fault._replace(mask=fault.mask & ~cells.is_left_out) if fault.spares_left_out else fault
-        for fault in cells.faults
-    ]
+    faults = [fault.without(cells.is_left_out) for fault in cells.faults]
     if block.footer_rows:  # That explains the rows' odd cells, so it comes first.
         is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
         faults.insert(0, Fault(is_footer, lambda _: "this looks like a row of totals or notes, not data"))
@@ -229,8 +226,7 @@ class Rejects:
         writer = csv.writer(text, lineterminator="\n")
         for row in bad_rows:
             user_texts = [row.record] + [origin.name] * self._names_files
-            if self._spreadsheet:
-                user_texts = list(map(escape_formula, user_texts))
+            user_texts = [escape_formula(text, self._spreadsheet) for text in user_texts]
             writer.writerow([row.line, spell_mentions(row.reason), *user_texts])
             self._first_fault = self._first_fault or f"{origin.at(row.line)}: {row.reason}"
         self._output.write(text.getvalue().encode())

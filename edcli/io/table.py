@@ -338,7 +338,7 @@ def check_column_count(table: Table, saved_dialect: SavedDialect, outcome: str) 
     )
     if found < (trained or 0):
         raise DataError(f"{counts} Columns are matched by place, so keep each one, if only as empty cells.")
-    table.log.warn(f"{counts} They are matched by place, so the others must come last.")
+    raise DataError(f"{counts} Columns are matched by place, and nothing tells which are new, so take those out.")
 
 
 def _check_unnamed_columns(members: Sequence[Member]) -> None:

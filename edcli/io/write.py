@@ -34,9 +34,13 @@ _INPUT_ENDINGS = re.compile(
     re.IGNORECASE,
 )
 
-# A spreadsheet runs a cell that starts like this, unless it is a plain number.
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+# A spreadsheet tries to run a cell that starts like this. Such a cell can do something only if it matches the second:
+# it starts with =, or has a call, a link, a cell's address or a sum. Phone numbers and handles do not.
+_FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
+_FORMULA = r"^\s*(=\s*\S|[-+@](?s:.*)([A-Za-z]\w*\(|\||![A-Za-z$]|[\w)]\s*[+*^]\s*[\w(])|[-+]\$?[A-Z]{1,3}\$?\d+\s*$)"
 _SIGNED_NUMBER = r"^\s*[-+][$€£]?[0-9.,][0-9., ]*([eE][-+]?[0-9]+)?\s*[%$€£]?\s*$"
+# Exports write a code as ="0071", so that a spreadsheet keeps its zeros.
+_HARMLESS = rf'{_SIGNED_NUMBER}|^="[^"]*"$'
 # If a spreadsheet took such a cell as a number, it would lose the leading zero or the last digits.
 _CODE = r"^(0[0-9]+|[0-9]{16,})$"
 SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_LENGTH = 1_048_576, 16_384, 32_767
@@ -60,37 +64,51 @@ class OutputColumn:
     as_written: str  # What the header of a text file or a sheet shows.
     dtype: pl.DataType | type[pl.DataType]
     holds_codes: bool = False  # Then a cell that looks like a number is still text.
+    holds_numbers: bool = False  # Then every cell has been read as a number, though it may be passed on as text.
 
 
 @dataclass(frozen=True)
 class CsvFormat:
-    """Turns a header or rows into CSV bytes. `spreadsheet` adds a byte order mark, and escapes formulas."""
+    """Turns a header or rows into CSV bytes. It escapes formulas, and for a `spreadsheet` adds a byte order mark."""
 
     separator: str = ","
     decimal: str = "."
     spreadsheet: bool = False
+    number_columns: frozenset[int] = frozenset()  # By index. They have been read as numbers, and so hold no formula.
 
     def header(self, names: list[str]) -> bytes:
         line = io.StringIO()
         # The csv module quotes only the characters of its line end, and a name may hold either \r or \n.
         writer = csv.writer(line, delimiter=self.separator, lineterminator="\r\n")
-        writer.writerow(map(escape_formula, names) if self.spreadsheet else names)
+        writer.writerow(escape_formula(name, self.spreadsheet) for name in names)
         byte_order_mark = "\ufeff" if self.spreadsheet else ""
         return (byte_order_mark + line.getvalue().removesuffix("\r\n") + "\n").encode()
 
     def rows(self, frame: pl.DataFrame) -> bytes:
-        if self.spreadsheet:
-            text = pl.col(pl.String)
-            is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
-            frame = frame.with_columns(pl.when(is_formula).then("'" + text).otherwise(text).name.keep())
+        for index, cells in enumerate(frame.get_columns()):
+            may_have_formulas = cells.dtype == pl.String and (self.spreadsheet or index not in self.number_columns)
+            if may_have_formulas and (is_formula := formulas_among(cells, self.spreadsheet)).any():
+                frame = frame.with_columns(("'" + cells).zip_with(is_formula, cells).alias(cells.name))
         data = io.BytesIO()
         frame.write_csv(data, include_header=False, separator=self.separator, decimal_comma=self.decimal == ",")
         return data.getvalue()
 
 
-def escape_formula(cell: str) -> str:
-    """Escape a cell that a spreadsheet would run as a formula, so that it is taken as text."""
-    return "'" + cell if re.search(_FORMULA, cell) and not re.search(_SIGNED_NUMBER, cell) else cell
+def formulas_among(cells: pl.Series, spreadsheet: bool) -> pl.Series:
+    """Return the mask of the texts that would run as formulas or, for a `spreadsheet`, that it would try to run."""
+    formula, harmless = (_FORMULA_START, _SIGNED_NUMBER) if spreadsheet else (_FORMULA, _HARMLESS)
+    matches = cells.str.contains(formula).fill_null(False)
+    return matches & ~cells.str.contains(harmless) if matches.any() else matches
+
+
+def escape_formula(cell: str, spreadsheet: bool) -> str:
+    """Put an apostrophe before a formula, so that it is taken as text."""
+    # Polars cannot hold the stray bytes that a file's name may have.
+    is_formula = (
+        cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
+        and formulas_among(pl.Series([cell.encode(errors="replace").decode()]), spreadsheet)[0]
+    )
+    return "'" + cell if is_formula else cell
 
 
 class RowWriter(ABC):

@@ -7,7 +7,7 @@ and cross-validation chooses the step of that path at which the final function i
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
@@ -36,6 +36,13 @@ _SURE_SCORE = 3.0
 # Fitted functions.
 
 
+class Level(NamedTuple):
+    """A code of a category. UNSEEN stands for all the codes that a function does not list."""
+
+    feature: int
+    code: int
+
+
 class Function(Stored, frozen=True, eq=False):
     """A fitted function of the features. Each kind of model is a subclass, with a `tag` that names it in the file.
 
@@ -56,6 +63,14 @@ class Function(Stored, frozen=True, eq=False):
 
     def check(self, features: Sequence[Feature]) -> None:
         """Refuse a loaded function that is not whole, or that disagrees with the model's features."""
+
+    def listed_codes(self) -> dict[int, Array]:
+        """List, for each category that it uses, the codes that it tells apart. All the others score alike."""
+        return {}
+
+    def shifted(self, shifts: Mapping[Level, float]) -> Function:
+        """Add an amount to the scores of the rows with each of some levels, of which training has shown little."""
+        raise NotImplementedError
 
     def extra_columns(self, matrix: Array) -> dict[str, Array]:
         """Work out any columns that `predict` adds for this kind of model, such as a scorecard's points."""

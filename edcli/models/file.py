@@ -14,6 +14,7 @@ from edcli.io.paths import reading_errors, source_name
 from edcli.io.sources import FileRecord, open_source
 from edcli.models.base import Constant, Function
 from edcli.models.format1 import Json, from_format_1
+from edcli.models.format2 import from_format_2
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.registry import SharedFunction
 from edcli.stored import from_json, require, to_json
@@ -22,9 +23,9 @@ from edcli.version import __version__
 
 FORMAT = "edcli-model"
 # Once a format has been released, a change to any stored class takes a new version and a migration.
-VERSION = 2
+VERSION = 3
 # For each old format, this is the way to the next one.
-MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: from_format_1}
+MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: from_format_1, 2: from_format_2}
 MAX_BYTES = 256_000_000
 _HEAD_KEYS = ("format", "format_version", "edcli_version", "checksum")
 _COMPACT = (",", ":")

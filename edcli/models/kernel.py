@@ -5,7 +5,7 @@ Its learner is the linear one on Nyström features. With every row a landmark, t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, NamedTuple
@@ -17,7 +17,7 @@ from edcli.arrays import Array, subsample
 from edcli.errors import UsageError
 from edcli.features.encoder import Encoder, learn_encoder
 from edcli.features.kinds import Feature
-from edcli.models.base import Function, Learner, Settings, Task, check_coefficients
+from edcli.models.base import Function, Learner, Level, Settings, Task, check_coefficients
 from edcli.models.linear import PENALTIES, Basis, LinearLearner
 from edcli.models.scores import Contributions
 from edcli.options import KernelName
@@ -78,6 +78,7 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
     landmarks: FloatTable  # (landmarks, encoded columns)
     coefficients: Floats  # (landmarks,)
     intercept: float
+    level_shifts: Floats  # (encoded columns,): what a category's slot adds besides. It is 0 but for unknown levels.
 
     @cached_property
     def kernel(self) -> _Kernel:
@@ -86,7 +87,8 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
     def score(self, matrix: Array) -> Array:
         points = self.encoder.dense_points(matrix)
         scores = [self._score_from_sums(self.kernel.sums(block, self.landmarks)) for block in _padded_blocks(points)]
-        return np.concatenate([[], *scores])[: len(points)]
+        shifts = (shift for _, shift in self.encoder.category_terms(self.level_shifts, matrix))
+        return np.asarray(sum(shifts, np.concatenate([[], *scores])[: len(points)]))
 
     def contributions(self, matrix: Array) -> Contributions:
         """Go from the typical row to each row one feature at a time, in both orders, and average the steps."""
@@ -110,8 +112,18 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
                     last_score = score
             return steps
 
-        by_feature = np.hstack([np.empty((len(matrix), 0)), *map(mean_steps, _padded_blocks(points))])
-        return Contributions(base, by_feature[:, : len(points)])
+        by_feature = np.hstack([np.empty((len(matrix), 0)), *map(mean_steps, _padded_blocks(points))])[:, : len(points)]
+        for feature, shift in self.encoder.category_terms(self.level_shifts, matrix):
+            by_feature[feature] += shift
+        return Contributions(base, by_feature)
+
+    def listed_codes(self) -> dict[int, Array]:
+        return {category.feature: category.common_codes for category in self.encoder.categories}
+
+    def shifted(self, shifts: Mapping[Level, float]) -> KernelExpansion:
+        level_shifts = self.level_shifts.copy()
+        level_shifts[[self.encoder.column_of(*level) for level in shifts]] += list(shifts.values())
+        return self.replace(level_shifts=level_shifts)
 
     def _score_from_sums(self, sums: Array) -> Array:
         return np.asarray((self.kernel.from_sums(sums) * self.coefficients).sum(axis=1) + self.intercept)
@@ -124,10 +136,13 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
 
     def check(self, features: Sequence[Feature]) -> None:
         self.encoder.check(features)
-        check_coefficients(self.coefficients, self.landmarks)
+        check_coefficients(self.coefficients, self.landmarks, self.level_shifts)
         require((self.degree is not None) == (self.kernel_name == "polynomial"), "a kernel has the wrong degree")
         shape = len(self.coefficients), len(self.encoder.typical)
-        require(self.landmarks.shape == shape, "the landmarks do not match the encoding")
+        require(
+            self.landmarks.shape == shape and len(self.level_shifts) == shape[1],
+            "the landmarks do not match the encoding",
+        )
 
 
 def _padded_blocks(points: Array) -> Array:
@@ -182,7 +197,8 @@ class KernelLearner(LinearLearner):
             return DesignBlock.of(np.dot(similarities, whitening).astype(np.float32))
 
         def make_function(coefficients: Array) -> KernelExpansion:
-            return KernelExpansion(encoder, *kernel, landmarks, whitening @ coefficients[:-1], float(coefficients[-1]))
+            intercept, no_shifts = float(coefficients[-1]), np.zeros(len(encoder.typical))
+            return KernelExpansion(encoder, *kernel, landmarks, whitening @ coefficients[:-1], intercept, no_shifts)
 
         return Basis(expand, make_function)
 

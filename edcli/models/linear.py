@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -19,6 +19,7 @@ from edcli.models.base import (
     FittedFunction,
     Function,
     Learner,
+    Level,
     PathStep,
     Settings,
     Task,
@@ -66,10 +67,15 @@ class Linear(Function, frozen=True, tag="linear"):
         numbers = self.encoder.encode_numbers(matrix)
         for feature, coefficient, values in zip(self.encoder.source_features, self.coefficients, numbers, strict=False):
             yield feature, coefficient * values
-        start = len(numbers)
-        for category in self.encoder.categories:
-            yield category.feature, self.coefficients[start : start + category.width].take(category.slots(matrix))
-            start += category.width
+        yield from self.encoder.category_terms(self.coefficients, matrix)
+
+    def listed_codes(self) -> dict[int, Array]:
+        return {category.feature: category.common_codes for category in self.encoder.categories}
+
+    def shifted(self, shifts: Mapping[Level, float]) -> Linear:
+        coefficients = self.coefficients.copy()
+        coefficients[[self.encoder.column_of(*level) for level in shifts]] += list(shifts.values())
+        return self.replace(coefficients=coefficients)
 
     def sql(self, query: Query) -> Sql:
         numbers = self.encoder.numbers_sql(query)

@@ -38,6 +38,7 @@ from edcli.models.registry import LEARNERS
 from edcli.models.scorecard import ODDS_SCALE, Card
 from edcli.models.scorers import Average, IncrementalGain, Member, Scorer, TwoStage
 from edcli.models.scores import Scores, SqlPrices, SqlScores, between_outcomes, between_outcomes_sql
+from edcli.models.spend import ProbabilityBounds
 from edcli.options import DateOrder, LossName
 from edcli.solver.losses import LOSSES, Loss
 from edcli.spelling import LEVEL_RULES
@@ -237,9 +238,19 @@ class FittedAction(Stored, frozen=True, eq=False):
             return query.named(sql.call("COALESCE", usable, usual))
 
         prices = cells.map_with(self.training.usual_prices, price)
+        if not self.follows_prices:
+            query.faults += self._changed_costs_sql(query)
         if self.needs_prices and self.costs.form == "label":
             query.faults.append((prices.tp <= 0) | (prices.tp >= 1))
         return prices
+
+    def _changed_costs_sql(self, query: Query) -> list[Sql]:
+        """Write, for each cost's column that never varied in training, the condition that it has changed."""
+        conditions = []
+        for name, value in self.training.fixed_prices.columns.items():
+            if name in self.costs.known_columns() and not isinstance(value, str):
+                conditions.append(sql.call("ABS", query.number(name) - value) > 1e-6 * abs(value))
+        return conditions
 
     def check(self, features: Sequence[Feature]) -> None:
         """Refuse a loaded action whose scorer, costs and record of training disagree."""
@@ -251,6 +262,8 @@ class FittedAction(Stored, frozen=True, eq=False):
         for name, value in self.training.fixed_prices.columns.items():
             has_right_type = isinstance(value, str) == (name in as_text)
             require(name in priced and has_right_type, "a fixed cost does not match the costs")
+        if self.training.probability_bounds:
+            self.training.probability_bounds.check()
         self.scorer.check(features)
 
     def _check_members(self) -> None:
@@ -279,6 +292,8 @@ class TrainingFacts(Stored, frozen=True, kw_only=True):
     directions_hold: bool  # Whether they hold over each feature's whole range, or are only overall trends.
     sample_rows: Count | None  # It is set if some part learned from only so many of the rows.
     fixed_prices: FixedPrices
+    price_balance: tuple[NotNegative, NotNegative] | None  # From `balance_range`.
+    probability_bounds: ProbabilityBounds | None  # Only for a cost matrix, and from validation.
 
 
 class MemberRecord(Stored, frozen=True):

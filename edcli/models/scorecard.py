@@ -6,7 +6,7 @@ Its learner finds the bins by backfitting (`binning.py`), fits their points toge
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, NamedTuple
@@ -17,9 +17,9 @@ from msgspec import Meta
 from edcli import sql
 from edcli.arrays import Array, frequency_weights, join_rows, split_rows
 from edcli.errors import UsageError
-from edcli.features.kinds import Feature
+from edcli.features.kinds import MISSING, Feature
 from edcli.features.store import StoredPart
-from edcli.models.base import FittedFunction, Function, Learner, Monotone, PathStep, Settings, Task, Tuning
+from edcli.models.base import FittedFunction, Function, Learner, Level, Monotone, PathStep, Settings, Task, Tuning
 from edcli.models.binning import Backfitting, Bins, FineBins, LevelBins, NumberBins
 from edcli.models.scores import Contributions
 from edcli.solver.design import Design, DesignBlock
@@ -78,6 +78,18 @@ class Card(Function, frozen=True, tag="card"):
         mean_points = self.base_points + math.fsum(column.mean_points for column in self.columns)
         return Contributions(self.at_zero + self.per_point * mean_points, by_feature)
 
+    def listed_codes(self) -> dict[int, Array]:
+        all_bins = (column.bins for column in self.columns)
+        return {
+            bins.feature: np.concatenate([[MISSING], *bins.codes]) for bins in all_bins if isinstance(bins, LevelBins)
+        }
+
+    def shifted(self, shifts: Mapping[Level, float]) -> Card:
+        columns = {column.bins.feature: column for column in self.columns}
+        for (feature, code), shift in shifts.items():
+            columns[feature] = columns[feature].shifted(code, round(shift / self.per_point))
+        return self.replace(columns=tuple(columns.values()))
+
     def sql(self, query: Query) -> Sql:
         return query.named(self.at_zero + self.per_point * self._points_sql(query).cast("DOUBLE"))
 
@@ -123,6 +135,17 @@ class CardColumn(Stored, frozen=True, eq=False):
 
     def points_of(self, matrix: Array) -> Array:
         return np.asarray(self.points.take(self.bins.assign(matrix)))
+
+    def shifted(self, code: int, change: int) -> CardColumn:
+        """Change a category's points for missing values, or for the other levels, which then get a bin of their own."""
+        bins, points, shares = self.bins, self.points.copy(), self.shares
+        assert isinstance(bins, LevelBins)
+        if change and code != MISSING and len(bins.codes[bins.bin_of_others]):
+            points, shares = np.insert(points, -1, points[bins.bin_of_others]), np.insert(shares, -1, 0)
+            bins = LevelBins(bins.feature, (*bins.codes, np.empty(0, np.int64)), bin_of_others=bins.count)
+        changed = -1 if code == MISSING else bins.bin_of_others
+        points[changed] = max(points[changed] + change, 0)
+        return CardColumn(bins, points, shares)
 
     def sql(self, query: Query) -> Sql:
         *points, if_missing = map(sql.integer, self.points)

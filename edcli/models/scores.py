@@ -1,7 +1,7 @@
 """What a scorer gives for some rows, and what follows from it.
 
 That is the scores and the decisions that they lead to, the scores' split into contributions, and what the known prices
-imply: the probability behind a gain, the spend on acting, and the gain at other prices.
+imply: the probability behind a gain, and the gain at other prices.
 """
 
 from __future__ import annotations
@@ -199,11 +199,6 @@ def change_depends_on_event(old: Costs, new: Costs) -> bool:
 
     acting = moves_as_one(before.tp, before.fp, after.tp, after.fp)
     return not (acting and moves_as_one(before.fn, before.tn, after.fn, after.tn))
-
-
-def expected_spend(prices: Prices, probability: Array) -> Array:
-    """Work out the expected cost of acting on each row."""
-    return np.asarray(prices.fp + probability * (prices.tp - prices.fp))
 
 
 def between_outcomes(scores: Scores, prices: Prices) -> Scores:

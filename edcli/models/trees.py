@@ -6,17 +6,19 @@ leaves [first, middle), or right, to [middle, end). `boost.py` grows the trees, 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+from msgspec import structs
 
 from edcli import sql
 from edcli.arrays import Array, row_spans
 from edcli.features.bands import boundary_above
 from edcli.features.encoder import CategorySlots, check_slots
 from edcli.features.kinds import Feature
-from edcli.models.base import Function, check_coefficients
+from edcli.models.base import Function, Level, check_coefficients
 from edcli.sql import Query, Sql
 from edcli.stored import Counts, Floats, Mask, Stored, are_indices, require
 from edcli.text import quoted
@@ -69,6 +71,37 @@ class Trees(Function, frozen=True):
         table = np.zeros((self.count, MAX_LEAVES))
         table[np.arange(MAX_LEAVES) < self.leaf_counts[:, None]] = by_leaf
         return table
+
+    def listed_codes(self) -> dict[int, Array]:
+        used = set(self.splits.feature.tolist())
+        return {category.feature: category.common_codes for category in self.categories if category.feature in used}
+
+    def shifted(self, shifts: Mapping[Level, float]) -> Self:
+        """Send each level the way that most rows go at every split, and add a tree of one split for its shift."""
+        splits, tree, left_slots = self.splits, self.tree_of_split, list(self.left_slots)
+        rows_before = np.pad(self.by_tree(self.leaf_rows).cumsum(axis=1), ((0, 0), (1, 0)))
+        first, middle, end = (rows_before[tree, leaf] for leaf in (splits.first, splits.middle, splits.end))
+        most_go_left, stumps = middle - first > end - middle, len(shifts)
+        for feature, code in shifts:
+            slot = self.category_by_feature[feature].slot_of(code)
+            for split in np.flatnonzero(splits.feature == feature).tolist():
+                others = left_slots[number := int(splits.threshold[split])]
+                others = others[others != slot]
+                left_slots[number] = np.sort(np.append(others, slot)) if most_go_left[split] else others
+            left_slots.append(np.array([slot]))
+        new_splits = (
+            [level.feature for level in shifts],
+            *([leaf] * stumps for leaf in range(3)),
+            range(len(self.left_slots), len(left_slots)),
+            [False] * stumps,
+        )
+        return self.replace(
+            leaf_counts=np.append(self.leaf_counts, [2] * stumps),
+            leaf_values=np.append(self.leaf_values, [(shift, 0.0) for shift in shifts.values()]),
+            leaf_rows=np.append(self.leaf_rows, [1, int(rows_before[0, -1])] * stumps),
+            splits=Splits(*map(np.append, structs.astuple(splits), new_splits)),
+            left_slots=tuple(left_slots),
+        )
 
     def sql(self, query: Query) -> Sql:
         terms = [self._tree_sql(query, leaves, splits).cast("DOUBLE") for leaves, splits in self.spans()]

@@ -162,7 +162,7 @@ class LimitReader:
         if not (self._per and self._part_reader):
             return
         if blank_rows := int(np.count_nonzero(part == self._part_reader.number_of_blank)):
-            log.warn(
+            log.note(
                 f"{mention('--per', quoted(self._per))}: it is blank on {counted(blank_rows, 'row')}. They count as "
                 "one more value."
             )

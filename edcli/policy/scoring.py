@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from edcli.arrays import Array, by_action
-from edcli.batches import Accumulator, Batch, First, accumulators_of
+from edcli.batches import Accumulator, Batch, accumulators_of
 from edcli.costs.bind import NamedCosts, check_names, texts_for
 from edcli.costs.overrides import overridden
 from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceBalanceWatch, PriceReader
@@ -33,10 +33,10 @@ from edcli.models.scores import (
     Scores,
     change_depends_on_event,
     change_in_gain,
-    expected_spend,
     of_action,
     probability_behind,
 )
+from edcli.models.spend import ProbabilityBounds, expected_outlay
 from edcli.policy.limits import CandidateRows
 from edcli.spelling import LEVEL_RULES, LevelRule
 from edcli.text import mention
@@ -122,8 +122,12 @@ class TableScorer:
         new_costs: NamedCosts | None = None,
         has_budget: bool = False,
         scenarios: Sequence[NamedCosts] = (),
+        must_follow_costs: bool = True,
     ) -> None:
-        """`new_costs` replace the fitted ones. `scenarios` are further costs at which to reprice the same scores."""
+        """`new_costs` replace the fitted ones. `scenarios` are further costs at which to reprice the same scores.
+
+        If it `must_follow_costs`, a change in a cost's column that the model cannot follow stops the run.
+        """
         all_costs = [new_costs or {}, *scenarios]
         for named in all_costs:
             check_names(model.action_set.names, named)
@@ -131,7 +135,14 @@ class TableScorer:
         self._features = FeatureReader(model.features, table, LEVEL_RULES[model.level_rule])
         self.categories = self._features.categories
         self._actions = [
-            _ActionScorer(model, each, table, [texts_for(each.costs.action, named) for named in all_costs], has_budget)
+            _ActionScorer(
+                model,
+                each,
+                table,
+                [texts_for(each.costs.action, named) for named in all_costs],
+                has_budget,
+                must_follow_costs,
+            )
             for each in model.actions
         ]
         # The actions, with the costs in force.
@@ -166,6 +177,7 @@ class _ActionScorer:
         table: Table,
         new_costs: Sequence[Mapping[str, str]],
         has_budget: bool,
+        must_follow_costs: bool,
     ) -> None:
         """The first of `new_costs` are those in force, and the others are scenarios."""
         self._action, training = action, action.training
@@ -174,11 +186,11 @@ class _ActionScorer:
         must_be_exact = has_budget or self._is_overridden
         self._prices = _price_reader(action, table, LEVEL_RULES[model.level_rule], must_be_exact)
         self._fixed_prices = FixedPriceWatch(
-            action.costs, table, training.fixed_prices, training.usual_prices, action.follows_prices
+            action.costs, table, training.fixed_prices, training.usual_prices, action.follows_prices, must_follow_costs
         )
         self._balance = None
-        if self._prices and not action.follows_prices and all(each.uses_prices for each in action.scorer.components):
-            self._balance = PriceBalanceWatch(action.costs, training.fixed_prices, training.usual_prices, training.rows)
+        if self._prices and training.price_balance and not action.follows_prices and must_follow_costs:
+            self._balance = PriceBalanceWatch(action.costs, training.price_balance, training.mean_stake)
         readers = self._prices, *self.repricers, self._fixed_prices
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
         self.accumulators = accumulators_of([*readers, self._balance])
@@ -188,7 +200,7 @@ class _ActionScorer:
         self._fixed_prices.look(cells, prices)
         if self._balance:
             self._balance.look(prices)
-        return ActionPrices(prices, [repricer.read(cells, prices) for repricer in self.repricers])
+        return ActionPrices(prices, [repricer.read(cells) for repricer in self.repricers])
 
     def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[RepricedAction]]:
         """Return the scores as fitted, and at each set of costs."""
@@ -227,25 +239,20 @@ class _Repricer:
         self._needs_probability = change_depends_on_event(action.costs, self.costs)
         if self.is_overridden:
             self._check_can_reprice(next(iter(new_costs)), table.log)
-        if has_budget:
-            self._check_can_budget(table.log)
+        if has_budget and (why_not := self._why_no_spend()):
+            raise UsageError(f"{mention('--budget')}: {why_not}.")
+        if has_budget and self.costs.spend_depends_on_event:
+            table.log.note("What acting costs depends on the outcome, so the budget counts it with a margin for error.")
         has_prices = self.is_overridden or action.uses_prices or not action.costs.known_columns()
-        is_spend_sound = has_prices and not self._why_no_spend() and not self._has_rough_spend
-        self._gives_spend = has_budget or is_spend_sound
-        self._watches_income, self._has_income = has_budget and self.costs.is_incremental, First[bool]()
+        self._has_budget, self._gives_spend = has_budget, has_budget or (has_prices and not self._why_no_spend())
         self._prices = PriceReader(self.costs, table, LEVEL_RULES[model.level_rule]) if self.is_overridden else None
         self._levels = LevelWatch(((flag, self.costs.overridable()[flag]) for flag in new_costs), table, model.columns)
         self.needs = self._prices.needs if self._prices else ColumnNeeds()
-        self.accumulators: list[Accumulator] = [self._has_income, self._levels]
+        self.accumulators: list[Accumulator] = [self._levels]
 
     @property
     def _is_regression(self) -> bool:
         return self._action.scorer.methods == {"regression"}
-
-    @property
-    def _has_rough_spend(self) -> bool:
-        """Whether the spend is unreliable. Least squares overshoots on the surest rows, which then seem to be free."""
-        return self.costs.spend_depends_on_event and self._is_regression
 
     def _check_can_reprice(self, flag: str, log: Log) -> None:
         """Refuse new costs that the model cannot follow, and say if it follows them only roughly."""
@@ -272,33 +279,20 @@ class _Repricer:
             return f"this model's costs put no price on acting, so there is no spend. Use {mention('--top')}"
         if not self.costs.knows_spend:
             return f"this model's cost of acting is only known afterwards, so there is no spend. Use {mention('--top')}"
-        if self.costs.spend_depends_on_event and not self._knows_probability:
+        # Least squares overshoots on the surest rows, which then seem to be free.
+        if self.costs.spend_depends_on_event and (self._is_regression or not self._knows_probability):
             return (
                 f"this model cannot tell what acting will cost. Fit with {mention('--method', 'two-stage')}, or use "
                 f"{mention('--top')}"
             )
         return None
 
-    def _check_can_budget(self, log: Log) -> None:
-        if why_not := self._why_no_spend():
-            raise UsageError(f"{mention('--budget')}: {why_not}.")
-        if self._has_rough_spend:
-            log.warn(
-                f"{mention('--budget')}: a regression's gain is a poor guide to the chance that sets the spend, so "
-                f"the true spend can be several times the budget. Fit with {mention('--method', 'two-stage')}, or use "
-                f"{mention('--top')}."
-            )
-
-    def read(self, cells: Cells, fitted_prices: Prices) -> Prices | None:
+    def read(self, cells: Cells) -> Prices | None:
         """Read the new prices, or return None if the costs are those of the fit."""
-        new_prices = None
-        if self._prices:
-            self._levels.look(cells)
-            new_prices = self._prices.read(cells)
-        if self._watches_income:
-            prices = new_prices or fitted_prices
-            self._has_income.offer(bool((np.minimum(prices.tp, prices.fp) < 0).any()))
-        return new_prices
+        if not self._prices:
+            return None
+        self._levels.look(cells)
+        return self._prices.read(cells)
 
     def reprice(self, as_fitted: Scores, fitted_prices: Prices, new_prices: Prices | None) -> RepricedAction:
         """Add the change in the expected gain to the fitted scores, and work out the expected spend."""
@@ -314,18 +308,20 @@ class _Repricer:
             score_can_shift = not (self._needs_probability or self._action.loss)
             score = as_fitted.score + change if score_can_shift else expected_gain
             scores = Scores(score, expected_gain, as_fitted.probability)
-        spend = prices.tp if self._gives_spend else None
-        if self._gives_spend and self.costs.spend_depends_on_event:
-            probability = repricing.probability if repricing else probability_behind(as_fitted, fitted_prices)
-            spend = expected_spend(prices, probability.clip(0, 1))
+        spend = self._spend(prices, as_fitted, fitted_prices) if self._gives_spend else None
         ranking_gain = scores.expected_gain if self._action.loss else scores.score
         return RepricedAction(scores, ranking_gain, spend, prices, repricing)
 
+    def _spend(self, prices: Prices, as_fitted: Scores, fitted_prices: Prices) -> Array:
+        """Work out each row's outlay: with caution under a budget, and otherwise as it is expected."""
+        if not self.costs.spend_depends_on_event:
+            return prices.tp if prices.tp.min(initial=0) >= 0 else np.maximum(prices.tp, 0)
+        probability, training = probability_behind(as_fitted, fitted_prices).clip(0, 1), self._action.training
+        if not self._has_budget:
+            return expected_outlay(prices, probability)
+        return (training.probability_bounds or ProbabilityBounds.assumed(training.rows)).cautious_spend(
+            prices, probability
+        )
+
     def report(self, log: Log) -> None:
         self._levels.report(log)
-        if self._has_income.value:
-            log.warn(
-                f"{mention('--budget')}: a cost of acting is below 0, so income is set against the spend, and more "
-                f"may be paid out than the budget. Fit with the income in {mention('--value')} and the price in "
-                f"{mention('--gamma')}."
-            )

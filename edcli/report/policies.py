@@ -121,9 +121,11 @@ def _lead_legend(table: RegretTable) -> str:
     start, best = "Lead is the model's profit less the policy's, on the same rows.", table.label(table.best)
     if table.policy_set.is_incremental:
         return f"{start} Regret is the profit per row below that of the best policy here ({best})."
+    constant = "at random" if RANDOM in table.policies else "all"
     return (
-        f"{start} Savings are the share of the cost saved, against the cheaper of all and none. Risk is the money lost "
-        f"on wrong decisions, per row. Regret is the risk above that of the best real policy here ({best})."
+        f"{start} Savings are the share of the cost saved, against the cheaper of {constant} and none. Risk is the "
+        f"money lost on wrong decisions, per row. Regret is the risk above that of the best real policy here "
+        f"({best})."
     )
 
 

@@ -16,6 +16,7 @@ from edcli.data.examples import ActionExamples, Examples, take_for_actions
 from edcli.models.base import Configuration, Function, Learner, MeanLearner, Settings, Task, Tuning
 from edcli.models.registry import create_learner
 from edcli.models.scorers import Member
+from edcli.models.unknown_levels import with_average_levels
 from edcli.training.folds import Folds
 from edcli.training.methods import plan_for
 
@@ -158,8 +159,12 @@ def tune(
             steps.append(fold_steps)
     losses = np.array([[step.held_out_loss for step in fold_steps] for fold_steps in steps])  # (steps, folds)
     in_other_folds = losses.sum(axis=1, keepdims=True) - losses
-    functions = [steps[_first_best(in_other_folds[:, fold])][fold].make_function() for fold in range(len(folds))]
-    return tunings[_first_best(losses.sum(axis=1))], functions
+
+    def function_of(fold: int) -> Function:
+        function = steps[_first_best(in_other_folds[:, fold])][fold].make_function()
+        return with_average_levels(function, folds[fold].training, folds[fold].held_out.store)
+
+    return tunings[_first_best(losses.sum(axis=1))], list(map(function_of, range(len(folds))))
 
 
 def _follow_paths(

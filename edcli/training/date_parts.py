@@ -10,8 +10,10 @@ from edcli.data.examples import Examples
 from edcli.errors import DataError
 from edcli.features.kinds import category_codes, whole_columns
 from edcli.models.base import Configuration, Settings
+from edcli.models.registry import allowed_learners
 from edcli.training.candidates import CrossValidator
 from edcli.training.folds import FoldRules, Folds, make_folds
+from edcli.training.read import TrainingSet
 from edcli.training.samples import draw_sample
 
 _SAMPLE_ROWS = 40_000
@@ -22,6 +24,21 @@ _PENALTY = 1e-3
 _PRIOR_ROWS = 20
 # A useless part raises the held-out error, so it seldom gains even this much by chance.
 _STANDARD_ERRORS = 1.5
+
+
+def with_useful_date_parts(training: TrainingSet, settings: Settings, rules: FoldRules) -> TrainingSet:
+    """Add those parts of dates, such as the month, that prove useful, if every open learner can take them."""
+    # A month or a weekday would make the effect of a monotone date turn.
+    names = {feature.name for feature in training.store.features} - settings.monotone.flags.keys()
+    parts = [
+        index for index, each in enumerate(training.all_features.features) if each.date_part and each.name in names
+    ]
+    if not parts or not all(learner.takes_date_parts for learner in allowed_learners(settings)):
+        return training
+    columns = training.feature_indices
+    indices = columns + parts
+    candidates = replace(training.examples_as_recorded[0], store=training.all_features.select(indices))
+    return training.with_features(columns + [indices[part] for part in useful_date_parts(candidates, settings, rules)])
 
 
 def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) -> list[int]:

@@ -6,16 +6,16 @@ first rows suggest, which is checked at the end. A `RowStore` makes the passes a
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from edcli.arrays import Array, fixed_sample, take_rows
+from edcli.arrays import Array, fixed_sample, own_generator, take_rows
 from edcli.batches import Accumulator, Batch, Total, concatenate
-from edcli.costs.bind import NamedCosts, bind_costs, read_named_costs, typed_costs, warn_of_likely_slips
+from edcli.costs.bind import NamedCosts, bind_costs, check_nothing_is_unpriced, read_named_costs, typed_costs
 from edcli.costs.prices import FixedPriceFinder, PriceColumnReader, PriceReader
 from edcli.costs.spec import ActionSet, FixedPrices, Prices, costs_in_words
 from edcli.data.columns import (
@@ -24,8 +24,8 @@ from edcli.data.columns import (
     ColumnFlags,
     GroupHasher,
     GroupReader,
+    IdHasher,
     ReadingPlan,
-    RepeatedId,
     TimeReader,
 )
 from edcli.data.duplicates import FingerprintSample
@@ -39,7 +39,7 @@ from edcli.data.examples import (
 )
 from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
 from edcli.data.read import OutcomeReader
-from edcli.errors import DataError
+from edcli.errors import DataError, UsageError
 from edcli.features.infer import Survey
 from edcli.features.kinds import Feature, IgnoredColumn, new_feature, whole_columns
 from edcli.features.read import FeatureBuilder, FoundFeatures
@@ -57,6 +57,7 @@ from edcli.models.base import DistributedTask, Task
 from edcli.options import DateOrder, FitOptions
 from edcli.spelling import level_key
 from edcli.text import mention, quoted
+from edcli.training.folds import FoldRules
 
 # Takes the function with which a stage makes its task from examples, and returns that task on all of a cluster's rows.
 DistributedExamples = Callable[[Callable[[Examples], Task]], DistributedTask]
@@ -77,19 +78,19 @@ class TrainingSet:
     action_set: ActionSet
     flags: ColumnFlags  # In the table's own spelling.
     store: FeatureStore
-    with_date_parts: FeatureStore  # The same features, and then the parts of dates that might join them.
+    all_features: FeatureStore  # Every column that was read, and then the parts of dates that might join them.
     recorded: Recorded
     prices: list[Prices]  # For each action.
     fixed_prices: list[FixedPrices]  # For each action.
-    group: Array | None
+    group: Array | None  # Numbered from 0.
+    group_column: str | None  # That of --group, or else an ID that repeats.
     time: Array | None
-    time_column: Feature | None  # How the --time column was read.
+    time_column: Feature | None  # How the column of the times was read.
     row_counts: list[int]  # For each file.
     late_row_counts: list[int]  # For each file of late outcomes.
     column_indices: dict[str, int]  # Each column's index in the table.
     ignored: list[IgnoredColumn]  # In the table's order.
     saved_dialect: SavedDialect
-    repeated_id: RepeatedId | None
     distributed: DistributedRows | None  # All the rows, if they lie on a cluster and these are only a sample.
     renumber_arms: Callable[[Recorded], Recorded]  # Gives the arms of a cluster's rows their final numbers.
 
@@ -108,12 +109,38 @@ class TrainingSet:
         # A very light row stands for a great many. It gets more weight, where thinning the rest would leave too few.
         share = np.clip(1 / stands_for.max(), wanted_share / _MOST_THINNING, wanted_share)
         copies = stands_for * share
-        rows = np.flatnonzero(np.random.default_rng(0).random(len(copies)) < copies)
+        rows = np.flatnonzero(own_generator(0).random(len(copies)) < copies)
         return rows, self.distributed.original_weight[rows] * np.maximum(copies[rows], 1)
 
-    def using_date_parts(self, indices: list[int]) -> TrainingSet:
-        """Add the parts of dates at some indices of `with_date_parts` to the features."""
-        return replace(self, store=self.with_date_parts.select([*range(len(self.store.features)), *indices]))
+    @property
+    def known_columns(self) -> set[str]:
+        """The columns that the user says are known when deciding, by --known or by using them in a cost."""
+        return {
+            *self.flags.known,
+            *(name for costs in self.action_set.costs for name in costs.columns_known_in_any_cell()),
+        }
+
+    @property
+    def fold_rules(self) -> FoldRules:
+        """What the folds have to respect. Going forward in time, an ID's earlier rows may teach its later ones."""
+        return FoldRules(self.group if self.flags.group or self.time is None else None, self.time)
+
+    @property
+    def feature_indices(self) -> list[int]:
+        """The features' indices in `all_features`."""
+        indices = {feature: index for index, feature in enumerate(self.all_features.features)}
+        return [indices[feature] for feature in self.store.features]
+
+    def with_features(self, indices: list[int]) -> TrainingSet:
+        """Use the features at some increasing indices of `all_features`."""
+        return replace(self, store=self.all_features.select(indices))
+
+    def without(self, names: Collection[str], reason: str) -> TrainingSet:
+        """Leave some columns out."""
+        kept = [index for index in self.feature_indices if self.all_features.features[index].name not in names]
+        ignored = [*self.ignored, *(IgnoredColumn(name, reason) for name in names)]
+        ignored.sort(key=lambda column: self.column_indices[column.name])
+        return replace(self.with_features(kept), ignored=ignored)
 
     @cached_property
     def examples_as_recorded(self) -> list[Examples]:
@@ -129,9 +156,8 @@ class TrainingSet:
         """Return each action's examples on a cluster. An experiment has none: its gains are estimated on the sample."""
         if self.distributed is None or isinstance(self.recorded, Observations):
             return []
-        indices = list(map(self.with_date_parts.features.index, self.store.features))
         return [
-            partial(self.distributed.task, partial(_shard_examples, indices, action, event))
+            partial(self.distributed.task, partial(_shard_examples, self.feature_indices, action, event))
             for action, event in enumerate(self._events)
         ]
 
@@ -162,7 +188,9 @@ def read_training_set(
             flags = ColumnFlags.found_in(table, late, options)
             named = read_named_costs(typed_costs(options), names_with_outcomes(table, late))
             action_set = bind_costs(options, named, table, flags.ignore, late, log)
-            chooser = ColumnChooser(table, action_set, flags)
+            chooser = ColumnChooser(
+                table, action_set, flags, is_value_assumed=not (options.value or options.label or late)
+            )
             new_reader = partial(
                 TrainingReader, action_set=action_set, flags=flags, late=late, is_distributed=row_store.is_distributed
             )
@@ -214,16 +242,21 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
     reader.outcomes.report(log)
     if not reader.row_count.value:
         raise DataError(f"{table.name}: there are no rows to learn from.")
+    if choice.outcome_id:
+        raise UsageError(
+            f"{table.name}: the last column, {quoted(choice.outcome_id)}, is an ID, and so no value. Name the outcome "
+            f"with {mention('--value')} or {mention('--label')}."
+        )
     for note in choice.notes:
         log.note(note)
     for warning in choice.warnings:
         log.warn(warning)
-    found = reader.features.finish(date_orders, log)
+    found = reader.features.finish(date_orders)
     data = load_rows(found)
     action_set, arm_numbers, prices = _complete_actions(reader, data.rows, choice, table.name)
     recorded = _renumber_arms(arm_numbers, data.rows.recorded)
     log.note(costs_in_words(action_set))
-    warn_of_likely_slips(action_set, named, log)
+    check_nothing_is_unpriced(action_set, named)
     check_something_to_decide(recorded, reader.row_count.value, action_set, table.name)
     if stake_warning := reader.largest_stake.warning():
         log.warn(stake_warning)
@@ -233,16 +266,19 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
     ignored = choice.ignored + [IgnoredColumn(name, reason) for name, reason in useless.items() if name not in names]
     if len(useless) == len(choice.plan.columns):
         raise _no_usable_feature(table, useless, ignored)
-    column_indices = {name: index for index, name in enumerate(table.names)}
+    column_indices, group = {name: index for index, name in enumerate(table.names)}, data.rows.group
+    if choice.plan.repeated_id and group is not None:
+        group = np.unique(group, return_inverse=True)[1]
     return TrainingSet(
         action_set=action_set,
         flags=reader.flags,
         store=store.select(list(range(len(whole_columns(store.features))))),
-        with_date_parts=store,
+        all_features=store,
         prices=prices,
         fixed_prices=list(map(reader.fixed_prices.result, action_set.costs, prices)),
         recorded=recorded,
-        group=data.rows.group,
+        group=group,
+        group_column=reader.flags.group or choice.plan.repeated_id,
         time=data.rows.time,
         time_column=_time_column(reader.flags.time, choice.plan, date_orders),
         row_counts=table.row_counts,
@@ -250,7 +286,6 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
         column_indices=column_indices,
         ignored=sorted(ignored, key=lambda column: column_indices[column.name]),
         saved_dialect=saved_dialect_of(table),
-        repeated_id=choice.repeated_id,
         distributed=data.distributed,
         renumber_arms=partial(_renumber_arms, arm_numbers),
     )
@@ -337,8 +372,9 @@ class TrainingReader:
         self.action_set, self.flags = action_set, flags
         self.outcomes = OutcomeReader(action_set, table, level_key, late, is_training=True)
         self._prices = [PriceReader(costs, table, level_key) for costs in action_set.costs]
-        # Workers could not agree on numbers for the groups, so they use hashes.
-        self._groups = (GroupHasher if is_distributed else GroupReader)(flags.group) if flags.group else None
+        self._groups: GroupHasher | GroupReader | None = IdHasher(plan.repeated_id) if plan.repeated_id else None
+        if flags.group:  # Workers could not agree on numbers for the groups, so they use hashes.
+            self._groups = (GroupHasher if is_distributed else GroupReader)(flags.group)
         self._times = TimeReader(flags.time, plan.time_is_a_number) if flags.time else None
         priced = [name for costs in action_set.costs for name in costs.columns_known_in_any_cell()]
         as_text = {name for costs in action_set.costs for name in costs.text_columns()}
@@ -366,7 +402,7 @@ class TrainingReader:
     def watch(self, batch: _ReadBlock) -> int:
         """Add rows that have passed every check to the accumulators, and return their number."""
         if count := len(batch.lines):
-            self.features.watch(batch.matrix)
+            self.features.watch(batch.matrix, batch.rows.recorded.weight)
             self.fixed_prices.add(batch.price_columns)
             self.largest_stake.add(batch.rows.recorded, batch.lines, batch.origin.at)
             self.row_count.value += count

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edcli.arrays import Array
+from edcli.arrays import Array, own_generator
 from edcli.batches import Batch
 from edcli.data.examples import ActionExamples, Examples, rows_on_rarer_side, sides_of, take_for_actions
 from edcli.models.base import Settings
@@ -117,7 +117,7 @@ class SamplingFrame(Batch):
 
 def priorities(shares: Array, seed: int | Sequence[int]) -> Array:
     """Draw each row's priority, which is its wanted share over a uniform number."""
-    return np.asarray(shares / (1 - np.random.default_rng(seed).random(len(shares))))
+    return np.asarray(shares / (1 - own_generator(seed).random(len(shares))))
 
 
 def probabilities(shares: Array, threshold: float) -> Array:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,16 +22,27 @@ from edcli.errors import DataError, UsageError
 from edcli.features.kinds import Feature, IgnoredColumn
 from edcli.features.store import FeatureStore
 from edcli.log import Log
-from edcli.models.base import MANY_ROWS, Configuration, FittedFunction, Learner, Monotone, Settings
+from edcli.models.base import (
+    MANY_ROWS,
+    Configuration,
+    DistributedTask,
+    FittedFunction,
+    Learner,
+    Monotone,
+    Settings,
+    Task,
+    Tuning,
+)
 from edcli.models.linear import UNVALIDATED_PENALTY
 from edcli.models.registry import LEARNERS, allowed_learners, allowed_methods, create_learner
 from edcli.models.scorers import Member, Scorer, Surrogate
+from edcli.models.unknown_levels import with_average_levels
 from edcli.options import LossName, MethodName
 from edcli.text import counted, mention, quoted
 from edcli.training.candidates import Candidate, CrossValidator, SharedWork, applicable_configuration
 from edcli.training.folds import FoldRules, Folds, make_folds, make_internal_folds
 from edcli.training.methods import calibrated, learns_both_amounts, plan_for
-from edcli.training.read import DistributedExamples
+from edcli.training.read import DistributedExamples, TrainingSet
 from edcli.training.samples import draw_sample, in_memory_size
 from edcli.training.selection import CALIBRATION_ROWS, Comparison, combine, compare
 
@@ -175,16 +186,20 @@ def _refit(
         if candidate and not tuning:  # An amount that no fold learned is just its mean.
             continue
         learner = tuning.learner if tuning else create_learner(configuration.learner, settings)
-        task = stage.task(data.sample)
-        fit = partial(learner.fit, task, tuning)
-        if data.distributed:
-            fit = partial(learner.fit_distributed, task, data.distributed(stage.task), tuning)
-        stages[name] = shared.once((learner, tuning), [task], fit)
+        task, distributed = stage.task(data.sample), data.distributed(stage.task) if data.distributed else None
+        stages[name] = shared.once((learner, tuning), [task], partial(_fit_stage, learner, task, distributed, tuning))
     member = plan.build({name: fitted.function for name, fitted in stages.items()})
     if isinstance(member, Surrogate):
         member = _calibrate(member, data.examples, validation)
     rows = None if data.distributed else len(data.sample)
     return FittedConfiguration(configuration, member, list(stages.values()), rows)
+
+
+def _fit_stage(
+    learner: Learner, task: Task, distributed: DistributedTask | None, tuning: Tuning | None
+) -> FittedFunction:
+    fitted = learner.fit_distributed(task, distributed, tuning) if distributed else learner.fit(task, tuning)
+    return replace(fitted, function=with_average_levels(fitted.function, task))
 
 
 def _calibrate(scorer: Surrogate, examples: Examples, validation: _Validation | None) -> Surrogate:
@@ -351,3 +366,15 @@ def _refusal(settings: Settings, objection: str, objections: dict[str, str]) -> 
     instead = f" in place of {mention('--loss')}" if settings.loss else ""
     advice = f"Use {mention('--method', able[0])}{instead}." if able else "Leave the columns of the costs free."
     return f"{mention(next(iter(settings.monotone.flags.values())))} cannot hold: {objection}. {advice}"
+
+
+def following_fixed_costs(settings: Settings, training: TrainingSet, log: Log) -> Settings:
+    """Leave only the two-stage method open if a cost's column never varied. No other could follow it when it does."""
+    known = training.action_set.known_columns()
+    fixed = [name for prices in training.fixed_prices for name in prices.columns if name in known]
+    if not fixed or len(allowed_methods(settings)) == 1:
+        return settings
+    log.note(
+        f"Column {quoted(fixed[0])} is the same on every row, so fit keeps to a method that can follow its changes."
+    )
+    return settings.replace(method="two-stage")

@@ -117,13 +117,19 @@ def test_it_speaks_in_the_callers_labels(negative, positive, stated):
     assert saved == pytest.approx(savings_by_hand(y, plain.predict(X), 1, 4))
 
 
-def test_a_positive_label_that_is_only_guessed_is_warned_of():
+def test_a_positive_label_is_not_guessed_where_the_costs_depend_on_it():
     X, y, _ = priced_rows()
     labels = np.array(["paid", "default"])[y]
-    with pytest.warns(edcli.EdcliWarning, match="'paid'.*positive"):
-        classifier = CostSensitiveClassifier(fn_cost=4, **QUICK).fit(X, labels)
-    with pytest.warns(edcli.EdcliWarning, match="'paid'.*positive"):
-        savings_scorer(fp_cost=1, fn_cost=4)(classifier, X, labels)
+    with pytest.raises(ValueError, match=r"'default' and 'paid'.*`positive`"):
+        CostSensitiveClassifier(fn_cost=4, **QUICK).fit(X, labels)
+    with pytest.raises(ValueError, match=r"'default' and 'paid'.*`positive`"):
+        savings_scorer(fp_cost=1, fn_cost=4)(CostSensitiveClassifier(**QUICK).fit(X, labels), X, labels)
+
+
+def test_the_columns_of_x_count_as_known():
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    for y in (X[:, 0] > 0, X[:, 0] > X[:, 1]):
+        assert (CostSensitiveClassifier(loss="logistic", lambda_=1e-4).fit(X, y).predict(X) == y).mean() > 0.97
 
 
 def test_it_has_probabilities_only_where_the_model_has():

@@ -167,7 +167,7 @@ def test_decide_keeps_each_row_with_its_index(cli, donors, plug_in_model, frame,
 
 
 def test_evaluate_takes_what_the_command_takes(cli, donors, plug_in_model, donor_model, frame, model):
-    options = {"budget": 100, "gamma": 0.4, "by": "age < 50", "baseline": {"today": "gifts > 2"}, "min_lead": -1e6}
+    options = {"budget": 100, "gamma": 0.4, "by": "age < 50", "baseline": {"today": "gifts > 2"}}
     other = saved(simulated("donors", 300, seed=4), "other.csv")
     more = ["--against", donor_model, "--vary", "gamma:0.3,0.5", "--like", other]
     printed = cli("evaluate", plug_in_model, donors, *flags(options), *more, "--json").json
@@ -292,7 +292,7 @@ def test_a_mention_is_a_flag_or_a_keyword(message, as_flags, as_keywords):
 def test_a_warning_points_at_the_callers_line_and_nothing_is_printed(capfd, frame, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     leaking = frame.assign(thanked=frame.amount > 0)
-    with pytest.warns(edcli.EdcliWarning, match=r"LEAK.*`ignore='thanked'`") as caught:
+    with pytest.warns(edcli.EdcliWarning, match=r"left out.*`ignore='thanked'`") as caught:
         edcli.fit(leaking, **DONORS, **QUICK)
     assert {warning.filename for warning in caught} == {__file__}
     with pytest.raises(edcli.EdcliError, match="`strict=True`") as stop:
@@ -304,7 +304,7 @@ def test_a_warning_points_at_the_callers_line_and_nothing_is_printed(capfd, fram
 
 def test_gates_raise(frame, model):
     with pytest.raises(edcli.EdcliError, match="`min_lead=1000000`"):
-        model.evaluate(frame, min_lead=1e6)
+        model.evaluate(simulated("donors", 500, seed=5), min_lead=1e6)
     moved = frame.assign(age=frame.age * 100)
     with pytest.raises(edcli.EdcliError, match=r"`max_drift=0\.25`.*'age'"):
         model.decide(moved, max_drift=0.25)

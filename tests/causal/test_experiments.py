@@ -8,12 +8,15 @@ import pytest
 
 from edcli.causal.estimate import NuisanceModels
 from edcli.cli.main import run
-from edcli.data.outcomes import Observations
+from edcli.costs.spec import NO_ACTION
+from edcli.data.outcomes import Observations, Outcomes
+from edcli.evaluation.assessment import verdict_on
+from edcli.evaluation.profit import Ledger
 from edcli.features.kinds import NumberFeature
 from edcli.log import Log
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, make_folds
-from tests.support import CAMPAIGN, saved, says, simulated, store_of
+from tests.support import CAMPAIGN, replacing, saved, says, simulated, store_of
 
 col = pl.col
 TRIAL = ["--value", "spend", "--treatment", "offer", "--gamma", "1", "--ignore", "propensity"]
@@ -113,13 +116,11 @@ def test_a_stated_propensity_undoes_a_bias_that_no_feature_shows(cli, few_trees)
     assert low < 1 < high < 2 and {"name": "propensity", "reason": "in --propensity"} in result.json["ignored"]
 
 
-def test_a_propensity_that_does_not_fit_the_file_is_noticed(cli, few_trees):
-    assert says(
-        cli("fit", saved(trial()), *TRIAL, *LINEAR, "--propensity", "0.8").err, "--propensity ... data.csv ... 'no'"
-    )
-    assert "--propensity" not in " ".join(
-        cli("evaluate", "data.model.json", "data.csv", "--propensity", "50%").warnings
-    )
+def test_a_propensity_that_does_not_fit_the_file_is_refused(cli, few_trees):
+    command = ["fit", saved(trial()), *TRIAL, *LINEAR, "--propensity"]
+    assert says(cli(*command, "0.8", code=3).error, "--propensity ... data.csv ... 'no'")
+    cli(*command, "50%")
+    assert "does not fit" in cli("evaluate", "data.model.json", "data.csv", "--propensity", "0.2", code=3).error
 
 
 def test_a_forecast_does_not_see_its_own_row(few_trees):
@@ -156,7 +157,7 @@ def test_with_one_effect_for_all_it_says_that_one_action_is_as_good(cli, effect,
     ],
 )
 def test_every_way_of_fitting_finds_who_responds(cli, how):
-    cli("fit", saved(trial(600)), *TRIAL, "--cv", "2", *how.split())
+    cli("fit", saved(trial(600)), *replacing([*TRIAL, "--cv", "2"], *how.split()))
     scored = cli("predict", "data.model.json", saved(trial(600, seed=1))).frame
     assert scored.select((col("true_gain") * col("decision")).sum() / col("true_gain").clip(0).sum()).item() > 0.93
 
@@ -166,7 +167,7 @@ def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
     rng, rows = np.random.default_rng(0), trial(4_000)
     basket = 40 + 10 * (col("offer") == "yes") * (col("x") > 0) + pl.Series(rng.normal(size=4_000))
     data = saved(rows.with_columns(spend=basket * pl.Series(rng.random(4_000) < 0.7)).drop("wealth"))
-    [effect] = cli("fit", data, *TRIAL, "--gamma", "0.1 * spend", "--cv", "3", "--json").json["effects"]
+    [effect] = cli("fit", data, *replacing(TRIAL, "--gamma", "0.1 * spend"), "--cv", "3", "--json").json["effects"]
     assert effect["effect"] - effect["gain"] == pytest.approx(0.1 * 0.7 * 45, abs=0.15)
     by_side = cli("predict", "data.model.json", data).frame.group_by(col("x") > 0).agg(col("expected_gain").mean())
     assert dict(by_side.iter_rows()) == pytest.approx({True: 0.7 * 5, False: 0.7 * -4}, abs=1.3)
@@ -253,7 +254,8 @@ def offer_where(condition, level):
     ],
 )
 def test_what_cannot_be_learned_is_refused(cli, few_trees, change, flags, code, words):
-    assert says(cli("fit", saved(trial(400).with_columns(**change)), *TRIAL, *flags.split(), code=code).error, words)
+    flags = replacing(TRIAL, *flags.split()) if "--treatment" in flags else [*TRIAL, *flags.split()]
+    assert says(cli("fit", saved(trial(400).with_columns(**change)), *flags, code=code).error, words)
 
 
 @pytest.mark.parametrize("flags", [[], ["--gamma", "0.2"], ["--cost", "spend"]], ids=str)
@@ -275,10 +277,23 @@ def test_a_roll_out_by_stages_is_not_credited_with_the_trend(cli):
     assert says(cli("evaluate", "data.model.json", saved(rows.drop("week"))).err, "--time 'week' ... data.csv")
 
 
-def test_groups_that_got_an_action_more_often_are_warned_of(cli, few_trees):
-    rows = trial(bias=2).with_columns(store=col("wealth").rank("ordinal") // 30).drop("wealth")
-    flags = [*TRIAL, *LINEAR, "--group", "store", "--json"]
-    assert says(cli("fit", saved(rows), *flags).json["warnings"][0], "Some groups ... --propensity")
+def test_groups_that_got_an_action_more_often_are_allowed_for(cli, few_trees):
+    """Good stores make more offers, and an offer does nothing."""
+    rng = np.random.default_rng(0)
+    flags = ["--value", "spend", "--treatment", "offer", "--gamma", "1", *LINEAR, "--group", "store", "--json"]
+
+    def stores(count):
+        store = rng.integers(count, size=3_000)
+        level = rng.normal(size=count)[store]
+        offer, spend = rng.logistic(size=3_000) < 1.2 * level, 5 + 2 * level + rng.normal(size=3_000)
+        return pl.DataFrame({"x": rng.normal(size=3_000), "store": store, "offer": offer, "spend": spend})
+
+    rows = stores(30)
+    raw_difference = rows.filter("offer")["spend"].mean() - rows.filter(~col("offer"))["spend"].mean()
+    result = cli("fit", saved(rows), *flags).json
+    low, high = result["effects"][0]["effect_interval"]
+    assert raw_difference > 1 and low < 0.05 and -0.05 < high < 0.4 and result["design"] == "observational"
+    assert says(cli("fit", saved(stores(700)), *flags, code=3).error, "groups ... --propensity")
     result = cli("fit", saved(rows.with_columns(offer=col("store") % 2)), *flags)
     assert "Whole groups" in result.err and result.json["design"] == "randomised"
 
@@ -327,7 +342,7 @@ def test_a_stated_propensity_that_varies_is_taken_on_trust_unless_it_reads_the_o
 
 
 def test_an_action_that_always_loses_is_still_validated(cli, few_trees):
-    result = cli("fit", saved(trial()), *TRIAL, *LINEAR, "--gamma", "500", "--json")
+    result = cli("fit", saved(trial()), *replacing(TRIAL, "--gamma", "500"), *LINEAR, "--json")
     assert result.json["effects"][0]["gain"] == pytest.approx(-499, abs=0.5) and "rarer side" not in result.err
 
 
@@ -381,12 +396,13 @@ def test_a_kind_of_row_that_two_columns_define_is_warned_of_for_good(cli):
     assert warning in cli("explain", "data.model.json", "--json").json["caveats"]
 
 
-def test_a_matrix_that_hides_the_control_or_the_spend_is_warned_of(cli, few_trees):
+def test_a_matrix_that_hides_the_control_or_the_spend(cli, few_trees):
     data = saved(trial(400).with_columns(bought=col("spend") > 45).drop("spend"))
     flags = ["--label", "bought", "--treatment", "offer", "--tp-cost=-6.7", "--fp-cost", "0.3", *LINEAR]
-    assert says(cli("fit", data, *flags).err, "--fn-cost ... --tn-cost")
+    assert says(cli("fit", data, *flags, code=2).error, "--fn-cost ... --tn-cost")
+    cli("fit", data, *flags, "--fn-cost", "0")
     assert "--tn-cost" not in cli("fit", data, *flags, "--fn-cost=-7").err
-    assert says(cli("predict", "data.model.json", data, "--budget", "5").err, "--budget ... below 0")
+    assert cli("predict", "data.model.json", data, "--budget", "5").frame["decision"].sum() == 5 // 0.3
 
 
 def test_neither_the_threads_nor_the_currency_change_a_decision(cli, few_trees):
@@ -397,3 +413,12 @@ def test_neither_the_threads_nor_the_currency_change_a_decision(cli, few_trees):
     cli("fit", saved(rows.with_columns(col("amount") * 100), "cents.csv"), *flags, "--gamma", "25")
     in_euros, in_cents = (cli("predict", model, "data.csv").frame for model in ("1.json", "cents.model.json"))
     assert in_cents["gain_letter"].to_numpy() == pytest.approx(100 * in_euros["gain_letter"].to_numpy(), abs=0.1)
+
+
+def test_the_verdict_on_a_constant_model_agrees_with_the_table():
+    gain = np.array([[1.0, -1, 2, -2]])
+    for acted, are_apart in (([0, 0, 0, 0], False), ([0, 1, 0, 0], True)):
+        ledger = Ledger(0)
+        ledger.add(Outcomes(gain, np.ones(4), np.zeros(4), gain > 0, None), {"model": np.array([acted], bool)})
+        text = verdict_on(ledger.table(), NO_ACTION, is_linear_hinge=False, is_automatic=True).text
+        assert "same decision" in text and says(text, "The saved model ... table ... validation") == are_apart

@@ -14,8 +14,8 @@ from typer.main import get_command
 
 from edcli import parallel
 from edcli.cli.main import application, run
-from edcli.options import COMMANDS, AssumptionOptions
-from tests.support import QUICK, linear_frame, saved, some_of
+from edcli.options import ARGUMENTS, COMMANDS, REPEATABLE_KINDS, AssumptionOptions
+from tests.support import QUICK, linear_frame, saved, says, some_of
 
 col = pl.col
 FIT = "fit data.csv -o m.json --loss logistic --cv 2"
@@ -55,6 +55,7 @@ CASES = {
         "--kernel-width": (f"{FIT} --kernel polynomial", "2"),
         "--features": (FIT, "x0"),
         "--ignore": (FIT, "x0"),
+        "--known": (FIT.replace("data", "leaking"), "copy"),
         "--categorical": (FIT, "size"),
         "--increasing": (FIT, "x2"),
         "--decreasing": (FIT, "x0"),
@@ -180,7 +181,7 @@ GATES = {"--strict", "--max-drift", "--min-savings", "--min-lead"}
 def inputs(tmp_path_factory):
     folder, row = tmp_path_factory.mktemp("flags"), pl.int_range(120)
     frame = linear_frame(120).select(
-        "x0",
+        col("x0") + row / 1e6,
         "x1",
         "x2",
         size=row % 5 + 1,
@@ -195,7 +196,8 @@ def inputs(tmp_path_factory):
     files = {
         "data.csv": text,
         "missing.csv": frame.with_columns(pl.when(row > 5).then("value").alias("value")).write_csv(),
-        "late.csv": frame.unique("x0").select("x0", value="x1").write_csv(),
+        "late.csv": frame.select("x0", value="x1").write_csv(),
+        "leaking.csv": frame.select(col("value").alias("copy"), pl.all()).write_csv(),
         "drifted.csv": frame.with_columns(col("x0") + 3).write_csv(),
         "broken.csv": text + "1,2\n",
         "numbered.csv": frame.write_csv(include_header=False),
@@ -264,7 +266,7 @@ def test_a_flag_changes_what_its_command_does(effects, plain_effects, command, f
 @pytest.mark.parametrize("flag", SHAPING_FLAGS)
 def test_the_recorded_command_has_every_flag_that_shapes_a_model(cli, effects, flag):
     without, value = CASES["fit"][flag]
-    cli(*f"{without} {flag} {value} -o first.json".split())
+    cli(*f"{without.replace('-o m.json', '')} {flag} {value} -o first.json".split())
     words = shlex.split(cli("explain", "first.json", "--json").json["provenance"]["command"])
     assert flag.replace("--control", "--otherwise") in words
     if flag in some_of(SHAPING_FLAGS, one_in=4):
@@ -294,3 +296,12 @@ def test_no_flag_is_without_a_case_or_a_place_in_the_help(cli, command):
 @pytest.mark.parametrize("flag", ["--time", "--group", "--label"])
 def test_an_empty_column_name_is_not_taken_for_a_flag_left_out(cli, donors, flag):
     assert f"{flag} is empty" in cli("fit", donors, flag, "", code=2).err
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_flag_that_takes_one_value_is_refused_twice(cli, command):
+    for option in COMMANDS[command].declared().values():
+        if option.heading != ARGUMENTS and option.kind not in (*REPEATABLE_KINDS, "switch"):
+            value = ["1"] * (1 + (option.kind == "pair"))
+            twice = cli(command, option.flags[0], *value, option.flags[-1], *value, code=2)
+            assert says(twice.error, f"{option.flags[0]} ... one value")

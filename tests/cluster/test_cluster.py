@@ -49,13 +49,13 @@ def both(cli, cluster):
         "--reasons 3 --supporting --top 5% -o out.csv.gz",
         "--budget 9 --per region --sort -o out/",
         "--top 1 --per age --selected -o out.parquet",
-        "--gamma 0.2+0.3*(region=='nort')+0.1*(channel=='new') -o out/",
+        "--gamma 0.2+0.3*(region=='moon')+0.1*(channel=='new') -o out/",
     ],
 )
 def test_predict(both, donor_model, flags):
     late_level = pl.when(row > 2_500).then(pl.lit("new")).otherwise("channel").alias("channel")
     result = both("predict", donor_model, in_files(DONORS.with_columns(late_level).sort("region")), *flags.split())
-    assert "3,000 rows" in result.err and says(result.err, "499 cells ... 'channel'")
+    assert "3,000 rows" in result.err and says(result.err, "499 in 'channel'")
 
 
 @pytest.mark.parametrize("model", FROZEN_MODELS, ids=model_name)
@@ -108,7 +108,8 @@ def test_drift_and_changed_prices_are_of_the_whole_table(cli, both, donor_model,
     dearer = LOANS.with_columns(
         pl.when(row > 700).then(3 * col("lost_margin")).otherwise("lost_margin").alias("lost_margin")
     )
-    assert "averages 2." in both("predict", "loans.model.json", in_files(dearer, folder="loans")).err
+    stopped = both("predict", "loans.model.json", in_files(dearer, folder="loans"), "-o", "out.csv", code=4)
+    assert says(stopped.error, "53% ... 'lost_margin'")
 
 
 @pytest.mark.parametrize("command", ["predict", "evaluate"])

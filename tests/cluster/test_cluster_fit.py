@@ -110,7 +110,9 @@ def test_a_linear_fit_reaches_the_same_optimum(fit_both, small_sample, flags):
     if "two-stage" not in flags:  # Its stages have no one objective.
         assert there.json["objective"] == pytest.approx(here.json["objective"], rel=2e-6)
         assert "sigmoid" in flags or there.json["duality_gap"] <= 1e-6
-    assert scores("there.json", DONORS) == pytest.approx(scores("here.json", DONORS), abs=0.01)
+    # The average level, as which a rare one scores, is worked out from a sample.
+    common = DONORS.filter(pl.len().over("region") >= 10, pl.len().over("age") >= 10 * ("--categorical" in flags))
+    assert scores("there.json", common) == pytest.approx(scores("here.json", common), abs=0.01)
 
 
 def many_rows():

@@ -73,8 +73,6 @@ def test_acting_on_all_is_no_baseline_where_the_limit_forbids_it(cli, plug_in_mo
     assert result.policy("all")["lead"] < 0 and not result.policy("all")["within_limits"]
     assert says(result.json["verdict"], "more than ... random") and result.policy()["regret"] == 0
     assert sum(segment["policies"][0]["acted"] for segment in result.json["segments"]) == 300
-    ruled = cli("evaluate", plug_in_model, fresh, "--top", "300", "--baseline", "gifts > 2", "--min-lead", "0", code=4)
-    assert says(ruled.out, "rule ... over the limits")
     assert cli("evaluate", plug_in_model, fresh, "--top", "100%", "--json").policy("all")["within_limits"]
 
 
@@ -105,16 +103,14 @@ def test_policies_that_decide_alike_tie_exactly(cli, donors):
     assert says(cli("predict", "m.json", HELD_OUT, "--top", "5").err, "limits ... weight")
 
 
-def test_backtests_that_differ_from_the_run_get_a_warning(cli, plug_in_model):
+def test_backtests_that_cannot_match_the_run_are_refused(cli, plug_in_model):
     rows = simulated("donors", 1_000, 3, truth=True).with_columns(week=pl.int_range(1_000) % 4)
     command = ["evaluate", plug_in_model, saved(rows.with_columns(amount=pl.when(col("week") > 0).then("amount")))]
     command += ["--missing-outcome", "drop"]
-    assert "250 dropped rows" in cli(*command, "--top", "50").err
-    assert "dropped rows" not in cli(*command, "--top", "5%").err
     like = ["--like", SAMPLES / "donors_new.csv", "--top", "5%", "--per"]
-    assert says(cli(*command, *like, "week").err, "--per 'week' ... donors_new.csv")
+    assert says(cli(*command, *like, "week", code=2).error, "--per 'week' ... donors_new.csv")
     assert "--per" not in cli(*command, *like, "region").err
-    assert says(cli(*command, "--truth", "--gamma", "0.6").err, "--truth ... new costs")
+    assert says(cli(*command, "--truth", "--gamma", "2", code=3).error, "true_gain ... gamma")
 
 
 def test_rules_have_names(cli, donor_model):
@@ -136,16 +132,17 @@ def test_rules_have_names(cli, donor_model):
 
 def test_a_level_that_never_occurs_is_named(cli, donor_model, donors):
     slip = "'nrth' ... 'region' ... 'north'"
-    assert says(cli("evaluate", donor_model, HELD_OUT, "--baseline", "region in ('south', 'nrth')").err, slip)
+    assert says(cli("evaluate", donor_model, HELD_OUT, "--baseline", "region in ('south', 'nrth')", code=2).error, slip)
+    assert says(cli("evaluate", donor_model, HELD_OUT, "--baseline", "region == 'moon'").warnings[0], "'moon'")
     assert says(
         cli("evaluate", donor_model, HELD_OUT, "--baseline", "gifts in (2, 999)").err, "--baseline ... 999 ... 'gifts'"
     )
     assert says(
         cli("evaluate", donor_model, HELD_OUT, "--baseline", "region = east", code=3).error, "'east' ... quotes"
     )
-    assert says(cli("fit", donors, "--gamma", "0.3 + (region == 'nrth')", *QUICK).err, slip)
+    assert says(cli("fit", donors, "--gamma", "0.3 + (region == 'nrth')", *QUICK, code=2).error, slip)
     southern = saved(simulated("donors", 200).filter(col("region") == "south"))
-    assert says(cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'nrth')").err, slip)
+    assert says(cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'nrth')", code=2).error, slip)
     assert "'north'" not in cli("predict", donor_model, southern, "--gamma", "0.3 + (region == 'north')").err
 
 
@@ -209,3 +206,42 @@ def test_the_theorems_stand_beside_the_true_regret(cli):
     scored = cli("predict", "m.json", data, "--top", "50").frame
     regret = scored.select((col("true_gain").clip(0) - col("true_gain") * col("decision")).mean()).item()
     assert limited["regret"] == pytest.approx(regret) and limited["bounds"] == []
+
+
+@pytest.mark.parametrize(
+    "limits", ["--top 150", "--top 10%", "--budget 20 --per channel", "--top 90 --vary gamma:0.32"]
+)
+def test_rows_with_no_outcome_take_their_share_of_the_limits(cli, plug_in_model, limits):
+    rows = simulated("donors", 1_500, 3).with_columns(amount=pl.when(col("gifts") % 3 > 0).then("amount"))
+    scored = cli("predict", plug_in_model, saved(rows), *limits.partition(" --vary")[0].split()).frame
+    gains = scored.filter(decision=1)["amount"].drop_nulls() - 0.32
+    judged = cli("evaluate", plug_in_model, "data.csv", "--missing-outcome", "drop", *limits.split(), "--json")
+    assert (judged.policy()["acted"], judged.policy()["profit"]) == pytest.approx((len(gains), gains.sum()))
+    assert judged.json["rows"] == rows["amount"].count() and len(gains) < scored["decision"].sum()
+    for scenario in judged.json.get("scenarios") or []:
+        assert scenario["profit"] == pytest.approx(gains.sum())
+
+
+@pytest.mark.parametrize("limit", [["--top", "200"], ["--budget", "64"]])
+def test_a_rule_and_the_savings_are_held_to_the_limit(cli, plug_in_model, limit):
+    rows = simulated("donors", 3_000, 3)
+    rules = ["--baseline", "many:gifts > 2", "--baseline", "few:age > 88"]
+    judged = cli("evaluate", plug_in_model, saved(rows), *limit, *rules, "--json")
+    many, few = (rows.filter(picked)["amount"] - 0.32 for picked in (col("gifts") > 2, col("age") > 88))
+    assert len(few) < 200 < len(many) and judged.policy("few")["profit"] == pytest.approx(few.sum())
+    assert (judged.policy("many")["acted"], judged.policy("many")["profit"]) == pytest.approx((200, 200 * many.mean()))
+    at_random = max(200 * (rows["amount"].mean() - 0.32), 0)
+    saved_share = (judged.policy()["profit"] - at_random) / (rows["amount"].sum() - at_random)
+    assert judged.policy()["savings"] == pytest.approx(saved_share)
+
+
+def test_a_number_is_no_rule_unless_its_sign_decides(cli, donor_model):
+    command = ["evaluate", donor_model, HELD_OUT, "--json", "--baseline"]
+    assert says(cli(*command, "last_gift", code=2).error, "--baseline 'last_gift' ... number")
+    assert cli(*command, "a:gifts - 2").policy("a") == cli(*command, "a:gifts > 2").policy("a")
+
+
+@pytest.mark.parametrize("gate", [["--min-lead", "-1000000"], ["--min-savings", "-9"]])
+def test_training_rows_pass_no_gate(cli, donor_model, donors, gate):
+    assert says(cli("evaluate", donor_model, donors, *gate, code=4).error, f"{gate[0]} ... trained on")
+    cli("evaluate", donor_model, HELD_OUT, *gate)

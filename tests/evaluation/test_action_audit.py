@@ -114,6 +114,9 @@ def of_action(values, action="action"):
 def test_evaluate_counts_the_actions_that_predict_gives(cli, model_for, name, method, limits):
     offer, is_weighted = OFFERS[name], random.Random(f"{name}{method}{limits}").random() < 0.4
     model, rows, flags = model_for(name, method, is_weighted), rows_of(500, 1), [*offer.new_costs, *limits]
+    if (name, method) == ("losses", "regression") and "--budget" in limits:
+        assert "cannot tell" in cli("evaluate", model, saved(rows), *flags, code=2).error
+        return
     judged = cli("evaluate", model, saved(rows), *flags, "--by", "kind", "--json")
     copies = rows[np.repeat(np.arange(len(rows)), rows["weight"].cast(int))] if is_weighted else rows
     scored, policy = cli("predict", model, saved(copies, "copies.csv"), *flags).frame, judged.policy()

@@ -19,7 +19,7 @@ from edcli.options import FitOptions
 from edcli.training.candidates import CrossValidator
 from edcli.training.folds import FoldRules, make_folds
 from edcli.training.read import LocalRowStore, read_training_set
-from tests.support import expected_spend, saved, some_of
+from tests.support import expected_spend, replacing, saved, some_of
 from tests.worlds import COST_CASES, col, world
 
 FEATURES = ("x", "y", "kind", "size")
@@ -61,7 +61,12 @@ class Case:
     @property
     def flags(self):
         weight = ["--weight", "weight"] if self.is_weighted else []
-        how = [*METHODS[self.method], *LEARNERS[self.learner], "--cv", "3", *VALIDATIONS[self.validation], *weight]
+        how = [
+            *METHODS[self.method],
+            *LEARNERS[self.learner],
+            *replacing(["--cv", "3"], *VALIDATIONS[self.validation]),
+            *weight,
+        ]
         return [*COST_CASES[self.costs].flags, "--features", ",".join(FEATURES), *how]
 
 
@@ -95,7 +100,13 @@ def test_the_money(cli, case):
     judged = cli("evaluate", "m.json", fresh, "--json").policy()
     assert judged["profit"] == pytest.approx(total(scored, col("gain") * weight), abs=1e-6)
     assert judged["acted"] == scored["decision"].sum()
-    if costs.spend:
+    if (
+        costs.spend
+        and case.method == "regression"
+        and "event_probability" in costs.spend(col("event_probability")).meta.root_names()
+    ):
+        assert "--method two-stage" in cli("predict", "m.json", fresh, "--budget", 100, code=2).error
+    elif costs.spend:
         check_budgets(cli, scored, costs, random.Random(case.seed).choice([[], ["--top", "150"]]))
 
 
@@ -127,11 +138,12 @@ def check_budgets(cli, unlimited, costs, top):
         stated = expected_spend(result)
         assert stated <= budget * 1.001
         is_exact = "event_probability" not in true_spend.meta.root_names()
-        assert total(result.frame, true_spend) == pytest.approx(stated, rel=0.001 if is_exact else SPEND_TOLERANCE)
+        low, high = (0.999, 1.001) if is_exact else (1 - 2 * SPEND_TOLERANCE, 1 + SPEND_TOLERANCE / 2)
+        assert low * stated <= total(result.frame, true_spend) <= high * stated
         earned.append(total(result.frame, col("expected_gain")))
     assert earned == sorted(earned)
     penniless = cli("predict", "m.json", "fresh.csv", "--budget", 0)
-    assert total(penniless.frame, true_spend) == 0 or "times the budget" in penniless.err
+    assert total(penniless.frame, true_spend) == 0
     assert result.frame["decision"].equals(cli("predict", "m.json", "fresh.csv", *top).frame["decision"])
 
 

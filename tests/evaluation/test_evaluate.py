@@ -17,20 +17,20 @@ def figures(result, name):
 def test_a_value_case_worked_by_hand(cli):
     cli("fit", saved(TRAINING), "--value", "z", "--gamma", "2", "--weight", "w", "--ignore", "y", *QUICK)
     # Gains 8, -2, 3, -2, -1 with weights 1, 2, 1, 3, 1. The model acts on the first two rows.
-    data = saved("x,w,z\n1,1,10\n2,2,0\n-1,1,5\n-2,3,0\n-1,1,1\n")
-    result = cli("evaluate", "data.model.json", data, "--baseline", "x < 0 and z > 2", "--json")
+    data = saved("x,w,u,z\n1,1,9,10\n2,2,0,0\n-1,1,4,5\n-2,3,0,0\n-1,1,1,1\n")
+    result = cli("evaluate", "data.model.json", data, "--baseline", "x < 0 and u > 2", "--json")
     assert [policy["name"] for policy in result.json["policies"]] == [
         "model",
         "all",
         "none",
         "hindsight",
-        "x < 0 and z > 2",
+        "x < 0 and u > 2",
     ]
     assert figures(result, "model") == pytest.approx([2, 4, 12, 7 / 8, 0.25, 0])
     assert figures(result, "all") == pytest.approx([5, 0, 16, 11 / 8, 0, 4 / 8])
     assert figures(result, "none") == pytest.approx([0, 0, 16, 11 / 8, 0, 4 / 8])
     assert figures(result, "hindsight") == pytest.approx([2, 11, 5, 0, 11 / 16, -7 / 8])
-    assert figures(result, "x < 0 and z > 2") == pytest.approx([1, 3, 13, 1, 3 / 16, 1 / 8])
+    assert figures(result, "x < 0 and u > 2") == pytest.approx([1, 3, 13, 1, 3 / 16, 1 / 8])
     assert [(cell["rows"], cell["stakes"]) for cell in result.json["confusion"]] == [(1, 8), (1, 4), (1, 3), (2, 7)]
     score = cli("predict", "data.model.json", data).frame["decision_score"].to_numpy()
     risk = np.array([8, 4, 3, 6, 1]) @ np.logaddexp(0, -score * [1, -1, 1, -1, -1]) / 8
@@ -131,4 +131,4 @@ def test_evaluate_with_the_truth(cli, loans, donor_model):
     )
     assert "true_gain" in cli("evaluate", "loans.model.json", loans, "--truth", code=3).error
     other_gamma = saved(cli("simulate", "donors", "--gamma", "2", "--truth").out)
-    assert says(cli("evaluate", donor_model, other_gamma, "--truth").err, "true_gain ... gamma")
+    assert says(cli("evaluate", donor_model, other_gamma, "--truth", code=3).error, "true_gain ... gamma")

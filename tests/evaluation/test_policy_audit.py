@@ -10,6 +10,7 @@ import pytest
 from scipy.optimize import LinearConstraint, milp
 
 from edcli.cli.main import run
+from edcli.models.file import open_model
 from tests.support import saved, some_of
 from tests.worlds import COST_CASES, col, world
 
@@ -100,6 +101,8 @@ def counted(scored, value):
 def test_evaluate_counts_what_predict_decides(cli, model_for, name, limits):
     pricing, rng = PRICINGS[name], random.Random(f"{name}{limits}")
     method, is_weighted, are_outcomes_late = rng.choice(list(METHODS)), rng.random() < 0.4, rng.random() < 0.4
+    if method == "regression" and limits[1] and not pricing.tp.meta.eq(pricing.fp):
+        method = "two-stage"  # A regression cannot tell such a spend.
     model, other = model_for(pricing.costs, method, is_weighted), model_for(pricing.costs, "two-stage")
     rows, limit_flags = rows_and_flags(pricing, limits, rng.randrange(1, 10**6))
     flags, late = [*pricing.flags, *limit_flags], []
@@ -117,18 +120,24 @@ def test_evaluate_counts_what_predict_decides(cli, model_for, name, limits):
         assert (policy["response_rate"] or 0) * policy["weighted_acted"] == pytest.approx(counted(scored, col("event")))
         assert policy["lead"] == pytest.approx(judged.policy()["profit"] - policy["profit"])
         if "probability" in scored:
+            bounds = open_model(str(path)).model.actions[0].training.probability_bounds
             check_expected_gains_and_limits(
-                scored, pricing, dict(zip(limit_flags[::2], limit_flags[1::2], strict=True))
+                scored, pricing, dict(zip(limit_flags[::2], limit_flags[1::2], strict=True)), bounds
             )
 
 
-def check_expected_gains_and_limits(scored, pricing, limits):
+def check_expected_gains_and_limits(scored, pricing, limits, bounds):
     """For the rows of a model that has a probability."""
     probability = col("probability")
     scored = scored.with_columns(spend=probability * pricing.tp + (1 - probability) * pricing.fp)
     if pricing.costs != "gift":
         implied = scored.select(probability * pricing.fn + (1 - probability) * pricing.tn - col("spend")).to_series()
         assert scored["expected_gain"].to_numpy() == pytest.approx(implied.to_numpy())
+    if bounds:  # The budget counts the spend at the costlier end of the probability's bounds.
+        ends = (pl.Series(np.interp(scored["probability"], bounds.predicted, end)) for end in (bounds.low, bounds.high))
+        scored = scored.with_columns(
+            spend=pl.max_horizontal(pricing.fp + (pricing.tp - pricing.fp) * pl.lit(end) for end in ends)
+        )
     for part in scored.partition_by("kind") if "--per" in limits else [scored]:
         top, budget = limits.get("--top", np.inf), limits.get("--budget", np.inf)
         most = {"seats": part["seats"][0], "6%": 6 * len(part) // 100}.get(top, top)

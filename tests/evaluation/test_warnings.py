@@ -50,9 +50,9 @@ def test_copies_do_not_narrow_an_interval(cli):
 def test_copies_that_tie_the_groups_together(cli):
     rows = linear_frame(300).with_columns(customer_id=pl.int_range(300))
     flags = ["--value", "value", "--loss", "logistic"]
-    assert "--group" not in cli("fit", saved(pl.concat([rows] * 3)), *flags).err
+    assert not cli("fit", saved(pl.concat([rows] * 3)), *flags).warnings
     scattered = pl.concat([rows] * 3).with_columns(firm=pl.int_range(900) % 31)
-    assert says(cli("fit", saved(scattered), *flags, "--group", "firm").err, "--group ... copies")
+    assert says(cli("fit", saved(scattered), *flags, "--group", "firm").err, "Copies ... 'firm'")
 
 
 def test_one_group_gets_the_interval_of_its_rows(cli):
@@ -69,15 +69,6 @@ def test_one_group_gets_the_interval_of_its_rows(cli):
     segment = cli("evaluate", "data.model.json", saved(rows), "--by", "firm", "--json").json["segments"][0]
     by_hand = 2 * 1.96 * rows.filter(col("firm") == 0)["value"].std() * np.sqrt(240)
     assert width(segment["policies"][1]) == pytest.approx(by_hand, rel=0.2) and "one group" in segment["caveat"]
-
-
-def test_a_repeating_customer_is_pointed_to_group(cli):
-    rows = linear_frame(600).with_columns(CustomerNo=pl.int_range(600) // 4, shop_id=pl.int_range(600) % 12)
-    flags = [saved(rows), "--value", "value", "--loss", "logistic", "--json"]
-    assert "--group 'CustomerNo'" in warnings_of(cli("fit", *flags))
-    cli("fit", *flags, "--group", "CustomerNo", "--strict")
-    saved(rows.with_columns(CustomerNo=pl.int_range(600)))
-    cli("fit", *flags, "--strict")
 
 
 def test_evaluate_draws_the_models_groups_whole(cli):
@@ -110,18 +101,6 @@ def test_one_row_with_most_of_the_stakes_is_named(cli):
     assert says(cli("evaluate", "data.model.json", slipped).err, "data.csv, line 100 ... stakes")
 
 
-@pytest.mark.parametrize("mark", [pl.lit("opened"), pl.int_range(4_000) % 17 + 1])
-def test_a_mark_on_every_positive_row_is_a_leak(cli, mark):
-    rng = np.random.default_rng(0)
-    is_marked = pl.Series(rng.random(4_000) < 0.12)
-    rows = linear_frame(4_000).with_columns(
-        step=pl.when(is_marked).then(mark), value=50 * (is_marked & pl.Series(rng.random(4_000) < 0.1)).cast(int)
-    )
-    flags = ["--value", "value", "--gamma", "0.5", *QUICK]
-    assert says(cli("fit", saved(rows), *flags).err, "LEAK ... 'step'")
-    assert "LEAK" not in cli("fit", saved(rows.with_columns(col("step").shuffle(0))), *flags).err
-
-
 def test_evaluate_knows_the_training_rows(cli):
     trained, fresh = linear_frame(3_000), linear_frame(3_000, 1)
     cli("fit", saved(trained), *QUICK, "-o", "m.json")
@@ -145,9 +124,14 @@ def test_a_policy_that_reads_the_outcome(cli):
     cli("fit", saved(linear_frame().with_columns(w=2)), "--value", "value", "--weight", "w", *QUICK, "-o", "m.json")
     cli("fit", "data.csv", "--value", "x0", *QUICK, "-o", "peeking.json")
     fresh = saved(linear_frame(600, 1).with_columns(w=2))
-    assert "'VALUE > 1' reads 'value'" in cli("evaluate", "m.json", fresh, "--baseline", "VALUE > 1").err
-    assert "peeking.json reads 'value'" in cli("evaluate", "m.json", fresh, "--against", "peeking.json").err
-    cli("evaluate", "m.json", fresh, "--baseline", "x1 > 1", "--strict")
+    peeking = cli("evaluate", "m.json", fresh, "--baseline", "VALUE > 1", "--min-lead", "0", "--json")
+    assert (
+        "'VALUE > 1' reads 'value'" in peeking.err
+        and peeking.policy()["regret"] == 0 > peeking.policy("VALUE > 1")["lead"]
+    )
+    assert "'value'" in cli("evaluate", "m.json", fresh, "--top", "1", "--per", "value", code=2).error
+    assert "'peeking.json' reads 'value'" in cli("evaluate", "m.json", fresh, "--against", "peeking.json").err
+    cli("evaluate", "m.json", fresh, "--baseline", "x1 > 1 and w > 0", "--strict")
 
 
 def test_the_verdict_claims_no_lead_for_a_constant_model():

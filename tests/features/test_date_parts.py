@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from edcli.features.kinds import FIRST_LEVEL, PART_LEVELS, DatePartFeature
-from tests.support import linear_frame, saved, scores
+from tests.support import linear_frame, replacing, saved, scores
 
 col = pl.col
 FIT = ["--value", "value", "--loss", "logistic", "--lambda", "0.001", "--cv", "3", "--json"]
@@ -25,7 +25,7 @@ def timed_rows(effect, seed=0, rows=3_000, days=1_100):
 
 
 def parts_in(result):
-    return next(feature["parts"] for feature in result.json["features"] if feature["name"] == "at")
+    return [part for feature in result.json["features"] if feature["name"] == "at" for part in feature["parts"]]
 
 
 def test_the_parts_against_the_calendar():
@@ -43,7 +43,7 @@ def test_the_parts_against_the_calendar():
 @pytest.mark.parametrize("part", EFFECTS)
 def test_a_part_that_matters_is_used_and_earns(cli, part):
     assert parts_in(cli("fit", saved(timed_rows(EFFECTS[part])), *FIT, "-o", "with.json")) == [part]
-    assert parts_in(cli("fit", "data.csv", *FIT, "--cv", "0", "-o", "without.json")) == []
+    assert parts_in(cli("fit", "data.csv", *replacing(FIT, "--cv", "0"), "-o", "without.json")) == []
     fresh = timed_rows(EFFECTS[part], seed=1)
     with_part, without = (
         fresh["value"].to_numpy() @ (scores(name, fresh) > 0) for name in ("with.json", "without.json")

@@ -86,7 +86,7 @@ def test_rare_and_unseen_categories_share_a_level(cli):
     new = pl.DataFrame({"x0": 0.0, "x1": 0.0, "x2": 0.0, "town": ["rare", "never seen", "north", " ＮORTH. "]})
     rare, unseen, north, shouted = scores("data.model.json", new)
     assert rare == unseen != north == shouted
-    assert says(cli("predict", "data.model.json", saved(new)).err, "1 cell ... 'never seen' ... 'town'")
+    assert says(cli("predict", "data.model.json", saved(new)).err, "2 cells ... rare or unseen ... 'town'")
 
 
 def test_a_yes_or_no_column_may_be_respelled(cli):
@@ -206,7 +206,7 @@ def test_the_commonest_levels_are_kept_in_their_commonest_spelling(cli, monkeypa
         fit(cli, linear_frame().with_columns(town=pl.Series(order)))
         assert open_model("data.model.json").model.features[0].levels == ("Ayr", "Bath", "york")
     monkeypatch.setattr(read, "MOST_SPELLINGS", 50)
-    assert says(fit(cli, linear_frame().with_columns(town=pl.Series(towns)))["warnings"][0], "'town' ... 50 ... rare")
+    assert says(cli("fit", "data.csv", "--value", "value", code=3).error, "'town' ... 50 ... --ignore")
 
 
 def test_a_pipe_is_read_twice_where_its_first_rows_mislead(tmp_path):
@@ -230,5 +230,5 @@ def test_one_band_among_counts_is_a_slip(cli):
 def test_features_that_names_only_an_id_says_what_it_does(cli):
     data = saved(linear_frame().with_columns(row_id=pl.int_range(300)))
     result = cli("fit", data, "--value", "value", "--features", "row_id", *QUICK, "--json")
-    assert set(kinds(result.json)) == {"x0", "x1", "x2", "row_id"} and says(result.warnings[0], "--features ... ID")
+    assert set(kinds(result.json)) == {"x0", "x1", "x2", "row_id"} and says(result.err, "--features ... ID")
     cli("fit", data, "--value", "value", "--features", "row_id,x0", *QUICK, "--strict")

@@ -60,10 +60,13 @@ def test_keys_match_as_text(cli, rows, donor_model):
     assert says(cli(*command, code=3).error, "no key ... data.csv ... late.csv")
     assert says(cli(*command[:-2], code=3).error, "line 2 ... late.csv ... as text")
     saved(rows.select(pl.when(pl.int_range(1_500) < 7).then(stripped).otherwise("donor_id"), "amount"), "late.csv")
-    assert says(cli(*command).err, "--on ... 7 rows ... zeros")
+    assert says(cli(*command, code=3).error, "--on ... 7 rows ... zeros")
+    # Where the data has both spellings, they are different keys.
+    saved(pl.concat([rows, rows[:7].with_columns(stripped)]))
+    cli(*command)
     saved(pl.concat([rows, rows[:3]]))
     saved(rows, "late.csv")
-    assert says(cli(*command).err, "--on ... 3 keys")
+    assert says(cli(*command, code=3).error, "--on ... 3 keys")
 
 
 @pytest.mark.parametrize(

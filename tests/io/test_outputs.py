@@ -134,3 +134,20 @@ def test_thousands_follow_the_outputs_decimal_mark(cli, model):
 def test_a_column_of_versions_does_not_set_the_outputs_mark(cli, model):
     row = cli("predict", model, saved("x0;x1;x2;version;fee\n1,5;2;3;1.10;7,25\n")).out.splitlines()[1]
     assert row.startswith("1,5;2;3;1.10;7,25;") and row.count(".") == 1
+
+
+FORMULAS = ["=1+1", " =A1", "@SUM(1,1)", "+cmd|' /C calc'!A0", "-2+3", '=HYPERLINK("x")&"y"', "-A1", "+SUM(A:A)"]
+LOOK_ALIKES = ["-5", "-1e+5", "+44 20 7946 0000", "+1 (800) 555-0100", "@ann", "-", '="0071"', "- fine, thanks!", "a=b"]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz"])
+def test_text_output_keeps_formulas_as_text_and_nothing_else_changes(cli, name):
+    cli("fit", saved(linear_frame()), *QUICK)
+    cells = FORMULAS + LOOK_ALIKES
+    rows = linear_frame(len(cells)).with_columns(pl.Series("=note()", cells))
+    assert says(cli("predict", "data.model.json", saved(rows), "-o", name).err, "'=note()' ... formulas")
+    assert pl.read_csv(name)["'=note()"].to_list() == [f"'{cell}" for cell in FORMULAS] + LOOK_ALIKES
+    assert "formulas" not in cli("predict", "data.model.json", "data.csv", "-o", "out.parquet").err
+    assert pl.read_parquet("out.parquet")["=note()"].to_list() == cells
+    cli("predict", "data.model.json", saved("x0,x1,x2\n1,2,3\n=1+1,2,3\n"), "--rejects", "rejects.csv")
+    assert pl.read_csv("rejects.csv")["record"].to_list() == ["'=1+1,2,3"]

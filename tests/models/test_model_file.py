@@ -71,7 +71,15 @@ def test_an_old_model_saved_again_loses_nothing(cli, path):
         return {part}
 
     old, new = json.loads(path.read_text()), in_newest_format(path)
-    assert values(old) - values(new) <= {old["checksum"], old["edcli_version"], "twostage", "average", True, False}
+    assert values(old) - values(new) <= {
+        old["checksum"],
+        old["edcli_version"],
+        old["format_version"],
+        "twostage",
+        "average",
+        True,
+        False,
+    }
     assert in_newest_format(resealed(new)) == new
     for command, *rest in (["predict", rows_for(path), "--reasons", "2"], ["explain", "--json"]):
         assert cli(command, "m.json", *rest).out == cli(command, path, *rest).out
@@ -136,7 +144,7 @@ def test_format_1_clips_at_5_whatever_training_does_today(monkeypatch):
 
 def test_the_file_is_plain_json_and_survives_reformatting(cli, donors, donor_model):
     document = json.loads(donor_model.read_text())
-    assert (document["format_version"], document["edcli_version"]) == (2, edcli.__version__)
+    assert (document["format_version"], document["edcli_version"]) == (VERSION, edcli.__version__)
     assert document["actions"][0]["costs"]["gamma"] == "0.32" and document["settings"]["loss"] == "logistic"
     pretty = json.dumps(document, indent=2, sort_keys=True).replace("\n", "\r\n").encode("utf-8-sig")
     assert cli("predict", saved(pretty, "m.json"), donors).out == cli("predict", donor_model, donors).out
@@ -147,8 +155,8 @@ def test_the_file_is_plain_json_and_survives_reformatting(cli, donors, donor_mod
     [
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data.replace(b'"0.32"', b'"0.33"'), "checksum"),
-        (lambda data: data.replace(b'"format_version":2', b'"format_version":3'), "Upgrade edcli"),
-        (lambda data: data.replace(b'"format_version":2', b'"format_version":"2"'), "no format version"),
+        (lambda data: data.replace(b'"format_version":', b'"format_version":9'), "Upgrade edcli"),
+        (lambda data: data.replace(b'"format_version":', b'"format_version":0.'), "no format version"),
         (lambda data: data.replace(b'"base_score":', b'"base_score":NaN,"x":'), "checksum"),
         (lambda data: b'{"a": 1}', "not an edcli model"),
         (lambda data: b"a,b\n1,2\n", "not an edcli model"),

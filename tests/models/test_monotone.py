@@ -10,7 +10,7 @@ from edcli.features.kinds import CategoryFeature, NumberFeature
 from edcli.models.base import Monotone, Task, Tuning
 from edcli.models.boost import BoostLearner, make_monotone
 from edcli.solver.losses import Target
-from tests.support import LOAN_COSTS, saved, says, simulated, store_of
+from tests.support import LOAN_COSTS, replacing, saved, says, simulated, store_of
 from tests.thresholds import thresholds_of
 
 MONOTONE = ["--increasing", "Wave", "--decreasing", "rising", "--increasing", "day"]
@@ -75,7 +75,9 @@ def steps(cli, rows, name, values):
 
 @pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)))
 def test_no_step_goes_the_wrong_way(cli, seed, case):
-    fitted = cli("fit", saved(world(1_200, seed)), "--cv", "2", *CASES[case], *MONOTONE, "-o", "m.json", "--json").json
+    fitted = cli(
+        "fit", saved(world(1_200, seed)), *replacing(["--cv", "2"], *CASES[case]), *MONOTONE, "-o", "m.json", "--json"
+    ).json
     rows = world(12, seed + 100)
     moves = {
         name: sign * steps(cli, rows, name, sweep_of(name)) for name, sign in (("wave", 1), ("rising", -1), ("day", 1))

@@ -13,7 +13,7 @@ import edcli
 from edcli.features.bands import roundest_number
 from edcli.models.binning import BinSums, best_merge
 from tests.model_files import at, in_newest_format, resealed
-from tests.support import LOAN_COSTS, saved, simulated
+from tests.support import LOAN_COSTS, replacing, saved, simulated
 
 CARD = ["--learner", "scorecard", "--cv", "3", "-o", "m.json"]
 
@@ -126,7 +126,7 @@ def test_a_weight_counts_as_copies(cli):
         (frame.with_columns(k=copies), ["--weight", "k"]),
         (frame[np.repeat(range(1_500), copies)], []),
     ):
-        cli("fit", saved(rows), *LOAN_COSTS, *CARD, "--cv", "0", "--ignore", "loan_id", *flags)
+        cli("fit", saved(rows), *LOAN_COSTS, *replacing(CARD, "--cv", "0"), "--ignore", "loan_id", *flags)
         cards.append(cli("predict", "m.json", saved(frame)).frame["points"].to_list())
     assert cards[0] == cards[1]
 

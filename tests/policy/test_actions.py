@@ -161,9 +161,11 @@ def test_drift_reports_and_bounds_work(cli, donors):
     assert f"{(pl.read_csv(donors)['amount'] - 0.5).abs().mean():.4g}"[:-1] in result.out
 
 
-def test_a_column_with_a_colon_is_no_name_and_the_last_plain_cost_counts(cli, donors):
+def test_a_column_with_a_colon_is_no_name_and_a_plain_cost_comes_once(cli, donors):
     rows = pl.read_csv(donors).rename({"amount": "gift: 2026"})
-    result = cli("fit", saved(rows), "--value", "gift: 2026", "--gamma", "9", "--gamma", "0.32", *QUICK, "--json")
+    result = cli("fit", saved(rows), "--value", "gift: 2026", "--gamma", "0.32", *QUICK, "--json")
+    assert says(cli("fit", donors, "--gamma", "9", "--gamma", "0.32", code=2).error, "--gamma ... twice")
+    assert says(cli("fit", donors, "--gamma", "a:1e308", "--gamma", "b:1", code=2).error, "--gamma 1e308 ... limit")
     (action,) = json.loads(Path("data.model.json").read_text())["actions"]
     assert (action["costs"]["outcome"], action["costs"]["gamma"]) == ("`gift: 2026`", "0.32")
     assert "actions" not in result.json
@@ -187,10 +189,14 @@ def test_costs_that_make_no_sense_are_refused(cli, donors, flags, code, words):
     assert says(cli("fit", donors, *flags.split(), code=code).error, words)
 
 
-def test_a_mistyped_name_is_noticed(cli, donors):
-    result = cli("fit", donors, *[word.replace("email:0.3", "emial:0.3") for word in CHANNELS], *QUICK, "--json")
-    assert any(says(warning, "--gamma ... 'emial' ... 'email'") for warning in result.json["warnings"])
-    assert says(cli("evaluate", "donors.model.json", donors, "--baseline", "leter:age > 9").err, "'leter' ... 'letter'")
+def test_a_mistyped_name_is_refused(cli, donors):
+    result = cli("fit", donors, *[word.replace("email:0.3", "emial:0.3") for word in CHANNELS], *QUICK, code=2)
+    assert says(result.error, "--gamma ... 'emial' ... 'email'")
+    cli("fit", donors, *CHANNELS, *QUICK)
+    assert says(
+        cli("evaluate", "donors.model.json", donors, "--baseline", "leter:age > 9", code=2).error,
+        "'leter' ... 'letter'",
+    )
     assert says(
         cli("evaluate", "donors.model.json", donors, "--baseline", "None:age > 9", code=2).error,
         "--baseline 'None' ... not acting",

@@ -124,7 +124,7 @@ def test_limits_that_cannot_serve(cli, donor_model):
         ("--top seats --per region", 3, "line 301 ... --top ... 'seats' ... 6 ... 5"),
         ("--top odd --per region", 3, "line 2 ... --top ... 'odd' ... '0.5'"),
         ("--budget income --per donor_id", 3, "--budget ... 'income' ... ''"),
-        ("--top 2 --per region --per channel", 2, "one column"),
+        ("--top 2 --per region --per channel", 2, "--per ... one value"),
         ("--gamma +30%", 2, "'+30%' ... change"),
         ("--fn-cost 3", 2, "--fn-cost ... --gamma"),
         ("--gamma AMOUNT", 2, "'AMOUNT' ... afterwards"),

@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -50,11 +51,16 @@ def test_prices_that_settle_a_row_overrule_the_model(cli, method):
     ("method", "is_followed"),
     [(["--loss", "hinge"], False), (["--method", "regression"], True), (["--method", "two-stage"], True)],
 )
-def test_a_price_that_never_varied_is_followed_or_warned_about(cli, method, is_followed):
+def test_a_price_that_never_varied_is_followed_or_stops_the_run(cli, method, is_followed):
     rows = rows_of("gift").with_columns(postage=8)
     cli("fit", saved(rows), "--value", "gift", "--gamma", "postage", *FEATURES, *method, *LINEAR)
     before = cli("predict", "data.model.json", "data.csv", "--strict").frame
-    dearer = cli("predict", "data.model.json", saved(rows.with_columns(postage=pl.int_range(1_500) // 3 + 8)))
+    dearer = cli(
+        "predict",
+        "data.model.json",
+        saved(rows.with_columns(postage=pl.int_range(1_500) // 3 + 8)),
+        code=0 if is_followed else 4,
+    )
     assert (says(dearer.err, "line 5 ... 'postage' ... 9 ... 8")) != is_followed
     if is_followed:
         fall = before["expected_gain"] - dearer.frame["expected_gain"]
@@ -65,7 +71,7 @@ def test_a_text_that_sets_a_price_is_watched_too(cli):
     rows = rows_of("gift").with_columns(zone=pl.lit("home"))
     cli("fit", saved(rows), "--value", "gift", "--gamma", "8 + 5 * (zone == 'abroad')", *FEATURES, *QUICK)
     cli("predict", "data.model.json", saved(rows.with_columns(zone=pl.lit("HOME "))), "--strict")
-    abroad = cli("predict", "data.model.json", saved(rows.with_columns(zone=pl.lit("abroad"))))
+    abroad = cli("predict", "data.model.json", saved(rows.with_columns(zone=pl.lit("abroad"))), code=4)
     assert says(abroad.err, "'zone' ... 'abroad' ... 'home'")
 
 
@@ -131,7 +137,9 @@ def test_a_fixed_rate_on_a_loss_that_is_learned_is_watched(cli):
     rows = rows_of("lending").with_columns(rate=0.6)
     costs = ["--label", "event", "--fp-cost", "margin", "--fn-cost", "rate * loss", "--ignore", "loss"]
     cli("fit", saved(rows), *costs, *FEATURES, "--method", "two-stage", *LINEAR)
-    assert says(cli("predict", "data.model.json", saved(rows.with_columns(rate=0.05))).err, "'rate' ... 0.05 ... 0.6")
+    assert says(
+        cli("predict", "data.model.json", saved(rows.with_columns(rate=0.05)), code=4).error, "'rate' ... 0.05 ... 0.6"
+    )
     assert says(cli("predict", "data.model.json", saved(rows.drop("rate")), "--strict").err, "no column 'rate' ... 0.6")
 
 
@@ -140,11 +148,45 @@ def test_one_cost_that_moves_against_the_other(cli, method, is_followed):
     cli("fit", saved(rows_of("lending", 4_000)), *COST_CASES["lending"].flags, *FEATURES, "--method", method, *LINEAR)
     fresh = rows_of("lending", 4_000, 1)
 
-    def warns(rows):
-        return "out of step" in cli("predict", "data.model.json", saved(rows)).err
+    def stops(rows):
+        result = cli("predict", "data.model.json", saved(rows), code=None)
+        return result.code == 4 and says(result.error, "'margin' ... proportion")
 
-    assert not warns(fresh) and not warns(fresh.with_columns(col("margin", "size") * 1.5))
-    assert warns(fresh.with_columns(col("margin") * 1.4)) != is_followed
+    largest = fresh.sort("size").tail(1_000)
+    assert not any(map(stops, [fresh, largest, fresh[:3], fresh.with_columns(col("margin", "size") * 1.5)]))
+    for factor in (0.4, 2.5):
+        assert stops(fresh.with_columns(col("margin") * factor)) != is_followed
+
+
+def test_the_automatic_choice_can_follow_a_cost_that_never_varied(cli):
+    rows = rows_of("lending").with_columns(share=0.6)
+    cli(
+        "fit",
+        saved(rows),
+        "--label",
+        "event",
+        "--fp-cost",
+        "margin",
+        "--fn-cost",
+        "share * size",
+        *FEATURES,
+        "--learner",
+        "linear",
+    )
+    scored = cli("predict", "data.model.json", saved(rows.with_columns(share=0.2))).frame
+    by_hand = scored.select(col("probability") * 0.2 * col("size") - (1 - col("probability")) * col("margin"))
+    assert scored["expected_gain"].to_numpy() == pytest.approx(by_hand.to_series().to_numpy())
+
+
+def test_a_changed_cost_gives_null_in_sql_and_does_not_stop_a_baseline(cli):
+    rows, costs = rows_of("gift").with_columns(postage=8), ["--value", "gift", "--gamma", "postage", *FEATURES]
+    cli("fit", saved(rows), *costs, *QUICK, "-o", "old.json")
+    dearer = saved(rows.with_columns(postage=8 + pl.int_range(1_500) % 2))
+    query = cli("export", "old.json", "--sql", "duckdb", "--table", f"`{dearer}`").out
+    assert duckdb.sql(query).select("decision").fetchnumpy()["decision"].mask.tolist() == [False, True] * 750
+    cli("fit", dearer, *costs, *QUICK, "-o", "new.json")
+    cli("evaluate", "old.json", dearer, code=4)
+    assert says(cli("evaluate", "new.json", dearer, "--against", "old.json").err, "'postage' ... judged as it decides")
 
 
 def test_an_old_model_ranks_rows_as_it_did(cli):

@@ -13,7 +13,7 @@ from edcli.models import boost
 from edcli.training import samples
 from edcli.training.read import TrainingSet
 from edcli.training.samples import draw_sample
-from tests.support import LOAN_COSTS, saved, says, simulated, store_of
+from tests.support import LOAN_COSTS, saved, says, scores, simulated, store_of
 
 ROWS = 4_000
 
@@ -105,3 +105,21 @@ def test_one_row_that_stands_for_many_leaves_enough_to_summarise_by():
     training = SimpleNamespace(distributed=SimpleNamespace(stands_for=stands_for, original_weight=np.ones(len(value))))
     rows, weight = TrainingSet.uniform_sample(training, 20_000)
     assert len(rows) > 1_500 and np.average(value[rows], weights=weight) == pytest.approx(1 / 11, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("sample_rows", [3_000, 1_000_000])
+def test_the_order_of_the_rows_changes_a_fit_only_by_chance(cli, monkeypatch, seed, sample_rows):
+    """The columns come from NumPy's first seeds, as in many simulated or shuffled tables."""
+    for name in ("VALIDATION_ROWS", "IN_MEMORY_ROWS", "LEAST_ROWS", "_LEAST_INFORMATIVE_ROWS"):
+        monkeypatch.setattr(samples, name, sample_rows)
+    rng, rows = np.random.default_rng(seed), 16_000
+    x, is_big = rng.random(rows), np.arange(rows) >= 13_000
+    gift = 5 * (rng.random(rows) < np.where(is_big, 0.6, 0.05))
+    frame = pl.DataFrame({"shop": np.where(is_big, "big", (np.arange(rows) // 12).astype(str)), "x": x, "gift": gift})
+    best = (gift - 1)[is_big].sum()
+    flags = ["--value", "gift", "--gamma", "1", "--categorical", "shop", "--loss", "logistic", "--cv", "3", "--json"]
+    learner = ["--learner", "boost"] if seed == 0 and sample_rows < rows else ["--lambda", "0.01"]
+    for order in (frame, frame.reverse(), frame.sort("gift"), frame.sample(fraction=1, shuffle=True, seed=seed)):
+        assert cli("fit", saved(order), *flags, *learner).policy()["profit"] == pytest.approx(best, rel=0.02)
+        assert (scores("data.model.json", frame) > 0) @ (gift - 1) == pytest.approx(best, rel=0.05)
