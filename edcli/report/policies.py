@@ -30,7 +30,7 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) 
     table, policy = assessment.table, assessment.policy
     terms = [f"At new costs. {costs_in_words(policy.new_costs)}"] if policy.new_costs else []
     if policy.limits:
-        terms.append(f"Every model is held to {policy.limits.in_words()}.")
+        terms.append(f"Models and rules are held to {policy.limits.in_words()}.")
     if policy.limits.budget is not None and assessment.action_set.spend_depends_on_event:
         terms.append("The budget binds what a model expects to spend. The table has the true spend.")
     money: list[Paragraph | Grid] = [
