@@ -38,6 +38,8 @@ _SIGNIFICANCE = 1e-7
 # Some arm always stops short of a number's extremes, the more so the more that number drove the assignment. So a tail
 # counts only if it has this share of the rows.
 _LEAST_TAIL = 0.01
+# Whole groups were assigned if their rows differ in arm this much less than they would by chance.
+_MOST_MIXING = 0.05
 
 
 class ExperimentChecks:
@@ -161,8 +163,9 @@ class ExperimentChecks:
             )
         if self.groups_differ(assignment):
             raise DataError(
-                f"{self._table_name}: some groups got an action more often than others, and they are too small to "
-                f"allow for that. Give {mention('--propensity')}, or add the columns that decided who got what."
+                f"{self._table_name}: some groups, or IDs that repeat, got an action more often than others, and they "
+                f"have too few rows to allow for that. Give {mention('--propensity')}, or add the columns that "
+                "decided who got what."
             )
         return "observational" if assignment.follows_features else "randomised"
 
@@ -175,8 +178,12 @@ class ExperimentChecks:
 
 
 def _is_assigned_by_group(arm: Array, group: Array) -> bool:
-    has_one_arm_each = len(np.unique([group, arm], axis=1).T) == len(np.unique(group))
-    return has_one_arm_each and len(np.unique(group)) < len(group)
+    """Tell whether each group has one arm, but for a few rows that crossed over."""
+    group, arms = np.unique(group, return_inverse=True)[1], int(arm.max()) + 1
+    counts = np.bincount(group * arms + arm, minlength=(group.max() + 1) * arms).reshape(-1, arms)
+    mixing = len(arm) - (np.square(counts).sum(axis=1) / counts.sum(axis=1)).sum()
+    mixing_by_chance = (len(arm) - len(counts)) * (1 - np.square(counts.sum(axis=0) / len(arm)).sum())
+    return bool(mixing < _MOST_MIXING * mixing_by_chance)
 
 
 def _advice(violation: _Violation, time_column: str | None) -> str:

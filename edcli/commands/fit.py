@@ -20,7 +20,7 @@ from edcli.causal.estimate import Experiment, estimate_gains
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of
 from edcli.commands.overwrite import check_replaceable
 from edcli.costs.bind import check_cost_options
-from edcli.costs.prices import balance_range
+from edcli.costs.prices import StakeRanges
 from edcli.data.duplicates import SeenRows
 from edcli.data.examples import Examples, take_for_actions
 from edcli.data.outcomes import Outcomes
@@ -48,8 +48,9 @@ from edcli.spelling import LEVEL_RULE
 from edcli.text import mention, quoted
 from edcli.training.candidates import SharedWork
 from edcli.training.date_parts import with_useful_date_parts
-from edcli.training.dependence import find_duplicates, with_decision_time
+from edcli.training.decision_time import with_decision_time
 from edcli.training.folds import FoldRules
+from edcli.training.groups import Duplicates, find_duplicates
 from edcli.training.read import TrainingSet, read_training_set
 from edcli.training.selection import Comparison
 from edcli.training.train import (
@@ -127,12 +128,10 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
 
         flags = training.flags  # They name the columns as the table spells them.
         settings = Settings.of(options).replace(increasing=flags.increasing, decreasing=flags.decreasing)
-        training = _checked(training, settings, log)
-        settings = settings.replace(group=settings.group or training.group_column)
+        training, duplicates = _checked(training, settings, log)
         if training.time_column and training.time is not None:
             settings = settings.replace(time=settings.time or training.time_column.name)
             provenance = provenance.replace(period=Period.of(training.time_column, training.time))
-        duplicates = find_duplicates(training, log)
         log.gate()  # Under --strict, stop before the long part.
 
         shared = SharedWork()
@@ -193,13 +192,16 @@ def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | No
             yield from [option.flags[0]] if option.kind == "switch" else [option.flags[0], str(item)]
 
 
-def _checked(training: TrainingSet, settings: Settings, log: Log) -> TrainingSet:
-    """Refuse settings that the table rules out, leave out any leaks, and find the time of the decision."""
+def _checked(training: TrainingSet, settings: Settings, log: Log) -> tuple[TrainingSet, Duplicates]:
+    """Refuse settings that the table rules out, leave out any leaks, and find the rows that are not independent."""
     for learner in allowed_learners(settings):
         learner.check_actions(is_experiment=training.action_set.treatment is not None)
     training = without_leaks(training, log)
     check_monotone_columns(settings.monotone, training.store.features, training.ignored)
-    return with_decision_time(training, settings, log)
+    duplicates = find_duplicates(training, log)
+    if dated := with_decision_time(training, duplicates.group, settings, log):
+        return dated, find_duplicates(dated, log)
+    return training, duplicates
 
 
 class _Gains(NamedTuple):
@@ -263,6 +265,7 @@ def _assemble_model(
         otherwise=training.action_set.otherwise,
         treatment=training.action_set.treatment,
         settings=settings,
+        repeated_id=None if settings.group else training.group_column,
         level_rule=LEVEL_RULE,
         features=features,
         ignored=tuple(training.ignored),
@@ -294,11 +297,10 @@ def _fitted_action(
     # Several stages have no one objective, and a scorecard's points are rounded off their optimum.
     solution = stages[0].solution if len(stages) == 1 and not stages[0].is_rounded else None
     learned_from = [part.rows or training.row_count for part in trained.parts]
-    mean_stake = weighted_mean(np.abs(examples.gain), examples.weight)
     facts = TrainingFacts(
         rows=training.row_count,
         sample_rows=min(learned_from) if min(learned_from) < training.row_count else None,
-        mean_stake=mean_stake,
+        mean_stake=weighted_mean(np.abs(examples.gain), examples.weight),
         event=training.event_words()[action],
         members=tuple(
             MemberRecord.of(part.configuration, share, part.stages[0].penalty if part.stages else None)
@@ -311,7 +313,7 @@ def _fitted_action(
         influences=influences(examples.features, batch.matrix, by_column, explained_weight),
         directions_hold=True,
         fixed_prices=training.fixed_prices[action],
-        price_balance=balance_range(costs, sample.prices, mean_stake),
+        stake_ranges=StakeRanges.of(sample.prices) if costs.known_columns() else None,
         probability_bounds=None,
     )
     fitted = FittedAction(costs.action, costs, facts, trained.scorer)

@@ -18,7 +18,9 @@ from edcli.models.file import FORMAT
 from edcli.models.model import FittedModel
 from edcli.text import mention
 
-FileKind = Literal["a model", "a report", "a query", "scored rows", "rejected rows", "a table", "something else"]
+FileKind = Literal[
+    "a model", "a report", "a query", "scored rows", "rejected rows", "simulated rows", "a table", "something else"
+]
 
 _FIRST_BYTES = 4_096
 _STARTS: dict[FileKind, bytes] = {
@@ -72,4 +74,14 @@ def _kind_of(path: str) -> FileKind | None:
         return "something else"
     if any(name.endswith("decision_score") for name in names):
         return "scored rows"
+    if _are_simulated(names):
+        return "simulated rows"
     return "a table" if len(names) > 1 else "something else"
+
+
+def _are_simulated(names: list[str]) -> bool:
+    """Tell whether these are just the columns that some scenario has."""
+    from edcli.datasets import DEFAULT_GAMMA, SCENARIOS, simulated_frames
+
+    frames = (next(simulated_frames(name, 1, 0, DEFAULT_GAMMA, truth)) for name in SCENARIOS for truth in (False, True))
+    return any(frame.columns == names for frame in frames)

@@ -142,7 +142,9 @@ def _set_up(
 ) -> tuple[RowDecider, Scan]:
     """Find the columns to read and to write, and start the scan and the destination."""
     new_costs = read_named_costs(typed_new_costs(options), table)
-    scorer = TableScorer(model, table, new_costs, has_budget=limits.budget is not None)
+    scorer = TableScorer(
+        model, table, new_costs, has_budget=limits.budget is not None, checks="all" if drift else "each row"
+    )
     if limits and model.action_set.first.has_weights_in(table.get):
         table.log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
     added = _AddedColumns(model, scorer.action_set, options, limits)
@@ -195,7 +197,7 @@ def _check_none_is_broken(drifts: list[Drift], model: FittedModel) -> None:
         if drift.how_broken and drift.feature.name in mattering:
             raise GateError(
                 f"Column {quoted(drift.feature.name)} is {drift.how_broken}, and the decisions depend on it. Check "
-                f"its units and spelling, or fit again. To score it as it is, set your own limit with "
+                f"the export, or fit again. To score it as it is, set your own limit with "
                 f"{mention('--max-drift', '100')}."
             )
 

@@ -18,7 +18,7 @@ from edcli.text import counted
 def simulate(options: SimulateOptions, caller: Caller) -> None:
     """Write the rows, and say which cost flags to fit them with."""
     check_outputs({"-o": options.output}, [])
-    check_replaceable({"-o": (options.output, "a table")})
+    check_replaceable({"-o": (options.output, "simulated rows")})
     scenario = SCENARIOS[options.scenario]
     if options.gamma is not None and not scenario.has_gamma:
         raise UsageError(

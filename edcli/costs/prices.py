@@ -1,5 +1,7 @@
 """Working out each row's prices from the cost expressions, and refusing prices that a model cannot follow."""
 
+from __future__ import annotations
+
 import itertools
 import re
 from collections import defaultdict
@@ -30,17 +32,20 @@ from edcli.io.cells import Cells, any_of
 from edcli.io.table import ColumnNames, Table
 from edcli.log import Log
 from edcli.spelling import WORTH_SUGGESTING, LevelRule, level_key, literal_key, nearest_spelling
+from edcli.stored import Floats, FloatTable, Stored, require
 from edcli.text import counted, joined, mention, quoted
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 # Text with none of these that does not parse is taken for a mistyped name.
 _ARITHMETIC = re.compile(r"[*+^<>=`]")
 _DIGITS = re.compile(r"\d+")
+_SHORTEST_SLIP = 5
 _REMEMBERED_LEVELS = 1_000  # Of a column, from which to suggest a spelling.
 
-# The balance of the costs has changed if this share of the rows, and so many, lie outside its range by this factor.
-_CHANGED_SHARE, _LEAST_CHANGED_ROWS, _LEAST_MOVE = 0.2, 5, 1.1
-_TAIL_SHARE = 0.01  # At each end, this share of the training rows is left out of that range.
+# The costs have changed if this share of the rows, and so many, lie outside a range by this much in logarithms.
+_CHANGED_SHARE, _LEAST_CHANGED_ROWS, _LEAST_MOVE = 0.3, 5, 0.1
+_TAIL_SHARE = 0.005  # At each end, this share of the training rows is left out of the range across the trend.
+_FLOOR_SHARE = 0.01  # Of the mean stake.
 _ADVICE = "The model has not learned what that changes, so it cannot decide. Fit it again with today's costs"
 _TWO_STAGE_ADVICE = f", or with {mention('--method', 'two-stage')}, which follows them"
 
@@ -320,48 +325,66 @@ class FixedPriceWatch:
             log.note(f"{change} A model to compare with cannot follow that, and is judged as it decides.")
 
 
-def balance_range(costs: Costs, prices: Prices, mean_stake: float) -> tuple[float, float] | None:
-    """Find the range of the costs' balance on the training rows, or None if no known cost comes from a column."""
-    if not costs.known_columns():
-        return None
-    low, high = np.quantile(_balance(costs, prices, mean_stake), [_TAIL_SHARE, 1 - _TAIL_SHARE], method="nearest")
-    return float(low), float(high)
+class StakeRanges(Stored, frozen=True, eq=False):
+    """Where the training rows' two known stakes lay, in logarithms: each by itself, and across their common trend.
 
-
-def _balance(costs: Costs, prices: Prices, mean_stake: float) -> Array:
-    """Divide each row's known stake without the event by that with it. For an unknown one, the mean stake stands in."""
-    if_positive, if_negative, tiny = gain_if_positive(prices), gain_if_negative(prices), 1e-9 * mean_stake
-    with_event = np.abs(if_positive) if costs.label_fixes_gain else np.abs(if_positive - if_negative) + mean_stake
-    return np.asarray((np.abs(if_negative) + tiny) / (with_event + tiny))
-
-
-class PriceBalanceWatch:
-    """Stops the run when costs that varied in training stand to each other as they never did there.
-
-    Larger accounts raise all the costs together, and another mix of rows keeps to the balances that the model has
-    learned from. A new price does neither.
+    Larger accounts move along that trend, and another mix of rows stays within the ranges. A new price does neither.
     """
 
-    def __init__(self, costs: Costs, trained_range: tuple[float, float], mean_stake: float) -> None:
-        self._costs, self._mean_stake = costs, mean_stake
-        self._low, self._high = trained_range[0] / _LEAST_MOVE, trained_range[1] * _LEAST_MOVE
+    floors: Floats  # (2,): added to the stakes without the event and with it, which may be 0.
+    directions: FloatTable  # (3, 2)
+    low: Floats  # (3,)
+    high: Floats  # (3,)
+
+    @staticmethod
+    def of(prices: Prices) -> StakeRanges:
+        stakes = _known_stakes(prices)
+        floors = np.maximum(_FLOOR_SHARE * stakes.mean(axis=1), 1e-300)
+        logs = np.log(stakes + floors[:, None])
+        across = np.linalg.eigh(np.cov(logs, bias=True))[1][:, 0]
+        directions = np.array([[1, 0], [0, 1], across / across[np.abs(across).argmax()]]).round(6)
+        positions = directions @ logs
+        low, high = positions.min(axis=1), positions.max(axis=1)
+        low[-1], high[-1] = np.quantile(positions[-1], [_TAIL_SHARE, 1 - _TAIL_SHARE], method="nearest")
+        return StakeRanges(floors, directions, low, high)
+
+    def exclude(self, prices: Prices) -> Array:
+        """Return the mask of the rows that lie well outside some range."""
+        positions = self.directions @ np.log(_known_stakes(prices) + self.floors[:, None])
+        return np.asarray(
+            ((positions < self.low[:, None] - _LEAST_MOVE) | (positions > self.high[:, None] + _LEAST_MOVE)).any(axis=0)
+        )
+
+    def check(self) -> None:
+        shapes = self.floors.shape, self.directions.shape, self.low.shape, self.high.shape
+        require(shapes == ((2,), (3, 2), (3,), (3,)) and (self.floors > 0).all(), "the stakes' ranges do not match")
+
+
+def _known_stakes(prices: Prices) -> Array:
+    return np.abs([gain_if_negative(prices), gain_if_positive(prices)])
+
+
+class StakeWatch:
+    """Stops the run when costs that varied in training have left the ranges in which the model has learned them."""
+
+    def __init__(self, costs: Costs, ranges: StakeRanges) -> None:
+        self._costs, self._ranges = costs, ranges
         self._rows, self._changed_rows = Total(0), Total(0)
         self.accumulators: list[Accumulator] = [self._rows, self._changed_rows]
 
     def look(self, prices: Prices) -> None:
-        balance = _balance(self._costs, prices, self._mean_stake)
-        self._rows.value += len(balance)
-        is_changed = (balance < self._low) | (balance > self._high)
+        is_changed = self._ranges.exclude(prices)
         if self._costs.label_fixes_gain:  # Any model follows prices that settle the decision by themselves.
             is_changed &= gain_if_positive(prices) * gain_if_negative(prices) < 0
-        self._changed_rows.value += int(np.count_nonzero(is_changed))
+        self._rows.value += len(is_changed)
+        self._changed_rows.value += int(is_changed.sum())
 
     def report(self, log: Log) -> None:
         if (changed := self._changed_rows.value) >= max(_LEAST_CHANGED_ROWS, _CHANGED_SHARE * self._rows.value):
             raise GateError(
                 f"On {changed / self._rows.value:.0%} of the rows, the costs from "
-                f"{joined(list(map(quoted, self._costs.known_columns())))} are in a proportion that training "
-                f"never had. {_ADVICE}{_TWO_STAGE_ADVICE}."
+                f"{joined(list(map(quoted, self._costs.known_columns())))} are unlike those of training, in size or in "
+                f"proportion. {_ADVICE}{_TWO_STAGE_ADVICE}."
             )
 
 
@@ -430,7 +453,12 @@ class LevelWatch:
             nearest = nearest_spelling(level, unnamed, WORTH_SUGGESTING)
             hint = f" Did you mean {quoted(nearest)}?" if nearest else ""
             message = f"{mention(flag)} names {quoted(level)}, but no row has that in column {quoted(column)}.{hint}"
-            # Levels that differ in a digit, as plan2 and plan3 do, are no slips.
-            if nearest_spelling(level, (text for text in unnamed if _DIGITS.findall(text) == _DIGITS.findall(level))):
+            if nearest_spelling(level, (text for text in unnamed if _could_be_meant(text, level))):
                 raise UsageError(message)
             log.warn(message)
+
+
+def _could_be_meant(level: str, typed: str) -> bool:
+    """Tell whether a text could be a slip for a level. BB and BBB, male and female, or plan2 and plan3 are not."""
+    have_one_start = level[:1].casefold() == typed[:1].casefold()
+    return have_one_start and len(level) >= _SHORTEST_SLIP and _DIGITS.findall(level) == _DIGITS.findall(typed)

@@ -27,16 +27,20 @@ from edcli.text import mention, quoted
 
 TRUTH_COLUMNS = ("true_gain", "true_stake")
 _PERSON_NAME = re.compile(
-    r"(customer|cust|client|account|acct|donor|member|user|patient|household|borrower|applicant|subscriber|person"
-    r"|employee|student|player|visitor|buyer|guest|contact)[\W_]*(id|uuid|guid|key|no|nr|num|number|ref|code|name)?"
-    r"|(policy|card|loan|contract|order|invoice|case|claim)[\W_]*(no|nr|num|number|ref)"
-    r"|(\w+[\W_])?e[\W_]?mail([\W_]?address)?",
+    r"(customer|cust|client|account|acct|donor|member|user|patient|household|borrower|applicant|subscriber|person)"
+    r"[\W_]*(id|uuid|guid|key|no|nr|num|number|ref|code|name)?"
+    r"|(employee|student|player|visitor|buyer|guest|contact|policy|card|loan|contract|order|invoice|case|claim)"
+    r"[\W_]*(no|nr|num|number|ref)|e[\W_]?mail([\W_]?address)?",
     re.IGNORECASE,
 )
+# Such a cell stands for a missing ID.
+_NO_ID = re.compile(r"|0|-1|9{4,}|guest|anonymous|unknown|none|walk.?in")
 _OTHER_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[dD]$")
 # With fewer values, or with more rows to each, an ID that is not a person's names a kind of row, such as a branch.
 _LEAST_PEOPLE, _LEAST_OTHER_IDS, _MOST_ROWS_PER_ID = 20, 50, 50
 _LEAST_REPEATED_SHARE = 0.1
+# Whatever its name, a column of texts or long numbers is an ID if this share repeat, with at most so many rows to each.
+_SHARE_OF_UNNAMED_ID, _MOST_ROWS_PER_UNNAMED_ID, _LEAST_LONG_NUMBER = 0.8, 10, 1e7
 _FIRST_ROWS = 20_000
 
 
@@ -100,9 +104,10 @@ class ColumnChooser:
         self._needed = {*flags.features, *action_set.known_columns()}
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
         self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
-        spoken_for = {*action_set.known_columns(), *action_set.first.known_afterwards, *flags.categorical, flags.time}
+        spoken_for = {*self._needed, *action_set.first.known_afterwards, *flags.categorical, *self._nested, flags.time}
         ids = [name for name in table.names if _may_be_id(name, table) and name not in spoken_for]
         self._id_columns = [] if flags.group else ids
+        self._may_be_unnamed_ids = [] if flags.group else [name for name in self._candidates if name not in spoken_for]
 
     def new_survey(self) -> Survey:
         """Start a survey of the columns that `choose` has to know about."""
@@ -120,7 +125,9 @@ class ColumnChooser:
             for name in self._candidates
         }
         unfit = self._unfit(guesses)
-        if repeated_id := _find_repeated_id(survey.columns[name] for name in self._id_columns):
+        unnamed_ids = (name for name in self._may_be_unnamed_ids if _repeats_as_id(survey.columns[name], guesses[name]))
+        repeated_id = _find_repeated_id(survey.columns[name] for name in self._id_columns) or next(unnamed_ids, None)
+        if repeated_id:
             in_folds = "" if flags.time else ", and stay in one fold unless validation goes forward"
             notes.append(
                 f"Column {quoted(repeated_id)} is an ID that repeats. The rows of each value count as one in the "
@@ -189,7 +196,7 @@ def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str
         barred[treatment.column] = "the treatment"
     barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
     barred |= dict.fromkeys(flags.ignore, f"named in {mention('--ignore')}")
-    wanted = {name: "--known" for name in flags.known if not _is_truth(name)}
+    wanted = {name: "--known" for name in flags.known if not (_is_truth(name) or name in flags.ignore)}
     for name, flag in (wanted | dict.fromkeys(flags.features, "--features")).items():
         if name in barred:
             raise UsageError(f"{mention(flag, quoted(name))}: it is {barred[name]}, so it cannot be a feature.")
@@ -224,15 +231,30 @@ def _find_repeated_id(columns: Iterable[ColumnFacts]) -> str | None:
     """Find a column whose values repeat, among some that are named like IDs. A person's comes first."""
     for facts in sorted(columns, key=lambda facts: _least_id_values(facts.name)):
         facts.catch_up()
-        samples = facts.numbers, facts.with_digits, facts.words
-        repeats = np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))
-        if facts.has_many_fractions or len(repeats) < _least_id_values(facts.name):
+        repeats = _rows_by_value(facts)
+        if facts.has_many_fractions or len(repeats) + 1 < _least_id_values(facts.name):
             continue
-        repeats = repeats[:-1]  # The commonest value may only stand for a missing one.
         names_a_kind = repeats.mean() > _MOST_ROWS_PER_ID and not _PERSON_NAME.fullmatch(facts.name)
         if repeats[repeats > 1].sum() >= _LEAST_REPEATED_SHARE * repeats.sum() and not names_a_kind:
             return facts.name
     return None
+
+
+def _repeats_as_id(facts: ColumnFacts, guess: Guess) -> bool:
+    """Tell whether a column has many texts or long numbers, nearly all of which come a few times."""
+    is_long_number = (
+        guess.kind == "number" and facts.are_whole and facts.plain_cells and facts.low >= _LEAST_LONG_NUMBER
+    )
+    if not (guess.kind == "category" or is_long_number) or len(repeats := _rows_by_value(facts)) < _LEAST_OTHER_IDS:
+        return False
+    few_times = repeats[(repeats > 1) & (repeats <= 3 * _MOST_ROWS_PER_UNNAMED_ID)]
+    return bool(repeats.mean() <= _MOST_ROWS_PER_UNNAMED_ID and few_times.sum() >= _SHARE_OF_UNNAMED_ID * repeats.sum())
+
+
+def _rows_by_value(facts: ColumnFacts) -> Array:
+    """Count the rows of a sample of a column's values, but for the commonest, which may stand for a missing one."""
+    samples = facts.numbers, facts.with_digits, facts.words
+    return np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))[:-1]
 
 
 def _least_id_values(name: str) -> int:
@@ -277,8 +299,9 @@ class IdHasher(GroupHasher):
     """Reads an ID as groups. A row with no ID is a group of its own."""
 
     def read(self, cells: Cells) -> Array:
-        hashes = super().read(cells)
-        return np.where(hashes == zlib.crc32(b""), cells.lines, hashes)
+        distinct = cells.texts(self._column)
+        has_no_id = distinct.by_row((bool(_NO_ID.fullmatch(level_key(text))) for text in distinct.texts), bool)
+        return np.where(has_no_id, cells.lines + (1 + cells.origin.index << 40), super().read(cells))
 
 
 class TimeReader:

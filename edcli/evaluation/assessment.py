@@ -191,11 +191,9 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
         only_action = model.rows_by_action.index(table.rows) if model.acted else NO_ACTION
     if only_action is not None:
         text = constant_model_words(only_action, table.policy_set, is_linear_hinge)
-        if model.acted if only_action == NO_ACTION else model.rows_by_action[only_action] - table.rows:
-            text = (
-                f"{text.replace('The model', 'The saved model', 1)} The table is of the models that validation fitted "
-                "on parts of the rows, which decide some rows otherwise."
-            )
+        rows_alike = table.rows - model.acted if only_action == NO_ACTION else model.rows_by_action[only_action]
+        if rows_alike < table.rows:
+            text += " That is the saved model. The table is of those that validation fitted, which differ on some rows."
         return Verdict(text, is_good=False)
     strongest = max(table.baselines, key=lambda baseline: baseline.profit)
     closest = table.closest_baseline

@@ -31,15 +31,16 @@ _LEAKING_ACCURACY = 0.98
 # A table is too small to show a leak if some column would sort its rows by chance more often than this.
 _SIGNIFICANCE = 1e-5
 _LEAST_RARE_ROWS = 15
-# A mark is a leak if nearly all of the rare rows have it, and few of the others.
-_NEARLY_ALL, _FEW = 0.99, 0.25
+# A mark is a leak if the first share of the rare rows have it, and at most the second share of the others.
+_MARKS = (0.99, 0.25), (0.93, 0.06)
 # So it is if this share of the rare rows have it, and so many, and nearly all who have it are rare rows.
-_MANY, _LEAST_SURE_ROWS = 0.25, 40
+_MANY, _LEAST_SURE_ROWS, _NEARLY_ALL = 0.25, 40, 0.99
 
 # The search among several columns needs so many rows on each side, and takes so many, of at most so many columns.
 _LEAST_JOINT_ROWS, _JOINT_ROWS, _JOINT_COLUMNS = 30, 500, 200
 _JOINT_ACCURACY = 0.99
-_MOST_SUSPECTS = 10
+# A model is too good only on so many rows a side, and if one of its first columns holds up this much of its accuracy.
+_LEAST_JUDGED_ROWS, _MOST_SUSPECTS, _LEAST_FALL = 100, 10, 0.15
 # A sum of columns is the outcome if, on this share of the rows, it is off by at most this share of the usual outcome.
 _EXACT_ROWS_SHARE, _EXACT_ERROR = 0.95, 0.02
 # A column has a part in a joint leak if it moves the result by this share of what the strongest does.
@@ -49,9 +50,11 @@ _LEAST_PART_IN_SUM, _LEAST_PART_IN_MODEL = 0.02, 0.2
 def without_leaks(training: TrainingSet, log: Log) -> TrainingSet:
     """Leave out each column that gives the outcome away, or raise `UsageError` if that cannot put things right."""
     known, signs = training.known_columns, dict[str, str]()
+    prices = set(training.action_set.known_columns() if training.action_set.first.form == "value" else ())
     for examples in training.examples_as_recorded:
-        signs = find_leaks(examples, known) | signs
-    training = _leaving_out(training, signs, log)
+        signs = find_leaks(examples, prices) | signs
+    _warn_of_leaking_costs(training, signs, log)
+    training = _leaving_out(training, {name: sign for name, sign in signs.items() if name not in known}, log)
     for action in range(len(training.examples_as_recorded)):
         examples = training.examples_as_recorded[action]
         together = _leaking_together(examples)
@@ -61,7 +64,6 @@ def without_leaks(training: TrainingSet, log: Log) -> TrainingSet:
             raise _joint_leak(suspects)
         sign = f"gives the outcome away with {_listed([name for name in together if name in known])}"
         training = _leaving_out(training, dict.fromkeys(suspects, sign), log)
-    _warn_of_leaking_costs(training, log)
     return training
 
 
@@ -97,27 +99,22 @@ def _claim_of(training: TrainingSet) -> str:
     ).choice
     profit = float((choice.decisions * gain).sum(axis=0) @ weight)
     saved = savings(profit, max(0.0, *(gain @ weight)), float(recorded.idle_cost[sample.rows] @ weight))
+    if profit <= max(0.0, *(gain @ weight)):  # There are too few rows to show it.
+        return ""
     return f" With it, fit would have claimed a profit of about {figure(profit)}" + (
         "." if saved is None else f", and savings of {saved:.0%}."
     )
 
 
-def _warn_of_leaking_costs(training: TrainingSet, log: Log) -> None:
-    """Warn of a cost's column that gives the label away. The costs say that it is known, so it has to stay."""
-    priced, features = training.known_columns - set(training.flags.known), training.store.features
-    indices = [index for index, feature in enumerate(features) if feature.name in priced]
-    if training.action_set.first.form == "value" or not indices:
-        return
-    examples = training.examples_as_recorded[0]
-    of_label = Examples(
-        training.store.select(indices), examples.event - 0.5, examples.weight, examples.event, examples.prices
-    )
-    for name, sign in find_leaks(of_label, set()).items():
-        log.warn(
-            f"Column {quoted(name)} {sign}, but counts as known when deciding, since it is in a cost. If it is only "
-            f"known afterwards, the figures are too good: use {mention('--ignore', quoted(name))}, which keeps it in "
-            f"the cost. If not, {mention('--known', quoted(name))} ends this warning."
-        )
+def _warn_of_leaking_costs(training: TrainingSet, signs: dict[str, str], log: Log) -> None:
+    """Warn of a cost's column that gives the outcome away. The costs say that it is known, so it has to stay."""
+    for name, sign in signs.items():
+        if name in training.known_columns and name not in training.flags.known:
+            log.warn(
+                f"Column {quoted(name)} {sign}, but counts as known when deciding, since it is in a cost. If it is "
+                f"only known afterwards, the figures are too good: use {mention('--ignore', quoted(name))}, which "
+                f"keeps it in the cost. If not, {mention('--known', quoted(name))} ends this warning."
+            )
 
 
 def _joint_leak(names: Sequence[str]) -> UsageError:
@@ -135,15 +132,18 @@ def _listed(names: Sequence[str]) -> str:
 # One column alone.
 
 
-def find_leaks(examples: Examples, known: set[str]) -> dict[str, str]:
-    """Find the features, other than the `known` ones, that give the outcome away. Each comes with what shows it."""
+def find_leaks(examples: Examples, settling: set[str]) -> dict[str, str]:
+    """Find the features that give the outcome away, each with what shows it.
+
+    If one of the `settling` columns tells the best decision, as a price can, then others may rightly do so too.
+    """
     signs: dict[str, str] = {}
     for outcome in _outcomes_of(examples):
         separating = _separating_features(examples, outcome)
-        if known.isdisjoint(separating):  # Otherwise the outcome really can be told when deciding.
+        if settling.isdisjoint(separating) or not np.array_equal(outcome, examples.is_gaining):
             signs = (dict(_marking_features(examples)) if outcome is examples.event else {}) | signs
             signs |= dict.fromkeys(separating, "gives the outcome away by itself")
-    return {each.name: signs[each.name] for each in examples.features if each.name in signs and each.name not in known}
+    return {feature.name: signs[feature.name] for feature in examples.features if feature.name in signs}
 
 
 def _outcomes_of(examples: Examples) -> list[Array]:
@@ -183,7 +183,7 @@ def _marking_features(examples: Examples) -> Iterator[tuple[str, str]]:
             ("differs from its usual value on", partial(np.not_equal, _commonest(others))),
         ):
             on_rare, on_others = has_mark(rare).mean(), has_mark(others).mean()
-            is_leak = on_rare >= _NEARLY_ALL and on_others <= _FEW
+            is_leak = any(on_rare >= rare_share and on_others <= other_share for rare_share, other_share in _MARKS)
             if not is_leak and on_rare >= _MANY and on_others <= 1 - _NEARLY_ALL:  # Only all the rows can tell.
                 is_marked = has_mark(_comparable(examples.store.select([index]).matrix()[0]))
                 is_leak = is_marked[sides[0]].sum() >= max(_LEAST_SURE_ROWS, _NEARLY_ALL * is_marked.sum())
@@ -290,7 +290,7 @@ def check_not_too_good(model: FittedModel, training: TrainingSet, comparison: Co
         is_gaining = examples.is_gaining
         sides = [np.flatnonzero(is_held_out & side) for side in (is_gaining, ~is_gaining)]
         if (
-            min(map(len, sides)) < _LEAST_JOINT_ROWS
+            min(map(len, sides)) < _LEAST_JUDGED_ROWS
             or _balanced_accuracy(score[is_held_out], is_gaining[is_held_out]) < _JOINT_ACCURACY
         ):
             continue
@@ -311,6 +311,8 @@ def _needed_columns(action: FittedAction, sample: Examples) -> list[str]:
 
     accuracy = accuracy_without(None)
     falls = {each.name: accuracy - accuracy_without(each.name) for each in action.training.influences[:_MOST_SUSPECTS]}
+    if max(falls.values()) < _LEAST_FALL:  # Many columns share the work, as in any easy task.
+        return []
     return [name for name, fall in falls.items() if fall >= _LEAST_PART_IN_MODEL * max(falls.values())]
 
 

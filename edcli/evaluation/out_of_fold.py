@@ -22,8 +22,8 @@ from edcli.models.model import FittedAction, FittedModel
 from edcli.models.scorers import Scorer
 from edcli.models.scores import Scores, of_action, probability_behind
 from edcli.models.spend import ProbabilityBounds
-from edcli.training.dependence import Duplicates
 from edcli.training.folds import Folds
+from edcli.training.groups import Duplicates
 from edcli.training.read import TrainingSet
 from edcli.training.selection import Comparison
 
@@ -134,13 +134,10 @@ def probability_bounds(
     action: FittedAction, index: int, examples: Examples, comparison: Comparison
 ) -> ProbabilityBounds | None:
     """Find how far the out-of-fold probabilities of the action with this `index` can be trusted, if it has any."""
-    rows, in_money = (
-        subsample(_ASSESSED_ROWS_AT_ONCE, np.flatnonzero(comparison.folds.is_held_out)),
-        comparison.choice.expected_gain[index],
-    )
+    rows = subsample(_ASSESSED_ROWS_AT_ONCE, np.flatnonzero(comparison.folds.is_held_out))
     if action.costs.label_fixes_gain:
         prices = take(examples.prices, rows)
-        probability = probability_behind(Scores.in_money(in_money[rows]), prices)
+        probability = probability_behind(Scores.in_money(comparison.choice.expected_gain[index, rows]), prices)
         probability[gain_if_positive(prices) == gain_if_negative(prices)] = np.nan
     elif action.has_probability:
         probability = _probabilities(

@@ -129,9 +129,8 @@ class EvaluationReader:
         self._outcomes = OutcomeReader(self.action_set, table, LEVEL_RULES[model.level_rule], late)
         self.truth = TruthReader(self.action_set, table) if options.truth else None
         self.segments = segment_reader(options.by, model, table) if options.by else None
-        group = _fitted_column("--group", model.settings.group, table, _RISK_WITHOUT_GROUP)
         time = _fitted_column("--time", model.settings.time, table, _RISK_WITHOUT_TIME if model.treatment else None)
-        self.groups = _group_reader(group, model, table)
+        self.groups = _group_reader(model, table)
         self.periods = PeriodReader(time, model, table) if time else None
         # Only an experiment's forecasts need the time of every row.
         self._times = TimeReader(time, model.treatment.time_is_a_number) if time and model.treatment else None
@@ -243,8 +242,10 @@ class EvaluationReader:
 
     def report(self, log: Log) -> None:
         """Log what was noticed in reading, or stop where that shows a mistake."""
-        for reporter in (self._outcomes, self._scorer, self._levels):
-            reporter.report(log)
+        self._outcomes.report(log)
+        for scorer in self._scorers.values():
+            scorer.report(log)
+        self._levels.report(log)
         for rule in self._rules.values():
             rule.check_is_no_score()
 
@@ -279,11 +280,10 @@ def _fitted_column(flag: str, name: str | None, table: Table, risk: str | None) 
     return None
 
 
-def _group_reader(fitted_group: str | None, model: FittedModel, table: Table) -> GroupHasher | None:
+def _group_reader(model: FittedModel, table: Table) -> GroupHasher | None:
     """Read the groups that the fit had, or else those of an ID that it left out and that repeats here."""
-    command = model.provenance.command if model.provenance else ("--group",)
-    if fitted_group:
-        return GroupHasher(fitted_group) if "--group" in command else IdHasher(fitted_group)
+    if column := _fitted_column("--group", model.settings.group or model.repeated_id, table, _RISK_WITHOUT_GROUP):
+        return GroupHasher(column) if model.settings.group else IdHasher(column)
     used = {
         table.get(name) for name in (*(each.name for each in model.columns), *model.action_set.first.known_afterwards)
     }

@@ -23,8 +23,10 @@ ALARMING_INDEX = 0.2  # Of population stability.
 _FALSE_ALARM_RATE = 0.002
 # Values far outside the training range are alarming even if they are only this share of all.
 _FAR_SHARE = 0.01
-# A column is broken if, of at least so many rows, nearly all are missing or unusual, and most missing or alien.
-_LEAST_ROWS_TO_BREAK, _NEARLY_ALL, _MOST = 10, 0.9, 0.5
+# A column is broken if, of at least so many rows, this share are missing or of an unseen level, where few were.
+_LEAST_ROWS_TO_BREAK, _NEARLY_ALL, _FEW = 10, 0.9, 0.2
+# A change of units leaves zeros and small numbers in range, so these shares outside and far outside it are enough.
+_OUTSIDE_SHARE, _FAR_OUTSIDE_SHARE = 0.75, 0.4
 # Past this many rows, a sample is enough.
 _ROWS_IN_FULL = 50_000
 _SAMPLE_STRIDE = 23
@@ -126,13 +128,13 @@ class DriftMeter:
         columns = zip(features, histograms.features, strict=True)
         near_ranges = np.array([feature.near_range(histogram.edges) for feature, histogram in columns])
         self._lowest_near, self._highest_near = near_ranges[:, :1], near_ranges[:, 1:]
-        usual = [
-            feature.usual_ranges(histogram) for feature, histogram in zip(features, histograms.features, strict=True)
+        ranges = [
+            feature.trained_ranges(histogram) for feature, histogram in zip(features, histograms.features, strict=True)
         ]
-        self._usual_ranges = np.array(usual).T[:, :, None]
+        self._ranges = [np.array(ends)[:, None] for ends in zip(*ranges, strict=True)]
         self._far_rows = np.zeros(len(features))
-        # For each column, the values that are unusual, and those that are alien: very unusual, or an unseen level.
-        self._unusual_rows = np.zeros((2, len(features)))
+        # For each column, the values outside the first of its `TrainedRanges`, and those outside the second.
+        self._outside_rows = np.zeros((2, len(features)))
         self._rows = self._sampled_rows = 0
 
     def add(self, matrix: Array, score: Array) -> None:
@@ -148,12 +150,9 @@ class DriftMeter:
         sample, sample_score = np.sort(matrix), np.sort(_coarse_scores(score))
         is_far = (sample < self._lowest_near) | (sample > self._highest_near)
         self._far_rows += stands_for * is_far.sum(axis=1)
-        lowest_usual, highest_usual, lowest_likely, highest_likely = self._usual_ranges
-        outside = (
-            (sample < lowest_usual) | (sample > highest_usual),
-            (sample < lowest_likely) | (sample > highest_likely),
-        )
-        self._unusual_rows += stands_for * np.count_nonzero(outside, axis=2)
+        low, high, far_low, far_high = self._ranges
+        outside = (sample < low) | (sample > high), (sample < far_low) | (sample > far_high)
+        self._outside_rows += stands_for * np.count_nonzero(outside, axis=2)
         columns = zip(self._counts, self._features, self._histograms, (*sample, sample_score), strict=True)
         for counts, feature, histogram, values in columns:
             counts += stands_for * feature.count_sorted(histogram.edges, values)
@@ -164,7 +163,7 @@ class DriftMeter:
         for counts, more in zip(self._counts, later._counts, strict=True):
             counts += more
         self._far_rows += later._far_rows
-        self._unusual_rows += later._unusual_rows
+        self._outside_rows += later._outside_rows
         self._rows += later._rows
         self._sampled_rows += later._sampled_rows
 
@@ -190,16 +189,18 @@ class DriftMeter:
     def _how_broken(self, column: int) -> str | None:
         """Say how a column is broken, or return None. What was common in training breaks nothing."""
         feature, histogram, counts = self._features[column], self._histograms[column], self._counts[column]
-        trained = histogram.counts[0] / histogram.counts[0].sum()
-        was_rare = 0 if feature.is_ordered else trained[:-2][histogram.edges == UNSEEN].sum()
-        missing = counts[-1] / counts.sum() * (trained[-1] < _MOST)
-        unusual, alien = self._unusual_rows[:, column] / counts.sum() * (was_rare < _MOST)
-        if self._rows < _LEAST_ROWS_TO_BREAK or missing + unusual < _NEARLY_ALL or missing + alien < _MOST:
+        if self._rows < _LEAST_ROWS_TO_BREAK:
             return None
-        if missing > unusual:
+        trained = histogram.counts[0] / histogram.counts[0].sum()
+        missing = counts[-1] / counts.sum() if trained[-1] < _FEW else 0
+        outside, far_outside = self._outside_rows[:, column] / counts.sum()
+        if missing >= _NEARLY_ALL:
             return f"blank on {missing:.0%} of the rows, against {trained[-1]:.0%} in training"
-        what = "far outside its range in training" if feature.is_ordered else "a level that training never saw"
-        return f"{what} on {unusual:.0%} of the rows"
+        if feature.is_ordered:
+            is_broken = missing + outside >= _OUTSIDE_SHARE and far_outside >= _FAR_OUTSIDE_SHARE * (1 - missing)
+            return f"far outside its range in training on {outside:.0%} of the rows" if is_broken else None
+        is_broken = missing + outside >= _NEARLY_ALL and trained[:-2][histogram.edges == UNSEEN].sum() < _FEW
+        return f"a level that was rare or unseen in training on {outside:.0%} of the rows" if is_broken else None
 
 
 def _stability_index(old: Array, new: Array) -> float:

@@ -60,8 +60,8 @@ _EDGE_SHARES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
 _HISTOGRAM_LEVELS = 12
 # A value that is this many training ranges outside that range must be in other units.
 _FAR_RANGES = 9
-# So must a whole batch that lies this many ranges outside that of the usual values.
-_LIKELY_RANGES = 2
+# So must a whole batch that lies this many ranges outside that of all but the tails.
+_FAR_RANGES_OF_BATCH = 2
 # A column's effect is shown at these quantiles. Each may be rounded by a share of the way to its nearest neighbour.
 SHOWN_SHARES = np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
 _ROUNDING_SHARE = 0.05
@@ -78,6 +78,16 @@ class Histogram(Stored, frozen=True, eq=False):
     @property
     def bin_count(self) -> int:
         return len(self.edges) + 2
+
+
+class TrainedRanges(NamedTuple):
+    """Where a feature's values lay in training."""
+
+    # All but the tails lay in the first range. A batch that lies mostly outside the second is in other units.
+    low: float = -np.inf
+    high: float = np.inf
+    far_low: float = -np.inf
+    far_high: float = np.inf
 
 
 class ShownValues(NamedTuple):
@@ -183,9 +193,9 @@ class Feature(Stored, frozen=True):
         """Give the range outside which a value must be in other units than training had."""
         return -np.inf, np.inf
 
-    def usual_ranges(self, histogram: Histogram) -> tuple[float, float, float, float]:
-        """Give the range of the usual values, and then the wider one in which the median of any fair batch lies."""
-        return -np.inf, np.inf, -np.inf, np.inf
+    def trained_ranges(self, histogram: Histogram) -> TrainedRanges:
+        """Give the ranges by which a broken column is told."""
+        return TrainedRanges()
 
     def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
         """List the runs of bins by which a drift warning can describe a change."""
@@ -240,15 +250,15 @@ class NumberFeature(Feature, frozen=True):
         margin = _FAR_RANGES * (edges[-1] - edges[0])
         return edges[0] - margin, edges[-1] + margin
 
-    def usual_ranges(self, histogram: Histogram) -> tuple[float, float, float, float]:
+    def trained_ranges(self, histogram: Histogram) -> TrainedRanges:
         if not len(edges := histogram.edges):
-            return super().usual_ranges(histogram)
+            return TrainedRanges()
         # An edge may fall a row short of its share.
         low, high = edges[quantile_indices(histogram.counts[0, : len(edges)], _EDGE_SHARES[[0, -1]] - 0.002)]
-        margin = _LIKELY_RANGES * (high - low or edges[-1] - edges[0])
+        margin = _FAR_RANGES_OF_BATCH * (high - low or edges[-1] - edges[0])
         # Numbers that were never near 0 may have shrunk, as from grams to kilos.
-        shrunk = low / (1 + _LIKELY_RANGES) if low > 0 and not self.offset else -np.inf
-        return low, high, max(low - margin, shrunk), high + margin
+        shrunk = low / (1 + _FAR_RANGES_OF_BATCH) if low > 0 and not self.offset else -np.inf
+        return TrainedRanges(low, high, max(low - margin, shrunk), high + margin)
 
     def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
         for index in reversed(range(len(edges))):
@@ -369,8 +379,8 @@ class CategoryFeature(Feature, frozen=True):
         bin_by_code[MISSING] = missing
         return bin_by_code.take(category_codes(values), mode="clip")
 
-    def usual_ranges(self, histogram: Histogram) -> tuple[float, float, float, float]:
-        return FIRST_LEVEL, np.inf, FIRST_LEVEL, np.inf
+    def trained_ranges(self, histogram: Histogram) -> TrainedRanges:
+        return TrainedRanges(low=FIRST_LEVEL, far_low=FIRST_LEVEL)
 
     def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
         levels = [quoted(self.level_of(int(code))) if code >= FIRST_LEVEL else "rare" for code in edges]

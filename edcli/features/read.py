@@ -37,7 +37,8 @@ from edcli.text import counted, mention, quoted
 MOST_LEVELS = 100_000
 # Each spelling is counted until the end, when the commonest levels are known.
 MOST_SPELLINGS = 2_000_000
-_MOST_COPIES = 1_000_000  # Of one row, which keeps the counts from overflowing.
+# A level of few rows is not rare if it has this share of all the weight, as in a table of totals.
+_COMMON_SHARE = 0.01
 _PLAIN_YES_NO = (("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"))
 _LISTED_COLUMNS = 5
 # A column counts as numbers, or as dates, if this share of its filled cells can be read so.
@@ -124,9 +125,8 @@ class FeatureBuilder:
 
     def watch(self, matrix: Array, weight: Array) -> None:
         """Take note of rows that have passed every check."""
-        copies = np.ceil(weight.clip(max=_MOST_COPIES)).astype(np.int64)
         for index, levels in self._levels.items():
-            levels.count(matrix[index], copies)
+            levels.count(matrix[index], weight)
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(matrix, axis=1))
         self._highest = np.fmax(self._highest, np.fmax.reduce(matrix, axis=1))
         self._has_missing |= np.isnan(matrix).any(axis=1)
@@ -186,7 +186,8 @@ class _LevelCounter:
     def __init__(self) -> None:
         self._codes: dict[str, float] = {}
         self._spellings: list[str] = []
-        self._rows = np.zeros(FIRST_LEVEL, np.int64)  # For each provisional code.
+        # For each provisional code, its rows that have a weight, and their weight.
+        self._rows, self._weight = np.zeros(FIRST_LEVEL, np.int64), np.zeros(FIRST_LEVEL)
         self.has_rare_levels = False  # `finish` sets it.
 
     @property
@@ -198,17 +199,19 @@ class _LevelCounter:
         """Give each row the code of its spelling, which serves until `finish`."""
         return distinct.by_row(map(self._code, distinct.texts))
 
-    def count(self, codes: Array, copies: Array) -> None:
-        """Count rows by their provisional codes, each as so many copies."""
-        self._add_rows(category_codes(codes), copies)
+    def count(self, codes: Array, weight: Array) -> None:
+        """Count rows by their provisional codes."""
+        self._add_rows(category_codes(codes), (weight > 0).astype(np.int64), weight)
 
     def merge(self, later: Self) -> None:
         codes = np.array([*range(FIRST_LEVEL), *map(self._code, later._spellings)], int)
-        self._add_rows(codes[: len(later._rows)], later._rows)
+        self._add_rows(codes[: len(later._rows)], later._rows, later._weight)
 
-    def _add_rows(self, codes: Array, rows: Array) -> None:
-        self._rows = np.pad(self._rows, (0, FIRST_LEVEL + len(self._spellings) - len(self._rows)))
+    def _add_rows(self, codes: Array, rows: Array, weight: Array) -> None:
+        new_codes = FIRST_LEVEL + len(self._spellings) - len(self._rows)
+        self._rows, self._weight = np.pad(self._rows, (0, new_codes)), np.pad(self._weight, (0, new_codes))
         np.add.at(self._rows, codes, rows)
+        np.add.at(self._weight, codes, weight)
 
     def finish(self) -> tuple[tuple[str, ...], dict[str, int]]:
         """Return the common levels, sorted by key and each in its commonest spelling, and the final code of each key.
@@ -219,11 +222,15 @@ class _LevelCounter:
         synonyms = _yes_no_synonyms(set(keys))
         keys = [synonyms.get(key, key) for key in keys]
         spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for key, text, rows in zip(keys, self._spellings, self._rows[FIRST_LEVEL:].tolist(), strict=False):
+        weights: defaultdict[str, float] = defaultdict(float)
+        counts = self._rows[FIRST_LEVEL:].tolist(), self._weight[FIRST_LEVEL:].tolist()
+        for key, text, rows, weight in zip(keys, self._spellings, *counts, strict=False):
             if rows:
+                weights[key] += weight
                 spellings[key][key if synonyms else text.strip()] += rows
         enough = least_level_rows(self._rows.sum())
-        common = (key for key, rows in spellings.items() if rows.total() >= enough)
+        heavy = max(least_level_rows(self._weight.sum()), _COMMON_SHARE * self._weight.sum())
+        common = (key for key, rows in spellings.items() if rows.total() >= enough or weights[key] >= heavy)
         commonest = sorted(common, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
         self.has_rare_levels = len(commonest) < len(spellings)
         codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}

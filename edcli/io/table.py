@@ -336,9 +336,8 @@ def check_column_count(table: Table, saved_dialect: SavedDialect, outcome: str) 
     counts = (
         f"{table.outline.origin.name}: it has {found:,} columns with no header, and the training file had {trained:,}."
     )
-    if found < (trained or 0):
-        raise DataError(f"{counts} Columns are matched by place, so keep each one, if only as empty cells.")
-    raise DataError(f"{counts} Columns are matched by place, and nothing tells which are new, so take those out.")
+    advice = "keep each one, if only as empty cells" if found < (trained or 0) else "take the new ones out"
+    raise DataError(f"{counts} Columns are matched by place, so {advice}.")
 
 
 def _check_unnamed_columns(members: Sequence[Member]) -> None:

@@ -37,7 +37,9 @@ _INPUT_ENDINGS = re.compile(
 # A spreadsheet tries to run a cell that starts like this. Such a cell can do something only if it matches the second:
 # it starts with =, or has a call, a link, a cell's address or a sum. Phone numbers and handles do not.
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
-_FORMULA = r"^\s*(=\s*\S|[-+@](?s:.*)([A-Za-z]\w*\(|\||![A-Za-z$]|[\w)]\s*[+*^]\s*[\w(])|[-+]\$?[A-Z]{1,3}\$?\d+\s*$)"
+_FORMULA = (
+    r"^\s*(=\s*\S|[-+@](?s:.*)([A-Za-z]\w*\(|\||![A-Za-z$]|[\w)]\s*[+*^]\s*[\w(])|[-+]\$?[A-Z]{1,3}\$?\d+\s*($|[-/&]))"
+)
 _SIGNED_NUMBER = r"^\s*[-+][$€£]?[0-9.,][0-9., ]*([eE][-+]?[0-9]+)?\s*[%$€£]?\s*$"
 # Exports write a code as ="0071", so that a spreadsheet keeps its zeros.
 _HARMLESS = rf'{_SIGNED_NUMBER}|^="[^"]*"$'

@@ -7,12 +7,12 @@ from edcli.models.format1 import Json
 
 def from_format_2(body: Json) -> Json:
     """Migrate the body of a model file from format 2 to format 3."""
-    unknown = {"price_balance": None, "probability_bounds": None}
+    unknown = {"stake_ranges": None, "probability_bounds": None}
     actions = [
         action | {"training": action["training"] | unknown, "scorer": _with_level_shifts(action["scorer"])}
         for action in body["actions"]
     ]
-    return body | {"actions": actions}
+    return body | {"repeated_id": None, "actions": actions}
 
 
 def _with_level_shifts(part: Any) -> Any:

@@ -13,6 +13,7 @@ from msgspec import Meta, field
 from edcli import sql
 from edcli.arrays import Array
 from edcli.costs.expression import parse
+from edcli.costs.prices import StakeRanges
 from edcli.costs.spec import (
     LARGEST_COST,
     ActionSet,
@@ -58,6 +59,7 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
     otherwise: Name | None  # The name of not acting, as in `ActionSet`.
     treatment: Treatment | None
     settings: Settings
+    repeated_id: Name | None  # The column that took the place of --group.
     level_rule: Count  # A key of LEVEL_RULES.
     features: tuple[Feature, ...]
     ignored: tuple[IgnoredColumn, ...]
@@ -262,8 +264,9 @@ class FittedAction(Stored, frozen=True, eq=False):
         for name, value in self.training.fixed_prices.columns.items():
             has_right_type = isinstance(value, str) == (name in as_text)
             require(name in priced and has_right_type, "a fixed cost does not match the costs")
-        if self.training.probability_bounds:
-            self.training.probability_bounds.check()
+        for record in (self.training.stake_ranges, self.training.probability_bounds):
+            if record:
+                record.check()
         self.scorer.check(features)
 
     def _check_members(self) -> None:
@@ -292,7 +295,7 @@ class TrainingFacts(Stored, frozen=True, kw_only=True):
     directions_hold: bool  # Whether they hold over each feature's whole range, or are only overall trends.
     sample_rows: Count | None  # It is set if some part learned from only so many of the rows.
     fixed_prices: FixedPrices
-    price_balance: tuple[NotNegative, NotNegative] | None  # From `balance_range`.
+    stake_ranges: StakeRanges | None  # Only if a known cost comes from a column.
     probability_bounds: ProbabilityBounds | None  # Only for a cost matrix, and from validation.
 
 

@@ -36,7 +36,7 @@ class BaselineModel:
     ) -> None:
         names, actions = model.action_set.names, range(len(judged))
         try:
-            self.scorer = TableScorer(model, table, keep_actions(names, new_costs), has_budget, must_follow_costs=False)
+            self.scorer = TableScorer(model, table, keep_actions(names, new_costs), has_budget, checks="none")
         except EdcliError as error:
             raise type(error)(f"{mention('--against', name)}: {error.message}") from None
         indices = [judged.names.index_of(action) for action in names.actions]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from edcli.arrays import Array, by_action
 from edcli.batches import Accumulator, Batch, accumulators_of
 from edcli.costs.bind import NamedCosts, check_names, texts_for
 from edcli.costs.overrides import overridden
-from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceBalanceWatch, PriceReader
+from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceReader, StakeWatch
 from edcli.costs.spec import Prices, no_prices
 from edcli.data.examples import ModelInput
 from edcli.errors import UsageError
@@ -40,6 +41,9 @@ from edcli.models.spend import ProbabilityBounds, expected_outlay
 from edcli.policy.limits import CandidateRows
 from edcli.spelling import LEVEL_RULES, LevelRule
 from edcli.text import mention
+
+# Which changes of a cost stop the run, if the model cannot follow them: also those that only many rows together show.
+CostChecks = Literal["none", "each row", "all"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +126,9 @@ class TableScorer:
         new_costs: NamedCosts | None = None,
         has_budget: bool = False,
         scenarios: Sequence[NamedCosts] = (),
-        must_follow_costs: bool = True,
+        checks: CostChecks = "all",
     ) -> None:
-        """`new_costs` replace the fitted ones. `scenarios` are further costs at which to reprice the same scores.
-
-        If it `must_follow_costs`, a change in a cost's column that the model cannot follow stops the run.
-        """
+        """`new_costs` replace the fitted ones. `scenarios` are further costs at which to reprice the same scores."""
         all_costs = [new_costs or {}, *scenarios]
         for named in all_costs:
             check_names(model.action_set.names, named)
@@ -141,7 +142,7 @@ class TableScorer:
                 table,
                 [texts_for(each.costs.action, named) for named in all_costs],
                 has_budget,
-                must_follow_costs,
+                checks,
             )
             for each in model.actions
         ]
@@ -177,7 +178,7 @@ class _ActionScorer:
         table: Table,
         new_costs: Sequence[Mapping[str, str]],
         has_budget: bool,
-        must_follow_costs: bool,
+        checks: CostChecks,
     ) -> None:
         """The first of `new_costs` are those in force, and the others are scenarios."""
         self._action, training = action, action.training
@@ -186,20 +187,25 @@ class _ActionScorer:
         must_be_exact = has_budget or self._is_overridden
         self._prices = _price_reader(action, table, LEVEL_RULES[model.level_rule], must_be_exact)
         self._fixed_prices = FixedPriceWatch(
-            action.costs, table, training.fixed_prices, training.usual_prices, action.follows_prices, must_follow_costs
+            action.costs,
+            table,
+            training.fixed_prices,
+            training.usual_prices,
+            action.follows_prices,
+            stops=checks != "none",
         )
-        self._balance = None
-        if self._prices and training.price_balance and not action.follows_prices and must_follow_costs:
-            self._balance = PriceBalanceWatch(action.costs, training.price_balance, training.mean_stake)
+        self._stakes = None
+        if self._prices and training.stake_ranges and not action.follows_prices and checks == "all":
+            self._stakes = StakeWatch(action.costs, training.stake_ranges)
         readers = self._prices, *self.repricers, self._fixed_prices
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
-        self.accumulators = accumulators_of([*readers, self._balance])
+        self.accumulators = accumulators_of([*readers, self._stakes])
 
     def read(self, cells: Cells) -> ActionPrices:
         prices = self._prices.read(cells) if self._prices else no_prices(cells.rows)
         self._fixed_prices.look(cells, prices)
-        if self._balance:
-            self._balance.look(prices)
+        if self._stakes:
+            self._stakes.look(prices)
         return ActionPrices(prices, [repricer.read(cells) for repricer in self.repricers])
 
     def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[RepricedAction]]:
@@ -209,7 +215,7 @@ class _ActionScorer:
         return as_fitted, [repricer.reprice(as_fitted, prices.fitted, new_prices) for repricer, new_prices in pairs]
 
     def report(self, log: Log) -> None:
-        for reporter in (self._prices, self._fixed_prices, self._balance, *self.repricers):
+        for reporter in (self._prices, self._fixed_prices, self._stakes, *self.repricers):
             if reporter:
                 reporter.report(log)
         if warning := self._action.price_warning(has_new_costs=self._is_overridden):

@@ -32,7 +32,7 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) 
     if policy.limits:
         terms.append(f"Models and rules are held to {policy.limits.in_words()}.")
     if policy.limits.budget is not None and assessment.action_set.spend_depends_on_event:
-        terms.append("The budget binds what a model expects to spend. The table has the true spend.")
+        terms.append("A model keeps to the budget by a cautious estimate. The table has the true spend.")
     money: list[Paragraph | Grid] = [
         *map(Paragraph, [*remarks, *terms]),
         money_grid(table),

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, TunedThresholdClassifierCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import edcli
@@ -223,10 +223,12 @@ def test_the_scorer_tunes_a_threshold():
     assert tuner.best_score_ == pytest.approx(max(by_hand))
 
 
-def test_a_cost_that_an_earlier_step_has_scaled_is_warned_of():
+def test_a_cost_that_an_earlier_step_has_scaled_is_noticed():
     X, y, miss = priced_rows()
     frame, classifier = pd.DataFrame(X).add_prefix("c").assign(miss=miss), CostSensitiveClassifier(fn_cost="2 * miss")
     with pytest.warns(edcli.EdcliWarning, match="`fn_cost`.*'miss'.*scaled"):
+        make_pipeline(MinMaxScaler().set_output(transform="pandas"), classifier.set_params(**QUICK)).fit(frame, y)
+    with pytest.raises(ValueError, match=r"`fn_cost`.*'miss'.*scaled"):
         make_pipeline(StandardScaler().set_output(transform="pandas"), classifier.set_params(**QUICK)).fit(frame, y)
 
 

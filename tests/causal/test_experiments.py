@@ -294,7 +294,7 @@ def test_groups_that_got_an_action_more_often_are_allowed_for(cli, few_trees):
     low, high = result["effects"][0]["effect_interval"]
     assert raw_difference > 1 and low < 0.05 and -0.05 < high < 0.4 and result["design"] == "observational"
     assert says(cli("fit", saved(stores(700)), *flags, code=3).error, "groups ... --propensity")
-    result = cli("fit", saved(rows.with_columns(offer=col("store") % 2)), *flags)
+    result = cli("fit", saved(rows.with_columns(offer=(col("store") + (pl.int_range(3_000) < 10)) % 2)), *flags)
     assert "Whole groups" in result.err and result.json["design"] == "randomised"
 
 
@@ -421,4 +421,4 @@ def test_the_verdict_on_a_constant_model_agrees_with_the_table():
         ledger = Ledger(0)
         ledger.add(Outcomes(gain, np.ones(4), np.zeros(4), gain > 0, None), {"model": np.array([acted], bool)})
         text = verdict_on(ledger.table(), NO_ACTION, is_linear_hinge=False, is_automatic=True).text
-        assert "same decision" in text and says(text, "The saved model ... table ... validation") == are_apart
+        assert "same decision" in text and says(text, "saved model ... table ... validation") == are_apart

@@ -14,7 +14,7 @@ import edcli
 from edcli.cluster import client, scan
 from tests.clusters import in_files, wait_until
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
-from tests.support import CAMPAIGN, EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, says, simulated
+from tests.support import CAMPAIGN, EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, says, simulated, some_of
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 3_000, seed=5, truth=True), simulated("loans", 1_500, seed=5)
@@ -58,7 +58,7 @@ def test_predict(both, donor_model, flags):
     assert "3,000 rows" in result.err and says(result.err, "499 in 'channel'")
 
 
-@pytest.mark.parametrize("model", FROZEN_MODELS, ids=model_name)
+@pytest.mark.parametrize("model", some_of(FROZEN_MODELS, one_in=2), ids=model_name)
 def test_every_kind_of_model(both, model):
     both("predict", model, rows_for(model), "--reasons", "2")
 

@@ -27,7 +27,8 @@ def writers(cli):
 
 def test_a_file_is_replaced_only_by_its_own_kind(cli, writers):
     saved("# Notes\n\nCall the printer.\n", "notes.md")
-    for name in (*writers, "notes.md"):
+    saved("a,b\n1,2\n", "other.csv")
+    for name in (*writers, "notes.md", "other.csv"):
         before = Path(name).read_bytes()
         for command in writers.values():
             if command != writers.get(name):

@@ -134,6 +134,7 @@ def test_a_level_that_never_occurs_is_named(cli, donor_model, donors):
     slip = "'nrth' ... 'region' ... 'north'"
     assert says(cli("evaluate", donor_model, HELD_OUT, "--baseline", "region in ('south', 'nrth')", code=2).error, slip)
     assert says(cli("evaluate", donor_model, HELD_OUT, "--baseline", "region == 'moon'").warnings[0], "'moon'")
+    assert says(cli("evaluate", donor_model, HELD_OUT, "--baseline", "channel == 'email'").warnings[0], "'mail'")
     assert says(
         cli("evaluate", donor_model, HELD_OUT, "--baseline", "gifts in (2, 999)").err, "--baseline ... 999 ... 'gifts'"
     )

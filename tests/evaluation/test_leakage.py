@@ -28,7 +28,7 @@ def features(result):
         col("bad") * (1 + 8 * draw).floor(),
         pl.when(is_bad).then(pl.date(2025, 1, 1) + pl.duration(days=(300 * draw).cast(int))),
         pl.when(is_bad).then(pl.lit("written off")).when(draw > 0.5).then(pl.lit("paid")).otherwise(pl.lit("open")),
-        (is_bad ^ (draw < 0.005)).cast(int),
+        (is_bad ^ (draw < 0.03)).cast(int),
         (is_bad | (draw < 0.15)).cast(int),
         (is_bad & (draw < 0.7)).cast(int),
     ],
@@ -93,6 +93,24 @@ def test_a_column_of_a_cost_counts_as_known(cli):
         cli("fit", saved(rows), "--value", "gift", "--gamma", "postage", "--loss", "hinge", "--json", "--strict")
     )
     result = cli(
-        "fit", saved(loans().with_columns(loss=col("bad") * col("owed"))), *LOANS[:4], "--fn-cost", "loss", *LOANS[6:]
+        "fit",
+        saved(loans().with_columns(loss=col("bad") * col("owed"), calls="bad")),
+        *LOANS[:4],
+        "--fn-cost",
+        "loss",
+        *LOANS[6:],
     )
-    assert "loss" in features(result) and says(result.warnings[0], "'loss' ... in a cost ... --ignore 'loss'")
+    assert features(result) == {"x", "owed", "loss"} and says(
+        result.warnings[0], "'loss' ... in a cost ... --ignore 'loss'"
+    )
+
+
+def test_an_easy_task_that_many_columns_share_is_no_leak(cli):
+    rng = np.random.default_rng(0)
+    bad = rng.integers(2, size=1_000)
+    cli(
+        "fit",
+        saved(pl.DataFrame(rng.normal(size=(1_000, 20)) + 1.5 * bad[:, None]).with_columns(bad=bad)),
+        *LOANS,
+        "--strict",
+    )

@@ -159,7 +159,7 @@ def test_bands_of_a_column_that_the_model_does_not_read(cli, loan_model):
     assert len(cli("evaluate", loan_model, saved(written), "--by", "fee", "--json").json["segments"]) == 10
     written[7, "fee"] = "soon"
     assert "line 9" in cli("evaluate", loan_model, saved(written), "--by", "fee", code=3).error
-    assert "'cars'" in cli("evaluate", loan_model, "data.csv", "--by", "purpose == 'cars'", code=2).error
+    assert "'cars'" in cli("evaluate", loan_model, "data.csv", "--by", "purpose == 'cars'").err
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,17 @@ def test_a_column_of_versions_does_not_set_the_outputs_mark(cli, model):
     assert row.startswith("1,5;2;3;1.10;7,25;") and row.count(".") == 1
 
 
-FORMULAS = ["=1+1", " =A1", "@SUM(1,1)", "+cmd|' /C calc'!A0", "-2+3", '=HYPERLINK("x")&"y"', "-A1", "+SUM(A:A)"]
+FORMULAS = [
+    "=1+1",
+    " =A1",
+    "@SUM(1,1)",
+    "+cmd|' /C calc'!A0",
+    "-2+3",
+    '=HYPERLINK("x")&"y"',
+    "-A1",
+    "+A1-B1",
+    "+SUM(A:A)",
+]
 LOOK_ALIKES = ["-5", "-1e+5", "+44 20 7946 0000", "+1 (800) 555-0100", "@ann", "-", '="0071"', "- fine, thanks!", "a=b"]
 
 

@@ -68,7 +68,7 @@ def steps(cli, rows, name, values):
     rows.drop(name).join(pl.DataFrame({name: values}), how="cross", maintain_order="left_right").write_parquet(
         "sweep.parquet"
     )
-    decided = cli("predict", "m.json", "sweep.parquet", "--keep", name).frame
+    decided = cli("predict", "m.json", "sweep.parquet", "--keep", name, "--max-drift", "100").frame
     constrained = decided["probability" if "probability" in decided.columns else "decision_score"]
     return np.diff(constrained.to_numpy().reshape(len(rows), -1))
 

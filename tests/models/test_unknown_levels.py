@@ -8,6 +8,7 @@ import pytest
 import edcli
 from tests.support import QUICK, saved
 
+pytestmark = pytest.mark.filterwarnings("ignore:The data has drifted")
 col = pl.col
 LOANS = ["--label", "bad", "--fp-cost", "1", "--fn-cost", "5", "--cv", "2", "-o", "m.json"]
 LEARNERS = ["linear", "boost", "kernel", "scorecard"]
@@ -72,7 +73,7 @@ def test_a_rare_level_is_named_nowhere(cli):
     rows = loans([0.3, 0.1], [1, 1]).with_columns(
         channel=pl.when(pl.int_range(2_400) < 900).then(names).otherwise("channel")
     )
-    fitted = cli("fit", saved(rows), *LOANS, "--learner", "linear", "--report", "r.html")
+    fitted = cli("fit", saved(rows), *LOANS, "--weight", "20 - 19 * bad", "--learner", "linear", "--report", "r.html")
     query, explained = cli("export", "m.json", "--sql", "sqlite").out, cli("explain", "m.json", "--json").out
     texts = [Path("m.json").read_text(), query, Path("r.html").read_text(), explained, fitted.out + fitted.err]
     assert not any("example.org" in text for text in texts) and all("c1" in text for text in texts[:2])

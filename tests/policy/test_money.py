@@ -11,7 +11,7 @@ from edcli.costs.spec import CostMatrix
 from edcli.models.scorers import AmountRange, GainLimits, GainMap, KnownStakes, PossibleGains, Surrogate
 from tests.frozen import FORMAT_1
 from tests.model_files import resealed
-from tests.support import QUICK, saved, says
+from tests.support import QUICK, saved, says, scores
 from tests.worlds import COST_CASES, col, world
 
 FEATURES = ["--features", "x,y,kind,size"]
@@ -150,12 +150,22 @@ def test_one_cost_that_moves_against_the_other(cli, method, is_followed):
 
     def stops(rows):
         result = cli("predict", "data.model.json", saved(rows), code=None)
-        return result.code == 4 and says(result.error, "'margin' ... proportion")
+        return result.code == 4 and says(result.error, "'margin' ... unlike")
 
     largest = fresh.sort("size").tail(1_000)
     assert not any(map(stops, [fresh, largest, fresh[:3], fresh.with_columns(col("margin", "size") * 1.5)]))
     for factor in (0.4, 2.5):
         assert stops(fresh.with_columns(col("margin") * factor)) != is_followed
+
+
+def test_a_narrow_cost_that_doubles_stops_the_run_and_a_choice_of_rows_does_not(cli):
+    rows = rows_of("lending", 3_000).with_columns(fee=100 + pl.int_range(3_000) % 20)
+    cli("fit", saved(rows), "--label", "event", "--fp-cost", "fee", "--fn-cost", "size", *FEATURES, *QUICK)
+    for part in (rows.sort("size").head(20), rows.sort("size").tail(20), rows.filter(fee=119)):
+        cli("predict", "data.model.json", saved(part))
+    dearer = rows.with_columns(col("fee") * 1.5)
+    assert "'fee'" in cli("predict", "data.model.json", saved(dearer), code=4).error
+    assert scores("data.model.json", dearer[:1]) == scores("data.model.json", dearer)[0]
 
 
 def test_the_automatic_choice_can_follow_a_cost_that_never_varied(cli):

@@ -26,7 +26,9 @@ def customers(name="customer_id", seed=0):
     return pl.DataFrame({name: who, "a": a, "b": b, "visit": rng.random(1_200), "value": value})
 
 
-@pytest.mark.parametrize(("name", "flags"), [("customer_id", []), ("Email", []), ("loanID", ["--ignore", "loanID"])])
+@pytest.mark.parametrize(
+    ("name", "flags"), [("customer_id", []), ("Email", []), ("kunde", []), ("loanID", ["--ignore", "loanID"])]
+)
 def test_a_repeated_id_is_a_group(cli, name, flags):
     data = saved(customers(name).with_columns(pl.format("c{}", name).alias(name)))
     result, grouped = cli("fit", data, *TREES, *flags), cli("fit", data, *TREES, "--group", name, "-o", "grouped.json")
@@ -54,7 +56,12 @@ def test_blank_ids_and_kinds_of_row_are_no_groups(cli):
     rows = linear_frame(4_000).with_columns(store_id=pl.format("s{}", row % 60))
     plain = cli("fit", saved(rows), *LINEAR)
     assert "store_id" in features(plain) and "repeats" not in plain.err
-    guests = cli("fit", saved(rows.with_columns(customer=pl.when(row < 400).then(row // 2))), *LINEAR, "--strict")
+    guests = cli(
+        "fit",
+        saved(rows.with_columns(customer=pl.when(row < 400).then(row // 2).when(row < 2_000).then(0))),
+        *LINEAR,
+        "--strict",
+    )
     assert "'customer' is an ID" in guests.err and width(guests) == pytest.approx(width(plain), rel=0.15)
 
 
@@ -109,3 +116,17 @@ def test_the_time_keeps_its_useful_parts_and_may_have_blanks(cli):
     result = cli("fit", saved(rows.with_columns(date=pl.when(pl.int_range(3_000) > 20).then("date"))), *LINEAR)
     [parts] = [feature["parts"] for feature in result.json["features"] if feature["name"] == "date"]
     assert "weekday" in parts and result.policy("all")["acted"] < 2_500
+
+
+def test_a_count_that_is_named_after_a_contact_is_no_id(cli):
+    rows = linear_frame(900).with_columns(days_since_email=pl.int_range(900) % 90, guest=pl.int_range(900) % 30)
+    assert features(cli("fit", saved(rows), *LINEAR)) >= {"days_since_email", "guest"}
+
+
+def test_copies_are_no_luck_and_months_can_be(cli):
+    rows = dated(lambda day, x, luck: x + day / 400 - 2.5, rows=1_500)
+    assert "date" in features(cli("fit", saved(pl.concat([rows, *[rows.filter(col("value") > 0)] * 8])), *LINEAR))
+    months = dated(lambda day, x, luck: luck[day // 30], "blast_month").with_columns(
+        col("blast_month").dt.to_string("%Y-%m")
+    )
+    assert "forward" in cli("fit", saved(months), *LINEAR).err
