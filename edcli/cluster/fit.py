@@ -192,11 +192,9 @@ def _draw_rows(totals: SamplingTotals, threshold: float, shard: Shard) -> tuple[
 
 
 def _join_rows(parts: Sequence[tuple[Array, TrainingRows]], features: tuple[Feature, ...]) -> InMemoryRows:
-    """Join each shard's matrix and rows, and turn the groups' hashes into numbers from 0."""
+    """Join each shard's matrix and rows."""
     store = _join_matrices((matrix for matrix, _ in parts), features)
     rows = concatenate([part_rows for _, part_rows in parts])
-    if rows.group is not None:
-        rows = replace(rows, group=np.unique(rows.group, return_inverse=True)[1])
     return InMemoryRows(store, rows)
 
 

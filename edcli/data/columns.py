@@ -33,14 +33,14 @@ _PERSON_NAME = re.compile(
     r"[\W_]*(no|nr|num|number|ref)|e[\W_]?mail([\W_]?address)?",
     re.IGNORECASE,
 )
-# Such a cell stands for a missing ID.
-_NO_ID = re.compile(r"|0|-1|9{4,}|guest|anonymous|unknown|none|walk.?in")
 _OTHER_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[dD]$")
 # With fewer values, or with more rows to each, an ID that is not a person's names a kind of row, such as a branch.
 _LEAST_PEOPLE, _LEAST_OTHER_IDS, _MOST_ROWS_PER_ID = 20, 50, 50
 _LEAST_REPEATED_SHARE = 0.1
 # Whatever its name, a column of texts or long numbers is an ID if this share repeat, with at most so many rows to each.
 _SHARE_OF_UNNAMED_ID, _MOST_ROWS_PER_UNNAMED_ID, _LEAST_LONG_NUMBER = 0.8, 10, 1e7
+# A value with this share of the rows, and so many times as many as the usual one, is no one's ID.
+_COMMON_ID_SHARE, _COMMON_ID_FACTOR = 0.03, 20
 _FIRST_ROWS = 20_000
 
 
@@ -295,13 +295,14 @@ class GroupHasher:
         return distinct.by_row((zlib.crc32(level_key(text).encode()) for text in distinct.texts), int)
 
 
-class IdHasher(GroupHasher):
-    """Reads an ID as groups. A row with no ID is a group of its own."""
-
-    def read(self, cells: Cells) -> Array:
-        distinct = cells.texts(self._column)
-        has_no_id = distinct.by_row((bool(_NO_ID.fullmatch(level_key(text))) for text in distinct.texts), bool)
-        return np.where(has_no_id, cells.lines + (1 + cells.origin.index << 40), super().read(cells))
+def groups_of_id(hashes: Array) -> Array:
+    """Number the groups of an ID from 0. A row with a blank, or a common value such as `guest`, is alone."""
+    distinct, group, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    is_common = (sizes > _COMMON_ID_SHARE * len(hashes)) & (sizes > _COMMON_ID_FACTOR * np.median(sizes))
+    is_alone = (is_common | (distinct == zlib.crc32(b"")))[group]
+    return np.asarray(
+        np.unique(np.where(is_alone, len(distinct) + np.arange(len(group)), group), return_inverse=True)[1]
+    )
 
 
 class TimeReader:

@@ -13,7 +13,7 @@ from edcli.costs.expression import parse
 from edcli.costs.overrides import Variation, scenarios_of, without_varied_words
 from edcli.costs.prices import LevelWatch
 from edcli.costs.spec import ActionSet, Costs, Prices
-from edcli.data.columns import GroupHasher, IdHasher, TimeReader, repeated_id_among_first_rows
+from edcli.data.columns import GroupHasher, TimeReader, repeated_id_among_first_rows
 from edcli.data.duplicates import fingerprints, log_variety
 from edcli.data.outcomes import Observations, Recorded
 from edcli.data.read import OutcomeReader
@@ -283,7 +283,7 @@ def _fitted_column(flag: str, name: str | None, table: Table, risk: str | None) 
 def _group_reader(model: FittedModel, table: Table) -> GroupHasher | None:
     """Read the groups that the fit had, or else those of an ID that it left out and that repeats here."""
     if column := _fitted_column("--group", model.settings.group or model.repeated_id, table, _RISK_WITHOUT_GROUP):
-        return GroupHasher(column) if model.settings.group else IdHasher(column)
+        return GroupHasher(column)
     used = {
         table.get(name) for name in (*(each.name for each in model.columns), *model.action_set.first.known_afterwards)
     }
@@ -292,7 +292,7 @@ def _group_reader(model: FittedModel, table: Table) -> GroupHasher | None:
     table.log.note(
         f"Column {quoted(column)} is an ID that repeats. The rows of each value count as one in the intervals."
     )
-    return IdHasher(column)
+    return GroupHasher(column)
 
 
 def _distinct_names(wanted: list[str]) -> list[str]:

@@ -16,6 +16,7 @@ from edcli.batches import BatchStore
 from edcli.causal.checks import StudyDesign
 from edcli.causal.estimate import Experiment, estimate_gains
 from edcli.costs.spec import Prices
+from edcli.data.columns import groups_of_id
 from edcli.data.duplicates import FingerprintSample, find_copying
 from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
 from edcli.errors import DataError
@@ -81,6 +82,7 @@ class EvaluatedTable:
         self._features = StoreBuilder(len(self._model.features)) if reader.action_set.treatment else None
         # `settle` sets those of these that apply. Their arrays cover all the rows.
         self._has_copies = False
+        self._id_groups: Array | None = None
         self._estimated: Outcomes | None = None
         self._design: StudyDesign | None = None
         self._weight: Array | None = None
@@ -119,6 +121,10 @@ class EvaluatedTable:
         self._has_copies = not reader.groups and bool(
             find_copying(self._fingerprints["model"], reader.variety.value or 0.0)
         )
+        if reader.groups and not self._model.settings.group:
+            hashes = self._store.joined(lambda rows: rows.group)
+            assert hashes is not None
+            self._id_groups = groups_of_id(hashes)
         if self._features:
             self._estimate_gains(self._features.finish(self._model.features))
         if self._population:
@@ -134,6 +140,7 @@ class EvaluatedTable:
         """Learn an experiment's forecasts from these rows alone."""
         seen, prices, time, group = self._store.joined(lambda rows: (rows.recorded, rows.prices, rows.time, rows.group))
         assert isinstance(seen, Observations)
+        group = group if self._id_groups is None else self._id_groups
         experiment = Experiment(
             name=self._name,
             action_set=self._reader.action_set,
@@ -219,7 +226,9 @@ class EvaluatedTable:
         batches = zip(row_spans(self._sizes), self._outcomes(), stored, strict=True)
         for span, outcomes, (decisions, forecasts, group) in batches:
             limited = {name: shares[:, span] for name, shares in self._limited_decisions.items()}
-            yield CountedRows(outcomes, decisions | limited, forecasts, group)
+            yield CountedRows(
+                outcomes, decisions | limited, forecasts, group if self._id_groups is None else self._id_groups[span]
+            )
 
     def assess(self, truth: TruthMeter | None) -> tuple[Assessment, Ranking | None]:
         """Add up what each policy earns, and how well the probabilities rank. A `truth` is filled on the way."""

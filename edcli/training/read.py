@@ -24,9 +24,9 @@ from edcli.data.columns import (
     ColumnFlags,
     GroupHasher,
     GroupReader,
-    IdHasher,
     ReadingPlan,
     TimeReader,
+    groups_of_id,
 )
 from edcli.data.duplicates import FingerprintSample
 from edcli.data.examples import (
@@ -267,8 +267,8 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
     if len(useless) == len(choice.plan.columns):
         raise _no_usable_feature(table, useless, ignored)
     column_indices, group = {name: index for index, name in enumerate(table.names)}, data.rows.group
-    if choice.plan.repeated_id and group is not None:
-        group = np.unique(group, return_inverse=True)[1]
+    if group is not None:  # It may hold hashes.
+        group = groups_of_id(group) if choice.plan.repeated_id else np.unique(group, return_inverse=True)[1]
     return TrainingSet(
         action_set=action_set,
         flags=reader.flags,
@@ -372,7 +372,7 @@ class TrainingReader:
         self.action_set, self.flags = action_set, flags
         self.outcomes = OutcomeReader(action_set, table, level_key, late, is_training=True)
         self._prices = [PriceReader(costs, table, level_key) for costs in action_set.costs]
-        self._groups: GroupHasher | GroupReader | None = IdHasher(plan.repeated_id) if plan.repeated_id else None
+        self._groups: GroupHasher | GroupReader | None = GroupHasher(plan.repeated_id) if plan.repeated_id else None
         if flags.group:  # Workers could not agree on numbers for the groups, so they use hashes.
             self._groups = (GroupHasher if is_distributed else GroupReader)(flags.group)
         self._times = TimeReader(flags.time, plan.time_is_a_number) if flags.time else None

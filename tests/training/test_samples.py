@@ -116,7 +116,9 @@ def test_the_order_of_the_rows_changes_a_fit_only_by_chance(cli, monkeypatch, se
     rng, rows = np.random.default_rng(seed), 16_000
     x, is_big = rng.random(rows), np.arange(rows) >= 13_000
     gift = 5 * (rng.random(rows) < np.where(is_big, 0.6, 0.05))
-    frame = pl.DataFrame({"shop": np.where(is_big, "big", (np.arange(rows) // 12).astype(str)), "x": x, "gift": gift})
+    frame = pl.DataFrame(
+        {"shop": np.where(is_big, "big", (np.arange(rows) // (2 if seed else 12)).astype(str)), "x": x, "gift": gift}
+    )
     best = (gift - 1)[is_big].sum()
     flags = ["--value", "gift", "--gamma", "1", "--categorical", "shop", "--loss", "logistic", "--cv", "3", "--json"]
     learner = ["--learner", "boost"] if seed == 0 and sample_rows < rows else ["--lambda", "0.01"]
