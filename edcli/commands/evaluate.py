@@ -79,7 +79,7 @@ def _judge(
 ) -> Evaluation:
     """Read and decide every row, and then add up the figures of each policy."""
     options, model = plan.options, plan.model.model
-    data = data.with_saved_dialect(model.saved_dialect)
+    data = data.as_saved(model.saved_dialect, [column.name for column in model.columns])
     records_files = bool(options.report)  # A report lists the files' hashes, which take another pass.
     with (
         parallel.using(options.threads),

@@ -546,3 +546,8 @@ def _guarded_sql(query: Query, operation: str, operands: list[Sql]) -> Sql:
 
 def _condition_as_number(condition: Sql) -> Sql:
     return condition.cast("INT").cast("DOUBLE")
+
+
+def words_of(text: str) -> list[str]:
+    """List the words and the names in backticks of a text that need not be an expression."""
+    return [word.strip("`") for word in re.findall(r"`[^`]+`|[^\W\d]\w*", text)]

@@ -33,6 +33,8 @@ class Dialect:
     sheet: str | None = None
     # If any are given, a pipe's rows are passed on whenever it pauses, once a header with these names has come.
     awaited_columns: tuple[str, ...] = ()
+    # The names that the run will look for, by which a workbook's sheet is chosen. Some may turn out to be no columns.
+    needed_columns: tuple[str, ...] = ()
     saved_dialect: SavedDialect = field(default_factory=SavedDialect)  # That of the model's training file.
 
     def __post_init__(self) -> None:
@@ -50,7 +52,14 @@ class Dialect:
 
     def for_other_file(self, has_same_columns: bool = False) -> "Dialect":
         """Return the dialect for another file of the run, which shares how values are written but not the layout."""
-        return replace(self, separator=None, skip_rows=None, sheet=None, no_header=self.no_header and has_same_columns)
+        return replace(
+            self,
+            separator=None,
+            skip_rows=None,
+            sheet=None,
+            needed_columns=(),
+            no_header=self.no_header and has_same_columns,
+        )
 
 
 def mark_named(text: str | None) -> str | None:

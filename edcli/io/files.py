@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
@@ -79,8 +79,13 @@ class Data(ABC):
         """Return a context within which the table can be opened more than once, and has its `records`."""
         return nullcontext(self)
 
-    def with_saved_dialect(self, saved_dialect: SavedDialect) -> Self:
-        return replace(self, dialect=replace(self.dialect, saved_dialect=saved_dialect))
+    def as_saved(self, saved_dialect: SavedDialect, columns: Iterable[str]) -> Self:
+        """Return the data for a model that has this dialect, and reads these columns."""
+        return replace(self, dialect=replace(self.dialect, saved_dialect=saved_dialect)).needing(columns)
+
+    def needing(self, columns: Iterable[str]) -> Self:
+        """Return the data for a run that will look for columns of these names."""
+        return replace(self, dialect=replace(self.dialect, needed_columns=tuple(columns)))
 
     def streaming(self, columns: Sequence[str]) -> Self:
         """Return the data for a run that needs these columns, and writes each row as soon as it can."""

@@ -56,7 +56,7 @@ def open_outcomes(source: OutcomesSource | None, log: Log) -> Iterator[LateOutco
     if source is None:
         yield None
         return
-    with source.data.open_table(log) as table:
+    with source.data.needing([source.key]).open_table(log) as table:
         yield LateOutcomes(table, source.key)
 
 
