@@ -27,9 +27,9 @@ ScenarioName = Literal["donors", "loans", "payments", "campaign", "ring", "gauss
 # The kind of an option says how the command line and Python may give its value.
 Kind = Literal[
     "switch", "choice", "count", "number", "pair", "text", "path", "column", "level", "expression", "table",
-    "columns", "named expressions", "named lists", "models", "paths",
+    "columns", "levels", "named expressions", "named lists", "models", "paths",
 ]  # fmt: skip
-REPEATABLE_KINDS = ("columns", "named expressions", "named lists", "models", "paths")
+REPEATABLE_KINDS = ("columns", "levels", "named expressions", "named lists", "models", "paths")
 _USUAL_METAVARS = {
     "column": "COL",
     "columns": "COL",
@@ -208,6 +208,12 @@ class DialectOptions(Options):
     skip_rows: int | None = option(READING, "count", "The number of lines above the header.", least=0, most=10**6)
     no_header: bool = option(READING, "switch", "The first row is data. The columns are column_1, column_2, ...")
     sheet: str | None = option(READING, "text", "The worksheet.  [default: the first visible one]", "NAME")
+    missing: tuple[str, ...] = option(
+        READING,
+        "levels",
+        "One more spelling of a missing value, such as -9999. The model remembers it. Repeatable.",
+        "TEXT",
+    )
     date_order: DateOrder | None = option(
         READING, "choice", "Whether 01/02/2026 has the day or the month first.", choices=DateOrder
     )
@@ -231,7 +237,12 @@ class CostOptions(Options):
     """The costs of a fit, as they were typed."""
 
     label: str | None = option(COSTS, "column", "The column that says which rows are positive.")
-    positive: str | None = option(COSTS, "level", "The positive label, unless it is 1, yes, y or true.", "TEXT")
+    positive: tuple[str, ...] = option(
+        COSTS,
+        "levels",
+        "A positive label, unless it is 1, yes, y or true. All others are then negative. Repeatable.",
+        "TEXT",
+    )
     cost: str | None = option(COSTS, "expression", f"With {mention('--label')}: what an error on the row costs.")
     gamma: tuple[str, ...] = option(
         COSTS,

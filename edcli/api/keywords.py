@@ -147,6 +147,11 @@ def _value_of(option: Option, keyword: str, value: Any) -> object:
             return value  # `Model.evaluate` has opened them.
         case "level" if isinstance(value, bool | np.bool_):
             return str(value)
+        case "levels":
+            return tuple(
+                str(each) if isinstance(each, bool | np.bool_) else _text(each, keyword, wanted)
+                for each in each_of(value)
+            )
         case "named expressions":
             return _named_expressions(value, keyword)
         case "named lists" if isinstance(value, Mapping):

@@ -80,6 +80,8 @@ def _judge(
     """Read and decide every row, and then add up the figures of each policy."""
     options, model = plan.options, plan.model.model
     data = data.as_saved(model.saved_dialect, [column.name for column in model.columns])
+    data = data.with_missing(text for file in plan.against for text in file.model.saved_dialect.missing)
+    outcomes = outcomes and replace(outcomes, data=outcomes.data.with_missing(data.dialect.missing))
     records_files = bool(options.report)  # A report lists the files' hashes, which take another pass.
     with (
         parallel.using(options.threads),

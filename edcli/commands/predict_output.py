@@ -257,7 +257,7 @@ class _PassedColumns:
             return pl.repeat(None, cells.rows, dtype=column.dtype, eager=True) if typed is None else typed
         if name in self._parsed_numbers:
             return pl.Series(cells.numbers(name, may_be_open_ended=True), nan_to_null=True)
-        texts = cells.columns[name]
+        texts = cells.as_written[name]
         if typed is not None and typed.dtype.is_numeric():
             return texts if decimal_mark == "." else _with_other_mark(texts)
         respelled = self._respelled(cells, name, decimal_mark)
@@ -269,7 +269,7 @@ class _PassedColumns:
 
     def _respelled(self, cells: Cells, name: str, decimal_mark: str) -> pl.Series:
         """Return a column's cells, with the output's decimal mark in those that are surely numbers."""
-        marks, texts = cells.conventions.decimal_marks, cells.columns[name]
+        marks, texts = cells.conventions.decimal_marks, cells.as_written[name]
         mark = marks.of(name)
         if mark is None or mark == decimal_mark or name in self._categories:
             return texts

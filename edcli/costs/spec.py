@@ -122,10 +122,11 @@ class Costs(Stored, frozen=True, omit_defaults=True):
     error_cost: str | None = field(name="cost")  # In the form "cost".
     matrix: CostMatrix[str] | None  # In the form "matrix".
     positive: str | None
-    negative: str | None
+    negative: str | None  # None if there were several.
     weight: str | None
     missing_outcome: MissingOutcome
     known_afterwards: tuple[str, ...]  # The columns that are not known when deciding.
+    more_positive: tuple[str, ...] = ()  # Any further labels of --positive.
     # The file has these two elsewhere. They are reset before saving, and so left out as defaults.
     action: str = DEFAULT_ACTION
     is_incremental: bool = False  # If so, acting may change the outcome, and only that uplift counts.
@@ -143,8 +144,11 @@ class Costs(Stored, frozen=True, omit_defaults=True):
     @property
     def event_words(self) -> str:
         """The event as a clause, such as `amount is above 0`."""
-        state = "above 0" if self.form == "value" else quoted(self.positive or "positive")
-        return f"{self.outcome_words} is {state}"
+        return f"{self.outcome_words} is {'above 0' if self.form == 'value' else self.positive_words}"
+
+    @property
+    def positive_words(self) -> str:
+        return " or ".join(map(quoted, (self.positive or "positive", *self.more_positive)))
 
     def as_matrix(self) -> CostMatrix[str]:
         """Return the expression behind each cell. In the form "value", not acting also costs the row's value."""
@@ -248,8 +252,9 @@ class Costs(Stored, frozen=True, omit_defaults=True):
     def _meaning(self) -> tuple[object, ...]:
         positive = level_key(self.positive or "1")
         is_yes = any(positive == yes for yes, _ in YES_NO)
+        labels = {"1" if is_yes else positive, *map(level_key, self.more_positive)}
         cells = (parse(text).meaning for text in self.as_matrix())
-        return self.form, self.is_incremental, parse(self.outcome).meaning, "1" if is_yes else positive, *cells
+        return self.form, self.is_incremental, parse(self.outcome).meaning, labels, *cells
 
     def check_constants(self) -> None:
         """Refuse what is wrong on every row. Costs that use columns are checked as the rows are read."""
@@ -464,7 +469,7 @@ def _matrix_words(action_set: ActionSet) -> str:
     idle, idle_cells = _not_acting(action_set, "not acting"), cells[0][1]
     if_positive = [f"{action} costs {matrix.tp}" for action, matrix in cells] + [f"{idle} costs {idle_cells.fn}"]
     if_negative = [f"{action} costs {matrix.fp}" for action, matrix in cells] + [f"{idle} costs {idle_cells.tn}"]
-    positive = quoted(first.positive) if first.positive else "positive"
+    positive = first.positive_words if first.positive else "positive"
     return f"Where {first.outcome_words} is {positive}, {joined(if_positive)}. Elsewhere, {joined(if_negative)}."
 
 

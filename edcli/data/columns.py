@@ -91,7 +91,7 @@ class ColumnChoice:
     ignored: list[IgnoredColumn]
     notes: list[str]
     warnings: list[str]
-    outcome_id: str | None  # The last column, if it was taken for the value but is an ID.
+    errors: list[str]  # They count only once all the rows have been surveyed.
 
 
 class ColumnChooser:
@@ -103,7 +103,7 @@ class ColumnChooser:
         self._barred = _barred(table, action_set, flags)
         self._needed = {*flags.features, *action_set.known_columns()}
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
-        self._candidates = [name for name in table.names if name not in self._barred and name not in table.lacking]
+        self._candidates = [name for name in table.names if name not in self._barred]
         spoken_for = {*self._needed, *action_set.first.known_afterwards, *flags.categorical, *self._nested, flags.time}
         ids = [name for name in table.names if _may_be_id(name, table) and name not in spoken_for]
         self._id_columns = [] if flags.group else ids
@@ -113,11 +113,11 @@ class ColumnChooser:
         """Start a survey of the columns that `choose` has to know about."""
         may_be_features = [name for name in self._candidates if name not in self._nested]
         others = filter(None, [self._flags.time, self._assumed_value])
-        return Survey(dict.fromkeys([*may_be_features, *self._id_columns, *others]))
+        return Survey(dict.fromkeys([*may_be_features, *self._id_columns, *others]), self._table.first.dialect.missing)
 
     def choose(self, survey: Survey) -> ColumnChoice:
         """Choose the features from a survey of some or all of the rows."""
-        flags, notes, warnings = self._flags, [], []
+        flags, notes, warnings, errors = self._flags, [], [], []
         for facts in survey.columns.values():
             facts.catch_up()
         guesses = {
@@ -145,31 +145,33 @@ class ColumnChooser:
         left_out = self._barred | {name: reason for name, reason in unwanted.items() if name not in self._needed}
         for name, outline in self._table.lacking.items():
             if name not in left_out:
-                left_out[name] = "not in every file"
-                if not restricts:
-                    warnings.append(
-                        f"{outline.origin.name} has no column {quoted(name)}, so it is left out of every file."
-                    )
+                notes.append(f"{outline.origin.name} has no column {quoted(name)}, so its values are missing there.")
 
         chosen = []
         for name, guess in guesses.items():
             is_categorical = name in flags.categorical
             if not is_categorical and left_out.get(name) in (None, guess.why_unfit):
+                other_ways = f"or name it in {mention('--categorical')} or {mention('--ignore')}"
+                errors += [f"Column {quoted(name)} {guess.error}, {other_ways}."] if guess.error else []
                 warnings += [f"Column {quoted(name)} {guess.warning}."] if guess.warning else []
                 notes += [f"Column {quoted(name)} {guess.note}."] if guess.note else []
             if name not in left_out:
-                kind, offset = ("category", 0.0) if is_categorical else (guess.kind, guess.offset)
-                feature = new_feature(name, kind or "number", offset=offset)
-                chosen.append(ChosenColumn(feature, is_empty=kind is None, is_asked_for=name in flags.features))
+                feature = new_feature(name, "category") if is_categorical else guess.feature(name)
+                is_empty = guess.kind is None and not is_categorical
+                chosen.append(ChosenColumn(feature, is_empty, is_asked_for=name in flags.features))
         chosen.sort(key=lambda column: loose_name(column.feature.name))
-        time_is_a_number = flags.time is not None and guess_kind(survey.columns[flags.time]).kind == "number"
-        value = self._assumed_value
+        time = guess_kind(survey.columns[flags.time]) if flags.time else Guess(None)
+        if (value := self._assumed_value) and _is_id(survey.columns[value]):
+            errors.append(
+                f"The last column, {quoted(value)}, is an ID, and so no value. Name the outcome with "
+                f"{mention('--value')} or {mention('--label')}."
+            )
         return ColumnChoice(
-            ReadingPlan(tuple(chosen), time_is_a_number, repeated_id),
+            ReadingPlan(tuple(chosen), time.kind == "number", repeated_id),
             [IgnoredColumn(name, reason) for name, reason in left_out.items()],
             notes,
             warnings,
-            value if value and _is_id(survey.columns[value]) else None,
+            errors,
         )
 
     def _unfit(self, guesses: dict[str, Guess]) -> dict[str, str]:
@@ -216,7 +218,7 @@ def _is_truth(name: str) -> bool:
 
 def repeated_id_among_first_rows(table: Table, names: Iterable[str]) -> str | None:
     """Find an ID that repeats in a table's first rows, among some of its columns."""
-    survey = Survey(name for name in names if _may_be_id(name, table))
+    survey = Survey((name for name in names if _may_be_id(name, table)), table.first.dialect.missing)
     for block in table.first.first_blocks(_FIRST_ROWS) if survey.columns else ():
         survey.add(block, table.first.frame(block, ColumnNeeds.of(texts=survey.columns)))
     return _find_repeated_id(survey.columns.values())

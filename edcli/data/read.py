@@ -46,7 +46,7 @@ from edcli.spelling import (
 )
 from edcli.text import joined, mention, quoted
 
-_LISTED_LABELS = 4
+_LISTED_LABELS, _COUNTED_LABELS, _MOST_LABELS = 4, 20, 1_000
 _UNKNOWN_ARM = -2  # Below NO_ACTION.
 _MISSING_ADVICE = (
     f"Use {mention('--missing-outcome', 'zero')} if that means 0 or no, or {mention('--missing-outcome', 'drop')} to "
@@ -69,7 +69,7 @@ class OutcomeReader:
         self._action_set, self._missing_outcome = action_set, first.missing_outcome
         outcome_flag = "--value" if first.form == "value" else "--label"
         self._outcome_columns = [names.find(name, outcome_flag) for name in action_set.outcome_columns]
-        self._labels = None if first.form == "value" else _LabelReader(first, self._outcome_columns[0])
+        self._labels = None if first.form == "value" else _label_reader(first, self._outcome_columns[0], is_training)
         self._readers = {text: self._labels or _ValueReader(text, names, level_rule) for text in action_set.outcomes}
         self._arms = None
         if treatment:
@@ -172,7 +172,11 @@ class OutcomeReader:
         return outcomes
 
     def _handle_missing(
-        self, cells: Cells, reader: _ValueReader | _LabelReader, is_missing: Array, is_unmatched: Array
+        self,
+        cells: Cells,
+        reader: _ValueReader | _YesNoReader | _NamedLabelReader,
+        is_missing: Array,
+        is_unmatched: Array,
     ) -> Array | float:
         """Treat the rows with no outcome as --missing-outcome says, and return the outcomes to put in their place."""
 
@@ -194,6 +198,8 @@ class OutcomeReader:
         if self._join:
             self._join.report(log, unmatched_are_zero=self._missing_outcome == "zero")
         self._levels.report(log)
+        if isinstance(self._labels, _NamedLabelReader):
+            self._labels.report(log)
         if self._missing_rows.value and self._missing_outcome != "error":
             handling = "are left out" if self._missing_outcome == "drop" else "count as 0"
             columns = " or ".join(map(quoted, self._outcome_columns))
@@ -264,15 +270,82 @@ class _ValueReader:
         )
 
 
-class _LabelReader:
-    """Reads a label column, and finds out which two labels it has."""
+def _label_reader(costs: Costs, column: str, is_training: bool) -> _YesNoReader | _NamedLabelReader:
+    """Choose how to read the labels. A model's yes and no may be spelled another way in each file."""
+    are_yes_and_no = (level_key(costs.positive or ""), level_key(costs.negative or "")) in YES_NO
+    if costs.positive is None or (are_yes_and_no and not costs.more_positive):
+        return _YesNoReader(column)
+    return _NamedLabelReader(costs, column, is_training)
 
-    def __init__(self, costs: Costs, column: str) -> None:
-        self._costs, self._column = costs, column
+
+class _NamedLabelReader:
+    """Reads a label column in which the labels of --positive are positive, and all others negative."""
+
+    def __init__(self, costs: Costs, column: str, is_training: bool) -> None:
+        self._column, self._is_training, self.positive = column, is_training, costs.positive
+        self._positives = {level_key(text): text for text in (costs.positive or "", *costs.more_positive)}
+        self._trained_negative = costs.negative
         self.needs = ColumnNeeds.of(texts=[column])
-        # Labels that need no --positive may be spelled another way in each file.
-        self._is_named = costs.positive is not None and not _are_yes_and_no(costs.positive, costs.negative)
-        self._labels = ParserState((costs.positive, costs.negative) if self._is_named else (None, None))
+        self._rows = Total(Counter[str]())  # By spelling.
+        self.accumulators: list[Accumulator] = [self._rows]
+
+    def read(self, cells: Cells) -> Array:
+        """Read 1 for a positive row, 0 for a negative one, and NaN for a missing label, in shape (rows,)."""
+        distinct = cells.texts(self._column)
+        self._rows.value.update(dict(zip(distinct.texts, np.bincount(distinct.index_of_row).tolist(), strict=False)))
+        if len(self._rows.value) > _MOST_LABELS:
+            raise DataError(
+                f"{cells.origin.name}: the label column {cells.quoted_name(self._column)} has over {_MOST_LABELS:,} "
+                f"labels. For amounts, use {mention('--value')}."
+            )
+        return distinct.by_row(key in self._positives if key else np.nan for key in map(level_key, distinct.texts))
+
+    @property
+    def _labels(self) -> dict[str, tuple[str, int]]:
+        """Each label's commonest spelling and its rows, by its key, with the commonest label first."""
+        spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for text, rows in self._rows.value.items():
+            spellings[level_key(text)][text.strip()] += rows
+        keys = sorted(spellings.keys() - {""}, key=lambda key: (-spellings[key].total(), key))
+        return {key: (commonest_spelling(spellings[key]), spellings[key].total()) for key in keys}
+
+    @property
+    def negative(self) -> str | None:
+        others = [text for key, (text, _) in self._labels.items() if key not in self._positives]
+        return others[0] if len(others) == 1 else None
+
+    def report(self, log: Log) -> None:
+        """Count each label's rows if there are more than two, and refuse a positive label that seems misspelt."""
+        labels = self._labels
+        absent = [text for key, text in self._positives.items() if key not in labels]
+        is_as_trained = labels.keys() <= {level_key(self._trained_negative or "")}
+        if labels and absent and (self._is_training or (len(absent) == len(self._positives) and not is_as_trained)):
+            hint = suggest_column(absent[0], (text for text, _ in labels.values()), "labels")
+            raise DataError(
+                f"{mention('--positive', quoted(absent[0]))}: no row of {quoted(self._column)} has that label. {hint}"
+            )
+        if len(labels.keys() | self._positives.keys()) > 2:
+            sides = (
+                [
+                    f"{quoted(text)} {rows:,}"
+                    for key, (text, rows) in labels.items()
+                    if (key in self._positives) == is_positive
+                ]
+                for is_positive in (True, False)
+            )
+            positive, negative = (
+                ", ".join(side[:_COUNTED_LABELS] + ["and more"] * (len(side) > _COUNTED_LABELS)) for side in sides
+            )
+            log.note(f"Positive rows: {positive}. Negative rows: {negative or 'none'}.")
+
+
+class _YesNoReader:
+    """Reads a label column of yes and no, and finds out how it spells them."""
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+        self.needs = ColumnNeeds.of(texts=[column])
+        self._labels = ParserState[tuple[str | None, str | None]]((None, None))
         self.accumulators: list[Accumulator] = [self._labels]
 
     @property
@@ -294,7 +367,10 @@ class _LabelReader:
         def reason(row: int) -> str:
             start = f"the label column {cells.quoted_name(self._column)} holds {cells.quoted_cell(self._column, row)}"
             if self.positive and self.negative:
-                return f"{start}, which is neither {quoted(self.positive)} nor {quoted(self.negative)}"
+                return (
+                    f"{start}, which is neither {quoted(self.positive)} nor {quoted(self.negative)}. For more labels, "
+                    f"fit with {mention('--positive')}"
+                )
             return f"{start} beside {quoted(self.positive or self.negative or '')}"
 
         cells.fault(distinct.by_row((bool(key) and key not in meanings for key in keys), bool), reason)
@@ -303,11 +379,7 @@ class _LabelReader:
     def _learn_labels(self, cells: Cells) -> None:
         """Take the commonest values for the two labels, so that a stray value is the one that is reported."""
         spellings = _commonest_first(cells.columns[self._column], cells.first_texts(self._column))
-        named = self._costs.positive
-        # `--positive 1` must also work on labels 1 and 2.
-        if named and (self._is_named or (self._costs.negative is None and level_key(named) in spellings)):
-            self._labels.value = named, next((text for key, text in spellings.items() if key != level_key(named)), None)
-        elif spellings:
+        if spellings:
             yes, no = self._yes_and_no(spellings, cells)
             self._labels.value = spellings.get(yes, self.positive), spellings.get(no, self.negative)
 
@@ -324,12 +396,8 @@ class _LabelReader:
         if len(spellings) > _LISTED_LABELS:
             advice = f"{seen} and more. For amounts, use {mention('--value')}."
         else:
-            advice = f"{seen}. Name the positive one with {mention('--positive')}."
+            advice = f"{seen}. Name each positive one with {mention('--positive')}."
         raise DataError(f"{cells.origin.name}: the label column {cells.quoted_name(self._column)} holds {advice}")
-
-
-def _are_yes_and_no(positive: str, negative: str | None) -> bool:
-    return any(level_key(positive) == yes and level_key(negative or no) == no for yes, no in YES_NO)
 
 
 def _commonest_first(*columns: pl.Series) -> dict[str, str]:

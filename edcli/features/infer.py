@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,12 +16,14 @@ import numpy as np
 import polars as pl
 
 from edcli.arrays import Array
-from edcli.features.kinds import FeatureKind
+from edcli.features.kinds import Feature, FeatureKind, new_feature
 from edcli.io.blocks import Block, ColumnNeeds, as_numbers, is_quantity
-from edcli.io.dates import ENDLESS_DATES, read_date
-from edcli.io.numbers import read_number, read_open_ended
+from edcli.io.dates import SERIAL_RANGE, USUAL_FIRST_YEAR, first_year_of, read_date
+from edcli.io.languages import is_currency
+from edcli.io.missing import ENDLESS_DATE, NO_QUANTITY, without_missing
+from edcli.io.numbers import read_number, read_open_ended, read_with_unit, unit_key, usual_unit
 from edcli.spelling import MISSING_WORDS, level_key
-from edcli.text import mention, quoted
+from edcli.text import joined, mention, quoted
 
 # Past this many distinct values, a column is no short list of choices.
 MANY_VALUES = 20
@@ -31,20 +34,21 @@ _MOST_WAITING_TEXTS = 20_000
 _MOST_JUDGED_TEXTS = 2_000
 _HASH_RANGE = 2**64
 _CODE_DIGITS = 4  # A zero-padded code has at least this many.
-_FEW_PLACEHOLDERS = 3  # Words such as "unknown", among numbers or dates.
+_FEW_PLACEHOLDERS, _LEAST_PLACEHOLDERS = 3, 5  # Words such as "unknown" among numbers or dates, and the cells of each.
 # Below this share of their size, the differences between numbers are lost in float32.
 _LEAST_RELATIVE_SPREAD = 1e-5
 # A smaller share of odd cells than these is taken for typing mistakes.
 _LEAST_CODE_SHARE, _LEAST_MISFIT_SHARE = 0.02, 0.1
-_MISSING_VALUE_WORDS = [*MISSING_WORDS, *ENDLESS_DATES, "none"]
 
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|index|unnamed|row|rownum|no|nr)($|[\W_]))|[a-z]I[dD]$|(?i:[\W_]number$)"
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[dD]$")
+# Counts and measures have such names too, as in `No of orders` and `price index`.
+_KEY_NAME = re.compile(
+    r"(^|[\W_])(key|index|unnamed|row|rownum)($|[\W_])|(^|[\W_])(no|nr)\.?$|num(ber)?$", re.IGNORECASE
 )
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _MASKED = re.compile(r"(?=.{4})([0-9]+[x*#]+|[x*#]+[- ]?[0-9]+)", re.IGNORECASE)
 _BAND = re.compile(r"[0-9]+ ?(-|–|to) ?[0-9]+")
-_NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s][^\d]{0,11}")
+_ENDS_IN_A_WORD = re.compile(r"[-+]?[0-9][0-9.,]* [^\d\s]{1,12}")
 _TWO_YEARS = re.compile(r"(?P<first>[0-9]{4})[-/](?P<second>[0-9]{2})")
 _MONTH_AND_NUMBER = re.compile(r"[a-z]+-(?P<number>[0-9]{2})", re.IGNORECASE)
 
@@ -55,15 +59,15 @@ _Texts = dict[str, float]
 class Survey:
     """An accumulator of the facts about some columns of a table."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self.columns = {name: ColumnFacts(name) for name in names}
+    def __init__(self, names: Iterable[str], missing: Collection[str]) -> None:
+        self.columns, self._missing = {name: ColumnFacts(name) for name in names}, missing
 
     def add(self, block: Block, frame: pl.DataFrame) -> None:
         for cells in frame:
             if facts := self.columns.get(cells.name):
                 typed = block.typed(cells.name)
                 numbers = as_numbers(typed) if typed is not None and is_quantity(typed.dtype) else None
-                facts.add(cells if numbers is None else numbers)
+                facts.add(without_missing(cells if numbers is None else numbers, self._missing))
 
     def merge(self, other: Self) -> None:
         for name, facts in self.columns.items():
@@ -161,10 +165,13 @@ class ColumnFacts:
         if numbers.null_count() < len(numbers):
             self._add_written_numbers(texts, numbers, counts.to_numpy())
             counted = counted.filter(numbers.is_null())
+        lower = counted["value"].str.to_lowercase()
+        counted = counted.filter(
+            ~(lower.is_in(list(MISSING_WORDS)) | lower.str.contains(f"{NO_QUANTITY}|{ENDLESS_DATE}"))
+        )
         has_digit = counted["value"].str.contains("[0-9]")
         self.with_digits.add_counted(counted.filter(has_digit))
-        words = counted.filter(~has_digit)
-        self.words.add_counted(words.filter(~words["value"].str.to_lowercase().is_in(_MISSING_VALUE_WORDS)))
+        self.words.add_counted(counted.filter(~has_digit))
 
     def _add_written_numbers(self, texts: pl.Series, numbers: pl.Series, counts: Array | None = None) -> None:
         """Add the texts that are numbers, and note their padding. `numbers` is null for the other texts."""
@@ -271,8 +278,17 @@ class Guess:
     why_unfit: str | None = None  # Why it is left out, unless the user asks for it.
     warning: str | None = None  # This and the note follow the column's name in a sentence.
     note: str | None = None
-    offset: float = 0.0
+    error: str | None = None  # So does this, which stops the fit unless the user says how to take the column.
     is_constant: bool = False
+    # These are as in `Feature`.
+    offset: float = 0.0
+    unit: str | None = None
+    missing_words: tuple[str, ...] = ()
+    first_year: int = USUAL_FIRST_YEAR
+
+    def feature(self, name: str) -> Feature:
+        fields = {key: getattr(self, key) for key in ("offset", "unit", "missing_words", "first_year")}
+        return new_feature(name, self.kind or "number", **fields)
 
 
 def guess_kind(facts: ColumnFacts) -> Guess:
@@ -282,9 +298,24 @@ def guess_kind(facts: ColumnFacts) -> Guess:
     with_digits, words = _texts_to_judge(facts.with_digits), _texts_to_judge(facts.words)
     distinct_plain = facts.plain_cells if facts.has_many_fractions else facts.numbers.distinct
     distinct = distinct_plain + _distinct_levels(facts.with_digits) + _distinct_levels(facts.words)
-    guess = _as_numbers(facts, with_digits, distinct_plain, distinct) or _as_dates(facts, with_digits)
-    guess = guess or _as_text(facts, with_digits, words, distinct_plain, distinct)
-    return replace(guess, is_constant=distinct == 1)
+    with_digits |= {text: words.pop(text) for text in list(words) if "-" in text and read_number(text).by_mark}
+    placeholders = _placeholders(words, facts.filled) if distinct_plain + len(with_digits) > MANY_VALUES else {}
+    filled = facts.filled - sum(placeholders.values())
+    guess = _as_numbers(facts, with_digits, filled, distinct_plain, distinct) or _as_dates(with_digits, filled)
+    if guess and guess.kind != "category" and placeholders:
+        missing_words = tuple(sorted({text.lower() for text in placeholders}))
+        note = f"has {guess.kind}s and {joined(list(map(quoted, missing_words)))}, which is read as a missing value"
+        guess = replace(guess, note=note, missing_words=missing_words)
+    return replace(guess or _as_text(facts, [*with_digits, *words], distinct), is_constant=distinct == 1)
+
+
+def _placeholders(words: _Texts, filled: int) -> _Texts:
+    """Pick the words, such as `unknown`, that stand among numbers or dates too often to be typing mistakes."""
+    cells = Counter[str]()
+    for text, count in words.items():
+        cells[text.lower()] += round(count)
+    common = {text for text, count in cells.items() if count >= max(_LEAST_CODE_SHARE * filled, _LEAST_PLACEHOLDERS)}
+    return {text: count for text, count in words.items() if text.lower() in common and len(common) <= _FEW_PLACEHOLDERS}
 
 
 def _texts_to_judge(sample: ValueSample) -> _Texts:
@@ -300,20 +331,24 @@ def _distinct_levels(sample: ValueSample) -> int:
     return len(set(map(level_key, sample.counted()["value"]))) if sample.is_whole else sample.distinct
 
 
-def _are_nearly_all(cells: float, filled: int, distinct: int) -> bool:
+def _are_nearly_all(cells: float, filled: float, distinct: int) -> bool:
     """Tell whether so many cells are of one kind that the others are mistakes to report, and not categories."""
     are_most = 2 * cells > filled
     return cells >= 0.9 * filled or (are_most and (distinct > MANY_VALUES or filled - cells <= 2))
 
 
-def _as_numbers(facts: ColumnFacts, with_digits: _Texts, distinct_plain: int, distinct: int) -> Guess | None:
-    written = {text: number for text in with_digits if (number := read_number(text)).by_mark}
+def _as_numbers(
+    facts: ColumnFacts, with_digits: _Texts, filled: float, distinct_plain: int, distinct: int
+) -> Guess | None:
+    unit = _unit_of(facts, with_digits)
+    read = read_with_unit if unit else read_number
+    written = {text: number for text in with_digits if (number := read(text)).by_mark}
     distinct_numbers = distinct_plain + len(written)
     others = {text: cells for text, cells in with_digits.items() if text not in written}
     # Alone, `<18` and `65+` are the names of bands.
     open_ended = {text: limit for text in others if distinct_numbers > 1 and (limit := read_open_ended(text))}
     number_cells = facts.plain_cells + sum(with_digits[text] for text in (*written, *open_ended))
-    if not _are_nearly_all(number_cells, facts.filled, distinct_numbers):
+    if not _are_nearly_all(number_cells, filled, distinct_numbers):
         return None
     if _are_codes_not_numbers(others, facts.filled, distinct):
         return None
@@ -327,7 +362,17 @@ def _as_numbers(facts: ColumnFacts, with_digits: _Texts, distinct_plain: int, di
     values = [value for number in written.values() for value in number.by_mark.values()]
     low, high = min([facts.low, *values]), max([facts.high, *values])
     varies_only_in_last_digits = 0 < high - low < _LEAST_RELATIVE_SPREAD * abs(low)
-    return replace(guess, offset=low) if varies_only_in_last_digits else guess
+    return replace(guess, unit=unit, offset=low if varies_only_in_last_digits else 0.0)
+
+
+def _unit_of(facts: ColumnFacts, with_digits: _Texts) -> str | None:
+    """Find the one unit, such as kg, that follows many different numbers. A word before them makes a code."""
+    if len(with_digits) <= MANY_VALUES or (facts.plain_cells and (facts.low or facts.high)):
+        return None
+    unit = usual_unit(with_digits)
+    units = {unit_key(number.unit) for text in with_digits if (number := read_with_unit(text)).by_mark} if unit else ()
+    is_after = unit and all(not text[:1].isalpha() and not _MASKED.fullmatch(text) for text in with_digits)
+    return unit if unit and is_after and len(units) == 1 and not is_currency(unit) else None
 
 
 def _are_codes_not_numbers(others: Mapping[str, float], filled: int, distinct: int) -> bool:
@@ -341,33 +386,35 @@ def _are_codes_not_numbers(others: Mapping[str, float], filled: int, distinct: i
 
 
 def _guess_of_whole_numbers(facts: ColumnFacts, distinct: int) -> Guess:
-    """Tell amounts from zero-padded codes, IDs and a spreadsheet's serial dates."""
+    """Tell amounts from zero-padded codes, from IDs, and from dates such as 20260131 or a serial number."""
     kind: FeatureKind = "category" if facts.is_zero_padded else "number"
-    if _DATE_NAME.search(facts.name) and 10_000 < facts.low < facts.high < 80_000:
-        warning = "looks like a spreadsheet's serial dates, and is read as numbers. Format it as dates"
-        return Guess(kind, warning=warning)
+    if _DATE_NAME.search(facts.name) and SERIAL_RANGE[0] < facts.low < facts.high < SERIAL_RANGE[1]:
+        return Guess("date", note="is read as a spreadsheet's serial dates")
+    if facts.low < facts.high and all(read_date(f"{day:.0f}") for day in facts.numbers.counted()["value"]):
+        return Guess("date")
     filled, span, counts = facts.plain_cells, facts.high - facts.low + 1, facts.numbers.counted()["count"]
     repeats = (1 - len(counts) / max(int(counts.sum()), 1)) * filled
     nearly_all_differ = repeats <= 0.01 * filled and facts.numbers.distinct > 0.9 * filled and 2 * filled > facts.filled
     # So many distinct whole numbers in so small a range is no accident: measurements would collide.
     is_packed = nearly_all_differ and filled * filled > 30 * span * (1 + repeats)
     counts_up = nearly_all_differ and span == filled >= 5
-    # Smaller ones of one length may be times in seconds.
-    are_long = facts.low > 2e9 and len(f"{facts.low:.0f}") == len(f"{facts.high:.0f}")
+    may_be_seconds = facts.low > 9e8 and facts.high < 2e9
+    are_long = facts.low > 1e7 and not may_be_seconds and len(f"{facts.low:.0f}") == len(f"{facts.high:.0f}")
     are_keys = nearly_all_differ and filled >= 20 and (facts.is_zero_padded or are_long)
     are_too_long_to_count = facts.low > 2**53
-    is_id = is_packed or counts_up or are_keys or are_too_long_to_count or _is_named_as_id(facts, distinct)
+    is_named = _is_named_as_id(facts, distinct, _ID_NAME, *[_KEY_NAME] * nearly_all_differ)
+    is_id = is_packed or counts_up or are_keys or are_too_long_to_count or is_named
     return Guess(kind, "an ID" if is_id else None)
 
 
-def _as_dates(facts: ColumnFacts, with_digits: _Texts) -> Guess | None:
+def _as_dates(with_digits: _Texts, filled: float) -> Guess | None:
     dates = [text for text in with_digits if read_date(text)]
-    if not _are_nearly_all(sum(with_digits[text] for text in dates), facts.filled, len(dates)):
+    if not _are_nearly_all(sum(with_digits[text] for text in dates), filled, len(dates)):
         return None
     if _are_codes_not_dates(dates, list(with_digits.keys() - dates)):
         return None
     if not (years := _years_that_could_be_days(dates)):
-        return Guess("date")
+        return Guess("date", first_year=first_year_of(dates))
     remark = (
         f"is read as months and years, such as {quoted(dates[0])}. If those are days, name it in "
         f"{mention('--categorical')}"
@@ -401,39 +448,27 @@ def _is_fiscal_year(text: str) -> bool:
     return years is not None and (int(years["first"]) + 1) % 100 == int(years["second"])
 
 
-def _as_text(facts: ColumnFacts, with_digits: _Texts, words: _Texts, distinct_plain: int, distinct: int) -> Guess:
-    texts, filled = [*with_digits, *words], facts.filled
+def _as_text(facts: ColumnFacts, texts: list[str], distinct: int) -> Guess:
+    filled = facts.filled
     mean_words = np.mean([len(text.split()) for text in texts]) if texts else 1
     if filled >= 10 and mean_words >= 4 and (2 * distinct > filled or distinct > _VERY_MANY_VALUES):
         return Guess("category", "free text")
-    warning = None
-    if distinct > MANY_VALUES and _have_units(texts):
-        warning = f"has a unit beside its numbers ({texts[0]}), so it is not read as numbers. Remove the unit"
-    elif 0 < len(words) <= _FEW_PLACEHOLDERS and (what := _values_behind_words(with_digits, distinct_plain)):
-        warning = (
-            f"has many {what}, but most cells say {quoted(max(words, key=words.__getitem__))}, so it is read as "
-            f"categories. Leave those cells blank, or name it in {mention('--categorical')}"
-        )
-    if (filled >= 10 and distinct > 0.9 * filled) or _is_named_as_id(facts, distinct):
-        return Guess("category", "an ID or free text, as nearly every value differs", warning)
-    return Guess("category", warning=warning)
+    if distinct > MANY_VALUES and (units := _mixed_units(facts, texts)):
+        return Guess("category", error=f"has numbers in several units ({units}). Put them all in one")
+    if (filled >= 10 and distinct > 0.9 * filled) or _is_named_as_id(facts, distinct, _ID_NAME, _KEY_NAME):
+        return Guess("category", "an ID or free text, as nearly every value differs")
+    return Guess("category")
 
 
-def _have_units(texts: Sequence[str]) -> bool:
-    """Tell whether nearly all the texts are numbers followed by one of a few units."""
-    with_unit = sum(bool(_NUMBER_WITH_UNIT.fullmatch(text)) and not _MASKED.fullmatch(text) for text in texts)
-    units = {re.sub(r"^[-+\d., ]+", "", text) for text in texts}
-    return with_unit > 0.9 * len(texts) and len(units) <= 3
+def _mixed_units(facts: ColumnFacts, texts: list[str]) -> str | None:
+    """List the units, if nearly all the texts are numbers with a space and one of a few words after them."""
+    units = [read_with_unit(text).unit for text in texts if _ENDS_IN_A_WORD.fullmatch(text)]
+    spellings = {unit_key(unit): unit for unit in units if unit}
+    are_several = len(spellings) + bool(facts.plain_cells) > 1 and len(spellings) <= _FEW_PLACEHOLDERS
+    return ", ".join(sorted(spellings.values())) if are_several and len(units) > 0.9 * len(texts) else None
 
 
-def _values_behind_words(with_digits: _Texts, distinct_plain: int) -> str | None:
-    """Say whether the cells with digits are "numbers" or "dates", if they are many and all of one kind."""
-    if distinct_plain + len(with_digits) <= MANY_VALUES:
-        return None
-    if all(read_number(text).by_mark for text in with_digits):
-        return "numbers"
-    return "dates" if not distinct_plain and all(map(read_date, with_digits)) else None
-
-
-def _is_named_as_id(facts: ColumnFacts, distinct: int) -> bool:
-    return bool(_ID_NAME.search(facts.name)) and (2 * distinct > facts.filled or distinct > _VERY_MANY_VALUES)
+def _is_named_as_id(facts: ColumnFacts, distinct: int, *names: re.Pattern[str]) -> bool:
+    return any(name.search(facts.name) for name in names) and (
+        2 * distinct > facts.filled or distinct > _VERY_MANY_VALUES
+    )

@@ -18,6 +18,7 @@ from msgspec import Meta, structs
 
 from edcli import sql
 from edcli.arrays import JUST_UNDER, Array, quantile_indices
+from edcli.errors import DataError
 from edcli.features.bands import (
     SECONDS_IN_A_DAY,
     WEEKDAY_OF_1970,
@@ -29,8 +30,10 @@ from edcli.features.bands import (
 )
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
+from edcli.io.dates import USUAL_FIRST_YEAR, first_year_around
+from edcli.io.numbers import unit_key
 from edcli.options import DATE_ORDER_WORDS, DateOrder
-from edcli.spelling import LevelRule, level_key, yes_no_respellings
+from edcli.spelling import LevelRule, folded, level_key, yes_no_respellings
 from edcli.sql import Query, Sql
 from edcli.stored import Floats, FloatTable, Stored, are_indices, is_sorted, require
 from edcli.text import quoted
@@ -107,6 +110,9 @@ class Feature(Stored, frozen=True):
     # Subtracted from a number whose values differ only in digits that float32 would lose.
     offset: Annotated[float, Meta(ge=-1e30, le=1e30)] = 0.0
     date_part: DatePart | None = None
+    unit: str | None = None  # The word beside a number, if that is no currency.
+    missing_words: tuple[str, ...] = ()  # Such as `unknown`, among numbers or dates.
+    first_year: Annotated[int, Meta(ge=1, le=9900)] = USUAL_FIRST_YEAR  # Of the century for years of two digits.
 
     title: ClassVar[str]  # The heading under which a report lists features of this kind.
     is_ordered: ClassVar[bool]  # If not, its values are codes.
@@ -147,6 +153,10 @@ class Feature(Stored, frozen=True):
 
     def with_date_order(self, date_order: DateOrder | None) -> Feature:
         """Record the order of day and month that the training file showed, if this kind reads dates."""
+        return self
+
+    def with_range(self, lowest: float, highest: float) -> Feature:
+        """Record what this kind has to know of the training rows' range."""
         return self
 
     def needs(self, column: str) -> ColumnNeeds:
@@ -226,7 +236,13 @@ class NumberFeature(Feature, frozen=True):
         return ColumnNeeds.of(numbers=[column])
 
     def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
+        cells.blank_out(column, self.missing_words)
         numbers = cells.numbers(column, advice, may_be_open_ended=True)
+        unit = cells.conventions.currencies.get(column)
+        if unit and unit_key(unit) != unit_key(self.unit or unit):
+            raise DataError(
+                f"{cells.origin.name}: column {quoted(column)} is in {unit}, but was in {self.unit} in training."
+            )
         return numbers - self.offset if self.offset else numbers
 
     def sql(self, query: Query) -> Sql:
@@ -310,11 +326,15 @@ class DateFeature(NumberFeature, frozen=True):
     def with_date_order(self, date_order: DateOrder | None) -> Feature:
         return self.replace(date_order=date_order)
 
+    def with_range(self, lowest: float, highest: float) -> Feature:
+        return self.replace(first_year=first_year_around(lowest, highest)) if lowest <= highest else self
+
     def needs(self, column: str) -> ColumnNeeds:
         return ColumnNeeds.of(texts=[column])
 
     def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
-        return cells.dates(column, self.date_order, advice)
+        cells.blank_out(column, self.missing_words)
+        return cells.dates(column, self.date_order, advice, self.first_year)
 
     def sql(self, query: Query) -> Sql:
         return query.named(query.as_float32(query.seconds(self.name) / SECONDS_IN_A_DAY))
@@ -346,7 +366,9 @@ class CategoryFeature(Feature, frozen=True):
     def codes_by_key(self, level_rule: LevelRule) -> dict[str, float]:
         """Map the key of each level to its code, and that of a missing value to NaN."""
         if level_rule not in self._codes_by_rule:
-            codes: dict[str, float] = {level_rule(text): code for code, text in enumerate(self.levels, FIRST_LEVEL)}
+            codes: dict[str, float] = {
+                level_rule(text) or folded(text): code for code, text in enumerate(self.levels, FIRST_LEVEL)
+            }
             respelled = {word: codes[key] for word, key in yes_no_respellings(codes).items()}
             self._codes_by_rule[level_rule] = codes | respelled | {"": np.nan}
         return self._codes_by_rule[level_rule]
@@ -357,7 +379,11 @@ class CategoryFeature(Feature, frozen=True):
 
     def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
         distinct, codes = cells.texts(column), self.codes_by_key(level_rule)
-        return distinct.by_row(codes.get(level_rule(text), UNSEEN) for text in distinct.texts)
+        # A word for a missing value is a level if training has shown that, as for the region NA.
+        return distinct.by_row(
+            codes.get(key, UNSEEN) if (key := level_rule(text)) else codes.get(folded(text), np.nan)
+            for text in distinct.texts
+        )
 
     def sql(self, query: Query) -> Sql:
         cell_key, codes = query.level_keys(self.name).key, self.codes_by_key(level_key).items()

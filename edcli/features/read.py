@@ -28,10 +28,11 @@ from edcli.features.kinds import (
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, DistinctTexts
+from edcli.io.dates import read_date
 from edcli.io.table import Table
 from edcli.log import Log
 from edcli.options import DateOrder
-from edcli.spelling import LevelRule, commonest_spelling, level_key
+from edcli.spelling import LevelRule, commonest_spelling, folded, level_key
 from edcli.text import counted, mention, quoted
 
 MOST_LEVELS = 100_000
@@ -39,6 +40,7 @@ MOST_LEVELS = 100_000
 MOST_SPELLINGS = 2_000_000
 # A level of few rows is not rare if it has this share of all the weight, as in a table of totals.
 _COMMON_SHARE = 0.01
+_NA = "na"
 _PLAIN_YES_NO = (("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"))
 _LISTED_COLUMNS = 5
 # A column counts as numbers, or as dates, if this share of its filled cells can be read so.
@@ -118,7 +120,10 @@ class FeatureBuilder:
             elif index in self._levels:
                 matrix[index] = self._levels[index].provisional_codes(cells.texts(feature.name))
             else:
-                advice = f". If it is no {feature.kind} column, use {mention('--categorical')} or {mention('--ignore')}"
+                advice = (
+                    f". If that stands for a missing value, say so with {mention('--missing')}. If it is no "
+                    f"{feature.kind} column, use {mention('--categorical')} or {mention('--ignore')}"
+                )
                 matrix[index] = values = feature.read(cells, feature.name, advice=advice)
                 _fill_parts(matrix, self._parts, feature.name, values)
         return matrix
@@ -155,11 +160,13 @@ class FeatureBuilder:
                         f"Column {quoted(name)} has more different values than the limit of {MOST_SPELLINGS:,}. Leave "
                         f"it out with {mention('--ignore', quoted(name))}, or make it coarser."
                     )
-            features.append(column.feature.replace(levels=levels).with_date_order(date_orders.get(name)))
+            feature = column.feature.replace(levels=levels).with_date_order(date_orders.get(name))
+            features.append(feature.with_range(self._lowest[index], self._highest[index]))
             has_one_value = self._lowest[index] == self._highest[index]
             if counter:
                 has_one_value = len(levels) + counter.has_rare_levels == 1
-            if self._lowest[index] > self._highest[index]:
+                self._has_missing[index] |= counter.has_missing_word
+            if self._lowest[index] > self._highest[index] or (counter and not (levels or counter.has_rare_levels)):
                 useless[name] = "empty"
             elif has_one_value and not self._has_missing[index]:
                 useless[name] = "made of rare values only" if counter and counter.has_rare_levels else "constant"
@@ -188,7 +195,7 @@ class _LevelCounter:
         self._spellings: list[str] = []
         # For each provisional code, its rows that have a weight, and their weight.
         self._rows, self._weight = np.zeros(FIRST_LEVEL, np.int64), np.zeros(FIRST_LEVEL)
-        self.has_rare_levels = False  # `finish` sets it.
+        self.has_rare_levels = self.has_missing_word = False  # `finish` sets these.
 
     @property
     def has_overflowed(self) -> bool:
@@ -218,8 +225,8 @@ class _LevelCounter:
 
         A rare level may be a person's name or address, so its text goes no further.
         """
-        keys = list(map(level_key, self._spellings))
-        synonyms = _yes_no_synonyms(set(keys))
+        keys = list(map(_key_of, self._spellings))
+        synonyms = _yes_no_synonyms(set(keys) - {_NA})
         keys = [synonyms.get(key, key) for key in keys]
         spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
         weights: defaultdict[str, float] = defaultdict(float)
@@ -230,29 +237,37 @@ class _LevelCounter:
                 spellings[key][key if synonyms else text.strip()] += rows
         enough = least_level_rows(self._rows.sum())
         heavy = max(least_level_rows(self._weight.sum()), _COMMON_SHARE * self._weight.sum())
+        # Beside blanks, NA is a name, such as that of North America or Namibia. Alone, it is a missing value.
+        self.has_missing_word = _NA in spellings and min(spellings[_NA].total(), self._rows[MISSING]) < enough
+        if self.has_missing_word:
+            del spellings[_NA]
         common = (key for key, rows in spellings.items() if rows.total() >= enough or weights[key] >= heavy)
         commonest = sorted(common, key=lambda key: (-spellings[key].total(), key))[:MOST_LEVELS]
         self.has_rare_levels = len(commonest) < len(spellings)
         codes = {key: code for code, key in enumerate(sorted(commonest), FIRST_LEVEL)}
         levels = tuple(commonest_spelling(spellings[key]) for key in codes)
-        return levels, codes | {key: codes[word] for key, word in synonyms.items() if word in codes}
+        return levels, {_NA: MISSING} | codes | {key: codes[word] for key, word in synonyms.items() if word in codes}
 
     def final_codes(self, codes_by_key: Mapping[str, int]) -> Array:
         """Map provisional codes to final ones, given the keys' codes from `finish` after any merging."""
-        of_spellings = (codes_by_key.get(level_key(text), UNSEEN) for text in self._spellings)
-        final_codes = np.array([*[UNSEEN] * FIRST_LEVEL, *of_spellings], np.float32)
-        final_codes[MISSING] = np.nan
+        of_spellings = (codes_by_key.get(_key_of(text), UNSEEN) for text in self._spellings)
+        final_codes = np.array([MISSING, UNSEEN, *of_spellings], np.float32)
+        final_codes[final_codes == MISSING] = np.nan
         return final_codes
 
     def _code(self, text: str) -> float:
         if (code := self._codes.get(text)) is not None:
             return code
-        if not level_key(text):
+        if not _key_of(text):
             return self._codes.setdefault(text, np.nan)
         if len(self._spellings) == MOST_SPELLINGS:
             return UNSEEN
         self._spellings.append(text)
         return self._codes.setdefault(text, FIRST_LEVEL + len(self._spellings) - 1)
+
+
+def _key_of(text: str) -> str:
+    return level_key(text) or (_NA if folded(text) == _NA else "")
 
 
 def _yes_no_synonyms(keys: set[str]) -> dict[str, str]:
@@ -270,7 +285,7 @@ class QuantityReader:
     """
 
     def __init__(self, column: str, feature: Feature | None) -> None:
-        self._column, self._date_order = column, feature.date_order if feature else None
+        self._column, self._feature = column, feature
         self._kind = ParserState[FeatureKind | None](feature.kind if feature else None)
         self.unreadable_rows = Total(0)
         self.accumulators: list[Accumulator] = [self._kind, self.unreadable_rows]
@@ -293,7 +308,10 @@ class QuantityReader:
         return self._read_as(cells, self.kind)
 
     def _kind_of(self, cells: Cells) -> FeatureKind | None:
-        kinds: tuple[FeatureKind, ...] = ("date", "number")
+        # Serial dates cannot be told from amounts.
+        kinds: tuple[FeatureKind, ...] = (
+            ("date", "number") if any(map(read_date, cells.texts(self._column).texts)) else ("number",)
+        )
         for kind in kinds:
             values, is_unreadable = self._try(cells, kind)
             readable, unreadable = np.count_nonzero(~np.isnan(values)), is_unreadable.sum()
@@ -312,4 +330,7 @@ class QuantityReader:
             return np.full(cells.rows, np.nan), np.ones(cells.rows, bool)
 
     def _read_as(self, cells: Cells, kind: FeatureKind | None) -> Array:
-        return new_feature(self._column, kind or "number").with_date_order(self._date_order).read(cells, self._column)
+        feature = (
+            self._feature if self._feature and self._feature.is_ordered else new_feature(self._column, kind or "number")
+        )
+        return feature.replace(offset=0.0).read(cells, self._column)

@@ -67,6 +67,7 @@ class Block(ABC):
     lines: Array  # (rows,): where each row starts in its file.
     broken: list[BadRow]  # Records that never became rows.
     footer_rows = 0  # How many of its last rows are totals or notes.
+    subtotals: tuple[int, ...] = ()  # The indices of the rows of totals that stand among the data.
     precedes_pause = False  # If so, the next block may be long in coming.
 
     @abstractmethod

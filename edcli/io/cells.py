@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -20,7 +20,9 @@ import polars as pl
 from edcli.arrays import LARGEST_NUMBER, Array
 from edcli.errors import DataError
 from edcli.io.blocks import Block, as_numbers
-from edcli.io.dates import WrittenDate, is_endless, read_date
+from edcli.io.dates import USUAL_FIRST_YEAR, WrittenDate, read_date, read_serial_date
+from edcli.io.languages import is_currency
+from edcli.io.missing import is_no_date, is_no_quantity, without_missing
 from edcli.io.numbers import (
     CURRENCIES_WITH_A_POINT,
     HAS_MARK,
@@ -29,6 +31,9 @@ from edcli.io.numbers import (
     WrittenNumber,
     read_number,
     read_open_ended,
+    read_with_unit,
+    unit_key,
+    usual_unit,
 )
 from edcli.io.sources import Origin
 from edcli.log import Log
@@ -45,10 +50,13 @@ _LEAST_DISTINCT_DAYS = 15
 class Cells:
     """One block's cells. Readers take their columns from here, and report faults for the `Scan` to deal with."""
 
-    def __init__(self, block: Block, frame: pl.DataFrame, conventions: Conventions, origin: Origin) -> None:
+    def __init__(
+        self, block: Block, frame: pl.DataFrame, conventions: Conventions, origin: Origin, missing: Collection[str]
+    ) -> None:
         self.rows = len(block.lines)
         self.conventions, self.origin = conventions, origin
-        self.columns = {column.name: column for column in frame}
+        self.as_written, self._missing = {column.name: column for column in frame}, missing
+        self.columns = {name: without_missing(column, missing) for name, column in self.as_written.items()}
         self.faults: list[Fault] = []
         self.is_left_out = np.zeros(self.rows, bool)
         self.block, self.lines = block, block.lines
@@ -61,7 +69,11 @@ class Cells:
         """Return a copy for a reading whose faults and warnings are not to count."""
         trial = copy(self)
         trial.origin, trial.faults = replace(self.origin, log=Log()), []
-        trial._numbers, trial._open_ended = dict(self._numbers), dict(self._open_ended)
+        trial._numbers, trial._open_ended, trial.columns = (
+            dict(self._numbers),
+            dict(self._open_ended),
+            dict(self.columns),
+        )
         return trial
 
     def add_column(self, name: str, column: JoinedColumn, table_name: str) -> None:
@@ -102,6 +114,10 @@ class Cells:
     def quoted_cell(self, name: str, row: int) -> str:
         return quoted(str(self.columns[name][int(row)] or ""))
 
+    def blank_out(self, name: str, spellings: Collection[str]) -> None:
+        """Take some more spellings for missing values, in one column."""
+        self.columns[name] = without_missing(self.columns[name], spellings)
+
     def texts(self, name: str) -> DistinctTexts:
         return DistinctTexts.of(self.columns[name])
 
@@ -122,16 +138,21 @@ class Cells:
         marks = self.conventions.decimal_marks.after_seeing(pl.DataFrame(written))
         self.conventions = replace(self.conventions, decimal_marks=marks)
 
-    def dates(self, name: str, training_order: DateOrder | None = None, advice: str = "") -> Array:
-        """Read a column as `numbers` does, but as days since 1970."""
-        reading = _read_date_column(self.columns[name], self.lines, self.conventions, self.origin, training_order)
+    def dates(
+        self, name: str, training_order: DateOrder | None = None, advice: str = "", first_year: int = USUAL_FIRST_YEAR
+    ) -> Array:
+        """Read a column as `numbers` does, but as days since 1970. Years of two digits start at `first_year`."""
+        reading = _read_date_column(
+            self.columns[name], self.lines, self.conventions, self.origin, training_order, first_year
+        )
         return self._accept(name, reading, advice)
 
     def _typed_numbers(self, name: str) -> pl.Series | None:
         if self.columns[name].dtype == pl.Float64:
             return self.columns[name]
         typed = self.block.typed(name)
-        return None if typed is None else as_numbers(typed)
+        numbers = None if typed is None else as_numbers(typed)
+        return None if numbers is None else without_missing(numbers, self._missing)
 
     def _read_numbers(self, name: str, advice: str) -> Array:
         if (typed := self._typed_numbers(name)) is not None:
@@ -259,10 +280,12 @@ def _read_number_column(cells: pl.Series, lines: Array, conventions: Conventions
     name = cells.name
     mark, currency = conventions.decimal_marks.of(name), conventions.currencies.get(name)
     plain = _plain_numbers(cells, mark)
-    if plain.null_count() > cells.null_count() and mark:
-        first_odd = read_number(cells.filter(plain.is_null()).drop_nulls()[0])
-        if first_odd.by_mark and first_odd.currency and not currency:
-            currency, conventions = first_odd.currency, conventions.with_currency(name, first_odd.currency)
+    has_odd_cells = plain.null_count() > cells.null_count()
+    if has_odd_cells and not currency:
+        first_odd = cells.filter(plain.is_null()).drop_nulls()[0]
+        if currency := usual_unit(conventions.first_rows[name].drop_nulls()) or read_number(first_odd).unit:
+            conventions = conventions.with_currency(name, currency)
+    if has_odd_cells and mark:
         plain = plain.fill_null(_usual_amounts(cells, mark, currency))
     values = plain.to_numpy(writable=True)
     is_faulty = np.zeros(len(cells), bool)
@@ -276,14 +299,16 @@ def _read_number_column(cells: pl.Series, lines: Array, conventions: Conventions
     # Among other numbers, such a word is a mistake.
     is_true_or_false = has_truth_words and all(map(_holds_truth_values, (cells, conventions.first_rows[name])))
     for index, text in enumerate(odd.texts):
-        written = read_number(text)
+        written = read_with_unit(text)
+        if written.unit and not currency and not is_currency(written.unit):
+            written = WrittenNumber({})
         open_ended = None if written.by_mark else read_open_ended(text)
         open_ends.append(open_ended is not None)
         written = open_ended or written
         if is_true_or_false and level_key(text) in _TRUTH_VALUES:
             written = read_number(_TRUTH_VALUES[level_key(text)])
-        if written.by_mark and written.currency and not currency:
-            currency, conventions = written.currency, conventions.with_currency(name, written.currency)
+        if written.by_mark and written.unit and not currency:
+            currency, conventions = written.unit, conventions.with_currency(name, written.unit)
         try:
             number, complaint = _value_and_complaint(text, written, mark, currency)
         except _AmbiguousMark:
@@ -308,10 +333,12 @@ def _read_number_column(cells: pl.Series, lines: Array, conventions: Conventions
 def spelling_of(first_cells: pl.Series, mark: str) -> Spelling | None:
     """Return how a column's numbers are written, or None unless all are usual amounts in the first one's currency."""
     cells = first_cells.drop_nulls()
-    first = read_number(cells[0]) if len(cells) else WrittenNumber({})
-    if mark not in first.by_mark or _usual_amounts(cells, mark, first.currency).has_nulls():
+    first = read_with_unit(cells[0]) if len(cells) else WrittenNumber({})
+    if first.unit and first.unit != usual_unit(cells) and not is_currency(first.unit):
         return None
-    return Spelling(mark, first.currency)
+    if mark not in first.by_mark or _usual_amounts(cells, mark, first.unit).has_nulls():
+        return None
+    return Spelling(mark, first.unit)
 
 
 def _plain_numbers(cells: pl.Series, mark: str | None) -> pl.Series:
@@ -349,18 +376,17 @@ def _value_and_complaint(
 ) -> tuple[float, str]:
     """Return the value of a cell, and what is wrong with it, if anything."""
     if not written.by_mark:
-        key = level_key(text)
-        if key in ("", "none"):
+        if is_no_quantity(text):
             return np.nan, ""
-        if key.lstrip("+-") in ("inf", "infinity"):
+        if level_key(text).lstrip("+-") in ("inf", "infinity"):
             return np.inf, ""
         return np.nan, "which is not a number"
-    if written.currency and written.currency != currency:
+    if written.unit and unit_key(written.unit) != unit_key(currency or ""):
         return np.nan, f"but its other cells are in {currency}"
     if mark is None:
         if len(set(written.by_mark.values())) == 1:
             return next(iter(written.by_mark.values())), ""
-        if written.currency not in CURRENCIES_WITH_A_POINT or "," not in text:
+        if written.unit not in CURRENCIES_WITH_A_POINT or "," not in text:
             raise _AmbiguousMark
         mark = "."  # $1,234 is never a little over one dollar.
     if mark not in written.by_mark:
@@ -372,14 +398,21 @@ def _value_and_complaint(
 
 
 def _read_date_column(
-    cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin, training_order: DateOrder | None
+    cells: pl.Series,
+    lines: Array,
+    conventions: Conventions,
+    origin: Origin,
+    training_order: DateOrder | None,
+    first_year: int,
 ) -> _ColumnReading:
     """Read a column as days since 1970. If that depends on the order of day and month, settle the order first."""
     name, distinct = cells.name, DistinctTexts.of(cells)
-    dates = [read_date(text) for text in distinct.texts]
+    dates = [read_date(text, first_year) or read_serial_date(text) for text in distinct.texts]
     order = conventions.date_orders.get(name)
-    if order is None and any(map(_depends_on_order, dates)):
-        _warn_if_year_is_first(conventions.first_rows[name], origin)
+    needs_order = any(map(_depends_on_order, dates))
+    if needs_order and not conventions.stated_date_order:
+        _check_year_is_last(conventions.first_rows[name], origin, was_so_in_training=training_order is not None)
+    if order is None and needs_order:
         order = conventions.stated_date_order or _order_shown_by(conventions.first_rows[name], dates)
         if order is None:  # So each date that depends on the order allows both.
             index = next(index for index, date in enumerate(dates) if _depends_on_order(date))
@@ -394,14 +427,11 @@ def _read_date_column(
         index = int(distinct.index_of_row[row])
         if dates[index]:
             return f"but the column's dates have the {DATE_ORDER_WORDS[settled_order]} (see {mention('--date-order')})"
-        if read_number(distinct.texts[index]).by_mark:
-            return "which is not a date. If it is a spreadsheet's serial number, format the column as dates"
         return "which is not a date"
 
     values = distinct.by_row(date.get(settled_order, np.nan) for date in dates)
     are_faulty = (
-        settled_order not in date and bool(level_key(text)) and not is_endless(text)
-        for text, date in zip(distinct.texts, dates, strict=True)
+        settled_order not in date and not is_no_date(text) for text, date in zip(distinct.texts, dates, strict=True)
     )
     return _ColumnReading(values, distinct.by_row(are_faulty, bool), complaint, conventions)
 
@@ -417,16 +447,20 @@ def _order_shown_by(first_cells: pl.Series, dates: list[WrittenDate]) -> DateOrd
     return votes.most_common(1)[0][0] if votes else None
 
 
-def _warn_if_year_is_first(first_cells: pl.Series, origin: Origin) -> None:
-    """Warn if the last number of dates such as 24-03-15, which is read as the year, runs through a month's days."""
+def _check_year_is_last(first_cells: pl.Series, origin: Origin, was_so_in_training: bool) -> None:
+    """Refuse dates such as 24-03-15 whose last number, which is read as the year, may well be the day."""
     dates = first_cells.filter(first_cells.str.contains(_THREE_PAIRS))
     if dates.is_empty():
         return
     first, middle, last = (set(part) for part in dates.str.extract_groups(_THREE_PAIRS).struct.unnest().cast(pl.Int8))
-    if max(middle) <= 12 and 28 <= max(last) <= 31 and len(last) >= max(_LEAST_DISTINCT_DAYS, 2 * len(first)):
-        origin.log.warn(
-            f"{origin.name}: dates such as {quoted(dates[0])} in column {quoted(dates.name)} seem to have the year "
-            "first, but are read with the year last. Save them with four digits for the year."
+    if max(middle) > 12 or not 1 <= min(last) <= max(last) <= 31:
+        return
+    runs_through_days = len(last) >= max(_LEAST_DISTINCT_DAYS, 2 * len(first))
+    # With dashes, the year comes first as often as last.
+    if runs_through_days or ("-" in dates[0] and len(last) >= len(first) and not was_so_in_training):
+        raise DataError(
+            f"{origin.name}: dates such as {quoted(dates[0])} in column {quoted(dates.name)} may have the year first. "
+            f"Save them with four digits for the year or, if it comes last, say so with {mention('--date-order')}."
         )
 
 

@@ -18,6 +18,7 @@ class SavedDialect(Stored, frozen=True):
 
     separator: str | None = None  # Only an unusual one.
     unnamed_columns: Annotated[int, Meta(ge=1)] | None = None  # How many there were, if it had no header.
+    missing: tuple[str, ...] = ()  # Those of --missing.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Dialect:
     date_order: DateOrder | None = None
     no_header: bool = False
     sheet: str | None = None
+    missing: tuple[str, ...] = ()  # More spellings of a missing value.
     # If any are given, a pipe's rows are passed on whenever it pauses, once a header with these names has come.
     awaited_columns: tuple[str, ...] = ()
     # The names that the run will look for, by which a workbook's sheet is chosen. Some may turn out to be no columns.

@@ -179,7 +179,7 @@ def _warn_of_doubt(written: _Columns, doubted_marks: str, name: str, log: Log) -
     for index, cells in written.items():
         for row in _in_doubt(cells, doubted_marks).arg_true().head(1):
             number = read_number(cells[row])
-            if len(number.by_mark) > 1 and number.currency not in CURRENCIES_WITH_A_POINT:
+            if len(number.by_mark) > 1 and number.unit not in CURRENCIES_WITH_A_POINT:
                 log.warn(
                     f"{name}: the text {quoted(cells[row])} in cell {xl_rowcol_to_cell(row, index)} is read as "
                     f"{number.by_mark['.']:g}, but could be {number.by_mark[',']:g}. {mention('--decimal')} settles "

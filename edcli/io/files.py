@@ -81,7 +81,15 @@ class Data(ABC):
 
     def as_saved(self, saved_dialect: SavedDialect, columns: Iterable[str]) -> Self:
         """Return the data for a model that has this dialect, and reads these columns."""
-        return replace(self, dialect=replace(self.dialect, saved_dialect=saved_dialect)).needing(columns)
+        return (
+            replace(self, dialect=replace(self.dialect, saved_dialect=saved_dialect))
+            .with_missing(saved_dialect.missing)
+            .needing(columns)
+        )
+
+    def with_missing(self, spellings: Iterable[str]) -> Self:
+        """Return the data with more spellings of a missing value."""
+        return replace(self, dialect=replace(self.dialect, missing=(*self.dialect.missing, *spellings)))
 
     def needing(self, columns: Iterable[str]) -> Self:
         """Return the data for a run that will look for columns of these names."""

@@ -1,8 +1,8 @@
-"""Telling the totals and notes under a table from its rows of data."""
+"""Telling the totals in a table, and the notes under it, from its rows of data."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from edcli.io.numbers import read_number
@@ -15,7 +15,16 @@ _LEAST_SUMMED_ROWS = 5
 
 _TOTAL_WORDS = r"(grand ?|sub[ -]?)?totals?|sum|summe|gesamt|totaal|totale"
 _TOTAL = re.compile(_TOTAL_WORDS)
-_SUBTOTAL = re.compile(rf"{_TOTAL_WORDS}|.* (sub)?total")
+# Every label of a subtotal has one of these.
+TOTAL_STEMS = b"tota", b"sum", b"gesamt", b"ergebnis"
+_SUBTOTAL = re.compile(
+    r"((?P<before>.*?)[ :-]+)??((?P<plain>grand ?totals?|sub[ -]?totals?|zwischensumme)"
+    rf"|{_TOTAL_WORDS}|ergebnis)"
+    r"(( for| of)?[ :-]+(?P<after>.*))?"
+)
+# A label that has not been a total so many times is a name.
+_LEAST_ORDINARY_ROWS = 10
+_ROUNDING = 0.015
 # Max and Min are names too.
 _SUMMARY = re.compile(
     rf"({_TOTAL_WORDS}|average|avg|mean|median|minimum|maximum)\b|(count|min|max)($| of )|.* totals?$"
@@ -70,11 +79,44 @@ def count_footer_rows(last_rows: Sequence[TextRow], first_rows: Sequence[TextRow
     return count
 
 
-def first_total_among(rows: Sequence[TextRow]) -> int | None:
-    """Return the index of the first total that stands above the data or within it, if there is one."""
-    usual_filled = commonest([row.filled for row in rows] or [0])
-    is_total = [bool(_SUBTOTAL.fullmatch(row.label)) and row.filled < usual_filled for row in rows]
-    return is_total.index(True) if any(is_total) else None
+def subtotals_among(suspects: Iterable[int], row_at: Callable[[int], TextRow], rows: int) -> tuple[int, ...]:
+    """Pick the rows of totals among some rows of a block, which has `rows` in all. A firm may be called Total too."""
+    found, sparse, times_ordinary = [], {}, Counter[str]()
+    for index in suspects:
+        row = row_at(index)
+        label = _SUBTOTAL.fullmatch(row.label)
+        if not label or times_ordinary[row.label] >= _LEAST_ORDINARY_ROWS:
+            continue
+        before, after = range(index - 1, -1, -1)[:FIRST_ROWS], range(index + 1, rows)[:FIRST_ROWS]
+        neighbours = [row_at(other) for other in (*before[:1], *after[:1])]
+        group = label["before"] or label["after"]
+        names_a_group = bool(group) and any(row_at(other).label == group for other in (*before[:5], *after[:5]))
+        is_sparse = all(row.filled < other.filled for other in neighbours)
+        is_plainly_total = is_sparse and (names_a_group or bool(label["plain"]))
+        if is_plainly_total or any(
+            _adds_up(row, map(row_at, run), is_sparse or names_a_group) for run in (before, after)
+        ):
+            found.append(index)
+        elif is_sparse and _TOTAL.fullmatch(row.label):
+            sparse[index] = row.label
+        else:
+            times_ordinary[row.label] += 1
+    return tuple(sorted(found + [index for index, label in sparse.items() if not times_ordinary[label]]))
+
+
+def _adds_up(total: TextRow, rows: Iterable[TextRow], is_likely: bool) -> bool:
+    """Tell whether a row has the sums of the first few of some rows, or more than those of a great many."""
+    left = {index: size for index, size in enumerate(map(_size_of, total.cells)) if size > 0}
+    # Its other numbers may be averages.
+    least_sums = max(1 if is_likely else 2, (len(left) + 1) // 2)
+    count = 0
+    for count, row in enumerate(rows, 1):
+        left = {index: size - _size_of(row.cell(index)) for index, size in left.items()}
+        if count > 1 and sum(abs(size) < _ROUNDING for size in left.values()) >= least_sums:
+            return True
+        if sum(size > -_ROUNDING for size in left.values()) < least_sums:
+            return False
+    return count == FIRST_ROWS and min(left.values()) > 0
 
 
 def _is_margin(last: TextRow, first_rows: Sequence[TextRow], rows_before: Sequence[TextRow]) -> bool:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
 import polars as pl
+
+from edcli.io.languages import is_currency
 
 CURRENCIES_WITH_A_POINT = ("$", "£")
 HAS_MARK = r"[.,]\d"
@@ -16,15 +19,18 @@ HAS_MARK = r"[.,]\d"
 ALLOWS_EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
 _HAS_ONE_POINT = r"^\W*\d*\.\d+\W*([eE].\d+)?$"
 
-_CURRENCY = (
-    r"(?:[A-Z]{1,2}\$|[$€£¥₹₩₽₺₪₫₱₴฿]|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|INR|BRL|MXN|ZAR"
-    r"|[kK]r\.?|Fr\.|Rs\.?|zł|Kč|Ft)"
-)
+# A currency or another unit: a short word, or a sign such as $ or R$.
+_UNIT = r"(?:[^\d\s.,()+\-%<>=≤≥'][^\d\s,()+\-%]{0,11})"
+# An accounting format shows 0 as a dash beside the currency.
+_DASH = re.compile(rf"(?P<prefix>{_UNIT})? *- *(?P<suffix>{_UNIT})?")
+# A unit that is no currency counts only if this share of a column's numbers, other than 0, have it.
+_UNIT_SHARE = 0.9
+_UNIT_CELLS = 200
 # A sign may stand on either side of a currency, before the digits or after them.
 _NUMBER = re.compile(
-    rf"(?P<outer_opening>[-+(]?) ?(?P<prefix>{_CURRENCY})? ?(?P<inner_opening>[-+(]?) ?"
+    rf"(?P<outer_opening>[-+(]?) ?(?P<prefix>{_UNIT})? *(?P<inner_opening>[-+(]?) *"
     r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?P<exponent>[eE][-+]?[0-9]+)?"
-    rf"(?P<inner_closing>\)?) ?(?:(?P<percent>%)|(?P<suffix>{_CURRENCY}))? ?(?P<outer_closing>[-)]?)"
+    rf"(?P<inner_closing>\)?) ?(?:(?P<percent>%)|(?P<suffix>{_UNIT}))? ?(?P<outer_closing>[-)]?)"
 )
 # The whole part is plain, or grouped in thousands or in lakhs.
 _DIGITS_BY_MARK = {
@@ -36,7 +42,7 @@ _DIGITS_BY_MARK = {
     )
     for decimal_mark, group_mark in ((".", ","), (",", "."))
 }
-_TYPOGRAPHIC_TO_PLAIN = str.maketrans("−–\u00a0\u202f\u2009’", "--   '")
+_TYPOGRAPHIC_TO_PLAIN = str.maketrans("−–\u00a0\u202f\u2009’０１２３４５６７８９．，", "--   '0123456789.,")
 # By what opens and what closes the number.
 _SIGNS = {("", ""): 1, ("+", ""): 1, ("-", ""): -1, ("", "-"): -1, ("(", ")"): -1}
 _OPEN_ENDED = re.compile(r"(?P<before>[<>]=?|[≤≥]|) ?(?P<limit>[^<>=]+?) ?(?P<after>\+|or more|or less|or fewer|)")
@@ -44,10 +50,10 @@ _STEPS_PAST_LIMIT = {">": 1, "<": -1}
 
 
 class WrittenNumber(NamedTuple):
-    """The values that a cell could have as a number, and its currency."""
+    """The values that a cell could have as a number, and its currency or other unit."""
 
     by_mark: dict[str, float]  # Its value under each decimal mark that it allows. Empty if it is no number.
-    currency: str = ""
+    unit: str = ""
 
 
 class Spelling(NamedTuple):
@@ -59,8 +65,17 @@ class Spelling(NamedTuple):
 
 def read_number(text: str) -> WrittenNumber:
     """Read a text such as `1.234,5`, `($12)` or `7%` under each decimal mark that it allows."""
-    match = _NUMBER.fullmatch(text.translate(_TYPOGRAPHIC_TO_PLAIN).strip())
-    if not match or not match["digits"].strip(".,"):
+    number = read_with_unit(text)
+    return number if not number.unit or is_currency(number.unit) else WrittenNumber({})
+
+
+def read_with_unit(text: str) -> WrittenNumber:
+    """Do as `read_number`, but allow any word beside the number, as in `12 kg`."""
+    text = text.translate(_TYPOGRAPHIC_TO_PLAIN).strip()
+    if (dash := _DASH.fullmatch(text)) and bool(dash["prefix"]) != bool(dash["suffix"]):
+        return WrittenNumber(dict.fromkeys(_DIGITS_BY_MARK, 0.0), dash["prefix"] or dash["suffix"])
+    match = _NUMBER.fullmatch(text)
+    if not match or (match["prefix"] and match["suffix"]) or not match["digits"].strip(".,"):
         return WrittenNumber({})
     opening, closing = match["outer_opening"] + match["inner_opening"], match["inner_closing"] + match["outer_closing"]
     if (sign := _SIGNS.get((opening, closing))) is None:
@@ -71,6 +86,27 @@ def read_number(text: str) -> WrittenNumber:
             plain = re.sub(rf"[^0-9{mark}]", "", match["digits"]).replace(",", ".") + (match["exponent"] or "")
             by_mark[mark] = sign * float(plain) / (100 if match["percent"] else 1)
     return WrittenNumber(by_mark, match["prefix"] or match["suffix"] or "")
+
+
+def _read_amount(text: str) -> WrittenNumber:
+    """Do as `read_with_unit`, but take a letter before the digits, as in v1.2, for part of a code."""
+    number = read_with_unit(text)
+    return WrittenNumber({}) if len(number.unit) == 1 and text.lstrip()[:1].isalpha() else number
+
+
+def unit_key(unit: str) -> str:
+    """Give the key under which `day`, `Days` and `days.` are one unit."""
+    key = unit.casefold().rstrip(".")
+    return key.removesuffix("s") if len(key) > 2 else key
+
+
+def usual_unit(texts: Iterable[str]) -> str | None:
+    """Return the word that stands beside nearly all the numbers among some texts, if there is one."""
+    numbers = [number for number in map(read_with_unit, islice(texts, _UNIT_CELLS)) if any(number.by_mark.values())]
+    for key, count in Counter(unit_key(number.unit) for number in numbers).most_common(1):
+        if key and count >= _UNIT_SHARE * len(numbers):
+            return next(number.unit for number in numbers if unit_key(number.unit) == key)
+    return None
 
 
 def read_open_ended(text: str) -> WrittenNumber | None:
@@ -139,7 +175,7 @@ def mark_shown_by(cells: pl.Series) -> str | None:
     """Return a column's commonest decimal mark, if most of its informative cells allow only one."""
     informative = cells.filter(cells.str.contains(HAS_MARK) & ~cells.str.contains(ALLOWS_EITHER_MARK)).head(40)
     # Four groups may be an IP address.
-    readings = [read_number(text).by_mark for text in informative if text.count(".") < 3 or "," in text]
+    readings = [_read_amount(text).by_mark for text in informative if text.count(".") < 3 or "," in text]
     votes = Counter(mark for by_mark in readings if len(by_mark) == 1 for mark in by_mark)
     return votes.most_common(1)[0][0] if 2 * votes.total() > len(readings) else None
 
@@ -149,4 +185,4 @@ def _has_comma_number(texts: list[pl.Series]) -> bool:
     if not texts or not pl.concat(texts).str.contains(",", literal=True).any():  # One quick look at all columns.
         return False
     with_comma = (cells.filter(cells.str.contains(",", literal=True)).head(20) for cells in texts)
-    return any(read_number(text).by_mark for cells in with_comma for text in cells)
+    return any(_read_amount(text).by_mark for cells in with_comma for text in cells)

@@ -111,7 +111,7 @@ class Scan:
                 conventions = replace(
                     file.conventions, currencies=conventions.currencies, warned_of_order=conventions.warned_of_order
                 )
-            cells = Cells(block, frame, conventions, file.rows.origin)
+            cells = Cells(block, frame, conventions, file.rows.origin, file.rows.dialect.missing)
             batch = read(cells)
             conventions = self._conventions = cells.conventions
             self.date_orders = {**conventions.date_orders, **self.date_orders}
@@ -151,8 +151,9 @@ class Scan:
 def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
     """List all of a block's faults. A row is reported with the first one that it has."""
     faults = [fault.without(cells.is_left_out) for fault in cells.faults]
-    if block.footer_rows:  # That explains the rows' odd cells, so it comes first.
+    if block.footer_rows or block.subtotals:  # That explains the rows' odd cells, so it comes first.
         is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
+        is_footer[list(block.subtotals)] = True
         faults.insert(0, Fault(is_footer, lambda _: "this looks like a row of totals or notes, not data"))
     shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
     return [*faults, shifted]

@@ -19,6 +19,7 @@ from edcli.errors import DataError
 from edcli.io.blocks import Block, ColumnNeeds
 from edcli.io.csv.sniff import USUAL_SEPARATORS
 from edcli.io.dialect import Dialect, SavedDialect
+from edcli.io.missing import without_missing
 from edcli.io.numbers import DecimalMarks
 from edcli.io.sources import Origin
 from edcli.log import Log
@@ -291,7 +292,7 @@ class FileRows:
         for block in self.first_blocks(rows):
             if wanted and len(block.lines):
                 frame = self.frame(block, ColumnNeeds.of(texts=wanted))
-                frames.append(pl.DataFrame([frame[name] for name in wanted]))
+                frames.append(pl.DataFrame([without_missing(frame[name], self.dialect.missing) for name in wanted]))
         return pl.concat(frames).head(rows).rechunk()
 
     def blocks(self) -> Iterator[Block]:
@@ -322,6 +323,7 @@ def saved_dialect_of(table: Table) -> SavedDialect:
     return SavedDialect(
         separator=None if outline.separator in USUAL_SEPARATORS else outline.separator,
         unnamed_columns=None if outline.has_header else len(outline.header),
+        missing=table.first.dialect.missing,
     )
 
 

@@ -12,7 +12,13 @@ def from_format_2(body: Json) -> Json:
         action | {"training": action["training"] | unknown, "scorer": _with_level_shifts(action["scorer"])}
         for action in body["actions"]
     ]
-    return body | {"repeated_id": None, "actions": actions}
+    features = [feature | {"unit": None, "missing_words": [], "first_year": 1950} for feature in body["features"]]
+    return body | {
+        "repeated_id": None,
+        "features": features,
+        "habits": body["habits"] | {"missing": []},
+        "actions": actions,
+    }
 
 
 def _with_level_shifts(part: Any) -> Any:

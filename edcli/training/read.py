@@ -242,11 +242,8 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
     reader.outcomes.report(log)
     if not reader.row_count.value:
         raise DataError(f"{table.name}: there are no rows to learn from.")
-    if choice.outcome_id:
-        raise UsageError(
-            f"{table.name}: the last column, {quoted(choice.outcome_id)}, is an ID, and so no value. Name the outcome "
-            f"with {mention('--value')} or {mention('--label')}."
-        )
+    for error in choice.errors:
+        raise UsageError(f"{table.name}: {error}")
     for note in choice.notes:
         log.note(note)
     for warning in choice.warnings:

@@ -55,12 +55,12 @@ def test_a_column_that_starts_empty_is_still_read(cli, monkeypatch):
 
 
 def test_many_other_cells_among_numbers_are_not_a_quiet_category(cli):
-    frame = linear_frame().with_columns(x1=pl.when(col("x1") > 0.6).then(pl.lit("high")).otherwise(col("x1").cast(str)))
+    words = pl.Series(RNG.choice(["high", "tall", "big", "huge", "vast"], 300))
+    frame = linear_frame().with_columns(x1=pl.when(col("x1") > 0.6).then(words).otherwise(col("x1").cast(str)))
     assert "--categorical" in cli("fit", saved(frame), *QUICK, code=3).error
-    with_unit = linear_frame().with_columns(x1=pl.format("{} kg", col("x1").round(1)))
-    assert "unit" in fit(cli, with_unit)["warnings"][0]
-    serial = linear_frame().with_columns(gift_date=(45_000 + 100 * col("x1")).cast(int))
-    assert "serial dates" in fit(cli, serial)["warnings"][0]
+    units = pl.Series(RNG.choice(["kg", "lb"], 300))
+    mixed = linear_frame().with_columns(x1=pl.format("{} {}", col("x1").round(2), units))
+    assert says(cli("fit", saved(mixed), *QUICK, code=2).error, "'x1' ... kg, lb")
 
 
 @pytest.mark.parametrize(
@@ -136,6 +136,10 @@ def column_of(values, shares=None, rows=600):
         ([f"{month}-{year}" for month in ("Jan", "Dec") for year in ("98", "07", "15")], "date"),
         ([f"2024-{month:02}" for month in range(1, 13)], "date"),
         (["2024-01-31", "2025-06-01", "infinity"], "date"),
+        (["2024-01-31", "2025-06-01", "0000-00-00"], "date"),
+        (["20240131", "20250601", "20251224"], "date"),
+        ([f"{count} days" for count in range(2, 40)], "number"),
+        ([f"A{count}" for count in range(2, 40)], "category"),
         (["0", "1", "2", "3+"], "number"),
     ],
 )
@@ -154,12 +158,32 @@ def test_an_open_ended_count_is_the_nearest_that_it_allows(cli):
     )
 
 
-def test_numbers_behind_a_common_word_are_pointed_out(cli):
+def test_a_common_word_among_numbers_is_a_missing_value(cli):
+    blank = linear_frame().with_columns(x1=pl.when(col("x1") > 0.6).then(col("x1").cast(str)))
+    worded = blank.fill_null("Unknown")
+    fit(cli, blank)
+    expected = scores("data.model.json", blank)
+    assert kinds(fit(cli, worded))["x1"] == "number"
+    assert (scores("data.model.json", worded) == expected).all()
+
+
+def test_a_count_is_no_id_whatever_its_name_but_a_long_number_is(cli):
     frame = linear_frame().with_columns(
-        x1=pl.when(col("x1") < 0.6).then(pl.lit("unknown")).otherwise(col("x1").cast(str))
+        pl.Series("No of transactions", RNG.integers(10, 900, 300)),
+        pl.Series("price index", RNG.integers(100, 999, 300)),
+        CLIENTNUM=pl.Series(RNG.integers(708 * 10**6, 829 * 10**6, 300)),
     )
-    assert says(fit(cli, frame)["warnings"][0], "'x1' ... 'unknown'")
-    assert not fit(cli, frame, "--categorical", "x1")["warnings"]
+    assert set(kinds(fit(cli, frame))) == {"x0", "x1", "x2", "No of transactions", "price index"}
+
+
+@pytest.mark.parametrize("has_blanks", [False, True])
+def test_na_is_a_level_where_blanks_are_the_missing_values(cli, has_blanks):
+    frame = column_of(["NA", "EU", "APAC", *[""] * has_blanks]).with_columns(
+        value=col("value") + 5 * (col("odd") == "NA")
+    )
+    fit(cli, frame)
+    as_na, as_blank = scores("data.model.json", frame[[0, 0]].with_columns(odd=pl.Series(["NA", ""])))
+    assert as_na > as_blank if has_blanks else as_na == as_blank
 
 
 def test_a_column_that_varies_only_in_its_last_digits(cli):

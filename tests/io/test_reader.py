@@ -8,12 +8,14 @@ import io
 import lzma
 import random
 import unicodedata
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
+from babel.dates import format_date
 
 from edcli import EdcliError
 from edcli.cli.main import run
@@ -124,6 +126,20 @@ SAME = {
     "quoted decimal commas": text(rate=german, amount=german),
     "spaced thousands": text(";", income=lambda n: f"{n:,}".replace(",", "\u00a0"), rate=german),
     "accounting": text(income=lambda n: f"${n:,}" if n >= 0 else f"(${-n:,})", amount="${:,.2f}".format),
+    "a dash for zero": text(amount=lambda amount: f" $ {amount:,.2f} " if amount else " $ -   "),
+    "roubles": text(";", income="{} руб.".format, rate=german, amount=german),
+    "rupiah": text(income="Rp{}".format),
+    "a unit": text(income="{} kg".format),
+    "a spreadsheet's errors": text(missing="#DIV/0!"),
+    "row names": "".join(
+        f'"{number}",' * bool(number) + line
+        for number, line in enumerate(text(quoting=csv.QUOTE_NONNUMERIC).splitlines(keepends=True))
+    ),
+    "quotes after backslashes": text().replace('""Hub""', '\\"Hub\\"'),
+    **{
+        f"dates in {locale}": text(since=partial(format_date, format=style, locale=locale))
+        for locale, style in (("de", "d. MMM y"), ("fr", "d MMMM y"), ("es", "long"), ("ru", "long"), ("ja", "long"))
+    },
     "percentages": text(rate="{:.0%}".format),
     **{
         f"missing values as {missing}": text(missing=missing) for missing in ("NA", "N/A", "NULL", "?", ".", " ", "NaN")
@@ -138,6 +154,7 @@ SAME = {
             "%d %b %Y",
             "%B %d, %Y",
             "%d%b%Y",
+            "%Y%m%d",
             "%Y-%m-%dT00:00:00Z",
         )
     },
@@ -234,6 +251,39 @@ def test_a_third_label(cli):
     assert says(cli("fit", saved(content), "--label", "amount", code=3).error, "line 30 ... label ... 'amount' ... 'N'")
 
 
+def test_several_labels_may_be_positive(cli):
+    status = pl.Series(np.random.default_rng(0).choice(["Paid", "Current", "Late", "Charged Off"], 300))
+    frame, flags = linear_frame().drop("value"), ["--label", "status", *QUICK]
+    named = saved(frame.with_columns(status=status), "named.csv")
+    assert "--positive" in cli("fit", named, *flags, code=3).error
+    assert "'Charged Off'" in cli("fit", named, *flags, "--positive", "Charged Of", code=3).error
+    fitted = cli("fit", named, *flags, "--positive", "late", "--positive", "Charged Off")
+    assert says(fitted.err, f"Positive rows: ... 'Late' {(status == 'Late').sum()} ... Negative rows: ... 'Paid'")
+    plain = saved(frame.with_columns(status=status.is_in(["Late", "Charged Off"])), "plain.csv")
+    cli("fit", plain, *flags)
+    first, second = (cli("evaluate", f"{name}.model.json", f"{name}.csv", "--json") for name in ("named", "plain"))
+    assert first.policy() == second.policy()
+
+
+@pytest.mark.parametrize(("code", "written"), [("-9999", "-9999.0"), ("n.v.", "N.V.")])
+def test_a_stated_missing_value_is_remembered_and_passed_on_as_written(cli, clean_scores, code, written):
+    cli("fit", saved(text(missing=written)), *FIT, "--missing", code)
+    scored = cli("predict", "data.model.json", "data.csv")
+    assert scored.frame["decision_score"].to_list() == clean_scores and written in scored.out
+
+
+def test_serial_numbers_are_dates(cli, clean_model, clean_scores):
+    serial = {"since": lambda date: (date - datetime.date(1899, 12, 30)).days}
+    assert decided(cli, clean_model, saved(text(**serial))) == clean_scores
+    named = saved(text(header=HEADER, **serial).replace("since", "Start Date"))
+    assert kinds(cli("fit", named, *FIT, "--json").json)["Start Date"] == "date"
+
+
+def test_another_unit_than_in_training_is_refused(cli):
+    cli("fit", saved(text(income="{} kg".format)), *FIT)
+    assert says(cli("predict", "data.model.json", saved(text(income="{} lb".format)), code=3).error, "in lb ... in kg")
+
+
 def test_an_ambiguous_number_names_the_flag_that_settles_it(cli):
     def content(mark):
         return "x;y\n" + "".join(f"{row % 9 + 1}{mark}{row * 7:03};{row % 3 - 1}\n" for row in range(40))
@@ -261,7 +311,6 @@ def test_an_ambiguous_date_names_the_flag_that_settles_it(cli):
     assert says(guessed.err, "'since' ... day first ... training")
     assert guessed.out == cli("predict", "data.model.json", "data.csv", "--date-order", "dmy").out
     assert guessed.out != cli("predict", "data.model.json", "data.csv", "--date-order", "mdy").out
-    assert "serial number" in cli("predict", "data.model.json", saved(text(since=lambda _: 45_000)), code=3).error
 
 
 def test_overrides(cli):
@@ -374,13 +423,14 @@ def test_lines_under_the_data(cli, clean_model, monkeypatch, footer, rejected):
         assert pl.read_csv("r.csv").height == rejected and scored.height == 60 + (not rejected)
 
 
-def test_two_stray_quotes_are_pointed_out(cli, clean_model):
+def test_two_stray_quotes_are_refused_but_an_address_is_not(cli, clean_model):
     rows = ["Ayr,1,0.5,2025-01-01,fine\n"] * 6
     strays = [*rows[:1], 'Ayr,1,0.5,2025-01-01,"Big Al\n', *rows[:2], 'Ayr,1,0.5,2025-01-01,TV 55"\n']
     header = "town,income,rate,since,note\n"
-    assert says(cli("predict", clean_model, saved(header + "".join(strays))).err, "line 3 ... quoted ... 4 lines")
-    address = 'Ayr,1,0.5,2025-01-01,"Flat 2, 9 High St\nAyr, KA7\nScotland"\n'
-    assert len(cli("predict", clean_model, saved(header + address), "--strict").frame) == 1
+    refused = cli("predict", clean_model, saved(header + "".join(strays)), code=3)
+    assert says(refused.error, "line 3 ... quoted ... 4 lines")
+    address = 'Ayr,1,0.5,2025-01-01,"Flat 2\n9 High St, Alloway, Ayr, KA7, Scotland"\n'
+    assert len(cli("predict", clean_model, saved(header + rows[0] + address), "--strict").frame) == 2
 
 
 def test_a_space_after_each_comma_changes_no_kind(cli):
@@ -408,9 +458,29 @@ def test_a_run_that_rejects_every_row_fails(cli, clean_model):
 
 @pytest.mark.parametrize("line", [2, 20])
 @pytest.mark.parametrize("label", ["Total", "Subtotal", "Ayr Total"])
-def test_a_total_among_the_data_gets_a_warning(cli, line, label):
-    fitted = cli("fit", saved(with_line(line, f"{label},5,0.5,,99")), *FIT)
-    assert says(fitted.err, f"line {line} ... totals")
+def test_a_total_among_the_data_is_a_bad_row(cli, line, label):
+    refused = cli("fit", saved(with_line(line, f"{label},5,0.5,,99")), *FIT, code=3)
+    assert says(refused.error, f"line {line} ... totals")
+
+
+@pytest.mark.parametrize("label", ["Total", "Summe {}", "{} Ergebnis"])
+@pytest.mark.parametrize("is_above", [False, True])
+def test_full_rows_of_subtotals_are_told_by_their_sums(cli, clean_model, label, is_above):
+    rng, lines = random.Random(1), []
+    for town in ("Ayr", "Perth", "Oban", "Wick"):
+        rows = [(rng.randint(100, 2_000_000), rng.randint(1, 99) / 100, rng.randint(0, 50)) for _ in range(15)]
+        incomes, rates, amounts = zip(*rows, strict=True)
+        total = [f"{label.format(town)},{sum(incomes)},{np.mean(rates):.2f},2025-06-01,{sum(amounts)}"]
+        group = [f"{town},{income},{rate},2025-06-01,{amount}" for income, rate, amount in rows]
+        lines += total + group if is_above else group + total
+    data = saved("\n".join([",".join(HEADER), *lines, ""]))
+    assert cli("predict", clean_model, data, "--rejects", "r.csv", "--max-drift", "100").frame.height == 60
+    assert pl.read_csv("r.csv").height == 4
+
+
+def test_a_firm_may_be_called_total(cli, clean_model):
+    content = text(town=lambda town: town.replace("Ayr", "Total").replace("Québec", "Total Energies"))
+    assert cli("predict", clean_model, saved(content), "--max-drift", "100").frame.height == 60
 
 
 @pytest.mark.parametrize(
@@ -421,11 +491,22 @@ def test_last_rows_that_are_no_totals(cli, clean_model, last_rows):
     assert cli("predict", clean_model, saved(text() + last_rows)).frame.height == 60 + last_rows.count("\n")
 
 
-def test_dates_with_a_short_year_first_get_a_warning(cli, clean_model):
+def test_dates_with_a_short_year_first_are_refused(cli, clean_model):
     year_first, day_first = (text(since=f"{{:{style}}}".format) for style in ("%y-%m-%d", "%d-%m-%y"))
-    assert says(cli("predict", clean_model, saved(year_first)).err, "'since' ... year first")
-    assert says(cli("fit", "data.csv", *FIT).err, "'since' ... year first")
+    for command in (["predict", clean_model, saved(year_first)], ["fit", "data.csv", *FIT]):
+        assert says(cli(*command, code=3).error, "'since' ... year first ... --date-order")
     assert "year" not in cli("fit", saved(day_first), *FIT).err
+
+
+@pytest.mark.parametrize("is_short_in_training", [False, True])
+def test_a_year_of_two_digits_lies_near_the_training_dates(cli, is_short_in_training):
+    def born(style):
+        return text(since=lambda date: f"{date - datetime.timedelta(date.toordinal() % 60 * 365 + 11_000):{style}}")
+
+    long, short = saved(born("%Y-%m-%d"), "long.csv"), saved(born("%d-%b-%y"), "short.csv")
+    cli("fit", short if is_short_in_training else long, *FIT, "-o", "m.json")
+    first, second = (cli("predict", "m.json", data).frame["decision_score"] for data in (long, short))
+    assert first.equals(second)
 
 
 def test_where_two_columns_differ_neither_settles_a_third(cli):

@@ -61,8 +61,8 @@ def test_a_column_that_some_files_lack(cli, model):
     parts = saved(ROWS[:50], "a.csv"), saved(ROWS[50:].with_columns(extra=col("x1") * 2), "b.csv")
     assert cli("predict", model, *parts).frame["extra"].null_count() == 50
     fitted = cli("fit", *parts, *FIT, "--json").json
-    assert "extra" not in kinds(fitted) and says(fitted["warnings"][0], "a.csv ... 'extra'")
-    assert not cli("fit", *parts, *FIT, "--ignore", "extra", "--json").json["warnings"]
+    assert "extra" in kinds(fitted) and not fitted["warnings"]
+    assert says(cli("fit", *parts, *FIT).err, "a.csv ... no column 'extra' ... missing")
     lacking = saved(ROWS.drop("x1"), "c.csv")
     refused = cli("predict", model, "a.csv", lacking, code=3)
     assert says(refused.error, "c.csv ... no column 'x1'") and not refused.out

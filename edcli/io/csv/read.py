@@ -20,8 +20,9 @@ from edcli.errors import DataError
 from edcli.io.blocks import BadRow, Block, ColumnNeeds
 from edcli.io.csv.records import Records
 from edcli.io.csv.sniff import Layout
-from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TextRow, count_footer_rows, first_total_among
-from edcli.io.numbers import Spelling
+from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TOTAL_STEMS, TextRow, count_footer_rows, subtotals_among
+from edcli.io.missing import is_no_quantity
+from edcli.io.numbers import Spelling, read_number
 from edcli.io.sources import Origin, Pause
 from edcli.spelling import loose_name
 from edcli.text import counted, quoted
@@ -44,9 +45,8 @@ def text_blocks(
     """
     held: deque[_TextBlock] = deque()
     first_rows: list[TextRow] = []
-    first_lines: list[int] = []
     rows = 0
-    follows_blank = has_repeated = has_swallowed = False
+    follows_blank = has_repeated = False
     passed_rows: list[TextRow] = []  # The last ones before a pause.
     for records in all_records:
         if isinstance(records, Pause):
@@ -63,22 +63,16 @@ def text_blocks(
             origin.log.note(
                 f"{origin.at(block.repeated_top_lines[0])}: the header comes again. Each repeat is skipped."
             )
-        if not (has_swallowed or origin.is_sheet):
-            has_swallowed = _warn_of_swallowed_rows(records, layout, origin)
+        if not origin.is_sheet:
+            _check_no_swallowed_rows(records, layout, origin)
         new_first_rows = min(len(block.lines), FIRST_ROWS - len(first_rows))
         first_rows += map(block.text_row, range(new_first_rows))
-        first_lines += block.lines[:new_first_rows].tolist()
         rows += len(block.lines)
         if len(block.lines) or block.broken:
             held.append(block)
         while len(held) > _MOST_HELD_BLOCKS or sum(len(later.lines) for later in list(held)[1:]) >= LAST_ROWS:
             yield held.popleft()
-    footer_rows = _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), first_rows, rows))
-    if (index := first_total_among(first_rows[: rows - footer_rows])) is not None:
-        origin.log.warn(
-            f"{origin.at(first_lines[index])}: this looks like a row of totals, but it stands among the data and is "
-            "read as data. Export the table without its totals."
-        )
+    _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), first_rows, rows))
     yield from held
 
 
@@ -87,31 +81,42 @@ def _last_rows(earlier: list[TextRow], last_blocks: Iterable[_TextBlock]) -> lis
     return [*earlier, *in_blocks][-LAST_ROWS:]
 
 
-def _mark_footer(last_blocks: Sequence[_TextBlock], count: int) -> int:
-    """Mark the last `count` rows as the footer, and return how many of them lie in these blocks."""
+def _mark_footer(last_blocks: Sequence[_TextBlock], count: int) -> None:
+    """Mark the last `count` rows as the footer."""
     for block in reversed(last_blocks):
         block.footer_rows = min(count, len(block.lines))
         count -= block.footer_rows
-    return sum(block.footer_rows for block in last_blocks)
 
 
-def _warn_of_swallowed_rows(records: Records, layout: Layout, origin: Origin) -> bool:
-    """Warn of a quoted cell whose lines look like whole rows, and return whether there is one.
-
-    Two stray quotes make one cell of all that lies between them.
-    """
-    separator, separators = layout.separator.encode(), layout.width - 1
+def _check_no_swallowed_rows(records: Records, layout: Layout, origin: Origin) -> None:
+    """Refuse a quoted cell whose lines look like whole rows. Two stray quotes make one cell of all between them."""
+    separator, width = layout.separator.encode(), layout.width
     for record in records.with_line_breaks.tolist():
-        counts = [line.count(separator) for line in records.raw(record).splitlines() if line.strip()]
-        # The first and last lines prove little where rows are short.
-        has_evidence = len(counts) > 2 or (len(counts) == 2 and separators > 1)
-        if has_evidence and separators and min(counts) >= separators and 2 * counts.count(separators) > len(counts):
-            origin.log.warn(
-                f"{origin.at(records.lines[record])}: a quoted cell runs over {len(counts):,} lines that look like "
-                "whole rows, and they are read as one. Look for a stray quote there."
+        lines = [line.split(separator) for line in records.raw(record).splitlines() if line.strip()]
+        whole = [cells for cells in lines if len(cells) == width]
+        if width == 1 or len(lines) < 2 or min(map(len, lines)) < width or 2 * len(whole) <= len(lines):
+            continue
+        # An address has commas too, so the lines must also have numbers where the rows around them do.
+        around = (records.raw(other).split(separator) for other in _around(record, len(records.starts)))
+        columns = zip(*(cells for cells in around if len(cells) == width), strict=True)
+        numbers = [index for index, cells in enumerate(columns) if _are_numbers(cells)]
+        are_alike = not numbers or all(_are_numbers([cells[index] for index in numbers]) for cells in whole)
+        if are_alike and (len(lines) > 2 or (numbers and width > 2)):
+            raise DataError(
+                f"{origin.at(records.lines[record])}: a quoted cell runs over {len(lines):,} lines that look like "
+                "whole rows. Take out the stray quote there or, if it is one cell, save the table as Parquet or .xlsx."
             )
-            return True
-    return False
+
+
+def _around(index: int, count: int) -> Iterator[int]:
+    return (other for other in range(max(index - LAST_ROWS, 0), min(index + LAST_ROWS, count)) if other != index)
+
+
+def _are_numbers(cells: Iterable[bytes]) -> bool:
+    """Tell whether some cells are numbers, and all the others are missing."""
+    texts = [cell.decode(errors="replace").strip('" ') for cell in cells]
+    filled = [text for text in texts if not is_no_quantity(text)]
+    return bool(filled) and all(read_number(text).by_mark for text in filled)
 
 
 class _TextBlock(Block):
@@ -140,6 +145,8 @@ class _TextBlock(Block):
                 self.broken.append(BadRow(int(records.lines[record]), self._miscount_reason(cells, text), text))
         self._record_of_row = np.flatnonzero(is_row)
         self.lines = records.lines[self._record_of_row]
+        labelled = np.flatnonzero(records.starting_with_one_of(TOTAL_STEMS)[self._record_of_row])
+        self.subtotals = subtotals_among(labelled.tolist(), self.text_row, len(self.lines))
 
     def _bytes_of_rows(self) -> Sequence[bytes | memoryview]:
         records, kept, padded = self._records, self._record_of_row, self._padded
@@ -241,7 +248,11 @@ def parse_rows_compiled(data: bytes, row_starts: Array, layout: CellLayout) -> l
     if layout.separator in "+-.":  # It could be taken for part of a number.
         return None
     # Taken for a currency, the separator would lead the loop past the end of the cell.
-    spelled = [index for index, spelling in layout.spellings.items() if layout.separator not in spelling.currency]
+    spelled = [
+        index
+        for index, spelling in layout.spellings.items()
+        if layout.separator not in spelling.currency and len(spelling.currency.encode()) <= _MOST_CURRENCY_BYTES
+    ]
     hoped_for = sorted([*layout.numbers, *spelled])
     if not (are_enough(hoped_for) and jit.pays(_SECONDS_SAVED_PER_NUMBER * len(hoped_for) * len(row_starts))):
         return None

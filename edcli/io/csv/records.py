@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from edcli.arrays import Array
 from edcli.errors import DataError
@@ -18,6 +19,7 @@ from edcli.io.sources import Pause
 MAX_RECORD_BYTES = 16_000_000
 _QUOTE, _LF, _CR = b'"\n\r'
 _ALIGNING_SPACES = re.compile(rb'(?P<quoted>"[^"]*"?)|(?<![^\r\n]) +| +(?=[\r\n])|(?P<kept> ) +')
+_LABEL_BYTES = 32
 _ONE, _LAST = np.uint64(1), np.uint64(63)
 
 
@@ -47,6 +49,17 @@ class Records:
         for record in np.flatnonzero(is_blank).tolist():
             is_blank[record] = not self.raw(record).strip(filler)
         return is_blank
+
+    def starting_with_one_of(self, words: Collection[bytes]) -> Array:
+        """Return the mask of the records with one of some words, in any letter case, among their first bytes."""
+        data = np.frombuffer(self.data, np.uint8)
+        whole = int(self.starts.searchsorted(len(data) - _LABEL_BYTES, "right"))
+        mask = np.arange(len(self.starts)) >= whole  # The last few are too near the end to look at in this way.
+        if whole and (starts := sliding_window_view(data, _LABEL_BYTES)[self.starts[:whole]]).max() >= ord("A"):
+            text = np.bitwise_or(starts, 0x20, out=starts).tobytes()
+            for word in words:
+                mask[[found.start() // _LABEL_BYTES for found in re.finditer(word, text)]] = True
+        return mask
 
     def among(self, texts: Collection[str]) -> Array:
         """Return the mask of the records that repeat one of these lines from the top of the file."""
@@ -106,6 +119,7 @@ def _split_at_last_line_end(chunks: list[bytes]) -> tuple[bytes, bytes]:
 
 def _find_records(text: bytes, separator: str, first_line: int) -> tuple[Records, bytes, int]:
     """Return the whole records in some lines, the text that is left over, and how many lines the records took."""
+    text = without_backslash_quotes(text, separator)
     marks = _Marks(text, separator)
     if not marks.is_well_quoted:
         text = _requoted(text, separator)
@@ -157,6 +171,22 @@ class _Marks:
         opens_within_cell = quotes & self.in_quotes & one_later(~may_touch_quote)
         goes_on_after_closing = one_later(quotes & ~self.in_quotes) & ~may_touch_quote
         self.is_well_quoted = not (opens_within_cell | goes_on_after_closing).any()
+
+
+def without_backslash_quotes(text: bytes, separator: str) -> bytes:
+    """Double the quotes that Spark and MySQL put a backslash before, in cells that are not well quoted as they are."""
+    if b"\\" not in text or b'\\"' not in text:  # The first search is far the faster.
+        return text
+    edge = re.escape(separator) + r"\r\n"
+    on_one_line, escaped, on_many_lines = r'(?:[^"\r\n]++|"")*+', r'(?:[^"\\\r\n]++|\\.)*+', r'(?:[^"]++|"")*+'
+    cells = rf'(?<![^{edge}])"(?:{on_one_line}"(?=[{edge}])|(?P<escaped>{escaped})"(?=[{edge}])|{on_many_lines}")'
+
+    def doubled(cell: re.Match[bytes]) -> bytes:
+        if cell["escaped"] is None:
+            return cell[0]
+        return b'"' + re.sub(rb'\\(["\\])', rb"\1", cell["escaped"]).replace(b'"', b'""') + b'"'
+
+    return re.sub(cells.encode(), doubled, text)
 
 
 def _requoted(text: bytes, separator: str) -> bytes:

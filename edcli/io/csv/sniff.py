@@ -6,12 +6,12 @@ import csv
 import io
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from edcli.errors import DataError
-from edcli.io.csv.records import MAX_RECORD_BYTES
+from edcli.io.csv.records import MAX_RECORD_BYTES, without_backslash_quotes
 from edcli.io.dialect import Dialect
 from edcli.io.footers import commonest
 from edcli.spelling import column_names, level_key, loose_name
@@ -25,6 +25,7 @@ _LEAST_CUT_SHARE = 0.7
 _LEAST_SPACED_COLUMNS = 3
 _ROWS_IN_A_RUN = 4
 _NUMBER_OR_DATE = re.compile(r"[^\w]{0,3}\d[\d\s.,:/'eET+\-]*[^\w]{0,3}")
+_ROW_NUMBER_NAME = re.compile(r"(.*id|no?|nr|num|number|row|index|#)\.?", re.IGNORECASE)
 _SEPARATOR_HINT = re.compile(r'"?sep=(?P<mark>.)"?[,;\t|]*\s*', re.IGNORECASE | re.ASCII)
 
 
@@ -61,6 +62,8 @@ def find_layout(text: str, name: str, dialect: Dialect) -> Layout:
             f"{name}: it is not a text table. If it is UTF-16 with no BOM, use {mention('--encoding', 'utf-16-le')}."
         )
     if has_header:
+        if _lacks_cell_for_row_names(rows[titles], rows[titles + 1 :], lines):
+            rows[titles] = replace(rows[titles], cells=["", *rows[titles].cells])
         columns, width = _columns_and_width(rows[titles], rows[titles + 1 :])
         header, header_line = rows[titles].cells[:columns], rows[titles].line
     else:
@@ -187,6 +190,7 @@ def _filled_rows(lines: list[str], start: int, separator: str, is_aligned: bool 
     """Cut the lines from `start` on into rows, without the blank ones. If aligned, a run of spaces is one separator."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_RECORD_BYTES))  # The whole process shares it.
     texts = [line.strip(" \r\n") + "\n" for line in lines[start:]] if is_aligned else lines[start:]
+    texts = [without_backslash_quotes(text.encode(), separator).decode() for text in texts]
     reader = csv.reader(texts, delimiter=separator, skipinitialspace=is_aligned or separator != " ")
     rows = []
     for cells in reader:
@@ -301,6 +305,16 @@ def _likeliest_header(rows: list[_Row], body: _Body) -> _Row:
 def _has_numbered_names(rows: list[_Row]) -> bool:
     """Return whether a first row has names such as `column_1`, as the output for a file with no header does."""
     return any(re.fullmatch(r"column[ _.]?\d+", cell, re.I) for row in rows[:_SNIFFED_ROWS] for cell in row.filled)
+
+
+def _lacks_cell_for_row_names(header: _Row, body: list[_Row], lines: list[str]) -> bool:
+    """Tell whether each row starts with a name that has no cell in the header, as R's write.table leaves it."""
+    names = [row.cells[0] for row in body]
+    has_one_more = body and all(row.extent == len(row.cells) == len(header.cells) + 1 for row in body)
+    if not has_one_more or len(set(names)) < len(names) or _ROW_NUMBER_NAME.fullmatch(header.cells[0]):
+        return False
+    are_quoted = all(lines[row.line - 1].startswith('"') for row in (header, body[0]))
+    return are_quoted or (len(names) > 2 and names == [str(number) for number in range(1, len(names) + 1)])
 
 
 def _columns_and_width(header: _Row, body: list[_Row]) -> tuple[int, int]:
