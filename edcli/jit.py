@@ -4,8 +4,10 @@ Kernels give the same bits as NumPy, so only the time depends on whether they ar
 them as it is imported, so import it only once `pays` says so.
 """
 
+import hashlib
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -70,11 +72,33 @@ def kernel(*arguments: Any) -> Callable[[F], F]:
     def compiled(function: F) -> F:
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
         try:
-            return cast(F, numba.njit(arguments, cache=True, **options)(function))
-        except Exception:  # Its cache has no folder, no room, or a damaged file. A fault of ours is raised again.
+            return cast(F, _compiled_with_cache(numba.njit(cache=True, **options)(function), arguments))
+        except Exception:  # Its cache has no folder, or no room. A fault of ours is raised again.
             return cast(F, numba.njit(arguments, **options)(function))
 
     return compiled
+
+
+def _compiled_with_cache(dispatcher: Any, arguments: tuple[Any, ...]) -> Any:
+    """Compile a function, or load it from files that match their checksum. Numba itself would run damaged code."""
+    folder = Path(dispatcher.stats.cache_path)
+    name = dispatcher.__name__
+    checksum_file = folder / f"{name}.sha256"
+
+    def files() -> list[Path]:
+        return sorted(folder.glob(f"*.{name}-*.nb[ci]"))
+
+    def checksum() -> bytes:
+        return hashlib.sha256(b"".join(map(Path.read_bytes, files()))).digest()
+
+    if not checksum_file.exists() or checksum_file.read_bytes() != checksum():
+        for file in files():
+            file.unlink(missing_ok=True)
+    dispatcher.compile(arguments)
+    dispatcher.disable_compile()
+    if dispatcher.stats.cache_misses:
+        checksum_file.write_bytes(checksum())
+    return dispatcher
 
 
 def inlined(function: F) -> F:

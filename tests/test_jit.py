@@ -251,3 +251,25 @@ def test_with_no_home_and_nowhere_to_keep_compiled_code(cli, tmp_path):
     expected = cli(*arguments)
     assert (result.returncode, result.stdout, result.stderr) == (0, expected.out, expected.err)
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_damaged_compiled_code_is_rebuilt_and_then_kept(tmp_path, monkeypatch):
+    import numba
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def halved(value):
+        return value / 2
+
+    def was_loaded():
+        compiled = jit.kernel(jit.number(np.float64))(halved)
+        assert compiled(7.0) == 3.5
+        return bool(compiled.stats.cache_hits)
+
+    assert [was_loaded(), was_loaded()] == [False, True]
+    for pattern in ("*.nbc", "*.nbi", "*.sha256"):
+        [file] = tmp_path.rglob(pattern)
+        content = bytearray(file.read_bytes())
+        content[len(content) // 4] ^= 1
+        file.write_bytes(content)
+        assert [was_loaded(), was_loaded()] == [False, True]
