@@ -154,7 +154,9 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
     def decision_function(self, X: Any) -> Array:
         """Give the model's `decision_score`, with the sign that is above 0 for `classes_[1]`."""
         score = self._decided(X)["decision_score"].to_numpy(writable=True)
-        return score if self._positive_index else -score
+        if self._positive_index:
+            return score
+        return np.where(score == 0, np.finfo(float).tiny, -score)  # A tie is not acted on.
 
     def _has_probability(self) -> bool:
         """Tell whether the model has a probability or, before a fit, whether it may have one."""

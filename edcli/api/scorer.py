@@ -1,5 +1,6 @@
 """The savings of any classifier's decisions, as `evaluate` counts them and as scikit-learn's `scoring` takes them."""
 
+import sys
 from typing import Any, ClassVar
 
 import numpy as np
@@ -89,23 +90,22 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
         tn_cost: Any = None,
     ) -> float:
         arrays = CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost)
-        positive = _stated_positive(estimator) if self.positive is None else self.positive
-        known_labels = getattr(estimator, "classes_", y)
-        return self._savings(X, y, estimator.predict(X), arrays, sample_weight, known_labels, positive)
+        return self._savings(X, y, estimator.predict(X), arrays, sample_weight, estimator)
 
-    def _savings(
-        self, X: Any, y: Any, guesses: Any, arrays: CostMatrix[Any], weight: Any, known_labels: Any, positive: object
-    ) -> float:
+    def _savings(self, X: Any, y: Any, guesses: Any, arrays: CostMatrix[Any], weight: Any, estimator: Any) -> float:
+        positive = _stated_positive(estimator) if self.positive is None else self.positive
         stated = CostMatrix(self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost)
         with scikit_learn_call() as log:
             costs = RowCosts(stated, arrays, weight)
             _warn_of_unpriced_errors(stated, arrays, log)
             if costs.expressions and X is None:
                 raise UsageError("This tuner shows its scorer no X, so give the costs as numbers or as routed arrays.")
+            if estimator is None and positive is None:
+                raise UsageError("This tuner shows its scorer no estimator, so give `positive` to savings_scorer.")
             labels, predicted = as_labels(y), as_labels(guesses)
             with checked_by_scikit_learn():
                 check_consistent_length(labels, predicted)
-                classes = unique_labels(labels, predicted, as_labels(known_labels))
+                classes = unique_labels(labels, predicted, as_labels(getattr(estimator, "classes_", y)))
             if len(classes) != 2:
                 raise DataError(f"Savings need two labels, and y and the classifier have {len(classes):,}.")
             positive = classes[costs.positive_index(classes, positive)]
@@ -124,13 +124,17 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
 
     def _score_func(self, y: Any, guesses: Any, **by_row: Any) -> float:
         arrays = COST_KEYWORDS.map(by_row.get)
-        return self._savings(None, y, guesses, arrays, by_row.get("sample_weight"), y, self.positive)
+        # The tuner passes only labels, but which of them is positive is for its estimator to say.
+        estimator = sys._getframe(1).f_locals.get("estimator")
+        return self._savings(None, y, guesses, arrays, by_row.get("sample_weight"), estimator)
 
 
 def _stated_positive(estimator: Any) -> object:
     """Find the positive label of our own classifier, also where that lies within a pipeline or a search."""
-    parts = [estimator, *estimator.get_params().values()] if hasattr(estimator, "get_params") else []
-    return next((part.positive for part in parts if isinstance(part, CostSensitiveClassifier)), None)
+    if isinstance(estimator, CostSensitiveClassifier):
+        return estimator.positive
+    parts = estimator.get_params().values() if isinstance(estimator, BaseEstimator) else []
+    return next((positive for positive in map(_stated_positive, parts) if positive is not None), None)
 
 
 def _warn_of_unpriced_errors(stated: CostMatrix[Any], arrays: CostMatrix[Any], log: Log) -> None:

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, TunedThresholdClassifierCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -221,6 +222,32 @@ def test_the_scorer_tunes_a_threshold():
         savings_by_hand(y, probability >= cut, 2, miss) for cut in np.linspace(probability.min(), probability.max(), 9)
     ]
     assert tuner.best_score_ == pytest.approx(max(by_hand))
+
+
+@pytest.mark.parametrize("labels", [(1, 0), ("good", "bad")])
+def test_a_threshold_is_tuned_for_the_estimators_positive_label(labels):
+    X, is_positive, _ = priced_rows()
+    y = np.array(labels)[is_positive.astype(int)]
+    classifier = CostSensitiveClassifier(fn_cost=4, positive=labels[1], **WITH_PROBABILITIES)
+    fitted, scorer = make_pipeline(StandardScaler(), classifier).fit(X, y), savings_scorer(fp_cost=1, fn_cost=4)
+    other = fitted.predict_proba(X)[:, 1]
+    best = max(savings_by_hand(is_positive, other < cut, 1, 4) for cut in np.linspace(other.min(), other.max(), 9))
+    for estimator in (fitted, FrozenEstimator(fitted)):
+        tuner = TunedThresholdClassifierCV(estimator, scoring=scorer, cv="prefit", refit=False, thresholds=9).fit(X, y)
+        assert savings_by_hand(is_positive, tuner.predict(X) == labels[1], 1, 4) == pytest.approx(best)
+        assert scorer(tuner, X, y) == pytest.approx(best)
+    with pytest.raises(ValueError, match="give `positive`"):
+        (lambda: scorer._score_func(y, y))()  # From a caller that has no estimator.
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_the_decision_function_agrees_with_predict_where_nothing_is_at_stake(positive):
+    X, y, miss = priced_rows()
+    frame = pd.DataFrame(X).add_prefix("c").assign(stake=miss * (np.arange(len(y)) % 3 > 0))
+    model = CostSensitiveClassifier(fp_cost="stake", fn_cost="2 * stake", positive=positive, **WITH_PROBABILITIES)
+    score = model.fit(frame, y.astype(int)).decision_function(frame)
+    assert score[::3] == pytest.approx(0)
+    assert (model.predict(frame) == (score > 0)).all()
 
 
 def test_a_cost_that_an_earlier_step_has_scaled_is_noticed():
