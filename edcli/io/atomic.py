@@ -4,17 +4,19 @@ Each is written under a temporary name beside its target, and then renamed. Stre
 A signal ends the process from another thread, so all temporary paths are listed here for that thread to remove.
 """
 
+import codecs
 import io
 import os
 import re
 import select
 import shutil
 import stat
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TextIO
 
 from edcli.errors import DataError, Stopped, no_temporary_room
 
@@ -32,15 +34,28 @@ class Output:
 
     def __init__(self, descriptor: int, name: str) -> None:
         self._descriptor, self._name = descriptor, name
+        self._console, self._decoder = _windows_console(descriptor), codecs.getincrementaldecoder("utf-8")("replace")
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
         with _writing_errors(self._name):
+            if self._console:
+                self._console.write(self._decoder.decode(data))
+                self._console.flush()
+                return
             while rest:
                 try:
                     rest = rest[os.write(self._descriptor, rest) :]
                 except BlockingIOError:  # A pipe that is set not to block is full.
                     select.select([], [self._descriptor], [])
+
+
+def _windows_console(descriptor: int) -> TextIO | None:
+    """Return the descriptor's stream if it is a Windows console, which would show bytes in its own code page."""
+    stream = {1: sys.stdout, 2: sys.stderr}.get(descriptor)
+    # NUL passes for a terminal too, but only a console has UTF-8 by default.
+    is_console = sys.platform == "win32" and stream and stream.isatty() and stream.encoding.lower() == "utf-8"
+    return stream if is_console else None
 
 
 class OutputFile(io.RawIOBase):

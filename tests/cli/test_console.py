@@ -1,7 +1,9 @@
 import contextlib
+import io
 import pty
 
 from edcli.cli import console
+from edcli.io.atomic import open_output
 from tests.support import QUICK
 
 
@@ -18,3 +20,26 @@ def test_progress_shows_on_a_terminal_only(cli, donors, monkeypatch):
         while more := reader.read(4_096):
             shown += more
     assert b"Summing up" in shown
+
+
+class Screen(io.StringIO):
+    encoding = "utf-8"
+
+    def isatty(self):
+        return True
+
+
+def test_a_windows_console_gets_text_and_a_pipe_gets_bytes(capfdbinary, monkeypatch):
+    out, err = Screen(), Screen()
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.platform", "win32")
+        with open_output("-") as output:
+            output.write("Łódź\n".encode())
+        patch.setattr("sys.stdout", out)
+        patch.setattr("sys.stderr", err)
+        console.say("Zürich")
+        with open_output("-") as output:
+            for byte in "5 €".encode():
+                output.write(bytes([byte]))
+    assert (out.getvalue(), err.getvalue()) == ("5 €", "Zürich\n")
+    assert capfdbinary.readouterr() == ("Łódź\n".encode(), b"")
