@@ -13,6 +13,7 @@ from edcli.errors import DataError, Stopped
 from edcli.io.atomic import Output, is_stdout, scratch_folder
 from edcli.log import Caller, View
 from edcli.options import JsonOptions, LogOptions, PredictOptions, ReaderOptions, SimulateOptions
+from edcli.polars_settings import POLARS_VARIABLES
 from edcli.text import printable
 
 if TYPE_CHECKING:
@@ -117,8 +118,7 @@ class OwnProcess(Console):
         # Polars has no other way to be told, and reads this once.
         if thread_count or "POLARS_MAX_THREADS" not in os.environ:
             os.environ["POLARS_MAX_THREADS"] = str(thread_count or parallel.available())
-        # Without these, Polars gives up on a Parquet file with a time zone such as +05:30, or with an INTERVAL.
-        os.environ.update(POLARS_IGNORE_TIMEZONE_PARSE_ERROR="1", POLARS_IMPORT_INTERVAL_AS_STRUCT="1")
+        os.environ.update(POLARS_VARIABLES)
         # `parallel.using` holds BLAS to one thread, but by then it has started a thread for each core, which slows a
         # small job. Apple's library can be told in no other way.
         os.environ.update(dict.fromkeys(_BLAS_THREAD_VARIABLES, "1"))

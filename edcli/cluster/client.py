@@ -31,6 +31,7 @@ CONNECTING_SECONDS = 5
 # Enough for Dask to restart a worker that died.
 SECONDS_WITHOUT_WORKERS = 10
 _FETCHING_SECONDS = 300
+_LEAVING = ("closing_gracefully", "closing", "closed")
 
 
 @contextmanager
@@ -120,25 +121,36 @@ class Cluster:
     def workers(self, needed: str | None = None) -> dict[str, int]:
         """Return each running worker's number of threads, by its address.
 
-        Wait a while for some worker to be running, and for the `needed` one unless it has gone.
+        Wait a while for some worker to be running, and for the `needed` one unless it is retiring or has gone.
         """
         deadline = time.monotonic() + SECONDS_WITHOUT_WORKERS
         while True:
             with self._connection_errors():
-                known = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
+                known = self._known_workers()
             running = {address: info["nthreads"] for address, info in known.items() if info["status"] == "running"}
-            if running and (needed in running or needed not in known):
+            staying = {address for address, info in known.items() if info["status"] not in _LEAVING}
+            if running and (needed in running or needed not in staying):
                 return running
             if time.monotonic() > deadline:
                 break
             time.sleep(0.2)
-        if known:
+        if staying:
             raise ClusterError(
                 f"{mention('--cluster')}: Dask has paused the workers for want of memory. Give them more, or add some."
             )
         raise ClusterError(
             f"{mention('--cluster')}: the scheduler at {self._address} has no workers. Start some with `dask worker`."
         )
+
+    def has_retired(self, worker: str) -> bool:
+        """Tell whether a worker was told to leave, as opposed to having died."""
+        with self._connection_errors():
+            if info := self._known_workers().get(worker):
+                return info["status"] in _LEAVING
+            return any(event.get("expected") for _, event in self._client.get_events(worker))
+
+    def _known_workers(self) -> dict[str, Any]:
+        return dict(self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"])
 
     def _check_release(self, name: str, attribute: str) -> None:
         ours = pydoc.locate(attribute)
@@ -168,6 +180,14 @@ def this_worker() -> str:
     import distributed
 
     return str(distributed.get_worker().address)
+
+
+def retirement_check() -> Callable[[], bool]:
+    """Return a function that tells, on any thread, whether the worker of the current task is retiring."""
+    import distributed
+
+    worker = distributed.get_worker()
+    return lambda: worker.status.name in _LEAVING
 
 
 def cancellation_check() -> Callable[[], None]:

@@ -10,13 +10,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array
-from edcli.cluster.client import Cluster, Remote, WorkerLost
+from edcli.cluster.client import Cluster, Remote, WorkerLost, retirement_check
 from edcli.cluster.tasks import Recorder, TaskRunner, from_bytes, to_bytes
 from edcli.errors import ClusterError
 from edcli.log import Log
@@ -129,8 +129,9 @@ class Shards:
         return _Round(steps, behind, worker.threads)
 
     def _drop_worker(self, address: str) -> list[range]:
-        """Forget a worker that has died or lost its state, and return the bundles that it had."""
-        self._deaths_left -= 1
+        """Forget a worker that has died, retired or lost its state, and return the bundles that it had."""
+        if not self._cluster.has_retired(address):
+            self._deaths_left -= 1
         if self._deaths_left < 0:
             raise ClusterError(
                 f"{mention('--cluster')}: the workers that hold the rows keep dying. Give them more memory, or add "
@@ -196,7 +197,12 @@ class _Bundle:
 class WorkerBundles(dict[range, _Bundle]):
     """One worker's bundles, by their shards' indices. As a task's result, it is freed by Dask when the client goes."""
 
-    def __reduce__(self) -> NoReturn:
+    def __init__(self) -> None:
+        self._is_retiring = retirement_check()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._is_retiring():  # Dask moves all that a worker holds before it lets it go. The journal has the rest.
+            return dict, ()
         raise TypeError("Shards change in place, so they may be neither moved nor spilled.")
 
 

@@ -6,19 +6,23 @@ cluster do. A task records its notes, warnings and other events, and the client 
 
 import io
 import itertools
+import os
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 import numpy as np
+import polars as pl
 
 from edcli import parallel
 from edcli.arrays import is_constant
 from edcli.cluster.client import Cluster, Remote, cancellation_check, this_worker
 from edcli.errors import ClusterError, EdcliError
 from edcli.log import Log
+from edcli.polars_settings import POLARS_VARIABLES
 from edcli.text import mention
 from edcli.version import __version__
 
@@ -85,11 +89,20 @@ def run(client_version: bytes, function: bytes, argument: bytes, *other_values: 
                 f"{mention('--cluster')}: the worker at {recorder.worker} has edcli {__version__}. Install the same "
                 "on each."
             )
+        _prepare_polars()
         with parallel.using(1):  # Dask gives each of its threads a task.
             result = from_bytes(function, recorder)(from_bytes(argument, recorder), recorder, *other_values)
     except EdcliError as error:
         result = error
     return [to_bytes(result), *recorder.events]
+
+
+@cache
+def _prepare_polars() -> None:
+    """Have a worker read what the command line reads. It does not inherit the client's environment."""
+    os.environ.update(POLARS_VARIABLES)
+    if hasattr(pl.Config, "reload_env_vars"):  # Older releases look each variable up as they need it.
+        pl.Config.reload_env_vars()
 
 
 class _Message(NamedTuple):

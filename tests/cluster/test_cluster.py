@@ -1,5 +1,6 @@
 """With --cluster, every result is that of one machine."""
 
+import base64
 import shutil
 import signal
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import polars as pl
 import pytest
 
@@ -14,7 +16,7 @@ import edcli
 from edcli.cluster import client, scan
 from tests.clusters import in_files, wait_until
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
-from tests.support import CAMPAIGN, EDCLI, QUICK, ROOT, SAMPLES, linear_frame, saved, says, simulated, some_of
+from tests.support import CAMPAIGN, EDCLI, QUICK, ROOT, SAMPLES, linear_frame, process, saved, says, simulated, some_of
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 3_000, seed=5, truth=True), simulated("loans", 1_500, seed=5)
@@ -285,3 +287,17 @@ def test_workers_that_dask_has_paused(refusal, own_cluster):
     own_cluster.client.run(pause)
     wait_until(lambda: not own_cluster.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running)))
     assert says(refusal(own_cluster.address), "paused ... memory")
+
+
+def test_workers_read_the_parquet_that_the_command_reads(cli, cluster, donor_model):
+    """Polars will not write the zone +05:30, so it takes the place of a name of the same length."""
+    rows = DONORS[:50].with_columns(seen=pl.datetime(2024, 3, 1, time_zone="Turkey"))
+    rows.write_parquet("named.parquet")
+    schema = pl.read_parquet_metadata("named.parquet")["ARROW:schema"].encode()
+    with_offset = base64.b64encode(base64.b64decode(schema).replace(b"Turkey", b"+05:30"))
+    saved(Path("named.parquet").read_bytes().replace(schema, with_offset), "zone.parquet")
+    duckdb.connect().execute("COPY (SELECT * REPLACE (INTERVAL 2 DAY AS seen) FROM 'named.parquet') TO 'span.parquet'")
+    flags = ["--keep", "donor_id"]
+    there = process("predict", donor_model, "zone.parquet", "span.parquet", *flags, "--cluster", cluster.address)
+    header, *lines = cli("predict", donor_model, "named.parquet", *flags).out.splitlines()
+    assert there.stdout.decode().splitlines() == [header, *lines, *lines], there.stderr

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import edcli
 from edcli.cluster import scan
+from edcli.cluster.client import connect
 from edcli.cluster.tasks import TaskRunner
 from edcli.training import samples
 from tests.clusters import in_files, wait_until
@@ -161,6 +162,31 @@ def test_a_worker_that_dies_changes_nothing(cli, own_cluster, small_sample, monk
     forgetful_rounds, fatal_rounds = range(2, 99, 2), ()
     rounds.clear()
     assert "keep dying" in cli(*command, "--cluster", own_cluster.address, code=3).error
+
+
+def test_a_worker_that_retires_changes_nothing_and_is_no_death(cli, cluster, small_sample, monkeypatch):
+    command = ["fit", in_files(DONORS), "--gamma", "0.32", *QUICK, "--json", "--cluster", cluster.address]
+    expected, staying = cli(*command).json["objective"], set(cluster.client.nthreads())
+    cluster.add_workers(1)
+    [leaving] = set(cluster.client.nthreads()) - staying
+    rounds, start = [], TaskRunner.start
+
+    def start_amid_retirement(runner, argument, *other_tasks, **how):
+        if how.get("worker") == leaving:
+            rounds.append(argument)
+            if len(rounds) == 3:
+                assert cluster.client.retire_workers([leaving], close_workers=False, remove=False)
+        return start(runner, argument, *other_tasks, **how)
+
+    monkeypatch.setattr(TaskRunner, "start", start_amid_retirement)
+    try:
+        assert cli(*command).json["objective"] == pytest.approx(expected, rel=1e-9) and len(rounds) == 3
+        with connect(cluster.address) as connected:
+            assert connected.has_retired(leaving) and not any(map(connected.has_retired, staying))
+            cluster.client.retire_workers([leaving])
+            assert connected.has_retired(leaving)
+    finally:
+        cluster.kill_worker(cluster.workers[-1].pid)
 
 
 def test_what_the_model_keeps_of_its_rows_has_no_bias(cli, cluster, monkeypatch):
