@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Protocol, SupportsInt, TypeAlias, TypeVar
 import numpy as np
 
 from edcli.arrays import LARGEST_NUMBER
-from edcli.errors import DataError
+from edcli.errors import DataError, UsageError
 from edcli.options import SqlDialect
 from edcli.spelling import MISSING_WORDS, folded, level_key
 from edcli.text import quoted
@@ -31,6 +31,7 @@ Operand: TypeAlias = "Sql | float"
 LARGEST_EXPONENT = 700
 # This is past the year 9999. Databases write infinity for a date that never comes, which counts as missing.
 _LATEST_SECOND = 1e12
+_SECONDS_IN_A_DAY = 86_400
 _SMALLEST_NORMAL_FLOAT32 = 2**-126
 # These are written as CHR(code). A backslash and `${` mean something in some engines' strings, under some settings.
 _SPECIAL_CHARACTER = re.compile(r"([\x00-\x1f\x7f-\xa0\\]|\$(?=\{))")
@@ -47,6 +48,7 @@ _SPACES = "\t\n\r\xa0"
 _MARKER = "\x01"
 _REPLACEMENTS_IN_A_STEP = 8
 _LAST_CASED_LETTER = 0x1F000
+_DIGITS = "0123456789"
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 
@@ -206,6 +208,14 @@ def _trimmed(value: Sql, characters: str, side: str) -> Sql:
     return Sql(exp.Trim(this=_node(value), expression=text(characters).tree, position=side))
 
 
+def _collated(value: Sql, collation: str) -> Sql:
+    return Sql(exp.Collate(this=_node(value), expression=exp.to_identifier(collation, quoted=True)))
+
+
+def _starts_with(value: Sql, *starts: str) -> Sql:
+    return any_of([Sql(exp.Like(this=_node(value), expression=text(start + "%").tree)) for start in starts])
+
+
 def _node(value: Operand) -> Any:
     """Return a value's SQLGlot node. A node belongs to one tree, so one that has a parent already is copied."""
     tree = (value if isinstance(value, Sql) else number(value)).tree
@@ -237,12 +247,21 @@ class _Value:
     step: int
 
 
+class Levels(NamedTuple):
+    """What a column's cells are compared with."""
+
+    texts: Sequence[str]
+    by_typed_text: Mapping[str, str | None]  # As `edcli.features.typed_levels` gives it.
+
+
 class Query:
     """A SELECT under construction. Each named value is worked out in the first step after all those that it uses."""
 
-    def __init__(self, engine: Engine, features: Sequence[HasSql], levels: Mapping[str, Sequence[str]]) -> None:
-        """Start a query. `levels` holds the texts that each column is compared with."""
-        self.engine, self._features, self._levels = engine, features, levels
+    def __init__(
+        self, engine: Engine, features: Sequence[HasSql], levels: Mapping[str, Levels], durations: Collection[str]
+    ) -> None:
+        """Start a query. `levels` is by column, and `durations` names the columns that held those in training."""
+        self.engine, self._features, self._levels, self._durations = engine, features, levels, durations
         self._values: dict[str, _Value] = {}
         self._inputs: dict[str, str] = {}  # From a column of the table to its value's name.
         self._written: dict[Hashable, Any] = {}
@@ -267,7 +286,8 @@ class Query:
         """Read a column of the table as a number."""
 
         def write() -> Sql:
-            value = self._read(name, self.engine.as_number(self.input(name)))
+            is_duration = name in self._durations
+            value = self._days(name) if is_duration else self._read(name, self.engine.as_number(self.input(name)))
             self.faults.append(call("ABS", value) > LARGEST_NUMBER)
             return self.named(where(call("ABS", value) <= LARGEST_NUMBER, value))
 
@@ -284,7 +304,18 @@ class Query:
 
     def level_keys(self, name: str) -> LevelKeys:
         """Read a column as the keys of its levels."""
+        if name in self._durations:
+            raise _unreadable_duration(name, "SQL cannot match them as levels")
         return self.once(("keys", name), lambda: _level_keys(self, self.input(name), self._levels[name]))
+
+    def _days(self, name: str) -> Sql:
+        """Read a column of durations as days. A bare number could be in any unit, and so is a fault."""
+        cell = self.input(name)
+        if not (interval := self.engine.as_interval(cell)):
+            raise _unreadable_duration(name, f"the query for {self.engine.name} cannot tell their unit")
+        days = self.named(_extract("EPOCH", interval) / _SECONDS_IN_A_DAY)
+        self.faults.append(days.is_null() & ~cell.is_null())
+        return days
 
     def _read(self, name: str, reading: Sql) -> Sql:
         """Name the reading of a column, and count a cell that cannot be read as a fault."""
@@ -339,6 +370,7 @@ class Query:
         engine, source = self.engine, f"{'.'.join(map(self.engine.quoted, table))} AS {_SOURCE}"
         results = [self._add_to_step(_node(value)) for value in outputs.values()]
         names = list(map(engine.quoted, outputs))
+        engine.check_width(len(self._inputs) + len(outputs))
         if engine.whole_row:
             steps = self._steps(results, "*", f"\nFROM {source}")
             added = [f"{result} AS {name}" for result, name in zip(results, names, strict=True)]
@@ -360,10 +392,17 @@ class Query:
             ]
             if engine.whole_row:
                 items.insert(0, f"{engine.whole_row.packed} AS {_ROW}" if step == 1 else _ROW)
+            engine.check_width(len(items))
             origin = first_from if step == 1 else f"\nFROM {_STEP.format(step - 1)}"
             steps.append(f"{_STEP.format(step)} AS ({_select(items)}{origin}{engine.fence})")
             wanted = {used for name, value in values.items() for used in (value.uses if value.step == step else [name])}
         return "WITH " + ",\n".join(reversed(steps)) + f"\nSELECT {selected} FROM {_STEP.format(last)}"
+
+
+def _unreadable_duration(name: str, cause: str) -> UsageError:
+    return UsageError(
+        f"Column {quoted(name)} held durations in training, and {cause}. Save it as a number of days, and fit again."
+    )
 
 
 def _select(items: list[str]) -> str:
@@ -386,6 +425,8 @@ class Engine:
     name: SqlDialect
     whole_row: _WholeRow | None
     fence = ""  # It ends a step, and keeps the planner from inlining the step's values wherever they are used.
+    most_columns = math.inf  # In one SELECT.
+    truth_texts = ("true", "false")  # A boolean, cast to text.
 
     def spell(self, tree: Any) -> str:
         """Turn a SQLGlot node into the engine's text."""
@@ -399,6 +440,29 @@ class Engine:
 
     def check_name(self, name: str) -> None:
         """Refuse a name that quotes cannot protect."""
+
+    def check_width(self, columns: int) -> None:
+        if columns > self.most_columns:
+            raise UsageError(
+                f"The model is too wide for {self.name}, which allows {self.most_columns:,} columns in a SELECT: a "
+                f"step of the query needs {columns:,}. Fit on fewer features, or export it for duckdb."
+            )
+
+    def as_text(self, cell: Sql) -> Sql:
+        """Read a cell as text that is compared by its characters, whatever the column's collation."""
+        return cell.cast("TEXT")
+
+    def lower(self, value: Sql) -> Sql:
+        """Put ASCII letters in lower case, and turn no other letter into one that `folded` would not."""
+        return call("LOWER", value)
+
+    def is_typed(self, cell: Sql) -> Sql:
+        """Write the test for a cell whose type, such as a boolean or a time, has a spelling of its own."""
+        raise NotImplementedError
+
+    def as_interval(self, cell: Sql) -> Sql | None:
+        """Write a cell as an interval, which is NULL for a bare number. Return None if the engine cannot."""
+        return None
 
     def as_number(self, cell: Sql) -> Sql:
         """Read a cell as a double, with NULL for a missing value."""
@@ -431,11 +495,37 @@ class _DuckDb(Engine):
     name = "duckdb"
     whole_row = _WholeRow(_SOURCE, f"{_ROW}.*")
 
+    def as_text(self, cell: Sql) -> Sql:
+        return _collated(cell.cast("TEXT"), "C")
+
+    def lower(self, value: Sql) -> Sql:
+        return call("LOWER", _replaced(value, "İ", _fold("İ")))  # LOWER alone would drop the dot.
+
+    def is_typed(self, cell: Sql) -> Sql:
+        return ~_starts_with(call("TYPEOF", cell), "VARCHAR", "ENUM", "UUID")
+
+    def as_interval(self, cell: Sql) -> Sql:
+        interval = Sql(exp.TryCast(this=_node(cell), to=exp.DataType.build("INTERVAL")))
+        return where(call("TYPEOF", cell).equals(text("INTERVAL")), interval)
+
 
 class _Postgres(Engine):
     name = "postgres"
     whole_row = _WholeRow(_SOURCE, f"({_ROW}).*")
     fence = " OFFSET 0"
+    most_columns = 1_664
+
+    def as_text(self, cell: Sql) -> Sql:
+        return _collated(cell.cast("TEXT"), "C")
+
+    def is_typed(self, cell: Sql) -> Sql:
+        """List the types, since those of text include any enum. COALESCE turns a domain into its base type."""
+        types = "bool,int2,int4,int8,numeric,float4,float8,money,date,time,timetz,timestamp,timestamptz,interval,inet"
+        listed = Sql(exp.var(f"'{{{types}}}'::regtype[]"))
+        return call("PG_TYPEOF", call("COALESCE", cell, null())).equals(call("ANY", listed))
+
+    def as_interval(self, cell: Sql) -> Sql:
+        return cell  # With a number, the query fails.
 
     def as_float32(self, value: Sql, named: Callable[[Sql], Sql], meets_thresholds: bool) -> Sql:
         """Make 0 of a number that is too small for float32 first, or the cast would fail."""
@@ -446,6 +536,11 @@ class _Sqlite(Engine):
     name = "sqlite"
     whole_row = None
     fence = " LIMIT -1 OFFSET 0"
+    most_columns = 2_000
+    truth_texts = ("1", "0")
+
+    def is_typed(self, cell: Sql) -> Sql:
+        return call("TYPEOF", cell).is_in(map(text, ("integer", "real")))
 
     def as_number(self, cell: Sql) -> Sql:
         """Cast only numbers. A bare cast makes 0 of any text, even the empty one of an imported missing value."""
@@ -484,6 +579,9 @@ class _Spark(Engine):
         if "${" in name:
             raise DataError(f"Spark would take the name {quoted(name)} for a variable. Rename it without '${{'.")
 
+    def is_typed(self, cell: Sql) -> Sql:
+        return ~_starts_with(call("TYPEOF", cell), "string", "varchar", "char")
+
     def as_seconds(self, cell: Sql) -> Sql:
         """Go by the clock that the session shows, since a date would otherwise be moved by its time zone."""
         minutes = (call("UNIX_DATE", cell.cast("DATE")) * 24 + call("HOUR", cell)) * 60 + call("MINUTE", cell)
@@ -510,12 +608,12 @@ class LevelKeys(NamedTuple):
     key: Sql  # It is empty for a missing value.
 
 
-def _level_keys(query: Query, cell: Sql, levels: Collection[str]) -> LevelKeys:
+def _level_keys(query: Query, cell: Sql, levels: Levels) -> LevelKeys:
     """Write what `edcli.spelling.level_key` does to a cell. It need only be right for the known `levels`."""
-    plain = _folded(query, call("COALESCE", cell.cast("TEXT"), text("")), levels)
+    plain = _folded(query, _as_in_training(query, cell, levels.by_typed_text), levels.texts)
     trimmed = query.named(_trimmed(plain, ".", "TRAILING"))
     key = query.named(where(trimmed.equals(text("")), plain, trimmed))
-    keys = set(map(level_key, levels))
+    keys = set(map(level_key, levels.texts))
     if any(map(_WHOLE_NUMBER.fullmatch, keys)):
         key = _as_whole_number(query, key)
     if fractions := sorted(filter(_FRACTION.fullmatch, keys)):
@@ -523,6 +621,23 @@ def _level_keys(query: Query, cell: Sql, levels: Collection[str]) -> LevelKeys:
         key = where(has_comma, _replaced(key, ",", "."), key)
     is_missing = plain.is_in(map(text, sorted(MISSING_WORDS)))
     return LevelKeys(plain, query.named(where(is_missing, text(""), key)))
+
+
+def _as_in_training(query: Query, cell: Sql, by_typed_text: Mapping[str, str | None]) -> Sql:
+    """Write a cell as text, and a typed one as its level. It is a fault if it may be any of several, or respelled."""
+    written = query.named(call("COALESCE", query.engine.as_text(cell), text("")))
+    is_typed = query.named(query.engine.is_typed(cell))
+    has_point = _replaced(written, ".", "").differs_from(written)
+    short = query.named(
+        where(is_typed & has_point, _trimmed(_trimmed(written, "0", "TRAILING"), ".", "TRAILING"), written)
+    )
+    # Every spelling of a plain number or a boolean is known, so one that is no level is unseen.
+    marks = _trimmed(_trimmed(_trimmed(short, "-", "LEADING"), _DIGITS, "LEADING"), _DIGITS, "TRAILING")
+    is_plain = call("LOWER", marks).is_in(map(text, ("", ".", "nan", "true", "false")))
+    branches = ((text(typed), null() if key is None else text(key)) for typed, key in by_typed_text.items())
+    level = query.named(where(is_typed, case(branches, where(is_plain, short), of=short), short))
+    query.faults.append(level.is_null())
+    return call("COALESCE", level, text(""))
 
 
 def _folded(query: Query, cell: Sql, levels: Collection[str]) -> Sql:
@@ -539,7 +654,7 @@ def _folded(query: Query, cell: Sql, levels: Collection[str]) -> Sql:
         if count % _REPLACEMENTS_IN_A_STEP == 0:
             cell = query.named(cell)
     # Each space gets a marker, and then goes if a marker comes before it.
-    marked = _replaced(query.named(call("LOWER", call("TRIM", cell))), " ", " " + _MARKER)
+    marked = _replaced(query.named(query.engine.lower(call("TRIM", cell))), " ", " " + _MARKER)
     return query.named(_replaced(_replaced(marked, _MARKER + " ", ""), _MARKER, ""))
 
 
@@ -573,7 +688,7 @@ def _as_whole_number(query: Query, key: Sql) -> Sql:
     """Drop the plus, the leading zeros and a last `.0` from a key that is a whole number."""
     first = call("SUBSTR", key, integer(1), integer(1))
     unsigned = query.named(where(first.is_in(map(text, "+-")), call("SUBSTR", key, integer(2)), key))
-    rest = query.named(_trimmed(unsigned, "0123456789", "LEADING"))
+    rest = query.named(_trimmed(unsigned, _DIGITS, "LEADING"))
     digits = query.named(call("SUBSTR", unsigned, integer(1), call("LENGTH", unsigned) - call("LENGTH", rest)))
     is_whole = digits.differs_from(text("")) & rest.is_in(map(text, ("", ".0", ",0")))
     shortest = call("COALESCE", call("NULLIF", _trimmed(digits, "0", "LEADING"), text("")), text("0"))

@@ -86,7 +86,7 @@ def awkward_rows(rows, seed=0):
 
 
 def respelled(frame):
-    """As another system might hold the rows: with other spellings, a boolean, NaN, nulls and extreme numbers."""
+    """As another system might hold the rows: with other spellings, NaN, nulls and extreme numbers."""
 
     def starting_with(name, cells):
         return pl.Series(name, [*cells, *frame[name][len(cells) :]], frame[name].dtype)
@@ -96,5 +96,5 @@ def respelled(frame):
         starting_with("number", [float("nan"), 1e29, -1e29, 1e-60, -0.0]),
         starting_with("small", [None, 1e-44, 0.0, 1e29]),
         starting_with("day", [date(1, 1, 1), None, date(9999, 12, 31)]),
-        member=pl.col("member") == "yes",
+        member=pl.col("member").replace({"yes": "TRUE", "no": "FALSE"}),
     )

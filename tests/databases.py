@@ -1,4 +1,4 @@
-"""Running a query on a frame, in each engine. Every runner takes the query, the frame and the table's name."""
+"""Running a query on a frame, in each engine. A runner takes the query, the frame, the table's name and any types."""
 
 import os
 import shutil
@@ -21,7 +21,12 @@ _POSTGRES_TYPES = {
     pl.Date: "date",
     pl.Datetime("us"): "timestamp",
     pl.Datetime("us", "UTC"): "timestamptz",
+    pl.Duration("us"): "interval",
 }
+_POSTGRES_DEFINITIONS = """
+    CREATE COLLATION pg_temp.loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+    CREATE DOMAIN pg_temp.flag AS boolean
+"""
 
 
 def _quoted(name):
@@ -33,17 +38,20 @@ def _fetched(cursor):
     return pl.DataFrame(cursor.fetchall(), schema=names, orient="row", infer_schema_length=None)
 
 
-def in_duckdb(query, frame, table="data"):
+def in_duckdb(query, frame, table="data", types=None):
     with tempfile.TemporaryDirectory() as folder, closing(duckdb.connect()) as database:
         frame.write_parquet(f"{folder}/in.parquet")
         database.execute(f"CREATE TABLE {_quoted(table)} AS FROM read_parquet('{folder}/in.parquet')")
+        for name, kind in (types or {}).items():
+            database.execute(f"ALTER TABLE {_quoted(table)} ALTER {_quoted(name)} TYPE {kind}")
         database.execute(f"COPY ({query}) TO '{folder}/out.parquet'")
         return pl.read_parquet(f"{folder}/out.parquet")
 
 
-def in_sqlite(query, frame, table="data"):
+def in_sqlite(query, frame, table="data", types=None):
     """Through a view, which has no rowid."""
-    types = ["REAL" if dtype.is_float() else "INTEGER" if dtype.is_integer() else "TEXT" for dtype in frame.dtypes]
+    usual = ["REAL" if dtype.is_float() else "INTEGER" if dtype.is_integer() else "TEXT" for dtype in frame.dtypes]
+    types = map((types or {}).get, frame.columns, usual)
     rows = [[cell.isoformat() if isinstance(cell, date) else cell for cell in row] for row in frame.iter_rows()]
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute(f"CREATE TABLE stored ({', '.join(map('{} {}'.format, map(_quoted, frame.columns), types))})")
@@ -66,9 +74,11 @@ def postgres_server():
     def run(program, *arguments):
         subprocess.run([programs / program, *arguments], user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
-    def in_postgres(query, frame, table="data"):
-        columns = ", ".join(f"{_quoted(name)} {_POSTGRES_TYPES[dtype]}" for name, dtype in frame.schema.items())
+    def in_postgres(query, frame, table="data", types=None):
+        types = {name: _POSTGRES_TYPES[dtype] for name, dtype in frame.schema.items()} | (types or {})
+        columns = ", ".join(f"{_quoted(name)} {kind}" for name, kind in types.items())
         with psycopg.connect(host=folder, user="edcli", dbname="postgres") as database:
+            database.execute(_POSTGRES_DEFINITIONS)
             database.execute(f"CREATE TEMPORARY TABLE {_quoted(table)} ({columns})")
             with database.cursor().copy(f"COPY {_quoted(table)} FROM STDIN") as copy:
                 for row in frame.iter_rows():

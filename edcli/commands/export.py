@@ -1,5 +1,6 @@
 """`edcli export`: a model as one SELECT that decides as `predict` does."""
 
+import gzip
 import re
 from collections import defaultdict
 
@@ -8,8 +9,10 @@ from edcli.commands.inputs import paths_of
 from edcli.commands.overwrite import check_replaceable
 from edcli.costs.expression import parse
 from edcli.errors import UsageError
+from edcli.features.typed_levels import typed_levels
 from edcli.io.atomic import open_output
 from edcli.io.paths import check_outputs
+from edcli.io.write import output_format
 from edcli.log import Caller, Log
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
@@ -28,8 +31,9 @@ def export(options: ExportOptions, caller: Caller) -> None:
     table = _name_parts(options.table)
     query = _model_query(open_model(options.model).model, options.sql, table, options.prefix, caller)
     caller.gate()
+    content = query.encode("utf-8", "surrogateescape")
     with open_output(options.output) as file:
-        file.write(query.encode("utf-8", "surrogateescape"))
+        file.write(gzip.compress(content, mtime=0) if output_format(options.output) == "gzip" else content)
 
 
 def _name_parts(table: str) -> list[str]:
@@ -50,6 +54,8 @@ def _model_query(model: FittedModel, dialect: SqlDialect, table: list[str], pref
     learners = {member.configuration.learner for action in model.actions for member in action.training.members}
     if dialect == "postgres" and "boost" in learners:
         log.note("Run `SET jit = off` before this query, or PostgreSQL may spend minutes on compiling its trees.")
+    for name in model.durations:
+        log.note(f"Column {quoted(name)} held durations in training, so the table must have it as an INTERVAL.")
     if query.faults:  # A row that `predict` would refuse gets NULL in every new column.
         is_faulty = query.named(sql.any_of(query.faults))
         columns = {name: sql.where(is_faulty, sql.null(), value) for name, value in columns.items()}
@@ -58,11 +64,17 @@ def _model_query(model: FittedModel, dialect: SqlDialect, table: list[str], pref
 
 def _new_query(model: FittedModel, dialect: SqlDialect) -> Query:
     """Start a query that knows every level with which the features or the costs compare a column."""
-    levels = defaultdict(list, {feature.name: feature.sql_levels() for feature in model.columns})
+    engine, features = sql.ENGINES[dialect], {feature.name: feature for feature in model.columns}
+    in_costs = defaultdict[str, list[str]](list)
     for cell in (cell for action in model.actions for cell in action.costs.known_cells()):
         for name, level in parse(cell).compared_levels:
-            levels[name].append(level)
-    return Query(sql.ENGINES[dialect], model.features, levels)
+            in_costs[name].append(level)
+
+    def levels_of(name: str) -> sql.Levels:
+        known, texts = (features[name].levels, features[name].sql_levels()) if name in features else ((), [])
+        return sql.Levels([*texts, *in_costs[name]], typed_levels([*known, *in_costs[name]], engine.truth_texts))
+
+    return Query(engine, model.features, {name: levels_of(name) for name in {*features, *in_costs}}, model.durations)
 
 
 def _added_columns(model: FittedModel, query: Query) -> dict[str, Sql]:

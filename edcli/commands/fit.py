@@ -279,6 +279,7 @@ def _assemble_model(
         level_rule=LEVEL_RULE,
         features=features,
         ignored=tuple(training.ignored),
+        durations=training.durations,
         saved_dialect=training.saved_dialect,
         histograms=summarise_training(features, matrix, samples[0].weight, choice.of_best.score, out_of_fold_score),
         seen_rows=seen_rows,

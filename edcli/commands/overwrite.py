@@ -5,7 +5,9 @@ Replacing a model by a model, or scores by scores, is what -o is for. Anything e
 
 import os
 import re
+import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal
 
 from edcli.errors import EdcliError, UsageError
@@ -58,7 +60,10 @@ def _is_replaced(path: str) -> bool:
 def _kind_of(path: str) -> FileKind | None:
     """Tell what a file holds, or return None if that is next to nothing."""
     with reading_errors(path), open(path, "rb") as file:
-        start = file.read(_FIRST_BYTES).lstrip(b"\xef\xbb\xbf \t\r\n")
+        start = file.read(_FIRST_BYTES)
+    with suppress(zlib.error):  # It may be gzip.
+        start = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(start, _FIRST_BYTES) or start
+    start = start.lstrip(b"\xef\xbb\xbf \t\r\n")
     if _FEW_WORDS.fullmatch(start):
         return None
     for kind, pattern in _STARTS.items():

@@ -12,7 +12,7 @@ def from_format_2(body: Json) -> Json:
         action | {"training": action["training"] | unknown, "scorer": _with_level_shifts(action["scorer"])}
         for action in body["actions"]
     ]
-    return body | {"repeated_id": None, "actions": actions}
+    return body | {"repeated_id": None, "durations": [], "actions": actions}
 
 
 def _with_level_shifts(part: Any) -> Any:

@@ -63,6 +63,7 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
     level_rule: Count  # A key of LEVEL_RULES.
     features: tuple[Feature, ...]
     ignored: tuple[IgnoredColumn, ...]
+    durations: tuple[Name, ...]  # The columns that it reads, and that had the type of a duration in training.
     saved_dialect: SavedDialect = field(name="habits")
     provenance: Provenance | None
     seen_rows: SeenRows | None

@@ -44,7 +44,7 @@ from edcli.features.infer import Survey
 from edcli.features.kinds import Feature, IgnoredColumn, new_feature, whole_columns
 from edcli.features.read import FeatureBuilder, FoundFeatures
 from edcli.features.store import FeatureStore, StoreBuilder
-from edcli.io.blocks import ColumnNeeds
+from edcli.io.blocks import ColumnNeeds, is_quantity
 from edcli.io.cells import Cells, FileConventions
 from edcli.io.dialect import SavedDialect
 from edcli.io.files import Data
@@ -90,6 +90,7 @@ class TrainingSet:
     late_row_counts: list[int]  # For each file of late outcomes.
     column_indices: dict[str, int]  # Each column's index in the table.
     ignored: list[IgnoredColumn]  # In the table's order.
+    durations: tuple[str, ...]  # The features and the columns of known costs that have the type of a duration.
     saved_dialect: SavedDialect
     distributed: DistributedRows | None  # All the rows, if they lie on a cluster and these are only a sample.
     renumber_arms: Callable[[Recorded], Recorded]  # Gives the arms of a cluster's rows their final numbers.
@@ -285,10 +286,21 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
         late_row_counts=late.table.row_counts if late else [],
         column_indices=column_indices,
         ignored=sorted(ignored, key=lambda column: column_indices[column.name]),
+        durations=tuple(sorted(_duration_columns(table) & {*names, *action_set.known_columns()})),
         saved_dialect=saved_dialect_of(table),
         distributed=data.distributed,
         renumber_arms=partial(_renumber_arms, arm_numbers),
     )
+
+
+def _duration_columns(table: Table) -> set[str]:
+    """Find the columns that are durations in any of the table's files."""
+    return {
+        table.get(name) or name
+        for outline in table.outlines
+        for name, dtype in zip(outline.names, map(outline.types.get, outline.header), strict=True)
+        if dtype is not None and is_quantity(dtype) and not dtype.is_numeric()
+    }
 
 
 def _time_column(name: str | None, plan: ReadingPlan, date_orders: dict[str, DateOrder]) -> Feature | None:

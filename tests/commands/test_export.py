@@ -1,5 +1,6 @@
 """The exported SQL against `predict`, on the same typed rows."""
 
+import gzip
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from edcli import sql
+from edcli.errors import UsageError
 from edcli.spelling import LEVEL_RULES
 from tests.awkward import CONFIGURATIONS, COSTS, ODD_ACTION, ODD_NAME, awkward_rows, respelled
 from tests.databases import in_duckdb, in_sqlite, postgres_programs, postgres_server
 from tests.frozen import FORMAT_1, rows_for
-from tests.support import LOAN_COSTS, saved, says, simulated
+from tests.support import LOAN_COSTS, QUICK, saved, says, simulated
 from tests.thresholds import on_thresholds
 
 CARD = ["--learner", "scorecard", "--cv", "0"]
@@ -182,6 +185,97 @@ def test_values_around_the_threshold_that_trees_put_just_above_0(cli, engines, f
     around = on_thresholds(model, rows.head(5))
     assert around["count"].is_between(1e-36, 1e-34).any()
     check(cli, engines, model, around)
+
+
+# The cells of each category, and the type that a database may give it.
+TYPED = {
+    "member": (["Yes", None], "boolean"),
+    "lapsed": (["n", "n", None], "boolean"),
+    "agreed": (["t", "f", None], "boolean"),
+    "slot": (["9:00", "14:30", None], "time"),
+    "wave": (["2024/1/5", "2024/11/25"], "date"),
+    "batch": (["2024-03-01T08:15:00", "2024-03-02"], "timestamp"),
+    "rate": (["0.50", "7", "1e2", "-2.25"], "decimal(9, 3)"),
+    "city": (["ISPARTA", "Iğdır", "izmir", "Çan", "Can"], "text"),
+}
+
+
+def rows_of(cells_by_name):
+    """Each level adds its own amount to the value."""
+    rng = np.random.default_rng(0)
+    picks = {name: rng.integers(0, len(cells), 300) for name, cells in cells_by_name.items()}
+    columns = {name: [cells[pick] for pick in picks[name]] for name, cells in cells_by_name.items()}
+    value = sum(picks.values()) + rng.normal(size=300)
+    return pl.DataFrame(columns | {"value": value - value.mean(), "row": range(300)})
+
+
+def test_categories_that_the_database_has_typed_or_collates(cli, engines, fitted):
+    rows = rows_of({name: cells for name, (cells, _) in TYPED.items()})
+    costs = ["--value", "value", "--gamma", "0.1 + (agreed == 't') - (slot == '9:00')", "--ignore", "row"]
+    model = fitted(rows, *costs, "--categorical", ",".join(TYPED), *QUICK)
+    rows[0, "rate"], rows[1, "city"], rows[2, "city"] = "3.5", "İzmir", "ızmir"
+    expected, types = predicted(cli, model, rows), {name: kind for name, (_, kind) in TYPED.items()}
+    truths = rows.with_columns(pl.col("member", "lapsed", "agreed").str.contains("Yes|t"))
+    cases = [
+        ("duckdb", rows, types | {"city": "text COLLATE nocase.noaccent"}),
+        ("duckdb", rows, {"city": "text COLLATE tr", "rate": "double"}),
+        ("sqlite", truths, types | {"city": "text COLLATE nocase"}),
+        ("postgres", rows, types | {"city": 'text COLLATE "tr-x-icu"'}),
+        ("postgres", rows, {"city": "text COLLATE pg_temp.loose", "member": "pg_temp.flag", "slot": "interval"}),
+    ]
+    for dialect, frame, stated in (case for case in cases if case[0] in engines):
+        found = engines[dialect](cli("export", model, "--sql", dialect).out, frame, types=stated)
+        assert_same(found, expected, rows.width)
+
+
+def test_a_typed_cell_that_may_be_either_of_two_levels_gets_no_decision(cli, engines, fitted):
+    rows = rows_of({"reply": ["yes", "true", "no"], "day": ["01/02/2024", "02/01/2024", "03/03/2024"]})
+    model = fitted(rows, "--value", "value", "--ignore", "row", "--categorical", "day", *QUICK)
+    typed = rows.with_columns(pl.col("reply") != "no", pl.col("day").str.to_date("%d/%m/%Y"))
+    is_clear = (rows["reply"] == "no") & (rows["day"] == "03/03/2024")
+    for dialect in engines.keys() - {"sqlite"}:
+        found = engines[dialect](cli("export", model, "--sql", dialect).out, typed).sort("row")
+        assert (found["decision"].is_not_null() == is_clear).all()
+        assert_same(found.filter(is_clear), predicted(cli, model, rows).filter(is_clear), rows.width)
+
+
+def test_a_duration_is_read_from_an_interval_and_never_from_a_bare_number(cli, engines, fitted):
+    spans = [timedelta(hours=hours) for hours in range(0, 2_000, 77)]
+    rows = rows_of({"tenure": [*spans, None], "wait": spans})
+    flags = ["--value", "value", "--gamma", "wait / 50", "--features", "tenure", *QUICK]
+    model = fitted(rows, *flags)
+    if "postgres" in engines:
+        check(cli, engines, model, rows.drop("row"))
+        return
+    query = cli("export", model, "--sql", "duckdb").out
+    assert in_duckdb(query, rows)["decision"].is_null().all()  # It sees Parquet's durations as integers.
+    as_text = rows.with_columns(pl.format("{} hours", pl.col(name).dt.total_hours()) for name in ("tenure", "wait"))
+    as_intervals = "(SELECT * REPLACE (tenure::INTERVAL AS tenure, wait::INTERVAL AS wait) FROM stored)"
+    query = f"WITH data AS {as_intervals} SELECT * REPLACE (0 AS tenure, 0 AS wait) FROM ({query})"
+    assert_same(in_duckdb(query, as_text, "stored"), predicted(cli, model, rows), rows.width)
+    assert says(cli("export", model, "--sql", "sqlite", code=2).error, "durations ... days")
+
+
+def test_a_query_is_refused_just_when_it_is_too_wide_to_run(engines):
+    def query_of(engine, width):
+        query = sql.Query(engine, [], {}, ())
+        terms = [query.named(query.input("x") + index) for index in range(width)]
+        return query.select(["data"], {"total": query.total(terms)})
+
+    for dialect in engines.keys() - {"duckdb"}:
+        engine, width = sql.ENGINES[dialect], {"sqlite": 2_000, "postgres": 1_663}[dialect]
+        query, rows = query_of(engine, width), pl.DataFrame({"x": [0.0]})
+        assert engines[dialect](query, rows)["total"][0] == sum(range(width))
+        with pytest.raises(Exception, match=r"too many columns|at most 1664"):
+            engines[dialect](query.replace(" AS v2,", " AS v2, 0 AS extra,"), rows)
+        with pytest.raises(UsageError, match="too wide"):
+            query_of(engine, width + 1)
+
+
+def test_a_name_in_gz_gets_gzip_and_can_be_written_again(cli, loan_model):
+    for dialect in ("sqlite", "duckdb"):
+        cli("export", loan_model, "--sql", dialect, "-o", "q.sql.gz")
+    assert gzip.decompress(Path("q.sql.gz").read_bytes()).decode() == cli("export", loan_model, "--sql", "duckdb").out
 
 
 def test_a_missing_column_fails_in_the_engine(cli, engines, loan_model):
