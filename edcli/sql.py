@@ -313,7 +313,8 @@ class Query:
         cell = self.input(name)
         if not (interval := self.engine.as_interval(cell)):
             raise _unreadable_duration(name, f"the query for {self.engine.name} cannot tell their unit")
-        days = self.named(_extract("EPOCH", interval) / _SECONDS_IN_A_DAY)
+        # EPOCH counts 365.25 days for a year, where `predict` counts twelve months of 30.
+        days = self.named(_extract("EPOCH", interval) / _SECONDS_IN_A_DAY - _extract("YEAR", interval) * 5.25)
         self.faults.append(days.is_null() & ~cell.is_null())
         return days
 

@@ -21,7 +21,6 @@ _POSTGRES_TYPES = {
     pl.Date: "date",
     pl.Datetime("us"): "timestamp",
     pl.Datetime("us", "UTC"): "timestamptz",
-    pl.Duration("us"): "interval",
 }
 _POSTGRES_DEFINITIONS = """
     CREATE COLLATION pg_temp.loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);

@@ -240,19 +240,18 @@ def test_a_typed_cell_that_may_be_either_of_two_levels_gets_no_decision(cli, eng
 
 
 def test_a_duration_is_read_from_an_interval_and_never_from_a_bare_number(cli, engines, fitted):
-    spans = [timedelta(hours=hours) for hours in range(0, 2_000, 77)]
-    rows = rows_of({"tenure": [*spans, None], "wait": spans})
-    flags = ["--value", "value", "--gamma", "wait / 50", "--features", "tenure", *QUICK]
-    model = fitted(rows, *flags)
-    if "postgres" in engines:
-        check(cli, engines, model, rows.drop("row"))
-        return
-    query = cli("export", model, "--sql", "duckdb").out
-    assert in_duckdb(query, rows)["decision"].is_null().all()  # It sees Parquet's durations as integers.
-    as_text = rows.with_columns(pl.format("{} hours", pl.col(name).dt.total_hours()) for name in ("tenure", "wait"))
-    as_intervals = "(SELECT * REPLACE (tenure::INTERVAL AS tenure, wait::INTERVAL AS wait) FROM stored)"
-    query = f"WITH data AS {as_intervals} SELECT * REPLACE (0 AS tenure, 0 AS wait) FROM ({query})"
-    assert_same(in_duckdb(query, as_text, "stored"), predicted(cli, model, rows), rows.width)
+    spans = {"48 hours": 2, "20 days": 20, "2 months": 60, "1 year 1 month": 390}
+    written = rows_of({"tenure": [*spans, None], "wait": [*spans]})
+    rows = written.with_columns(
+        pl.duration(days=pl.col(name).replace_strict(spans)).alias(name) for name in ("tenure", "wait")
+    )
+    model = fitted(rows, "--value", "value", "--gamma", "wait / 500", "--features", "tenure", *QUICK)
+    for dialect in engines.keys() - {"sqlite"}:
+        query = f"SELECT row, decision_score FROM ({cli('export', model, '--sql', dialect).out}) AS decided"
+        found = engines[dialect](query, written, types={"tenure": "interval", "wait": "interval"})
+        assert_same(found, predicted(cli, model, rows).select(found.columns), 1)
+        if dialect == "duckdb":  # It sees Parquet's durations as integers.
+            assert in_duckdb(query, rows)["decision_score"].is_null().all()
     assert says(cli("export", model, "--sql", "sqlite", code=2).error, "durations ... days")
 
 
