@@ -58,11 +58,19 @@ LEVEL_RULE = 1
 
 
 def yes_no_respellings(keys: Collection[str]) -> dict[str, str]:
-    """If the keys are a yes and a no, map each other such word to one of them. Spreadsheets respell these."""
+    """If the keys are a yes and a no, or one of them, map each other such word to one of them. Spreadsheets respell these."""
     for known in YES_NO:
         if set(keys) == set(known):
             return {word: key for pair in YES_NO for word, key in zip(pair, known, strict=True)}
-    return {}
+    return {word: key for key in keys for word in keys_that_match(key)} if len(keys) == 1 else {}
+
+
+def keys_that_match(key: str) -> list[str]:
+    """List a key with its equals in a comparison. Spreadsheets and databases turn any yes and no into booleans."""
+    for side, truth in enumerate(("true", "false")):
+        if key in (words := {pair[side] for pair in YES_NO}):
+            return sorted(words if key == truth else {key, truth})
+    return [key]
 
 
 def commonest_spelling(rows_by_spelling: Mapping[str, int]) -> str:

@@ -19,7 +19,7 @@ import numpy as np
 from edcli import sql
 from edcli.arrays import Array
 from edcli.errors import UsageError
-from edcli.spelling import LevelRule, level_key, literal_key, loose_name
+from edcli.spelling import LevelRule, keys_that_match, level_key, literal_key, loose_name
 from edcli.sql import Query, Sql
 from edcli.text import mention, quoted
 
@@ -280,6 +280,10 @@ def _value(node: Node, numbers: NumberSource, texts: TextSource, level_rule: Lev
     if any(operand.kind == "text" and _is_missing_word(operand.value, level_rule) for operand in node.operands):
         level_rule = literal_key
     operands = [_value(operand, numbers, texts, level_rule) for operand in node.operands]
+    if {operand.kind for operand in node.operands} == {"text", "text column"}:
+        level, cells = operands if node.operands[0].kind == "text" else operands[::-1]
+        is_level = reduce(np.logical_or, (cells == key for key in keys_that_match(str(level))))
+        return np.asarray(is_level == (node.value == "=="), np.float64)
     return np.asarray(_apply(node.value, operands), np.float64)
 
 
@@ -517,7 +521,8 @@ def _text_comparison_sql(query: Query, node: Node) -> Sql:
     compare = _SQL_CONDITIONS[node.value]
     if _is_missing_word(level, level_key):
         return compare(sql.where(key.equals(sql.text("")), folded, key), sql.text(literal_key(level)))
-    return compare(key, sql.text(level_key(level)))
+    is_level = key.is_in(map(sql.text, keys_that_match(level_key(level))))
+    return is_level if node.value == "==" else ~is_level
 
 
 def _guarded_sql(query: Query, operation: str, operands: list[Sql]) -> Sql:

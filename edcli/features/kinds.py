@@ -386,7 +386,9 @@ class CategoryFeature(Feature, frozen=True):
         )
 
     def sql(self, query: Query) -> Sql:
-        cell_key, codes = query.level_keys(self.name).key, self.codes_by_key(level_key).items()
+        (cell_text, cell_key), codes = query.level_keys(self.name), self.codes_by_key(level_key).items()
+        if words := [sql.text(folded(level)) for level in self.levels if not level_key(level)]:
+            cell_key = sql.where(cell_text.is_in(words), cell_text, cell_key)
         branches = ((sql.text(key), sql.integer(MISSING if math.isnan(code) else int(code))) for key, code in codes)
         return query.named(sql.case(branches, sql.integer(UNSEEN), of=cell_key))
 

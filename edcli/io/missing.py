@@ -23,11 +23,16 @@ def is_no_date(text: str) -> bool:
     return is_no_quantity(text) or bool(re.match(ENDLESS_DATE, text.strip().lower()))
 
 
+def number_codes(spellings: Collection[str]) -> list[float]:
+    """Pick the numbers among some spellings of a missing value."""
+    return [number.by_mark["."] for number in map(read_number, spellings) if "." in number.by_mark]
+
+
 def without_missing(cells: pl.Series, spellings: Collection[str]) -> pl.Series:
     """Blank the cells, which are texts or numbers, that have one of some spellings. -99 also matches -99.0."""
     if not spellings:
         return cells
-    codes = [number.by_mark["."] for number in map(read_number, spellings) if "." in number.by_mark]
+    codes = number_codes(spellings)
     if cells.dtype != pl.String:
         return cells.set(cells.is_in(codes).fill_null(False), None) if codes else cells
     texts = cells.str.strip_chars()

@@ -15,6 +15,7 @@ def from_format_2(body: Json) -> Json:
     features = [feature | {"unit": None, "missing_words": [], "first_year": 1950} for feature in body["features"]]
     return body | {
         "repeated_id": None,
+        "durations": [],
         "features": features,
         "habits": body["habits"] | {"missing": []},
         "actions": actions,
