@@ -4,6 +4,7 @@ An output that would destroy another file of the run, or that cannot be written,
 """
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,8 +16,9 @@ from edcli.errors import DataError, UsageError
 from edcli.io.atomic import descriptor_of, is_device_or_pipe, is_stdout, names_a_folder
 from edcli.text import mention
 
-# The last is how Excel marks a workbook as open.
-_HIDDEN_STARTS = (".", "_", "~$")
+# Excel marks a workbook as open with `~$`. Spark hides `_name`, but not the partition `_name=value`.
+_HIDDEN = re.compile(r"\.|~\$|_[^=]*$")
+_ICEBERG_VERSION = re.compile(r"(v\d+|\d+(-[\w-]+)?)(\.gz)?\.metadata\.json")
 _MISSING_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -69,6 +71,10 @@ def files_of(paths: Sequence[str]) -> list[DataPath]:
 
 
 def _files_at(path: str, is_alone: bool) -> list[DataPath]:
+    # A shell's pattern may name the files of a versioned table one by one.
+    if _is_folder(path) or path.lower().endswith(".parquet"):
+        for parent in PurePath(os.path.realpath(path)).parents:
+            _refuse_versioned_table(str(parent), f"{path}: it is part of {parent}, which is")
     if not _is_folder(path):
         return [DataPath(path, os.path.basename(path))]
     name = "" if is_alone else os.path.basename(os.path.abspath(path))
@@ -81,8 +87,9 @@ def _files_at(path: str, is_alone: bool) -> list[DataPath]:
 def _walk(folder: DataPath, walked: set[str]) -> Iterator[DataPath]:
     """Yield the files below a folder. `walked` keeps a link from leading round in a circle."""
     walked.add(os.path.realpath(folder.path))
+    _refuse_versioned_table(folder.path, f"{folder.path}: it is")
     with reading_errors(folder.path):
-        names = sorted(name for name in os.listdir(folder.path) if not name.startswith(_HIDDEN_STARTS))
+        names = sorted(name for name in os.listdir(folder.path) if not _HIDDEN.match(name))
     for name in names:
         entry = DataPath(os.path.join(folder.path, name), os.path.join(folder.name, name), folder.partition)
         if not os.path.isdir(entry.path):
@@ -90,6 +97,29 @@ def _walk(folder: DataPath, walked: set[str]) -> Iterator[DataPath]:
                 yield entry
         elif os.path.realpath(entry.path) not in walked:
             yield from _walk(replace(entry, partition={**folder.partition, **_partition_of(name)}), walked)
+
+
+def _refuse_versioned_table(folder: str, subject: str) -> None:
+    """Refuse a folder in which only a log tells which files and rows are current. `subject` starts the message."""
+    if os.path.isdir(os.path.join(folder, "_delta_log")):
+        kind = "a Delta"
+    elif os.path.isdir(os.path.join(folder, ".hoodie")):
+        kind = "a Hudi"
+    elif any(map(_ICEBERG_VERSION.match, _names_in(os.path.join(folder, "metadata")))):
+        kind = "an Iceberg"
+    else:
+        return
+    raise DataError(
+        f"{subject} {kind} table, whose files may still hold deleted and replaced rows. Export its current rows as "
+        "Parquet or CSV to a place outside it, and name that."
+    )
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
 
 
 def _partition_of(folder_name: str) -> dict[str, str | None]:
@@ -165,7 +195,7 @@ def _check_is_not_read(path: str, flag: str, inputs: Sequence[str]) -> None:
     for folder in filter(_is_folder, inputs):
         real_folder = os.path.join(os.path.realpath(folder), "")
         names = real_path.removeprefix(real_folder).split(os.sep)
-        if real_path.startswith(real_folder) and not any(name.startswith(_HIDDEN_STARTS) for name in names):
+        if real_path.startswith(real_folder) and not any(map(_HIDDEN.match, names)):
             raise UsageError(
                 f"{mention(flag, path)} lies in {folder}, and would be read as data next time. Write it elsewhere."
             )
