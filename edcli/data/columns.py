@@ -141,6 +141,9 @@ class ColumnChooser:
                 f"{mention('--features')} names only columns that would be left out, such as an ID, so they join the "
                 "usual features and do not replace them. To choose the features, name each one."
             )
+        if not restricts:
+            advice = f" To leave the column out, use {mention('--ignore')}."
+            self._table.check_usable(guesses.keys() - self._nested, advice)
         unwanted = dict.fromkeys(guesses, f"not named in {mention('--features')}") if restricts else unfit
         left_out = self._barred | {name: reason for name, reason in unwanted.items() if name not in self._needed}
         for name, outline in self._table.lacking.items():

@@ -272,7 +272,7 @@ def _fitted_column(flag: str, name: str | None, table: Table, risk: str | None) 
     if name is None:
         return None
     if (column := table.get(name)) is not None and column not in table.lacking:
-        return column
+        return table.find(name, flag)
     if risk:
         table.log.warn(
             f"The model was validated as with {mention(flag, quoted(name))}, but {table.name} lacks that column. {risk}"

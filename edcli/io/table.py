@@ -85,11 +85,19 @@ class Table:
         elif in_every_file and column in self.lacking:
             where, others = self.lacking[column].origin.name, self.lacking[column].names
         else:
+            self.check_usable([column] if in_every_file else [])
             return column
         hint = suggest_column(name, others)
         if len(others) == 1:
             hint += f" If the file has several columns, use {mention('--separator')}."
         raise DataError(f"{where}: there is no column {quoted(name)}, which {mention(wanted_by)} needs. {hint}")
+
+    def check_usable(self, columns: Collection[str], advice: str = "") -> None:
+        """Stop the run if the values of one of these columns cannot be told in some file."""
+        for outline, names in zip(self.outlines, self._names_of_members, strict=True):
+            for index, cause in outline.unusable.items():
+                if index < len(names) and names[index] in columns:
+                    raise DataError(f"{outline.origin.name}: column {quoted(names[index])} {cause}{advice}")
 
     def files(self) -> Iterator[FileRows]:
         """Yield the rows of each file in turn. A file stays open until the next is asked for."""
@@ -169,6 +177,8 @@ class Outline:
     separator: str = ","
     types: Mapping[str, pl.DataType] = field(default_factory=dict)  # By header cell. Empty for a text file.
     index_columns: Collection[str] = ()  # The named columns that pandas stored as its index.
+    # Why a column can only be passed on, by its index. The text goes on from the column's name in a message.
+    unusable: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.header) > _MAX_COLUMNS:
