@@ -13,6 +13,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -169,9 +171,28 @@ def _with_plain_types(column: pl.Series) -> pl.Series:
     """Return the same values, in a type that Polars can work with."""
     if type(column.dtype).__name__.endswith("Extension"):  # Older releases have no such class.
         return column.to_physical()
-    if isinstance(column.dtype, pl.Datetime) and (column.dtype.time_zone or "").startswith(("+", "-")):
-        return column.to_physical().cast(pl.Datetime(column.dtype.time_unit, "UTC"))
-    return column
+    dtype = _with_known_zones(column.dtype)
+    return column if dtype == column.dtype else column.cast(dtype)
+
+
+def _with_known_zones(dtype: Any) -> Any:
+    """Return a type with UTC in place of each zone that Polars does not know. Times are stored in UTC anyway."""
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone and not _is_known_zone(dtype.time_zone):
+        return pl.Datetime(dtype.time_unit, "UTC")
+    if isinstance(dtype, pl.List):
+        return pl.List(_with_known_zones(dtype.inner))
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _with_known_zones(field.dtype) for field in dtype.fields})
+    return dtype
+
+
+@cache
+def _is_known_zone(zone: str) -> bool:
+    try:
+        pl.Series(dtype=pl.Datetime("us", zone)).dt.replace_time_zone(None)
+    except pl.exceptions.PolarsError:
+        return False
+    return not zone.startswith(("+", "-"))
 
 
 def is_quantity(dtype: pl.DataType) -> bool:

@@ -2,9 +2,11 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, nullcontext, suppress
+from decimal import Decimal
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -13,37 +15,57 @@ from edcli.errors import DataError
 from edcli.io.blocks import Block, FrameBlock, frame_blocks, plain_types_of, typed_block_rows, with_footer
 from edcli.io.dialect import Dialect
 from edcli.io.footers import FIRST_ROWS
+from edcli.io.parquet_footer import MAGIC, OddTypes, closed, copy_with_footer, find_odd_types
 from edcli.io.paths import reading_errors
+from edcli.io.periods import period_starts
 from edcli.io.sources import Origin, seekable
 from edcli.io.table import Outline, TableFile
 from edcli.log import Log
 from edcli.text import quoted
 
-_INTERVAL_FIELDS = ["months", "days", "nanoseconds"]
+_POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+_ARROW_SCHEMA = b"ARROW:schema"
+_DAYS_IN_A_MONTH = 30  # As databases take it in an INTERVAL.
 
 
 def parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Log) -> TableFile:
-    """Open a Parquet file, and warn of the columns that cannot be read as they were meant."""
+    """Open a Parquet file. One with a type that Polars cannot read is read from a copy without that type."""
     with reading_errors(name):
         file = seekable(stream)
-    with _parquet_errors(name):
-        index_columns, period_columns = _pandas_columns(file)
-        file.seek(0)
-        parquet = _without_intervals(pl.scan_parquet(file), name, log)
-        no_rows = pl.DataFrame(schema=parquet.collect_schema())
-    if not no_rows.width:
+    try:
+        odd = find_odd_types(file)
+    except (OSError, LookupError, RecursionError, TypeError, ValueError):
+        raise _damaged(name) from None
+    try:
+        parquet, metadata = _scan(file, odd)
+        stored = parquet.collect_schema()
+    except _POLARS_ERRORS:
+        raise DataError(
+            f"{name}: a column has a type or a time zone that cannot be read, or else the file is not whole. Export it "
+            "again, with only numbers, texts, dates, and times in UTC."
+        ) from None
+    if not stored:
         raise DataError(f"{name}: it has no columns.")
-    for column in period_columns:
-        log.warn(
-            f"{name}: column {quoted(column)} holds pandas periods, which are read as their count since 1970. "
-            "Save them as dates, with .dt.to_timestamp()."
-        )
+    index_columns, frequencies = _pandas_columns(metadata, stored)
+    causes = dict.fromkeys(odd.variants, "is a VARIANT, which cannot be read. Export it as numbers or as text.")
+    with _parquet_errors(name):
+        for column, frequency in frequencies.items():
+            if (starts := period_starts(_column(column, stored), frequency)) is None:
+                causes[column] = f"holds periods of {quoted(frequency)}. Save them as dates, with .dt.to_timestamp()."
+            else:
+                parquet = parquet.with_columns(starts.alias(column))
+        no_rows = pl.DataFrame(schema=parquet.collect_schema())
 
     rows = _ParquetRows(parquet, name, typed_block_rows(no_rows.width))
     outline = Outline(
-        origin=Origin(name, log), header=no_rows.columns, types=plain_types_of(no_rows), index_columns=index_columns
+        origin=Origin(name, log),
+        header=no_rows.columns,
+        types=plain_types_of(no_rows),
+        index_columns=index_columns,
+        unusable={no_rows.columns.index(column): cause for column, cause in causes.items()},
     )
-    return TableFile(outline, dialect, rows.all_blocks, ranges=rows if stream.seekable() else None)
+    has_ranges = stream.seekable() and not odd.plain_footer  # Each range would make a copy of its own.
+    return TableFile(outline, dialect, rows.all_blocks, ranges=rows if has_ranges else None)
 
 
 class _ParquetRows:
@@ -73,28 +95,73 @@ class _ParquetRows:
             yield from parquet.collect_batches(chunk_size=self.block_rows)
 
 
-def _pandas_columns(file: Any) -> tuple[list[str], list[str]]:
-    """Return the columns that pandas stored as its index, and those that hold its periods."""
-    try:
-        stored = json.loads(pl.read_parquet_metadata(file)["pandas"])
-        periods = [column["field_name"] for column in stored.get("columns", ()) if "period[" in column["numpy_type"]]
-        return [name for name in stored["index_columns"] if isinstance(name, str)], periods
-    except (AttributeError, LookupError, TypeError, ValueError):
-        return [], []
+def _scan(file: Any, odd: OddTypes) -> tuple[pl.LazyFrame, dict[str, str]]:
+    """Return a file's rows, with the columns of odd types converted, and its metadata."""
+    footer, durations = odd.plain_footer, {}
+    if footer and odd.decimal_scales and _ARROW_SCHEMA in footer:
+        # Arrow's own schema would bring the type back. Of all that it adds, only durations change a value.
+        by_arrow = pl.read_parquet_schema(io.BytesIO(MAGIC + closed(footer)))
+        durations = {name: dtype for name, dtype in by_arrow.items() if dtype == pl.Duration}
+        footer = footer.replace(_ARROW_SCHEMA, _ARROW_SCHEMA.lower())
+    with copy_with_footer(file, odd.footer_start, footer) if footer else nullcontext(file) as plain:
+        plain.seek(0)
+        metadata = pl.read_parquet_metadata(plain)
+        plain.seek(0)
+        parquet = pl.scan_parquet(plain)
+    if not footer:
+        return parquet, metadata
+    stored = parquet.collect_schema()
+    converted = {name: _column(name, stored).cast(dtype) for name, dtype in durations.items()}
+    converted |= {name: _as_duration(_column(name, stored)) for name in odd.intervals}
+    for name, scale in odd.decimal_scales.items():
+        converted[name] = _column(name, stored).map_batches(partial(_as_digits, scale), pl.String, is_elementwise=True)
+    return parquet.with_columns(cells.alias(name) for name, cells in converted.items()), metadata
 
 
-def _without_intervals(parquet: pl.LazyFrame, name: str, log: Log) -> pl.LazyFrame:
-    """Drop each INTERVAL column, with a warning. Polars can name such a column, but not read it."""
-    for column, dtype in parquet.collect_schema().items():
-        if isinstance(dtype, pl.Struct) and [field.name for field in dtype.fields] == _INTERVAL_FIELDS:
-            log.warn(f"{name}: column {quoted(column)} is an INTERVAL, and is left out. Save it as a number of days.")
-            parquet = parquet.drop(pl.selectors.by_name(column))
-    return parquet
+def _column(name: str, schema: pl.Schema) -> pl.Expr:
+    """Select a column by its place, since Polars would take some names for patterns."""
+    return pl.nth(schema.names().index(name))
+
+
+def _as_duration(interval: pl.Expr) -> pl.Expr:
+    """Convert the bytes of an INTERVAL, which are its months, days and milliseconds."""
+    parts = interval.bin.reinterpret(dtype=pl.Array(pl.Int32, 3))
+    months, days, milliseconds = (parts.arr.get(index).cast(pl.Int64) for index in range(3))
+    return pl.duration(days=_DAYS_IN_A_MONTH * months + days, milliseconds=milliseconds % 2**32, time_unit="ms")
+
+
+def _as_digits(scale: int, decimals: pl.Series) -> pl.Series:
+    """Convert the bytes of a decimal to text, which keeps all its digits."""
+    texts = [
+        None if cell is None else f"{Decimal(f'{int.from_bytes(cell, signed=True)}e{-scale}'):f}" for cell in decimals
+    ]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _pandas_columns(metadata: dict[str, str], schema: pl.Schema) -> tuple[list[str], dict[str, str]]:
+    """Return the columns that pandas stored as its index, and the frequency of each that counts its periods."""
+    index_columns, frequencies = [], {}
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        stored = json.loads(metadata["pandas"])
+        index_columns = [name for name in stored["index_columns"] if isinstance(name, str)]
+        for column in stored.get("columns", ()):
+            period = re.fullmatch(r"period\[(.*)\]", column["numpy_type"])
+            if period and schema[column["field_name"]].is_integer():
+                frequencies[column["field_name"]] = period[1]
+    dtype: Any
+    for name, dtype in schema.items():  # Newer releases of Polars keep the type that pandas gave a column.
+        if hasattr(dtype, "ext_name") and dtype.ext_name() == "pandas.period":
+            frequencies[name] = json.loads(dtype.ext_metadata())["freq"]
+    return index_columns, frequencies
 
 
 @contextmanager
 def _parquet_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise DataError(f"{name}: the Parquet data is damaged or cut off. Export the file again.") from None
+    except _POLARS_ERRORS:
+        raise _damaged(name) from None
+
+
+def _damaged(name: str) -> DataError:
+    return DataError(f"{name}: the Parquet data is damaged or cut off. Export the file again.")

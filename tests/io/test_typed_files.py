@@ -1,16 +1,17 @@
-"""Parquet and workbooks: a cell that has a type keeps it."""
+"""Parquet: a cell that has a type keeps it."""
 
 import base64
-import io
+import json
 import uuid
-import zipfile
+from datetime import timedelta
 from pathlib import Path
 
+import duckdb
+import pandas as pd
 import polars as pl
 import pytest
-import xlsxwriter
 
-from tests.support import QUICK, kinds, linear_frame, process, saved, says, scores, zipped
+from tests.support import QUICK, kinds, linear_frame, process, saved, says, scores
 
 col = pl.col
 FIT = ["--value", "value", *QUICK]
@@ -74,96 +75,74 @@ def test_odd_types_stop_nothing(cli):
     assert scored["until"][1:3].to_list() == ["-infinity", "2022-01-08"]
 
 
+def with_zone(name, zone):
+    """Polars cannot write an odd zone, so it takes the place of a name of the same length in the stored schema."""
+    schema = pl.read_parquet_metadata(name)["ARROW:schema"].encode()
+    changed = base64.b64encode(base64.b64decode(schema).replace(b"Israel", zone))
+    assert changed != schema
+    saved(Path(name).read_bytes().replace(schema, changed), name)
+
+
 def test_a_time_zone_that_is_an_offset(cli):
     rows = linear_frame().with_columns(at=(pl.int_range(300) ** 2 * 10**9).cast(pl.Datetime("us", "UTC")))
     cli("fit", parquet(rows), *FIT)
-    # Polars cannot write such a zone, so it takes the place of a name of the same length in the stored schema.
-    rows.with_columns(pl.col("at").dt.convert_time_zone("Israel")).write_parquet("o")
-    schema = pl.read_parquet_metadata("o")["ARROW:schema"].encode()
-    with_offset = base64.b64encode(base64.b64decode(schema).replace(b"Israel", b"+05:30"))
-    assert with_offset != schema
-    saved(Path("o").read_bytes().replace(schema, with_offset), "o")
+    with_zone(parquet(rows.with_columns(pl.col("at").dt.convert_time_zone("Israel")), "o"), b"+05:30")
     assert (
         process("predict", "data.model.json", "o").stdout.decode()
         == cli("predict", "data.model.json", "data.parquet").out
     )
 
 
-def workbook(fill, rows=(("x0", "x1", "note"), (1, 2, "a"), (3, 4, "b"), (5, 6, "c"))):
-    file = io.BytesIO()
-    with xlsxwriter.Workbook(file) as book:
-        sheet = book.add_worksheet("Gifts")
-        for index, row in enumerate(rows):
-            sheet.write_row(index, 0, row)
-        fill(sheet)
-    return saved(file.getvalue(), "data.xlsx")
+def test_an_unknown_zone_is_utc_wherever_it_stands(cli, model):
+    at = pl.lit(0).cast(pl.Datetime("us", "Israel"))
+    parquet(linear_frame(2).with_columns(visits=pl.concat_list(at), last=pl.struct(at=at), at=at), "o")
+    with_zone("o", b"Planet")
+    assert process("predict", model, "o").stdout.count(b"1970-01-01 00:00:00") == 6
 
 
-def test_the_first_visible_sheet_of_cells_is_read(cli, model):
-    with xlsxwriter.Workbook("data.xlsx") as book:
-        chart = book.add_chart({"type": "line"})
-        chart.add_series({"values": "=Now!$A$2:$A$2"})
-        book.add_chartsheet("Chart").set_chart(chart)
-        for name, number in (("Old", 1), ("Now", 2), ("Next", 3)):
-            sheet = book.add_worksheet(name)
-            sheet.write_column(0, 0, ["x0", number])
-            sheet.write_column(0, 1, ["x1", number])
-        book.get_worksheet_by_name("Old").hide()
-    for flags, number in (([], 2), (["--sheet", "next"], 3), (["--sheet", "Old"], 1)):
-        assert cli("predict", model, "data.xlsx", *flags).frame["x0"].to_list() == [number]
-    assert "'Chart', 'Old', 'Now', 'Next'" in cli("predict", model, "data.xlsx", "--sheet", "Last", code=3).error
-    assert "no cells" in cli("predict", model, "data.xlsx", "--sheet", "Chart", code=3).error
+def test_pandas_periods_are_the_dates_on_which_they_start(cli, model):
+    frequencies = ["Y-DEC", "Y-JUN", "Q-DEC", "Q-JAN", "M", "2M", "W-SUN", "W-SAT", "D", "h", "min", "s", "ms", "ns"]
+    periods = {each: [pd.Period(day, each) for day in ("1961-11-30 07:08:09", "2024-02-29")] for each in frequencies}
+    counts = {each: [period.ordinal for period in both] for each, both in periods.items()}
+    counts |= {"A-JUN": counts["Y-JUN"], "B": [-4, 2], "fortnight": [1, 2]}
+    columns = [{"field_name": f"in {index}", "numpy_type": f"period[{each}]"} for index, each in enumerate(counts)]
+    rows = linear_frame(2).hstack([pl.Series(f"in {index}", each) for index, each in enumerate(counts.values())])
+    data = parquet(rows, metadata={"pandas": json.dumps({"index_columns": [], "columns": columns})})
+    cli("predict", model, data, "-o", "out.parquet")
+    found = pl.read_parquet("out.parquet").select(col("^in .*$").cast(pl.Datetime("us")))
+    expected = [[period.start_time for period in both] for both in periods.values()]
+    expected += [expected[1], [pd.Timestamp("1969-12-26"), pd.Timestamp("1970-01-05")]]
+    assert [cells.to_list() for cells in found][:-1] == expected
+    assert says(cli("fit", data, *FIT, code=3).error, "'in 16' ... 'fortnight'")
 
 
-def edited(old, new):
-    with zipfile.ZipFile("data.xlsx") as archive:
-        parts = {name: archive.read(name) for name in archive.namelist()}
-    assert old in parts["xl/worksheets/sheet1.xml"]
-    return saved(zipped({name: part.replace(old, new) for name, part in parts.items()}), "data.xlsx")
+def test_an_interval_is_a_number_of_days(cli, model):
+    spans = "(1, INTERVAL '1 month 2 days 6 hours'), (2, NULL), (3, INTERVAL '700 hours')"
+    duckdb.sql(f"COPY (SELECT {{'x0': x0}} AS more, *, [x0] AS spans FROM (VALUES {spans}) t(x1, x0)) TO 'a.parquet'")
+    expected = scores(model, pl.DataFrame({"x0": [32.25, None, 700 / 24], "x1": [1, 2, 3]}))
+    assert cli("predict", model, "a.parquet").frame["decision_score"].to_numpy() == pytest.approx(expected)
 
 
-def test_cells_with_no_value_are_named(cli, model):
-    workbook(lambda sheet: sheet.write_formula("B3", "=A1:A9", None, "#REF!"))
-    spilled = cli("predict", model, edited(b"#REF!", b"#SPILL!"))
-    assert says(spilled.err, "#SPILL! ... B3") and spilled.frame["x1"].to_list() == [2, None, 6]
-    workbook(lambda sheet: [sheet.write_formula(row, 1, f"=A{row + 1}*2") for row in (1, 2, 3)])
-    for result in (cli("predict", model, "data.xlsx"), cli("predict", model, edited(b"</f><v>0</v>", b"</f><v/>"))):
-        assert says(result.err, "3 formulas ... B2")
-        assert result.frame["x1"].null_count() == 3
-    workbook(lambda sheet: [sheet.write_formula(row, 1, f"=A{row + 1}-1", None, 2 * row - 2) for row in (1, 2, 3)])
-    assert cli("predict", model, "data.xlsx", "--quiet").frame["x1"].to_list() == [0, 2, 4]
-
-
-def test_merged_cells_count_on_each_row(cli, model):
-    merged = cli("predict", model, workbook(lambda sheet: sheet.merge_range("C2:C3", "both")))
-    assert merged.frame["note"].to_list() == ["both", "both", "c"] and "C2" in merged.err
-    assert says(
-        cli("predict", model, workbook(lambda sheet: sheet.merge_range("B3:B4", 7))).err, "Warning ... merged ... B3"
+def test_a_variant_stops_only_a_run_that_needs_it(cli, model):
+    try:
+        duckdb.sql("COPY (SELECT *, x0::VARIANT AS extra FROM 'data.csv') TO 'a.parquet'")
+    except duckdb.Error:
+        pytest.skip("This DuckDB cannot write a VARIANT.")
+    assert (
+        cli("predict", model, "a.parquet", "--keep", "x0").out == cli("predict", model, "data.csv", "--keep", "x0").out
     )
+    assert cli("predict", model, "a.parquet").frame["extra"].n_unique() > 100
+    assert list(kinds(cli("fit", "a.parquet", *FIT, "--json").json)) == ["x0", "x1"]
+    assert says(cli("fit", "a.parquet", *FIT, "--features", "extra", code=3).error, "'extra' ... VARIANT")
 
 
-def test_a_sheets_text_cells_have_their_own_decimal_mark(cli, model):
-    rows = [("x0", "x1"), (2.375, "0,5"), ("2,375", 0.5)]
-    first, second = cli("predict", model, workbook(lambda _: None, rows)).out.splitlines()[1:]
-    assert first == second and first.startswith("2.375,0.5,")
-    assert says(cli("predict", model, workbook(lambda _: None, [rows[0], (1, 1), rows[2]])).err, "A3 ... 2375")
-
-
-def test_a_message_counts_a_sheets_rows(cli, model):
-    rows = [("x0", "x1", "note"), (1, 2, "one\ntwo\nthree"), (3, "many", "b")]
-    assert says(cli("predict", model, workbook(lambda _: None, rows), code=3).error, "data.xlsx, row 3 ... 'x1'")
-
-
-def test_a_list_in_a_sheet_gives_no_other_column_a_decimal_comma(cli, model):
-    rows = [("x0", "x1", "sizes"), (2.375, "1.5", "1,2"), (1.25, "2.5", "3,4")]
-    scored = cli("predict", model, workbook(lambda _: None, rows), "--strict").frame
-    assert scored.select("x0", "x1", "sizes").rows() == [(2.375, 1.5, "1,2"), (1.25, 2.5, "3,4")]
-
-
-def test_pandas_periods_get_a_warning(cli, model):
-    stored = '{"index_columns": [], "columns": [{"field_name": "month", "numpy_type": "period[M]"}]}'
-    data = parquet(linear_frame(5).with_columns(month=648), metadata={"pandas": stored})
-    assert says(cli("predict", model, data).err, "'month' ... periods")
+def test_a_decimal_of_very_many_digits_keeps_them(cli, model):
+    digits = ["-123456789012345678901234.56", "0.00"]
+    rows = linear_frame(2).with_columns(pl.Series("paid", digits).cast(pl.Decimal(38, 2)), wait=pl.duration(days=2))
+    # Polars cannot write one, so the precision that follows the scale is raised from 38 to 39.
+    stored, scale = Path(parquet(rows)).read_bytes(), b"\x15\x04\x15"
+    cli("predict", model, saved(stored.replace(scale + b"\x4c", scale + b"\x4e"), "a.parquet"), "-o", "out.parquet")
+    assert pl.read_parquet("out.parquet").select("paid", "wait").rows() == [(each, timedelta(2)) for each in digits]
 
 
 def test_booleans_in_one_file_and_digits_in_another_are_one_pair_of_levels(cli):
