@@ -1,71 +1,44 @@
-"""Reading and writing workbooks.
+"""Reading a sheet of a workbook.
 
-A sheet is read by fastexcel and turned into CSV text, so that titles, missing values and odd cells are treated as in
-any other file. What fastexcel does not tell of an .xlsx sheet is read from its XML: its errors, its uncalculated
-formulas and its merged cells.
+It is read by fastexcel and turned into CSV text, so that titles, missing values and odd cells are treated as in any
+other file.
 """
 
 from __future__ import annotations
 
-import datetime
-import io
-import re
-import zipfile
-import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import fastexcel
 import numpy as np
 import polars as pl
-import xlsxwriter
-from xlsxwriter.exceptions import FileCreateError
-from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
+from xlsxwriter.utility import xl_rowcol_to_cell
 
 from edcli.arrays import Array
-from edcli.errors import DataError, no_temporary_room
-from edcli.io.atomic import scratch_folder
+from edcli.errors import DataError
+from edcli.io.csv.sniff import SNIFFED_LINES, find_layout
 from edcli.io.dialect import Dialect
+from edcli.io.excel_xml import MOST_SPANNED_CELLS, SheetXml, WorkbookXml
 from edcli.io.numbers import ALLOWS_EITHER_MARK, CURRENCIES_WITH_A_POINT, mark_shown_by, read_number
 from edcli.io.sources import without_boms
 from edcli.log import Log
-from edcli.spelling import folded
-from edcli.text import counted, mention, quoted
+from edcli.spelling import column_names, folded, loose_name
+from edcli.text import counted, joined, mention, quoted
 
-# A cell's row and column, from 0.
-_Address = tuple[int, int]
 # A sheet's columns that have cells, by their indices. Each starts at the sheet's first row.
 _Columns = dict[int, pl.Series]
+# Why some of those columns cannot be used.
+_Causes = dict[int, str]
 
 _DATE_AT_MIDNIGHT = r"^([\d-]{10}) 00:00:00$"
-
-# Some writers put a namespace before each tag.
-_TAG = rb"(?:\w+:)?"
-_A1 = rb"([A-Z]{1,3}[1-9]\d*)"
-_FORMULA = rb"<%bf\b[^>]*?(?:/>|>[^<]*</%bf>)" % (_TAG, _TAG)
-_ERROR_CELL = re.compile(rb'<%bc\b(?P<head>[^>]* t="e"[^>]*)>(?:%b)?<%bv>(?P<value>#[^<]*)<' % (_TAG, _FORMULA, _TAG))
-_FORMULA_CELL = re.compile(
-    rb"<%bc\b(?P<head>[^>]*)>%b(?:<%b(?:v>(?P<value>[^<]*)<|(?P<inline>is>)))?" % (_TAG, _FORMULA, _TAG)
-)
-_MERGED = re.compile(rb'mergeCell ref="%b:%b"' % (_A1, _A1))
-_REFERENCE = re.compile(rb' r="%b"' % _A1)
-# fastexcel refuses a whole sheet for any other error.
-_KNOWN_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
-_WORKBOOK, _RELATIONS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
-
-# A spreadsheet keeps 15 digits, and no leading zero.
-_NUMBER = r"(?!-0$)-?(?:0|[1-9][0-9]{0,14})(?:[%s](?P<decimals>[0-9]+)(?P<exponent>e-[0-9]+)?)?"
-_DATE = re.compile(r"(?:19[1-9]|[2-9][0-9][0-9])[0-9]-[0-9]{2}-[0-9]{2}")
-_MOST_SHOWN_DECIMALS = 9
-_COLUMN_WIDTH = 14
-
-
-# Reading a sheet.
+# fastexcel gives a time as a date just after the workbook's day 0, which is in 1899 or 1904.
+_LIKE_A_TIME = r"^(1899-|190[04]-.{5} [0:]*[1-9])"
+_MILLISECONDS_IN_A_DAY = 86_400_000
+_MOST_DAYS_OF_A_TIME = 1_000  # Beyond this, only its format tells a duration from a date.
+_LEAST_TABLE_ROWS = 10
 
 
 class SheetText(NamedTuple):
@@ -74,33 +47,83 @@ class SheetText(NamedTuple):
     text: bytes
     comma_columns: list[int]  # The columns of the text that have decimal commas.
     row_starts: Array  # The line on which each row starts, since a cell may hold line breaks.
+    unusable: _Causes  # By the columns of the text.
 
 
 def sheet_as_text(data: bytes, name: str, dialect: Dialect, log: Log) -> SheetText:
-    """Read the sheet that the dialect names, or else the first visible one that has cells."""
+    """Read the sheet that the dialect names, or else the one that has the columns needed."""
     with _workbook_errors(name):
-        sheet = _choose_sheet(data, name, dialect.sheet, log)
+        sheet = _choose_sheet(data, name, dialect, log)
         columns = _exact_texts(sheet)
-        with_commas = _settle_marks(sheet, columns, dialect.decimal, name, log)
-    _mend(columns, sheet.xml, name, log)
+        with_commas, unusable = _settle_marks(sheet, columns, dialect.decimal)
+        _mend_times(sheet, columns, with_commas)
+    if sheet.xml.errors:  # fastexcel silently gives blanks.
+        address, error = sheet.xml.errors[0]
+        count, cell = counted(len(sheet.xml.errors), "error cell"), xl_rowcol_to_cell(*address)
+        log.warn(f"{name}: {count} read as missing, the first {error} in cell {cell}.")
+    if formulas := _blank_uncalculated_formulas(sheet, columns):
+        log.note(f"{name}: some formulas have no stored value, and are blank where they are only passed on.")
+    unusable |= _fill_merged_cells(sheet, columns, name, log) | formulas
+    in_text = {index: index_in_text for index_in_text, index in enumerate(columns)}
+    return SheetText(
+        _as_csv(columns).encode(),
+        [in_text[index] for index in with_commas],
+        _row_starts(columns),
+        {in_text[index]: cause for index, cause in unusable.items()},
+    )
+
+
+def _as_csv(columns: _Columns) -> str:
+    frame = pl.DataFrame(
+        [cells.str.replace(_DATE_AT_MIDNIGHT, "$1").alias(str(index)) for index, cells in columns.items()]
+    )
+    return without_boms(frame.write_csv(include_header=False))  # A sheet that was made from a CSV file may keep it.
+
+
+def _row_starts(columns: _Columns) -> Array:
     line_breaks = np.sum(
         [cells.str.count_matches(r"\r\n|\r|\n").fill_null(0).to_numpy() for cells in columns.values()], axis=0
     )
     lines = line_breaks.astype(np.int64) + 1
-    frame = pl.DataFrame(
-        [cells.str.replace(_DATE_AT_MIDNIGHT, "$1").alias(str(index)) for index, cells in columns.items()]
-    )
-    comma_columns = [index_in_text for index_in_text, index in enumerate(columns) if index in with_commas]
-    text = without_boms(frame.write_csv(include_header=False))  # A sheet that was made from a CSV file may keep it.
-    return SheetText(text.encode(), comma_columns, lines.cumsum() - lines + 1)
+    return np.asarray(lines.cumsum() - lines + 1)
+
+
+@contextmanager
+def _workbook_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (fastexcel.FastExcelError, pl.exceptions.PolarsError, *WorkbookXml.ERRORS):
+        raise DataError(
+            f"{name}: it is damaged, or no workbook, or it has a password. Save it again as .xlsx."
+        ) from None
 
 
 class _Sheet:
     """One sheet, whose cells fastexcel reads as one type at a time."""
 
-    def __init__(self, book: fastexcel.ExcelReader, name: str, xml: _SheetXml) -> None:
-        self._book, self.name, self.xml = book, name, xml
+    def __init__(self, book: fastexcel.ExcelReader, name: str, xml: SheetXml, dialect: Dialect) -> None:
+        self._book, self.name, self.xml, self._dialect = book, name, xml, dialect
         self.is_visible, self.texts = self._load("string")
+
+    @cached_property
+    def _header(self) -> tuple[list[str], int]:
+        rows = SNIFFED_LINES + (self._dialect.skip_rows or 0)
+        top = {index: cells.head(rows) for index, cells in self.texts.items()}
+        try:
+            layout = find_layout(_as_csv(top), self.name, replace(self._dialect, separator=","))
+        except DataError:  # It is raised again if this sheet is read.
+            return [], 0
+        return column_names(layout.header), int(_row_starts(top).searchsorted(layout.header_line, "right"))
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The loose names of its columns."""
+        return set(map(loose_name, self._header[0]))
+
+    @property
+    def first_row(self) -> int:
+        """The index of the first row under the header."""
+        return self._header[1]
 
     def read_as(self, kind: fastexcel.DType) -> _Columns:
         return self._load(kind)[1]
@@ -117,25 +140,78 @@ class _Sheet:
         return sheet.visible == "visible", dict(zip(indices, sheet.to_polars(), strict=True))
 
 
-def _choose_sheet(data: bytes, name: str, wanted: str | None, log: Log) -> _Sheet:
-    book, xml = fastexcel.read_excel(data), _WorkbookXml(data)
-    names = book.sheet_names
-    listed = ", ".join(map(quoted, names))
-    if wanted is not None and not (names := [title for title in names if folded(title) == folded(wanted)]):
+# Choosing the sheet.
+
+
+def _choose_sheet(data: bytes, name: str, dialect: Dialect, log: Log) -> _Sheet:
+    book, xml, wanted = fastexcel.read_excel(data), WorkbookXml(data), dialect.sheet
+    titles = book.sheet_names
+    listed = ", ".join(map(quoted, titles))
+    if wanted is None:
+        titles = [title for title in titles if title not in xml.hidden_sheets]
+    elif not (titles := [title for title in titles if folded(title) == folded(wanted)][:1]):
         raise DataError(f"{name}: there is no sheet {quoted(wanted)}. The sheets are {listed}.")
-    for sheet_name in filter(xml.has_cells, names):
-        sheet_xml = xml.sheet(sheet_name)
-        readable = xml.with_known_errors(sheet_name) if sheet_xml.has_refused_errors else None
-        sheet = _Sheet(fastexcel.read_excel(readable) if readable else book, sheet_name, sheet_xml)
-        if sheet.texts and (sheet.is_visible or wanted is not None):
-            if len(names) > 1:
-                log.note(
-                    f"{name}: read {quoted(sheet_name)}, of its {len(names)} sheets. {mention('--sheet')} chooses "
-                    "another."
-                )
-            return sheet
-    which = "no visible sheet has any cells" if wanted is None else f"sheet {quoted(wanted)} has no cells"
-    raise DataError(f"{name}: {which}. The sheets are {listed}.")
+    sheets = [_open_sheet(book, xml, title, name, dialect) for title in titles if xml.has_cells(title)]
+    if not (sheets := [sheet for sheet in sheets if sheet.texts and (sheet.is_visible or wanted is not None)]):
+        which = "no visible sheet has any cells" if wanted is None else f"sheet {quoted(wanted)} has no cells"
+        raise DataError(f"{name}: {which}. The sheets are {listed}.")
+    if len(sheets) > 1 and len(sheets := _likeliest(sheets, dialect.needed_columns)) > 1:
+        raise DataError(
+            f"{name}: the sheets {joined([quoted(sheet.name) for sheet in sheets])} could each be the data. Choose one "
+            f"with {mention('--sheet')}, or save each as a file of its own."
+        )
+    if wanted is None and (count := len(book.sheet_names)) > 1:
+        log.note(f"{name}: read {quoted(sheets[0].name)}, of its {count} sheets. {mention('--sheet')} chooses another.")
+    return sheets[0]
+
+
+def _open_sheet(book: fastexcel.ExcelReader, xml: WorkbookXml, title: str, name: str, dialect: Dialect) -> _Sheet:
+    sheet_xml = xml.sheet(title)
+    if sheet_xml.far_corner:
+        raise DataError(
+            f"{name}: sheet {quoted(title)} reaches to {xl_rowcol_to_cell(*sheet_xml.far_corner)}, and the limit for a "
+            f"sheet that is mostly empty is {MOST_SPANNED_CELLS:,} cells. Delete the stray cells below and beside "
+            "the table."
+        )
+    if sheet_xml.has_refused_errors:
+        book = fastexcel.read_excel(xml.with_known_errors(title))
+    return _Sheet(book, title, sheet_xml, dialect)
+
+
+def _likeliest(sheets: list[_Sheet], needed_columns: tuple[str, ...]) -> list[_Sheet]:
+    """Keep the sheets that have most of the needed columns or, if none has any, those that hold tables of data."""
+    needed = set(map(loose_name, needed_columns))
+    most = max(len(needed & sheet.names) for sheet in sheets)
+    best = [sheet for sheet in sheets if len(needed & sheet.names) == most]
+    data = [sheet for sheet in best if not any(_describes(sheet, other) for other in best if other is not sheet)]
+    tables = [] if most else list(filter(_is_a_table, data))
+    # A short sheet under much the same header may be the rest of a table.
+    alike = [sheet for sheet in data if any(_are_mostly_in(table.names, sheet.names) for table in tables)]
+    return alike or data or best
+
+
+def _is_a_table(sheet: _Sheet) -> bool:
+    """Return whether a sheet has several columns, and one of them many rows of numbers or of repeated levels."""
+    for cells in sheet.texts.values() if len(sheet.texts) > 1 else ():
+        first = cells.slice(sheet.first_row).drop_nulls().head(SNIFFED_LINES)
+        numbers = sum(bool(read_number(text).by_mark) for text in first)
+        if len(first) >= _LEAST_TABLE_ROWS and 2 * max(numbers, len(first) - first.n_unique()) > len(first):
+            return True
+    return False
+
+
+def _describes(sheet: _Sheet, other: _Sheet) -> bool:
+    """Return whether a sheet is a list of another's columns: it names most of them, and has few rows besides."""
+    filled = (cells.drop_nulls() for cells in sheet.texts.values())
+    lists = (set(map(loose_name, cells)) for cells in filled if len(cells) <= 2 * len(other.names) + _LEAST_TABLE_ROWS)
+    return len(other.names) > 1 and any(_are_mostly_in(other.names, listed) for listed in lists)
+
+
+def _are_mostly_in(names: set[str], others: set[str]) -> bool:
+    return 2 * len(names & others) > len(names) or names == others
+
+
+# Turning its cells into text.
 
 
 def _exact_texts(sheet: _Sheet) -> _Columns:
@@ -148,10 +224,13 @@ def _exact_texts(sheet: _Sheet) -> _Columns:
     return columns
 
 
-def _settle_marks(sheet: _Sheet, columns: _Columns, stated: str | None, name: str, log: Log) -> list[int]:
-    """Return the columns whose text cells have decimal commas, and give their number cells commas too."""
-    if stated == "." or not (stated or any(cells.str.contains(r"\d,\d").any() for cells in columns.values())):
-        return []
+def _settle_marks(sheet: _Sheet, columns: _Columns, stated: str | None) -> tuple[list[int], _Causes]:
+    """Find the columns whose text cells have decimal commas, and give their number cells commas too.
+
+    Return those columns, and the ones whose mark nothing shows.
+    """
+    if stated == "." or not (stated or any(map(_may_need_a_mark, columns.values()))):
+        return [], {}
     is_typed = sheet.typed_masks()
     written = {index: cells.set(is_typed[index], None) for index, cells in columns.items()}
     marks = {index: stated or mark_shown_by(cells) for index, cells in written.items()}
@@ -160,13 +239,18 @@ def _settle_marks(sheet: _Sheet, columns: _Columns, stated: str | None, name: st
             if _in_doubt(cells, ",").any() and not _in_doubt(cells, "[.]").any():
                 marks[index] = ","
     with_commas = [index for index, mark in marks.items() if mark == ","]
-    if with_commas or "." not in marks.values():
-        doubted_marks = "[.,]" if with_commas else ","
-        _warn_of_doubt({index: written[index] for index in marks if not marks[index]}, doubted_marks, name, log)
+    in_doubt = [index for index, mark in marks.items() if not mark] if with_commas or "." not in marks.values() else []
+    causes = {index: cause for index in in_doubt if (cause := _doubt_about(written[index], index, sheet.first_row))}
     for index in with_commas:
         cells = columns[index]
         columns[index] = cells.zip_with(~is_typed[index], cells.str.replace(".", ",", literal=True))
-    return with_commas
+    return with_commas, causes
+
+
+def _may_need_a_mark(cells: pl.Series) -> bool:
+    """Return whether a column is worth the time that it takes to tell its texts from its numbers."""
+    first = cells.head(SNIFFED_LINES)
+    return cells.str.contains(r"\d,\d").any() or (_in_doubt(first, "[.]").any() and not mark_shown_by(first))
 
 
 def _in_doubt(cells: pl.Series, marks: str) -> pl.Series:
@@ -174,217 +258,79 @@ def _in_doubt(cells: pl.Series, marks: str) -> pl.Series:
     return (cells.str.contains(ALLOWS_EITHER_MARK) & cells.str.contains(marks)).fill_null(False)
 
 
-def _warn_of_doubt(written: _Columns, doubted_marks: str, name: str, log: Log) -> None:
-    """Warn of the first text whose value depends on a decimal mark that nothing has shown."""
-    for index, cells in written.items():
-        for row in _in_doubt(cells, doubted_marks).arg_true().head(1):
-            number = read_number(cells[row])
-            if len(number.by_mark) > 1 and number.currency not in CURRENCIES_WITH_A_POINT:
-                log.warn(
-                    f"{name}: the text {quoted(cells[row])} in cell {xl_rowcol_to_cell(row, index)} is read as "
-                    f"{number.by_mark['.']:g}, but could be {number.by_mark[',']:g}. {mention('--decimal')} settles "
-                    "it."
-                )
-                return
+def _doubt_about(written: pl.Series, index: int, first_row: int) -> str | None:
+    """Describe a column's first text whose value depends on the decimal mark, if it has one."""
+    for row in _in_doubt(written[first_row:], "[.,]").arg_true().head(SNIFFED_LINES) + first_row:
+        number = read_number(written[row])
+        if len(number.by_mark) > 1 and number.currency not in CURRENCIES_WITH_A_POINT:
+            return (
+                f"has the text {quoted(written[row])} in cell {xl_rowcol_to_cell(row, index)}, which could be "
+                f"{number.by_mark['.']:g} or {number.by_mark[',']:g}. Name the decimal mark with "
+                f"{mention('--decimal', '.')} or {mention('--decimal', ',')} for the file."
+            )
+    return None
 
 
-def _mend(columns: _Columns, xml: _SheetXml, name: str, log: Log) -> None:
-    """Warn of errors, blank the uncalculated formulas, and fill merged cells. fastexcel silently gives blanks or 0."""
-    if xml.errors:
-        address, error = xml.errors[0]
-        cell = xl_rowcol_to_cell(*address)
-        log.warn(f"{name}: {counted(len(xml.errors), 'error cell')} read as missing, the first {error} in cell {cell}.")
-    if formulas := xml.uncalculated_formulas:
-        log.warn(
-            f"{name}: {counted(len(formulas), 'formula')} with no stored value read as missing, the first "
-            f"in cell {xl_rowcol_to_cell(*formulas[0])}. Open the workbook in a spreadsheet, and save it again."
-        )
-        for index, cells in columns.items():
-            rows = [row for row, column in formulas if column == index and row < len(cells)]
-            columns[index] = cells.clone().scatter(rows, None) if rows else cells
-    _fill_merged_cells(columns, xml, name, log)
+def _mend_times(sheet: _Sheet, columns: _Columns, with_commas: list[int]) -> None:
+    """Write durations as numbers of days, and times of day as a clock does. fastexcel gives both as dates."""
+    durations, clocks = sheet.xml.duration_columns, sheet.xml.clock_columns
+    formatted = durations | clocks
+    timed = [index for index, cells in columns.items() if index in formatted or cells.str.contains(_LIKE_A_TIME).any()]
+    lengths = sheet.read_as("duration") if timed else {}
+    for index in timed:
+        milliseconds = lengths[index].dt.total_milliseconds().scatter(range(sheet.first_row), None)
+        days = milliseconds / _MILLISECONDS_IN_A_DAY
+        is_within_a_day = days.is_between(0, 1, closed="left")
+        if index not in durations and (days.abs() > _MOST_DAYS_OF_A_TIME).any():  # Among dates, 0 stands for none.
+            is_time, texts = is_within_a_day, _as_clock(milliseconds).set((days == 0).fill_null(False), None)
+        elif index in clocks - durations and is_within_a_day.all():
+            is_time, texts = days.is_not_null(), _as_clock(milliseconds)
+        else:
+            mark = "," if index in with_commas else "."
+            is_time, texts = days.is_not_null(), days.cast(pl.String).str.replace(".", mark, literal=True)
+        columns[index] = texts.zip_with(is_time.fill_null(False), columns[index])
 
 
-def _fill_merged_cells(columns: _Columns, xml: _SheetXml, name: str, log: Log) -> None:
-    """Copy a cell that is merged downwards to each of its rows. One merged sideways is a title, or one value."""
-    filled: list[tuple[str, str]] = []  # Each cell's address, such as B2, and its text.
-    lists: dict[int, list[str | None]] = {}
-    for (row, column), (last_row, _) in xml.merged:
-        if row < last_row and column in columns and row < len(columns[column]):
-            cells = lists.get(column) or lists.setdefault(column, columns[column].to_list())
-            if text := cells[row]:
-                end = min(last_row + 1, len(cells))
-                cells[row:end] = [text] * (end - row)
-                filled.append((xl_rowcol_to_cell(row, column), text))
-    columns |= {index: pl.Series(cells, dtype=pl.String) for index, cells in lists.items()}
-    if number := next((cell for cell, text in filled if read_number(text).by_mark), None):
-        log.warn(
-            f"{name}: the number in the merged cell {number} counts on each of its rows. Unmerge it if it is a total."
-        )
-    elif filled:
-        log.note(f"{name}: a merged cell, such as {filled[0][0]}, counts on each of its rows.")
+def _as_clock(milliseconds: pl.Series) -> pl.Series:
+    return milliseconds.cast(pl.Datetime("ms")).dt.to_string("%H:%M:%S%.f")
 
 
-@contextmanager
-def _workbook_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (fastexcel.FastExcelError, pl.exceptions.PolarsError, *_WorkbookXml.ERRORS):
-        raise DataError(
-            f"{name}: it is damaged, or no workbook, or it has a password. Save it again as .xlsx."
-        ) from None
+def _blank_uncalculated_formulas(sheet: _Sheet, columns: _Columns) -> _Causes:
+    """Blank the formulas that have no stored value, which fastexcel may give as 0, and return their columns."""
+    rows_by_column: dict[int, list[int]] = {}
+    for row, index in sheet.xml.uncalculated_formulas:
+        if index in columns and row >= sheet.first_row:
+            rows_by_column.setdefault(index, []).append(row)
+    for index, rows in rows_by_column.items():
+        columns[index] = columns[index].clone().scatter([row for row in rows if row < len(columns[index])], None)
+    return {
+        index: f"has {counted(len(rows), 'formula')} with no stored value, the first in cell "
+        f"{xl_rowcol_to_cell(rows[0], index)}. Open the workbook in a spreadsheet, recalculate it, and save it again."
+        for index, rows in rows_by_column.items()
+    }
 
 
-# What only the XML tells.
+def _fill_merged_cells(sheet: _Sheet, columns: _Columns, name: str, log: Log) -> _Causes:
+    """Copy a text that is merged downwards to each of its rows, and return the columns that have such a number.
 
-
-@dataclass(frozen=True)
-class _SheetXml:
-    """The cells of a sheet that fastexcel misreads or refuses."""
-
-    errors: list[tuple[_Address, str]] = field(default_factory=list)  # Except #N/A, an ordinary missing value.
-    has_refused_errors: bool = False
-    uncalculated_formulas: list[_Address] = field(default_factory=list)
-    merged: list[tuple[_Address, _Address]] = field(default_factory=list)  # The first and last cell of each.
-
-
-class _WorkbookXml:
-    """The XML of an .xlsx workbook. In a workbook of another format, it finds nothing."""
-
-    ERRORS = (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, KeyError)
-
-    def __init__(self, data: bytes) -> None:
-        self._archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
-        self._paths: dict[str, str] = {}
-        self._awaits_calculation = False
-        if self._archive and _WORKBOOK in self._archive.namelist():
-            workbook = self._archive.read(_WORKBOOK)
-            self._awaits_calculation = b'fullCalcOnLoad="1"' in workbook
-            relations = ElementTree.fromstring(self._archive.read(_RELATIONS))
-            targets = {relation.get("Id"): relation.get("Target", "") for relation in relations}
-            for sheet in ElementTree.fromstring(workbook).iterfind("{*}sheets/{*}sheet"):
-                target = targets[next((value for key, value in sheet.items() if key.endswith("}id")), None)]
-                self._paths[sheet.get("name", "")] = target[1:] if target.startswith("/") else f"xl/{target}"
-
-    def has_cells(self, name: str) -> bool:
-        return "chartsheets/" not in self._paths.get(name, "")
-
-    def sheet(self, name: str) -> _SheetXml:
-        if not self._archive or name not in self._paths:
-            return _SheetXml()
-        xml = self._archive.read(self._paths[name])
-        cells = list(_ERROR_CELL.finditer(xml)) if b't="e"' in xml else []
-        errors = [(_address_of_cell(cell), cell["value"].decode(errors="replace")) for cell in cells]
-        return _SheetXml(
-            errors=[(address, error) for address, error in errors if address and error != "#N/A"],
-            has_refused_errors=any(error not in _KNOWN_ERRORS for _, error in errors),
-            uncalculated_formulas=self._uncalculated_formulas(xml) if re.search(rb"[<:]f[ >]", xml) else [],
-            merged=[(_address(first), _address(last)) for first, last in _MERGED.findall(xml)],
-        )
-
-    def with_known_errors(self, name: str) -> bytes:
-        """Return a copy of the workbook, with #VALUE! for each of a sheet's errors."""
-        assert self._archive
-        mended = io.BytesIO()
-        with zipfile.ZipFile(mended, "w") as archive:
-            for path in self._archive.namelist():
-                part = self._archive.read(path)
-                if path == self._paths[name]:
-                    part = _ERROR_CELL.sub(lambda cell: cell[0].removesuffix(cell["value"] + b"<") + b"#VALUE!<", part)
-                archive.writestr(path, part)
-        return mended.getvalue()
-
-    def _uncalculated_formulas(self, xml: bytes) -> list[_Address]:
-        """Find the formulas that were never calculated.
-
-        A program that cannot calculate stores no value, or 0 throughout and a request to calculate on opening.
-        """
-        uncalculated = []
-        values_by_column: defaultdict[int, dict[_Address, bytes]] = defaultdict(dict)
-        for cell in _FORMULA_CELL.finditer(xml):
-            may_be_empty = b't="str"' in cell["head"] or cell["inline"]
-            if may_be_empty or not (address := _address_of_cell(cell)):
-                continue
-            if cell["value"]:
-                _, column = address
-                values_by_column[column][address] = cell["value"]
-            else:
-                uncalculated.append(address)
-        for values in values_by_column.values():
-            if self._awaits_calculation and set(values.values()) == {b"0"}:
-                uncalculated += values
-        return sorted(uncalculated)
-
-
-def _address_of_cell(cell: re.Match[bytes]) -> _Address | None:
-    reference = _REFERENCE.search(cell["head"])
-    return _address(reference[1]) if reference else None
-
-
-def _address(reference: bytes) -> _Address:
-    row, column = xl_cell_to_rowcol(reference.decode())
-    return row, column
-
-
-# Writing a sheet.
-
-
-def write_sheet(
-    file: Any, header: Sequence[str], frames: Iterable[pl.DataFrame], are_codes: Sequence[bool], decimal_mark: str
-) -> None:
-    """Write rows as a workbook. Text is never taken for a formula or a link, and a cell shows as it was written.
-
-    Plain numbers and dates get their types, except in the columns that `are_codes` marks.
+    A cell that is merged sideways is a title, or one value.
     """
-    with scratch_folder() as folder:
-        try:
-            book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
-            sheet = _SheetWriter(book, header, decimal_mark)
-            for frame in frames:
-                for cells in frame.iter_rows():
-                    sheet.add_row(cells, are_codes)
-            book.close()
-        except FileCreateError as error:
-            raise no_temporary_room(error.args[0]) from None
-        except OSError as error:
-            raise no_temporary_room(error) from None
-
-
-class _SheetWriter:
-    def __init__(self, book: Any, header: Sequence[str], decimal_mark: str) -> None:
-        self._sheet, self._row = book.add_worksheet(), 0
-        self._number = re.compile(_NUMBER % decimal_mark)
-        self._shown_as = cache(lambda pattern: book.add_format({"num_format": pattern}))
-        self._sheet.set_column(0, len(header) - 1, _COLUMN_WIDTH)
-        self._sheet.freeze_panes(1, 0)
-        self.add_row(header, [True] * len(header))
-
-    def add_row(self, cells: Sequence[Any], are_codes: Sequence[bool]) -> None:
-        for column, (cell, is_code) in enumerate(zip(cells, are_codes, strict=True)):
-            if isinstance(cell, str):
-                if is_code or not self._write_with_type(column, cell):
-                    self._write_text(column, cell)
-            elif cell is not None:
-                self._sheet.write_number(self._row, column, cell)
-        self._row += 1
-
-    def _write_with_type(self, column: int, text: str) -> bool:
-        """Write a text as a number or a date if it is plainly one, and return whether it was."""
-        if number := self._number.fullmatch(text):
-            decimals = len(number["decimals"] or "")
-            is_shown_in_full = decimals <= _MOST_SHOWN_DECIMALS and not number["exponent"]
-            style = self._shown_as(f"0.{'0' * decimals}".rstrip(".")) if is_shown_in_full else None
-            self._sheet.write_number(self._row, column, float(text.replace(",", ".")), style)
-            return True
-        if _DATE.fullmatch(text):
-            with suppress(ValueError):
-                date = datetime.date.fromisoformat(text)
-                self._sheet.write_datetime(self._row, column, date, self._shown_as("yyyy-mm-dd"))
-                return True
-        return False
-
-    def _write_text(self, column: int, text: str) -> None:
-        if text.startswith("<r>"):  # XlsxWriter would take this for its own markup, but escapes it in pieces.
-            self._sheet.write_rich_string(self._row, column, text[0], text[1], text[2:])
-        elif text:
-            self._sheet.write_string(self._row, column, text)
+    causes: _Causes = {}
+    lists: dict[int, list[str | None]] = {}
+    for (row, index), (last_row, _) in sorted(sheet.xml.merged):
+        if row < last_row and index in columns and row < len(columns[index]) and (text := columns[index][row]):
+            cell = xl_rowcol_to_cell(row, index)
+            if row >= sheet.first_row and read_number(text).by_mark:
+                causes.setdefault(
+                    index,
+                    f"has a number in the merged cell {cell}, which may hold for each of its rows or be their total. "
+                    "Unmerge it, and give each row its own number.",
+                )
+                continue
+            if not lists:
+                log.note(f"{name}: a merged text, such as {cell}, counts on each of its rows.")
+            cells = lists.get(index) or lists.setdefault(index, columns[index].to_list())
+            end = min(last_row + 1, len(cells))
+            cells[row:end] = [text] * (end - row)
+    columns |= {index: pl.Series(cells, dtype=pl.String) for index, cells in lists.items()}
+    return causes

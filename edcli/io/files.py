@@ -227,7 +227,7 @@ def _workbook_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: 
     dialect = replace(dialect, separator=",", decimal=dialect.decimal or ".")
     origin = Origin(name, log, is_text=True, is_sheet=True)
     file = _file_of_text(iter([sheet.text]), origin, dialect, sheet.row_starts)
-    return replace(file, comma_columns=sheet.comma_columns)
+    return replace(file, outline=replace(file.outline, unusable=sheet.unusable), comma_columns=sheet.comma_columns)
 
 
 def _file_of_text(

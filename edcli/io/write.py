@@ -211,7 +211,7 @@ class _WorkbookWriter(_SpillingWriter):
                 self._code_columns.add(column.name)  # Then its other cells stay text too, so that they sort together.
 
     def finish(self) -> None:
-        from edcli.io.excel import write_sheet
+        from edcli.io.excel_write import write_sheet
 
         header = [column.as_written for column in self._columns]
         are_codes = [column.name in self._code_columns for column in self._columns]

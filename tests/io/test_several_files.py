@@ -57,6 +57,24 @@ def test_a_folder_gives_its_files_in_order_and_its_names_as_columns(cli, model):
     assert kinds(fitted.json)["region"] == "category"
 
 
+def test_a_partition_may_start_with_an_underscore(cli, model):
+    placed(ROWS, "in/_day=1/part.csv")
+    assert cli("predict", model, "in").frame["_day"].to_list() == [1] * 90
+    assert "read as data" in cli("predict", model, "in", "-o", "in/_day=1/out.csv", code=2).error
+
+
+@pytest.mark.parametrize(
+    ("kind", "log"),
+    [("Delta", "_delta_log/0.json"), ("Hudi", ".hoodie/hoodie.properties"), ("Iceberg", "metadata/v2.metadata.json")],
+)
+def test_a_table_with_versions_is_refused_from_above_and_below(cli, model, kind, log):
+    placed("{}", f"lake/gifts/{log}")
+    ROWS.write_parquet("lake/gifts/data/day=1/part.parquet", mkdir=True)
+    for path in ("lake", "lake/gifts", "lake/gifts/data/day=1", "lake/gifts/data/day=1/part.parquet"):
+        assert says(cli("predict", model, path, code=3).error, f"lake/gifts ... {kind} table ... Export")
+    cli("predict", model, placed(ROWS, "lake/export/all.csv"))
+
+
 def test_a_column_that_some_files_lack(cli, model):
     parts = saved(ROWS[:50], "a.csv"), saved(ROWS[50:].with_columns(extra=col("x1") * 2), "b.csv")
     assert cli("predict", model, *parts).frame["extra"].null_count() == 50

@@ -1,0 +1,178 @@
+"""Workbooks: which sheet is read, and the cells that are not what they seem."""
+
+import io
+import zipfile
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from tests.support import QUICK, kinds, linear_frame, saved, says, zipped
+
+FIT = ["--value", "value", *QUICK]
+ROWS = linear_frame(60, features=2)
+TABLE = [ROWS.columns, *ROWS.rows()]
+
+
+@pytest.fixture
+def model(cli):
+    cli("fit", saved(linear_frame(features=2)), *FIT, "-o", "m.json")
+    return "m.json"
+
+
+def workbook(fill, rows=(("x0", "x1", "note"), (1, 2, "a"), (3, 4, "b"), (5, 6, "c"))):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        sheet = book.add_worksheet("Gifts")
+        for index, row in enumerate(rows):
+            sheet.write_row(index, 0, row)
+        fill(sheet)
+    return saved(file.getvalue(), "data.xlsx")
+
+
+def edited(*changes):
+    with zipfile.ZipFile("data.xlsx") as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    for old, new in changes:
+        assert any(old in part for part in parts.values())
+        parts = {name: part.replace(old, new) for name, part in parts.items()}
+    return saved(zipped(parts), "edited.xlsx")
+
+
+def with_sheets(**sheets):
+    with xlsxwriter.Workbook("data.xlsx") as book:
+        for title, rows in sheets.items():
+            sheet = book.add_worksheet(title)
+            for index, row in enumerate(rows):
+                sheet.write_row(index, 0, row)
+    return "data.xlsx"
+
+
+def test_of_visible_sheets_that_would_do_one_has_to_be_named(cli, model):
+    with xlsxwriter.Workbook("data.xlsx") as book:
+        chart = book.add_chart({"type": "line"})
+        chart.add_series({"values": "=Now!$A$2:$A$2"})
+        book.add_chartsheet("Chart").set_chart(chart)
+        for name, number in (("Old", 1), ("Now", 2), ("Next", 3)):
+            sheet = book.add_worksheet(name)
+            sheet.write_column(0, 0, ["x0", number])
+            sheet.write_column(0, 1, ["x1", number])
+        book.get_worksheet_by_name("Old").hide()
+    for flags, number in ((["--sheet", "next"], 3), (["--sheet", "Old"], 1)):
+        assert cli("predict", model, "data.xlsx", *flags).frame["x0"].to_list() == [number]
+    assert says(cli("predict", model, "data.xlsx", code=3).error, "sheets 'Now' and 'Next' ... --sheet")
+    assert "'Chart', 'Old', 'Now', 'Next'" in cli("predict", model, "data.xlsx", "--sheet", "Last", code=3).error
+    assert "no cells" in cli("predict", model, "data.xlsx", "--sheet", "Chart", code=3).error
+
+
+def test_the_sheet_with_the_needed_columns_is_read(cli, model):
+    data = with_sheets(Means=[["x0"], [0.1]], Other=[["a", "b", "c"], *TABLE[1:]], New=[["Week 3"], [], *TABLE[:6]])
+    assert cli("predict", model, data).frame.height == 5
+
+
+def test_with_no_column_named_the_one_table_is_read(cli):
+    notes = [["Version", 3], ["Sent by", "Accounts"]]
+    about = [["Name", "Gaps"], *([name, 0] for name in [*ROWS.columns, *"abcdefgh"])]
+    assert cli("fit", with_sheets(Notes=notes, Data=TABLE, About=about), *QUICK, "--json").json["rows"] == 60
+    for other in (TABLE[:3], [["a", "b", "c"], *TABLE[1:]]):
+        data = with_sheets(Notes=notes, Data=TABLE, More=other)
+        assert "sheets 'Data' and 'More'" in cli("fit", data, *QUICK, code=3).error
+
+
+def test_an_error_cell_is_missing(cli, model):
+    workbook(lambda sheet: sheet.write_formula("B3", "=A1:A9", None, "#REF!"))
+    spilled = cli("predict", model, edited((b"#REF!", b"#SPILL!")))
+    assert says(spilled.err, "#SPILL! ... B3") and spilled.frame["x1"].to_list() == [2, None, 6]
+
+
+def test_formulas_with_no_stored_value_are_refused(cli, model):
+    workbook(lambda sheet: [sheet.write_formula(row, 1, f"=A{row + 1}*2") for row in (1, 2, 3)])
+    no_request, as_text = (b' fullCalcOnLoad="1"', b""), (b'"><f>', b'" t="str"><f>')
+    zero = b"</f><v>0</v>"
+    for changes in (
+        [],
+        [(zero, b"</f><v/>"), no_request],
+        [(zero, b"</f><v>0.0</v>"), no_request],
+        [(zero, b"</f>"), as_text, no_request],
+        [(zero, b"</f><v></v>"), as_text, no_request],
+    ):
+        assert says(cli("predict", model, edited(*changes), code=3).error, "'x1' ... 3 formulas ... B2")
+    assert cli("predict", model, edited(no_request)).frame["x1"].to_list() == [0, 0, 0]
+    workbook(lambda sheet: [sheet.write_formula(row, 1, f"=A{row + 1}-1", None, 2 * row - 2) for row in (1, 2, 3)])
+    assert cli("predict", model, "data.xlsx", "--quiet").frame["x1"].to_list() == [0, 2, 4]
+
+
+def test_such_formulas_stop_only_a_run_that_reads_them(cli, model):
+    data = workbook(lambda sheet: sheet.write_column("D1", ["twice", *["=A2*2"] * 60]), TABLE)
+    assert cli("predict", model, data).frame["twice"].null_count() == 60
+    assert "'twice'" in cli("predict", model, data, "--top", "1", "--per", "twice", code=3).error
+    assert says(cli("fit", data, *FIT, code=3).error, "'twice' ... formulas ... --ignore")
+    for flags in (["--ignore", "twice"], ["--features", "x0,x1"]):
+        assert list(kinds(cli("fit", data, *FIT, *flags, "--json").json)) == ["x0", "x1"]
+
+
+def test_a_merged_text_counts_on_each_row_and_a_merged_number_on_no_other(cli, model):
+    merged = cli("predict", model, workbook(lambda sheet: sheet.merge_range("C2:C3", "both")))
+    assert merged.frame["note"].to_list() == ["both", "both", "c"] and "C2" in merged.err
+    passed_on = cli("predict", model, workbook(lambda sheet: sheet.merge_range("C2:C3", 7)))
+    assert passed_on.frame["note"].to_list() == ["7", "b", "c"]
+    data = workbook(lambda sheet: sheet.merge_range("B3:B4", 7))
+    assert says(cli("predict", model, data, code=3).error, "'x1' ... merged ... B3")
+
+
+@pytest.mark.parametrize("options", [{}, {"date_1904": True}])
+def test_durations_are_days_and_times_of_day_are_no_dates(cli, model, options):
+    columns = {
+        "[h]:mm": ([0.25, 4000.5], [0.25, 4000.5]),
+        "mm:ss": ([0, 0.03125], [0, 0.03125]),
+        'd "days" h:mm': ([0.5, 2.25], [0.5, 2.25]),
+        "h:mm": ([0.5, 1.125], [0.5, 1.125]),
+        "[$-409]h:mm AM/PM": ([0, 0.6875], ["00:00:00", "16:30:00"]),
+        "yyyy-mm-dd": ([36526 - 1462 * len(options)] * 2, ["2000-01-01"] * 2),
+    }
+    with xlsxwriter.Workbook("data.xlsx", options) as book:
+        sheet = book.add_worksheet()
+        for index, (code, (values, _)) in enumerate({"0": ([1, 2], 0), "0.0": ([3, 4], 0), **columns}.items()):
+            sheet.write_column(0, index, [f"x{index}", *values], book.add_format({"num_format": code}))
+    found = cli("predict", model, "data.xlsx").frame[:, 2:8]
+    assert [cells.to_list() for cells in found] == [expected for _, expected in columns.values()]
+
+
+def test_a_sheets_text_cells_have_their_own_decimal_mark(cli, model):
+    rows = [("x0", "x1"), (2.375, "0,5"), ("2,375", 0.5)]
+    first, second = cli("predict", model, workbook(lambda _: None, rows)).out.splitlines()[1:]
+    assert first == second and first.startswith("2.375,0.5,")
+    for text in ("2,375", "2.375"):
+        data = workbook(lambda _: None, [rows[0], (1, 1), (text, 0.5)])
+        assert says(cli("predict", model, data, code=3).error, "A3 ... 2375 ... --decimal")
+        cli("predict", model, data, "--decimal", ".")
+    cli("predict", model, workbook(lambda _: None, [("x0", "x1", "seats"), (2.375, 1.125, "1,234")]), "--strict")
+
+
+def test_a_stray_cell_far_from_the_table_is_refused(cli, model):
+    data = workbook(lambda sheet: [sheet.write("A40000", "x"), sheet.write("BAA2", "x")])
+    assert says(cli("predict", model, data, code=3).error, "'Gifts' ... BAA40000 ... limit")
+    workbook(lambda sheet: sheet.write("BAA40000", "x"))
+    assert cli("predict", model, edited((b' t="s"><v>6</v></c>', b' s="0"/>'))).frame.height == 3
+
+
+def test_a_message_counts_a_sheets_rows(cli, model):
+    rows = [("x0", "x1", "note"), (1, 2, "one\ntwo\nthree"), (3, "many", "b")]
+    assert says(cli("predict", model, workbook(lambda _: None, rows), code=3).error, "data.xlsx, row 3 ... 'x1'")
+
+
+def test_a_list_in_a_sheet_gives_no_other_column_a_decimal_comma(cli, model):
+    rows = [("x0", "x1", "sizes"), (2.375, "1.5", "1,2"), (1.25, "2.5", "3,4")]
+    scored = cli("predict", model, workbook(lambda _: None, rows), "--strict").frame
+    assert scored.select("x0", "x1", "sizes").rows() == [(2.375, 1.5, "1,2"), (1.25, 2.5, "3,4")]
+
+
+def test_a_written_sheet_loses_no_digit(cli, model):
+    texts = ["0.12345678901234567891", "1e-400", "0.30000000000000004", "2.50"]
+    cli(
+        "predict", model, saved(linear_frame(4).with_columns(share=pl.Series(texts))), "--keep", "share", "-o", "o.xlsx"
+    )
+    with zipfile.ZipFile("o.xlsx") as archive:
+        xml = archive.read("xl/worksheets/sheet1.xml").decode()
+    for cell in (f"<t>{texts[0]}<", f"<t>{texts[1]}<", f"<v>{texts[2]}<", "<v>2.5<"):
+        assert cell in xml
