@@ -181,6 +181,10 @@ def _with_known_zones(dtype: Any) -> Any:
         return pl.Datetime(dtype.time_unit, "UTC")
     if isinstance(dtype, pl.List):
         return pl.List(_with_known_zones(dtype.inner))
+    if isinstance(dtype, pl.Array):
+        return pl.Array(_with_known_zones(dtype.inner), dtype.size)
+    if type(dtype).__name__ == "Map":  # Older releases have no such class.
+        return type(dtype)(_with_known_zones(dtype.key), _with_known_zones(dtype.value))
     if isinstance(dtype, pl.Struct):
         return pl.Struct({field.name: _with_known_zones(field.dtype) for field in dtype.fields})
     return dtype

@@ -81,10 +81,10 @@ def _as_csv(columns: _Columns) -> str:
 
 
 def _row_starts(columns: _Columns) -> Array:
-    line_breaks = np.sum(
-        [cells.str.count_matches(r"\r\n|\r|\n").fill_null(0).to_numpy() for cells in columns.values()], axis=0
-    )
-    lines = line_breaks.astype(np.int64) + 1
+    lines = np.ones(max(map(len, columns.values())), np.int64)
+    for cells in columns.values():
+        if cells.str.contains(r"[\r\n]").any():
+            lines += cells.str.count_matches(r"\r\n|\r|\n").fill_null(0).to_numpy()
     return np.asarray(lines.cumsum() - lines + 1)
 
 

@@ -25,6 +25,7 @@ _FORMULA_CELL = re.compile(
 )
 _MERGED = re.compile(rb'mergeCell ref="%b:%b"' % (_A1, _A1))
 _REFERENCE = re.compile(rb' r="%b"' % _A1)
+_COLUMN_AND_ROW = re.compile(rb' r="([A-Z]{1,3})(\d+)"')
 _PAST_COLUMN_Z = re.compile(rb' r="[A-Z]{2}')
 # fastexcel refuses a whole sheet for any other error.
 _KNOWN_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
@@ -154,20 +155,21 @@ def _columns_formatted_as(kind: re.Pattern[str], formats: list[str], xml: bytes)
         return frozenset()
     style, column = rb' s="(?:%b)"' % b"|".join(styles), rb' r="([A-Z]{1,3})\d+"'
     letters = re.findall(column + rb"[^>]*?" + style, xml) or re.findall(style + rb"[^>]*?" + column, xml)
-    return frozenset(_address(each + b"1")[1] for each in set(letters))
+    return frozenset(map(_column_index, set(letters)))
 
 
 def _far_corner(xml: bytes) -> Address | None:
     """Return the last row and column that have values, if they span too many cells of which few are filled."""
     if not _PAST_COLUMN_Z.search(xml):
         return None
-    last_row = last_column = 0
+    last_row, letters = 0, set()
     for row_xml in xml.split(b"row>"):
         # A cell that has only a format has no closing tag, and takes no memory.
-        end = max(row_xml.rfind(b"/c>"), row_xml.rfind(b":c>"), 0)
-        if reference := _REFERENCE.match(row_xml, max(row_xml.rfind(b' r="', 0, end), 0)):
-            row, column = _address(reference[1])
-            last_row, last_column = max(last_row, row), max(last_column, column)
+        end = max(row_xml.rfind(b"c>"), 0)
+        if last_cell := _COLUMN_AND_ROW.match(row_xml, row_xml.rfind(b' r="', 0, end)):
+            letters.add(last_cell[1])
+            last_row = max(last_row, int(last_cell[2]) - 1)
+    last_column = max(map(_column_index, letters), default=0)
     spanned = (last_row + 1) * (last_column + 1)
     is_too_large = spanned > MOST_SPANNED_CELLS and xml.count(b"c>") < _LEAST_FILLED_SHARE * spanned
     return (last_row, last_column) if is_too_large else None
@@ -176,6 +178,10 @@ def _far_corner(xml: bytes) -> Address | None:
 def _address_of_cell(cell: re.Match[bytes]) -> Address | None:
     reference = _REFERENCE.search(cell["head"])
     return _address(reference[1]) if reference else None
+
+
+def _column_index(letters: bytes) -> int:
+    return _address(letters + b"1")[1]
 
 
 def _address(reference: bytes) -> Address:
