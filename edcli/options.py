@@ -207,7 +207,7 @@ class DialectOptions(Options):
     decimal: str | None = option(READING, "text", "The decimal mark: '.' or ','.", "MARK")
     skip_rows: int | None = option(READING, "count", "The number of lines above the header.", least=0, most=10**6)
     no_header: bool = option(READING, "switch", "The first row is data. The columns are column_1, column_2, ...")
-    sheet: str | None = option(READING, "text", "The worksheet.  [default: the first visible one]", "NAME")
+    sheet: str | None = option(READING, "text", "The worksheet.  [default: the one with the columns needed]", "NAME")
     missing: tuple[str, ...] = option(
         READING,
         "levels",

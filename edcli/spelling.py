@@ -65,11 +65,11 @@ def yes_no_respellings(keys: Collection[str]) -> dict[str, str]:
     return {word: key for key in keys for word in keys_that_match(key)} if len(keys) == 1 else {}
 
 
-def keys_that_match(key: str) -> list[str]:
+def keys_that_match(key: str, is_yes_or_no: bool = False) -> list[str]:
     """List a key with its equals in a comparison. Spreadsheets and databases turn any yes and no into booleans."""
     for side, truth in enumerate(("true", "false")):
         if key in (words := {pair[side] for pair in YES_NO}):
-            return sorted(words if key == truth else {key, truth})
+            return sorted(words if is_yes_or_no or key == truth else {key, truth})
     return [key]
 
 

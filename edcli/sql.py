@@ -252,6 +252,7 @@ class Levels(NamedTuple):
 
     texts: Sequence[str]
     by_typed_text: Mapping[str, str | None]  # As `edcli.features.typed_levels` gives it.
+    are_yes_and_no: bool
 
 
 class StatedMissing(NamedTuple):
@@ -274,7 +275,7 @@ class Query:
         missing: StatedMissing = StatedMissing(),  # noqa: B008
     ) -> None:
         """Start a query. `levels` is by column, and `durations` names the columns that held those in training."""
-        self.engine, self._features, self._levels, self._durations = engine, features, levels, durations
+        self.engine, self._features, self.levels, self._durations = engine, features, levels, durations
         self.missing = missing
         self._values: dict[str, _Value] = {}
         self._inputs: dict[str, str] = {}  # From a column of the table to its value's name.
@@ -321,7 +322,7 @@ class Query:
         """Read a column as the keys of its levels."""
         if name in self._durations:
             raise _unreadable_duration(name, "SQL cannot match them as levels")
-        return self.once(("keys", name), lambda: _level_keys(self, self.input(name), self._levels[name]))
+        return self.once(("keys", name), lambda: _level_keys(self, self.input(name), self.levels[name]))
 
     def _without(self, value: Sql, codes: Sequence[float]) -> Sql:
         return self.named(where(~value.is_in(map(number, codes)), value)) if codes else value

@@ -13,13 +13,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from edcli.arrays import Array
 from edcli.errors import DataError
-from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TextRow, count_footer_rows
+from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TOTAL_STEMS, TextRow, count_footer_rows, subtotals_among
 from edcli.io.numbers import Spelling
 from edcli.text import mention, quoted
 
@@ -122,6 +124,14 @@ class FrameBlock(Block):
         texts = (cells.cast(pl.String).fill_null("").to_list() for cells in plain)
         return [TextRow(list(cells), follows_blank_line=False) for cells in zip(*texts, strict=True)]
 
+    def with_subtotals(self) -> FrameBlock:
+        """Mark the rows of totals, which have their label in the first column of texts."""
+        for labels in [cells for cells in self._columns.values() if cells.dtype == pl.String][:1]:
+            suspects = labels.str.contains_any([stem.decode() for stem in TOTAL_STEMS], ascii_case_insensitive=True)
+            row_at = cache(lambda row: self.text_rows(slice(row, row + 1))[0])
+            self.subtotals = subtotals_among(suspects.arg_true(), row_at, len(labels))
+        return self
+
     def record(self, row: int) -> str:
         line = io.StringIO()
         csv.writer(line, lineterminator="").writerow(
@@ -143,10 +153,11 @@ def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str], first_line: i
 
 
 def with_footer(blocks: Iterator[FrameBlock], top: FrameBlock | None = None) -> Iterator[Block]:
-    """Mark the footer of the last block, since a saved pivot table may end in totals.
+    """Mark the subtotals, and the footer of the last block, since a saved pivot table may have totals.
 
     Each block waits for the next, so that the last is known. `top` has the file's first rows, if the blocks do not.
     """
+    blocks = map(FrameBlock.with_subtotals, blocks)
     if (last := next(blocks, None)) is None:
         return
     first_rows = (top or last).text_rows(slice(FIRST_ROWS))
@@ -170,9 +181,32 @@ def _with_plain_types(column: pl.Series) -> pl.Series:
     """Return the same values, in a type that Polars can work with."""
     if type(column.dtype).__name__.endswith("Extension"):  # Older releases have no such class.
         return column.to_physical()
-    if isinstance(column.dtype, pl.Datetime) and (column.dtype.time_zone or "").startswith(("+", "-")):
-        return column.to_physical().cast(pl.Datetime(column.dtype.time_unit, "UTC"))
-    return column
+    dtype = _with_known_zones(column.dtype)
+    return column if dtype == column.dtype else column.cast(dtype)
+
+
+def _with_known_zones(dtype: Any) -> Any:
+    """Return a type with UTC in place of each zone that Polars does not know. Times are stored in UTC anyway."""
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone and not _is_known_zone(dtype.time_zone):
+        return pl.Datetime(dtype.time_unit, "UTC")
+    if isinstance(dtype, pl.List):
+        return pl.List(_with_known_zones(dtype.inner))
+    if isinstance(dtype, pl.Array):
+        return pl.Array(_with_known_zones(dtype.inner), dtype.size)
+    if type(dtype).__name__ == "Map":  # Older releases have no such class.
+        return type(dtype)(_with_known_zones(dtype.key), _with_known_zones(dtype.value))
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _with_known_zones(field.dtype) for field in dtype.fields})
+    return dtype
+
+
+@cache
+def _is_known_zone(zone: str) -> bool:
+    try:
+        pl.Series(dtype=pl.Datetime("us", zone)).dt.replace_time_zone(None)
+    except pl.exceptions.PolarsError:
+        return False
+    return not zone.startswith(("+", "-"))
 
 
 def is_quantity(dtype: pl.DataType) -> bool:

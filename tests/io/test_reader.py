@@ -272,6 +272,15 @@ def test_a_stated_missing_value_is_remembered_and_passed_on_as_written(cli, clea
     assert scored.frame["decision_score"].to_list() == clean_scores and written in scored.out
 
 
+@pytest.mark.parametrize("words", [("TRUE", "FALSE"), ("1", "0"), ("Y", "N")])
+def test_a_cost_follows_a_yes_or_no_column_that_is_respelled(cli, words):
+    frame = linear_frame().with_columns(member=pl.when(pl.col("x2") > 0).then(pl.lit("yes")).otherwise(pl.lit("no")))
+    cli("fit", saved(frame), "--value", "value", "--gamma", "0.1 + (member == 'yes')", *QUICK)
+    other = saved(frame.with_columns(pl.col("member").replace(["yes", "no"], words)), "other.csv")
+    first, second = (cli("evaluate", "data.model.json", data, "--json").policy() for data in ("data.csv", other))
+    assert first == second
+
+
 def test_serial_numbers_are_dates(cli, clean_model, clean_scores):
     serial = {"since": lambda date: (date - datetime.date(1899, 12, 30)).days}
     assert decided(cli, clean_model, saved(text(**serial))) == clean_scores
@@ -474,8 +483,10 @@ def test_full_rows_of_subtotals_are_told_by_their_sums(cli, clean_model, label, 
         group = [f"{town},{income},{rate},2025-06-01,{amount}" for income, rate, amount in rows]
         lines += total + group if is_above else group + total
     data = saved("\n".join([",".join(HEADER), *lines, ""]))
-    assert cli("predict", clean_model, data, "--rejects", "r.csv", "--max-drift", "100").frame.height == 60
-    assert pl.read_csv("r.csv").height == 4
+    pl.read_csv(data).write_parquet("data.parquet")
+    for file in (data, "data.parquet"):
+        assert cli("predict", clean_model, file, "--rejects", "r.csv", "--max-drift", "100").frame.height == 60
+        assert pl.read_csv("r.csv").height == 4
 
 
 def test_a_firm_may_be_called_total(cli, clean_model):
