@@ -58,18 +58,24 @@ LEVEL_RULE = 1
 
 
 def yes_no_respellings(keys: Collection[str]) -> dict[str, str]:
-    """If the keys are a yes and a no, or one of them, map each other such word to one of them. Spreadsheets respell these."""
+    """If the keys are a yes, a no or both, map each other such word to its key. Spreadsheets respell these."""
     for known in YES_NO:
         if set(keys) == set(known):
             return {word: key for pair in YES_NO for word, key in zip(pair, known, strict=True)}
     return {word: key for key in keys for word in keys_that_match(key)} if len(keys) == 1 else {}
 
 
+def yes_and_no_among(levels: Collection[str]) -> tuple[str, ...]:
+    """Return the keys of a column's levels if they are a yes and a no, and nothing otherwise."""
+    keys = set(map(level_key, levels)) - {""} if len(levels) <= 3 else set()
+    return next((pair for pair in YES_NO if keys == set(pair)), ())
+
+
 def keys_that_match(key: str, is_yes_or_no: bool = False) -> list[str]:
     """List a key with its equals in a comparison. Spreadsheets and databases turn any yes and no into booleans."""
     for side, truth in enumerate(("true", "false")):
         if key in (words := {pair[side] for pair in YES_NO}):
-            return sorted(words if is_yes_or_no or key == truth else {key, truth})
+            return sorted({key, truth}.union(words - {"-1"} if is_yes_or_no or key == truth else ()))
     return [key]
 
 

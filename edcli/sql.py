@@ -252,7 +252,7 @@ class Levels(NamedTuple):
 
     texts: Sequence[str]
     by_typed_text: Mapping[str, str | None]  # As `edcli.features.typed_levels` gives it.
-    are_yes_and_no: bool
+    yes_and_no: Collection[str]  # Their keys, if they are such a pair.
 
 
 class StatedMissing(NamedTuple):

@@ -278,7 +278,7 @@ def _read_gains(
 ) -> tuple[Array, Array, Array]:
     """Read the gains, the weights and the expected gains of the rows with a weight. Gains are (actions, rows)."""
     gains, weights, expected_gains = [], [], []
-    with data.as_saved(model.saved_dialect, [column.name for column in model.columns]).open(log) as (table, rejects):
+    with data.as_saved(model.saved_dialect, model.levels_by_column).open(log) as (table, rejects):
         action_set = model.action_set.with_missing_outcome(missing_outcome)
         outcomes, scorer = OutcomeReader(action_set, table, LEVEL_RULES[model.level_rule]), TableScorer(model, table)
         scan = Scan(table, outcomes.needs.union(scorer.needs), rejects)

@@ -27,7 +27,7 @@ from edcli.models.file import open_model
 from edcli.options import AssumptionOptions, EvaluateOptions
 from edcli.policy.limits import Limits
 from edcli.report.evaluate import Evaluation, UsedFiles, evaluation_json, evaluation_sections
-from edcli.text import mention
+from edcli.text import mention, quoted
 from edcli.theory import Assumptions
 
 
@@ -79,8 +79,14 @@ def _judge(
 ) -> Evaluation:
     """Read and decide every row, and then add up the figures of each policy."""
     options, model = plan.options, plan.model.model
-    data = data.as_saved(model.saved_dialect, [column.name for column in model.columns])
-    data = data.with_missing(text for file in plan.against for text in file.model.saved_dialect.missing)
+    data = data.as_saved(model.saved_dialect, model.levels_by_column)
+    for other in plan.against:  # The rows are read once, for all the models.
+        for text in sorted({*model.saved_dialect.missing} ^ {*other.model.saved_dialect.missing}):
+            if text not in options.missing:
+                raise UsageError(
+                    f"Only one of the models takes {quoted(text)} for a missing value. To read it so for all of them, "
+                    f"add {mention('--missing', text)}."
+                )
     outcomes = outcomes and replace(outcomes, data=outcomes.data.with_missing(data.dialect.missing))
     records_files = bool(options.report)  # A report lists the files' hashes, which take another pass.
     with (

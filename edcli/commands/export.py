@@ -20,7 +20,7 @@ from edcli.log import Caller, Log
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.options import ExportOptions, SqlDialect
-from edcli.spelling import YES_NO, level_key
+from edcli.spelling import yes_and_no_among
 from edcli.sql import Query, Sql
 from edcli.text import quoted
 
@@ -77,7 +77,7 @@ def _new_query(model: FittedModel, dialect: SqlDialect) -> Query:
     def levels_of(name: str) -> sql.Levels:
         known, texts = (features[name].levels, features[name].sql_levels()) if name in features else ((), [])
         typed = typed_levels([*known, *in_costs[name]], engine.truth_texts)
-        return sql.Levels([*texts, *in_costs[name]], typed, set(map(level_key, known)) in map(set, YES_NO))
+        return sql.Levels([*texts, *in_costs[name]], typed, yes_and_no_among(known))
 
     stated = model.saved_dialect.missing
     days = {day for text in stated for day in read_date(text).values()}

@@ -82,7 +82,7 @@ def predict(
     check_is_not_training_file(options.output, model)
     check_replaceable({"-o": (options.output, "scored rows"), "--rejects": (options.rejects, "rejected rows")})
     drift = DriftMeter(model.features, model.histograms) if watches_drift else None
-    data = data.as_saved(model.saved_dialect, [column.name for column in model.columns])
+    data = data.as_saved(model.saved_dialect, model.levels_by_column)
     if destination.is_stream and not (limits or options.sort):
         data = data.streaming([column.name for column in model.columns])
     with parallel.using(options.threads), open_backend(options.cluster, data) as backend, destination.open():

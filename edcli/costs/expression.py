@@ -521,9 +521,8 @@ def _text_comparison_sql(query: Query, node: Node) -> Sql:
     compare = _SQL_CONDITIONS[node.value]
     if _is_missing_word(level, level_key):
         return compare(sql.where(key.equals(sql.text("")), folded, key), sql.text(literal_key(level)))
-    is_level = key.is_in(
-        map(sql.text, keys_that_match(level_key(level), query.levels[sides["text column"]].are_yes_and_no))
-    )
+    is_yes_or_no = level_key(level) in query.levels[sides["text column"]].yes_and_no
+    is_level = key.is_in(map(sql.text, keys_that_match(level_key(level), is_yes_or_no)))
     return is_level if node.value == "==" else ~is_level
 
 

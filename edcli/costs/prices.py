@@ -7,7 +7,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -32,7 +31,15 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, any_of
 from edcli.io.table import ColumnNames, Table
 from edcli.log import Log
-from edcli.spelling import WORTH_SUGGESTING, YES_NO, LevelRule, level_key, literal_key, nearest_spelling
+from edcli.spelling import (
+    WORTH_SUGGESTING,
+    LevelRule,
+    keys_that_match,
+    level_key,
+    literal_key,
+    loose_name,
+    nearest_spelling,
+)
 from edcli.stored import Floats, FloatTable, Stored, require
 from edcli.text import counted, joined, mention, quoted
 
@@ -162,14 +169,9 @@ def _needs_of(columns: Mapping[str, str], text_names: Collection[str]) -> Column
 
 def _level_keys(cells: Cells, column: str, level_rule: LevelRule) -> Array:
     distinct = cells.texts(column)
-    keys = list(map(level_rule, distinct.texts))
-    # As booleans, a column's yes and no match every spelling of them.
-    truths = {}
-    if not set(keys).isdisjoint(chain(*YES_NO)):
-        first_keys = set(map(level_rule, cells.first_texts(column).drop_nulls().unique())) - {""}
-        if pair := next((pair for pair in YES_NO if first_keys == set(pair)), None):
-            truths = dict(zip(pair, ("true", "false"), strict=True))
-    return distinct.by_row((truths.get(key, key) for key in keys), object)
+    trained = dict(cells.dialect.yes_no_columns).get(loose_name(column), ())
+    respelled = {word: key for key in trained for word in keys_that_match(key, is_yes_or_no=True)}
+    return distinct.by_row((respelled.get(key, key) for key in map(level_rule, distinct.texts)), object)
 
 
 class PriceReader:

@@ -39,6 +39,7 @@ from edcli.spelling import (
     YES_NO,
     LevelRule,
     commonest_spelling,
+    keys_that_match,
     level_key,
     literal_key,
     suggest_column,
@@ -284,6 +285,9 @@ class _NamedLabelReader:
     def __init__(self, costs: Costs, column: str, is_training: bool) -> None:
         self._column, self._is_training, self.positive = column, is_training, costs.positive
         self._positives = {level_key(text): text for text in (costs.positive or "", *costs.more_positive)}
+        self._respelled = {
+            word: key for key in self._positives for word in keys_that_match(key, is_yes_or_no=key in ("1", "yes"))
+        } | {key: key for key in self._positives}
         self._trained_negative = costs.negative
         self.needs = ColumnNeeds.of(texts=[column])
         self._rows = Total(Counter[str]())  # By spelling.
@@ -298,14 +302,14 @@ class _NamedLabelReader:
                 f"{cells.origin.name}: the label column {cells.quoted_name(self._column)} has over {_MOST_LABELS:,} "
                 f"labels. For amounts, use {mention('--value')}."
             )
-        return distinct.by_row(key in self._positives if key else np.nan for key in map(level_key, distinct.texts))
+        return distinct.by_row(key in self._respelled if key else np.nan for key in map(level_key, distinct.texts))
 
     @property
     def _labels(self) -> dict[str, tuple[str, int]]:
         """Each label's commonest spelling and its rows, by its key, with the commonest label first."""
         spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for text, rows in self._rows.value.items():
-            spellings[level_key(text)][text.strip()] += rows
+            spellings[self._respelled.get(key := level_key(text), key)][text.strip()] += rows
         keys = sorted(spellings.keys() - {""}, key=lambda key: (-spellings[key].total(), key))
         return {key: (commonest_spelling(spellings[key]), spellings[key].total()) for key in keys}
 

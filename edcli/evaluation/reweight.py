@@ -137,7 +137,7 @@ def _read_sample(data: Data, model: FittedModel, log: Log) -> tuple[Array, list[
     """Read a matrix of random rows, and each file's number of rows. The sample is halved whenever it is too large."""
     random, kept_share = own_generator(model.settings.seed), 1.0
     parts = [np.empty((len(model.columns), 0), np.float32)]
-    with data.as_saved(model.saved_dialect, [column.name for column in model.columns]).open_table(log) as table:
+    with data.as_saved(model.saved_dialect, model.levels_by_column).open_table(log) as table:
         check_column_count(table, model.saved_dialect, model.action_set.first.outcome_words)
         if model.action_set.first.has_weights_in(table.get):
             log.note(f"{mention('--like')}: each row of {table.name} counts once, whatever its weight.")

@@ -18,10 +18,10 @@ import polars as pl
 from edcli.arrays import Array
 from edcli.features.kinds import Feature, FeatureKind, new_feature
 from edcli.io.blocks import Block, ColumnNeeds, as_numbers, is_quantity
-from edcli.io.dates import SERIAL_RANGE, USUAL_FIRST_YEAR, first_year_of, read_date
+from edcli.io.dates import SERIAL_RANGE, USUAL_FIRST_YEAR, first_year_of, is_english_month, read_date
 from edcli.io.languages import is_currency
 from edcli.io.missing import ENDLESS_DATE, NO_QUANTITY, without_missing
-from edcli.io.numbers import read_number, read_open_ended, read_with_unit, unit_key, usual_unit
+from edcli.io.numbers import WrittenNumber, read_number, read_open_ended, read_with_unit, unit_key, usual_unit
 from edcli.spelling import MISSING_WORDS, level_key
 from edcli.text import joined, mention, quoted
 
@@ -33,6 +33,7 @@ _MOST_SAMPLED_VALUES = 5_000
 _MOST_WAITING_TEXTS = 20_000
 _MOST_JUDGED_TEXTS = 2_000
 _HASH_RANGE = 2**64
+_LEAST_MONTHS = 6
 _CODE_DIGITS = 4  # A zero-padded code has at least this many.
 _FEW_PLACEHOLDERS, _LEAST_PLACEHOLDERS = 3, 5  # Words such as "unknown" among numbers or dates, and the cells of each.
 # Below this share of their size, the differences between numbers are lost in float32.
@@ -46,9 +47,11 @@ _KEY_NAME = re.compile(
     r"(^|[\W_])(key|index|unnamed|row|rownum)($|[\W_])|(^|[\W_])(no|nr)\.?$|num(ber)?$", re.IGNORECASE
 )
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
+_AS_OF_A_DATE = re.compile(r"(?i:[\W_](to|at|on|by)[\W_])|[a-z](To|At)[A-Z]")  # As in `spend_to_date`.
 _MASKED = re.compile(r"(?=.{4})([0-9]+[x*#]+|[x*#]+[- ]?[0-9]+)", re.IGNORECASE)
 _BAND = re.compile(r"[0-9]+ ?(-|–|to) ?[0-9]+")
 _ENDS_IN_A_WORD = re.compile(r"[-+]?[0-9][0-9.,]* [^\d\s]{1,12}")
+_LETTERS_AND_DIGITS = re.compile(r"(?P<letters>[^\W\d_]+)[-/]?[0-9]+")
 _TWO_YEARS = re.compile(r"(?P<first>[0-9]{4})[-/](?P<second>[0-9]{2})")
 _MONTH_AND_NUMBER = re.compile(r"[a-z]+-(?P<number>[0-9]{2})", re.IGNORECASE)
 
@@ -350,7 +353,7 @@ def _as_numbers(
     number_cells = facts.plain_cells + sum(with_digits[text] for text in (*written, *open_ended))
     if not _are_nearly_all(number_cells, filled, distinct_numbers):
         return None
-    if _are_codes_not_numbers(others, facts.filled, distinct):
+    if _are_codes_not_numbers(others, facts.filled, distinct) or _are_codes_not_money(written):
         return None
     guess = _guess_of_whole_numbers(facts, distinct) if facts.plain_cells and facts.are_whole else Guess("number")
     if guess.kind != "number":
@@ -375,6 +378,15 @@ def _unit_of(facts: ColumnFacts, with_digits: _Texts) -> str | None:
     return unit if unit and is_after and len(units) == 1 and not is_currency(unit) else None
 
 
+def _are_codes_not_money(written: Mapping[str, WrittenNumber]) -> bool:
+    """Tell codes such as RM-101 and ALL20, whose letters happen to be a currency, from amounts such as Rp15000."""
+    codes = [text for text in written if _LETTERS_AND_DIGITS.fullmatch(text)]
+    if not codes or len(codes) < 0.9 * len(written):
+        return False
+    have_dashes = 2 * sum("-" in text for text in codes) > len(codes)
+    return have_dashes or len(codes) <= MANY_VALUES or len({written[text].unit for text in codes}) > 1
+
+
 def _are_codes_not_numbers(others: Mapping[str, float], filled: int, distinct: int) -> bool:
     """Tell whether the column holds codes, as `902xx` among postcodes or `3-5` would show.
 
@@ -388,7 +400,8 @@ def _are_codes_not_numbers(others: Mapping[str, float], filled: int, distinct: i
 def _guess_of_whole_numbers(facts: ColumnFacts, distinct: int) -> Guess:
     """Tell amounts from zero-padded codes, from IDs, and from dates such as 20260131 or a serial number."""
     kind: FeatureKind = "category" if facts.is_zero_padded else "number"
-    if _DATE_NAME.search(facts.name) and SERIAL_RANGE[0] < facts.low < facts.high < SERIAL_RANGE[1]:
+    is_named_as_date = _DATE_NAME.search(facts.name) and not _AS_OF_A_DATE.search(facts.name)
+    if is_named_as_date and SERIAL_RANGE[0] < facts.low < facts.high < SERIAL_RANGE[1]:
         return Guess("date", note="is read as a spreadsheet's serial dates")
     if facts.low < facts.high and all(read_date(f"{day:.0f}") for day in facts.numbers.counted()["value"]):
         return Guess("date")
@@ -398,8 +411,8 @@ def _guess_of_whole_numbers(facts: ColumnFacts, distinct: int) -> Guess:
     # So many distinct whole numbers in so small a range is no accident: measurements would collide.
     is_packed = nearly_all_differ and filled * filled > 30 * span * (1 + repeats)
     counts_up = nearly_all_differ and span == filled >= 5
-    may_be_seconds = facts.low > 9e8 and facts.high < 2e9
-    are_long = facts.low > 1e7 and not may_be_seconds and len(f"{facts.low:.0f}") == len(f"{facts.high:.0f}")
+    # Smaller ones of one length may be amounts, or times in seconds.
+    are_long = facts.low > 2e9 and len(f"{facts.low:.0f}") == len(f"{facts.high:.0f}")
     are_keys = nearly_all_differ and filled >= 20 and (facts.is_zero_padded or are_long)
     are_too_long_to_count = facts.low > 2**53
     is_named = _is_named_as_id(facts, distinct, _ID_NAME, *[_KEY_NAME] * nearly_all_differ)
@@ -425,6 +438,10 @@ def _as_dates(with_digits: _Texts, filled: float) -> Guess | None:
 
 def _are_codes_not_dates(dates: Sequence[str], others: Sequence[str]) -> bool:
     """Tell whether the dates are really codes. Of fiscal years, 2011-12 reads as a month and 2012-13 does not."""
+    # GEN-10 and OUT-12 are months in some language, but a column of those has many months.
+    words = {match["letters"] for text in dates if (match := _LETTERS_AND_DIGITS.fullmatch(text))}
+    if len(words) < _LEAST_MONTHS and not all(map(is_english_month, words)):
+        return True
     shapes = set(map(_shape, dates))
     misfits = sum(_shape(text) in shapes for text in others)
     if misfits >= max(2, _LEAST_MISFIT_SHARE * len(dates)) or all(map(_is_fiscal_year, dates)):

@@ -18,7 +18,6 @@ from msgspec import Meta, structs
 
 from edcli import sql
 from edcli.arrays import JUST_UNDER, Array, quantile_indices
-from edcli.errors import DataError
 from edcli.features.bands import (
     SECONDS_IN_A_DAY,
     WEEKDAY_OF_1970,
@@ -31,7 +30,6 @@ from edcli.features.bands import (
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.dates import USUAL_FIRST_YEAR, first_year_around
-from edcli.io.numbers import unit_key
 from edcli.options import DATE_ORDER_WORDS, DateOrder
 from edcli.spelling import LevelRule, folded, level_key, yes_no_respellings
 from edcli.sql import Query, Sql
@@ -236,13 +234,8 @@ class NumberFeature(Feature, frozen=True):
         return ColumnNeeds.of(numbers=[column])
 
     def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
-        cells.blank_out(column, self.missing_words)
-        numbers = cells.numbers(column, advice, may_be_open_ended=True)
-        unit = cells.conventions.currencies.get(column)
-        if unit and unit_key(unit) != unit_key(self.unit or unit):
-            raise DataError(
-                f"{cells.origin.name}: column {quoted(column)} is in {unit}, but was in {self.unit} in training."
-            )
+        with cells.blanking(column, self.missing_words):
+            numbers = cells.numbers(column, advice, may_be_open_ended=True, unit=self.unit)
         return numbers - self.offset if self.offset else numbers
 
     def sql(self, query: Query) -> Sql:
@@ -327,14 +320,14 @@ class DateFeature(NumberFeature, frozen=True):
         return self.replace(date_order=date_order)
 
     def with_range(self, lowest: float, highest: float) -> Feature:
-        return self.replace(first_year=first_year_around(lowest, highest)) if lowest <= highest else self
+        return self.replace(first_year=(lowest <= highest and first_year_around(lowest, highest)) or self.first_year)
 
     def needs(self, column: str) -> ColumnNeeds:
         return ColumnNeeds.of(texts=[column])
 
     def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
-        cells.blank_out(column, self.missing_words)
-        return cells.dates(column, self.date_order, advice, self.first_year)
+        with cells.blanking(column, self.missing_words):
+            return cells.dates(column, self.date_order, advice, self.first_year)
 
     def sql(self, query: Query) -> Sql:
         return query.named(query.as_float32(query.seconds(self.name) / SECONDS_IN_A_DAY))
@@ -369,7 +362,9 @@ class CategoryFeature(Feature, frozen=True):
             codes: dict[str, float] = {
                 level_rule(text) or folded(text): code for code, text in enumerate(self.levels, FIRST_LEVEL)
             }
-            respelled = {word: codes[key] for word, key in yes_no_respellings(codes).items()}
+            respelled = {
+                word: codes[key] for word, key in yes_no_respellings(set(map(level_rule, self.levels)) - {""}).items()
+            }
             self._codes_by_rule[level_rule] = codes | respelled | {"": np.nan}
         return self._codes_by_rule[level_rule]
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -21,8 +22,9 @@ from edcli.arrays import LARGEST_NUMBER, Array
 from edcli.errors import DataError
 from edcli.io.blocks import Block, as_numbers
 from edcli.io.dates import USUAL_FIRST_YEAR, WrittenDate, read_date, read_serial_date
+from edcli.io.dialect import Dialect
 from edcli.io.languages import is_currency
-from edcli.io.missing import is_no_date, is_no_quantity, without_missing
+from edcli.io.missing import is_no_date, is_no_quantity, number_codes, without_missing
 from edcli.io.numbers import (
     CURRENCIES_WITH_A_POINT,
     HAS_MARK,
@@ -51,12 +53,12 @@ class Cells:
     """One block's cells. Readers take their columns from here, and report faults for the `Scan` to deal with."""
 
     def __init__(
-        self, block: Block, frame: pl.DataFrame, conventions: Conventions, origin: Origin, missing: Collection[str]
+        self, block: Block, frame: pl.DataFrame, conventions: Conventions, origin: Origin, dialect: Dialect
     ) -> None:
         self.rows = len(block.lines)
         self.conventions, self.origin = conventions, origin
-        self.as_written, self._missing = {column.name: column for column in frame}, missing
-        self.columns = {name: without_missing(column, missing) for name, column in self.as_written.items()}
+        self.as_written, self.dialect = {column.name: column for column in frame}, dialect
+        self.columns = {name: without_missing(column, dialect.missing) for name, column in self.as_written.items()}
         self.faults: list[Fault] = []
         self.is_left_out = np.zeros(self.rows, bool)
         self.block, self.lines = block, block.lines
@@ -69,11 +71,7 @@ class Cells:
         """Return a copy for a reading whose faults and warnings are not to count."""
         trial = copy(self)
         trial.origin, trial.faults = replace(self.origin, log=Log()), []
-        trial._numbers, trial._open_ended, trial.columns = (
-            dict(self._numbers),
-            dict(self._open_ended),
-            dict(self.columns),
-        )
+        trial._numbers, trial._open_ended = dict(self._numbers), dict(self._open_ended)
         return trial
 
     def add_column(self, name: str, column: JoinedColumn, table_name: str) -> None:
@@ -114,20 +112,33 @@ class Cells:
     def quoted_cell(self, name: str, row: int) -> str:
         return quoted(str(self.columns[name][int(row)] or ""))
 
-    def blank_out(self, name: str, spellings: Collection[str]) -> None:
-        """Take some more spellings for missing values, in one column."""
-        self.columns[name] = without_missing(self.columns[name], spellings)
+    @contextmanager
+    def blanking(self, name: str, spellings: Collection[str]) -> Iterator[None]:
+        """Take some more spellings for missing values in one column, for one reading. A cost may still need them."""
+        cells = self.columns[name]
+        self.columns[name] = without_missing(cells, spellings)
+        try:
+            yield
+        finally:
+            self.columns[name] = cells
 
     def texts(self, name: str) -> DistinctTexts:
         return DistinctTexts.of(self.columns[name])
 
-    def numbers(self, name: str, advice: str = "", may_be_open_ended: bool = False) -> Array:
+    def numbers(self, name: str, advice: str = "", may_be_open_ended: bool = False, unit: str | None = None) -> Array:
         """Read a column as numbers, with NaN for a missing or faulty cell. The shape is (rows,).
 
         `advice` ends the message about a faulty cell. One such as `3+` is faulty unless `may_be_open_ended`.
+        The numbers may have `unit` beside them or, if that is None, a currency.
         """
         if name not in self._numbers:
-            self._numbers[name] = self._without_huge(name, self._read_numbers(name, advice))
+            values = self._without_huge(name, self._read_numbers(name, advice))
+            codes = number_codes(self.dialect.missing)
+            self._numbers[name] = np.where(np.isin(values, codes), np.nan, values) if codes else values
+        found = self.conventions.currencies.get(name)
+        if found and not (unit_key(found) == unit_key(unit) if unit else is_currency(found)):
+            cause = f"but was in {unit} in training" if unit else f"and must hold plain numbers{advice}"
+            raise DataError(f"{self.origin.name}: column {self.quoted_name(name)} is in {found}, {cause}.")
         if name in self._open_ended and not may_be_open_ended:
             self._fault_cells(name, self._open_ended[name], lambda _: "which is not an exact number")
         return self._numbers[name]
@@ -152,7 +163,7 @@ class Cells:
             return self.columns[name]
         typed = self.block.typed(name)
         numbers = None if typed is None else as_numbers(typed)
-        return None if numbers is None else without_missing(numbers, self._missing)
+        return None if numbers is None else without_missing(numbers, self.dialect.missing)
 
     def _read_numbers(self, name: str, advice: str) -> Array:
         if (typed := self._typed_numbers(name)) is not None:
@@ -407,7 +418,10 @@ def _read_date_column(
 ) -> _ColumnReading:
     """Read a column as days since 1970. If that depends on the order of day and month, settle the order first."""
     name, distinct = cells.name, DistinctTexts.of(cells)
-    dates = [read_date(text, first_year) or read_serial_date(text) for text in distinct.texts]
+    dates = [read_date(text, first_year) for text in distinct.texts]
+    # Among written dates, a number is a mistake.
+    if not all(dates) and not any(map(read_date, conventions.first_rows[name].drop_nulls().head(_LEAST_DISTINCT_DAYS))):
+        dates = [date or read_serial_date(text) for date, text in zip(dates, distinct.texts, strict=True)]
     order = conventions.date_orders.get(name)
     needs_order = any(map(_depends_on_order, dates))
     if needs_order and not conventions.stated_date_order:

@@ -20,7 +20,7 @@ USUAL_FIRST_YEAR = 1950
 # A spreadsheet counts days from the end of 1899. These serial numbers are the years 1927 to 2119.
 SERIAL_RANGE, _SERIAL_OF_1970 = (10_000, 80_000), 25_569
 
-_SERIAL = re.compile(r"[1-7][0-9]{4}([.,][0-9]+)?")
+_SERIAL = re.compile(r"[1-7]?[0-9]{4}([.,][0-9]+)?")
 _DAYS_IN_A_YEAR = 365.2425
 _LONGEST_SPAN = 95  # In years.
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -75,16 +75,20 @@ def read_date(text: str, first_year: int = USUAL_FIRST_YEAR) -> WrittenDate:
 
 def read_serial_date(text: str) -> WrittenDate:
     """Read the number that a spreadsheet shows for a date whose format was lost."""
-    if not _SERIAL.fullmatch(text.strip()):
+    if not _SERIAL.fullmatch(text.strip()) or re.fullmatch(_LIKELY_YEAR, text.strip()):
         return {}
     days = float(text.replace(",", ".")) - _SERIAL_OF_1970
     return {"dmy": days, "mdy": days}
 
 
-def first_year_around(first_day: float, last_day: float) -> int:
+def is_english_month(word: str) -> bool:
+    return any(name.startswith(word.casefold()) for name in _MONTHS)
+
+
+def first_year_around(first_day: float, last_day: float) -> int | None:
     """Start the century for years of two digits so that the dates between two days lie in its middle."""
     first, last = (1970 + day / _DAYS_IN_A_YEAR for day in (first_day, last_day))
-    return round((first + last) / 2) - 50 if last - first < _LONGEST_SPAN and 1900 < first < 2100 else USUAL_FIRST_YEAR
+    return round((first + last) / 2) - 50 if last - first < _LONGEST_SPAN and 1900 < first < 2100 else None
 
 
 def first_year_of(texts: Iterable[str]) -> int:

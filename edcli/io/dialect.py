@@ -37,6 +37,8 @@ class Dialect:
     awaited_columns: tuple[str, ...] = ()
     # The names that the run will look for, by which a workbook's sheet is chosen. Some may turn out to be no columns.
     needed_columns: tuple[str, ...] = ()
+    # The loose name and the two keys of each column that held a yes and a no in training.
+    yes_no_columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
     saved_dialect: SavedDialect = field(default_factory=SavedDialect)  # That of the model's training file.
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
@@ -40,6 +40,7 @@ from edcli.io.sources import (
 )
 from edcli.io.table import Member, Outline, Table, TableFile
 from edcli.log import Log
+from edcli.spelling import loose_name, yes_and_no_among
 from edcli.text import counted
 
 _SECONDS_SAVED_PER_BYTE = 3e-9
@@ -79,13 +80,12 @@ class Data(ABC):
         """Return a context within which the table can be opened more than once, and has its `records`."""
         return nullcontext(self)
 
-    def as_saved(self, saved_dialect: SavedDialect, columns: Iterable[str]) -> Self:
+    def as_saved(self, saved_dialect: SavedDialect, levels_by_column: Mapping[str, Collection[str]]) -> Self:
         """Return the data for a model that has this dialect, and reads these columns."""
-        return (
-            replace(self, dialect=replace(self.dialect, saved_dialect=saved_dialect))
-            .with_missing(saved_dialect.missing)
-            .needing(columns)
-        )
+        pairs = ((loose_name(name), yes_and_no_among(levels)) for name, levels in levels_by_column.items())
+        yes_no_columns = tuple((name, pair) for name, pair in pairs if pair)
+        dialect = replace(self.dialect, saved_dialect=saved_dialect, yes_no_columns=yes_no_columns)
+        return replace(self, dialect=dialect).with_missing(saved_dialect.missing).needing(levels_by_column)
 
     def with_missing(self, spellings: Iterable[str]) -> Self:
         """Return the data with more spellings of a missing value."""

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from edcli.io.numbers import read_number
@@ -18,12 +19,13 @@ _TOTAL = re.compile(_TOTAL_WORDS)
 # Every label of a subtotal has one of these.
 TOTAL_STEMS = b"tota", b"sum", b"gesamt", b"ergebnis"
 _SUBTOTAL = re.compile(
-    r"((?P<before>.*?)[ :-]+)??((?P<plain>grand ?totals?|sub[ -]?totals?|zwischensumme)"
-    rf"|{_TOTAL_WORDS}|ergebnis)"
-    r"(( for| of)?[ :-]+(?P<after>.*))?"
+    rf"((?P<before>.*?)[ :-]+)??({_TOTAL_WORDS}|zwischensumme|ergebnis)(( for| of)?[ :-]+(?P<after>.*))?"
 )
 # A label that has not been a total so many times is a name.
 _LEAST_ORDINARY_ROWS = 10
+# After so many names in one block, the search is not worth its time.
+_MOST_ORDINARY_ROWS = 200
+_LEAST_TELLING_SUM = 30
 _ROUNDING = 0.015
 # Max and Min are names too.
 _SUMMARY = re.compile(
@@ -81,42 +83,48 @@ def count_footer_rows(last_rows: Sequence[TextRow], first_rows: Sequence[TextRow
 
 def subtotals_among(suspects: Iterable[int], row_at: Callable[[int], TextRow], rows: int) -> tuple[int, ...]:
     """Pick the rows of totals among some rows of a block, which has `rows` in all. A firm may be called Total too."""
-    found, sparse, times_ordinary = [], {}, Counter[str]()
+    row_at = cache(row_at)
+    found, at_edges, times_ordinary = dict[int, str](), dict[int, str](), Counter[str]()
     for index in suspects:
         row = row_at(index)
         label = _SUBTOTAL.fullmatch(row.label)
+        if times_ordinary.total() > _MOST_ORDINARY_ROWS + len(found):
+            break
         if not label or times_ordinary[row.label] >= _LEAST_ORDINARY_ROWS:
             continue
         before, after = range(index - 1, -1, -1)[:FIRST_ROWS], range(index + 1, rows)[:FIRST_ROWS]
-        neighbours = [row_at(other) for other in (*before[:1], *after[:1])]
         group = label["before"] or label["after"]
         names_a_group = bool(group) and any(row_at(other).label == group for other in (*before[:5], *after[:5]))
-        is_sparse = all(row.filled < other.filled for other in neighbours)
-        is_plainly_total = is_sparse and (names_a_group or bool(label["plain"]))
-        if is_plainly_total or any(
-            _adds_up(row, map(row_at, run), is_sparse or names_a_group) for run in (before, after)
-        ):
-            found.append(index)
-        elif is_sparse and _TOTAL.fullmatch(row.label):
-            sparse[index] = row.label
+        is_sparse = all(row.filled < row_at(other).filled for other in (*before[:1], *after[:1]))
+        is_likely = names_a_group or not group
+        if (is_sparse and is_likely) or any(_adds_up(row, map(row_at, run), is_likely) for run in (before, after)):
+            found[index] = row.label
+        elif is_likely and min(len(before), len(after)) < FIRST_ROWS:  # Its group may begin in another block.
+            at_edges[index] = "" if names_a_group else row.label
         else:
             times_ordinary[row.label] += 1
-    return tuple(sorted(found + [index for index, label in sparse.items() if not times_ordinary[label]]))
+    times_found, times_at_edges = Counter(found.values()), Counter(at_edges.values())
+    totals = {label for label, times in times_found.items() if times > times_ordinary[label] + times_at_edges[label]}
+    totals |= {""} if len(found) > 1 and totals else set()
+    return tuple(sorted(index for index, label in (found | at_edges).items() if label in totals))
 
 
 def _adds_up(total: TextRow, rows: Iterable[TextRow], is_likely: bool) -> bool:
     """Tell whether a row has the sums of the first few of some rows, or more than those of a great many."""
-    left = {index: size for index, size in enumerate(map(_size_of, total.cells)) if size > 0}
-    # Its other numbers may be averages.
+    sizes = enumerate(map(_size_of, total.cells))
+    left = {index: size for index, size in sizes if size > 0}
+    # Small counts add up by chance, and the row's other numbers may be averages.
+    telling = {index for index, size in left.items() if size >= _LEAST_TELLING_SUM or size % 1}
     least_sums = max(1 if is_likely else 2, (len(left) + 1) // 2)
     count = 0
-    for count, row in enumerate(rows, 1):
+    for count, row in enumerate(rows if telling else (), 1):
         left = {index: size - _size_of(row.cell(index)) for index, size in left.items()}
-        if count > 1 and sum(abs(size) < _ROUNDING for size in left.values()) >= least_sums:
+        sums = {index for index, size in left.items() if abs(size) < _ROUNDING}
+        if count > 1 and len(sums) >= least_sums and sums & telling:
             return True
         if sum(size > -_ROUNDING for size in left.values()) < least_sums:
             return False
-    return count == FIRST_ROWS and min(left.values()) > 0
+    return is_likely and count == FIRST_ROWS and min(left.values()) > 0
 
 
 def _is_margin(last: TextRow, first_rows: Sequence[TextRow], rows_before: Sequence[TextRow]) -> bool:

@@ -3,6 +3,7 @@
 The tables take a moment to load, so ask only about a word that stands where a month or a currency could.
 """
 
+import re
 import unicodedata
 from functools import cache
 
@@ -12,6 +13,7 @@ _LOCALES = (
     "cs_CZ hu_HU ro_RO el_GR ur_PK"
 )
 _LONGEST_CURRENCY = 3
+_SCALED = re.compile(r"[kKmM]\W|\W[a-zA-Z]{1,2}(?<!US)")  # Such as k€ and $bn.
 
 
 def month_named(word: str) -> int | None:
@@ -22,16 +24,16 @@ def month_named(word: str) -> int | None:
 def is_currency(word: str) -> bool:
     """Tell whether a word has a currency sign, is an ISO 4217 code, or is some country's own word for its money."""
     if any(unicodedata.category(letter) == "Sc" for letter in word):
-        return True
+        return not _SCALED.fullmatch(word)
     stem = word.rstrip(".")
-    return 2 <= len(stem) <= _LONGEST_CURRENCY and (stem in _currency_codes() or stem.casefold() in _currency_words())
+    return 2 <= len(stem) <= _LONGEST_CURRENCY and (stem in _currency_codes() or stem in _currency_words())
 
 
 @cache
 def _months() -> dict[str, int]:
     from babel import Locale
 
-    numbers: dict[str, int] = {}
+    numbers = {"mrz": 3}  # German Windows has its own short form.
     for locale in map(Locale.parse, _LOCALES.split()):
         for context in ("format", "stand-alone"):
             for width in ("wide", "abbreviated"):
@@ -53,8 +55,11 @@ def _currency_codes() -> frozenset[str]:
 @cache
 def _currency_words() -> frozenset[str]:
     from babel import Locale
-    from babel.numbers import get_currency_symbol, get_territory_currencies
+    from babel.numbers import get_currency_name, get_currency_symbol, get_territory_currencies
 
-    locales = map(Locale.parse, _LOCALES.split())
-    symbols = (get_currency_symbol(get_territory_currencies(each.territory or "")[0], each) for each in locales)
-    return frozenset(symbol.casefold().rstrip(".") for symbol in symbols)
+    words = set()
+    for locale in map(Locale.parse, _LOCALES.split()):
+        code = get_territory_currencies(locale.territory or "")[0]
+        short_name = get_currency_name(code, locale=locale).split()[-1][:_LONGEST_CURRENCY]  # As руб for рубль.
+        words |= {get_currency_symbol(code, locale).rstrip("."), *[short_name] * (not short_name.isascii())}
+    return frozenset(form for word in words for form in (word, word.capitalize(), word.upper()))  # But ft is feet.

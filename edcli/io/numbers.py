@@ -97,6 +97,8 @@ def _read_amount(text: str) -> WrittenNumber:
 def unit_key(unit: str) -> str:
     """Give the key under which `day`, `Days` and `days.` are one unit."""
     key = unit.casefold().rstrip(".")
+    if re.fullmatch("M[A-Z]", unit):  # MW is not mW.
+        return unit
     return key.removesuffix("s") if len(key) > 2 else key
 
 

@@ -111,7 +111,7 @@ class Scan:
                 conventions = replace(
                     file.conventions, currencies=conventions.currencies, warned_of_order=conventions.warned_of_order
                 )
-            cells = Cells(block, frame, conventions, file.rows.origin, file.rows.dialect.missing)
+            cells = Cells(block, frame, conventions, file.rows.origin, file.rows.dialect)
             batch = read(cells)
             conventions = self._conventions = cells.conventions
             self.date_orders = {**conventions.date_orders, **self.date_orders}

@@ -108,6 +108,10 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
         return self.main_function if isinstance(self.main_function, Card) else None
 
     @property
+    def levels_by_column(self) -> dict[str, tuple[str, ...]]:
+        return {column.name: column.levels for column in self.columns}
+
+    @property
     def shows_probability(self) -> bool:
         """Whether outputs give the event's probability. In an experiment it has none, since each action changes it."""
         return not self.treatment and all(action.has_probability for action in self.actions)

@@ -138,7 +138,7 @@ def test_columns_may_have_numbers_or_tuples_for_names(from_file):
     [
         (lambda frame: frame.rename(columns={"share": "count"}), "duplicate.*'count'"),
         (lambda frame: frame.assign(share=np.inf), "position 0.*'share'.*'inf'"),
-        (lambda frame: frame.assign(share=1j), "position 0.*'share'.*'1j'"),
+        (lambda frame: frame.assign(share=1j), "'share' is in j.*plain numbers"),
         (lambda frame: frame.assign(town=pd.Series(["\ud800"] * 200, dtype=object)), "Unicode"),
         (lambda frame: frame.set_index("town"), "no column 'town'"),
         (lambda frame: frame[[]], "no columns"),

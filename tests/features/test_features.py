@@ -140,6 +140,10 @@ def column_of(values, shares=None, rows=600):
         (["20240131", "20250601", "20251224"], "date"),
         ([f"{count} days" for count in range(2, 40)], "number"),
         ([f"A{count}" for count in range(2, 40)], "category"),
+        ([f"RM-{count}" for count in range(100, 140)], "category"),
+        (["ALL10", "ALL20", "TOP50"], "category"),
+        ([f"GEN-{count}" for count in range(32, 60)], "category"),
+        (["29 Mrz 1980", "1 Okt 1991"], "date"),
         (["0", "1", "2", "3+"], "number"),
     ],
 )
@@ -171,9 +175,10 @@ def test_a_count_is_no_id_whatever_its_name_but_a_long_number_is(cli):
     frame = linear_frame().with_columns(
         pl.Series("No of transactions", RNG.integers(10, 900, 300)),
         pl.Series("price index", RNG.integers(100, 999, 300)),
+        loan=pl.Series(RNG.integers(10**7, 9 * 10**7, 300)),
         CLIENTNUM=pl.Series(RNG.integers(708 * 10**6, 829 * 10**6, 300)),
     )
-    assert set(kinds(fit(cli, frame))) == {"x0", "x1", "x2", "No of transactions", "price index"}
+    assert set(kinds(fit(cli, frame))) == {"x0", "x1", "x2", "loan", "No of transactions", "price index"}
 
 
 @pytest.mark.parametrize("has_blanks", [False, True])

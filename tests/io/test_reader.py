@@ -24,6 +24,7 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.csv.records import after_an_odd_count, are_set, as_bits, count_before, cut_records, one_later
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles
+from edcli.io.footers import TextRow, subtotals_among
 from edcli.log import Log
 from edcli.models.file import open_model
 from tests.support import QUICK, kinds, linear_frame, saved, says, scores, zipped, zstd
@@ -129,7 +130,6 @@ SAME = {
     "a dash for zero": text(amount=lambda amount: f" $ {amount:,.2f} " if amount else " $ -   "),
     "roubles": text(";", income="{} руб.".format, rate=german, amount=german),
     "rupiah": text(income="Rp{}".format),
-    "a unit": text(income="{} kg".format),
     "a spreadsheet's errors": text(missing="#DIV/0!"),
     "row names": "".join(
         f'"{number}",' * bool(number) + line
@@ -202,6 +202,7 @@ BAD = {
         "line 9 ... 'income' ... '£1' ... $",
     ),
     "no such day": (with_line(9, "Ayr,1,0.5,2025-02-30,0"), "line 9 ... 'since' ... '2025-02-30'"),
+    "a number among dates": (with_line(9, "Ayr,1,0.5,12345,0"), "line 9 ... 'since' ... '12345'"),
     "totals": (text() + "Total,5,0.5,,99\n", "line 62 ... totals"),
     "a pivot table's margin": (text() + "All,5,0.5,2025-01-01,99\n", "line 62 ... totals"),
     "sums with no label": (text() + ",90000000,31.5,,19000\n", "line 62 ... totals"),
@@ -265,7 +266,7 @@ def test_several_labels_may_be_positive(cli):
     assert first.policy() == second.policy()
 
 
-@pytest.mark.parametrize(("code", "written"), [("-9999", "-9999.0"), ("n.v.", "N.V.")])
+@pytest.mark.parametrize(("code", "written"), [("-9999", "-9999.0"), ("-9999", "-9,999.00"), ("n.v.", "N.V.")])
 def test_a_stated_missing_value_is_remembered_and_passed_on_as_written(cli, clean_scores, code, written):
     cli("fit", saved(text(missing=written)), *FIT, "--missing", code)
     scored = cli("predict", "data.model.json", "data.csv")
@@ -286,11 +287,51 @@ def test_serial_numbers_are_dates(cli, clean_model, clean_scores):
     assert decided(cli, clean_model, saved(text(**serial))) == clean_scores
     named = saved(text(header=HEADER, **serial).replace("since", "Start Date"))
     assert kinds(cli("fit", named, *FIT, "--json").json)["Start Date"] == "date"
+    amounts = saved(text(**serial).replace("since", "spend_to_date"))
+    assert kinds(cli("fit", amounts, *FIT, "--json").json)["spend_to_date"] == "number"
 
 
-def test_another_unit_than_in_training_is_refused(cli):
-    cli("fit", saved(text(income="{} kg".format)), *FIT)
-    assert says(cli("predict", "data.model.json", saved(text(income="{} lb".format)), code=3).error, "in lb ... in kg")
+def test_a_unit_serves_only_in_a_feature_that_was_trained_with_it(cli, clean_model, clean_scores):
+    cli("fit", saved(text(income="{} ft".format)), *FIT)
+    assert decided(cli, "data.model.json", "data.csv") == clean_scores
+    assert says(cli("predict", "data.model.json", saved(text(income="{} m".format)), code=3).error, "in m ... in ft")
+    for unit in (" lb", "k", " k€"):
+        cli("predict", clean_model, saved(text(income=f"{{}}{unit}".format)), code=3)
+    assert "plain numbers" in cli("fit", saved(text(amount="{}k".format)), *FIT, code=3).error
+
+
+def test_a_word_that_a_feature_takes_for_missing_still_counts_in_a_cost(cli):
+    frame = linear_frame().with_columns(x1=pl.when(pl.col("x2") > 0).then(pl.col("x1").cast(str)).fill_null("unknown"))
+    cli("fit", saved(frame), "--value", "value", "--gamma", "0.5 * (x1 == 'unknown')", *QUICK)
+    scored = cli("predict", "data.model.json", "data.csv", "--budget", "5").frame.filter(pl.col("decision") == 1)
+    assert (scored["x1"] == "unknown").sum() == 10
+
+
+def test_models_that_differ_in_their_missing_values_are_compared_only_when_told_how(cli, clean_model):
+    cli("fit", saved(text()), *FIT, "--missing", "9")
+    compare = ["evaluate", clean_model, "data.csv", "--against", "data.model.json"]
+    assert "--missing 9" in cli(*compare, code=2).error
+    cli(*compare, "--missing", "9")
+
+
+def test_a_positive_yes_matches_its_other_spellings(cli):
+    frame = linear_frame().with_columns(value=pl.col("value") > 0)
+    worded = frame.with_columns(pl.col("value").cast(str).replace({"true": "yes", "false": "no"}))
+    fitted = cli("fit", saved(frame), saved(worded, "b.csv"), "--label", "value", "--positive", "yes", *QUICK)
+    assert says(fitted.err, f"Positive rows: ... {2 * frame['value'].sum()}. Negative")
+
+
+def test_subtotals_at_the_edges_of_blocks_and_names_among_small_counts():
+    rng = random.Random(0)
+
+    def found(rows):
+        return subtotals_among(range(len(rows)), lambda index: TextRow(list(map(str, rows[index])), False), len(rows))
+
+    groups = [[("Ayr", rng.randint(9, 99), rng.randint(9, 99)) for _ in range(20)] for _ in range(9)]
+    rows = [row for group in groups for row in (*group, ("Total", *np.sum([row[1:] for row in group], axis=0)))]
+    assert found(rows[15:]) == tuple(range(5, len(rows) - 15, 21))
+    for names in (["Aldi", "Lidl", "Total Wine"], ["Partial", "Subtotal", "Total"]):
+        assert not found([(rng.choice(names), rng.randint(1, 4), rng.randint(0, 3)) for _ in range(400)])
 
 
 def test_an_ambiguous_number_names_the_flag_that_settles_it(cli):

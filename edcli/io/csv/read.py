@@ -27,6 +27,8 @@ from edcli.io.sources import Origin, Pause
 from edcli.spelling import loose_name
 from edcli.text import counted, quoted
 
+# So many separators in the right places are no chance, with and without numbers between them.
+_LEAST_SEPARATORS, _LEAST_SEPARATORS_IN_TEXT = 3, 8
 _MOST_HELD_BLOCKS = 12
 _SECONDS_SAVED_PER_NUMBER = 25e-9
 _TRIAL_ROWS = 64
@@ -101,7 +103,7 @@ def _check_no_swallowed_rows(records: Records, layout: Layout, origin: Origin) -
         columns = zip(*(cells for cells in around if len(cells) == width), strict=True)
         numbers = [index for index, cells in enumerate(columns) if _are_numbers(cells)]
         are_alike = not numbers or all(_are_numbers([cells[index] for index in numbers]) for cells in whole)
-        if are_alike and (len(lines) > 2 or (numbers and width > 2)):
+        if are_alike and len(lines) * (width - 1) >= (_LEAST_SEPARATORS if numbers else _LEAST_SEPARATORS_IN_TEXT):
             raise DataError(
                 f"{origin.at(records.lines[record])}: a quoted cell runs over {len(lines):,} lines that look like "
                 "whole rows. Take out the stray quote there or, if it is one cell, save the table as Parquet or .xlsx."

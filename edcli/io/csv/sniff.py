@@ -311,8 +311,10 @@ def _lacks_cell_for_row_names(header: _Row, body: list[_Row], lines: list[str]) 
     """Tell whether each row starts with a name that has no cell in the header, as R's write.table leaves it."""
     names = [row.cells[0] for row in body]
     has_one_more = body and all(row.extent == len(row.cells) == len(header.cells) + 1 for row in body)
-    if not has_one_more or len(set(names)) < len(names) or _ROW_NUMBER_NAME.fullmatch(header.cells[0]):
+    if not has_one_more or len(set(names)) < len(names):
         return False
+    if _ROW_NUMBER_NAME.fullmatch(header.cells[0]):  # R quotes a row's name, but not the number after it.
+        return all(re.match(r'"\d+".\d', lines[row.line - 1]) for row in body)
     are_quoted = all(lines[row.line - 1].startswith('"') for row in (header, body[0]))
     return are_quoted or (len(names) > 2 and names == [str(number) for number in range(1, len(names) + 1)])
 
