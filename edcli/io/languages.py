@@ -57,7 +57,7 @@ def _currency_words() -> frozenset[str]:
     from babel import Locale
     from babel.numbers import get_currency_name, get_currency_symbol, get_territory_currencies
 
-    words = set()
+    words = {"Fr", "TL", "грн"}  # Spreadsheets write these, where the tables have a code or a sign.
     for locale in map(Locale.parse, _LOCALES.split()):
         code = get_territory_currencies(locale.territory or "")[0]
         short_name = get_currency_name(code, locale=locale).split()[-1][:_LONGEST_CURRENCY]  # As руб for рубль.

@@ -16,6 +16,8 @@ from edcli.io.numbers import read_number, read_open_ended
         ("1.234,5", None, 1234.5),
         ("1 234,5 €", None, 1234.5),
         ("CHF 1'234.50", 1234.5, None),
+        ("Fr. 12.50", 12.5, None),
+        ("5 k€", None, None),
         ("12,34,567", 1234567, None),
         ("(12.50)", -12.5, None),
         ("$(12.50)", -12.5, None),
