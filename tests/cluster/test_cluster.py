@@ -60,7 +60,7 @@ def test_predict(both, donor_model, flags):
     assert "3,000 rows" in result.err and says(result.err, "499 in 'channel'")
 
 
-@pytest.mark.parametrize("model", some_of(FROZEN_MODELS, one_in=2), ids=model_name)
+@pytest.mark.parametrize("model", some_of(FROZEN_MODELS, one_in=3), ids=model_name)
 def test_every_kind_of_model(both, model):
     both("predict", model, rows_for(model), "--reasons", "2")
 

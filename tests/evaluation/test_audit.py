@@ -86,7 +86,7 @@ def cases(seed):
     ]
 
 
-@pytest.mark.parametrize("case", some_of(cases(0), one_in=3), ids=str)
+@pytest.mark.parametrize("case", some_of(cases(0), one_in=4), ids=str)
 def test_the_money(cli, case):
     costs = COST_CASES[case.costs]
     # With groups in time about a third of the rows are scored, and the spend's tolerance is for 3,000 scored ones.

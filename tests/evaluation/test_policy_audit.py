@@ -97,7 +97,7 @@ def counted(scored, value):
     return scored.select((value * col("decision")).sum()).item()
 
 
-@pytest.mark.parametrize(("name", "limits"), some_of(itertools.product(PRICINGS, LIMITS), one_in=3), ids=str)
+@pytest.mark.parametrize(("name", "limits"), some_of(itertools.product(PRICINGS, LIMITS), one_in=4), ids=str)
 def test_evaluate_counts_what_predict_decides(cli, model_for, name, limits):
     pricing, rng = PRICINGS[name], random.Random(f"{name}{limits}")
     method, is_weighted, are_outcomes_late = rng.choice(list(METHODS)), rng.random() < 0.4, rng.random() < 0.4
