@@ -208,9 +208,9 @@ def _checked(training: TrainingSet, settings: Settings, log: Log) -> tuple[Train
         learner.check_actions(is_experiment=training.action_set.treatment is not None)
     training = without_leaks(training, log)
     check_monotone_columns(settings.monotone, training.store.features, training.ignored)
-    duplicates = find_duplicates(training, log)
+    duplicates = find_duplicates(training, bool(settings.cv), log)
     if dated := with_decision_time(training, duplicates.group, settings, log):
-        return dated, find_duplicates(dated, log)
+        return dated, find_duplicates(dated, bool(settings.cv), log)
     return training, duplicates
 
 

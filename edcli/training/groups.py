@@ -8,9 +8,10 @@ from edcli import parallel
 from edcli.arrays import Array, split_rows
 from edcli.data.duplicates import FingerprintSample, SeenRows, find_copying, fingerprints, log_variety, remember_rows
 from edcli.data.outcomes import Recorded
+from edcli.errors import DataError
 from edcli.features.store import FeatureStore
 from edcli.log import Log
-from edcli.text import counted, quoted
+from edcli.text import counted, mention, quoted
 from edcli.training.folds import FoldRules
 from edcli.training.read import TrainingSet
 
@@ -27,7 +28,7 @@ class Duplicates:
         return None if self.group is None else self.group[rows]
 
 
-def find_duplicates(training: TrainingSet, log: Log) -> Duplicates:
+def find_duplicates(training: TrainingSet, is_validated: bool, log: Log) -> Duplicates:
     """Look for copied rows, and make the rules that keep them, and any groups, within one fold."""
     examples, sample = training.examples_as_recorded[0], FingerprintSample()
     fingerprint = _fingerprints(examples.store, training.recorded)
@@ -53,18 +54,18 @@ def find_duplicates(training: TrainingSet, log: Log) -> Duplicates:
         "oversampled, fit on the rows as they were, since the costs already weigh them."
     )
     rules = FoldRules(original, training.time, groups_are_copies=True)
-    group = original
-    if training.group is not None:
-        joined = _joined_by_copies(training.group, original)
-        if np.bincount(joined).max() > max(np.bincount(training.group).max(), len(joined) / 2):
-            log.warn(
-                f"Copies of one row lie in many groups of {quoted(training.group_column or '')}, so the folds keep "
-                "the copies whole but not the groups."
-            )
-        else:
-            group = joined
-            rules = rules if training.fold_rules.group is None else FoldRules(joined, training.time)
-    return Duplicates(rules, group, seen_rows)
+    if training.group is None:
+        return Duplicates(rules, original, seen_rows)
+    joined = _joined_by_copies(training.group, original)
+    if training.fold_rules.group is None:
+        return Duplicates(rules, joined, seen_rows)
+    if is_validated and np.bincount(joined).max() > max(np.bincount(training.group).max(), len(joined) / 2):
+        raise DataError(
+            f"Copies of rows link most groups of {quoted(training.group_column or '')} together, so no group can be "
+            f"held out, and the figures would be too good. Remove the copies, or fit with {mention('--cv', '0')} and "
+            "judge the model on other rows."
+        )
+    return Duplicates(FoldRules(joined, training.time), joined, seen_rows)
 
 
 def _fingerprints(store: FeatureStore, recorded: Recorded) -> Array:

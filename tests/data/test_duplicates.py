@@ -1,9 +1,11 @@
 """Telling rows that were copied from rows that are alike by chance."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 from edcli.data.duplicates import FingerprintSample, find_copying, fingerprints, log_variety
+from tests.support import QUICK, linear_frame, saved, says
 
 
 def copying_in(matrix, event):
@@ -39,3 +41,14 @@ def test_copies_are_found_among_rows_that_are_alike(levels, way):
     copying = copying_in(matrix[:, rows], event[rows])
     original = copying.original_of(fingerprints(matrix[:, rows].astype(np.float32), np.where(event[rows], 1.0, -1.0)))
     assert copying.gaining > 1 and len(set(original)) == pytest.approx(1_500, rel=0.02)
+
+
+def test_copies_that_link_all_the_groups_leave_nothing_to_validate_on(cli):
+    rows = pl.concat([linear_frame(400)] * 3)
+    scattered = saved(rows.insert_column(0, pl.Series("shop", np.random.default_rng(0).integers(40, size=1200))))
+    assert says(
+        cli("fit", scattered, "--group", "shop", "--learner", "linear", code=3).error, "Copies ... 'shop' ... --cv 0"
+    )
+    cli("fit", scattered, "--group", "shop", *QUICK)
+    within_shops = saved(rows.with_columns(shop=pl.int_range(1200) % 40))
+    cli("fit", within_shops, "--group", "shop", "--learner", "linear")
