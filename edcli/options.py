@@ -19,6 +19,7 @@ MethodName = Literal["surrogate", "regression", "two-stage", "auto"]
 Transform = Literal["rank", "standard", "none"]
 KernelName = Literal["rbf", "polynomial"]
 MissingOutcome = Literal["error", "zero", "drop"]
+Observed = Literal["acted", "skipped", "both"]
 DateOrder = Literal["dmy", "mdy"]
 DATE_ORDER_WORDS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first"}
 SqlDialect = Literal["duckdb", "postgres", "sqlite", "spark"]
@@ -47,6 +48,7 @@ BASELINES = "Rivals and gates"
 COSTS = "Costs"
 ACTIONS = "Actions and experiments"
 LIMITS = "Limits"
+TESTING = "Testing the decisions"
 ROWS = "Outcomes and rows"
 COLUMNS = "Columns"
 METHOD = "Method and validation"
@@ -54,7 +56,7 @@ BOUNDS = "The paper's bounds"
 OUTPUT = "Output"
 READING = "Reading files"
 RUNNING = "Running"
-HEADINGS = BASELINES, COSTS, ACTIONS, LIMITS, ROWS, COLUMNS, METHOD, BOUNDS, OUTPUT, READING, RUNNING
+HEADINGS = BASELINES, COSTS, ACTIONS, LIMITS, TESTING, ROWS, COLUMNS, METHOD, BOUNDS, OUTPUT, READING, RUNNING
 ARGUMENTS = "Arguments"  # An option under this heading has no flag.
 REQUIRED: Any = ...
 
@@ -231,6 +233,22 @@ class OutcomeOptions(Options):
         ROWS, "table", f"Take the outcomes from this file, joined by {mention('--on')}.", is_listed_first=True
     )
     on: str | None = option(ROWS, "column", "The key that both files have. It matches as text.", is_listed_first=True)
+    observed: Observed | None = option(
+        ROWS,
+        "choice",
+        "On which rows an outcome could show.  [default: worked out from the decision column, if there is one]",
+        choices=Observed,
+    )
+    delay: str | None = option(
+        ROWS,
+        "text",
+        f"How long after {mention('--time')} an outcome is known, such as 36h, 30d, 8w or 6mo. Younger rows are left "
+        "out. The model remembers it.",
+        "SPAN",
+    )
+    as_of: str | None = option(
+        ROWS, "text", "Today. Nothing from then on is known.  [default: the day after the last row]", "DATE"
+    )
 
 
 class CostOptions(Options):
@@ -295,6 +313,11 @@ class ColumnOptions(Options):
 class TrainingOptions(Options):
     """How to train. Each field of `Settings`, which the model stores, is taken from the attribute of its name."""
 
+    score: str | None = option(
+        COLUMNS,
+        "column",
+        "Make the model of this column alone, such as a bought score: calibrate it, and decide by each row's costs.",
+    )
     method: MethodName | None = option(
         METHOD,
         "choice",
@@ -417,10 +440,12 @@ class PredictOptions(PolicyOptions, PrefixOptions, ReaderOptions, ClusterOptions
 
     The output has the input's cells, then decision (1 to act), decision_score and expected_gain, and probability
     where the model has one. A scorecard adds points. Named actions add action, and two or more add gain_NAME for each.
+    A test adds planned, the model's own choice, and propensity, the chance of the decision that the row got.
 
     \b
       edcli predict donors.model.json new.csv --selected -o mail.csv
       edcli predict donors.model.json regions/ --top 5% -o scored/
+      edcli predict donors.model.json new.csv --holdout 10% -o sent.csv
     """
 
     model: Source = _model_argument()
@@ -432,6 +457,13 @@ class PredictOptions(PolicyOptions, PrefixOptions, ReaderOptions, ClusterOptions
     )
     keep: tuple[str, ...] = option(
         OUTPUT, "columns", "Pass on only these input columns. Repeatable.", is_listed_first=True
+    )
+    holdout: str | None = option(
+        TESTING, "text", "Withhold the action from a random share of the rows that the model picks.", "P"
+    )
+    explore: str | None = option(TESTING, "text", "Act on a random share of the other rows.", "P")
+    seed: int = option(
+        TESTING, "count", "The same rows, flags and seed give the same draw.", default=0, least=0, most=2**31 - 1
     )
     selected: bool = option(OUTPUT, "switch", "Write only the rows acted on.")
     sort: bool = option(OUTPUT, "switch", f"Put the best rows first (within {mention('--per')}), and add their rank.")
@@ -469,6 +501,7 @@ class EvaluateOptions(
     \b
       edcli evaluate donors.model.json held_out.csv --baseline 'today:gifts > 2'
       edcli evaluate model.json held_out.csv --budget 500 --vary gamma:0.3,0.4
+      edcli evaluate model.json sent.csv --outcomes gifts.csv --on id
       edcli evaluate new.json held_out.csv --against live.json --min-lead 0
     """
 
@@ -496,9 +529,20 @@ class EvaluateOptions(
         "new cost. Repeatable.",
         "NAME:A,B,C",
     )
-    propensity: str | None = option(
-        ACTIONS, "expression", "In an experiment, the chance of the action that a row got.  [default: as in the model]"
+    value: tuple[str, ...] = option(
+        COSTS, "named expressions", "What acting on a row brings in.  [default: as in the model]"
     )
+    weight: str | None = option(COSTS, "expression", "Sampling weights.  [default: as in the model]")
+    treatment: str | None = option(
+        ACTIONS, "column", "What was done to each row. An action then earns only what it causes."
+    )
+    control: str | None = option(
+        ACTIONS, "level", f"With {mention('--treatment')}, the level of the control rows.", "NAME"
+    )
+    propensity: str | None = option(
+        ACTIONS, "expression", "The chance of the action that a row got.  [default: as in the model, or the log]"
+    )
+    time: str | None = option(ROWS, "column", "When each row was decided.  [default: as in the model]")
     missing_outcome: MissingOutcome | None = _missing_outcome(None)
     like: Source = option(ROWS, "table", "Weight the rows to resemble this file, which needs no outcomes.")
     by: str | None = option(

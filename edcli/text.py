@@ -28,7 +28,9 @@ def quoted(text: str) -> str:
 
 
 def figure(number: float, scale: float | None = None) -> str:
-    """Spell money or a rate, with as many decimals as a number the size of `scale` needs."""
+    """Spell money or a rate, with as many decimals as a number the size of `scale` needs. NaN is unknown."""
+    if math.isnan(number):
+        return "-"
     size = abs(scale or number)
     if 0 < size < 1e-7 or abs(number) >= 1e15:
         return f"{number:.3g}"
@@ -44,7 +46,7 @@ def figure(number: float, scale: float | None = None) -> str:
 
 def interval_text(interval: tuple[float, float], scale: float) -> str:
     low, high = interval
-    return f"{figure(low, scale)} to {figure(high, scale)}"
+    return "-" if math.isnan(low) else f"{figure(low, scale)} to {figure(high, scale)}"
 
 
 def printable(text: str) -> str:

@@ -22,8 +22,9 @@ from edcli.log import Log
 from edcli.spelling import loose_name
 from edcli.text import counted, mention, quoted
 
-# How the actions were assigned: alike to all rows, by propensities that the user states, or by some unknown rule.
-StudyDesign = Literal["randomised", "stated", "observational"]
+# How the actions were assigned: alike to all rows, by propensities that the user states, by some unknown rule, or by
+# the draws that a decision log records.
+StudyDesign = Literal["randomised", "stated", "observational", "logged"]
 
 _LEAST_ROWS = 10
 _FEW_EVENTS = 10
@@ -107,11 +108,12 @@ class ExperimentChecks:
                     f"for {1 + imbalance.sum():.0%} of all. {PROPENSITY_MEANING}. Leave it out to have it learned."
                 )
 
-    def check_events(self) -> None:
-        """Warn if an arm has too few rows with the rarer outcome."""
+    def check_events(self, is_tested: Array | bool = True) -> None:
+        """Warn if an arm that was tested has too few rows with the rarer outcome."""
         event = self._seen.event
         rarer = event if event[self._has_weight].mean() < 0.5 else ~event
-        rows, arm = min(zip(self._rows_by_arm(rarer), self._arms, strict=True))
+        by_arm = zip(self._rows_by_arm(rarer & is_tested), self._arms, self._rows_by_arm(is_tested), strict=True)
+        rows, arm = min((rows, arm) for rows, arm, tested in by_arm if tested)
         if rows < _FEW_EVENTS:
             self._warn(
                 f"Of the rows that got {arm}, only {rows} had the rarer outcome. That is too few to measure an "

@@ -15,9 +15,9 @@ import numpy as np
 
 from edcli.arrays import Array, by_action, constant_rows, is_mixed, logistic, weighted_mean
 from edcli.causal.checks import ExperimentChecks, StudyDesign, least_propensities
-from edcli.costs.spec import ActionSet, Prices, gain_if_negative, gain_if_positive, no_prices
+from edcli.costs.spec import ActionSet, Prices, gain_if_negative, gain_if_positive, no_prices, outlays
 from edcli.data.examples import Effects, Examples, ModelInput
-from edcli.data.outcomes import Assignment, CausalDetails, Observations, Outcomes
+from edcli.data.outcomes import Assignment, CausalDetails, LoggedRows, Observations, Outcomes
 from edcli.features.kinds import FIRST_LEVEL, CategoryFeature, DateFeature, NumberFeature
 from edcli.features.store import FeatureStore
 from edcli.log import Log
@@ -77,6 +77,11 @@ def estimate_gains(
     """Check the experiment, cross-fit its nuisance models, and work out the doubly robust gains."""
     action_set, seen, seed = experiment.action_set, experiment.seen, settings.seed
     store = _with_time(experiment, settings.time)
+    has_spend = action_set.has_acting_price and all(costs.knows_spend for costs in action_set.costs)
+    if seen.logged:
+        folds = make_internal_folds(seen.strata, _FOLDS, seed, replace(rules, time=None))
+        prediction = NuisanceModels(store, folds, seed, shared, log).outcome(seen)
+        return _gains_of_log(experiment, seen.logged, prediction, folds, has_spend, log)
     checks = ExperimentChecks(experiment.name, action_set.names, seen, experiment.group, log)
     checks.check_rows()
     if checks.assigned_groups is not None:
@@ -99,9 +104,23 @@ def estimate_gains(
     if assignment.follows_features:  # Clip them, or a rare row would get a vast weight.
         propensities = np.maximum(propensities, least_propensities(propensities))
         propensities /= propensities.sum(axis=0)
-    has_spend = action_set.has_acting_price and all(costs.knows_spend for costs in action_set.costs)
     gains = _doubly_robust_gains(seen, prediction, propensities, folds, experiment.prices, has_spend)
     return EstimatedGains(gains, design, checks.caveats)
+
+
+def _gains_of_log(
+    experiment: Experiment, logged: LoggedRows, prediction: OutcomePrediction, folds: Folds, has_spend: bool, log: Log
+) -> EstimatedGains:
+    """Work out the gains of a log. Each row could get only one action, and many had no chance of one side."""
+    seen, actions = experiment.seen, np.arange(len(experiment.action_set))[:, None]
+    if prediction.has_two_cases:
+        checks = ExperimentChecks(experiment.name, experiment.action_set.names, seen, None, log)
+        checks.check_events(logged.is_random)
+    propensities = np.vstack([1 - logged.acting_probability, logged.acting_probability * (logged.action == actions)])
+    gains = _doubly_robust_gains(seen, prediction, propensities, folds, experiment.prices, has_spend)
+    is_unknown = ~logged.is_random | (logged.action != actions)
+    outcomes = replace(gains.outcomes, gain=gains.outcomes.gain * ~is_unknown, logged=logged, is_unknown=is_unknown)
+    return EstimatedGains(replace(gains, outcomes=outcomes), "logged", [])
 
 
 def _with_time(experiment: Experiment, name: str | None) -> FeatureStore:
@@ -236,7 +255,10 @@ def _doubly_robust_gains(
     prices: Sequence[Prices],
     has_spend: bool,
 ) -> DoublyRobustGains:
-    """Estimate the gains. `propensities` has shape (1 + actions, rows), with the control first, and none near 0."""
+    """Estimate the gains. `propensities` has shape (1 + actions, rows), with the control first.
+
+    A gain means nothing where the action or the control had no chance.
+    """
     arms, event, probability = _Arms(seen, propensities, folds), prediction.event, prediction.probability
     amount_residual = seen.amount - np.where(event, prediction.if_positive, prediction.if_negative)
     event_worth = prediction.if_positive - prediction.if_negative
@@ -263,7 +285,8 @@ def _doubly_robust_gains(
     amount_variance = _amount_variance(amount_residual, prediction, seen.weight)
     effects = []
     for action, action_prices in enumerate(prices):
-        overlap = 1 / (1 / propensities[0] + 1 / propensities[1 + action])
+        with np.errstate(divide="ignore"):
+            overlap = 1 / (1 / propensities[0] + 1 / propensities[1 + action])
         whole_worth = event_worth + gain_if_positive(action_prices) - gain_if_negative(action_prices)
         variance = probability * (1 - probability) * whole_worth**2 + amount_variance
         precision = overlap / (variance / (weighted_mean(variance, seen.weight) or 1) + _LEAST_VARIANCE)
@@ -276,7 +299,7 @@ def _doubly_robust_gains(
                 on_positive_amount=on_positive[action],
                 on_negative_amount=on_negative[action],
                 overlap=overlap,
-                precision=precision / weighted_mean(precision, seen.weight),
+                precision=precision / (weighted_mean(precision, seen.weight) or 1),
             )
         )
     return DoublyRobustGains(outcomes, event, effects)
@@ -320,3 +343,28 @@ class _Arms:
         weighted = values * self._weight / self._observed_propensity
         totals = np.bincount(self._arm * count + self._folds.of_row, weighted, arms * count).reshape(arms, count)
         return np.asarray(totals @ (1 - np.eye(count)))
+
+
+# A log of which only one side is observed.
+
+
+def with_unseen_estimated(outcomes: Outcomes, expected_gain: Array, prices: Sequence[Prices]) -> Outcomes:
+    """Estimate the gains of a log's rows, of which only some showed an outcome that their decision did not change.
+
+    The outcome model is the `expected_gain`, of shape (actions, rows), which must not have been learned from the row.
+    """
+    if (logged := outcomes.logged) is None or outcomes.causal:
+        return outcomes
+    stands_for, is_unknown = logged.stands_for, np.broadcast_to(logged.seeing_probability == 0, outcomes.gain.shape)
+
+    def estimated(values: Array, predicted: Array) -> Array:
+        return np.where(stands_for == 1, values, predicted + stands_for * (values - predicted))
+
+    known_spend = by_action([outlays(each.tp, each.fp)[1] for each in prices])
+    return replace(
+        outcomes,
+        gain=estimated(outcomes.gain, expected_gain) * ~is_unknown,
+        event=outcomes.event * stands_for,
+        spend=None if outcomes.spend is None else estimated(outcomes.spend, known_spend),
+        is_unknown=is_unknown,
+    )

@@ -1,6 +1,6 @@
 """`edcli evaluate`: judging a model on rows whose outcomes are known."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -52,7 +52,7 @@ def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
     check_outputs(outputs, paths_of(options.model, data, *options.against, late, like))
     check_replaceable({"--report": (options.report, "a report"), "--rejects": (options.rejects, "rejected rows")})
     file, *against = map(open_model, [options.model, *options.against])
-    if like or file.model.treatment:
+    if like or file.model.treatment or options.treatment:
         caller.prepare_lightgbm()
     prepare_to_score(data, options.cluster, caller)
 
@@ -92,11 +92,11 @@ def _judge(
     with (
         parallel.using(options.threads),
         open_backend(options.cluster, data) as backend,
-        backend.rereadable(data) if records_files else nullcontext(data) as data,
+        backend.rereadable(data) if records_files else data.rereadable(hashes=False) as data,
     ):
         population = Population(plan.like, model, log) if plan.like else None
         with data.open(log) as (table, rejects), open_outcomes(outcomes, log) as late:
-            reader = EvaluationReader(plan, table, late)
+            reader = EvaluationReader(plan, data, table, late)
             truth = _truth_meter(assumptions, reader, log)
             rows = EvaluatedTable(reader, population, table.name, log)
             for batch in backend.process_blocks(reader, table, Scan(table, reader.needs, rejects)):
@@ -123,6 +123,7 @@ def _judge(
             validation=Validation(ranking, periods),
             drifts=drifts,
             period=period,
+            time_column=reader.periods.column if reader.periods else None,
             files=files,
             gate_failure=failure,
         )

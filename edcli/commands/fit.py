@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edcli import parallel
-from edcli.arrays import is_constant, weighted_mean
+from edcli.arrays import Array, is_constant, weighted_mean
 from edcli.causal.checks import StudyDesign
-from edcli.causal.estimate import Experiment, estimate_gains
+from edcli.causal.estimate import Experiment, estimate_gains, with_unseen_estimated
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of
 from edcli.commands.overwrite import check_replaceable
 from edcli.costs.bind import check_cost_options, typed_costs
@@ -25,9 +25,10 @@ from edcli.costs.prices import StakeRanges
 from edcli.data.duplicates import SeenRows
 from edcli.data.examples import Examples, take_for_actions
 from edcli.data.outcomes import Outcomes
+from edcli.errors import DataError
 from edcli.evaluation.assessment import constant_model_words
 from edcli.evaluation.leakage import check_not_too_good, without_leaks
-from edcli.evaluation.out_of_fold import OutOfFoldAssessor, probability_bounds
+from edcli.evaluation.out_of_fold import OutOfFoldAssessor, outcome_bands, probability_bounds
 from edcli.evaluation.profit import PolicySet
 from edcli.evaluation.segments import Validation
 from edcli.features.drift import summarise_training
@@ -46,13 +47,14 @@ from edcli.options import ARGUMENTS, FitOptions
 from edcli.report.fit import FitResult, fit_json, fit_sections
 from edcli.solver.newton import TOLERANCE
 from edcli.spelling import LEVEL_RULE
-from edcli.text import mention, quoted
+from edcli.text import counted, mention, quoted
 from edcli.training.candidates import SharedWork
 from edcli.training.date_parts import with_useful_date_parts
 from edcli.training.decision_time import with_decision_time
 from edcli.training.folds import FoldRules
 from edcli.training.groups import Duplicates, find_duplicates
 from edcli.training.read import TrainingSet, read_training_set
+from edcli.training.score import check_score_flags, settings_for_score, with_direction
 from edcli.training.selection import Comparison
 from edcli.training.train import (
     Trained,
@@ -76,6 +78,7 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
     data, settings = main_data(options.data, options), Settings.of(options)
     check_cost_options(options)
     check_learner_flags(settings)
+    check_score_flags(options)
     late = outcomes_source(other_data(options.outcomes, data), options.on)
     data = data.needing(_named_columns(options))
     saved_as = _default_model_path(paths_of(data)) if options.output is None and caller.is_console else options.output
@@ -115,7 +118,15 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
 def _named_columns(options: FitOptions) -> Iterator[str]:
     """Yield whatever in the options may be the name of a column."""
     costs = [text for texts in typed_costs(options).values() for text in texts]
-    columns = [options.label, options.treatment, options.on, options.group, options.time, *options.features]
+    columns = [
+        options.label,
+        options.treatment,
+        options.on,
+        options.group,
+        options.time,
+        options.score,
+        *options.features,
+    ]
     for text in filter(None, [*costs, options.cost, options.weight, *columns]):
         yield from (text, *words_of(text))
 
@@ -138,6 +149,8 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
 
         flags = training.flags  # They name the columns as the table spells them.
         settings = Settings.of(options).replace(increasing=flags.increasing, decreasing=flags.decreasing)
+        if flags.score:
+            settings = settings_for_score(settings, flags.score, training)
         training, duplicates = _checked(training, settings, log)
         if training.time_column and training.time is not None:
             settings = settings.replace(time=settings.time or training.time_column.name)
@@ -148,6 +161,8 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
         training = with_useful_date_parts(training, settings, duplicates.fold_rules)
         gains = _gains(training, data.name, settings, duplicates.fold_rules, shared, log)
         training = replace(training, action_set=training.action_set.with_caveats(gains.caveats))
+        if flags.score:
+            settings = with_direction(settings, gains.examples[0], log)
         log.gate()
 
         complying = constrained_settings(settings, training.action_set, gains.examples, log)
@@ -162,14 +177,15 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
             check_not_too_good(model, training, trained.comparison)
         _warn_of_unsolved(trained, log)
         _note_other_methods(model, log)
-        policy_set = PolicySet(model.action_set.names, is_incremental=gains.design is not None)
+        policy_set = PolicySet.of(model.action_set, is_log=gains.outcomes.logged is not None)
         only_action = _only_action(model, gains.examples, sample_choice)
         if only_action is not None:
             log.warn(constant_model_words(only_action, policy_set, model.is_linear_hinge))
 
         out_of_fold, validation = None, Validation()
         if trained.comparison:
-            judge = OutOfFoldAssessor(model, policy_set, trained.comparison, gains.outcomes, duplicates)
+            outcomes = with_unseen_estimated(gains.outcomes, trained.comparison.choice.expected_gain, training.prices)
+            judge = OutOfFoldAssessor(model, policy_set, trained.comparison, outcomes, gains.outcomes.gain, duplicates)
             out_of_fold = judge.result(gains.design, only_action, training.row_count, log)
             if options.report:  # Only a report shows this.
                 validation = judge.validation(gains.examples, training, out_of_fold.assessment.table)
@@ -229,6 +245,8 @@ def _gains(
 ) -> _Gains:
     """Return the gains as they were recorded or, for an experiment, their doubly robust estimates."""
     if isinstance(training.recorded, Outcomes):
+        if logged := training.recorded.logged:
+            _warn_of_untested(logged.seeing_probability == 0, "show an outcome", log)
         return _Gains(training.examples_as_recorded, training.recorded, rules, None, [])
     observations = training.recorded
     # The outcome models get the same folds, so that their work is shared.
@@ -243,11 +261,24 @@ def _gains(
         group=training.group,
     )
     gains, design, caveats = estimate_gains(experiment, settings, rules, shared, log)
+    if (is_unknown := gains.outcomes.is_unknown) is not None:
+        for name, rows in zip(training.action_set.names.actions, is_unknown, strict=True):
+            if rows.all():
+                raise DataError(f"{table_name}: no row got {quoted(name)} at random, so its effect cannot be learned.")
+        _warn_of_untested(np.asarray(is_unknown.all(axis=0)), "get the other decision", log)
     examples = [
         Examples(training.store, gain, observations.weight, gains.event, prices, effects)
         for gain, prices, effects in zip(gains.outcomes.gain, training.prices, gains.effects, strict=True)
     ]
     return _Gains(examples, gains.outcomes, rules, design, caveats)
+
+
+def _warn_of_untested(is_untested: Array, what: str, log: Log) -> None:
+    if is_untested.any():
+        log.warn(
+            f"{counted(int(is_untested.sum()), 'row')} had no chance to {what}, so the model can only guess at such "
+            f"rows. To learn about them, make the next list with {mention('--explore')} and {mention('--holdout')}."
+        )
 
 
 def _assemble_model(
@@ -326,8 +357,10 @@ def _fitted_action(
         fixed_prices=training.fixed_prices[action],
         stake_ranges=StakeRanges.of(sample.prices) if costs.known_columns() else None,
         probability_bounds=None,
+        outcome_bands=None,
     )
     fitted = FittedAction(costs.action, costs, facts, trained.scorer)
+    facts = facts.replace(outcome_bands=outcome_bands(fitted, action, examples, comparison))
     if comparison and costs.form == "matrix" and not costs.is_incremental:
         facts = facts.replace(probability_bounds=probability_bounds(fitted, action, examples, comparison))
     return fitted.replace(training=facts)

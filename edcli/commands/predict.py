@@ -1,7 +1,7 @@
 """`edcli predict`: deciding on each row of a table, block by block.
 
 `RowDecider` reads a block, scores it, and packs its rows with the `_AddedColumns`. The bytes then go straight to a
-`Destination`. Under a limit or --sort they stay in `_WaitingRows` first, until every row has been scored.
+`Destination`. Under a limit, a trial or --sort they stay in `_WaitingRows` first, until every row has been scored.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from edcli import parallel
-from edcli.arrays import Array, join_rows, row_spans
+from edcli.arrays import Array, drain_rows, join_rows, row_spans
 from edcli.batches import Accumulator, Batch, BatchStore, SpillFile, accumulators_of, concatenate
 from edcli.commands.inputs import Backend, main_data, open_backend, paths_of, prepare_to_score
 from edcli.commands.overwrite import check_is_not_training_file, check_replaceable
@@ -23,6 +23,7 @@ from edcli.commands.predict_output import Destination, FileDestination, FolderDe
 from edcli.costs.bind import read_named_costs, typed_new_costs
 from edcli.costs.expression import number_or_share
 from edcli.costs.spec import ActionNames, ActionSet
+from edcli.data.duplicates import fingerprints
 from edcli.errors import GateError, UsageError
 from edcli.features.drift import Drift, DriftMeter, drift_warning
 from edcli.io.atomic import names_a_folder
@@ -45,9 +46,10 @@ from edcli.log import Caller, Log
 from edcli.models.file import open_model
 from edcli.models.model import FittedModel
 from edcli.models.reasons import Explainer, largest
-from edcli.models.scores import action_taken, decide, of_action
+from edcli.models.scores import decide, of_action
 from edcli.options import PredictOptions
-from edcli.policy.limits import CandidateRows, LimitCells, LimitReader, Limits, queue_order
+from edcli.policy.holdout import Draw, Trial, draw, trial_in_words
+from edcli.policy.limits import Allocation, CandidateRows, LimitCells, LimitReader, Limits, queue_order
 from edcli.policy.scoring import RepricedRows, ScoredRows, ScoringInputs, TableScorer
 from edcli.text import counted, figure, mention, quoted
 
@@ -70,6 +72,7 @@ def predict(
     """Write the rows with their decisions, to -o or to another destination. A file appears only if all gates pass."""
     data, limits = main_data(options.data, options), Limits(options.top, options.budget, options.per)
     max_drift = None if options.max_drift is None else number_or_share(options.max_drift, "--max-drift")
+    trial = Trial.as_typed(options.holdout, options.explore, options.seed)
     _check_options(options, limits, max_drift)
     inputs = paths_of(options.model, data)
     if destination is None:
@@ -83,12 +86,12 @@ def predict(
     check_replaceable({"-o": (options.output, "scored rows"), "--rejects": (options.rejects, "rejected rows")})
     drift = DriftMeter(model.features, model.histograms) if watches_drift else None
     data = data.as_saved(model.saved_dialect, model.levels_by_column)
-    if destination.is_stream and not (limits or options.sort):
+    if destination.is_stream and not (limits or trial or options.sort):
         data = data.streaming([column.name for column in model.columns])
     with parallel.using(options.threads), open_backend(options.cluster, data) as backend, destination.open():
         with data.open(caller, destination.is_for_spreadsheet) as (table, rejects):
-            decider, scan = _set_up(options, limits, model, drift, table, rejects, destination)
-            totals = _write_rows(decider, table, scan, backend, destination)
+            decider, scan = _set_up(options, limits, trial, model, drift, table, rejects, destination)
+            totals = _write_rows(decider, model, table, scan, backend, destination)
 
         decider.scorer.report(caller)
         for caveat in model.treatment.caveats if model.treatment else ():
@@ -134,6 +137,7 @@ def _file_destination(options: PredictOptions, data: Data, inputs: list[str]) ->
 def _set_up(
     options: PredictOptions,
     limits: Limits,
+    trial: Trial | None,
     model: FittedModel,
     drift: DriftMeter | None,
     table: Table,
@@ -147,9 +151,14 @@ def _set_up(
     )
     if limits and model.action_set.first.has_weights_in(table.get):
         table.log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
-    added = _AddedColumns(model, scorer.action_set, options, limits)
+    if trial and options.selected:
+        table.log.note(
+            f"To judge the test you will need every row. The same command without {mention('--selected')} writes "
+            "them, with the same draw."
+        )
+    added = _AddedColumns(model, scorer.action_set, options, limits, has_trial=trial is not None)
     leading = destination.leading_columns(table, scorer, added.columns)
-    limit_reader = LimitReader(limits, table) if limits or options.sort else None
+    limit_reader = LimitReader(limits, table) if limits or trial or options.sort else None
     needs = scorer.needs.union(leading.needs, limit_reader.needs if limit_reader else ColumnNeeds())
     scan = Scan(table, needs, rejects)
     decider = RowDecider(
@@ -157,6 +166,7 @@ def _set_up(
         leading=leading,
         added=added,
         limit_reader=limit_reader,
+        trial=trial,
         drift=drift,
         only_acted=options.selected,
         decimal_mark=scan.decimal_mark,
@@ -166,10 +176,12 @@ def _set_up(
     return decider, scan
 
 
-def _write_rows(decider: RowDecider, table: Table, scan: Scan, backend: Backend, destination: Destination) -> Totals:
+def _write_rows(
+    decider: RowDecider, model: FittedModel, table: Table, scan: Scan, backend: Backend, destination: Destination
+) -> Totals:
     """Decide every block, and write it at once or, if the rows have to wait, after the last."""
     totals = Totals(np.zeros(len(decider.scorer.action_set), int))
-    waiting = _WaitingRows(decider, decider.limit_reader, destination) if decider.limit_reader else None
+    waiting = _WaitingRows(decider, model, decider.limit_reader, destination) if decider.limit_reader else None
     for block in backend.process_blocks(decider, table, scan):
         if waiting:
             waiting.add(block)
@@ -179,8 +191,6 @@ def _write_rows(decider: RowDecider, table: Table, scan: Scan, backend: Backend,
     if waiting:
         waiting.write(totals, table.log)
     destination.finish()
-    if waiting and waiting.limits:
-        table.log.note(f"The limit keeps {totals.acted:,} of the {waiting.worth_acting:,} rows worth acting on.")
     return totals
 
 
@@ -266,6 +276,7 @@ class _LimitInputs(NamedTuple):
     candidates: CandidateRows
     expected_gain: Array  # (actions, rows)
     cells: LimitCells
+    fingerprint: Array | None  # Only for a trial.
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,6 +296,7 @@ class RowDecider:
     leading: LeadingColumns
     added: _AddedColumns
     limit_reader: LimitReader | None  # With one, the rows have to wait.
+    trial: Trial | None
     drift: DriftMeter | None
     only_acted: bool
     decimal_mark: str
@@ -307,7 +319,8 @@ class RowDecider:
         totals = Totals.of(choice.decisions, choice.expected_gain, candidates.spend)
         frame = numbered_frame(rows.leading_cells + self.added.before_limits(rows.inputs, scored.in_force))
         if rows.limit_cells:
-            limit_inputs = _LimitInputs(candidates, choice.expected_gain, rows.limit_cells)
+            fingerprint = fingerprints(scored.matrix, np.zeros(totals.rows)) if self.trial else None
+            limit_inputs = _LimitInputs(candidates, choice.expected_gain, rows.limit_cells, fingerprint)
             return _DecidedBlock(packed_frame(frame), rows.file, totals, limit_inputs, scored)
         return _DecidedBlock(self.pack(self.selected(frame)), rows.file, totals, None, scored)
 
@@ -336,11 +349,13 @@ class _AddedColumns:
     so under --supporting there is one more, last, with the reasons against acting.
     """
 
-    def __init__(self, model: FittedModel, action_set: ActionSet, options: PredictOptions, limits: Limits) -> None:
+    def __init__(
+        self, model: FittedModel, action_set: ActionSet, options: PredictOptions, limits: Limits, has_trial: bool
+    ) -> None:
         """`action_set` has the costs in force."""
         self._names, self._shows_probability = action_set.names, model.shows_probability
         self._main_function, self._only_supporting = model.main_function, options.supporting
-        self._has_each_action = limits.budget is not None
+        self._has_each_action, self._has_trial = limits.budget is not None, has_trial
         self._has_passed_over = options.supporting and bool(limits)
         self._explainers = []
         for action, costs in zip(model.actions, action_set.costs, strict=True):
@@ -348,10 +363,14 @@ class _AddedColumns:
             self._explainers.append(Explainer(action.scorer, model.features, action.costs, usual_prices, new_costs))
         self._reasons = min(options.reasons or 0, max(len(explainer.names) for explainer in self._explainers))
         self._types = self._column_types(len(model.features))
-        self.has_rank = options.sort  # That column is in no version, since only all the rows together tell it.
+        self.has_rank = options.sort
+        # These are in no version, since only all the rows together tell them.
+        last: dict[str, type[pl.DataType]] = {"planned": pl.Int64, "propensity": pl.Float64} if has_trial else {}
+        last |= {"best_action": pl.String} if has_trial and len(action_set) > 1 else {}
+        last |= {"rank": pl.Int64} if self.has_rank else {}
         self.columns = [
             OutputColumn(options.prefix + name, options.prefix + name, dtype, holds_codes=True)
-            for name, dtype in (self._types | ({"rank": pl.Int64} if self.has_rank else {})).items()
+            for name, dtype in (self._types | last).items()
         ]
 
     def _column_types(self, features: int) -> dict[str, type[pl.DataType]]:
@@ -380,9 +399,9 @@ class _AddedColumns:
             columns += self._version(inputs, repriced, best, is_passed_over=True)
         return columns
 
-    def after_limits(self, columns: list[pl.Series], action: Array, is_acted: Array) -> list[pl.Series]:
-        """Pick each row's version from the columns of `before_limits`, and set the decision that the limits leave."""
-        width = len(self._types)
+    def after_limits(self, columns: list[pl.Series], rows: Draw) -> list[pl.Series]:
+        """Pick each row's version from the columns of `before_limits`, and set its final decision."""
+        action, is_acted, width = rows.action, rows.is_acted, len(self._types)
         versions = [columns[start : start + width] for start in range(0, len(columns), width)]
         picked = dict(zip(self._types, versions[0], strict=True))
 
@@ -394,10 +413,14 @@ class _AddedColumns:
             for index in range(1, len(self._names.actions)):
                 pick(versions[index], action == index)
         if self._has_passed_over:
-            pick(versions[-1], ~is_acted)
+            pick(versions[-1], ~rows.is_planned)
         picked["decision"] = pl.Series(is_acted).cast(pl.Int64)
         if self._names.are_given:
             picked["action"] = self._action_column(action, is_acted)
+        if self._has_trial:
+            picked |= {"planned": pl.Series(rows.is_planned).cast(pl.Int64), "propensity": pl.Series(rows.propensity)}
+            if len(self._names.actions) > 1:
+                picked["best_action"] = pl.Series(self._names.actions).gather(action)
         return list(picked.values())
 
     def _version(
@@ -452,22 +475,23 @@ def _number_column(values: Array) -> pl.Series:
     return pl.Series(values + 0.0, nan_to_null=True)  # Adding 0 turns -0.0 into 0.0.
 
 
-# Limits and --sort
+# Limits, trials and --sort
 
 
 class _WaitingRows:
     """Rows that cannot be written until all are scored. They wait on disk, with only a few numbers each in memory."""
 
-    def __init__(self, decider: RowDecider, limit_reader: LimitReader, destination: Destination) -> None:
+    def __init__(
+        self, decider: RowDecider, model: FittedModel, limit_reader: LimitReader, destination: Destination
+    ) -> None:
         self._decider, self._limit_reader, self._destination = decider, limit_reader, destination
-        self.limits = limit_reader.limits
-        self.worth_acting = 0  # How many rows would be acted on without the limits. `write` counts them.
+        self._bands = [action.training.outcome_bands for action in model.actions]
         self._spill_file = SpillFile()
         # These two are by input file. If all files go to one output, they count as the first.
         self._frames: dict[int, BatchStore[bytes]] = {}
         self._row_counts: Counter[int] = Counter()
         self._candidates: list[CandidateRows] = []
-        self._expected_gains = BatchStore[Array]()
+        self._expected_gains, self._fingerprints = BatchStore[Array](), list[Array]()
 
     def add(self, block: _DecidedBlock) -> None:
         assert block.limit_inputs
@@ -476,43 +500,55 @@ class _WaitingRows:
         self._row_counts[file] += block.totals.rows
         self._candidates.append(block.limit_inputs.candidates)
         self._expected_gains.add(block.limit_inputs.expected_gain)
+        if block.limit_inputs.fingerprint is not None:
+            self._fingerprints.append(block.limit_inputs.fingerprint)
         self._limit_reader.add(block.limit_inputs.cells)
 
     def write(self, totals: Totals, log: Log) -> None:
-        """Apply the limits, write the rows, and add the decisions to `totals`."""
+        """Apply the limits and any trial, write the rows, and add the decisions to `totals`."""
         allocation = self._limit_reader.allocation(log)
         if not len(allocation.part):
             return
         candidates = concatenate(self._candidates)
-        self.worth_acting = int(candidates.choice.decisions.sum())
-        acted = allocation.acted_shares(candidates) > 0
+        decided = self._decide(allocation, candidates, log)
+        acted = decided.is_acted & (decided.action == np.arange(len(candidates.score))[:, None])
         totals.merge(Totals.of(acted, join_rows(self._expected_gains), candidates.spend))
 
-        # A row's columns describe the action that it gets, or else its best one.
-        is_acted, action = np.asarray(acted.any(axis=0)), candidates.choice.best
-        if len(acted) > 1:
-            action = np.where(is_acted, action_taken(acted), action)
-        queue = queue_order(candidates, action, is_acted, allocation.part) if self._decider.added.has_rank else None
+        queue = None
+        if self._decider.added.has_rank:
+            queue = queue_order(candidates, decided.action, decided.is_acted, allocation.part)
         for file, rows in zip(self._frames, row_spans(list(self._row_counts.values())), strict=True):
             if queue is None:
-                frames = self._final_frames(file, action[rows], is_acted[rows], {})
+                frames = self._final_frames(file, decided.take(rows), {})
             else:
                 position, rank = queue
                 # The sort wants each output's positions to run from 0 without a break.
                 in_file = position if len(self._frames) == 1 else position[rows].argsort().argsort()
                 order = {"rank": rank[rows], POSITION: in_file}
-                frames = sorted_by_position(self._final_frames(file, action[rows], is_acted[rows], order))
+                frames = sorted_by_position(self._final_frames(file, decided.take(rows), order))
             for frame in frames:
                 self._destination.write(self._decider.pack(frame), file)
 
-    def _final_frames(
-        self, file: int, action: Array, is_acted: Array, more_columns: dict[str, Array]
-    ) -> Iterator[pl.DataFrame]:
-        """Read one file's rows back, with the decisions that the limits leave. The arrays are for that file's rows."""
+    def _decide(self, allocation: Allocation, candidates: CandidateRows, log: Log) -> Draw:
+        """Decide all the rows within the limits, and say what those and any trial do."""
+        within_limits = allocation.acted_shares(candidates) > 0
+        if trial := self._decider.trial:
+            decided = draw(trial, allocation, candidates, drain_rows(self._fingerprints), log)
+            expected_gain = join_rows(self._expected_gains)
+            log.note(trial_in_words(decided, expected_gain, float(expected_gain[within_limits].sum()), self._bands))
+        else:
+            decided = Draw.as_planned(within_limits, candidates.choice)
+        if self._limit_reader.limits:
+            kept, worth_acting = decided.is_planned.sum(), candidates.choice.decisions.sum()
+            log.note(f"The limit keeps {kept:,} of the {worth_acting:,} rows worth acting on.")
+        return decided
+
+    def _final_frames(self, file: int, decided: Draw, more_columns: dict[str, Array]) -> Iterator[pl.DataFrame]:
+        """Read one file's rows back, with their final decisions. The arguments are for that file's rows."""
         start, first_added = 0, len(self._decider.leading.columns)
         for frame in map(unpacked_frame, self._frames[file]):
             rows, start = slice(start, start + frame.height), start + frame.height
             columns = frame.get_columns()
-            added = self._decider.added.after_limits(columns[first_added:], action[rows], is_acted[rows])
+            added = self._decider.added.after_limits(columns[first_added:], decided.take(rows))
             more = (pl.Series(name, values[rows]).cast(pl.Int64) for name, values in more_columns.items())
             yield self._decider.selected(numbered_frame(columns[:first_added] + added).with_columns(more))

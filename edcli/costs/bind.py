@@ -25,7 +25,7 @@ from edcli.errors import UsageError
 from edcli.io.join import LateOutcomes, names_with_outcomes
 from edcli.io.table import ColumnNames, Table
 from edcli.log import Log
-from edcli.options import CostOptions, PolicyOptions
+from edcli.options import CostOptions, FitOptions, PolicyOptions
 from edcli.spelling import level_key, loose_name, nearest_spelling, suggest_column
 from edcli.text import mention, quoted
 
@@ -50,7 +50,7 @@ TypedCosts = Mapping[str, Sequence[str]]
 NamedCosts = Mapping[CostKey, str]
 
 
-def check_cost_options(options: CostOptions) -> None:
+def check_cost_options(options: FitOptions) -> None:
     """Refuse options that belong to different ways of stating costs, or that lack another which they need."""
     matrix_flags = _given(dict(zip(MATRIX_FLAGS, _matrix_texts(options), strict=True)))
     # Each of these sets a form, so at most one may be there.
@@ -68,13 +68,10 @@ def check_cost_options(options: CostOptions) -> None:
         raise UsageError(
             f"{mention(need_label[0])} needs {mention('--label')}, the column that says which rows are positive."
         )
-    if options.treatment is None and options.propensity is not None:
-        raise UsageError(
-            f"{mention('--propensity')} needs {mention('--treatment')}, the column that says what was done to each row."
-        )
     if options.treatment is None and options.otherwise is not None and not options.otherwise.strip():
         raise UsageError(f"{mention('--otherwise')} needs a name, such as approve.")
-    if options.treatment is not None and _cost_form(options) in ("cost", "label"):
+    is_experiment = options.treatment is not None and options.observed not in ("acted", "skipped")
+    if is_experiment and _cost_form(options) in ("cost", "label"):
         what = mention("--cost") if _cost_form(options) == "cost" else f"{mention('--label')} without a cost matrix"
         raise UsageError(
             f"{what} prices errors, which have no meaning with {mention('--treatment')}, since acting changes the "

@@ -57,18 +57,22 @@ class ColumnFlags:
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
     key: str | None = None  # The column of --on.
+    score: str | None = None
+    of_log: tuple[str, ...] = ()  # The columns that say what was done to each row, and why.
 
     @staticmethod
     def found_in(table: Table, late: LateOutcomes | None, options: FitOptions) -> ColumnFlags:
         """Look up the columns that the options name, in the table's own spelling."""
+        score = options.score and table.find(options.score, "--score")
         return ColumnFlags(
+            score=score,
             group=options.group and table.find(options.group, "--group"),
             time=options.time and table.find(options.time, "--time"),
             key=table.find(late.key, "--on") if late else None,
-            features=find_all(table, options.features, "--features"),
+            features=(score,) if score else find_all(table, options.features, "--features"),
             ignore=find_all(names_with_outcomes(table, late), options.ignore, "--ignore", in_every_file=False),
             categorical=find_all(table, options.categorical, "--categorical"),
-            known=find_all(table, options.known, "--known"),
+            known=(*find_all(table, options.known, "--known"), *filter(None, [score])),
             increasing=find_all(table, options.increasing, "--increasing"),
             decreasing=find_all(table, options.decreasing, "--decreasing"),
         )
@@ -101,10 +105,11 @@ class ColumnChooser:
         self._table, self._flags = table, flags
         self._assumed_value = action_set.outcome_columns[0] if is_value_assumed else None
         self._barred = _barred(table, action_set, flags)
-        self._needed = {*flags.features, *action_set.known_columns()}
+        self._needed = {*flags.features, *([] if flags.score else action_set.known_columns())}
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
         self._candidates = [name for name in table.names if name not in self._barred]
         spoken_for = {*self._needed, *action_set.first.known_afterwards, *flags.categorical, *self._nested, flags.time}
+        spoken_for.update(action_set.known_columns())
         ids = [name for name in table.names if _may_be_id(name, table) and name not in spoken_for]
         self._id_columns = [] if flags.group else ids
         self._may_be_unnamed_ids = [] if flags.group else [name for name in self._candidates if name not in spoken_for]
@@ -135,7 +140,7 @@ class ColumnChooser:
             )
             if _PERSON_NAME.fullmatch(repeated_id) and repeated_id in guesses and not flags.time:
                 unfit[repeated_id] = "an ID"
-        restricts = not all(name in unfit or guesses[name].is_constant for name in flags.features)
+        restricts = bool(flags.score) or not all(name in unfit or guesses[name].is_constant for name in flags.features)
         if flags.features and not restricts:
             notes.append(
                 f"{mention('--features')} names only columns that would be left out, such as an ID, so they join the "
@@ -144,7 +149,8 @@ class ColumnChooser:
         if not restricts:
             advice = f" To leave the column out, use {mention('--ignore')}."
             self._table.check_usable(guesses.keys() - self._nested, advice)
-        unwanted = dict.fromkeys(guesses, f"not named in {mention('--features')}") if restricts else unfit
+        not_named = f"not named in {mention('--score' if flags.score else '--features')}"
+        unwanted = dict.fromkeys(guesses, not_named) if restricts else unfit
         left_out = self._barred | {name: reason for name, reason in unwanted.items() if name not in self._needed}
         for name, outline in self._table.lacking.items():
             if name not in left_out:
@@ -194,7 +200,8 @@ class ColumnChooser:
 
 def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str, str]:
     """Find the columns that can never be features, each with the reason."""
-    barred = dict.fromkeys(action_set.first.known_afterwards, "an outcome, not known when deciding")
+    barred = {name: "part of the log of decisions" for name in flags.of_log if name != flags.score}
+    barred |= dict.fromkeys(action_set.first.known_afterwards, "an outcome, not known when deciding")
     if treatment := action_set.treatment:
         of_propensity = parse(treatment.propensity or "1").columns
         barred |= {name: f"in {mention('--propensity')}" for name in of_propensity if name in barred}
@@ -202,7 +209,7 @@ def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str
     barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
     barred |= dict.fromkeys(flags.ignore, f"named in {mention('--ignore')}")
     wanted = {name: "--known" for name in flags.known if not (_is_truth(name) or name in flags.ignore)}
-    for name, flag in (wanted | dict.fromkeys(flags.features, "--features")).items():
+    for name, flag in (wanted | dict.fromkeys(flags.features, "--score" if flags.score else "--features")).items():
         if name in barred:
             raise UsageError(f"{mention(flag, quoted(name))}: it is {barred[name]}, so it cannot be a feature.")
     return {name: reason for name, reason in barred.items() if name in table.names}

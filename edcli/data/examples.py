@@ -85,6 +85,10 @@ class Examples:
         """Pick the rows at some increasing indices."""
         return take_for_actions([self], rows)[0]
 
+    def with_weight(self) -> Examples:
+        """Pick the rows that have a weight."""
+        return self if self.weight.all() else self.take(np.flatnonzero(self.weight))
+
     def sample(self, size: int) -> Examples:
         """Pick at most `size` rows at random, the same on every run."""
         return self.take(fixed_sample(len(self), size))
@@ -165,7 +169,7 @@ def highest_stake_gain(actions: ActionExamples) -> Array:
 
 def check_something_to_decide(recorded: Recorded, row_count: int, action_set: ActionSet, table_name: str) -> None:
     """Refuse training rows that have no weight, or on all of which the same decision is best."""
-    has_weight = recorded.weight > 0
+    has_weight = (recorded.weight if isinstance(recorded, Observations) else recorded.learning_weight) > 0
     if not has_weight.any():
         raise DataError(f"{table_name}: every weight is 0, so there is nothing to learn from.")
     if isinstance(recorded, Observations):
@@ -205,17 +209,17 @@ def events_of(outcomes: Outcomes, action_set: ActionSet) -> list[Event]:
 
 def _event_of(outcomes: Outcomes, action_set: ActionSet, action: int) -> Event:
     costs = action_set.costs[action]
-    if costs.form != "value" or is_mixed(outcomes.event[action], outcomes.weight):
+    if costs.form != "value" or is_mixed(outcomes.event[action], outcomes.learning_weight):
         return Event(lambda rows: rows.event[action], costs.event_words)
     if len(action_set) == 1:
         return Event(lambda rows: rows.gain[0] > 0, f"{costs.outcome_words} is above {costs.gamma}")
-    mean = weighted_mean(outcomes.idle_cost, outcomes.weight)  # One event serves all the actions.
+    mean = weighted_mean(outcomes.idle_cost, outcomes.learning_weight)  # One event serves all the actions.
     return Event(lambda rows: rows.idle_cost > mean, "the highest value is above its mean in training")
 
 
 def examples_of(store: FeatureStore, outcomes: Outcomes, action: int, event: Event, prices: list[Prices]) -> Examples:
     """Make one action's examples. `prices` has those of every action."""
-    return Examples(store, outcomes.gain[action], outcomes.weight, event.happens_on(outcomes), prices[action])
+    return Examples(store, outcomes.gain[action], outcomes.learning_weight, event.happens_on(outcomes), prices[action])
 
 
 def examples_of_outcome(store: FeatureStore, seen: Observations) -> Examples:

@@ -12,12 +12,50 @@ import numpy as np
 from edcli.arrays import Array
 from edcli.batches import Batch
 from edcli.costs.spec import NO_ACTION
+from edcli.options import Observed
 from edcli.text import figure
 
 # This is no round number, so that one action's signature is hardly ever another's.
 _SIGNATURE_STEP = 0.0123457
 # In a smaller file, it goes without saying that one row can outweigh the others.
 _LEAST_ROWS = 20
+SIDE_WORDS = {"acted": "acted on", "skipped": "skipped"}
+
+
+@dataclass(frozen=True, eq=False)
+class LoggedRows(Batch):
+    """What a decision log says was done to some rows. The arrays have shape (rows,)."""
+
+    observed: Observed
+    has_decision: Array  # A row with none counts as on the observed side.
+    is_acted: Array
+    is_planned: Array  # Whether it was to be acted on, before any draw.
+    acting_probability: Array
+    action: Array  # The one that it got, or would have got. It is NO_ACTION where the log does not say.
+
+    @staticmethod
+    def of_sides(observed: Observed, is_acted: Array, action: Array) -> LoggedRows:
+        """Stand in for a log that was not kept, given which rows must have been acted on."""
+        return LoggedRows(observed, np.zeros(len(is_acted), bool), is_acted, is_acted, is_acted.astype(float), action)
+
+    @property
+    def is_random(self) -> Array:
+        return np.asarray((self.acting_probability > 0) & (self.acting_probability < 1))
+
+    @property
+    def is_seen(self) -> Array:
+        """The mask of the rows whose outcome could show."""
+        return np.asarray((self.is_acted == (self.observed == "acted")) | (self.observed == "both"))
+
+    @property
+    def seeing_probability(self) -> Array:
+        """The probability that the outcome could show, where only one side is observed."""
+        return self.acting_probability if self.observed == "acted" else 1 - self.acting_probability
+
+    @property
+    def stands_for(self) -> Array:
+        """How many rows' outcomes each one's stands for: its inverse-probability weight, or 0 if it is unseen."""
+        return np.divide(1, self.seeing_probability, out=np.zeros(len(self.is_acted)), where=self.is_seen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +71,16 @@ class Outcomes(Batch):
     event: Array  # (actions, rows): the label is positive, or the value is above 0.
     spend: Array | None = None  # (actions, rows): what acting on the row costs. None where acting has no price.
     causal: CausalDetails | None = None
+    logged: LoggedRows | None = None  # As they are read, a log's unseen rows have the outcome 0.
+    is_unknown: Array | None = None  # (actions, rows): nothing can estimate the gain, which is then 0.
 
     def __len__(self) -> int:
         return len(self.weight)
+
+    @property
+    def learning_weight(self) -> Array:
+        """The weight of each outcome as it was read. In a log, the rows that were seen stand for the others."""
+        return self.weight * self.logged.stands_for if self.logged else self.weight
 
     @property
     def idle_event(self) -> Array:
@@ -72,6 +117,7 @@ class Observations(Batch):
     weight: Array
     propensity: Array | None  # The probability of the action that the row got, where that is stated.
     is_value: bool  # If so, the event is only that the value is above 0, and no price depends on it.
+    logged: LoggedRows | None = None
 
     def __len__(self) -> int:
         return len(self.given)

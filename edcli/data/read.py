@@ -28,7 +28,9 @@ from edcli.costs.spec import (
     Treatment,
     outlays,
 )
-from edcli.data.outcomes import Observations, Outcomes, Recorded
+from edcli.data.decisions import DecisionLog, DecisionReader
+from edcli.data.delay import Maturity
+from edcli.data.outcomes import LoggedRows, Observations, Outcomes, Recorded
 from edcli.errors import DataError
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, any_of
@@ -45,14 +47,21 @@ from edcli.spelling import (
     suggest_column,
     yes_no_respellings,
 )
-from edcli.text import joined, mention, quoted
+from edcli.text import counted, joined, mention, quoted
 
 _LISTED_LABELS, _COUNTED_LABELS, _MOST_LABELS = 4, 20, 1_000
 _UNKNOWN_ARM = -2  # Below NO_ACTION.
 _MISSING_ADVICE = (
     f"Use {mention('--missing-outcome', 'zero')} if that means 0 or no, or {mention('--missing-outcome', 'drop')} to "
-    "leave such rows out"
+    f"leave such rows out. If their own decision hid the outcome, use {mention('--observed')}"
 )
+
+
+class Censoring(NamedTuple):
+    """What hides some of a table's outcomes: the rows' own decisions, or their youth."""
+
+    log: DecisionLog | None = None
+    maturity: Maturity | None = None
 
 
 class OutcomeReader:
@@ -65,17 +74,27 @@ class OutcomeReader:
         level_rule: LevelRule,
         late: LateOutcomes | None = None,
         is_training: bool = False,
+        censoring: Censoring | None = None,
+        matches_arms: bool = False,
     ) -> None:
+        """With `matches_arms`, the treatment column is not the one that the model was fitted on."""
         first, treatment, names = action_set.first, action_set.treatment, names_with_outcomes(table, late)
         self._action_set, self._missing_outcome = action_set, first.missing_outcome
         outcome_flag = "--value" if first.form == "value" else "--label"
         self._outcome_columns = [names.find(name, outcome_flag) for name in action_set.outcome_columns]
         self._labels = None if first.form == "value" else _label_reader(first, self._outcome_columns[0], is_training)
         self._readers = {text: self._labels or _ValueReader(text, names, level_rule) for text in action_set.outcomes}
+        self._log, self._maturity = censoring or Censoring()
+        self._decisions = None
+        if self._log and self._log.columns:
+            self._decisions = DecisionReader(self._log, action_set.names, table)
+        elif self._log and self._missing_outcome != "zero":  # The missing outcomes then show which rows are unobserved.
+            self._missing_outcome = "drop"
         self._arms = None
-        if treatment:
+        if treatment and not self._log:
             column = names.find(treatment.column, "--treatment")
-            self._arms = (ArmFinder if is_training else _ArmReader)(action_set, treatment, column)
+            kind = ArmFinder if is_training else _ArmMatcher if matches_arms else _ArmReader
+            self._arms = kind(action_set, treatment, column)
         # An experiment's observations leave out the costs that are known when deciding, as those are for any action.
         self._cost_formulas = [
             cell_formulas(costs.unknown_cells() if treatment else costs.as_matrix(), costs, names, level_rule)
@@ -85,12 +104,12 @@ class OutcomeReader:
         self._propensity = Formula(propensity, "--propensity", names, level_rule) if propensity else None
         self._weight = Formula(first.weight or "1", "--weight", names, level_rule)
         readers = *self._readers.values(), self._arms, *chain(*self._cost_formulas), self._propensity
-        needs = self._weight.needs.union(*(reader.needs for reader in readers if reader))
+        needs = self._weight.needs.union(*(each.needs for each in (*readers, self._decisions, self._maturity) if each))
         self._levels = LevelWatch(action_set.expressions() if is_training else (), names)
         self._join = OutcomeJoin(late, table, needs, self._outcome_columns) if late else None
         self.needs = self._join.needs if self._join else needs
-        self._missing_rows = Total(0)
-        self.accumulators: list[Accumulator] = [self._missing_rows, self._levels]
+        self.missing_rows, self._young_rows, self._old_rows = Total(0), Total(0), Total(0)
+        self.accumulators: list[Accumulator] = [self.missing_rows, self._young_rows, self._old_rows, self._levels]
         self.accumulators += accumulators_of([self._arms, self._labels, self._join])
 
     def with_labels(self, action_set: ActionSet) -> ActionSet:
@@ -105,27 +124,53 @@ class OutcomeReader:
 
     def read(self, cells: Cells) -> Recorded:
         is_unmatched = self._join.add_columns(cells) if self._join else np.zeros(cells.rows, bool)
-        if self._arms:
-            return self._read_observations(cells, is_unmatched, self._arms)
-        return self._read_gains(cells, is_unmatched)
+        is_young = self._maturity.too_young(cells) if self._maturity else np.zeros(cells.rows, bool)
+        logged = self._decisions.read(cells) if self._decisions else None
+        read = self._read_observations if self._action_set.treatment else self._read_gains
+        recorded = read(cells, is_unmatched, ~is_young, logged)
+        if self._maturity:
+            cells.leave_out(is_young)
+            self._young_rows.value += int(is_young.sum())
+            self._old_rows.value += int((~is_young).sum())
+        return recorded
 
-    def _read_gains(self, cells: Cells, is_unmatched: Array) -> Outcomes:
+    def _read_gains(self, cells: Cells, is_unmatched: Array, is_old: Array, logged: LoggedRows | None) -> Outcomes:
         """Read what each action would have earned, where the outcome does not depend on the action."""
-        outcomes, weight = self._read_outcomes(cells, is_unmatched, {}), self._read_weight(cells)
+        is_seen = is_old & logged.is_seen if logged else is_old
+        outcomes = self._read_outcomes(cells, is_unmatched, dict.fromkeys(self._readers, is_seen))
+        if self._log and not logged:
+            is_seen = is_seen & ~cells.keep_left_out()
+            is_acted = is_seen == (self._log.observed == "acted")
+            logged = LoggedRows.of_sides(self._log.observed, is_acted, np.full(cells.rows, NO_ACTION, np.int16))
+        if logged:
+            outcomes = {text: outcome * is_seen for text, outcome in outcomes.items()}
+        weight = self._read_weight(cells)
         actions = [
-            _read_action(cells, costs, formulas, outcomes[costs.outcome])
+            _read_action(cells, costs, formulas, outcomes[costs.outcome], is_seen)
             for costs, formulas in zip(self._action_set.costs, self._cost_formulas, strict=True)
         ]
         event, idle_costs, acting_cost, outlay = (by_action(arrays) for arrays in zip(*actions, strict=True))
         gain = idle_costs - acting_cost
         # Not acting forgoes the highest value. The form "label" counts only the errors.
         idle_cost = np.maximum(gain[0], 0) if self._action_set.first.form == "label" else idle_costs.max(axis=0)
-        return Outcomes(gain, weight, idle_cost, event, outlay if self._action_set.has_acting_price else None)
+        spend = outlay if self._action_set.has_acting_price else None
+        return Outcomes(gain, weight, idle_cost, event, spend, logged=logged)
 
-    def _read_observations(self, cells: Cells, is_unmatched: Array, arms: _ArmReader) -> Observations:
+    def _read_observations(
+        self, cells: Cells, is_unmatched: Array, is_old: Array, logged: LoggedRows | None
+    ) -> Observations:
         """Read what each row of an experiment earned under the one action that it got."""
-        given = arms.read(cells)
-        priced_as, rows_by_outcome = arms.priced_as(given), arms.rows_by_outcome(given)
+        if logged:
+            cells.fault(~logged.has_decision, lambda _: "the row has no decision, and so no place in the test")
+            given = np.where(logged.is_acted, logged.action, NO_ACTION)
+            propensity: Array | None = np.where(
+                logged.is_acted, logged.acting_probability, 1 - logged.acting_probability
+            )
+        else:
+            assert self._arms
+            given, propensity = self._arms.read(cells), self._read_propensity(cells)
+        priced_as = _priced_as(given, self._action_set)
+        rows_by_outcome = {text: rows & is_old for text, rows in _rows_by_outcome(priced_as, self._action_set).items()}
         outcomes, weight = self._read_outcomes(cells, is_unmatched, rows_by_outcome), self._read_weight(cells)
         outcome, paid = np.zeros((2, cells.rows))
         for text, rows in rows_by_outcome.items():
@@ -134,9 +179,9 @@ class OutcomeReader:
         arm_costs = [(first.fn, first.tn), *((formulas.tp, formulas.fp) for formulas in self._cost_formulas)]
         for action, (if_positive, if_negative) in enumerate(arm_costs, NO_ACTION):
             for formula, applies in ((if_positive, event), (if_negative, ~event)):
-                is_paid = applies & (priced_as == action)
+                is_paid = applies & is_old & (priced_as == action)
                 paid += formula.finite_values(cells, is_paid) * is_paid
-        return Observations(given, outcome, paid, weight, self._read_propensity(cells), is_value=not self._labels)
+        return Observations(given, outcome, paid, weight, propensity, is_value=not self._labels, logged=logged)
 
     def _read_weight(self, cells: Cells) -> Array:
         weight = self._weight.finite_values(cells)
@@ -158,17 +203,20 @@ class OutcomeReader:
         return probability
 
     def _read_outcomes(self, cells: Cells, is_unmatched: Array, needed_rows: dict[str, Array]) -> dict[str, Array]:
-        """Read each expression's value, or the label as 1 or 0. A row with no late match counts as having blanks."""
+        """Read each expression's value, or the label as 1 or 0. A row with no late match counts as having blanks.
+
+        A missing outcome is 0 outside the mask of the rows that need it.
+        """
         outcomes, lacks_any = {}, np.zeros(cells.rows, bool)
         for text, reader in self._readers.items():
             outcome = reader.read(cells)
             is_unknown = np.isnan(outcome) | is_unmatched
             if is_unknown.any():
-                is_missing = is_unknown & needed_rows.get(text, True) & ~cells.faulty_so_far()
+                is_missing = is_unknown & needed_rows[text] & ~cells.faulty_so_far()
                 outcome = np.where(is_unknown, self._handle_missing(cells, reader, is_missing, is_unmatched), outcome)
                 lacks_any |= is_missing
             outcomes[text] = outcome
-        self._missing_rows.value += int(lacks_any.sum())
+        self.missing_rows.value += int(lacks_any.sum())
         self._levels.look(cells)
         return outcomes
 
@@ -201,18 +249,25 @@ class OutcomeReader:
         self._levels.report(log)
         if isinstance(self._labels, _NamedLabelReader):
             self._labels.report(log)
-        if self._missing_rows.value and self._missing_outcome != "error":
+        if self._maturity and self._young_rows.value:
+            why = f"their outcomes were not yet known on {self._maturity.as_of_text}"
+            if not self._old_rows.value:
+                raise DataError(f"No row is left: {why}. Check {mention('--delay')} and {mention('--as-of')}.")
+            log.note(f"The last {counted(self._young_rows.value, 'row')} by time are left out: {why}.")
+        if self.missing_rows.value and self._missing_outcome != "error" and (self._decisions or not self._log):
             handling = "are left out" if self._missing_outcome == "drop" else "count as 0"
             columns = " or ".join(map(quoted, self._outcome_columns))
-            log.note(f"Rows with no {columns} {handling}: {self._missing_rows.value:,}.")
+            log.note(f"Rows with no {columns} {handling}: {self.missing_rows.value:,}.")
 
 
-def _read_action(cells: Cells, costs: Costs, formulas: CostMatrix[Formula], outcome: Array) -> tuple[Array, ...]:
+def _read_action(
+    cells: Cells, costs: Costs, formulas: CostMatrix[Formula], outcome: Array, is_seen: Array
+) -> tuple[Array, ...]:
     """Read one action's event, its cost of not acting, its cost of acting, and what acting pays out."""
     event = outcome > 0
     # A cell of the matrix may be blank on the rows to which it does not apply.
     applies = CostMatrix(tp=event, fp=~event, fn=event, tn=~event)
-    paid = formulas.map_with(applies, lambda formula, needed: formula.finite_values(cells, needed))
+    paid = formulas.map_with(applies, lambda formula, needed: formula.finite_values(cells, needed & is_seen))
     if costs.form == "cost":
         _fault_negative(cells, paid.fn, "--cost")
     idle_cost = np.where(event, paid.fn, paid.tn) + (outcome if costs.form == "value" else 0)
@@ -419,6 +474,18 @@ def _commonest_first(*columns: pl.Series) -> dict[str, str]:
 # The arms of an experiment.
 
 
+def _priced_as(given: Array, action_set: ActionSet) -> Array:
+    """Return the index of each action's costs. In training, the last costs serve every level that no flag names."""
+    return np.asarray(np.minimum(given, len(action_set) - 1))
+
+
+def _rows_by_outcome(priced_as: Array, action_set: ActionSet) -> dict[str, Array]:
+    """Return, for each expression of the outcome, the mask of the rows to which it applies."""
+    assert action_set.treatment
+    texts = [action_set.treatment.control_value, *(costs.outcome for costs in action_set.costs)]
+    return {text: np.array([other == text for other in texts])[priced_as - NO_ACTION] for text in dict.fromkeys(texts)}
+
+
 class _ArmReader:
     """Reads which action each row of an experiment got. Each level must be the control or a model's action."""
 
@@ -447,16 +514,6 @@ class _ArmReader:
         cells.fault(given == _UNKNOWN_ARM, lambda row: self._complaint(cells, row), spares_left_out=True)
         return np.maximum(given, NO_ACTION)
 
-    def priced_as(self, given: Array) -> Array:
-        """Return the index of each action's costs. In training, the last costs serve every level that no flag names."""
-        return np.asarray(np.minimum(given, len(self._action_set) - 1))
-
-    def rows_by_outcome(self, given: Array) -> dict[str, Array]:
-        """Return, for each expression of the outcome, the mask of the rows to which it applies."""
-        texts = [self._treatment.control_value, *(costs.outcome for costs in self._action_set.costs)]
-        arm = self.priced_as(given) - NO_ACTION
-        return {text: np.array([other == text for other in texts])[arm] for text in dict.fromkeys(texts)}
-
     def _number(self, text: str) -> int:
         key = self._key(text)
         # `predict` writes the name of not acting, also where the control was a blank.
@@ -472,6 +529,31 @@ class _ArmReader:
             )
         hint = suggest_column(text, (*self._action_set.names.actions, self._action_set.names.otherwise), "levels")
         return f"{self._subject} holds {quoted(text)}, which the model does not know. {hint.removesuffix('.')}"
+
+
+class _ArmMatcher(_ArmReader):
+    """Reads the actions of an experiment that spells them in its own way. A lone action may go by any name."""
+
+    def read(self, cells: Cells) -> Array:
+        for key in filter(None, map(self._key, cells.texts(self._column).texts)):
+            if key in self._numbers:
+                continue
+            is_idle_name = key in CONTROL_KEYS or key == level_key(self._action_set.names.otherwise)
+            if is_idle_name and self._treatment.control is None:
+                self._numbers[key] = NO_ACTION
+            elif len(self._action_set) == 1 and list(self._numbers.values()).count(0) == 1:
+                self._numbers[key] = 0
+        return super().read(cells)
+
+    def _key(self, text: str) -> str:
+        return literal_key(text) if literal_key(text) in CONTROL_KEYS else super()._key(text)
+
+    def _complaint(self, cells: Cells, row: int) -> str:
+        return (
+            f"{self._subject} holds {cells.quoted_cell(self._column, row)}, which is neither the control nor "
+            f"{'the one action' if len(self._action_set) == 1 else 'an action of the model'}. Name the level of not "
+            f"acting with {mention('--control')}"
+        )
 
 
 class FoundArms(NamedTuple):
@@ -525,7 +607,7 @@ class ArmFinder(_ArmReader):
             if self._numbers.get(key) in present
         }
         self._check(levels, f"{table_name}: {self._subject}")
-        cost_index = {key: int(self.priced_as(np.array(self._numbers[key]))) for key in levels}
+        cost_index = {key: int(_priced_as(np.array(self._numbers[key]), self._action_set)) for key in levels}
         # The control comes first, then the actions that flags name, and then the others by alphabet.
         control_key, *action_keys = sorted(levels, key=cost_index.__getitem__)
         control = levels[control_key] if control_key else ""

@@ -6,6 +6,7 @@ are what the table must show before a model is promoted.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -15,7 +16,7 @@ from edcli.arrays import Array
 from edcli.causal.checks import StudyDesign
 from edcli.costs.expression import number_or_share
 from edcli.costs.spec import NO_ACTION, ActionSet
-from edcli.data.outcomes import CausalDetails, Outcomes
+from edcli.data.outcomes import CausalDetails, LoggedRows, Outcomes
 from edcli.errors import UsageError
 from edcli.evaluation.curves import CurveMeter, GammaCurve, GammaMeter, ProfitCurve
 from edcli.evaluation.intervals import BUCKETS, Interval, Resampling, StakeMeter
@@ -23,6 +24,7 @@ from edcli.evaluation.profit import (
     RANDOM,
     STANDARD_POLICIES,
     WHY_NO_SAVINGS,
+    KnownPart,
     Ledger,
     Policy,
     PolicySet,
@@ -31,9 +33,10 @@ from edcli.evaluation.profit import (
 from edcli.models.model import FittedModel
 from edcli.models.registry import allowed_learners
 from edcli.models.scores import Choice, Scores, of_action
+from edcli.options import Observed
 from edcli.policy.limits import Limits
 from edcli.solver.losses import Target
-from edcli.text import figure, interval_text, mention, quoted
+from edcli.text import counted, figure, interval_text, joined, mention, quoted
 
 _ONE_FOR_ALL = "As far as these rows show, one action for everyone is as good"
 
@@ -58,6 +61,7 @@ class Assessment:
     surrogate_risk: float | None  # Summed over the actions.
     design: StudyDesign | None  # This and the effects are an experiment's.
     effects: list[AverageEffect]
+    log: LogFigures | None
     verdict: Verdict
 
 
@@ -73,7 +77,9 @@ class Assessor:
         gamma = None if self._policy.limits or len(action_set) > 1 else action_set.first.constant_gamma
         self._gamma_curve = GammaMeter(gamma, is_share=action_set.first.form == "label") if gamma else None
         self._effects = _EffectMeter(len(action_set), model.settings.seed)
-        self._surrogate_loss = 0.0
+        self._surrogate_loss, self._log = 0.0, _LogMeter()
+        if policy_set.is_one_sided:  # Its risk needs every row's outcome.
+            self._loss = None
 
     def add(self, choice: Choice, outcomes: Outcomes, decisions: Mapping[str, Array], group: Array | None) -> None:
         """Add some rows. `decisions` are as `Ledger.add` takes them."""
@@ -81,7 +87,14 @@ class Assessor:
         # The scores of different actions can only be compared in money.
         best = choice.of_best if len(self._action_set) == 1 else Scores.in_money(choice.of_best.expected_gain)
         gain = of_action(outcomes.gain, choice.best)
-        self._curve.add(best, gain, outcomes.weight, bucket)
+        if outcomes.logged and outcomes.is_unknown is not None:
+            self._log.add(outcomes, outcomes.logged, choice)
+            known = ~of_action(outcomes.is_unknown, choice.best)
+            best = Scores(best.score[known], best.expected_gain[known])
+            self._curve.add(best, gain[known], outcomes.weight[known], bucket[known])
+            self._gamma_curve = None
+        else:
+            self._curve.add(best, gain, outcomes.weight, bucket)
         if self._gamma_curve:
             self._gamma_curve.add(best, gain, outcomes.weight)
         if outcomes.causal:
@@ -97,9 +110,10 @@ class Assessor:
         """Make the assessment. `only_action` is the saved model's action, if it is known to take just one."""
         model, table = self._model, self._ledger.table(over_limits)
         curve = self._curve.result(table.evidence)
-        if table.is_limited:
-            share, profit = table["model"].weighted_acted / table.weight, table["model"].profit
+        if table.is_limited and not table.known_part:
+            share, profit = table["model"].weighted_acted / curve.weight, table["model"].profit
             curve = replace(curve, chosen_share=share, chosen_profit=profit)
+        log = self._log.result()
         is_automatic = len(allowed_learners(model.settings)) > 1
         return Assessment(
             action_set=self._action_set,
@@ -110,6 +124,7 @@ class Assessor:
             surrogate_risk=self._surrogate_loss / table.weight if self._loss else None,
             design=design,
             effects=self._effects.result() if design else [],
+            log=log,
             verdict=verdict_on(table, only_action, model.is_linear_hinge, is_automatic),
         )
 
@@ -133,28 +148,34 @@ class _EffectMeter:
 
     def __init__(self, actions: int, seed: int) -> None:
         self._seed, self._rows_given = seed, np.zeros(actions, int)
-        self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros(BUCKETS)
+        self._rows_by_bucket, self._weight_by_bucket = np.zeros(BUCKETS), np.zeros((actions, BUCKETS))
         self._effects, self._gains = ([_Total() for _ in range(actions)] for _ in range(2))
 
     def add(self, outcomes: Outcomes, causal: CausalDetails, bucket: Array) -> None:
         self._rows_given += np.bincount(causal.given[causal.given != NO_ACTION], minlength=len(self._rows_given))
         self._rows_by_bucket += np.bincount(bucket, None, BUCKETS)
-        self._weight_by_bucket += np.bincount(bucket, outcomes.weight, BUCKETS)
-        for total, values in zip([*self._effects, *self._gains], [*causal.effect, *outcomes.gain], strict=True):
-            total.add(values * outcomes.weight, bucket)
+        for action, (effect, gain) in enumerate(zip(causal.effect, outcomes.gain, strict=True)):
+            weight = outcomes.weight if outcomes.is_unknown is None else outcomes.weight * ~outcomes.is_unknown[action]
+            self._weight_by_bucket[action] += np.bincount(bucket, weight, BUCKETS)
+            self._effects[action].add(effect * weight, bucket)
+            self._gains[action].add(gain * weight, bucket)
 
     def result(self) -> list[AverageEffect]:
-        resampling, weight = Resampling(self._rows_by_bucket, self._seed), float(self._weight_by_bucket.sum())
+        resampling = Resampling(self._rows_by_bucket, self._seed)
 
-        def per_row(total: _Total) -> tuple[float, Interval]:
+        def per_row(total: _Total, weight_by_bucket: Array) -> tuple[float, Interval]:
+            if not (weight := float(weight_by_bucket.sum())):
+                return math.nan, (math.nan, math.nan)
             whole, evidence = float(total.by_bucket.sum()), total.stakes.result(self._rows_by_bucket)
-            errors, weight_errors = resampling.errors(np.array([total.by_bucket, self._weight_by_bucket]))
+            errors, weight_errors = resampling.errors(np.array([total.by_bucket, weight_by_bucket]))
             unseen = evidence.gaining.size_biased_stake, evidence.losing.size_biased_stake
             return whole / weight, resampling.ratio_interval(whole, errors, weight, weight_errors, *unseen)
 
         return [
-            AverageEffect(rows, *per_row(effect), *per_row(gain))
-            for rows, effect, gain in zip(self._rows_given.tolist(), self._effects, self._gains, strict=True)
+            AverageEffect(int(rows), *per_row(effect, weight), *per_row(gain, weight))
+            for rows, effect, gain, weight in zip(
+                self._rows_given, self._effects, self._gains, self._weight_by_bucket, strict=True
+            )
         ]
 
 
@@ -165,6 +186,60 @@ class _Total:
     def add(self, weighted: Array, bucket: Array) -> None:
         self.by_bucket += np.bincount(bucket, weighted, BUCKETS)
         self.stakes.add(weighted[None], bucket)
+
+
+# What a decision log saw.
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogFigures:
+    """What a decision log's rows could show. The fields are keys of the JSON."""
+
+    observed: Observed
+    seen_rows: int  # Those whose outcome could show.
+    held_out: int
+    explored: int
+    unknown_rows: int  # Those for which nothing can estimate any action's gain.
+    # What acting gains on the rows that were seen, if only one side was.
+    expected_gain: float | None
+    realised_gain: float | None
+
+
+class _LogMeter:
+    def __init__(self) -> None:
+        self._observed: Observed | None = None
+        self._counts, self._gains = np.zeros(4, int), np.zeros(2)
+
+    def add(self, outcomes: Outcomes, logged: LoggedRows, choice: Choice) -> None:
+        assert outcomes.is_unknown is not None
+        self._observed, is_drawn = logged.observed, logged.is_random & (logged.is_acted != logged.is_planned)
+        masks = (
+            logged.is_seen,
+            is_drawn & logged.is_planned,
+            is_drawn & logged.is_acted,
+            outcomes.is_unknown.all(axis=0),
+        )
+        self._counts += np.count_nonzero(masks, axis=1)
+        action = np.where(logged.action == NO_ACTION, choice.best, logged.action)
+        expected, estimated = of_action(choice.expected_gain, action), of_action(outcomes.gain, action)
+        # This undoes the weighting of the residual.
+        realised = expected + (estimated - expected) * logged.seeing_probability
+        self._gains += np.array([expected, realised]) @ (outcomes.weight * logged.is_seen)
+
+    def result(self) -> LogFigures | None:
+        if self._observed is None:
+            return None
+        seen_rows, held_out, explored, unknown_rows = self._counts.tolist()
+        expected_gain, realised_gain = (None, None) if self._observed == "both" else self._gains.tolist()
+        return LogFigures(
+            observed=self._observed,
+            seen_rows=seen_rows,
+            held_out=held_out,
+            explored=explored,
+            unknown_rows=unknown_rows,
+            expected_gain=expected_gain,
+            realised_gain=realised_gain,
+        )
 
 
 # The verdict and the gates.
@@ -185,6 +260,8 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
     `only_action`.
     """
     model = table["model"]
+    if part := table.known_part:
+        return Verdict(_unknown_words(table, part), is_good=False)
     if table.is_limited and not model.acted:
         return Verdict("Within the limits, the model acts on no row.", is_good=False)
     if only_action is None and not table.is_limited and (not model.acted or table.rows in model.rows_by_action):
@@ -195,7 +272,7 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
         if rows_alike < table.rows:
             text += " That is the saved model. The table is of those that validation fitted, which differ on some rows."
         return Verdict(text, is_good=False)
-    strongest = max(table.baselines, key=lambda baseline: baseline.profit)
+    strongest = max(table.known_baselines, key=lambda baseline: baseline.profit)
     closest = table.closest_baseline
     is_good = closest.lead_interval[0] > 0
     if strongest.lead_interval[0] > 0:
@@ -208,7 +285,24 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
         )
     else:
         text = _shortfall_words(table, strongest, is_automatic)
+    if unknown := [_baseline_words(table, each.name) for each in table.baselines if math.isnan(each.lead)]:
+        text += f" Its lead over {joined(unknown)} cannot be known."
     return Verdict(text, is_good)
+
+
+def _unknown_words(table: RegretTable, part: KnownPart) -> str:
+    """Say why the model's profit is unknown, and what is known of it."""
+    why = "no random test covers" if table.policy_set.is_incremental else "could show no outcome"
+    text = f"What the model earns cannot be known: it acts on {counted(part.unknown_rows, 'row')} that {why}."
+    if (others := table["model"].acted - part.unknown_rows) > 0:
+        interval = interval_text(part.profit_interval, part.profit)
+        text += f" On the other {others:,} it earns {figure(part.profit)} (95% interval {interval})."
+    for baseline in table.known_baselines:
+        text += (
+            f" Its lead over {_baseline_words(table, baseline.name)} is {figure(baseline.lead)} "
+            f"({_lead_interval_words(baseline)})."
+        )
+    return text
 
 
 def constant_model_words(action: int, policy_set: PolicySet, is_linear_hinge: bool) -> str:
@@ -290,6 +384,11 @@ class Gates:
         if trained_share and self != Gates():
             flag = "--min-lead" if self.min_savings is None else "--min-savings"
             return f"{mention(flag)}: rows that the model was trained on can show nothing of what it will earn."
+        if self.min_lead is not None:
+            for baseline in table.baselines:  # A log of the model's own decisions seldom shows the constant ones.
+                if math.isnan(baseline.lead) and baseline.name not in ("all", RANDOM):
+                    rival = _baseline_words(table, baseline.name)
+                    return f"{mention('--min-lead')}: the model's lead over {rival} cannot be known."
         savings = table["model"].savings
         if self.min_savings is not None and savings is None:
             return f"{mention('--min-savings')}: there are no savings to measure, as {WHY_NO_SAVINGS}."
@@ -298,8 +397,7 @@ class Gates:
                 f"{mention('--min-savings', format(100 * self.min_savings, 'g') + '%')}: the model's savings are only "
                 f"{savings:.2%}."
             )
-        closest = table.closest_baseline
-        if self.min_lead is not None and (low := closest.lead_interval[0]) <= self.min_lead:
+        if self.min_lead is not None and (low := (closest := table.closest_baseline).lead_interval[0]) <= self.min_lead:
             return (
                 f"{mention('--min-lead', format(self.min_lead, '.15g'))}: the model's lead over "
                 f"{_baseline_words(table, closest.name)} may be as low as {figure(low)}."

@@ -3,8 +3,10 @@
 Each meter takes the rows batch by batch, in bounded memory.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from edcli.arrays import Array, quantile_indices, weighted_mean, weighted_quantiles
 from edcli.batches import Batch
+from edcli.data.outcomes import Outcomes
 from edcli.evaluation.intervals import BUCKETS, Evidence
 from edcli.models.scores import Scores
 
@@ -48,6 +51,7 @@ class ProfitCurve:
     chosen_share: float  # Where the score passes 0, or a limit stops the model.
     chosen_profit: float
     deciles: list[Decile]
+    weight: float  # Of the rows that it covers.
 
 
 class _BinSums(NamedTuple):
@@ -99,7 +103,9 @@ class CurveMeter:
         half_intervals = np.pad(self._half_intervals(evidence), (1, 0))
         bins_above_zero = np.count_nonzero(self._edges >= 0)
         chosen = float(shares[bins_above_zero]), float(so_far.gain[bins_above_zero])
-        return ProfitCurve(shares, so_far.gain, half_intervals, *chosen, list(_deciles(so_far, shares)))
+        return ProfitCurve(
+            shares, so_far.gain, half_intervals, *chosen, list(_deciles(so_far, shares)), float(so_far.weight[-1])
+        )
 
     def _half_intervals(self, evidence: Evidence) -> Array:
         """Work out the normal intervals from the spread among the buckets, allowing for one unseen row."""
@@ -172,6 +178,11 @@ class Forecasts(Batch):
 
     probability: Array  # NaN on a row that has none.
     event: Array
+    stands_for: Array | float = 1.0  # This multiplies each row's weight.
+
+    def as_seen(self, outcomes: Outcomes) -> Forecasts:
+        """Let the rows of a log that showed an outcome stand for the others."""
+        return replace(self, stands_for=outcomes.logged.stands_for) if outcomes.logged else self
 
 
 @dataclass(frozen=True)
@@ -216,6 +227,7 @@ class RankingMeter:
         self._unmerged, self._is_exact, self._squared_error = 0, True, 0.0
 
     def add(self, forecasts: Forecasts, weight: Array) -> None:
+        weight = weight * forecasts.stands_for
         counts = (weight > 0) & ~np.isnan(forecasts.probability)
         probability, event, weight = forecasts.probability[counts], forecasts.event[counts], weight[counts]
         self._squared_error += float(weight @ np.square(probability - event))

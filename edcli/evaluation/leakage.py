@@ -52,11 +52,11 @@ def without_leaks(training: TrainingSet, log: Log) -> TrainingSet:
     known, signs = training.known_columns, dict[str, str]()
     prices = set(training.action_set.known_columns() if training.action_set.first.form == "value" else ())
     for examples in training.examples_as_recorded:
-        signs = find_leaks(examples, prices) | signs
+        signs = find_leaks(examples.with_weight(), prices) | signs
     _warn_of_leaking_costs(training, signs, log)
     training = _leaving_out(training, {name: sign for name, sign in signs.items() if name not in known}, log)
     for action in range(len(training.examples_as_recorded)):
-        examples = training.examples_as_recorded[action]
+        examples = training.examples_as_recorded[action].with_weight()
         together = _leaking_together(examples)
         if not together or _known_columns_tell(examples, examples.event, known):
             continue
@@ -283,7 +283,8 @@ def check_not_too_good(model: FittedModel, training: TrainingSet, comparison: Co
     """Refuse a model that is right on nearly every held-out row, unless it needs only known columns to be so."""
     if model.treatment:
         return
-    known, is_held_out = training.known_columns, comparison.folds.is_held_out
+    known = training.known_columns
+    is_held_out = comparison.folds.is_held_out & (training.examples_as_recorded[0].weight > 0)
     for action, examples, score in zip(
         model.actions, training.examples_as_recorded, comparison.choice.score, strict=True
     ):
@@ -296,7 +297,8 @@ def check_not_too_good(model: FittedModel, training: TrainingSet, comparison: Co
             continue
         sample = examples.take(np.sort(np.concatenate([subsample(_JOINT_ROWS, rows) for rows in sides])))
         suspects = [name for name in _needed_columns(action, sample) if name not in known]
-        if suspects and not _known_columns_tell(examples, is_gaining, known):
+        weighted = examples.with_weight()
+        if suspects and not _known_columns_tell(weighted, weighted.is_gaining, known):
             raise _joint_leak(suspects)
 
 

@@ -19,6 +19,7 @@ from edcli.evaluation.segments import CountedRows, Validation, by_period, count_
 from edcli.log import Log
 from edcli.models.base import Configuration
 from edcli.models.model import FittedAction, FittedModel
+from edcli.models.outcome_bands import OutcomeBands
 from edcli.models.scorers import Scorer
 from edcli.models.scores import Scores, of_action, probability_behind
 from edcli.models.spend import ProbabilityBounds
@@ -28,6 +29,7 @@ from edcli.training.read import TrainingSet
 from edcli.training.selection import Comparison
 
 _ASSESSED_ROWS_AT_ONCE = 200_000
+_BANDED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class OutOfFoldAssessor:
     policy_set: PolicySet
     comparison: Comparison
     outcomes: Outcomes
+    gain_as_read: Array  # It differs from the outcomes' only in a log, where those are estimates.
     duplicates: Duplicates
 
     def result(self, design: StudyDesign | None, only_action: int | None, all_rows: int, log: Log) -> OutOfFold:
@@ -114,14 +117,17 @@ class OutOfFoldAssessor:
         probabilities = partial(_probabilities, self.comparison.folds)
         best = self.comparison.choice.best
         probability = by_action(list(map(probabilities, self.model.actions, self.comparison.fold_scorers, examples)))
-        return Forecasts(of_action(probability, best), of_action(by_action([each.event for each in examples]), best))
+        event = of_action(by_action([each.event for each in examples]), best)
+        return Forecasts(of_action(probability, best), event).as_seen(self.outcomes)
 
     def _contender_policies(self) -> list[Policy]:
         """Work out what each configuration earns on the sample that it was validated on."""
         comparison = self.comparison
         is_held_out = comparison.folds.take(comparison.sample_rows).is_held_out
         rows = comparison.sample_rows[is_held_out]
-        outcomes = replace(self.outcomes.take(rows), weight=comparison.sample_weight[is_held_out])
+        outcomes = replace(self.outcomes.take(rows), weight=comparison.sample_weight[is_held_out], is_unknown=None)
+        if outcomes.logged and not outcomes.causal:  # The sample's weights allow for the unseen rows already.
+            outcomes = replace(outcomes, gain=self.gain_as_read[:, rows])
         decisions = {each.configuration.name: each.choice.take(is_held_out).decisions for each in comparison.contenders}
         ledger = Ledger(self.model.settings.seed, replace(self.policy_set, others=tuple(decisions)))
         of_model = {"model": comparison.choice.take(rows).decisions}
@@ -152,6 +158,21 @@ def probability_bounds(
         if len(rows)
         else None
     )
+
+
+def outcome_bands(action: FittedAction, index: int, examples: Examples, comparison: Comparison | None) -> OutcomeBands:
+    """Band the outcomes by the expected gain of the action with this `index`: out of fold, if there were folds."""
+    has_weight = examples.weight > 0
+    if comparison and (has_weight & comparison.folds.is_held_out).any():
+        rows = subsample(_BANDED_ROWS, np.flatnonzero(has_weight & comparison.folds.is_held_out))
+        expected_gain = comparison.choice.expected_gain[index, rows]
+    else:
+        rows = subsample(_BANDED_ROWS, np.flatnonzero(has_weight))
+        expected_gain = examples.take(rows).map_batches(lambda batch, _: action.scores(batch).expected_gain)
+    event, money = examples.event[rows], examples.gain[rows] - expected_gain
+    if examples.effects:  # An experiment's gains are far noisier than its outcomes.
+        money = examples.effects.amount[rows] - np.where(event, examples.prices.fn[rows], examples.prices.tn[rows])
+    return OutcomeBands.learned(expected_gain, money, event, examples.weight[rows])
 
 
 def _probabilities(folds: Folds, action: FittedAction, scorers: list[Scorer], examples: Examples) -> Array:

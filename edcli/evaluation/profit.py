@@ -6,13 +6,14 @@ A `Ledger` takes the rows batch by batch, with every policy's decisions, and giv
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from edcli.arrays import Array, effective_sample_size
-from edcli.costs.spec import NO_ACTION, ActionNames
+from edcli.costs.spec import NO_ACTION, ActionNames, ActionSet
 from edcli.data.outcomes import Outcomes
 from edcli.evaluation.intervals import BUCKETS, Evidence, Interval, Resampling, StakeMeter, buckets_of
 from edcli.models.scores import Choice, action_taken
@@ -20,6 +21,8 @@ from edcli.models.scores import Choice, action_taken
 STANDARD_POLICIES = ("model", "all", "none", "hindsight")
 # Under limits: acting on as many rows as they allow, drawn at random. Its figures are the mean over such draws.
 RANDOM = "random"
+# In a decision log: acting on the rows that were planned. It is shown where it differs from the model, as no baseline.
+LOGGED = "logged"
 WHY_NO_SAVINGS = "the cheaper constant policy's cost is not above 0"
 # Whether the model acted and whether that was right, in the order shown.
 _CONFUSION_ORDER = ((True, True), (True, False), (False, False), (False, True))
@@ -35,16 +38,35 @@ class PolicySet:
     rules: frozenset[str] = frozenset()  # Those of the others that, like RANDOM, keep a random share under limits.
     peeking: frozenset[str] = frozenset()  # Those of the others that read an outcome.
     is_incremental: bool = False  # In an experiment, where profit is uplift.
+    is_one_sided: bool = False  # In a log where only one side showed outcomes.
+    spend_is_known: bool = True  # Whether it is known when deciding, and so whether or not the outcome shows.
+
+    @staticmethod
+    def of(action_set: ActionSet, is_log: bool) -> PolicySet:
+        """Make the standard set for some actions, on rows that may be a decision log's."""
+        is_incremental = action_set.treatment is not None
+        spend_is_known = not action_set.spend_depends_on_event and all(each.knows_spend for each in action_set.costs)
+        return PolicySet(
+            action_set.names,
+            is_incremental=is_incremental,
+            is_one_sided=is_log and not is_incremental,
+            spend_is_known=spend_is_known,
+        )
+
+    @property
+    def knows_all_outcomes(self) -> bool:
+        """Whether every row shows what each decision would have earned."""
+        return not (self.is_incremental or self.is_one_sided)
 
     @property
     def policies(self) -> tuple[str, ...]:
-        """All the policies' names. An experiment has no hindsight, as it shows only one outcome of each row."""
+        """All the policies' names. Hindsight needs every outcome."""
         names = (*STANDARD_POLICIES, *self.others)
-        return tuple(name for name in names if name != "hindsight" or not self.is_incremental)
+        return tuple(name for name in names if name != "hindsight" or self.knows_all_outcomes)
 
     def is_real(self, policy: str, over_limits: Collection[str]) -> bool:
-        """Tell whether a policy could be run."""
-        return policy not in ("hindsight", *self.peeking, *over_limits)
+        """Tell whether a policy counts as one that could be run in the model's place."""
+        return policy not in ("hindsight", LOGGED, *self.peeking, *over_limits)
 
     def only_selects(self, policy: str) -> bool:
         """Tell whether a policy says only which rows to act on. It then gets the action that earns it most."""
@@ -55,7 +77,8 @@ class PolicySet:
 class Policy:
     """One policy's line of the table. Its fields are keys of the JSON, but for the two about actions.
 
-    In an experiment, a figure that needs a row's outcome under every action is None.
+    A figure that needs every row's outcome is None in an experiment or a log. One that needs a row whose gain
+    nothing can estimate is NaN.
     """
 
     name: str
@@ -90,6 +113,15 @@ class ConfusionCell:
     stakes: float
 
 
+@dataclass(frozen=True)
+class KnownPart:
+    """What a model earns, apart from the rows that it acts on and whose gain is unknown. The fields are JSON keys."""
+
+    unknown_rows: int
+    profit: float
+    profit_interval: Interval
+
+
 @dataclass(frozen=True, kw_only=True)
 class RegretTable:
     """What each policy earns on some rows."""
@@ -101,6 +133,7 @@ class RegretTable:
     is_limited: bool
     is_weighted: bool
     confusion: list[ConfusionCell] | None
+    known_part: KnownPart | None  # Only if the model's whole profit is unknown.
     evidence: Evidence
     policy_set: PolicySet
 
@@ -118,12 +151,16 @@ class RegretTable:
 
     @property
     def baselines(self) -> list[Policy]:
-        """The real policies other than the model."""
+        """The real policies other than the model, even those over which its lead is unknown."""
         return [
             each
             for name, each in self.policies.items()
             if name != "model" and self.policy_set.is_real(name, self.over_limits)
         ]
+
+    @property
+    def known_baselines(self) -> list[Policy]:
+        return [each for each in self.baselines if not math.isnan(each.lead)]
 
     @property
     def over_limits(self) -> frozenset[str]:
@@ -132,8 +169,8 @@ class RegretTable:
 
     @property
     def closest_baseline(self) -> Policy:
-        """The baseline over which the model's lead has the lowest lower bound."""
-        return min(self.baselines, key=lambda baseline: baseline.lead_interval[0])
+        """The baseline over which the model's known lead has the lowest lower bound."""
+        return min(self.known_baselines, key=lambda baseline: baseline.lead_interval[0])
 
 
 def savings(profit: float, best_constant_profit: float, idle_cost: float) -> float | None:
@@ -161,7 +198,9 @@ class Ledger:
         # For each pair of policies, the actions that the first gives to some row, and the second does not.
         real_policies = [name for name in policies if name != "hindsight"]
         self._acts_alone = {pair: np.zeros(actions, bool) for pair in itertools.permutations(real_policies, 2)}
-        self._idle_cost = 0.0
+        # The same, on the rows whose gain is unknown.
+        self._acts_unknown = {pair: np.zeros(actions, bool) for pair in self._acts_alone}
+        self._idle_cost, self._unknown_rows = 0.0, 0
         self._stakes, self._confusion = StakeMeter(), _ConfusionMeter()
         # A single group shows no spread between groups, so until there is a second, its rows are resampled singly.
         self._within_group: Ledger | None = None
@@ -175,7 +214,7 @@ class Ledger:
         rows, shape = len(outcomes), outcomes.gain.shape
         bucket = buckets_of(np.arange(self._rows, self._rows + rows) if group is None else group, self._seed)
         acted = {**decisions, "all": np.ones(shape, bool), "none": np.zeros(shape, bool)}
-        if not self._policy_set.is_incremental:
+        if self._policy_set.knows_all_outcomes:
             acted["hindsight"] = Choice(outcomes.gain, outcomes.gain).decisions
             self._confusion.add(decisions["model"], outcomes)
         for name, account in self._accounts.items():
@@ -184,6 +223,11 @@ class Ledger:
         for (first, second), actions in self._acts_alone.items():
             if not actions.all():
                 actions |= ((acted[first] > acted[second]) & counts).any(axis=1)
+        if outcomes.is_unknown is not None:
+            is_unknown = outcomes.is_unknown & counts
+            self._unknown_rows += int(np.count_nonzero((acted["model"] * is_unknown).any(axis=0)))
+            for (first, second), actions in self._acts_unknown.items():
+                actions |= ((acted[first] > acted[second]) & is_unknown).any(axis=1)
         self._is_weighted |= bool((outcomes.weight != 1).any())
         self._has_spend |= outcomes.spend is not None
         self._has_groups |= group is not None
@@ -204,6 +248,8 @@ class Ledger:
         Under limits, `over_limits` is the mask of the actions that cannot be taken on all rows.
         """
         takes = {name: account.best_actions() for name, account in self._accounts.items()}
+        if LOGGED in takes and not (self._acts_alone[LOGGED, "model"] | self._acts_alone["model", LOGGED]).any():
+            del takes[LOGGED]
         if over_limits is None:
             return self._table(takes, None, None)
         if (over_limits & takes["all"]).any():
@@ -233,10 +279,17 @@ class Ledger:
         weight = float(self._weight_by_bucket.sum())
         earned = {name: self._accounts[name].earnings(actions) for name, actions in takes.items()}
         profits = {name: earnings.profit for name, earnings in earned.items()}
+
+        def is_known(first: str, second: str) -> bool:
+            """Tell whether two policies differ only on rows whose gain is known."""
+            pairs = () if "hindsight" in (first, second) else ((first, second), (second, first))
+            return not any(_acts_alone(self._acts_unknown, *pair, earned) for pair in pairs)
+
         # In a tie, the first of these is the best.
-        best = max((name for name in profits if self._policy_set.is_real(name, over or ())), key=profits.__getitem__)
+        real = (name for name in profits if self._policy_set.is_real(name, over or ()) and is_known(name, "none"))
+        best = max(real, key=profits.__getitem__)
         best_constant_profit = max(profits["none"], profits.get(RANDOM, profits["all"]))
-        knows_all_outcomes = not self._policy_set.is_incremental
+        knows_all_outcomes = self._policy_set.knows_all_outcomes
 
         resampling = Resampling(self._rows_by_bucket, self._seed)
         weight_errors, *profit_errors = resampling.errors(
@@ -254,27 +307,39 @@ class Ledger:
                 return resampling.interval(lead, lead_errors, rise, fall)
             return resampling.ratio_interval(lead, lead_errors, weight or 1, weight_errors, rise, fall)
 
+        def lead(first: str, second: str, is_per_weight: bool = False) -> tuple[float, Interval]:
+            if not is_known(first, second) or (is_per_weight and not is_known("model", "none")):
+                return math.nan, (math.nan, math.nan)
+            divisor = (weight or 1) if is_per_weight else 1
+            return (profits[first] - profits[second]) / divisor, lead_interval(first, second, is_per_weight)
+
         def policy(name: str) -> Policy:
-            earnings, profit = earned[name], profits[name]
+            earnings, (profit, profit_interval) = earned[name], lead(name, "none")
+            (model_lead, model_lead_interval), (regret, regret_interval) = lead("model", name), lead(best, name, True)
+            has_response = earnings.weight and is_known(name, "none") and not self._policy_set.is_incremental
+            spend = earnings.spend if self._policy_set.spend_is_known or is_known(name, "none") else math.nan
             return Policy(
                 name=name,
                 rows_by_action=earnings.rows,
                 only_action=int(earnings.takes.argmax()) if self._accounts[name].only_selects else None,
                 weighted_acted=earnings.weight,
-                response_rate=earnings.events / earnings.weight if earnings.weight and knows_all_outcomes else None,
-                spend=earnings.spend if self._has_spend else None,
+                response_rate=earnings.events / earnings.weight if has_response else None,
+                spend=spend if self._has_spend else None,
                 within_limits=name not in (over or ()),
                 profit=profit,
-                profit_interval=lead_interval(name, "none"),
-                lead=profits["model"] - profit,
-                lead_interval=lead_interval("model", name),
+                profit_interval=profit_interval,
+                lead=model_lead,
+                lead_interval=model_lead_interval,
                 cost=self._idle_cost - profit if knows_all_outcomes else None,
                 risk=(profits["hindsight"] - profit) / (weight or 1) if knows_all_outcomes else None,
                 savings=savings(profit, best_constant_profit, self._idle_cost) if knows_all_outcomes else None,
-                regret=(profits[best] - profit) / (weight or 1),
-                regret_interval=lead_interval(best, name, is_per_weight=True),
+                regret=regret,
+                regret_interval=regret_interval,
             )
 
+        known_part = None
+        if not is_known("model", "none"):
+            known_part = KnownPart(self._unknown_rows, profits["model"], lead_interval("model", "none"))
         return RegretTable(
             rows=self._rows,
             weight=weight,
@@ -283,6 +348,7 @@ class Ledger:
             is_weighted=self._is_weighted,
             is_limited=over is not None,
             confusion=self._confusion.result() if knows_all_outcomes else None,
+            known_part=known_part,
             evidence=evidence,
             policy_set=self._policy_set,
         )
@@ -292,15 +358,20 @@ class Ledger:
 
         def acts_alone(*pair: str, hindsight_as: str) -> bool:
             policy, other = (hindsight_as if name == "hindsight" else name for name in pair)
-            if policy in (other, "none"):
-                return False
-            # An action that the other policy never takes is one that this takes alone.
-            alone = np.where(earned[other].takes, self._acts_alone[policy, other], self._acts_alone[policy, "none"])
-            return bool((alone & earned[policy].takes).any())
+            return _acts_alone(self._acts_alone, policy, other, earned)
 
         takes_a_gain = acts_alone(first, second, hindsight_as="all")
         avoids_a_loss = acts_alone(second, first, hindsight_as="none")
         return max(evidence.gaining.size_biased_stake * takes_a_gain, evidence.losing.size_biased_stake * avoids_a_loss)
+
+
+def _acts_alone(by_pair: dict[tuple[str, str], Array], policy: str, other: str, earned: dict[str, _Earnings]) -> bool:
+    """Tell whether a policy gives some row an action that the other does not. `by_pair` has the masks of those."""
+    if policy in (other, "none"):
+        return False
+    # An action that the other policy never takes is one that this takes alone.
+    alone = np.where(earned[other].takes, by_pair[policy, other], by_pair[policy, "none"])
+    return bool((alone & earned[policy].takes).any())
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,19 +8,27 @@ import numpy as np
 
 from edcli.arrays import Array, constant_rows
 from edcli.batches import Accumulator, Batch, First, accumulators_of
-from edcli.costs.bind import bind_propensity, check_propensity_comes_first, read_named_costs, typed_new_costs
+from edcli.costs.bind import (
+    bind_propensity,
+    check_names,
+    check_propensity_comes_first,
+    read_named_costs,
+    texts_for,
+    typed_new_costs,
+)
 from edcli.costs.expression import parse
 from edcli.costs.overrides import Variation, scenarios_of, without_varied_words
-from edcli.costs.prices import LevelWatch
-from edcli.costs.spec import ActionSet, Costs, Prices
+from edcli.costs.prices import LevelWatch, bind_expression, column_or_expression
+from edcli.costs.spec import ActionSet, Costs, Prices, Treatment
+from edcli.data.censoring import CensoringFlags, as_experiment, find_censoring, log_columns
 from edcli.data.columns import GroupHasher, TimeReader, repeated_id_among_first_rows
 from edcli.data.duplicates import fingerprints, log_variety
 from edcli.data.outcomes import Observations, Recorded
-from edcli.data.read import OutcomeReader
+from edcli.data.read import Censoring, OutcomeReader
 from edcli.errors import UsageError
 from edcli.evaluation.assessment import PolicyInForce
 from edcli.evaluation.curves import Forecasts
-from edcli.evaluation.profit import RANDOM, STANDARD_POLICIES, PolicySet
+from edcli.evaluation.profit import LOGGED, RANDOM, STANDARD_POLICIES, PolicySet
 from edcli.evaluation.segments import ExpressionSegments, PeriodReader, SegmentKeys, segment_reader
 from edcli.evaluation.truth import TrueValues, TruthReader
 from edcli.features.drift import DriftMeter
@@ -97,13 +105,24 @@ class EvaluationReader:
 
     callback = None
 
-    def __init__(self, plan: EvaluationPlan, table: Table, late: LateOutcomes | None) -> None:
+    def __init__(self, plan: EvaluationPlan, data: Data, table: Table, late: LateOutcomes | None) -> None:
+        """`table` is the open table of `data`, which has to be rereadable."""
         options, model, limits = plan.options, plan.model.model, plan.limits
         new_costs = read_named_costs(typed_new_costs(options), table)
         self.scenarios = scenarios_of(model.action_set, new_costs, plan.variations, table)
         today, has_budget = without_varied_words(new_costs, plan.variations, table), limits.budget is not None
-        self._scorer = TableScorer(model, table, today, has_budget, [each.new_costs for each in self.scenarios])
-        self.action_set = _with_evaluation_options(self._scorer.action_set, options, names_with_outcomes(table, late))
+        flags = _censoring_flags(options, model, table)
+        needs_prices = bool(log_columns(table, flags) or options.treatment or options.observed)
+        scenario_costs = [each.new_costs for each in self.scenarios]
+        self._scorer = TableScorer(model, table, today, has_budget, scenario_costs, needs_prices=needs_prices)
+        stated = _with_evaluation_options(self._scorer.action_set, options, names_with_outcomes(table, late))
+        censoring, self.action_set = _as_the_table_shows(data, table, late, stated, flags)
+        self.log, treatment = censoring.log, self.action_set.treatment
+        if (treatment or self.log) and options.min_savings is not None:
+            raise UsageError(
+                f"{mention('--min-savings')}: {'an experiment' if treatment else 'this log'} does not show every "
+                f"row's whole cost, so it has no savings. Use {mention('--min-lead')}."
+            )
         self.policy = PolicyInForce(self._scorer.action_set if self._scorer.is_overridden else None, limits)
 
         rules = [Rule.as_typed(text, self.action_set, table) for text in options.baseline]
@@ -116,27 +135,41 @@ class EvaluationReader:
         }
         self._rules = dict(zip(names[len(baselines) :], rules, strict=True))
         others: dict[str, BaselineModel | Rule] = {**self._baselines, **self._rules}
-        self.policy_set = PolicySet(
-            self.action_set.names,
-            others=(RANDOM, *others) if limits else tuple(others),
+        self.may_be_one_sided = options.observed is None and log_columns(table, flags) is None
+        self._shows_plan = bool(self.log and self.log.shows_plan)
+        self.policy_set = replace(
+            PolicySet.of(self.action_set, is_log=self.log is not None),
+            others=(*[RANDOM] * bool(limits), *others, *[LOGGED] * self._shows_plan),
             selecting_others=frozenset(name for name, policy in others.items() if policy.only_selects),
             rules=frozenset(self._rules),
             peeking=self._peeking_policies(table),
-            is_incremental=model.treatment is not None,
         )
         self._scorers = {"model": self._scorer} | {name: baseline.scorer for name, baseline in self._baselines.items()}
 
-        self._outcomes = OutcomeReader(self.action_set, table, LEVEL_RULES[model.level_rule], late)
+        self._outcomes = OutcomeReader(
+            self.action_set,
+            table,
+            LEVEL_RULES[model.level_rule],
+            late,
+            censoring=censoring,
+            matches_arms=_is_other_treatment(treatment, model.treatment),
+        )
         self.truth = TruthReader(self.action_set, table) if options.truth else None
         self.segments = segment_reader(options.by, model, table) if options.by else None
-        time = _fitted_column("--time", model.settings.time, table, _RISK_WITHOUT_TIME if model.treatment else None)
+        risk = _RISK_WITHOUT_TIME if treatment and not self.log else None
+        time = (
+            table.find(options.time, "--time")
+            if options.time
+            else _fitted_column("--time", model.settings.time, table, risk)
+        )
         self.groups = _group_reader(model, table)
         self.periods = PeriodReader(time, model, table) if time else None
         # Only an experiment's forecasts need the time of every row.
-        self._times = TimeReader(time, model.treatment.time_is_a_number) if time and model.treatment else None
+        self._times = TimeReader(time, treatment.time_is_a_number) if time and treatment and not self.log else None
         self.limits = LimitReader(limits, table) if limits else None
         # As in `predict`, they take their share of the limits. The weights of --like stand for all rows already.
-        self.keeps_dropped_rows = bool(limits) and self.action_set.first.missing_outcome == "drop" and not plan.like
+        drops_rows = self.action_set.first.missing_outcome == "drop" or censoring.maturity is not None
+        self.keeps_dropped_rows = bool(limits) and drops_rows and not plan.like
 
         expressions = [("--baseline", rule.text) for rule in rules]
         expressions += [("--by", self.segments.text)] if isinstance(self.segments, ExpressionSegments) else []
@@ -150,7 +183,7 @@ class EvaluationReader:
         readers = self._outcomes, *self._scorers.values(), *rules, self.segments, self.periods, self.limits
         self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
         self.accumulators: list[Accumulator] = [self._levels, *accumulators_of(readers), self.drift, self.variety]
-        self._learns_from_rows = bool(plan.like or model.treatment)
+        self._learns_from_rows = bool(plan.like or treatment)
         self._check_columns(plan, table)
 
     def _check_columns(self, plan: EvaluationPlan, table: Table) -> None:
@@ -158,7 +191,7 @@ class EvaluationReader:
         model, limits, costs = plan.model.model, plan.limits, self.action_set.first
         if self.limits and (name := _outcome_read(self.limits.needs, costs, table)):
             raise UsageError(f"{limits.in_words()} reads {quoted(name)}, which is only known afterwards.")
-        if self.segments and model.treatment:
+        if self.segments and not self.policy_set.knows_all_outcomes:
             _check_segments_come_first(self.segments.needs, costs, table)
         if plan.like and limits.per is not None:
             _check_weights_follow_parts(limits.per, model, plan.like.name, table)
@@ -208,6 +241,8 @@ class EvaluationReader:
         decisions = {"model": in_force.choice.decisions}
         decisions |= {name: baseline.decisions(candidates[name]) for name, baseline in self._baselines.items()}
         decisions |= {name: rule.decisions(rule_values[name]) for name, rule in self._rules.items()}
+        if self._shows_plan and (logged := rows.recorded.logged):
+            decisions[LOGGED] = logged.is_planned & (logged.action == np.arange(len(self.action_set))[:, None])
         signature = _signature_at_fitted_costs(rows.recorded, inputs["model"], scored["model"])
         by_model = {
             name: fingerprints(scored[name].matrix[: len(model.columns)], signature)
@@ -222,7 +257,7 @@ class EvaluationReader:
             candidates=candidates if self.limits else {},
             matrix=scored["model"].matrix,
             fitted_score=scored["model"].fitted_score,
-            prices=in_force.prices if self.scenarios or self.action_set.treatment else (),
+            prices=in_force.prices if self.scenarios or not self.policy_set.knows_all_outcomes else (),
             scenarios=[(each.candidates, each.prices) for each in scored["model"].scenarios],
         )
 
@@ -240,6 +275,11 @@ class EvaluationReader:
         limit_cells = self.limits.renumbered(rows.limit_cells) if self.limits and rows.limit_cells else None
         return replace(rows, segment=segment, limit_cells=limit_cells)
 
+    @property
+    def dropped_rows(self) -> int:
+        """How many rows were left out for having no outcome."""
+        return self._outcomes.missing_rows.value if self.action_set.first.missing_outcome == "drop" else 0
+
     def report(self, log: Log) -> None:
         """Log what was noticed in reading, or stop where that shows a mistake."""
         self._outcomes.report(log)
@@ -251,20 +291,84 @@ class EvaluationReader:
 
 
 def _with_evaluation_options(action_set: ActionSet, options: EvaluateOptions, names: ColumnNames) -> ActionSet:
-    """Apply --propensity and --missing-outcome, and refuse the options that do not suit the model."""
-    if options.propensity is not None:
-        if action_set.treatment is None:
-            raise UsageError(f"{mention('--propensity')}: this model was fitted without {mention('--treatment')}.")
-        action_set = replace(
-            action_set, treatment=action_set.treatment.replace(propensity=bind_propensity(options.propensity, names))
-        )
+    """Apply --value, --weight and --missing-outcome."""
+    values = read_named_costs({"--value": options.value}, names)
+    check_names(action_set.names, values)
+    if values and action_set.first.form != "value":
+        raise UsageError(f"{mention('--value')}: this model was fitted on a label, and has no value to replace.")
+
+    def value_of(action: str, fitted: str) -> str:
+        text = texts_for(action, values).get("--value")
+        return fitted if text is None else column_or_expression(text, "--value", names)
+
+    weight = action_set.first.weight if options.weight is None else bind_expression(options.weight, "--weight", names)
+    stated = action_set.with_costs(
+        each.replace(outcome=value_of(each.action, each.outcome), weight=weight) for each in action_set.costs
+    )
+    stated.first.check_constants()
+    if treatment := stated.treatment:
+        stated = replace(stated, treatment=treatment.replace(control_value=value_of("", treatment.control_value)))
+    return _known_afterwards_too(stated, stated.outcome_columns).with_missing_outcome(options.missing_outcome)
+
+
+def _known_afterwards_too(action_set: ActionSet, columns: list[str]) -> ActionSet:
+    names = tuple(dict.fromkeys([*action_set.first.known_afterwards, *columns]))
+    return action_set.with_costs(costs.replace(known_afterwards=names) for costs in action_set.costs)
+
+
+def _censoring_flags(options: EvaluateOptions, model: FittedModel, table: Table) -> CensoringFlags:
+    """Join the options with what the model remembers of its treatment and its delay."""
+    time, delay = options.time or model.settings.time, options.delay or model.settings.delay
+    if time and not (options.time or options.delay or options.as_of or table.get(time)):
+        if delay:
+            table.log.warn(
+                f"Outcomes take {delay} to be known, but {table.name} lacks {quoted(time)}, so no row is left out for "
+                f"its youth. Name its dates in {mention('--time')}."
+            )
+        delay = None
+    period = model.provenance and model.provenance.period
+    flags = CensoringFlags(
+        observed=options.observed,
+        treatment=options.treatment,
+        control=options.control,
+        propensity=options.propensity,
+        time=time,
+        delay=delay,
+        as_of=options.as_of,
+        date_order=period.date_order if period else None,
+        vouched_for=(*(column.name for column in model.columns), *model.action_set.known_columns()),
+    )
+    if model.treatment and options.treatment is None:
+        columns = log_columns(table, flags)
+        if columns is None or (table.get(model.treatment.column) and not columns.propensity):
+            return replace(flags, treatment=model.treatment.column)
+    if options.control is not None and flags.treatment is None:
+        raise UsageError(f"{mention('--control')} needs {mention('--treatment')}, the column that holds that level.")
+    return flags
+
+
+def _as_the_table_shows(
+    data: Data, table: Table, late: LateOutcomes | None, action_set: ActionSet, flags: CensoringFlags
+) -> tuple[Censoring, ActionSet]:
+    """Let the table decide how outcomes become gains: as they are, as a log's, or as an experiment's."""
+    censoring, action_set = find_censoring(data, table, late, action_set, flags)
+    if (log := censoring.log) and log.columns and log.columns.propensity:
+        return censoring, _known_afterwards_too(action_set, log.columns.drawn)
+    if log or flags.treatment is None or log_columns(table, flags):
+        return censoring, action_set
+    names, fitted = names_with_outcomes(table, late), action_set.treatment
+    column = names.find(flags.treatment, "--treatment")
+    if not (fitted and names.get(fitted.column) == column and flags.control is None):
+        action_set = _known_afterwards_too(as_experiment(action_set, column, flags.control), [column])
+    if flags.propensity is not None and action_set.treatment:
+        propensity = bind_propensity(flags.propensity, names)
+        action_set = replace(action_set, treatment=action_set.treatment.replace(propensity=propensity))
         check_propensity_comes_first(action_set)
-    if action_set.treatment and options.min_savings is not None:
-        raise UsageError(
-            f"{mention('--min-savings')}: an experiment shows no row's whole cost, so it has no savings. Use "
-            f"{mention('--min-lead')}."
-        )
-    return action_set.with_missing_outcome(options.missing_outcome)
+    return censoring, action_set
+
+
+def _is_other_treatment(judged: Treatment | None, fitted: Treatment | None) -> bool:
+    return judged is not None and (fitted is None or (judged.column, judged.control) != (fitted.column, fitted.control))
 
 
 def _fitted_column(flag: str, name: str | None, table: Table, risk: str | None) -> str | None:
@@ -299,7 +403,7 @@ def _distinct_names(wanted: list[str]) -> list[str]:
     """Make the baselines' names distinct. One that is taken gets its policy's number, counting the model as 1."""
     names: list[str] = []
     for number, name in enumerate(wanted, 2):
-        while name in (*STANDARD_POLICIES, RANDOM, *names):
+        while name in (*STANDARD_POLICIES, RANDOM, LOGGED, *names):
             name = f"{name} ({number})"
         names.append(name)
     return names

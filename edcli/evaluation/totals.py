@@ -6,6 +6,7 @@ rows wait in a store, and each figure is a pass over it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,11 +15,11 @@ import numpy as np
 from edcli.arrays import Array, join_rows, row_spans, take_rows
 from edcli.batches import BatchStore
 from edcli.causal.checks import StudyDesign
-from edcli.causal.estimate import Experiment, estimate_gains
+from edcli.causal.estimate import Experiment, estimate_gains, with_unseen_estimated
 from edcli.costs.spec import Prices
 from edcli.data.columns import groups_of_id
 from edcli.data.duplicates import FingerprintSample, find_copying
-from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
+from edcli.data.outcomes import SIDE_WORDS, LargestStake, LoggedRows, Observations, Outcomes, Recorded
 from edcli.errors import DataError
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Ranking, RankingMeter
@@ -30,15 +31,19 @@ from edcli.evaluation.truth import TruthMeter
 from edcli.features.kinds import new_feature
 from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.log import Log
-from edcli.models.model import Period
+from edcli.models.model import FittedModel, Period
 from edcli.models.scores import change_in_gain
+from edcli.options import Observed
 from edcli.policy.limits import Allocation, LimitReader
-from edcli.text import counted, quoted
+from edcli.text import counted, mention, quoted
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules
 
 # Past this, the rows wait on disk.
 _MEMORY_BYTES = 32_000_000
+# A side with no event is hidden if so many were expected, and one with no row if so many rows had no outcome.
+_MANY = 12
+_MOST_STRAY_EVENTS = 0.02  # As a share of all, on the side that is said to be unobserved.
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,7 @@ class EvaluatedTable:
         self._limited_decisions: dict[str, Array] = {}
         self._over_limits: Array | None = None
         self._has_outcome: Array | None = None
+        self._logged: LoggedRows | None = None  # Only where the model's decisions stand in for a log's.
 
     def add(self, rows: DecidedRows) -> None:
         used_up = np.empty(0)
@@ -131,9 +137,55 @@ class EvaluatedTable:
             self._weight, self.resemblance = self._population.reweight(self._weights(), self._log)
         if reader.limits:
             self._apply_limits(reader.limits)
+        if reader.log is None and reader.policy_set.knows_all_outcomes and reader.may_be_one_sided:
+            self._check_both_sides_show()
+        elif reader.log and reader.log.columns is None:
+            self._take_decisions_from_model(reader.log.observed)
         if self._has_copies:
             self._log.note(
                 "Some rows are copies of others. The totals count them all, and the intervals count them once."
+            )
+
+    def _check_both_sides_show(self) -> None:
+        """Stop if the outcomes seem to have been hidden by the model's own decisions."""
+        bands = [action.training.outcome_bands for action in self._model.actions]
+        if None in bands:
+            return
+        rows, events, expected = np.zeros((3, 2))  # Each has the skipped side, and then the acted one.
+        stored = self._store.each(lambda rows: rows.choice)
+        for counted_rows, choice in zip(self._counted_rows(), stored, strict=True):
+            side = counted_rows.decisions["model"].any(axis=0).astype(np.intp)
+            rates = [each.event_rate_at(gain) for each, gain in zip(bands, choice.expected_gain, strict=True) if each]
+            rows += np.bincount(side, None, 2)
+            events += np.bincount(side, counted_rows.outcomes.event.any(axis=0), 2)
+            expected += np.bincount(side, np.max(rates, axis=0), 2)
+            if events.all():
+                return
+        for seen, name in enumerate(("skipped", "acted")):
+            hidden = 1 - seen
+            lacks_events = events[seen] and expected[hidden] * min(events[seen] / (expected[seen] or 1), 1) >= _MANY
+            lacks_rows = not rows[hidden] and self._reader.dropped_rows >= _MANY and _takes_both(self._model)
+            if lacks_events or lacks_rows:
+                raise DataError(
+                    f"{self._name}: only the rows that the model has {SIDE_WORDS[name]} show outcomes, as if its "
+                    f"decisions had hidden the others'. If they did, give {mention('--observed', name)}. If not, give "
+                    f"{mention('--observed', 'both')}."
+                )
+
+    def _take_decisions_from_model(self, observed: Observed) -> None:
+        """Take the model's decisions for those that were carried out, unless blank outcomes have shown them."""
+        as_read, event = self._store.joined(lambda rows: (rows.recorded.logged, rows.recorded.event))
+        assert as_read
+        if not as_read.is_seen.all():
+            return
+        acted = self._decisions("model")
+        self._logged = LoggedRows.of_sides(observed, np.asarray(acted.any(axis=0)), as_read.action)
+        has_event = event.any(axis=0)
+        if (stray := int(np.sum(has_event & ~self._logged.is_seen))) > _MOST_STRAY_EVENTS * has_event.sum():
+            raise DataError(
+                f"{mention('--observed', observed)}: {counted(stray, 'row')} of {self._name} show an event though the "
+                f"model has not {SIDE_WORDS[observed]} them, so its decisions are not those that were carried out. "
+                f"Name the column that has those in {mention('--treatment')}."
             )
 
     def _estimate_gains(self, features: FeatureStore) -> None:
@@ -155,7 +207,8 @@ class EvaluatedTable:
             rules = FoldRules(np.unique(group, return_inverse=True)[1])
         elif self._has_copies:
             rules = FoldRules(self._store.joined(lambda rows: rows.fingerprints["model"]), groups_are_copies=True)
-        gains, self._design, _ = estimate_gains(experiment, self._model.settings, rules, SharedWork(), self._log)
+        settings = self._model.settings.replace(time=self._reader.periods and self._reader.periods.column)
+        gains, self._design, _ = estimate_gains(experiment, settings, rules, SharedWork(), self._log)
         self._estimated = gains.outcomes
 
     def _apply_limits(self, limits: LimitReader) -> None:
@@ -210,8 +263,13 @@ class EvaluatedTable:
         batches: Iterator[Recorded] = self._store.each(lambda rows: rows.recorded)
         if estimated := self._estimated:
             batches = (estimated.take(np.arange(span.start, span.stop)) for span in spans)
-        for span, outcomes in zip(spans, batches, strict=True):
+        is_one_sided = self._reader.policy_set.is_one_sided
+        predicted = self._store.each(lambda rows: (rows.choice.expected_gain, rows.prices) if is_one_sided else None)
+        for span, outcomes, prediction in zip(spans, batches, predicted, strict=True):
             assert isinstance(outcomes, Outcomes)
+            if prediction:
+                logged = self._logged.take(span) if self._logged else outcomes.logged
+                outcomes = with_unseen_estimated(replace(outcomes, logged=logged), *prediction)
             yield outcomes if self._weight is None else replace(outcomes, weight=self._weight[span])
 
     def _counted_rows(self) -> Iterator[CountedRows]:
@@ -227,7 +285,10 @@ class EvaluatedTable:
         for span, outcomes, (decisions, forecasts, group) in batches:
             limited = {name: shares[:, span] for name, shares in self._limited_decisions.items()}
             yield CountedRows(
-                outcomes, decisions | limited, forecasts, group if self._id_groups is None else self._id_groups[span]
+                outcomes,
+                decisions | limited,
+                forecasts and forecasts.as_seen(outcomes),
+                group if self._id_groups is None else self._id_groups[span],
             )
 
     def assess(self, truth: TruthMeter | None) -> tuple[Assessment, Ranking | None]:
@@ -251,6 +312,11 @@ class EvaluatedTable:
         if not self._reader.scenarios:
             return []
         weight, acted_today = self._weights(), self._decisions("model")
+        is_unknown = (
+            join_rows(each.is_unknown for each in self._outcomes() if each.is_unknown is not None)
+            if self._reader.log
+            else False
+        )
 
         def figures(index: int, values: dict[str, float]) -> ScenarioFigures:
             candidates = self._all_rows.joined(lambda rows: rows.scenarios[index][0])
@@ -258,7 +324,10 @@ class EvaluatedTable:
             acted = self._with_outcome(acted)
             prices = self._store.each(lambda rows: (rows.prices, rows.scenarios[index][1]))
             weighted_gain = weight * join_rows(map(_gains_at, prices, self._outcomes()))
-            profit, kept_profit = (float((shares * weighted_gain).sum()) for shares in (acted, acted_today))
+            profit, kept_profit = (
+                math.nan if (shares * is_unknown).any() else float((shares * weighted_gain).sum())
+                for shares in (acted, acted_today)
+            )
             return ScenarioFigures(values, float(acted.sum(axis=0) @ weight), profit, kept_profit)
 
         return [figures(index, scenario.values) for index, scenario in enumerate(self._reader.scenarios)]
@@ -330,3 +399,9 @@ def _gains_at(prices: tuple[Sequence[Prices], Sequence[Prices]], outcomes: Outco
     """Work out each action's realised gains where its prices move from the first to the second."""
     by_action = zip(*prices, outcomes.event, strict=True)
     return np.asarray(outcomes.gain + [change_in_gain(*each, outcomes.idle_event) for each in by_action])
+
+
+def _takes_both(model: FittedModel) -> bool:
+    """Tell whether the model acted on many rows in training and skipped many, as bands on each side of 0 show."""
+    edges = np.concatenate([bands.edges for action in model.actions if (bands := action.training.outcome_bands)])
+    return bool(edges.min() < 0 < edges.max())

@@ -61,6 +61,8 @@ class TruthReader:
     def compare(self, truth: TrueValues, outcomes: Outcomes) -> None:
         """Add up how far the realised gains lie from the true ones, for `report`."""
         residual = outcomes.weight * (outcomes.gain - truth.gain)
+        if outcomes.is_unknown is not None:
+            residual *= ~outcomes.is_unknown
         self._residual += residual.sum(axis=1)
         self._squared_residual += np.square(residual).sum(axis=1)
 

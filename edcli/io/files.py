@@ -76,8 +76,8 @@ class Data(ABC):
     @abstractmethod
     def open_table(self, log: Log) -> AbstractContextManager[Table]: ...
 
-    def rereadable(self) -> AbstractContextManager[Self]:
-        """Return a context within which the table can be opened more than once, and has its `records`."""
+    def rereadable(self, hashes: bool = True) -> AbstractContextManager[Self]:
+        """Return a context within which the table can be opened more than once. With `hashes`, it has `records`."""
         return nullcontext(self)
 
     def as_saved(self, saved_dialect: SavedDialect, levels_by_column: Mapping[str, Collection[str]]) -> Self:
@@ -148,13 +148,13 @@ class DataFiles(Data):
         return list(map(FileRecord, (source_name(file.path) for file in self.files), row_counts, hashes))
 
     @contextmanager
-    def rereadable(self) -> Iterator[Self]:
+    def rereadable(self, hashes: bool = True) -> Iterator[Self]:
         with ExitStack() as kept:
             pipes = [file.path for file in self.files if not can_reopen(file.path)]
             copies = {path: kept.enter_context(copy_of(path)) for path in pipes}
             # Several files are hashed side by side. One alone would leave the other threads idle.
             is_lone_file = len(self.files) == 1 and not pipes
-            lone_paths = [self.files[0].path] if is_lone_file else []
+            lone_paths = [self.files[0].path] if is_lone_file and hashes else []
             hashing = {path: parallel.meanwhile(partial(sha256_of, path)) for path in lone_paths}
             yield replace(self, copies=copies, hashing=hashing)
 

@@ -19,7 +19,7 @@ from edcli.errors import UsageError
 from edcli.features.kinds import Feature
 from edcli.features.store import FeatureStore
 from edcli.models.scores import Contributions
-from edcli.options import KernelName, LearnerName, LossName, MethodName, TrainingOptions, Transform
+from edcli.options import FitOptions, KernelName, LearnerName, LossName, MethodName, Transform
 from edcli.solver.design import DesignBlock, Pieces
 from edcli.solver.losses import Target
 from edcli.solver.newton import Solution
@@ -197,12 +197,13 @@ class Task:
     target: Target
     sampling_weight: Array  # (rows,). It leaves out the stakes, since the encoding is learned from it.
     is_weak: bool = False  # The signal is weak beside the noise, as an uplift's is.
-    is_amount: bool = False  # The target is an amount of the two-stage method, which no monotone column binds.
+    is_amount: bool = False  # The target is an amount of the two-stage method.
 
     def directions(self, monotone: Monotone) -> Array:
         """Return, for each feature, 1 if the function may not fall with it, -1 if it may not rise, and else 0."""
         features = self.store.features
-        return np.array([0 if self.is_amount else monotone.direction_of(feature.name) for feature in features])
+        is_free = self.is_amount and not monotone.binds_amounts
+        return np.array([0 if is_free else monotone.direction_of(feature.name) for feature in features])
 
     def trivial_function(self) -> Constant | None:
         """Return a constant if there is nothing to learn, as in a fold with one side only."""
@@ -268,11 +269,13 @@ class Settings(Stored, frozen=True, kw_only=True):
     seed: Count = 0
     group: str | None = None
     time: str | None = None
+    delay: str | None = None  # As it was typed.
+    score: str | None = None
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
 
     @staticmethod
-    def of(options: TrainingOptions) -> Settings:
+    def of(options: FitOptions) -> Settings:
         return Settings(**{name: getattr(options, name) for name in Settings.__struct_fields__})
 
     def __post_init__(self) -> None:
@@ -296,7 +299,7 @@ class Settings(Stored, frozen=True, kw_only=True):
 
     @property
     def monotone(self) -> Monotone:
-        return Monotone(self.increasing, self.decreasing)
+        return Monotone(self.increasing, self.decreasing, binds_amounts=self.score is not None)
 
 
 @dataclass(frozen=True)
@@ -305,6 +308,7 @@ class Monotone:
 
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
+    binds_amounts: bool = False  # If so, the two-stage method's amounts follow them too, and so does the gain.
 
     def __bool__(self) -> bool:
         return bool(self.increasing or self.decreasing)

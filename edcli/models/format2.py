@@ -7,13 +7,14 @@ from edcli.models.format1 import Json
 
 def from_format_2(body: Json) -> Json:
     """Migrate the body of a model file from format 2 to format 3."""
-    unknown = {"stake_ranges": None, "probability_bounds": None}
+    unknown = {"stake_ranges": None, "probability_bounds": None, "outcome_bands": None}
     actions = [
         action | {"training": action["training"] | unknown, "scorer": _with_level_shifts(action["scorer"])}
         for action in body["actions"]
     ]
     features = [feature | {"unit": None, "missing_words": [], "first_year": 1950} for feature in body["features"]]
     return body | {
+        "settings": body["settings"] | {"delay": None, "score": None},
         "repeated_id": None,
         "durations": [],
         "features": features,

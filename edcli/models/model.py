@@ -34,6 +34,7 @@ from edcli.io.dialect import SavedDialect, can_separate
 from edcli.io.sources import FileRecord
 from edcli.models.base import Configuration, Constant, Function, Settings
 from edcli.models.format1 import Format1Scorer
+from edcli.models.outcome_bands import OutcomeBands
 from edcli.models.reasons import Influence
 from edcli.models.registry import LEARNERS
 from edcli.models.scorecard import ODDS_SCALE, Card
@@ -269,7 +270,7 @@ class FittedAction(Stored, frozen=True, eq=False):
         for name, value in self.training.fixed_prices.columns.items():
             has_right_type = isinstance(value, str) == (name in as_text)
             require(name in priced and has_right_type, "a fixed cost does not match the costs")
-        for record in (self.training.stake_ranges, self.training.probability_bounds):
+        for record in (self.training.stake_ranges, self.training.probability_bounds, self.training.outcome_bands):
             if record:
                 record.check()
         self.scorer.check(features)
@@ -302,6 +303,7 @@ class TrainingFacts(Stored, frozen=True, kw_only=True):
     fixed_prices: FixedPrices
     stake_ranges: StakeRanges | None  # Only if a known cost comes from a column.
     probability_bounds: ProbabilityBounds | None  # Only for a cost matrix, and from validation.
+    outcome_bands: OutcomeBands | None  # None in a model of an older format.
 
 
 class MemberRecord(Stored, frozen=True):

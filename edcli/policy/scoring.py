@@ -127,8 +127,12 @@ class TableScorer:
         has_budget: bool = False,
         scenarios: Sequence[NamedCosts] = (),
         checks: CostChecks = "all",
+        needs_prices: bool = False,
     ) -> None:
-        """`new_costs` replace the fitted ones. `scenarios` are further costs at which to reprice the same scores."""
+        """`new_costs` replace the fitted ones. `scenarios` are further costs at which to reprice the same scores.
+
+        With `needs_prices`, each row's prices are read exactly, even if the model has no use for them.
+        """
         all_costs = [new_costs or {}, *scenarios]
         for named in all_costs:
             check_names(model.action_set.names, named)
@@ -143,6 +147,7 @@ class TableScorer:
                 [texts_for(each.costs.action, named) for named in all_costs],
                 has_budget,
                 checks,
+                needs_prices,
             )
             for each in model.actions
         ]
@@ -179,12 +184,13 @@ class _ActionScorer:
         new_costs: Sequence[Mapping[str, str]],
         has_budget: bool,
         checks: CostChecks,
+        needs_prices: bool,
     ) -> None:
         """The first of `new_costs` are those in force, and the others are scenarios."""
         self._action, training = action, action.training
         self.repricers = [_Repricer(model, action, texts, table, has_budget) for texts in new_costs]
         self._is_overridden = any(repricer.is_overridden for repricer in self.repricers)
-        must_be_exact = has_budget or self._is_overridden
+        must_be_exact = needs_prices or has_budget or self._is_overridden
         self._prices = _price_reader(action, table, LEVEL_RULES[model.level_rule], must_be_exact)
         self._fixed_prices = FixedPriceWatch(
             action.costs,

@@ -61,7 +61,8 @@ def _as_shown(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_shown(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_as_shown, value))
+        is_unknown_interval = len(value) == 2 and all(isinstance(end, float) and math.isnan(end) for end in value)
+        return None if is_unknown_interval else list(map(_as_shown, value))
     if isinstance(value, str):
         return spell_mentions(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from edcli.evaluation.assessment import Assessment
 from edcli.evaluation.curves import Ranking
 from edcli.evaluation.profit import ConfusionCell, RegretTable
@@ -26,6 +28,7 @@ from edcli.report.policies import (
     percent_text,
     policies_json,
     policy_sections,
+    scale_of,
     unweighted_rows_remark,
     verdict_section,
 )
@@ -66,6 +69,7 @@ class Evaluation:
     validation: Validation
     drifts: list[Drift]
     period: Period | None
+    time_column: str | None
     files: UsedFiles | None  # Only for an HTML report.
     gate_failure: str | None
 
@@ -97,7 +101,7 @@ def evaluation_tables(evaluation: Evaluation) -> list[Section]:
         *policy_sections(title, evaluation.assessment, remarks),
         *scenarios,
         *([_segment_summary(evaluation.segments, table)] if evaluation.segments else []),
-        *period_sections(evaluation.model.settings.time, evaluation.validation.periods, table),
+        *period_sections(evaluation.time_column, evaluation.validation.periods, table),
     ]
 
 
@@ -220,7 +224,7 @@ def _over_scenarios(scenarios: list[ScenarioFigures]) -> dict[str, dict[str, flo
     profits, kept_profits = [each.profit for each in scenarios], [each.kept_profit for each in scenarios]
     return {
         "mean": {"profit": fmean(profits), "kept_profit": fmean(kept_profits)},
-        "worst": {"profit": min(profits), "kept_profit": min(kept_profits)},
+        "worst": {"profit": float(np.min(profits)), "kept_profit": float(np.min(kept_profits))},
     }
 
 
@@ -346,7 +350,7 @@ def period_sections(column: str | None, periods: list[Segment], whole: RegretTab
     if not periods:
         return []
     policies = [period.table["model"] for period in periods]
-    scale = max(abs(policy.profit) for policy in policies)
+    scale = scale_of(policy.profit for policy in policies)
     more = {Heading("95% interval"): [interval_text(policy.profit_interval, scale) for policy in policies]}
     if any(period.ranking for period in periods):
         predicted = [percent_text(_predicted_rate(period), decimals=1) for period in periods]
@@ -358,7 +362,7 @@ def period_sections(column: str | None, periods: list[Segment], whole: RegretTab
 
 def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, more: dict[Heading, list[str]]) -> Grid:
     """Tabulate a line for each segment or period, with `more` columns after the usual ones."""
-    scale = max(abs(segment.table["model"].profit) for segment in segments)
+    scale = scale_of(segment.table["model"].profit for segment in segments)
     columns = {
         Heading("rows"): [f"{segment.table.rows:,}" for segment in segments],
         Heading("acted"): [percent_text(_acted_share(segment), decimals=1) for segment in segments],

@@ -86,7 +86,8 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
     entries = out_of_fold.leaderboard
     if len(entries) < 2:
         return []
-    scale, has_savings = max(abs(entry.policy.profit) for entry in entries), out_of_fold.assessment.design is None
+    scale, log = max(abs(entry.policy.profit) for entry in entries), out_of_fold.assessment.log
+    has_savings = out_of_fold.assessment.table.policy_set.knows_all_outcomes
     headings = [
         Heading("candidate", "name"),
         Heading("profit"),
@@ -113,6 +114,7 @@ def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
             f"To fit its largest part directly: {largest.configuration.flags}"
         )
     why = "Shares follow a smooth held-out loss, since profit is too noisy to choose by."
+    why += " These profits leave out the rows whose gain is unknown." if log and log.unknown_rows else ""
     return [Section("Leaderboard, out of fold", [Grid(headings, rows), Paragraph(why, "aside"), Paragraph(how)])]
 
 

@@ -1,20 +1,23 @@
 """The parts of an assessment that `fit` and `evaluate` both show: the verdict, the policies, effects and deciles."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from edcli.causal.checks import StudyDesign
 from edcli.costs.spec import costs_in_words
-from edcli.evaluation.assessment import Assessment, Verdict
+from edcli.data.outcomes import SIDE_WORDS
+from edcli.evaluation.assessment import Assessment, LogFigures, Verdict
 from edcli.evaluation.intervals import Interval
-from edcli.evaluation.profit import RANDOM, Policy, RegretTable
+from edcli.evaluation.profit import LOGGED, RANDOM, STANDARD_POLICIES, Policy, RegretTable
 from edcli.report.document import Grid, Heading, Paragraph, Section, fields_json
-from edcli.text import figure, interval_text, mention, quoted
+from edcli.text import counted, figure, interval_text, mention, quoted
 
 _DESIGN_WORDS: dict[StudyDesign, str] = {
     "randomised": "The features do not predict who got which action, as in a randomised test.",
     "stated": f"The chance of each action varies from row to row, and {mention('--propensity')} is taken on trust.",
     "observational": "This was no randomised test. The figures assume that nothing unrecorded drove the choice.",
+    "logged": "The log's random draws are the experiment. These averages are over the rows that they cover.",
 }
 
 # A grid's heading, and the function that gives a policy's cell under it.
@@ -33,6 +36,7 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) 
         terms.append(f"Models and rules are held to {policy.limits.in_words()}.")
     if policy.limits.budget is not None and assessment.action_set.spend_depends_on_event:
         terms.append("A model keeps to the budget by a cautious estimate. The table has the true spend.")
+    terms += _log_words(assessment.log) if assessment.log else []
     money: list[Paragraph | Grid] = [
         *map(Paragraph, [*remarks, *terms]),
         money_grid(table),
@@ -43,6 +47,28 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) 
         Section("The model's lead, and the regret table", [lead_grid(table), Paragraph(_lead_legend(table), "aside")]),
         *_effect_sections(assessment),
     ]
+
+
+def _log_words(log: LogFigures) -> Iterator[str]:
+    """Say what a decision log could show, and so why any figure is unknown."""
+    drawn = f"At random, {counted(log.held_out, 'row')} were held out and {log.explored:,} explored."
+    if log.expected_gain is None or log.realised_gain is None:
+        yield drawn
+    else:
+        sign, what = (1, "acting on them would earn") if log.observed == "acted" else (-1, "skipping them would save")
+        expected, realised = (figure(sign * gain, log.realised_gain) for gain in (log.expected_gain, log.realised_gain))
+        yield (
+            f"Only the {counted(log.seen_rows, 'row')} {SIDE_WORDS[log.observed]} could show an outcome. The model "
+            f"expected that {what} {expected}, and it came to {realised}."
+        )
+        if log.held_out + log.explored:
+            yield f"{drawn} The rows that were seen stand for those that had the same chance."
+    if log.unknown_rows:
+        flags = {"acted": ["--explore"], "skipped": ["--holdout"], "both": ["--holdout", "--explore"]}[log.observed]
+        yield (
+            f"A dash marks a figure that needs some of the {counted(log.unknown_rows, 'row')} for which too few random "
+            f"rows, or none, can stand. To measure those, predict with {' and '.join(map(mention, flags))}."
+        )
 
 
 def money_grid(table: RegretTable) -> Grid:
@@ -71,8 +97,8 @@ def money_grid(table: RegretTable) -> Grid:
 
 def lead_grid(table: RegretTable) -> Grid:
     """Tabulate the model's lead over each policy, and each policy's regret."""
-    scale, is_incremental = money_scale(table), table.policy_set.is_incremental
-    per_row = (policy.regret if is_incremental else policy.risk or 0 for policy in table.policies.values())
+    scale, knows_all_outcomes = money_scale(table), table.policy_set.knows_all_outcomes
+    per_row = (policy.risk or 0 if knows_all_outcomes else policy.regret for policy in table.policies.values())
     per_row_scale = min((each for each in per_row if each > 0), default=0.0) / 10
 
     def of_others(text: Callable[[Policy], str]) -> Callable[[Policy], str]:
@@ -82,7 +108,7 @@ def lead_grid(table: RegretTable) -> Grid:
         (Heading("lead"), of_others(lambda policy: figure(policy.lead, scale))),
         (Heading("95% interval"), of_others(lambda policy: interval_text(policy.lead_interval, scale))),
     ]
-    if not is_incremental:
+    if knows_all_outcomes:
         columns += [
             (Heading("savings", may_start_table=True), lambda policy: percent_text(policy.savings)),
             (Heading("risk", may_start_table=True), lambda policy: figure(policy.risk or 0, per_row_scale)),
@@ -108,7 +134,11 @@ def _money_legend(assessment: Assessment) -> Iterator[str]:
         yield f"Profit is what a policy would cause over {idle}, after any spend. Rows of any action inform it."
     else:
         yield f"Response is the share of the rows acted on where {assessment.action_set.event_words}."
-        yield f"Profit is what a policy earns over {idle}, after any spend. Hindsight knows every outcome."
+        yield f"Profit is what a policy earns over {idle}, after any spend."
+    if table.policy_set.knows_all_outcomes:
+        yield "Hindsight knows every outcome."
+    if LOGGED in table.policies:
+        yield "Logged is the plan in the log. To judge the model as it ran, give the limits and costs that it had."
     if has_several:
         yield "A policy with no action of its own gets the one that earns it most here."
     if table.over_limits:
@@ -119,7 +149,7 @@ def _money_legend(assessment: Assessment) -> Iterator[str]:
 
 def _lead_legend(table: RegretTable) -> str:
     start, best = "Lead is the model's profit less the policy's, on the same rows.", table.label(table.best)
-    if table.policy_set.is_incremental:
+    if not table.policy_set.knows_all_outcomes:
         return f"{start} Regret is the profit per row below that of the best policy here ({best})."
     constant = "at random" if RANDOM in table.policies else "all"
     return (
@@ -166,7 +196,8 @@ def _effect_sections(assessment: Assessment) -> list[Section]:
 
 def curve_section(assessment: Assessment) -> Section:
     profit = "Caused profit" if assessment.design else "Profit"
-    return Section(f"{profit} by the share acted on, highest scores first", [assessment.curve])
+    which = " of the known rows" if assessment.log and assessment.log.unknown_rows else ""
+    return Section(f"{profit} by the share{which} acted on, highest scores first", [assessment.curve])
 
 
 def decile_section(assessment: Assessment) -> Section:
@@ -186,8 +217,10 @@ def decile_section(assessment: Assessment) -> Section:
     ]
     acting = "its best action" if len(assessment.action_set) > 1 else "acting on it"
     legend = f"A row's gain is what {acting} earns over not acting."
-    if assessment.design:
+    if assessment.design or (assessment.log and assessment.log.held_out + assessment.log.explored):
         legend += " The realised gains are estimates, and far noisier than the totals."
+    if assessment.log and assessment.log.unknown_rows:
+        legend += " The rows whose gain is unknown are left out."
     legend += unweighted_rows_remark(assessment.table)
     return Section("Gains by decile of score", [Grid(headings, rows), Paragraph(legend, "aside")])
 
@@ -200,16 +233,21 @@ def policies_json(table: RegretTable) -> list[dict[str, Any]]:
             rows_by_action = dict(zip(names.actions, policy.rows_by_action, strict=True))
             document["actions"] = rows_by_action | {names.otherwise: table.rows - policy.acted}
         documents.append(document | fields_json(policy, without=("rows_by_action", "only_action")))
+    if table.policy_set.is_one_sided:
+        documents.insert(STANDARD_POLICIES.index("hindsight"), dict.fromkeys(documents[0]) | {"name": "hindsight"})
     return documents
 
 
 def effects_json(assessment: Assessment) -> dict[str, Any]:
-    """Return the keys that only an experiment has."""
+    """Return the keys that only an experiment or a decision log has."""
+    of_log = (
+        {"log": fields_json(assessment.log) | {"known_part": assessment.table.known_part}} if assessment.log else {}
+    )
     if assessment.design is None:
-        return {}
+        return of_log
     by_action = zip(assessment.action_set.names.actions, assessment.effects, strict=True)
     effects = [{"action": name, **fields_json(effect)} for name, effect in by_action]
-    return {"design": assessment.design, "effects": effects}
+    return {"design": assessment.design, "effects": effects} | of_log
 
 
 def unweighted_rows_remark(table: RegretTable) -> str:
@@ -228,4 +266,13 @@ def count_text(weight: float, whole_weight: float) -> str:
 
 def money_scale(table: RegretTable) -> float:
     """Return the size of the largest profit, which sets the decimals of all the table's money."""
-    return max(abs(policy.profit) for policy in table.policies.values())
+    return scale_of(
+        each
+        for policy in table.policies.values()
+        for each in (policy.profit, policy.lead * (table.known_part is not None))
+    )
+
+
+def scale_of(sums: Iterable[float]) -> float:
+    """Return the size of the largest sum that is known."""
+    return max((abs(each) for each in sums if not math.isnan(each)), default=0.0)

@@ -26,6 +26,7 @@ class FoldRules(Batch):
     time: Array | None = None
     groups_are_copies: bool = False  # Then the rows of each have one gain.
     strata: Array | None = None  # What to stratify by, if not the gain.
+    gap: float = 0.0  # A fold trains only on rows that are more than this much earlier than its period.
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ class Folds(Batch):
 def make_folds(gain: Array, count: int, seed: int, rules: FoldRules) -> Folds:
     """Make at most `count` folds. Raise `DataError` if the groups or the times leave nothing to hold out."""
     if rules.time is not None:
-        return _forward_in_time(rules.time, count, seed, rules.group)
+        return _forward_in_time(rules.time, rules.gap, count, seed, rules.group)
     strata = gain if rules.strata is None else rules.strata
     if rules.group is None:
         return Folds(_stratified(strata, count, seed), count)
@@ -138,15 +139,23 @@ def _by_group(group: Array, count: int, seed: int) -> Folds:
     return Folds(of_row, count)
 
 
-def _forward_in_time(time: Array, count: int, seed: int, group: Array | None) -> Folds:
+def _forward_in_time(time: Array, gap: float, count: int, seed: int, group: Array | None) -> Folds:
     """Make folds that train on earlier periods. A group is scored in just one period, from the other groups' rows."""
     period = _periods(time, count)
     group_period = period if group is None else _period_of_a_later_row(period, group, seed)[group]
+    starts = np.full(period.max() + 1, np.inf)
+    np.minimum.at(starts, period, time)
     scored_periods = [
         index
         for index in range(1, period.max() + 1)
-        if ((period == index) & (group_period == index)).any() and ((period < index) & (group_period != index)).any()
+        if ((period == index) & (group_period == index)).any()
+        and ((time + gap < starts[index]) & (group_period != index)).any()
     ]
+    if not scored_periods and gap:
+        raise DataError(
+            f"{mention('--delay')}: the rows span too short a time to leave that gap in validation. Use more rows, or "
+            f"{mention('--cv', '0')}."
+        )
     if not scored_periods:
         raise DataError(
             f"{mention('--time')} with {mention('--group')}: no group has rows that are later than another group's, "
@@ -155,7 +164,7 @@ def _forward_in_time(time: Array, count: int, seed: int, group: Array | None) ->
     fold_of_period = np.full(period.max() + 1, _NEVER_HELD_OUT, np.int16)
     fold_of_period[scored_periods] = np.arange(len(scored_periods))
     group_fold = fold_of_period[group_period]
-    first_later_fold = np.searchsorted(scored_periods, period, "right").astype(np.int16)
+    first_later_fold = starts[scored_periods].searchsorted(time + gap, "right").astype(np.int16)
     of_row = np.where(period == group_period, group_fold, np.int16(_NEVER_HELD_OUT))
     return Folds(of_row, len(scored_periods), first_later_fold, group_fold)
 

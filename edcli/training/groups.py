@@ -1,6 +1,6 @@
 """The training rows that belong together, as copies of one row or in one group, and the folds' rules for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def find_duplicates(training: TrainingSet, is_validated: bool, log: Log) -> Dupl
         "Copies stay in one fold, and count once in the intervals. The totals count them all: if the file is "
         "oversampled, fit on the rows as they were, since the costs already weigh them."
     )
-    rules = FoldRules(original, training.time, groups_are_copies=True)
+    rules = replace(training.fold_rules, group=original, groups_are_copies=True)
     if training.group is None:
         return Duplicates(rules, original, seen_rows)
     joined = _joined_by_copies(training.group, original)
@@ -65,7 +65,7 @@ def find_duplicates(training: TrainingSet, is_validated: bool, log: Log) -> Dupl
             f"held out, and the figures would be too good. Remove the copies, or fit with {mention('--cv', '0')} and "
             "judge the model on other rows."
         )
-    return Duplicates(FoldRules(joined, training.time), joined, seen_rows)
+    return Duplicates(replace(training.fold_rules, group=joined), joined, seen_rows)
 
 
 def _fingerprints(store: FeatureStore, recorded: Recorded) -> Array:

@@ -16,8 +16,10 @@ import numpy as np
 from edcli.arrays import Array, fixed_sample, own_generator, take_rows
 from edcli.batches import Accumulator, Batch, Total, concatenate
 from edcli.costs.bind import NamedCosts, bind_costs, check_nothing_is_unpriced, read_named_costs, typed_costs
+from edcli.costs.expression import words_of
 from edcli.costs.prices import FixedPriceFinder, PriceColumnReader, PriceReader
 from edcli.costs.spec import ActionSet, FixedPrices, Prices, costs_in_words
+from edcli.data.censoring import CensoringFlags, find_censoring, log_columns
 from edcli.data.columns import (
     ColumnChoice,
     ColumnChooser,
@@ -28,6 +30,7 @@ from edcli.data.columns import (
     TimeReader,
     groups_of_id,
 )
+from edcli.data.decisions import written_by_predict
 from edcli.data.duplicates import FingerprintSample
 from edcli.data.examples import (
     Event,
@@ -37,8 +40,8 @@ from edcli.data.examples import (
     examples_of,
     examples_of_outcome,
 )
-from edcli.data.outcomes import LargestStake, Observations, Outcomes, Recorded
-from edcli.data.read import OutcomeReader
+from edcli.data.outcomes import LargestStake, LoggedRows, Observations, Outcomes, Recorded
+from edcli.data.read import Censoring, OutcomeReader
 from edcli.errors import DataError, UsageError
 from edcli.features.infer import Survey
 from edcli.features.kinds import Feature, IgnoredColumn, new_feature, whole_columns
@@ -86,6 +89,7 @@ class TrainingSet:
     group_column: str | None  # That of --group, or else an ID that repeats.
     time: Array | None
     time_column: Feature | None  # How the column of the times was read.
+    delay: float  # The days that an outcome takes to be known.
     row_counts: list[int]  # For each file.
     late_row_counts: list[int]  # For each file of late outcomes.
     column_indices: dict[str, int]  # Each column's index in the table.
@@ -124,7 +128,7 @@ class TrainingSet:
     @property
     def fold_rules(self) -> FoldRules:
         """What the folds have to respect. Going forward in time, an ID's earlier rows may teach its later ones."""
-        return FoldRules(self.group if self.flags.group or self.time is None else None, self.time)
+        return FoldRules(self.group if self.flags.group or self.time is None else None, self.time, gap=self.delay)
 
     @property
     def feature_indices(self) -> list[int]:
@@ -186,14 +190,18 @@ def read_training_set(
     """Read a training table. If its first rows mislead, or a row is bad, survey all of it and then read it again."""
     with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
         with data.open_table(log) as table:
-            flags = ColumnFlags.found_in(table, late, options)
             named = read_named_costs(typed_costs(options), names_with_outcomes(table, late))
-            action_set = bind_costs(options, named, table, flags.ignore, late, log)
+            flags, action_set, censoring = _bound_to(data, table, late, options, named)
             chooser = ColumnChooser(
                 table, action_set, flags, is_value_assumed=not (options.value or options.label or late)
             )
             new_reader = partial(
-                TrainingReader, action_set=action_set, flags=flags, late=late, is_distributed=row_store.is_distributed
+                TrainingReader,
+                action_set=action_set,
+                flags=flags,
+                censoring=censoring,
+                late=late,
+                is_distributed=row_store.is_distributed,
             )
             if first_pass := _read_as_first_rows_suggest(table, chooser, new_reader, row_store):
                 return _training_set(table, first_pass, named, late)
@@ -206,6 +214,43 @@ def read_training_set(
             scan = Scan(table, reader.needs, rejects, settled)
             load_rows = row_store.read_all(reader, table, scan, survey=None)
             return _training_set(table, _Pass(reader, choice, scan.date_orders, load_rows), named, late)
+
+
+def _bound_to(
+    data: Data, table: Table, late: LateOutcomes | None, options: FitOptions, named: NamedCosts
+) -> tuple[ColumnFlags, ActionSet, Censoring]:
+    """Tie the options to a table, which may turn out to be a decision log."""
+    flags = ColumnFlags.found_in(table, late, options)
+    of_costs = (word for text in (options.label, *named.values()) if text for word in (text, *words_of(text)))
+    censoring_flags = CensoringFlags(
+        observed=options.observed,
+        treatment=options.treatment,
+        control=options.otherwise,
+        propensity=options.propensity,
+        time=options.time,
+        delay=options.delay,
+        as_of=options.as_of,
+        date_order=None,
+        vouched_for=(*flags.features, *flags.known, *flags.ignore, *of_costs),
+    )
+    if columns := log_columns(table, censoring_flags):
+        options = options.replace(treatment=None, propensity=None)
+    written = written_by_predict(table, censoring_flags.vouched_for).values()
+    of_log = (*(name for each in written for name in each.values()), *(columns.drawn if columns else ()))
+    action_set = bind_costs(options, named, table, flags.ignore, late, table.log)
+    censoring, action_set = find_censoring(data, table, late, action_set, censoring_flags)
+    if action_set.treatment:  # A saved experiment has names.
+        action_set = replace(action_set, otherwise=action_set.names.otherwise)
+    return replace(flags, of_log=of_log), action_set, censoring
+
+
+def _check_blanks_show_a_side(logged: LoggedRows, table_name: str) -> None:
+    if logged.is_seen.all():
+        raise UsageError(
+            f"{mention('--observed', logged.observed)}: nothing in {table_name} says which rows those are. Name the "
+            f"column that does in {mention('--treatment')}, or leave the other rows' outcomes blank, with no "
+            f"{mention('--missing-outcome', 'zero')}."
+        )
 
 
 class _Pass(NamedTuple):
@@ -255,6 +300,8 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
     recorded = _renumber_arms(arm_numbers, data.rows.recorded)
     log.note(costs_in_words(action_set))
     check_nothing_is_unpriced(action_set, named)
+    if recorded.logged and recorded.logged.observed != "both" and not recorded.logged.has_decision.any():
+        _check_blanks_show_a_side(recorded.logged, table.name)
     check_something_to_decide(recorded, reader.row_count.value, action_set, table.name)
     if stake_warning := reader.largest_stake.warning():
         log.warn(stake_warning)
@@ -279,6 +326,7 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
         group_column=reader.flags.group or choice.plan.repeated_id,
         time=data.rows.time,
         time_column=_time_column(reader.flags.time, choice.plan, date_orders),
+        delay=reader.censoring.maturity.delay if reader.censoring.maturity else 0.0,
         row_counts=table.row_counts,
         late_row_counts=late.table.row_counts if late else [],
         column_indices=column_indices,
@@ -315,12 +363,12 @@ def _complete_actions(
     """
     action_set, recorded, prices = reader.action_set, rows.recorded, rows.prices
     arm_numbers = None
-    if isinstance(recorded, Observations):
+    if isinstance(recorded, Observations) and not recorded.logged:
         found = reader.outcomes.arm_finder.settle(recorded.given, table_name)
         action_set, arm_numbers = found.action_set, found.numbers
         prices = [prices[index] for index in found.priced_as]
-        if action_set.treatment and choice.plan.time_is_a_number:
-            action_set = replace(action_set, treatment=action_set.treatment.replace(time_is_a_number=True))
+    if action_set.treatment and choice.plan.time_is_a_number:
+        action_set = replace(action_set, treatment=action_set.treatment.replace(time_is_a_number=True))
     return reader.outcomes.with_labels(action_set), arm_numbers, prices
 
 
@@ -374,12 +422,13 @@ class TrainingReader:
         table: Table,
         action_set: ActionSet,
         flags: ColumnFlags,
+        censoring: Censoring,
         plan: ReadingPlan,
         late: LateOutcomes | None,
         is_distributed: bool,
     ) -> None:
-        self.action_set, self.flags = action_set, flags
-        self.outcomes = OutcomeReader(action_set, table, level_key, late, is_training=True)
+        self.action_set, self.flags, self.censoring = action_set, flags, censoring
+        self.outcomes = OutcomeReader(action_set, table, level_key, late, is_training=True, censoring=censoring)
         self._prices = [PriceReader(costs, table, level_key) for costs in action_set.costs]
         self._groups: GroupHasher | GroupReader | None = GroupHasher(plan.repeated_id) if plan.repeated_id else None
         if flags.group:  # Workers could not agree on numbers for the groups, so they use hashes.

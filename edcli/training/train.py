@@ -334,13 +334,14 @@ def constrained_settings(settings: Settings, action_set: ActionSet, actions: Act
         return settings
     objections = _objections(settings.monotone, action_set, has_one_event)
     has_two_cases = not learns_both_amounts(actions[0].sample(MANY_ROWS))
+    has_two_cases |= bool(settings.score) and action_set.first.form != "value"  # No other method sees the costs.
     preferred: list[MethodName] = ["two-stage", "regression"] if has_two_cases else ["regression", "two-stage"]
     has_choice = len(allowed_methods(settings)) > 1
     methods = preferred if has_choice else allowed_methods(settings)
     method = next((method for method in methods if method not in objections), None)
     if method is None:
         raise UsageError(_refusal(settings, objections[methods[0]], objections))
-    if method == "two-stage" and not action_set.first.label_fixes_gain:
+    if method == "two-stage" and not (action_set.first.label_fixes_gain or settings.score):
         log.note("The monotone columns bind the probability. The amounts are learned freely, so the gain may turn.")
     return settings.replace(method=method) if has_choice else settings
 

@@ -1,0 +1,219 @@
+"""A decision log: a table that says what was done to each row, as the output of `predict` does.
+
+The two sides of a log are the rows that were acted on and those that were skipped. Often only one can show an outcome.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edcli.arrays import Array
+from edcli.costs.expression import column_text, parse
+from edcli.costs.prices import Formula
+from edcli.costs.spec import CONTROL_KEYS, NO_ACTION, PROPENSITY_MEANING, ActionNames
+from edcli.data.outcomes import LoggedRows
+from edcli.io.blocks import ColumnNeeds
+from edcli.io.cells import Cells
+from edcli.io.table import Table
+from edcli.options import Observed
+from edcli.spelling import YES_NO, folded, level_key, literal_key
+from edcli.text import mention, quoted
+
+# Beside `decision`, any of these shows that `predict` wrote it.
+_SURE_NAMES = ("decision_score", "expected_gain", "planned", "propensity")
+# A user's own column may have one of these names, so they count only after `decision`.
+_OTHER_NAMES = re.compile(r"probability|points|action|best_action|rank|gain_.+|reason_\d+(_effect)?")
+_YES_KEYS, _NO_KEYS = (frozenset(keys) for keys in zip(*YES_NO, strict=True))
+_FIRST_ROWS = 2_000
+
+
+def written_by_predict(table: Table, vouched_for: Collection[str] = ()) -> dict[str, dict[str, str]]:
+    """Find the columns that `predict` added: for each --prefix, from their usual names to the table's spellings.
+
+    A `decision` with none of the others counts if it holds yes and no, and is not among the names `vouched_for`.
+    """
+    names, found = {folded(name): name for name in table.names}, {}
+    for index, name in enumerate(names):
+        if not name.endswith("decision"):
+            continue
+        prefix = name.removesuffix("decision")
+        columns = {
+            usual: names[other]
+            for position, other in enumerate(names)
+            if other.startswith(prefix)
+            if (usual := other.removeprefix(prefix)) in ("decision", *_SURE_NAMES)
+            or (position > index and _OTHER_NAMES.fullmatch(usual))
+        }
+        if not columns.keys().isdisjoint(_SURE_NAMES):
+            found[prefix] = columns
+        elif not prefix and names[name] not in map(table.get, vouched_for) and _holds_yes_and_no(table, names[name]):
+            found[prefix] = {"decision": names[name]}
+    return found
+
+
+def _holds_yes_and_no(table: Table, name: str) -> bool:
+    if name in table.types and table.types[name].is_nested():
+        return False
+    texts = table.first.sample(_FIRST_ROWS, [name]).get_column(name, default=None)
+    keys = set() if texts is None else set(map(level_key, texts.drop_nulls().unique())) - {""}
+    return bool(keys) and keys <= _YES_KEYS | _NO_KEYS
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogColumns:
+    """The columns that say what was done to each row, and why."""
+
+    decision: str
+    is_treatment: bool = False  # If so, it holds the actions' names. If not, it holds yes and no.
+    control: str | None = None  # A treatment's level of not acting, if it has none of the usual names.
+    propensity: str | None = None  # An expression.
+    planned: str | None = None
+    action: str | None = None
+    best_action: str | None = None
+    probability: str | None = None
+
+    @staticmethod
+    def among(written: dict[str, dict[str, str]]) -> LogColumns | None:
+        """Pick those that were carried out, from `written_by_predict`: the randomised, the unprefixed, or the only."""
+        randomised = [columns for columns in written.values() if "propensity" in columns]
+        unprefixed = [written[""]] if "" in written else []
+        columns = next((each[0] for each in (randomised, unprefixed, [*written.values()]) if len(each) == 1), None)
+        if columns is None:
+            return None
+        return LogColumns(
+            decision=columns["decision"],
+            propensity=column_text(columns["propensity"]) if "propensity" in columns else None,
+            planned=columns.get("planned"),
+            action=columns.get("action"),
+            best_action=columns.get("best_action"),
+            probability=columns.get("probability"),
+        )
+
+    @property
+    def drawn(self) -> list[str]:
+        """The columns that give away a row's draw. A propensity that is worked out from the decision does not."""
+        of_propensity = parse(self.propensity or "1").columns
+        return [*filter(None, [self.decision, self.action]), *([] if self.decision in of_propensity else of_propensity)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionLog:
+    """How to read a log's outcomes. If both sides are observed, it is read as an experiment."""
+
+    observed: Observed
+    columns: LogColumns | None  # If None, the observed side is the rows that have an outcome.
+    # Those of the planned rows (True), and of the others (False), of which too few were drawn to stand for the rest.
+    too_thin: frozenset[bool] = frozenset()
+    shows_plan: bool = False  # Whether it says of every row which of the actions was planned, if any.
+
+
+class DecisionReader:
+    """Reads what was done to each row of a log, and how likely that was."""
+
+    def __init__(self, log: DecisionLog, names: ActionNames, table: Table) -> None:
+        assert log.columns
+        self._log, self._columns, self._names = log, log.columns, names
+        columns = log.columns
+        self._propensity = Formula(columns.propensity, "--propensity", _AnyFile(table)) if columns.propensity else None
+        self._action_column = columns.action or (columns.decision if columns.is_treatment else None)
+        texts = filter(None, [columns.decision, columns.planned, columns.action, columns.best_action])
+        self.needs = ColumnNeeds.of(texts=texts).union(self._propensity.needs if self._propensity else ColumnNeeds())
+
+    def read(self, cells: Cells) -> LoggedRows:
+        """Read the rows. One with no decision, as from an earlier file that has none, is surely observed."""
+        columns, observed = self._columns, self._log.observed
+        decision = self._treatments(cells) if columns.is_treatment else _yes_or_no(cells, columns.decision)
+        has_decision = ~np.isnan(decision)
+        is_acted = np.where(has_decision, decision == 1, observed != "skipped")
+        propensity = np.where(has_decision, self._read_propensity(cells), 1)
+        acting_probability = np.where(is_acted, propensity, 1 - propensity)
+        is_planned = acting_probability > 0.5
+        if columns.planned:
+            planned = _yes_or_no(cells, columns.planned)
+            is_planned = np.where(np.isnan(planned), is_planned, planned == 1)
+        for planned_side in self._log.too_thin:
+            acting_probability = np.where(is_planned == planned_side, is_acted, acting_probability)
+        return LoggedRows(
+            observed, has_decision, is_acted, is_planned, acting_probability, self._actions(cells, is_acted)
+        )
+
+    def _treatments(self, cells: Cells) -> Array:
+        distinct = cells.texts(self._columns.decision)
+        return distinct.by_row(self._is_action(text) for text in distinct.texts)
+
+    def _is_action(self, text: str) -> float:
+        if (control := self._columns.control) is not None:
+            return float(literal_key(text) != literal_key(control) and bool(level_key(text) or control))
+        if literal_key(text) in CONTROL_KEYS or level_key(text) in (*CONTROL_KEYS, level_key(self._names.otherwise)):
+            return 0.0
+        return 1.0 if level_key(text) else np.nan
+
+    def _read_propensity(self, cells: Cells) -> Array:
+        """Read the probability of the decision that each row got. A blank means that nothing was left to chance."""
+        if not self._propensity:
+            return np.ones(cells.rows)
+        propensity = np.nan_to_num(self._propensity.values(cells), nan=1.0)
+        is_impossible = (propensity < 1e-12) | (propensity > 1)
+        cells.fault(
+            is_impossible,
+            lambda row: (
+                f"the propensity is {propensity[row]:g}, but must lie above 0 and up to 1. {PROPENSITY_MEANING}"
+            ),
+        )
+        return np.where(is_impossible, 1.0, propensity)
+
+    def _actions(self, cells: Cells, is_acted: Array) -> Array:
+        """Read the action that each row got or would have got, or NO_ACTION where the log does not name one of ours."""
+        if len(self._names.actions) == 1:
+            return np.zeros(cells.rows, np.int16)
+
+        def indices(column: str | None) -> Array:
+            if column is None:
+                return np.full(cells.rows, NO_ACTION, np.int16)
+            distinct = cells.texts(column)
+            return distinct.by_row((self._indices.get(level_key(text), NO_ACTION) for text in distinct.texts), np.int16)
+
+        return np.where(is_acted, indices(self._action_column), indices(self._columns.best_action))
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {level_key(name): index for index, name in enumerate(self._names.actions)}
+
+    def action_names(self, cells: Cells, rows: Array) -> list[str]:
+        """List the names of the actions that the rows of a mask got, if the log has any."""
+        if self._action_column is None:
+            return []
+        distinct = cells.texts(self._action_column)
+        return [distinct.texts[index].strip() for index in np.unique(distinct.index_of_row[rows]).tolist()]
+
+
+@dataclass(frozen=True)
+class _AnyFile:
+    """A table's column names, of which some of its files may lack any."""
+
+    table: Table
+
+    def get(self, name: str, loosely: bool = True) -> str | None:
+        return self.table.get(name, loosely)
+
+    def find(self, name: str, wanted_by: str, in_every_file: bool = True) -> str:
+        return self.table.find(name, wanted_by, in_every_file=False)
+
+
+def _yes_or_no(cells: Cells, column: str) -> Array:
+    """Read 1 for yes, 0 for no, and NaN for a missing or faulty cell."""
+    distinct = cells.texts(column)
+    keys = list(map(level_key, distinct.texts))
+    cells.fault(
+        distinct.by_row((bool(key) and key not in _YES_KEYS | _NO_KEYS for key in keys), bool),
+        lambda row: (
+            f"column {quoted(column)} holds {cells.quoted_cell(column, row)}, and not 1 or 0. If it names what was "
+            f"done, give it as {mention('--treatment')}"
+        ),
+    )
+    return distinct.by_row(1.0 if key in _YES_KEYS else 0.0 if key in _NO_KEYS else np.nan for key in keys)

@@ -1,0 +1,58 @@
+"""`fit --score`: a model of one column, such as a bought score, which is calibrated and never turns."""
+
+import numpy as np
+
+from edcli.arrays import weighted_mean
+from edcli.data.examples import Examples
+from edcli.errors import UsageError
+from edcli.log import Log
+from edcli.models.base import Settings
+from edcli.options import FitOptions
+from edcli.text import mention, quoted
+from edcli.training.read import TrainingSet
+
+_SAMPLE_ROWS = 200_000
+
+
+def check_score_flags(options: FitOptions) -> None:
+    """Refuse the options that would choose other columns, or a method that does not see each row's costs."""
+    if options.score is None:
+        return
+    conflicting = {
+        "--features": options.features,
+        "--increasing": options.increasing,
+        "--decreasing": options.decreasing,
+        "--loss": options.loss,
+        "--method surrogate": options.method == "surrogate",
+    }
+    for flag in (flag for flag, is_given in conflicting.items() if is_given):
+        raise UsageError(
+            f"{mention('--score')} makes the model of that column alone, and calibrates it, so it takes no "
+            f"{mention(*flag.split())}."
+        )
+
+
+def settings_for_score(settings: Settings, score: str, training: TrainingSet) -> Settings:
+    """Name the score as the table does, and refuse one that has no order."""
+    if not all(feature.is_ordered for feature in training.store.features):
+        raise UsageError(
+            f"{mention('--score', quoted(score))}: it holds categories, and not numbers. For grades, use "
+            f"{mention('--features', quoted(score))}."
+        )
+    # Until its direction is known, this keeps the parts of a date out.
+    return settings.replace(score=score, increasing=(score,))
+
+
+def with_direction(settings: Settings, examples: Examples, log: Log) -> Settings:
+    """Find which way the score runs, by the mean rank of the rows with the event or, failing that, with the gains."""
+    assert settings.score
+    sample = examples.with_weight().sample(_SAMPLE_ROWS)
+    values = sample.store.matrix()[0]
+    is_known = ~np.isnan(values)
+    outcome = sample.gain if sample.effects else sample.event
+    outcome, weight, in_order = outcome[is_known], sample.informative_weight[is_known], np.sort(values[is_known])
+    rank = in_order.searchsorted(values[is_known], "left") + in_order.searchsorted(values[is_known], "right")
+    rises = not weight.any() or (weight * (outcome - weighted_mean(outcome, weight))) @ rank >= 0
+    what = "gain of acting" if sample.effects else "chance of the event"
+    log.note(f"A higher {quoted(settings.score)} means a {'higher' if rises else 'lower'} {what}.")
+    return settings if rises else settings.replace(increasing=(), decreasing=(settings.score,))
