@@ -561,6 +561,22 @@ def test_a_year_of_two_digits_lies_near_the_training_dates(cli, is_short_in_trai
     assert first.equals(second)
 
 
+def test_training_dates_that_span_a_century_leave_short_years_in_the_usual_one(cli):
+    cli("fit", saved(text(since=lambda date: f"{1900 + date.toordinal() % 121}-06-15")), *FIT, "-o", "m.json")
+    short, long = (
+        scores("m.json", pl.DataFrame({"town": "Ayr", "income": 5, "rate": 0.5, "since": days}))
+        for days in (["15-Jun-49", "15-Jun-50"], ["2049-06-15", "1950-06-15"])
+    )
+    assert short.tolist() == long.tolist() and short[0] != short[1]
+
+
+@pytest.mark.parametrize("separator", [" ", ","])
+def test_row_names_of_r_may_stand_before_a_column_called_id(cli, separator):
+    lines = [['"ID"', '"x"'], *([f'"{row}"', str(100 + row), f"{row}.5"] for row in range(1, 9))]
+    with DataFiles((saved("\n".join(map(separator.join, lines))),)).open_table(Log()) as table:
+        assert table.first.sample(1).to_dicts() == [{"column_1": "1", "ID": "101", "x": "1.5"}]
+
+
 def test_where_two_columns_differ_neither_settles_a_third(cli):
     cli("fit", saved(linear_frame(), "training.csv"), "--value", "value", *QUICK, "-o", "m.json")
     rows = "x0;x1;x2\n" + "1.5;1;1\n" * 3 + "1.5;2,5;1\n1.5;2,5;1,234\n"
