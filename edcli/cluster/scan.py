@@ -149,7 +149,7 @@ class _ScanState(NamedTuple):
     def inferable(self) -> list[Any]:
         """The values that a piece may either start from, or find out by itself."""
         of_readers = (state.value for state in self.reader_states if not state.must_match_at_start)
-        return [self.carried.currencies, self.carried.in_file, *of_readers]
+        return [self.carried.units, self.carried.in_file, *of_readers]
 
     def confirms(self, start: _ScanState, end: _ScanState) -> bool:
         """Tell whether a piece that went from `start` to `end` was read as it would have been from this state."""

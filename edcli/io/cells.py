@@ -1,6 +1,6 @@
 """Reading a block's cells as numbers, dates or texts. A cell that cannot be read marks its row as faulty.
 
-How a cell is read may depend on the rows before it, whose decimal marks, date orders and currencies are kept as
+How a cell is read may depend on the rows before it, whose decimal marks, date orders and units are kept as
 `Conventions`. Columns repeat themselves, so each distinct text is read only once.
 """
 
@@ -132,10 +132,11 @@ class Cells:
         The numbers may have `unit` beside them or, if that is None, a currency.
         """
         if name not in self._numbers:
-            values = self._without_huge(name, self._read_numbers(name, advice))
-            codes = number_codes(self.dialect.missing)
-            self._numbers[name] = np.where(np.isin(values, codes), np.nan, values) if codes else values
-        found = self.conventions.currencies.get(name)
+            values = self._read_numbers(name, advice)
+            codes = number_codes(self.dialect.missing)  # Only its value shows that -9,999 or $-9999 is one of them.
+            values = np.where(np.isin(values, codes), np.nan, values) if codes else values
+            self._numbers[name] = self._without_huge(name, values)
+        found = self.conventions.units.get(name)
         if found and not (unit_key(found) == unit_key(unit) if unit else is_currency(found)):
             cause = f"but was in {unit} in training" if unit else f"and must hold plain numbers{advice}"
             raise DataError(f"{self.origin.name}: column {self.quoted_name(name)} is in {found}, {cause}.")
@@ -162,8 +163,7 @@ class Cells:
         if self.columns[name].dtype == pl.Float64:
             return self.columns[name]
         typed = self.block.typed(name)
-        numbers = None if typed is None else as_numbers(typed)
-        return None if numbers is None else without_missing(numbers, self.dialect.missing)
+        return None if typed is None else as_numbers(typed)
 
     def _read_numbers(self, name: str, advice: str) -> Array:
         if (typed := self._typed_numbers(name)) is not None:
@@ -261,11 +261,12 @@ class Conventions:
     decimal_marks: DecimalMarks
     stated_date_order: DateOrder | None
     date_orders: Mapping[str, DateOrder] = field(default_factory=dict)  # For the columns that needed one.
-    currencies: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)  # Currencies among them.
     warned_of_order: frozenset[str] = frozenset()  # The date columns whose order has been warned about.
+    with_year_last: frozenset[str] = frozenset()  # Those whose first rows have passed `_check_year_is_last`.
 
-    def with_currency(self, name: str, currency: str) -> Conventions:
-        return replace(self, currencies={**self.currencies, name: currency})
+    def with_unit(self, name: str, unit: str) -> Conventions:
+        return replace(self, units={**self.units, name: unit})
 
 
 class FileConventions(NamedTuple):
@@ -278,7 +279,7 @@ class FileConventions(NamedTuple):
 class EarlierConventions(NamedTuple):
     """What a part of a table has to be told of the rows before it, if it is read by itself."""
 
-    currencies: Mapping[str, str]
+    units: Mapping[str, str]
     warned_of_order: frozenset[str]
     in_file: FileConventions | None  # None at the start of a file.
 
@@ -289,13 +290,13 @@ class EarlierConventions(NamedTuple):
 def _read_number_column(cells: pl.Series, lines: Array, conventions: Conventions, origin: Origin) -> _ColumnReading:
     """Read a column as numbers. Polars takes the plain cells and usual amounts, and the rest are read one by one."""
     name = cells.name
-    mark, currency = conventions.decimal_marks.of(name), conventions.currencies.get(name)
+    mark, currency = conventions.decimal_marks.of(name), conventions.units.get(name)
     plain = _plain_numbers(cells, mark)
     has_odd_cells = plain.null_count() > cells.null_count()
     if has_odd_cells and not currency:
         first_odd = cells.filter(plain.is_null()).drop_nulls()[0]
         if currency := usual_unit(conventions.first_rows[name].drop_nulls()) or read_number(first_odd).unit:
-            conventions = conventions.with_currency(name, currency)
+            conventions = conventions.with_unit(name, currency)
     if has_odd_cells and mark:
         plain = plain.fill_null(_usual_amounts(cells, mark, currency))
     values = plain.to_numpy(writable=True)
@@ -310,16 +311,14 @@ def _read_number_column(cells: pl.Series, lines: Array, conventions: Conventions
     # Among other numbers, such a word is a mistake.
     is_true_or_false = has_truth_words and all(map(_holds_truth_values, (cells, conventions.first_rows[name])))
     for index, text in enumerate(odd.texts):
-        written = read_with_unit(text)
-        if written.unit and not currency and not is_currency(written.unit):
-            written = WrittenNumber({})
+        written = read_with_unit(text) if currency else read_number(text)
         open_ended = None if written.by_mark else read_open_ended(text)
         open_ends.append(open_ended is not None)
         written = open_ended or written
         if is_true_or_false and level_key(text) in _TRUTH_VALUES:
             written = read_number(_TRUTH_VALUES[level_key(text)])
         if written.by_mark and written.unit and not currency:
-            currency, conventions = written.unit, conventions.with_currency(name, written.unit)
+            currency, conventions = written.unit, conventions.with_unit(name, written.unit)
         try:
             number, complaint = _value_and_complaint(text, written, mark, currency)
         except _AmbiguousMark:
@@ -424,8 +423,9 @@ def _read_date_column(
         dates = [date or read_serial_date(text) for date, text in zip(dates, distinct.texts, strict=True)]
     order = conventions.date_orders.get(name)
     needs_order = any(map(_depends_on_order, dates))
-    if needs_order and not conventions.stated_date_order:
+    if needs_order and not conventions.stated_date_order and name not in conventions.with_year_last:
         _check_year_is_last(conventions.first_rows[name], origin, was_so_in_training=training_order is not None)
+        conventions = replace(conventions, with_year_last=conventions.with_year_last | {name})
     if order is None and needs_order:
         order = conventions.stated_date_order or _order_shown_by(conventions.first_rows[name], dates)
         if order is None:  # So each date that depends on the order allows both.

@@ -63,10 +63,10 @@ class Scan:
         self.needs, self.rejects, self.settled = needs, rejects, settled
         first = source.first if isinstance(source, Table) else source
         if carried:
-            self._first = _start_file(first, needs, carried.in_file, carried.currencies)
+            self._first = _start_file(first, needs, carried.in_file, carried.units)
             self._conventions = replace(self._first.conventions, warned_of_order=carried.warned_of_order)
         else:
-            self._first = _start_file(first, needs, settled[0] if settled else None, currencies=None)
+            self._first = _start_file(first, needs, settled[0] if settled else None, units=None)
             self._conventions = self._first.conventions
         marks = self._conventions.decimal_marks
         # For output that is to look like the input.
@@ -79,14 +79,14 @@ class Scan:
         """The conventions that the rows read so far hand on to the next piece."""
         known = self._conventions
         return EarlierConventions(
-            known.currencies, known.warned_of_order, FileConventions(known.decimal_marks, known.date_orders)
+            known.units, known.warned_of_order, FileConventions(known.decimal_marks, known.date_orders)
         )
 
     def _unread_blocks(self) -> Iterator[tuple[_StartedFile, Block]]:
-        file, currencies = self._first, self._first.conventions.currencies
+        file, units = self._first, self._first.conventions.units
         for index, rows in enumerate(self._source.files() if isinstance(self._source, Table) else [self._source]):
             if index:
-                file = _start_file(rows, self.needs, self.settled[index] if self.settled else None, currencies)
+                file = _start_file(rows, self.needs, self.settled[index] if self.settled else None, units)
             for block in rows.blocks():
                 yield file, block
 
@@ -109,7 +109,7 @@ class Scan:
             if file is not current:  # Each file has its own marks and date order, but the table has one currency.
                 current = file
                 conventions = replace(
-                    file.conventions, currencies=conventions.currencies, warned_of_order=conventions.warned_of_order
+                    file.conventions, units=conventions.units, warned_of_order=conventions.warned_of_order
                 )
             cells = Cells(block, frame, conventions, file.rows.origin, file.rows.dialect)
             batch = read(cells)
@@ -268,25 +268,25 @@ class _StartedFile:
 
 
 def _start_file(
-    file: FileRows, needs: ColumnNeeds, settled: FileConventions | None, currencies: Mapping[str, str] | None
+    file: FileRows, needs: ColumnNeeds, settled: FileConventions | None, units: Mapping[str, str] | None
 ) -> _StartedFile:
     """Find a file's conventions, and how its blocks are to be parsed.
 
-    `currencies` are those that the table's first file showed, or None for that file.
+    `units` are those that the table's first file showed, or None for that file.
     """
     conventions = _first_conventions(file, needs, settled)
     plain, spellings = needs.numbers - needs.texts, {}
     if file.origin.is_text:
         plain = _plain_numbers(plain, conventions)
         spellings = _spellings(needs.numbers - needs.texts - plain, conventions)
-    if currencies is None:
-        currencies = {name: spelling.currency for name, spelling in spellings.items() if spelling.currency}
+    if units is None:
+        units = {name: spelling.currency for name, spelling in spellings.items() if spelling.currency}
     # The table has one currency. A file with another is read as text, where that is reported.
     in_currency = tuple(
-        (name, spelling) for name, spelling in spellings.items() if spelling.currency in ("", currencies.get(name))
+        (name, spelling) for name, spelling in spellings.items() if spelling.currency in ("", units.get(name))
     )
     parsed = ColumnNeeds(plain, needs.texts | (needs.numbers - plain), in_currency)
-    return _StartedFile(file, replace(conventions, currencies=currencies), parsed)
+    return _StartedFile(file, replace(conventions, units=units), parsed)
 
 
 def _first_conventions(file: FileRows, needs: ColumnNeeds, settled: FileConventions | None) -> Conventions:
