@@ -10,10 +10,10 @@ import csv
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,15 @@ import polars as pl
 
 from edcli.arrays import Array
 from edcli.errors import DataError
-from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TOTAL_STEMS, TextRow, count_footer_rows, subtotals_among
+from edcli.io.footers import (
+    FIRST_ROWS,
+    LAST_ROWS,
+    TOTAL_STEMS,
+    TextRow,
+    UnlabelledTotals,
+    count_footer_rows,
+    subtotals_among,
+)
 from edcli.io.numbers import Spelling
 from edcli.text import mention, quoted
 
@@ -80,6 +88,10 @@ class Block(ABC):
     def record(self, row: int) -> str:
         """Return a row as text, for the rejects file."""
 
+    @abstractmethod
+    def texts_of(self, row: int) -> dict[str, str]:
+        """Return the cells by which a row is judged to be a total or not, by their columns' names."""
+
     def typed(self, name: str) -> pl.Series | None:
         """Return a column in its stored type, or None if the file has no types."""
         return None
@@ -116,21 +128,30 @@ class FrameBlock(Block):
         numbers = None if wants_text else as_numbers(column)
         return as_text(column) if numbers is None else numbers
 
-    def text_rows(self, rows: slice) -> list[TextRow]:
-        """Return the texts and numbers of some rows, for the search for a footer."""
-        plain = [
-            cells[rows] for cells in self._columns.values() if cells.dtype == pl.String or cells.dtype.is_numeric()
-        ]
-        texts = (cells.cast(pl.String).fill_null("").to_list() for cells in plain)
-        return [TextRow(list(cells), follows_blank_line=False) for cells in zip(*texts, strict=True)]
+    @cached_property
+    def _plain(self) -> pl.DataFrame:
+        """The columns of texts and numbers, in which totals are looked for."""
+        columns = (cells.alias(name) for name, cells in self._columns.items())
+        return pl.DataFrame([cells for cells in columns if cells.dtype == pl.String or cells.dtype.is_numeric()])
 
-    def with_subtotals(self) -> FrameBlock:
-        """Mark the rows of totals, which have their label in the first column of texts."""
+    def text_row(self, row: int) -> TextRow:
+        return TextRow(["" if cell is None else str(cell) for cell in self._plain.row(row)], follows_blank_line=False)
+
+    def text_rows(self, rows: slice) -> list[TextRow]:
+        return list(map(self.text_row, range(self._plain.height)[rows]))
+
+    def texts_of(self, row: int) -> dict[str, str]:
+        return dict(zip(self._plain.columns, self.text_row(row).cells, strict=True))
+
+    def mark_subtotals(self, levels: Collection[str], unlabelled: UnlabelledTotals) -> None:
+        """Mark the rows of totals, which have their label in the first column of texts, or lack their first cell."""
         for labels in [cells for cells in self._columns.values() if cells.dtype == pl.String][:1]:
             suspects = labels.str.contains_any([stem.decode() for stem in TOTAL_STEMS], ascii_case_insensitive=True)
-            row_at = cache(lambda row: self.text_rows(slice(row, row + 1))[0])
-            self.subtotals = subtotals_among(suspects.arg_true(), row_at, len(labels))
-        return self
+            self.subtotals = subtotals_among(suspects.arg_true(), self.text_row, len(labels), levels)
+        first = next(iter(self._columns.values()))
+        is_bare = first.fill_null("") == "" if first.dtype == pl.String else first.is_null()
+        if self._plain.width:
+            self.subtotals += unlabelled.among(is_bare.arg_true().to_numpy(), self.text_row, len(first))
 
     def record(self, row: int) -> str:
         line = io.StringIO()
@@ -152,12 +173,22 @@ def frame_blocks(frames: Iterable[pl.DataFrame], names: list[str], first_line: i
         first_line += frame.height
 
 
-def with_footer(blocks: Iterator[FrameBlock], top: FrameBlock | None = None) -> Iterator[Block]:
+def with_subtotals(blocks: Iterator[FrameBlock], levels: Collection[str]) -> Iterator[FrameBlock]:
+    """Mark the rows of totals among the data. `levels` are labels that are known to be data."""
+    unlabelled = UnlabelledTotals()
+    for block in blocks:
+        block.mark_subtotals(levels, unlabelled)
+        yield block
+
+
+def with_footer(
+    blocks: Iterator[FrameBlock], levels: Collection[str], top: FrameBlock | None = None
+) -> Iterator[Block]:
     """Mark the subtotals, and the footer of the last block, since a saved pivot table may have totals.
 
     Each block waits for the next, so that the last is known. `top` has the file's first rows, if the blocks do not.
     """
-    blocks = map(FrameBlock.with_subtotals, blocks)
+    blocks = with_subtotals(blocks, levels)
     if (last := next(blocks, None)) is None:
         return
     first_rows = (top or last).text_rows(slice(FIRST_ROWS))
@@ -165,7 +196,7 @@ def with_footer(blocks: Iterator[FrameBlock], top: FrameBlock | None = None) -> 
         yield last
         last = block
     if last_rows := last.text_rows(slice(-LAST_ROWS, None)):
-        last.footer_rows = count_footer_rows(last_rows, first_rows, int(last.lines[-1]))
+        last.footer_rows = count_footer_rows(last_rows, first_rows, int(last.lines[-1]), levels)
     yield last
 
 

@@ -39,6 +39,8 @@ class Dialect:
     needed_columns: tuple[str, ...] = ()
     # The loose name and the two keys of each column that held a yes and a no in training.
     yes_no_columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # The levels of training, such as `Total`, that would otherwise mark a row as no data.
+    levels_like_totals: frozenset[str] = frozenset()
     saved_dialect: SavedDialect = field(default_factory=SavedDialect)  # That of the model's training file.
 
     def __post_init__(self) -> None:

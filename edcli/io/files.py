@@ -23,6 +23,7 @@ from edcli.io.csv.read import text_blocks
 from edcli.io.csv.records import MAX_RECORD_BYTES, Records, cut_records
 from edcli.io.csv.sniff import SNIFFED_LINES, find_layout, shows_a_table
 from edcli.io.dialect import Dialect, SavedDialect
+from edcli.io.footers import labels_of_totals
 from edcli.io.parquet import parquet_file
 from edcli.io.paths import DataPath, can_reopen, files_of, reading_errors, source_name
 from edcli.io.scan import Rejects, open_rejects
@@ -84,7 +85,10 @@ class Data(ABC):
         """Return the data for a model that has this dialect, and reads these columns."""
         pairs = ((loose_name(name), yes_and_no_among(levels)) for name, levels in levels_by_column.items())
         yes_no_columns = tuple((name, pair) for name, pair in pairs if pair)
-        dialect = replace(self.dialect, saved_dialect=saved_dialect, yes_no_columns=yes_no_columns)
+        like_totals = labels_of_totals(itertools.chain(*levels_by_column.values()))
+        dialect = replace(
+            self.dialect, saved_dialect=saved_dialect, yes_no_columns=yes_no_columns, levels_like_totals=like_totals
+        )
         return replace(self, dialect=dialect).with_missing(saved_dialect.missing).needing(levels_by_column)
 
     def with_missing(self, spellings: Iterable[str]) -> Self:
@@ -265,7 +269,7 @@ def _file_of_text(
             if isinstance(block, Records)
         )
     outline = Outline(origin=origin, header=layout.header, has_header=layout.has_header, separator=layout.separator)
-    return TableFile(outline, dialect, partial(text_blocks, records, layout, origin))
+    return TableFile(outline, dialect, partial(text_blocks, records, layout, origin, dialect.levels_like_totals))
 
 
 def _first_lines(chunks: Iterator[bytes | Pause], name: str, dialect: Dialect) -> tuple[bytes, list[Pause]]:

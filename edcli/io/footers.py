@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
+from edcli.arrays import Array
+from edcli.io.missing import is_no_quantity
 from edcli.io.numbers import read_number
 
 # So many last rows are looked at, and so many first rows show what is ordinary.
@@ -26,7 +28,11 @@ _LEAST_ORDINARY_ROWS = 10
 # After so many names in one block, the search is not worth its time.
 _MOST_ORDINARY_ROWS = 200
 _LEAST_TELLING_SUM = 30
-_ROUNDING = 0.015
+_ROUNDING, _ROUNDING_SHARE = 0.015, 1e-4
+# With no label, only a total has more than so many rows together.
+_GREAT_MANY_ROWS = 1_000
+# Once rows that merely lack their first cell have had so many cells, a file is taken to have no unlabelled totals.
+_MOST_ORDINARY_CELLS = 2_000
 # Max and Min are names too.
 _SUMMARY = re.compile(
     rf"({_TOTAL_WORDS}|average|avg|mean|median|minimum|maximum)\b|(count|min|max)($| of )|.* totals?$"
@@ -53,10 +59,20 @@ class TextRow(NamedTuple):
         return next((cell.strip(" :").casefold() for cell in self.cells if cell.strip()), "")
 
 
-def count_footer_rows(last_rows: Sequence[TextRow], first_rows: Sequence[TextRow], rows: int) -> int:
+def labels_of_totals(levels: Iterable[str]) -> frozenset[str]:
+    """Pick the levels that could be taken for the label of a total or a summary, each as a row's `label`."""
+    labels = (level.strip(" :").casefold() for level in levels)
+    words = re.compile(rf"{_TOTAL_WORDS}|ergebnis|{_SUMMARY.pattern}")
+    return frozenset(filter(words.search, labels))
+
+
+def count_footer_rows(
+    last_rows: Sequence[TextRow], first_rows: Sequence[TextRow], rows: int, levels: Collection[str] = ()
+) -> int:
     """Count the last rows that are a footer, in a table that has `rows` rows in all.
 
     A footer starts with a total, or with a sparse row after a blank line. Its other rows are summaries or notes.
+    `levels` are labels that are known to be data.
     """
     # In a short table, the first rows reach into the footer.
     ordinary_rows = first_rows[: max(rows - LAST_ROWS, (rows + 1) // 2)]
@@ -73,16 +89,25 @@ def count_footer_rows(last_rows: Sequence[TextRow], first_rows: Sequence[TextRow
         is_summary = bool(_SUMMARY.match(row.label)) and row.label.partition(" ")[0] not in ordinary_words
         is_sparse = 2 * row.filled <= least_filled
         stands_apart = row.follows_blank_line and blank_lines_are_odd
-        # A firm may be called Total Energies, but its row is as full as any.
-        if is_total or (is_summary and (row.filled < least_filled or stands_apart)) or (is_sparse and stands_apart):
+        # Total Energies and Colgate Total are names, so a gap in such a row is not enough.
+        may_be_name = not is_total and _SUBTOTAL.fullmatch(row.label) and not _has_a_sum(row, ordinary_rows)
+        lacks_cells = is_sparse or (row.filled < least_filled and not may_be_name)
+        if row.label in levels and not stands_apart:
+            break
+        if is_total or (is_summary and (lacks_cells or stands_apart)) or (is_sparse and stands_apart):
             count = from_end
         elif not (is_summary or is_sparse):
             break
     return count
 
 
-def subtotals_among(suspects: Iterable[int], row_at: Callable[[int], TextRow], rows: int) -> tuple[int, ...]:
-    """Pick the rows of totals among some rows of a block, which has `rows` in all. A firm may be called Total too."""
+def subtotals_among(
+    suspects: Iterable[int], row_at: Callable[[int], TextRow], rows: int, levels: Collection[str] = ()
+) -> tuple[int, ...]:
+    """Pick the rows of totals among some rows of a block, which has `rows` in all.
+
+    A firm may be called Total too. With one of `levels` for its label, a row is told only by its sums.
+    """
     row_at = cache(row_at)
     found, at_edges, times_ordinary = dict[int, str](), dict[int, str](), Counter[str]()
     for index in suspects:
@@ -95,7 +120,8 @@ def subtotals_among(suspects: Iterable[int], row_at: Callable[[int], TextRow], r
         before, after = range(index - 1, -1, -1)[:FIRST_ROWS], range(index + 1, rows)[:FIRST_ROWS]
         group = label["before"] or label["after"]
         names_a_group = bool(group) and any(row_at(other).label == group for other in (*before[:5], *after[:5]))
-        is_sparse = all(row.filled < row_at(other).filled for other in (*before[:1], *after[:1]))
+        neighbours = map(row_at, (*before[:1], *after[:1]))
+        is_sparse = row.label not in levels and all(row.filled < other.filled for other in neighbours)
         is_likely = names_a_group or not group
         if (is_sparse and is_likely) or any(_adds_up(row, map(row_at, run), is_likely) for run in (before, after)):
             found[index] = row.label
@@ -127,6 +153,98 @@ def _adds_up(total: TextRow, rows: Iterable[TextRow], is_likely: bool) -> bool:
     return is_likely and count == FIRST_ROWS and min(left.values()) > 0
 
 
+class UnlabelledTotals:
+    """The search of one file, block by block, for totals that have a blank first cell and no label.
+
+    Among many rows with such a gap, some are sums by chance. So sums count only once the file has shown more: they
+    outnumber the other such rows, or their groups follow on from the top, or one outweighs a great many rows.
+    """
+
+    def __init__(self) -> None:
+        self._are_shown, self._ordinary_rows = False, 0
+
+    def among(self, suspects: Array, row_at: Callable[[int], TextRow], rows: int) -> tuple[int, ...]:
+        """Pick the totals among the rows that lack their first cell, in a block that has `rows` in all."""
+        row_at, ends, covered = cache(row_at), dict[int, int](), 0
+        for index in map(int, suspects if 2 * len(suspects) <= rows else ()):
+            row = row_at(index)
+            if not self._are_shown and self._ordinary_rows * len(row.cells) > _MOST_ORDINARY_CELLS:
+                break
+            reach = FIRST_ROWS if self._are_shown else _GREAT_MANY_ROWS
+            runs = range(index - 1, -1, -1), range(index + 1, rows)
+            skipped = ends if index - 1 in ends else {}  # A grand total comes right after the last subtotal.
+            for end in (_end_of_group(row, run, row_at, skipped, reach) for run in runs if _has_only_numbers(row)):
+                if end is None:
+                    continue
+                is_great, is_whole_group = abs(end - index) > reach, end in (-1, rows) or end in suspects
+                if is_great or is_whole_group or not self._ordinary_rows:
+                    ends[index] = end
+                    covered = max(index, end) if min(index, end) in (-1, covered) else covered
+                    self._are_shown |= is_great or covered > FIRST_ROWS
+                    break
+            else:
+                self._ordinary_rows += 1
+        summed = sum(abs(end - index) - 1 for index, end in ends.items())
+        self._are_shown |= len(ends) > self._ordinary_rows and summed >= _LEAST_SUMMED_ROWS
+        if not self._are_shown:
+            return ()
+        # The first and the last group may end at a total whose own group lies in another block.
+        outermost = sorted(ends.values())[:: max(len(ends) - 1, 1)]
+        beyond = (end for end in outermost if end in suspects and _has_only_numbers(row_at(end)))
+        return tuple({*ends, *beyond})
+
+
+def _has_only_numbers(row: TextRow) -> bool:
+    return all(_readings(cell) or is_no_quantity(cell) for cell in row.cells)
+
+
+def _end_of_group(
+    total: TextRow, run: range, row_at: Callable[[int], TextRow], other_totals: Collection[int], reach: int
+) -> int | None:
+    """Find the row just past those at the start of a run that a row sums up, or past `reach` rows that it outweighs."""
+    for mark in ".,":
+        sizes = {index: size for index, cell in enumerate(total.cells) if (size := _readings(cell).get(mark, 0)) > 0}
+        left, terms, least_sums = dict(sizes), Counter[int](), (len(sizes) + 1) // 2
+        rounding = {index: min(_ROUNDING, _ROUNDING_SHARE * size) for index, size in sizes.items()}
+        telling = {index for index, size in sizes.items() if size >= _LEAST_TELLING_SUM or size % 1}
+        rows = (other for other in run if telling and other not in other_totals)
+        for count, other in enumerate(rows, 1):
+            for index in left:
+                term = _readings(row_at(other).cell(index)).get(mark, 0)
+                left[index] -= term
+                terms[index] += bool(term)
+            sums = {index for index, size in left.items() if abs(size) < rounding[index]}
+            if len(sums) >= least_sums and any(terms[index] > 1 for index in sums & telling):
+                return _past_zeros(other, run, row_at, sums)
+            if sum(size > -rounding[index] for index, size in left.items()) < least_sums:
+                break
+            if count == reach:
+                # A column of zeros is easy to outweigh, and a code such as 9999 is the same in each column.
+                larger = [sizes[index] for index, size in left.items() if size > 0 and 10 * terms[index] >= reach]
+                if len(larger) >= least_sums and len(set(larger)) > 1:
+                    return other + run.step
+                break
+    return None
+
+
+def _past_zeros(last: int, run: range, row_at: Callable[[int], TextRow], columns: Collection[int]) -> int:
+    """Find the first row of a run after `last` that adds to some columns or may be a total, or else its end."""
+    rest = run[run.index(last) + 1 :][:FIRST_ROWS]
+    for other, row in zip(rest, map(row_at, rest), strict=True):
+        if not row.cell(0) or any(_size_of(row.cell(index)) for index in columns):
+            return other
+    return rest.stop
+
+
+def _has_a_sum(total: TextRow, rows: Sequence[TextRow]) -> bool:
+    """Tell whether a row has a number that is of the size of its column's sum in some rows."""
+    columns = ([_size_of(row.cell(index)) for row in rows] for index in range(len(total.cells)))
+    return any(
+        _size_of(cell) > max(*sizes, sum(sizes) / 2) and sum(sizes) > 0
+        for cell, sizes in zip(total.cells, columns, strict=True)
+    )
+
+
 def _is_margin(last: TextRow, first_rows: Sequence[TextRow], rows_before: Sequence[TextRow]) -> bool:
     """Return whether the last row is a pivot table's `All`, or holds sums with no label."""
     others = [*first_rows, *rows_before]
@@ -147,7 +265,12 @@ def _is_margin(last: TextRow, first_rows: Sequence[TextRow], rows_before: Sequen
 
 def _size_of(cell: str) -> float:
     """Return a cell's value, which is 0 if it is no number, and the smaller reading of one such as 1,234."""
-    return min(read_number(cell).by_mark.values(), default=0.0)
+    return min(_readings(cell).values(), default=0.0)
+
+
+@lru_cache(maxsize=1 << 12)
+def _readings(cell: str) -> dict[str, float]:
+    return read_number(cell).by_mark
 
 
 def commonest(counts: Iterable[int]) -> int:

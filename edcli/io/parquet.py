@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from decimal import Decimal
 from functools import cached_property, partial
@@ -12,7 +12,15 @@ from typing import Any
 import polars as pl
 
 from edcli.errors import DataError
-from edcli.io.blocks import Block, FrameBlock, frame_blocks, plain_types_of, typed_block_rows, with_footer
+from edcli.io.blocks import (
+    Block,
+    FrameBlock,
+    frame_blocks,
+    plain_types_of,
+    typed_block_rows,
+    with_footer,
+    with_subtotals,
+)
 from edcli.io.dialect import Dialect
 from edcli.io.footers import FIRST_ROWS
 from edcli.io.parquet_footer import MAGIC, OddTypes, closed, copy_with_footer, find_odd_types
@@ -56,7 +64,7 @@ def parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Lo
                 parquet = parquet.with_columns(starts.alias(column))
         no_rows = pl.DataFrame(schema=parquet.collect_schema())
 
-    rows = _ParquetRows(parquet, name, typed_block_rows(no_rows.width))
+    rows = _ParquetRows(parquet, name, typed_block_rows(no_rows.width), dialect.levels_like_totals)
     outline = Outline(
         origin=Origin(name, log),
         header=no_rows.columns,
@@ -71,8 +79,8 @@ def parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Lo
 class _ParquetRows:
     """The `RowRanges` of a Parquet file."""
 
-    def __init__(self, parquet: pl.LazyFrame, name: str, block_rows: int) -> None:
-        self._parquet, self._name, self.block_rows = parquet, name, block_rows
+    def __init__(self, parquet: pl.LazyFrame, name: str, block_rows: int, levels: Collection[str]) -> None:
+        self._parquet, self._name, self.block_rows, self._levels = parquet, name, block_rows, levels
 
     @cached_property
     def count(self) -> int:
@@ -80,12 +88,13 @@ class _ParquetRows:
             return int(self._parquet.select(pl.len()).collect().item())
 
     def all_blocks(self, names: list[str]) -> Iterator[Block]:
-        return with_footer(frame_blocks(self._frames(self._parquet), names))
+        return with_footer(frame_blocks(self._frames(self._parquet), names), self._levels)
 
     def blocks(self, names: list[str], rows: range) -> Iterator[Block]:
         if rows.stop < self.count:
-            return self._plain_blocks(names, rows)
-        return with_footer(self._plain_blocks(names, rows), next(self._plain_blocks(names, range(FIRST_ROWS)), None))
+            return with_subtotals(self._plain_blocks(names, rows), self._levels)
+        top = next(self._plain_blocks(names, range(FIRST_ROWS)), None)
+        return with_footer(self._plain_blocks(names, rows), self._levels, top)
 
     def _plain_blocks(self, names: list[str], rows: range) -> Iterator[FrameBlock]:
         return frame_blocks(self._frames(self._parquet.slice(rows.start, len(rows))), names, rows.start + 1)

@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -154,9 +155,14 @@ def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
     if block.footer_rows or block.subtotals:  # That explains the rows' odd cells, so it comes first.
         is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
         is_footer[list(block.subtotals)] = True
-        faults.insert(0, Fault(is_footer, lambda _: "this looks like a row of totals or notes, not data"))
+        faults.insert(0, Fault(is_footer, partial(_why_no_data, block)))
     shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
     return [*faults, shifted]
+
+
+def _why_no_data(block: Block, row: int) -> str:
+    filled = (f"{quoted(text)} in column {quoted(name)}" for name, text in block.texts_of(row).items() if text.strip())
+    return f"this looks like a row of totals or notes, not data. It starts with {next(filled, 'blank cells')}"
 
 
 def _bad_row(block: Block, faults: list[Fault], row: int) -> BadRow:

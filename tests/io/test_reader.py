@@ -24,7 +24,7 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.csv.records import after_an_odd_count, are_set, as_bits, count_before, cut_records, one_later
 from edcli.io.dialect import Dialect
 from edcli.io.files import DataFiles
-from edcli.io.footers import TextRow, subtotals_among
+from edcli.io.footers import TextRow, UnlabelledTotals, subtotals_among
 from edcli.log import Log
 from edcli.models.file import open_model
 from tests.support import QUICK, kinds, linear_frame, saved, says, scores, zipped, zstd
@@ -203,7 +203,8 @@ BAD = {
     ),
     "no such day": (with_line(9, "Ayr,1,0.5,2025-02-30,0"), "line 9 ... 'since' ... '2025-02-30'"),
     "a number among dates": (with_line(9, "Ayr,1,0.5,12345,0"), "line 9 ... 'since' ... '12345'"),
-    "totals": (text() + "Total,5,0.5,,99\n", "line 62 ... totals"),
+    "totals": (text() + "Total,5,0.5,,99\n", "line 62 ... totals ... 'Total' in column 'town'"),
+    "a total with more words": (text() + "Report Total,90000000,,,19000\n", "line 62 ... totals"),
     "a pivot table's margin": (text() + "All,5,0.5,2025-01-01,99\n", "line 62 ... totals"),
     "sums with no label": (text() + ",90000000,31.5,,19000\n", "line 62 ... totals"),
     "true among amounts": (with_line(9, "Ayr,TRUE,0.5,2025-01-01,0"), "line 9 ... 'income' ... 'TRUE'"),
@@ -461,6 +462,7 @@ def test_damaged_files_never_crash(cli, clean_model):
         ("Total,5,0.5,,99\nAverage,5,0.5,,2\nSource: our own files,,,,\n", 3),
         ("\n,,,,12500\n", 1),
         ("Total Energies,5,0.5,2025-01-01,0\n", 0),
+        ("Colgate Total,5,,,0\n", 0),
         ("Ayr,,,,0\n", 0),
     ],
 )
@@ -528,6 +530,65 @@ def test_full_rows_of_subtotals_are_told_by_their_sums(cli, clean_model, label, 
     for file in (data, "data.parquet"):
         assert cli("predict", clean_model, file, "--rejects", "r.csv", "--max-drift", "100").frame.height == 60
         assert pl.read_csv("r.csv").height == 4
+
+
+def with_bare_sums(groups, is_above=False):
+    """Return the rows of some groups with a row of sums for each, and the indices of those."""
+    rows = []
+    for group in groups:
+        total = [(None, *np.sum([row[1:] for row in group], axis=0).tolist())]
+        rows += total + group if is_above else group + total
+    totals = {id(row) for row in rows} - {id(row) for group in groups for row in group}
+    return rows, [index for index, row in enumerate(rows) if id(row) in totals]
+
+
+def unlabelled_totals(rows, block_rows=10**6):
+    search, found = UnlabelledTotals(), []
+    for start in range(0, len(rows), block_rows):
+        block = [TextRow([f"{cell:,}" if cell else "" for cell in row], False) for row in rows[start:][:block_rows]]
+        suspects = np.flatnonzero([not row.cell(0) for row in block])
+        found += [start + index for index in search.among(suspects, block.__getitem__, len(block))]
+    return sorted(found)
+
+
+@pytest.mark.parametrize("is_above", [False, True])
+@pytest.mark.parametrize(("size", "blank_share"), [(3, 0), (30, 0), (30, 0.2), (1_200, 0.01)])
+def test_subtotals_with_no_label_are_told_by_their_sums(size, blank_share, is_above):
+    rng = random.Random(0)
+    rows = [(int(rng.random() > blank_share), rng.randint(9, 999), rng.randint(1, 99)) for _ in range(4 * size)]
+    rows, totals = with_bare_sums([rows[start : start + size] for start in range(0, len(rows), size)], is_above)
+    assert unlabelled_totals(rows) == totals
+    if size == 30 and not is_above:
+        assert unlabelled_totals(rows, block_rows=92) == totals
+
+
+@pytest.mark.parametrize("blank_share", [0.02, 0.4, 1])
+def test_rows_that_only_lack_their_first_cell_are_no_totals(blank_share):
+    rng = random.Random(0)
+    for numbers in (
+        lambda: (count := rng.choice([1, 1, 1, 2, 3, 10]), 30 * count),
+        lambda: (rng.randint(18, 90), gave := int(rng.random() < 0.1), 50 * gave),
+        lambda: (9999, 9999) if rng.random() < 0.0005 else (rng.randint(1, 5), rng.randint(1, 5)),
+        lambda: (rng.random() / 1000, rng.random() / 1000),
+    ):
+        assert not unlabelled_totals([(int(rng.random() > blank_share), *numbers()) for _ in range(1_500)])
+
+
+def test_subtotals_with_no_label_are_bad_rows(cli):
+    groups = [[(town, 7 * row + 3, row % 5 * 2.5) for row in range(20)] for town in ("Ayr", "Oban", "Wick")]
+    frame = pl.DataFrame(with_bare_sums(groups)[0][:-1], ["town", "income", "amount"], orient="row")
+    frame.write_parquet("data.parquet")
+    for file in (saved(frame), saved(frame.fill_null(""), "quoted.csv"), "data.parquet"):
+        assert says(cli("fit", file, *FIT, code=3).error, "totals ... in column 'income'")
+
+
+def test_a_level_of_training_may_be_called_total(cli):
+    cli("fit", saved(text(town=lambda town: town.replace("Ayr", "Total"))), *FIT, "-o", "m.json")
+    header, other, total = ",".join(HEADER) + "\n", "Québec,7,0.5,2025-01-01,0\n", "Total,,0.5,2025-01-01,0\n"
+    for rows in (total, other * 5 + total):
+        pl.read_csv(saved(header + rows)).write_parquet("data.parquet")
+        for file in ("data.csv", "data.parquet"):
+            assert cli("predict", "m.json", file).frame.height == rows.count("\n")
 
 
 def test_a_firm_may_be_called_total(cli, clean_model):

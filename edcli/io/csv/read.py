@@ -20,7 +20,15 @@ from edcli.errors import DataError
 from edcli.io.blocks import BadRow, Block, ColumnNeeds
 from edcli.io.csv.records import Records
 from edcli.io.csv.sniff import Layout
-from edcli.io.footers import FIRST_ROWS, LAST_ROWS, TOTAL_STEMS, TextRow, count_footer_rows, subtotals_among
+from edcli.io.footers import (
+    FIRST_ROWS,
+    LAST_ROWS,
+    TOTAL_STEMS,
+    TextRow,
+    UnlabelledTotals,
+    count_footer_rows,
+    subtotals_among,
+)
 from edcli.io.missing import is_no_quantity
 from edcli.io.numbers import Spelling, read_number
 from edcli.io.sources import Origin, Pause
@@ -38,27 +46,28 @@ _LEAST_SHARE_OF_NUMBERS = 1 / 3
 
 
 def text_blocks(
-    all_records: Iterable[Records | Pause], layout: Layout, origin: Origin, names: list[str]
+    all_records: Iterable[Records | Pause], layout: Layout, origin: Origin, levels: Collection[str], names: list[str]
 ) -> Iterator[Block]:
-    """Yield the blocks of a text file, with its footer marked.
+    """Yield the blocks of a text file, with its totals and its footer marked. `levels` are labels that are data.
 
     The last rows may be a footer, so a block is held back until enough rows have followed it. At a pause it is held
     only if its last rows look like one.
     """
     held: deque[_TextBlock] = deque()
     first_rows: list[TextRow] = []
-    rows = 0
+    rows, unlabelled = 0, UnlabelledTotals()
     follows_blank = has_repeated = False
     passed_rows: list[TextRow] = []  # The last ones before a pause.
     for records in all_records:
         if isinstance(records, Pause):
             last_rows = _last_rows(passed_rows, held)
-            if held and not count_footer_rows(last_rows, first_rows, rows):
+            if held and not count_footer_rows(last_rows, first_rows, rows, levels):
                 held[-1].precedes_pause, passed_rows = True, last_rows
                 while held:
                     yield held.popleft()
             continue
         block = _TextBlock(records, layout, origin, names, follows_blank)
+        block.mark_subtotals(levels, unlabelled)
         follows_blank = block.ends_blank
         if len(block.repeated_top_lines) and not has_repeated:
             has_repeated = True
@@ -74,7 +83,7 @@ def text_blocks(
             held.append(block)
         while len(held) > _MOST_HELD_BLOCKS or sum(len(later.lines) for later in list(held)[1:]) >= LAST_ROWS:
             yield held.popleft()
-    _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), first_rows, rows))
+    _mark_footer(held, count_footer_rows(_last_rows(passed_rows, held), first_rows, rows, levels))
     yield from held
 
 
@@ -147,8 +156,12 @@ class _TextBlock(Block):
                 self.broken.append(BadRow(int(records.lines[record]), self._miscount_reason(cells, text), text))
         self._record_of_row = np.flatnonzero(is_row)
         self.lines = records.lines[self._record_of_row]
-        labelled = np.flatnonzero(records.starting_with_one_of(TOTAL_STEMS)[self._record_of_row])
-        self.subtotals = subtotals_among(labelled.tolist(), self.text_row, len(self.lines))
+
+    def mark_subtotals(self, levels: Collection[str], unlabelled: UnlabelledTotals) -> None:
+        labelled = np.flatnonzero(self._records.starting_with_one_of(TOTAL_STEMS)[self._record_of_row])
+        bare = np.flatnonzero(self._records.lacking_first_cell(self._layout.separator)[self._record_of_row])
+        self.subtotals = subtotals_among(labelled.tolist(), self.text_row, len(self.lines), levels)
+        self.subtotals += unlabelled.among(bare, self.text_row, len(self.lines))
 
     def _bytes_of_rows(self) -> Sequence[bytes | memoryview]:
         records, kept, padded = self._records, self._record_of_row, self._padded
@@ -185,6 +198,9 @@ class _TextBlock(Block):
 
     def record(self, row: int) -> str:
         return self._records.raw(self._record_of_row[row]).decode()
+
+    def texts_of(self, row: int) -> dict[str, str]:
+        return dict(zip(self._names, self.text_row(row).cells, strict=False))
 
     def may_have_commas(self) -> bool:
         return b"," in self._records.data

@@ -61,6 +61,12 @@ class Records:
                 mask[[found.start() // _LABEL_BYTES for found in re.finditer(word, text)]] = True
         return mask
 
+    def lacking_first_cell(self, separator: str) -> Array:
+        """Return the mask of the records that start with a separator, or with a pair of quotes."""
+        data = np.frombuffer(self.data, np.uint8)
+        first, second = data[self.starts], data.take(self.starts + 1, mode="clip")
+        return np.asarray((first == ord(separator)) | ((first == _QUOTE) & (second == _QUOTE)))
+
     def among(self, texts: Collection[str]) -> Array:
         """Return the mask of the records that repeat one of these lines from the top of the file."""
         data, lengths = np.frombuffer(self.data, np.uint8), self.ends - self.starts
