@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from edcli.text import quoted
 MISSING_WORDS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", "."}
 _WHOLE_NUMBER = re.compile(r"(?P<sign>[-+]?)0*(?P<digits>[0-9]+?)(?:[.,]0)?")
 _FRACTION_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
+_CLOCK = re.compile(r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9]))? ?(?P<half>[ap]m)?")
 _LISTED_NAMES = 8
 # How alike two names are, from 0 to 1.
 _LIKELY_SLIP, WORTH_SUGGESTING = 0.8, 0.6
@@ -65,6 +67,30 @@ def yes_no_respellings(keys: Collection[str]) -> dict[str, str]:
     return {word: key for key in keys for word in keys_that_match(key)} if len(keys) == 1 else {}
 
 
+def clock_spellings(key: str) -> list[str]:
+    """List the keys of the same time of day, from `09:00:00` on, or none if this is no such time."""
+    time = _CLOCK.fullmatch(key)
+    if not time or int(time["hour"]) > (12 if time["half"] else 23):
+        return []
+    hour = int(time["hour"]) % 12 + 12 * (time["half"] == "pm") if time["half"] else int(time["hour"])
+    seconds = [f":{time['second']}"] if int(time["second"] or 0) else [":00", ""]
+    clocks = [(hour, ""), (hour % 12 or 12, " pm" if hour >= 12 else " am")]
+    spellings = (
+        f"{number:0{digits}}:{time['minute']}{second}{half}"
+        for number, half in clocks
+        for digits in (2, 1)
+        for second in seconds
+    )
+    return list(dict.fromkeys([*spellings, key]))
+
+
+def clock_respellings(keys: Collection[str]) -> dict[str, str]:
+    """Map each other spelling of a time of day to its key, unless several of the keys are that time."""
+    spellings = {key: found for key in keys if (found := clock_spellings(key))}
+    times = Counter(found[0] for found in spellings.values())
+    return {other: key for key, found in spellings.items() if times[found[0]] == 1 for other in found}
+
+
 def yes_and_no_among(levels: Collection[str]) -> tuple[str, ...]:
     """Return the keys of a column's levels if they are a yes and a no, and nothing otherwise."""
     keys = set(map(level_key, levels)) - {""} if len(levels) <= 3 else set()
@@ -72,11 +98,11 @@ def yes_and_no_among(levels: Collection[str]) -> tuple[str, ...]:
 
 
 def keys_that_match(key: str, is_yes_or_no: bool = False) -> list[str]:
-    """List a key with its equals in a comparison. Spreadsheets and databases turn any yes and no into booleans."""
+    """List a key with its equals in a comparison. Spreadsheets and databases respell yes, no and times of day."""
     for side, truth in enumerate(("true", "false")):
         if key in (words := {pair[side] for pair in YES_NO}):
             return sorted({key, truth}.union(words - {"-1"} if is_yes_or_no or key == truth else ()))
-    return [key]
+    return clock_spellings(key) or [key]
 
 
 def commonest_spelling(rows_by_spelling: Mapping[str, int]) -> str:

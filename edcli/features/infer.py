@@ -21,7 +21,16 @@ from edcli.io.blocks import Block, ColumnNeeds, as_numbers, is_quantity
 from edcli.io.dates import SERIAL_RANGE, USUAL_FIRST_YEAR, first_year_of, is_english_month, read_date
 from edcli.io.languages import is_currency
 from edcli.io.missing import ENDLESS_DATE, NO_QUANTITY, without_missing
-from edcli.io.numbers import WrittenNumber, read_number, read_open_ended, read_with_unit, unit_key, usual_unit
+from edcli.io.numbers import (
+    WrittenNumber,
+    outlast_a_day,
+    read_duration,
+    read_number,
+    read_open_ended,
+    read_with_unit,
+    unit_key,
+    usual_unit,
+)
 from edcli.spelling import MISSING_WORDS, level_key
 from edcli.text import joined, mention, quoted
 
@@ -34,6 +43,7 @@ _MOST_WAITING_TEXTS = 20_000
 _MOST_JUDGED_TEXTS = 2_000
 _HASH_RANGE = 2**64
 _LEAST_MONTHS = 6
+_LATE_DAY, _LATE_MONTH = 25, 10  # Dates reach these, and the parts of versions seldom do.
 _CODE_DIGITS = 4  # A zero-padded code has at least this many.
 _FEW_PLACEHOLDERS, _LEAST_PLACEHOLDERS = 3, 5  # Words such as "unknown" among numbers or dates, and the cells of each.
 # Below this share of their size, the differences between numbers are lost in float32.
@@ -53,6 +63,7 @@ _BAND = re.compile(r"[0-9]+ ?(-|–|to) ?[0-9]+")
 _ENDS_IN_A_WORD = re.compile(r"[-+]?[0-9][0-9.,]* [^\d\s]{1,12}")
 _LETTERS_AND_DIGITS = re.compile(r"(?P<letters>[^\W\d_]+)[-/]?[0-9]+")
 _TWO_YEARS = re.compile(r"(?P<first>[0-9]{4})[-/](?P<second>[0-9]{2})")
+_VERSION = re.compile(r"(?P<first>[1-9]?[0-9])\.(?P<second>[1-9]?[0-9])\.[1-9]?[0-9]")
 _MONTH_AND_NUMBER = re.compile(r"[a-z]+-(?P<number>[0-9]{2})", re.IGNORECASE)
 
 # Each text with the number of cells that it stands for.
@@ -304,7 +315,9 @@ def guess_kind(facts: ColumnFacts) -> Guess:
     with_digits |= {text: words.pop(text) for text in list(words) if "-" in text and read_number(text).by_mark}
     placeholders = _placeholders(words, facts.filled) if distinct_plain + len(with_digits) > MANY_VALUES else {}
     filled = facts.filled - sum(placeholders.values())
-    guess = _as_numbers(facts, with_digits, filled, distinct_plain, distinct) or _as_dates(with_digits, filled)
+    guess = _as_numbers(facts, with_digits, filled, distinct_plain, distinct) or _as_dates(
+        facts.name, with_digits, filled
+    )
     if guess and guess.kind != "category" and placeholders:
         missing_words = tuple(sorted({text.lower() for text in placeholders}))
         note = f"has {guess.kind}s and {joined(list(map(quoted, missing_words)))}, which is read as a missing value"
@@ -346,6 +359,8 @@ def _as_numbers(
     unit = _unit_of(facts, with_digits)
     read = read_with_unit if unit else read_number
     written = {text: number for text in with_digits if (number := read(text)).by_mark}
+    durations = {text: duration for text in with_digits if (duration := read_duration(text))}
+    written |= durations if outlast_a_day(durations.values()) else {}
     distinct_numbers = distinct_plain + len(written)
     others = {text: cells for text, cells in with_digits.items() if text not in written}
     # Alone, `<18` and `65+` are the names of bands.
@@ -420,11 +435,12 @@ def _guess_of_whole_numbers(facts: ColumnFacts, distinct: int) -> Guess:
     return Guess(kind, "an ID" if is_id else None)
 
 
-def _as_dates(with_digits: _Texts, filled: float) -> Guess | None:
+def _as_dates(name: str, with_digits: _Texts, filled: float) -> Guess | None:
     dates = [text for text in with_digits if read_date(text)]
     if not _are_nearly_all(sum(with_digits[text] for text in dates), filled, len(dates)):
         return None
-    if _are_codes_not_dates(dates, list(with_digits.keys() - dates)):
+    others = list(with_digits.keys() - dates)
+    if _are_codes_not_dates(dates, others) or (_are_versions(dates, others) and not _DATE_NAME.search(name)):
         return None
     if not (years := _years_that_could_be_days(dates)):
         return Guess("date", first_year=first_year_of(dates))
@@ -447,6 +463,18 @@ def _are_codes_not_dates(dates: Sequence[str], others: Sequence[str]) -> bool:
     if misfits >= max(2, _LEAST_MISFIT_SHARE * len(dates)) or all(map(_is_fiscal_year, dates)):
         return True
     return set(range(1, 29)) <= _years_that_could_be_days(dates)  # Then Dec-15 is a day, with no year.
+
+
+def _are_versions(dates: Sequence[str], others: Sequence[str]) -> bool:
+    """Tell versions such as 1.2.10 from dates, which have leading zeros, or run through the month or the year."""
+    parts = [(int(match["first"]), int(match["second"])) for text in dates if (match := _VERSION.fullmatch(text))]
+    if not parts or len(parts) < len(dates):
+        return False
+    if sum(bool(_VERSION.fullmatch(text)) for text in others) >= max(2, _LEAST_CODE_SHARE * len(dates)):
+        return True
+    days, months = map(set, zip(*parts, strict=True))
+    are_monthly = len(days) == 1 and max(months) >= _LATE_MONTH
+    return not (are_monthly or max(days | months) >= _LATE_DAY)
 
 
 def _years_that_could_be_days(dates: Sequence[str]) -> set[int]:

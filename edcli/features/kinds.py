@@ -31,7 +31,7 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.dates import USUAL_FIRST_YEAR, first_year_around
 from edcli.options import DATE_ORDER_WORDS, DateOrder
-from edcli.spelling import LevelRule, folded, level_key, yes_no_respellings
+from edcli.spelling import LevelRule, clock_respellings, folded, level_key, yes_no_respellings
 from edcli.sql import Query, Sql
 from edcli.stored import Floats, FloatTable, Stored, are_indices, is_sorted, require
 from edcli.text import quoted
@@ -362,9 +362,9 @@ class CategoryFeature(Feature, frozen=True):
             codes: dict[str, float] = {
                 level_rule(text) or folded(text): code for code, text in enumerate(self.levels, FIRST_LEVEL)
             }
-            respelled = {
-                word: codes[key] for word, key in yes_no_respellings(set(map(level_rule, self.levels)) - {""}).items()
-            }
+            keys = set(map(level_rule, self.levels)) - {""}
+            respellings = yes_no_respellings(keys) | clock_respellings(sorted(keys))
+            respelled = {word: codes[key] for word, key in respellings.items()}
             self._codes_by_rule[level_rule] = codes | respelled | {"": np.nan}
         return self._codes_by_rule[level_rule]
 

@@ -29,6 +29,7 @@ from edcli.features.store import FeatureStore, StoreBuilder
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, DistinctTexts
 from edcli.io.dates import read_date
+from edcli.io.numbers import outlast_a_day, read_duration
 from edcli.io.table import Table
 from edcli.log import Log
 from edcli.options import DateOrder
@@ -308,10 +309,12 @@ class QuantityReader:
         return self._read_as(cells, self.kind)
 
     def _kind_of(self, cells: Cells) -> FeatureKind | None:
+        texts = cells.texts(self._column).texts
+        durations = list(filter(None, map(read_duration, texts)))
+        if 2 * len(durations) >= len(texts) > 0 and not outlast_a_day(durations):
+            return "category"
         # Serial dates cannot be told from amounts.
-        kinds: tuple[FeatureKind, ...] = (
-            ("date", "number") if any(map(read_date, cells.texts(self._column).texts)) else ("number",)
-        )
+        kinds: tuple[FeatureKind, ...] = ("date", "number") if any(map(read_date, texts)) else ("number",)
         for kind in kinds:
             values, is_unreadable = self._try(cells, kind)
             readable, unreadable = np.count_nonzero(~np.isnan(values)), is_unreadable.sum()

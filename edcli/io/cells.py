@@ -27,10 +27,12 @@ from edcli.io.languages import is_currency
 from edcli.io.missing import is_no_date, is_no_quantity, number_codes, without_missing
 from edcli.io.numbers import (
     CURRENCIES_WITH_A_POINT,
+    DURATION,
     HAS_MARK,
     DecimalMarks,
     Spelling,
     WrittenNumber,
+    read_duration,
     read_number,
     read_open_ended,
     read_with_unit,
@@ -310,8 +312,12 @@ def _read_number_column(cells: pl.Series, lines: Array, conventions: Conventions
     has_truth_words = any(level_key(text) in _TRUTH_VALUES for text in odd.texts)
     # Among other numbers, such a word is a mistake.
     is_true_or_false = has_truth_words and all(map(_holds_truth_values, (cells, conventions.first_rows[name])))
+    are_durations = any(":" in text for text in odd.texts) and all(
+        map(_holds_durations, (cells, conventions.first_rows[name]))
+    )
     for index, text in enumerate(odd.texts):
-        written = read_with_unit(text) if currency else read_number(text)
+        duration = read_duration(text) if are_durations else None
+        written = duration or (read_with_unit(text) if currency else read_number(text))
         open_ended = None if written.by_mark else read_open_ended(text)
         open_ends.append(open_ended is not None)
         written = open_ended or written
@@ -375,6 +381,11 @@ def _usual_amounts(cells: pl.Series, mark: str, currency: str | None) -> pl.Seri
 
 def _holds_truth_values(cells: pl.Series) -> bool:
     return set(map(level_key, DistinctTexts.of(cells).texts)) <= {"", *_TRUTH_VALUES, *_TRUTH_VALUES.values()}
+
+
+def _holds_durations(cells: pl.Series) -> bool:
+    with_digits = cells.filter(cells.str.contains("[1-9]"))
+    return 2 * with_digits.str.contains(DURATION).sum() >= len(with_digits)
 
 
 class _AmbiguousMark(Exception):

@@ -46,6 +46,8 @@ _TYPOGRAPHIC_TO_PLAIN = str.maketrans("−–\u00a0\u202f\u2009’０１２３�
 # By what opens and what closes the number.
 _SIGNS = {("", ""): 1, ("+", ""): 1, ("-", ""): -1, ("", "-"): -1, ("(", ")"): -1}
 _OPEN_ENDED = re.compile(r"(?P<before>[<>]=?|[≤≥]|) ?(?P<limit>[^<>=]+?) ?(?P<after>\+|or more|or less|or fewer|)")
+# With only two parts, it could be hours and minutes as well as minutes and seconds.
+DURATION = r"^\s*(-?)([0-9]+):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]+)?)\s*$"
 _STEPS_PAST_LIMIT = {">": 1, "<": -1}
 
 
@@ -109,6 +111,20 @@ def usual_unit(texts: Iterable[str]) -> str | None:
         if key and count >= _UNIT_SHARE * len(numbers):
             return next(number.unit for number in numbers if unit_key(number.unit) == key)
     return None
+
+
+def read_duration(text: str) -> WrittenNumber | None:
+    """Read a duration such as `42:32:00` as the number of days that a spreadsheet has for it."""
+    if not (match := re.match(DURATION, text)):
+        return None
+    sign, hours, minutes, seconds = match.groups()
+    days = (3_600 * float(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))) / 86_400
+    return WrittenNumber(dict.fromkeys(_DIGITS_BY_MARK, -days if sign else days))
+
+
+def outlast_a_day(durations: Iterable[WrittenNumber]) -> bool:
+    """Tell whether one of some durations cannot be a time of day."""
+    return any(not 0 <= duration.by_mark["."] <= 1 for duration in durations)
 
 
 def read_open_ended(text: str) -> WrittenNumber | None:
