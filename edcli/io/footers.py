@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from edcli.arrays import Array
@@ -173,9 +174,8 @@ class UnlabelledTotals:
             reach = FIRST_ROWS if self._are_shown else _GREAT_MANY_ROWS
             runs = range(index - 1, -1, -1), range(index + 1, rows)
             skipped = ends if index - 1 in ends else {}  # A grand total comes right after the last subtotal.
-            for end in (_end_of_group(row, run, row_at, skipped, reach) for run in runs if _has_only_numbers(row)):
-                if end is None:
-                    continue
+            found = (_ends_of_group(row, run, row_at, skipped, reach) for run in runs if _has_only_numbers(row))
+            for end in chain.from_iterable(found):
                 is_great, is_whole_group = abs(end - index) > reach, end in (-1, rows) or end in suspects
                 if is_great or is_whole_group or not self._ordinary_rows:
                     ends[index] = end
@@ -198,16 +198,21 @@ def _has_only_numbers(row: TextRow) -> bool:
     return all(_readings(cell) or is_no_quantity(cell) for cell in row.cells)
 
 
-def _end_of_group(
+def _ends_of_group(
     total: TextRow, run: range, row_at: Callable[[int], TextRow], other_totals: Collection[int], reach: int
-) -> int | None:
-    """Find the row just past those at the start of a run that a row sums up, or past `reach` rows that it outweighs."""
-    for mark in ".,":
+) -> list[int]:
+    """Find the row just past those at the start of a run that a row sums up, or past `reach` rows that it outweighs.
+
+    Where rows of zeros follow, there are several.
+    """
+    readings = list(filter(None, map(_readings, total.cells)))
+    for mark in (mark for mark in ".," if all(mark in by_mark for by_mark in readings)):
         sizes = {index: size for index, cell in enumerate(total.cells) if (size := _readings(cell).get(mark, 0)) > 0}
         left, terms, least_sums = dict(sizes), Counter[int](), (len(sizes) + 1) // 2
         rounding = {index: min(_ROUNDING, _ROUNDING_SHARE * size) for index, size in sizes.items()}
         telling = {index for index, size in sizes.items() if size >= _LEAST_TELLING_SUM or size % 1}
-        rows = (other for other in run if telling and other not in other_totals)
+        rows = (other for other in (run if telling else ()) if other not in other_totals)
+        ends = list[int]()
         for count, other in enumerate(rows, 1):
             for index in left:
                 term = _readings(row_at(other).cell(index)).get(mark, 0)
@@ -215,25 +220,19 @@ def _end_of_group(
                 terms[index] += bool(term)
             sums = {index for index, size in left.items() if abs(size) < rounding[index]}
             if len(sums) >= least_sums and any(terms[index] > 1 for index in sums & telling):
-                return _past_zeros(other, run, row_at, sums)
+                ends = [*(ends if len(sums) == least_sums else ()), other + run.step]
+                least_sums = len(sums)
             if sum(size > -rounding[index] for index, size in left.items()) < least_sums:
                 break
             if count == reach:
                 # A column of zeros is easy to outweigh, and a code such as 9999 is the same in each column.
                 larger = [sizes[index] for index, size in left.items() if size > 0 and 10 * terms[index] >= reach]
                 if len(larger) >= least_sums and len(set(larger)) > 1:
-                    return other + run.step
+                    ends = ends or [other + run.step]
                 break
-    return None
-
-
-def _past_zeros(last: int, run: range, row_at: Callable[[int], TextRow], columns: Collection[int]) -> int:
-    """Find the first row of a run after `last` that adds to some columns or may be a total, or else its end."""
-    rest = run[run.index(last) + 1 :][:FIRST_ROWS]
-    for other, row in zip(rest, map(row_at, rest), strict=True):
-        if not row.cell(0) or any(_size_of(row.cell(index)) for index in columns):
-            return other
-    return rest.stop
+        if ends:
+            return ends
+    return []
 
 
 def _has_a_sum(total: TextRow, rows: Sequence[TextRow]) -> bool:
