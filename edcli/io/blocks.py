@@ -218,7 +218,7 @@ def _with_plain_types(column: pl.Series) -> pl.Series:
 
 def _with_known_zones(dtype: Any) -> Any:
     """Return a type with UTC in place of each zone that Polars does not know. Times are stored in UTC anyway."""
-    if isinstance(dtype, pl.Datetime) and dtype.time_zone and not _is_known_zone(dtype.time_zone):
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone and not is_known_zone(dtype.time_zone):
         return pl.Datetime(dtype.time_unit, "UTC")
     if isinstance(dtype, pl.List):
         return pl.List(_with_known_zones(dtype.inner))
@@ -232,7 +232,8 @@ def _with_known_zones(dtype: Any) -> Any:
 
 
 @cache
-def _is_known_zone(zone: str) -> bool:
+def is_known_zone(zone: str) -> bool:
+    """Return whether Polars can work with times in a zone."""
     try:
         pl.Series(dtype=pl.Datetime("us", zone)).dt.replace_time_zone(None)
     except pl.exceptions.PolarsError:

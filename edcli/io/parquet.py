@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -16,6 +17,7 @@ from edcli.io.blocks import (
     Block,
     FrameBlock,
     frame_blocks,
+    is_known_zone,
     plain_types_of,
     typed_block_rows,
     with_footer,
@@ -29,6 +31,7 @@ from edcli.io.periods import period_starts
 from edcli.io.sources import Origin, seekable
 from edcli.io.table import Outline, TableFile
 from edcli.log import Log
+from edcli.polars_settings import POLARS_VARIABLES
 from edcli.text import quoted
 
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
@@ -41,7 +44,7 @@ def parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Lo
     with reading_errors(name):
         file = seekable(stream)
     try:
-        odd = find_odd_types(file)
+        odd = find_odd_types(file, _can_read_zone)
     except (OSError, LookupError, RecursionError, TypeError, ValueError):
         raise _damaged(name) from None
     try:
@@ -74,6 +77,11 @@ def parquet_file(stream: io.BufferedReader, name: str, dialect: Dialect, log: Lo
     )
     has_ranges = stream.seekable() and not odd.plain_footer  # Each range would make a copy of its own.
     return TableFile(outline, dialect, rows.all_blocks, ranges=rows if has_ranges else None)
+
+
+def _can_read_zone(zone: str) -> bool:
+    """Tell whether Polars opens a file with this zone. With our settings, which Python callers lack, it opens any."""
+    return not zone or POLARS_VARIABLES.items() <= os.environ.items() or is_known_zone(zone)
 
 
 class _ParquetRows:

@@ -4,10 +4,12 @@ Such a type is only a label on plain bytes. Without it Polars reads the bytes, a
 The footer is in Thrift's compact protocol, and the numbers here are those of `parquet.thrift`.
 """
 
+import base64
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -23,6 +25,10 @@ _NAME, _CHILDREN, _CONVERTED_TYPE, _SCALE, _PRECISION, _LOGICAL_TYPE = 4, 5, 6, 
 _INTERVAL = 21  # A converted type.
 _VARIANT = 16  # A logical type. Polars refuses a whole file for one that it does not know, and this is the first.
 _MOST_DIGITS = 38
+# A key of the footer's metadata, up to the length of its value. That value is a FlatBuffer in base 64.
+_ARROW_SCHEMA = re.compile(rb"ARROW:schema\x18(?=[\x80-\xff]*[\x00-\x7f]/////)")
+# The slots of Arrow's tables that lead to a time zone, and the type that has one, as in `Schema.fbs`.
+_HEADER, _FIELDS, _TYPE_KIND, _TYPE, _PARTS, _ZONE, _TIMESTAMP = 2, 1, 2, 3, 5, 1, 10
 
 
 @dataclass
@@ -36,7 +42,7 @@ class OddTypes:
     footer_start: int = 0
 
 
-def find_odd_types(file: IO[bytes]) -> OddTypes:
+def find_odd_types(file: IO[bytes], can_read_zone: Callable[[str], bool]) -> OddTypes:
     """Read a file's schema. Raise `ValueError` or `LookupError` if its footer is damaged."""
     end = file.seek(-8, os.SEEK_END)
     length = int.from_bytes(file.read(4), "little")
@@ -61,9 +67,40 @@ def find_odd_types(file: IO[bytes]) -> OddTypes:
             odd.decimal_scales[name] = element.get(_SCALE, 0)
         elif is_column and logical_type == _VARIANT:
             odd.variants.append(name)
-    if kept:
-        odd.plain_footer = b"".join([*kept, footer.data[kept_from:]])
+    plain = b"".join([*kept, footer.data[kept_from:]])
+    if key := _ARROW_SCHEMA.search(plain):
+        encoded = _Thrift(plain[key.end() :]).value(_BINARY)
+        plain = plain.replace(encoded, _without_odd_zones(encoded, can_read_zone))
+    odd.plain_footer = None if plain == footer.data else plain
     return odd
+
+
+def _without_odd_zones(encoded: bytes, can_read_zone: Callable[[str], bool]) -> bytes:
+    """Put UTC, in which times are stored anyway, in place of the zones of Arrow's schema that cannot be read."""
+    data = bytearray(base64.b64decode(encoded))
+
+    def number(at: int, size: int = 4) -> int:
+        return int.from_bytes(data[at : at + size], "little", signed=size == 4)
+
+    def slot(table: int, index: int) -> int:
+        slots, entry = table - number(table), 4 + 2 * index
+        offset = number(slots + entry, 2) if table and entry < number(slots, 2) else 0
+        return offset and table + offset
+
+    def target(at: int) -> int:
+        return at and at + max(number(at), 1)
+
+    def mend(fields: int) -> None:
+        for index in range(min(number(fields), len(data)) if fields else 0):
+            column = target(fields + 4 + 4 * index)
+            mend(target(slot(column, _PARTS)))
+            kind, zone = slot(column, _TYPE_KIND), target(slot(target(slot(column, _TYPE)), _ZONE))
+            if data[kind] == _TIMESTAMP and zone and not can_read_zone(data[zone + 4 :][: number(zone)].decode()):
+                name = b"UTC" if number(zone) >= 3 else b""  # It has to fit into the old name's place.
+                data[zone : zone + 5 + len(name)] = len(name).to_bytes(4, "little") + name + b"\0"
+
+    mend(target(slot(target(slot(target(8), _HEADER)), _FIELDS)))
+    return base64.b64encode(data)
 
 
 def closed(footer: bytes) -> bytes:

@@ -76,9 +76,10 @@ def test_odd_types_stop_nothing(cli):
 
 
 def with_zone(name, zone):
-    """Polars cannot write an odd zone, so it takes the place of a name of the same length in the stored schema."""
+    """Polars cannot write an odd zone, so it takes the place of a name that is no shorter in the stored schema."""
     schema = pl.read_parquet_metadata(name)["ARROW:schema"].encode()
-    changed = base64.b64encode(base64.b64decode(schema).replace(b"Israel", zone))
+    written = len(zone).to_bytes(4, "little") + zone.ljust(6, b"\0")
+    changed = base64.b64encode(base64.b64decode(schema).replace(b"\6\0\0\0Israel", written))
     assert changed != schema
     saved(Path(name).read_bytes().replace(schema, changed), name)
 
@@ -98,6 +99,18 @@ def test_an_unknown_zone_is_utc_wherever_it_stands(cli, model):
     parquet(linear_frame(2).with_columns(visits=pl.concat_list(at), last=pl.struct(at=at), at=at), "o")
     with_zone("o", b"Planet")
     assert process("predict", model, "o").stdout.count(b"1970-01-01 00:00:00") == 6
+
+
+@pytest.mark.parametrize("zone", [b"Z", b"+05:30", b"Planet"])
+def test_an_odd_zone_is_read_in_a_process_without_our_settings(cli, monkeypatch, zone):
+    monkeypatch.delenv("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", raising=False)
+    rows = linear_frame(60).with_columns(at=(pl.int_range(60) ** 2 * 10**9).cast(pl.Datetime("us", "UTC")))
+    cli("fit", parquet(rows), *FIT)
+    at = pl.col("at").dt.convert_time_zone("Israel")
+    with_zone(parquet(rows.with_columns(at, last=pl.struct(at)), "odd"), zone)
+    found = cli("predict", "data.model.json", "odd")
+    assert found.frame["decision_score"].to_list() == scores("data.model.json", rows).tolist()
+    assert "panic" not in found.err
 
 
 def test_pandas_periods_are_the_dates_on_which_they_start(cli, model):
