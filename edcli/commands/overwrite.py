@@ -43,6 +43,8 @@ def check_replaceable(outputs: Mapping[str, tuple[str | None, FileKind]]) -> Non
                 f"{mention(flag, path)}: that file holds {found}, which would be replaced by {wanted}. Choose another "
                 "name, or delete it first."
             )
+        if path and wanted in ("a model", "a report") and path.lower().endswith(".gz"):
+            raise UsageError(f"{mention(flag, path)}: {wanted} is never compressed. Choose a name without .gz.")
 
 
 def check_is_not_training_file(path: str, model: FittedModel) -> None:

@@ -8,6 +8,7 @@ Where they do not, a pass of its own can gather the evidence from all the rows.
 from __future__ import annotations
 
 import csv
+import gzip
 import io
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -29,7 +30,7 @@ from edcli.io.cells import Cells, Conventions, EarlierConventions, Fault, FileCo
 from edcli.io.numbers import DecimalMarks, Spelling
 from edcli.io.sources import Origin
 from edcli.io.table import FileRows, Table
-from edcli.io.write import CsvFormat, escape_formula
+from edcli.io.write import CsvFormat, escape_formula, output_format
 from edcli.log import Log
 from edcli.options import DATE_ORDER_WORDS, DateOrder
 from edcli.text import counted, mention, quoted, spell_mentions
@@ -223,10 +224,11 @@ class _AllRejected(DataError):
 class Rejects:
     """The CSV file that takes unreadable rows, each with its line and reason, so that a run can go on."""
 
-    def __init__(self, output: Output, spreadsheet: bool, names_files: bool) -> None:
+    def __init__(self, output: Output, spreadsheet: bool, names_files: bool, is_compressed: bool) -> None:
         self._output, self._spreadsheet, self._names_files = output, spreadsheet, names_files
+        self._is_compressed = is_compressed
         self.count, self._first_fault = 0, ""
-        output.write(CsvFormat(spreadsheet=spreadsheet).header(["line", "reason", "record"] + ["file"] * names_files))
+        self._write(CsvFormat(spreadsheet=spreadsheet).header(["line", "reason", "record"] + ["file"] * names_files))
 
     def add(self, bad_rows: list[BadRow], origin: Origin) -> None:
         text = io.StringIO()
@@ -236,8 +238,12 @@ class Rejects:
             user_texts = [escape_formula(text, self._spreadsheet) for text in user_texts]
             writer.writerow([row.line, spell_mentions(row.reason), *user_texts])
             self._first_fault = self._first_fault or f"{origin.at(row.line)}: {row.reason}"
-        self._output.write(text.getvalue().encode())
+        self._write(text.getvalue().encode())
         self.count += len(bad_rows)
+
+    def _write(self, text: bytes) -> None:
+        # Gzip files that are joined are one gzip file.
+        self._output.write(gzip.compress(text, mtime=0) if self._is_compressed and text else text)
 
     def check_some_passed(self, passed_rows: int) -> None:
         if self.count and not passed_rows:
@@ -252,7 +258,7 @@ def open_rejects(path: str | None, log: Log, spreadsheet: bool, names_files: boo
         return
     failure = None
     with open_output(path) as output:
-        rejects = Rejects(output, spreadsheet, names_files)
+        rejects = Rejects(output, spreadsheet, names_files, is_compressed=output_format(path) == "gzip")
         try:
             yield rejects
         except _AllRejected as error:  # The file explains this failure, so it is kept.

@@ -161,3 +161,11 @@ def test_text_output_keeps_formulas_as_text_and_nothing_else_changes(cli, name):
     assert pl.read_parquet("out.parquet")["=note()"].to_list() == cells
     cli("predict", "data.model.json", saved("x0,x1,x2\n1,2,3\n=1+1,2,3\n"), "--rejects", "rejects.csv")
     assert pl.read_csv("rejects.csv")["record"].to_list() == ["'=1+1,2,3"]
+
+
+def test_a_name_in_gz_is_compressed_or_refused(cli, model):
+    cli("predict", model, saved(ROWS.write_csv() + "1,2\n"), "--rejects", "bad.csv.gz")
+    assert pl.read_csv(gzip.decompress(Path("bad.csv.gz").read_bytes()))["record"].to_list() == ["1,2"]
+    for flag in ("-o", "--report"):
+        refused = cli("fit", "data.csv", "--value", "value", *QUICK, flag, "out.gz", code=2)
+        assert says(refused.error, f"{flag} out.gz ... never compressed")
