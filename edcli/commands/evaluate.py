@@ -95,7 +95,7 @@ def _judge(
         backend.rereadable(data) if records_files else nullcontext(data) as data,
     ):
         population = Population(plan.like, model, log) if plan.like else None
-        with data.open(log) as (table, rejects), open_outcomes(outcomes, log) as late:
+        with data.open(log) as (table, rejects), open_outcomes(outcomes, model.action_set.outcome_columns, log) as late:
             reader = EvaluationReader(plan, table, late)
             truth = _truth_meter(assumptions, reader, log)
             rows = EvaluatedTable(reader, population, table.name, log)

@@ -32,6 +32,7 @@ class Dialect:
     date_order: DateOrder | None = None
     no_header: bool = False
     sheet: str | None = None
+    can_name_sheet: bool = True  # --sheet is only for a run's main data.
     missing: tuple[str, ...] = ()  # More spellings of a missing value.
     # If any are given, a pipe's rows are passed on whenever it pauses, once a header with these names has come.
     awaited_columns: tuple[str, ...] = ()
@@ -63,6 +64,7 @@ class Dialect:
             separator=None,
             skip_rows=None,
             sheet=None,
+            can_name_sheet=False,
             needed_columns=(),
             no_header=self.no_header and has_same_columns,
         )

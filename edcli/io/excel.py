@@ -21,7 +21,7 @@ from edcli.arrays import Array
 from edcli.errors import DataError
 from edcli.io.csv.sniff import SNIFFED_LINES, find_layout
 from edcli.io.dialect import Dialect
-from edcli.io.excel_xml import MOST_SPANNED_CELLS, SheetXml, WorkbookXml
+from edcli.io.excel_xml import MOST_SPANNED_CELLS, Address, SheetXml, WorkbookXml
 from edcli.io.numbers import ALLOWS_EITHER_MARK, CURRENCIES_WITH_A_POINT, mark_shown_by, read_number
 from edcli.io.sources import without_boms
 from edcli.log import Log
@@ -144,7 +144,10 @@ class _Sheet:
 
 
 def _choose_sheet(data: bytes, name: str, dialect: Dialect, log: Log) -> _Sheet:
-    book, xml, wanted = fastexcel.read_excel(data), WorkbookXml(data), dialect.sheet
+    xml, wanted = WorkbookXml(data), dialect.sheet
+    for title, far_corner in xml.far_corners_of_ods():  # Opening such a workbook reads all of its sheets.
+        raise _too_large(name, title, far_corner)
+    book = fastexcel.read_excel(data)
     titles = book.sheet_names
     listed = ", ".join(map(quoted, titles))
     if wanted is None:
@@ -156,26 +159,31 @@ def _choose_sheet(data: bytes, name: str, dialect: Dialect, log: Log) -> _Sheet:
         which = "no visible sheet has any cells" if wanted is None else f"sheet {quoted(wanted)} has no cells"
         raise DataError(f"{name}: {which}. The sheets are {listed}.")
     if len(sheets) > 1 and len(sheets := _likeliest(sheets, dialect.needed_columns)) > 1:
+        advice = f"Choose one with {mention('--sheet')}, or save each" if dialect.can_name_sheet else "Save the one"
         raise DataError(
-            f"{name}: the sheets {joined([quoted(sheet.name) for sheet in sheets])} could each be the data. Choose one "
-            f"with {mention('--sheet')}, or save each as a file of its own."
+            f"{name}: the sheets {joined([quoted(sheet.name) for sheet in sheets])} could each be the data. {advice} "
+            "as a file of its own."
         )
     if wanted is None and (count := len(book.sheet_names)) > 1:
-        log.note(f"{name}: read {quoted(sheets[0].name)}, of its {count} sheets. {mention('--sheet')} chooses another.")
+        advice = f" {mention('--sheet')} chooses another." if dialect.can_name_sheet else ""
+        log.note(f"{name}: read {quoted(sheets[0].name)}, of its {count} sheets.{advice}")
     return sheets[0]
 
 
 def _open_sheet(book: fastexcel.ExcelReader, xml: WorkbookXml, title: str, name: str, dialect: Dialect) -> _Sheet:
     sheet_xml = xml.sheet(title)
     if sheet_xml.far_corner:
-        raise DataError(
-            f"{name}: sheet {quoted(title)} reaches to {xl_rowcol_to_cell(*sheet_xml.far_corner)}, and the limit for a "
-            f"sheet that is mostly empty is {MOST_SPANNED_CELLS:,} cells. Delete the stray cells below and beside "
-            "the table."
-        )
+        raise _too_large(name, title, sheet_xml.far_corner)
     if sheet_xml.has_refused_errors:
         book = fastexcel.read_excel(xml.with_known_errors(title))
     return _Sheet(book, title, sheet_xml, dialect)
+
+
+def _too_large(name: str, title: str, far_corner: Address) -> DataError:
+    return DataError(
+        f"{name}: sheet {quoted(title)} reaches to {xl_rowcol_to_cell(*far_corner)}, and the limit for a sheet that is "
+        f"mostly empty is {MOST_SPANNED_CELLS:,} cells. Delete the stray cells below and beside the table."
+    )
 
 
 def _likeliest(sheets: list[_Sheet], needed_columns: tuple[str, ...]) -> list[_Sheet]:

@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
@@ -31,6 +32,9 @@ _PAST_COLUMN_Z = re.compile(rb' r="[A-Z]{2}')
 _KNOWN_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 _WORKBOOK, _RELATIONS, _STYLES = "xl/workbook.xml", "xl/_rels/workbook.xml.rels", "xl/styles.xml"
 _CALCULATION_CHAIN, _PROPERTIES = "xl/calcChain.xml", "docProps/app.xml"
+_ODS_CONTENT = "content.xml"
+_ODS_SHEET = re.compile(rb'<table:table [^>]*?table:name="([^"]*)"')
+_ODS_REPEATS = re.compile(rb'number-(rows|columns)-repeated="(\d{1,12})"')
 
 # Calamine takes memory for every cell from A1 to the last, however empty. Columns A to Z never reach this.
 MOST_SPANNED_CELLS = 30_000_000
@@ -57,7 +61,7 @@ class SheetXml:
 
 
 class WorkbookXml:
-    """The XML of an .xlsx workbook. In a workbook of another format, it finds nothing."""
+    """The XML of an .xlsx workbook. Of an .ods workbook it finds only the size, and of other formats nothing."""
 
     ERRORS = (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, KeyError)
 
@@ -92,6 +96,23 @@ class WorkbookXml:
             clock_columns=_columns_formatted_as(_CLOCK_FORMAT, formats, xml),
             far_corner=_far_corner(xml),
         )
+
+    def far_corners_of_ods(self) -> Iterator[tuple[str, Address]]:
+        """Yield the title, and the last row and column with values, of each .ods sheet that is too large."""
+        parts = _ODS_SHEET.split(self._part(_ODS_CONTENT))
+        for title, xml in zip(parts[1::2], parts[2::2], strict=True):
+            rows = height = width = 0
+            for row_xml in xml.split(b"<table:table-row")[1:]:
+                last_value = row_xml.rfind(b"office:value-type")
+                row_xml = row_xml[: row_xml.find(b">", max(last_value, 0))]
+                repeats = _ODS_REPEATS.findall(row_xml)
+                rows += next((int(count) for kind, count in repeats if kind == b"rows"), 1)
+                if last_value >= 0:
+                    cells = row_xml.count(b"<table:table-cell") + row_xml.count(b"<table:covered-table-cell")
+                    cells += sum(int(count) - 1 for kind, count in repeats if kind == b"columns")
+                    height, width = rows, max(width, cells)
+            if _is_too_large(height * width, xml, b"office:value-type"):
+                yield title.decode(errors="replace"), (height - 1, width - 1)
 
     def with_known_errors(self, name: str) -> bytes:
         """Return a copy of the workbook, with #VALUE! for each of a sheet's errors."""
@@ -170,9 +191,11 @@ def _far_corner(xml: bytes) -> Address | None:
             letters.add(last_cell[1])
             last_row = max(last_row, int(last_cell[2]) - 1)
     last_column = max(map(_column_index, letters), default=0)
-    spanned = (last_row + 1) * (last_column + 1)
-    is_too_large = spanned > MOST_SPANNED_CELLS and xml.count(b"c>") < _LEAST_FILLED_SHARE * spanned
-    return (last_row, last_column) if is_too_large else None
+    return (last_row, last_column) if _is_too_large((last_row + 1) * (last_column + 1), xml, b"c>") else None
+
+
+def _is_too_large(spanned_cells: int, xml: bytes, sign_of_a_value: bytes) -> bool:
+    return spanned_cells > MOST_SPANNED_CELLS and xml.count(sign_of_a_value) < _LEAST_FILLED_SHARE * spanned_cells
 
 
 def _address_of_cell(cell: re.Match[bytes]) -> Address | None:

@@ -6,7 +6,7 @@ as text.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,11 +52,12 @@ def outcomes_source(data: Data | None, key: str | None) -> OutcomesSource | None
 
 
 @contextmanager
-def open_outcomes(source: OutcomesSource | None, log: Log) -> Iterator[LateOutcomes | None]:
+def open_outcomes(source: OutcomesSource | None, names: Iterable[str], log: Log) -> Iterator[LateOutcomes | None]:
+    """Open the file of outcomes, if there is one. Of a workbook, the sheet with the key and these names is read."""
     if source is None:
         yield None
         return
-    with source.data.needing([source.key]).open_table(log) as table:
+    with source.data.needing([source.key, *names]).open_table(log) as table:
         yield LateOutcomes(table, source.key)
 
 

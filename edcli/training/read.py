@@ -16,6 +16,7 @@ import numpy as np
 from edcli.arrays import Array, fixed_sample, own_generator, take_rows
 from edcli.batches import Accumulator, Batch, Total, concatenate
 from edcli.costs.bind import NamedCosts, bind_costs, check_nothing_is_unpriced, read_named_costs, typed_costs
+from edcli.costs.expression import words_of
 from edcli.costs.prices import FixedPriceFinder, PriceColumnReader, PriceReader
 from edcli.costs.spec import ActionSet, FixedPrices, Prices, costs_in_words
 from edcli.data.columns import (
@@ -184,7 +185,8 @@ def read_training_set(
     data: Data, options: FitOptions, log: Log, outcomes: OutcomesSource | None, row_store: RowStore
 ) -> TrainingSet:
     """Read a training table. If its first rows mislead, or a row is bad, survey all of it and then read it again."""
-    with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
+    names = [name for text in (*options.value, options.label) if text for name in (text, *words_of(text))]
+    with data.open_rejects(log) as rejects, open_outcomes(outcomes, names, log) as late:
         with data.open_table(log) as table:
             flags = ColumnFlags.found_in(table, late, options)
             named = read_named_costs(typed_costs(options), names_with_outcomes(table, late))

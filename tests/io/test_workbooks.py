@@ -176,3 +176,33 @@ def test_a_written_sheet_loses_no_digit(cli, model):
         xml = archive.read("xl/worksheets/sheet1.xml").decode()
     for cell in (f"<t>{texts[0]}<", f"<t>{texts[1]}<", f"<v>{texts[2]}<", "<v>2.5<"):
         assert cell in xml
+
+
+def test_an_ods_sheet_has_the_same_size_limit(cli, model):
+    def ods(*last_rows):
+        cells = "".join(
+            f'<table:table-cell office:value-type="string"><text:p>{name}</text:p></table:table-cell>'
+            for name in ("x0", "x1")
+        )
+        rows = [f"<table:table-row>{row}</table:table-row>" for row in (cells, number * 2 + gap)]
+        rows.append(f'<table:table-row table:number-rows-repeated="39997">{gap}</table:table-row>')
+        table = f'<table:table table:name="Gifts">{"".join([*rows, *last_rows])}</table:table>'
+        kind = "application/vnd.oasis.opendocument.spreadsheet"
+        return saved(zipped({"mimetype": kind, "META-INF/manifest.xml": "<a/>", "content.xml": table}), "data.ods")
+
+    number = '<table:table-cell office:value-type="float" office:value="1"/>'
+    gap = '<table:table-cell table:number-columns-repeated="1000"/>'
+    assert cli("predict", model, ods()).frame.height == 1
+    stray = ods(f"<table:table-row>{gap}{number}</table:table-row>")
+    assert says(cli("predict", model, stray, code=3).error, "'Gifts' ... ALM40000 ... 30,000,000")
+
+
+def test_outcomes_come_from_the_sheet_that_has_them(cli):
+    rows = ROWS.with_row_index("id")
+    people, gifts = ([part.columns, *part.rows()] for part in (rows.drop("value"), rows.select("id", "value")))
+    data, late = saved(rows.drop("value")), ["--outcomes", with_sheets(People=people, Gifts=gifts), "--on", "id"]
+    for command in (["fit", data, *FIT, "-o", "m.json"], ["evaluate", "m.json", data]):
+        assert "read 'Gifts'" in cli(*command, *late).err
+    with_sheets(Old=gifts, New=gifts)
+    error = cli("evaluate", "m.json", data, *late, code=3).error
+    assert says(error, "'Old' ... 'New' ... file of its own") and "--sheet" not in error
