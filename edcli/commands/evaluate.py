@@ -7,6 +7,7 @@ from functools import partial
 from edcli import parallel
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of, prepare_to_score
 from edcli.commands.overwrite import check_replaceable
+from edcli.costs.expression import words_of
 from edcli.costs.overrides import read_variations
 from edcli.errors import GateError, UsageError
 from edcli.evaluation.assessment import Gates, Verdict
@@ -95,7 +96,11 @@ def _judge(
         backend.rereadable(data) if records_files else data.rereadable(hashes=False) as data,
     ):
         population = Population(plan.like, model, log) if plan.like else None
-        with data.open(log) as (table, rejects), open_outcomes(outcomes, log) as late:
+        outcome_names = [
+            *model.action_set.outcome_columns,
+            *(name for text in options.value for name in words_of(text)),
+        ]
+        with data.open(log) as (table, rejects), open_outcomes(outcomes, outcome_names, log) as late:
             reader = EvaluationReader(plan, data, table, late)
             truth = _truth_meter(assumptions, reader, log)
             rows = EvaluatedTable(reader, population, table.name, log)

@@ -32,6 +32,7 @@ class Dialect:
     date_order: DateOrder | None = None
     no_header: bool = False
     sheet: str | None = None
+    can_name_sheet: bool = True  # --sheet is only for a run's main data.
     missing: tuple[str, ...] = ()  # More spellings of a missing value.
     # If any are given, a pipe's rows are passed on whenever it pauses, once a header with these names has come.
     awaited_columns: tuple[str, ...] = ()
@@ -39,6 +40,8 @@ class Dialect:
     needed_columns: tuple[str, ...] = ()
     # The loose name and the two keys of each column that held a yes and a no in training.
     yes_no_columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # The levels of training, such as `Total`, that would otherwise mark a row as no data.
+    levels_like_totals: frozenset[str] = frozenset()
     saved_dialect: SavedDialect = field(default_factory=SavedDialect)  # That of the model's training file.
 
     def __post_init__(self) -> None:
@@ -61,6 +64,7 @@ class Dialect:
             separator=None,
             skip_rows=None,
             sheet=None,
+            can_name_sheet=False,
             needed_columns=(),
             no_header=self.no_header and has_same_columns,
         )

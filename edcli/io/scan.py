@@ -8,11 +8,13 @@ Where they do not, a pass of its own can gather the evidence from all the rows.
 from __future__ import annotations
 
 import csv
+import gzip
 import io
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -28,7 +30,7 @@ from edcli.io.cells import Cells, Conventions, EarlierConventions, Fault, FileCo
 from edcli.io.numbers import DecimalMarks, Spelling
 from edcli.io.sources import Origin
 from edcli.io.table import FileRows, Table
-from edcli.io.write import CsvFormat, escape_formula
+from edcli.io.write import CsvFormat, escape_formula, output_format
 from edcli.log import Log
 from edcli.options import DATE_ORDER_WORDS, DateOrder
 from edcli.text import counted, mention, quoted, spell_mentions
@@ -63,10 +65,10 @@ class Scan:
         self.needs, self.rejects, self.settled = needs, rejects, settled
         first = source.first if isinstance(source, Table) else source
         if carried:
-            self._first = _start_file(first, needs, carried.in_file, carried.currencies)
+            self._first = _start_file(first, needs, carried.in_file, carried.units)
             self._conventions = replace(self._first.conventions, warned_of_order=carried.warned_of_order)
         else:
-            self._first = _start_file(first, needs, settled[0] if settled else None, currencies=None)
+            self._first = _start_file(first, needs, settled[0] if settled else None, units=None)
             self._conventions = self._first.conventions
         marks = self._conventions.decimal_marks
         # For output that is to look like the input.
@@ -79,14 +81,14 @@ class Scan:
         """The conventions that the rows read so far hand on to the next piece."""
         known = self._conventions
         return EarlierConventions(
-            known.currencies, known.warned_of_order, FileConventions(known.decimal_marks, known.date_orders)
+            known.units, known.warned_of_order, FileConventions(known.decimal_marks, known.date_orders)
         )
 
     def _unread_blocks(self) -> Iterator[tuple[_StartedFile, Block]]:
-        file, currencies = self._first, self._first.conventions.currencies
+        file, units = self._first, self._first.conventions.units
         for index, rows in enumerate(self._source.files() if isinstance(self._source, Table) else [self._source]):
             if index:
-                file = _start_file(rows, self.needs, self.settled[index] if self.settled else None, currencies)
+                file = _start_file(rows, self.needs, self.settled[index] if self.settled else None, units)
             for block in rows.blocks():
                 yield file, block
 
@@ -109,7 +111,7 @@ class Scan:
             if file is not current:  # Each file has its own marks and date order, but the table has one currency.
                 current = file
                 conventions = replace(
-                    file.conventions, currencies=conventions.currencies, warned_of_order=conventions.warned_of_order
+                    file.conventions, units=conventions.units, warned_of_order=conventions.warned_of_order
                 )
             cells = Cells(block, frame, conventions, file.rows.origin, file.rows.dialect)
             batch = read(cells)
@@ -154,9 +156,14 @@ def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
     if block.footer_rows or block.subtotals:  # That explains the rows' odd cells, so it comes first.
         is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
         is_footer[list(block.subtotals)] = True
-        faults.insert(0, Fault(is_footer, lambda _: "this looks like a row of totals or notes, not data"))
+        faults.insert(0, Fault(is_footer, partial(_why_no_data, block)))
     shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
     return [*faults, shifted]
+
+
+def _why_no_data(block: Block, row: int) -> str:
+    filled = (f"{quoted(text)} in column {quoted(name)}" for name, text in block.texts_of(row).items() if text.strip())
+    return f"this looks like a row of totals or notes, not data. It starts with {next(filled, 'blank cells')}"
 
 
 def _bad_row(block: Block, faults: list[Fault], row: int) -> BadRow:
@@ -217,10 +224,11 @@ class _AllRejected(DataError):
 class Rejects:
     """The CSV file that takes unreadable rows, each with its line and reason, so that a run can go on."""
 
-    def __init__(self, output: Output, spreadsheet: bool, names_files: bool) -> None:
+    def __init__(self, output: Output, spreadsheet: bool, names_files: bool, is_compressed: bool) -> None:
         self._output, self._spreadsheet, self._names_files = output, spreadsheet, names_files
+        self._is_compressed = is_compressed
         self.count, self._first_fault = 0, ""
-        output.write(CsvFormat(spreadsheet=spreadsheet).header(["line", "reason", "record"] + ["file"] * names_files))
+        self._write(CsvFormat(spreadsheet=spreadsheet).header(["line", "reason", "record"] + ["file"] * names_files))
 
     def add(self, bad_rows: list[BadRow], origin: Origin) -> None:
         text = io.StringIO()
@@ -230,8 +238,12 @@ class Rejects:
             user_texts = [escape_formula(text, self._spreadsheet) for text in user_texts]
             writer.writerow([row.line, spell_mentions(row.reason), *user_texts])
             self._first_fault = self._first_fault or f"{origin.at(row.line)}: {row.reason}"
-        self._output.write(text.getvalue().encode())
+        self._write(text.getvalue().encode())
         self.count += len(bad_rows)
+
+    def _write(self, text: bytes) -> None:
+        # Gzip files that are joined are one gzip file.
+        self._output.write(gzip.compress(text, mtime=0) if self._is_compressed and text else text)
 
     def check_some_passed(self, passed_rows: int) -> None:
         if self.count and not passed_rows:
@@ -246,7 +258,7 @@ def open_rejects(path: str | None, log: Log, spreadsheet: bool, names_files: boo
         return
     failure = None
     with open_output(path) as output:
-        rejects = Rejects(output, spreadsheet, names_files)
+        rejects = Rejects(output, spreadsheet, names_files, is_compressed=output_format(path) == "gzip")
         try:
             yield rejects
         except _AllRejected as error:  # The file explains this failure, so it is kept.
@@ -268,25 +280,25 @@ class _StartedFile:
 
 
 def _start_file(
-    file: FileRows, needs: ColumnNeeds, settled: FileConventions | None, currencies: Mapping[str, str] | None
+    file: FileRows, needs: ColumnNeeds, settled: FileConventions | None, units: Mapping[str, str] | None
 ) -> _StartedFile:
     """Find a file's conventions, and how its blocks are to be parsed.
 
-    `currencies` are those that the table's first file showed, or None for that file.
+    `units` are those that the table's first file showed, or None for that file.
     """
     conventions = _first_conventions(file, needs, settled)
     plain, spellings = needs.numbers - needs.texts, {}
     if file.origin.is_text:
         plain = _plain_numbers(plain, conventions)
         spellings = _spellings(needs.numbers - needs.texts - plain, conventions)
-    if currencies is None:
-        currencies = {name: spelling.currency for name, spelling in spellings.items() if spelling.currency}
+    if units is None:
+        units = {name: spelling.currency for name, spelling in spellings.items() if spelling.currency}
     # The table has one currency. A file with another is read as text, where that is reported.
     in_currency = tuple(
-        (name, spelling) for name, spelling in spellings.items() if spelling.currency in ("", currencies.get(name))
+        (name, spelling) for name, spelling in spellings.items() if spelling.currency in ("", units.get(name))
     )
     parsed = ColumnNeeds(plain, needs.texts | (needs.numbers - plain), in_currency)
-    return _StartedFile(file, replace(conventions, currencies=currencies), parsed)
+    return _StartedFile(file, replace(conventions, units=units), parsed)
 
 
 def _first_conventions(file: FileRows, needs: ColumnNeeds, settled: FileConventions | None) -> Conventions:

@@ -188,7 +188,8 @@ def read_training_set(
     data: Data, options: FitOptions, log: Log, outcomes: OutcomesSource | None, row_store: RowStore
 ) -> TrainingSet:
     """Read a training table. If its first rows mislead, or a row is bad, survey all of it and then read it again."""
-    with data.open_rejects(log) as rejects, open_outcomes(outcomes, log) as late:
+    names = [name for text in (*options.value, options.label) if text for name in (text, *words_of(text))]
+    with data.open_rejects(log) as rejects, open_outcomes(outcomes, names, log) as late:
         with data.open_table(log) as table:
             named = read_named_costs(typed_costs(options), names_with_outcomes(table, late))
             flags, action_set, censoring = _bound_to(data, table, late, options, named)
