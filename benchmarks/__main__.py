@@ -5,6 +5,7 @@ import platform
 from pathlib import Path
 
 from benchmarks import (
+    campaigns,
     cluster,
     commands,
     experiments,
@@ -45,6 +46,8 @@ BENCHMARKS = {
     "experiment-fit": experiments.experiment_fit,
     "caused-coverage": incremental_intervals.incremental_coverage,
     "no-effect": incremental_intervals.no_effect,
+    "campaign-coverage": campaigns.campaign_coverage,
+    "refits": campaigns.refits,
     "coverage": statistics.coverage,
     "lead-coverage": intervals.lead_coverage,
     "noise": statistics.noise,

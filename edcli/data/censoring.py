@@ -41,6 +41,8 @@ _MANY_BY_PROBABILITY, _MANY_BY_RATE = 5, 10
 # Fewer random rows than this cannot stand for the rest.
 _LEAST_DRAWN = 10
 _STANDARD_ERRORS = 5
+# A side is in doubt if it has under this share of its expected events, of which there were at least so many.
+_DOUBTFUL_SHARE, _MANY_TO_DOUBT = 0.1, 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +100,8 @@ def find_censoring(
         return Censoring(None, maturity), action_set
     _check_is_whole(rows.logged, table.name)
     observed = flags.observed or _observed_side(rows, is_incremental=action_set.treatment is not None)
+    if observed == "both" and not (flags.observed or action_set.treatment):
+        _check_both_sides_show(rows, table.name)
     shows_plan = bool(is_whole_plan and (logged.action[logged.is_planned] != NO_ACTION).all())
     log = DecisionLog(observed=observed, columns=columns, too_thin=_too_thin(logged, observed), shows_plan=shows_plan)
     if observed != "both":
@@ -232,7 +236,10 @@ def _survey(
 
     def read(cells: Cells) -> _SurveyedRows:
         has_event, has_outcome = np.atleast_2d(outcomes.read(cells).event).any(axis=0), ~cells.keep_left_out()
-        logged, probability = decisions.read(cells), np.full(cells.rows, np.nan)
+        earlier_faults, logged, probability = len(cells.faults), decisions.read(cells), np.full(cells.rows, np.nan)
+        for fault in cells.faults[earlier_faults:] if data.rejects is None else ():  # The main pass may not read these.
+            row = int(fault.mask.argmax())
+            raise DataError(f"{cells.origin.at(int(cells.lines[row]))}: {fault.reason(row)}.")
         if columns.probability:
             probability = cells.trial_copy().numbers(columns.probability)
         if maturity:
@@ -284,6 +291,22 @@ def _observed_side(rows: _SurveyedRows, is_incremental: bool) -> Observed:
         if many_were_expected and not is_incremental:
             return name
     return "both"
+
+
+def _check_both_sides_show(rows: _SurveyedRows, table_name: str) -> None:
+    """Stop if a side has only a few stray events, as where some refused loans were granted by hand."""
+    logged, is_acted = rows.logged, rows.logged.is_acted
+    # Few give without being asked, and a holdout measures that rightly.
+    sides = {"skipped": is_acted} | ({} if (logged.is_random & logged.is_planned).any() else {"acted": ~is_acted})
+    for observed, doubted in sides.items():
+        events, expected = rows.has_event[doubted].sum(), rows.probability[doubted].sum()
+        other_share = rows.has_event[~doubted].sum() / (rows.probability[~doubted].sum() or 1)
+        if (expected := expected * min(other_share, 1)) >= _MANY_TO_DOUBT and events < _DOUBTFUL_SHARE * expected:
+            raise DataError(
+                f"{table_name}: the rows that were not {SIDE_WORDS[observed]} have {counted(int(events), 'event')}, "
+                f"where about {expected:,.0f} were expected. If their decisions hid their outcomes, give "
+                f"{mention('--observed', observed)}. If not, give {mention('--observed', 'both')}."
+            )
 
 
 def _too_thin(logged: LoggedRows, observed: Observed) -> frozenset[bool]:

@@ -132,7 +132,7 @@ class DecisionReader:
         is_acted = np.where(has_decision, decision == 1, observed != "skipped")
         propensity = np.where(has_decision, self._read_propensity(cells), 1)
         acting_probability = np.where(is_acted, propensity, 1 - propensity)
-        is_planned = acting_probability > 0.5
+        is_planned = acting_probability >= 0.5
         if columns.planned:
             planned = _yes_or_no(cells, columns.planned)
             is_planned = np.where(np.isnan(planned), is_planned, planned == 1)

@@ -200,12 +200,23 @@ def trial_in_words(
     if len(known_bands) < len(bands):
         return " ".join([*sentences, "To learn how closely it will measure the profit, fit the model again."])
     variance = of_action(np.array(list(map(OutcomeBands.variance_at, known_bands, expected_gain))), drawn.action)
-    for rows, what in ((is_planned, "the profit"), (~is_planned, "what acting on the others would earn")):
-        if (tested := rows & is_random).any():
-            # This is the variance of the difference between the two arms, which covers that of either alone.
-            error = 1.96 * math.sqrt((variance[tested] / (probability[tested] * (1 - probability[tested]))).sum())
-            sentences.append(
-                f"It should measure {what} ({figure(float(gain[rows].sum()), error)} expected) to within about "
-                f"{figure(error)} either way."
-            )
+
+    def margin_of_error(rows: Array, share_seen: Array) -> float:
+        return 1.96 * math.sqrt((variance[rows & is_random] / share_seen[rows & is_random]).sum())
+
+    # The variance of the difference between the two sides covers that of either side alone.
+    of_both_sides = probability * (1 - probability)
+    if (is_planned & is_random).any():
+        profit, error = float(gain[is_planned].sum()), margin_of_error(is_planned, of_both_sides)
+        if_one_sided = margin_of_error(is_planned, probability)
+        sentences.append(
+            f"It should measure the plan's profit ({figure(profit, error)} expected) to within about {figure(error)} "
+            f"either way, or {figure(if_one_sided, error)} if only acting can show an outcome."
+        )
+    if (~is_planned & is_random).any():
+        profit, error = float(gain[~is_planned].sum()), margin_of_error(~is_planned, of_both_sides)
+        sentences.append(
+            f"It should measure what acting on the others would earn ({figure(profit, error)} expected) to within "
+            f"about {figure(error)}."
+        )
     return " ".join(sentences)

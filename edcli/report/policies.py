@@ -184,8 +184,9 @@ def _effect_sections(assessment: Assessment) -> list[Section]:
     ]
     changed = "the value" if action_set.first.form == "value" else f"the chance that {action_set.event_words}"
     controls = assessment.table.rows - sum(each.rows for each in effects)
+    of_controls = "" if assessment.log else f" ({controls:,} rows)"
     legend = (
-        f"The effect is the change in {changed}, against {quoted(action_set.names.otherwise)} ({controls:,} rows). "
+        f"The effect is the change in {changed}, against {quoted(action_set.names.otherwise)}{of_controls}. "
         "The gain is what that earns after the costs."
     )
     design = Paragraph(_DESIGN_WORDS[assessment.design])
