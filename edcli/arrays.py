@@ -14,6 +14,7 @@ Array = NDArray[Any]
 
 # A cell beyond this is refused, which leaves float32 some room.
 LARGEST_NUMBER = 1e30
+SECONDS_IN_A_DAY = 86_400  # Dates and durations are held as days.
 # Where a share falls exactly on a step, `np.quantile(weights=...)` lets rounding pick the side, so that weights and
 # copies disagree. Times this, a share always picks the lower one.
 JUST_UNDER = 1 - 1e-10

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Protocol, SupportsInt, TypeAlias, TypeVar
 
 import numpy as np
 
-from edcli.arrays import LARGEST_NUMBER
+from edcli.arrays import LARGEST_NUMBER, SECONDS_IN_A_DAY
 from edcli.errors import DataError, UsageError
 from edcli.options import SqlDialect
 from edcli.spelling import MISSING_WORDS, folded, level_key
@@ -31,7 +31,6 @@ Operand: TypeAlias = "Sql | float"
 LARGEST_EXPONENT = 700
 # This is past the year 9999. Databases write infinity for a date that never comes, which counts as missing.
 _LATEST_SECOND = 1e12
-_SECONDS_IN_A_DAY = 86_400
 _SMALLEST_NORMAL_FLOAT32 = 2**-126
 # These are written as CHR(code). A backslash and `${` mean something in some engines' strings, under some settings.
 _SPECIAL_CHARACTER = re.compile(r"([\x00-\x1f\x7f-\xa0\\]|\$(?=\{))")
@@ -333,7 +332,7 @@ class Query:
         if not (interval := self.engine.as_interval(cell)):
             raise _unreadable_duration(name, f"the query for {self.engine.name} cannot tell their unit")
         # EPOCH counts 365.25 days for a year, where `predict` counts twelve months of 30.
-        days = self.named(_extract("EPOCH", interval) / _SECONDS_IN_A_DAY - _extract("YEAR", interval) * 5.25)
+        days = self.named(_extract("EPOCH", interval) / SECONDS_IN_A_DAY - _extract("YEAR", interval) * 5.25)
         self.faults.append(days.is_null() & ~cell.is_null())
         return days
 

@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 
 from edcli import sql
+from edcli.arrays import SECONDS_IN_A_DAY
 from edcli.commands.inputs import paths_of
 from edcli.commands.overwrite import check_replaceable
 from edcli.costs.expression import parse
 from edcli.errors import UsageError
-from edcli.features.bands import SECONDS_IN_A_DAY
 from edcli.features.typed_levels import typed_levels
 from edcli.io.atomic import open_output
 from edcli.io.dates import read_date

@@ -11,9 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from edcli.arrays import Array, quantile_indices
+from edcli.arrays import SECONDS_IN_A_DAY, Array, quantile_indices
 
-SECONDS_IN_A_DAY = 86_400
 WEEKDAY_OF_1970 = 3  # A Thursday, counting from Monday.
 MOST_PERIODS = 24
 _MOST_WEEKS = 13

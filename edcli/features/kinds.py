@@ -17,16 +17,8 @@ import numpy as np
 from msgspec import Meta, structs
 
 from edcli import sql
-from edcli.arrays import JUST_UNDER, Array, quantile_indices
-from edcli.features.bands import (
-    SECONDS_IN_A_DAY,
-    WEEKDAY_OF_1970,
-    as_written,
-    date_text,
-    number_text,
-    roundest_day,
-    roundest_number,
-)
+from edcli.arrays import JUST_UNDER, SECONDS_IN_A_DAY, Array, quantile_indices
+from edcli.features.bands import WEEKDAY_OF_1970, as_written, date_text, number_text, roundest_day, roundest_number
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.dates import USUAL_FIRST_YEAR, first_year_around

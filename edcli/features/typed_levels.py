@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from edcli.features.bands import SECONDS_IN_A_DAY
+from edcli.arrays import SECONDS_IN_A_DAY
 from edcli.io.dates import read_date
 from edcli.options import DateOrder
 from edcli.spelling import YES_NO, level_key
