@@ -7,7 +7,7 @@ stores its `Encoder`.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -93,7 +93,18 @@ class Encoder(Stored, frozen=True, eq=False):
         slots = [np.full(category.width, category.feature) for category in self.categories]
         return np.concatenate([self.numbers, ranked, self.numbers[self.with_missing], *slots])
 
-    def column_of(self, feature: int, code: int) -> int:
+    def listed_codes(self) -> dict[int, Array]:
+        """List, for each category, the codes that have slots of their own."""
+        return {category.feature: category.common_codes for category in self.categories}
+
+    def shifted(self, coefficients: Array, shifts: Iterable[tuple[tuple[int, int], float]]) -> Array:
+        """Copy the encoded columns' coefficients, and add to some. A shift is a (feature, code) and its amount."""
+        columns = {self._column_of(*level): shift for level, shift in shifts}
+        shifted = coefficients.copy()
+        shifted[list(columns)] += list(columns.values())
+        return shifted
+
+    def _column_of(self, feature: int, code: int) -> int:
         """Find the encoded column of a category's code."""
         category = next(category for category in self.categories if category.feature == feature)
         return int(np.flatnonzero(self.source_features == feature)[category.slot_of(code)])

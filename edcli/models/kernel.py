@@ -118,12 +118,10 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
         return Contributions(base, by_feature)
 
     def listed_codes(self) -> dict[int, Array]:
-        return {category.feature: category.common_codes for category in self.encoder.categories}
+        return self.encoder.listed_codes()
 
     def shifted(self, shifts: Mapping[Level, float]) -> KernelExpansion:
-        level_shifts = self.level_shifts.copy()
-        level_shifts[[self.encoder.column_of(*level) for level in shifts]] += list(shifts.values())
-        return self.replace(level_shifts=level_shifts)
+        return self.replace(level_shifts=self.encoder.shifted(self.level_shifts, shifts.items()))
 
     def _score_from_sums(self, sums: Array) -> Array:
         return np.asarray((self.kernel.from_sums(sums) * self.coefficients).sum(axis=1) + self.intercept)

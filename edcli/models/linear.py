@@ -70,12 +70,10 @@ class Linear(Function, frozen=True, tag="linear"):
         yield from self.encoder.category_terms(self.coefficients, matrix)
 
     def listed_codes(self) -> dict[int, Array]:
-        return {category.feature: category.common_codes for category in self.encoder.categories}
+        return self.encoder.listed_codes()
 
     def shifted(self, shifts: Mapping[Level, float]) -> Linear:
-        coefficients = self.coefficients.copy()
-        coefficients[[self.encoder.column_of(*level) for level in shifts]] += list(shifts.values())
-        return self.replace(coefficients=coefficients)
+        return self.replace(coefficients=self.encoder.shifted(self.coefficients, shifts.items()))
 
     def sql(self, query: Query) -> Sql:
         numbers = self.encoder.numbers_sql(query)
