@@ -51,7 +51,7 @@ def literal_key(text: str) -> str:
 
 # Which texts count as one level changes scores, so a model names the rule that it was fitted under. To change the
 # rule, keep the old function here under its number, and give the new one the next. Rule 1 takes in MISSING_WORDS,
-# YES_NO and `literal_key` too, and sql.py writes it again in SQL.
+# YES_NO and `literal_key` too, and sql/query.py writes it again in SQL.
 LevelRule = Callable[[str], str]
 LEVEL_RULES: dict[int, LevelRule] = {1: level_key}
 LEVEL_RULE = 1

@@ -333,4 +333,4 @@ def test_what_is_refused(cli, loans):
 
 
 def test_every_rule_for_levels_has_its_sql():
-    assert set(LEVEL_RULES) == {1}, "edcli/sql.py knows only rule 1."
+    assert set(LEVEL_RULES) == {1}, "edcli/sql/query.py knows only rule 1."
