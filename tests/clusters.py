@@ -37,7 +37,7 @@ class LocalCluster:
     def _start(self, program, *arguments, first_on_path=None):
         """In a folder of its own, as on another machine."""
         path = os.pathsep.join(map(str, filter(None, [first_on_path, ROOT])))
-        command = [sys.executable, "-m", f"distributed.cli.dask_{program}", *_ON_LOOPBACK, *map(str, arguments)]
+        command = [sys.executable, "-m", "tests.dask_program", program, *_ON_LOOPBACK, *map(str, arguments)]
         environment = os.environ | {"PYTHONPATH": path, "TMPDIR": str(self._folder)}
         return subprocess.Popen(command, cwd=self._folder, env=environment, stderr=subprocess.DEVNULL)
 

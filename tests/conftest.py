@@ -1,14 +1,23 @@
+import compileall
 import math
 import os
 from functools import cache
 
 import pytest
+import threadpoolctl
 import typer
 
 from edcli import jit, parallel
 from edcli.cli import main
 from edcli.models import boost
-from tests.support import LOAN_COSTS, Result, simulated
+from tests import libraries
+from tests.support import LOAN_COSTS, ROOT, Result, simulated
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile edcli anew."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "edcli", quiet=2)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,10 +46,11 @@ def cli(capfd, tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def small_machine(request, monkeypatch):
-    """On files this small, threads and late trees only take time. A test marked `in_full` gets both."""
+    """On small files, threads, late trees and searches for BLAS only take time. An `in_full` test gets all."""
     if not request.node.get_closest_marker("in_full"):
         monkeypatch.setattr(parallel, "available", lambda: 1)
         monkeypatch.setattr(boost, "_MOST_ROUNDS", 60)
+        monkeypatch.setattr(threadpoolctl, "threadpool_limits", libraries.threadpool_limits)
 
 
 @pytest.fixture(autouse=True)
