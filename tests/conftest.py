@@ -1,6 +1,7 @@
 import compileall
 import math
 import os
+import shutil
 from functools import cache
 
 import pytest
@@ -70,6 +71,12 @@ def few_trees(small_machine, monkeypatch):
     monkeypatch.setattr(boost, "_MOST_ROUNDS", 10)
 
 
+@pytest.fixture
+def blank_plots(monkeypatch):
+    """Drawing takes most of a report's time. With this, a page's plots are set up but not drawn."""
+    monkeypatch.setattr("edcli.report.html._data_url", lambda _: "data:,")
+
+
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("session")
@@ -90,6 +97,24 @@ def loans(folder):
 def _fitted(path, *arguments):
     assert main.run(["fit", *map(str, arguments), "-o", str(path), "--quiet"]) == 0
     return path
+
+
+@pytest.fixture(scope="session")
+def shared_models():
+    return {}
+
+
+@pytest.fixture
+def shared_fit(cli, folder, shared_models):
+    """Copies a model to `name`, and fits it only if no test has yet. The data's path has to outlast the test."""
+
+    def fit(data, *flags, name):
+        assert data.is_absolute()
+        if (key := (data, flags, boost._MOST_ROUNDS)) not in shared_models:
+            shared_models[key] = _fitted(folder / f"shared-{len(shared_models)}.json", data, *flags)
+        return shutil.copy(shared_models[key], name)
+
+    return fit
 
 
 @pytest.fixture(scope="session")

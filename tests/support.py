@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,7 @@ class Result:
     def json(self):
         return json.loads(self.out)
 
-    @property
+    @cached_property
     def frame(self):
         return pl.read_csv(io.StringIO(self.out), infer_schema_length=None)
 

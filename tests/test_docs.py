@@ -14,13 +14,15 @@ pytestmark = pytest.mark.in_full
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def plain_commands(script):
-    """The arguments of each line, if all are edcli commands that need no shell. Otherwise None."""
+def steps_of(script):
+    """Each line on its own, unless some may depend on the shell's state. Then the script is one step."""
     lines = script.replace("\\\n", " ").splitlines()
-    unquoted = re.sub(r"'[^']*'", "", "".join(lines))
-    if all(line.startswith("edcli ") for line in lines) and not set(unquoted) & set("|<>;&$*"):
-        return [shlex.split(line)[1:] for line in lines]
-    return None
+    return lines if all(line.startswith(("edcli ", "cut ", "awk ", "printf ")) for line in lines) else [script]
+
+
+def is_plain_command(step):
+    """Whether it is one edcli command that needs no shell."""
+    return step.startswith("edcli ") and not set(re.sub(r"'[^']*'", "", step)) & set("|<>;&$*\n")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(scripts(page))], ids=lambda page: page.name)
@@ -36,10 +38,11 @@ def test_the_commands_on_a_page_run(cli, page):
     for language, script, shown in scripts(page):
         if language == "python":
             results = [run(sys.executable, "-c", script)]
-        elif commands := plain_commands(script):
-            results = [cli(*arguments) for arguments in commands]
         else:
-            results = [run("bash", "-euo", "pipefail", "-c", script)]
+            results = [
+                cli(*shlex.split(step)[1:]) if is_plain_command(step) else run("bash", "-euo", "pipefail", "-c", step)
+                for step in steps_of(script)
+            ]
         warned = {line for result in results for line in result.err.splitlines() if "Warning" in line}
         assert warned <= set(shown.splitlines())
         printed = {line for result in results for line in (result.out + result.err).splitlines()}

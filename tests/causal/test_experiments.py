@@ -43,6 +43,11 @@ def trial(rows=1_200, seed=0, bias=0.0, effect=lambda x: 1 + 3 * x):
 
 
 @pytest.fixture(scope="module")
+def small_trial(folder):
+    return saved(trial(400), folder / "trial.csv")
+
+
+@pytest.fixture(scope="module")
 def campaign_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("campaign")
     data = saved(simulated("campaign", 9_000), folder / "test.csv")
@@ -95,7 +100,7 @@ def test_in_a_randomised_test_an_effect_is_the_difference_of_means_but_surer(cli
 
 
 @pytest.mark.parametrize("command", ["fit", "evaluate"])
-def test_a_biased_offer_is_said_to_be_so_and_allowed_for(cli, command):
+def test_a_biased_offer_is_said_to_be_so_and_allowed_for(cli, few_trees, command):
     rows = trial(3_000, seed=1, bias=2)
     assert rows.filter(offer="yes")["spend"].mean() - rows.filter(offer="no")["spend"].mean() > 7
     if command == "fit":
@@ -138,7 +143,7 @@ def test_a_forecast_does_not_see_its_own_row(few_trees):
 
 
 @pytest.mark.parametrize(("effect", "best"), [(3, "yes"), (0, "no")])
-def test_with_one_effect_for_all_it_says_that_one_action_is_as_good(cli, effect, best):
+def test_with_one_effect_for_all_it_says_that_one_action_is_as_good(cli, few_trees, effect, best):
     result = cli("fit", saved(trial(effect=lambda x: effect + 0 * x)), *TRIAL, "--json")
     assert "one action" in result.json["verdict"]
     assert (cli("predict", "data.model.json", "data.csv").frame["action"] == best).mean() > 0.99
@@ -184,16 +189,16 @@ def test_an_effect_on_the_amount_and_a_cost_known_afterwards_are_learned(cli):
         ("coupon", "", ["--control", ""], {"coupon", "none"}),
     ],
 )
-def test_the_levels_may_be_spelled_in_any_way(cli, few_trees, treated, control, flags, names):
-    cli("fit", saved(trial(400)), *TRIAL, *LINEAR, "-o", "plain.json")
+def test_the_levels_may_be_spelled_in_any_way(cli, shared_fit, small_trial, few_trees, treated, control, flags, names):
+    shared_fit(small_trial, *TRIAL, *LINEAR, name="plain.json")
     respelled = trial(400).with_columns(col("offer").replace({"yes": treated, "no": control}))
     cli("fit", saved(respelled), *TRIAL, *LINEAR, *flags)
     plain, scored = (cli("predict", model, "data.csv").frame for model in ("plain.json", "data.model.json"))
     assert scored["expected_gain"].equals(plain["expected_gain"]) and set(scored["action"].cast(str)) == names
 
 
-def test_evaluate_takes_other_words_for_yes_and_no_and_late_outcomes(cli, few_trees):
-    cli("fit", saved(trial(400)), *TRIAL, *LINEAR)
+def test_evaluate_takes_other_words_for_yes_and_no_and_late_outcomes(cli, shared_fit, small_trial, few_trees):
+    shared_fit(small_trial, *TRIAL, *LINEAR, name="data.model.json")
     fresh = trial(400, seed=1).with_row_index("id")
     expected = cli("evaluate", "data.model.json", saved(fresh), "--json").json["policies"]
     late = ["--outcomes", saved(fresh.select("id", "spend").reverse(), "late.csv"), "--on", "id"]
@@ -268,7 +273,7 @@ def test_too_few_events_are_warned_of(cli, few_trees):
     assert any(says(warning, "'yes' ... too few") for warning in result.json["warnings"])
 
 
-def test_a_roll_out_by_stages_is_not_credited_with_the_trend(cli):
+def test_a_roll_out_by_stages_is_not_credited_with_the_trend(cli, few_trees):
     rows = trial(2_000, bias=2).with_columns(week=(col("wealth") * 2).round() + 202_600).drop("wealth")
     fitted = cli("fit", saved(rows), *TRIAL, *LINEAR, "--time", "week", "--json")
     judged = cli("evaluate", "data.model.json", saved(rows.with_columns(col("x") + 0.001)), "--json")
@@ -364,8 +369,8 @@ def test_a_control_whose_cost_is_learned_has_a_price(cli, few_trees):
     )
 
 
-def test_copies_of_a_row_change_no_effect_in_evaluate(cli):
-    cli("fit", saved(trial(400)), *TRIAL, *LINEAR)
+def test_copies_of_a_row_change_no_effect_in_evaluate(cli, shared_fit, small_trial, few_trees):
+    shared_fit(small_trial, *TRIAL, *LINEAR, name="data.model.json")
     rows = trial(500, seed=1)
     once, thrice = (cli("evaluate", "data.model.json", saved(pl.concat([rows] * n)), "--json").json for n in (1, 3))
     assert thrice["design"] == "randomised"
@@ -389,7 +394,7 @@ def test_the_control_needs_a_value_too(cli):
     assert says(result.error, "--value ... no value ... control")
 
 
-def test_a_kind_of_row_that_two_columns_define_is_warned_of_for_good(cli):
+def test_a_kind_of_row_that_two_columns_define_is_warned_of_for_good(cli, few_trees):
     rows = trial(2_000).filter((col("offer") == "no") | (col("region") != "north") | (col("x") < 0))
     [_, warning] = sorted(cli("fit", saved(rows), *TRIAL, *LINEAR, "--json").json["warnings"], reverse=True)
     assert warning.startswith("Poor overlap") and warning in cli("predict", "data.model.json", "data.csv").err

@@ -228,8 +228,14 @@ def inputs(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def models_made():
+    """The content of the models that each command has written."""
+    return {}
+
+
 @pytest.fixture
-def effects(cli, inputs, few_trees):
+def effects(cli, inputs, few_trees, blank_plots, models_made):
     """Runs a command among the input files, and gives its exit code and all that it printed or made."""
     for path in inputs.iterdir():
         Path(path.name).symlink_to(path)
@@ -237,6 +243,7 @@ def effects(cli, inputs, few_trees):
     def effects_of(command):
         result = cli(*command.split(), code=None)
         made = [path for path in Path().iterdir() if not path.is_symlink()]
+        models_made[command] = [path.read_bytes() for path in made if path.suffix == ".json"]
         # A model's file holds the flags as typed, which would differ even if they did nothing. So only names count.
         for path in made:
             path.unlink()
@@ -266,9 +273,12 @@ def test_a_flag_changes_what_its_command_does(effects, plain_effects, command, f
 
 
 @pytest.mark.parametrize("flag", SHAPING_FLAGS)
-def test_the_recorded_command_has_every_flag_that_shapes_a_model(cli, effects, flag):
+def test_the_recorded_command_has_every_flag_that_shapes_a_model(cli, effects, models_made, flag):
     without, value = CASES["fit"][flag]
-    cli(*f"{without.replace('-o m.json', '')} {flag} {value} -o first.json".split())
+    if (command := f"{without} {flag} {value}") not in models_made:
+        effects(command)
+    [model] = models_made[command]
+    saved(model, "first.json")
     words = shlex.split(cli("explain", "first.json", "--json").json["provenance"]["command"])
     assert flag.replace("--control", "--otherwise") in words
     if flag in some_of(SHAPING_FLAGS, one_in=4):

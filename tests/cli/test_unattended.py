@@ -15,7 +15,7 @@ import pytest
 
 from edcli.io.cells import Cells
 from tests.frozen import FORMAT_1
-from tests.support import EDCLI, QUICK, SAMPLES, process, saved, simulated
+from tests.support import EDCLI, QUICK, ROOT, SAMPLES, process, saved, simulated
 
 COMMAND = shlex.join(EDCLI)
 HELD_OUT = SAMPLES / "donors_held_out.csv"
@@ -130,7 +130,7 @@ def test_a_bare_environment(tmp_path):
     )
     Path("locked").mkdir(0o555)
     bare = {
-        "env": {"LANG": "C", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
+        "env": {"LANG": "C", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONPATH": str(ROOT)},
         "cwd": "locked",
         "stdin": subprocess.DEVNULL,
     }
@@ -265,7 +265,7 @@ def test_pipes_that_do_not_block(donor_model, donors):
 
 def test_a_report_ignores_the_users_plot_settings_and_leaves_no_folder(tmp_path, donor_model):
     def page(**settings):
-        env = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)} | settings
+        env = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path), "PYTHONPATH": str(ROOT)} | settings
         result = process("evaluate", donor_model, HELD_OUT, "--report", "r.html", "--quiet", env=env)
         assert (result.returncode, result.stderr) == (0, b"")
         return Path("r.html").read_bytes()

@@ -25,7 +25,7 @@ def writers(cli):
     return commands
 
 
-def test_a_file_is_replaced_only_by_its_own_kind(cli, writers):
+def test_a_file_is_replaced_only_by_its_own_kind(cli, blank_plots, writers):
     saved("# Notes\n\nCall the printer.\n", "notes.md")
     saved("a,b\n1,2\n", "other.csv")
     for name in (*writers, "notes.md", "other.csv"):

@@ -135,7 +135,7 @@ def test_a_new_gamma_equals_a_refit_for_two_stages(cli, donors, plug_in_model):
 
 @pytest.mark.parametrize("learner", ["linear", "kernel", "boost", "auto"])
 @pytest.mark.parametrize("method", ["surrogate", "regression", "two-stage"])
-def test_reasons_add_up_to_the_score(cli, learner, method):
+def test_reasons_add_up_to_the_score(cli, few_trees, learner, method):
     frame = simulated("loans", 400).with_columns(
         lost=col("credit_line") * col("utilisation"), fee=5 + pl.int_range(400) % 5
     )

@@ -17,18 +17,17 @@ POOR = ["--gamma", "0.32", "--features", "gifts", "--loss", "logistic"]
 
 
 @pytest.fixture
-def poor_model(cli):
+def poor_model(shared_fit):
     """It beats mailing everyone, and is far behind a model with every column."""
-    cli("fit", SAMPLES / "donors.csv", *POOR, "-o", "poor.json")
-    return "poor.json"
+    return shared_fit(SAMPLES / "donors.csv", *POOR, name="poor.json")
 
 
-@pytest.fixture
-def fresh(cli):
-    return saved(simulated("donors", 30_000, 9), "fresh.csv")
+@pytest.fixture(scope="module")
+def fresh(folder):
+    return str(saved(simulated("donors", 30_000, 9), folder / "fresh.csv"))
 
 
-def test_a_worse_model_gets_no_good_verdict(cli, poor_model, plug_in_model, fresh):
+def test_a_worse_model_gets_no_good_verdict(cli, blank_plots, poor_model, plug_in_model, fresh):
     assert says(cli("evaluate", poor_model, fresh, "--min-lead", "0").out.splitlines()[0], "more than ... all")
     result = cli("evaluate", poor_model, fresh, "--against", plug_in_model, "--report", "r.html")
     assert (
@@ -40,7 +39,7 @@ def test_a_worse_model_gets_no_good_verdict(cli, poor_model, plug_in_model, fres
     assert '<h1 class="good">' in Path("r.html").read_text()
 
 
-def test_the_gate_is_the_low_end_of_the_closest_lead(cli, plug_in_model, fresh):
+def test_the_gate_is_the_low_end_of_the_closest_lead(cli, blank_plots, plug_in_model, fresh):
     command = ["evaluate", plug_in_model, fresh, "--baseline", "gifts > 2", "--report", "r.html"]
     policies = cli(*command, "--json").json["policies"]
     lowest = min(policy["lead_interval"][0] for policy in policies if policy["name"] not in ("model", "hindsight"))

@@ -81,8 +81,8 @@ def test_a_cost_matrix_with_weights_groups_and_periods(cli, evaluated):
 @pytest.mark.parametrize(
     "flags", [[], ["--budget", "20", "--vary", "letter:0.2,0.6", "--by", "channel", *LIKE]], ids=["plain", "together"]
 )
-def test_an_experiment(cli, evaluated, flags):
-    cli("fit", saved(simulated("campaign", 1_200)), *CAMPAIGN, *LINEAR, "-o", "m.json")
+def test_an_experiment(shared_fit, folder, evaluated, flags):
+    shared_fit(saved(simulated("campaign", 1_200), folder / "spilled.csv"), *CAMPAIGN, *LINEAR, name="m.json")
     saved(simulated("campaign", 300, seed=2), "other.csv")
     found = evaluated("m.json", simulated("campaign", 1_200, seed=1), *flags)
     assert [effect["action"] for effect in found["effects"]] == ["email", "letter"]

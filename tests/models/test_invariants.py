@@ -12,11 +12,11 @@ from tests.support import QUICK, linear_frame, process, saved, scores, simulated
 
 FRAME = simulated("donors", 700, seed=3)
 CONFIGURATIONS = {
-    "linear hinge": ["--loss", "hinge"],
-    "linear regression": ["--learner", "linear", "--method", "regression"],
+    "linear hinge": ["--loss", "hinge", "--cv", "2"],
+    "linear regression": ["--learner", "linear", "--method", "regression", "--cv", "2"],
     "kernel": ["--learner", "kernel", "--loss", "logistic", "--kernel-width", "4", "--cv", "2"],
-    "boost": ["--learner", "boost", "--loss", "logistic"],
-    "boost two-stage": ["--learner", "boost", "--method", "two-stage"],
+    "boost": ["--learner", "boost", "--loss", "logistic", "--cv", "2"],
+    "boost two-stage": ["--learner", "boost", "--method", "two-stage", "--cv", "2"],
     "scorecard": ["--learner", "scorecard", "--cv", "2"],
     "automatic": ["--cv", "2"],
 }
@@ -67,7 +67,7 @@ def test_weight_k_equals_k_copies(cli, configuration, transform):
     assert cli("predict", "m.json", saved(FRAME)).frame["expected_gain"].to_numpy() == pytest.approx(gains, abs=1e-4)
 
 
-@pytest.mark.parametrize("configuration", [["--loss", "hinge"], CONFIGURATIONS["boost"]])
+@pytest.mark.parametrize("configuration", [CONFIGURATIONS["linear hinge"], CONFIGURATIONS["boost"]])
 def test_data_on_disk_gives_the_same_model(cli, monkeypatch, tmp_path, configuration):
     monkeypatch.setattr(store, "part_rows", lambda _: 150)
     in_memory = fit(cli, FRAME, *configuration)

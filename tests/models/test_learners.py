@@ -131,7 +131,7 @@ def test_the_automatic_choice_shows_its_work(cli):
     assert direct.policy()["profit"] == pytest.approx(winner["profit"])
 
 
-def test_only_what_is_left_open_is_searched(cli):
+def test_only_what_is_left_open_is_searched(cli, few_trees):
     def tried(*flags):
         return {
             candidate["name"]
@@ -157,7 +157,7 @@ def test_the_table_does_not_flatter_noise(cli):
 @pytest.mark.parametrize(
     "flags", [[], ["--learner", "boost"], ["--learner", "kernel", "--loss", "hinge"], ["--cv", "0"]]
 )
-def test_tiny_data(cli, rows, positives, flags):
+def test_tiny_data(cli, few_trees, rows, positives, flags):
     frame = linear_frame(rows).with_columns(value=(col("value").rank(descending=True) <= positives) * 10)
     result = cli("fit", saved(frame), "--gamma", "0.5", *flags)
     assert "--loss" in flags or "too little data" in result.err
@@ -173,7 +173,7 @@ def test_a_constant_model_says_so(cli):
 
 def test_without_lightgbm_the_automatic_choice_goes_on(cli, tmp_path, monkeypatch):
     Path("lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open shared object file')")
-    automatic = process("fit", saved(linear_frame(1_100)), cwd=tmp_path)
+    automatic = process("fit", saved(linear_frame(1_100)), "--cv", "2", cwd=tmp_path)
     assert automatic.returncode == 0 and b"without boosted trees" in automatic.stderr
     asked_for = process("fit", "data.csv", "--learner", "boost", cwd=tmp_path)
     assert asked_for.returncode == 3 and b"apt install libgomp1" in asked_for.stderr

@@ -3,6 +3,7 @@ import pickle
 import random
 import re
 
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -185,15 +186,16 @@ def number_lists(part, path=()):
 
 
 @pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)
-def test_any_short_array_is_refused_on_load(cli, path):
+def test_any_short_array_is_refused_on_load(cli, monkeypatch, path):
     document = in_newest_format(path)
+    monkeypatch.setattr(file, "_checksum_matches", lambda _: True)  # Sealing each edit would take most of the time.
     of_any_size = {"left_slots", "common_codes", "codes", "fingerprints", "dates"}  # Sets and samples.
     arrays = [keys for keys in number_lists(document) if of_any_size.isdisjoint(keys)]
     assert len(arrays) > 12
     for keys in arrays:
         last = at(document, keys).pop()
-        with pytest.raises(edcli.EdcliError, match="damaged"):
-            edcli.load(resealed(document))
+        with pytest.raises(edcli.EdcliError, match=r"damaged.*parts"):
+            edcli.load(saved(msgspec.json.encode(document), "m.json"))
         at(document, keys).append(last)
 
 

@@ -32,7 +32,7 @@ def test_one_named_action_only_gives_the_words(cli, loans):
     assert "actions" not in cli("evaluate", "plain.json", loans, "--json").policy()
 
 
-@pytest.mark.parametrize("how", [[], TWO_STAGE, ["--learner", "boost"]], ids=str)
+@pytest.mark.parametrize("how", [["--cv", "2"], TWO_STAGE, ["--learner", "boost", "--cv", "2"]], ids=str)
 def test_known_costs_are_used_exactly_with_one_probability(cli, loans, how):
     cli("fit", loans, *REFERRAL, *how)
     scored, probability, line = cli("predict", "loans.model.json", loans).frame, col("probability"), col("credit_line")
@@ -48,8 +48,8 @@ def test_known_costs_are_used_exactly_with_one_probability(cli, loans, how):
 
 
 @pytest.mark.parametrize("how", [[], ["--method", "regression", "--learner", "boost"]], ids=str)
-def test_values_in_proportion_share_one_amount_which_is_stored_once(cli, donors, how):
-    cli("fit", donors, *CHANNELS, *how)
+def test_values_in_proportion_share_one_amount_which_is_stored_once(cli, few_trees, donors, how):
+    cli("fit", donors, *CHANNELS, *how, "--cv", "2")
     scored = cli("predict", "donors.model.json", donors).frame
     assert scored["gain_email"].to_numpy() + 0.02 == pytest.approx(0.3 * (scored["gain_letter"].to_numpy() + 0.5))
     letter, email = (
@@ -94,8 +94,8 @@ def test_an_action_that_never_loses_is_learned_without_the_surrogate(cli):
     assert (scored["action"] == np.where(scored["x"] > 0.6, "dear", "free")).mean() > 0.93
 
 
-def test_overriding_one_cost_leaves_the_others_alone(cli, donors):
-    cli("fit", donors, *CHANNELS, *TWO_STAGE)
+def test_overriding_one_cost_leaves_the_others_alone(cli, shared_fit, donors):
+    shared_fit(donors, *CHANNELS, *TWO_STAGE, name="donors.model.json")
 
     def moves(*flags):
         before, after = (cli("predict", "donors.model.json", donors, *each).frame for each in ([], flags))
@@ -117,8 +117,8 @@ def test_reasons_are_those_of_the_action_shown(cli, loans):
         assert scored["action"].n_unique() == 2
 
 
-def test_rules_and_other_models_take_their_own_action_or_the_best(cli, donors, donor_model):
-    cli("fit", donors, *CHANNELS, *TWO_STAGE)
+def test_rules_and_other_models_take_their_own_action_or_the_best(cli, shared_fit, donors, donor_model):
+    shared_fit(donors, *CHANNELS, *TWO_STAGE, name="donors.model.json")
     cli("fit", donors, "--gamma", "email:0.02", "--value", "0.3 * amount", *TWO_STAGE, "-o", "email.json")
     rows = simulated("donors", 3_000, seed=5)
     others = ["--baseline", "email:gifts > 2", "--baseline", "today:gifts > 2", "--against", "email.json"]
@@ -189,10 +189,10 @@ def test_costs_that_make_no_sense_are_refused(cli, donors, flags, code, words):
     assert says(cli("fit", donors, *flags.split(), code=code).error, words)
 
 
-def test_a_mistyped_name_is_refused(cli, donors):
+def test_a_mistyped_name_is_refused(cli, shared_fit, donors):
     result = cli("fit", donors, *[word.replace("email:0.3", "emial:0.3") for word in CHANNELS], *QUICK, code=2)
     assert says(result.error, "--gamma ... 'emial' ... 'email'")
-    cli("fit", donors, *CHANNELS, *QUICK)
+    shared_fit(donors, *CHANNELS, *QUICK, name="donors.model.json")
     assert says(
         cli("evaluate", "donors.model.json", donors, "--baseline", "leter:age > 9", code=2).error,
         "'leter' ... 'letter'",
@@ -213,8 +213,8 @@ def test_a_mistyped_name_is_refused(cli, donors):
         (lambda model: model["actions"].clear(), "length"),
     ],
 )
-def test_actions_that_disagree_are_refused_on_load(cli, donors, change, words):
-    cli("fit", donors, *CHANNELS, *TWO_STAGE)
+def test_actions_that_disagree_are_refused_on_load(cli, shared_fit, donors, change, words):
+    shared_fit(donors, *CHANNELS, *TWO_STAGE, name="donors.model.json")
     model = json.loads(Path("donors.model.json").read_text())
     change(model)
     with pytest.raises(edcli.EdcliError, match=f"damaged.*{words}"):
@@ -222,14 +222,14 @@ def test_actions_that_disagree_are_refused_on_load(cli, donors, change, words):
 
 
 @pytest.mark.parametrize("limit", [["--top", "5"], ["--budget", "5", "--sort"]], ids=str)
-def test_a_limit_on_no_rows_is_no_fault(cli, donors, donor_model, limit):
-    cli("fit", donors, *CHANNELS, *QUICK)
+def test_a_limit_on_no_rows_is_no_fault(cli, shared_fit, donors, donor_model, limit):
+    shared_fit(donors, *CHANNELS, *QUICK, name="donors.model.json")
     for model in (donor_model, "donors.model.json"):
         assert cli("predict", model, saved(pl.read_csv(donors).clear()), *limit).frame.is_empty()
 
 
-def test_a_rule_gets_an_action_that_fits_the_budget(cli, donors):
-    cli("fit", donors, *CHANNELS, *QUICK)
+def test_a_rule_gets_an_action_that_fits_the_budget(cli, shared_fit, donors):
+    shared_fit(donors, *CHANNELS, *QUICK, name="donors.model.json")
     free, limited = (
         cli("evaluate", "donors.model.json", donors, "--baseline", "today:gifts > 5", *limit, "--json").policy("today")
         for limit in ([], ["--budget", "20"])

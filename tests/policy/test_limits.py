@@ -1,5 +1,6 @@
 import itertools
 import re
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -25,8 +26,13 @@ def acted_copies(gain, spend, most=np.inf, budget=None, copies=None):
     return copies * allocation.acted_shares(CandidateRows(gain[None], gain[None], spend[None]))[0]
 
 
+@cache
+def subsets_of(count):
+    return np.array(list(itertools.product([0, 1], repeat=count)))
+
+
 def best_by_brute_force(gain, spend, budget, most):
-    subsets = np.array(list(itertools.product([0, 1], repeat=len(gain))))
+    subsets = subsets_of(len(gain))
     return (subsets @ gain)[(subsets @ spend <= budget + 1e-9) & (subsets.sum(axis=1) <= most)].max()
 
 

@@ -47,25 +47,27 @@ def test_a_report_without_validation_says_so(cli, odd):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-@pytest.mark.parametrize("width", [375, 1_200])
-def test_the_report_in_a_browser(cli, odd, tmp_path, width):
+def test_the_report_in_a_browser(cli, odd, tmp_path):
     cli("fit", odd, "--gamma", "0.32", "--learner", "linear", "--report", "r.html")
     # A frame has an exact width, which a headless window does not.
+    frames = "".join(f'<iframe src="r.html" width="{width}" height="800"></iframe>' for width in (375, 1_200))
     Path("probe.html").write_text(
-        f"""<iframe src="r.html" width="{width}" height="800" onload="
-        const page = this.contentDocument, root = page.documentElement;
-        document.body.textContent = [
+        f"""<body onload="document.body.textContent = [...document.querySelectorAll('iframe')].map(frame => {{
+        const page = frame.contentDocument, root = page.documentElement;
+        return [
             [...page.images].filter(image => image.naturalWidth).length + ' plots',
             root.scrollWidth > root.clientWidth ? 'overflows' : 'fits',
-            page.body.innerText].join(' | ')"></iframe>"""
+            page.body.innerText].join(' | ')}}).join(' NEXT FRAME ')">{frames}</body>"""
     )
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
     flags += " --disable-component-update --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (
         os.geteuid() == 0
     )
     command = [CHROMIUM, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
-    shown = html.unescape(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout)
-    assert "4 plots | fits | The model" in shown and ODD in shown and "Leaderboard" in shown
+    dumped = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    narrow, wide = html.unescape(dumped.partition('">')[2]).split(" NEXT FRAME ")
+    for shown in (narrow, wide):
+        assert "4 plots | fits | The model" in shown and ODD in shown and "Leaderboard" in shown
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

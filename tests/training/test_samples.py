@@ -75,7 +75,8 @@ def test_rows_without_weight_are_never_drawn_and_no_stake_is_no_obstacle():
 
 
 @pytest.mark.parametrize(
-    "flags", [["--method", "two-stage"], ["--loss", "logistic"], ["--loss", "logistic", "--cv", "0"]]
+    "flags",
+    [["--method", "two-stage", "--cv", "2"], ["--loss", "logistic", "--cv", "2"], ["--loss", "logistic", "--cv", "0"]],
 )
 def test_boosting_never_holds_more_than_its_sample(cli, monkeypatch, flags):
     for name in ("VALIDATION_ROWS", "IN_MEMORY_ROWS", "LEAST_ROWS"):
