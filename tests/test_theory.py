@@ -116,14 +116,15 @@ def test_the_best_conditional_risk_against_brute_force(name):
 @pytest.mark.parametrize("name", LOSSES)
 def test_no_bound_is_violated_on_random_finite_distributions(name):
     rng, loss, checked = np.random.default_rng(0), LOSSES[name], set()
+    grid = np.linspace(-12, 12, 2_401)[:, None]
+    if_positive, if_negative = LOSS_FORMULAS[name](grid), LOSS_FORMULAS[name](-grid)
     for _ in range(300):
         cells, scale = rng.integers(1, 5), 10 ** rng.uniform(-1, 1.5)
         mass, probability = rng.dirichlet(np.ones(cells)), rng.dirichlet(np.full(3, 0.5), cells)
         gains = rng.normal(size=(cells, 3)) * scale
         gain, stake = (probability * gains).sum(axis=1), (probability * np.abs(gains)).sum(axis=1)
         # Nearly the best scores, with some just on the wrong side, come closest to the bounds.
-        grid = np.linspace(-12, 12, 2_401)[:, None]
-        risks = (stake + gain) / 2 * LOSS_FORMULAS[name](grid) + (stake - gain) / 2 * LOSS_FORMULAS[name](-grid)
+        risks = (stake + gain) / 2 * if_positive + (stake - gain) / 2 * if_negative
         score = np.where(
             rng.random(cells) < 0.5, grid[risks.argmin(axis=0), 0], -np.sign(gain) * 10 ** rng.uniform(-9, 0.5)
         )

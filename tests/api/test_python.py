@@ -82,7 +82,8 @@ def model(plug_in_model):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_model_is_the_commands(cli, few_trees, kind):
     scenario, options = KINDS[kind]
-    train, test = saved(simulated(scenario, 900), "train.csv"), saved(simulated(scenario, 500, seed=1), "test.csv")
+    train = saved(simulated(scenario, 400 if kind in ("kernel", "experiment") else 900), "train.csv")
+    test = saved(simulated(scenario, 500, seed=1), "test.csv")
     printed = cli("fit", train, *flags(options), "-o", "command.json", "--json").json
     model = edcli.fit(pd.read_csv(train), **options)
     assert model.fit_result.to_dict() == printed | {"model": None}
@@ -341,7 +342,7 @@ def test_results_show_as_tables_in_which_text_stays_text(frame):
     assert f"{profit:,.2f}" in repr(model.evaluate(odd))
 
 
-def test_reports_are_written_and_no_input_is_overwritten(cli, donors, frame):
+def test_reports_are_written_and_no_input_is_overwritten(cli, blank_plots, donors, frame):
     model = edcli.fit(frame, **DONORS, **LINEAR, output="model.json", report="fit.html")
     model.evaluate(frame, report="evaluation.html")
     assert all("the frame: 2,000 rows" in Path(name).read_text() for name in ("fit.html", "evaluation.html"))

@@ -210,7 +210,8 @@ def caught_in_mid_run(job, cluster):
     return run, wait_until(lambda: run.poll() is not None or cluster.busy_workers())[0]
 
 
-def test_a_worker_that_dies_changes_nothing(cli, own_cluster, slow_job):
+def test_a_worker_that_dies_changes_nothing(cli, own_cluster, slow_job, use_compiled):
+    use_compiled(True)  # The job is long enough for that to pay.
     here, expected = cli(*slow_job), made_files()
     own_cluster.add_workers(2)
     run, busy = caught_in_mid_run(slow_job, own_cluster)

@@ -145,7 +145,7 @@ def test_the_legend_says_what_is_weighted_and_when_ratios_are_noise(cli, loan_mo
     assert "Shares and money are weighted" in printed and "mostly luck" in printed
 
 
-def test_the_record_gives_each_file_its_role(cli, loan_model):
+def test_the_record_gives_each_file_its_role(cli, blank_plots, loan_model):
     rows = FRESH.with_row_index("key")
     late = ["--outcomes", saved(rows.select("key", "default"), "late.csv"), "--on", "key"]
     like = ["--like", saved(simulated("loans", 600, seed=4), "now.csv")]
@@ -241,7 +241,7 @@ def test_evaluate_reads_the_time_as_fit_did(cli, spelling, march):
     )
 
 
-def test_the_ranking_in_the_report_of_a_fit_is_out_of_fold(cli):
+def test_the_ranking_in_the_report_of_a_fit_is_out_of_fold(cli, blank_plots):
     rng = np.random.default_rng(0)
     noise = pl.DataFrame(rng.normal(size=(400, 60))).with_columns(bad=rng.integers(0, 2, 400))
     cli("fit", saved(noise), "--label", "bad", *LINEAR, "--report", "r.html", "-o", "m.json")

@@ -62,7 +62,8 @@ def test_a_part_that_does_not_is_left_out(cli):
 
 @pytest.mark.parametrize("learner", ["linear", "boost"])
 def test_a_part_speaks_as_its_column(cli, learner):
-    cli("fit", saved(timed_rows(EFFECTS["month"])), "--value", "value", "--learner", learner, "--method", "regression")
+    how = ["--learner", learner, "--method", "regression", "--cv", "2"]
+    cli("fit", saved(timed_rows(EFFECTS["month"])), "--value", "value", *how)
     explained = cli("explain", "data.model.json", "--json")
     assert {each["name"]: each["direction"] for each in explained.json["features"]}["at"] == "varies by month"
     assert "trained on" in cli("evaluate", "data.model.json", "data.csv").err

@@ -174,8 +174,8 @@ def test_what_a_scorecard_cannot_be(cli, flags):
         (("columns", -1, "bins", "cuts"), lambda cuts: cuts[::-1]),
     ],
 )
-def test_a_card_whose_parts_disagree_is_refused(cli, loans, keys, change):
-    cli("fit", loans, *LOAN_COSTS, *CARD)
+def test_a_card_whose_parts_disagree_is_refused(cli, shared_fit, loans, keys, change):
+    shared_fit(loans, *LOAN_COSTS, *CARD[:-2], name="m.json")
     document = in_newest_format("m.json")
     card = at(document, ("actions", 0, "scorer", "log_odds"))
     at(card, keys[:-1])[keys[-1]] = change(at(card, keys))

@@ -68,7 +68,7 @@ def test_blanks_that_training_had_keep_their_own_risk(cli):
     assert risks_of("new", None) == pytest.approx([rows["bad"].mean(), 0.8], abs=0.08)
 
 
-def test_a_rare_level_is_named_nowhere(cli):
+def test_a_rare_level_is_named_nowhere(cli, blank_plots):
     names = pl.format("person{}@example.org", pl.int_range(2_400) // 3)
     rows = loans([0.3, 0.1], [1, 1]).with_columns(
         channel=pl.when(pl.int_range(2_400) < 900).then(names).otherwise("channel")

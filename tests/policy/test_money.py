@@ -100,10 +100,11 @@ def test_a_new_gamma_takes_the_old_one_out_of_a_regression_exactly(cli, learner)
 
 @pytest.mark.parametrize("gamma", ["3", "postage / 2", "1 + margin / 100"])
 @pytest.mark.parametrize("method", ["regression", "two-stage", "surrogate"])
-def test_reasons_add_up_under_a_new_gamma(cli, method, gamma):
+def test_reasons_add_up_under_a_new_gamma(cli, shared_fit, folder, method, gamma):
     case = COST_CASES["gift, own postage"]
-    cli("fit", saved(world(case, 600, 0)), *case.flags, *FEATURES, "--method", method, *LINEAR)
-    scored = cli("predict", "data.model.json", "data.csv", "--gamma", gamma, "--reasons", "9").frame
+    training = saved(world(case, 600, 0), folder / "new-gamma.csv")
+    shared_fit(training, *case.flags, *FEATURES, "--method", method, *LINEAR, name="data.model.json")
+    scored = cli("predict", "data.model.json", training, "--gamma", gamma, "--reasons", "9").frame
     base = scored.select(col("decision_score") - pl.sum_horizontal(col("^reason_._effect$"))).to_series().to_numpy()
     assert np.ptp(base) < 1e-4
     if method != "surrogate":  # Its base is a score, and under a new gamma it is in money.
