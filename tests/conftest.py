@@ -1,14 +1,24 @@
+import compileall
 import math
 import os
+import shutil
 from functools import cache
 
 import pytest
+import threadpoolctl
 import typer
 
 from edcli import jit, parallel
 from edcli.cli import main
 from edcli.models import boost
-from tests.support import LOAN_COSTS, Result, simulated
+from tests import libraries
+from tests.support import LOAN_COSTS, ROOT, Result, simulated
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile edcli anew."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "edcli", quiet=2)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,10 +47,11 @@ def cli(capfd, tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def small_machine(request, monkeypatch):
-    """On files this small, threads and late trees only take time. A test marked `in_full` gets both."""
+    """On small files, threads, late trees and searches for BLAS only take time. An `in_full` test gets all."""
     if not request.node.get_closest_marker("in_full"):
         monkeypatch.setattr(parallel, "available", lambda: 1)
         monkeypatch.setattr(boost, "_MOST_ROUNDS", 60)
+        monkeypatch.setattr(threadpoolctl, "threadpool_limits", libraries.threadpool_limits)
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +69,12 @@ def use_compiled(monkeypatch):
 def few_trees(small_machine, monkeypatch):
     """An experiment's forecasts always boost, which takes most of a small fit's time."""
     monkeypatch.setattr(boost, "_MOST_ROUNDS", 10)
+
+
+@pytest.fixture
+def blank_plots(monkeypatch):
+    """Drawing takes most of a report's time. With this, a page's plots are set up but not drawn."""
+    monkeypatch.setattr("edcli.report.html._data_url", lambda _: "data:,")
 
 
 @pytest.fixture(scope="session")
@@ -80,6 +97,24 @@ def loans(folder):
 def _fitted(path, *arguments):
     assert main.run(["fit", *map(str, arguments), "-o", str(path), "--quiet"]) == 0
     return path
+
+
+@pytest.fixture(scope="session")
+def shared_models():
+    return {}
+
+
+@pytest.fixture
+def shared_fit(cli, folder, shared_models):
+    """Copies a model to `name`, and fits it only if no test has yet. The data's path has to outlast the test."""
+
+    def fit(data, *flags, name):
+        assert data.is_absolute()
+        if (key := (data, flags, boost._MOST_ROUNDS)) not in shared_models:
+            shared_models[key] = _fitted(folder / f"shared-{len(shared_models)}.json", data, *flags)
+        return shutil.copy(shared_models[key], name)
+
+    return fit
 
 
 @pytest.fixture(scope="session")
