@@ -19,16 +19,15 @@ def check_score_flags(options: FitOptions) -> None:
     if options.score is None:
         return
     conflicting = {
-        "--features": options.features,
-        "--increasing": options.increasing,
-        "--decreasing": options.decreasing,
-        "--loss": options.loss,
-        "--method surrogate": options.method == "surrogate",
+        mention("--features"): options.features,
+        mention("--increasing"): options.increasing,
+        mention("--decreasing"): options.decreasing,
+        mention("--loss"): options.loss,
+        mention("--method", "surrogate"): options.method == "surrogate",
     }
-    for flag in (flag for flag, is_given in conflicting.items() if is_given):
+    if flag := next((flag for flag, is_given in conflicting.items() if is_given), None):
         raise UsageError(
-            f"{mention('--score')} makes the model of that column alone, and calibrates it, so it takes no "
-            f"{mention(*flag.split())}."
+            f"{mention('--score')} makes the model of that column alone, and calibrates it, so it takes no {flag}."
         )
 
 

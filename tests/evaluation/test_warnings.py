@@ -52,7 +52,7 @@ def test_copies_that_tie_the_groups_together(cli):
     flags = ["--value", "value", "--loss", "logistic"]
     assert not cli("fit", saved(pl.concat([rows] * 3)), *flags).warnings
     scattered = pl.concat([rows] * 3).with_columns(firm=pl.int_range(900) % 31)
-    assert says(cli("fit", saved(scattered), *flags, "--group", "firm").err, "Copies ... 'firm'")
+    assert says(cli("fit", saved(scattered), *flags, "--group", "firm", code=3).error, "Copies ... 'firm'")
 
 
 def test_one_group_gets_the_interval_of_its_rows(cli):
