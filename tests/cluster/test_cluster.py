@@ -51,6 +51,7 @@ def both(cli, cluster):
         "--reasons 3 --supporting --top 5% -o out.csv.gz",
         "--budget 9 --per region --sort -o out/",
         "--top 1 --per age --selected -o out.parquet",
+        "--holdout 10% --explore 2% --budget 40 --per region",
         "--gamma 0.2+0.3*(region=='moon')+0.1*(channel=='new') -o out/",
     ],
 )

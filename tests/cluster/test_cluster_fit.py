@@ -245,3 +245,16 @@ def test_from_python_and_nothing_is_left_on_the_workers(cli, cluster, small_samp
         edcli.fit(files, loss="logistic", cv=0).fit_result.to_dict()["objective"]
     )
     wait_until(lambda: not any(cluster.client.run(lambda dask_worker: len(dask_worker.data)).values()))
+
+
+def test_a_log_of_decisions(cli, cluster, fit_both, plug_in_model, small_sample):
+    log = DONORS.hstack(edcli.load(plug_in_model).decide(DONORS, explore="20%"))
+    files = in_files(log.with_columns(amount=pl.when(col("decision") == 1).then("amount")))
+    fit_both(files, "--value", "amount", "--gamma", "0.32", "--method", "regression", *SINGLE)
+    assert np.corrcoef(scores("here.json", DONORS), scores("there.json", DONORS))[0, 1] > 0.999
+    here, there = (
+        cli("evaluate", plug_in_model, files, "--json", *more) for more in ([], ["--cluster", cluster.address])
+    )
+    assert here.json["log"]["explored"] > 0 and there.policy("all")["profit"] == pytest.approx(
+        here.policy("all")["profit"]
+    )
