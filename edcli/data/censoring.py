@@ -41,6 +41,7 @@ _MANY_BY_PROBABILITY, _MANY_BY_RATE = 5, 10
 # Fewer random rows than this cannot stand for the rest.
 _LEAST_DRAWN = 10
 _STANDARD_ERRORS = 5
+_LISTED_LEVELS = 8
 # A side is in doubt if it has under this share of its expected events, of which there were at least so many.
 _DOUBTFUL_SHARE, _MANY_TO_DOUBT = 0.1, 30
 
@@ -62,7 +63,7 @@ class CensoringFlags:
 
 def log_columns(table: Table, flags: CensoringFlags) -> LogColumns | None:
     """Find the columns that make the table a decision log. An ordinary experiment has none."""
-    written = LogColumns.among(written_by_predict(table, flags.vouched_for))
+    written = LogColumns.among(written_by_predict(table, [*flags.vouched_for, flags.treatment or ""]))
     columns = written
     if flags.treatment is not None:
         treatment = table.find(flags.treatment, "--treatment")
@@ -98,12 +99,24 @@ def find_censoring(
     logged = rows.logged
     if not len(rows.has_event):
         return Censoring(None, maturity), action_set
-    _check_is_whole(rows.logged, table.name)
+    if columns.is_treatment and logged.is_acted.all():
+        raise DataError(
+            f"{table.name}: the {mention('--treatment')} column {quoted(columns.decision)} has no control rows, only "
+            f"{joined(list(map(quoted, action_names[:_LISTED_LEVELS])))}. Name the level of not acting with "
+            f"{mention('--control')}."
+        )
+    _check_is_whole(logged, table.name)
     observed = flags.observed or _observed_side(rows, is_incremental=action_set.treatment is not None)
     if observed == "both" and not (flags.observed or action_set.treatment):
-        _check_both_sides_show(rows, table.name)
+        _check_for_stray_events(rows, table.name)
     shows_plan = bool(is_whole_plan and (logged.action[logged.is_planned] != NO_ACTION).all())
-    log = DecisionLog(observed=observed, columns=columns, too_thin=_too_thin(logged, observed), shows_plan=shows_plan)
+    log = DecisionLog(
+        observed=observed,
+        columns=columns,
+        too_rare=_too_rare(logged, observed),
+        odds_factors=_odds_factors(rows, observed),
+        shows_plan=shows_plan,
+    )
     if observed != "both":
         _check_is_not_incremental(action_set, observed)
         _note_side(rows, observed, flags.observed is not None, table.log)
@@ -115,7 +128,8 @@ def find_censoring(
     if action_set.first.form not in ("value", "matrix"):
         table.log.note("These costs price errors, so the outcome is taken to be the same whatever was done.")
         return Censoring(None, maturity), action_set
-    if not (logged.is_random & ~np.isin(logged.is_planned, list(log.too_thin))).any():
+    probability = log.adjusted(logged.acting_probability, logged.is_acted, logged.is_planned)
+    if not replace(logged, acting_probability=probability).is_random.any():
         raise DataError(
             f"{table.name}: what the action caused cannot be known, since {_drawn_words(logged)}. It takes at least "
             f"{_LEAST_DRAWN} rows on each side of a random draw, as {mention('--holdout')} makes."
@@ -293,7 +307,7 @@ def _observed_side(rows: _SurveyedRows, is_incremental: bool) -> Observed:
     return "both"
 
 
-def _check_both_sides_show(rows: _SurveyedRows, table_name: str) -> None:
+def _check_for_stray_events(rows: _SurveyedRows, table_name: str) -> None:
     """Stop if a side has only a few stray events, as where some refused loans were granted by hand."""
     logged, is_acted = rows.logged, rows.logged.is_acted
     # Few give without being asked, and a holdout measures that rightly.
@@ -309,16 +323,33 @@ def _check_both_sides_show(rows: _SurveyedRows, table_name: str) -> None:
             )
 
 
-def _too_thin(logged: LoggedRows, observed: Observed) -> frozenset[bool]:
-    """Find whether too few of the planned rows, and of the others, were drawn for a side that has to be estimated."""
-    thin = set()
-    for is_planned in (True, False):
-        rows = logged.is_random & (logged.is_planned == is_planned)
-        acted, skipped = int(np.sum(rows & logged.is_acted)), int(np.sum(rows & ~logged.is_acted))
-        drawn = {"acted": acted, "skipped": skipped, "both": min(acted, skipped)}[observed]
-        if drawn < _LEAST_DRAWN and (observed == "both" or 2 * drawn < acted + skipped):
-            thin.add(is_planned)
-    return frozenset(thin)
+def _too_rare(logged: LoggedRows, observed: Observed) -> tuple[float, float]:
+    """Find up to which probability of being skipped, and of being acted on, too few rows were so drawn."""
+
+    def highest_thin(probability: Array, was_drawn: Array) -> float:
+        probabilities, index = np.unique(probability[logged.is_random], return_inverse=True)
+        drawn_so_far = np.bincount(index, was_drawn[logged.is_random], len(probabilities)).cumsum()
+        # Rows with about the same probability make one draw, so a cut lies only where the next is twice as high.
+        ends_a_draw = np.append(probabilities[1:], 1) >= 2 * probabilities
+        return float(probabilities[ends_a_draw & (drawn_so_far < _LEAST_DRAWN)].max(initial=0))
+
+    return (
+        0.0 if observed == "acted" else highest_thin(1 - logged.acting_probability, ~logged.is_acted),
+        0.0 if observed == "skipped" else highest_thin(logged.acting_probability, logged.is_acted),
+    )
+
+
+def _odds_factors(rows: _SurveyedRows, observed: Observed) -> tuple[float, float]:
+    """Work out the `odds_factors` of a `DecisionLog`, from the observed rows that have no outcome."""
+    logged = replace(rows.logged, observed=observed)
+    is_kept = rows.has_outcome | ~logged.is_seen
+
+    def factor(is_planned: bool) -> float:
+        drawn = logged.is_random & (logged.is_planned == is_planned)
+        acted, skipped = (is_kept[drawn & side] for side in (logged.is_acted, ~logged.is_acted))
+        return float(acted.mean() / skipped.mean()) if acted.any() and skipped.any() else 1.0
+
+    return factor(False), factor(True)
 
 
 def _drawn_words(logged: LoggedRows) -> str:

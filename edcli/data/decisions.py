@@ -24,8 +24,7 @@ from edcli.options import Observed
 from edcli.spelling import YES_NO, folded, level_key, literal_key
 from edcli.text import mention, quoted
 
-# Beside `decision`, any of these shows that `predict` wrote it.
-_SURE_NAMES = ("decision_score", "expected_gain", "planned", "propensity")
+_USUAL_NAMES = ("decision", "decision_score", "expected_gain", "planned", "propensity")
 # A user's own column may have one of these names, so they count only after `decision`.
 _OTHER_NAMES = re.compile(r"probability|points|action|best_action|rank|gain_.+|reason_\d+(_effect)?")
 _YES_KEYS, _NO_KEYS = (frozenset(keys) for keys in zip(*YES_NO, strict=True))
@@ -35,7 +34,7 @@ _FIRST_ROWS = 2_000
 def written_by_predict(table: Table, vouched_for: Collection[str] = ()) -> dict[str, dict[str, str]]:
     """Find the columns that `predict` added: for each --prefix, from their usual names to the table's spellings.
 
-    A `decision` with none of the others counts if it holds yes and no, and is not among the names `vouched_for`.
+    Where too few are left to be sure, `decision` has to hold yes and no, and the columns `vouched_for` do not count.
     """
     names, found = {folded(name): name for name in table.names}, {}
     for index, name in enumerate(names):
@@ -46,13 +45,15 @@ def written_by_predict(table: Table, vouched_for: Collection[str] = ()) -> dict[
             usual: names[other]
             for position, other in enumerate(names)
             if other.startswith(prefix)
-            if (usual := other.removeprefix(prefix)) in ("decision", *_SURE_NAMES)
+            if (usual := other.removeprefix(prefix)) in _USUAL_NAMES
             or (position > index and _OTHER_NAMES.fullmatch(usual))
         }
-        if not columns.keys().isdisjoint(_SURE_NAMES):
+        if columns.keys() & {"decision_score", "expected_gain"} or columns.keys() >= {"planned", "propensity"}:
             found[prefix] = columns
-        elif not prefix and names[name] not in map(table.get, vouched_for) and _holds_yes_and_no(table, names[name]):
-            found[prefix] = {"decision": names[name]}
+        elif not prefix:
+            unclaimed = set(columns.values()).difference(map(table.get, vouched_for))
+            if names[name] in unclaimed and _holds_yes_and_no(table, names[name]):
+                found[prefix] = {usual: columns[usual] for usual in _USUAL_NAMES if columns.get(usual) in unclaimed}
     return found
 
 
@@ -107,9 +108,19 @@ class DecisionLog:
 
     observed: Observed
     columns: LogColumns | None  # If None, the observed side is the rows that have an outcome.
-    # Those of the planned rows (True), and of the others (False), of which too few were drawn to stand for the rest.
-    too_thin: frozenset[bool] = frozenset()
+    # Up to these probabilities of being skipped, and of being acted on, too few rows were drawn to stand for the rest.
+    too_rare: tuple[float, float] = (0.0, 0.0)
+    # For the unplanned rows and the planned: how dropping those with no outcome multiplies the odds of acting.
+    odds_factors: tuple[float, float] = (1.0, 1.0)
     shows_plan: bool = False  # Whether it says of every row which of the actions was planned, if any.
+
+    def adjusted(self, acting_probability: Array, is_acted: Array, is_planned: Array) -> Array:
+        """Return the probabilities of acting among the rows that are kept. A draw that was too rare counts as none."""
+        is_too_rare = (1 - acting_probability <= self.too_rare[0]) | (acting_probability <= self.too_rare[1])
+        if self.odds_factors != (1, 1):
+            kept = acting_probability * np.take(self.odds_factors, is_planned)
+            acting_probability = kept / (kept + (1 - acting_probability))
+        return np.where(is_too_rare, is_acted, acting_probability)
 
 
 class DecisionReader:
@@ -118,7 +129,7 @@ class DecisionReader:
     def __init__(self, log: DecisionLog, names: ActionNames, table: Table) -> None:
         assert log.columns
         self._log, self._columns, self._names = log, log.columns, names
-        columns = log.columns
+        columns, self._is_in_every_file = log.columns, log.columns.decision not in table.lacking
         self._propensity = Formula(columns.propensity, "--propensity", _AnyFile(table)) if columns.propensity else None
         self._action_column = columns.action or (columns.decision if columns.is_treatment else None)
         texts = filter(None, [columns.decision, columns.planned, columns.action, columns.best_action])
@@ -136,19 +147,28 @@ class DecisionReader:
         if columns.planned:
             planned = _yes_or_no(cells, columns.planned)
             is_planned = np.where(np.isnan(planned), is_planned, planned == 1)
-        for planned_side in self._log.too_thin:
-            acting_probability = np.where(is_planned == planned_side, is_acted, acting_probability)
+        acting_probability = self._log.adjusted(acting_probability, is_acted, is_planned)
         return LoggedRows(
             observed, has_decision, is_acted, is_planned, acting_probability, self._actions(cells, is_acted)
         )
 
     def _treatments(self, cells: Cells) -> Array:
         distinct = cells.texts(self._columns.decision)
-        return distinct.by_row(self._is_action(text) for text in distinct.texts)
+        decision = distinct.by_row(self._is_action(text) for text in distinct.texts)
+        cells.fault(
+            np.isnan(decision) & self._is_in_every_file,
+            lambda _: (
+                f"the {mention('--treatment')} column {quoted(self._columns.decision)} has no value. If a blank means "
+                f"that nothing was done, give {mention('--control', quoted(''))}"
+            ),
+        )
+        return decision
 
     def _is_action(self, text: str) -> float:
         if (control := self._columns.control) is not None:
-            return float(literal_key(text) != literal_key(control) and bool(level_key(text) or control))
+            if literal_key(text) == literal_key(control):
+                return 0.0
+            return 1.0 if level_key(text) else np.nan if control else 0.0
         if literal_key(text) in CONTROL_KEYS or level_key(text) in (*CONTROL_KEYS, level_key(self._names.otherwise)):
             return 0.0
         return 1.0 if level_key(text) else np.nan
@@ -158,14 +178,7 @@ class DecisionReader:
         if not self._propensity:
             return np.ones(cells.rows)
         propensity = np.nan_to_num(self._propensity.values(cells), nan=1.0)
-        is_impossible = (propensity < 1e-12) | (propensity > 1)
-        cells.fault(
-            is_impossible,
-            lambda row: (
-                f"the propensity is {propensity[row]:g}, but must lie above 0 and up to 1. {PROPENSITY_MEANING}"
-            ),
-        )
-        return np.where(is_impossible, 1.0, propensity)
+        return checked_propensity(cells, propensity, "the propensity")
 
     def _actions(self, cells: Cells, is_acted: Array) -> Array:
         """Read the action that each row got or would have got, or NO_ACTION where the log does not name one of ours."""
@@ -203,6 +216,17 @@ class _AnyFile:
 
     def find(self, name: str, wanted_by: str, in_every_file: bool = True) -> str:
         return self.table.find(name, wanted_by, in_every_file=False)
+
+
+def checked_propensity(cells: Cells, propensity: Array, subject: str) -> Array:
+    """Fault the rows whose propensity is impossible, and give them 1 in its place."""
+    is_impossible = (propensity < 1e-12) | (propensity > 1)
+    cells.fault(
+        is_impossible,
+        lambda row: f"{subject} is {propensity[row]:g}, but must lie above 0 and up to 1. {PROPENSITY_MEANING}",
+        spares_left_out=True,
+    )
+    return np.where(is_impossible, 1.0, propensity)
 
 
 def _yes_or_no(cells: Cells, column: str) -> Array:

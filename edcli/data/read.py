@@ -18,14 +18,13 @@ from edcli.costs.expression import parse
 from edcli.costs.prices import Formula, LevelWatch, cell_formulas, is_usable_money
 from edcli.costs.spec import (
     NO_ACTION,
-    PROPENSITY_MEANING,
     ActionSet,
     CostMatrix,
     Costs,
     outlays,
 )
 from edcli.data.arms import ArmFinder, ArmMatcher, ArmReader, cost_indices, rows_of_each_outcome
-from edcli.data.decisions import DecisionLog, DecisionReader
+from edcli.data.decisions import DecisionLog, DecisionReader, checked_propensity
 from edcli.data.delay import Maturity
 from edcli.data.outcomes import LoggedRows, Observations, Outcomes, Recorded
 from edcli.errors import DataError
@@ -187,16 +186,7 @@ class OutcomeReader:
     def _read_propensity(self, cells: Cells) -> Array | None:
         if not self._propensity:
             return None
-        probability = self._propensity.finite_values(cells)
-        cells.fault(
-            (probability < 1e-12) | (probability > 1),
-            lambda row: (
-                f"{mention('--propensity')} is {probability[row]:g}, but must lie above 0 and up to 1. "
-                f"{PROPENSITY_MEANING}"
-            ),
-            spares_left_out=True,
-        )
-        return probability
+        return checked_propensity(cells, self._propensity.finite_values(cells), mention("--propensity"))
 
     def _read_outcomes(self, cells: Cells, is_unmatched: Array, needed_rows: dict[str, Array]) -> dict[str, Array]:
         """Read each expression's value, or the label as 1 or 0. A row with no late match counts as having blanks.

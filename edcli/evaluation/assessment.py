@@ -17,7 +17,7 @@ from edcli.causal.checks import StudyDesign
 from edcli.costs.expression import number_or_share
 from edcli.costs.spec import NO_ACTION, ActionSet
 from edcli.data.outcomes import CausalDetails, LoggedRows, Outcomes
-from edcli.errors import UsageError
+from edcli.errors import DataError, UsageError
 from edcli.evaluation.curves import CurveMeter, GammaCurve, GammaMeter, ProfitCurve
 from edcli.evaluation.intervals import BUCKETS, Interval, Resampling, StakeMeter
 from edcli.evaluation.profit import (
@@ -77,7 +77,7 @@ class Assessor:
         gamma = None if self._policy.limits or len(action_set) > 1 else action_set.first.constant_gamma
         self._gamma_curve = GammaMeter(gamma, is_share=action_set.first.form == "label") if gamma else None
         self._effects = _EffectMeter(len(action_set), model.settings.seed)
-        self._surrogate_loss, self._log = 0.0, _LogMeter()
+        self._surrogate_loss, self._log, self._knows_a_gain = 0.0, _LogMeter(), False
         if policy_set.is_one_sided:  # Its risk needs every row's outcome.
             self._loss = None
 
@@ -92,8 +92,9 @@ class Assessor:
             known = ~of_action(outcomes.is_unknown, choice.best)
             best = Scores(best.score[known], best.expected_gain[known])
             self._curve.add(best, gain[known], outcomes.weight[known], bucket[known])
-            self._gamma_curve = None
+            self._gamma_curve, self._knows_a_gain = None, self._knows_a_gain or bool(outcomes.weight[known].any())
         else:
+            self._knows_a_gain = True
             self._curve.add(best, gain, outcomes.weight, bucket)
         if self._gamma_curve:
             self._gamma_curve.add(best, gain, outcomes.weight)
@@ -109,6 +110,8 @@ class Assessor:
     ) -> Assessment:
         """Make the assessment. `only_action` is the saved model's action, if it is known to take just one."""
         model, table = self._model, self._ledger.table(over_limits)
+        if not self._knows_a_gain:
+            raise DataError("No row that is judged could show an outcome, so nothing can be known of the model.")
         curve = self._curve.result(table.evidence)
         if table.is_limited and not table.known_part:
             share, profit = table["model"].weighted_acted / curve.weight, table["model"].profit

@@ -62,7 +62,11 @@ def censoring_flags(options: EvaluateOptions, model: FittedModel, table: Table) 
         delay=delay,
         as_of=options.as_of,
         date_order=period.date_order if period else None,
-        vouched_for=(*(column.name for column in model.columns), *model.action_set.known_columns()),
+        vouched_for=(
+            *(column.name for column in model.columns),
+            *model.action_set.known_columns(),
+            *([model.treatment.column] if model.treatment else []),
+        ),
     )
     if model.treatment and options.treatment is None:
         columns = log_columns(table, flags)

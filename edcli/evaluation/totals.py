@@ -325,7 +325,7 @@ class EvaluatedTable:
             prices = self._store.each(lambda rows: (rows.prices, rows.scenarios[index][1]))
             weighted_gain = weight * join_rows(map(_gains_at, prices, self._outcomes()))
             profit, kept_profit = (
-                math.nan if (shares * is_unknown).any() else float((shares * weighted_gain).sum())
+                math.nan if (shares * is_unknown * weight).any() else float((shares * weighted_gain).sum())
                 for shares in (acted, acted_today)
             )
             return ScenarioFigures(values, float(acted.sum(axis=0) @ weight), profit, kept_profit)

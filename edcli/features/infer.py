@@ -473,7 +473,7 @@ def _are_versions(dates: Sequence[str], others: Sequence[str]) -> bool:
     if sum(bool(_VERSION.fullmatch(text)) for text in others) >= max(2, _LEAST_CODE_SHARE * len(dates)):
         return True
     days, months = map(set, zip(*parts, strict=True))
-    are_monthly = len(days) == 1 and max(months) >= _LATE_MONTH
+    are_monthly = len(months) >= _LATE_MONTH or (len(days) == 1 and max(months) >= _LATE_MONTH)
     return not (are_monthly or max(days | months) >= _LATE_DAY)
 
 

@@ -105,9 +105,9 @@ def draw(trial: Trial, allocation: Allocation, candidates: CandidateRows, finger
     # The features go into the key, or every list would have its test in the same places, and a single row never.
     position = np.arange(len(fingerprint), dtype=np.uint64)
     key = splitmix64(fingerprint.astype(np.uint64) ^ splitmix64(position + splitmix64(np.array([trial.seed], "u8"))))
-    # With the dearest rows first, the errors in the spend cancel, but for one row's cost.
-    dearness = [] if spend is None else [-of_action(spend, action)]
-    order = np.lexsort((key, is_planned, *dearness, allocation.part))
+    # Where the costs rise once and then fall, the errors in the spend cancel, but for one row's cost.
+    by_cost = [] if spend is None else [np.where(is_planned, -1, 1) * of_action(spend, action)]
+    order = np.lexsort((key, *by_cost, is_planned, allocation.part))
     is_acted = np.empty(len(order), bool)
     is_acted[order] = _systematic_sample(units[order], key[order], allocation.part[order])
     return Draw(action, is_planned, is_acted, units / _UNITS)

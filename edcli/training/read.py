@@ -236,7 +236,7 @@ def _bound_to(
     )
     if columns := log_columns(table, censoring_flags):
         options = options.replace(treatment=None, propensity=None)
-    written = written_by_predict(table, censoring_flags.vouched_for).values()
+    written = written_by_predict(table, [*censoring_flags.vouched_for, censoring_flags.treatment or ""]).values()
     of_log = (*(name for each in written for name in each.values()), *(columns.drawn if columns else ()))
     action_set = bind_costs(options, named, table, flags.ignore, late, table.log)
     censoring, action_set = find_censoring(data, table, late, action_set, censoring_flags)

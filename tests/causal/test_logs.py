@@ -6,7 +6,7 @@ import pytest
 
 import edcli
 from edcli.arrays import logistic
-from tests.support import saved, says
+from tests.support import kinds, saved, says
 
 col = pl.col
 LINEAR = ["--method", "two-stage", "--learner", "linear", "--lambda", "0.001"]
@@ -249,3 +249,45 @@ def test_several_actions_are_each_judged_where_they_were_tried(cli):
     assert result.policy()["profit"] is not None and result.policy("all")["profit"] is None
     assert says(cli("fit", sent, *MAIL, code=3).error, "no action")
     assert cli("fit", sent, *costs, "--json").json["design"] == "logged"
+
+
+def test_dropping_rows_with_no_outcome_leaves_the_rest_in_balance(cli, models):
+    log = log_of(models[0], 8_000, holdout="50%").with_columns(col("gift") / 3)  # The model expects far too much.
+    sent = saved(log.with_columns(gift=pl.when(IS_ACTED & (col("id") % 2 == 0)).then("gift")))
+    kept = log.filter(col("planned") == 1, ~IS_ACTED | (col("id") % 2 == 0))
+    low, high = cli("evaluate", models[0], sent, "--missing-outcome", "drop", "--json").policy()["profit_interval"]
+    assert low < (kept["gift"] - 1.5).sum() < high
+
+
+def test_another_month_does_not_make_up_for_one_with_too_few_random_rows(cli, models):
+    months = log_of(models[0], explore="0.1%"), log_of(models[0], 500, explore="30%")
+    assert (
+        cli("evaluate", models[0], saved(pl.concat(months).with_columns(ASKED_GIVE)), "--json").policy("all")["profit"]
+        is None
+    )
+
+
+@pytest.mark.parametrize(("unmailed", "flags"), [(None, []), ("nomail", []), ("nomail", ["--control", "no_mail"])])
+def test_a_treatment_with_no_known_control_is_refused(cli, unmailed, flags):
+    rows = people(300, 0).with_columns(mailed=pl.when(col("x") > 0).then(pl.lit("letter")).otherwise(pl.lit(unmailed)))
+    assert (
+        "--control"
+        in cli("fit", saved(rows), *MAIL, "--treatment", "mailed", "--observed", "acted", *flags, code=3).error
+    )
+
+
+def test_columns_that_only_share_the_names_of_a_log(cli):
+    rows = people(600, 0).drop("bad").with_columns(decision=col("id") % 2, propensity=0.5)
+    flags = *MAIL, "--cv", 0, "--json"
+    assert cli("fit", saved(rows), *flags, "--treatment", "decision", "--propensity", "propensity").json["treatment"]
+    rows = rows.with_columns(propensity="z")
+    for frame, more in (
+        (rows, ["--known", "decision"]),
+        (rows.with_columns(decision=pl.format("plan {}", "decision")), []),
+    ):
+        assert {"decision", "propensity"} <= kinds(cli("fit", saved(frame), *flags, *more).json).keys()
+
+
+def test_a_log_with_nothing_seen_is_refused(cli, models):
+    sent = saved(log_of(models[0], 300).with_columns(decision=0))
+    assert says(cli("evaluate", models[0], sent, "--observed", "acted", code=3).error, "nothing can be known")

@@ -41,6 +41,9 @@ def test_every_draw_keeps_to_the_limits_and_rows_are_drawn_as_often_as_stated(pr
         spent = np.bincount(allocation.part, each.is_acted * candidates.spend[each.action, rows])
         assert allocation.budget is None or (spent <= allocation.budget + 1e-9).all()
         assert np.array_equal(each.acting_probability, draws[0].acting_probability)
+        for side in (each.is_planned, ~each.is_planned):
+            surplus = np.bincount(allocation.part, (each.is_acted - each.acting_probability) * side)
+            assert np.abs(surplus).max() <= 1
     stated, found = draws[0].acting_probability, np.mean([each.is_acted for each in draws], axis=0)
     assert (np.abs(found - stated) <= 4.5 * np.sqrt(stated * (1 - stated) / 100) + 0.02 * (stated > 0)).all()
 
