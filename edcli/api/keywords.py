@@ -10,6 +10,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import date
 from decimal import Decimal
 from inspect import Parameter
 from numbers import Integral, Real
@@ -164,6 +165,8 @@ def _value_of(option: Option, keyword: str, value: Any) -> object:
             if keyword == "features" and not texts:  # Left out, it means all columns, which this can hardly mean.
                 raise UsageError(f"`{keyword}` is empty. Name a column, or leave it out.")
             return texts
+    if keyword == "as_of" and isinstance(value, date):
+        return value.isoformat()
     if keyword == "top" and isinstance(value, float) and 0 < value <= 1:  # It may be meant as a share.
         raise wrong_value(keyword, value, wanted)
     return _text(value, keyword, wanted)

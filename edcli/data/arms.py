@@ -94,11 +94,11 @@ class ArmMatcher(ArmReader):
         return literal_key(text) if literal_key(text) in CONTROL_KEYS else super()._key(text)
 
     def _complaint(self, cells: Cells, row: int) -> str:
-        return (
-            f"{self._subject} holds {cells.quoted_cell(self._column, row)}, which is neither the control nor "
-            f"{'the one action' if len(self._action_set) == 1 else 'an action of the model'}. Name the level of not "
-            f"acting with {mention('--control')}"
-        )
+        start = f"{self._subject} holds {cells.quoted_cell(self._column, row)}, which is neither the control nor"
+        what = "the model's one action" if len(self._action_set) == 1 else "an action of the model"
+        if self._treatment.control is not None:
+            return f"{start} {what}. Check {mention('--control')}, and keep only the rows of the model's actions"
+        return f"{start} {what}. Name the level of not acting with {mention('--control')}"
 
 
 class FoundArms(NamedTuple):

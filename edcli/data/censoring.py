@@ -16,7 +16,7 @@ import numpy as np
 from edcli.arrays import Array
 from edcli.batches import Batch, concatenate
 from edcli.costs.bind import bind_propensity
-from edcli.costs.spec import NO_ACTION, PROPENSITY_MEANING, ActionSet, Treatment
+from edcli.costs.spec import NO_ACTION, ActionSet, Treatment
 from edcli.data.decisions import DecisionLog, DecisionReader, LogColumns, written_by_predict
 from edcli.data.delay import Maturity, as_of_in_days, span_in_days
 from edcli.data.outcomes import SIDE_WORDS, LoggedRows
@@ -281,7 +281,7 @@ def _check_is_whole(logged: LoggedRows, table_name: str) -> None:
             raise DataError(
                 f"{table_name}: by the propensities, about {probability.sum():,.0f} of {len(probability):,} rows "
                 f"should have been acted on, but {acted:,} were. The log has to keep every row, as predict writes it "
-                f"without {mention('--selected')}. As for the propensity: {PROPENSITY_MEANING.lower()}."
+                f"without {mention('--selected')}. If that is some other propensity, rename its column."
             )
 
 

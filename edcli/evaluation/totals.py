@@ -43,6 +43,8 @@ from edcli.training.folds import FoldRules
 _MEMORY_BYTES = 32_000_000
 # A side with no event is hidden if so many were expected, and one with no row if so many rows had no outcome.
 _MANY = 12
+# So is one with under this share of its expected events, while the other side is within this share of its own.
+_FAR = 0.3
 _MOST_STRAY_EVENTS = 0.02  # As a share of all, on the side that is said to be unobserved.
 
 
@@ -159,17 +161,18 @@ class EvaluatedTable:
             rows += np.bincount(side, None, 2)
             events += np.bincount(side, counted_rows.outcomes.event.any(axis=0), 2)
             expected += np.bincount(side, np.max(rates, axis=0), 2)
-            if events.all():
-                return
         for seen, name in enumerate(("skipped", "acted")):
             hidden = 1 - seen
-            lacks_events = events[seen] and expected[hidden] * min(events[seen] / (expected[seen] or 1), 1) >= _MANY
+            ratio = events[seen] / (expected[seen] or 1)
+            lacks_events = not events[hidden] and expected[hidden] * min(ratio, 1) >= _MANY
+            # A holdout leaves some events on the hidden side, and a model that has gone wrong is wrong on both.
+            lacks_events |= abs(ratio - 1) < _FAR and events[hidden] + _MANY < _FAR * expected[hidden]
             lacks_rows = not rows[hidden] and self._reader.dropped_rows >= _MANY and _takes_both(self._model)
             if lacks_events or lacks_rows:
                 raise DataError(
-                    f"{self._name}: only the rows that the model has {SIDE_WORDS[name]} show outcomes, as if its "
-                    f"decisions had hidden the others'. If they did, give {mention('--observed', name)}. If not, give "
-                    f"{mention('--observed', 'both')}."
+                    f"{self._name}: the events all but end with the rows that the model has {SIDE_WORDS[name]}, as if "
+                    "its decisions had hidden the other outcomes. If they did, evaluate the file that predict wrote, "
+                    f"or give {mention('--observed', name)}. If not, give {mention('--observed', 'both')}."
                 )
 
     def _take_decisions_from_model(self, observed: Observed) -> None:

@@ -107,7 +107,8 @@ class _NamesOfBoth:
 class OutcomeJoin:
     """One pass over the data, in which each block gets its rows' late columns.
 
-    The outcome comes from the late file. Any other column does so only if the data lacks it.
+    The outcome comes from the late file. Any other column does so only if the data lacks it. Where only some of the
+    data's files have outcomes, those files keep them.
     """
 
     def __init__(self, late: LateOutcomes, table: Table, needs: ColumnNeeds, outcome_columns: list[str]) -> None:
@@ -127,9 +128,14 @@ class OutcomeJoin:
             for names in (needs.numbers, needs.texts)
         )
         self._columns = late.columns(ColumnNeeds.of(numbers=late_numbers, texts=late_texts))
+        self._settled_files = {
+            index
+            for index in range(len(table.outlines))
+            if all(name in table.lacking and name in table.column_mapping(index).names for name in outcome_columns)
+        }
+        only_late = [name for name in self._late_names if not (self._settled_files and name in table.names)]
         self.needs = ColumnNeeds.of(
-            numbers=needs.numbers.difference(self._late_names),
-            texts=needs.texts.difference(self._late_names) | {self._key},
+            numbers=needs.numbers.difference(only_late), texts=needs.texts.difference(only_late) | {self._key}
         )
         self._rows = Total(0)
         # For each late row, the rows that match it, and those that nearly do.
@@ -146,6 +152,11 @@ class OutcomeJoin:
     def add_columns(self, cells: Cells) -> Array:
         """Add the late columns to a block. Return the mask of the rows with no match, whose late cells are blank."""
         keys = _keys_of(cells.columns[self._key])
+        if cells.origin.index in self._settled_files:
+            no_rows = pl.repeat(None, cells.rows, dtype=pl.UInt32, eager=True)
+            for name in self._late_names.keys() - cells.columns.keys():
+                cells.add_column(name, self._columns.column(self._late_names[name], no_rows), self._late_name)
+            return np.zeros(cells.rows, bool)
         indices = self._columns.index.indices_of(keys)
         for name, late_name in self._late_names.items():
             cells.add_column(name, self._columns.column(late_name, indices), self._late_name)

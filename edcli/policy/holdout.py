@@ -191,10 +191,11 @@ def trial_in_words(
     """Say what a trial should cost, and how closely it will measure. `expected_gain` has shape (actions, rows)."""
     gain, probability, is_planned = of_action(expected_gain, drawn.action), drawn.acting_probability, drawn.is_planned
     is_random = (probability > 0) & (probability < 1)
+    cost = max(untested_profit - float(probability @ gain), 0)
     sentences = [
         f"The test holds out {np.sum(is_planned & ~drawn.is_acted):,} of the {counted(is_planned.sum(), 'row')} "
         f"planned, and explores {np.sum(~is_planned & drawn.is_acted):,} of the other {np.sum(~is_planned):,}.",
-        f"It should cost {figure(max(untested_profit - float(probability @ gain), 0))} of the expected profit.",
+        f"It should cost {figure(cost, untested_profit)} of the expected profit.",
     ]
     known_bands = [each for each in bands if each]
     if len(known_bands) < len(bands):

@@ -35,7 +35,8 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) 
     if policy.limits:
         terms.append(f"Models and rules are held to {policy.limits.in_words()}.")
     if policy.limits.budget is not None and assessment.action_set.spend_depends_on_event:
-        terms.append("A model keeps to the budget by a cautious estimate. The table has the true spend.")
+        spend = "the true spend" if table.policy_set.knows_all_outcomes else "the spend that the outcomes show"
+        terms.append(f"A model keeps to the budget by a cautious estimate. The table has {spend}.")
     terms += _log_words(assessment.log) if assessment.log else []
     money: list[Paragraph | Grid] = [
         *map(Paragraph, [*remarks, *terms]),

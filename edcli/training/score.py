@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from edcli.arrays import weighted_mean
+from edcli.arrays import fixed_sample, weighted_mean
 from edcli.data.examples import Examples
 from edcli.errors import UsageError
+from edcli.features.bands import number_text
 from edcli.log import Log
 from edcli.models.base import Settings
 from edcli.options import FitOptions
@@ -12,6 +13,8 @@ from edcli.text import mention, quoted
 from edcli.training.read import TrainingSet
 
 _SAMPLE_ROWS = 200_000
+# A code lies further from the other values than they span, among more than a few, and on at least so many rows.
+_FEW_VALUES, _LEAST_CODED_ROWS, _LEAST_CODED_SHARE = 10, 5, 0.005
 
 
 def check_score_flags(options: FitOptions) -> None:
@@ -32,12 +35,22 @@ def check_score_flags(options: FitOptions) -> None:
 
 
 def settings_for_score(settings: Settings, score: str, training: TrainingSet) -> Settings:
-    """Name the score as the table does, and refuse one that has no order."""
+    """Name the score as the table does, and refuse one that has no order, or a code among its values."""
     if not all(feature.is_ordered for feature in training.store.features):
         raise UsageError(
             f"{mention('--score', quoted(score))}: it holds categories, and not numbers. For grades, use "
             f"{mention('--features', quoted(score))}."
         )
+    values = training.store.take(fixed_sample(len(training.store), _SAMPLE_ROWS)).matrix()[0]
+    distinct, rows = np.unique(values[~np.isnan(values)], return_counts=True)
+    for end, others in ((0, distinct[1:]), (-1, distinct[:-1])) if len(distinct) > _FEW_VALUES else ():
+        is_far = np.abs(others - distinct[end]).min() > np.ptp(others)
+        if is_far and rows[end] >= max(_LEAST_CODED_ROWS, _LEAST_CODED_SHARE * len(values)):
+            code = number_text(training.store.features[0].original_units(float(distinct[end])))
+            raise UsageError(
+                f"{mention('--score', quoted(score))}: many rows have {code}, far from every other value, as a code "
+                f"for no score would be. Say so with {mention('--missing', code)}, and they get a chance of their own."
+            )
     # Until its direction is known, this keeps the parts of a date out.
     return settings.replace(score=score, increasing=(score,))
 

@@ -291,3 +291,16 @@ def test_columns_that_only_share_the_names_of_a_log(cli):
 def test_a_log_with_nothing_seen_is_refused(cli, models):
     sent = saved(log_of(models[0], 300).with_columns(decision=0))
     assert says(cli("evaluate", models[0], sent, "--observed", "acted", code=3).error, "nothing can be known")
+
+
+def test_an_earlier_file_keeps_its_own_outcomes_beside_late_ones(cli, models):
+    log, first = log_of(models[0]).drop("bad"), saved(people(1_000, 0).drop("bad"), "first.csv")
+    gifts = saved(log.filter(IS_ACTED, col("gift") > 0).select("id", "gift"), "gifts.csv")
+    by_hand = cli("fit", first, saved(log.with_columns(ASKED_GIVE)), *MAIL, "--ignore", "id", "--json")
+    late = "--outcomes", gifts, "--on", "id", "--missing-outcome", "zero"
+    assert cli("fit", first, saved(log.drop("gift")), *late, *MAIL, "--json").json["log"] == by_hand.json["log"]
+
+
+def test_the_list_is_no_stand_in_for_a_log_with_a_holdout(cli, models):
+    rows = log_of(models[1], holdout="10%").select("x", "margin", col("bad") * ~IS_ACTED)
+    assert says(cli("evaluate", models[1], saved(rows), code=3).error, "the file that predict wrote")

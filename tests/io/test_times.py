@@ -48,6 +48,7 @@ def test_a_written_duration_is_a_number_of_days(cli):
         ("{}.{}.{}", range(20, 28), range(13), "category"),
         ("{}.{}.{}", range(1, 29), range(1, 3), "date"),
         ("{}.{}.{}", [1], range(1, 13), "date"),
+        ("{}.{}.{}", [1, 15], range(1, 13), "date"),
         ("{:02}.{:02}.{}", range(1, 5), range(1, 9), "date"),
         ("{}.{}.20{}", range(1, 5), range(1, 9), "date"),
     ],

@@ -57,3 +57,10 @@ def test_the_gain_never_turns_though_the_amounts_run_against_the_score(learner):
 )
 def test_what_is_no_score_is_refused(cli, flags, complaint):
     assert says(cli("fit", saved(applicants(300, 0)), *LENDING, *flags, code=2).error, complaint)
+
+
+def test_a_code_for_no_score_has_to_be_named(cli):
+    rows = applicants(500, 0).with_columns(points=pl.when(pl.int_range(500) < 30).then(9999).otherwise("points"))
+    flags = "fit", saved(rows), *LENDING, "--score", "points", "--learner", "linear"
+    assert says(cli(*flags, code=2).error, "--missing 9999")
+    assert says(cli(*flags, "--missing", 9999).err, "A higher 'points' means a lower chance")
