@@ -21,6 +21,7 @@ _ID_COUNT = 10**8
 _ID_STRIDE = 7_919  # It is coprime with _ID_COUNT, and so visits each ID once.
 _CHECK_COST = 8  # In the payments scenario.
 _EMAIL_COST = 0.05  # In the campaign scenario.
+_ORDER_DAYS, _ORDERS_PER_CUSTOMER = 731, 5  # In the orders scenario.
 
 _Columns = dict[str, Array | pl.Series]
 # Each level of a category, with its frequency in any unit and its effect on the log-odds. None is a missing value.
@@ -33,6 +34,7 @@ class Scenario:
 
     draw: Callable[[Generator, Array, float], _Draw]  # From the rows' IDs and gamma.
     cost_flags: str  # The flags under which the truth columns hold.
+    has_truth: bool = True  # The events of a log have no gain of their own.
 
     @property
     def has_gamma(self) -> bool:
@@ -117,6 +119,29 @@ def _draw_donors(random: Generator, ids: Array, gamma: float) -> _Draw:
         true_stake=probability * stake_if_giving + (1 - probability) * abs(gamma),
         outcome=pl.Series("amount", gift * gives),
     )
+
+
+def _draw_orders(random: Generator, ids: Array, gamma: float) -> _Draw:
+    """Draw two years of a shop's orders. Customers join over time, buy at their own pace, and drop out unannounced."""
+    rows = len(ids)
+    customers = max(rows // _ORDERS_PER_CUSTOMER, 1)
+    joined = random.uniform(-300, _ORDER_DAYS - 1, customers)
+    first, last = joined.clip(min=0), (joined + random.exponential(500, customers)).clip(1, _ORDER_DAYS)
+    pace, usual_amount = random.gamma(0.8, size=customers), random.lognormal(2.6, 0.7, customers)
+    expected_orders = pace * (last - first).clip(min=1e-3)
+    customer = random.choice(customers, rows, p=expected_orders / expected_orders.sum())
+    day = np.floor(first[customer] + random.random(rows) * (last - first).clip(min=0)[customer]).astype(int)
+    order = np.argsort(day, kind="stable")
+    customer, day = customer[order], day[order]
+    is_online = random.random(rows) < random.beta(1, 1, customers)[customer]
+    features: _Columns = {
+        "order_id": _id_column(ids),
+        "customer": _id_column(ids[customer], "C"),
+        "date": pl.Series(np.datetime64("2024-01-01") + day),
+        "channel": np.where(is_online, "web", "shop"),
+    }
+    amount = (usual_amount[customer] * random.lognormal(0, 0.4, rows)).round(2)
+    return _Draw(features, np.zeros(rows), np.zeros(rows), pl.Series("amount", amount))
 
 
 def _draw_loans(random: Generator, ids: Array, gamma: float) -> _Draw:
@@ -338,6 +363,9 @@ SCENARIOS = {
     ),
     "campaign": Scenario(
         _draw_campaign, f"--value amount --treatment contact --gamma email:{_EMAIL_COST} --gamma letter:{{gamma}}"
+    ),
+    "orders": Scenario(
+        _draw_orders, "--key customer --time date --horizon 91d --value '0.1 * amount' --gamma {gamma}", has_truth=False
     ),
     "ring": Scenario(_draw_ring, _VALUE_FLAGS),
     "gaussian": Scenario(_draw_gaussian, _VALUE_FLAGS),

@@ -23,14 +23,14 @@ Observed = Literal["acted", "skipped", "both"]
 DateOrder = Literal["dmy", "mdy"]
 DATE_ORDER_WORDS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first"}
 SqlDialect = Literal["duckdb", "postgres", "sqlite", "spark"]
-ScenarioName = Literal["donors", "loans", "payments", "campaign", "ring", "gaussian", "heavy-tails", "margin"]
+ScenarioName = Literal["donors", "loans", "payments", "campaign", "orders", "ring", "gaussian", "heavy-tails", "margin"]
 
 # The kind of an option says how the command line and Python may give its value.
 Kind = Literal[
     "switch", "choice", "count", "number", "pair", "text", "path", "column", "level", "expression", "table",
-    "columns", "levels", "named expressions", "named lists", "models", "paths",
+    "columns", "levels", "named expressions", "named lists", "models", "paths", "tables",
 ]  # fmt: skip
-REPEATABLE_KINDS = ("columns", "levels", "named expressions", "named lists", "models", "paths")
+REPEATABLE_KINDS = ("columns", "levels", "named expressions", "named lists", "models", "paths", "tables")
 _USUAL_METAVARS = {
     "column": "COL",
     "columns": "COL",
@@ -39,6 +39,7 @@ _USUAL_METAVARS = {
     "named expressions": "[NAME:]EXPR",
     "path": "FILE",
     "table": "FILE",
+    "tables": "FILE",
 }
 # A path or several from the command line. From Python it may also be a frame's `Data`, or a `ModelFile`.
 Source = Any
@@ -47,6 +48,7 @@ Source = Any
 BASELINES = "Rivals and gates"
 COSTS = "Costs"
 ACTIONS = "Actions and experiments"
+HISTORY = "Logs and related tables"
 LIMITS = "Limits"
 TESTING = "Testing the decisions"
 ROWS = "Outcomes and rows"
@@ -56,7 +58,7 @@ BOUNDS = "The paper's bounds"
 OUTPUT = "Output"
 READING = "Reading files"
 RUNNING = "Running"
-HEADINGS = BASELINES, COSTS, ACTIONS, LIMITS, TESTING, ROWS, COLUMNS, METHOD, BOUNDS, OUTPUT, READING, RUNNING
+HEADINGS = BASELINES, COSTS, HISTORY, ACTIONS, LIMITS, TESTING, ROWS, COLUMNS, METHOD, BOUNDS, OUTPUT, READING, RUNNING
 ARGUMENTS = "Arguments"  # An option under this heading has no flag.
 REQUIRED: Any = ...
 
@@ -165,6 +167,11 @@ def _missing_outcome(default: MissingOutcome | None) -> Any:
     return option(ROWS, "choice", words, choices=MissingOutcome, default=default)
 
 
+def _baseline() -> Any:
+    words = "Add a rule, such as 'today:last_gift > 10'. With an action's name, it takes that action. Repeatable."
+    return option(BASELINES, "named expressions", words, shapes_model=False)
+
+
 def _monotone(turn: str) -> Any:
     words = f"With all else fixed, the probability (or else the score) never {turn} as this column grows. Repeatable."
     return option(COLUMNS, "columns", words)
@@ -246,8 +253,34 @@ class OutcomeOptions(Options):
         "out. The model remembers it.",
         "SPAN",
     )
+
+
+class RelatedOptions(Options):
+    related: tuple[Source, ...] = option(
+        HISTORY,
+        "tables",
+        "Another table, or a folder. Each row gets a summary of its key's earlier events there or, if it has no time, "
+        "its columns. Repeatable.",
+    )
     as_of: str | None = option(
-        ROWS, "text", "Today. Nothing from then on is known.  [default: the day after the last row]", "DATE"
+        HISTORY, "text", "Today. Nothing from then on is known.  [default: the day after the last event]", "DATE"
+    )
+
+
+class HistoryOptions(Options):
+    horizon: str | None = option(
+        HISTORY,
+        "text",
+        f"DATA is a log of events. Decide on each {mention('--key')} by what follows within this span, such as 91d: "
+        f"{mention('--value')} summed, or {mention('--label', 'active')} or lapsed.",
+        "SPAN",
+        is_listed_first=True,
+    )
+    key: tuple[str, ...] = option(
+        HISTORY, "columns", "What links the tables, such as the customer. Repeatable.", is_listed_first=True
+    )
+    event_time: str | None = option(
+        HISTORY, "column", f"The time of a related table.  [default: that of {mention('--time')}, or its only date]"
     )
 
 
@@ -394,6 +427,8 @@ class AssumptionOptions(Options):
 
 class FitOptions(
     CostOptions,
+    HistoryOptions,
+    RelatedOptions,
     OutcomeOptions,
     ColumnOptions,
     ReaderOptions,
@@ -419,6 +454,11 @@ class FitOptions(
       edcli fit test.csv --value spend --treatment segment \\
         --control 'No E-Mail' --gamma 0.10
 
+    \b
+    Start from a raw log of orders:
+      edcli fit orders.csv --key customer --time date --horizon 91d \\
+        --value '0.1 * amount' --gamma 0.68
+
     An EXPR is a number, a column, or arithmetic over columns. With none of --loss, --learner and --method, fit
     chooses for itself.
     """
@@ -429,13 +469,14 @@ class FitOptions(
         "Where to save the model.  [default: <stem of DATA>.model.json; model.json for a pipe or several files]",
         None,
     )
+    baseline: tuple[str, ...] = _baseline()
 
 
 class PrefixOptions(Options):
     prefix: str = option(OUTPUT, "text", "Put this before the new columns' names.", "TEXT", default="")
 
 
-class PredictOptions(PolicyOptions, PrefixOptions, ReaderOptions, ClusterOptions, LogOptions):
+class PredictOptions(PolicyOptions, RelatedOptions, PrefixOptions, ReaderOptions, ClusterOptions, LogOptions):
     """Decide on each row of a file or a pipe.
 
     The output has the input's cells, then decision (1 to act), decision_score and expected_gain, and probability
@@ -488,6 +529,7 @@ class PredictOptions(PolicyOptions, PrefixOptions, ReaderOptions, ClusterOptions
 
 class EvaluateOptions(
     PolicyOptions,
+    RelatedOptions,
     OutcomeOptions,
     AssumptionOptions,
     ReaderOptions,
@@ -508,11 +550,7 @@ class EvaluateOptions(
     model: Source = _model_argument()
     data: Source = _data_argument(("-",))
     against: tuple[Source, ...] = option(BASELINES, "models", "Add another model to the table. Repeatable.", "MODEL")
-    baseline: tuple[str, ...] = option(
-        BASELINES,
-        "named expressions",
-        "Add a rule, such as 'today:last_gift > 10'. With an action's name, it takes that action. Repeatable.",
-    )
+    baseline: tuple[str, ...] = _baseline()
     min_lead: str | None = option(
         BASELINES,
         "text",
@@ -637,6 +675,7 @@ class SimulateOptions(LogOptions):
       loans        defaults, under a cost matrix
       payments     card fraud, with a date to queue by
       campaign     a randomised test of an e-mail, and a letter at gamma
+      orders       a shop's log of orders, for --horizon
       ring         a curved boundary, with Gaussian noise of deviation 1
       gaussian     a straight boundary, with the same noise
       heavy-tails  a straight boundary, with Student's t noise of variance 3

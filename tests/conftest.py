@@ -12,7 +12,7 @@ from edcli import jit, parallel
 from edcli.cli import main
 from edcli.models import boost
 from tests import libraries
-from tests.support import LOAN_COSTS, ROOT, Result, simulated
+from tests.support import LOAN_COSTS, ORDERS, ROOT, Result, simulated
 
 
 def pytest_configure(config):
@@ -131,3 +131,10 @@ def plug_in_model(folder, donors):
 def loan_model(folder, loans):
     costs = [*LOAN_COSTS, "--tp-cost", "20"]
     return _fitted(folder / "loans.json", loans, *costs, "--method", "two-stage", "--learner", "linear")
+
+
+@pytest.fixture(scope="session")
+def order_model(folder):
+    simulated("orders", 4_000).write_csv(folder / "orders.csv")
+    flags = "--method", "two-stage", "--learner", "linear", "--lambda", "0.001", "--as-of", "2025-07-01"
+    return _fitted(folder / "orders.json", folder / "orders.csv", *ORDERS, *flags)

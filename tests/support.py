@@ -29,6 +29,7 @@ SAMPLES = ROOT / "sample_data"
 EDCLI = [sys.executable, "-m", "edcli"]
 LOAN_COSTS = ["--label", "default", "--fp-cost", "lost_margin", "--fn-cost", "0.75 * credit_line"]
 CAMPAIGN = ["--value", "amount", "--treatment", "contact", "--gamma", "email:0.05", "--gamma", "letter:0.32"]
+ORDERS = ["--key", "customer", "--time", "date", "--horizon", "91d", "--value", "0.1 * amount", "--gamma", "0.68"]
 QUICK = ["--loss", "logistic", "--lambda", "0.01", "--cv", "0"]
 
 

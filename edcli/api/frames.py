@@ -126,6 +126,15 @@ def _holds_only_numbers(column: pl.Series) -> bool:
     return not levels.is_empty() and not levels.cast(pl.Float64, strict=False).has_nulls()
 
 
+def of_the_callers_kind(frame: Any, ours: pl.DataFrame) -> Any:
+    """Turn a frame of ours into one of the same library as the caller's."""
+    if isinstance(frame, pl.DataFrame):
+        return ours
+    import pandas as pd
+
+    return pd.DataFrame({column.name: column.to_numpy(writable=True) for column in ours})
+
+
 def like_the_callers(frame: Any, positions: pl.Series, kept_indices: list[int], added: pl.DataFrame) -> Any:
     """Build a frame of the caller's kind from some of its rows and columns, with the new columns beside them."""
     if isinstance(frame, pl.DataFrame):
@@ -136,5 +145,4 @@ def like_the_callers(frame: Any, positions: pl.Series, kept_indices: list[int], 
         [_name_of(label) if isinstance(label, tuple) else label for label in frame.columns[kept_indices]], axis=1
     )
     index = frame.index if positions.equals(pl.int_range(len(frame), eager=True)) else kept.index
-    new = pd.DataFrame({column.name: column.to_numpy(writable=True) for column in added})
-    return pd.concat([kept.reset_index(drop=True), new], axis=1).set_axis(index.copy())
+    return pd.concat([kept.reset_index(drop=True), of_the_callers_kind(frame, added)], axis=1).set_axis(index.copy())

@@ -144,6 +144,14 @@ def _value_of(option: Option, keyword: str, value: Any) -> object:
             return path_text(value, keyword)
         case "table":
             return table_of(value, keyword, f"the {keyword} frame")
+        case "tables":
+            if isinstance(value, Mapping):
+                return tuple(table_of(rows, keyword, str(name)) for name, rows in value.items())
+            tables = value if isinstance(value, list | tuple) else [value]
+            return tuple(
+                table_of(rows, keyword, keyword + str(number or ""))
+                for number, rows in enumerate(tables, int(len(tables) > 1))
+            )
         case "models":
             return value  # `Model.evaluate` has opened them.
         case "level" if isinstance(value, bool | np.bool_):

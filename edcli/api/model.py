@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import polars as pl
 
-from edcli.api.frames import columns_of, is_frame, like_the_callers, numbered_categories
+from edcli.api.frames import columns_of, is_frame, like_the_callers, numbered_categories, of_the_callers_kind
 from edcli.api.keywords import Call, PythonCaller, each_of, errors_in_keywords, path_text, table_of, type_words
 from edcli.api.result import Result
 from edcli.commands import predict as predict_command
@@ -86,6 +86,8 @@ class Model:
     def predict(self, frame: FrameT) -> FrameT:
         """Give `decision`, `decision_score` and `expected_gain` for each row. Columns are matched by name."""
         with errors_in_keywords():
+            if self._file.model.history:
+                raise UsageError("This model makes its columns from a log or from related tables. Use `model.decide`.")
             positions, added = self._row_by_row(_frame_table(frame, "predict"), PythonCaller(LogOptions(quiet=True)))
             decided: FrameT = like_the_callers(frame, positions, [], added.select(DECISION_COLUMNS))
             return decided
@@ -103,14 +105,18 @@ class Model:
         """Give every column that `edcli predict` adds, in a frame of the same kind, and for pandas with its index.
 
         Each keyword is the flag of that name. A dict gives new costs by action, `keep` puts some of the frame's own
-        columns first, and a rejected row is left out of the result. A failed gate raises an error.
+        columns first, and a rejected row is left out of the result. A failed gate raises an error. A model of a
+        log takes the log, and gives a row for each key, with the made columns. `related` takes frames or paths, or a
+        dict of frames by name.
         """
         with errors_in_keywords():
             stated = DECIDE.options(options, model=self._file, data=_frame_table(frame, "decide"))
             destination = FrameDestination(stated.keep)
-            predict_command.predict(stated, PythonCaller(stated), destination)
+            data = predict_command.predict(stated, PythonCaller(stated), destination).data
             positions, added = destination.decided()
-            decided: FrameT = like_the_callers(frame, positions, destination.kept_indices, added)
+            decided: FrameT = _with_leading_columns(
+                frame, stated.data, data, positions, destination.kept_indices, added
+            )
             return decided
 
     @EVALUATE.documented
@@ -167,6 +173,21 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._file = replace(parse_model_file(state["content"], state["name"]), path=state["path"])
         self.fit_result = state["fit_result"]
+
+
+def _with_leading_columns(
+    frame: Any, given: Data, read: Data, positions: pl.Series, kept: list[int], added: pl.DataFrame
+) -> Any:
+    """Put the columns that are to be kept before the `added` ones. They may have been made, as may the rows."""
+    assert isinstance(given, FrameData) and isinstance(read, FrameData)
+    if read.columns is not given.columns:
+        made = pl.DataFrame(read.columns)
+        return of_the_callers_kind(frame, (made[:, kept] if kept else made)[positions].hstack(added))
+    own = len(given.columns)
+    if read.added:
+        made, _ = read.added.rows_of(0, positions.to_numpy())
+        added = pl.DataFrame([*(made.to_series(index - own) for index in kept if index >= own), *added])
+    return like_the_callers(frame, positions, [index for index in kept if index < own], added)
 
 
 def _main_table(rows: object, options: ReaderOptions) -> Data:

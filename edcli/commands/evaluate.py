@@ -1,10 +1,12 @@
 """`edcli evaluate`: judging a model on rows whose outcomes are known."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
 from edcli import parallel
+from edcli.commands.history import model_table, related_data
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of, prepare_to_score
 from edcli.commands.overwrite import check_replaceable
 from edcli.costs.expression import words_of
@@ -35,7 +37,7 @@ from edcli.theory import Assumptions
 def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
     """Judge a model, show the figures and write any report. The gates come last, so that a failure can be seen."""
     data, limits = main_data(options.data, options), Limits(options.top, options.budget, options.per)
-    late = outcomes_source(other_data(options.outcomes, data), options.on)
+    outcomes = other_data(options.outcomes, data)
     variations, like = read_variations(options.vary), other_data(options.like, data, has_same_columns=True)
     assumptions = Assumptions(**options.values_of(AssumptionOptions))
     gates = Gates.as_typed(options.min_savings, options.min_lead)
@@ -50,9 +52,15 @@ def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
         )
     stdout = "-" if caller.is_console else None
     outputs = {"the table": stdout, "--report": options.report, "--rejects": options.rejects}
-    check_outputs(outputs, paths_of(options.model, data, *options.against, late, like))
+    check_outputs(
+        outputs, paths_of(options.model, data, *options.against, outcomes, like, *related_data(options, data))
+    )
     check_replaceable({"--report": (options.report, "a report"), "--rejects": (options.rejects, "rejected rows")})
     file, *against = map(open_model, [options.model, *options.against])
+    history = file.model.history
+    late = outcomes_source(
+        outcomes, options.on or (history.keys[0] if history and history.horizon and outcomes else None)
+    )
     if like or file.model.treatment or options.treatment:
         caller.prepare_lightgbm()
     prepare_to_score(data, options.cluster, caller)
@@ -92,6 +100,7 @@ def _judge(
     records_files = bool(options.report)  # A report lists the files' hashes, which take another pass.
     with (
         parallel.using(options.threads),
+        _judged_table(plan, data, outcomes, log) as (data, outcomes),
         open_backend(options.cluster, data) as backend,
         backend.rereadable(data) if records_files else data.rereadable(hashes=False) as data,
     ):
@@ -132,6 +141,35 @@ def _judge(
             files=files,
             gate_failure=failure,
         )
+
+
+@contextmanager
+def _judged_table(
+    plan: EvaluationPlan, data: Data, outcomes: OutcomesSource | None, log: Log
+) -> Iterator[tuple[Data, OutcomesSource | None]]:
+    """Give the table with its made columns. Under a horizon, --outcomes may be the later log, which is then summed."""
+    options, model, others = plan.options, plan.model.model, [each.model for each in plan.against]
+    missing_outcome = options.missing_outcome or model.action_set.first.missing_outcome
+    if model.horizon and (options.time or options.delay or options.value):
+        raise UsageError(
+            f"A model of a log keeps its own {mention('--time')}, {mention('--delay')} and {mention('--value')}. Leave "
+            "them out."
+        )
+    with model_table(model, data, options, log, missing_outcome, others) as made:
+        if not (model.history and model.horizon and outcomes):
+            yield made, outcomes
+            return
+        from edcli.history.tables import MadeTable, ScoringTables, with_outcomes_from_log
+
+        if isinstance(made, MadeTable):
+            raise UsageError(
+                f"{mention('--outcomes')} goes with a list that predict wrote. A log has its own outcomes."
+            )
+        with outcomes.data.rereadable(hashes=False) as later_log:
+            tables = ScoringTables(
+                data=made, related=(), as_of=options.as_of, time=None, missing_outcome=missing_outcome
+            )
+            yield with_outcomes_from_log(model.history, tables, later_log, log), None
 
 
 def _truth_meter(assumptions: Assumptions, reader: EvaluationReader, log: Log) -> TruthMeter | None:

@@ -58,6 +58,8 @@ def _model_query(model: FittedModel, dialect: SqlDialect, table: list[str], pref
     learners = {member.configuration.learner for action in model.actions for member in action.training.members}
     if dialect == "postgres" and "boost" in learners:
         log.note("Run `SET jit = off` before this query, or PostgreSQL may spend minutes on compiling its trees.")
+    if model.history:
+        log.note("The table must have the model's made columns, which `edcli explain` defines and `predict` writes.")
     for name in model.durations:
         log.note(f"Column {quoted(name)} held durations in training, so the table must have it as an INTERVAL.")
     if query.faults:  # A row that `predict` would refuse gets NULL in every new column.

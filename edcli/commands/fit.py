@@ -17,6 +17,7 @@ from edcli import parallel
 from edcli.arrays import Array, is_constant, weighted_mean
 from edcli.causal.checks import StudyDesign
 from edcli.causal.estimate import Experiment, estimate_gains, with_unseen_estimated
+from edcli.commands.history import check_history_options, related_data, rereadable, words_in
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of
 from edcli.commands.overwrite import check_replaceable
 from edcli.costs.bind import check_cost_options, typed_costs
@@ -25,17 +26,19 @@ from edcli.costs.prices import StakeRanges
 from edcli.data.duplicates import SeenRows
 from edcli.data.examples import Examples, take_for_actions
 from edcli.data.outcomes import Outcomes
-from edcli.errors import DataError
+from edcli.errors import DataError, UsageError
 from edcli.evaluation.assessment import constant_model_words
 from edcli.evaluation.leakage import check_not_too_good, without_leaks
-from edcli.evaluation.out_of_fold import OutOfFoldAssessor, outcome_bands, probability_bounds
+from edcli.evaluation.out_of_fold import OutOfFoldAssessor, outcome_bands, probability_bounds, with_rules
 from edcli.evaluation.profit import PolicySet
 from edcli.evaluation.segments import Validation
 from edcli.features.drift import summarise_training
+from edcli.history.plan import History
 from edcli.io.atomic import is_stdout, open_output
 from edcli.io.files import Data
 from edcli.io.join import OutcomesSource, outcomes_source
 from edcli.io.paths import can_reopen, check_outputs
+from edcli.io.sources import FileRecord
 from edcli.log import Caller, Log, View
 from edcli.models.base import Settings
 from edcli.models.file import ModelFile, model_bytes
@@ -54,6 +57,7 @@ from edcli.training.decision_time import with_decision_time
 from edcli.training.folds import FoldRules
 from edcli.training.groups import Duplicates, find_duplicates
 from edcli.training.read import TrainingSet, read_training_set
+from edcli.training.recency import with_recency_weights
 from edcli.training.score import check_score_flags, settings_for_score, with_direction
 from edcli.training.selection import Comparison
 from edcli.training.train import (
@@ -79,11 +83,16 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
     check_cost_options(options)
     check_learner_flags(settings)
     check_score_flags(options)
+    check_history_options(options)
+    if options.baseline and not settings.cv:
+        raise UsageError(
+            f"{mention('--baseline')} is compared out of fold, so it has no use with {mention('--cv', '0')}."
+        )
     late = outcomes_source(other_data(options.outcomes, data), options.on)
     data = data.needing(_named_columns(options))
     saved_as = _default_model_path(paths_of(data)) if options.output is None and caller.is_console else options.output
     files = {"-o": saved_as, "--report": options.report, "--rejects": options.rejects}
-    check_outputs({"--json": "-" if options.json else None} | files, paths_of(data, late))
+    check_outputs({"--json": "-" if options.json else None} | files, paths_of(data, late, *related_data(options, data)))
     check_replaceable(
         {
             "-o": (saved_as, "a model"),
@@ -126,6 +135,7 @@ def _named_columns(options: FitOptions) -> Iterator[str]:
         options.time,
         options.score,
         *options.features,
+        *options.key,
     ]
     for text in filter(None, [*costs, options.cost, options.weight, *columns]):
         yield from (text, *words_of(text))
@@ -143,21 +153,35 @@ def _default_model_path(paths: list[str]) -> str:
 def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, log: Log) -> FitResult:
     """Read the table, check it, train on it, and judge the model by cross-validation."""
     with parallel.using(options.threads), open_backend(options.cluster, data) as backend:
-        with backend.rereadable(data) as data:
-            training = read_training_set(data, options, log, late, backend.row_store())
-            provenance = _provenance(options, data, late, training)
+        with backend.rereadable(data) as data, rereadable(related_data(options, data), hashes=True) as related:
+            command, history, related_files = (
+                tuple(_recorded_command(options, data, late, related)),
+                None,
+                list[FileRecord](),
+            )
+            if options.horizon or related:
+                from edcli.history.fit import training_table
+
+                data, options, history, related_files = training_table(options, data, related, words_in(options), log)
+            training = read_training_set(data, options, log, late, backend.row_store(), history)
+            training = replace(training, has_cutoffs=bool(history and history.horizon))
+            late_files = late.data.records(training.late_row_counts) if late else []
+            files = *data.records(training.row_counts), *related_files, *late_files
+        provenance = Provenance(files, None, command, __version__)
 
         flags = training.flags  # They name the columns as the table spells them.
         settings = Settings.of(options).replace(increasing=flags.increasing, decreasing=flags.decreasing)
         if flags.score:
             settings = settings_for_score(settings, flags.score, training)
-        training, duplicates = _checked(training, settings, log)
+        training, duplicates = _checked(training, settings, history, log)
         if training.time_column and training.time is not None:
             settings = settings.replace(time=settings.time or training.time_column.name)
             provenance = provenance.replace(period=Period.of(training.time_column, training.time))
         log.gate()  # Under --strict, stop before the long part.
 
         shared = SharedWork()
+        if training.has_cutoffs:
+            training = with_recency_weights(training, log)
         training = with_useful_date_parts(training, settings, duplicates.fold_rules)
         gains = _gains(training, data.name, settings, duplicates.fold_rules, shared, log)
         training = replace(training, action_set=training.action_set.with_caveats(gains.caveats))
@@ -173,11 +197,13 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
         model, sample_choice = _assemble_model(
             training, gains.examples, trained, settings, duplicates.seen_rows, provenance
         )
+        model = model.replace(history=history)
         if trained.comparison:
             check_not_too_good(model, training, trained.comparison)
         _warn_of_unsolved(trained, log)
         _note_other_methods(model, log)
         policy_set = PolicySet.of(model.action_set, is_log=gains.outcomes.logged is not None)
+        policy_set, rule_decisions = with_rules(policy_set, training)
         only_action = _only_action(model, gains.examples, sample_choice)
         if only_action is not None:
             log.warn(constant_model_words(only_action, policy_set, model.is_linear_hinge))
@@ -185,27 +211,32 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
         out_of_fold, validation = None, Validation()
         if trained.comparison:
             outcomes = with_unseen_estimated(gains.outcomes, trained.comparison.choice.expected_gain, training.prices)
-            judge = OutOfFoldAssessor(model, policy_set, trained.comparison, outcomes, gains.outcomes.gain, duplicates)
-            out_of_fold = judge.result(gains.design, only_action, training.row_count, log)
-            if options.report:  # Only a report shows this.
+            judge = OutOfFoldAssessor(
+                model,
+                policy_set,
+                trained.comparison,
+                outcomes,
+                gains.outcomes.gain,
+                rule_decisions,
+                training.recency_weight,
+                duplicates,
+            )
+            out_of_fold = judge.result(gains.design, only_action, training, log)
+            if options.report or training.has_cutoffs:  # Nothing else shows this.
                 validation = judge.validation(gains.examples, training, out_of_fold.assessment.table)
     features = sorted(model.columns, key=lambda feature: training.column_indices[feature.name])
     return FitResult(model, features, out_of_fold, validation)
 
 
-def _provenance(options: FitOptions, data: Data, late: OutcomesSource | None, training: TrainingSet) -> Provenance:
-    """Record what the model was fitted from: the files, the command and the release. The period is not settled yet."""
-    files = data.records(training.row_counts)
-    late_files = late.data.records(training.late_row_counts) if late else []
-    return Provenance((*files, *late_files), None, tuple(_recorded_command(options, data, late)), __version__)
-
-
-def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | None) -> Iterator[str]:
+def _recorded_command(
+    options: FitOptions, data: Data, late: OutcomesSource | None, related: list[Data]
+) -> Iterator[str]:
     """Spell the command that would fit the same model. Its flags are in one order, however they were typed."""
     yield from ("edcli", "fit")
     yield from (f"./{path}" if path.startswith("-") and path != "-" else path for path in data.arguments)
     values = vars(options) | {
         "outcomes": late.data.arguments if late else None,
+        "related": tuple(argument for each in related for argument in each.arguments),
         "separator": "tab" if data.dialect.separator == "\t" else data.dialect.separator,
         "decimal": data.dialect.decimal,
         "rejects": options.rejects and "rejects.csv",  # Its name changes no model.
@@ -218,11 +249,19 @@ def _recorded_command(options: FitOptions, data: Data, late: OutcomesSource | No
             yield from [option.flags[0]] if option.kind == "switch" else [option.flags[0], str(item)]
 
 
-def _checked(training: TrainingSet, settings: Settings, log: Log) -> tuple[TrainingSet, Duplicates]:
+def _checked(
+    training: TrainingSet, settings: Settings, history: History | None, log: Log
+) -> tuple[TrainingSet, Duplicates]:
     """Refuse settings that the table rules out, leave out any leaks, and find the rows that are not independent."""
     for learner in allowed_learners(settings):
         learner.check_actions(is_experiment=training.action_set.treatment is not None)
-    training = without_leaks(training, log)
+    features, training = training.store.features, without_leaks(training, log)
+    if history and (
+        made_of_leaks := history.made_from({each.name for each in set(features) - set(training.store.features)})
+    ):
+        training = training.without(
+            [each.name for each in training.store.features if each.name in made_of_leaks], "made from a leak"
+        )
     check_monotone_columns(settings.monotone, training.store.features, training.ignored)
     duplicates = find_duplicates(training, bool(settings.cv), log)
     if dated := with_decision_time(training, duplicates.group, settings, log):
@@ -306,6 +345,7 @@ def _assemble_model(
         otherwise=training.action_set.otherwise,
         treatment=training.action_set.treatment,
         settings=settings,
+        history=None,
         repeated_id=None if settings.group else training.group_column,
         level_rule=LEVEL_RULE,
         features=features,

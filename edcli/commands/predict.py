@@ -17,6 +17,7 @@ import polars as pl
 from edcli import parallel
 from edcli.arrays import Array, drain_rows, join_rows, row_spans
 from edcli.batches import Accumulator, Batch, BatchStore, SpillFile, accumulators_of, concatenate
+from edcli.commands.history import model_table, related_data
 from edcli.commands.inputs import Backend, main_data, open_backend, paths_of, prepare_to_score
 from edcli.commands.overwrite import check_is_not_training_file, check_replaceable
 from edcli.commands.predict_output import Destination, FileDestination, FolderDestination, LeadingColumns
@@ -64,6 +65,7 @@ class Prediction:
 
     totals: Totals
     drifted: list[str]  # The features that have moved alarmingly, and `decision_score` if it has.
+    data: Data  # What the model read, with any made columns.
 
 
 def predict(
@@ -74,7 +76,7 @@ def predict(
     max_drift = None if options.max_drift is None else number_or_share(options.max_drift, "--max-drift")
     trial = Trial.as_typed(options.holdout, options.explore, options.seed)
     _check_options(options, limits, max_drift)
-    inputs = paths_of(options.model, data)
+    inputs = paths_of(options.model, data, *related_data(options, data))
     if destination is None:
         destination = _file_destination(options, data, inputs)
     else:
@@ -84,11 +86,18 @@ def predict(
     model = open_model(options.model).model
     check_is_not_training_file(options.output, model)
     check_replaceable({"-o": (options.output, "scored rows"), "--rejects": (options.rejects, "rejected rows")})
-    drift = DriftMeter(model.features, model.histograms) if watches_drift else None
+    drift = model.drift_meter() if watches_drift else None
     data = data.as_saved(model.saved_dialect, model.levels_by_column)
-    if destination.is_stream and not (limits or trial or options.sort):
+    if model.horizon and destination.keeps_files_apart:
+        raise UsageError(f"{mention('-o', options.output)}: a log gives one list, whatever its files. Name a file.")
+    if destination.is_stream and not (limits or trial or options.sort or model.history):
         data = data.streaming([column.name for column in model.columns])
-    with parallel.using(options.threads), open_backend(options.cluster, data) as backend, destination.open():
+    with (
+        parallel.using(options.threads),
+        model_table(model, data, options, caller) as data,
+        open_backend(options.cluster, data) as backend,
+        destination.open(),
+    ):
         with data.open(caller, destination.is_for_spreadsheet) as (table, rejects):
             decider, scan = _set_up(options, limits, trial, model, drift, table, rejects, destination)
             totals = _write_rows(decider, model, table, scan, backend, destination)
@@ -105,7 +114,7 @@ def predict(
             _check_drift(drifts, max_drift)
         caller.gate()
     caller.note(totals.in_words(model.action_set.names))
-    return Prediction(totals, drifted=[found.feature.name for found in drifts if found.is_alarming])
+    return Prediction(totals, [found.feature.name for found in drifts if found.is_alarming], data)
 
 
 def _check_options(options: PredictOptions, limits: Limits, max_drift: float | None) -> None:

@@ -24,6 +24,8 @@ def simulate(options: SimulateOptions, caller: Caller) -> None:
         raise UsageError(
             f"--gamma: {options.scenario} has a cost matrix, and no gamma. Its costs are {scenario.cost_flags}"
         )
+    if options.truth and not scenario.has_truth:
+        raise UsageError(f"--truth: {options.scenario} is a log, whose events have no gain of their own.")
     if options.gamma is not None and not abs(options.gamma) < 1e15:
         raise UsageError("--gamma must be a finite number.")
     gamma = DEFAULT_GAMMA if options.gamma is None else options.gamma

@@ -58,6 +58,8 @@ class ColumnFlags:
     decreasing: tuple[str, ...] = ()
     key: str | None = None  # The column of --on.
     score: str | None = None
+    keys: tuple[str, ...] = ()  # Those of --key.
+    summaries: tuple[str, ...] = ()  # The numbers that were made from earlier events.
     of_log: tuple[str, ...] = ()  # The columns that say what was done to each row, and why.
 
     @staticmethod
@@ -111,8 +113,10 @@ class ColumnChooser:
         spoken_for = {*self._needed, *action_set.first.known_afterwards, *flags.categorical, *self._nested, flags.time}
         spoken_for.update(action_set.known_columns())
         ids = [name for name in table.names if _may_be_id(name, table) and name not in spoken_for]
-        self._id_columns = [] if flags.group else ids
-        self._may_be_unnamed_ids = [] if flags.group else [name for name in self._candidates if name not in spoken_for]
+        self._id_columns = [] if flags.group or flags.keys else ids
+        self._may_be_unnamed_ids = (
+            [] if flags.group or flags.keys else [name for name in self._candidates if name not in spoken_for]
+        )
 
     def new_survey(self) -> Survey:
         """Start a survey of the columns that `choose` has to know about."""
@@ -129,6 +133,8 @@ class ColumnChooser:
             name: Guess("category", "a list or a record") if name in self._nested else guess_kind(survey.columns[name])
             for name in self._candidates
         }
+        for name in guesses.keys() & flags.summaries:
+            guesses[name] = Guess(guesses[name].kind and "number", is_constant=guesses[name].is_constant)
         unfit = self._unfit(guesses)
         unnamed_ids = (name for name in self._may_be_unnamed_ids if _repeats_as_id(survey.columns[name], guesses[name]))
         repeated_id = _find_repeated_id(survey.columns[name] for name in self._id_columns) or next(unnamed_ids, None)
@@ -176,7 +182,11 @@ class ColumnChooser:
                 f"{mention('--value')} or {mention('--label')}."
             )
         return ColumnChoice(
-            ReadingPlan(tuple(chosen), time.kind == "number", repeated_id),
+            ReadingPlan(
+                tuple(chosen),
+                time.kind == "number",
+                repeated_id or (None if flags.group else next(iter(flags.keys), None)),
+            ),
             [IgnoredColumn(name, reason) for name, reason in left_out.items()],
             notes,
             warnings,
@@ -201,6 +211,7 @@ class ColumnChooser:
 def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str, str]:
     """Find the columns that can never be features, each with the reason."""
     barred = {name: "part of the log of decisions" for name in flags.of_log if name != flags.score}
+    barred |= dict.fromkeys(flags.keys, f"named in {mention('--key')}")
     barred |= dict.fromkeys(action_set.first.known_afterwards, "an outcome, not known when deciding")
     if treatment := action_set.treatment:
         of_propensity = parse(treatment.propensity or "1").columns
@@ -267,6 +278,10 @@ def _rows_by_value(facts: ColumnFacts) -> Array:
     """Count the rows of a sample of a column's values, but for the commonest, which may stand for a missing one."""
     samples = facts.numbers, facts.with_digits, facts.words
     return np.sort(np.concatenate([sample.counted()["count"].to_numpy() for sample in samples]))[:-1]
+
+
+def is_named_as_id(name: str) -> bool:
+    return bool(_least_id_values(name))
 
 
 def _least_id_values(name: str) -> int:

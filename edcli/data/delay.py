@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from datetime import date, timedelta
 
 import numpy as np
 
@@ -51,10 +50,6 @@ class Maturity:
     @property
     def needs(self) -> ColumnNeeds:
         return ColumnNeeds.of(texts=[self.time_column])
-
-    @property
-    def as_of_text(self) -> str:
-        return str(date(1970, 1, 1) + timedelta(days=self.as_of // 1))
 
     def too_young(self, cells: Cells) -> Array:
         """Return the mask of the rows whose outcome may still change. A row with no time is faulty."""

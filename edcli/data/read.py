@@ -28,6 +28,7 @@ from edcli.data.decisions import DecisionLog, DecisionReader, checked_propensity
 from edcli.data.delay import Maturity
 from edcli.data.outcomes import LoggedRows, Observations, Outcomes, Recorded
 from edcli.errors import DataError
+from edcli.features.bands import date_text
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, any_of
 from edcli.io.join import LateOutcomes, OutcomeJoin, names_with_outcomes
@@ -236,7 +237,7 @@ class OutcomeReader:
         if isinstance(self._labels, _NamedLabelReader):
             self._labels.report(log)
         if self._maturity and self._young_rows.value:
-            why = f"their outcomes were not yet known on {self._maturity.as_of_text}"
+            why = f"their outcomes were not yet known on {date_text(self._maturity.as_of)}"
             if not self._old_rows.value:
                 raise DataError(f"No row is left: {why}. Check {mention('--delay')} and {mention('--as-of')}.")
             log.note(f"The last {counted(self._young_rows.value, 'row')} by time are left out: {why}.")

@@ -12,9 +12,10 @@ from edcli.causal.checks import StudyDesign
 from edcli.costs.spec import gain_if_negative, gain_if_positive
 from edcli.data.examples import Examples, ModelInput
 from edcli.data.outcomes import Outcomes
+from edcli.errors import UsageError
 from edcli.evaluation.assessment import Assessment, Assessor
 from edcli.evaluation.curves import Forecasts, RankingMeter
-from edcli.evaluation.profit import Ledger, Policy, PolicySet, RegretTable
+from edcli.evaluation.profit import Ledger, Policy, PolicySet, RegretTable, distinct_names
 from edcli.evaluation.segments import CountedRows, Validation, by_period, count_segments
 from edcli.log import Log
 from edcli.models.base import Configuration
@@ -23,6 +24,7 @@ from edcli.models.outcome_bands import OutcomeBands
 from edcli.models.scorers import Scorer
 from edcli.models.scores import Scores, of_action, probability_behind
 from edcli.models.spend import ProbabilityBounds
+from edcli.text import mention, quoted
 from edcli.training.folds import Folds
 from edcli.training.groups import Duplicates
 from edcli.training.read import TrainingSet
@@ -48,6 +50,7 @@ class OutOfFold:
 
     folds: int
     is_forward: bool
+    judged_times: int  # How many different times the held-out rows have.
     is_of_sample: bool  # Then its rows are weighted to stand for all.
     assessment: Assessment
     leaderboard: list[LeaderboardEntry]  # The most profitable first.
@@ -62,17 +65,19 @@ class OutOfFoldAssessor:
     comparison: Comparison
     outcomes: Outcomes
     gain_as_read: Array  # It differs from the outcomes' only in a log, where those are estimates.
+    rule_decisions: dict[str, Array]  # As `Ledger.add` takes them.
+    recency_weight: Array | None
     duplicates: Duplicates
 
-    def result(self, design: StudyDesign | None, only_action: int | None, all_rows: int, log: Log) -> OutOfFold:
-        """Assess the model and rank the configurations. The rows may be a sample of the table's `all_rows`."""
+    def result(self, design: StudyDesign | None, only_action: int | None, training: TrainingSet, log: Log) -> OutOfFold:
+        """Assess the model and rank the configurations. The rows may be a sample of the table's."""
         comparison = self.comparison
         if (sample_rows := len(comparison.sample_rows)) < len(self.outcomes):
             log.note(f"Validation trained on a sample of {sample_rows:,} rows, and scored {len(self.outcomes):,}.")
         assessor = Assessor(self.model, self.policy_set)
         for rows in self._held_out_batches():
             choice = comparison.choice.take(rows)
-            assessor.add(choice, self.outcomes.take(rows), {"model": choice.decisions}, self.duplicates.group_of(rows))
+            assessor.add(choice, self.outcomes.take(rows), self._decisions(rows), self.duplicates.group_of(rows))
         assessment = assessor.result(design, only_action)
         if caveat := assessment.table.evidence.caveat():
             log.warn(caveat)
@@ -84,7 +89,8 @@ class OutOfFoldAssessor:
         return OutOfFold(
             folds=comparison.folds.count,
             is_forward=comparison.folds.is_forward,
-            is_of_sample=len(self.outcomes) < all_rows,
+            is_of_sample=len(self.outcomes) < training.row_count,
+            judged_times=1 if training.time is None else len(np.unique(training.time[comparison.folds.is_held_out])),
             assessment=assessment,
             leaderboard=sorted(entries, key=lambda entry: -entry.policy.profit),
         )
@@ -99,12 +105,17 @@ class OutOfFoldAssessor:
             return Validation(ranking.result())
 
         def counted(rows: Array) -> tuple[CountedRows, Array]:
-            decisions, group = {"model": self.comparison.choice.take(rows).decisions}, self.duplicates.group_of(rows)
+            decisions, group = self._decisions(rows), self.duplicates.group_of(rows)
             return CountedRows(self.outcomes.take(rows), decisions, take(forecasts, rows), group), time[rows]
 
-        periods = by_period(time[self.comparison.folds.is_held_out], are_dates=training.time_column.moves_with_time)
+        periods = by_period(
+            time[self.comparison.folds.is_held_out], training.time_column.moves_with_time, training.has_cutoffs
+        )
         batches = map(counted, self._held_out_batches())
         return Validation(ranking.result(), count_segments(batches, periods, whole, self.model.settings.seed))
+
+    def _decisions(self, rows: Array) -> dict[str, Array]:
+        return {"model": self.comparison.choice.take(rows).decisions, **take(self.rule_decisions, rows)}
 
     def _held_out_batches(self) -> list[Array]:
         held_out = np.flatnonzero(self.comparison.folds.is_held_out)
@@ -125,15 +136,38 @@ class OutOfFoldAssessor:
         comparison = self.comparison
         is_held_out = comparison.folds.take(comparison.sample_rows).is_held_out
         rows = comparison.sample_rows[is_held_out]
-        outcomes = replace(self.outcomes.take(rows), weight=comparison.sample_weight[is_held_out], is_unknown=None)
+        weight = comparison.sample_weight[is_held_out] / (
+            1 if self.recency_weight is None else self.recency_weight[rows]
+        )
+        outcomes = replace(self.outcomes.take(rows), weight=weight, is_unknown=None)
         if outcomes.logged and not outcomes.causal:  # The sample's weights allow for the unseen rows already.
             outcomes = replace(outcomes, gain=self.gain_as_read[:, rows])
         decisions = {each.configuration.name: each.choice.take(is_held_out).decisions for each in comparison.contenders}
-        ledger = Ledger(self.model.settings.seed, replace(self.policy_set, others=tuple(decisions)))
+        ledger = Ledger(
+            self.model.settings.seed, replace(self.policy_set, others=tuple(decisions), selecting_others=frozenset())
+        )
         of_model = {"model": comparison.choice.take(rows).decisions}
         ledger.add(outcomes, decisions | of_model, self.duplicates.group_of(rows))
         table = ledger.table()
         return [table[name] for name in decisions]
+
+
+def with_rules(policy_set: PolicySet, training: TrainingSet) -> tuple[PolicySet, dict[str, Array]]:
+    """Add the rules of --baseline to the policies, and return their decisions too."""
+    names = distinct_names([rule.name for rule, _ in training.rules])
+    decisions, selecting = {}, set()
+    for name, (rule, values) in zip(names, training.rules, strict=True):
+        late = {*training.action_set.outcome_columns, *training.flags.of_log}
+        if read := sorted(late & (rule.formula.needs.numbers | rule.formula.needs.texts)):
+            raise UsageError(
+                f"{mention('--baseline', quoted(rule.name))} reads {quoted(read[0])}, which is only known afterwards."
+            )
+        rule = rule.for_actions(training.action_set.names)
+        decisions[name] = rule.decisions(values)
+        selecting |= {name} if rule.only_selects else set()
+    return replace(
+        policy_set, others=tuple(names), selecting_others=frozenset(selecting), rules=frozenset(names)
+    ), decisions
 
 
 def probability_bounds(

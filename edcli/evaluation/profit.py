@@ -173,6 +173,16 @@ class RegretTable:
         return min(self.known_baselines, key=lambda baseline: baseline.lead_interval[0])
 
 
+def distinct_names(wanted: list[str]) -> list[str]:
+    """Make the baselines' names distinct. One that is taken gets its policy's number, counting the model as 1."""
+    names: list[str] = []
+    for number, name in enumerate(wanted, 2):
+        while name in (*STANDARD_POLICIES, RANDOM, LOGGED, *names):
+            name = f"{name} ({number})"
+        names.append(name)
+    return names
+
+
 def savings(profit: float, best_constant_profit: float, idle_cost: float) -> float | None:
     """Return the share of the cheaper constant policy's cost that a policy saves, or None unless that is above 0."""
     constant_cost = idle_cost - best_constant_profit

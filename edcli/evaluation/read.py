@@ -15,6 +15,7 @@ from edcli.costs.bind import (
 from edcli.costs.expression import parse
 from edcli.costs.overrides import Variation, scenarios_of, without_varied_words
 from edcli.costs.prices import LevelWatch
+from edcli.costs.rules import Rule
 from edcli.costs.spec import Costs, Prices
 from edcli.data.censoring import log_columns
 from edcli.data.columns import GroupHasher, TimeReader, repeated_id_among_first_rows
@@ -24,11 +25,11 @@ from edcli.data.read import OutcomeReader
 from edcli.errors import UsageError
 from edcli.evaluation.assessment import PolicyInForce
 from edcli.evaluation.curves import Forecasts
-from edcli.evaluation.profit import LOGGED, RANDOM, STANDARD_POLICIES, PolicySet
+from edcli.evaluation.profit import LOGGED, RANDOM, PolicySet, distinct_names
 from edcli.evaluation.segments import ExpressionSegments, PeriodReader, SegmentKeys, segment_reader
 from edcli.evaluation.terms import as_the_table_shows, censoring_flags, is_other_treatment, with_evaluation_options
 from edcli.evaluation.truth import TrueValues, TruthReader
-from edcli.features.drift import DriftMeter
+from edcli.history.plan import CUTOFF
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.files import Data
@@ -40,7 +41,7 @@ from edcli.models.file import ModelFile
 from edcli.models.model import FittedModel
 from edcli.models.scores import Choice, change_in_gain, of_action
 from edcli.options import EvaluateOptions
-from edcli.policy.baselines import BaselineModel, Rule
+from edcli.policy.baselines import BaselineModel
 from edcli.policy.limits import CandidateRows, LimitCells, LimitReader, Limits
 from edcli.policy.scoring import RepricedRows, ScoredRows, ScoringInputs, TableScorer
 from edcli.spelling import LEVEL_RULES
@@ -124,7 +125,7 @@ class EvaluationReader:
 
         rules = [Rule.as_typed(text, self.action_set, table) for text in options.baseline]
         baselines = [file.model for file in plan.against]
-        names = _distinct_names([file.name for file in plan.against] + [rule.name for rule in rules])
+        names = distinct_names([file.name for file in plan.against] + [rule.name for rule in rules])
         self.models = {"model": model} | dict(zip(names, baselines, strict=False))
         self._baselines = {
             name: BaselineModel(name, baseline, self.action_set, today, has_budget, table)
@@ -157,7 +158,7 @@ class EvaluationReader:
         time = (
             table.find(options.time, "--time")
             if options.time
-            else _fitted_column("--time", model.settings.time, table, risk)
+            else _fitted_column("--time", CUTOFF if model.horizon else model.settings.time, table, risk)
         )
         self.groups = _group_reader(model, table)
         self.periods = PeriodReader(time, model, table) if time else None
@@ -178,7 +179,7 @@ class EvaluationReader:
             *(reader.needs for reader in optional if reader),
         )
         readers = self._outcomes, *self._scorers.values(), *rules, self.segments, self.periods, self.limits
-        self.drift, self.variety = DriftMeter(model.features, model.histograms), First[float]()
+        self.drift, self.variety = model.drift_meter(), First[float]()
         self.accumulators: list[Accumulator] = [self._levels, *accumulators_of(readers), self.drift, self.variety]
         self._learns_from_rows = bool(plan.like or treatment)
         self._check_columns(plan, table)
@@ -313,16 +314,6 @@ def _group_reader(model: FittedModel, table: Table) -> GroupHasher | None:
         f"Column {quoted(column)} is an ID that repeats. The rows of each value count as one in the intervals."
     )
     return GroupHasher(column)
-
-
-def _distinct_names(wanted: list[str]) -> list[str]:
-    """Make the baselines' names distinct. One that is taken gets its policy's number, counting the model as 1."""
-    names: list[str] = []
-    for number, name in enumerate(wanted, 2):
-        while name in (*STANDARD_POLICIES, RANDOM, LOGGED, *names):
-            name = f"{name} ({number})"
-        names.append(name)
-    return names
 
 
 def _signature_at_fitted_costs(recorded: Recorded, inputs: ScoringInputs, scored: ScoredRows) -> Array:

@@ -27,6 +27,7 @@ from edcli.features.bands import (
     MOST_PERIODS,
     band_labels,
     calendar_periods,
+    date_text,
     days_of_digits,
     number_text,
     roundest_number,
@@ -161,8 +162,10 @@ def _by_quantity(values: Array, are_dates: bool, most_values: int = _MANY_VALUES
     return Segmentation(np.array(cuts), band_labels(list(map(number_text, cuts))))
 
 
-def by_period(times: Array, are_dates: bool) -> Segmentation:
-    """Cut the values of a --time column into periods."""
+def by_period(times: Array, are_dates: bool, are_cutoffs: bool = False) -> Segmentation:
+    """Cut the values of a --time column into periods. Each cut-off of a log is one."""
+    if are_cutoffs and len(cutoffs := np.unique(times)) <= _MOST_SEGMENTS:
+        return Segmentation(cutoffs[1:], list(map(date_text, cutoffs)))
     return _by_quantity(times, are_dates, MOST_PERIODS)
 
 

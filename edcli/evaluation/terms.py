@@ -52,6 +52,7 @@ def censoring_flags(options: EvaluateOptions, model: FittedModel, table: Table) 
                 f"its youth. Name its dates in {mention('--time')}."
             )
         delay = None
+    as_of = None if model.horizon or (model.history and not (time and table.get(time))) else options.as_of
     period = model.provenance and model.provenance.period
     flags = CensoringFlags(
         observed=options.observed,
@@ -60,7 +61,7 @@ def censoring_flags(options: EvaluateOptions, model: FittedModel, table: Table) 
         propensity=options.propensity,
         time=time,
         delay=delay,
-        as_of=options.as_of,
+        as_of=as_of,
         date_order=period.date_order if period else None,
         vouched_for=(
             *(column.name for column in model.columns),

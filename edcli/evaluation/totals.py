@@ -370,7 +370,7 @@ class EvaluatedTable:
         if not len(known):
             return None, []
         span = Period.of(new_feature(reader.column, "date" if are_dates else "number"), known)
-        return span, self._count_by(time_of, by_period(times, are_dates), whole)
+        return span, self._count_by(time_of, by_period(times, are_dates, are_cutoffs=bool(self._model.horizon)), whole)
 
     def _count_by(
         self, key_of: Callable[[DecidedRows], Array], segmentation: Segmentation, whole: RegretTable

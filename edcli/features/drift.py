@@ -1,8 +1,8 @@
 """Drift: histograms of the training rows, how far new rows have moved from them, and the warning that says so."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -107,6 +107,7 @@ class Drift:
     is_real: bool  # The move is larger than a batch of this size would make by chance.
     is_far: bool  # Some values lie far outside the training range.
     how_broken: str | None  # If nearly all of it is unlike anything in training, this says how.
+    is_ageing: bool = False  # It moves as a log grows, and so raises no alarm.
 
     @property
     def is_of_scores(self) -> bool:
@@ -120,8 +121,11 @@ class Drift:
 class DriftMeter:
     """An accumulator that counts new rows in the bins of the training histograms."""
 
-    def __init__(self, features: tuple[Feature, ...], histograms: TrainingHistograms) -> None:
-        features = whole_columns(features)
+    def __init__(
+        self, features: tuple[Feature, ...], histograms: TrainingHistograms, ageing: Collection[str] = ()
+    ) -> None:
+        """The `ageing` columns raise no alarm, and with any of them neither does the score."""
+        features, self._ageing = whole_columns(features), ageing
         self._features = (*features, _SCORE)
         self._histograms = (*histograms.features, histograms.score)
         self._counts = [np.zeros(histogram.bin_count) for histogram in self._histograms]
@@ -183,7 +187,10 @@ class DriftMeter:
             indices = [_stability_index(view, new) for view in histogram.counts]
             old = histogram.counts[np.argmin(indices)]
             is_real = is_far or _differ_significantly(old, new, least_evidence)
-            drifts.append(Drift(feature, histogram, old, new, min(indices), is_real, is_far, how_broken))
+            drift = Drift(feature, histogram, old, new, min(indices), is_real, is_far, how_broken)
+            if feature.name in self._ageing or (self._ageing and drift.is_of_scores):
+                drift = replace(drift, is_real=False, is_far=False, how_broken=None, is_ageing=True)
+            drifts.append(drift)
         return sorted(drifts, key=lambda drift: -drift.index)
 
     def _how_broken(self, column: int) -> str | None:

@@ -10,7 +10,7 @@ import csv
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -78,6 +78,7 @@ class Block(ABC):
     broken: list[BadRow]  # Records that never became rows.
     footer_rows = 0  # How many of its last rows are totals or notes.
     subtotals: tuple[int, ...] = ()  # The indices of the rows of totals that stand among the data.
+    earlier_faults: Mapping[int, str] = {}  # By row: what an earlier pass found wrong with it.
     precedes_pause = False  # If so, the next block may be long in coming.
 
     @abstractmethod

@@ -18,6 +18,7 @@ import polars as pl
 from edcli import jit, parallel
 from edcli.arrays import Array
 from edcli.errors import DataError
+from edcli.io.added import AddedColumns
 from edcli.io.blocks import frame_blocks, plain_types_of, typed_block_rows
 from edcli.io.csv.read import text_blocks
 from edcli.io.csv.records import MAX_RECORD_BYTES, Records, cut_records
@@ -55,6 +56,7 @@ class Data(ABC):
     _: KW_ONLY
     dialect: Dialect = field(default_factory=Dialect)
     rejects: str | None = None  # Where bad rows go. With None they stop the run.
+    added: AddedColumns | None = None
 
     @property
     @abstractmethod
@@ -76,6 +78,9 @@ class Data(ABC):
 
     @abstractmethod
     def open_table(self, log: Log) -> AbstractContextManager[Table]: ...
+
+    def _table(self, members: list[Member], log: Log) -> Table:
+        return Table(self.name, self.added.extend(members) if self.added else members, log)
 
     def rereadable(self, hashes: bool = True) -> AbstractContextManager[Self]:
         """Return a context within which the table can be opened more than once. With `hashes`, it has `records`."""
@@ -155,7 +160,7 @@ class DataFiles(Data):
     def rereadable(self, hashes: bool = True) -> Iterator[Self]:
         with ExitStack() as kept:
             pipes = [file.path for file in self.files if not can_reopen(file.path)]
-            copies = {path: kept.enter_context(copy_of(path)) for path in pipes}
+            copies = {path: self.copies.get(path) or kept.enter_context(copy_of(path)) for path in pipes}
             # Several files are hashed side by side. One alone would leave the other threads idle.
             is_lone_file = len(self.files) == 1 and not pipes
             lone_paths = [self.files[0].path] if is_lone_file and hashes else []
@@ -175,7 +180,7 @@ class DataFiles(Data):
                         members.append(Member(file.outline, source.partition, reopen))
                 else:
                     members.append(_kept_open(kept.enter_context(reopen()), source.partition))
-            yield Table(self.name, members, log)
+            yield self._table(members, log)
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +209,7 @@ class FrameData(Data):
         frame = pl.DataFrame(list(map(pl.Series.alias, self.columns, outline.names)))
         slices = frame.iter_slices(typed_block_rows(len(header)))
         file = TableFile(outline, self.dialect, partial(frame_blocks, slices, first_line=0))
-        return nullcontext(Table(self.name, [_kept_open(file, {})], log))
+        return nullcontext(self._table([_kept_open(file, {})], log))
 
 
 def _kept_open(file: TableFile, partition: Mapping[str, str | None]) -> Member:

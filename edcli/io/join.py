@@ -151,7 +151,7 @@ class OutcomeJoin:
 
     def add_columns(self, cells: Cells) -> Array:
         """Add the late columns to a block. Return the mask of the rows with no match, whose late cells are blank."""
-        keys = _keys_of(cells.columns[self._key])
+        keys = keys_of(cells.columns[self._key])
         if cells.origin.index in self._settled_files:
             no_rows = pl.repeat(None, cells.rows, dtype=pl.UInt32, eager=True)
             for name in self._late_names.keys() - cells.columns.keys():
@@ -178,7 +178,7 @@ class OutcomeJoin:
 
     def why_unmatched(self, cells: Cells, row: int) -> str:
         """Say why a row has no match, for its fault."""
-        key = _keys_of(cells.columns[self._key].slice(int(row), 1))
+        key = keys_of(cells.columns[self._key].slice(int(row), 1))
         if not key[0]:
             return f"the key column {quoted(self._key)} has no value"
         near = self._columns.respelled(key)[0] if self._first_near_miss.value else None
@@ -227,7 +227,7 @@ class _KeyedColumns:
 
     def __init__(self, table: Table, key: str, needs: ColumnNeeds) -> None:
         def read(cells: Cells) -> _Rows:
-            keys = _keys_of(cells.columns[key])
+            keys = keys_of(cells.columns[key])
             cells.fault((keys == "").to_numpy(), lambda _: f"the key column {quoted(key)} has no value")
             numbers = {name: pl.Series(cells.numbers(name)) for name in sorted(needs.numbers)}
             texts = {name: cells.columns[name] for name in sorted(needs.texts)}
@@ -254,11 +254,11 @@ class _KeyedColumns:
 
     def respelled(self, keys: pl.Series) -> pl.Series:
         """Return, for each key, one of ours that differs only as a spreadsheet would change it, or null."""
-        return self.keys.gather(self._loose_index.indices_of(_loose(keys)))
+        return self.keys.gather(self._loose_index.indices_of(loose_keys(keys)))
 
     @cached_property
     def _loose_index(self) -> _Index:
-        return _Index(_loose(self.keys))
+        return _Index(loose_keys(self.keys))
 
 
 @dataclass(frozen=True, eq=False)
@@ -296,10 +296,10 @@ class _Index:
         return self._order.gather(nearest).set(self._sorted.gather(nearest) != keys, None)
 
 
-def _keys_of(texts: pl.Series) -> pl.Series:
+def keys_of(texts: pl.Series) -> pl.Series:
     return texts.fill_null("").str.strip_chars().alias("key")
 
 
-def _loose(keys: pl.Series) -> pl.Series:
+def loose_keys(keys: pl.Series) -> pl.Series:
     """Drop the differences that a spreadsheet makes: letter case, leading zeros and decimal zeros."""
     return keys.str.to_lowercase().str.replace(r"[.,]0+$", "").str.replace(r"^0+(.)", "${1}")

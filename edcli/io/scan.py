@@ -158,7 +158,9 @@ def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
         is_footer[list(block.subtotals)] = True
         faults.insert(0, Fault(is_footer, partial(_why_no_data, block)))
     shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
-    return [*faults, shifted]
+    is_known_bad = np.zeros(cells.rows, bool)
+    is_known_bad[list(block.earlier_faults)] = True
+    return [*faults, shifted, Fault(is_known_bad, block.earlier_faults.__getitem__)]
 
 
 def _why_no_data(block: Block, row: int) -> str:

@@ -15,6 +15,7 @@ def from_format_2(body: Json) -> Json:
     features = [feature | {"unit": None, "missing_words": [], "first_year": 1950} for feature in body["features"]]
     return body | {
         "settings": body["settings"] | {"delay": None, "score": None},
+        "history": None,
         "repeated_id": None,
         "durations": [],
         "features": features,

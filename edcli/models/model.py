@@ -28,8 +28,9 @@ from edcli.costs.spec import (
 from edcli.data.duplicates import SeenRows
 from edcli.data.examples import ModelInput
 from edcli.errors import DataError
-from edcli.features.drift import TrainingHistograms
+from edcli.features.drift import DriftMeter, TrainingHistograms
 from edcli.features.kinds import Feature, IgnoredColumn, check_features, new_feature, whole_columns
+from edcli.history.plan import History
 from edcli.io.dialect import SavedDialect, can_separate
 from edcli.io.sources import FileRecord
 from edcli.models.base import Configuration, Constant, Function, Settings
@@ -60,6 +61,7 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
     otherwise: Name | None  # The name of not acting, as in `ActionSet`.
     treatment: Treatment | None
     settings: Settings
+    history: History | None  # How its table is made from a log or from related tables.
     repeated_id: Name | None  # The column that took the place of --group.
     level_rule: Count  # A key of LEVEL_RULES.
     features: tuple[Feature, ...]
@@ -109,6 +111,13 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
         return self.main_function if isinstance(self.main_function, Card) else None
 
     @property
+    def horizon(self) -> str | None:
+        return self.history.horizon if self.history else None
+
+    def drift_meter(self) -> DriftMeter:
+        return DriftMeter(self.features, self.histograms, self.history.ageing_columns if self.history else ())
+
+    @property
     def levels_by_column(self) -> dict[str, tuple[str, ...]]:
         return {column.name: column.levels for column in self.columns}
 
@@ -121,6 +130,8 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
         """Refuse a loaded model whose parts disagree, by raising `ValueError` with the cause."""
         require(self.level_rule in LEVEL_RULES, "its rule for matching levels is unknown")
         self.action_set.check()
+        if self.history:
+            self.history.check()
         check_features(self.features)
         ordered = {feature.name for feature in self.columns if feature.is_ordered}
         require(ordered.issuperset(self.settings.monotone.flags), "a monotone column is no number or date")

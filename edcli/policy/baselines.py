@@ -1,27 +1,20 @@
-"""The baselines of `evaluate`: other models (--against) and rules (--baseline), in terms of the judged model's actions.
+"""The other models of `evaluate` (--against), in terms of the judged model's actions.
 
 A baseline only selects if it says where to act, but names none of those actions. It is then credited with whichever
 single action earns it the most.
 """
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from edcli.arrays import Array
-from edcli.batches import Accumulator, Total
 from edcli.costs.bind import NamedCosts, keep_actions
-from edcli.costs.expression import split_name
-from edcli.costs.prices import Formula, bind_expression
-from edcli.costs.spec import ActionNames, ActionSet
+from edcli.costs.spec import ActionSet
 from edcli.errors import EdcliError, UsageError
-from edcli.io.cells import Cells
 from edcli.io.table import Table
 from edcli.models.model import FittedModel
 from edcli.models.scores import decide
 from edcli.policy.limits import CandidateRows
 from edcli.policy.scoring import TableScorer
-from edcli.spelling import level_key, nearest_spelling
 from edcli.text import mention, quoted
 
 
@@ -75,59 +68,3 @@ class BaselineModel:
     def decisions(self, candidates: CandidateRows) -> Array:
         """Return the mask of the actions taken, with shape (actions, rows). One that only selects marks them all."""
         return decide(candidates.score) if self.only_selects else candidates.choice.decisions
-
-
-@dataclass(frozen=True)
-class Rule:
-    """An expression that says where to act. It takes the action whose name it has, or else it only selects."""
-
-    name: str
-    text: str
-    formula: Formula
-    takes: Array  # (actions,): the mask of the actions that it may take.
-    only_selects: bool
-    # The rows on which its value is below 0, and those on which it is above 0 but not 1.
-    _odd_rows: Total[Array] = field(default_factory=lambda: Total(np.zeros(2, int)))
-
-    @staticmethod
-    def as_typed(typed: str, action_set: ActionSet, table: Table) -> "Rule":
-        """Parse a value of --baseline. A rule with no name goes by its text."""
-        name, rule = (None, typed) if table.get(typed) else split_name(typed, "--baseline")
-        if name and action_set.names.are_given:
-            _check_rule_name(name, action_set.names)
-        text, action = bind_expression(rule, "--baseline", table), action_set.names.index_of(name or "")
-        takes = np.ones(len(action_set), bool) if action is None else np.arange(len(action_set)) == action
-        return Rule(name or typed, text, Formula(text, "--baseline", table), takes, only_selects=action is None)
-
-    @property
-    def accumulators(self) -> list[Accumulator]:
-        return [self._odd_rows]
-
-    def read(self, cells: Cells) -> Array:
-        values = self.formula.values(cells)
-        self._odd_rows.value += np.count_nonzero([values < 0, (values > 0) & (values != 1)], axis=1)
-        return values
-
-    def check_is_no_score(self) -> None:
-        """Refuse an amount or a score that is never below 0, which would pass for acting on all."""
-        below_zero, graded = self._odd_rows.value
-        if graded and not below_zero:
-            raise UsageError(
-                f"{mention('--baseline', quoted(self.name))} is a number, and not a rule. Say from where on to act, as "
-                f"in {quoted(f'{self.text} > 10')}."
-            )
-
-    def decisions(self, values: Array) -> Array:
-        """Return the mask of the actions taken. The rule's value is its score, so it does not act on a missing one."""
-        return np.asarray(decide(values) & self.takes[:, None])
-
-
-def _check_rule_name(name: str, names: ActionNames) -> None:
-    """Refuse the name of not acting, and a name that looks like a misspelled action."""
-    if level_key(name) == level_key(names.otherwise):
-        raise UsageError(
-            f"{mention('--baseline', quoted(name))}: a rule says where to act, and that is the name of not acting. "
-            f"Turn it round, as in {quoted(names.actions[0] + ':not (...)')}."
-        )
-    if len(names.actions) > 1 and names.index_of(name) is None and (near := nearest_spelling(name, names.actions)):
-        raise UsageError(f"{mention('--baseline', quoted(name))} names no action. Did you mean {quoted(near)}?")

@@ -90,7 +90,7 @@ def evaluation_sections(evaluation: Evaluation) -> list[Section]:
 
 def evaluation_tables(evaluation: Evaluation) -> list[Section]:
     """Show the main tables: the policies, and any scenarios, segments and periods."""
-    table, remarks = evaluation.assessment.table, []
+    table, remarks = evaluation.assessment.table, cutoff_remarks(evaluation.model, len(evaluation.validation.periods))
     weighted = f", weighted to {count_text(table.weight, table.weight)}" if table.is_weighted else ""
     if like := evaluation.resemblance:
         remarks.append(f"The rows are weighted to resemble those of {like.name}.")
@@ -101,7 +101,7 @@ def evaluation_tables(evaluation: Evaluation) -> list[Section]:
         *policy_sections(title, evaluation.assessment, remarks),
         *scenarios,
         *([_segment_summary(evaluation.segments, table)] if evaluation.segments else []),
-        *period_sections(evaluation.time_column, evaluation.validation.periods, table),
+        *period_sections(evaluation.time_column, evaluation.validation.periods, table, evaluation.model),
     ]
 
 
@@ -125,7 +125,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "deciles": assessment.curve.deciles,
         **_ranking_json(evaluation.validation.ranking),
         **_stability_json(evaluation.drifts),
-        **({"periods": list(map(_segment_json, periods))} if periods else {}),
+        **periods_json(periods),
         "verdict": assessment.verdict.text,
     }
     if evaluation.truth:
@@ -293,7 +293,9 @@ def _alarm_text(drift: Drift) -> str:
         return "YES: far outside its range"
     if drift.is_alarming:
         return "YES"
-    return "no: too few rows" if drift.index >= ALARMING_INDEX else "no"
+    if drift.index < ALARMING_INDEX:
+        return "no"
+    return "no: it moves with age" if drift.is_ageing else "no: too few rows"
 
 
 def _stability_json(drifts: list[Drift]) -> dict[str, Any]:
@@ -345,19 +347,41 @@ def segment_details(by: Segments | None) -> list[Section]:
     return sections
 
 
-def period_sections(column: str | None, periods: list[Segment], whole: RegretTable) -> list[Section]:
+def period_sections(
+    column: str | None, periods: list[Segment], whole: RegretTable, model: FittedModel
+) -> list[Section]:
     """Show a line for each period of the --time `column`, if there are any."""
     if not periods:
         return []
     policies = [period.table["model"] for period in periods]
     scale = scale_of(policy.profit for policy in policies)
     more = {Heading("95% interval"): [interval_text(policy.profit_interval, scale) for policy in policies]}
+    for name in (name for name in whole.policies if model.horizon and name not in ("model", "none", "hindsight")):
+        heading = Heading(whole.label(name), may_start_table=True)
+        more[heading] = [figure(period.table[name].profit, scale) for period in periods]
     if any(period.ranking for period in periods):
         predicted = [percent_text(_predicted_rate(period), decimals=1) for period in periods]
         more[Heading("predicted", may_start_table=True)] = predicted
         more[Heading("AUC")] = [_statistic_text(period.ranking.auc if period.ranking else None) for period in periods]
-    grid = _summary_grid("period", periods, whole, more)
-    return [Section(f"By period of {column}", [grid, Paragraph(_segment_legend(whole), "aside")])]
+    grid = _summary_grid("cut-off" if model.horizon else "period", periods, whole, more)
+    return [
+        Section(
+            "Profit at each cut-off" if model.horizon else f"By period of {column}",
+            [grid, Paragraph(_segment_legend(whole), "aside")],
+        )
+    ]
+
+
+def cutoff_remarks(model: FittedModel, cutoffs: int) -> list[str]:
+    """Say what the totals of a model of a log cover."""
+    if not (model.history and model.horizon):
+        return []
+    key, when = model.history.keys[0], "once" if cutoffs == 1 else f"at each of {cutoffs} cut-offs"
+    return [f"The totals are for deciding on every {key} {when}, with the outcomes of the next {model.horizon}."]
+
+
+def periods_json(periods: list[Segment]) -> dict[str, Any]:
+    return {"periods": list(map(_segment_json, periods))} if periods else {}
 
 
 def _summary_grid(heading: str, segments: list[Segment], whole: RegretTable, more: dict[Heading, list[str]]) -> Grid:

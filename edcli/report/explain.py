@@ -49,9 +49,17 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
         *(Section(title, [grid]) for title, grid in zip(titles[:-1], grids, strict=False)),
         Section(titles[-1] if names.are_given else "Features", [grids[-1], legend]),
         *(card_sections(model) or column_effect_sections(explanation)),
+        *_made_column_sections(model),
         left_out_section(model),
         Section("Record", list(map(Paragraph, training_lines(model.provenance)))),
     ]
+
+
+def _made_column_sections(model: FittedModel) -> list[Section]:
+    if model.history is None:
+        return []
+    rows = list(map(list, model.history.definitions().items()))
+    return [Section("Made columns", [Grid([Heading("column", "name"), Heading("holds", "words")], rows)])]
 
 
 def _cost_sentences(model: FittedModel) -> Iterator[str]:
@@ -194,6 +202,8 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
         **card_json(model),
         "provenance": provenance_json(model.provenance),
     }
+    if model.history:
+        document["made_columns"] = model.history.definitions()
     if model.treatment:
         document["caveats"] = model.treatment.caveats
     for action, more in zip(document.get("actions", ()), by_action, strict=False):

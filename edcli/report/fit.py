@@ -10,6 +10,7 @@ from edcli.evaluation.segments import Validation
 from edcli.features.kinds import FEATURE_KINDS, Feature
 from edcli.models.model import FittedModel
 from edcli.report.document import Grid, Heading, Paragraph, Section
+from edcli.report.evaluate import cutoff_remarks, period_sections, periods_json
 from edcli.report.model import (
     configuration_json,
     date_parts_words,
@@ -61,7 +62,12 @@ def fit_sections(result: FitResult, saved_as: str | None) -> list[Section]:
     assessment = result.out_of_fold.assessment
     return [
         verdict_section(assessment.verdict),
-        *out_of_fold_tables(result.out_of_fold),
+        *out_of_fold_tables(result.out_of_fold, result.model),
+        *(
+            period_sections(result.model.settings.time, result.validation.periods, assessment.table, result.model)
+            if result.model.horizon
+            else ()
+        ),
         curve_section(assessment),
         decile_section(assessment),
         *leaderboard_sections(result.out_of_fold),
@@ -69,10 +75,11 @@ def fit_sections(result: FitResult, saved_as: str | None) -> list[Section]:
     ]
 
 
-def out_of_fold_tables(out_of_fold: OutOfFold) -> list[Section]:
+def out_of_fold_tables(out_of_fold: OutOfFold, model: FittedModel) -> list[Section]:
     how = "forward in time" if out_of_fold.is_forward else f"{out_of_fold.folds} folds"
     rows = counted(out_of_fold.assessment.table.rows, "row")
     remarks = ["Each row is decided by a model that was not trained on it."]
+    remarks += cutoff_remarks(model, out_of_fold.judged_times)
     if out_of_fold.is_of_sample:
         rows = f"a sample of {rows}"
         remarks.append(
@@ -136,6 +143,7 @@ def fit_json(result: FitResult, saved_as: str | None) -> dict[str, Any]:
         "candidates": list(map(_candidate_json, out_of_fold.leaderboard)) if out_of_fold else [],
         "policies": policies_json(out_of_fold.assessment.table) if out_of_fold else [],
         **(effects_json(out_of_fold.assessment) if out_of_fold else {}),
+        **periods_json(result.validation.periods if result.model.horizon else []),
         "verdict": (out_of_fold.assessment.verdict if out_of_fold else UNVALIDATED).text,
     }
 

@@ -76,8 +76,8 @@ def fit_page(result: FitResult, warnings: list[str], command: str, file: ModelFi
         title=title,
         verdict=assessment.verdict,
         above_plots=[
-            *out_of_fold_tables(out_of_fold),
-            *period_sections(model.settings.time, validation.periods, assessment.table),
+            *out_of_fold_tables(out_of_fold, model),
+            *period_sections(model.settings.time, validation.periods, assessment.table, model),
         ],
         plots=_plots(assessment, validation.ranking),
         below_plots=[

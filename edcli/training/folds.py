@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.arrays import Array
+from edcli.arrays import Array, own_generator
 from edcli.batches import Batch
 from edcli.data.examples import Examples, ModelInput
 from edcli.errors import DataError
@@ -166,15 +166,21 @@ def _forward_in_time(time: Array, gap: float, count: int, seed: int, group: Arra
     group_fold = fold_of_period[group_period]
     first_later_fold = starts[scored_periods].searchsorted(time + gap, "right").astype(np.int16)
     of_row = np.where(period == group_period, group_fold, np.int16(_NEVER_HELD_OUT))
+    if len(scored_periods) == 1 and group is None and len(held_out := np.flatnonzero(of_row == 0)) > 1:
+        # A fold's model is tuned on the other folds, so a lone period is scored in two halves.
+        of_row[own_generator(seed).permutation(held_out)[::2]] = 1
+        return Folds(of_row, 2, 2 * first_later_fold, group_fold)
     return Folds(of_row, len(scored_periods), first_later_fold, group_fold)
 
 
 def _periods(time: Array, count: int) -> Array:
     """Return each row's period, among at most `count` + 1 of about equal size."""
+    if len(distinct := np.unique(time)) in range(2, count + 2):
+        return np.asarray(distinct.searchsorted(time).astype(np.int16))
     period_ends = np.unique(np.quantile(time, np.arange(1, count + 1) / (count + 1), method="lower"))
     period_ends = period_ends[period_ends < time.max()]
     if not len(period_ends):  # Most rows share the last time, so they make the one fold.
-        period_ends = np.unique(time)[-2:-1]
+        period_ends = distinct[-2:-1]
     if not len(period_ends):
         raise DataError(f"{mention('--time')}: all rows fall at one time, so there is no later period to validate on.")
     return np.asarray(period_ends.searchsorted(time).astype(np.int16))

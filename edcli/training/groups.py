@@ -6,7 +6,15 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array, split_rows
-from edcli.data.duplicates import FingerprintSample, SeenRows, find_copying, fingerprints, log_variety, remember_rows
+from edcli.data.duplicates import (
+    Copying,
+    FingerprintSample,
+    SeenRows,
+    find_copying,
+    fingerprints,
+    log_variety,
+    remember_rows,
+)
 from edcli.data.outcomes import Recorded
 from edcli.errors import DataError
 from edcli.features.store import FeatureStore
@@ -39,7 +47,8 @@ def find_duplicates(training: TrainingSet, is_validated: bool, log: Log) -> Dupl
         )
     else:
         sample.add(fingerprint)
-    copying = find_copying(sample, log_variety(examples.store.parts[0]()))
+    # The rows that are made from a log are of different keys or times, however alike they are.
+    copying = Copying() if training.has_cutoffs else find_copying(sample, log_variety(examples.store.parts[0]()))
     seen_rows = remember_rows(sample, copying)
     if not copying:
         return Duplicates(training.fold_rules, training.group, seen_rows)

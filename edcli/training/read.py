@@ -6,7 +6,7 @@ first rows suggest, which is checked at the end. A `RowStore` makes the passes a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
@@ -14,10 +14,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from edcli.arrays import Array, fixed_sample, own_generator, take_rows
-from edcli.batches import Accumulator, Batch, Total, concatenate
+from edcli.batches import Accumulator, Batch, Total, accumulators_of, concatenate
 from edcli.costs.bind import NamedCosts, bind_costs, check_nothing_is_unpriced, read_named_costs, typed_costs
 from edcli.costs.expression import words_of
 from edcli.costs.prices import FixedPriceFinder, PriceColumnReader, PriceReader
+from edcli.costs.rules import Rule
 from edcli.costs.spec import ActionSet, FixedPrices, Prices, costs_in_words
 from edcli.data.censoring import CensoringFlags, find_censoring, log_columns
 from edcli.data.columns import (
@@ -47,6 +48,7 @@ from edcli.features.infer import Survey
 from edcli.features.kinds import Feature, IgnoredColumn, new_feature, whole_columns
 from edcli.features.read import FeatureBuilder, FoundFeatures
 from edcli.features.store import FeatureStore, StoreBuilder
+from edcli.history.plan import History
 from edcli.io.blocks import ColumnNeeds, is_quantity
 from edcli.io.cells import Cells, FileConventions
 from edcli.io.dialect import SavedDialect
@@ -90,6 +92,9 @@ class TrainingSet:
     time: Array | None
     time_column: Feature | None  # How the column of the times was read.
     delay: float  # The days that an outcome takes to be known.
+    rules: list[tuple[Rule, Array]]  # Each --baseline, with its values.
+    has_cutoffs: bool = False  # The rows were made from a log, and their times are its cut-offs.
+    recency_weight: Array | None = None  # It multiplies each row's weight in learning, but not in the figures.
     row_counts: list[int]  # For each file.
     late_row_counts: list[int]  # For each file of late outcomes.
     column_indices: dict[str, int]  # Each column's index in the table.
@@ -152,10 +157,13 @@ class TrainingSet:
         """Each action's examples. An experiment records no gains, so it has just the examples of its outcome."""
         if isinstance(self.recorded, Observations):
             return [examples_of_outcome(self.store, self.recorded)]
-        return [
+        examples = [
             examples_of(self.store, self.recorded, action, event, self.prices)
             for action, event in enumerate(self._events)
         ]
+        if self.recency_weight is None:
+            return examples
+        return [replace(each, weight=each.weight * self.recency_weight) for each in examples]
 
     def distributed_examples(self) -> list[DistributedExamples]:
         """Return each action's examples on a cluster. An experiment has none: its gains are estimated on the sample."""
@@ -185,7 +193,12 @@ def _shard_examples(indices: list[int], action: int, event: Event, data: InMemor
 
 
 def read_training_set(
-    data: Data, options: FitOptions, log: Log, outcomes: OutcomesSource | None, row_store: RowStore
+    data: Data,
+    options: FitOptions,
+    log: Log,
+    outcomes: OutcomesSource | None,
+    row_store: RowStore,
+    history: History | None = None,
 ) -> TrainingSet:
     """Read a training table. If its first rows mislead, or a row is bad, survey all of it and then read it again."""
     names = [name for text in (*options.value, options.label) if text for name in (text, *words_of(text))]
@@ -193,6 +206,7 @@ def read_training_set(
         with data.open_table(log) as table:
             named = read_named_costs(typed_costs(options), names_with_outcomes(table, late))
             flags, action_set, censoring = _bound_to(data, table, late, options, named)
+            flags = _with_history(flags, history, table) if history else flags
             chooser = ColumnChooser(
                 table, action_set, flags, is_value_assumed=not (options.value or options.label or late)
             )
@@ -201,6 +215,7 @@ def read_training_set(
                 action_set=action_set,
                 flags=flags,
                 censoring=censoring,
+                baselines=options.baseline,
                 late=late,
                 is_distributed=row_store.is_distributed,
             )
@@ -243,6 +258,14 @@ def _bound_to(
     if action_set.treatment:  # A saved experiment has names.
         action_set = replace(action_set, otherwise=action_set.names.otherwise)
     return replace(flags, of_log=of_log), action_set, censoring
+
+
+def _with_history(flags: ColumnFlags, history: History, table: Table) -> ColumnFlags:
+    """Add the keys, and the summaries of earlier events, which are made so as to be known when deciding."""
+    made = (each for source in history.sources if source.time for each in source.columns if not each.is_outcome)
+    summaries = tuple(column.name for column in made)
+    keys = tuple(filter(None, map(table.get, history.keys[: 1 if history.horizon else None])))
+    return replace(flags, keys=keys, summaries=summaries, known=(*flags.known, *summaries))
 
 
 def _check_blanks_show_a_side(logged: LoggedRows, table_name: str) -> None:
@@ -301,6 +324,8 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
     recorded = _renumber_arms(arm_numbers, data.rows.recorded)
     log.note(costs_in_words(action_set))
     check_nothing_is_unpriced(action_set, named)
+    for rule in reader.rules:
+        rule.check_is_no_score()
     if recorded.logged and recorded.logged.observed != "both" and not recorded.logged.has_decision.any():
         _check_blanks_show_a_side(recorded.logged, table.name)
     check_something_to_decide(recorded, reader.row_count.value, action_set, table.name)
@@ -328,6 +353,7 @@ def _training_set(table: Table, last_pass: _Pass, named: NamedCosts, late: LateO
         time=data.rows.time,
         time_column=_time_column(reader.flags.time, choice.plan, date_orders),
         delay=reader.censoring.maturity.delay if reader.censoring.maturity else 0.0,
+        rules=list(zip(reader.rules, data.rows.rule_values, strict=True)),
         row_counts=table.row_counts,
         late_row_counts=late.table.row_counts if late else [],
         column_indices=column_indices,
@@ -404,6 +430,7 @@ class TrainingRows(Batch):
     prices: list[Prices]  # For each action.
     group: Array | None
     time: Array | None
+    rule_values: list[Array]  # For each --baseline.
 
 
 @dataclass(frozen=True, eq=False)
@@ -424,6 +451,7 @@ class TrainingReader:
         action_set: ActionSet,
         flags: ColumnFlags,
         censoring: Censoring,
+        baselines: Sequence[str],
         plan: ReadingPlan,
         late: LateOutcomes | None,
         is_distributed: bool,
@@ -440,10 +468,12 @@ class TrainingReader:
         self._price_columns = PriceColumnReader(priced, as_text, table)
         self.features = FeatureBuilder(plan.columns)
         self.fixed_prices, self.largest_stake, self.row_count = FixedPriceFinder(), LargestStake(), Total(0)
-        readers = self.outcomes, *self._prices, self._groups, self._times, self.features
+        self.rules = [Rule.as_typed(text, action_set, table) for text in baselines]
+        formulas = (rule.formula for rule in self.rules)
+        readers = self.outcomes, *self._prices, self._groups, self._times, self.features, *formulas
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
         self.accumulators: list[Accumulator] = [
-            *self.outcomes.accumulators,
+            *accumulators_of([self.outcomes, *self.rules]),
             self.features,
             self.fixed_prices,
             self.largest_stake,
@@ -455,7 +485,7 @@ class TrainingReader:
         advice = f". If it is only known afterwards, name it in {mention('--ignore')}"
         prices = [reader.read(cells, advice) for reader in self._prices]
         group, time = (reader.read(cells) if reader else None for reader in (self._groups, self._times))
-        rows = TrainingRows(recorded, prices, group, time)
+        rows = TrainingRows(recorded, prices, group, time, [rule.read(cells) for rule in self.rules])
         return _ReadBlock(self.features.read(cells), rows, self._price_columns.read(cells), cells.origin, cells.lines)
 
     def watch(self, batch: _ReadBlock) -> int:

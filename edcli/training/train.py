@@ -21,6 +21,7 @@ from edcli.data.examples import ActionExamples, Examples, highest_stake_gain, ro
 from edcli.errors import DataError, UsageError
 from edcli.features.kinds import Feature, IgnoredColumn
 from edcli.features.store import FeatureStore
+from edcli.history.plan import CUTOFF
 from edcli.log import Log
 from edcli.models.base import (
     MANY_ROWS,
@@ -135,7 +136,7 @@ def _folds(actions: ActionExamples, settings: Settings, rules: FoldRules, log: L
         log.warn("Only one row is on the rarer side, so nothing can be validated.")
         return None
     folds = make_folds(highest_stake_gain(actions), min(settings.cv, rarer_side), settings.seed, rules)
-    if folds.count < settings.cv:
+    if folds.count < settings.cv and settings.time != CUTOFF:
         log.note(f"The data allows only {folds.count} of the {settings.cv} folds.")
     return folds
 

@@ -63,6 +63,11 @@ CASES = {
         "--group": (f"{FIT} --ignore size", "size"),
         "--time": (f"{FIT} --ignore size", "size"),
         "--seed": (FIT, "1"),
+        "--baseline": (FIT, "x0>0"),
+        "--horizon": (f"{FIT} --value value --key size --time day --related notes.csv", "60d"),
+        "--key": (f"{FIT} --related notes.csv", "size"),
+        "--related": (f"{FIT} --key size", "notes.csv"),
+        "--event-time": (f"{FIT} --key size --time day --related visits.csv", "left"),
         "--score": ("fit data.csv --learner linear --cv 0", "x0"),
         "--observed": (FIT.replace("data", "missing"), "acted"),
         "--delay": (f"{FIT} --time day", "30d"),
@@ -79,6 +84,8 @@ CASES = {
         "--prefix": (PREDICT, "new_"),
         "--selected": (PREDICT, ""),
         "--sort": (PREDICT, ""),
+        "--related": ("predict linked.json data.csv", "notes.csv"),
+        "--as-of": ("predict linked.json data.csv --related notes.csv", "2025-02-01"),
         "--holdout": (PREDICT, "10%"),
         "--explore": (PREDICT, "10%"),
         "--seed": (f"{PREDICT} --holdout 30%", "1"),
@@ -102,6 +109,7 @@ CASES = {
         "--time": (EVALUATE, "day"),
         "--delay": (f"{EVALUATE} --time day", "30d"),
         "--as-of": (f"{EVALUATE} --time day", "2025-10-01"),
+        "--related": ("evaluate linked.json data.csv", "notes.csv"),
         "--by": (EVALUATE, "size"),
         "--vary": (EVALUATE, "gamma:0,1"),
         "--like": (EVALUATE, "drifted.csv"),
@@ -189,7 +197,7 @@ for command in ("predict", "evaluate", "bound"):
     )
 # Every command takes these, but these commands have nothing to note or to warn of.
 WITHOUT_EFFECT = {"explain": {"--quiet", "--strict"}, "export": {"--quiet", "--strict"}, "simulate": {"--strict"}}
-SHAPING_FLAGS = sorted(CASES["fit"].keys() - {"--output", "--report", "--json", "--quiet", "--strict"})
+SHAPING_FLAGS = sorted(CASES["fit"].keys() - {"--output", "--report", "--json", "--quiet", "--strict", "--baseline"})
 GATES = {"--strict", "--max-drift", "--min-savings", "--min-lead"}
 
 
@@ -213,6 +221,8 @@ def inputs(tmp_path_factory):
         "data.csv": text,
         "missing.csv": frame.with_columns(pl.when(row > 5).then("value").alias("value")).write_csv(),
         "arms.csv": frame.with_columns(arm=row % 2).write_csv(),
+        "notes.csv": frame.select("size", "day", note="x1").write_csv(),
+        "visits.csv": frame.select("size", came="day", left="day").write_csv(),
         "late.csv": frame.select("x0", value="x1").write_csv(),
         "leaking.csv": frame.select(col("value").alias("copy"), pl.all()).write_csv(),
         "drifted.csv": frame.with_columns(col("x0") + 3).write_csv(),
@@ -241,6 +251,8 @@ def inputs(tmp_path_factory):
     assert (
         run(["fit", str(folder / "data.csv"), "--treatment", "y", *QUICK, "-o", str(folder / "experiment.json")]) == 0
     )
+    linked = ["--related", str(folder / "notes.csv"), "--key", "size", "--time", "day"]
+    assert run(["fit", str(folder / "data.csv"), *linked, *QUICK, "-o", str(folder / "linked.json")]) == 0
     return folder
 
 

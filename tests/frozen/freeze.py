@@ -42,8 +42,16 @@ FLAGS = {
     "campaign-caused": "--value amount --treatment contact --gamma email:0.05 --gamma letter:0.32 --method two-stage",
     "offers-amounts": f"--value margin --treatment offer --gamma 1 --ignore left {LINEAR} --transform standard",
     "offers-label": f"--label left --treatment offer --fn-cost 30 --tp-cost 31 --fp-cost 3 --ignore margin {LINEAR}",
+    "loans-score": f"{LENDING} --score utilisation --learner linear",
     "visits-date-parts": f"--value spend --gamma 1 {LINEAR}",
     "visits-scorecard": "--value spend --gamma 1 --learner scorecard --time moment",
+}
+
+
+# Models that make their own columns, each with the flags of its fit and of `predict`.
+LOG_FLAGS = {
+    "horizon": (f"--horizon 91d --value \"0.1 * amount * (channel == 'web')\" --gamma 0.3 {LINEAR}", ""),
+    "related": (f"--label channel --positive web --delay 7d --related orders.csv {LINEAR}", "--related orders.csv"),
 }
 
 
@@ -93,9 +101,22 @@ def freeze(name, folder):
     shutil.copy("model.json", folder / f"{name}.json")
 
 
+def freeze_logs(folder):
+    folder.mkdir()
+    with chdir(folder):
+        simulated("orders", 600, seed=1).write_csv("orders.csv")
+        for name, (of_fit, of_predict) in LOG_FLAGS.items():
+            log = ["orders.csv", "--key", "customer", "--time", "date"]
+            assert run(["fit", *log, *shlex.split(of_fit), "-q", "-o", f"{name}.json"]) == 0
+            assert run(["predict", f"{name}.json", "orders.csv", *of_predict.split(), "-q", "-o", "out.csv"]) == 0
+            pl.read_csv("out.csv", infer_schema_length=None).tail(SCORED_ROWS).write_csv(f"{name}.expected.csv")
+            Path("out.csv").unlink()
+
+
 if __name__ == "__main__":
     frozen = Path(__file__).resolve().parent / f"format-{VERSION}"
     frozen.mkdir()  # It fails for a format that is frozen already.
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch), patch.object(boost, "_MOST_ROUNDS", BOOSTING_ROUNDS):
         for name in FLAGS:
             freeze(name, frozen)
+        freeze_logs(frozen / "logs")

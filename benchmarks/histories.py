@@ -1,0 +1,120 @@
+"""From a log to decisions: money and time beside Featuretools, and how time and memory grow with the events."""
+
+import time
+import warnings
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+
+import edcli
+from benchmarks.data import FOLDER
+from benchmarks.measure import EDCLI, run
+from edcli.datasets import simulated_frames
+
+LETTER, MARGIN, HORIZON = 0.68, 0.1, timedelta(days=91)
+LOG_KEYWORDS = {"key": "customer", "time": "date", "value": f"{MARGIN} * amount", "gamma": LETTER}
+PRIMITIVES = ["count", "sum", "mean", "max", "min", "std", "time_since_last", "time_since_first", "avg_time_between"]
+col = pl.col
+
+
+def _orders(events):
+    return pl.concat(simulated_frames("orders", events, 0, LETTER, False)).select("customer", "date", "amount")
+
+
+def _with_value(log, rows):
+    """Give each row, which has a customer and a time, the margin on the orders of the next horizon."""
+    ahead = rows.join(log, on="customer").filter(col("date") >= col("time"), col("date") < col("time") + HORIZON)
+    values = ahead.group_by("customer", "time").agg(value=MARGIN * col("amount").sum())
+    return rows.join(values, on=["customer", "time"], how="left", maintain_order="left").fill_null(0)
+
+
+def _featuretools_columns(log, rows):
+    """Deep feature synthesis, over the whole past and over the last horizon."""
+    import featuretools as ft
+    import pandas as pd
+
+    orders = pd.DataFrame(log.with_columns(col("date").cast(pl.Datetime("ns"))).to_dict(as_series=False))
+    tables = ft.EntitySet().add_dataframe(orders, "orders", index="order", make_index=True, time_index="date")
+    tables.normalize_dataframe("orders", "customers", "customer").add_last_time_indexes()
+    cutoffs = pd.DataFrame({"instance_id": rows["customer"].to_list(), "time": pd.to_datetime(rows["time"].to_list())})
+    shared = {"entityset": tables, "target_dataframe_name": "customers", "cutoff_time": cutoffs, "trans_primitives": []}
+    matrices = (
+        ft.dfs(**shared, agg_primitives=primitives, training_window=window, include_cutoff_time=False)[0]
+        for primitives, window in ((PRIMITIVES, None), (PRIMITIVES[:3], f"{HORIZON.days} days"))
+    )
+    return np.hstack([matrix.astype("float64").to_numpy() for matrix in matrices])
+
+
+def _featuretools_decisions(log, training, later):
+    from lightgbm import LGBMRegressor
+
+    learner = LGBMRegressor(objective="tweedie", verbose=-1)
+    learner.fit(_featuretools_columns(log, training), training["value"].clip(0).to_numpy())
+    return learner.predict(_featuretools_columns(log, later)) > LETTER
+
+
+def _compared(name, later, ours, theirs):
+    results = []
+    for decide in (ours, theirs):
+        start = time.perf_counter()
+        results.append((np.asarray(decide()) @ (later["value"] - LETTER).to_numpy(), time.perf_counter() - start))
+    (profit, seconds), (peer_profit, peer_seconds) = results
+    return (
+        f"{name}: edcli earns {profit:,.0f} in {seconds:.1f} s, and Featuretools with LightGBM {peer_profit:,.0f} in "
+        f"{peer_seconds:.1f} s: {profit / peer_profit:.3f} times the money, {peer_seconds / seconds:.1f} times as fast"
+    )
+
+
+def _mailing(name, whole_log, today, cutoffs):
+    log = whole_log.filter(col("date") < today)
+
+    def rows_at(day):
+        return _with_value(whole_log, log.filter(col("date") < day).select(col("customer").unique().sort(), time=day))
+
+    training, later = pl.concat(rows_at(today - number * HORIZON) for number in range(1, cutoffs + 1)), rows_at(today)
+
+    def ours():
+        decided = edcli.fit(log, **LOG_KEYWORDS, horizon="91d", as_of=today).decide(log, as_of=today)
+        return later.join(decided, on="customer", maintain_order="left")["decision"]
+
+    return _compared(name, later, ours, lambda: _featuretools_decisions(log, training, later))
+
+
+def _own_times(log, rows):
+    """Each row is a visit by a customer, at a moment of its own."""
+    seconds = np.random.default_rng(0).integers(86_400, 60 * 86_400, rows) * 1_000_000
+    visits = log.filter(col("date") < date(2025, 7, 1)).sample(rows, seed=0)
+    visits = visits.select("customer", time=col("date").cast(pl.Datetime) + pl.Series(seconds).cast(pl.Duration))
+    visits = _with_value(log, visits).sort("time")
+    training, later = visits[: rows * 3 // 4], visits[rows * 3 // 4 :]
+
+    def ours():
+        model = edcli.fit(training, related=log, key="customer", time="time", value="value", gamma=LETTER)
+        return model.decide(later.drop("value"), related=log)["decision"]
+
+    name = f"{rows:,} rows with times of their own, and {len(log):,} simulated orders"
+    return _compared(name, later, ours, lambda: _featuretools_decisions(log, training, later))
+
+
+def featuretools(data):
+    warnings.simplefilter("ignore")
+    log = _orders(200_000)
+    yield _mailing("200,000 simulated orders", log, date(2025, 10, 1), cutoffs=6)
+    if data:
+        music = pl.read_csv(data / "logs" / "music.csv.gz", try_parse_dates=True).drop("discs")
+        yield _mailing("music", music, date(1998, 4, 1), cutoffs=4)
+    yield _own_times(log, 2_000)
+
+
+def log_growth(_):
+    """Time `predict` on ever longer logs, and on one in which a single key has a million events."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    path, model = FOLDER / "orders.csv", FOLDER / "orders.json"
+    edcli.fit(_orders(20_000), **LOG_KEYWORDS, horizon="91d", learner="linear", output=model)
+    crowded = pl.when(pl.int_range(pl.len()) % 2 == 0).then(pl.lit("C1")).otherwise("customer").alias("customer")
+    for events, is_crowded in ((2_000_000, False), (2_000_000, True), (20_000_000, False)):
+        log = _orders(events).with_columns(col("customer").hash(0).mod(events // 20).cast(str))
+        (log.with_columns(crowded) if is_crowded else log).write_csv(path)
+        seconds, peak = run([*EDCLI, "predict", model, path, "--max-drift", 1e9, "--selected", "-q"])
+        yield f"{events:,} events{', half of one key' * is_crowded}: {seconds:.1f} s and {peak:,.0f} MB"

@@ -1,0 +1,1 @@
+"""From logs of events and related tables to a table with a row for each decision."""

@@ -1,0 +1,383 @@
+"""The step from tables to a table in `fit`, which also learns the `History` that repeats it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edcli.arrays import Array
+from edcli.costs.bind import read_named_costs, typed_costs
+from edcli.costs.expression import column_text, words_of
+from edcli.costs.prices import column_or_expression
+from edcli.data.delay import span_in_days
+from edcli.errors import DataError, UsageError
+from edcli.features.bands import date_text
+from edcli.history.choose import (
+    Outcomes,
+    SurveyedTable,
+    choose_measures,
+    event_time_of,
+    fitted_to,
+    keys_repeat,
+    label_expression,
+    lookup_columns,
+    plain_prefix,
+    summary_columns,
+    survey_table,
+    value_measures,
+    windows_for_events,
+    windows_for_horizon,
+)
+from edcli.history.events import DAY, Events, in_milliseconds, read_events
+from edcli.history.plan import CUTOFF, MADE_LABELS, History, Source
+from edcli.history.summaries import Rows, make_columns, rows_of_keys
+from edcli.history.tables import (
+    check_is_current,
+    check_linked,
+    check_no_clash,
+    made_columns,
+    needed_measures,
+    read_rows,
+    rows_at,
+    stem_of,
+    table_of_log,
+    today,
+    with_carried_keys,
+)
+from edcli.io.files import Data
+from edcli.io.sources import FileRecord
+from edcli.log import Log
+from edcli.options import FitOptions
+from edcli.spelling import folded
+from edcli.text import counted, joined, mention, quoted
+
+_MOST_CUTOFFS, _MOST_ROWS = 6, 2_000_000
+# The first cut-off needs this share of a horizon behind it. Half a year then makes two quarters.
+_LEAST_HISTORY = 0.9
+# A looked-up date was written later if it is after the row's time on this share of the rows.
+_LATER_SHARE = 0.01
+_SAME_CORRELATION = 0.999
+
+
+class TrainingTable(NamedTuple):
+    """The one table to train on, with the options as they apply to it."""
+
+    data: Data
+    options: FitOptions
+    history: History
+    related_files: list[FileRecord]
+
+
+def training_table(
+    options: FitOptions, data: Data, related: Sequence[Data], words: Sequence[str], log: Log
+) -> TrainingTable:
+    """Make the table from rereadable data. `words` may name made columns beyond the usual ones."""
+    own = survey_table(data, [*options.key, *filter(None, [options.time])], log)
+    keys = tuple(dict.fromkeys(own.table.get(key) or key for key in options.key))
+    own.table.find(keys[0], "--key")
+    tables = [survey_table(each, keys, log) for each in related]
+    for key in keys:
+        if not any(each.table.get(key) for each in (own, *tables)):
+            own.table.find(key, "--key")
+    if options.event_time and not any(each.table.get(options.event_time) for each in tables):
+        tables[0].table.find(options.event_time, "--event-time")
+    make = _table_of_log if options.horizon else _table_with_related
+    made, options, history = make(options, own, keys, tables, words, log)
+    names = [column.name for column in history.made_columns if not column.is_outcome]
+    log.note(
+        f"Made {counted(len(names), 'column')}, such as {joined(names[:3])}. "
+        f"{mention('`edcli explain`', in_python='`model.explain`')} defines them."
+    )
+    return TrainingTable(
+        made, options, history, [record for each in tables for record in each.data.records(each.table.row_counts)]
+    )
+
+
+def _table_of_log(
+    options: FitOptions,
+    own: SurveyedTable,
+    keys: tuple[str, ...],
+    tables: list[SurveyedTable],
+    words: Sequence[str],
+    log: Log,
+) -> tuple[Data, FitOptions, History]:
+    assert options.horizon and options.time
+    table, time = own.table, own.time(options.time, "--time")
+    values = {
+        key.action: column_or_expression(text, "--value", table)
+        for key, text in read_named_costs({"--value": options.value}, table).items()
+    }
+    of_value = value_measures(list(dict.fromkeys(values.values())))
+    barred = [*keys, time.name, *filter(None, map(table.get, _listed(options.ignore)))]
+    in_value = [name for measure in of_value for name in measure.columns]
+    measures = choose_measures(own, barred, is_lookup=False, first=in_value, outcomes=Outcomes({}, False))
+    taken = {measure.name for measure in measures}
+    of_value = [each.replace(name=f"{each.name}_expression") if each.name in taken else each for each in of_value]
+    source = Source(stem=stem_of(own.data), prefix="", key=keys[0], time=time, measures=(*measures, *of_value))
+    outcome_of = {
+        each.expression: source.column("next", source.measures.index(each), options.horizon) for each in of_value
+    }
+    labels = [
+        source.column(label, None, options.horizon) for label in MADE_LABELS if label == folded(options.label or "")
+    ]
+    source = source.replace(columns=(*outcome_of.values(), *labels))
+
+    events = read_events(own.data, source, log, own.settled, needed_measures(source, options.missing_outcome))
+    source, as_of = fitted_to(source, events), today(options.as_of, own.data, [events])
+    check_is_current(source, events, in_milliseconds(np.array([as_of])))
+    summaries = summary_columns(source, events, windows_for_horizon(options.horizon, events), options.horizon, ())
+    source = source.replace(columns=(*summaries, *source.columns))
+    cutoffs = _cutoffs(options, source, events, as_of, log)
+    rows = rows_at(source, events, cutoffs)
+    linked, rows = _linked_sources(options, keys, tables, rows, own, Outcomes({}, False), [(source, events)], log)
+    history = _history(options, keys, None, as_of, linked, words)
+    check_no_clash(history, None)
+
+    columns = made_columns(history, [each for _, each in linked], rows, options.missing_outcome)
+    for column in source.columns[len(source.columns) - len(outcome_of) - len(labels) :]:
+        log.note(f"The outcome, {column.name}, is {source.definition(column, None)}.")
+    typed = [
+        f"{column_text(name)}:" * bool(name) + outcome_of[text].name
+        for name, text in ((key or "", text) for key, text in values.items())
+    ]
+    options = options.replace(
+        value=tuple(typed),
+        time=CUTOFF if len(cutoffs) > 1 else None,
+        delay=None,
+        as_of=None,
+        ignore=_not_in(options.ignore, [own, *tables]),
+    )
+    return table_of_log(history, own.data, events, rows, columns), options, history
+
+
+def _cutoffs(options: FitOptions, source: Source, events: Events, as_of: float, log: Log) -> list[float]:
+    """Choose the cut-offs, in days and in order. Each one's outcomes are known by the next."""
+    horizon = span_in_days(options.horizon, "--horizon")
+    step, start = horizon + span_in_days(options.delay, "--delay"), float(events.days[0])
+    count = min(int((as_of - start - _LEAST_HISTORY * horizon) / step), _MOST_CUTOFFS)
+    if count < 1:
+        raise DataError(
+            f"{events.name}: it covers {counted(max(round(as_of - start), 0), 'day')} up to {date_text(as_of)}, but "
+            f"{mention('--horizon', options.horizon)} takes two horizons: one to learn from, and one for the outcome. "
+            "Use a longer log, or a shorter horizon."
+        )
+    count = min(count, max(_MOST_ROWS // len(rows_at(source, events, [as_of - step]).time), 2))
+    cutoffs = [as_of - number * step for number in range(count, 0, -1)]
+    if count > 1:
+        log.note(
+            f"Each {quoted(source.key)} is a row at {count} cut-offs, from {date_text(cutoffs[0])} to "
+            f"{date_text(cutoffs[-1])}."
+        )
+    else:
+        log.warn(
+            f"The log has room for one cut-off, {date_text(cutoffs[0])}, so validation holds out keys and not a later "
+            "period. The figures do not allow for change over time."
+        )
+    return cutoffs
+
+
+def _table_with_related(
+    options: FitOptions,
+    own: SurveyedTable,
+    keys: tuple[str, ...],
+    tables: list[SurveyedTable],
+    words: Sequence[str],
+    log: Log,
+) -> tuple[Data, FitOptions, History]:
+    time, outcomes = own.time(options.time, "--time") if options.time else None, _outcomes(options, own)
+    numbers = {
+        name: own.feature(name)
+        for name, guess in own.guesses.items()
+        if guess.kind == "number"
+        and not guess.why_unfit
+        and name not in (*keys, *outcomes.expressions, *map(own.table.get, _listed(options.ignore)))
+        if any(each.table.get(name) for each in tables) and name not in own.table.lacking
+    }
+    table_rows = read_rows(own.data, keys, time, numbers, log, own.settled)
+    stated = today(options.as_of, own.data, [])
+    linked, rows = _linked_sources(options, keys, tables, table_rows.at(stated), own, outcomes, [], log)
+    events = [each for _, each in linked]
+    as_of = today(options.as_of, own.data, events)
+    if time is None and options.as_of is None and any(source.time for source, _ in linked):
+        log.warn(
+            f"With no {mention('--time')}, every row sees all the events before {date_text(as_of)}. If some came after "
+            f"its outcome, the figures are too good: give {mention('--time')}, or an earlier {mention('--as-of')}."
+        )
+    history = _history(options, keys, time.name if time else None, as_of, linked, words)
+    check_no_clash(history, own.table)
+    ignore = _not_in(options.ignore, tables, kept=own)
+    options = options.replace(ignore=ignore, as_of=options.as_of if time else None)
+    return table_rows.extend(own.data, made_columns(history, events, rows)), options, history
+
+
+def _history(
+    options: FitOptions,
+    keys: tuple[str, ...],
+    time: str | None,
+    as_of: float,
+    linked: list[tuple[Source, Events]],
+    words: Sequence[str],
+) -> History:
+    sources = tuple(source for source, _ in linked)
+    history = History(
+        keys=keys, time=time, horizon=options.horizon, delay=options.delay, known_until=as_of, sources=sources
+    )
+    return history.with_named_columns(words)
+
+
+def _outcomes(options: FitOptions, own: SurveyedTable) -> Outcomes:
+    """Find the rows' columns that are only known afterwards, as `bind_costs` will."""
+    table = own.table
+    texts = [*options.value, options.cost or "", options.weight or ""]
+    priced = {
+        table.get(word) for texts in typed_costs(options).values() for text in texts for word in (text, *words_of(text))
+    }
+    names = [table.get(word) or word for text in texts for word in (text, *words_of(text)) if text]
+    names += [name for name in map(table.get, _listed(options.ignore)) if name and name in priced]
+    expressions = {name: column_text(name) for name in names if name != (options.cost and table.get(options.cost))}
+    if options.label:
+        expressions[table.get(options.label) or options.label] = label_expression(options.label, options.positive)
+    elif not options.value:
+        expressions[table.last_column] = column_text(table.last_column)
+    return Outcomes(expressions, are_usable=options.delay is not None)
+
+
+def _listed(texts: Iterable[str]) -> list[str]:
+    return [name for text in texts for name in (text, *text.split(","))]
+
+
+def _not_in(
+    ignored: Sequence[str], tables: Sequence[SurveyedTable], kept: SurveyedTable | None = None
+) -> tuple[str, ...]:
+    """Drop from --ignore the columns that have been left out of their own tables already."""
+    known = [each.table for each in (*tables, *filter(None, [kept]))]
+    names = (
+        name for text in ignored for name in ([text] if any(each.get(text) for each in known) else text.split(","))
+    )
+    return tuple(
+        name for name in names if (kept and kept.table.get(name)) or not any(each.table.get(name) for each in tables)
+    )
+
+
+# The related tables.
+
+
+def _linked_sources(
+    options: FitOptions,
+    keys: tuple[str, ...],
+    tables: list[SurveyedTable],
+    rows: Rows,
+    own: SurveyedTable,
+    outcomes: Outcomes,
+    linked: list[tuple[Source, Events]],
+    log: Log,
+) -> tuple[list[tuple[Source, Events]], Rows]:
+    """Add a source for each related table and each key that the rows have, or get from a table that is looked up."""
+    waiting, stems = list(tables), [stem_of(each.data) for each in tables]
+    if repeated := next((stem for stem in stems if stems.count(stem) > 1), None):
+        raise UsageError(
+            f"{mention('--related')}: two tables are called {quoted(repeated)}. Rename one, or give their folder."
+        )
+    while waiting:
+        surveyed = next((each for each in waiting if any(map(each.table.get, rows.keys))), None)
+        if surveyed is None:
+            raise DataError(
+                f"{waiting[0].table.name}: it has no key that links it to the rows, such as {quoted(keys[0])}."
+            )
+        waiting.remove(surveyed)
+        for source in _sources_of(options, keys, surveyed, rows, outcomes):
+            events = read_events(surveyed.data, source, log, surveyed.settled)
+            source = fitted_to(source, events)
+            linked.append((source, events))
+            rows = with_carried_keys(source, events, rows)
+    if options.as_of is None and options.time is None:
+        rows = Rows(
+            rows.keys,
+            np.fmin(rows.time, in_milliseconds(today(None, own.data, [each for _, each in linked]))),
+            rows.own_values,
+        )
+
+    for index, (source, events) in list(enumerate(linked))[bool(options.horizon) :]:
+        check_linked(source, events, rows, own.table.name, log)
+        if source.time:
+            columns = summary_columns(source, events, windows_for_events(source, events), None, rows.own_values)
+        else:
+            source = _without_later_columns(source, events, rows, [each for each in linked if each[0].time], log)
+            columns = lookup_columns(source, rows_have_times=options.time is not None)
+        linked[index] = source.replace(columns=tuple(columns)), events
+    return linked, rows
+
+
+def _sources_of(
+    options: FitOptions, keys: tuple[str, ...], surveyed: SurveyedTable, rows: Rows, outcomes: Outcomes
+) -> list[Source]:
+    table, stem = surveyed.table, stem_of(surveyed.data)
+    shared = [key for key in keys if key in rows.keys and table.get(key)]
+    time = event_time_of(surveyed, shared, [options.event_time, options.time])
+    barred = filter(None, map(table.get, [*keys, *_listed(options.ignore), *([time.name] if time else [])]))
+    first = list(filter(None, map(table.get, rows.own_values)))
+    measures = choose_measures(surveyed, list(barred), time is None, first, outcomes)
+    source = Source(stem=stem, prefix=plain_prefix(stem), key=shared[0], time=time, measures=tuple(measures))
+    if time is None:
+        key = next((key for key in shared if not keys_repeat(surveyed, key)), shared[0])
+        return [
+            source.replace(
+                key=key, carried_keys=tuple(each for each in keys if each not in rows.keys and table.get(each))
+            )
+        ]
+    if len(shared) == 1:
+        return [source]
+    return [source.replace(key=key, prefix=plain_prefix(f"{stem} {key}")) for key in shared]
+
+
+def _without_later_columns(
+    source: Source, events: Events, rows: Rows, logs: list[tuple[Source, Events]], log: Log
+) -> Source:
+    """Leave out each looked-up column that was plainly written after the rows' time."""
+    found, later = rows_of_keys(events, rows.keys[source.key], source), {}
+    totals = [each for of_log in logs if of_log[0].key == source.key for each in _whole_log_totals(*of_log, rows)]
+    for index, measure in enumerate(source.measures):
+        assert measure.column
+        if not measure.column.is_ordered:
+            continue
+        values = found[f"m{index}"].to_numpy()
+        if measure.column.moves_with_time:
+            if (count := int(np.sum(values > rows.time))) > _LATER_SHARE * np.sum(~np.isnan(values)):
+                later[index] = f"is after the row's time on {counted(count, 'row')}"
+        elif words := next((words for words, total in totals if _is_same(values, total)), None):
+            later[index] = f"is {words}, later events included"
+    for index, sign in later.items():
+        name = quoted(source.measures[index].columns[0])
+        log.warn(
+            f"{events.name}: column {name} {sign}, so it is left out. {mention('--ignore', name)} ends this warning."
+        )
+    return (
+        source.replace(measures=tuple(each for index, each in enumerate(source.measures) if index not in later))
+        if later
+        else source
+    )
+
+
+def _whole_log_totals(source: Source, events: Events, rows: Rows) -> list[tuple[str, Array]]:
+    """Make the totals of the whole log that differ from what the rows could see, each with its definition."""
+    numbers = [index for index, each in enumerate(source.measures) if each.level is None]
+    columns = [source.column("count"), source.column("days_since_last")]
+    columns += [source.column(statistic, index) for index in numbers for statistic in ("sum", "mean", "max", "last")]
+    at_end = Rows(rows.keys, np.full(len(rows.time), (events.days[-1] + 1) * DAY))
+    seen, whole = (make_columns(source, columns, events, each) for each in (rows, at_end))
+    return [
+        (source.definition(column, None).replace("earlier ", ""), total.to_numpy())
+        for column, so_far, total in zip(columns, seen, whole, strict=True)
+        if not _is_same(so_far.to_numpy(), total.to_numpy(), least=1 - 1e-9)
+    ]
+
+
+def _is_same(first: Array, second: Array, least: float = _SAME_CORRELATION) -> bool:
+    """Tell whether two columns are the same but for their units, on the rows where both have a value."""
+    has_both = ~np.isnan(first + second)
+    first, second = first[has_both], second[has_both]
+    if len(np.unique(first)) < 3 or not np.ptp(second):
+        return False
+    return bool(abs(np.corrcoef(first, second)[0, 1]) >= least)

@@ -1,0 +1,368 @@
+"""The step from tables to a table: a log's keys become rows at some cut-offs, and related tables add columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from edcli.arrays import Array
+from edcli.data.delay import as_of_in_days, span_in_days
+from edcli.errors import DataError, UsageError
+from edcli.features.bands import date_text
+from edcli.features.kinds import Feature, new_feature
+from edcli.history.events import DAY, Events, in_milliseconds, read_events, read_keys, read_times
+from edcli.history.plan import CUTOFF, History, Source
+from edcli.history.summaries import Rows, count_matches, first_known_times, make_columns, rows_of_keys
+from edcli.io.added import AddedColumns
+from edcli.io.blocks import BadRow, ColumnNeeds
+from edcli.io.cells import Cells, FileConventions
+from edcli.io.files import Data, DataFiles, FrameData
+from edcli.io.scan import Scan
+from edcli.io.sources import FileRecord, Origin
+from edcli.io.table import Table
+from edcli.log import Log
+from edcli.options import MissingOutcome
+from edcli.text import counted, joined, mention, quoted
+
+# A log has ended too early if the rows come so many days after it, and so many times its longest lull in training.
+_LEAST_LAG, _LULLS = 7, 3
+_MOST_LATE_SHARE = 0.1
+# So many rows' keys cannot all be new.
+_ROWS_TO_MATCH = 10
+_NEVER = 1e6  # In days since 1970.
+
+
+@dataclass(frozen=True, eq=False)
+class MadeTable(FrameData):
+    """The rows that were made from a log. It goes by the log's name and records."""
+
+    log: Data | None = None
+    log_rows: list[int] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.log.arguments if self.log else ()
+
+    def records(self, row_counts: list[int]) -> list[FileRecord]:
+        return self.log.records(self.log_rows) if self.log else []
+
+
+def stem_of(data: Data) -> str:
+    """Return the name of a table's file without its endings, or a frame's name."""
+    if isinstance(data, DataFiles):
+        return "input" if data.paths[0] == "-" else Path(data.paths[0]).absolute().name.partition(".")[0]
+    return data.name
+
+
+def today(as_of: str | None, data: Data, events: Iterable[Events]) -> float:
+    """Return --as-of in days, or else the day after the last event. With no events at all, everything is known."""
+    stated = as_of_in_days(as_of, data.dialect.date_order)
+    return (
+        max((float(each.days[-1]) + 1 for each in events if len(each.days)), default=_NEVER)
+        if stated is None
+        else stated
+    )
+
+
+def rows_at(source: Source, events: Events, cutoffs: Sequence[float]) -> Rows:
+    """Make a row for each key at each cut-off, in days, that comes after its first event."""
+    firsts = first_known_times(source, events)
+    keys = [firsts["key"].filter(firsts["known"] < in_milliseconds(cutoff).item()) for cutoff in cutoffs]
+    if not any(map(len, keys)):
+        raise DataError(f"{events.name}: it has no event before {date_text(cutoffs[-1])}. Check {mention('--as-of')}.")
+    return Rows({source.key: pl.concat(keys)}, in_milliseconds(np.repeat(cutoffs, list(map(len, keys)))))
+
+
+def table_of_log(history: History, log_data: Data, events: Events, rows: Rows, columns: list[pl.Series]) -> MadeTable:
+    """Put the made columns beside each row's key and cut-off."""
+    key = rows.keys[history.keys[0]].alias(history.keys[0])
+    if events.key_type is not None and events.key_type.is_integer():
+        key = key.cast(events.key_type)
+    cutoff = pl.Series(CUTOFF, rows.time).cast(pl.Int64).cast(pl.Datetime("ms"))
+    cutoff = cutoff if (rows.time % DAY).any() else cutoff.cast(pl.Date)
+    return MadeTable([key, cutoff, *columns], log_data.name, log_data, events.row_counts)
+
+
+def with_carried_keys(source: Source, events: Events, rows: Rows) -> Rows:
+    """Give the rows the further keys that a table holds for them."""
+    if not source.carried_keys:
+        return rows
+    found = rows_of_keys(events, rows.keys[source.key], source)
+    return replace(rows, keys={name: found[f"key {name}"] for name in source.carried_keys} | rows.keys)
+
+
+def check_linked(source: Source, events: Events, rows: Rows, rows_name: str, log: Log) -> None:
+    """Refuse a table whose keys do not match the rows', or whose events end long before them."""
+    keys = rows.keys[source.key]
+    matched = count_matches(source, events, keys, rows_name)
+    if not matched and keys.drop_nulls().n_unique() >= _ROWS_TO_MATCH:
+        theirs = next(frame["key"][0] for frame, _ in events.parts() if frame.height)
+        raise DataError(
+            f"{mention('--key', quoted(source.key))}: no key of {rows_name} is in {events.name}. They match as text, "
+            f"and the two have keys such as {quoted(keys.drop_nulls()[0])} and {quoted(theirs)}."
+        )
+    log.note(f"{events.name} has the {quoted(source.key)} of {matched:,} of the {counted(len(keys), 'row')}.")
+    check_is_current(source, events, rows.time)
+
+
+def check_is_current(source: Source, events: Events, time: Array) -> None:
+    if source.time is None or not len(time):
+        return
+    lag = time / DAY - events.days[-1] - 1
+    if np.mean(lag > max(_LEAST_LAG, _LULLS * source.longest_lull)) > _MOST_LATE_SHARE:
+        raise DataError(
+            f"{events.name}: it ends on {date_text(events.days[-1])}, but rows are to be decided up to "
+            f"{date_text(time.max() / DAY)}, so their keys would all look idle. Export it again, or check "
+            f"{mention('--as-of')}."
+        )
+
+
+def made_columns(
+    history: History, events: Sequence[Events], rows: Rows, outcomes: MissingOutcome | None = None
+) -> list[pl.Series]:
+    """Make the columns of every source. The outcomes come too, last, if it is given how to treat missing ones."""
+    columns, delay = [], span_in_days(history.delay, "--delay")
+    for source, its_events in zip(history.sources, events, strict=True):
+        wanted = [column for column in source.columns if outcomes or not column.is_outcome]
+        columns += make_columns(source, wanted, its_events, rows, delay, blank_is_zero=outcomes != "drop")
+    late = {column.name for column in history.made_columns if column.is_outcome}
+    return sorted(columns, key=lambda column: column.name in late)
+
+
+def needed_measures(source: Source, missing_outcome: MissingOutcome | None) -> set[int]:
+    """Return the indices of the measures that no event may lack."""
+    outcomes = (column.measure for column in source.columns if column.is_outcome and missing_outcome == "error")
+    return {measure for measure in outcomes if measure is not None}
+
+
+# A table's own rows.
+
+
+@dataclass(frozen=True, eq=False)
+class TableRows:
+    """What the made columns need of a table's own rows, and where those rows are."""
+
+    rows: Rows  # Their time is NaN where they have none.
+    lines: dict[int, tuple[int, Array]]  # These two are as in `AddedColumns`.
+    faults: dict[tuple[int, int], str]
+
+    def at(self, as_of: float) -> Rows:
+        """Give today's time to the rows that have none. No row sees past it."""
+        return replace(self.rows, time=np.fmin(self.rows.time, in_milliseconds(as_of)))
+
+    def extend(self, data: Data, columns: list[pl.Series]) -> Data:
+        return replace(data, added=AddedColumns(pl.DataFrame(columns), self.lines, self.faults))
+
+
+class _KeptFaults:
+    """Takes the bad rows of a pass, so that the main one can report them in their turn."""
+
+    def __init__(self) -> None:
+        self.reasons: dict[tuple[int, int], str] = {}
+
+    def add(self, bad_rows: list[BadRow], origin: Origin) -> None:
+        self.reasons |= {(origin.index, row.line): row.reason for row in bad_rows}
+
+    def check_some_passed(self, passed_rows: int) -> None:
+        pass
+
+
+def read_rows(
+    data: Data,
+    keys: Iterable[str],
+    time: Feature | None,
+    numbers: Mapping[str, Feature],
+    log: Log,
+    settled: Sequence[FileConventions] = (),
+) -> TableRows:
+    """Read those of the keys that a table has, its time if it has that, and some of its numbers."""
+    with data.open_table(log) as table:
+        key_columns = {key: table.find(key, "--key") for key in keys if table.get(key)}
+        time_column = table.get(time.name) if time else None
+        own = {name: (feature.as_subclass(), table.find(name, "the model")) for name, feature in numbers.items()}
+        needs = ColumnNeeds.of(texts=filter(None, [*key_columns.values(), time_column]))
+
+        def read(cells: Cells) -> pl.DataFrame:
+            times = read_times(cells, time_column, time) if time and time_column else np.full(cells.rows, np.nan)
+            columns = {"file": np.full(cells.rows, cells.origin.index), "line": cells.lines, "time": times}
+            columns |= {f"own {name}": feature.read(cells, column) for name, (feature, column) in own.items()}
+            return pl.DataFrame(columns | {f"key {key}": read_keys(cells, name) for key, name in key_columns.items()})
+
+        faults = _KeptFaults()
+        needs = needs.union(*(feature.needs(column) for feature, column in own.values()))
+        frames = list(Scan(table, needs, faults, settled).blocks(read))
+    names = ["file", "line", "time", *(f"own {name}" for name in own)]
+    whole = (
+        pl.concat(frames)
+        if frames
+        else pl.DataFrame(schema=dict.fromkeys(names, pl.Float64) | {f"key {key}": pl.String for key in key_columns})
+    )
+    files, starts = np.unique(whole["file"].to_numpy(), return_index=True)
+    by_file = zip(files.tolist(), starts.tolist(), np.split(whole["line"].to_numpy(), starts[1:]), strict=False)
+    rows = Rows(
+        {key: whole[f"key {key}"] for key in key_columns},
+        whole["time"].to_numpy(),
+        {name: whole[f"own {name}"].to_numpy() for name in own},
+    )
+    return TableRows(rows, {file: (start, lines) for file, start, lines in by_file}, faults.reasons)
+
+
+def numbers_for_ratios(history: History) -> dict[str, Feature]:
+    """List the rows' own columns that are set against their keys' usual values."""
+    features = (
+        source.measures[column.measure or 0].column
+        for source in history.sources
+        for column in source.columns
+        if column.statistic == "ratio"
+    )
+    return {feature.name: feature for feature in features if feature}
+
+
+def check_no_clash(history: History, table: Table | None) -> None:
+    """Refuse made columns with one name, or with that of one of the table's own."""
+    taken = {name.casefold() for name in (table.names if table else (history.keys[0], CUTOFF))}
+    for column in history.made_columns:
+        if column.name.casefold() in taken:
+            raise UsageError(
+                f"A made column would be called {quoted(column.name)}, as another column is. Rename that, or the file."
+            )
+        taken.add(column.name.casefold())
+
+
+# The step of a fitted model.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringTables:
+    """The tables of a run that scores or judges a model. They have to be rereadable."""
+
+    data: Data
+    related: Sequence[Data]
+    as_of: str | None
+    time: Feature | None  # How to read the rows' own time.
+    missing_outcome: MissingOutcome | None = None  # Only for a run that judges.
+
+
+def has_made_columns(history: History, table: Table) -> bool:
+    return all(table.get(column.name) for column in history.made_columns if not column.is_outcome)
+
+
+def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
+    """Make the table that a model reads. One that has the made columns already stays as it is."""
+    data = tables.data
+    with data.open_table(log) as table:
+        if not tables.related and has_made_columns(history, table):
+            return data
+    if history.horizon is None:
+        check_no_clash(history, table)
+    linked = history.sources[bool(history.horizon) :]
+    events = [
+        read_events(each, source, log) for source, each in zip(linked, _match(linked, tables.related, log), strict=True)
+    ]
+    if history.horizon is None:
+        own = read_rows(data, history.keys, tables.time, numbers_for_ratios(history), log)
+        as_of = today(tables.as_of, data, events)
+        if history.time and as_of == _NEVER and np.isnan(own.rows.time).any():
+            raise DataError(
+                f"{table.name}: some rows have no {quoted(history.time)}. Give their date in {mention('--as-of')}."
+            )
+        if tables.as_of is None:  # A row's own time may lie after the last event.
+            own = replace(
+                own, rows=replace(own.rows, time=np.nan_to_num(own.rows.time, nan=in_milliseconds(as_of).item()))
+            )
+        rows = _linked_rows(linked, events, own.at(as_of) if tables.as_of else own.rows, table, log)
+        return own.extend(data, made_columns(history, events, rows))
+
+    source = history.sources[0]
+    of_log = read_events(data, source, log, needed=needed_measures(source, tables.missing_outcome))
+    as_of = today(tables.as_of, data, [of_log])
+    check_is_current(source, of_log, in_milliseconds(np.array([as_of])))
+    cutoffs = _cutoffs_since_training(history, as_of, of_log.name) if tables.missing_outcome else [as_of]
+    rows = _linked_rows(linked, events, rows_at(source, of_log, cutoffs), table, log)
+    if not tables.missing_outcome:
+        log.note(f"Deciding on each {quoted(source.key)} as of {date_text(as_of)}, for the next {history.horizon}.")
+    return table_of_log(
+        history, data, of_log, rows, made_columns(history, [of_log, *events], rows, tables.missing_outcome)
+    )
+
+
+def _linked_rows(sources: Sequence[Source], events: Sequence[Events], rows: Rows, table: Table, log: Log) -> Rows:
+    for source, its_events in zip(sources, events, strict=True):
+        if source.key not in rows.keys:
+            table.find(source.key, "--key")
+        check_linked(source, its_events, rows, table.name, log)
+        rows = with_carried_keys(source, its_events, rows)
+    return rows
+
+
+def _match(sources: Sequence[Source], related: Sequence[Data], log: Log) -> list[Data]:
+    """Find each source's table by its columns or, where several have those, by its name."""
+    tables = []
+    for data in related:
+        with data.needing(name for source in sources for name in source.needed_columns).open_table(log) as table:
+            tables.append(table)
+    matched: dict[str, int] = {}
+    for source in sorted(sources, key=lambda source: -len(source.needed_columns)):
+        lacking = [[name for name in source.needed_columns if table.get(name) is None] for table in tables]
+        free = [index for index in range(len(tables)) if index not in matched.values()]
+        able = [index for index in free if not lacking[index]]
+        named = [index for index in able if stem_of(related[index]) == source.stem]
+        is_alike = sum(set(other.needed_columns) == set(source.needed_columns) for other in sources) > 1
+        if source.stem in matched:
+            continue
+        if named or (able and not (is_alike and len(able) > 1)):
+            matched[source.stem] = (named or able)[0]
+        elif able:
+            raise UsageError(
+                f"{mention('--related')}: several files could be {quoted(source.stem)}. Give each the name that it had."
+            )
+        else:
+            nearest = min(free, key=lambda index: len(lacking[index]), default=None)
+            hint = "" if nearest is None else f" {tables[nearest].name} lacks {quoted(lacking[nearest][0])}."
+            raise UsageError(
+                f"The model needs the related table {quoted(source.stem)}, with the columns "
+                f"{joined(list(map(quoted, source.needed_columns)))}. Give it in {mention('--related')}.{hint}"
+            )
+    for index in set(range(len(tables))).difference(matched.values()):
+        raise UsageError(f"{mention('--related', tables[index].name)}: the model has no use for that table.")
+    return [related[matched[source.stem]] for source in sources]
+
+
+def _cutoffs_since_training(history: History, as_of: float, log_name: str) -> list[float]:
+    horizon, delay = span_in_days(history.horizon, "--horizon"), span_in_days(history.delay, "--delay")
+    whole_horizons = int((as_of - delay - history.known_until) / horizon + 1e-9)
+    if whole_horizons < 1:
+        raise DataError(
+            f"{log_name}: the model was trained up to {date_text(history.known_until)}, so judging it takes events up "
+            f"to {date_text(history.known_until + horizon + delay)}, and these end on {date_text(as_of - 1)}. For a "
+            f"backtest, fit with an earlier {mention('--as-of')}."
+        )
+    return [history.known_until + number * horizon for number in range(whole_horizons)]
+
+
+def with_outcomes_from_log(history: History, tables: ScoringTables, later_log: Data, log: Log) -> Data:
+    """Add to a list that `predict` wrote the outcomes that a log shows, in the horizon after each row's cut-off."""
+    source, wanted = history.sources[0], [column for column in history.sources[0].columns if column.is_outcome]
+    events = read_events(later_log, source, log, needed=needed_measures(source, tables.missing_outcome))
+    own = read_rows(tables.data, [source.key], new_feature(CUTOFF, "date"), {}, log)
+    if source.key not in own.rows.keys or np.isnan(own.rows.time).any():
+        raise DataError(
+            f"{tables.data.name}: each row needs its {quoted(source.key)} and its {quoted(CUTOFF)}, as predict wrote "
+            "them."
+        )
+    check_linked(source, events, own.rows, tables.data.name, log)
+    as_of = today(tables.as_of, later_log, [events])
+    check_is_current(source, events, in_milliseconds(np.array([as_of])))
+    known_on = own.rows.time.max(initial=0) / DAY + span_in_days(history.horizon, "") + span_in_days(history.delay, "")
+    if as_of < known_on:
+        raise DataError(
+            f"{events.name}: it ends on {date_text(as_of - 1)}, but the outcomes are only known on "
+            f"{date_text(known_on)}. If nothing happened in between, give {mention('--as-of')}."
+        )
+    return own.extend(
+        tables.data, make_columns(source, wanted, events, own.rows, blank_is_zero=tables.missing_outcome != "drop")
+    )

@@ -1,0 +1,252 @@
+"""From a raw log, or from related tables, to decisions."""
+
+from datetime import date, timedelta
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import edcli
+from tests.frozen import FROZEN
+from tests.support import ORDERS, QUICK, kinds, saved, says, simulated
+
+col = pl.col
+LINEAR = ["--learner", "linear", "--method", "two-stage", "--lambda", "0.001"]
+LOG = simulated("orders", 4_000)
+TRAINED_UNTIL, HORIZON = date(2025, 7, 1), timedelta(days=91)
+
+
+def gains_after(cutoff):
+    """Each customer who is known at a cut-off, with the days since their last order, and what a letter would gain."""
+    ahead = col("date").is_between(cutoff, cutoff + HORIZON, closed="left")
+    by_customer = LOG.group_by("customer").agg(
+        idle_days=(cutoff - col("date").filter(col("date") < cutoff).max()).dt.total_days(),
+        gain=0.1 * col("amount").filter(ahead).sum() - 0.68,
+    )
+    return by_customer.drop_nulls("idle_days")
+
+
+def test_a_fit_is_a_backtest_at_each_cutoff(cli):
+    result = cli("fit", saved(LOG), *ORDERS, *LINEAR, "--baseline", "recent:days_since_last < 100", "--json")
+    cutoffs = [date.fromisoformat(period["name"]) for period in result.json["periods"]]
+    assert cutoffs == [LOG["date"].max() + timedelta(1) - number * HORIZON for number in range(5, 0, -1)]
+    for cutoff, period in zip(cutoffs, result.json["periods"], strict=True):
+        rows, profits = gains_after(cutoff), {each["name"]: each["profit"] for each in period["policies"]}
+        assert period["rows"] == len(rows) and profits["all"] == pytest.approx(rows["gain"].sum())
+        assert profits["recent"] == pytest.approx(rows.filter(col("idle_days") < 100)["gain"].sum())
+    assert result.policy("all")["lead"] > 0 and "customer" not in kinds(result.json) and not result.warnings
+
+
+def test_nothing_from_today_on_changes_a_fit(cli, order_model):
+    cli(
+        "fit",
+        saved(LOG.filter(col("date") < TRAINED_UNTIL)),
+        *ORDERS,
+        *LINEAR,
+        "--as-of",
+        TRAINED_UNTIL,
+        "-o",
+        "m.json",
+    )
+    first, second = (cli("predict", model, saved(LOG)).frame["expected_gain"] for model in ("m.json", order_model))
+    assert first.to_numpy() == pytest.approx(second.to_numpy(), abs=1e-6)
+
+
+def test_evaluate_judges_the_whole_horizons_since_training(cli, order_model):
+    result, earned = cli("evaluate", order_model, saved(LOG), "--by", "count_45d > 0", "--json"), 0
+    for cutoff in (TRAINED_UNTIL, TRAINED_UNTIL + HORIZON):
+        picked = cli("predict", order_model, "data.csv", "--as-of", cutoff, "--selected", "--strict").frame
+        earned += picked.join(gains_after(cutoff), on="customer")["gain"].sum()
+    assert result.policy()["profit"] == pytest.approx(earned) and len(result.json["periods"]) == 2
+    assert says(
+        cli("evaluate", order_model, "data.csv", "--as-of", "2025-09-01", code=3).error, "events up to 2025-09-30"
+    )
+
+
+def test_a_list_with_a_holdout_is_judged_by_the_later_log(cli, order_model, few_trees):
+    cli("predict", order_model, saved(LOG), "--as-of", TRAINED_UNTIL, "-o", "plain.csv")
+    mailed = pl.read_csv("plain.csv").filter(decision=1).join(gains_after(TRAINED_UNTIL), on="customer")
+    result = cli("evaluate", order_model, "plain.csv", "--outcomes", "data.csv", "--json")
+    assert result.policy()["profit"] == pytest.approx(mailed["gain"].sum())
+    cli("predict", order_model, "data.csv", "--as-of", TRAINED_UNTIL, "--holdout", "50%", "-o", "sent.csv")
+    result = cli("evaluate", order_model, "sent.csv", "--outcomes", "data.csv", "--json")
+    # The letters change nothing here, so they earn none of the orders.
+    assert result.json["design"] == "logged" and result.policy()["profit_interval"][1] < mailed["gain"].sum() / 2
+    too_short = saved(LOG.filter(col("date") < date(2025, 8, 1)), "short.csv")
+    assert says(
+        cli("evaluate", order_model, "sent.csv", "--outcomes", too_short, code=3).error, "only known on 2025-09-30"
+    )
+
+
+def test_made_labels_and_made_columns_in_costs(cli):
+    costs = "--label", "lapsed", "--fp-cost", 1, "--fn-cost", "0.01 * amount_sum_200d"
+    result = cli("fit", saved(LOG), *ORDERS[:6], *costs, *LINEAR, "--json", "-o", "m.json")
+    last = gains_after(LOG["date"].max() + timedelta(1) - HORIZON)
+    assert result.json["periods"][-1]["outcome_rate"] == pytest.approx((last["gain"] == -0.68).mean())
+    assert "200d" in cli("explain", "m.json", "--json").json["made_columns"]["amount_sum_200d"]
+    recent = cli("predict", "m.json", "data.csv", "--keep", "count_5d").frame["count_5d"]
+    assert recent.sum() == (LOG["date"] > LOG["date"].max() - timedelta(5)).sum()
+
+
+def test_two_models_of_one_log_share_a_table(cli, order_model):
+    cli("fit", saved(LOG), *ORDERS, *QUICK, "--as-of", TRAINED_UNTIL, "--features", "count_45d", "-o", "other.json")
+    alone, beside = (
+        cli("evaluate", "other.json", "data.csv", "--json"),
+        cli("evaluate", order_model, "data.csv", "--against", "other.json", "--json"),
+    )
+    assert beside.policy("other.json")["profit"] == pytest.approx(alone.policy()["profit"])
+
+
+def test_any_form_of_the_log_gives_the_same_list(cli, order_model):
+    expected = cli("predict", order_model, saved(LOG)).frame
+    LOG.reverse().write_parquet("log.parquet")
+    typed = (
+        LOG.with_columns(col("date").dt.to_string("%d.%m.%Y"))
+        .rename(str.upper)
+        .write_csv(separator=";", decimal_comma=True)
+    )
+    for files in (["log.parquet"], [saved(typed, "typed.csv")], [saved(LOG[:900], "a.csv"), saved(LOG[900:], "b.csv")]):
+        assert cli("predict", order_model, *files).frame.equals(expected)
+    model = edcli.load(order_model)
+    assert model.decide(LOG)["expected_gain"].equals(expected["expected_gain"])
+    assert (
+        model.decide(pd.DataFrame(LOG.to_dict(as_series=False)), keep="customer", selected=True)["customer"].tolist()
+        == expected.filter(decision=1)["customer"].to_list()
+    )
+
+
+def test_the_query_decides_alike_on_the_made_columns(cli, order_model):
+    decided = cli("predict", order_model, saved(LOG)).frame
+    saved(decided[:, : decided.columns.index("decision")], "made.csv")
+    assert cli("predict", order_model, "made.csv").frame.equals(decided)
+    query = cli("export", order_model, "--sql", "duckdb").out
+    with duckdb.connect() as database:
+        database.execute("CREATE TABLE data AS FROM 'made.csv'")
+        found = database.execute(f"SELECT sum(decision) FROM ({query.rstrip().rstrip(';')})").fetchone()
+    assert found == (decided["decision"].sum(),)
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "complaint"),
+    [
+        (LOG.filter(col("date") < date(2024, 5, 1)), ORDERS, "takes two horizons"),
+        (LOG, [*ORDERS, "--as-of", "2026-06-01"], "it ends on 2025-12-31"),
+        (LOG, ORDERS[2:], "--horizon needs --key"),
+        (LOG, [*ORDERS[:6], "--label", "channel"], "--label active"),
+        (LOG, [*ORDERS, "--treatment", "channel"], "--treatment has no use"),
+        (LOG.with_columns(date=pl.int_range(4_000)), ORDERS, "numbers, and not dates"),
+        (LOG.with_columns(pl.when(pl.int_range(4_000) != 7).then("date")), ORDERS, "line 9: column 'date' has no date"),
+        (
+            LOG.with_columns(pl.when(pl.int_range(4_000) != 7).then("amount")),
+            ORDERS,
+            "line 9: ... --missing-outcome zero",
+        ),
+    ],
+)
+def test_a_log_that_will_not_do(cli, rows, flags, complaint):
+    assert says(cli("fit", saved(rows), *flags, *QUICK, code=None).error, complaint)
+
+
+# Related tables.
+
+RELATED = ["--related", "payments.csv", "--related", "accounts.csv"]
+LENDING = ["--key", "account", "--time", "date", "--label", "bad", "--fp-cost", 1, "--fn-cost", 2, *LINEAR]
+
+
+@pytest.fixture
+def bank(cli):
+    """A loan goes bad where the account's earlier payments were small. Later ones give the outcome away."""
+    rng, accounts = np.random.default_rng(0), np.arange(300)
+    size, day = rng.normal(size=300), rng.integers(100, 200, 300)
+    bad = size + 0.5 * rng.normal(size=300) < 0
+    owner, paid_on = rng.integers(300, size=6_000), rng.integers(300, size=6_000)
+    paid = np.where(paid_on < day[owner], 50 + 10 * size[owner] + rng.normal(size=6_000), 100 * ~bad[owner]).round(2)
+    first = np.datetime64("2025-01-01")
+    payments = pl.DataFrame({"account": owner, "booked": first + paid_on, "paid": paid})
+    totals = payments.group_by("account").agg(lifetime=col("paid").sum(), last_seen=col("booked").max())
+    details = pl.DataFrame({"account": accounts, "opened": first - rng.integers(900, size=300), "branch": accounts % 3})
+    saved(payments, "payments.csv")
+    saved(details.join(totals, on="account"), "accounts.csv")
+    return saved(pl.DataFrame({"account": accounts, "date": first + day, "bad": bad}), "loans.csv")
+
+
+def test_related_tables_are_summed_up_or_looked_up(cli, bank):
+    result = cli("fit", bank, *RELATED, *LENDING, "--json", "-o", "m.json")
+    assert {"payments_paid_mean", "accounts_opened", "accounts_days_since_opened"} <= kinds(result.json).keys()
+    assert says("\n".join(result.warnings), "'lifetime' is the sum of paid") and says(
+        result.err, "'last_seen' is after the row's time"
+    )
+    assert 0.4 < result.policy()["savings"] < 0.9
+    assert len(cli("explain", "m.json", "--json").json["provenance"]["files"]) == 3
+
+    renamed = (
+        "--related",
+        saved(pl.read_csv("accounts.csv"), "x.csv"),
+        "--related",
+        saved(pl.read_csv("payments.csv"), "y.csv"),
+    )
+    decided = cli("predict", "m.json", bank, *renamed, "--reasons", 1).frame
+    assert decided.equals(cli("predict", "m.json", bank, *RELATED, "--reasons", 1).frame)
+    assert decided["reason_1"].mode()[0].startswith("payments_")
+    earned = decided.filter(decision=1).select(pl.when("bad").then(2).otherwise(-1).sum()).item()
+    assert cli("evaluate", "m.json", bank, *RELATED, "--json").policy()["profit"] == earned
+    undated = saved(pl.read_csv(bank).drop("date"), "new.csv")
+    counts = cli("predict", "m.json", undated, *RELATED, "--keep", "payments_count", "--max-drift", 99).frame
+    assert counts["payments_count"].sum() == 6_000
+
+
+def test_a_key_that_is_looked_up_links_a_further_table(cli, bank):
+    branches = saved("branch,rate\n0,0.5\n1,0.7\n2,0.1\n", "branches.csv")
+    cli("fit", bank, "--related", branches, *RELATED, *LENDING, "--key", "branch", "-o", "m.json")
+    rates = cli("predict", "m.json", bank, *RELATED, "--related", branches).frame["branches_rate"]
+    assert rates.head(4).to_list() == [0.5, 0.7, 0.1, 0.5]
+
+
+def test_an_outcome_is_no_feature_without_a_delay(cli):
+    rows = LOG.with_columns(fraud=pl.int_range(4_000).hash() % 9 == 0)
+    flags = (
+        saved(rows),
+        "--related",
+        "data.csv",
+        "--key",
+        "customer",
+        "--time",
+        "date",
+        "--label",
+        "fraud",
+        *QUICK,
+        "--json",
+    )
+    without, delayed = (kinds(cli("fit", *flags, *more).json) for more in ([], ["--delay", "7d"]))
+    assert not any("fraud" in name for name in without) and "data_fraud_sum" in delayed
+
+
+def test_related_tables_that_will_not_do(cli, bank):
+    cli("fit", bank, *RELATED, *LENDING, "-o", "m.json")
+    payments = pl.read_csv("payments.csv")
+
+    def error_with(changed):
+        return cli("predict", "m.json", bank, *RELATED[2:], "--related", saved(changed, "other.csv"), code=None).error
+
+    assert says(cli("predict", "m.json", bank, *RELATED[2:], code=2).error, "needs the related table 'payments'")
+    assert says(error_with(payments.drop("paid")), "other.csv lacks 'paid'")
+    assert says(error_with(payments.with_columns(col("account") + 1_000)), "no key of loans.csv is in other.csv")
+    assert says(
+        error_with(payments.with_columns(col("account").cast(str).str.zfill(3))), "but for letter case or zeros"
+    )
+    assert says(error_with(payments.filter(col("booked") < "2025-03-01")), "it ends on 2025-02-28")
+    saved(
+        pl.read_csv(bank).with_columns(date=pl.when(col("account") == 5).then(pl.lit("soon")).otherwise("date")), bank
+    )
+    assert says(cli("predict", "m.json", bank, *RELATED, code=3).error, "line 7: ... 'soon'")
+    assert len(cli("predict", "m.json", bank, *RELATED, "--rejects", "bad.csv").frame) == 299
+
+
+@pytest.mark.parametrize("path", sorted(FROZEN.glob("format-*/logs/*.json")), ids=lambda path: path.stem)
+def test_a_frozen_model_makes_the_same_columns_and_decisions(cli, path):
+    log, expected = path.with_name("orders.csv"), pl.read_csv(path.with_suffix(".expected.csv"))
+    found = cli("predict", path, log, *(["--related", log] if path.stem == "related" else [])).frame
+    assert_frame_equal(found.tail(len(expected)), expected, check_dtypes=False)
