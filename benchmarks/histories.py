@@ -1,8 +1,11 @@
 """From a log to decisions: money and time beside Featuretools, and how time and memory grow with the events."""
 
+import sys
 import time
 import warnings
+from contextlib import contextmanager
 from datetime import date, timedelta
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -11,6 +14,7 @@ import edcli
 from benchmarks.data import FOLDER
 from benchmarks.measure import EDCLI, run
 from edcli.datasets import simulated_frames
+from edcli.history import fit, tables
 
 LETTER, MARGIN, HORIZON = 0.68, 0.1, timedelta(days=91)
 LOG_KEYWORDS = {"key": "customer", "time": "date", "value": f"{MARGIN} * amount", "gamma": LETTER}
@@ -35,10 +39,15 @@ def _featuretools_columns(log, rows):
     import pandas as pd
 
     orders = pd.DataFrame(log.with_columns(col("date").cast(pl.Datetime("ns"))).to_dict(as_series=False))
-    tables = ft.EntitySet().add_dataframe(orders, "orders", index="order", make_index=True, time_index="date")
-    tables.normalize_dataframe("orders", "customers", "customer").add_last_time_indexes()
+    entities = ft.EntitySet().add_dataframe(orders, "orders", index="order", make_index=True, time_index="date")
+    entities.normalize_dataframe("orders", "customers", "customer").add_last_time_indexes()
     cutoffs = pd.DataFrame({"instance_id": rows["customer"].to_list(), "time": pd.to_datetime(rows["time"].to_list())})
-    shared = {"entityset": tables, "target_dataframe_name": "customers", "cutoff_time": cutoffs, "trans_primitives": []}
+    shared = {
+        "entityset": entities,
+        "target_dataframe_name": "customers",
+        "cutoff_time": cutoffs,
+        "trans_primitives": [],
+    }
     matrices = (
         ft.dfs(**shared, agg_primitives=primitives, training_window=window, include_cutoff_time=False)[0]
         for primitives, window in ((PRIMITIVES, None), (PRIMITIVES[:3], f"{HORIZON.days} days"))
@@ -54,15 +63,37 @@ def _featuretools_decisions(log, training, later):
     return learner.predict(_featuretools_columns(log, later)) > LETTER
 
 
+@contextmanager
+def _timing(module, name, seconds):
+    """Add the time of each call of a function to a list."""
+    function = getattr(module, name)
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        result = function(*arguments)
+        seconds.append(time.perf_counter() - start)
+        return result
+
+    with patch.object(module, name, timed):
+        yield
+
+
 def _compared(name, later, ours, theirs):
     results = []
     for decide in (ours, theirs):
-        start = time.perf_counter()
-        results.append((np.asarray(decide()) @ (later["value"] - LETTER).to_numpy(), time.perf_counter() - start))
-    (profit, seconds), (peer_profit, peer_seconds) = results
+        start, of_columns = time.perf_counter(), []
+        with (
+            _timing(fit, "training_table", of_columns),
+            _timing(tables, "table_for_model", of_columns),
+            _timing(sys.modules[__name__], "_featuretools_columns", of_columns),
+        ):
+            profit = np.asarray(decide()) @ (later["value"] - LETTER).to_numpy()
+        results.append((profit, sum(of_columns), time.perf_counter() - start))
+    (profit, columns, whole), (peer_profit, peer_columns, peer_whole) = results
     return (
-        f"{name}: edcli earns {profit:,.0f} in {seconds:.1f} s, and Featuretools with LightGBM {peer_profit:,.0f} in "
-        f"{peer_seconds:.1f} s: {profit / peer_profit:.3f} times the money, {peer_seconds / seconds:.1f} times as fast"
+        f"{name}: {profit / peer_profit:.3f} times the money of Featuretools with LightGBM ({profit:,.0f}). The "
+        f"columns are made {peer_columns / columns:.0f} times as fast ({columns:.2f} s), and the whole job is "
+        f"{peer_whole / whole:.1f} times as fast ({whole:.1f} s)"
     )
 
 
