@@ -14,7 +14,7 @@ import edcli
 from benchmarks.data import FOLDER
 from benchmarks.measure import EDCLI, run
 from edcli.datasets import simulated_frames
-from edcli.history import fit, tables
+from edcli.history import fit, scoring
 
 LETTER, MARGIN, HORIZON = 0.68, 0.1, timedelta(days=91)
 LOG_KEYWORDS = {"key": "customer", "time": "date", "value": f"{MARGIN} * amount", "gamma": LETTER}
@@ -84,7 +84,7 @@ def _compared(name, later, ours, theirs):
         start, of_columns = time.perf_counter(), []
         with (
             _timing(fit, "training_table", of_columns),
-            _timing(tables, "table_for_model", of_columns),
+            _timing(scoring, "table_for_model", of_columns),
             _timing(sys.modules[__name__], "_featuretools_columns", of_columns),
         ):
             profit = np.asarray(decide()) @ (later["value"] - LETTER).to_numpy()

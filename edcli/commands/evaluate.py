@@ -159,16 +159,15 @@ def _judged_table(
         if not (model.history and model.horizon and outcomes):
             yield made, outcomes
             return
-        from edcli.history.tables import MadeTable, ScoringTables, with_outcomes_from_log
+        from edcli.history.scoring import ScoringTables, with_outcomes_from_log
+        from edcli.history.tables import MadeTable
 
         if isinstance(made, MadeTable):
             raise UsageError(
                 f"{mention('--outcomes')} goes with a list that predict wrote. A log has its own outcomes."
             )
         with outcomes.data.rereadable(hashes=False) as later_log:
-            tables = ScoringTables(
-                data=made, related=(), as_of=options.as_of, time=None, missing_outcome=missing_outcome
-            )
+            tables = ScoringTables(data=made, related=(), as_of=options.as_of, missing_outcome=missing_outcome)
             yield with_outcomes_from_log(model.history, tables, later_log, log), None
 
 

@@ -103,14 +103,12 @@ def model_table(
             raise UsageError(f"{mention('--as-of')} is for a model of a log, or of related tables.")
         yield data
         return
-    from edcli.history.tables import ScoringTables, table_for_model
+    from edcli.history.scoring import ScoringTables, table_for_model
 
     history = merged(histories).with_named_columns(words_in(options))
-    period = model.provenance and model.provenance.period
+    if history.time and isinstance(options, EvaluateOptions) and options.time:
+        history = history.replace(time=history.time.replace(name=options.time))
     _check_no_cluster(options.cluster)
     with rereadable([data, *related_data(options, data)]) as (data, *related):
-        time = period.feature if period and history.time else None
-        tables = ScoringTables(
-            data=data, related=related, as_of=options.as_of, time=time, missing_outcome=missing_outcome
-        )
+        tables = ScoringTables(data=data, related=related, as_of=options.as_of, missing_outcome=missing_outcome)
         yield table_for_model(history, tables, log)

@@ -59,6 +59,7 @@ class ColumnFlags:
     key: str | None = None  # The column of --on.
     score: str | None = None
     keys: tuple[str, ...] = ()  # Those of --key.
+    is_one_row_a_key: bool = False  # At each cut-off of a log.
     summaries: tuple[str, ...] = ()  # The numbers that were made from earlier events.
     of_log: tuple[str, ...] = ()  # The columns that say what was done to each row, and why.
 
@@ -111,12 +112,11 @@ class ColumnChooser:
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
         self._candidates = [name for name in table.names if name not in self._barred]
         spoken_for = {*self._needed, *action_set.first.known_afterwards, *flags.categorical, *self._nested, flags.time}
-        spoken_for.update(action_set.known_columns())
+        spoken_for.update(action_set.known_columns(), flags.keys, flags.summaries)
         ids = [name for name in table.names if _may_be_id(name, table) and name not in spoken_for]
-        self._id_columns = [] if flags.group or flags.keys else ids
-        self._may_be_unnamed_ids = (
-            [] if flags.group or flags.keys else [name for name in self._candidates if name not in spoken_for]
-        )
+        has_groups = flags.group or flags.is_one_row_a_key
+        self._id_columns = [] if has_groups else ids
+        self._may_be_unnamed_ids = [] if has_groups else [name for name in self._candidates if name not in spoken_for]
 
     def new_survey(self) -> Survey:
         """Start a survey of the columns that `choose` has to know about."""

@@ -31,10 +31,13 @@ _YES_KEYS, _NO_KEYS = (frozenset(keys) for keys in zip(*YES_NO, strict=True))
 _FIRST_ROWS = 2_000
 
 
-def written_by_predict(table: Table, vouched_for: Collection[str] = ()) -> dict[str, dict[str, str]]:
+def written_by_predict(
+    table: Table, vouched_for: Collection[str] = (), has_rows: bool = True
+) -> dict[str, dict[str, str]]:
     """Find the columns that `predict` added: for each --prefix, from their usual names to the table's spellings.
 
     Where too few are left to be sure, `decision` has to hold yes and no, and the columns `vouched_for` do not count.
+    A table that no longer `has_rows` to look at is judged by its names alone.
     """
     names, found = {folded(name): name for name in table.names}, {}
     for index, name in enumerate(names):
@@ -52,7 +55,7 @@ def written_by_predict(table: Table, vouched_for: Collection[str] = ()) -> dict[
             found[prefix] = columns
         elif not prefix:
             unclaimed = set(columns.values()).difference(map(table.get, vouched_for))
-            if names[name] in unclaimed and _holds_yes_and_no(table, names[name]):
+            if names[name] in unclaimed and (not has_rows or _holds_yes_and_no(table, names[name])):
                 found[prefix] = {usual: columns[usual] for usual in _USUAL_NAMES if columns.get(usual) in unclaimed}
     return found
 

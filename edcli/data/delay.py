@@ -25,7 +25,8 @@ def span_in_days(text: str | None, flag: str) -> float:
         return 0.0
     if not (span := _SPAN.fullmatch(text.strip())):
         raise UsageError(f"{mention(flag, quoted(text))}: give a number with h, d, w or mo, such as 30d.")
-    return float(span[1]) * _DAYS_IN[span[2].lower()]
+    days = float(span[1]) * _DAYS_IN[span[2].lower()]
+    return float(round(days)) if span[2].lower() == "mo" else days
 
 
 def as_of_in_days(text: str | None, order: DateOrder | None) -> float | None:

@@ -157,7 +157,7 @@ def with_rules(policy_set: PolicySet, training: TrainingSet) -> tuple[PolicySet,
     names = distinct_names([rule.name for rule, _ in training.rules])
     decisions, selecting = {}, set()
     for name, (rule, values) in zip(names, training.rules, strict=True):
-        late = {*training.action_set.outcome_columns, *training.flags.of_log}
+        late = {*training.action_set.first.known_afterwards, *training.flags.of_log}
         if read := sorted(late & (rule.formula.needs.numbers | rule.formula.needs.texts)):
             raise UsageError(
                 f"{mention('--baseline', quoted(rule.name))} reads {quoted(read[0])}, which is only known afterwards."

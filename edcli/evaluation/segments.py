@@ -164,7 +164,8 @@ def _by_quantity(values: Array, are_dates: bool, most_values: int = _MANY_VALUES
 
 def by_period(times: Array, are_dates: bool, are_cutoffs: bool = False) -> Segmentation:
     """Cut the values of a --time column into periods. Each cut-off of a log is one."""
-    if are_cutoffs and len(cutoffs := np.unique(times)) <= _MOST_SEGMENTS:
+    if are_cutoffs:
+        cutoffs = np.unique(times)
         return Segmentation(cutoffs[1:], list(map(date_text, cutoffs)))
     return _by_quantity(times, are_dates, MOST_PERIODS)
 

@@ -30,6 +30,7 @@ from edcli.text import joined, mention, quoted
 _MOST_NUMBERS, _MOST_CATEGORIES, _MOST_LEVELS = 4, 3, 4
 _LEAST_LEVEL_SHARE, _LEAST_LEVEL_ROWS = 0.05, 10
 _DIGITS = 11  # Of a measure's largest value. That leaves room for the sum of tens of millions of them.
+_LEAST_DIGITS = 5  # Of its typical value, however far off the largest is.
 # A column has real times of day if at most this share of its times are midnight.
 _MOST_MIDNIGHTS = 0.5
 _USUAL_WINDOW = "91d"
@@ -92,19 +93,21 @@ def keys_repeat(surveyed: SurveyedTable, key: str) -> bool:
     return any((sample.counted()["count"] > 1).any() for sample in (facts.numbers, facts.with_digits, facts.words))
 
 
-class Outcomes(NamedTuple):
+class LateColumns(NamedTuple):
     """The columns of the decided rows that are only known afterwards, which a related table may have too."""
 
     expressions: Mapping[str, str]  # By column: what is summarised, such as whether a label is positive.
     are_usable: bool  # Only a delay says when they were known.
+    of_decisions: Collection[str] = ()  # Those that say what was done, which are never used.
 
 
 def choose_measures(
-    surveyed: SurveyedTable, barred: Collection[str], is_lookup: bool, first: Sequence[str], outcomes: Outcomes
+    surveyed: SurveyedTable, barred: Collection[str], is_lookup: bool, first: Sequence[str], outcomes: LateColumns
 ) -> list[Measure]:
     """Choose what to read from each row. Of a log's numbers only a few are taken, starting with the `first`."""
     table, measures = surveyed.table, []
     late = {table.get(name): (name, text) for name, text in outcomes.expressions.items() if table.get(name)}
+    barred = [*barred, *filter(None, map(table.get, outcomes.of_decisions))]
     usable = [
         name
         for name, guess in surveyed.guesses.items()
@@ -125,7 +128,8 @@ def choose_measures(
         ]
         for kind in ("number", "category")
     }
-    for name in sorted(by_kind["number"], key=lambda name: name not in first)[:_MOST_NUMBERS]:
+    numbers = (name for name in by_kind["number"] if name in first or not _has_codes(surveyed.facts[name]))
+    for name in sorted(numbers, key=lambda name: name not in first)[:_MOST_NUMBERS]:
         measures.append(Measure(name=_plain(name), column=surveyed.feature(name)))
     with_levels = [(name, levels) for name in by_kind["category"] if (levels := _common_levels(surveyed.facts[name]))]
     for name, levels in with_levels[:_MOST_CATEGORIES]:
@@ -134,6 +138,12 @@ def choose_measures(
     if outcomes.are_usable:
         measures += [Measure(name=_plain(name), expression=text, is_delayed=True) for name, text in late.values()]
     return list({measure.name: measure for measure in measures}.values())
+
+
+def _has_codes(facts: ColumnFacts) -> bool:
+    """Tell whether plain numbers stand among some such as `C536379`, which makes them all codes."""
+    texts = facts.with_digits.counted()["value"]
+    return facts.plain_cells > 0 and texts.str.contains(r"^[A-Za-z]{1,2}[0-9]{4,}$").sum() >= _LEAST_LEVEL_ROWS
 
 
 def _plain(name: str) -> str:
@@ -177,13 +187,14 @@ def fitted_to(source: Source, events: Events) -> Source:
         return source
 
     def decimals(index: int) -> int:
-        return _DIGITS - math.ceil(math.log10(events.largest[f"m{index}"] or 1))
+        largest, typical = events.sizes(f"m{index}")
+        return max(_DIGITS - math.ceil(math.log10(largest)), _LEAST_DIGITS - math.ceil(math.log10(typical)))
 
     return source.replace(
         measures=tuple(
             each.replace(decimals=min(max(decimals(index), -100), 100)) for index, each in enumerate(source.measures)
         ),
-        has_times_of_day=events.rows_at_midnight <= _MOST_MIDNIGHTS * events.rows,
+        has_times_of_day=events.rows_at_midnight <= _MOST_MIDNIGHTS * events.rows_by_day.total(),
         longest_lull=float(np.diff(events.days).max(initial=1)) - 1,
     )
 
@@ -225,7 +236,7 @@ def summary_columns(
     for index, measure in enumerate(source.measures):
         if measure.level is not None:
             yield source.column("mean", index)
-        elif measure.is_delayed:
+        elif measure.is_delayed and not horizon:
             recent = [window for window in windows if span_in_days(window, "") >= 1][:3]
             yield from (source.column(each, index, window) for window in (*recent, None) for each in ("sum", "mean"))
             yield source.column("days_since_last", index)
@@ -253,9 +264,11 @@ def _is_multiple_of_a_column(expression: str, columns: Collection[str]) -> bool:
     return bool(np.allclose(values, values[2] * trials))
 
 
-def lookup_columns(source: Source, rows_have_times: bool) -> Iterator[MadeColumn]:
-    """Take each column as it is, and a date also as its age."""
+def lookup_columns(source: Source, rows_have_times: bool, are_cutoffs: bool) -> Iterator[MadeColumn]:
+    """Take each column as it is, and a date as its age. From cut-off to cut-off, only the age keeps its meaning."""
     for index, measure in enumerate(source.measures):
-        yield source.column("looked_up", index)
-        if rows_have_times and measure.column and measure.column.moves_with_time:
+        has_age = rows_have_times and measure.column and measure.column.moves_with_time
+        if not (has_age and are_cutoffs):
+            yield source.column("looked_up", index)
+        if has_age:
             yield source.column("days_since_date", index)

@@ -5,6 +5,8 @@ Times are whole milliseconds since 1970, as floats. That keeps comparisons exact
 
 from __future__ import annotations
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -14,6 +16,7 @@ from edcli.arrays import SECONDS_IN_A_DAY, Array
 from edcli.batches import BatchStore, SpillFile
 from edcli.costs.prices import Formula
 from edcli.errors import DataError
+from edcli.features.bands import date_text
 from edcli.features.kinds import Feature
 from edcli.history.plan import Measure, Source
 from edcli.io.blocks import ColumnNeeds
@@ -30,6 +33,8 @@ from edcli.text import counted, mention, quoted
 DAY = 1_000.0 * SECONDS_IN_A_DAY
 # Past this size, the rows go to disk, in so many parts.
 MEMORY_BYTES, _PARTS = 300_000_000, 256
+# Events are strays if they are under this share, past a gap of so many days and so many times the longest other gap.
+_STRAY_SHARE, _LEAST_STRAY_DAYS, _STRAY_GAPS = 0.005, 90, 10
 _ISO_TIMES = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M")
 _FOUR_DIGIT_YEAR = r"^[12]\d{3}-"
 
@@ -62,13 +67,16 @@ class Events:
     have their `time`, and `has_clock` where that was written with a time of day.
     """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, until: float | None) -> None:
+        """The facts that it gathers are of the events before the day `until`, if that is given."""
+        self.name, self._until = name, math.inf if until is None else until * DAY
         self.row_counts: list[int] = []  # For each file.
         self.key_type: pl.DataType | None = None
         self.rows = self.keyless_rows = self.rows_at_midnight = 0
-        self.days = np.empty(0)  # Those that have an event, in order.
-        self.largest: dict[str, float] = {}  # The largest size of each measure that is a number.
+        self.rows_by_day = Counter[float]()
+        self.days = np.empty(0)  # Those that have an event, in order, without any strays. `finish` sets them.
+        # For each measure that is a number: its largest size, and the sum and count of the logarithms of its sizes.
+        self._sizes = defaultdict[str, Array](lambda: np.zeros(3))
         self._frames: list[pl.DataFrame] = []
         self._bytes = 0.0
         self._parts: list[BatchStore[bytes]] = []
@@ -78,15 +86,39 @@ class Events:
         frame = frame.drop_nulls("key")
         self.rows += frame.height
         if "time" in frame:
-            self.days = np.union1d(self.days, (frame["time"] // DAY).unique().to_numpy())
-            self.rows_at_midnight += int((frame["time"] % DAY == 0).sum())
-        for column in frame.select(pl.selectors.starts_with("m") & pl.selectors.float()):
-            size = float(np.fmax.reduce(np.abs(column.to_numpy()), initial=0))
-            self.largest[column.name] = max(self.largest.get(column.name, 0), size)
+            self._note_facts(frame.filter(pl.col("time") < self._until))
         self._frames.append(frame)
         self._bytes += frame.estimated_size()
         if self._bytes > MEMORY_BYTES:
             self._spill()
+
+    def _note_facts(self, frame: pl.DataFrame) -> None:
+        self.rows_by_day.update(dict((frame["time"] // DAY).value_counts().iter_rows()))
+        self.rows_at_midnight += int((frame["time"] % DAY == 0).sum())
+        for column in frame.select(pl.selectors.starts_with("m")):
+            sizes, so_far = np.abs(column.to_numpy()), self._sizes[column.name]
+            sizes = sizes[sizes > 0]
+            so_far[:] = sizes.max(initial=so_far[0]), so_far[1] + np.log(sizes).sum(), so_far[2] + len(sizes)
+
+    def sizes(self, measure: str) -> tuple[float, float]:
+        """Return a measure's largest size and its typical one, leaving out zeros."""
+        largest, log_sum, count = self._sizes[measure]
+        return (float(largest), math.exp(log_sum / count)) if count else (1.0, 1.0)
+
+    def finish(self, log: Log) -> None:
+        """Settle the days that the log covers. A few that lie far from the rest, as mistyped years do, do not count."""
+        days = np.array(sorted(self.rows_by_day))
+        share = np.cumsum([self.rows_by_day[day] for day in days])[:-1] / self.rows_by_day.total()
+        gaps, is_early, is_late = np.diff(days), share < _STRAY_SHARE, share > 1 - _STRAY_SHARE
+        is_far = gaps > max(_LEAST_STRAY_DAYS, _STRAY_GAPS * gaps[~is_early & ~is_late].max(initial=0))
+        start = np.flatnonzero(is_far & is_early).max(initial=-1) + 1
+        end = np.flatnonzero(is_far & is_late).min(initial=len(days) - 1) + 1
+        self.days = days[start:end]
+        if strays := [*days[:start][:1], *days[end:][-1:]]:
+            log.warn(
+                f"{self.name}: a few events, as on {date_text(strays[-1])}, lie far from all the others, so the log is "
+                f"taken to run from {date_text(self.days[0])} to {date_text(self.days[-1])}. Check their dates."
+            )
 
     def _spill(self) -> None:
         if not self._parts:
@@ -115,16 +147,27 @@ def _part_of(keys: pl.Series) -> pl.Series:
 
 
 def read_events(
-    data: Data, source: Source, log: Log, settled: Sequence[FileConventions] = (), needed: Collection[int] = ()
+    data: Data,
+    source: Source,
+    log: Log,
+    until: float | None,
+    settled: Sequence[FileConventions] = (),
+    needed: Collection[int] = (),
 ) -> Events:
     """Read a source from its table. A row is faulty if it lacks one of the `needed` measures, given by index."""
     with data.needing(source.needed_columns).open(log) as (table, rejects):
-        reader, events = _EventReader(source, table, needed), Events(table.name)
+        reader, events = _EventReader(source, table, needed), Events(table.name, until)
         for frame in Scan(table, reader.needs, rejects, settled, offers_rejects=not source.prefix).blocks(reader.read):
             events.add(frame)
         events.row_counts, events.key_type = table.row_counts, table.types.get(reader.key)
     if not events.rows:
         raise DataError(f"{events.name}: it has no rows with a {quoted(source.key)}.")
+    if source.time:
+        if not events.rows_by_day:
+            raise DataError(
+                f"{events.name}: it has no event before {date_text(until or 0)}. Check {mention('--as-of')}."
+            )
+        events.finish(log)
     if events.keyless_rows:
         log.note(f"{events.name}: {counted(events.keyless_rows, 'row')} with no {quoted(source.key)} count for no one.")
     return events

@@ -11,11 +11,13 @@ from edcli.arrays import Array
 from edcli.costs.bind import read_named_costs, typed_costs
 from edcli.costs.expression import column_text, words_of
 from edcli.costs.prices import column_or_expression
+from edcli.data.decisions import written_by_predict
 from edcli.data.delay import span_in_days
 from edcli.errors import DataError, UsageError
 from edcli.features.bands import date_text
+from edcli.features.kinds import Feature
 from edcli.history.choose import (
-    Outcomes,
+    LateColumns,
     SurveyedTable,
     choose_measures,
     event_time_of,
@@ -34,6 +36,7 @@ from edcli.history.events import DAY, Events, in_milliseconds, read_events
 from edcli.history.plan import CUTOFF, MADE_LABELS, History, Source
 from edcli.history.summaries import Rows, make_columns, rows_of_keys
 from edcli.history.tables import (
+    NEVER,
     check_is_current,
     check_linked,
     check_no_clash,
@@ -41,6 +44,7 @@ from edcli.history.tables import (
     needed_measures,
     read_rows,
     rows_at,
+    stated_day,
     stem_of,
     table_of_log,
     today,
@@ -112,7 +116,10 @@ def _table_of_log(
     of_value = value_measures(list(dict.fromkeys(values.values())))
     barred = [*keys, time.name, *filter(None, map(table.get, _listed(options.ignore)))]
     in_value = [name for measure in of_value for name in measure.columns]
-    measures = choose_measures(own, barred, is_lookup=False, first=in_value, outcomes=Outcomes({}, False))
+    measures = choose_measures(own, barred, is_lookup=False, first=in_value, outcomes=LateColumns({}, False))
+    if options.delay is not None:  # What the value is made of is then not known at once.
+        of_value = [each.replace(is_delayed=True) for each in of_value]
+        measures = [each.replace(is_delayed=each.level is None and each.columns[0] in in_value) for each in measures]
     taken = {measure.name for measure in measures}
     of_value = [each.replace(name=f"{each.name}_expression") if each.name in taken else each for each in of_value]
     source = Source(stem=stem_of(own.data), prefix="", key=keys[0], time=time, measures=(*measures, *of_value))
@@ -124,14 +131,22 @@ def _table_of_log(
     ]
     source = source.replace(columns=(*outcome_of.values(), *labels))
 
-    events = read_events(own.data, source, log, own.settled, needed_measures(source, options.missing_outcome))
+    events = read_events(
+        own.data,
+        source,
+        log,
+        stated_day(options.as_of, own.data),
+        own.settled,
+        needed_measures(source, options.missing_outcome),
+    )
     source, as_of = fitted_to(source, events), today(options.as_of, own.data, [events])
     check_is_current(source, events, in_milliseconds(np.array([as_of])))
     summaries = summary_columns(source, events, windows_for_horizon(options.horizon, events), options.horizon, ())
     source = source.replace(columns=(*summaries, *source.columns))
     cutoffs = _cutoffs(options, source, events, as_of, log)
     rows = rows_at(source, events, cutoffs)
-    linked, rows = _linked_sources(options, keys, tables, rows, own, Outcomes({}, False), [(source, events)], log)
+    source = _with_span_seen(source, events, rows)
+    linked, rows = _linked_sources(options, keys, tables, rows, own, LateColumns({}, False), [(source, events)], log)
     history = _history(options, keys, None, as_of, linked, words)
     check_no_clash(history, None)
 
@@ -139,8 +154,8 @@ def _table_of_log(
     for column in source.columns[len(source.columns) - len(outcome_of) - len(labels) :]:
         log.note(f"The outcome, {column.name}, is {source.definition(column, None)}.")
     typed = [
-        f"{column_text(name)}:" * bool(name) + outcome_of[text].name
-        for name, text in ((key or "", text) for key, text in values.items())
+        outcome_of[text].name if action is None else f"{column_text(action)}:{outcome_of[text].name}"
+        for action, text in values.items()
     ]
     options = options.replace(
         value=tuple(typed),
@@ -157,6 +172,8 @@ def _cutoffs(options: FitOptions, source: Source, events: Events, as_of: float, 
     horizon = span_in_days(options.horizon, "--horizon")
     step, start = horizon + span_in_days(options.delay, "--delay"), float(events.days[0])
     count = min(int((as_of - start - _LEAST_HISTORY * horizon) / step), _MOST_CUTOFFS)
+    if step % 1 and not source.has_times_of_day:
+        raise UsageError(f"{events.name} has only dates, so {mention('--horizon')} and any delay must be whole days.")
     if count < 1:
         raise DataError(
             f"{events.name}: it covers {counted(max(round(as_of - start), 0), 'day')} up to {date_text(as_of)}, but "
@@ -192,7 +209,8 @@ def _table_with_related(
         for name, guess in own.guesses.items()
         if guess.kind == "number"
         and not guess.why_unfit
-        and name not in (*keys, *outcomes.expressions, *map(own.table.get, _listed(options.ignore)))
+        and name
+        not in (*keys, *outcomes.expressions, *outcomes.of_decisions, *map(own.table.get, _listed(options.ignore)))
         if any(each.table.get(name) for each in tables) and name not in own.table.lacking
     }
     table_rows = read_rows(own.data, keys, time, numbers, log, own.settled)
@@ -205,7 +223,7 @@ def _table_with_related(
             f"With no {mention('--time')}, every row sees all the events before {date_text(as_of)}. If some came after "
             f"its outcome, the figures are too good: give {mention('--time')}, or an earlier {mention('--as-of')}."
         )
-    history = _history(options, keys, time.name if time else None, as_of, linked, words)
+    history = _history(options, keys, time, as_of, linked, words)
     check_no_clash(history, own.table)
     ignore = _not_in(options.ignore, tables, kept=own)
     options = options.replace(ignore=ignore, as_of=options.as_of if time else None)
@@ -215,7 +233,7 @@ def _table_with_related(
 def _history(
     options: FitOptions,
     keys: tuple[str, ...],
-    time: str | None,
+    time: Feature | None,
     as_of: float,
     linked: list[tuple[Source, Events]],
     words: Sequence[str],
@@ -227,7 +245,7 @@ def _history(
     return history.with_named_columns(words)
 
 
-def _outcomes(options: FitOptions, own: SurveyedTable) -> Outcomes:
+def _outcomes(options: FitOptions, own: SurveyedTable) -> LateColumns:
     """Find the rows' columns that are only known afterwards, as `bind_costs` will."""
     table = own.table
     texts = [*options.value, options.cost or "", options.weight or ""]
@@ -236,12 +254,16 @@ def _outcomes(options: FitOptions, own: SurveyedTable) -> Outcomes:
     }
     names = [table.get(word) or word for text in texts for word in (text, *words_of(text)) if text]
     names += [name for name in map(table.get, _listed(options.ignore)) if name and name in priced]
-    expressions = {name: column_text(name) for name in names if name != (options.cost and table.get(options.cost))}
+    expressions = {name: column_text(name) for name in names}
     if options.label:
         expressions[table.get(options.label) or options.label] = label_expression(options.label, options.positive)
     elif not options.value:
         expressions[table.last_column] = column_text(table.last_column)
-    return Outcomes(expressions, are_usable=options.delay is not None)
+    of_treatment = (
+        table.get(word) for text in (options.treatment, options.propensity) if text for word in (text, *words_of(text))
+    )
+    written = (name for columns in written_by_predict(table, has_rows=False).values() for name in columns.values())
+    return LateColumns(expressions, options.delay is not None, (*filter(None, of_treatment), *written))
 
 
 def _listed(texts: Iterable[str]) -> list[str]:
@@ -270,7 +292,7 @@ def _linked_sources(
     tables: list[SurveyedTable],
     rows: Rows,
     own: SurveyedTable,
-    outcomes: Outcomes,
+    outcomes: LateColumns,
     linked: list[tuple[Source, Events]],
     log: Log,
 ) -> tuple[list[tuple[Source, Events]], Rows]:
@@ -288,7 +310,7 @@ def _linked_sources(
             )
         waiting.remove(surveyed)
         for source in _sources_of(options, keys, surveyed, rows, outcomes):
-            events = read_events(surveyed.data, source, log, surveyed.settled)
+            events = read_events(surveyed.data, source, log, stated_day(options.as_of, own.data), surveyed.settled)
             source = fitted_to(source, events)
             linked.append((source, events))
             rows = with_carried_keys(source, events, rows)
@@ -302,16 +324,22 @@ def _linked_sources(
     for index, (source, events) in list(enumerate(linked))[bool(options.horizon) :]:
         check_linked(source, events, rows, own.table.name, log)
         if source.time:
+            source = _with_span_seen(source, events, rows)
             columns = summary_columns(source, events, windows_for_events(source, events), None, rows.own_values)
         else:
             source = _without_later_columns(source, events, rows, [each for each in linked if each[0].time], log)
-            columns = lookup_columns(source, rows_have_times=options.time is not None)
+            columns = lookup_columns(source, options.time is not None, are_cutoffs=options.horizon is not None)
         linked[index] = source.replace(columns=tuple(columns)), events
     return linked, rows
 
 
+def _with_span_seen(source: Source, events: Events, rows: Rows) -> Source:
+    first_day = float(events.days[0])
+    return source.replace(first_day=first_day, days_seen=float(np.quantile(rows.time, 0.9)) / DAY - first_day)
+
+
 def _sources_of(
-    options: FitOptions, keys: tuple[str, ...], surveyed: SurveyedTable, rows: Rows, outcomes: Outcomes
+    options: FitOptions, keys: tuple[str, ...], surveyed: SurveyedTable, rows: Rows, outcomes: LateColumns
 ) -> list[Source]:
     table, stem = surveyed.table, stem_of(surveyed.data)
     shared = [key for key in keys if key in rows.keys and table.get(key)]
@@ -365,7 +393,7 @@ def _whole_log_totals(source: Source, events: Events, rows: Rows) -> list[tuple[
     numbers = [index for index, each in enumerate(source.measures) if each.level is None]
     columns = [source.column("count"), source.column("days_since_last")]
     columns += [source.column(statistic, index) for index in numbers for statistic in ("sum", "mean", "max", "last")]
-    at_end = Rows(rows.keys, np.full(len(rows.time), (events.days[-1] + 1) * DAY))
+    at_end = Rows(rows.keys, np.full(len(rows.time), NEVER * DAY))
     seen, whole = (make_columns(source, columns, events, each) for each in (rows, at_end))
     return [
         (source.definition(column, None).replace("earlier ", ""), total.to_numpy())

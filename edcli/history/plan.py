@@ -93,6 +93,9 @@ class Source(Stored, frozen=True, kw_only=True):
     time: Feature | None
     has_times_of_day: bool = False  # If not, a time of exactly midnight stands for a whole day.
     longest_lull: NotNegative = 0.0  # The most days in a row that had no event in training.
+    # In training: the day on which it began, and how many days of it the later rows could see.
+    first_day: float = 0.0
+    days_seen: float = 0.0
     carried_keys: tuple[Name, ...] = ()  # Other keys that are looked up, and link further tables.
     measures: tuple[Measure, ...] = ()
     columns: tuple[MadeColumn, ...] = ()
@@ -129,6 +132,11 @@ class Source(Stored, frozen=True, kw_only=True):
 
     def with_columns_of(self, other: Source) -> Source:
         """Add the columns that only another model makes of the same table."""
+        if (self.time and self.time.name, self.has_times_of_day) != (
+            other.time and other.time.name,
+            other.has_times_of_day,
+        ):
+            raise UsageError(f"{mention('--against')}: the models read {quoted(self.stem)} by different times.")
         ours, shift = {column.name: self.definition(column, None) for column in self.columns}, len(self.measures)
         columns = list(self.columns)
         for column in other.columns:
@@ -138,7 +146,10 @@ class Source(Stored, frozen=True, kw_only=True):
                 raise UsageError(f"{mention('--against')}: the models make {quoted(column.name)} in different ways.")
         if len(columns) == len(self.columns):
             return self
-        return self.replace(measures=(*self.measures, *other.measures), columns=tuple(columns))
+        carried_keys = tuple(dict.fromkeys([*self.carried_keys, *other.carried_keys]))
+        return self.replace(
+            measures=(*self.measures, *other.measures), columns=tuple(columns), carried_keys=carried_keys
+        )
 
     def _columns_over(self, window: str) -> Iterator[MadeColumn]:
         yield self.column("count", None, window)
@@ -173,7 +184,7 @@ class History(Stored, frozen=True, kw_only=True):
     """The step from a model's tables to its one table."""
 
     keys: Annotated[tuple[Name, ...], Meta(min_length=1)]
-    time: str | None  # The column with each row's time. Under a horizon, the rows have their cut-off instead.
+    time: Feature | None  # The column with each row's time. Under a horizon, the rows have their cut-off instead.
     horizon: str | None  # With one, the first source is the log, and its keys are the rows.
     delay: str | None
     known_until: float  # In days since 1970. Training saw nothing from then on.
@@ -229,10 +240,10 @@ def merged(histories: Sequence[History]) -> History:
     first = histories[0]
     sources = {(source.prefix, source.key): source for source in first.sources}
     for other in histories[1:]:
-        if (other.horizon, other.delay, other.keys[0]) != (first.horizon, first.delay, first.keys[0]):
+        if _terms_of(other) != _terms_of(first):
             raise UsageError(
-                f"{mention('--against')}: the models differ in their horizon, delay or key, so no one table serves "
-                "both."
+                f"{mention('--against')}: the models differ in their horizon, delay, time or key, so no one table "
+                "serves both."
             )
         for source in other.sources:
             ours = sources.setdefault((source.prefix, source.key), source)
@@ -241,3 +252,7 @@ def merged(histories: Sequence[History]) -> History:
     return first.replace(
         keys=keys, sources=tuple(sources.values()), known_until=max(each.known_until for each in histories)
     )
+
+
+def _terms_of(history: History) -> tuple[str | None, ...]:
+    return history.horizon, history.delay, history.time.name if history.time else None, history.keys[0]

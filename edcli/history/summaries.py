@@ -60,9 +60,18 @@ def make_columns(
     if source.time is None:
         return _looked_up(source, columns, events, rows)
     made = np.full((len(columns), len(keys)), np.nan)
+    ahead = max((_milliseconds_in(column.window) for column in columns if column.is_outcome), default=0)
+    last_needed = rows.time.max(initial=-np.inf) + ahead
     for frame, indices in events.parts(keys):
         indices = indices[keys.gather(indices).is_not_null().to_numpy()]
-        past = _Past(source, frame, keys.gather(indices), rows.time[indices], events.days[0] * DAY, delay)
+        past = _Past(
+            source,
+            frame.filter(pl.col("time") < last_needed),
+            keys.gather(indices),
+            rows.time[indices],
+            events.days[0] * DAY,
+            delay,
+        )
         for values, column in zip(made, columns, strict=True):
             if column.is_outcome:
                 values[indices] = past.outcome(column, blank_is_zero)
@@ -118,7 +127,10 @@ class _Past:
         is_present, units = ~np.isnan(units), np.nan_to_num(units)
         if np.bincount(self._event_number, np.abs(units)).max(initial=0) > _LARGEST_SUM:
             words = self._source.measures[measure].words
-            raise DataError(f"{self._source.stem}: {words} is far larger than it was in training. Check its units.")
+            raise DataError(
+                f"{self._source.stem}: some {words} is too large to add up beside the usual ones. Check its units, or "
+                f"name a code in {mention('--missing')}."
+            )
         return _running_sum(units.astype(np.int64)), _running_sum(is_present)
 
     def _sum(self, measure: int | None, start: Array, end: Array) -> Array:

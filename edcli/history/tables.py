@@ -13,8 +13,8 @@ from edcli.arrays import Array
 from edcli.data.delay import as_of_in_days, span_in_days
 from edcli.errors import DataError, UsageError
 from edcli.features.bands import date_text
-from edcli.features.kinds import Feature, new_feature
-from edcli.history.events import DAY, Events, in_milliseconds, read_events, read_keys, read_times
+from edcli.features.kinds import Feature
+from edcli.history.events import DAY, Events, in_milliseconds, read_keys, read_times
 from edcli.history.plan import CUTOFF, History, Source
 from edcli.history.summaries import Rows, count_matches, first_known_times, make_columns, rows_of_keys
 from edcli.io.added import AddedColumns
@@ -26,19 +26,19 @@ from edcli.io.sources import FileRecord, Origin
 from edcli.io.table import Table
 from edcli.log import Log
 from edcli.options import MissingOutcome
-from edcli.text import counted, joined, mention, quoted
+from edcli.text import counted, mention, quoted
 
 # A log has ended too early if the rows come so many days after it, and so many times its longest lull in training.
 _LEAST_LAG, _LULLS = 7, 3
 _MOST_LATE_SHARE = 0.1
 # So many rows' keys cannot all be new.
 _ROWS_TO_MATCH = 10
-_NEVER = 1e6  # In days since 1970.
+NEVER = 1e6  # In days since 1970.
 
 
 @dataclass(frozen=True, eq=False)
 class MadeTable(FrameData):
-    """The rows that were made from a log. It goes by the log's name and records."""
+    """The rows that were made from a log. It goes by the log's records."""
 
     log: Data | None = None
     log_rows: list[int] = field(default_factory=list)
@@ -58,14 +58,15 @@ def stem_of(data: Data) -> str:
     return data.name
 
 
+def stated_day(as_of: str | None, data: Data) -> float | None:
+    return as_of_in_days(as_of, data.dialect.date_order)
+
+
 def today(as_of: str | None, data: Data, events: Iterable[Events]) -> float:
     """Return --as-of in days, or else the day after the last event. With no events at all, everything is known."""
-    stated = as_of_in_days(as_of, data.dialect.date_order)
-    return (
-        max((float(each.days[-1]) + 1 for each in events if len(each.days)), default=_NEVER)
-        if stated is None
-        else stated
-    )
+    if (stated := stated_day(as_of, data)) is not None:
+        return stated
+    return max((float(each.days[-1]) + 1 for each in events if len(each.days)), default=NEVER)
 
 
 def rows_at(source: Source, events: Events, cutoffs: Sequence[float]) -> Rows:
@@ -84,7 +85,7 @@ def table_of_log(history: History, log_data: Data, events: Events, rows: Rows, c
         key = key.cast(events.key_type)
     cutoff = pl.Series(CUTOFF, rows.time).cast(pl.Int64).cast(pl.Datetime("ms"))
     cutoff = cutoff if (rows.time % DAY).any() else cutoff.cast(pl.Date)
-    return MadeTable([key, cutoff, *columns], log_data.name, log_data, events.row_counts)
+    return MadeTable([key, cutoff, *columns], f"the table made from {log_data.name}", log_data, events.row_counts)
 
 
 def with_carried_keys(source: Source, events: Events, rows: Rows) -> Rows:
@@ -109,11 +110,16 @@ def check_linked(source: Source, events: Events, rows: Rows, rows_name: str, log
     check_is_current(source, events, rows.time)
 
 
+def tolerated_lag(source: Source) -> float:
+    """Return for how many days a log may have no event, at its start or its end, without having been cut short."""
+    return max(_LEAST_LAG, _LULLS * source.longest_lull)
+
+
 def check_is_current(source: Source, events: Events, time: Array) -> None:
     if source.time is None or not len(time):
         return
     lag = time / DAY - events.days[-1] - 1
-    if np.mean(lag > max(_LEAST_LAG, _LULLS * source.longest_lull)) > _MOST_LATE_SHARE:
+    if np.mean(lag > tolerated_lag(source)) > _MOST_LATE_SHARE:
         raise DataError(
             f"{events.name}: it ends on {date_text(events.days[-1])}, but rows are to be decided up to "
             f"{date_text(time.max() / DAY)}, so their keys would all look idle. Export it again, or check "
@@ -231,138 +237,3 @@ def check_no_clash(history: History, table: Table | None) -> None:
                 f"A made column would be called {quoted(column.name)}, as another column is. Rename that, or the file."
             )
         taken.add(column.name.casefold())
-
-
-# The step of a fitted model.
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScoringTables:
-    """The tables of a run that scores or judges a model. They have to be rereadable."""
-
-    data: Data
-    related: Sequence[Data]
-    as_of: str | None
-    time: Feature | None  # How to read the rows' own time.
-    missing_outcome: MissingOutcome | None = None  # Only for a run that judges.
-
-
-def has_made_columns(history: History, table: Table) -> bool:
-    return all(table.get(column.name) for column in history.made_columns if not column.is_outcome)
-
-
-def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
-    """Make the table that a model reads. One that has the made columns already stays as it is."""
-    data = tables.data
-    with data.open_table(log) as table:
-        if not tables.related and has_made_columns(history, table):
-            return data
-    if history.horizon is None:
-        check_no_clash(history, table)
-    linked = history.sources[bool(history.horizon) :]
-    events = [
-        read_events(each, source, log) for source, each in zip(linked, _match(linked, tables.related, log), strict=True)
-    ]
-    if history.horizon is None:
-        own = read_rows(data, history.keys, tables.time, numbers_for_ratios(history), log)
-        as_of = today(tables.as_of, data, events)
-        if history.time and as_of == _NEVER and np.isnan(own.rows.time).any():
-            raise DataError(
-                f"{table.name}: some rows have no {quoted(history.time)}. Give their date in {mention('--as-of')}."
-            )
-        if tables.as_of is None:  # A row's own time may lie after the last event.
-            own = replace(
-                own, rows=replace(own.rows, time=np.nan_to_num(own.rows.time, nan=in_milliseconds(as_of).item()))
-            )
-        rows = _linked_rows(linked, events, own.at(as_of) if tables.as_of else own.rows, table, log)
-        return own.extend(data, made_columns(history, events, rows))
-
-    source = history.sources[0]
-    of_log = read_events(data, source, log, needed=needed_measures(source, tables.missing_outcome))
-    as_of = today(tables.as_of, data, [of_log])
-    check_is_current(source, of_log, in_milliseconds(np.array([as_of])))
-    cutoffs = _cutoffs_since_training(history, as_of, of_log.name) if tables.missing_outcome else [as_of]
-    rows = _linked_rows(linked, events, rows_at(source, of_log, cutoffs), table, log)
-    if not tables.missing_outcome:
-        log.note(f"Deciding on each {quoted(source.key)} as of {date_text(as_of)}, for the next {history.horizon}.")
-    return table_of_log(
-        history, data, of_log, rows, made_columns(history, [of_log, *events], rows, tables.missing_outcome)
-    )
-
-
-def _linked_rows(sources: Sequence[Source], events: Sequence[Events], rows: Rows, table: Table, log: Log) -> Rows:
-    for source, its_events in zip(sources, events, strict=True):
-        if source.key not in rows.keys:
-            table.find(source.key, "--key")
-        check_linked(source, its_events, rows, table.name, log)
-        rows = with_carried_keys(source, its_events, rows)
-    return rows
-
-
-def _match(sources: Sequence[Source], related: Sequence[Data], log: Log) -> list[Data]:
-    """Find each source's table by its columns or, where several have those, by its name."""
-    tables = []
-    for data in related:
-        with data.needing(name for source in sources for name in source.needed_columns).open_table(log) as table:
-            tables.append(table)
-    matched: dict[str, int] = {}
-    for source in sorted(sources, key=lambda source: -len(source.needed_columns)):
-        lacking = [[name for name in source.needed_columns if table.get(name) is None] for table in tables]
-        free = [index for index in range(len(tables)) if index not in matched.values()]
-        able = [index for index in free if not lacking[index]]
-        named = [index for index in able if stem_of(related[index]) == source.stem]
-        is_alike = sum(set(other.needed_columns) == set(source.needed_columns) for other in sources) > 1
-        if source.stem in matched:
-            continue
-        if named or (able and not (is_alike and len(able) > 1)):
-            matched[source.stem] = (named or able)[0]
-        elif able:
-            raise UsageError(
-                f"{mention('--related')}: several files could be {quoted(source.stem)}. Give each the name that it had."
-            )
-        else:
-            nearest = min(free, key=lambda index: len(lacking[index]), default=None)
-            hint = "" if nearest is None else f" {tables[nearest].name} lacks {quoted(lacking[nearest][0])}."
-            raise UsageError(
-                f"The model needs the related table {quoted(source.stem)}, with the columns "
-                f"{joined(list(map(quoted, source.needed_columns)))}. Give it in {mention('--related')}.{hint}"
-            )
-    for index in set(range(len(tables))).difference(matched.values()):
-        raise UsageError(f"{mention('--related', tables[index].name)}: the model has no use for that table.")
-    return [related[matched[source.stem]] for source in sources]
-
-
-def _cutoffs_since_training(history: History, as_of: float, log_name: str) -> list[float]:
-    horizon, delay = span_in_days(history.horizon, "--horizon"), span_in_days(history.delay, "--delay")
-    whole_horizons = int((as_of - delay - history.known_until) / horizon + 1e-9)
-    if whole_horizons < 1:
-        raise DataError(
-            f"{log_name}: the model was trained up to {date_text(history.known_until)}, so judging it takes events up "
-            f"to {date_text(history.known_until + horizon + delay)}, and these end on {date_text(as_of - 1)}. For a "
-            f"backtest, fit with an earlier {mention('--as-of')}."
-        )
-    return [history.known_until + number * horizon for number in range(whole_horizons)]
-
-
-def with_outcomes_from_log(history: History, tables: ScoringTables, later_log: Data, log: Log) -> Data:
-    """Add to a list that `predict` wrote the outcomes that a log shows, in the horizon after each row's cut-off."""
-    source, wanted = history.sources[0], [column for column in history.sources[0].columns if column.is_outcome]
-    events = read_events(later_log, source, log, needed=needed_measures(source, tables.missing_outcome))
-    own = read_rows(tables.data, [source.key], new_feature(CUTOFF, "date"), {}, log)
-    if source.key not in own.rows.keys or np.isnan(own.rows.time).any():
-        raise DataError(
-            f"{tables.data.name}: each row needs its {quoted(source.key)} and its {quoted(CUTOFF)}, as predict wrote "
-            "them."
-        )
-    check_linked(source, events, own.rows, tables.data.name, log)
-    as_of = today(tables.as_of, later_log, [events])
-    check_is_current(source, events, in_milliseconds(np.array([as_of])))
-    known_on = own.rows.time.max(initial=0) / DAY + span_in_days(history.horizon, "") + span_in_days(history.delay, "")
-    if as_of < known_on:
-        raise DataError(
-            f"{events.name}: it ends on {date_text(as_of - 1)}, but the outcomes are only known on "
-            f"{date_text(known_on)}. If nothing happened in between, give {mention('--as-of')}."
-        )
-    return own.extend(
-        tables.data, make_columns(source, wanted, events, own.rows, blank_is_zero=tables.missing_outcome != "drop")
-    )

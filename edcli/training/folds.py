@@ -16,6 +16,7 @@ from edcli.text import mention
 
 # Going forward in time, some rows are not scored: the earliest have nothing before them to train on.
 _NEVER_HELD_OUT = -1
+_LEAST_PERIOD_SHARE = 0.03  # Among a few times, one with fewer of the rows is no period by itself.
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +176,8 @@ def _forward_in_time(time: Array, gap: float, count: int, seed: int, group: Arra
 
 def _periods(time: Array, count: int) -> Array:
     """Return each row's period, among at most `count` + 1 of about equal size."""
-    if len(distinct := np.unique(time)) in range(2, count + 2):
+    distinct, rows = np.unique(time, return_counts=True)
+    if 2 <= len(distinct) <= count + 1 and rows.min() >= _LEAST_PERIOD_SHARE * len(time):
         return np.asarray(distinct.searchsorted(time).astype(np.int16))
     period_ends = np.unique(np.quantile(time, np.arange(1, count + 1) / (count + 1), method="lower"))
     period_ends = period_ends[period_ends < time.max()]

@@ -265,7 +265,9 @@ def _with_history(flags: ColumnFlags, history: History, table: Table) -> ColumnF
     made = (each for source in history.sources if source.time for each in source.columns if not each.is_outcome)
     summaries = tuple(column.name for column in made)
     keys = tuple(filter(None, map(table.get, history.keys[: 1 if history.horizon else None])))
-    return replace(flags, keys=keys, summaries=summaries, known=(*flags.known, *summaries))
+    return replace(
+        flags, keys=keys, is_one_row_a_key=bool(history.horizon), summaries=summaries, known=(*flags.known, *summaries)
+    )
 
 
 def _check_blanks_show_a_side(logged: LoggedRows, table_name: str) -> None:

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 import edcli
 from tests.frozen import FROZEN
-from tests.support import ORDERS, QUICK, kinds, saved, says, simulated
+from tests.support import ORDERS, QUICK, kinds, replacing, saved, says, simulated
 
 col = pl.col
 LINEAR = ["--learner", "linear", "--method", "two-stage", "--lambda", "0.001"]
@@ -134,6 +134,7 @@ def test_the_query_decides_alike_on_the_made_columns(cli, order_model):
     [
         (LOG.filter(col("date") < date(2024, 5, 1)), ORDERS, "takes two horizons"),
         (LOG, [*ORDERS, "--as-of", "2026-06-01"], "it ends on 2025-12-31"),
+        (LOG, replacing(ORDERS, "--horizon", "12h"), "must be whole days"),
         (LOG, ORDERS[2:], "--horizon needs --key"),
         (LOG, [*ORDERS[:6], "--label", "channel"], "--label active"),
         (LOG, [*ORDERS, "--treatment", "channel"], "--treatment has no use"),
@@ -250,3 +251,77 @@ def test_a_frozen_model_makes_the_same_columns_and_decisions(cli, path):
     log, expected = path.with_name("orders.csv"), pl.read_csv(path.with_suffix(".expected.csv"))
     found = cli("predict", path, log, *(["--related", log] if path.stem == "related" else [])).frame
     assert_frame_equal(found.tail(len(expected)), expected, check_dtypes=False)
+
+
+def test_rows_that_are_judged_never_see_what_came_after(cli, bank):
+    cli("fit", bank, *RELATED, *LENDING, "-o", "m.json")
+    cli(
+        "fit",
+        saved(pl.read_csv(bank).with_columns(x=col("account") % 7), "more.csv"),
+        *LENDING[4:],
+        "--features",
+        "x",
+        "-o",
+        "plain.json",
+    )
+    honest = cli("evaluate", "m.json", bank, *RELATED, "--json").policy()["profit"]
+    assert (
+        cli("evaluate", "plain.json", "more.csv", *RELATED, "--against", "m.json", "--json").policy("m.json")["profit"]
+        == honest
+    )
+    renamed = saved(pl.read_csv(bank).rename({"date": "when"}))
+    assert cli("evaluate", "m.json", renamed, *RELATED, "--time", "when", "--json").policy()["profit"] == honest
+    assert says(cli("evaluate", "m.json", renamed, *RELATED, code=3).error, "some rows have no 'date'")
+
+
+@pytest.mark.parametrize(
+    ("flags", "late"),
+    [(["--label", "arm", "--cost", "amount"], "amount"), (["--value", "amount", "--treatment", "arm"], "arm")],
+)
+def test_nothing_is_made_of_a_column_that_is_only_known_afterwards(cli, few_trees, flags, late):
+    rows = saved(LOG[:1_500].with_columns(arm=pl.int_range(1_500).hash() % 2))
+    flags = "fit", rows, "--related", rows, *ORDERS[:4], *flags, *LINEAR
+    assert not any(late in name for name in kinds(cli(*flags, "--json").json))
+    assert says(cli(*flags, "--baseline", f"{late} > 0", code=2).error, "only known afterwards")
+
+
+def test_a_key_does_not_hide_an_id_that_repeats(cli):
+    rows, channels = saved(LOG.drop("order_id", "date")), saved("channel,fee\nweb,1\nshop,2\n", "channels.csv")
+    assert says(
+        cli("fit", rows, "--related", channels, "--key", "channel", "--gamma", 15, *QUICK).err,
+        "'customer' is an ID that repeats",
+    )
+
+
+def test_under_a_delay_the_values_of_a_log_lag(cli):
+    cli("fit", saved(LOG), *ORDERS, "--delay", "30d", *QUICK, "-o", "m.json")
+    known = LOG.filter(col("date") < LOG["date"].max() + timedelta(1 - 30))
+    decided = cli("predict", "m.json", "data.csv").frame
+    assert decided["amount_sum"].sum() == pytest.approx(known["amount"].sum()) and decided["count"].sum() == len(LOG)
+
+
+def test_stray_dates_huge_amounts_and_codes_change_nothing_else(cli):
+    def fitted(rows):
+        return cli("fit", saved(rows), *ORDERS, *LINEAR, "--json")
+
+    strays = LOG[:2].with_columns(
+        amount=1e14, customer=pl.lit("odd"), date=pl.Series([date(2101, 1, 1), date(2102, 1, 1)])
+    )
+    invoice = pl.format(
+        "{}{}",
+        pl.when(pl.int_range(pl.len()) % 30 == 0).then(pl.lit("C")).otherwise(pl.lit("")),
+        500_000 + pl.int_range(pl.len()) // 3,
+    )
+    dirty = fitted(pl.concat([LOG, strays]).with_columns(invoice=invoice))
+    assert says(dirty.warnings[0], "2102-01-01") and dirty.policy("all")["profit"] == pytest.approx(
+        fitted(LOG).policy("all")["profit"], rel=1e-4
+    )
+
+
+def test_a_log_that_starts_late(cli, order_model):
+    late = saved(LOG.filter(col("date") >= date(2025, 8, 15)), "late.csv")
+    assert says(cli("predict", order_model, late).warnings[0], "it starts on 2025-08-15")
+    cli("predict", order_model, saved(LOG), "--as-of", TRAINED_UNTIL, "-o", "list.csv")
+    assert says(
+        cli("evaluate", order_model, "list.csv", "--outcomes", late, code=3).error, "outcomes count from 2025-07-01"
+    )

@@ -1,0 +1,207 @@
+"""The step from tables to a table for a fitted model, which repeats its `History` on new tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edcli.data.delay import span_in_days
+from edcli.errors import DataError, UsageError
+from edcli.features.bands import date_text
+from edcli.features.kinds import new_feature
+from edcli.history.events import DAY, Events, in_milliseconds, read_events
+from edcli.history.plan import CUTOFF, History, Source
+from edcli.history.summaries import Rows, make_columns
+from edcli.history.tables import (
+    NEVER,
+    check_is_current,
+    check_linked,
+    check_no_clash,
+    made_columns,
+    needed_measures,
+    numbers_for_ratios,
+    read_rows,
+    rows_at,
+    stated_day,
+    stem_of,
+    table_of_log,
+    today,
+    tolerated_lag,
+    with_carried_keys,
+)
+from edcli.io.files import Data
+from edcli.io.table import Table
+from edcli.log import Log
+from edcli.options import MissingOutcome
+from edcli.text import joined, mention, quoted
+
+# A log has too little past if the rows see under this share of what those of training did.
+_LEAST_SHARE_SEEN = 0.75
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringTables:
+    """The tables of a run that scores or judges a model. They have to be rereadable."""
+
+    data: Data
+    related: Sequence[Data]
+    as_of: str | None
+    missing_outcome: MissingOutcome | None = None  # Only for a run that judges.
+
+
+def has_made_columns(history: History, table: Table) -> bool:
+    return all(table.get(column.name) for column in history.made_columns if not column.is_outcome)
+
+
+def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
+    """Make the table that a model reads. One that has the made columns already stays as it is."""
+    data = tables.data
+    with data.open_table(log) as table:
+        if not tables.related and has_made_columns(history, table):
+            return data
+    if history.horizon is None:
+        check_no_clash(history, table)
+    linked, until = history.sources[bool(history.horizon) :], stated_day(tables.as_of, data)
+    events = [
+        read_events(each, source, log, until)
+        for source, each in zip(linked, _match(linked, tables.related, log), strict=True)
+    ]
+    if history.horizon is None:
+        own = read_rows(data, history.keys, history.time, numbers_for_ratios(history), log)
+        as_of = today(tables.as_of, data, events)
+        # Rows whose outcomes are known were decided in the past, and must not see what came after.
+        if (
+            history.time
+            and until is None
+            and (as_of == NEVER or tables.missing_outcome)
+            and np.isnan(own.rows.time).any()
+        ):
+            raise DataError(
+                f"{table.name}: some rows have no {quoted(history.time.name)}, so it is not known which events came "
+                f"before them. Add it, or give their date in {mention('--as-of')}."
+            )
+        # Unless today is stated, a row's own time may lie after the last event.
+        time = np.nan_to_num(own.rows.time, nan=in_milliseconds(as_of).item())
+        rows = _linked_rows(
+            linked, events, replace(own.rows, time=time) if until is None else own.at(until), table, log
+        )
+        return own.extend(data, made_columns(history, events, rows))
+
+    source = history.sources[0]
+    of_log = read_events(data, source, log, until, needed=needed_measures(source, tables.missing_outcome))
+    as_of = today(tables.as_of, data, [of_log])
+    check_is_current(source, of_log, in_milliseconds(np.array([as_of])))
+    cutoffs = _cutoffs_since_training(history, as_of, of_log.name) if tables.missing_outcome else [as_of]
+    rows = _linked_rows(linked, events, rows_at(source, of_log, cutoffs), table, log)
+    _check_has_past(source, of_log, rows, log)
+    if not tables.missing_outcome:
+        log.note(f"Deciding on each {quoted(source.key)} as of {date_text(as_of)}, for the next {history.horizon}.")
+    return table_of_log(
+        history, data, of_log, rows, made_columns(history, [of_log, *events], rows, tables.missing_outcome)
+    )
+
+
+def _linked_rows(sources: Sequence[Source], events: Sequence[Events], rows: Rows, table: Table, log: Log) -> Rows:
+    for source, its_events in zip(sources, events, strict=True):
+        if source.key not in rows.keys:
+            table.find(source.key, "--key")
+        check_linked(source, its_events, rows, table.name, log)
+        _check_has_past(source, its_events, rows, log)
+        rows = with_carried_keys(source, its_events, rows)
+    return rows
+
+
+def _check_has_past(source: Source, events: Events, rows: Rows, log: Log) -> None:
+    """Refuse a log that starts after the rows, and warn of one that starts much later than in training."""
+    if source.time is None or not len(rows.time) or events.days[0] <= source.first_day + tolerated_lag(source):
+        return
+    start = f"{events.name}: it starts on {date_text(events.days[0])}"
+    if (days_seen := rows.time.max() / DAY - events.days[0]) < -tolerated_lag(source):
+        raise DataError(f"{start}, after all the rows that are to be decided. Export their past too.")
+    if days_seen < _LEAST_SHARE_SEEN * source.days_seen:
+        log.warn(
+            f"{start}, so the rows see {max(days_seen, 0):,.0f} days of it, against {source.days_seen:,.0f} in "
+            "training. If earlier events were cut off, the decisions are wrong. Export them too."
+        )
+
+
+def _match(sources: Sequence[Source], related: Sequence[Data], log: Log) -> list[Data]:
+    """Find each source's table by its columns or, where several have those, by its name."""
+    tables = []
+    for data in related:
+        with data.needing(name for source in sources for name in source.needed_columns).open_table(log) as table:
+            tables.append(table)
+    matched: dict[str, int] = {}
+    for source in sorted(sources, key=lambda source: -len(source.needed_columns)):
+        lacking = [[name for name in source.needed_columns if table.get(name) is None] for table in tables]
+        free = [index for index in range(len(tables)) if index not in matched.values()]
+        able = [index for index in free if not lacking[index]]
+        named = [index for index in able if stem_of(related[index]) == source.stem]
+        is_alike = sum(set(other.needed_columns) == set(source.needed_columns) for other in sources) > 1
+        if source.stem in matched:
+            continue
+        if named or (able and not (is_alike and len(able) > 1)):
+            matched[source.stem] = (named or able)[0]
+        elif able:
+            raise UsageError(
+                f"{mention('--related')}: several files could be {quoted(source.stem)}. Give each the name that it had."
+            )
+        else:
+            nearest = min(free, key=lambda index: len(lacking[index]), default=None)
+            hint = "" if nearest is None else f" {tables[nearest].name} lacks {quoted(lacking[nearest][0])}."
+            raise UsageError(
+                f"The model needs the related table {quoted(source.stem)}, with the columns "
+                f"{joined(list(map(quoted, source.needed_columns)))}. Give it in {mention('--related')}.{hint}"
+            )
+    for index in set(range(len(tables))).difference(matched.values()):
+        raise UsageError(f"{mention('--related', tables[index].name)}: the model has no use for that table.")
+    return [related[matched[source.stem]] for source in sources]
+
+
+def _cutoffs_since_training(history: History, as_of: float, log_name: str) -> list[float]:
+    horizon, delay = span_in_days(history.horizon, "--horizon"), span_in_days(history.delay, "--delay")
+    whole_horizons = int((as_of - delay - history.known_until) / horizon + 1e-9)
+    if whole_horizons < 1:
+        raise DataError(
+            f"{log_name}: the model was trained up to {date_text(history.known_until)}, so judging it takes events up "
+            f"to {date_text(history.known_until + horizon + delay)}, and these end on {date_text(as_of - 1)}. For a "
+            f"backtest, fit with an earlier {mention('--as-of')}."
+        )
+    return [history.known_until + number * horizon for number in range(whole_horizons)]
+
+
+def with_outcomes_from_log(history: History, tables: ScoringTables, later_log: Data, log: Log) -> Data:
+    """Add to a list that `predict` wrote the outcomes that a log shows, in the horizon after each row's cut-off."""
+    source, wanted = history.sources[0], [column for column in history.sources[0].columns if column.is_outcome]
+    events = read_events(
+        later_log,
+        source,
+        log,
+        stated_day(tables.as_of, later_log),
+        needed=needed_measures(source, tables.missing_outcome),
+    )
+    own = read_rows(tables.data, [source.key], new_feature(CUTOFF, "date"), {}, log)
+    if source.key not in own.rows.keys or np.isnan(own.rows.time).any():
+        raise DataError(
+            f"{tables.data.name}: each row needs its {quoted(source.key)} and its {quoted(CUTOFF)}, as predict wrote "
+            "them."
+        )
+    check_linked(source, events, own.rows, tables.data.name, log)
+    if events.days[0] - (cutoff := own.rows.time.min(initial=np.inf) / DAY) > tolerated_lag(source):
+        raise DataError(
+            f"{events.name}: it starts on {date_text(events.days[0])}, but the outcomes count from "
+            f"{date_text(cutoff)}. Export it from then on."
+        )
+    as_of = today(tables.as_of, later_log, [events])
+    check_is_current(source, events, in_milliseconds(np.array([as_of])))
+    known_on = own.rows.time.max(initial=0) / DAY + span_in_days(history.horizon, "") + span_in_days(history.delay, "")
+    if as_of < known_on:
+        raise DataError(
+            f"{events.name}: it ends on {date_text(as_of - 1)}, but the outcomes are only known on "
+            f"{date_text(known_on)}. If nothing happened in between, give {mention('--as-of')}."
+        )
+    return own.extend(
+        tables.data, make_columns(source, wanted, events, own.rows, blank_is_zero=tables.missing_outcome != "drop")
+    )
