@@ -144,7 +144,10 @@ def _as_duration(interval: pl.Expr) -> pl.Expr:
     """Convert the bytes of an INTERVAL, which are its months, days and milliseconds."""
     parts = interval.bin.reinterpret(dtype=pl.Array(pl.Int32, 3))
     months, days, milliseconds = (parts.arr.get(index).cast(pl.Int64) for index in range(3))
-    return pl.duration(days=_DAYS_IN_A_MONTH * months + days, milliseconds=milliseconds % 2**32, time_unit="ms")
+    # Older releases of Polars turn a null into zeros here.
+    return pl.when(interval.is_not_null()).then(
+        pl.duration(days=_DAYS_IN_A_MONTH * months + days, milliseconds=milliseconds % 2**32, time_unit="ms")
+    )
 
 
 def _as_digits(scale: int, decimals: pl.Series) -> pl.Series:

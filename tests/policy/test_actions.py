@@ -91,7 +91,7 @@ def test_an_action_that_never_loses_is_learned_without_the_surrogate(cli):
     assert says(result.err, "'free' ... one side") and result.json["loss"] == "hinge"
     assert [action["method"] for action in result.json["actions"]] == ["surrogate", "two-stage"]
     scored = cli("predict", "data.model.json", "data.csv").frame
-    assert (scored["action"] == np.where(scored["x"] > 0.6, "dear", "free")).mean() > 0.93
+    assert (scored["action"].to_numpy() == np.where(scored["x"] > 0.6, "dear", "free")).mean() > 0.93
 
 
 def test_overriding_one_cost_leaves_the_others_alone(cli, shared_fit, donors):

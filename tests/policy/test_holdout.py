@@ -53,7 +53,8 @@ def test_the_columns_of_a_test(cli, plug_in_model, donors):
     sent = cli("predict", plug_in_model, donors, "--holdout", "10%", "--explore", "0.02").frame
     assert sent.columns == [*plain.columns, "planned", "propensity"]
     assert sent["planned"].equals(plain["decision"]) and sent["expected_gain"].equals(plain["expected_gain"])
-    cells = sent.group_by("planned", "decision").agg(col("propensity").unique().item(), pl.len())
+    cells = sent.group_by("planned", "decision", "propensity").len()
+    assert len(cells) == 4
     found = {(planned, decision): rest for planned, decision, *rest in cells.iter_rows()}
     assert {key: each[0] for key, each in found.items()} == {(1, 1): 0.9, (1, 0): 0.1, (0, 1): 0.02, (0, 0): 0.98}
     assert abs(found[1, 0][1] - 0.1 * plain["decision"].sum()) <= 1
