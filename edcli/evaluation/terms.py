@@ -6,8 +6,9 @@ from edcli.costs.bind import bind_propensity, check_names, check_propensity_come
 from edcli.costs.prices import bind_expression, column_or_expression
 from edcli.costs.spec import ActionSet, Treatment
 from edcli.data.censoring import CensoringFlags, as_experiment, find_censoring, log_columns
+from edcli.data.delay import span_in_days
 from edcli.data.read import Censoring
-from edcli.errors import UsageError
+from edcli.errors import DataError, UsageError
 from edcli.io.files import Data
 from edcli.io.join import LateOutcomes, names_with_outcomes
 from edcli.io.table import ColumnNames, Table
@@ -45,11 +46,11 @@ def _known_afterwards_too(action_set: ActionSet, columns: list[str]) -> ActionSe
 def censoring_flags(options: EvaluateOptions, model: FittedModel, table: Table) -> CensoringFlags:
     """Join the options with what the model remembers of its treatment and its delay."""
     time, delay = options.time or model.settings.time, options.delay or model.settings.delay
-    if time and not (options.time or options.delay or options.as_of or table.get(time)):
-        if delay:
-            table.log.warn(
-                f"Outcomes take {delay} to be known, but {table.name} lacks {quoted(time)}, so no row is left out for "
-                f"its youth. Name its dates in {mention('--time')}."
+    if time and not (options.time or span_in_days(options.delay, "--delay") or options.as_of or table.get(time)):
+        if span_in_days(delay, "--delay"):
+            raise DataError(
+                f"Outcomes take {delay} to be known, but {table.name} lacks {quoted(time)}. Name its dates in "
+                f"{mention('--time')} or, if every outcome is final, give {mention('--delay', '0d')}."
             )
         delay = None
     as_of = None if model.horizon or (model.history and not (time and table.get(time))) else options.as_of

@@ -219,9 +219,9 @@ def _table_with_related(
     events = [each for _, each in linked]
     as_of = today(options.as_of, own.data, events)
     if time is None and options.as_of is None and any(source.time for source, _ in linked):
-        log.warn(
-            f"With no {mention('--time')}, every row sees all the events before {date_text(as_of)}. If some came after "
-            f"its outcome, the figures are too good: give {mention('--time')}, or an earlier {mention('--as-of')}."
+        raise UsageError(
+            f"With no {mention('--time')}, every row would see all the events before {date_text(as_of)}, even those "
+            f"after its outcome. Give {mention('--time')} or, if all were decided on one day, {mention('--as-of')}."
         )
     history = _history(options, keys, time, as_of, linked, words)
     check_no_clash(history, own.table)

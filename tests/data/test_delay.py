@@ -34,7 +34,8 @@ def test_young_rows_are_left_out_and_the_model_remembers_the_delay(cli):
     assert says(cli("evaluate", "m.json", later, "--delay", "1d", code=3).error, "'value' has no value")
     assert says(cli("evaluate", "m.json", later, "--delay", "6mo", code=3).error, "No row is left")
     undated = saved(linear_frame(seed=2))
-    assert says(cli("evaluate", "m.json", undated).warnings[0], "Outcomes take 2w")
+    assert says(cli("evaluate", "m.json", undated, code=3).error, "Outcomes take 2w")
+    assert cli("evaluate", "m.json", undated, "--delay", "0d", "--json").json["rows"] == len(linear_frame(seed=2))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -325,3 +325,9 @@ def test_a_log_that_starts_late(cli, order_model):
     assert says(
         cli("evaluate", order_model, "list.csv", "--outcomes", late, code=3).error, "outcomes count from 2025-07-01"
     )
+
+
+def test_rows_with_no_time_do_not_see_a_whole_log_unasked(cli, bank):
+    undated = "fit", bank, *RELATED, *LENDING[:2], *LENDING[4:], "--ignore", "date"
+    assert says(cli(*undated, code=2).error, "With no --time")
+    assert cli(*undated, "--as-of", pl.read_csv(bank)["date"].max(), "--json").json["rows"] == len(pl.read_csv(bank))
