@@ -95,7 +95,7 @@ def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
     check_is_current(source, of_log, in_milliseconds(np.array([as_of])))
     cutoffs = _cutoffs_since_training(history, as_of, of_log.name) if tables.missing_outcome else [as_of]
     rows = _linked_rows(linked, events, rows_at(source, of_log, cutoffs), table, log)
-    _check_has_past(source, of_log, rows, log)
+    _check_has_past(source, of_log, rows)
     if not tables.missing_outcome:
         log.note(f"Deciding on each {quoted(source.key)} as of {date_text(as_of)}, for the next {history.horizon}.")
     return table_of_log(
@@ -108,22 +108,22 @@ def _linked_rows(sources: Sequence[Source], events: Sequence[Events], rows: Rows
         if source.key not in rows.keys:
             table.find(source.key, "--key")
         check_linked(source, its_events, rows, table.name, log)
-        _check_has_past(source, its_events, rows, log)
+        _check_has_past(source, its_events, rows)
         rows = with_carried_keys(source, its_events, rows)
     return rows
 
 
-def _check_has_past(source: Source, events: Events, rows: Rows, log: Log) -> None:
-    """Refuse a log that starts after the rows, and warn of one that starts much later than in training."""
+def _check_has_past(source: Source, events: Events, rows: Rows) -> None:
+    """Refuse a log that starts after the rows, or so late that they see much less of it than in training."""
     if source.time is None or not len(rows.time) or events.days[0] <= source.first_day + tolerated_lag(source):
         return
     start = f"{events.name}: it starts on {date_text(events.days[0])}"
     if (days_seen := rows.time.max() / DAY - events.days[0]) < -tolerated_lag(source):
         raise DataError(f"{start}, after all the rows that are to be decided. Export their past too.")
     if days_seen < _LEAST_SHARE_SEEN * source.days_seen:
-        log.warn(
+        raise DataError(
             f"{start}, so the rows see {max(days_seen, 0):,.0f} days of it, against {source.days_seen:,.0f} in "
-            "training. If earlier events were cut off, the decisions are wrong. Export them too."
+            "training. Export the earlier events too, of every key, or fit on a log as short as this."
         )
 
 

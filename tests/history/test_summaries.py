@@ -104,8 +104,13 @@ def test_a_row_sees_its_past_and_nothing_else(seed, monkeypatch):
 
 
 def test_a_log_worked_by_hand(cli, order_model):
-    log = "customer,date,channel,amount\nann,2025-01-01,web,10\nann,2025-03-30,shop,30\nann,2025-03-30,web,-10\n"
+    log = "customer,date,channel,amount\nal,2024-01-01,web,4\n"
+    log += "ann,2025-01-01,web,10\nann,2025-03-30,shop,30\nann,2025-03-30,web,-10\n"
     log += "bob,2025-03-31,web,5\ncy,2025-04-01,web,7\n"
     rows = cli("predict", order_model, saved(log), "--as-of", "2025-04-01").frame
     names = "days_since_last", "days_since_first", "days_between", "count", "count_30d", "amount_sum", "amount_last"
-    assert rows.select("customer", *names).rows() == [("ann", 2, 90, 88, 3, 2, 30, 10), ("bob", 1, 1, None, 1, 1, 5, 5)]
+    assert rows.select("customer", *names).rows() == [
+        ("al", 456, 456, None, 1, 0, 4, 4),
+        ("ann", 2, 90, 88, 3, 2, 30, 10),
+        ("bob", 1, 1, None, 1, 1, 5, 5),
+    ]

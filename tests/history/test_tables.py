@@ -320,7 +320,7 @@ def test_stray_dates_huge_amounts_and_codes_change_nothing_else(cli):
 
 def test_a_log_that_starts_late(cli, order_model):
     late = saved(LOG.filter(col("date") >= date(2025, 8, 15)), "late.csv")
-    assert says(cli("predict", order_model, late).warnings[0], "it starts on 2025-08-15")
+    assert says(cli("predict", order_model, late, code=3).error, "it starts on 2025-08-15")
     cli("predict", order_model, saved(LOG), "--as-of", TRAINED_UNTIL, "-o", "list.csv")
     assert says(
         cli("evaluate", order_model, "list.csv", "--outcomes", late, code=3).error, "outcomes count from 2025-07-01"
