@@ -51,7 +51,7 @@ class ScoringTables:
     missing_outcome: MissingOutcome | None = None  # Only for a run that judges.
 
 
-def has_made_columns(history: History, table: Table) -> bool:
+def _has_made_columns(history: History, table: Table) -> bool:
     return all(table.get(column.name) for column in history.made_columns if not column.is_outcome)
 
 
@@ -59,7 +59,7 @@ def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
     """Make the table that a model reads. One that has the made columns already stays as it is."""
     data = tables.data
     with data.open_table(log) as table:
-        if not tables.related and has_made_columns(history, table):
+        if not tables.related and _has_made_columns(history, table):
             return data
     if history.horizon is None:
         check_no_clash(history, table)
