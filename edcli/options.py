@@ -14,7 +14,7 @@ from edcli.errors import UsageError
 from edcli.text import mention
 
 LossName = Literal["hinge", "squared-hinge", "squared", "logistic", "exponential", "modified-huber", "sigmoid"]
-LearnerName = Literal["linear", "kernel", "boost", "scorecard", "auto"]
+LearnerName = Literal["linear", "kernel", "boost", "scorecard", "rules", "auto"]
 MethodName = Literal["surrogate", "regression", "two-stage", "auto"]
 Transform = Literal["rank", "standard", "none"]
 KernelName = Literal["rbf", "polynomial"]
@@ -23,6 +23,7 @@ Observed = Literal["acted", "skipped", "both"]
 DateOrder = Literal["dmy", "mdy"]
 DATE_ORDER_WORDS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first"}
 SqlDialect = Literal["duckdb", "postgres", "sqlite", "spark"]
+MOST_DEPTH = 4
 ScenarioName = Literal["donors", "loans", "payments", "campaign", "orders", "ring", "gaussian", "heavy-tails", "margin"]
 
 # The kind of an option says how the command line and Python may give its value.
@@ -341,6 +342,9 @@ class ColumnOptions(Options):
         COLUMNS, "columns", "This column is known when deciding, so keep it even if it looks like a leak. Repeatable."
     )
     categorical: tuple[str, ...] = option(COLUMNS, "columns", "Read this column as categories. Repeatable.")
+    text: tuple[str, ...] = option(
+        COLUMNS, "columns", "Use this column as free text. Without it, such a column is used where it pays. Repeatable."
+    )
 
 
 class TrainingOptions(Options):
@@ -360,6 +364,14 @@ class TrainingOptions(Options):
     learner: LearnerName | None = option(METHOD, "choice", "The kind of function to fit.", choices=LearnerName)
     loss: LossName | None = option(
         METHOD, "choice", "The surrogate loss. Alone, it means a linear model.", choices=LossName, is_listed_first=True
+    )
+    depth: int | None = option(
+        METHOD,
+        "count",
+        f"With {mention('--learner', 'rules')}: the most questions for a row.  "
+        "[default: the fewest, up to 3, that earn as much]",
+        least=1,
+        most=MOST_DEPTH,
     )
     increasing: tuple[str, ...] = _monotone("falls")
     decreasing: tuple[str, ...] = _monotone("rises")

@@ -58,8 +58,10 @@ from edcli.training.folds import FoldRules
 from edcli.training.groups import Duplicates, find_duplicates
 from edcli.training.read import TrainingSet, read_training_set
 from edcli.training.recency import with_recency_weights
+from edcli.training.rules import train_rules
 from edcli.training.score import check_score_flags, settings_for_score, with_direction
 from edcli.training.selection import Comparison
+from edcli.training.text import with_useful_text
 from edcli.training.train import (
     Trained,
     TrainedAction,
@@ -182,6 +184,7 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
         shared = SharedWork()
         if training.has_cutoffs:
             training = with_recency_weights(training, log)
+        training, duplicates = with_useful_text(training, duplicates, settings, log)
         training = with_useful_date_parts(training, settings, duplicates.fold_rules)
         gains = _gains(training, data.name, settings, duplicates.fold_rules, shared, log)
         training = replace(training, action_set=training.action_set.with_caveats(gains.caveats))
@@ -191,7 +194,8 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
 
         complying = constrained_settings(settings, training.action_set, gains.examples, log)
         complying = following_fixed_costs(complying, training, log)
-        trained = train(gains.examples, complying, gains.rules, shared, log, training.distributed_examples())
+        train_with = train_rules if settings.learner == "rules" else train
+        trained = train_with(gains.examples, complying, gains.rules, shared, log, training.distributed_examples())
 
         log.progress("Summing up")
         model, sample_choice = _assemble_model(

@@ -365,6 +365,8 @@ class _AddedColumns:
         self._names, self._shows_probability = action_set.names, model.shows_probability
         self._main_function, self._only_supporting = model.main_function, options.supporting
         self._has_each_action, self._has_trial = limits.budget is not None, has_trial
+        self._is_rule = bool(model.trees)
+        self._vocabularies = {each.name: each.vocabulary for each in model.columns if each.vocabulary}
         self._has_passed_over = options.supporting and bool(limits)
         self._explainers = []
         for action, costs in zip(model.actions, action_set.costs, strict=True):
@@ -475,9 +477,19 @@ class _AddedColumns:
                     found, values = largest(explainer.learned_contributions(*explained), self._reasons, toward[rows])
                 indices[: len(found), rows], effects[: len(found), rows] = len(names) + found, values
             names += explainer.names
+        if self._is_rule:  # A column that it did not ask about is no reason.
+            effects[effects == 0] = np.nan
         indices[np.isnan(effects)] = 0
-        pairs = zip(map(pl.Series(names, dtype=pl.String).gather, indices), map(_number_column, effects), strict=True)
-        return [column for pair in pairs for column in pair]
+        reasons = (self._with_words(pl.Series(names, dtype=pl.String).gather(each), inputs) for each in indices)
+        return [column for pair in zip(reasons, map(_number_column, effects), strict=True) for column in pair]
+
+    def _with_words(self, reasons: pl.Series, inputs: ScoringInputs) -> pl.Series:
+        """Follow the name of a column of free text with the row's words that mattered."""
+        for name, vocabulary in self._vocabularies.items():
+            if len(rows := (reasons == name).arg_true().to_numpy()):
+                words = map(vocabulary.words_behind, inputs.texts[name][rows])
+                reasons = reasons.scatter(rows, [f"{name}: {', '.join(each)}" if each else name for each in words])
+        return reasons
 
 
 def _number_column(values: Array) -> pl.Series:

@@ -17,8 +17,10 @@ from typing import Literal, NamedTuple, NoReturn
 import numpy as np
 
 from edcli import sql
-from edcli.arrays import Array
+from edcli.arrays import SECONDS_IN_A_DAY, Array
 from edcli.errors import UsageError
+from edcli.io.dates import read_date
+from edcli.io.missing import is_no_date
 from edcli.spelling import LevelRule, keys_that_match, level_key, literal_key, loose_name
 from edcli.sql import Query, Sql
 from edcli.text import mention, quoted
@@ -73,7 +75,7 @@ _TOKEN = re.compile(
         (?P<number> (?:[0-9]+\.?[0-9]* | \.[0-9]+) (?:[eE][-+]?[0-9]+)? %? )
       | (?P<name> [^\W\d]\w* )
       | (?P<backticked> `(?:[^`]|``)+` )
-      | (?P<text> '[^']*' | "[^"]*" )
+      | (?P<text> '(?:[^']|'')*' | "[^"]*" )
       | (?P<operator> \*\* | [<>=!]= | [-+*/<>=(),] )
     )""",
     re.VERBOSE,
@@ -97,6 +99,7 @@ _HINTS = {
     "$": "Leave the currency sign out",
     "[": "Write a list in round brackets",
 }
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _USUAL_HINT = "Put odd column names in `backticks`"
 # A quote right after a letter is an apostrophe, as in "today's rule".
 _QUOTED_OR_COLON = re.compile(r"""`[^`]*`|(?<!\w)'[^']*'|(?<!\w)"[^"]*"|:""")
@@ -104,7 +107,8 @@ _QUOTED_OR_COLON = re.compile(r"""`[^`]*`|(?<!\w)'[^']*'|(?<!\w)"[^"]*"|:""")
 # From a column's name to its cells, of shape (rows,). Texts come as the given rule keys them.
 NumberSource = Callable[[str], Array]
 TextSource = Callable[[str, LevelRule], Array]
-NodeKind = Literal["number", "text", "column", "text column", "call"]
+NodeKind = Literal["number", "text", "column", "text column", "date column", "call"]
+_COLUMN_KINDS = ("column", "text column", "date column")
 
 
 @lru_cache(maxsize=64)
@@ -142,6 +146,11 @@ def column_text(name: str) -> str:
     return name if is_plain else "`" + name.replace("`", "``") + "`"
 
 
+def level_text(level: str) -> str:
+    """Spell a text for an expression, in whichever quotes it does not hold. With both, its single ones are doubled."""
+    return f'"{level}"' if "'" in level and '"' not in level else "'" + level.replace("'", "''") + "'"
+
+
 @dataclass(frozen=True)
 class Node:
     """A number, a text or a column in an expression's tree, or an operation on other nodes."""
@@ -152,6 +161,10 @@ class Node:
     span: tuple[int, int] = (0, 0)  # Where a column's name stands in the expression.
     depth: int = 1
     size: int = 1  # The number of nodes from here down.
+
+
+def _no_dates(name: str) -> Array:
+    return np.array(np.nan)
 
 
 def _no_texts(name: str, level_rule: LevelRule) -> Array:
@@ -177,12 +190,12 @@ class Expression:
     @property
     def columns(self) -> list[str]:
         """The names of the columns that it uses, each once."""
-        return list(dict.fromkeys(node.value for node in self._nodes("column", "text column")))
+        return list(dict.fromkeys(node.value for node in self._nodes(*_COLUMN_KINDS)))
 
     @property
     def text_columns(self) -> list[str]:
-        """The columns that are compared with quoted text."""
-        return [node.value for node in self._nodes("text column")]
+        """The columns that are read as text: those compared with a quoted text or date, or tested by `missing`."""
+        return [node.value for node in self._nodes("text column", "date column")]
 
     def _equated(self, column_kind: NodeKind, other_kind: NodeKind) -> list[tuple[str, str]]:
         """List the pairs of a column and a literal, of the given kinds, that `==` or `!=` compares."""
@@ -225,20 +238,24 @@ class Expression:
 
     def rewritten(self, text_for: Callable[[str], str]) -> str:
         """Return the text with each column replaced by some other text."""
-        text, names = self.text, {node.span: node.value for node in self._nodes("column", "text column")}
+        text, names = self.text, {node.span: node.value for node in self._nodes(*_COLUMN_KINDS)}
         for (start, end), name in sorted(names.items(), reverse=True):
             text = text[:start] + text_for(name) + text[end:]
         return text.strip()
 
     def evaluate(
-        self, numbers: NumberSource, texts: TextSource = _no_texts, level_rule: LevelRule = level_key
+        self,
+        numbers: NumberSource,
+        texts: TextSource = _no_texts,
+        level_rule: LevelRule = level_key,
+        dates: NumberSource = _no_dates,
     ) -> Array:
         """Work out the value, which has shape (rows,), or () if there are no columns.
 
         A missing number stays missing through comparisons too, unless `and` or `or` is settled without it.
         """
         with np.errstate(all="ignore"):
-            return _value(self.root, numbers, texts, level_rule)
+            return _value(self.root, numbers, texts, level_rule, dates)
 
     def sql(self, query: Query) -> Sql:
         """Write what `evaluate` works out as SQL."""
@@ -248,7 +265,7 @@ class Expression:
 def _is_condition(node: Node) -> bool:
     if node.kind == "call" and node.value in _FUNCTIONS_OF_MANY:  # As a list after `in` is.
         return all(map(_is_condition, node.operands))
-    return node.kind == "call" and node.value in (*_COMPARISONS, *_LOGICAL_WORDS)
+    return node.kind == "call" and node.value in (*_COMPARISONS, *_LOGICAL_WORDS, "missing")
 
 
 def _meaning(node: Node) -> object:
@@ -257,7 +274,7 @@ def _meaning(node: Node) -> object:
             return float(node.value)
         case "text":
             return "text", literal_key(node.value)
-        case "column" | "text column":
+        case "column" | "text column" | "date column":
             return "column", loose_name(node.value)
     operands = list(map(_meaning, node.operands))
     if all(isinstance(operand, float) for operand in operands):
@@ -266,7 +283,7 @@ def _meaning(node: Node) -> object:
     return node.value, *(sorted(operands, key=repr) if node.value in _COMMUTATIVE else operands)
 
 
-def _value(node: Node, numbers: NumberSource, texts: TextSource, level_rule: LevelRule) -> Array:
+def _value(node: Node, numbers: NumberSource, texts: TextSource, level_rule: LevelRule, dates: NumberSource) -> Array:
     # A nested function that calls itself would be a reference cycle, and keep each block of rows alive.
     match node.kind:
         case "number":
@@ -277,14 +294,24 @@ def _value(node: Node, numbers: NumberSource, texts: TextSource, level_rule: Lev
             return numbers(node.value)
         case "text column":
             return texts(node.value, level_rule)
+        case "date column":
+            return dates(node.value)
+    if node.value == "missing":
+        column, *words = (operand.value for operand in node.operands)
+        keys = texts(column, _key_unless_missing)
+        return np.asarray(reduce(np.logical_or, (keys == level_key(word) for word in ("", *words))), np.float64)
     if any(operand.kind == "text" and _is_missing_word(operand.value, level_rule) for operand in node.operands):
         level_rule = literal_key
-    operands = [_value(operand, numbers, texts, level_rule) for operand in node.operands]
+    operands = [_value(operand, numbers, texts, level_rule, dates) for operand in node.operands]
     if {operand.kind for operand in node.operands} == {"text", "text column"}:
         level, cells = operands if node.operands[0].kind == "text" else operands[::-1]
         is_level = reduce(np.logical_or, (cells == key for key in keys_that_match(str(level))))
         return np.asarray(is_level == (node.value == "=="), np.float64)
     return np.asarray(_apply(node.value, operands), np.float64)
+
+
+def _key_unless_missing(text: str) -> str:
+    return "" if is_no_date(text) else level_key(text)
 
 
 def _is_missing_word(text: str, level_rule: LevelRule) -> bool:
@@ -402,7 +429,7 @@ class _Parser:
         if token.kind == "number" or token.text.lower() in _NON_FINITE_WORDS:
             return self._number(token.text)
         if token.kind == "text":
-            return Node("text", token.text[1:-1])
+            return Node("text", token.text[1:-1].replace("''", "'") if token.text[0] == "'" else token.text[1:-1])
         name = token.text if token.kind == "name" else token.text[1:-1].replace("``", "`")
         return Node("column", name, span=token.span)
 
@@ -414,9 +441,14 @@ class _Parser:
         return Node("number", str(Decimal(repr(number)).scaleb(-2)) if text.endswith("%") else text)
 
     def _function(self, name: str) -> Node:
+        if name == "missing":
+            column, *words = self._list()
+            if column.kind != "column" or any(word.kind != "text" for word in words):
+                self._fail("missing takes a column, and then any other words for a missing value, in quotes")
+            return Node("call", name, (self._as_text(column), *words), depth=2, size=2 + len(words))
         takes_one = name in _FUNCTIONS_OF_ONE
         if not (takes_one or name in _FUNCTIONS_OF_MANY):
-            self._fail(f"there is no function {quoted(name)}. There are min, max, abs, log, exp and sqrt")
+            self._fail(f"there is no function {quoted(name)}. There are min, max, abs, log, exp, sqrt and missing")
         arguments = self._list()
         if (len(arguments) == 1) != takes_one:
             self._fail(f"{name} takes {'one value' if takes_one else 'two or more values'}")
@@ -425,6 +457,8 @@ class _Parser:
     def _call(self, operation: str, *operands: Node) -> Node:
         """Make the node of an operation, and check its operands' kinds and its size."""
         compares_text = operation in ("==", "!=") and any(operand.kind == "text" for operand in operands)
+        if operation in _COMPARISONS and not compares_text and {each.kind for each in operands} == {"column", "text"}:
+            operands = tuple(map(self._as_date, operands))
         operands = tuple(map(self._as_text if compares_text else self._as_number, operands))
         depth = self._checked_depth(1 + max(operand.depth for operand in operands))
         # A list or a chain of comparisons uses an operand more than once, so nesting them multiplies the work.
@@ -437,6 +471,15 @@ class _Parser:
         if node.kind == "text":
             self._fail("quoted text can only be compared, with ==, != or in. Put column names in `backticks`")
         return node
+
+    def _as_date(self, node: Node) -> Node:
+        if node.kind == "column":
+            return replace(node, kind="date column")
+        if not (_ISO_DATE.match(node.value) and (days := read_date(node.value))):
+            self._fail(
+                "quoted text has an order only if it is a date, such as '2026-01-31'. Put column names in `backticks`"
+            )
+        return Node("number", repr(min(days.values())))
 
     def _as_text(self, node: Node) -> Node:
         if node.kind not in ("text", "column"):
@@ -494,6 +537,10 @@ def _value_sql(query: Query, node: Node) -> Sql:
         return _constant_sql(query, constant)
     if node.kind == "column":
         return query.number(node.value)
+    if node.kind == "date column":
+        return query.seconds(node.value) / SECONDS_IN_A_DAY
+    if node.value == "missing":
+        raise UsageError("A cost uses missing(), which SQL cannot follow. Write it as column == '', and fit again.")
     if any(operand.kind == "text" for operand in node.operands):
         return _condition_as_number(_text_comparison_sql(query, node))
     operands = [query.named(_value_sql(query, operand)) for operand in node.operands]

@@ -26,9 +26,10 @@ from edcli.costs.spec import (
     gain_if_positive,
 )
 from edcli.errors import DataError, GateError, UsageError
-from edcli.features.kinds import Feature
+from edcli.features.kinds import Feature, FeatureKind
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, any_of
+from edcli.io.dates import read_date
 from edcli.io.table import ColumnNames, Table
 from edcli.log import Log
 from edcli.spelling import (
@@ -104,8 +105,13 @@ class Formula:
         table: ColumnNames,
         level_rule: LevelRule = level_key,
         stand_ins: Mapping[str, CellValue] | None = None,
+        features: Iterable[Feature] = (),
     ) -> None:
-        """Look up the expression's columns. `stand_ins` are the values of columns that the table need not have."""
+        """Look up the expression's columns. `stand_ins` are the values of columns that the table need not have.
+
+        A column that is one of the `features` is read as that reads it, with its unit or its order of day and month.
+        """
+        self._features = {(table.get(each.name), each.kind): each.replace(offset=0.0) for each in features}
         self._expression, self._flag, self._level_rule = parse(text, flag), flag, level_rule
         self._stand_ins = {name: value for name, value in (stand_ins or {}).items() if table.get(name) is None}
         names = [name for name in self._expression.columns if name not in self._stand_ins]
@@ -118,8 +124,19 @@ class Formula:
         def numbers(name: str) -> Array:
             if name in self._stand_ins:
                 return np.array(self._stand_ins[name], np.float64)
-            values = cells.numbers(self._columns[name])
+            values = read(name, "number")
             return values if blank is None else np.where(np.isnan(values), blank, values)
+
+        def dates(name: str) -> Array:
+            if name in self._stand_ins:
+                return np.array(min(read_date(str(self._stand_ins[name])).values(), default=np.nan))
+            return read(name, "date")
+
+        def read(name: str, kind: FeatureKind) -> Array:
+            column = self._columns[name]
+            if feature := self._features.get((column, kind)):
+                return feature.read(cells, column)
+            return cells.numbers(column) if kind == "number" else cells.dates(column)
 
         @cache  # A list after `in` asks for its column once for each item.
         def texts(name: str, level_rule: LevelRule) -> Array:
@@ -127,7 +144,7 @@ class Formula:
                 return np.array(level_rule(str(self._stand_ins[name])))
             return _level_keys(cells, self._columns[name], level_rule)
 
-        return np.broadcast_to(self._expression.evaluate(numbers, texts, self._level_rule), cells.rows)
+        return np.broadcast_to(self._expression.evaluate(numbers, texts, self._level_rule, dates), cells.rows)
 
     def finite_values(self, cells: Cells, needed: Array | bool = True, advice: str = "") -> Array:
         """Work out values, with 0 for any that is not usable money. Such a value is a fault where it is `needed`."""

@@ -1,5 +1,6 @@
 """A rule that says where to act, as --baseline gives it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from edcli.costs.expression import split_name
 from edcli.costs.prices import Formula, bind_expression
 from edcli.costs.spec import ActionNames, ActionSet
 from edcli.errors import UsageError
+from edcli.features.kinds import Feature
 from edcli.io.cells import Cells
 from edcli.io.table import Table
 from edcli.spelling import level_key, nearest_spelling
@@ -30,13 +32,13 @@ class Rule:
     _odd_rows: Total[Array] = field(default_factory=lambda: Total(np.zeros(2, int)))
 
     @staticmethod
-    def as_typed(typed: str, action_set: ActionSet, table: Table) -> "Rule":
-        """Parse a value of --baseline. A rule with no name goes by its text."""
+    def as_typed(typed: str, action_set: ActionSet, table: Table, features: Iterable[Feature]) -> "Rule":
+        """Parse a value of --baseline, which reads `features` as a model does. With no name, it goes by its text."""
         name, rule = (None, typed) if table.get(typed) else split_name(typed, "--baseline")
         text = bind_expression(rule, "--baseline", table)
-        return Rule(name or typed, text, Formula(text, "--baseline", table), is_named=bool(name)).for_actions(
-            action_set.names
-        )
+        return Rule(
+            name or typed, text, Formula(text, "--baseline", table, features=features), is_named=bool(name)
+        ).for_actions(action_set.names)
 
     def for_actions(self, names: ActionNames) -> "Rule":
         """Find the action that its name stands for, if any."""

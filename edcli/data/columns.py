@@ -14,8 +14,8 @@ from edcli.batches import Numbering
 from edcli.costs.expression import parse
 from edcli.costs.spec import ActionSet
 from edcli.errors import UsageError
-from edcli.features.infer import MANY_VALUES, ColumnFacts, Guess, Survey, guess_kind
-from edcli.features.kinds import IgnoredColumn, new_feature
+from edcli.features.infer import FREE_TEXT, MANY_VALUES, ColumnFacts, Guess, Survey, guess_kind
+from edcli.features.kinds import FeatureKind, IgnoredColumn, new_feature
 from edcli.features.read import ChosenColumn
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
@@ -51,6 +51,7 @@ class ColumnFlags:
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
     known: tuple[str, ...] = ()
     group: str | None = None
     time: str | None = None
@@ -75,6 +76,7 @@ class ColumnFlags:
             features=(score,) if score else find_all(table, options.features, "--features"),
             ignore=find_all(names_with_outcomes(table, late), options.ignore, "--ignore", in_every_file=False),
             categorical=find_all(table, options.categorical, "--categorical"),
+            text=find_all(table, options.text, "--text"),
             known=(*find_all(table, options.known, "--known"), *filter(None, [score])),
             increasing=find_all(table, options.increasing, "--increasing"),
             decreasing=find_all(table, options.decreasing, "--decreasing"),
@@ -108,8 +110,20 @@ class ColumnChooser:
         self._table, self._flags = table, flags
         self._assumed_value = action_set.outcome_columns[0] if is_value_assumed else None
         self._barred = _barred(table, action_set, flags)
-        self._needed = {*flags.features, *([] if flags.score else action_set.known_columns())}
+        self._needed = {*flags.features, *flags.text, *([] if flags.score else action_set.known_columns())}
         self._nested = {name for name, dtype in table.types.items() if dtype.is_nested() and name not in self._needed}
+        self._never_text = {
+            *flags.categorical,
+            *action_set.known_columns(),
+            flags.score,
+            flags.key,
+            flags.group,
+            flags.time,
+        }
+        for name in filter(self._never_text.__contains__, flags.text):
+            raise UsageError(
+                f"{mention('--text', quoted(name))}: another option or a cost already says how to read it."
+            )
         self._candidates = [name for name in table.names if name not in self._barred]
         spoken_for = {*self._needed, *action_set.first.known_afterwards, *flags.categorical, *self._nested, flags.time}
         spoken_for.update(action_set.known_columns(), flags.keys, flags.summaries)
@@ -156,7 +170,14 @@ class ColumnChooser:
             advice = f" To leave the column out, use {mention('--ignore')}."
             self._table.check_usable(guesses.keys() - self._nested, advice)
         not_named = f"not named in {mention('--score' if flags.score else '--features')}"
-        unwanted = dict.fromkeys(guesses, not_named) if restricts else unfit
+        texts = {name for name, guess in guesses.items() if guess.why_unfit == FREE_TEXT} - self._never_text | {
+            *flags.text
+        }
+        unwanted = (
+            dict.fromkeys(guesses, not_named)
+            if restricts
+            else {name: unfit[name] for name in unfit if name not in texts}
+        )
         left_out = self._barred | {name: reason for name, reason in unwanted.items() if name not in self._needed}
         for name, outline in self._table.lacking.items():
             if name not in left_out:
@@ -164,16 +185,18 @@ class ColumnChooser:
 
         chosen = []
         for name, guess in guesses.items():
-            is_categorical = name in flags.categorical
-            if not is_categorical and left_out.get(name) in (None, guess.why_unfit):
+            stated_kind: FeatureKind | None = (
+                "text" if name in texts else "category" if name in flags.categorical else None
+            )
+            if not stated_kind and left_out.get(name) in (None, guess.why_unfit):
                 other_ways = f"or name it in {mention('--categorical')} or {mention('--ignore')}"
                 errors += [f"Column {quoted(name)} {guess.error}, {other_ways}."] if guess.error else []
                 warnings += [f"Column {quoted(name)} {guess.warning}."] if guess.warning else []
                 notes += [f"Column {quoted(name)} {guess.note}."] if guess.note else []
             if name not in left_out:
-                feature = new_feature(name, "category") if is_categorical else guess.feature(name)
-                is_empty = guess.kind is None and not is_categorical
-                chosen.append(ChosenColumn(feature, is_empty, is_asked_for=name in flags.features))
+                feature = new_feature(name, stated_kind) if stated_kind else guess.feature(name)
+                is_empty = guess.kind is None and not stated_kind
+                chosen.append(ChosenColumn(feature, is_empty, is_asked_for=name in (*flags.features, *flags.text)))
         chosen.sort(key=lambda column: loose_name(column.feature.name))
         time = guess_kind(survey.columns[flags.time]) if flags.time else Guess(None)
         if (value := self._assumed_value) and _is_id(survey.columns[value]):
@@ -220,6 +243,7 @@ def _barred(table: Table, action_set: ActionSet, flags: ColumnFlags) -> dict[str
     barred |= {name: "the simulation's truth" for name in table.names if _is_truth(name)}
     barred |= dict.fromkeys(flags.ignore, f"named in {mention('--ignore')}")
     wanted = {name: "--known" for name in flags.known if not (_is_truth(name) or name in flags.ignore)}
+    wanted |= dict.fromkeys(flags.text, "--text")
     for name, flag in (wanted | dict.fromkeys(flags.features, "--score" if flags.score else "--features")).items():
         if name in barred:
             raise UsageError(f"{mention(flag, quoted(name))}: it is {barred[name]}, so it cannot be a feature.")

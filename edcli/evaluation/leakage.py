@@ -14,7 +14,8 @@ from edcli.data.examples import Examples, ModelInput
 from edcli.data.outcomes import Outcomes
 from edcli.errors import UsageError
 from edcli.evaluation.profit import savings
-from edcli.features.kinds import Feature, category_codes
+from edcli.features.kinds import Feature, TextFeature, category_codes, least_level_rows
+from edcli.features.words import incidence, terms_in
 from edcli.log import Log
 from edcli.models.base import Configuration, Settings
 from edcli.models.model import FittedAction, FittedModel
@@ -31,6 +32,7 @@ _LEAKING_ACCURACY = 0.98
 # A table is too small to show a leak if some column would sort its rows by chance more often than this.
 _SIGNIFICANCE = 1e-5
 _LEAST_RARE_ROWS = 15
+_TELLING_WORDS = 5
 # A mark is a leak if the first share of the rare rows have it, and at most the second share of the others.
 _MARKS = (0.99, 0.25), (0.93, 0.06)
 # So it is if this share of the rare rows have it, and so many, and nearly all who have it are rare rows.
@@ -198,6 +200,8 @@ def _comparable(values: Array) -> Array:
 
 
 def _accuracy(feature: Feature, values: Array, outcome: Array) -> float:
+    if isinstance(feature, TextFeature):
+        return _accuracy_by_words(feature.texts_of(values), outcome)
     return (_accuracy_by_threshold if feature.is_ordered else _accuracy_by_level)(values, outcome)
 
 
@@ -213,6 +217,23 @@ def _accuracy_by_level(values: Array, outcome: Array) -> float:
     others_votes = np.bincount(codes, vote)[codes] - vote
     others_agree = others_votes * np.sign(vote) > 1e-12
     return float(np.abs(vote)[others_agree].sum() / 2)
+
+
+def _accuracy_by_words(texts: list[str], outcome: Array) -> float:
+    """Return the balanced accuracy of looking for a few words, such as `repaid`. A good signal is spread over many."""
+    rows, words, terms = incidence(map(terms_in, texts))
+    if not terms:
+        return 0.5
+    is_common = np.bincount(words) >= least_level_rows(len(texts))
+    vote, best = np.where(outcome, 1 / outcome.sum(), -1 / (~outcome).sum()), 0.0
+    for votes_left in (vote, -vote):
+        found = 0.0
+        for _ in range(_TELLING_WORDS):
+            by_word = np.bincount(words, votes_left[rows]) * is_common
+            found += max(by_word.max(), 0)
+            votes_left[rows[words == by_word.argmax()]] = 0
+        best = max(best, found)
+    return 0.5 + best / 2
 
 
 def _accuracy_by_threshold(values: Array, outcome: Array) -> float:
@@ -242,7 +263,7 @@ def _accuracy_by_threshold(values: Array, outcome: Array) -> float:
 
 def _leaking_together(examples: Examples) -> list[str]:
     """Name some numbers or dates whose sum is the outcome, or two whose order tells it, if there are any."""
-    indices = [index for index, feature in enumerate(examples.features) if feature.is_ordered]
+    indices = [index for index, feature in enumerate(examples.features) if feature.kind in ("number", "date")]
     sides = [subsample(_JOINT_ROWS, np.flatnonzero(side)) for side in (examples.event, ~examples.event)]
     if not 2 <= len(indices) <= _JOINT_COLUMNS or min(map(len, sides)) < _LEAST_JOINT_ROWS:
         return []

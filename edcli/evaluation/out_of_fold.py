@@ -22,7 +22,7 @@ from edcli.models.base import Configuration
 from edcli.models.model import FittedAction, FittedModel
 from edcli.models.outcome_bands import OutcomeBands
 from edcli.models.scorers import Scorer
-from edcli.models.scores import Scores, of_action, probability_behind
+from edcli.models.scores import Choice, Scores, of_action, probability_behind
 from edcli.models.spend import ProbabilityBounds
 from edcli.text import mention, quoted
 from edcli.training.folds import Folds
@@ -54,6 +54,7 @@ class OutOfFold:
     is_of_sample: bool  # Then its rows are weighted to stand for all.
     assessment: Assessment
     leaderboard: list[LeaderboardEntry]  # The most profitable first.
+    automatic_choice: Policy | None  # What the model that fit would have chosen earns, beside a rule.
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,19 @@ class OutOfFoldAssessor:
             judged_times=1 if training.time is None else len(np.unique(training.time[comparison.folds.is_held_out])),
             assessment=assessment,
             leaderboard=sorted(entries, key=lambda entry: -entry.policy.profit),
+            automatic_choice=self._policy_of(comparison.automatic_choice) if comparison.automatic_choice else None,
         )
+
+    def _policy_of(self, other: Choice) -> Policy:
+        """Work out what another choice earns on the held-out rows, and the model's lead over it."""
+        ledger = Ledger(
+            self.model.settings.seed,
+            replace(self.policy_set, others=("other",), selecting_others=frozenset(), rules=frozenset()),
+        )
+        for rows in self._held_out_batches():
+            decisions = {"model": self.comparison.choice.take(rows).decisions, "other": other.take(rows).decisions}
+            ledger.add(self.outcomes.take(rows), decisions, self.duplicates.group_of(rows))
+        return ledger.table()["other"]
 
     def validation(self, examples: list[Examples], training: TrainingSet, whole: RegretTable) -> Validation:
         """Work out how well the out-of-fold probabilities rank, and the figures for each period."""

@@ -123,7 +123,7 @@ class EvaluationReader:
             )
         self.policy = PolicyInForce(self._scorer.action_set if self._scorer.is_overridden else None, limits)
 
-        rules = [Rule.as_typed(text, self.action_set, table) for text in options.baseline]
+        rules = [Rule.as_typed(text, self.action_set, table, model.columns) for text in options.baseline]
         baselines = [file.model for file in plan.against]
         names = distinct_names([file.name for file in plan.against] + [rule.name for rule in rules])
         self.models = {"model": model} | dict(zip(names, baselines, strict=False))

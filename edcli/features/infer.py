@@ -17,6 +17,7 @@ import polars as pl
 
 from edcli.arrays import Array
 from edcli.features.kinds import Feature, FeatureKind, new_feature
+from edcli.features.words import word_count
 from edcli.io.blocks import Block, ColumnNeeds, as_numbers, is_quantity
 from edcli.io.dates import SERIAL_RANGE, USUAL_FIRST_YEAR, first_year_of, is_english_month, read_date
 from edcli.io.languages import is_currency
@@ -34,6 +35,7 @@ from edcli.io.numbers import (
 from edcli.spelling import MISSING_WORDS, level_key
 from edcli.text import joined, mention, quoted
 
+FREE_TEXT = "free text"
 # Past this many distinct values, a column is no short list of choices.
 MANY_VALUES = 20
 # With this many distinct values, a column named as an ID is one, however often they repeat.
@@ -495,9 +497,9 @@ def _is_fiscal_year(text: str) -> bool:
 
 def _as_text(facts: ColumnFacts, texts: list[str], distinct: int) -> Guess:
     filled = facts.filled
-    mean_words = np.mean([len(text.split()) for text in texts]) if texts else 1
+    mean_words = np.mean(list(map(word_count, texts))) if texts else 1
     if filled >= 10 and mean_words >= 4 and (2 * distinct > filled or distinct > _VERY_MANY_VALUES):
-        return Guess("category", "free text")
+        return Guess("category", FREE_TEXT)
     if distinct > MANY_VALUES and (units := _mixed_units(facts, texts)):
         return Guess("category", error=f"has numbers in several units ({units}). Put them all in one")
     if (filled >= 10 and distinct > 0.9 * filled) or _is_named_as_id(facts, distinct, _ID_NAME, _KEY_NAME):

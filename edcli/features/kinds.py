@@ -1,4 +1,4 @@
-"""The kinds of feature: numbers, dates, categories, and the parts of a date.
+"""The kinds of feature: numbers, dates, categories, free text, and the parts of a date.
 
 Each class says how its kind is read from a table, written in SQL, summarised for drift, and shown to people.
 
@@ -9,7 +9,7 @@ Features travel as a `matrix`: float32 of shape (features, rows), with NaN for a
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -18,7 +18,9 @@ from msgspec import Meta, structs
 
 from edcli import sql
 from edcli.arrays import JUST_UNDER, SECONDS_IN_A_DAY, Array, quantile_indices
+from edcli.errors import UsageError
 from edcli.features.bands import WEEKDAY_OF_1970, as_written, date_text, number_text, roundest_day, roundest_number
+from edcli.features.words import Vocabulary, is_blank
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells
 from edcli.io.dates import USUAL_FIRST_YEAR, first_year_around
@@ -26,9 +28,9 @@ from edcli.options import DATE_ORDER_WORDS, DateOrder
 from edcli.spelling import LevelRule, clock_respellings, folded, level_key, yes_no_respellings
 from edcli.sql import Query, Sql
 from edcli.stored import Floats, FloatTable, Stored, are_indices, is_sorted, require
-from edcli.text import quoted
+from edcli.text import mention, quoted
 
-FeatureKind = Literal["number", "category", "date"]
+FeatureKind = Literal["number", "category", "date", "text"]
 DatePart = Literal["month", "weekday", "hour"]
 
 # These are a category's codes. Its levels take those from FIRST_LEVEL on, in their order.
@@ -58,6 +60,7 @@ _FAR_RANGES_OF_BATCH = 2
 # A column's effect is shown at these quantiles. Each may be rounded by a share of the way to its nearest neighbour.
 SHOWN_SHARES = np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
 _ROUNDING_SHARE = 0.05
+_WORDS_IN_A_DIRECTION = 4
 
 
 class Histogram(Stored, frozen=True, eq=False):
@@ -103,6 +106,7 @@ class Feature(Stored, frozen=True):
     unit: str | None = None  # The word beside a number, if that is no currency.
     missing_words: tuple[str, ...] = ()  # Such as `unknown`, among numbers or dates.
     first_year: Annotated[int, Meta(ge=1, le=9900)] = USUAL_FIRST_YEAR  # Of the century for years of two digits.
+    vocabulary: Vocabulary | None = None  # Of free text.
 
     title: ClassVar[str]  # The heading under which a report lists features of this kind.
     is_ordered: ClassVar[bool]  # If not, its values are codes.
@@ -169,6 +173,9 @@ class Feature(Stored, frozen=True):
         """Refuse a loaded feature that disagrees with itself, or with the model's whole `columns`."""
         require(not (self.is_ordered and self.levels), f"{quoted(self.name)} cannot have levels")
         require(len(set(self.levels)) == len(self.levels), f"{quoted(self.name)} has a level twice")
+        require((self.vocabulary is None) == (self.kind != "text"), f"{quoted(self.name)} does not match its words")
+        if self.vocabulary:
+            self.vocabulary.check()
 
     def check_histogram(self, histogram: Histogram) -> None:
         """Refuse a loaded histogram that does not suit this feature."""
@@ -213,7 +220,11 @@ class NumberFeature(Feature, frozen=True):
 
     title: ClassVar[str] = "Numbers"
     is_ordered: ClassVar[bool] = True
-    comparatives: ClassVar[tuple[str, str]] = ("higher", "lower")
+
+    @property
+    def comparatives(self) -> tuple[str, str]:
+        """The words for a value that is above another, and for one that is below."""
+        return "higher", "lower"
 
     def json_of(self, value: float) -> float | str:
         return value + 0.0  # Adding 0 turns -0.0 into 0.0.
@@ -290,7 +301,10 @@ class DateFeature(NumberFeature, frozen=True):
 
     title: ClassVar[str] = "Dates"
     moves_with_time: ClassVar[bool] = True
-    comparatives: ClassVar[tuple[str, str]] = ("later", "earlier")
+
+    @property
+    def comparatives(self) -> tuple[str, str]:
+        return "later", "earlier"
 
     def text_of(self, value: float) -> str:
         return date_text(value)
@@ -333,6 +347,63 @@ class DateFeature(NumberFeature, frozen=True):
         return ShownValues(_with_missing(sorted(set(days.tolist())), histogram), float(days[len(days) // 2]))
 
 
+class TextFeature(NumberFeature, frozen=True):
+    """A column of free text, which the matrix holds as the score that its `vocabulary` gives.
+
+    Until training has learned that, the `levels` are all the column's texts, and the matrix holds their codes.
+    """
+
+    kind: FeatureKind = "text"
+
+    title: ClassVar[str] = "Free text"
+
+    @property
+    def comparatives(self) -> tuple[str, str]:
+        assert self.vocabulary
+        raising, lowering = (
+            f"wording like {', '.join(map(quoted, words[:_WORDS_IN_A_DIRECTION]))}" if words else "other wording"
+            for words in (self.vocabulary.raising, self.vocabulary.lowering)
+        )
+        return raising, lowering
+
+    @cached_property
+    def _words_by_score(self) -> dict[float, str]:
+        assert self.vocabulary
+        words = (*self.vocabulary.raising, *self.vocabulary.lowering)
+        return {score: word for word in words if not math.isnan(score := self.vocabulary.score(word))}
+
+    def json_of(self, value: float) -> float | str:
+        return self._words_by_score.get(value, "(typical text)")
+
+    def texts_of(self, codes: Array) -> list[str]:
+        """Look up the texts of some training rows."""
+        texts = ("",) * FIRST_LEVEL + self.levels
+        return [texts[code] for code in category_codes(codes).tolist()]
+
+    def needs(self, column: str) -> ColumnNeeds:
+        return ColumnNeeds.of(texts=[column])
+
+    def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
+        assert self.vocabulary
+        distinct = cells.texts(column)
+        return distinct.by_row(math.nan if is_blank(text) else self.vocabulary.score(text) for text in distinct.texts)
+
+    def sql(self, query: Query) -> Sql:
+        raise UsageError(
+            f"Column {quoted(self.name)} is free text, which SQL cannot score. Fit again with "
+            f"{mention('--ignore', quoted(self.name))}, or use `edcli predict`."
+        )
+
+    def named_bins(self, edges: Array) -> Iterator[tuple[str, slice]]:
+        return ((f"with a text score {name}", bins) for name, bins in super().named_bins(edges))
+
+    def shown_values(self, histogram: Histogram, days: Array) -> ShownValues:
+        """Show each of the words that mattered most as if it were the whole text."""
+        assert self.vocabulary
+        scores = sorted({*self._words_by_score, self.vocabulary.typical}, reverse=True)
+        return ShownValues(_with_missing(scores, histogram), self.vocabulary.typical)
+
+
 class CategoryFeature(Feature, frozen=True):
     """A column of levels, which the matrix holds as codes."""
 
@@ -373,11 +444,28 @@ class CategoryFeature(Feature, frozen=True):
         )
 
     def sql(self, query: Query) -> Sql:
-        (cell_text, cell_key), codes = query.level_keys(self.name), self.codes_by_key(level_key).items()
-        if words := [sql.text(folded(level)) for level in self.levels if not level_key(level)]:
-            cell_key = sql.where(cell_text.is_in(words), cell_text, cell_key)
-        branches = ((sql.text(key), sql.integer(MISSING if math.isnan(code) else int(code))) for key, code in codes)
-        return query.named(sql.case(branches, sql.integer(UNSEEN), of=cell_key))
+        codes = self._stored_codes()
+        branches = ((sql.text(key), sql.integer(code)) for key, code in codes.items())
+        return query.named(sql.case(branches, sql.integer(UNSEEN), of=self._key_sql(query)))
+
+    def has_code_sql(self, query: Query, codes: Collection[int], asked: Collection[int]) -> Sql:
+        """Write a readable test for some levels, which are among those that are `asked` of the column."""
+
+        def keys_of(wanted: Collection[int]) -> list[str]:
+            return [key for key, code in self._stored_codes().items() if code in wanted]
+
+        if query.has_plain_levels(self.name, self.levels):
+            spellings = [self.level_of(code) for code in asked if code != MISSING]
+            return query.has_plain_level(self.name, keys_of(codes), [*spellings, *keys_of(asked)])
+        return self._key_sql(query).is_in(map(sql.text, keys_of(codes)))
+
+    def _stored_codes(self) -> dict[str, int]:
+        return {key: MISSING if math.isnan(code) else int(code) for key, code in self.codes_by_key(level_key).items()}
+
+    def _key_sql(self, query: Query) -> Sql:
+        cell_text, cell_key = query.level_keys(self.name)
+        words = [sql.text(folded(level)) for level in self.levels if not level_key(level)]
+        return sql.where(cell_text.is_in(words), cell_text, cell_key) if words else cell_key
 
     def sql_levels(self) -> list[str]:
         return [*self.levels, *filter(str.isascii, self.codes_by_key(level_key))]
@@ -439,6 +527,7 @@ FEATURE_KINDS: dict[FeatureKind, type[Feature]] = {
     "number": NumberFeature,
     "category": CategoryFeature,
     "date": DateFeature,
+    "text": TextFeature,
 }
 
 

@@ -19,6 +19,7 @@ from edcli.features.kinds import (
     DatePartFeature,
     Feature,
     FeatureKind,
+    TextFeature,
     category_codes,
     date_parts,
     least_level_rows,
@@ -26,6 +27,7 @@ from edcli.features.kinds import (
     whole_columns,
 )
 from edcli.features.store import FeatureStore, StoreBuilder
+from edcli.features.words import MOST_CHARACTERS, is_blank
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, DistinctTexts
 from edcli.io.dates import read_date
@@ -39,6 +41,8 @@ from edcli.text import counted, mention, quoted
 MOST_LEVELS = 100_000
 # Each spelling is counted until the end, when the commonest levels are known.
 MOST_SPELLINGS = 2_000_000
+# Training holds a column's different texts in memory: up to so many bytes, or more under --text.
+_TEXT_BYTES, _ASKED_TEXT_BYTES, _BYTES_BESIDE_A_TEXT = 300_000_000, 2_400_000_000, 150
 # A level of few rows is not rare if it has this share of all the weight, as in a table of totals.
 _COMMON_SHARE = 0.01
 _NA = "na"
@@ -51,8 +55,15 @@ _LEAST_READABLE_SHARE = 0.9
 class FeatureReader:
     """Reads a fitted model's features from a table, and counts the cells whose level was rare or unseen in training."""
 
-    def __init__(self, features: tuple[Feature, ...], table: Table, level_rule: LevelRule) -> None:
-        self._level_rule, self._parts = level_rule, date_parts(features)
+    def __init__(
+        self,
+        features: tuple[Feature, ...],
+        table: Table,
+        level_rule: LevelRule,
+        cuts: Mapping[int, list[float]] | None = None,
+    ) -> None:
+        """Find the features' columns. Rounding to float32 will carry no value up to one of its feature's `cuts`."""
+        self._level_rule, self._parts, self._cuts = level_rule, date_parts(features), cuts or {}
         self._columns = [(feature, table.find(feature.name, "the model")) for feature in whole_columns(features)]
         self.needs = ColumnNeeds().union(*(feature.needs(column) for feature, column in self._columns))
         self.categories = {column for feature, column in self._columns if not feature.is_ordered}
@@ -65,10 +76,19 @@ class FeatureReader:
         for index, (feature, column) in enumerate(self._columns):
             matrix[index] = values = feature.read(cells, column, self._level_rule)
             _fill_parts(matrix, self._parts, feature.name, values)
+            for cut in self._cuts.get(index, ()):
+                matrix[index, (values < cut) & (matrix[index] >= np.float32(cut))] = np.nextafter(
+                    np.float32(cut), -np.inf, dtype=np.float32
+                )
             if not feature.is_ordered and len(unseen := np.flatnonzero(values == UNSEEN)):
                 self._unseen_cells.value[column] += len(unseen)
                 self._unseen_example.offer(f"{cells.quoted_cell(column, unseen[0])} in {quoted(column)}")
         return matrix
+
+    def texts(self, cells: Cells) -> dict[str, Array]:
+        """Read the cells of each column of free text, whose words the reasons name."""
+        columns = ((feature.name, cells.columns[column]) for feature, column in self._columns if feature.vocabulary)
+        return {name: column.fill_null("").to_numpy() for name, column in columns}
 
     def report(self, log: Log) -> None:
         if unseen := self._unseen_cells.value:
@@ -86,7 +106,7 @@ class ChosenColumn:
 
     feature: Feature  # It has no levels and no date order yet.
     is_empty: bool
-    is_asked_for: bool  # By --features.
+    is_asked_for: bool  # By --features or --text.
 
 
 class FoundFeatures(NamedTuple):
@@ -94,7 +114,7 @@ class FoundFeatures(NamedTuple):
 
     features: tuple[Feature, ...]  # One for each row of the matrix that was read.
     kept: list[int]  # The indices of the columns, and then of the parts of their dates that might be of use.
-    codes_by_key: dict[int, dict[str, int]]  # By the index of each category.
+    codes_by_key: dict[int, dict[str, int]]  # By the index of each category, and of each column of free text.
     useless: dict[str, str]  # The columns that are empty or constant, each with the reason.
 
 
@@ -107,6 +127,12 @@ class FeatureBuilder:
         filled = [column.feature for column in columns if not column.is_empty]
         self.needs = ColumnNeeds().union(*(feature.needs(feature.name) for feature in filled))
         self._levels = {index: _LevelCounter() for index, feature in enumerate(features) if not feature.is_ordered}
+        self._texts = {
+            index: _TextCollector(each.is_asked_for)
+            for index, each in enumerate(columns)
+            if each.feature.kind == "text"
+        }
+        self._coders: dict[int, _LevelCounter | _TextCollector] = {**self._levels, **self._texts}
         self._parts = [part for feature in features for part in feature.parts()]
         self.width = len(columns) + len(self._parts)
         self._lowest, self._highest = np.full(self.width, np.inf), np.full(self.width, -np.inf)
@@ -118,8 +144,8 @@ class FeatureBuilder:
         for index, feature in enumerate(self._features):
             if self._columns[index].is_empty:
                 matrix[index] = np.nan
-            elif index in self._levels:
-                matrix[index] = self._levels[index].provisional_codes(cells.texts(feature.name))
+            elif index in self._coders:
+                matrix[index] = self._coders[index].provisional_codes(cells.texts(feature.name))
             else:
                 advice = (
                     f". If that stands for a missing value, say so with {mention('--missing')}. If it is no "
@@ -140,12 +166,14 @@ class FeatureBuilder:
     def merge(self, later: Self) -> None:
         for index, levels in self._levels.items():
             levels.merge(later._levels[index])
+        for index, texts in self._texts.items():
+            texts.merge(later._texts[index])
         self._lowest, self._highest = np.fmin(self._lowest, later._lowest), np.fmax(self._highest, later._highest)
         self._has_missing |= later._has_missing
 
     def store_of(self, matrices: StoreBuilder, found: FoundFeatures) -> FeatureStore:
         """Turn the matrices that this builder read into a store of the kept features, with their final codes."""
-        final_codes = {index: self._levels[index].final_codes(codes) for index, codes in found.codes_by_key.items()}
+        final_codes = {index: self._coders[index].final_codes(codes) for index, codes in found.codes_by_key.items()}
         return matrices.finish(found.features).recoded(final_codes).select(found.kept)
 
     def finish(self, date_orders: Mapping[str, DateOrder]) -> FoundFeatures:
@@ -161,13 +189,17 @@ class FeatureBuilder:
                         f"Column {quoted(name)} has more different values than the limit of {MOST_SPELLINGS:,}. Leave "
                         f"it out with {mention('--ignore', quoted(name))}, or make it coarser."
                     )
+            if texts := self._texts.get(index):
+                levels, codes_by_key[index] = texts.finish(name)
             feature = column.feature.replace(levels=levels).with_date_order(date_orders.get(name))
             features.append(feature.with_range(self._lowest[index], self._highest[index]))
             has_one_value = self._lowest[index] == self._highest[index]
             if counter:
                 has_one_value = len(levels) + counter.has_rare_levels == 1
                 self._has_missing[index] |= counter.has_missing_word
-            if self._lowest[index] > self._highest[index] or (counter and not (levels or counter.has_rare_levels)):
+            if texts and texts.has_overflowed:
+                useless[name] = f"free text, and too much of it to try without {mention('--text')}"
+            elif self._lowest[index] > self._highest[index] or (counter and not (levels or counter.has_rare_levels)):
                 useless[name] = "empty"
             elif has_one_value and not self._has_missing[index]:
                 useless[name] = "made of rare values only" if counter and counter.has_rare_levels else "constant"
@@ -267,6 +299,47 @@ class _LevelCounter:
         return self._codes.setdefault(text, FIRST_LEVEL + len(self._spellings) - 1)
 
 
+class _TextCollector:
+    """Gives each different text of a column a code, as `_LevelCounter` does, and keeps them all."""
+
+    def __init__(self, is_asked_for: bool) -> None:
+        self._is_asked_for, self._room = is_asked_for, _ASKED_TEXT_BYTES if is_asked_for else _TEXT_BYTES
+        self._codes: dict[str, int] = {}
+
+    @property
+    def has_overflowed(self) -> bool:
+        return self._room < 0
+
+    def provisional_codes(self, distinct: DistinctTexts) -> Array:
+        return distinct.by_row(map(self._code, distinct.texts))
+
+    def _code(self, text: str) -> float:
+        if self._room < 0 or is_blank(text):
+            return np.nan
+        if (text := text[:MOST_CHARACTERS]) not in self._codes:
+            self._codes[text] = FIRST_LEVEL + len(self._codes)
+            self._room -= len(text) + _BYTES_BESIDE_A_TEXT
+        return self._codes[text]
+
+    def merge(self, later: Self) -> None:
+        for text in later._codes:
+            self._code(text)
+        self._room = -1 if later.has_overflowed else self._room
+
+    def finish(self, name: str) -> tuple[tuple[str, ...], dict[str, int]]:
+        """Return the texts in order, so that no code tells where its row stood, and the final code of each."""
+        if self.has_overflowed and self._is_asked_for:
+            raise DataError(
+                f"Column {quoted(name)} has more text than the limit of {_ASKED_TEXT_BYTES / 1e9:g} GB in memory. Fit "
+                "on a sample of the rows."
+            )
+        texts = () if self.has_overflowed else tuple(sorted(self._codes))
+        return texts, {text: code for code, text in enumerate(texts, FIRST_LEVEL)}
+
+    def final_codes(self, codes_by_text: Mapping[str, int]) -> Array:
+        return np.array([np.nan, np.nan, *(codes_by_text.get(text, np.nan) for text in self._codes)], np.float32)
+
+
 def _key_of(text: str) -> str:
     return level_key(text) or (_NA if folded(text) == _NA else "")
 
@@ -286,8 +359,8 @@ class QuantityReader:
     """
 
     def __init__(self, column: str, feature: Feature | None) -> None:
-        self._column, self._feature = column, feature
-        self._kind = ParserState[FeatureKind | None](feature.kind if feature else None)
+        self._column, self._feature = column, None if isinstance(feature, TextFeature) else feature
+        self._kind = ParserState[FeatureKind | None](self._feature.kind if self._feature else None)
         self.unreadable_rows = Total(0)
         self.accumulators: list[Accumulator] = [self._kind, self.unreadable_rows]
 

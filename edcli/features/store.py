@@ -74,6 +74,14 @@ class FeatureStore:
         ]
         return FeatureStore((*self.features, feature), parts, self.sizes)
 
+    def replaced(self, index: int, feature: Feature, values: Array) -> FeatureStore:
+        """Put another feature, with its `values`, in the place of one."""
+        count = len(self.features)
+        order = [count if each == index else each for each in range(count)]
+        extended = self.with_feature(feature, values)
+        features = tuple(extended.features[each] for each in order)
+        return FeatureStore(features, [partial(_selected, part, order) for part in extended.parts], self.sizes)
+
     def recoded(self, new_codes: Mapping[int, Array]) -> FeatureStore:
         """Change the codes of the categories at some indices. Parts in memory change in place, so drop this store."""
         parts: list[StoredPart] = []

@@ -80,6 +80,10 @@ class Function(Stored, frozen=True, eq=False):
         """Write what `extra_columns` does as SQL."""
         return {}
 
+    def cuts(self) -> dict[int, list[float]]:
+        """List, by feature, any cuts that people read as exact. Rounding must then carry no value across one."""
+        return {}
+
     def trend(self, feature: int) -> int:
         """Return 1 if the score is sure never to fall as a feature grows, -1 if it never rises, and otherwise 0."""
         return 0
@@ -123,7 +127,7 @@ class Learner:
 
     is_linear_in_encoding = False  # If so, it takes --transform, --lambda and --no-intercept.
     takes_kernel = False
-    takes_date_parts = True
+    takes_derived_features = True  # Those are the parts of dates, and the scores of free text.
     can_be_monotone = True  # If so, it honours `Task.directions`.
     is_only_on_request = False  # If so, the automatic choice never tries it.
     needs_validation = False  # If so, the automatic choice passes it over under --cv 0.
@@ -271,6 +275,7 @@ class Settings(Stored, frozen=True, kw_only=True):
     time: str | None = None
     delay: str | None = None  # As it was typed.
     score: str | None = None
+    depth: Count | None = None
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
 
@@ -333,10 +338,12 @@ class Configuration:
 
     @property
     def name(self) -> str:
-        return f"{self.learner} {self.loss or self.method}"
+        return self.learner if self.learner == self.method else f"{self.learner} {self.loss or self.method}"
 
     @property
     def flags(self) -> str:
         """The flags that ask for it."""
+        if self.learner == self.method:
+            return mention("--learner", self.learner)
         loss_or_method = mention("--loss", self.loss) if self.loss else mention("--method", self.method)
         return f"{mention('--learner', self.learner)} {loss_or_method}"

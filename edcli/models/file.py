@@ -74,7 +74,7 @@ def parse_model_file(content: bytes, path: str) -> ModelFile:
         with np.errstate(all="ignore"):
             model = _as_working(from_json(body, FittedModel))
             model.check()
-    except (msgspec.ValidationError, ValueError, EdcliError) as error:
+    except (msgspec.ValidationError, ValueError, RecursionError, EdcliError) as error:
         raise _damaged(name, f"its parts do not fit together ({str(error).rstrip('.')})") from None
     return ModelFile(path, content, model)
 

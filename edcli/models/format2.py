@@ -12,9 +12,12 @@ def from_format_2(body: Json) -> Json:
         action | {"training": action["training"] | unknown, "scorer": _with_level_shifts(action["scorer"])}
         for action in body["actions"]
     ]
-    features = [feature | {"unit": None, "missing_words": [], "first_year": 1950} for feature in body["features"]]
+    features = [
+        feature | {"unit": None, "missing_words": [], "first_year": 1950, "vocabulary": None}
+        for feature in body["features"]
+    ]
     return body | {
-        "settings": body["settings"] | {"delay": None, "score": None},
+        "settings": body["settings"] | {"delay": None, "score": None, "depth": None},
         "history": None,
         "repeated_id": None,
         "durations": [],

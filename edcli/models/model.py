@@ -38,8 +38,9 @@ from edcli.models.format1 import Format1Scorer
 from edcli.models.outcome_bands import OutcomeBands
 from edcli.models.reasons import Influence
 from edcli.models.registry import LEARNERS
+from edcli.models.rules import Tree
 from edcli.models.scorecard import ODDS_SCALE, Card
-from edcli.models.scorers import Average, IncrementalGain, Member, Scorer, TwoStage
+from edcli.models.scorers import Average, IncrementalGain, Member, Rule, Scorer, TwoStage
 from edcli.models.scores import Scores, SqlPrices, SqlScores, between_outcomes, between_outcomes_sql
 from edcli.models.spend import ProbabilityBounds
 from edcli.options import DateOrder, LossName
@@ -111,6 +112,11 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
         return self.main_function if isinstance(self.main_function, Card) else None
 
     @property
+    def trees(self) -> list[Tree]:
+        """A rule's tree for each action. Any other model has none."""
+        return [tree for action in self.actions if isinstance(tree := action.scorer.main_function, Tree)]
+
+    @property
     def horizon(self) -> str | None:
         return self.history.horizon if self.history else None
 
@@ -137,6 +143,9 @@ class FittedModel(Stored, frozen=True, eq=False, kw_only=True):
         require(ordered.issuperset(self.settings.monotone.flags), "a monotone column is no number or date")
         require(can_separate(self.saved_dialect.separator or ","), "its separator is no mark")
         self.histograms.check(self.columns)
+        shapes = {tuple(branch.questions for branch in tree.branches) for tree in self.trees}
+        is_rule = [action.is_rule for action in self.actions]
+        require(len(self.trees) == sum(is_rule) == len(shapes) * len(is_rule), "the actions' rules differ")
         for action in self.actions:
             action.check(self.features)
             self._check_card(action)
@@ -197,6 +206,15 @@ class FittedAction(Stored, frozen=True, eq=False):
         return "two-stage" in self.scorer.methods
 
     @property
+    def is_rule(self) -> bool:
+        return isinstance(self.scorer, Rule)
+
+    @property
+    def implies_probability(self) -> bool:
+        """Whether its expected gain tells the event's probability. A rule's cannot if prices vary within a branch."""
+        return self.costs.label_fixes_gain and not (self.is_rule and self.costs.known_columns())
+
+    @property
     def uses_prices(self) -> bool:
         """Whether its scores depend on each row's known prices."""
         return self.scorer.uses_prices or self._regresses_on_known_outcomes
@@ -208,8 +226,8 @@ class FittedAction(Stored, frozen=True, eq=False):
 
     @property
     def reads_prices(self) -> bool:
-        """Whether the prices are worked out for each row at all."""
-        return self.needs_prices or self.uses_prices or not self.costs.known_columns()
+        """Whether the prices are worked out for each row at all. A rule only watches them for a change."""
+        return self.needs_prices or self.uses_prices or self.is_rule or not self.costs.known_columns()
 
     @property
     def follows_prices(self) -> bool:

@@ -9,6 +9,7 @@ from edcli.models.base import Constant, Function, Learner, Settings
 from edcli.models.boost import BoostLearner
 from edcli.models.kernel import KernelLearner
 from edcli.models.linear import LinearLearner
+from edcli.models.rules import RulesLearner
 from edcli.models.scorecard import ScorecardLearner
 from edcli.options import MethodName
 from edcli.stored import Count
@@ -16,7 +17,7 @@ from edcli.text import mention
 
 # The simplest comes first: it is the fallback where there is too little data to compare.
 LEARNERS: dict[str, type[Learner]] = {
-    learner.name: learner for learner in (LinearLearner, KernelLearner, BoostLearner, ScorecardLearner)
+    learner.name: learner for learner in (LinearLearner, KernelLearner, BoostLearner, ScorecardLearner, RulesLearner)
 }
 
 
@@ -68,6 +69,8 @@ def check_learner_flags(settings: Settings) -> None:
     if asked_for and not asked_for.is_linear_in_encoding and (flag := _linear_flag(settings)):
         able = " and ".join(kind.name for kind in LEARNERS.values() if kind.is_linear_in_encoding)
         raise UsageError(f"{mention(flag)} is for the {able} learners, not for {asked_for.name}.")
+    if settings.depth and asked_for is not RulesLearner:
+        raise UsageError(f"{mention('--depth')} is for {mention('--learner', 'rules')}.")
     takes_kernel = settings.learner is None or (asked_for is not None and asked_for.takes_kernel)
     if (settings.kernel or settings.kernel_width) and not takes_kernel:
         raise UsageError(

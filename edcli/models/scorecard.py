@@ -169,7 +169,7 @@ class ScorecardLearner(Learner):
     function_type = Card
     methods = ("two-stage",)
     patience = len(_SPLIT_PENALTIES)  # A penalty that admits nothing new says nothing of the next.
-    takes_date_parts = False  # They would give a column more bins.
+    takes_derived_features = False  # A card lists only what a person can look up.
     is_only_on_request = True
 
     @classmethod

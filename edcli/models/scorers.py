@@ -276,6 +276,31 @@ class Average(Scorer, frozen=True, tag="average"):
             member.check(features)
 
 
+class Rule(Scorer, frozen=True, tag="rule"):
+    """A tree whose branches give the expected gain as it is. No price moves it, so the printed rule is the model."""
+
+    tree: AnyFunction
+
+    method = "rules"
+
+    @property
+    def main_function(self) -> Function:
+        return self.tree
+
+    @property
+    def uses_prices(self) -> bool:
+        return False
+
+    def scores(self, batch: ModelInput) -> Scores:
+        return Scores.in_money(self.tree.score(batch.matrix))
+
+    def contributions(self, batch: ModelInput, usual_prices: CostMatrix[float]) -> Contributions:
+        return self.tree.contributions(batch.matrix)
+
+    def sql(self, query: Query, prices: SqlPrices) -> SqlScores:
+        return SqlScores.in_money(query, query.value_of(self.tree))
+
+
 class Amount(Stored, frozen=True, eq=False):
     """A function in its own units, such as money: centre + scale × function, kept from `low` to `high`."""
 
@@ -393,7 +418,7 @@ class Surrogate(Scorer, frozen=True, tag="surrogate"):
 
 
 # The scorer of a single configuration.
-Member = Surrogate | Regression | TwoStage | IncrementalGain
+Member = Surrogate | Regression | TwoStage | IncrementalGain | Rule
 
 
 class GainMap(Stored, frozen=True, eq=False):

@@ -8,7 +8,7 @@ and has an `_ActionScorer` for each action, which has a `_Repricer` for each set
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -20,6 +20,7 @@ from edcli.costs.bind import NamedCosts, check_names, texts_for
 from edcli.costs.overrides import overridden
 from edcli.costs.prices import FixedPriceWatch, LenientPriceReader, LevelWatch, PriceReader, StakeWatch
 from edcli.costs.spec import Prices, no_prices
+from edcli.data.duplicates import fingerprints
 from edcli.data.examples import ModelInput
 from edcli.errors import UsageError
 from edcli.features.read import FeatureReader
@@ -44,6 +45,7 @@ from edcli.text import mention
 
 # Which changes of a cost stop the run, if the model cannot follow them: also those that only many rows together show.
 CostChecks = Literal["none", "each row", "all"]
+_TIE_BREAK = 2.0**-75  # Times a row's fingerprint, it is under a millionth.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,7 @@ class ScoringInputs(Batch):
 
     matrix: Array
     prices: list[ActionPrices]  # For each action.
+    texts: dict[str, Array]  # The cells of each column of free text.
 
     def batches(self) -> list[ModelInput]:
         """Return each action's input. They share a cache, so that a function that they share is run once."""
@@ -137,7 +140,7 @@ class TableScorer:
         for named in all_costs:
             check_names(model.action_set.names, named)
         check_column_count(table, model.saved_dialect, model.action_set.first.outcome_words)
-        self._features = FeatureReader(model.features, table, LEVEL_RULES[model.level_rule])
+        self._features = FeatureReader(model.features, table, LEVEL_RULES[model.level_rule], model.main_function.cuts())
         self.categories = self._features.categories
         self._actions = [
             _ActionScorer(
@@ -158,7 +161,9 @@ class TableScorer:
         self.accumulators = accumulators_of([self._features, *self._actions])
 
     def read(self, cells: Cells) -> ScoringInputs:
-        return ScoringInputs(self._features.read(cells), [action.read(cells) for action in self._actions])
+        return ScoringInputs(
+            self._features.read(cells), [action.read(cells) for action in self._actions], self._features.texts(cells)
+        )
 
     def score(self, inputs: ScoringInputs) -> ScoredRows:
         scored = map(_ActionScorer.score, self._actions, inputs.batches(), inputs.prices)
@@ -218,7 +223,11 @@ class _ActionScorer:
         """Return the scores as fitted, and at each set of costs."""
         as_fitted = self._action.scores(batch)
         pairs = zip(self.repricers, prices.overridden, strict=True)
-        return as_fitted, [repricer.reprice(as_fitted, prices.fitted, new_prices) for repricer, new_prices in pairs]
+        repriced = [repricer.reprice(as_fitted, prices.fitted, new_prices) for repricer, new_prices in pairs]
+        if self._action.is_rule:  # A branch's rows all tie, and the order of a file may give its outcomes away.
+            nudge = 1 + _TIE_BREAK * fingerprints(batch.matrix, np.zeros(len(batch)))
+            repriced = [replace(each, ranking_gain=each.ranking_gain * nudge) for each in repriced]
+        return as_fitted, repriced
 
     def report(self, log: Log) -> None:
         for reporter in (self._prices, self._fixed_prices, self._stakes, *self.repricers):
@@ -247,7 +256,7 @@ class _Repricer:
         self._action, self.costs = action, overridden(action.costs, new_costs, table)
         self.is_overridden = self.costs != action.costs
         self._has_prices_of_acting = self.costs.has_acting_price or model.action_set.has_acting_price
-        self._knows_probability = action.has_probability or action.costs.label_fixes_gain
+        self._knows_probability = action.has_probability or action.implies_probability
         self._needs_probability = change_depends_on_event(action.costs, self.costs)
         if self.is_overridden:
             self._check_can_reprice(next(iter(new_costs)), table.log)

@@ -23,6 +23,7 @@ from edcli.report.model import (
     training_lines,
 )
 from edcli.report.policies import percent_text
+from edcli.report.rules import rule_sections, rules_json
 from edcli.report.scorecard import card_json, card_sections
 from edcli.text import figure, joined, mention, quoted
 
@@ -43,12 +44,13 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
     grids = [_role_grid(roles, model) for roles in explanation.roles_by_action]
     legend, caveats = Paragraph(_IMPORTANCE_LEGEND, "aside"), model.treatment.caveats if model.treatment else ()
     return [
+        *rule_sections(model),
         Section("Costs", list(map(Paragraph, _cost_sentences(model)))),
         *([Section("Warnings from training", list(map(Paragraph, caveats)))] if caveats else []),
         Section("Method", list(map(Paragraph, _method_sentences(model)))),
         *(Section(title, [grid]) for title, grid in zip(titles[:-1], grids, strict=False)),
         Section(titles[-1] if names.are_given else "Features", [grids[-1], legend]),
-        *(card_sections(model) or column_effect_sections(explanation)),
+        *(() if model.trees else card_sections(model) or column_effect_sections(explanation)),
         *_made_column_sections(model),
         left_out_section(model),
         Section("Record", list(map(Paragraph, training_lines(model.provenance)))),
@@ -200,6 +202,7 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
             _role_json(role, model) | _column_effect_json(role.feature, explanation) for role in explanation.roles
         ],
         **card_json(model),
+        **rules_json(model),
         "provenance": provenance_json(model.provenance),
     }
     if model.history:

@@ -1,11 +1,13 @@
 """The result of `fit`, as sections and as JSON."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from edcli.evaluation.assessment import Verdict
 from edcli.evaluation.out_of_fold import LeaderboardEntry, OutOfFold
+from edcli.evaluation.profit import Policy
 from edcli.evaluation.segments import Validation
 from edcli.features.kinds import FEATURE_KINDS, Feature
 from edcli.models.model import FittedModel
@@ -28,6 +30,7 @@ from edcli.report.policies import (
     policy_sections,
     verdict_section,
 )
+from edcli.report.rules import rule_sections, rules_json
 from edcli.text import counted, figure, interval_text, mention
 
 UNVALIDATED = Verdict(
@@ -58,10 +61,12 @@ def fit_sections(result: FitResult, saved_as: str | None) -> list[Section]:
         *([Section("", [Paragraph(f"Saved as {saved_as}")])] if saved_as else []),
     ]
     if result.out_of_fold is None:
-        return [verdict_section(UNVALIDATED), *of_model]
+        return [verdict_section(UNVALIDATED), *rule_sections(result.model), *of_model]
     assessment = result.out_of_fold.assessment
     return [
         verdict_section(assessment.verdict),
+        *rule_sections(result.model),
+        *given_up_sections(result.out_of_fold),
         *out_of_fold_tables(result.out_of_fold, result.model),
         *(
             period_sections(result.model.settings.time, result.validation.periods, assessment.table, result.model)
@@ -86,6 +91,24 @@ def out_of_fold_tables(out_of_fold: OutOfFold, model: FittedModel) -> list[Secti
             "Rows are counted in the sample. It is weighted, so the money is an estimate for the whole table."
         )
     return policy_sections(f"Policies, out of fold ({how}, {rows})", out_of_fold.assessment, remarks)
+
+
+def given_up_sections(out_of_fold: OutOfFold) -> list[Section]:
+    """Say what a rule gives up against the automatic choice."""
+    if (other := out_of_fold.automatic_choice) is None:
+        return []
+    if math.isnan(other.lead):
+        words = "What the rule gives up against the automatic choice is unknown, as they differ on untested rows."
+        return [Section("", [Paragraph(words)])]
+    low, high = other.lead_interval
+    scale = max(abs(low), abs(high), abs(other.profit))
+    change, interval = ("gives up", (-high, -low)) if other.lead <= 0 else ("gains", (low, high))
+    earns = "" if math.isnan(other.profit) else f", which earns {figure(other.profit, scale)} out of fold"
+    words = (
+        f"Against the automatic choice{earns}, the rule {change} {figure(abs(other.lead), scale)} "
+        f"(95% interval {interval_text(interval, scale)})."
+    )
+    return [Section("", [Paragraph(words)])]
 
 
 def leaderboard_sections(out_of_fold: OutOfFold) -> list[Section]:
@@ -143,6 +166,12 @@ def fit_json(result: FitResult, saved_as: str | None) -> dict[str, Any]:
         "candidates": list(map(_candidate_json, out_of_fold.leaderboard)) if out_of_fold else [],
         "policies": policies_json(out_of_fold.assessment.table) if out_of_fold else [],
         **(effects_json(out_of_fold.assessment) if out_of_fold else {}),
+        **rules_json(result.model),
+        **(
+            {"automatic_choice": _automatic_json(other)}
+            if out_of_fold and (other := out_of_fold.automatic_choice)
+            else {}
+        ),
         **periods_json(result.validation.periods if result.model.horizon else []),
         "verdict": (out_of_fold.assessment.verdict if out_of_fold else UNVALIDATED).text,
     }
@@ -158,3 +187,7 @@ def _candidate_json(entry: LeaderboardEntry) -> dict[str, Any]:
         "profit_interval": entry.policy.profit_interval,
         "savings": entry.policy.savings,
     }
+
+
+def _automatic_json(policy: Policy) -> dict[str, Any]:
+    return {key: getattr(policy, key) for key in ("profit", "profit_interval", "savings", "lead", "lead_interval")}

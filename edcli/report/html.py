@@ -37,9 +37,10 @@ from edcli.report.evaluate import (
     stability_section,
 )
 from edcli.report.explain import column_effect_sections
-from edcli.report.fit import UNVALIDATED, FitResult, leaderboard_sections, out_of_fold_tables
+from edcli.report.fit import UNVALIDATED, FitResult, given_up_sections, leaderboard_sections, out_of_fold_tables
 from edcli.report.model import file_lines, left_out_section, method_paragraphs, period_lines, training_lines
 from edcli.report.policies import decile_section
+from edcli.report.rules import rule_sections
 from edcli.report.scorecard import card_sections
 from edcli.report.terminal import text_chart
 from edcli.text import mention, printable
@@ -76,6 +77,7 @@ def fit_page(result: FitResult, warnings: list[str], command: str, file: ModelFi
         title=title,
         verdict=assessment.verdict,
         above_plots=[
+            *given_up_sections(out_of_fold),
             *out_of_fold_tables(out_of_fold, model),
             *period_sections(model.settings.time, validation.periods, assessment.table, model),
         ],
@@ -123,11 +125,11 @@ def _page(model: FittedModel, content: _Content, warnings: list[str], command: s
     """Fill the template with a command's content, and with what every page says of the model."""
     explanation = explain_model(model)
     page = template("page.html").render(
-        content._asdict(),
+        content._replace(above_plots=[*rule_sections(model), *content.above_plots])._asdict(),
         costs=("As fitted: " if content.has_new_costs else "") + costs_in_words(model.action_set),
         warnings=warnings,
         roles=explanation.roles[:_SHOWN_IMPORTANCES],
-        effects=column_effect_sections(explanation),
+        effects=[] if model.trees else column_effect_sections(explanation),
         of_model=[*card_sections(model), Section("Model", method_paragraphs(model)), left_out_section(model)],
         record=[*content.files, *training_lines(model.provenance), f"This page is by edcli {__version__}: {command}"],
     )

@@ -16,7 +16,11 @@ from edcli.models.registry import LEARNERS
 from edcli.report.document import Paragraph, Section
 from edcli.text import counted, joined
 
-_METHOD_WORDS = {"regression": "least squares on the gain", "two-stage": "the two-stage method"}
+_METHOD_WORDS = {
+    "regression": "least squares on the gain",
+    "two-stage": "the two-stage method",
+    "rules": "the most profitable questions found",
+}
 
 
 def method_paragraphs(model: FittedModel) -> list[Paragraph]:

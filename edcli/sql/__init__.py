@@ -8,6 +8,7 @@ from edcli.sql.engines import ENGINES
 from edcli.sql.expressions import (
     LARGEST_EXPONENT,
     Sql,
+    all_of,
     any_of,
     call,
     case,
@@ -29,6 +30,7 @@ __all__ = [
     "Query",
     "Sql",
     "StatedMissing",
+    "all_of",
     "any_of",
     "call",
     "case",

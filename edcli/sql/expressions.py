@@ -75,6 +75,11 @@ class Sql:
         listed = list(map(node_of, items))
         return Sql(exp.In(this=_parenthesised(self), expressions=listed)) if listed else Sql(exp.false())
 
+    def commented(self, comment: str) -> Sql:
+        tree = self.tree.copy()
+        tree.add_comments([comment])
+        return Sql(tree)
+
     def cast(self, type_name: str) -> Sql:
         return Sql(exp.Cast(this=node_of(self), to=exp.DataType.build(type_name)))
 
@@ -140,6 +145,10 @@ def any_of(conditions: Sequence[Sql]) -> Sql:
     return balanced(operator.or_, conditions)
 
 
+def all_of(conditions: Sequence[Sql]) -> Sql:
+    return Sql(exp.and_(*map(node_of, conditions), copy=False))
+
+
 def _extreme(kind: Any, values: Sequence[Operand]) -> Sql:
     if len(values) > _MOST_ARGUMENTS:
         return _extreme(kind, [_extreme(kind, values[::2]), _extreme(kind, values[1::2])])
@@ -155,9 +164,9 @@ def balanced(combine: Callable[[Sql, Sql], Sql], values: Sequence[Sql]) -> Sql:
     return combine(balanced(combine, values[:half]), balanced(combine, values[half:]))
 
 
-def column_named(name: str, table: str | None = None) -> Sql:
+def column_named(name: str, table: str | None = None, is_quoted: bool = False) -> Sql:
     """Refer to a column. A user's needs its table, without which SQLite would read a missing column's name as text."""
-    return Sql(exp.column(exp.to_identifier(name, quoted=table is not None), table=table))
+    return Sql(exp.column(exp.to_identifier(name, quoted=is_quoted or table is not None), table=table))
 
 
 def extract(part: str, moment: Sql) -> Sql:

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -44,6 +44,8 @@ _TERMS_IN_A_SUM = 50
 
 # The names that a query gives to its steps and to their result.
 _STEP, _RESULT = "edcli_step_{}", "edcli_result"
+# A value may keep a name of this form, which no engine cuts short and no other value has.
+_PLAIN_NAME = re.compile(r"(?!v[0-9]+$|edcli_)[a-z][a-z0-9_ ]{0,59}", re.ASCII | re.IGNORECASE)
 
 # These serve the matching of levels.
 _SPACES = "\t\n\r\xa0"
@@ -51,6 +53,7 @@ _MARKER = "\x01"
 _REPLACEMENTS_IN_A_STEP = 8
 _LAST_CASED_LETTER = 0x1F000
 _DIGITS = "0123456789"
+_DIGIT, _WORD = re.compile("[0-9]"), re.compile(r"[^\W\d]")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 
@@ -100,10 +103,12 @@ class Query:
         missing: StatedMissing = StatedMissing(),  # noqa: B008
     ) -> None:
         """Start a query. `levels` is by column, and `durations` names the columns that held those in training."""
-        self.engine, self._features, self.levels, self._durations = engine, features, levels, durations
+        self.engine, self.features, self.levels, self._durations = engine, features, levels, durations
         self.missing = missing
         self._values: dict[str, _Value] = {}
-        self._inputs: dict[str, str] = {}  # From a column of the table to its value's name.
+        self._readable_names: set[str] = set()  # Those that are not numbered.
+        self._laid_out: set[str] = set()
+        self._inputs: set[str] = set()  # The columns of the table that it reads.
         self._written: dict[Hashable, Any] = {}
         self.faults: list[Sql] = []  # The conditions under which `predict` would refuse the row.
 
@@ -120,17 +125,22 @@ class Query:
 
     def feature(self, index: int) -> Sql:
         """Return a feature as it stands in the matrix. A missing number is NULL, and a missing level has its code."""
-        return self.value_of(self._features[index])
+        return self.value_of(self.features[index])
 
     def number(self, name: str) -> Sql:
         """Read a column of the table as a number."""
+        value = self.unbounded_number(name)
+        return self.once(("bounded", name), lambda: self.named(where(call("ABS", value) <= LARGEST_NUMBER, value)))
+
+    def unbounded_number(self, name: str) -> Sql:
+        """Read a number that is only to be compared, so that one which is too large need not be taken out."""
 
         def write() -> Sql:
             is_duration = name in self._durations
             value = self._days(name) if is_duration else self._read(name, self.engine.as_number(self.input(name)))
             value = self._without(value, self.missing.numbers)
             self.faults.append(call("ABS", value) > LARGEST_NUMBER)
-            return self.named(where(call("ABS", value) <= LARGEST_NUMBER, value))
+            return value
 
         return self.once(("number", name), write)
 
@@ -139,7 +149,7 @@ class Query:
 
         def write() -> Sql:
             seconds = self._without(self._read(name, self.engine.as_seconds(self.input(name))), self.missing.seconds)
-            return self.named(where(call("ABS", seconds) < _LATEST_SECOND, seconds))
+            return self.named(where(call("ABS", seconds) < _LATEST_SECOND, seconds), f"{name} in seconds")
 
         return self.once(("seconds", name), write)
 
@@ -147,7 +157,25 @@ class Query:
         """Read a column as the keys of its levels."""
         if name in self._durations:
             raise _unreadable_duration(name, "SQL cannot match them as levels")
-        return self.once(("keys", name), lambda: _level_keys(self, self.input(name), self.levels[name]))
+        return self.once(("keys", name), lambda: _level_keys(self, name))
+
+    def has_plain_levels(self, name: str, levels: Collection[str]) -> bool:
+        """Tell whether a column's levels are words that no type of a database respells, but for yes and no."""
+        are_words = all(level_key(level) and _WORD.match(level) for level in levels)
+        is_typed = self.levels[name].by_typed_text.keys() - set(self.engine.truth_texts)
+        return are_words and not (is_typed or self.missing.texts or name in self._durations)
+
+    def has_plain_level(self, name: str, keys: Collection[str], known: Collection[str]) -> Sql:
+        """Test such a column for some keys, in one step. `known` has every text that it is ever tested for."""
+
+        def write() -> Sql:
+            written = call("COALESCE", self.engine.as_text(self.input(name)), text(""))
+            return self.named(trimmed(_folded(self, written, known), ".", "TRAILING"), name)
+
+        spellings = [*keys, *(f"{key}.0" for key in keys if _WHOLE_NUMBER.fullmatch(key))]
+        spellings += sorted({word.rstrip(".") for word in MISSING_WORDS} - {""}) if "" in keys else []
+        column = self.once(("plain", name), write)
+        return column.is_in(map(text, spellings)) if len(spellings) > 1 else column.equals(text(spellings[0]))
 
     def _without(self, value: Sql, codes: Sequence[float]) -> Sql:
         return self.named(where(~value.is_in(map(number, codes)), value)) if codes else value
@@ -164,35 +192,49 @@ class Query:
 
     def _read(self, name: str, reading: Sql) -> Sql:
         """Name the reading of a column, and count a cell that cannot be read as a fault."""
-        value = self.named(reading)
+        value = self.named(reading, name)
         if is_unreadable := self.engine.is_unreadable(self.input(name), value):
             self.faults.append(is_unreadable)
         return value
 
     def input(self, name: str) -> Sql:
         """Return a column of the table, as it is."""
-        if name not in self._inputs:
-            self.engine.check_name(name)
-            self._inputs[name] = self._add(_Value(column_named(name, SOURCE).tree, frozenset(), step=1))
-        return column_named(self._inputs[name])
+        self.engine.check_name(name)
+        self._inputs.add(name)
+        return column_named(name, SOURCE)
 
-    def named(self, value: Operand) -> Sql:
-        """Give a value a name, so that it is worked out once however often it is used."""
+    def laid_out(self, value: Sql, name: str) -> Sql:
+        """Name a value for people, with a line for each branch of a CASE. Any later one of that name is numbered."""
+        count = len(self._laid_out)
+        named = self.named(value, f"{name}_{count + 1}" if count else name)
+        self._laid_out.add(named.tree.name)
+        return named
+
+    def named(self, value: Operand, wanted_name: str = "") -> Sql:
+        """Give a value a name, so that it is worked out once however often it is used. A wanted one may not be free."""
         tree = node_of(value)
         if isinstance(tree, exp.Column):
             return Sql(tree)
         if tree.is_number and not tree.is_int:  # PostgreSQL would work with it as a decimal.
             return Sql(tree).cast("DOUBLE")
-        return column_named(self._add_to_step(tree))
+        is_free = _PLAIN_NAME.fullmatch(wanted_name) and wanted_name.casefold() not in map(
+            str.casefold, self._readable_names
+        )
+        if not is_free:
+            return column_named(self._add_to_step(tree))
+        self._readable_names.add(wanted_name)
+        return column_named(self._add_to_step(tree, wanted_name), is_quoted=True)
 
-    def _add_to_step(self, tree: Any) -> str:
+    def _add_to_step(self, tree: Any, name: str = "") -> str:
         """Add a value to the first step after all the values that it uses, and return its name."""
-        uses = frozenset(column.name for column in tree.find_all(exp.Column))
-        return self._add(_Value(tree, uses, 1 + max((self._values[name].step for name in uses), default=0)))
-
-    def _add(self, value: _Value) -> str:
-        name = f"v{len(self._values) + 1}"
-        self._values[name] = value
+        columns = list(tree.find_all(exp.Column))
+        if not all(column.table for column in columns):  # Only the first step sees the table.
+            for column in [column for column in columns if column.table]:
+                passed_on = self.once(("input", column.name), partial(self._add_to_step, column.copy()))
+                column.replace(column_named(passed_on).tree)
+        uses = frozenset(column.name for column in tree.find_all(exp.Column) if not column.table)
+        name = name or f"v{len(self._values) + 1}"
+        self._values[name] = _Value(tree, uses, 1 + max((self._values[used].step for used in uses), default=0))
         return name
 
     def as_float32(self, value: Sql, meets_thresholds: bool = False) -> Sql:
@@ -231,17 +273,28 @@ class Query:
         engine, steps = self.engine, []
         for step in range(last, 0, -1):
             values = {name: value for name, value in self._values.items() if name in wanted}
-            items = [
-                f"{engine.spell(value.tree)} AS {name}" if value.step == step else name
-                for name, value in values.items()
-            ]
+            passed_on = [self._spelled(name) for name, value in values.items() if value.step < step]
             if engine.whole_row:
-                items.insert(0, f"{engine.whole_row.packed} AS {ROW}" if step == 1 else ROW)
-            engine.check_width(len(items))
+                passed_on.insert(0, f"{engine.whole_row.packed} AS {ROW}" if step == 1 else ROW)
+            items = [self._definition(name) for name, value in values.items() if value.step == step]
+            engine.check_width(len(passed_on) + len(items))
+            items = [", ".join(passed_on), *items] if passed_on else items
             origin = first_from if step == 1 else f"\nFROM {_STEP.format(step - 1)}"
             steps.append(f"{_STEP.format(step)} AS ({_select(items)}{origin}{engine.fence})")
             wanted = {used for name, value in values.items() for used in (value.uses if value.step == step else [name])}
         return "WITH " + ",\n".join(reversed(steps)) + f"\nSELECT {selected} FROM {_STEP.format(last)}"
+
+    def _spelled(self, name: str) -> str:
+        return self.engine.quoted(name) if name in self._readable_names else name
+
+    def _definition(self, name: str) -> str:
+        tree, spell = self._values[name].tree, self.engine.spell
+        if name not in self._laid_out or not isinstance(tree, exp.Case):
+            return f"{spell(tree)} AS {self._spelled(name)}"
+        branches = [f"    WHEN {spell(each.this)} THEN {spell(each.args['true'])}" for each in tree.args["ifs"]]
+        return "\n".join(
+            ["CASE", *branches, f"    ELSE {spell(tree.args['default'])}", f"  END AS {self._spelled(name)}"]
+        )
 
 
 def _unreadable_duration(name: str, cause: str) -> UsageError:
@@ -264,28 +317,32 @@ class LevelKeys(NamedTuple):
     key: Sql  # It is empty for a missing value.
 
 
-def _level_keys(query: Query, cell: Sql, levels: Levels) -> LevelKeys:
-    """Write what `edcli.spelling.level_key` does to a cell. It need only be right for the known `levels`."""
-    stated = query.missing.texts
-    plain = _folded(query, _as_in_training(query, cell, levels.by_typed_text), [*levels.texts, *stated])
+def _level_keys(query: Query, name: str) -> LevelKeys:
+    """Write what `edcli.spelling.level_key` does to a column's cells. It need only be right for its known levels."""
+    cell, levels, stated = query.input(name), query.levels[name], query.missing.texts
+    written = call("COALESCE", query.engine.as_text(cell), text(""))
+    if (
+        levels.by_typed_text or stated or any(_DIGIT.search(level) for level in levels.texts)
+    ):  # Words have no other type.
+        written = _as_in_training(query, cell, query.named(written), levels.by_typed_text)
+    plain = query.named(_folded(query, written, [*levels.texts, *stated]))
     if stated:
         whole = [f"{code:.0f}{end}" for code in query.missing.numbers if code == int(code) for end in ("", ".0", ".00")]
         plain = query.named(where(plain.is_in(map(text, sorted({*map(folded, stated), *whole}))), text(""), plain))
-    undotted = query.named(trimmed(plain, ".", "TRAILING"))
-    key = query.named(where(undotted.equals(text("")), plain, undotted))
+    key = call("COALESCE", call("NULLIF", trimmed(plain, ".", "TRAILING"), text("")), plain)
     keys = set(map(level_key, levels.texts))
     if any(map(_WHOLE_NUMBER.fullmatch, keys)):
-        key = _as_whole_number(query, key)
+        key = _as_whole_number(query, query.named(key))
     if fractions := sorted(filter(_FRACTION.fullmatch, keys)):
+        key = query.named(key)
         has_comma = key.is_in(text(fraction.replace(".", ",")) for fraction in fractions)
         key = where(has_comma, replaced(key, ",", "."), key)
     is_missing = plain.is_in(map(text, sorted(MISSING_WORDS)))
-    return LevelKeys(plain, query.named(where(is_missing, text(""), key)))
+    return LevelKeys(plain, query.named(where(is_missing, text(""), key), name))
 
 
-def _as_in_training(query: Query, cell: Sql, by_typed_text: Mapping[str, str | None]) -> Sql:
-    """Write a cell as text, and a typed one as its level. It is a fault if it may be any of several, or respelled."""
-    written = query.named(call("COALESCE", query.engine.as_text(cell), text("")))
+def _as_in_training(query: Query, cell: Sql, written: Sql, by_typed_text: Mapping[str, str | None]) -> Sql:
+    """Respell a typed cell as its level. It is a fault if it may be any of several, or cannot be matched."""
     is_typed = query.named(query.engine.is_typed(cell))
     has_point = replaced(written, ".", "").differs_from(written)
     short = query.named(
@@ -313,9 +370,12 @@ def _folded(query: Query, cell: Sql, levels: Collection[str]) -> Sql:
         cell = replaced(cell, old, new)
         if count % _REPLACEMENTS_IN_A_STEP == 0:
             cell = query.named(cell)
+    lower = query.engine.lower(call("TRIM", cell))
+    if not any(" " in folded(level) for level in levels):
+        return lower
     # Each space gets a marker, and then goes if a marker comes before it.
-    marked = replaced(query.named(query.engine.lower(call("TRIM", cell))), " ", " " + _MARKER)
-    return query.named(replaced(replaced(marked, _MARKER + " ", ""), _MARKER, ""))
+    marked = replaced(lower, " ", " " + _MARKER)
+    return replaced(replaced(marked, _MARKER + " ", ""), _MARKER, "")
 
 
 def _respellings(levels: Collection[str]) -> list[tuple[str, str]]:

@@ -33,7 +33,7 @@ def with_useful_date_parts(training: TrainingSet, settings: Settings, rules: Fol
     parts = [
         index for index, each in enumerate(training.all_features.features) if each.date_part and each.name in names
     ]
-    if not parts or not all(learner.takes_date_parts for learner in allowed_learners(settings)):
+    if not parts or not all(learner.takes_derived_features for learner in allowed_learners(settings)):
         return training
     columns = training.feature_indices
     indices = columns + parts
@@ -62,7 +62,7 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
     promising = [index for index in codes if any(effect is not None for effect in effects_on(outcomes, index))]
     if not promising:
         return []
-    residuals = _residuals(replace(sample, store=sample.store.select(list(range(columns)))), settings.seed, folds)
+    residuals = linear_residuals(replace(sample, store=sample.store.select(list(range(columns)))), settings.seed, folds)
     useful = []
     for index in promising:
         effects = list(effects_on(residuals, index))
@@ -74,7 +74,7 @@ def useful_date_parts(examples: Examples, settings: Settings, rules: FoldRules) 
     return useful
 
 
-def _residuals(examples: Examples, seed: int, folds: Folds) -> list[Array]:
+def linear_residuals(examples: Examples, seed: int, folds: Folds) -> list[Array]:
     """Return the out-of-fold residuals of the event and of the gain, under a linear two-stage model."""
     validator = CrossValidator(Settings(penalty=_PENALTY, seed=seed), [examples], folds)
     [candidate] = validator.candidates(Configuration("two-stage", "linear"))

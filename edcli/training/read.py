@@ -166,8 +166,12 @@ class TrainingSet:
         return [replace(each, weight=each.weight * self.recency_weight) for each in examples]
 
     def distributed_examples(self) -> list[DistributedExamples]:
-        """Return each action's examples on a cluster. An experiment has none: its gains are estimated on the sample."""
-        if self.distributed is None or isinstance(self.recorded, Observations):
+        """Return each action's examples on a cluster. An experiment has none: its gains are estimated on the sample.
+
+        So are the scores of free text.
+        """
+        has_text = any(feature.vocabulary for feature in self.store.features)
+        if self.distributed is None or isinstance(self.recorded, Observations) or has_text:
             return []
         return [
             partial(self.distributed.task, partial(_shard_examples, self.feature_indices, action, event))
@@ -470,7 +474,9 @@ class TrainingReader:
         self._price_columns = PriceColumnReader(priced, as_text, table)
         self.features = FeatureBuilder(plan.columns)
         self.fixed_prices, self.largest_stake, self.row_count = FixedPriceFinder(), LargestStake(), Total(0)
-        self.rules = [Rule.as_typed(text, action_set, table) for text in baselines]
+        self.rules = [
+            Rule.as_typed(text, action_set, table, [each.feature for each in plan.columns]) for text in baselines
+        ]
         formulas = (rule.formula for rule in self.rules)
         readers = self.outcomes, *self._prices, self._groups, self._times, self.features, *formulas
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))

@@ -11,7 +11,7 @@ from edcli.batches import take
 from edcli.data.examples import ActionExamples, Examples
 from edcli.log import Log
 from edcli.models.base import Configuration, Settings
-from edcli.models.scorers import Average, Member, Scorer, Surrogate
+from edcli.models.scorers import Average, Member, Rule, Scorer, Surrogate
 from edcli.models.scores import Choice, Scores, decide
 from edcli.options import LossName
 from edcli.solver.losses import LOSSES
@@ -53,6 +53,7 @@ class Comparison:
     sample_weight: Array  # Their weights, scaled to stand for all rows.
     contenders: list[Contender]
     shares: list[float]  # Each one's share of the final model, the same for every action.
+    automatic_choice: Choice | None = None  # Beside a rule's, that of the model which fit would have chosen.
 
 
 def compare(
@@ -107,8 +108,8 @@ def combine(members: Sequence[Member], shares: Sequence[float]) -> Scorer:
     used = [(member, share) for member, share in zip(members, shares, strict=True) if share]
     if len(used) == 1:
         return used[0][0]
-    # `stack` never averages a surrogate.
-    in_money = tuple(member for member, _ in used if not isinstance(member, Surrogate))
+    # `stack` never averages a surrogate, and a rule is never stacked.
+    in_money = tuple(member for member, _ in used if not isinstance(member, Surrogate | Rule))
     return Average(in_money, tuple(share for _, share in used))
 
 

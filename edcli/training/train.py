@@ -102,7 +102,7 @@ def train(
 ) -> Trained:
     """Train a scorer for each action. If there are `distributed` examples for each, `actions` are a sample of those."""
     configurations = _shortlist(settings, actions, log)
-    folds = _folds(actions, settings, rules, log)
+    folds = validation_folds(actions, settings, rules, log)
     comparison = compare(configurations, actions, settings, folds, log, shared) if folds else None
     validations: list[Sequence[_Validation | None]]  # For each chosen configuration, for each action.
     if comparison:
@@ -128,7 +128,8 @@ def train(
     return Trained(trained, comparison)
 
 
-def _folds(actions: ActionExamples, settings: Settings, rules: FoldRules, log: Log) -> Folds | None:
+def validation_folds(actions: ActionExamples, settings: Settings, rules: FoldRules, log: Log) -> Folds | None:
+    """Make the folds of cross-validation, or return None if there is to be none."""
     if not settings.cv:
         return None
     rarer_side = rows_on_rarer_side(actions)
@@ -191,7 +192,7 @@ def _refit(
         stages[name] = shared.once((learner, tuning), [task], partial(_fit_stage, learner, task, distributed, tuning))
     member = plan.build({name: fitted.function for name, fitted in stages.items()})
     if isinstance(member, Surrogate):
-        member = _calibrate(member, data.examples, validation)
+        member = calibrate(member, data.examples, validation)
     rows = None if data.distributed else len(data.sample)
     return FittedConfiguration(configuration, member, list(stages.values()), rows)
 
@@ -203,7 +204,7 @@ def _fit_stage(
     return replace(fitted, function=with_average_levels(fitted.function, task))
 
 
-def _calibrate(scorer: Surrogate, examples: Examples, validation: _Validation | None) -> Surrogate:
+def calibrate(scorer: Surrogate, examples: Examples, validation: _Validation | None) -> Surrogate:
     """Calibrate a surrogate on out-of-fold scores, or on training scores where there are none."""
     if validation is None:
         sample = examples.sample(CALIBRATION_ROWS)
@@ -315,14 +316,14 @@ def _unvalidated_choice(configurations: list[Configuration], settings: Settings,
 def check_monotone_columns(monotone: Monotone, features: tuple[Feature, ...], ignored: list[IgnoredColumn]) -> None:
     """Refuse a monotone constraint on a column that is no feature, or that has no order."""
     left_out = {column.name: column.reason for column in ignored}
-    categories = {feature.name for feature in features if not feature.is_ordered}
+    categories = {feature.name for feature in features if feature.kind in ("category", "text")}
     for name, flag in monotone.flags.items():
         if name in left_out:
             raise UsageError(f"{mention(flag, quoted(name))}: it is {left_out[name]}, so it is no feature.")
         if name in categories:
             raise UsageError(
-                f"{mention(flag, quoted(name))}: it is read as categories, which have no order. It has to hold "
-                "numbers, and not be marked as categorical."
+                f"{mention(flag, quoted(name))}: it is read as categories or as text, which have no order. It has "
+                "to hold numbers, and not be marked as categorical."
             )
 
 
