@@ -17,7 +17,7 @@ from edcli.arrays import Array
 from edcli.batches import Batch, concatenate
 from edcli.costs.bind import bind_propensity
 from edcli.costs.spec import NO_ACTION, ActionSet, Treatment
-from edcli.data.decisions import DecisionLog, DecisionReader, LogColumns, written_by_predict
+from edcli.data.decisions import LEAST_DRAWN, DecisionLog, DecisionReader, LogColumns, RareDraws, written_by_predict
 from edcli.data.delay import Maturity, as_of_in_days, span_in_days
 from edcli.data.outcomes import SIDE_WORDS, LoggedRows
 from edcli.data.read import Censoring, OutcomeReader
@@ -38,8 +38,6 @@ T = TypeVar("T")
 
 # A side with no event is unobserved if so many were expected: by the log's probabilities, or else at the other's rate.
 _MANY_BY_PROBABILITY, _MANY_BY_RATE = 5, 10
-# Fewer random rows than this cannot stand for the rest.
-_LEAST_DRAWN = 10
 _STANDARD_ERRORS = 5
 _LISTED_LEVELS = 8
 # A side is in doubt if it has under this share of its expected events, of which there were at least so many.
@@ -110,11 +108,14 @@ def find_censoring(
     if observed == "both" and not (flags.observed or action_set.treatment):
         _check_for_stray_events(rows, table.name)
     shows_plan = bool(is_whole_plan and (logged.action[logged.is_planned] != NO_ACTION).all())
+    logged = replace(logged, observed=observed)
+    drops_none = action_set.first.missing_outcome == "error" and data.rejects is None  # The main pass stops instead.
+    is_kept = rows.has_outcome | ~logged.is_seen | drops_none
     log = DecisionLog(
         observed=observed,
         columns=columns,
-        too_rare=_too_rare(logged, observed),
-        odds_factors=_odds_factors(rows, observed),
+        rare_draws=RareDraws.among(logged.take(is_kept)),
+        odds_factors=_odds_factors(logged, is_kept),
         shows_plan=shows_plan,
     )
     if observed != "both":
@@ -131,8 +132,8 @@ def find_censoring(
     probability = log.adjusted(logged.acting_probability, logged.is_acted, logged.is_planned)
     if not replace(logged, acting_probability=probability).is_random.any():
         raise DataError(
-            f"{table.name}: what the action caused cannot be known, since {_drawn_words(logged)}. It takes at least "
-            f"{_LEAST_DRAWN} rows on each side of a random draw, as {mention('--holdout')} makes."
+            f"{table.name}: what the action caused cannot be known, since {_drawn_words(logged.take(is_kept))}. It "
+            f"takes at least {LEAST_DRAWN} rows on each side of a random draw, as {mention('--holdout')} makes."
         )
     table.log.note("Both sides show outcomes, and some rows were drawn at random, so only what acting causes counts.")
     _check_logged_actions(action_set, action_names, table.name)
@@ -323,26 +324,8 @@ def _check_for_stray_events(rows: _SurveyedRows, table_name: str) -> None:
             )
 
 
-def _too_rare(logged: LoggedRows, observed: Observed) -> tuple[float, float]:
-    """Find up to which probability of being skipped, and of being acted on, too few rows were so drawn."""
-
-    def highest_thin(probability: Array, was_drawn: Array) -> float:
-        probabilities, index = np.unique(probability[logged.is_random], return_inverse=True)
-        drawn_so_far = np.bincount(index, was_drawn[logged.is_random], len(probabilities)).cumsum()
-        # Rows with about the same probability make one draw, so a cut lies only where the next is twice as high.
-        ends_a_draw = np.append(probabilities[1:], 1) >= 2 * probabilities
-        return float(probabilities[ends_a_draw & (drawn_so_far < _LEAST_DRAWN)].max(initial=0))
-
-    return (
-        0.0 if observed == "acted" else highest_thin(1 - logged.acting_probability, ~logged.is_acted),
-        0.0 if observed == "skipped" else highest_thin(logged.acting_probability, logged.is_acted),
-    )
-
-
-def _odds_factors(rows: _SurveyedRows, observed: Observed) -> tuple[float, float]:
-    """Work out the `odds_factors` of a `DecisionLog`, from the observed rows that have no outcome."""
-    logged = replace(rows.logged, observed=observed)
-    is_kept = rows.has_outcome | ~logged.is_seen
+def _odds_factors(logged: LoggedRows, is_kept: Array) -> tuple[float, float]:
+    """Work out the `odds_factors` of a `DecisionLog`, given the mask of the rows that are not dropped."""
 
     def factor(is_planned: bool) -> float:
         drawn = logged.is_random & (logged.is_planned == is_planned)

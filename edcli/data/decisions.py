@@ -29,6 +29,8 @@ _USUAL_NAMES = ("decision", "decision_score", "expected_gain", "planned", "prope
 _OTHER_NAMES = re.compile(r"probability|points|action|best_action|rank|gain_.+|reason_\d+(_effect)?")
 _YES_KEYS, _NO_KEYS = (frozenset(keys) for keys in zip(*YES_NO, strict=True))
 _FIRST_ROWS = 2_000
+# Fewer random rows than this cannot stand for the rest.
+LEAST_DRAWN = 10
 
 
 def written_by_predict(
@@ -105,21 +107,48 @@ class LogColumns:
         return [*filter(None, [self.decision, self.action]), *([] if self.decision in of_propensity else of_propensity)]
 
 
+@dataclass(frozen=True)
+class RareDraws:
+    """Up to these probabilities of being skipped, and of being acted on, too few were drawn to stand for the rest."""
+
+    skipping: float = 0.0
+    acting: float = 0.0
+
+    @staticmethod
+    def among(logged: LoggedRows) -> RareDraws:
+        is_random = logged.is_random
+
+        def highest_rare(probability: Array, was_drawn: Array) -> float:
+            probabilities, index = np.unique(probability[is_random], return_inverse=True)
+            drawn_so_far = np.bincount(index, was_drawn[is_random], len(probabilities)).cumsum()
+            # Rows with about the same probability make one draw, so a cut lies only where the next is twice as high.
+            ends_a_draw = np.append(probabilities[1:], 1) >= 2 * probabilities
+            return float(probabilities[ends_a_draw & (drawn_so_far < LEAST_DRAWN)].max(initial=0))
+
+        return RareDraws(
+            0.0 if logged.observed == "acted" else highest_rare(1 - logged.acting_probability, ~logged.is_acted),
+            0.0 if logged.observed == "skipped" else highest_rare(logged.acting_probability, logged.is_acted),
+        )
+
+    def cover(self, acting_probability: Array) -> Array:
+        """Return the mask of the rows that were in such a draw, or in none."""
+        return np.asarray((1 - acting_probability <= self.skipping) | (acting_probability <= self.acting))
+
+
 @dataclass(frozen=True, kw_only=True)
 class DecisionLog:
     """How to read a log's outcomes. If both sides are observed, it is read as an experiment."""
 
     observed: Observed
     columns: LogColumns | None  # If None, the observed side is the rows that have an outcome.
-    # Up to these probabilities of being skipped, and of being acted on, too few rows were drawn to stand for the rest.
-    too_rare: tuple[float, float] = (0.0, 0.0)
+    rare_draws: RareDraws = RareDraws()
     # For the unplanned rows and the planned: how dropping those with no outcome multiplies the odds of acting.
     odds_factors: tuple[float, float] = (1.0, 1.0)
     shows_plan: bool = False  # Whether it says of every row which of the actions was planned, if any.
 
     def adjusted(self, acting_probability: Array, is_acted: Array, is_planned: Array) -> Array:
         """Return the probabilities of acting among the rows that are kept. A draw that was too rare counts as none."""
-        is_too_rare = (1 - acting_probability <= self.too_rare[0]) | (acting_probability <= self.too_rare[1])
+        is_too_rare = self.rare_draws.cover(acting_probability)
         if self.odds_factors != (1, 1):
             kept = acting_probability * np.take(self.odds_factors, is_planned)
             acting_probability = kept / (kept + (1 - acting_probability))

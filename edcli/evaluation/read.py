@@ -110,7 +110,8 @@ class EvaluationReader:
         self.scenarios = scenarios_of(model.action_set, new_costs, plan.variations, table)
         today, has_budget = without_varied_words(new_costs, plan.variations, table), limits.budget is not None
         flags = censoring_flags(options, model, table)
-        needs_prices = bool(log_columns(table, flags) or options.treatment or options.observed)
+        has_log_columns = log_columns(table, flags) is not None
+        needs_prices = bool(has_log_columns or options.treatment or options.observed)
         scenario_costs = [each.new_costs for each in self.scenarios]
         self._scorer = TableScorer(model, table, today, has_budget, scenario_costs, needs_prices=needs_prices)
         stated = with_evaluation_options(self._scorer.action_set, options, names_with_outcomes(table, late))
@@ -133,7 +134,7 @@ class EvaluationReader:
         }
         self._rules = dict(zip(names[len(baselines) :], rules, strict=True))
         others: dict[str, BaselineModel | Rule] = {**self._baselines, **self._rules}
-        self.may_be_one_sided = options.observed is None and log_columns(table, flags) is None
+        self.may_be_one_sided = options.observed is None and not has_log_columns
         self._shows_plan = bool(self.log and self.log.shows_plan)
         self.policy_set = replace(
             PolicySet.of(self.action_set, is_log=self.log is not None),

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -19,7 +19,8 @@ from edcli.arrays import Array, constant_rows, split_rows
 from edcli.batches import Accumulator, Batch, Numbering, ParserState, concatenate
 from edcli.costs.expression import parse
 from edcli.costs.prices import Formula, column_or_expression
-from edcli.data.outcomes import Outcomes
+from edcli.data.decisions import RareDraws
+from edcli.data.outcomes import LoggedRows, Outcomes
 from edcli.errors import DataError
 from edcli.evaluation.curves import Forecasts, Ranking, RankingMeter
 from edcli.evaluation.profit import Ledger, RegretTable
@@ -76,6 +77,22 @@ class CountedRows(Batch):
     decisions: dict[str, Array]  # As `Ledger.add` takes them.
     forecasts: Forecasts | None
     group: Array | None
+
+    def with_unknown(self, rows: Array) -> CountedRows:
+        """Take the gains of more of a log's rows, given by a mask, to be unknown."""
+        outcomes = self.outcomes
+        assert outcomes.is_unknown is not None
+        outcomes = replace(outcomes, gain=outcomes.gain * ~rows, is_unknown=outcomes.is_unknown | rows)
+        return replace(self, outcomes=outcomes)
+
+
+def in_rare_draws(logged: LoggedRows, segment: Array) -> Array:
+    """Return the mask of a log's random rows for which too few of their own segment were drawn to stand."""
+    is_rare, random_rows = np.zeros(len(segment), bool), np.flatnonzero(logged.is_random)
+    for number in np.unique(segment := segment[random_rows]):
+        rows = random_rows[segment == number]
+        is_rare[rows] = RareDraws.among(logged.take(rows)).cover(logged.acting_probability[rows])
+    return is_rare
 
 
 def count_segments(

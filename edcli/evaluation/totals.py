@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edcli.arrays import Array, join_rows, row_spans, take_rows
+from edcli.arrays import Array, join_rows, row_spans, split_rows, take_rows
 from edcli.batches import BatchStore
 from edcli.causal.checks import StudyDesign
 from edcli.causal.estimate import Experiment, estimate_gains, with_unseen_estimated
@@ -26,7 +26,15 @@ from edcli.evaluation.curves import Ranking, RankingMeter
 from edcli.evaluation.profit import RANDOM, RegretTable
 from edcli.evaluation.read import DecidedRows, EvaluationReader
 from edcli.evaluation.reweight import Population, Resemblance
-from edcli.evaluation.segments import CountedRows, Segment, Segmentation, SegmentKeys, by_period, count_segments
+from edcli.evaluation.segments import (
+    CountedRows,
+    Segment,
+    Segmentation,
+    SegmentKeys,
+    by_period,
+    count_segments,
+    in_rare_draws,
+)
 from edcli.evaluation.truth import TruthMeter
 from edcli.features.kinds import new_feature
 from edcli.features.store import FeatureStore, StoreBuilder
@@ -375,7 +383,13 @@ class EvaluatedTable:
     def _count_by(
         self, key_of: Callable[[DecidedRows], Array], segmentation: Segmentation, whole: RegretTable
     ) -> list[Segment]:
-        batches = zip(self._counted_rows(), self._store.each(key_of), strict=True)
+        counted_rows, log = self._counted_rows(), self._reader.log
+        if log and log.columns and log.columns.propensity:
+            logged, keys = self._store.joined(lambda rows: (rows.recorded.logged, key_of(rows)))
+            assert logged
+            is_rare = in_rare_draws(logged, segmentation.of(keys))
+            counted_rows = map(CountedRows.with_unknown, counted_rows, split_rows(is_rare, self._sizes))
+        batches = zip(counted_rows, self._store.each(key_of), strict=True)
         return count_segments(batches, segmentation, whole, self._model.settings.seed)
 
     def warnings(self) -> list[str]:

@@ -12,6 +12,7 @@ col = pl.col
 LINEAR = ["--method", "two-stage", "--learner", "linear", "--lambda", "0.001"]
 MAIL = ["--value", "gift", "--gamma", "1.5", *LINEAR]
 LENDING = ["--label", "bad", "--fp-cost", "margin", "--fn-cost", "500", *LINEAR]
+DROP = ["--missing-outcome", "drop"]
 IS_ACTED = col("decision") == 1
 ASKED_GIVE = (col("gift") * IS_ACTED).alias("gift")
 GRANTED_GO_BAD = pl.when(~IS_ACTED).then("bad").alias("bad")
@@ -255,7 +256,7 @@ def test_dropping_rows_with_no_outcome_leaves_the_rest_in_balance(cli, models):
     log = log_of(models[0], 8_000, holdout="50%").with_columns(col("gift") / 3)  # The model expects far too much.
     sent = saved(log.with_columns(gift=pl.when(IS_ACTED & (col("id") % 2 == 0)).then("gift")))
     kept = log.filter(col("planned") == 1, ~IS_ACTED | (col("id") % 2 == 0))
-    low, high = cli("evaluate", models[0], sent, "--missing-outcome", "drop", "--json").policy()["profit_interval"]
+    low, high = cli("evaluate", models[0], sent, *DROP, "--json").policy()["profit_interval"]
     assert low < (kept["gift"] - 1.5).sum() < high
 
 
@@ -304,3 +305,24 @@ def test_an_earlier_file_keeps_its_own_outcomes_beside_late_ones(cli, models):
 def test_the_list_is_no_stand_in_for_a_log_with_a_holdout(cli, models):
     rows = log_of(models[1], holdout="10%").select("x", "margin", col("bad") * ~IS_ACTED)
     assert says(cli("evaluate", models[1], saved(rows), code=3).error, "the file that predict wrote")
+
+
+@pytest.mark.parametrize("observed", ["skipped", "both"])
+def test_a_segment_needs_ten_random_rows_of_its_own(cli, models, observed):
+    log = log_of(models[1], holdout="20%").with_columns(GRANTED_GO_BAD if observed == "skipped" else "bad")
+    place = pl.int_range(pl.len()).over("planned", "decision") / pl.when(IS_ACTED).then(4).otherwise(1)
+    region = pl.when(col("planned") == 0).then(0).when(place < 9).then(9).when(place < 19).then(10).otherwise(99)
+    sent = saved(log.with_columns(region=region))
+    result = cli("evaluate", models[1], sent, "--by", "region", "--json")
+    profits = {segment["name"]: segment["profit"] for segment in result.json["segments"]}
+    assert profits["0"] == 0 and profits["9"] is None and None not in (profits["10"], result.policy()["profit"])
+    assert "nan" not in cli("evaluate", models[1], sent, "--by", "region", "--report", "page.html").out.lower()
+
+
+@pytest.mark.parametrize(("kept", "flags"), [(0, DROP), (9, DROP), (10, DROP), (9, ["--rejects", "rejects.csv"])])
+def test_random_rows_that_are_dropped_stand_for_nothing(cli, models, kept, flags):
+    log, is_explored = log_of(models[0], explore="10%"), IS_ACTED & (col("planned") == 0)
+    log = log.with_columns(gift=pl.when(IS_ACTED & ~(is_explored & (is_explored.cum_sum() > kept))).then("gift"))
+    result = cli("evaluate", models[0], saved(log), *flags, "--json")
+    assert (result.policy("all")["profit"] is None) == (kept < 10)
+    assert result.policy()["profit"] == pytest.approx((log.filter(planned=1)["gift"] - 1.5).sum())
