@@ -27,7 +27,7 @@ test-oldest:
 	uv venv --quiet --clear build/oldest
 	uv pip install --quiet --python build/oldest --resolution lowest-direct --editable ".[cluster]"
 	uv pip freeze --quiet --python build/oldest --exclude-editable > build/oldest.txt
-	uv pip install --quiet --python build/oldest --constraint build/oldest.txt duckdb pandas "psycopg[binary]" pytest pytest-xdist
+	uv pip install --quiet --python build/oldest --constraint build/oldest.txt duckdb pandas "psycopg[binary]" pytest pytest-xdist xlwt
 	build/oldest/bin/pytest -n 2 --dist worksteal
 
 # DATA names a folder with the public data sets (docs/benchmarks.md). Without it, all data is simulated.

@@ -6,7 +6,7 @@ other file.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -21,9 +21,12 @@ from edcli.arrays import Array
 from edcli.errors import DataError
 from edcli.io.csv.sniff import SNIFFED_LINES, find_layout
 from edcli.io.dialect import Dialect
-from edcli.io.excel_xml import MOST_SPANNED_CELLS, Address, SheetXml, WorkbookXml
+from edcli.io.excel_xml import WorkbookXml
 from edcli.io.numbers import ALLOWS_EITHER_MARK, CURRENCIES_WITH_A_POINT, mark_shown_by, read_number
+from edcli.io.ods import faults_of_ods
+from edcli.io.sheet_faults import MOST_SPANNED_CELLS, Address, SheetFaults
 from edcli.io.sources import without_boms
+from edcli.io.xls import XLS_ERRORS, faults_of_xls
 from edcli.log import Log
 from edcli.spelling import column_names, folded, loose_name
 from edcli.text import counted, joined, mention, quoted
@@ -55,11 +58,12 @@ def sheet_as_text(data: bytes, name: str, dialect: Dialect, log: Log) -> SheetTe
     with _workbook_errors(name):
         sheet = _choose_sheet(data, name, dialect, log)
         columns = _exact_texts(sheet)
+        _blank(columns, (address for address, _ in sheet.faults.errors))  # Those of an .ods come as texts, or as 0.
         with_commas, unusable = _settle_marks(sheet, columns, dialect.decimal)
         _mend_times(sheet, columns, with_commas)
-    if sheet.xml.errors:  # fastexcel silently gives blanks.
-        address, error = sheet.xml.errors[0]
-        count, cell = counted(len(sheet.xml.errors), "error cell"), xl_rowcol_to_cell(*address)
+    if errors := [each for each in sheet.faults.errors if each[1] != "#N/A"]:  # That is an ordinary missing value.
+        address, error = errors[0]
+        count, cell = counted(len(errors), "error cell"), xl_rowcol_to_cell(*address)
         log.warn(f"{name}: {count} read as missing, the first {error} in cell {cell}.")
     if formulas := _blank_uncalculated_formulas(sheet, columns):
         log.note(f"{name}: some formulas have no stored value, and are blank where they are only passed on.")
@@ -92,7 +96,7 @@ def _row_starts(columns: _Columns) -> Array:
 def _workbook_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (fastexcel.FastExcelError, pl.exceptions.PolarsError, *WorkbookXml.ERRORS):
+    except (fastexcel.FastExcelError, pl.exceptions.PolarsError, *WorkbookXml.ERRORS, *XLS_ERRORS):
         raise DataError(
             f"{name}: it is damaged, or no workbook, or it has a password. Save it again as .xlsx."
         ) from None
@@ -101,8 +105,8 @@ def _workbook_errors(name: str) -> Iterator[None]:
 class _Sheet:
     """One sheet, whose cells fastexcel reads as one type at a time."""
 
-    def __init__(self, book: fastexcel.ExcelReader, name: str, xml: SheetXml, dialect: Dialect) -> None:
-        self._book, self.name, self.xml, self._dialect = book, name, xml, dialect
+    def __init__(self, book: fastexcel.ExcelReader, name: str, faults: SheetFaults, dialect: Dialect) -> None:
+        self._book, self.name, self.faults, self._dialect = book, name, faults, dialect
         self.is_visible, self.texts = self._load("string")
 
     @cached_property
@@ -145,16 +149,26 @@ class _Sheet:
 
 def _choose_sheet(data: bytes, name: str, dialect: Dialect, log: Log) -> _Sheet:
     xml, wanted = WorkbookXml(data), dialect.sheet
-    for title, far_corner in xml.far_corners_of_ods():  # Opening such a workbook reads all of its sheets.
-        raise _too_large(name, title, far_corner)
+    if xml.part("xl/workbook.bin"):  # Its formulas, merged cells and size are not checked.
+        raise DataError(f"{name}: a binary workbook (.xlsb) cannot be read. Save it as .xlsx.")
+    known = faults_of_ods(xml.part("content.xml"), xml.part("meta.xml"))
+    for title, faults in known.items():  # Opening an .ods workbook reads all of its sheets.
+        _check_size(name, title, faults)
     book = fastexcel.read_excel(data)
+    if not data.startswith(b"PK"):
+        known = dict(zip(book.sheet_names, faults_of_xls(data), strict=False))
     titles = book.sheet_names
     listed = ", ".join(map(quoted, titles))
     if wanted is None:
         titles = [title for title in titles if title not in xml.hidden_sheets]
     elif not (titles := [title for title in titles if folded(title) == folded(wanted)][:1]):
         raise DataError(f"{name}: there is no sheet {quoted(wanted)}. The sheets are {listed}.")
-    sheets = [_open_sheet(book, xml, title, name, dialect) for title in titles if xml.has_cells(title)]
+    sheets = []
+    for title in filter(xml.has_cells, titles):
+        faults = known.get(title) or xml.sheet(title)
+        _check_size(name, title, faults)
+        readable = fastexcel.read_excel(xml.with_known_errors(title)) if faults.has_refused_errors else book
+        sheets.append(_Sheet(readable, title, faults, dialect))
     if not (sheets := [sheet for sheet in sheets if sheet.texts and (sheet.is_visible or wanted is not None)]):
         which = "no visible sheet has any cells" if wanted is None else f"sheet {quoted(wanted)} has no cells"
         raise DataError(f"{name}: {which}. The sheets are {listed}.")
@@ -170,20 +184,13 @@ def _choose_sheet(data: bytes, name: str, dialect: Dialect, log: Log) -> _Sheet:
     return sheets[0]
 
 
-def _open_sheet(book: fastexcel.ExcelReader, xml: WorkbookXml, title: str, name: str, dialect: Dialect) -> _Sheet:
-    sheet_xml = xml.sheet(title)
-    if sheet_xml.far_corner:
-        raise _too_large(name, title, sheet_xml.far_corner)
-    if sheet_xml.has_refused_errors:
-        book = fastexcel.read_excel(xml.with_known_errors(title))
-    return _Sheet(book, title, sheet_xml, dialect)
-
-
-def _too_large(name: str, title: str, far_corner: Address) -> DataError:
-    return DataError(
-        f"{name}: sheet {quoted(title)} reaches to {xl_rowcol_to_cell(*far_corner)}, and the limit for a sheet that is "
-        f"mostly empty is {MOST_SPANNED_CELLS:,} cells. Delete the stray cells below and beside the table."
-    )
+def _check_size(name: str, title: str, faults: SheetFaults) -> None:
+    if faults.far_corner:
+        raise DataError(
+            f"{name}: sheet {quoted(title)} reaches to {xl_rowcol_to_cell(*faults.far_corner)}, and the limit for a "
+            f"sheet that is mostly empty is {MOST_SPANNED_CELLS:,} cells. Delete the stray cells below and beside the "
+            "table."
+        )
 
 
 def _likeliest(sheets: list[_Sheet], needed_columns: tuple[str, ...]) -> list[_Sheet]:
@@ -280,16 +287,22 @@ def _doubt_about(written: pl.Series, index: int, first_row: int) -> str | None:
 
 
 def _mend_times(sheet: _Sheet, columns: _Columns, with_commas: list[int]) -> None:
-    """Write durations as numbers of days, and times of day as a clock does. fastexcel gives both as dates."""
-    durations, clocks = sheet.xml.duration_columns, sheet.xml.clock_columns
+    """Write durations as numbers of days, and times of day as a clock does. fastexcel gives dates, or blanks."""
+    unread = sheet.faults.unread_times
+    durations, clocks = sheet.faults.duration_columns, sheet.faults.clock_columns | set(unread)
     formatted = durations | clocks
     timed = [index for index, cells in columns.items() if index in formatted or cells.str.contains(_LIKE_A_TIME).any()]
     lengths = sheet.read_as("duration") if timed else {}
     for index in timed:
-        milliseconds = lengths[index].dt.total_milliseconds().scatter(range(sheet.first_row), None)
+        milliseconds = lengths[index].dt.total_milliseconds()
+        if times := unread.get(index):
+            milliseconds.scatter(list(times), [round(1_000 * seconds) for seconds in times.values()])
+        milliseconds.scatter(range(sheet.first_row), None)
         days = milliseconds / _MILLISECONDS_IN_A_DAY
         is_within_a_day = days.is_between(0, 1, closed="left")
-        if index not in durations and (days.abs() > _MOST_DAYS_OF_A_TIME).any():  # Among dates, 0 stands for none.
+        if (
+            index not in durations and not times and (days.abs() > _MOST_DAYS_OF_A_TIME).any()
+        ):  # Among dates, 0 stands for none.
             is_time, texts = is_within_a_day, _as_clock(milliseconds).set((days == 0).fill_null(False), None)
         elif index in clocks - durations and is_within_a_day.all():
             is_time, texts = days.is_not_null(), _as_clock(milliseconds)
@@ -303,14 +316,22 @@ def _as_clock(milliseconds: pl.Series) -> pl.Series:
     return milliseconds.cast(pl.Datetime("ms")).dt.to_string("%H:%M:%S%.f")
 
 
-def _blank_uncalculated_formulas(sheet: _Sheet, columns: _Columns) -> _Causes:
-    """Blank the formulas that have no stored value, which fastexcel may give as 0, and return their columns."""
+def _blank(columns: _Columns, addresses: Iterable[Address]) -> dict[int, list[int]]:
+    """Blank some cells, and return their rows by column."""
     rows_by_column: dict[int, list[int]] = {}
-    for row, index in sheet.xml.uncalculated_formulas:
-        if index in columns and row >= sheet.first_row:
+    for row, index in addresses:
+        if index in columns:
             rows_by_column.setdefault(index, []).append(row)
     for index, rows in rows_by_column.items():
         columns[index] = columns[index].clone().scatter([row for row in rows if row < len(columns[index])], None)
+    return rows_by_column
+
+
+def _blank_uncalculated_formulas(sheet: _Sheet, columns: _Columns) -> _Causes:
+    """Blank the formulas that have no stored value, which fastexcel may give as 0, and return their columns."""
+    rows_by_column = _blank(
+        columns, (each for each in sheet.faults.uncalculated_formulas if each[0] >= sheet.first_row)
+    )
     return {
         index: f"has {counted(len(rows), 'formula')} with no stored value, the first in cell "
         f"{xl_rowcol_to_cell(rows[0], index)}. Open the workbook in a spreadsheet, recalculate it, and save it again."
@@ -325,7 +346,7 @@ def _fill_merged_cells(sheet: _Sheet, columns: _Columns, name: str, log: Log) ->
     """
     causes: _Causes = {}
     lists: dict[int, list[str | None]] = {}
-    for (row, index), (last_row, _) in sorted(sheet.xml.merged):
+    for (row, index), last_row in sorted(sheet.faults.merged):
         if row < last_row and index in columns and row < len(columns[index]) and (text := columns[index][row]):
             cell = xl_rowcol_to_cell(row, index)
             if row >= sheet.first_row and read_number(text).by_mark:

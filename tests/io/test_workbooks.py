@@ -1,17 +1,21 @@
 """Workbooks: which sheet is read, and the cells that are not what they seem."""
 
 import io
+import struct
 import zipfile
 
 import polars as pl
 import pytest
 import xlsxwriter
+import xlwt
 
 from tests.support import QUICK, kinds, linear_frame, saved, says, zipped
 
 FIT = ["--value", "value", *QUICK]
 ROWS = linear_frame(60, features=2)
 TABLE = [ROWS.columns, *ROWS.rows()]
+# What xlwt stores for every formula: an empty text, and no flags.
+XLWT_RESULT = b"\3\0\0\0\0\0\xff\xff\0\0"
 
 
 @pytest.fixture
@@ -46,6 +50,47 @@ def with_sheets(**sheets):
             for index, row in enumerate(rows):
                 sheet.write_row(index, 0, row)
     return "data.xlsx"
+
+
+def ods_text(text, more=""):
+    return f'<table:table-cell office:value-type="string"{more}><text:p>{text}</text:p></table:table-cell>'
+
+
+def ods_number(value, more="", shown=""):
+    head = f'office:value-type="float" office:value="{value}"{more}'
+    return f"<table:table-cell {head}><text:p>{shown or value}</text:p></table:table-cell>"
+
+
+def ods(*rows, generator="ODFPY/1.4.1"):
+    """Save a sheet whose header is in row 3. A row is the XML of its cells, or that and how often it is repeated."""
+    rows = [("<table:table-cell/>", 2), "".join(map(ods_text, ("x0", "x1", "note"))), *rows]
+    rows = [row if isinstance(row, tuple) else (row, 1) for row in rows]
+    xml = "".join(f'<table:table-row table:number-rows-repeated="{n}">{cells}</table:table-row>' for cells, n in rows)
+    xml = f"<table:table-row-group>{xml}</table:table-row-group>"
+    parts = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<a/>",
+        "meta.xml": f"<meta:generator>{generator}</meta:generator>",
+        "content.xml": f'<table:table table:name="R&amp;D">{xml}</table:table>',
+    }
+    return saved(zipped(parts), "data.ods")
+
+
+def xls(fill, *changes):
+    """Save a workbook whose second sheet has a header and a first column."""
+    book, file = xlwt.Workbook(), io.BytesIO()
+    book.add_sheet("Empty")
+    sheet = book.add_sheet("Dons reçus")
+    for index, name in enumerate(("x0", "x1", "note")):
+        sheet.write(0, index, name)
+        sheet.write(index + 1, 0, index)
+    fill(sheet)
+    book.save(file)
+    data = file.getvalue()
+    for old, new in changes:
+        assert old in data
+        data = data.replace(old, new)
+    return saved(data, "data.xls")
 
 
 def test_of_visible_sheets_that_would_do_one_has_to_be_named(cli, model):
@@ -179,22 +224,89 @@ def test_a_written_sheet_loses_no_digit(cli, model):
 
 
 def test_an_ods_sheet_has_the_same_size_limit(cli, model):
-    def ods(*last_rows):
-        cells = "".join(
-            f'<table:table-cell office:value-type="string"><text:p>{name}</text:p></table:table-cell>'
-            for name in ("x0", "x1")
-        )
-        rows = [f"<table:table-row>{row}</table:table-row>" for row in (cells, number * 2 + gap)]
-        rows.append(f'<table:table-row table:number-rows-repeated="39997">{gap}</table:table-row>')
-        table = f'<table:table table:name="Gifts">{"".join([*rows, *last_rows])}</table:table>'
-        kind = "application/vnd.oasis.opendocument.spreadsheet"
-        return saved(zipped({"mimetype": kind, "META-INF/manifest.xml": "<a/>", "content.xml": table}), "data.ods")
-
-    number = '<table:table-cell office:value-type="float" office:value="1"/>'
     gap = '<table:table-cell table:number-columns-repeated="1000"/>'
-    assert cli("predict", model, ods()).frame.height == 1
-    stray = ods(f"<table:table-row>{gap}{number}</table:table-row>")
-    assert says(cli("predict", model, stray, code=3).error, "'Gifts' ... ALM40000 ... 30,000,000")
+    rows = ods_number(1) * 2 + gap, (gap, 39_995)
+    assert cli("predict", model, ods(*rows)).frame.height == 1
+    for stray in (ods_number(1), '<table:table-cell table:formula="of:=1"/>'):
+        assert says(cli("predict", model, ods(*rows, gap + stray), code=3).error, "'R&D' ... ALM40000 ... 30,000,000")
+
+
+def test_merged_cells_of_an_ods(cli, model):
+    merged, covered = ' table:number-rows-spanned="2"', "<table:covered-table-cell/>"
+    both = ods_number(1, ' table:number-columns-repeated="2"')
+    data = ods(both + ods_text("both", merged), both + covered, both + ods_text("c"))
+    assert cli("predict", model, data).frame["note"].to_list() == ["both", "both", "c"]
+    data = ods((both, 3), ods_number(1) + ods_number(7, merged), ods_number(2) + covered)
+    assert says(cli("predict", model, data, code=3).error, "'x1' ... merged ... B7")
+
+
+def test_errors_of_an_ods_are_missing(cli, model):
+    formula = ' table:formula="of:=SQRT(-1)"'
+    libre_office = ods_text("Err:502", f'{formula} office:string-value="" calcext:value-type="error"')
+    cells = ods_number(2), ods_number(0, formula, "#N/A"), libre_office, ods_number(0, formula, "#DIV/0!")
+    scored = cli("predict", model, ods(*(ods_number(1) + cell for cell in cells)))
+    assert scored.frame["x1"].to_list() == [2, None, None, None] and says(
+        scored.err, "2 error cells ... Err:502 ... B6"
+    )
+
+
+def test_formulas_of_an_ods_need_a_stored_value(cli, model):
+    one, formula = ods_number(1), ' table:formula="of:=[.A4]-1"'
+    for cell in (f"<table:table-cell{formula}/>", ods_number(0, formula)):
+        assert says(cli("predict", model, ods((one + cell, 2)), code=3).error, "'x1' ... 2 formulas ... B4")
+    zero, empty_text = one + ods_number(0, formula), f"{one}<table:table-cell{formula}><text:p/></table:table-cell>"
+    assert cli("predict", model, ods(zero, empty_text, generator="LibreOffice/7.4")).frame["x1"].to_list() == [0, None]
+    assert cli("predict", model, ods(zero, one + ods_number(2, formula))).frame["x1"].to_list() == [0, 2]
+
+
+def test_times_of_an_ods_are_read(cli, model):
+    time = '<table:table-cell office:value-type="time" office:time-value="{}"/>'.format
+    pairs = ("PT36H00M00S", "PT09H30M00S"), ("-PT06H00M00S", "PT00H00M01S"), ("P2DT12H", "PT23H59M59S")
+    found = cli("predict", model, ods(*(ods_number(1) + time(length) + time(clock) for length, clock in pairs))).frame
+    assert found.select("x1", "note").rows() == [(1.5, "09:30:00"), (-0.25, "00:00:01"), (2.5, "23:59:59")]
+
+
+def test_merged_cells_of_an_xls(cli, model):
+    data = xls(lambda sheet: [sheet.write(1, 1, 5), sheet.write_merge(1, 2, 2, 2, "both"), sheet.write(3, 2, "c")])
+    assert cli("predict", model, data).frame["note"].to_list() == ["both", "both", "c"]
+    data = xls(lambda sheet: sheet.write_merge(2, 3, 1, 1, 7))
+    assert says(cli("predict", model, data, code=3).error, "'x1' ... merged ... B3")
+
+
+def test_errors_of_an_xls_are_missing(cli, model):
+    def fill(sheet):
+        sheet.row(1).set_cell_error(1, "#N/A!")
+        sheet.row(2).set_cell_error(1, "#REF!")
+        sheet.write(3, 1, xlwt.Formula("1/0"))
+        sheet.write(1, 2, True)
+
+    scored = cli("predict", model, xls(fill, (XLWT_RESULT, b"\2\0\7\0\0\0\xff\xff\0\0")))
+    assert scored.frame["x1"].null_count() == 3 and says(scored.err, "2 error cells ... #REF! ... B3")
+
+
+def test_formulas_of_an_xls_need_a_stored_value(cli, model):
+    def fill(sheet):
+        for row in (1, 2, 3):
+            sheet.write(row, 1, xlwt.Formula(f"A{row + 1}*2"))
+
+    for result in (XLWT_RESULT, struct.pack("<dH", 0, 0), struct.pack("<dH", 0, 2)):
+        assert says(cli("predict", model, xls(fill, (XLWT_RESULT, result)), code=3).error, "'x1' ... 3 formulas ... B2")
+    assert cli("predict", model, xls(fill, (XLWT_RESULT, struct.pack("<dH", 2, 2)))).frame["x1"].to_list() == [2] * 3
+
+
+def test_times_of_an_xls_are_read(cli, model):
+    def fill(sheet):
+        for column, code in ((1, "[h]:mm:ss.0"), (2, "h:mm")):
+            sheet.write(1, column, 0.25, xlwt.easyxf(num_format_str=code))
+
+    assert cli("predict", model, xls(fill)).frame.select("x1", "note").row(0) == (0.25, "06:00:00")
+
+
+def test_a_cut_off_xls_and_any_xlsb_are_refused(cli, model):
+    with open(xls(lambda _: None), "rb") as file:
+        assert "damaged" in cli("predict", model, saved(file.read(2_000), "cut.xls"), code=3).error
+    data = saved(zipped({"[Content_Types].xml": "<Types/>", "xl/workbook.bin": b"\x83\x01\0"}), "data")
+    assert says(cli("predict", model, data, code=3).error, ".xlsb ... Save it as .xlsx")
 
 
 def test_outcomes_come_from_the_sheet_that_has_them(cli):
