@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 from edcli.arrays import Array
@@ -172,9 +172,10 @@ class UnlabelledTotals:
             if not self._are_shown and self._ordinary_rows * len(row.cells) > _MOST_ORDINARY_CELLS:
                 break
             reach = FIRST_ROWS if self._are_shown else _GREAT_MANY_ROWS
-            runs = range(index - 1, -1, -1), range(index + 1, rows)
-            skipped = ends if index - 1 in ends else {}  # A grand total comes right after the last subtotal.
-            found = (_ends_of_group(row, run, row_at, skipped, reach) for run in runs if _has_only_numbers(row))
+            # A grand total comes right after the last subtotal, but so does a subtotal after a sum by chance.
+            skips: list[Collection[int]] = [ends, ()] if index - 1 in ends else [()]
+            searches = product(skips, _runs_from(index, rows)) if _has_only_numbers(row) else ()
+            found = (_ends_of_group(row, run, row_at, skipped, reach) for skipped, run in searches)
             for end in chain.from_iterable(found):
                 is_great, is_whole_group = abs(end - index) > reach, end in (-1, rows) or end in suspects
                 if is_great or is_whole_group or not self._ordinary_rows:
@@ -188,10 +189,34 @@ class UnlabelledTotals:
         self._are_shown |= len(ends) > self._ordinary_rows and summed >= _LEAST_SUMMED_ROWS
         if not self._are_shown:
             return ()
+        if any(abs(end - index) <= FIRST_ROWS for index, end in ends.items()):  # Only short sums come by chance.
+            for index in _terms_among(ends, suspects, row_at, rows):
+                del ends[index]
         # The first and the last group may end at a total whose own group lies in another block.
         outermost = sorted(ends.values())[:: max(len(ends) - 1, 1)]
         beyond = (end for end in outermost if end in suspects and _has_only_numbers(row_at(end)))
         return tuple({*ends, *beyond})
+
+
+def _runs_from(index: int, rows: int) -> tuple[range, range]:
+    return range(index - 1, -1, -1), range(index + 1, rows)
+
+
+def _terms_among(sums: Collection[int], suspects: Array, row_at: Callable[[int], TextRow], rows: int) -> set[int]:
+    """Pick the rows of sums that are data, since the total of a whole group counts them as it does its other rows."""
+    bounds, groups = {-1, rows, *suspects.tolist()}, dict[int, range]()
+    for index in sums:
+        found = (_ends_of_group(row_at(index), run, row_at, (), _GREAT_MANY_ROWS) for run in _runs_from(index, rows))
+        ends = (end for end in chain.from_iterable(found) if end in bounds and abs(end - index) <= _GREAT_MANY_ROWS)
+        if whole := [range(min(index, end) + 1, max(index, end)) for end in ends]:
+            groups[index] = min(whole, key=len)
+    terms = set[int]()
+    for group in groups.values():
+        inner = {index for index in group if index in sums}
+        # A careless grand total counts its subtotals too, but their groups then fill most of its own.
+        if 2 * sum(len(groups.get(index, ())) for index in inner) < len(group):
+            terms |= inner
+    return terms
 
 
 def _has_only_numbers(row: TextRow) -> bool:

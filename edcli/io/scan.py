@@ -164,8 +164,12 @@ def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
 
 
 def _why_no_data(block: Block, row: int) -> str:
-    filled = (f"{quoted(text)} in column {quoted(name)}" for name, text in block.texts_of(row).items() if text.strip())
-    return f"this looks like a row of totals or notes, not data. It starts with {next(filled, 'blank cells')}"
+    texts = block.texts_of(row)
+    filled = (f"{quoted(text)} in column {quoted(name)}" for name, text in texts.items() if text.strip())
+    reason = f"this looks like a row of totals or notes, not data. It starts with {next(filled, 'blank cells')}"
+    if row in block.subtotals and not any(map(str.isalpha, "".join(texts.values()))):
+        return f"{reason}. If it is data that only happens to equal a sum of the rows beside it, fill in its first cell"
+    return reason
 
 
 def _bad_row(block: Block, faults: list[Fault], row: int) -> BadRow:

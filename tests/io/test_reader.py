@@ -574,12 +574,29 @@ def test_rows_that_only_lack_their_first_cell_are_no_totals(blank_share):
         assert not unlabelled_totals([(int(rng.random() > blank_share), *numbers()) for _ in range(1_500)])
 
 
+@pytest.mark.parametrize("is_above", [False, True])
+@pytest.mark.parametrize("size", [8, 80])
+@pytest.mark.parametrize("place", [2, 5, -1])
+def test_a_row_that_its_subtotal_counts_is_data_though_it_equals_a_sum(place, size, is_above):
+    rng = random.Random(0)
+    groups = [[(1, rng.randint(99, 999), rng.randint(1, 99)) for _ in range(size)] for _ in range(4)]
+    groups[2][place] = with_bare_sums([groups[2][place - 2 : place]])[0][-1]
+    rows, totals = with_bare_sums(groups, is_above)
+    assert unlabelled_totals(rows) == totals
+
+
+def test_a_grand_total_that_counts_its_subtotals_does_not_make_them_data():
+    rows, totals = with_bare_sums([[(1, 40 * group + row, row) for row in range(1, 6)] for group in range(3)])
+    # The first subtotal is too small to be told from chance.
+    assert set(unlabelled_totals(with_bare_sums([rows])[0])) >= {*totals[1:], len(rows)}
+
+
 def test_subtotals_with_no_label_are_bad_rows(cli):
     groups = [[(town, 7 * row + 3, row % 5 * 2.5) for row in range(20)] for town in ("Ayr", "Oban", "Wick")]
     frame = pl.DataFrame(with_bare_sums(groups)[0][:-1], ["town", "income", "amount"], orient="row")
     frame.write_parquet("data.parquet")
     for file in (saved(frame), saved(frame.fill_null(""), "quoted.csv"), "data.parquet"):
-        assert says(cli("fit", file, *FIT, code=3).error, "totals ... in column 'income'")
+        assert says(cli("fit", file, *FIT, code=3).error, "totals ... in column 'income' ... fill in its first cell")
 
 
 def test_a_level_of_training_may_be_called_total(cli):
