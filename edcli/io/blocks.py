@@ -81,6 +81,13 @@ class Block(ABC):
     earlier_faults: Mapping[int, str] = {}  # By row: what an earlier pass found wrong with it.
     precedes_pause = False  # If so, the next block may be long in coming.
 
+    @property
+    def is_no_data(self) -> Array:
+        """The mask of the rows of totals or notes."""
+        mask = np.arange(len(self.lines)) >= len(self.lines) - self.footer_rows
+        mask[list(self.subtotals)] = True
+        return mask
+
     @abstractmethod
     def frame(self, needs: ColumnNeeds) -> pl.DataFrame:
         """Parse the needed columns. Numbers come as Float64 where that is safe, and as text where it is not."""

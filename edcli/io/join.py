@@ -18,17 +18,18 @@ from edcli.arrays import Array
 from edcli.batches import Accumulator, Batch, First, Total
 from edcli.errors import DataError, UsageError
 from edcli.io.blocks import ColumnNeeds
-from edcli.io.cells import Cells, JoinedColumn
+from edcli.io.cells import Cells, DistinctTexts, JoinedColumn
 from edcli.io.files import Data
 from edcli.io.scan import EVIDENCE_ROWS, Scan
 from edcli.io.sources import Origin
 from edcli.io.table import ColumnNames, Table
 from edcli.log import Log
-from edcli.spelling import suggest_column
-from edcli.text import counted, mention, quoted
+from edcli.spelling import YES_NO, level_key, suggest_column
+from edcli.text import counted, joined, mention, quoted
 
 # A file may rightly hold the outcomes of other campaigns too, but hardly more than this.
 _MOST_UNUSED_SHARE = 0.9
+_YES_NO_CODES = {word: code for pair in YES_NO for word, code in zip(pair, (1, 0), strict=True)}
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class OutcomeJoin:
     """One pass over the data, in which each block gets its rows' late columns.
 
     The outcome comes from the late file. Any other column does so only if the data lacks it. Where only some of the
-    data's files have outcomes, those files keep them.
+    data's files have outcomes filled in, those files keep them. Either way, no outcome is lost in silence.
     """
 
     def __init__(self, late: LateOutcomes, table: Table, needs: ColumnNeeds, outcome_columns: list[str]) -> None:
@@ -128,36 +129,48 @@ class OutcomeJoin:
             for names in (needs.numbers, needs.texts)
         )
         self._columns = late.columns(ColumnNeeds.of(numbers=late_numbers, texts=late_texts))
-        self._settled_files = {
-            index
-            for index in range(len(table.outlines))
-            if all(name in table.lacking and name in table.column_mapping(index).names for name in outcome_columns)
+        self._outcomes = [name for name in outcome_columns if name in self._late_names]
+        self._label_codes = {
+            name: self._columns.label_codes(self._late_names[name]) for name in set(self._outcomes) - needs.numbers
         }
-        only_late = [name for name in self._late_names if not (self._settled_files and name in table.names)]
+        self._settled_files = _files_that_keep_outcomes(table, self._outcomes)
+        only_late = self._late_names.keys() - table.names
         self.needs = ColumnNeeds.of(
             numbers=needs.numbers.difference(only_late), texts=needs.texts.difference(only_late) | {self._key}
         )
         self._rows = Total(0)
-        # For each late row, the rows that match it, and those that nearly do.
-        self._matches, self._near_misses = (Total(np.zeros(len(self._columns.keys), np.int64)) for _ in range(2))
-        self._first_key, self._first_near_miss = First[str](), First[str]()
+        # For each late row: the rows that match it, those that nearly do, and those that keep another outcome.
+        self._matches, self._near_misses, self._disputes = (
+            Total(np.zeros(len(self._columns.keys), np.int64)) for _ in range(3)
+        )
+        self._first_key, self._first_near_miss, self._first_lost = First[str](), First[str](), First[str]()
         self.accumulators: list[Accumulator] = [
             self._rows,
             self._near_misses,
             self._matches,
             self._first_key,
             self._first_near_miss,
+            self._disputes,
+            self._first_lost,
         ]
 
     def add_columns(self, cells: Cells) -> Array:
         """Add the late columns to a block. Return the mask of the rows with no match, whose late cells are blank."""
         keys = keys_of(cells.columns[self._key])
+        indices = self._columns.index.indices_of(keys)
         if cells.origin.index in self._settled_files:
+            for name in self._outcomes:
+                own, late = map(np.nan_to_num, self._own_and_late(cells, name, indices))
+                np.add.at(self._disputes.value, indices.filter(own != late).drop_nulls().to_numpy(), 1)
             no_rows = pl.repeat(None, cells.rows, dtype=pl.UInt32, eager=True)
             for name in self._late_names.keys() - cells.columns.keys():
                 cells.add_column(name, self._columns.column(self._late_names[name], no_rows), self._late_name)
             return np.zeros(cells.rows, bool)
-        indices = self._columns.index.indices_of(keys)
+        for name in filter(cells.columns.__contains__, self._outcomes):
+            own, late = self._own_and_late(cells, name, indices)
+            for row in np.flatnonzero((np.abs(own) > 0) & np.isnan(late) & ~cells.block.is_no_data)[:1]:
+                where = cells.origin.at(int(cells.lines[row]))
+                self._first_lost.offer(f"{where}: column {quoted(name)} holds {cells.quoted_cell(name, row)}")
         for name, late_name in self._late_names.items():
             cells.add_column(name, self._columns.column(late_name, indices), self._late_name)
         is_unmatched = indices.is_null().to_numpy()
@@ -166,6 +179,20 @@ class OutcomeJoin:
         self._first_key.offer(next(iter(keys), ""))
         self._note_near_misses(keys.filter(is_unmatched))
         return is_unmatched
+
+    def _own_and_late(self, cells: Cells, name: str, indices: pl.Series) -> tuple[Array, Array]:
+        """Read a block's own and late outcomes as numbers that compare. A blank or a word such as `pending` is NaN."""
+        late, blanks = self._columns.column(self._late_names[name], indices), np.full(cells.rows, np.nan)
+        if late.numbers is not None:
+            return cells.trial_copy().numbers(name) if name in cells.columns else blanks, late.numbers.to_numpy()
+
+        def coded(texts: pl.Series | None) -> Array:
+            if texts is None:
+                return blanks
+            distinct = DistinctTexts.of(texts)
+            return distinct.by_row(self._label_codes[name].get(level_key(text), np.nan) for text in distinct.texts)
+
+        return coded(cells.columns.get(name)), coded(late.texts)
 
     def _note_near_misses(self, unmatched: pl.Series) -> None:
         if not len(unmatched):
@@ -207,16 +234,40 @@ class OutcomeJoin:
                 f"{quoted(self._columns.keys[int(shared[0])])} ({counted(len(shared), 'key')} in all), so its outcome "
                 "would count more than once. Give each row a key of its own, or keep one row for each."
             )
+        if own := self._first_lost.value:
+            raise DataError(
+                f"{own}, but {late_name} has no outcome for that row, so {mention('--outcomes')} would wipe it. If the "
+                "column is out of date, empty it or rename it. If not, give the rows that wait for an outcome as a "
+                f"file of their own with that column empty, or add the others to {late_name}."
+            )
+        # Where another row takes the late outcome, the same person has come twice.
+        if len(disputed := np.flatnonzero((self._disputes.value > 0) & (matches == 0))):
+            raise DataError(
+                f"{mention('--outcomes')}: {late_name} differs from a file that has outcomes of its own on "
+                f"{counted(len(disputed), 'key')}, such as {quoted(self._columns.keys[int(disputed[0])])}. To use "
+                f"the late outcomes, empty that file's column. To keep its own, take those keys out of {late_name}."
+            )
         unused = int(np.count_nonzero(matches == 0))
         log.note(
             f"Matched {matched:,} of {counted(rows, 'row')} with {late_name}, on {quoted(self._key)}."
             + (f" Its rows that match none: {unused:,}." if unused else "")
         )
+        if settled := list(self._settled_files.values()):
+            log.note(f"Files that keep their own outcomes: {joined(settled)}.")
         if unmatched_are_zero and unused > _MOST_UNUSED_SHARE * len(matches):
             log.warn(
                 f"{mention('--outcomes')}: {unused:,} of the {len(matches):,} rows of {late_name} match no row of "
                 f"{self._data_name}, whose other rows count as 0. Check that the two files belong together."
             )
+
+
+def _files_that_keep_outcomes(table: Table, outcomes: list[str]) -> dict[int, str]:
+    """Name the files that have some outcome filled in, by their indices, unless that would leave none to join."""
+    if table.has_one_file:
+        return {}
+    outlines = table.outlines
+    filled = {index: each.origin.name for index, each in enumerate(outlines) if table.has_values(index, outcomes)}
+    return filled if len(filled) < len(outlines) else {}
 
 
 # Looking rows up by their keys.
@@ -251,6 +302,11 @@ class _KeyedColumns:
             texts=None if texts is None else texts.gather(indices),
             first_texts=None if texts is None else texts.head(EVIDENCE_ROWS),
         )
+
+    def label_codes(self, name: str) -> dict[str, int]:
+        """Give each label of a column a number by its key, with 1 for any yes and 0 for any no."""
+        labels = filter(None, map(level_key, self._texts[name].drop_nulls().unique(maintain_order=True)))
+        return {label: code for code, label in enumerate(labels, 2)} | _YES_NO_CODES
 
     def respelled(self, keys: pl.Series) -> pl.Series:
         """Return, for each key, one of ours that differs only as a spreadsheet would change it, or null."""

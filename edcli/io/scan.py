@@ -154,9 +154,7 @@ def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
     """List all of a block's faults. A row is reported with the first one that it has."""
     faults = [fault.without(cells.is_left_out) for fault in cells.faults]
     if block.footer_rows or block.subtotals:  # That explains the rows' odd cells, so it comes first.
-        is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
-        is_footer[list(block.subtotals)] = True
-        faults.insert(0, Fault(is_footer, partial(_why_no_data, block)))
+        faults.insert(0, Fault(block.is_no_data, partial(_why_no_data, block)))
     shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
     is_known_bad = np.zeros(cells.rows, bool)
     is_known_bad[list(block.earlier_faults)] = True

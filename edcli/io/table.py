@@ -19,7 +19,7 @@ from edcli.errors import DataError
 from edcli.io.blocks import Block, ColumnNeeds
 from edcli.io.csv.sniff import USUAL_SEPARATORS
 from edcli.io.dialect import Dialect, SavedDialect
-from edcli.io.missing import without_missing
+from edcli.io.missing import is_no_quantity, without_missing
 from edcli.io.numbers import DecimalMarks
 from edcli.io.sources import Origin
 from edcli.log import Log
@@ -28,7 +28,7 @@ from edcli.text import mention, quoted
 
 PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _MAX_COLUMNS = 10_000
-_SAMPLE_CELLS = 10_000_000
+_FEW_ROWS, _SAMPLE_CELLS = 1_000, 10_000_000
 
 
 class Table:
@@ -108,6 +108,15 @@ class Table:
             with member.open() as file:
                 yield (rows := FileRows(file, self.column_mapping(index)))
                 self.row_counts.append(rows.rows_given)
+
+    def has_values(self, index: int, names: Collection[str]) -> bool:
+        """Tell whether a file has a value in any of some columns, as far as a sample reaches. It must be rereadable."""
+        if not {*self._names_of_members[index], *self._partitions[index]}.intersection(names):
+            return False
+        with self._members[index].open() as file:
+            rows = FileRows(file, self.column_mapping(index)) if index else self.first
+            columns = (cells for size in (_FEW_ROWS, _SAMPLE_CELLS) for cells in rows.sample(size, names))
+            return any(not is_no_quantity(text) for cells in columns for text in cells.drop_nulls().unique())
 
     def _adopt(self, names: list[str], as_written: list[str]) -> list[str]:
         """Return the table's name for each of one file's columns, and add those that are new to the table."""

@@ -163,3 +163,68 @@ def test_a_late_file_that_hardly_matches_or_has_a_third_label(cli, rows, donor_m
     late = ["--outcomes", "late.csv", "--on", "loan_id"]
     error = cli("evaluate", loan_model, saved(loans.drop("default")), *late, code=3).error
     assert says(error, "'default' of late.csv ... 'maybe'")
+
+
+OUTCOME_COLUMNS = {
+    "filled": col("amount"),
+    "givers": pl.when(col("amount") > 0).then("amount"),
+    "partly": pl.when(pl.int_range(pl.len()) % 2 == 0).then("amount"),
+    "at_the_end": pl.when(pl.int_range(pl.len()) >= 1_100).then("amount"),
+    "zeros": pl.lit(0),
+    "empty": pl.lit(None),
+    "na": pl.lit("NA"),
+}
+
+
+def with_outcome(frame, kind, name):
+    return saved(frame.with_columns(amount=OUTCOME_COLUMNS[kind]) if kind != "absent" else frame.drop("amount"), name)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_listed", "words"),
+    [
+        ("filled", "empty", False, None),
+        ("filled", "na", True, None),
+        ("givers", "absent", False, None),
+        ("empty", "absent", True, None),
+        ("zeros", "partly", True, None),
+        ("filled", "partly", True, None),
+        ("filled", "partly", False, "a.csv, line ... 'amount' ... late.csv ... wipe"),
+        ("filled", "zeros", False, "a.csv, line ... 'amount' ... late.csv ... wipe"),
+        ("partly", "absent", True, "late.csv differs ... keys"),
+        ("at_the_end", "empty", True, "late.csv differs ... keys"),
+        ("zeros", "empty", True, "late.csv differs ... keys"),
+    ],
+)
+def test_files_with_outcomes_of_their_own(cli, rows, donor_model, first, second, are_listed, words):
+    files = with_outcome(rows[:1_300], first, "a.csv"), with_outcome(rows[1_300:], second, "b.csv")
+    saved((rows if are_listed else rows[1_300:]).filter(col("amount") > 0).select("donor_id", "amount"), "late.csv")
+    for order in (files, files[::-1]):
+        command = "evaluate", donor_model, *order, *ON, "--missing-outcome", "zero", "--json"
+        if words:
+            assert says(cli(*command, code=3).error, words)
+        else:
+            assert cli(*command).policy("all")["profit"] == pytest.approx((rows["amount"] - 0.32).sum())
+
+
+def test_an_earlier_file_may_have_the_same_people_and_other_columns_of_the_value(cli, rows):
+    earlier = rows.with_columns(amount=col("amount").reverse())
+    files = with_outcome(earlier, "givers", "a.csv"), with_outcome(rows, "empty", "b.csv")
+    found = cli("fit", *files, *ON, "--missing-outcome", "zero", "--value", "amount - gifts / 10", *FIT)
+    assert found.policy("all")["profit"] == pytest.approx(2 * (rows["amount"] - rows["gifts"] / 10 - 0.32).sum())
+    assert says(found.err, "keep their own ... a.csv")
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("bad", "good")])
+def test_labels_of_the_data_are_not_wiped(cli, yes, no):
+    loans = simulated("loans", 400).with_columns(col("default").replace_strict({1: yes, 0: no}))
+    bad, late = loans.filter(col("default") == yes), ["--outcomes", "late.csv", "--on", "loan_id"]
+    flags = [*LOAN_COSTS, "--positive", yes, *FIT[2:]]
+    expected = cli("fit", saved(loans), *flags, "--ignore", "loan_id").json["policies"]
+    flags += [*late, "--missing-outcome", "zero"]
+    saved(bad.select("loan_id", "default"), "late.csv")
+    assert cli("fit", "data.csv", *flags).json["policies"] == expected
+    files = saved(loans[:200], "a.csv"), saved(loans[200:].with_columns(default=None), "b.csv")
+    assert cli("fit", *files, *flags).json["policies"] == expected
+    saved(bad[1:].select("loan_id", "default"), "late.csv")
+    assert says(cli("fit", "data.csv", *flags, code=3).error, f"'default' holds '{yes}' ... wipe")
