@@ -13,8 +13,10 @@ from edcli.text import mention, quoted
 from edcli.training.read import TrainingSet
 
 _SAMPLE_ROWS = 200_000
-# A code lies further from the other values than they span, among more than a few, and on at least so many rows.
+# A code is looked for among more than a few values, and has to be on at least so many rows.
 _FEW_VALUES, _LEAST_CODED_ROWS, _LEAST_CODED_SHARE = 10, 5, 0.005
+# It lies further from the others than they span, or else by this share of that and so many times their widest gap.
+_FAR_SHARE, _FAR_GAPS = 0.2, 3
 
 
 def check_score_flags(options: FitOptions) -> None:
@@ -44,12 +46,18 @@ def settings_for_score(settings: Settings, score: str, training: TrainingSet) ->
     values = training.store.take(fixed_sample(len(training.store), _SAMPLE_ROWS)).matrix()[0]
     distinct, rows = np.unique(values[~np.isnan(values)], return_counts=True)
     for end, others in ((0, distinct[1:]), (-1, distinct[:-1])) if len(distinct) > _FEW_VALUES else ():
-        is_far = np.abs(others - distinct[end]).min() > np.ptp(others)
+        span, widest_gap = np.ptp(others), np.diff(others).max()
+        is_far = np.abs(others - distinct[end]).min() > min(span, max(_FAR_SHARE * span, _FAR_GAPS * widest_gap))
         if is_far and rows[end] >= max(_LEAST_CODED_ROWS, _LEAST_CODED_SHARE * len(values)):
             code = number_text(training.store.features[0].original_units(float(distinct[end])))
+            # --missing holds for every column, and so would blank labels of 0 and 1 too.
+            flag = (
+                "" if code in ("0", "1", "-1") else f", or give {mention('--missing', code)} if no other column has it"
+            )
             raise UsageError(
                 f"{mention('--score', quoted(score))}: many rows have {code}, far from every other value, as a code "
-                f"for no score would be. Say so with {mention('--missing', code)}, and they get a chance of their own."
+                f"for no score would be. Leave those cells blank, here and in the files that you score{flag}. "
+                "Such rows then get a chance of their own."
             )
     # Until its direction is known, this keeps the parts of a date out.
     return settings.replace(score=score, increasing=(score,))

@@ -64,3 +64,13 @@ def test_a_code_for_no_score_has_to_be_named(cli):
     flags = "fit", saved(rows), *LENDING, "--score", "points", "--learner", "linear"
     assert says(cli(*flags, code=2).error, "--missing 9999")
     assert says(cli(*flags, "--missing", 9999).err, "A higher 'points' means a lower chance")
+
+
+@pytest.mark.parametrize("code", [0, 999])
+def test_a_code_may_lie_nearer_than_the_scores_span(cli, code):
+    rows = applicants(1_000, 0).with_columns(points=(2 * pl.col("points") - 700).clip(300, 850))
+    flags, has_score = [*LENDING, "--score", "points", "--learner", "linear"], pl.int_range(1_000) >= 30
+    coded = rows.with_columns(pl.when(has_score).then("points").otherwise(code))
+    error = cli("fit", saved(coded), *flags, code=2).error
+    assert says(error, f"have {code}, ... blank") and ("--missing" in error) == bool(code)
+    cli("fit", saved(rows.with_columns(pl.when(has_score).then("points"))), *flags)
