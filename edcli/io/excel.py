@@ -23,7 +23,7 @@ from edcli.io.csv.sniff import SNIFFED_LINES, find_layout
 from edcli.io.dialect import Dialect
 from edcli.io.excel_xml import WorkbookXml
 from edcli.io.numbers import ALLOWS_EITHER_MARK, CURRENCIES_WITH_A_POINT, mark_shown_by, read_number
-from edcli.io.ods import faults_of_ods
+from edcli.io.ods import faults_of_ods, without_shapes
 from edcli.io.sheet_faults import MOST_SPANNED_CELLS, Address, SheetFaults
 from edcli.io.sources import without_boms
 from edcli.io.xls import XLS_ERRORS, faults_of_xls
@@ -151,7 +151,10 @@ def _choose_sheet(data: bytes, name: str, dialect: Dialect, log: Log) -> _Sheet:
     xml, wanted = WorkbookXml(data), dialect.sheet
     if xml.part("xl/workbook.bin"):  # Its formulas, merged cells and size are not checked.
         raise DataError(f"{name}: a binary workbook (.xlsb) cannot be read. Save it as .xlsx.")
-    known = faults_of_ods(xml.part("content.xml"), xml.part("meta.xml"))
+    if b"</draw:" in (content := xml.part("content.xml")):
+        data = xml.with_part("content.xml", content := without_shapes(content))
+    known = faults_of_ods(content, xml.part("meta.xml"))
+    del content  # It may be many times the size of the file.
     for title, faults in known.items():  # Opening an .ods workbook reads all of its sheets.
         _check_size(name, title, faults)
     book = fastexcel.read_excel(data)
@@ -300,9 +303,8 @@ def _mend_times(sheet: _Sheet, columns: _Columns, with_commas: list[int]) -> Non
         milliseconds.scatter(range(sheet.first_row), None)
         days = milliseconds / _MILLISECONDS_IN_A_DAY
         is_within_a_day = days.is_between(0, 1, closed="left")
-        if (
-            index not in durations and not times and (days.abs() > _MOST_DAYS_OF_A_TIME).any()
-        ):  # Among dates, 0 stands for none.
+        holds_dates = index not in durations and not times and (days.abs() > _MOST_DAYS_OF_A_TIME).any()
+        if holds_dates:  # Among them, 0 stands for none.
             is_time, texts = is_within_a_day, _as_clock(milliseconds).set((days == 0).fill_null(False), None)
         elif index in clocks - durations and is_within_a_day.all():
             is_time, texts = days.is_not_null(), _as_clock(milliseconds)

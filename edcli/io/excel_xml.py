@@ -79,14 +79,17 @@ class WorkbookXml:
 
     def with_known_errors(self, name: str) -> bytes:
         """Return a copy of the workbook, with #VALUE! for each of a sheet's errors."""
+        path = self._paths[name]
+        xml = _ERROR_CELL.sub(lambda cell: cell[0].removesuffix(cell["value"] + b"<") + b"#VALUE!<", self.part(path))
+        return self.with_part(path, xml)
+
+    def with_part(self, path: str, part: bytes) -> bytes:
+        """Return a copy of the workbook, with one file of its archive replaced."""
         assert self._archive
         mended = io.BytesIO()
         with zipfile.ZipFile(mended, "w") as archive:
-            for path in self._archive.namelist():
-                part = self._archive.read(path)
-                if path == self._paths[name]:
-                    part = _ERROR_CELL.sub(lambda cell: cell[0].removesuffix(cell["value"] + b"<") + b"#VALUE!<", part)
-                archive.writestr(path, part)
+            for each in self._archive.namelist():
+                archive.writestr(each, part if each == path else self._archive.read(each))
         return mended.getvalue()
 
     def part(self, path: str) -> bytes:

@@ -216,7 +216,8 @@ def _terms_among(sums: Collection[int], suspects: Array, row_at: Callable[[int],
         # A careless grand total counts its subtotals too, but their groups then fill most of its own.
         if 2 * sum(len(groups.get(index, ())) for index in inner) < len(group):
             terms |= inner
-    return terms
+    # The outer sum may be the one that came by chance.
+    return {index for index in terms if len(groups.get(index, ())) < _LEAST_SUMMED_ROWS}
 
 
 def _has_only_numbers(row: TextRow) -> bool:

@@ -16,12 +16,19 @@ _VALUE = re.compile(rb""" office:(?:\w+-)?value=("[^"]*"|'[^']*')""")
 _TIME = re.compile(rb'office:time-value="(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?"')
 _SECONDS_IN_UNITS = 86_400, 3_600, 60, 1
 _COMMENT = re.compile(rb"<office:annotation.*?</office:annotation>", re.DOTALL)
+# Groups and links may nest, and only hold other shapes.
+_SHAPE = re.compile(rb"<draw:(?![ga][\s>])([\w-]+)(?:\s[^>]*)?(?<!/)>.*?</draw:\1>", re.DOTALL)
 _SHOWN_TEXT = re.compile(rb"<text:p\b[^>]*>([^<]*)")
 _LIKE_AN_ERROR = re.compile(rb"#[A-Z]|[A-Z]\w+:\d{3}$")
 _TYPE, _FORMULA, _ERROR, _TEXT = b"office:value-type", b"table:formula=", b'value-type="error"', b'value-type="string"'
 _SIGN_OF_A_FAULT = re.compile(b"|".join([_FORMULA, _ERROR, b"number-rows-spanned", b"office:time-value"]))
 _SPREADSHEET = re.compile(rb"<meta:generator>[^<]*Office")
 _STAND_INS = {b"0", b"0.0", b""}
+
+
+def without_shapes(content: bytes) -> bytes:
+    """Take the shapes out of a content.xml, since fastexcel adds a text box's words to the cell that it is tied to."""
+    return _SHAPE.sub(b"", content)
 
 
 def faults_of_ods(content: bytes, meta: bytes) -> dict[str, SheetFaults]:

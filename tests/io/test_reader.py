@@ -591,6 +591,13 @@ def test_a_grand_total_that_counts_its_subtotals_does_not_make_them_data():
     assert set(unlabelled_totals(with_bare_sums([rows])[0])) >= {*totals[1:], len(rows)}
 
 
+def test_a_subtotal_stays_one_though_another_reaches_over_it_by_chance():
+    # The fourth subtotal has 180, and so have the 13 rows above it, with another subtotal among them.
+    groups = [[(1, 37, 7)] * 8, [(1, 41, 10)] * 6, [(1, 53, 10)] * 6, [(1, 67, 9)] * 20, [(1, 31, 8)] * 7]
+    rows, totals = with_bare_sums(groups, is_above=True)
+    assert unlabelled_totals(rows) == totals
+
+
 def test_subtotals_with_no_label_are_bad_rows(cli):
     groups = [[(town, 7 * row + 3, row % 5 * 2.5) for row in range(20)] for town in ("Ayr", "Oban", "Wick")]
     frame = pl.DataFrame(with_bare_sums(groups)[0][:-1], ["town", "income", "amount"], orient="row")

@@ -240,6 +240,15 @@ def test_merged_cells_of_an_ods(cli, model):
     assert says(cli("predict", model, data, code=3).error, "'x1' ... merged ... B7")
 
 
+def test_a_text_box_of_an_ods_is_no_part_of_its_cell(cli, model):
+    shape = '<draw:custom-shape draw:name="a"><text:p>See me</text:p><draw:enhanced-geometry/></draw:custom-shape>'
+    box = '<draw:frame draw:name="b"><draw:text-box><text:p>Check</text:p></draw:text-box></draw:frame>'
+    shapes = shape, box, f'<draw:g><draw:line draw:name="c"/><draw:g>{shape}</draw:g>{box}</draw:g>'
+    cells = (ods_text("north").replace("</table:", f"{each}</table:") for each in shapes)
+    data = ods(*(ods_number(1) * 2 + cell for cell in cells))
+    assert cli("predict", model, data).frame["note"].to_list() == ["north"] * 3
+
+
 def test_errors_of_an_ods_are_missing(cli, model):
     formula = ' table:formula="of:=SQRT(-1)"'
     libre_office = ods_text("Err:502", f'{formula} office:string-value="" calcext:value-type="error"')
