@@ -154,9 +154,7 @@ def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
     """List all of a block's faults. A row is reported with the first one that it has."""
     faults = [fault.without(cells.is_left_out) for fault in cells.faults]
     if block.footer_rows or block.subtotals:  # That explains the rows' odd cells, so it comes first.
-        is_footer = np.arange(cells.rows) >= cells.rows - block.footer_rows
-        is_footer[list(block.subtotals)] = True
-        faults.insert(0, Fault(is_footer, partial(_why_no_data, block)))
+        faults.insert(0, Fault(block.is_no_data, partial(_why_no_data, block)))
     shifted = Fault(block.overflowing(frame), lambda _: "a cell lies past the last named column, as in a shifted row")
     is_known_bad = np.zeros(cells.rows, bool)
     is_known_bad[list(block.earlier_faults)] = True
@@ -164,8 +162,12 @@ def _faults_of(cells: Cells, block: Block, frame: pl.DataFrame) -> list[Fault]:
 
 
 def _why_no_data(block: Block, row: int) -> str:
-    filled = (f"{quoted(text)} in column {quoted(name)}" for name, text in block.texts_of(row).items() if text.strip())
-    return f"this looks like a row of totals or notes, not data. It starts with {next(filled, 'blank cells')}"
+    texts = block.texts_of(row)
+    filled = (f"{quoted(text)} in column {quoted(name)}" for name, text in texts.items() if text.strip())
+    reason = f"this looks like a row of totals or notes, not data. It starts with {next(filled, 'blank cells')}"
+    if row in block.subtotals and not any(map(str.isalpha, "".join(texts.values()))):
+        return f"{reason}. If it is data that only happens to equal a sum of the rows beside it, fill in its first cell"
+    return reason
 
 
 def _bad_row(block: Block, faults: list[Fault], row: int) -> BadRow:
