@@ -18,7 +18,7 @@ from edcli.errors import UsageError
 from edcli.features.infer import ColumnFacts, Guess, Survey, guess_kind
 from edcli.features.kinds import Feature, new_feature
 from edcli.history.events import Events
-from edcli.history.plan import MadeColumn, Measure, Source, Statistic
+from edcli.history.plan import MadeColumn, Measure, Source, Statistic, numbered_apart
 from edcli.io.cells import FileConventions
 from edcli.io.files import Data
 from edcli.io.scan import gather_evidence, settle_conventions
@@ -119,7 +119,7 @@ def choose_measures(
         if name in first or not (guess.why_unfit or guess.error)
     ]
     if is_lookup:
-        return [Measure(name=_plain(name), column=surveyed.feature(name)) for name in usable]
+        return _named_apart([Measure(name=_plain(name), column=surveyed.feature(name)) for name in usable])
     by_kind = {
         kind: [
             name
@@ -137,7 +137,14 @@ def choose_measures(
         measures += [Measure(name=_plain(f"{name} {level.lower()}"), column=feature, level=level) for level in levels]
     if outcomes.are_usable:
         measures += [Measure(name=_plain(name), expression=text, is_delayed=True) for name, text in late.values()]
-    return list({measure.name: measure for measure in measures}.values())
+    return _named_apart(measures)
+
+
+def _named_apart(measures: list[Measure]) -> list[Measure]:
+    """Number those that share a name, whatever their order. A column whose name was plain already keeps it."""
+    in_turn = sorted(measures, key=lambda each: (each.name != each.words, each.words))
+    names = dict(zip(in_turn, numbered_apart([each.name for each in in_turn]), strict=True))
+    return [each.replace(name=names[each]) for each in measures]
 
 
 def _has_codes(facts: ColumnFacts) -> bool:

@@ -120,7 +120,7 @@ def _table_of_log(
     if options.delay is not None:  # What the value is made of is then not known at once.
         of_value = [each.replace(is_delayed=True) for each in of_value]
         measures = [each.replace(is_delayed=each.level is None and each.columns[0] in in_value) for each in measures]
-    taken = {measure.name for measure in measures}
+    taken = {folded(measure.name) for measure in measures}
     of_value = [each.replace(name=f"{each.name}_expression") if each.name in taken else each for each in of_value]
     source = Source(stem=stem_of(own.data), prefix="", key=keys[0], time=time, measures=(*measures, *of_value))
     outcome_of = {
@@ -142,7 +142,7 @@ def _table_of_log(
     source, as_of = fitted_to(source, events), today(options.as_of, own.data, [events])
     check_is_current(source, events, in_milliseconds(np.array([as_of])))
     summaries = summary_columns(source, events, windows_for_horizon(options.horizon, events), options.horizon, ())
-    source = source.replace(columns=(*summaries, *source.columns))
+    source = source.with_columns([*summaries, *source.columns])
     cutoffs = _cutoffs(options, source, events, as_of, log)
     rows = rows_at(source, events, cutoffs)
     source = _with_span_seen(source, events, rows)
@@ -329,7 +329,7 @@ def _linked_sources(
         else:
             source = _without_later_columns(source, events, rows, [each for each in linked if each[0].time], log)
             columns = lookup_columns(source, options.time is not None, are_cutoffs=options.horizon is not None)
-        linked[index] = source.replace(columns=tuple(columns)), events
+        linked[index] = source.with_columns(columns), events
     return linked, rows
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, count
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -121,6 +122,12 @@ class Source(Stored, frozen=True, kw_only=True):
         ending = "" if statistic in ("year_ago", *MADE_LABELS) else window
         return MadeColumn("_".join(filter(None, [self.prefix, *parts, ending])), statistic, measure, window)
 
+    def with_columns(self, columns: Iterable[MadeColumn]) -> Source:
+        """Set the made columns. Two can still come to one name, as `days_since_last` does beside a `days_since`."""
+        listed = list(columns)
+        names = numbered_apart([column.name for column in listed])
+        return self.replace(columns=tuple(each.replace(name=name) for each, name in zip(listed, names, strict=True)))
+
     def with_named_columns(self, words: Iterable[str]) -> Source:
         """Add the counts, sums and means over any window that some words name, such as `count_45d`."""
         columns = {folded(column.name): column for column in self.columns}
@@ -233,6 +240,16 @@ class History(Stored, frozen=True, kw_only=True):
         require(all(source.key in self.keys for source in self.sources), "a table's key is unknown")
         for source in self.sources:
             source.check()
+
+
+def numbered_apart(names: Sequence[str]) -> list[str]:
+    """Add a number to each name that an earlier one has, but for letter case."""
+    wanted, given = set(map(folded, names)), dict[str, str]()
+    for name in names:
+        free = (f"{name}_{number}" for number in count(2) if folded(f"{name}_{number}") not in wanted)
+        chosen = next(each for each in chain([name], free) if folded(each) not in given)
+        given[folded(chosen)] = chosen
+    return list(given.values())
 
 
 def merged(histories: Sequence[History]) -> History:

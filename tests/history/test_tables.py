@@ -331,3 +331,20 @@ def test_rows_with_no_time_do_not_see_a_whole_log_unasked(cli, bank):
     undated = "fit", bank, *RELATED, *LENDING[:2], *LENDING[4:], "--ignore", "date"
     assert says(cli(*undated, code=2).error, "With no --time")
     assert cli(*undated, "--as-of", pl.read_csv(bank)["date"].max(), "--json").json["rows"] == len(pl.read_csv(bank))
+
+
+def test_columns_whose_plain_names_collide_are_all_kept(cli):
+    row = pl.int_range(pl.len())
+    grade = pl.Series(["A+", "A-", "A+", "A-", "B"] * 800)
+    log = LOG.select("customer", "date", **{"Value €": "amount", "Value $": row % 7}, days_since=row % 5, grade=grade)
+    flags = *ORDERS[:6], "--value", "max(`Value €`, 9)", "--gamma", 9, *QUICK, "-o", "m.json"
+    for columns in (log.columns, log.columns[::-1]):
+        cli("fit", saved(log.select(columns)), *flags)
+        made = cli("predict", "m.json", "data.csv").frame
+        assert made["Value_sum"].sum() == log["Value $"].sum()
+        assert made["Value_2_sum"].sum() == pytest.approx(log["Value €"].sum())
+        assert made["value_expression_sum"].sum() == pytest.approx(log["Value €"].clip(9).sum())
+        assert {"grade_a_share", "grade_a_2_share"} <= set(made.columns)
+    cli("fit", saved(log.select("customer", "date", "days_since")), *ORDERS[:6], "--label", "active", *flags[10:])
+    made = cli("predict", "m.json", "data.csv").frame
+    assert made["days_since_last"].max() > 300 and made["days_since_last_2"].max() == 4
