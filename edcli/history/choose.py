@@ -6,22 +6,26 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
+from edcli.arrays import Array
 from edcli.costs.expression import column_text, parse
 from edcli.data.columns import is_named_as_id
 from edcli.data.delay import span_in_days
 from edcli.errors import UsageError
 from edcli.features.infer import ColumnFacts, Guess, Survey, guess_kind
 from edcli.features.kinds import Feature, new_feature
-from edcli.history.events import Events
+from edcli.history.events import DAY, Events, read_times
 from edcli.history.plan import MadeColumn, Measure, Source, Statistic, numbered_apart
-from edcli.io.cells import FileConventions
+from edcli.history.tables import KeptFaults
+from edcli.io.blocks import ColumnNeeds, FrameBlock
+from edcli.io.cells import Cells, FileConventions
 from edcli.io.files import Data
-from edcli.io.scan import gather_evidence, settle_conventions
+from edcli.io.scan import Scan, gather_evidence, settle_conventions
 from edcli.io.table import Table
 from edcli.log import Log
 from edcli.spelling import commonest_spelling, level_key
@@ -40,7 +44,7 @@ _DAYS_IN_A_YEAR = 364
 
 @dataclass(frozen=True, eq=False)
 class SurveyedTable:
-    """A table, with what all its rows show of its columns. The table itself is closed."""
+    """A table, with what its rows show of its columns. The table itself is closed."""
 
     data: Data
     table: Table
@@ -61,16 +65,37 @@ class SurveyedTable:
         feature = self.feature(name)
         return feature if feature.moves_with_time else new_feature(name, "date")
 
+    def before(self, day: float | None, time: Feature) -> SurveyedTable:
+        """Survey again only the rows before a day, if one is given. With no such rows, nothing changes."""
+        if day is None:
+            return self
+        survey = Survey(self.facts, self.data.dialect.missing)
+
+        def read(cells: Cells) -> Array:
+            is_early = pl.Series(read_times(cells, time.name, time) < day * DAY)
+            texts = pl.DataFrame([cells.as_written[name] for name in self.facts]).filter(is_early)
+            typed = (each if (own := cells.block.typed(each.name)) is None else own.filter(is_early) for each in texts)
+            survey.add(FrameBlock(pl.DataFrame(list(typed)), texts.columns, 0), texts)
+            return is_early.to_numpy()
+
+        with self.data.open_table(Log()) as table:
+            scan = Scan(table, ColumnNeeds.of(texts=self.facts), KeptFaults(), self.settled)
+            has_any = sum(map(np.sum, scan.blocks(read))) > 0
+        return replace(self, facts=survey.columns, guesses=_guesses(survey)) if has_any else self
+
 
 def survey_table(data: Data, needed: Sequence[str], log: Log) -> SurveyedTable:
     with data.needing(needed).open_table(log) as table:
         names = [name for name in table.names if not (name in table.types and table.types[name].is_nested())]
         survey = Survey(names, data.dialect.missing)
         settled = settle_conventions([gather_evidence(file, names, survey.add) for file in table.files()], log)
+    return SurveyedTable(data, table, survey.columns, _guesses(survey), settled)
+
+
+def _guesses(survey: Survey) -> dict[str, Guess]:
     for facts in survey.columns.values():
         facts.catch_up()
-    guesses = {name: guess_kind(facts) for name, facts in survey.columns.items()}
-    return SurveyedTable(data, table, survey.columns, guesses, settled)
+    return {name: guess_kind(facts) for name, facts in survey.columns.items()}
 
 
 def event_time_of(surveyed: SurveyedTable, keys: Sequence[str], named: Sequence[str | None]) -> Feature | None:

@@ -156,7 +156,7 @@ def read_events(
 ) -> Events:
     """Read a source from its table. A row is faulty if it lacks one of the `needed` measures, given by index."""
     with data.needing(source.needed_columns).open(log) as (table, rejects):
-        reader, events = _EventReader(source, table, needed), Events(table.name, until)
+        reader, events = _EventReader(source, table, needed, until), Events(table.name, until)
         for frame in Scan(table, reader.needs, rejects, settled, offers_rejects=not source.prefix).blocks(reader.read):
             events.add(frame)
         events.row_counts, events.key_type = table.row_counts, table.types.get(reader.key)
@@ -174,8 +174,8 @@ def read_events(
 
 
 class _EventReader:
-    def __init__(self, source: Source, table: Table, needed: Collection[int]) -> None:
-        self._source, self._needed = source, needed
+    def __init__(self, source: Source, table: Table, needed: Collection[int], until: float | None) -> None:
+        self._source, self._needed, self._until = source, needed, until
         self._columns = {name: table.find(name, "the model") for name in source.needed_columns}
         self.key = self._columns[source.key]
         self._formulas = {
@@ -203,6 +203,9 @@ class _EventReader:
             columns[f"m{index}"] = values = self._read_measure(cells, measure)
             if index in self._needed:
                 cells.fault(values.is_nan().to_numpy() & has_key, lambda _, of=measure: _why_no_value(of))  # type: ignore[misc]
+        if self._source.time and self._until is not None:  # From today on, an event may yet be unfinished.
+            is_later = time >= self._until * DAY
+            cells.faults[:] = [fault._replace(mask=fault.mask & ~is_later) for fault in cells.faults]
         return pl.DataFrame(columns)
 
     def _read_measure(self, cells: Cells, measure: Measure) -> pl.Series:

@@ -49,6 +49,7 @@ from edcli.history.tables import (
     table_of_log,
     today,
     with_carried_keys,
+    with_today,
 )
 from edcli.io.files import Data
 from edcli.io.sources import FileRecord
@@ -63,6 +64,8 @@ _LEAST_HISTORY = 0.9
 # A looked-up date was written later if it is after the row's time on this share of the rows.
 _LATER_SHARE = 0.01
 _SAME_CORRELATION = 0.999
+
+Linked = list[tuple[Source, Events]]
 
 
 class TrainingTable(NamedTuple):
@@ -87,6 +90,8 @@ def training_table(
             own.table.find(key, "--key")
     if options.event_time and not any(each.table.get(options.event_time) for each in tables):
         tables[0].table.find(options.event_time, "--event-time")
+    if options.time:
+        own = own.before(stated_day(options.as_of, data), own.time(options.time, "--time"))
     make = _table_of_log if options.horizon else _table_with_related
     made, options, history = make(options, own, keys, tables, words, log)
     names = [column.name for column in history.made_columns if not column.is_outcome]
@@ -146,7 +151,8 @@ def _table_of_log(
     cutoffs = _cutoffs(options, source, events, as_of, log)
     rows = rows_at(source, events, cutoffs)
     source = _with_span_seen(source, events, rows)
-    linked, rows = _linked_sources(options, keys, tables, rows, own, LateColumns({}, False), [(source, events)], log)
+    linked, rows = _read_related(options, keys, tables, rows, LateColumns({}, False), log)
+    linked = [(source, events), *_with_columns(options, linked, rows, own.table.name, [(source, events)], log)]
     history = _history(options, keys, None, as_of, linked, words)
     check_no_clash(history, None)
 
@@ -214,8 +220,7 @@ def _table_with_related(
         if any(each.table.get(name) for each in tables) and name not in own.table.lacking
     }
     table_rows = read_rows(own.data, keys, time, numbers, log, own.settled)
-    stated = today(options.as_of, own.data, [])
-    linked, rows = _linked_sources(options, keys, tables, table_rows.at(stated), own, outcomes, [], log)
+    linked, rows = _read_related(options, keys, tables, table_rows.rows, outcomes, log)
     events = [each for _, each in linked]
     as_of = today(options.as_of, own.data, events)
     if time is None and options.as_of is None and any(source.time for source, _ in linked):
@@ -223,6 +228,11 @@ def _table_with_related(
             f"With no {mention('--time')}, every row would see all the events before {date_text(as_of)}, even those "
             f"after its outcome. Give {mention('--time')} or, if all were decided on one day, {mention('--as-of')}."
         )
+    # Rows from today on are not trained on, so they have no say.
+    is_to_come = rows.time >= in_milliseconds(as_of if options.as_of else NEVER)
+    rows = with_today(rows, options.as_of, own.data, events)
+    trained = rows if is_to_come.all() else rows.take(np.flatnonzero(~is_to_come))
+    linked = _with_columns(options, linked, trained, own.table.name, [], log)
     history = _history(options, keys, time, as_of, linked, words)
     check_no_clash(history, own.table)
     ignore = _not_in(options.ignore, tables, kept=own)
@@ -235,7 +245,7 @@ def _history(
     keys: tuple[str, ...],
     time: Feature | None,
     as_of: float,
-    linked: list[tuple[Source, Events]],
+    linked: Linked,
     words: Sequence[str],
 ) -> History:
     sources = tuple(source for source, _ in linked)
@@ -286,17 +296,11 @@ def _not_in(
 # The related tables.
 
 
-def _linked_sources(
-    options: FitOptions,
-    keys: tuple[str, ...],
-    tables: list[SurveyedTable],
-    rows: Rows,
-    own: SurveyedTable,
-    outcomes: LateColumns,
-    linked: list[tuple[Source, Events]],
-    log: Log,
-) -> tuple[list[tuple[Source, Events]], Rows]:
-    """Add a source for each related table and each key that the rows have, or get from a table that is looked up."""
+def _read_related(
+    options: FitOptions, keys: tuple[str, ...], tables: list[SurveyedTable], rows: Rows, outcomes: LateColumns, log: Log
+) -> tuple[Linked, Rows]:
+    """Read a source for each related table and each key that the rows have, or get from a table that is looked up."""
+    linked: Linked = []
     waiting, stems = list(tables), [stem_of(each.data) for each in tables]
     if repeated := next((stem for stem in stems if stems.count(stem) > 1), None):
         raise UsageError(
@@ -310,27 +314,26 @@ def _linked_sources(
             )
         waiting.remove(surveyed)
         for source in _sources_of(options, keys, surveyed, rows, outcomes):
-            events = read_events(surveyed.data, source, log, stated_day(options.as_of, own.data), surveyed.settled)
+            events = read_events(surveyed.data, source, log, stated_day(options.as_of, surveyed.data), surveyed.settled)
             source = fitted_to(source, events)
             linked.append((source, events))
             rows = with_carried_keys(source, events, rows)
-    if options.as_of is None and options.time is None:
-        rows = Rows(
-            rows.keys,
-            np.fmin(rows.time, in_milliseconds(today(None, own.data, [each for _, each in linked]))),
-            rows.own_values,
-        )
+    return linked, rows
 
-    for index, (source, events) in list(enumerate(linked))[bool(options.horizon) :]:
-        check_linked(source, events, rows, own.table.name, log)
+
+def _with_columns(options: FitOptions, linked: Linked, rows: Rows, rows_name: str, own_log: Linked, log: Log) -> Linked:
+    """Check each related source against the rows, and choose the columns to make of it."""
+    logs, chosen = [each for each in (*own_log, *linked) if each[0].time], []
+    for source, events in linked:
+        check_linked(source, events, rows, rows_name, log)
         if source.time:
             source = _with_span_seen(source, events, rows)
             columns = summary_columns(source, events, windows_for_events(source, events), None, rows.own_values)
         else:
-            source = _without_later_columns(source, events, rows, [each for each in linked if each[0].time], log)
+            source = _without_later_columns(source, events, rows, logs, log)
             columns = lookup_columns(source, options.time is not None, are_cutoffs=options.horizon is not None)
-        linked[index] = source.with_columns(columns), events
-    return linked, rows
+        chosen.append((source.with_columns(columns), events))
+    return chosen
 
 
 def _with_span_seen(source: Source, events: Events, rows: Rows) -> Source:
@@ -344,6 +347,9 @@ def _sources_of(
     table, stem = surveyed.table, stem_of(surveyed.data)
     shared = [key for key in keys if key in rows.keys and table.get(key)]
     time = event_time_of(surveyed, shared, [options.event_time, options.time])
+    if time:
+        surveyed = surveyed.before(stated_day(options.as_of, surveyed.data), time)
+        time = surveyed.time(time.name, "--event-time")
     barred = filter(None, map(table.get, [*keys, *_listed(options.ignore), *([time.name] if time else [])]))
     first = list(filter(None, map(table.get, rows.own_values)))
     measures = choose_measures(surveyed, list(barred), time is None, first, outcomes)

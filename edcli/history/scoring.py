@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from edcli.history.tables import (
     today,
     tolerated_lag,
     with_carried_keys,
+    with_today,
 )
 from edcli.io.files import Data
 from edcli.io.table import Table
@@ -82,11 +83,7 @@ def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
                 f"{table.name}: some rows have no {quoted(history.time.name)}, so it is not known which events came "
                 f"before them. Add it, or give their date in {mention('--as-of')}."
             )
-        # Unless today is stated, a row's own time may lie after the last event.
-        time = np.nan_to_num(own.rows.time, nan=in_milliseconds(as_of).item())
-        rows = _linked_rows(
-            linked, events, replace(own.rows, time=time) if until is None else own.at(until), table, log
-        )
+        rows = _linked_rows(linked, events, with_today(own.rows, tables.as_of, data, events), table, log)
         return own.extend(data, made_columns(history, events, rows))
 
     source = history.sources[0]

@@ -35,6 +35,10 @@ class Rows:
     time: Array  # In milliseconds. A row sees the events that were known before it.
     own_values: Mapping[str, Array] = field(default_factory=dict)  # Their own columns, for the ratios.
 
+    def take(self, indices: Array) -> Rows:
+        keys = {name: each.gather(indices) for name, each in self.keys.items()}
+        return Rows(keys, self.time[indices], {name: each[indices] for name, each in self.own_values.items()})
+
 
 def known_times(events: pl.DataFrame, source: Source) -> pl.Series:
     """Return the last moment at which each event was still unknown. One with only a date takes its whole day."""

@@ -69,6 +69,13 @@ def today(as_of: str | None, data: Data, events: Iterable[Events]) -> float:
     return max((float(each.days[-1]) + 1 for each in events if len(each.days)), default=NEVER)
 
 
+def with_today(rows: Rows, as_of: str | None, data: Data, events: Iterable[Events]) -> Rows:
+    """Give today's time to the rows that have none. If today is stated, no row sees past it."""
+    now = in_milliseconds(today(as_of, data, events))
+    is_today = np.isnan(rows.time) | ((as_of is not None) & (rows.time > now))
+    return replace(rows, time=np.where(is_today, now, rows.time))
+
+
 def rows_at(source: Source, events: Events, cutoffs: Sequence[float]) -> Rows:
     """Make a row for each key at each cut-off, in days, that comes after its first event."""
     firsts = first_known_times(source, events)
@@ -156,15 +163,11 @@ class TableRows:
     lines: dict[int, tuple[int, Array]]  # These two are as in `AddedColumns`.
     faults: dict[tuple[int, int], str]
 
-    def at(self, as_of: float) -> Rows:
-        """Give today's time to the rows that have none. No row sees past it."""
-        return replace(self.rows, time=np.fmin(self.rows.time, in_milliseconds(as_of)))
-
     def extend(self, data: Data, columns: list[pl.Series]) -> Data:
         return replace(data, added=AddedColumns(pl.DataFrame(columns), self.lines, self.faults))
 
 
-class _KeptFaults:
+class KeptFaults:
     """Takes the bad rows of a pass, so that the main one can report them in their turn."""
 
     def __init__(self) -> None:
@@ -198,7 +201,7 @@ def read_rows(
             columns |= {f"own {name}": feature.read(cells, column) for name, (feature, column) in own.items()}
             return pl.DataFrame(columns | {f"key {key}": read_keys(cells, name) for key, name in key_columns.items()})
 
-        faults = _KeptFaults()
+        faults = KeptFaults()
         needs = needs.union(*(feature.needs(column) for feature, column in own.values()))
         frames = list(Scan(table, needs, faults, settled).blocks(read))
     names = ["file", "line", "time", *(f"own {name}" for name in own)]

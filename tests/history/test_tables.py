@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import edcli
+from edcli.models.file import model_bytes
 from tests.frozen import FROZEN
 from tests.support import ORDERS, QUICK, kinds, replacing, saved, says, simulated
 
@@ -40,19 +41,27 @@ def test_a_fit_is_a_backtest_at_each_cutoff(cli):
     assert result.policy("all")["lead"] > 0 and "customer" not in kinds(result.json) and not result.warnings
 
 
-def test_nothing_from_today_on_changes_a_fit(cli, order_model):
-    cli(
-        "fit",
-        saved(LOG.filter(col("date") < TRAINED_UNTIL)),
-        *ORDERS,
-        *LINEAR,
-        "--as-of",
-        TRAINED_UNTIL,
-        "-o",
-        "m.json",
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize("is_related", [False, True])
+def test_nothing_from_today_on_changes_a_model(cli, form, is_related):
+    row, is_later = pl.int_range(pl.len()), col("date") >= TRAINED_UNTIL
+    log = LOG.with_columns(
+        channel=pl.when(is_later).then(pl.lit("app")).otherwise("channel"),
+        size=pl.when(is_later).then(pl.format("size {}", row % 3)).otherwise((row % 40).cast(str)),
+        points=pl.when(is_later).then(row % 9),
+        amount=pl.when(~is_later | (row % 50 > 0)).then("amount"),
     )
-    first, second = (cli("predict", model, saved(LOG)).frame["expected_gain"] for model in ("m.json", order_model))
-    assert first.to_numpy() == pytest.approx(second.to_numpy(), abs=1e-6)
+    labelled = LOG.select("customer", "date", big=col("amount") > 20)
+    flags = ["rows.csv", *ORDERS[:4], "--label", "big", "--related"] if is_related else ORDERS
+
+    def fitted(is_kept):
+        getattr(log.filter(is_kept), f"write_{form}")(f"log.{form}")
+        saved(labelled.filter(is_kept), "rows.csv")
+        cli("fit", *flags, f"log.{form}", *QUICK, "--as-of", TRAINED_UNTIL, "-o", "m.json")
+        model = edcli.load("m.json")._file.model
+        return model_bytes(model.replace(provenance=model.provenance.replace(files=())))
+
+    assert fitted(True) == fitted(~is_later)
 
 
 def test_evaluate_judges_the_whole_horizons_since_training(cli, order_model):
@@ -348,3 +357,9 @@ def test_columns_whose_plain_names_collide_are_all_kept(cli):
     cli("fit", saved(log.select("customer", "date", "days_since")), *ORDERS[:6], "--label", "active", *flags[10:])
     made = cli("predict", "m.json", "data.csv").frame
     assert made["days_since_last"].max() > 300 and made["days_since_last_2"].max() == 4
+
+
+def test_rows_from_today_on_do_not_make_an_honest_date_look_late(cli, bank):
+    opened = pl.read_csv(bank, try_parse_dates=True).select("account", opened=col("date") - timedelta(5))
+    result = cli("fit", bank, "--related", saved(opened), *LENDING, "--as-of", "2025-06-15", "--json")
+    assert "data_opened" in kinds(result.json) and "left out" not in "".join(result.warnings)
