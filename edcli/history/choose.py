@@ -28,6 +28,7 @@ from edcli.io.files import Data
 from edcli.io.scan import Scan, gather_evidence, settle_conventions
 from edcli.io.table import Table
 from edcli.log import Log
+from edcli.options import FitOptions
 from edcli.spelling import commonest_spelling, level_key
 from edcli.text import joined, mention, quoted
 
@@ -296,11 +297,11 @@ def _is_multiple_of_a_column(expression: str, columns: Collection[str]) -> bool:
     return bool(np.allclose(values, values[2] * trials))
 
 
-def lookup_columns(source: Source, rows_have_times: bool, are_cutoffs: bool) -> Iterator[MadeColumn]:
+def lookup_columns(source: Source, options: FitOptions) -> Iterator[MadeColumn]:
     """Take each column as it is, and a date as its age. From cut-off to cut-off, only the age keeps its meaning."""
     for index, measure in enumerate(source.measures):
-        has_age = rows_have_times and measure.column and measure.column.moves_with_time
-        if not (has_age and are_cutoffs):
+        has_age = options.time and measure.column and measure.column.moves_with_time
+        if not (has_age and options.horizon):
             yield source.column("looked_up", index)
         if has_age:
             yield source.column("days_since_date", index)

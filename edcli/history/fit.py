@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edcli.arrays import Array
 from edcli.costs.bind import read_named_costs, typed_costs
 from edcli.costs.expression import column_text, words_of
 from edcli.costs.prices import column_or_expression
@@ -33,8 +32,9 @@ from edcli.history.choose import (
     windows_for_horizon,
 )
 from edcli.history.events import DAY, Events, in_milliseconds, read_events
+from edcli.history.later import later_columns
 from edcli.history.plan import CUTOFF, MADE_LABELS, History, Source
-from edcli.history.summaries import Rows, make_columns, rows_of_keys
+from edcli.history.summaries import Rows
 from edcli.history.tables import (
     NEVER,
     check_is_current,
@@ -55,15 +55,12 @@ from edcli.io.files import Data
 from edcli.io.sources import FileRecord
 from edcli.log import Log
 from edcli.options import FitOptions
-from edcli.spelling import folded
+from edcli.spelling import folded, loose_name
 from edcli.text import counted, joined, mention, quoted
 
 _MOST_CUTOFFS, _MOST_ROWS = 6, 2_000_000
 # The first cut-off needs this share of a horizon behind it. Half a year then makes two quarters.
 _LEAST_HISTORY = 0.9
-# A looked-up date was written later if it is after the row's time on this share of the rows.
-_LATER_SHARE = 0.01
-_SAME_CORRELATION = 0.999
 
 Linked = list[tuple[Source, Events]]
 
@@ -94,6 +91,10 @@ def training_table(
         own = own.before(stated_day(options.as_of, data), own.time(options.time, "--time"))
     make = _table_of_log if options.horizon else _table_with_related
     made, options, history = make(options, own, keys, tables, words, log)
+    looked_up = history.replace(sources=tuple(each for each in history.sources if each.time is None))
+    vouched_for = looked_up.made_from(_listed(options.known))
+    known = _not_in(options.known, tables, kept=None if options.horizon else own)
+    options = options.replace(known=(*known, *sorted(vouched_for)))
     names = [column.name for column in history.made_columns if not column.is_outcome]
     log.note(
         f"Made {counted(len(names), 'column')}, such as {joined(names[:3])}. "
@@ -281,13 +282,11 @@ def _listed(texts: Iterable[str]) -> list[str]:
 
 
 def _not_in(
-    ignored: Sequence[str], tables: Sequence[SurveyedTable], kept: SurveyedTable | None = None
+    texts: Sequence[str], tables: Sequence[SurveyedTable], kept: SurveyedTable | None = None
 ) -> tuple[str, ...]:
-    """Drop from --ignore the columns that have been left out of their own tables already."""
+    """Drop from a flag the columns that have been dealt with in their own tables already."""
     known = [each.table for each in (*tables, *filter(None, [kept]))]
-    names = (
-        name for text in ignored for name in ([text] if any(each.get(text) for each in known) else text.split(","))
-    )
+    names = (name for text in texts for name in ([text] if any(each.get(text) for each in known) else text.split(",")))
     return tuple(
         name for name in names if (kept and kept.table.get(name)) or not any(each.table.get(name) for each in tables)
     )
@@ -330,8 +329,8 @@ def _with_columns(options: FitOptions, linked: Linked, rows: Rows, rows_name: st
             source = _with_span_seen(source, events, rows)
             columns = summary_columns(source, events, windows_for_events(source, events), None, rows.own_values)
         else:
-            source = _without_later_columns(source, events, rows, logs, log)
-            columns = lookup_columns(source, options.time is not None, are_cutoffs=options.horizon is not None)
+            source = _without_later_columns(options, source, events, rows, logs, log)
+            columns = lookup_columns(source, options)
         chosen.append((source.with_columns(columns), events))
     return chosen
 
@@ -367,51 +366,19 @@ def _sources_of(
 
 
 def _without_later_columns(
-    source: Source, events: Events, rows: Rows, logs: list[tuple[Source, Events]], log: Log
+    options: FitOptions, source: Source, events: Events, rows: Rows, logs: Linked, log: Log
 ) -> Source:
-    """Leave out each looked-up column that was plainly written after the rows' time."""
-    found, later = rows_of_keys(events, rows.keys[source.key], source), {}
-    totals = [each for of_log in logs if of_log[0].key == source.key for each in _whole_log_totals(*of_log, rows)]
-    for index, measure in enumerate(source.measures):
-        assert measure.column
-        if not measure.column.is_ordered:
-            continue
-        values = found[f"m{index}"].to_numpy()
-        if measure.column.moves_with_time:
-            if (count := int(np.sum(values > rows.time))) > _LATER_SHARE * np.sum(~np.isnan(values)):
-                later[index] = f"is after the row's time on {counted(count, 'row')}"
-        elif words := next((words for words, total in totals if _is_same(values, total)), None):
-            later[index] = f"is {words}, later events included"
-    for index, sign in later.items():
-        name = quoted(source.measures[index].columns[0])
-        log.warn(
-            f"{events.name}: column {name} {sign}, so it is left out. {mention('--ignore', name)} ends this warning."
-        )
-    return (
-        source.replace(measures=tuple(each for index, each in enumerate(source.measures) if index not in later))
-        if later
-        else source
-    )
-
-
-def _whole_log_totals(source: Source, events: Events, rows: Rows) -> list[tuple[str, Array]]:
-    """Make the totals of the whole log that differ from what the rows could see, each with its definition."""
-    numbers = [index for index, each in enumerate(source.measures) if each.level is None]
-    columns = [source.column("count"), source.column("days_since_last")]
-    columns += [source.column(statistic, index) for index in numbers for statistic in ("sum", "mean", "max", "last")]
-    at_end = Rows(rows.keys, np.full(len(rows.time), NEVER * DAY))
-    seen, whole = (make_columns(source, columns, events, each) for each in (rows, at_end))
-    return [
-        (source.definition(column, None).replace("earlier ", ""), total.to_numpy())
-        for column, so_far, total in zip(columns, seen, whole, strict=True)
-        if not _is_same(so_far.to_numpy(), total.to_numpy(), least=1 - 1e-9)
-    ]
-
-
-def _is_same(first: Array, second: Array, least: float = _SAME_CORRELATION) -> bool:
-    """Tell whether two columns are the same but for their units, on the rows where both have a value."""
-    has_both = ~np.isnan(first + second)
-    first, second = first[has_both], second[has_both]
-    if len(np.unique(first)) < 3 or not np.ptp(second):
-        return False
-    return bool(abs(np.corrcoef(first, second)[0, 1]) >= least)
+    """Leave out each looked-up column that was plainly written after the rows' time, unless a flag deals with it."""
+    known, ignored = (set(map(loose_name, _listed(texts))) for texts in (options.known, options.ignore))
+    kept = dict(enumerate(source.measures))
+    for index, sign in later_columns(source, events, rows, logs).items():
+        name = kept[index].words
+        made = {loose_name(each.name) for each in lookup_columns(source, options) if each.measure == index}
+        if known.isdisjoint({loose_name(name), *made}) and not made <= ignored:
+            del kept[index]
+            log.warn(
+                f"{events.name}: column {quoted(name)} {sign}, so it is left out. If it is known when deciding, say "
+                f"so with {mention('--known', quoted(name))}. If not, {mention('--ignore', quoted(name))} ends this "
+                "warning."
+            )
+    return source.replace(measures=tuple(kept.values()))

@@ -13,7 +13,7 @@ from edcli.costs.expression import parse
 from edcli.data.delay import span_in_days
 from edcli.errors import UsageError
 from edcli.features.kinds import Feature
-from edcli.spelling import folded
+from edcli.spelling import folded, loose_name
 from edcli.stored import Count, Name, NotNegative, Stored, require
 from edcli.text import mention, quoted
 
@@ -218,12 +218,13 @@ class History(Stored, frozen=True, kw_only=True):
 
     def made_from(self, names: Collection[str]) -> set[str]:
         """Name the columns that sum up some columns of earlier events."""
-        keys = set(map(folded, names))
+        keys = set(map(loose_name, names))
         return {
             column.name
             for source in self.sources
             for column in source.columns
-            if column.measure is not None and not keys.isdisjoint(map(folded, source.measures[column.measure].columns))
+            if column.measure is not None
+            and not keys.isdisjoint(map(loose_name, source.measures[column.measure].columns))
         }
 
     def definitions(self) -> dict[str, str]:

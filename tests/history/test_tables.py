@@ -363,3 +363,30 @@ def test_rows_from_today_on_do_not_make_an_honest_date_look_late(cli, bank):
     opened = pl.read_csv(bank, try_parse_dates=True).select("account", opened=col("date") - timedelta(5))
     result = cli("fit", bank, "--related", saved(opened), *LENDING, "--as-of", "2025-06-15", "--json")
     assert "data_opened" in kinds(result.json) and "left out" not in "".join(result.warnings)
+
+
+def test_a_status_that_was_written_later_is_left_out(cli):
+    rng, idle = np.random.default_rng(0), (LOG["date"].max() - col("date").max()).dt.total_days()
+    people = LOG.group_by("customer", maintain_order=True).agg(
+        status=pl.when(idle > 180).then(pl.lit("churned")).otherwise(pl.lit("active")),
+        is_gone=(idle > 120).cast(int),
+        spent=col("amount").sum(),
+        first_channel=col("channel").sort_by("date").first(),
+        cohort=col("date").min().dt.to_string("year %Y"),
+    )
+    people = people.with_columns(
+        is_gone=col("is_gone") ^ pl.Series(rng.random(len(people)) < 0.03).cast(int),  # Some are recorded wrongly.
+        spent=pl.when(col("spent") > col("spent").quantile(0.9)).then(pl.lit("top")).otherwise(pl.lit("usual")),
+        region=rng.choice(list("NESW"), len(people)),
+        town=pl.format("town {}", pl.Series(rng.integers(300, size=len(people)))),
+    )
+    flags = "fit", saved(LOG), *ORDERS, *QUICK, "--related", saved(people, "people.csv"), "--json"
+
+    def used(result):
+        return {name.removeprefix("people_") for name in kinds(result.json) if name.startswith("people_")}
+
+    result, honest = cli(*flags), {"first_channel", "cohort", "region", "town"}
+    assert used(result) == honest and len(result.warnings) == 3
+    assert says(result.err, "'is_gone' tells who has later events in data ... --known 'is_gone'")
+    result = cli(*flags, "--known", "status,people_spent", "--ignore", "people_is_gone")
+    assert used(result) == honest | {"status", "spent"} and not result.warnings
