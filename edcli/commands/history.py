@@ -9,6 +9,7 @@ from edcli.commands.inputs import other_data
 from edcli.costs.expression import words_of
 from edcli.data.delay import span_in_days
 from edcli.errors import UsageError
+from edcli.features.kinds import new_feature
 from edcli.history.plan import MADE_LABELS, merged
 from edcli.io.files import Data
 from edcli.log import Log
@@ -106,8 +107,10 @@ def model_table(
     from edcli.history.scoring import ScoringTables, table_for_model
 
     history = merged(histories).with_named_columns(words_in(options))
-    if history.time and isinstance(options, EvaluateOptions) and options.time:
-        history = history.replace(time=history.time.replace(name=options.time))
+    if isinstance(options, EvaluateOptions) and options.time and not history.horizon:
+        has_events = any(source.time for source in history.sources)
+        time = history.time or (new_feature(options.time, "date") if has_events else None)
+        history = history.replace(time=time and time.replace(name=options.time))
     _check_no_cluster(options.cluster)
     with rereadable([data, *related_data(options, data)]) as (data, *related):
         tables = ScoringTables(data=data, related=related, as_of=options.as_of, missing_outcome=missing_outcome)

@@ -34,7 +34,7 @@ DAY = 1_000.0 * SECONDS_IN_A_DAY
 # Past this size, the rows go to disk, in so many parts.
 MEMORY_BYTES, _PARTS = 300_000_000, 256
 # Events are strays if they are under this share, past a gap of so many days and so many times the longest other gap.
-_STRAY_SHARE, _LEAST_STRAY_DAYS, _STRAY_GAPS = 0.005, 90, 10
+_STRAY_SHARE, _LEAST_STRAY_DAYS, _STRAY_GAPS = 0.005, 28, 10
 _ISO_TIMES = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M")
 _FOUR_DIGIT_YEAR = r"^[12]\d{3}-"
 

@@ -125,7 +125,7 @@ def _table_of_log(
     measures = choose_measures(own, barred, is_lookup=False, first=in_value, outcomes=LateColumns({}, False))
     if options.delay is not None:  # What the value is made of is then not known at once.
         of_value = [each.replace(is_delayed=True) for each in of_value]
-        measures = [each.replace(is_delayed=each.level is None and each.columns[0] in in_value) for each in measures]
+        measures = [each.replace(is_delayed=each.columns[0] in in_value) for each in measures]
     taken = {folded(measure.name) for measure in measures}
     of_value = [each.replace(name=f"{each.name}_expression") if each.name in taken else each for each in of_value]
     source = Source(stem=stem_of(own.data), prefix="", key=keys[0], time=time, measures=(*measures, *of_value))

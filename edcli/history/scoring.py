@@ -15,7 +15,6 @@ from edcli.history.events import DAY, Events, in_milliseconds, read_events
 from edcli.history.plan import CUTOFF, History, Source
 from edcli.history.summaries import Rows, make_columns
 from edcli.history.tables import (
-    NEVER,
     check_is_current,
     check_linked,
     check_no_clash,
@@ -71,17 +70,15 @@ def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
     ]
     if history.horizon is None:
         own = read_rows(data, history.keys, history.time, numbers_for_ratios(history), log)
-        as_of = today(tables.as_of, data, events)
+        uses_time = any(column.statistic != "looked_up" for column in history.made_columns)
         # Rows whose outcomes are known were decided in the past, and must not see what came after.
-        if (
-            history.time
-            and until is None
-            and (as_of == NEVER or tables.missing_outcome)
-            and np.isnan(own.rows.time).any()
-        ):
+        has_today = until is not None or (not tables.missing_outcome and any(source.time for source in linked))
+        if uses_time and not has_today and np.isnan(own.rows.time).any():
+            lack = f"some rows have no {quoted(history.time.name)}" if history.time else "the rows have no time"
+            remedy = "Add it" if history.time else f"Name it in {mention('--time')}"
             raise DataError(
-                f"{table.name}: some rows have no {quoted(history.time.name)}, so it is not known which events came "
-                f"before them. Add it, or give their date in {mention('--as-of')}."
+                f"{table.name}: {lack}, so it is not known which events came before them. {remedy}, or give their date "
+                f"in {mention('--as-of')}."
             )
         rows = _linked_rows(linked, events, with_today(own.rows, tables.as_of, data, events), table, log)
         return own.extend(data, made_columns(history, events, rows))
@@ -92,7 +89,7 @@ def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
     check_is_current(source, of_log, in_milliseconds(np.array([as_of])))
     cutoffs = _cutoffs_since_training(history, as_of, of_log.name) if tables.missing_outcome else [as_of]
     rows = _linked_rows(linked, events, rows_at(source, of_log, cutoffs), table, log)
-    _check_has_past(source, of_log, rows)
+    _check_has_past(source, of_log, cutoffs[0])
     if not tables.missing_outcome:
         log.note(f"Deciding on each {quoted(source.key)} as of {date_text(as_of)}, for the next {history.horizon}.")
     return table_of_log(
@@ -105,18 +102,18 @@ def _linked_rows(sources: Sequence[Source], events: Sequence[Events], rows: Rows
         if source.key not in rows.keys:
             table.find(source.key, "--key")
         check_linked(source, its_events, rows, table.name, log)
-        _check_has_past(source, its_events, rows)
+        _check_has_past(source, its_events, rows.time.max() / DAY if len(rows.time) else np.inf)
         rows = with_carried_keys(source, its_events, rows)
     return rows
 
 
-def _check_has_past(source: Source, events: Events, rows: Rows) -> None:
-    """Refuse a log that starts after the rows, or so late that they see much less of it than in training."""
-    if source.time is None or not len(rows.time) or events.days[0] <= source.first_day + tolerated_lag(source):
+def _check_has_past(source: Source, events: Events, day: float) -> None:
+    """Refuse a log that starts after the rows of a day, or so late that they see much less of it than in training."""
+    if source.time is None or events.days[0] <= source.first_day + tolerated_lag(source):
         return
     start = f"{events.name}: it starts on {date_text(events.days[0])}"
-    if (days_seen := rows.time.max() / DAY - events.days[0]) < -tolerated_lag(source):
-        raise DataError(f"{start}, after all the rows that are to be decided. Export their past too.")
+    if (days_seen := day - events.days[0]) < -tolerated_lag(source):
+        raise DataError(f"{start}, after the rows of {date_text(day)}. Export their past too.")
     if days_seen < _LEAST_SHARE_SEEN * source.days_seen:
         raise DataError(
             f"{start}, so the rows see {max(days_seen, 0):,.0f} days of it, against {source.days_seen:,.0f} in "

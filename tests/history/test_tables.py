@@ -390,3 +390,39 @@ def test_a_status_that_was_written_later_is_left_out(cli):
     assert says(result.err, "'is_gone' tells who has later events in data ... --known 'is_gone'")
     result = cli(*flags, "--known", "status,people_spent", "--ignore", "people_is_gone")
     assert used(result) == honest | {"status", "spent"} and not result.warnings
+
+
+def test_the_first_cutoff_that_is_judged_needs_its_past_too(cli):
+    cli("fit", saved(LOG), *ORDERS, *QUICK, "--as-of", "2024-10-01", "-o", "m.json")
+    since = saved(LOG.filter(col("date") >= date(2024, 9, 1)))
+    assert says(cli("evaluate", "m.json", since, code=3).error, "the rows see 30 days of it")
+
+
+def test_an_order_dated_weeks_ahead_does_not_move_today(cli, order_model):
+    result = cli("predict", order_model, saved(pl.concat([LOG, LOG[:1].with_columns(date=date(2026, 2, 20))])))
+    assert says(result.err, "as on 2026-02-20") and str(result.frame["as_of"][0]) == "2026-01-01"
+
+
+def test_a_model_of_one_day_is_not_judged_on_a_whole_log_unasked(cli, bank):
+    flags = *RELATED[:2], *LENDING[:2], *LENDING[4:], "--ignore", "date", "--as-of", "2025-04-11"
+    cli("fit", bank, *flags, "-o", "m.json")
+    judging = "evaluate", "m.json", saved(pl.read_csv(bank).with_columns(date=date(2025, 4, 11))), *RELATED[:2]
+    assert says(cli(*judging, code=3).error, "the rows have no time")
+    by_row, stated = (cli(*judging, *more, "--json") for more in (["--time", "date"], flags[-2:]))
+    assert by_row.policy()["profit"] == stated.policy()["profit"]
+
+
+def test_plain_look_ups_need_no_time_to_be_scored(cli, bank):
+    cli("fit", bank, *RELATED[2:], *LENDING, "--ignore", "opened,last_seen", "-o", "m.json")
+    dated, undated = (
+        cli("predict", "m.json", rows, *RELATED[2:]) for rows in (bank, saved(pl.read_csv(bank).drop("date")))
+    )
+    assert dated.frame["expected_gain"].equals(undated.frame["expected_gain"])
+
+
+def test_under_a_delay_the_levels_in_a_value_lag_too(cli):
+    log = LOG.with_columns(state=pl.when(pl.int_range(4_000) % 4 > 0).then(pl.lit("kept")).otherwise(pl.lit("back")))
+    flags = replacing(ORDERS, "--value", "0.1 * amount * (state == 'kept')")
+    cli("fit", saved(log), *flags, "--delay", "30d", *QUICK, "-o", "m.json")
+    pending = log.with_columns(state=pl.when(col("date") > date(2025, 12, 5)).then(pl.lit("kept")).otherwise("state"))
+    assert cli("predict", "m.json", "data.csv").frame.equals(cli("predict", "m.json", saved(pending)).frame)
