@@ -20,8 +20,7 @@ from edcli.causal.estimate import Experiment, estimate_gains, with_unseen_estima
 from edcli.commands.history import check_history_options, related_data, rereadable, words_in
 from edcli.commands.inputs import main_data, open_backend, other_data, paths_of
 from edcli.commands.overwrite import check_replaceable
-from edcli.costs.bind import check_cost_options, typed_costs
-from edcli.costs.expression import words_of
+from edcli.costs.bind import check_cost_options
 from edcli.costs.prices import StakeRanges
 from edcli.data.duplicates import SeenRows
 from edcli.data.examples import Examples, take_for_actions
@@ -89,7 +88,7 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
             f"{mention('--baseline')} is compared out of fold, so it has no use with {mention('--cv', '0')}."
         )
     late = outcomes_source(other_data(options.outcomes, data), options.on)
-    data = data.needing(_named_columns(options))
+    data = data.needing(words_in(options))
     saved_as = _default_model_path(paths_of(data)) if options.output is None and caller.is_console else options.output
     files = {"-o": saved_as, "--report": options.report, "--rejects": options.rejects}
     check_outputs({"--json": "-" if options.json else None} | files, paths_of(data, late, *related_data(options, data)))
@@ -122,23 +121,6 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
         view = View(partial(fit_json, result, saved_as), partial(fit_sections, result, saved_as))
         caller.show(view, to_stderr=any(map(is_stdout, files.values())), unsaved=saved_as)
     return file
-
-
-def _named_columns(options: FitOptions) -> Iterator[str]:
-    """Yield whatever in the options may be the name of a column."""
-    costs = [text for texts in typed_costs(options).values() for text in texts]
-    columns = [
-        options.label,
-        options.treatment,
-        options.on,
-        options.group,
-        options.time,
-        options.score,
-        *options.features,
-        *options.key,
-    ]
-    for text in filter(None, [*costs, options.cost, options.weight, *columns]):
-        yield from (text, *words_of(text))
 
 
 def _default_model_path(paths: list[str]) -> str:

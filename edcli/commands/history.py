@@ -26,12 +26,12 @@ def related_data(options: RelatedOptions, main: Data) -> list[Data]:
 
 
 def words_in(options: Options) -> list[str]:
-    """List the words of the options that may name a made column."""
+    """List whatever in the options may be the name of a column."""
     values = (
         getattr(options, name) for name, each in options.declared().items() if each.kind in _KINDS_THAT_NAME_COLUMNS
     )
     texts = (text for value in values if value for text in ([value] if isinstance(value, str) else value))
-    return [word for text in texts for word in words_of(text)]
+    return [word for text in texts for word in (text, *words_of(text))]
 
 
 def check_history_options(options: FitOptions) -> None:

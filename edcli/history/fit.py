@@ -259,20 +259,20 @@ def _history(
 def _outcomes(options: FitOptions, own: SurveyedTable) -> LateColumns:
     """Find the rows' columns that are only known afterwards, as `bind_costs` will."""
     table = own.table
-    texts = [*options.value, options.cost or "", options.weight or ""]
-    priced = {
-        table.get(word) for texts in typed_costs(options).values() for text in texts for word in (text, *words_of(text))
-    }
-    names = [table.get(word) or word for text in texts for word in (text, *words_of(text)) if text]
+
+    def names_in(*texts: str | None) -> list[str]:
+        return [table.get(word) or word for text in texts if text for word in (text, *words_of(text))]
+
+    costs = read_named_costs(typed_costs(options), table)
+    names = names_in(*(text for key, text in costs.items() if key.flag == "--value"), options.cost, options.weight)
+    priced = names_in(*costs.values())
     names += [name for name in map(table.get, _listed(options.ignore)) if name and name in priced]
     expressions = {name: column_text(name) for name in names}
     if options.label:
         expressions[table.get(options.label) or options.label] = label_expression(options.label, options.positive)
     elif not options.value:
         expressions[table.last_column] = column_text(table.last_column)
-    of_treatment = (
-        table.get(word) for text in (options.treatment, options.propensity) if text for word in (text, *words_of(text))
-    )
+    of_treatment = map(table.get, names_in(options.treatment, options.propensity))
     written = (name for columns in written_by_predict(table, has_rows=False).values() for name in columns.values())
     return LateColumns(expressions, options.delay is not None, (*filter(None, of_treatment), *written))
 
