@@ -6,24 +6,29 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
+from edcli.arrays import Array
 from edcli.costs.expression import column_text, parse
 from edcli.data.columns import is_named_as_id
 from edcli.data.delay import span_in_days
 from edcli.errors import UsageError
 from edcli.features.infer import ColumnFacts, Guess, Survey, guess_kind
 from edcli.features.kinds import Feature, new_feature
-from edcli.history.events import Events
-from edcli.history.plan import MadeColumn, Measure, Source, Statistic
-from edcli.io.cells import FileConventions
+from edcli.history.events import DAY, Events, read_times
+from edcli.history.plan import MadeColumn, Measure, Source, Statistic, numbered_apart
+from edcli.history.tables import KeptFaults
+from edcli.io.blocks import ColumnNeeds, FrameBlock
+from edcli.io.cells import Cells, FileConventions
 from edcli.io.files import Data
-from edcli.io.scan import gather_evidence, settle_conventions
+from edcli.io.scan import Scan, gather_evidence, settle_conventions
 from edcli.io.table import Table
 from edcli.log import Log
+from edcli.options import FitOptions
 from edcli.spelling import commonest_spelling, level_key
 from edcli.text import joined, mention, quoted
 
@@ -40,7 +45,7 @@ _DAYS_IN_A_YEAR = 364
 
 @dataclass(frozen=True, eq=False)
 class SurveyedTable:
-    """A table, with what all its rows show of its columns. The table itself is closed."""
+    """A table, with what its rows show of its columns. The table itself is closed."""
 
     data: Data
     table: Table
@@ -61,16 +66,37 @@ class SurveyedTable:
         feature = self.feature(name)
         return feature if feature.moves_with_time else new_feature(name, "date")
 
+    def before(self, day: float | None, time: Feature) -> SurveyedTable:
+        """Survey again only the rows before a day, if one is given. With no such rows, nothing changes."""
+        if day is None:
+            return self
+        survey = Survey(self.facts, self.data.dialect.missing)
+
+        def read(cells: Cells) -> Array:
+            is_early = pl.Series(read_times(cells, time.name, time) < day * DAY)
+            texts = pl.DataFrame([cells.as_written[name] for name in self.facts]).filter(is_early)
+            typed = (each if (own := cells.block.typed(each.name)) is None else own.filter(is_early) for each in texts)
+            survey.add(FrameBlock(pl.DataFrame(list(typed)), texts.columns, 0), texts)
+            return is_early.to_numpy()
+
+        with self.data.open_table(Log()) as table:
+            scan = Scan(table, ColumnNeeds.of(texts=self.facts), KeptFaults(), self.settled)
+            has_any = sum(map(np.sum, scan.blocks(read))) > 0
+        return replace(self, facts=survey.columns, guesses=_guesses(survey)) if has_any else self
+
 
 def survey_table(data: Data, needed: Sequence[str], log: Log) -> SurveyedTable:
     with data.needing(needed).open_table(log) as table:
         names = [name for name in table.names if not (name in table.types and table.types[name].is_nested())]
         survey = Survey(names, data.dialect.missing)
         settled = settle_conventions([gather_evidence(file, names, survey.add) for file in table.files()], log)
+    return SurveyedTable(data, table, survey.columns, _guesses(survey), settled)
+
+
+def _guesses(survey: Survey) -> dict[str, Guess]:
     for facts in survey.columns.values():
         facts.catch_up()
-    guesses = {name: guess_kind(facts) for name, facts in survey.columns.items()}
-    return SurveyedTable(data, table, survey.columns, guesses, settled)
+    return {name: guess_kind(facts) for name, facts in survey.columns.items()}
 
 
 def event_time_of(surveyed: SurveyedTable, keys: Sequence[str], named: Sequence[str | None]) -> Feature | None:
@@ -119,7 +145,7 @@ def choose_measures(
         if name in first or not (guess.why_unfit or guess.error)
     ]
     if is_lookup:
-        return [Measure(name=_plain(name), column=surveyed.feature(name)) for name in usable]
+        return _named_apart([Measure(name=_plain(name), column=surveyed.feature(name)) for name in usable])
     by_kind = {
         kind: [
             name
@@ -137,7 +163,14 @@ def choose_measures(
         measures += [Measure(name=_plain(f"{name} {level.lower()}"), column=feature, level=level) for level in levels]
     if outcomes.are_usable:
         measures += [Measure(name=_plain(name), expression=text, is_delayed=True) for name, text in late.values()]
-    return list({measure.name: measure for measure in measures}.values())
+    return _named_apart(measures)
+
+
+def _named_apart(measures: list[Measure]) -> list[Measure]:
+    """Number those that share a name, whatever their order. A column whose name was plain already keeps it."""
+    in_turn = sorted(measures, key=lambda each: (each.name != each.words, each.words))
+    names = dict(zip(in_turn, numbered_apart([each.name for each in in_turn]), strict=True))
+    return [each.replace(name=names[each]) for each in measures]
 
 
 def _has_codes(facts: ColumnFacts) -> bool:
@@ -264,11 +297,11 @@ def _is_multiple_of_a_column(expression: str, columns: Collection[str]) -> bool:
     return bool(np.allclose(values, values[2] * trials))
 
 
-def lookup_columns(source: Source, rows_have_times: bool, are_cutoffs: bool) -> Iterator[MadeColumn]:
+def lookup_columns(source: Source, options: FitOptions) -> Iterator[MadeColumn]:
     """Take each column as it is, and a date as its age. From cut-off to cut-off, only the age keeps its meaning."""
     for index, measure in enumerate(source.measures):
-        has_age = rows_have_times and measure.column and measure.column.moves_with_time
-        if not (has_age and are_cutoffs):
+        has_age = options.time and measure.column and measure.column.moves_with_time
+        if not (has_age and options.horizon):
             yield source.column("looked_up", index)
         if has_age:
             yield source.column("days_since_date", index)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edcli.arrays import Array
 from edcli.costs.bind import read_named_costs, typed_costs
 from edcli.costs.expression import column_text, words_of
 from edcli.costs.prices import column_or_expression
@@ -33,8 +32,9 @@ from edcli.history.choose import (
     windows_for_horizon,
 )
 from edcli.history.events import DAY, Events, in_milliseconds, read_events
+from edcli.history.later import later_columns
 from edcli.history.plan import CUTOFF, MADE_LABELS, History, Source
-from edcli.history.summaries import Rows, make_columns, rows_of_keys
+from edcli.history.summaries import Rows
 from edcli.history.tables import (
     NEVER,
     check_is_current,
@@ -49,20 +49,20 @@ from edcli.history.tables import (
     table_of_log,
     today,
     with_carried_keys,
+    with_today,
 )
 from edcli.io.files import Data
 from edcli.io.sources import FileRecord
 from edcli.log import Log
 from edcli.options import FitOptions
-from edcli.spelling import folded
+from edcli.spelling import folded, loose_name
 from edcli.text import counted, joined, mention, quoted
 
 _MOST_CUTOFFS, _MOST_ROWS = 6, 2_000_000
 # The first cut-off needs this share of a horizon behind it. Half a year then makes two quarters.
 _LEAST_HISTORY = 0.9
-# A looked-up date was written later if it is after the row's time on this share of the rows.
-_LATER_SHARE = 0.01
-_SAME_CORRELATION = 0.999
+
+Linked = list[tuple[Source, Events]]
 
 
 class TrainingTable(NamedTuple):
@@ -87,8 +87,14 @@ def training_table(
             own.table.find(key, "--key")
     if options.event_time and not any(each.table.get(options.event_time) for each in tables):
         tables[0].table.find(options.event_time, "--event-time")
+    if options.time:
+        own = own.before(stated_day(options.as_of, data), own.time(options.time, "--time"))
     make = _table_of_log if options.horizon else _table_with_related
     made, options, history = make(options, own, keys, tables, words, log)
+    looked_up = history.replace(sources=tuple(each for each in history.sources if each.time is None))
+    vouched_for = looked_up.made_from(_listed(options.known))
+    known = _not_in(options.known, tables, kept=None if options.horizon else own)
+    options = options.replace(known=(*known, *sorted(vouched_for)))
     names = [column.name for column in history.made_columns if not column.is_outcome]
     log.note(
         f"Made {counted(len(names), 'column')}, such as {joined(names[:3])}. "
@@ -119,8 +125,8 @@ def _table_of_log(
     measures = choose_measures(own, barred, is_lookup=False, first=in_value, outcomes=LateColumns({}, False))
     if options.delay is not None:  # What the value is made of is then not known at once.
         of_value = [each.replace(is_delayed=True) for each in of_value]
-        measures = [each.replace(is_delayed=each.level is None and each.columns[0] in in_value) for each in measures]
-    taken = {measure.name for measure in measures}
+        measures = [each.replace(is_delayed=each.columns[0] in in_value) for each in measures]
+    taken = {folded(measure.name) for measure in measures}
     of_value = [each.replace(name=f"{each.name}_expression") if each.name in taken else each for each in of_value]
     source = Source(stem=stem_of(own.data), prefix="", key=keys[0], time=time, measures=(*measures, *of_value))
     outcome_of = {
@@ -142,11 +148,12 @@ def _table_of_log(
     source, as_of = fitted_to(source, events), today(options.as_of, own.data, [events])
     check_is_current(source, events, in_milliseconds(np.array([as_of])))
     summaries = summary_columns(source, events, windows_for_horizon(options.horizon, events), options.horizon, ())
-    source = source.replace(columns=(*summaries, *source.columns))
+    source = source.with_columns([*summaries, *source.columns])
     cutoffs = _cutoffs(options, source, events, as_of, log)
     rows = rows_at(source, events, cutoffs)
     source = _with_span_seen(source, events, rows)
-    linked, rows = _linked_sources(options, keys, tables, rows, own, LateColumns({}, False), [(source, events)], log)
+    linked, rows = _read_related(options, keys, tables, rows, LateColumns({}, False), log)
+    linked = [(source, events), *_with_columns(options, linked, rows, own.table.name, [(source, events)], log)]
     history = _history(options, keys, None, as_of, linked, words)
     check_no_clash(history, None)
 
@@ -214,8 +221,7 @@ def _table_with_related(
         if any(each.table.get(name) for each in tables) and name not in own.table.lacking
     }
     table_rows = read_rows(own.data, keys, time, numbers, log, own.settled)
-    stated = today(options.as_of, own.data, [])
-    linked, rows = _linked_sources(options, keys, tables, table_rows.at(stated), own, outcomes, [], log)
+    linked, rows = _read_related(options, keys, tables, table_rows.rows, outcomes, log)
     events = [each for _, each in linked]
     as_of = today(options.as_of, own.data, events)
     if time is None and options.as_of is None and any(source.time for source, _ in linked):
@@ -223,6 +229,11 @@ def _table_with_related(
             f"With no {mention('--time')}, every row would see all the events before {date_text(as_of)}, even those "
             f"after its outcome. Give {mention('--time')} or, if all were decided on one day, {mention('--as-of')}."
         )
+    # Rows from today on are not trained on, so they have no say.
+    is_to_come = rows.time >= in_milliseconds(as_of if options.as_of else NEVER)
+    rows = with_today(rows, options.as_of, own.data, events)
+    trained = rows if is_to_come.all() else rows.take(np.flatnonzero(~is_to_come))
+    linked = _with_columns(options, linked, trained, own.table.name, [], log)
     history = _history(options, keys, time, as_of, linked, words)
     check_no_clash(history, own.table)
     ignore = _not_in(options.ignore, tables, kept=own)
@@ -235,7 +246,7 @@ def _history(
     keys: tuple[str, ...],
     time: Feature | None,
     as_of: float,
-    linked: list[tuple[Source, Events]],
+    linked: Linked,
     words: Sequence[str],
 ) -> History:
     sources = tuple(source for source, _ in linked)
@@ -248,20 +259,20 @@ def _history(
 def _outcomes(options: FitOptions, own: SurveyedTable) -> LateColumns:
     """Find the rows' columns that are only known afterwards, as `bind_costs` will."""
     table = own.table
-    texts = [*options.value, options.cost or "", options.weight or ""]
-    priced = {
-        table.get(word) for texts in typed_costs(options).values() for text in texts for word in (text, *words_of(text))
-    }
-    names = [table.get(word) or word for text in texts for word in (text, *words_of(text)) if text]
+
+    def names_in(*texts: str | None) -> list[str]:
+        return [table.get(word) or word for text in texts if text for word in (text, *words_of(text))]
+
+    costs = read_named_costs(typed_costs(options), table)
+    names = names_in(*(text for key, text in costs.items() if key.flag == "--value"), options.cost, options.weight)
+    priced = names_in(*costs.values())
     names += [name for name in map(table.get, _listed(options.ignore)) if name and name in priced]
     expressions = {name: column_text(name) for name in names}
     if options.label:
         expressions[table.get(options.label) or options.label] = label_expression(options.label, options.positive)
     elif not options.value:
         expressions[table.last_column] = column_text(table.last_column)
-    of_treatment = (
-        table.get(word) for text in (options.treatment, options.propensity) if text for word in (text, *words_of(text))
-    )
+    of_treatment = map(table.get, names_in(options.treatment, options.propensity))
     written = (name for columns in written_by_predict(table, has_rows=False).values() for name in columns.values())
     return LateColumns(expressions, options.delay is not None, (*filter(None, of_treatment), *written))
 
@@ -271,13 +282,11 @@ def _listed(texts: Iterable[str]) -> list[str]:
 
 
 def _not_in(
-    ignored: Sequence[str], tables: Sequence[SurveyedTable], kept: SurveyedTable | None = None
+    texts: Sequence[str], tables: Sequence[SurveyedTable], kept: SurveyedTable | None = None
 ) -> tuple[str, ...]:
-    """Drop from --ignore the columns that have been left out of their own tables already."""
+    """Drop from a flag the columns that have been dealt with in their own tables already."""
     known = [each.table for each in (*tables, *filter(None, [kept]))]
-    names = (
-        name for text in ignored for name in ([text] if any(each.get(text) for each in known) else text.split(","))
-    )
+    names = (name for text in texts for name in ([text] if any(each.get(text) for each in known) else text.split(",")))
     return tuple(
         name for name in names if (kept and kept.table.get(name)) or not any(each.table.get(name) for each in tables)
     )
@@ -286,17 +295,11 @@ def _not_in(
 # The related tables.
 
 
-def _linked_sources(
-    options: FitOptions,
-    keys: tuple[str, ...],
-    tables: list[SurveyedTable],
-    rows: Rows,
-    own: SurveyedTable,
-    outcomes: LateColumns,
-    linked: list[tuple[Source, Events]],
-    log: Log,
-) -> tuple[list[tuple[Source, Events]], Rows]:
-    """Add a source for each related table and each key that the rows have, or get from a table that is looked up."""
+def _read_related(
+    options: FitOptions, keys: tuple[str, ...], tables: list[SurveyedTable], rows: Rows, outcomes: LateColumns, log: Log
+) -> tuple[Linked, Rows]:
+    """Read a source for each related table and each key that the rows have, or get from a table that is looked up."""
+    linked: Linked = []
     waiting, stems = list(tables), [stem_of(each.data) for each in tables]
     if repeated := next((stem for stem in stems if stems.count(stem) > 1), None):
         raise UsageError(
@@ -310,27 +313,26 @@ def _linked_sources(
             )
         waiting.remove(surveyed)
         for source in _sources_of(options, keys, surveyed, rows, outcomes):
-            events = read_events(surveyed.data, source, log, stated_day(options.as_of, own.data), surveyed.settled)
+            events = read_events(surveyed.data, source, log, stated_day(options.as_of, surveyed.data), surveyed.settled)
             source = fitted_to(source, events)
             linked.append((source, events))
             rows = with_carried_keys(source, events, rows)
-    if options.as_of is None and options.time is None:
-        rows = Rows(
-            rows.keys,
-            np.fmin(rows.time, in_milliseconds(today(None, own.data, [each for _, each in linked]))),
-            rows.own_values,
-        )
+    return linked, rows
 
-    for index, (source, events) in list(enumerate(linked))[bool(options.horizon) :]:
-        check_linked(source, events, rows, own.table.name, log)
+
+def _with_columns(options: FitOptions, linked: Linked, rows: Rows, rows_name: str, own_log: Linked, log: Log) -> Linked:
+    """Check each related source against the rows, and choose the columns to make of it."""
+    logs, chosen = [each for each in (*own_log, *linked) if each[0].time], []
+    for source, events in linked:
+        check_linked(source, events, rows, rows_name, log)
         if source.time:
             source = _with_span_seen(source, events, rows)
             columns = summary_columns(source, events, windows_for_events(source, events), None, rows.own_values)
         else:
-            source = _without_later_columns(source, events, rows, [each for each in linked if each[0].time], log)
-            columns = lookup_columns(source, options.time is not None, are_cutoffs=options.horizon is not None)
-        linked[index] = source.replace(columns=tuple(columns)), events
-    return linked, rows
+            source = _without_later_columns(options, source, events, rows, logs, log)
+            columns = lookup_columns(source, options)
+        chosen.append((source.with_columns(columns), events))
+    return chosen
 
 
 def _with_span_seen(source: Source, events: Events, rows: Rows) -> Source:
@@ -344,6 +346,9 @@ def _sources_of(
     table, stem = surveyed.table, stem_of(surveyed.data)
     shared = [key for key in keys if key in rows.keys and table.get(key)]
     time = event_time_of(surveyed, shared, [options.event_time, options.time])
+    if time:
+        surveyed = surveyed.before(stated_day(options.as_of, surveyed.data), time)
+        time = surveyed.time(time.name, "--event-time")
     barred = filter(None, map(table.get, [*keys, *_listed(options.ignore), *([time.name] if time else [])]))
     first = list(filter(None, map(table.get, rows.own_values)))
     measures = choose_measures(surveyed, list(barred), time is None, first, outcomes)
@@ -361,51 +366,19 @@ def _sources_of(
 
 
 def _without_later_columns(
-    source: Source, events: Events, rows: Rows, logs: list[tuple[Source, Events]], log: Log
+    options: FitOptions, source: Source, events: Events, rows: Rows, logs: Linked, log: Log
 ) -> Source:
-    """Leave out each looked-up column that was plainly written after the rows' time."""
-    found, later = rows_of_keys(events, rows.keys[source.key], source), {}
-    totals = [each for of_log in logs if of_log[0].key == source.key for each in _whole_log_totals(*of_log, rows)]
-    for index, measure in enumerate(source.measures):
-        assert measure.column
-        if not measure.column.is_ordered:
-            continue
-        values = found[f"m{index}"].to_numpy()
-        if measure.column.moves_with_time:
-            if (count := int(np.sum(values > rows.time))) > _LATER_SHARE * np.sum(~np.isnan(values)):
-                later[index] = f"is after the row's time on {counted(count, 'row')}"
-        elif words := next((words for words, total in totals if _is_same(values, total)), None):
-            later[index] = f"is {words}, later events included"
-    for index, sign in later.items():
-        name = quoted(source.measures[index].columns[0])
-        log.warn(
-            f"{events.name}: column {name} {sign}, so it is left out. {mention('--ignore', name)} ends this warning."
-        )
-    return (
-        source.replace(measures=tuple(each for index, each in enumerate(source.measures) if index not in later))
-        if later
-        else source
-    )
-
-
-def _whole_log_totals(source: Source, events: Events, rows: Rows) -> list[tuple[str, Array]]:
-    """Make the totals of the whole log that differ from what the rows could see, each with its definition."""
-    numbers = [index for index, each in enumerate(source.measures) if each.level is None]
-    columns = [source.column("count"), source.column("days_since_last")]
-    columns += [source.column(statistic, index) for index in numbers for statistic in ("sum", "mean", "max", "last")]
-    at_end = Rows(rows.keys, np.full(len(rows.time), NEVER * DAY))
-    seen, whole = (make_columns(source, columns, events, each) for each in (rows, at_end))
-    return [
-        (source.definition(column, None).replace("earlier ", ""), total.to_numpy())
-        for column, so_far, total in zip(columns, seen, whole, strict=True)
-        if not _is_same(so_far.to_numpy(), total.to_numpy(), least=1 - 1e-9)
-    ]
-
-
-def _is_same(first: Array, second: Array, least: float = _SAME_CORRELATION) -> bool:
-    """Tell whether two columns are the same but for their units, on the rows where both have a value."""
-    has_both = ~np.isnan(first + second)
-    first, second = first[has_both], second[has_both]
-    if len(np.unique(first)) < 3 or not np.ptp(second):
-        return False
-    return bool(abs(np.corrcoef(first, second)[0, 1]) >= least)
+    """Leave out each looked-up column that was plainly written after the rows' time, unless a flag deals with it."""
+    known, ignored = (set(map(loose_name, _listed(texts))) for texts in (options.known, options.ignore))
+    kept = dict(enumerate(source.measures))
+    for index, sign in later_columns(source, events, rows, logs).items():
+        name = kept[index].words
+        made = {loose_name(each.name) for each in lookup_columns(source, options) if each.measure == index}
+        if known.isdisjoint({loose_name(name), *made}) and not made <= ignored:
+            del kept[index]
+            log.warn(
+                f"{events.name}: column {quoted(name)} {sign}, so it is left out. If it is known when deciding, say "
+                f"so with {mention('--known', quoted(name))}. If not, {mention('--ignore', quoted(name))} ends this "
+                "warning."
+            )
+    return source.replace(measures=tuple(kept.values()))

@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import edcli
+from edcli.models.file import model_bytes
 from tests.frozen import FROZEN
 from tests.support import ORDERS, QUICK, kinds, replacing, saved, says, simulated
 
@@ -40,19 +41,27 @@ def test_a_fit_is_a_backtest_at_each_cutoff(cli):
     assert result.policy("all")["lead"] > 0 and "customer" not in kinds(result.json) and not result.warnings
 
 
-def test_nothing_from_today_on_changes_a_fit(cli, order_model):
-    cli(
-        "fit",
-        saved(LOG.filter(col("date") < TRAINED_UNTIL)),
-        *ORDERS,
-        *LINEAR,
-        "--as-of",
-        TRAINED_UNTIL,
-        "-o",
-        "m.json",
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize("is_related", [False, True])
+def test_nothing_from_today_on_changes_a_model(cli, form, is_related):
+    row, is_later = pl.int_range(pl.len()), col("date") >= TRAINED_UNTIL
+    log = LOG.with_columns(
+        channel=pl.when(is_later).then(pl.lit("app")).otherwise("channel"),
+        size=pl.when(is_later).then(pl.format("size {}", row % 3)).otherwise((row % 40).cast(str)),
+        points=pl.when(is_later).then(row % 9),
+        amount=pl.when(~is_later | (row % 50 > 0)).then("amount"),
     )
-    first, second = (cli("predict", model, saved(LOG)).frame["expected_gain"] for model in ("m.json", order_model))
-    assert first.to_numpy() == pytest.approx(second.to_numpy(), abs=1e-6)
+    labelled = LOG.select("customer", "date", big=col("amount") > 20)
+    flags = ["rows.csv", *ORDERS[:4], "--label", "big", "--related"] if is_related else ORDERS
+
+    def fitted(is_kept):
+        getattr(log.filter(is_kept), f"write_{form}")(f"log.{form}")
+        saved(labelled.filter(is_kept), "rows.csv")
+        cli("fit", *flags, f"log.{form}", *QUICK, "--as-of", TRAINED_UNTIL, "-o", "m.json")
+        model = edcli.load("m.json")._file.model
+        return model_bytes(model.replace(provenance=model.provenance.replace(files=())))
+
+    assert fitted(True) == fitted(~is_later)
 
 
 def test_evaluate_judges_the_whole_horizons_since_training(cli, order_model):
@@ -331,3 +340,89 @@ def test_rows_with_no_time_do_not_see_a_whole_log_unasked(cli, bank):
     undated = "fit", bank, *RELATED, *LENDING[:2], *LENDING[4:], "--ignore", "date"
     assert says(cli(*undated, code=2).error, "With no --time")
     assert cli(*undated, "--as-of", pl.read_csv(bank)["date"].max(), "--json").json["rows"] == len(pl.read_csv(bank))
+
+
+def test_columns_whose_plain_names_collide_are_all_kept(cli):
+    row = pl.int_range(pl.len())
+    grade = pl.Series(["A+", "A-", "A+", "A-", "B"] * 800)
+    log = LOG.select("customer", "date", **{"Value €": "amount", "Value $": row % 7}, days_since=row % 5, grade=grade)
+    flags = *ORDERS[:6], "--value", "max(`Value €`, 9)", "--gamma", 9, *QUICK, "-o", "m.json"
+    for columns in (log.columns, log.columns[::-1]):
+        cli("fit", saved(log.select(columns)), *flags)
+        made = cli("predict", "m.json", "data.csv").frame
+        assert made["Value_sum"].sum() == log["Value $"].sum()
+        assert made["Value_2_sum"].sum() == pytest.approx(log["Value €"].sum())
+        assert made["value_expression_sum"].sum() == pytest.approx(log["Value €"].clip(9).sum())
+        assert {"grade_a_share", "grade_a_2_share"} <= set(made.columns)
+    cli("fit", saved(log.select("customer", "date", "days_since")), *ORDERS[:6], "--label", "active", *flags[10:])
+    made = cli("predict", "m.json", "data.csv").frame
+    assert made["days_since_last"].max() > 300 and made["days_since_last_2"].max() == 4
+
+
+def test_rows_from_today_on_do_not_make_an_honest_date_look_late(cli, bank):
+    opened = pl.read_csv(bank, try_parse_dates=True).select("account", opened=col("date") - timedelta(5))
+    result = cli("fit", bank, "--related", saved(opened), *LENDING, "--as-of", "2025-06-15", "--json")
+    assert "data_opened" in kinds(result.json) and "left out" not in "".join(result.warnings)
+
+
+def test_a_status_that_was_written_later_is_left_out(cli):
+    rng, idle = np.random.default_rng(0), (LOG["date"].max() - col("date").max()).dt.total_days()
+    people = LOG.group_by("customer", maintain_order=True).agg(
+        status=pl.when(idle > 180).then(pl.lit("churned")).otherwise(pl.lit("active")),
+        is_gone=(idle > 120).cast(int),
+        spent=col("amount").sum(),
+        first_channel=col("channel").sort_by("date").first(),
+        cohort=col("date").min().dt.to_string("year %Y"),
+    )
+    people = people.with_columns(
+        is_gone=col("is_gone") ^ pl.Series(rng.random(len(people)) < 0.03).cast(int),  # Some are recorded wrongly.
+        spent=pl.when(col("spent") > col("spent").quantile(0.9)).then(pl.lit("top")).otherwise(pl.lit("usual")),
+        region=rng.choice(list("NESW"), len(people)),
+        town=pl.format("town {}", pl.Series(rng.integers(300, size=len(people)))),
+    )
+    flags = "fit", saved(LOG), *ORDERS, *QUICK, "--related", saved(people, "people.csv"), "--json"
+
+    def used(result):
+        return {name.removeprefix("people_") for name in kinds(result.json) if name.startswith("people_")}
+
+    result, honest = cli(*flags), {"first_channel", "cohort", "region", "town"}
+    assert used(result) == honest and len(result.warnings) == 3
+    assert says(result.err, "'is_gone' tells who has later events in data ... --known 'is_gone'")
+    result = cli(*flags, "--known", "status,people_spent", "--ignore", "people_is_gone")
+    assert used(result) == honest | {"status", "spent"} and not result.warnings
+
+
+def test_the_first_cutoff_that_is_judged_needs_its_past_too(cli):
+    cli("fit", saved(LOG), *ORDERS, *QUICK, "--as-of", "2024-10-01", "-o", "m.json")
+    since = saved(LOG.filter(col("date") >= date(2024, 9, 1)))
+    assert says(cli("evaluate", "m.json", since, code=3).error, "the rows see 30 days of it")
+
+
+def test_an_order_dated_weeks_ahead_does_not_move_today(cli, order_model):
+    result = cli("predict", order_model, saved(pl.concat([LOG, LOG[:1].with_columns(date=date(2026, 2, 20))])))
+    assert says(result.err, "as on 2026-02-20") and str(result.frame["as_of"][0]) == "2026-01-01"
+
+
+def test_a_model_of_one_day_is_not_judged_on_a_whole_log_unasked(cli, bank):
+    flags = *RELATED[:2], *LENDING[:2], *LENDING[4:], "--ignore", "date", "--as-of", "2025-04-11"
+    cli("fit", bank, *flags, "-o", "m.json")
+    judging = "evaluate", "m.json", saved(pl.read_csv(bank).with_columns(date=date(2025, 4, 11))), *RELATED[:2]
+    assert says(cli(*judging, code=3).error, "the rows have no time")
+    by_row, stated = (cli(*judging, *more, "--json") for more in (["--time", "date"], flags[-2:]))
+    assert by_row.policy()["profit"] == stated.policy()["profit"]
+
+
+def test_plain_look_ups_need_no_time_to_be_scored(cli, bank):
+    cli("fit", bank, *RELATED[2:], *LENDING, "--ignore", "opened,last_seen", "-o", "m.json")
+    dated, undated = (
+        cli("predict", "m.json", rows, *RELATED[2:]) for rows in (bank, saved(pl.read_csv(bank).drop("date")))
+    )
+    assert dated.frame["expected_gain"].equals(undated.frame["expected_gain"])
+
+
+def test_under_a_delay_the_levels_in_a_value_lag_too(cli):
+    log = LOG.with_columns(state=pl.when(pl.int_range(4_000) % 4 > 0).then(pl.lit("kept")).otherwise(pl.lit("back")))
+    flags = replacing(ORDERS, "--value", "0.1 * amount * (state == 'kept')")
+    cli("fit", saved(log), *flags, "--delay", "30d", *QUICK, "-o", "m.json")
+    pending = log.with_columns(state=pl.when(col("date") > date(2025, 12, 5)).then(pl.lit("kept")).otherwise("state"))
+    assert cli("predict", "m.json", "data.csv").frame.equals(cli("predict", "m.json", saved(pending)).frame)
