@@ -13,6 +13,7 @@ from benchmarks import (
     incremental_intervals,
     intervals,
     money,
+    rules,
     scoring,
     solvers,
     sql,
@@ -23,6 +24,9 @@ from edcli import parallel
 BENCHMARKS = {
     "caused-profit": experiments.incremental_profit,
     "scorecard": money.scorecard,
+    "rules": rules.rules,
+    "rule-search": rules.rule_search,
+    "text": rules.text,
     "savings": money.savings,
     "hinge": solvers.hinge,
     "logistic": solvers.logistic,

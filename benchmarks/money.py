@@ -28,7 +28,7 @@ SENSIBLE = {
 }
 
 
-def _decisions(data, texts, training, flags=()):
+def decisions_of_fit(data, texts, training, flags=()):
     """On the other rows."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     texts.filter(training).write_csv(FOLDER / "training.csv")
@@ -54,7 +54,7 @@ def savings(folder):
             training, is_value = np.arange(len(texts)) % FOLDS != fold, "--label" not in data.flags
             with warnings.catch_warnings(action="ignore"):
                 theirs = list(peers.cost_sensitive(points, event, weight, prices, idle - acting, training, is_value))
-            for name, acts in [("edcli", _decisions(data, texts, training)), *theirs]:
+            for name, acts in [("edcli", decisions_of_fit(data, texts, training)), *theirs]:
                 acts_by_name[name][~training] = acts
         cost_shares = {name: _cost_shares(acts, weight, acting, idle) for name, acts in acts_by_name.items()}
         ours = cost_shares.pop("edcli")
@@ -66,7 +66,7 @@ def savings(folder):
         )
 
 
-def _held_out_savings(data, decide):
+def held_out_savings(data, decide):
     """`decide` takes a fold's training rows, as a mask, and gives the decisions on the others."""
     _, event, weight, prices = data.read()
     (acting, idle), acts = costs(event, prices), np.zeros(len(event), bool)
@@ -77,7 +77,9 @@ def _held_out_savings(data, decide):
 
 
 def _our_savings(data, flags):
-    return _held_out_savings(data, partial(_decisions, data, pl.read_csv(data.path, infer_schema=False), flags=flags))
+    return held_out_savings(
+        data, partial(decisions_of_fit, data, pl.read_csv(data.path, infer_schema=False), flags=flags)
+    )
 
 
 def _lending_sets(folder):
@@ -88,7 +90,7 @@ def scorecard(folder):
     for data in _lending_sets(folder):
         features, event, _, prices = data.read()
         with warnings.catch_warnings(action="ignore"):
-            peer = _held_out_savings(data, partial(peers.binned_scorecard, features, event, prices))
+            peer = held_out_savings(data, partial(peers.binned_scorecard, features, event, prices))
         yield f"{data.name}: edcli {_our_savings(data, ['--learner', 'scorecard']):.4f}, OptBinning {peer:.4f}"
 
 
@@ -119,7 +121,7 @@ def sample_cost(folder):
     for data in _lending_sets(folder):
         rows = pl.read_csv(data.path, infer_schema_length=None)
         saved = [
-            _held_out_savings(data, partial(_boosted_decisions, data, rows, most_rows))
+            held_out_savings(data, partial(_boosted_decisions, data, rows, most_rows))
             for most_rows in (len(rows), len(rows) // 5)
         ]
         yield f"{data.name}: {saved[0]:.4f} on all rows, {saved[1]:.4f} on a quarter, cost {saved[0] - saved[1]:+.4f}"

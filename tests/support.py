@@ -122,6 +122,17 @@ def linear_frame(rows=300, seed=0, features=3):
     return pl.DataFrame({f"x{index}": points[:, index] for index in range(features)} | {"value": value.round(3)})
 
 
+def tickets(rows, seed=0, space=" ", words=("refund", "broken", "thanks", "great"), effect=2.0):
+    """Simulated notes, in which the first two words make leaving likelier, and the last two less likely."""
+    rng = np.random.default_rng(seed)
+    letters = list("acdilmosuvw" if space else "山川田中大小上下日月火水")
+    filler = ["".join(word) for word in np.random.default_rng(0).choice(letters, (40, 4 if space else 2))]
+    has_word, tenure = rng.random((rows, 4)) < 0.25, rng.normal(size=rows).round(2)
+    notes = [space.join(rng.permutation([*rng.choice(filler, 6), *np.compress(each, words)])) for each in has_word]
+    left = rng.logistic(size=rows) < has_word @ [effect, effect, -effect, -effect] - 0.7 * tenure - 0.5
+    return pl.DataFrame({"note": notes, "tenure": tenure, "left": left.astype(int)})
+
+
 def process(*arguments, **options):
     return subprocess.run([*EDCLI, *map(str, arguments)], capture_output=True, timeout=120, **options)
 

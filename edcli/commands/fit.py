@@ -176,8 +176,10 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
 
         complying = constrained_settings(settings, training.action_set, gains.examples, log)
         complying = following_fixed_costs(complying, training, log)
-        train_with = train_rules if settings.learner == "rules" else train
-        trained = train_with(gains.examples, complying, gains.rules, shared, log, training.distributed_examples())
+        if settings.learner == "rules":
+            trained = train_rules(gains.examples, complying, gains.rules, shared, log, training)
+        else:
+            trained = train(gains.examples, complying, gains.rules, shared, log, training.distributed_examples())
 
         log.progress("Summing up")
         model, sample_choice = _assemble_model(

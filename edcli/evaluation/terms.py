@@ -46,14 +46,14 @@ def _known_afterwards_too(action_set: ActionSet, columns: list[str]) -> ActionSe
 def censoring_flags(options: EvaluateOptions, model: FittedModel, table: Table) -> CensoringFlags:
     """Join the options with what the model remembers of its treatment and its delay."""
     time, delay = options.time or model.settings.time, options.delay or model.settings.delay
-    if time and not (options.time or span_in_days(options.delay, "--delay") or options.as_of or table.get(time)):
+    as_of = None if model.horizon or (model.history and not (time and table.get(time))) else options.as_of
+    if time and not (options.time or span_in_days(options.delay, "--delay") or as_of or table.get(time)):
         if span_in_days(delay, "--delay"):
             raise DataError(
                 f"Outcomes take {delay} to be known, but {table.name} lacks {quoted(time)}. Name its dates in "
                 f"{mention('--time')} or, if every outcome is final, give {mention('--delay', '0d')}."
             )
         delay = None
-    as_of = None if model.horizon or (model.history and not (time and table.get(time))) else options.as_of
     period = model.provenance and model.provenance.period
     flags = CensoringFlags(
         observed=options.observed,

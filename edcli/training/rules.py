@@ -1,7 +1,7 @@
 """`--learner rules`: training a tree on a blend of the realised gains and the automatic choice's expected gains.
 
-One large gift can bend a tree that sees only what happened. The full model's gains are far less noisy, and a little
-of the realised ones settles what it leaves open. Each fold's tree learns from that fold's full model, so its figures stay honest.
+One large gift can bend a tree that sees only what happened. The full model's gains are far less noisy, and a little of
+the realised ones settles what it leaves open. Each fold's tree learns from that fold's model, so its figures hold.
 """
 
 from collections.abc import Sequence
@@ -20,10 +20,18 @@ from edcli.models.scorers import Rule, Scorer, Surrogate
 from edcli.models.scores import Choice, action_taken
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, Folds
-from edcli.training.read import DistributedExamples
+from edcli.training.read import TrainingSet
 from edcli.training.samples import draw_sample, in_memory_size
 from edcli.training.selection import Contender
-from edcli.training.train import FittedConfiguration, Trained, TrainedAction, calibrate, train, validation_folds
+from edcli.training.train import (
+    FittedConfiguration,
+    Trained,
+    TrainedAction,
+    calibrate,
+    following_fixed_costs,
+    train,
+    validation_folds,
+)
 from edcli.training.tree_search import Fork, best_tree
 
 _RULES = Configuration("rules", "rules")
@@ -52,15 +60,15 @@ def train_rules(
     rules: FoldRules,
     shared: SharedWork,
     log: Log,
-    distributed: Sequence[DistributedExamples],
+    training: TrainingSet,
 ) -> Trained:
     """Do as `train` does, for one tree that serves all the actions."""
     folds, depths = (
         validation_folds(actions, settings, rules, log),
         (settings.depth,) if settings.depth else _USUAL_DEPTHS,
     )
-    left_open = settings.replace(learner=None, method=None, depth=None)
-    automatic = train(actions, left_open, rules, shared, _ProgressOnly(log), distributed)
+    left_open = following_fixed_costs(settings.replace(learner=None, method=None, depth=None), training, Log())
+    automatic = train(actions, left_open, rules, shared, _ProgressOnly(log), training.distributed_examples())
     comparison, final_scorers = automatic.comparison, [each.scorer for each in automatic.actions]
 
     log.progress("Searching for the rule")

@@ -57,6 +57,8 @@ def with_useful_text(
         return training, duplicates
     asked = {feature.name for feature in texts.values()} & {*training.flags.text, *training.flags.features}
     unable = next((kind for kind in allowed_learners(settings) if not kind.takes_derived_features), None)
+    if asked and settings.learner == "rules":
+        raise UsageError(f"Column {quoted(min(asked))} is free text, and a rule takes no {mention('--text')}.")
     if unable and asked:
         raise UsageError(f"Column {quoted(min(asked))} is free text, which {unable.words} cannot use.")
     cells = {index: feature.texts_of(training.store.select([index]).matrix()[0]) for index, feature in texts.items()}

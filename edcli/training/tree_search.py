@@ -78,7 +78,7 @@ class _Search:
     def _columns(self, matrix: Array, values: Array, weight: Array) -> list[_Column]:
         """Bin the features. In a wide table, keep those with the best single cuts by least squares."""
         columns = [
-            _number_column(index, feature, matrix[index], weight)
+            number_column(index, feature, matrix[index], weight)
             if isinstance(feature, NumberFeature)
             else _category_column(index, feature, matrix[index], values[:-1], weight, self.least_rows)
             for index, feature in enumerate(self.features)
@@ -167,7 +167,7 @@ def _pair_sums(columns: list[_Column], values: Array, rows: Array) -> Array:
     return sums
 
 
-def _number_column(index: int, feature: NumberFeature, values: Array, weight: Array) -> _Column:
+def number_column(index: int, feature: NumberFeature, values: Array, weight: Array) -> _Column:
     """Cut a number or a date at round values near its quantiles. Missing values get the last bin."""
     is_missing = np.isnan(values)
     distinct, mass = tally(values[~is_missing], weight[~is_missing])

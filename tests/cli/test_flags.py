@@ -57,6 +57,8 @@ CASES = {
         "--ignore": (FIT, "x0"),
         "--known": (FIT.replace("data", "leaking"), "copy"),
         "--categorical": (FIT, "size"),
+        "--text": (FIT, "day"),
+        "--depth": ("fit data.csv --learner rules --cv 0 --value value --ignore true_gain", "4"),
         "--increasing": (FIT, "x2"),
         "--decreasing": (FIT, "x0"),
         "--cv": ("fit data.csv --loss logistic", "3"),

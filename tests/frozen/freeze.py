@@ -17,7 +17,7 @@ import polars as pl
 from edcli.cli.main import run
 from edcli.models import boost
 from edcli.models.file import VERSION
-from tests.support import simulated
+from tests.support import simulated, tickets
 
 TRAINING_ROWS, SCORED_ROWS, BOOSTING_ROUNDS = 2_000, 90, 20
 LENDING = "--label default --fp-cost lost_margin --fn-cost '0.75 * credit_line'"
@@ -43,6 +43,9 @@ FLAGS = {
     "offers-amounts": f"--value margin --treatment offer --gamma 1 --ignore left {LINEAR} --transform standard",
     "offers-label": f"--label left --treatment offer --fn-cost 30 --tp-cost 31 --fp-cost 3 --ignore margin {LINEAR}",
     "loans-score": f"{LENDING} --score utilisation --learner linear",
+    "loans-rules": f"{LENDING} --learner rules --depth 3",
+    "campaign-rules": "--value amount --treatment contact --gamma email:0.05 --gamma letter:0.32 --learner rules",
+    "tickets-text": f"--label left --gamma 0.3 {LINEAR}",
     "visits-date-parts": f"--value spend --gamma 1 {LINEAR}",
     "visits-scorecard": "--value spend --gamma 1 --learner scorecard --time moment",
 }
@@ -76,7 +79,7 @@ def offers(rows, seed):
 
 
 def rows_of(name, rows, seed):
-    own = {"visits": visits, "offers": offers}
+    own = {"visits": visits, "tickets": tickets, "offers": offers}
     return own[name](rows, seed) if name in own else simulated(name, rows, seed)
 
 

@@ -18,6 +18,7 @@ CONFIGURATIONS = {
     "boost": ["--learner", "boost", "--loss", "logistic", "--cv", "2"],
     "boost two-stage": ["--learner", "boost", "--method", "two-stage", "--cv", "2"],
     "scorecard": ["--learner", "scorecard", "--cv", "2"],
+    "rules": ["--learner", "rules", "--cv", "2", "--depth", "2"],
     "automatic": ["--cv", "2"],
 }
 

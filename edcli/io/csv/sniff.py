@@ -51,7 +51,7 @@ def find_layout(text: str, name: str, dialect: Dialect) -> Layout:
         start += 1
         if not separator and hint["mark"].isascii():
             separator = hint["mark"]
-    separator, is_aligned, rows = _likeliest_cutting(lines, start, separator, dialect.saved_dialect.separator)
+    separator, is_aligned, rows = _likeliest_cutting(lines, start, separator, dialect)
     if not rows:
         where = f" after {mention('--skip-rows')}" if dialect.skip_rows else ""
         raise DataError(f"{name}: there is no header and no rows{where}.")
@@ -166,10 +166,18 @@ class _Cutting(NamedTuple):
         return len(self.rows[0].cells) > 1 or any(len(row.cells) == width and not row.numbers for row in self.rows)
 
 
-def _likeliest_cutting(lines: list[str], start: int, stated: str | None, saved: str | None) -> _Cutting:
-    """Return the cutting that cuts most rows alike. `stated` is the user's separator, and `saved` is the model's."""
+def _likeliest_cutting(lines: list[str], start: int, stated: str | None, dialect: Dialect) -> _Cutting:
+    """Return the cutting that cuts most rows alike, unless the separator is `stated`."""
+    saved = dialect.saved_dialect.separator
     cuttings = [_cut(lines, start, mark) for mark in stated or USUAL_SEPARATORS + (saved or "")]
-    best = _best_of(cuttings)
+    best, first = _best_of(cuttings), cuttings[0]
+    # Any mark may turn up in a lone column of free text.
+    if (
+        first.rows
+        and not first.cut_rows
+        and loose_name(first.rows[0].cells[0]) in map(loose_name, dialect.needed_columns)
+    ):
+        return first
     if stated or saved == " " or best.is_plainly_a_table:
         return best
     spaced = _cut(lines, start, " ")
