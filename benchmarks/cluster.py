@@ -1,10 +1,12 @@
 """Two workers of one thread beside one process with two, on a simulated folder of Parquet files."""
 
 import os
+import re
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 import edcli
@@ -21,6 +23,13 @@ def two_workers():
     on_loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     scheduler = ["distributed.cli.dask_scheduler", "--port", ADDRESS.rpartition(":")[2]]
     worker = ["distributed.cli.dask_worker", ADDRESS, "--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
+    processes = []
+
+    def workers_peak():
+        """In megabytes, as Linux counts it."""
+        statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes[1:])
+        return max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) / 1e3
+
     with ExitStack() as running:
         for arguments in (scheduler, worker, worker):
             command, environment = (
@@ -29,8 +38,9 @@ def two_workers():
             )
             process = running.enter_context(subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL))
             running.callback(process.kill)
+            processes.append(process)
         time.sleep(5)
-        yield ["--cluster", ADDRESS]
+        yield ["--cluster", ADDRESS], workers_peak
 
 
 def cluster(_):
@@ -46,7 +56,7 @@ def default_fit(_):
 def _beside_one_process(commands):
     for name, command in commands.items():
         alone, peak = run([*command, "--threads", "2"])
-        with two_workers() as flags:
+        with two_workers() as (flags, _):
             spread, clients_peak = run([*command, *flags])
         yield (
             f"{name} on {ROWS:,} rows: {spread / alone:.2f} times one process: {spread:.0f} s with "

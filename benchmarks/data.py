@@ -83,7 +83,7 @@ def one_hot(features):
     return np.ascontiguousarray(np.column_stack(columns), float)
 
 
-def _cached(name, frames):
+def cached(name, frames):
     path = FOLDER / name
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
@@ -95,7 +95,7 @@ def _cached(name, frames):
 
 
 def scenario(name, rows, seed=0, truth=False):
-    return _cached(f"{name}-{rows}-{seed}-{truth}.csv", simulated_frames(name, rows, seed, GAMMA, truth))
+    return cached(f"{name}-{rows}-{seed}-{truth}.csv", simulated_frames(name, rows, seed, GAMMA, truth))
 
 
 def dense(rows):
@@ -111,14 +111,14 @@ def dense(rows):
                 {"id": start + np.arange(len(value))} | {f"x{n}": x for n, x in enumerate(points)} | {"value": value}
             )
 
-    return _cached(f"dense-{rows}.csv", frames())
+    return cached(f"dense-{rows}.csv", frames())
 
 
 def segmented(rows, count):
     def frames():
         yield pl.read_csv(dense(rows)).with_columns(segment=pl.format("s{}", col("id") % count))
 
-    return _cached(f"segmented-{rows}-{count}.csv", frames())
+    return cached(f"segmented-{rows}-{count}.csv", frames())
 
 
 def amounts(rows, as_money):
@@ -132,7 +132,7 @@ def amounts(rows, as_money):
     def frames():
         yield pl.read_csv(dense(rows)).with_columns(written(f"x{index}") for index in range(10))
 
-    return _cached(f"amounts-{rows}-{as_money}.csv", frames())
+    return cached(f"amounts-{rows}-{as_money}.csv", frames())
 
 
 def wide():
@@ -155,7 +155,7 @@ def wide():
         gift = rng.lognormal(2.5 + 0.2 * hidden[3], 0.5).round()
         yield pl.DataFrame(columns | {"value": gift * (rng.random(rows) < 1 / (1 + np.exp(-odds)))})
 
-    return _cached("wide.csv", frames())
+    return cached("wide.csv", frames())
 
 
 def few_rows(columns):
@@ -167,7 +167,7 @@ def few_rows(columns):
         value = (points[:10].sum(axis=0) / 3 + rng.normal(size=400)).round(3)
         yield pl.DataFrame({f"x{n}": x for n, x in enumerate(points)} | {"value": value})
 
-    return _cached(f"few-rows-{columns}.csv", frames())
+    return cached(f"few-rows-{columns}.csv", frames())
 
 
 def parts(rows, files=100):

@@ -5,14 +5,16 @@ import time
 import warnings
 from contextlib import contextmanager
 from datetime import date, timedelta
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 
 import edcli
-from benchmarks.data import FOLDER
-from benchmarks.measure import EDCLI, run
+from benchmarks.cluster import ROWS, two_workers
+from benchmarks.data import FOLDER, cached
+from benchmarks.measure import EDCLI, in_turns, python, run
 from edcli.datasets import simulated_frames
 from edcli.history import fit, scoring
 
@@ -138,14 +140,79 @@ def featuretools(data):
     yield _own_times(log, 2_000)
 
 
-def log_growth(_):
-    """Time `predict` on ever longer logs, and on one in which a single key has a million events."""
+# What an engineer would write by hand: 38 aggregates, over the whole past and five windows.
+POLARS_SCRIPT = """
+import polars as pl
+log = pl.read_csv({path!r}, schema_overrides={{"customer": pl.String, "date": pl.Date}})
+age, amount = (log["date"].max() - pl.col("date")).dt.total_days(), pl.col("amount")
+aggregates = [age.min(), age.max()]
+for days in (7, 30, 91, 182, 365, None):
+    recent = amount if days is None else amount.filter(age < days)
+    aggregates += [recent.len(), recent.sum(), recent.mean(), recent.max(), recent.min(), recent.std()]
+log.group_by("customer").agg(each.alias(str(index)) for index, each in enumerate(aggregates))
+"""
+
+
+@cache
+def _log_model():
     FOLDER.mkdir(parents=True, exist_ok=True)
-    path, model = FOLDER / "orders.csv", FOLDER / "orders.json"
-    edcli.fit(_orders(20_000), **LOG_KEYWORDS, horizon="91d", learner="linear", output=model)
-    crowded = pl.when(pl.int_range(pl.len()) % 2 == 0).then(pl.lit("C1")).otherwise("customer").alias("customer")
-    for events, is_crowded in ((2_000_000, False), (2_000_000, True), (20_000_000, False)):
-        log = _orders(events).with_columns(col("customer").hash(0).mod(events // 20).cast(str))
-        (log.with_columns(crowded) if is_crowded else log).write_csv(path)
-        seconds, peak = run([*EDCLI, "predict", model, path, "--max-drift", 1e9, "--selected", "-q"])
-        yield f"{events:,} events{', half of one key' * is_crowded}: {seconds:.1f} s and {peak:,.0f} MB"
+    edcli.fit(_orders(20_000), **LOG_KEYWORDS, horizon="91d", learner="linear", output=FOLDER / "orders.json")
+    return FOLDER / "orders.json"
+
+
+def _predict_log(path):
+    return [*EDCLI, "predict", _log_model(), path, "--max-drift", 1e9, "--selected", "-q"]
+
+
+def _long_log(events, is_crowded=False):
+    """Copies of one simulated log, each with customers of its own, who have 20 events on average."""
+    size = min(events, 2_000_000)
+    log = _orders(size)
+    number = col("customer").rank("dense") % (size // 20)
+    for copy in range(events // size):
+        key = pl.format("C{}", number + copy * size)
+        yield log.with_columns(
+            customer=pl.when(is_crowded & (pl.int_range(size) % 2 == 0)).then(pl.lit("C")).otherwise(key)
+        )
+
+
+def _log_file(events, is_crowded=False):
+    def in_order():
+        yield pl.concat(_long_log(events, is_crowded)).sort("date", maintain_order=True)
+
+    return cached(f"log-{events}-{is_crowded}.csv", in_order())
+
+
+def log_predict(_):
+    path = _log_file(10_000_000)
+    ours, peer = _predict_log(path), python(POLARS_SCRIPT.format(path=str(path)))
+    seconds, peer_seconds = in_turns([ours, peer], 3)
+    yield (
+        f"{seconds / peer_seconds:.2f} times a Polars script: {seconds:.1f} s and {run(ours)[1]:,.0f} MB, against "
+        f"{peer_seconds:.1f} s and {run(peer)[1]:,.0f} MB"
+    )
+
+
+def log_growth(_):
+    """Time `predict` on a log in which a single key has a million events, beside an even one."""
+    for is_crowded in (False, True):
+        seconds, peak = run(_predict_log(_log_file(2_000_000, is_crowded)))
+        yield f"2,000,000 events{', half of one key' * is_crowded}: {seconds:.1f} s and {peak:,.0f} MB"
+
+
+def log_cluster(_):
+    for events in (ROWS // 10, ROWS):
+        if not (folder := FOLDER / f"log-{events}").exists():
+            (unfinished := folder.with_suffix(".part")).mkdir(parents=True, exist_ok=True)
+            for number, part in enumerate(_long_log(events)):
+                part.write_parquet(unfinished / f"{number:03}.parquet")
+            unfinished.rename(folder)
+        outputs = FOLDER / "alone.parquet", FOLDER / "spread.parquet"
+        alone, peak = run([*_predict_log(folder), "-o", outputs[0]])
+        with two_workers() as (flags, workers_peak):
+            spread, clients_peak = run([*_predict_log(folder), "-o", outputs[1], *flags])
+            yield (
+                f"{events:,} events: {spread:.0f} s, with {clients_peak:,.0f} MB on the client and {workers_peak():,.0f} "
+                f"MB on a worker. One process: {alone:.0f} s and {peak:,.0f} MB. The outputs are "
+                + ("the same" if outputs[0].read_bytes() == outputs[1].read_bytes() else "DIFFERENT")
+            )

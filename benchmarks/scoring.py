@@ -8,7 +8,8 @@ from timeit import timeit
 import numpy as np
 import polars as pl
 
-from benchmarks.data import FOLDER, GAMMA, amounts, dense, segmented
+import edcli
+from benchmarks.data import FOLDER, GAMMA, amounts, data_sets, dense, one_hot, segmented
 from benchmarks.measure import EDCLI, fit_command, in_turns, python, read_command, run
 from edcli.models.file import open_model
 
@@ -117,3 +118,32 @@ def trickle(_):
         waits = [wait_for_answer([row]) for row in rows]
         process.stdin.close()
     yield f"a row waits {max(waits):.2f} s at most, and the first {first_wait:.2f} s with the start-up"
+
+
+def one_row(folder):
+    """The peer gets its row as an array, which is its fastest way."""
+    from lightgbm import LGBMClassifier
+
+    for data in data_sets(folder):
+        path = FOLDER / f"default-{data.name}.json"
+        if not path.exists():
+            run([*EDCLI, "fit", data.path, *data.arguments, "-q", "-o", path])
+        features, event, _, _ = data.read()
+        ours, points = edcli.load(path), one_hot(features)
+        peer, rows = (
+            LGBMClassifier(verbose=-1).fit(points, event),
+            pl.read_csv(data.path, infer_schema_length=None).head(300),
+        )
+        pairs = (ours.decide, rows.to_dicts()), (peer.predict_proba, list(points[:300, None]))
+        assert list(map(*pairs[0])) == ours.decide(rows, max_drift=1e9).to_dicts()
+        times = [[timeit(lambda pair=pair: list(map(*pair)), number=1) / 300 for pair in pairs] for _ in range(7)]
+        seconds, peer_seconds = np.min(times, axis=0)
+        yield f"{data.name}: {seconds / peer_seconds:.2f} times LightGBM: {1e6 * seconds:.0f} µs and {1e6 * peer_seconds:.0f} µs"
+
+
+def budgets(_):
+    """Each of 10,000 parts has 100 rows, of which --top allows 10, at prices that differ. The budget buys about 8."""
+    path, gamma = segmented(ROWS, 10_000), "0.1 + 0.3 * abs(x0)"
+    run(fit_command(dense(100_000), "--learner", "linear", "--method", "regression", "--cv", "0", gamma=gamma))
+    top = predict_command(FOLDER / "scratch.json", path, "--per", "segment", "--top", "10")
+    yield _times([*top, "--budget", "2"], "--top alone", top, 3)

@@ -24,6 +24,7 @@ from edcli.arrays import Array
 from edcli.costs.spec import CostMatrix
 from edcli.errors import DataError, EdcliError, UsageError
 from edcli.io.files import FrameData
+from edcli.io.table import check_width
 from edcli.log import Log
 from edcli.options import FitOptions, LearnerName, LogOptions, LossName, MethodName
 from edcli.spelling import YES_NO, level_key, loose_name
@@ -51,7 +52,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         An array that is given to `fit` takes its place.
     positive : one of the labels, optional
         By default the one that reads as yes, such as 1 or True.
-    loss, learner, method, lambda_ : optional
+    loss, learner, method, lambda_, depth : optional
         What to fit, as for `edcli.fit`. With none of the first three, it chooses for itself.
     features, ignore, categorical, increasing, decreasing : str or list of str, optional
         Columns of X, as for `edcli.fit`.
@@ -82,6 +83,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         learner: LearnerName | None = None,
         method: MethodName | None = None,
         lambda_: float | None = None,
+        depth: int | None = None,
         features: Columns | None = None,
         ignore: Columns | None = None,
         categorical: Columns | None = None,
@@ -95,7 +97,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
     ) -> None:
         self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost = tp_cost, fp_cost, fn_cost, tn_cost
         self.positive = positive
-        self.loss, self.learner, self.method, self.lambda_ = loss, learner, method, lambda_
+        self.loss, self.learner, self.method, self.lambda_, self.depth = loss, learner, method, lambda_, depth
         self.features, self.ignore, self.categorical = features, ignore, categorical
         self.increasing, self.decreasing = increasing, decreasing
         self.cv, self.group, self.time, self.seed, self.threads = cv, group, time, seed, threads
@@ -176,7 +178,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
     def _decided(self, X: Any) -> pl.DataFrame:
         check_is_fitted(self)
         with scikit_learn_call() as log:
-            data = FrameData(self._columns(as_table(X), is_training=False), "X")
+            data = FrameData(self._columns(as_table(X, self.n_features_in_), is_training=False), "X")
             return self.model_._row_by_row(data, log, self.threads)[1]
 
     def _columns(self, table: Any, is_training: bool) -> list[pl.Series]:
@@ -257,12 +259,20 @@ def checked_by_scikit_learn() -> Iterator[None]:
         raise DataError(" ".join(str(error).split())) from None
 
 
-def as_table(rows: Any) -> Any:
-    """Leave a frame as it is, and turn all else into a dense 2-D array, which may hold text and missing values."""
+def as_table(rows: Any, width: int | None = None) -> Any:
+    """Leave a frame as it is, and turn all else into a dense 2-D array, which may hold text and missing values.
+
+    Sparse rows that are too wide, or not of the expected `width`, are refused before they take up memory.
+    """
     if is_frame(rows):
         return rows
     with checked_by_scikit_learn():
         if issparse(rows):
+            if width not in (None, rows.shape[-1]):
+                raise DataError(
+                    f"X has {rows.shape[-1]} features, but the model is expecting {width} features as input."
+                )
+            check_width("X", rows.shape[-1])
             rows = rows.toarray()
         elif isinstance(rows, list | tuple | np.ma.MaskedArray):
             # NumPy would turn the numbers among texts into texts, and scikit-learn would drop a mask.

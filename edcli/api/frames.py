@@ -8,7 +8,8 @@ from __future__ import annotations
 import itertools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from decimal import Decimal
 from numbers import Integral, Real
 from types import NoneType
@@ -18,7 +19,7 @@ import numpy as np
 import polars as pl
 
 from edcli.arrays import Array
-from edcli.errors import DataError
+from edcli.errors import DataError, UsageError
 from edcli.io.numbers import read_number
 from edcli.spelling import level_key
 from edcli.text import quoted
@@ -104,6 +105,16 @@ def columns_of(frame: Any) -> list[pl.Series]:
     if isinstance(frame, pl.DataFrame):
         return frame.get_columns()
     return [from_pandas(_name_of(label), column) for label, column in frame.items()]
+
+
+def columns_of_row(row: Mapping[str, Any]) -> list[pl.Series]:
+    """Turn a dict into columns of one cell each."""
+    if row and all(isinstance(cell, list | tuple | np.ndarray | pl.Series) for cell in row.values()):
+        raise UsageError("A dict is one row, but each of these keys has several values. Give many rows as a frame.")
+    return [
+        pl.Series(str(name), [cell]) if type(cell) is timedelta else _from_objects(str(name), [cell])
+        for name, cell in row.items()
+    ]
 
 
 def _name_of(label: object) -> str:

@@ -5,13 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import polars as pl
 
-from edcli.api.frames import columns_of, is_frame, like_the_callers, numbered_categories, of_the_callers_kind
+from edcli.api.frames import (
+    columns_of,
+    columns_of_row,
+    is_frame,
+    like_the_callers,
+    numbered_categories,
+    of_the_callers_kind,
+)
 from edcli.api.keywords import Call, PythonCaller, each_of, errors_in_keywords, path_text, table_of, type_words
 from edcli.api.result import Result
+from edcli.api.row import RowScorer
 from edcli.commands import predict as predict_command
 from edcli.commands.overwrite import check_replaceable
 from edcli.commands.predict import DECISION_COLUMNS
@@ -29,7 +38,9 @@ if TYPE_CHECKING:
 FilePath: TypeAlias = str | os.PathLike[str]
 Rows: TypeAlias = "FilePath | Sequence[FilePath] | pl.DataFrame | pd.DataFrame"
 FrameT = TypeVar("FrameT", bound="pl.DataFrame | pd.DataFrame")
+RowsT = TypeVar("RowsT", bound="pl.DataFrame | pd.DataFrame | Mapping[str, Any]")
 
+_OF_MANY_ROWS = ("top", "budget", "per", "sort", "selected", "holdout", "explore", "max_drift", "rejects")
 # These say how a file is laid out. An encoding is not among them, as it may be meant for another file of the call.
 _LAYOUT = ("separator", "skip_rows", "no_header", "sheet")
 FIT = Call("edcli.fit", FitOptions)
@@ -101,23 +112,46 @@ class Model:
         return destination.decided()
 
     @DECIDE.documented
-    def decide(self, frame: FrameT, **options: Any) -> FrameT:
+    def decide(self, frame: RowsT, **options: Any) -> RowsT:
         """Give every column that `edcli predict` adds, in a frame of the same kind, and for pandas with its index.
+
+        One row may be given as a dict, and then gives a dict. That is fast, and several threads may call it at once.
 
         Each keyword is the flag of that name. A dict gives new costs by action, `keep` puts some of the frame's own
         columns first, and a rejected row is left out of the result. A failed gate raises an error. A model of a
         log takes the log, and gives a row for each key, with the made columns. `related` takes frames or paths, or a
         dict of frames by name.
         """
+        if isinstance(frame, Mapping):
+            return cast(RowsT, (not options and self._row_scorer.decided(frame)) or self._decide_row(frame, options))
         with errors_in_keywords():
             stated = DECIDE.options(options, model=self._file, data=_frame_table(frame, "decide"))
             destination = FrameDestination(stated.keep)
             data = predict_command.predict(stated, PythonCaller(stated), destination).data
             positions, added = destination.decided()
-            decided: FrameT = _with_leading_columns(
-                frame, stated.data, data, positions, destination.kept_indices, added
-            )
+            decided: RowsT = _with_leading_columns(frame, stated.data, data, positions, destination.kept_indices, added)
             return decided
+
+    @cached_property
+    def _row_scorer(self) -> RowScorer:
+        return RowScorer(self._file.model)
+
+    def _decide_row(self, row: Mapping[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+        """Decide on a dict as on a table of one row. One row can show no drift."""
+        with errors_in_keywords():
+            for keyword in filter(options.get, _OF_MANY_ROWS):
+                raise UsageError(f"`{keyword}` needs many rows, and a dict is one. Give a frame.")
+            if self._file.model.horizon and not all(each.name in row for each in self._file.model.columns):
+                raise UsageError("This model decides on a log. Give that as a frame, or a dict of the made columns.")
+            data = FrameData(columns_of_row(row), "the row")
+            stated = DECIDE.options(options, model=self._file, data=data)
+            destination = FrameDestination(stated.keep)
+            read = predict_command.predict(stated, PythonCaller(stated), destination, watches_drift=False).data
+            positions, added = destination.decided()
+            decided = _with_leading_columns(
+                pl.DataFrame(data.columns), data, read, positions, destination.kept_indices, added
+            )
+            return dict(decided.row(0, named=True))
 
     @EVALUATE.documented
     def evaluate(self, data: Rows, **options: Any) -> Result:
@@ -199,7 +233,8 @@ def _main_table(rows: object, options: ReaderOptions) -> Data:
 
 def _frame_table(frame: object, method: str) -> Data:
     if not is_frame(frame):
-        raise UsageError(f"{method} takes a Polars or pandas DataFrame, not {type_words(frame)}.")
+        or_a_dict = ", or a dict" if method == "decide" else ""
+        raise UsageError(f"{method} takes a Polars or pandas DataFrame{or_a_dict}, not {type_words(frame)}.")
     return FrameData(columns_of(frame))
 
 

@@ -166,8 +166,14 @@ def _judged_table(
             raise UsageError(
                 f"{mention('--outcomes')} goes with a list that predict wrote. A log has its own outcomes."
             )
-        with outcomes.data.rereadable(hashes=False) as later_log:
-            tables = ScoringTables(data=made, related=(), as_of=options.as_of, missing_outcome=missing_outcome)
+        with outcomes.data.rereadable(hashes=False) as later_log, open_backend(options.cluster, made) as backend:
+            tables = ScoringTables(
+                data=made,
+                related=(),
+                as_of=options.as_of,
+                workers=backend.log_workers(),
+                missing_outcome=missing_outcome,
+            )
             yield with_outcomes_from_log(model.history, tables, later_log, log), None
 
 

@@ -55,12 +55,12 @@ from edcli.training.date_parts import with_useful_date_parts
 from edcli.training.decision_time import with_decision_time
 from edcli.training.folds import FoldRules
 from edcli.training.groups import Duplicates, find_duplicates
-from edcli.training.read import TrainingSet, read_training_set
+from edcli.training.read import LocalRowStore, TrainingSet, read_training_set
 from edcli.training.recency import with_recency_weights
-from edcli.training.rules import train_rules
+from edcli.training.rules import for_a_rule, train_rules
 from edcli.training.score import check_score_flags, settings_for_score, with_direction
 from edcli.training.selection import Comparison
-from edcli.training.text import with_useful_text
+from edcli.training.text import rows_as_read, with_useful_text
 from edcli.training.train import (
     Trained,
     TrainedAction,
@@ -146,8 +146,11 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
             if options.horizon or related:
                 from edcli.history.fit import training_table
 
-                data, options, history, related_files = training_table(options, data, related, words_in(options), log)
-            training = read_training_set(data, options, log, late, backend.row_store(), history)
+                data, options, history, related_files = training_table(
+                    options, data, related, words_in(options), backend.log_workers(), log
+                )
+            row_store = LocalRowStore() if history else backend.row_store()
+            training = read_training_set(data, options, log, late, row_store, history)
             training = replace(training, has_cutoffs=bool(history and history.horizon))
             late_files = late.data.records(training.late_row_counts) if late else []
             files = *data.records(training.row_counts), *related_files, *late_files
@@ -166,7 +169,7 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
         shared = SharedWork()
         if training.has_cutoffs:
             training = with_recency_weights(training, log)
-        training, duplicates = with_useful_text(training, duplicates, settings, log)
+        training, texts = with_useful_text(training, duplicates.fold_rules, settings, log)
         training = with_useful_date_parts(training, settings, duplicates.fold_rules)
         gains = _gains(training, data.name, settings, duplicates.fold_rules, shared, log)
         training = replace(training, action_set=training.action_set.with_caveats(gains.caveats))
@@ -177,14 +180,15 @@ def train_model(options: FitOptions, data: Data, late: OutcomesSource | None, lo
         complying = constrained_settings(settings, training.action_set, gains.examples, log)
         complying = following_fixed_costs(complying, training, log)
         if settings.learner == "rules":
-            trained = train_rules(gains.examples, complying, gains.rules, shared, log, training)
+            asked = for_a_rule(training)
+            trained, training = train_rules(gains.examples, complying, gains.rules, shared, log, training), asked
+            gains = gains._replace(examples=[replace(each, store=asked.store) for each in gains.examples])
         else:
             trained = train(gains.examples, complying, gains.rules, shared, log, training.distributed_examples())
 
         log.progress("Summing up")
-        model, sample_choice = _assemble_model(
-            training, gains.examples, trained, settings, duplicates.seen_rows, provenance
-        )
+        seen_rows = rows_as_read(training, texts) if texts else duplicates.seen_rows
+        model, sample_choice = _assemble_model(training, gains.examples, trained, settings, seen_rows, provenance)
         model = model.replace(history=history)
         if trained.comparison:
             check_not_too_good(model, training, trained.comparison)

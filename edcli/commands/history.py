@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from edcli.commands.inputs import other_data
+from edcli.commands.inputs import open_backend, other_data
 from edcli.costs.expression import words_of
 from edcli.data.delay import span_in_days
 from edcli.errors import UsageError
@@ -48,7 +48,6 @@ def check_history_options(options: FitOptions) -> None:
         raise UsageError(
             f"{mention('--event-time')} is for {mention('--related')}. A log's own is {mention('--time')}."
         )
-    _check_no_cluster(options.cluster)
     if options.horizon is None:
         return
     if not span_in_days(options.horizon, "--horizon"):
@@ -69,11 +68,6 @@ def check_history_options(options: FitOptions) -> None:
             f"With {mention('--horizon')}, the outcome is {mention('--value')}, which is summed over the events that "
             f"follow, or {mention('--label', 'active')} or {mention('--label', 'lapsed')}."
         )
-
-
-def _check_no_cluster(cluster: str | None) -> None:
-    if cluster is not None:
-        raise UsageError(f"{mention('--cluster')} cannot make columns from logs or related tables. Leave it out.")
 
 
 @contextmanager
@@ -111,7 +105,14 @@ def model_table(
         has_events = any(source.time for source in history.sources)
         time = history.time or (new_feature(options.time, "date") if has_events else None)
         history = history.replace(time=time and time.replace(name=options.time))
-    _check_no_cluster(options.cluster)
     with rereadable([data, *related_data(options, data)]) as (data, *related):
-        tables = ScoringTables(data=data, related=related, as_of=options.as_of, missing_outcome=missing_outcome)
-        yield table_for_model(history, tables, log)
+        with open_backend(options.cluster, data) as backend:
+            tables = ScoringTables(
+                data=data,
+                related=related,
+                as_of=options.as_of,
+                workers=backend.log_workers(),
+                missing_outcome=missing_outcome,
+            )
+            made = table_for_model(history, tables, log)
+        yield made

@@ -9,7 +9,6 @@ from edcli.errors import UsageError
 from edcli.io.dialect import Dialect, mark_named
 from edcli.io.files import Data, DataFiles
 from edcli.io.join import OutcomesSource
-from edcli.io.paths import is_pipe
 from edcli.io.scan import BlockWork, Scan, process_blocks
 from edcli.io.table import Table
 from edcli.log import Caller
@@ -18,6 +17,7 @@ from edcli.options import DialectOptions, ReaderOptions, Source
 from edcli.text import mention
 
 if TYPE_CHECKING:
+    from edcli.history.events import Workers
     from edcli.training.read import RowStore
 
 T = TypeVar("T")
@@ -74,6 +74,9 @@ class Backend(Protocol):
     def row_store(self) -> "RowStore":
         """Return what reads and keeps the rows of a training table."""
 
+    def log_workers(self) -> "Workers":
+        """Return what reads logs and related tables, and makes their columns."""
+
 
 class _LocalBackend:
     def process_blocks(self, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
@@ -87,16 +90,21 @@ class _LocalBackend:
 
         return LocalRowStore()
 
+    def log_workers(self) -> "Workers":
+        from edcli.history.events import Workers
+
+        return Workers()
+
 
 @contextmanager
 def open_backend(address: str | None, data: Data) -> Iterator[Backend]:
-    """Connect to the cluster at an address or, with no address, read the data in this process."""
-    if address is None:
+    """Connect to the cluster at an address. With no address, or with made columns, read the data in this process."""
+    if address is None or data.is_made:
         yield _LocalBackend()
         return
     from edcli.cluster.client import connect
 
-    if not isinstance(data, DataFiles) or any(is_pipe(file.path) for file in data.files):
+    if not (isinstance(data, DataFiles) and data.are_on_disk):
         raise UsageError(f"{mention('--cluster')} needs files that the workers can open, and not a pipe or a frame.")
     with connect(address) as cluster:
         from edcli.cluster.backend import ClusterBackend  # It imports cloudpickle, which comes with Dask.

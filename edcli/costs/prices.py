@@ -394,14 +394,14 @@ def _known_stakes(prices: Prices) -> Array:
 class StakeWatch:
     """Stops the run when costs that varied in training have left the ranges in which the model has learned them."""
 
-    def __init__(self, costs: Costs, ranges: StakeRanges) -> None:
-        self._costs, self._ranges = costs, ranges
+    def __init__(self, costs: Costs, ranges: StakeRanges, is_rule: bool) -> None:
+        self._costs, self._ranges, self._is_rule = costs, ranges, is_rule
         self._rows, self._changed_rows = Total(0), Total(0)
         self.accumulators: list[Accumulator] = [self._rows, self._changed_rows]
 
     def look(self, prices: Prices) -> None:
         is_changed = self._ranges.exclude(prices)
-        if self._costs.label_fixes_gain:  # Any model follows prices that settle the decision by themselves.
+        if self._costs.label_fixes_gain and not self._is_rule:  # Other models follow prices that settle the decision.
             is_changed &= gain_if_positive(prices) * gain_if_negative(prices) < 0
         self._rows.value += len(is_changed)
         self._changed_rows.value += int(is_changed.sum())

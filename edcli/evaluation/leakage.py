@@ -200,7 +200,7 @@ def _comparable(values: Array) -> Array:
 
 
 def _accuracy(feature: Feature, values: Array, outcome: Array) -> float:
-    if isinstance(feature, TextFeature):
+    if isinstance(feature, TextFeature) and not feature.vocabulary:
         return _accuracy_by_words(feature.texts_of(values), outcome)
     return (_accuracy_by_threshold if feature.is_ordered else _accuracy_by_level)(values, outcome)
 

@@ -57,17 +57,17 @@ class CategorySlots(Stored, frozen=True, eq=False):
         return len(self.common_codes) + 1
 
     @cached_property
-    def _slot_by_code(self) -> Array:
+    def slot_by_code(self) -> Array:
         slots = np.zeros(self.code_count, np.intp)
         slots[self.common_codes] = np.arange(1, self.width)
         return slots
 
     def slot_of(self, code: int) -> int:
-        return int(self._slot_by_code[code])
+        return int(self.slot_by_code[code])
 
     def slots(self, matrix: Array) -> Array:
         """Look up each row's slot."""
-        return np.asarray(self._slot_by_code.take(category_codes(matrix[self.feature])))
+        return np.asarray(self.slot_by_code.take(category_codes(matrix[self.feature])))
 
 
 class Encoder(Stored, frozen=True, eq=False):
@@ -116,6 +116,20 @@ class Encoder(Stored, frozen=True, eq=False):
             yield category.feature, coefficients[start : start + category.width].take(category.slots(matrix))
             start += category.width
 
+    @cached_property
+    def _columns_by_code(self) -> list[tuple[int, list[int]]]:
+        """Each category's index, with the encoded column of each of its codes."""
+        starts = len(self.source_features) - np.cumsum([each.width for each in reversed(self.categories)])[::-1]
+        return [
+            (each.feature, (start + each.slot_by_code).tolist())
+            for each, start in zip(self.categories, starts, strict=True)
+        ]
+
+    def level_columns(self, row: Array) -> list[int]:
+        """List the encoded column of each category, for a matrix of one row."""
+        codes = np.fmax(row[:, 0], MISSING).tolist()
+        return [columns[int(codes[feature])] for feature, columns in self._columns_by_code]
+
     def signs(self, directions: Array) -> Array:
         """Turn each feature's monotone direction into signs for the first coefficients: the numbers' and the ranks'."""
         return np.asarray(directions[self.source_features[: len(self.numbers) + len(self.knots)]])
@@ -124,21 +138,26 @@ class Encoder(Stored, frozen=True, eq=False):
         """Encode the columns that come before the categories' slots, as float32 of shape (those columns, rows)."""
         count, ranked = len(self.numbers), len(self.knots)
         encoded = np.empty((count + ranked + len(self.with_missing), matrix.shape[1]), np.float32)
-        values, ranks, indicators = np.split(encoded, [count, count + ranked])
+        values, ranks, indicators = encoded[:count], encoded[count : count + ranked], encoded[count + ranked :]
+        fill, centre, scale = self._as_columns
         # With any mode but "raise", `take` writes straight into `out`.
         matrix.take(self.numbers, axis=0, out=values, mode="wrap")
         is_missing = np.isnan(values)
         indicators[:] = is_missing[self.with_missing]
         if is_missing.any():
-            np.copyto(values, _as_column(self.fill), where=is_missing)
+            np.copyto(values, fill, where=is_missing)
         if ranked:
             self._rank(values, out=ranks)
         if self.transform != "none":
             with np.errstate(over="ignore"):
-                values -= _as_column(self.centre)
-                values /= _as_column(self.scale)
+                values -= centre
+                values /= scale
             values.clip(-self.clip, self.clip, out=values)
         return encoded
+
+    @cached_property
+    def _as_columns(self) -> Array:
+        return np.array([self.fill, self.centre, self.scale], np.float32)[:, :, None]
 
     @cached_property
     def _rank_segments(self) -> tuple[Array, Array, Array]:
@@ -271,10 +290,6 @@ def _rank_sql(query: Query, value: Sql, knots: Array, ranks: Array, slopes: Arra
         return query.named(sql.case(earlier, query.float32_constant(values[last]).cast("DOUBLE"), of=segment))
 
     return single(single(single(within - of_segment(knots)) * of_segment(slopes)) + of_segment(ranks))
-
-
-def _as_column(values: Array) -> Array:
-    return values.astype(np.float32)[:, None]
 
 
 def _one_hot(columns: list[Array], width: int) -> Any:

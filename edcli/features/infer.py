@@ -40,6 +40,8 @@ FREE_TEXT = "free text"
 MANY_VALUES = 20
 # With this many distinct values, a column named as an ID is one, however often they repeat.
 _VERY_MANY_VALUES = 10_000
+# More than a few sentences are free text, unless each has so many rows on average.
+_FEW_TEXTS, _LEAST_ROWS_OF_LEVELS = 100, 10
 _MOST_SAMPLED_VALUES = 5_000
 _MOST_WAITING_TEXTS = 20_000
 _MOST_JUDGED_TEXTS = 2_000
@@ -498,7 +500,10 @@ def _is_fiscal_year(text: str) -> bool:
 def _as_text(facts: ColumnFacts, texts: list[str], distinct: int) -> Guess:
     filled = facts.filled
     mean_words = np.mean(list(map(word_count, texts))) if texts else 1
-    if filled >= 10 and mean_words >= 4 and (2 * distinct > filled or distinct > _VERY_MANY_VALUES):
+    are_rare = 2 * distinct > filled or distinct > min(
+        max(filled / _LEAST_ROWS_OF_LEVELS, _FEW_TEXTS), _VERY_MANY_VALUES
+    )
+    if filled >= 10 and mean_words >= 4 and are_rare:
         return Guess("category", FREE_TEXT)
     if distinct > MANY_VALUES and (units := _mixed_units(facts, texts)):
         return Guess("category", error=f"has numbers in several units ({units}). Put them all in one")

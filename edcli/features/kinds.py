@@ -435,13 +435,14 @@ class CategoryFeature(Feature, frozen=True):
     def _codes_by_rule(self) -> dict[LevelRule, dict[str, float]]:
         return {}
 
+    def code_of(self, text: str, level_rule: LevelRule) -> float:
+        """Look up a cell. A word for a missing value is a level if training has shown that, as for the region NA."""
+        codes = self.codes_by_key(level_rule)
+        return codes.get(key, UNSEEN) if (key := level_rule(text)) else codes.get(folded(text), np.nan)
+
     def read(self, cells: Cells, column: str, level_rule: LevelRule = level_key, advice: str = "") -> Array:
-        distinct, codes = cells.texts(column), self.codes_by_key(level_rule)
-        # A word for a missing value is a level if training has shown that, as for the region NA.
-        return distinct.by_row(
-            codes.get(key, UNSEEN) if (key := level_rule(text)) else codes.get(folded(text), np.nan)
-            for text in distinct.texts
-        )
+        distinct = cells.texts(column)
+        return distinct.by_row(self.code_of(text, level_rule) for text in distinct.texts)
 
     def sql(self, query: Query) -> Sql:
         codes = self._stored_codes()
@@ -454,9 +455,8 @@ class CategoryFeature(Feature, frozen=True):
         def keys_of(wanted: Collection[int]) -> list[str]:
             return [key for key, code in self._stored_codes().items() if code in wanted]
 
-        if query.has_plain_levels(self.name, self.levels):
-            spellings = [self.level_of(code) for code in asked if code != MISSING]
-            return query.has_plain_level(self.name, keys_of(codes), [*spellings, *keys_of(asked)])
+        if MISSING not in asked and query.has_plain_levels(self.name, self.levels):
+            return query.has_plain_level(self.name, keys_of(codes), [*map(self.level_of, asked), *keys_of(asked)])
         return self._key_sql(query).is_in(map(sql.text, keys_of(codes)))
 
     def _stored_codes(self) -> dict[str, int]:

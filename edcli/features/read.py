@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -76,10 +76,7 @@ class FeatureReader:
         for index, (feature, column) in enumerate(self._columns):
             matrix[index] = values = feature.read(cells, column, self._level_rule)
             _fill_parts(matrix, self._parts, feature.name, values)
-            for cut in self._cuts.get(index, ()):
-                matrix[index, (values < cut) & (matrix[index] >= np.float32(cut))] = np.nextafter(
-                    np.float32(cut), -np.inf, dtype=np.float32
-                )
+            keep_below(self._cuts.get(index, ()), values, matrix[index])
             if not feature.is_ordered and len(unseen := np.flatnonzero(values == UNSEEN)):
                 self._unseen_cells.value[column] += len(unseen)
                 self._unseen_example.offer(f"{cells.quoted_cell(column, unseen[0])} in {quoted(column)}")
@@ -98,6 +95,12 @@ class FeatureReader:
                 f"{counted(unseen.total(), 'cell')} held categories that were rare or unseen in training ({where}), "
                 f"such as {self._unseen_example.value}."
             )
+
+
+def keep_below(cuts: Iterable[float], values: Array, rounded: Array) -> None:
+    """Mend, in place, each float32 that was rounded up to a cut from a value below it."""
+    for cut in cuts:
+        rounded[(values < cut) & (rounded >= np.float32(cut))] = np.nextafter(np.float32(cut), np.float32(-np.inf))
 
 
 @dataclass(frozen=True)

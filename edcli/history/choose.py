@@ -19,13 +19,13 @@ from edcli.data.delay import span_in_days
 from edcli.errors import UsageError
 from edcli.features.infer import ColumnFacts, Guess, Survey, guess_kind
 from edcli.features.kinds import Feature, new_feature
-from edcli.history.events import DAY, Events, read_times
+from edcli.history.events import DAY, Events, Workers, read_times
 from edcli.history.plan import MadeColumn, Measure, Source, Statistic, numbered_apart
 from edcli.history.tables import KeptFaults
 from edcli.io.blocks import ColumnNeeds, FrameBlock
 from edcli.io.cells import Cells, FileConventions
 from edcli.io.files import Data
-from edcli.io.scan import Scan, gather_evidence, settle_conventions
+from edcli.io.scan import Scan
 from edcli.io.table import Table
 from edcli.log import Log
 from edcli.options import FitOptions
@@ -52,6 +52,7 @@ class SurveyedTable:
     facts: dict[str, ColumnFacts]
     guesses: dict[str, Guess]
     settled: list[FileConventions]
+    workers: Workers
 
     def feature(self, name: str) -> Feature:
         """Say how to read a column, in its own units."""
@@ -85,12 +86,12 @@ class SurveyedTable:
         return replace(self, facts=survey.columns, guesses=_guesses(survey)) if has_any else self
 
 
-def survey_table(data: Data, needed: Sequence[str], log: Log) -> SurveyedTable:
+def survey_table(data: Data, needed: Sequence[str], workers: Workers, log: Log) -> SurveyedTable:
     with data.needing(needed).open_table(log) as table:
         names = [name for name in table.names if not (name in table.types and table.types[name].is_nested())]
         survey = Survey(names, data.dialect.missing)
-        settled = settle_conventions([gather_evidence(file, names, survey.add) for file in table.files()], log)
-    return SurveyedTable(data, table, survey.columns, _guesses(survey), settled)
+        settled = workers.settle(data, table, survey)
+    return SurveyedTable(data, table, survey.columns, _guesses(survey), settled, workers)
 
 
 def _guesses(survey: Survey) -> dict[str, Guess]:

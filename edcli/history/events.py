@@ -7,35 +7,42 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
-from edcli.arrays import SECONDS_IN_A_DAY, Array
-from edcli.batches import BatchStore, SpillFile
+from edcli import parallel
+from edcli.arrays import SECONDS_IN_A_DAY, Array, split_rows
+from edcli.batches import Accumulator, BatchStore, SpillFile
 from edcli.costs.prices import Formula
 from edcli.errors import DataError
 from edcli.features.bands import date_text
+from edcli.features.infer import Survey
 from edcli.features.kinds import Feature
 from edcli.history.plan import Measure, Source
 from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, FileConventions
 from edcli.io.files import Data
 from edcli.io.join import keys_of
-from edcli.io.scan import Scan
+from edcli.io.scan import BlockWork, Scan, gather_evidence, process_blocks, settle_conventions
 from edcli.io.table import Table
 from edcli.io.write import packed_frame, unpacked_frame
 from edcli.log import Log
 from edcli.spelling import MISSING_WORDS, level_key
 from edcli.text import counted, mention, quoted
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 DAY = 1_000.0 * SECONDS_IN_A_DAY
-# Past this size, the rows go to disk, in so many parts.
-MEMORY_BYTES, _PARTS = 300_000_000, 256
+# Past this size, the rows go to disk, in so many parts. Those fit the cache better, and threads share them.
+MEMORY_BYTES, _PARTS = 100_000_000, 128
 # Events are strays if they are under this share, past a gap of so many days and so many times the longest other gap.
 _STRAY_SHARE, _LEAST_STRAY_DAYS, _STRAY_GAPS = 0.005, 28, 10
 _ISO_TIMES = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M")
+_NO_KEYS = pl.Series(dtype=pl.String)
 _FOUR_DIGIT_YEAR = r"^[12]\d{3}-"
 
 
@@ -60,6 +67,43 @@ def read_times(cells: Cells, column: str, feature: Feature) -> Array:
     return in_milliseconds(feature.as_subclass().read(cells, column))
 
 
+class Workers:
+    """Where logs are read and summed up: on this process's threads. A cluster has a subclass."""
+
+    def settle(self, data: Data, table: Table, survey: Survey) -> list[FileConventions]:
+        """Make a pass that fills a survey, and return each file's conventions."""
+        return settle_conventions(
+            [gather_evidence(file, survey.columns, survey.add) for file in table.files()], table.log
+        )
+
+    def process_blocks(self, data: Data, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
+        return process_blocks(work, scan)
+
+    def map(self, work: Callable[[T], R], items: Iterable[T], name: str, log: Log) -> Iterator[R]:
+        """Apply `work` to each item lazily, and yield the results in order. `name` says what it works on."""
+        return parallel.ahead(work, items)
+
+
+class Part(NamedTuple):
+    """All the rows of some keys. Most may still be packed, so that whoever works on them unpacks them."""
+
+    frames: list[pl.DataFrame]
+    packed: list[bytes]
+
+    def frame(self) -> pl.DataFrame:
+        return pl.concat([*self.frames, *map(unpacked_frame, self.packed)], rechunk=True)
+
+
+class _Block(NamedTuple):
+    """A block's rows that have a key, and the facts of those before today."""
+
+    frame: pl.DataFrame
+    keyless_rows: int
+    rows_by_day: Counter[float]
+    sizes: dict[str, Array]  # As in `Events`.
+    rows_at_midnight: int
+
+
 class Events:
     """A source's rows that have a key.
 
@@ -67,9 +111,8 @@ class Events:
     have their `time`, and `has_clock` where that was written with a time of day.
     """
 
-    def __init__(self, name: str, until: float | None) -> None:
-        """The facts that it gathers are of the events before the day `until`, if that is given."""
-        self.name, self._until = name, math.inf if until is None else until * DAY
+    def __init__(self, name: str, workers: Workers, log: Log) -> None:
+        self.name, self._workers, self._log = name, workers, log
         self.row_counts: list[int] = []  # For each file.
         self.key_type: pl.DataType | None = None
         self.rows = self.keyless_rows = self.rows_at_midnight = 0
@@ -81,24 +124,18 @@ class Events:
         self._bytes = 0.0
         self._parts: list[BatchStore[bytes]] = []
 
-    def add(self, frame: pl.DataFrame) -> None:
-        self.keyless_rows += frame["key"].null_count()
-        frame = frame.drop_nulls("key")
-        self.rows += frame.height
-        if "time" in frame:
-            self._note_facts(frame.filter(pl.col("time") < self._until))
-        self._frames.append(frame)
-        self._bytes += frame.estimated_size()
+    def add(self, block: _Block) -> None:
+        self.rows += block.frame.height
+        self.keyless_rows += block.keyless_rows
+        self.rows_at_midnight += block.rows_at_midnight
+        self.rows_by_day.update(block.rows_by_day)
+        for name, (largest, *totals) in block.sizes.items():
+            so_far = self._sizes[name]
+            so_far[0], so_far[1:] = max(so_far[0], largest), so_far[1:] + totals
+        self._frames.append(block.frame)
+        self._bytes += block.frame.estimated_size()
         if self._bytes > MEMORY_BYTES:
             self._spill()
-
-    def _note_facts(self, frame: pl.DataFrame) -> None:
-        self.rows_by_day.update(dict((frame["time"] // DAY).value_counts().iter_rows()))
-        self.rows_at_midnight += int((frame["time"] % DAY == 0).sum())
-        for column in frame.select(pl.selectors.starts_with("m")):
-            sizes, so_far = np.abs(column.to_numpy()), self._sizes[column.name]
-            sizes = sizes[sizes > 0]
-            so_far[:] = sizes.max(initial=so_far[0]), so_far[1] + np.log(sizes).sum(), so_far[2] + len(sizes)
 
     def sizes(self, measure: str) -> tuple[float, float]:
         """Return a measure's largest size and its typical one, leaving out zeros."""
@@ -124,41 +161,56 @@ class Events:
         if not self._parts:
             spill_file = SpillFile()
             self._parts = [BatchStore[bytes](spill_file=spill_file) for _ in range(_PARTS)]
-        whole = pl.concat(self._frames)
-        for (part,), rows in whole.group_by(_part_of(whole["key"]).alias("part")):
-            self._parts[part].add(packed_frame(rows.drop("part", strict=False)))
-        self._frames, self._bytes = [whole.clear()], 0
+        whole, self._bytes = pl.concat(self._frames, rechunk=True), 0
+        self._frames = [whole.clear()]
+        by_part = parallel.ahead(
+            lambda rows: packed_frame(whole[rows]) if len(rows) else None, _indices_by_part(whole["key"])
+        )
+        for store, packed in zip(self._parts, by_part, strict=True):
+            if packed:
+                store.add(packed)
 
-    def parts(self, keys: pl.Series | None = None) -> Iterator[tuple[pl.DataFrame, Array]]:
-        """Yield all the rows of some keys at a time, each time with the indices of those keys among `keys`."""
-        keys = pl.Series(dtype=pl.String) if keys is None else keys
+    def _split(self, keys: pl.Series) -> Iterator[tuple[Part, Array]]:
         if not self._parts:
             self._frames = [pl.concat(self._frames, rechunk=True)]
-            yield self._frames[0], np.arange(len(keys))
+            yield Part(self._frames, []), np.arange(len(keys))
             return
         self._spill()
-        part_of_key = _part_of(keys).to_numpy()
-        for part, store in enumerate(self._parts):
-            yield pl.concat([*self._frames, *map(unpacked_frame, store)]), np.flatnonzero(part_of_key == part)
+        for store, indices in zip(self._parts, _indices_by_part(keys), strict=True):
+            yield Part(self._frames, list(store)), indices
+
+    def each_part(self, work: Callable[[pl.DataFrame, Array], R], keys: pl.Series = _NO_KEYS) -> Iterator[R]:
+        """Work here on all the rows of some keys at a time, each time with the indices of those keys among `keys`."""
+        return parallel.ahead(lambda job: work(job[0].frame(), job[1]), self._split(keys))
+
+    def on_workers(
+        self, work: Callable[[pl.DataFrame, T], R], keys: pl.Series, take: Callable[[Array], T]
+    ) -> Iterator[tuple[Array, R]]:
+        """Do as `each_part` does, but on the workers, with what `take` makes of the indices. Yield those too."""
+        jobs = ((part, indices, take(indices)) for part, indices in self._split(keys))
+        return self._workers.map(lambda job: (job[1], work(job[0].frame(), job[2])), jobs, self.name, self._log)
 
 
-def _part_of(keys: pl.Series) -> pl.Series:
-    return keys.hash() % _PARTS
+def _indices_by_part(keys: pl.Series) -> list[Array]:
+    part = (keys.hash() % _PARTS).cast(pl.UInt8).to_numpy()
+    return split_rows(part.argsort(kind="stable"), np.bincount(part, minlength=_PARTS).tolist())
 
 
 def read_events(
     data: Data,
     source: Source,
     log: Log,
+    workers: Workers,
     until: float | None,
     settled: Sequence[FileConventions] = (),
     needed: Collection[int] = (),
 ) -> Events:
     """Read a source from its table. A row is faulty if it lacks one of the `needed` measures, given by index."""
     with data.needing(source.needed_columns).open(log) as (table, rejects):
-        reader, events = _EventReader(source, table, needed, until), Events(table.name, until)
-        for frame in Scan(table, reader.needs, rejects, settled, offers_rejects=not source.prefix).blocks(reader.read):
-            events.add(frame)
+        reader, events = _EventReader(source, table, needed, until), Events(table.name, workers, log)
+        scan = Scan(table, reader.needs, rejects, settled, offers_rejects=not source.prefix)
+        for block in workers.process_blocks(data, reader, table, scan):
+            events.add(block)
         events.row_counts, events.key_type = table.row_counts, table.types.get(reader.key)
     if not events.rows:
         raise DataError(f"{events.name}: it has no rows with a {quoted(source.key)}.")
@@ -174,10 +226,14 @@ def read_events(
 
 
 class _EventReader:
+    """The `BlockWork` that reads a source."""
+
+    callback = None
+
     def __init__(self, source: Source, table: Table, needed: Collection[int], until: float | None) -> None:
         self._source, self._needed, self._until = source, needed, until
         self._columns = {name: table.find(name, "the model") for name in source.needed_columns}
-        self.key = self._columns[source.key]
+        self.key, self.accumulators = self._columns[source.key], list[Accumulator]()
         self._formulas = {
             each.expression: Formula(each.expression, "--value", table) for each in source.measures if each.expression
         }
@@ -207,6 +263,26 @@ class _EventReader:
             is_later = time >= self._until * DAY
             cells.faults[:] = [fault._replace(mask=fault.mask & ~is_later) for fault in cells.faults]
         return pl.DataFrame(columns)
+
+    def score(self, frame: pl.DataFrame) -> _Block:
+        keyed = frame.drop_nulls("key")
+        block = _Block(keyed, frame.height - keyed.height, Counter(), {}, 0)
+        if "time" not in keyed:
+            return block
+        time = keyed["time"].to_numpy()
+        is_past = time < (math.inf if self._until is None else self._until * DAY)
+        days, rows = np.unique(day_of_row := np.floor(time[is_past] / DAY), return_counts=True)
+        for index in range(len(self._source.measures)):
+            sizes = np.abs(keyed[f"m{index}"].to_numpy()[is_past])
+            sizes = sizes[sizes > 0]
+            block.sizes[f"m{index}"] = np.array([sizes.max(initial=0), np.log(sizes).sum(), len(sizes)])
+        block.rows_by_day.update(dict(zip(days.tolist(), rows.tolist(), strict=True)))
+        return block._replace(rows_at_midnight=int(np.count_nonzero(day_of_row * DAY == time[is_past])))
+
+    def watch(self, rows: _Block) -> _Block:
+        return rows
+
+    renumbered = watch
 
     def _read_measure(self, cells: Cells, measure: Measure) -> pl.Series:
         """Read numbers, with NaN for a missing one. A date is milliseconds, and a looked-up category is text."""

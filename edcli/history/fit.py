@@ -31,7 +31,7 @@ from edcli.history.choose import (
     windows_for_events,
     windows_for_horizon,
 )
-from edcli.history.events import DAY, Events, in_milliseconds, read_events
+from edcli.history.events import DAY, Events, Workers, in_milliseconds, read_events
 from edcli.history.later import later_columns
 from edcli.history.plan import CUTOFF, MADE_LABELS, History, Source
 from edcli.history.summaries import Rows
@@ -75,13 +75,13 @@ class TrainingTable(NamedTuple):
 
 
 def training_table(
-    options: FitOptions, data: Data, related: Sequence[Data], words: Sequence[str], log: Log
+    options: FitOptions, data: Data, related: Sequence[Data], words: Sequence[str], workers: Workers, log: Log
 ) -> TrainingTable:
     """Make the table from rereadable data. `words` may name made columns beyond the usual ones."""
-    own = survey_table(data, [*options.key, *filter(None, [options.time])], log)
+    own = survey_table(data, [*options.key, *filter(None, [options.time])], workers, log)
     keys = tuple(dict.fromkeys(own.table.get(key) or key for key in options.key))
     own.table.find(keys[0], "--key")
-    tables = [survey_table(each, keys, log) for each in related]
+    tables = [survey_table(each, keys, workers, log) for each in related]
     for key in keys:
         if not any(each.table.get(key) for each in (own, *tables)):
             own.table.find(key, "--key")
@@ -141,6 +141,7 @@ def _table_of_log(
         own.data,
         source,
         log,
+        own.workers,
         stated_day(options.as_of, own.data),
         own.settled,
         needed_measures(source, options.missing_outcome),
@@ -313,7 +314,9 @@ def _read_related(
             )
         waiting.remove(surveyed)
         for source in _sources_of(options, keys, surveyed, rows, outcomes):
-            events = read_events(surveyed.data, source, log, stated_day(options.as_of, surveyed.data), surveyed.settled)
+            events = read_events(
+                surveyed.data, source, log, surveyed.workers, stated_day(options.as_of, surveyed.data), surveyed.settled
+            )
             source = fitted_to(source, events)
             linked.append((source, events))
             rows = with_carried_keys(source, events, rows)

@@ -11,7 +11,7 @@ from edcli.data.delay import span_in_days
 from edcli.errors import DataError, UsageError
 from edcli.features.bands import date_text
 from edcli.features.kinds import new_feature
-from edcli.history.events import DAY, Events, in_milliseconds, read_events
+from edcli.history.events import DAY, Events, Workers, in_milliseconds, read_events
 from edcli.history.plan import CUTOFF, History, Source
 from edcli.history.summaries import Rows, make_columns
 from edcli.history.tables import (
@@ -48,6 +48,7 @@ class ScoringTables:
     data: Data
     related: Sequence[Data]
     as_of: str | None
+    workers: Workers
     missing_outcome: MissingOutcome | None = None  # Only for a run that judges.
 
 
@@ -65,7 +66,7 @@ def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
         check_no_clash(history, table)
     linked, until = history.sources[bool(history.horizon) :], stated_day(tables.as_of, data)
     events = [
-        read_events(each, source, log, until)
+        read_events(each, source, log, tables.workers, until)
         for source, each in zip(linked, _match(linked, tables.related, log), strict=True)
     ]
     if history.horizon is None:
@@ -84,7 +85,9 @@ def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
         return own.extend(data, made_columns(history, events, rows))
 
     source = history.sources[0]
-    of_log = read_events(data, source, log, until, needed=needed_measures(source, tables.missing_outcome))
+    of_log = read_events(
+        data, source, log, tables.workers, until, needed=needed_measures(source, tables.missing_outcome)
+    )
     as_of = today(tables.as_of, data, [of_log])
     check_is_current(source, of_log, in_milliseconds(np.array([as_of])))
     cutoffs = _cutoffs_since_training(history, as_of, of_log.name) if tables.missing_outcome else [as_of]
@@ -173,6 +176,7 @@ def with_outcomes_from_log(history: History, tables: ScoringTables, later_log: D
         later_log,
         source,
         log,
+        tables.workers,
         stated_day(tables.as_of, later_log),
         needed=needed_measures(source, tables.missing_outcome),
     )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -63,32 +63,32 @@ def make_columns(
     keys = rows.keys[source.key]
     if source.time is None:
         return _looked_up(source, columns, events, rows)
-    made = np.full((len(columns), len(keys)), np.nan)
+    made, first_time = np.full((len(columns), len(keys)), np.nan), events.days[0] * DAY
     ahead = max((_milliseconds_in(column.window) for column in columns if column.is_outcome), default=0)
     last_needed = rows.time.max(initial=-np.inf) + ahead
-    for frame, indices in events.parts(keys):
-        indices = indices[keys.gather(indices).is_not_null().to_numpy()]
-        past = _Past(
-            source,
-            frame.filter(pl.col("time") < last_needed),
-            keys.gather(indices),
-            rows.time[indices],
-            events.days[0] * DAY,
-            delay,
-        )
-        for values, column in zip(made, columns, strict=True):
+
+    def of_part(frame: pl.DataFrame, its_rows: Rows) -> Array:
+        has_key = its_rows.keys[source.key].is_not_null().to_numpy()
+        its_rows, values = its_rows.take(np.flatnonzero(has_key)), np.full((len(columns), len(has_key)), np.nan)
+        frame = frame.filter(pl.col("time") < last_needed)
+        past = _Past(source, frame, its_rows.keys[source.key], its_rows.time, first_time, delay)
+        for row, column in zip(values, columns, strict=True):
             if column.is_outcome:
-                values[indices] = past.outcome(column, blank_is_zero)
+                row[has_key] = past.outcome(column, blank_is_zero)
             elif column.statistic == "ratio":
-                own = rows.own_values[source.measures[column.measure or 0].columns[0]]
-                values[indices] = _ratio(own[indices], past.summary(column.replace(statistic="mean"))).round(_DECIMALS)
+                own = its_rows.own_values[source.measures[column.measure or 0].columns[0]]
+                row[has_key] = _ratio(own, past.summary(column.replace(statistic="mean"))).round(_DECIMALS)
             else:
-                values[indices] = past.summary(column)
+                row[has_key] = past.summary(column)
+        return np.asarray(values + 0.0)  # That turns -0.0 into 0.0.
+
+    for indices, values in events.on_workers(of_part, keys, rows.take):
+        made[:, indices] = values
     return [_typed(column, values) for column, values in zip(columns, made, strict=True)]
 
 
 def _typed(column: MadeColumn, values: Array) -> pl.Series:
-    series = pl.Series(column.name, values + 0.0, nan_to_null=True)  # Adding 0 turns -0.0 into 0.0.
+    series = pl.Series(column.name, values, nan_to_null=True)
     is_whole = column.measure is None and not column.statistic.startswith("days")
     return series.cast(pl.Int64) if is_whole else series
 
@@ -112,11 +112,14 @@ class _Past:
         # NumPy orders complex numbers by their real part first, so one search finds both the key and the time.
         self._places = self._event_number + 1j * self._events["known"].to_numpy()
         self._first = self._event_number.searchsorted(np.arange(len(numbers)))[self._number]
-        self._before, self._running = cache(self._index_before), cache(self._running_totals)
+        self._ends: dict[float, Array] = {}
+        self._totals: dict[int, tuple[Array, Array]] = {}
 
-    def _index_before(self, shift: float) -> Array:
+    def _before(self, shift: float) -> Array:
         """Find where the events end that were known before each row's time, moved by so many milliseconds."""
-        return np.asarray(self._places.searchsorted(self._number + 1j * (self._time + shift)))
+        if shift not in self._ends:
+            self._ends[shift] = self._places.searchsorted(self._number + 1j * (self._time + shift))
+        return self._ends[shift]
 
     def _units(self, measure: int) -> Array:
         """Return a measure in whole units of its last decimal, with NaN for a missing value."""
@@ -124,6 +127,11 @@ class _Past:
 
     def _scale(self, measure: int) -> float:
         return float(10.0 ** self._source.measures[measure].decimals)
+
+    def _running(self, measure: int) -> tuple[Array, Array]:
+        if measure not in self._totals:
+            self._totals[measure] = self._running_totals(measure)
+        return self._totals[measure]
 
     def _running_totals(self, measure: int) -> tuple[Array, Array]:
         """Add up a measure, and count the events that have it. A sum may wrap round, which a difference undoes."""
@@ -177,13 +185,13 @@ class _Past:
         """Make a column that means nothing without an event, given the indices of each row's first and last."""
         measure, times = column.measure, self._event_time
         if column.statistic == "days_since_first":
-            return _in_days(time + self._highest_so_far(-times)[last])
+            return _in_days(time + self._minus_earliest[last])
         if column.statistic == "days_between":
             changes = _running_sum(np.diff(times, prepend=times[0]) != 0)
-            span = (self._highest_so_far(times) + self._highest_so_far(-times))[last]
+            span = self._latest[last] + self._minus_earliest[last]
             return _in_days(_ratio(span, changes[last + 1] - changes[first + 1]))
         if measure is None:
-            return _in_days(time - self._highest_so_far(times)[last])
+            return _in_days(time - self._latest[last])
         if column.statistic == "last":  # Events at one time have no order, so it is their mean.
             return self._mean(measure, self._places.searchsorted(self._places[last]), last + 1)
         units = self._units(measure)
@@ -191,6 +199,14 @@ class _Past:
             return _in_days(time - self._highest_so_far(np.where(np.abs(units) > 0, times, np.nan))[last])
         sign = 1 if column.statistic == "max" else -1
         return np.asarray(sign * self._highest_so_far(sign * units)[last] / self._scale(measure))
+
+    @cached_property
+    def _latest(self) -> Array:
+        return self._highest_so_far(self._event_time)
+
+    @cached_property
+    def _minus_earliest(self) -> Array:
+        return self._highest_so_far(-self._event_time)
 
     def _highest_so_far(self, values: Array) -> Array:
         """Return, at each event, the highest of its key's values up to there, or NaN if all are missing."""
@@ -233,26 +249,27 @@ def _looked_up(source: Source, columns: Sequence[MadeColumn], events: Events, ro
 
 def rows_of_keys(events: Events, keys: pl.Series, source: Source) -> pl.DataFrame:
     """Return the one row of a table with no time for each of some keys, or nulls where it has none."""
-    found = []
-    for frame, indices in events.parts(keys):
+
+    def look_up(frame: pl.DataFrame, indices: Array) -> pl.DataFrame:
         if len(repeats := frame["key"].filter(frame["key"].is_duplicated())):
             raise DataError(
                 f"{events.name}: the key {quoted(repeats[0])} comes more than once, so its rows need a time. Name "
                 f"their date with {mention('--event-time')}, or keep one row for each {quoted(source.key)}."
             )
-        found.append(pl.DataFrame({"key": keys.gather(indices), "row": indices}).join(frame, on="key", how="left"))
-    return pl.concat(found).sort("row")
+        return pl.DataFrame({"key": keys.gather(indices), "row": indices}).join(frame, on="key", how="left")
+
+    return pl.concat(events.each_part(look_up, keys)).sort("row")
 
 
 def first_known_times(source: Source, events: Events) -> pl.DataFrame:
     """List each `key` with the time at which its first event was `known`, in the order of a person's sort."""
-    by_part = (frame.select("key", known_times(frame, source)).group_by("key").min() for frame, _ in events.parts())
+    by_part = events.each_part(lambda frame, _: frame.select("key", known_times(frame, source)).group_by("key").min())
     return pl.concat(by_part).sort(pl.col("key").str.len_bytes(), "key")
 
 
 def count_matches(source: Source, events: Events, keys: pl.Series, rows_name: str) -> int:
     """Count the rows whose key a table has. Refuse keys that differ only as a spreadsheet would change them."""
-    theirs = pl.concat(frame["key"].unique() for frame, _ in events.parts())
+    theirs = pl.concat(events.each_part(lambda frame, _: frame["key"].unique()))
     is_matched = keys.is_in(theirs.implode())
     unmatched = keys.filter(~is_matched).drop_nulls()
     spare = theirs.filter(~theirs.is_in(keys.drop_nulls().implode())) if len(unmatched) else theirs.clear()

@@ -44,6 +44,10 @@ class MadeTable(FrameData):
     log_rows: list[int] = field(default_factory=list)
 
     @property
+    def is_made(self) -> bool:
+        return True
+
+    @property
     def arguments(self) -> tuple[str, ...]:
         return self.log.arguments if self.log else ()
 
@@ -108,7 +112,7 @@ def check_linked(source: Source, events: Events, rows: Rows, rows_name: str, log
     keys = rows.keys[source.key]
     matched = count_matches(source, events, keys, rows_name)
     if not matched and keys.drop_nulls().n_unique() >= _ROWS_TO_MATCH:
-        theirs = next(frame["key"][0] for frame, _ in events.parts() if frame.height)
+        theirs = pl.concat(events.each_part(lambda frame, _: frame["key"].head(1)))[0]
         raise DataError(
             f"{mention('--key', quoted(source.key))}: no key of {rows_name} is in {events.name}. They match as text, "
             f"and the two have keys such as {quoted(keys.drop_nulls()[0])} and {quoted(theirs)}."

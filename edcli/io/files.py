@@ -26,7 +26,7 @@ from edcli.io.csv.sniff import SNIFFED_LINES, find_layout, shows_a_table
 from edcli.io.dialect import Dialect, SavedDialect
 from edcli.io.footers import labels_of_totals
 from edcli.io.parquet import parquet_file
-from edcli.io.paths import DataPath, can_reopen, files_of, reading_errors, source_name
+from edcli.io.paths import DataPath, can_reopen, files_of, is_pipe, reading_errors, source_name
 from edcli.io.scan import Rejects, open_rejects
 from edcli.io.sources import (
     FileRecord,
@@ -71,6 +71,11 @@ class Data(ABC):
     @property
     def has_several_files(self) -> bool:
         return False
+
+    @property
+    def is_made(self) -> bool:
+        """Whether some of its columns were made from a log or from related tables, and so lie in this process."""
+        return self.added is not None
 
     @abstractmethod
     def records(self, row_counts: list[int]) -> list[FileRecord]:
@@ -143,6 +148,11 @@ class DataFiles(Data):
     @property
     def arguments(self) -> tuple[str, ...]:
         return self.paths
+
+    @property
+    def are_on_disk(self) -> bool:
+        """Whether none of the files is a pipe, so that a cluster's workers could open them."""
+        return not any(is_pipe(file.path) for file in self.files)
 
     @property
     def has_several_files(self) -> bool:

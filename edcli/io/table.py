@@ -191,10 +191,7 @@ class Outline:
     unusable: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if len(self.header) > _MAX_COLUMNS:
-            raise DataError(
-                f"{self.origin.name}: it has {len(self.header):,} columns, and the limit is {_MAX_COLUMNS:,}."
-            )
+        check_width(self.origin.name, len(self.header))
         indices: dict[str, int] = {}
         for index, column in enumerate(self.names, 1):
             if (first := indices.setdefault(folded(column), index)) != index:
@@ -344,6 +341,11 @@ def saved_dialect_of(table: Table) -> SavedDialect:
         unnamed_columns=None if outline.has_header else len(outline.header),
         missing=table.first.dialect.missing,
     )
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > _MAX_COLUMNS:
+        raise DataError(f"{name}: it has {columns:,} columns, and the limit is {_MAX_COLUMNS:,}.")
 
 
 def check_column_count(table: Table, saved_dialect: SavedDialect, outcome: str) -> None:

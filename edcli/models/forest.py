@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from edcli import jit
-from edcli.arrays import Array
+from edcli.arrays import Array, row_spans
 from edcli.features.encoder import CategorySlots
+from edcli.features.kinds import MISSING
 from edcli.models.scores import Contributions
 from edcli.models.trees import MAX_LEAVES, Trees
 
@@ -30,6 +32,8 @@ class Forest(Trees, frozen=True, tag="forest"):
     """A sum of trees, as boosting fits it."""
 
     def score(self, matrix: Array) -> Array:
+        if matrix.shape[1] == 1 and len(self.splits.feature):
+            return np.array([self.base + self._leaf_values.take(self._row_finder.leaves(matrix)).sum()])
         if binned := self._compiled_for(matrix, _SECONDS_SAVED_ON_SCORE):
             return self.base + binned.sums(matrix, self._leaf_values)
         total = np.zeros(matrix.shape[1])
@@ -73,6 +77,10 @@ class Forest(Trees, frozen=True, tag="forest"):
     def _finders(self) -> list[_LeafFinder]:
         starts = range(0, self.count, _TREES_AT_ONCE)
         return [_LeafFinder(self, slice(start, min(start + _TREES_AT_ONCE, self.count))) for start in starts]
+
+    @cached_property
+    def _row_finder(self) -> _RowLeafFinder:
+        return _RowLeafFinder(self)
 
     @cached_property
     def _leaf_values(self) -> Array:
@@ -121,6 +129,8 @@ def _exactly_summable(terms: Array, largest_sum: float) -> Array:
 class _LookUp(NamedTuple):
     """All the splits on one feature, as a table."""
 
+    feature: int
+    edges: Array | None  # Those between the bins of a number.
     bins_of: Callable[[Array], Array]  # From the matrix to each row's bin.
     remaining: Array  # (bins, trees): the leaves that a row in each bin can still reach.
 
@@ -138,7 +148,7 @@ class _LeafFinder:
         self.leaf_span = slice(span.start * MAX_LEAVES, span.stop * MAX_LEAVES)
         splits = np.arange(*trees.tree_of_split.searchsorted([span.start, span.stop]))
         split_features, categories = trees.splits.feature[splits], trees.category_by_feature
-        self._look_ups = [
+        self.look_ups = [
             self._category_look_up(categories[feature], splits[split_features == feature])
             if feature in categories
             else self._number_look_up(feature, splits[split_features == feature])
@@ -147,13 +157,13 @@ class _LeafFinder:
 
     def leaves(self, matrix: Array) -> Iterator[tuple[slice, Array]]:
         """Yield runs of rows with their leaves, as indices into `leaf_span` of shape (some rows, trees)."""
-        bins = [look_up.bins_of(matrix) for look_up in self._look_ups]
+        bins = [look_up.bins_of(matrix) for look_up in self.look_ups]
         tree_starts = np.arange(self._count, dtype=np.uint16) * MAX_LEAVES
         rows_at_once = _CELLS_AT_ONCE // self._count
         for start in range(0, matrix.shape[1], rows_at_once):
             rows = slice(start, min(start + rows_at_once, matrix.shape[1]))
             remaining = self._all_leaves(rows.stop - rows.start)
-            for look_up, row_bins in zip(self._look_ups, bins, strict=True):
+            for look_up, row_bins in zip(self.look_ups, bins, strict=True):
                 remaining &= look_up.remaining.take(row_bins[rows], axis=0)
             yield rows, _lowest_set_bit(remaining) + tree_starts
 
@@ -172,7 +182,7 @@ class _LeafFinder:
             goes_right = np.ones(category.width, bool)
             goes_right[self._trees.left_slots[slot_set]] = False
             remaining[goes_right, tree] &= mask
-        return _LookUp(category.slots, remaining)
+        return _LookUp(category.feature, None, category.slots, remaining)
 
     def _number_look_up(self, feature: int, splits: Array) -> _LookUp:
         trees, masks = self._trees_and_masks(splits)
@@ -187,7 +197,39 @@ class _LeafFinder:
         np.bitwise_and.accumulate(several_trees_at_once, out=several_trees_at_once)
         missing_goes_right = ~self._trees.splits.missing_left[splits]
         np.bitwise_and.at(if_missing, trees[missing_goes_right], masks[missing_goes_right])
-        return _LookUp(partial(_bins, edges, feature), remaining)
+        return _LookUp(feature, edges, partial(_bins, edges, feature), remaining)
+
+
+class _RowLeafFinder:
+    """The same search for a single row, with all the trees and all the features in one table."""
+
+    def __init__(self, trees: Trees) -> None:
+        look_ups, categories = _LeafFinder(trees, slice(0, trees.count)).look_ups, trees.category_by_feature
+        self._remaining = np.vstack([each.remaining for each in look_ups])
+        pairs = list(
+            zip(look_ups, (span.start for span in row_spans([len(each.remaining) for each in look_ups])), strict=True)
+        )
+        self._numbers = [(each.feature, start, each.edges.tolist()) for each, start in pairs if each.edges is not None]
+        self._categories = [
+            (each.feature, (start + categories[each.feature].slot_by_code).tolist())
+            for each, start in pairs
+            if each.edges is None
+        ]
+        self._tree_starts = np.arange(trees.count) * MAX_LEAVES
+
+    def leaves(self, matrix: Array) -> Array:
+        """Find the row's leaf in each tree, as an index into a flattened `Trees.by_tree` table."""
+        row = matrix[:, 0].tolist()
+        bins = [
+            start + (len(edges) if math.isnan(row[feature]) else bisect_left(edges, row[feature]))
+            for feature, start, edges in self._numbers
+        ]
+        bins += [
+            by_code[MISSING if math.isnan(row[feature]) else int(row[feature])] for feature, by_code in self._categories
+        ]
+        return np.asarray(
+            self._tree_starts + _lowest_set_bit(np.bitwise_and.reduce(self._remaining.take(bins, axis=0)))
+        )
 
 
 def _bins(edges: Array, feature: int, matrix: Array) -> Array:

@@ -53,12 +53,12 @@ class _Kernel(NamedTuple):
         """Go from shapes (rows, encoded columns) and (landmarks, encoded columns) to (rows, landmarks)."""
         return self.from_sums(self.sums(points, landmarks))
 
-    def sums(self, points: Array, landmarks: Array) -> Array:
-        """Work out the part of `similarities` that is a sum over the columns: x·z/σ², or −d²/2σ²."""
+    def sums(self, points: Array, landmarks: Array, rows: int | None = None) -> Array:
+        """Work out, for the first `rows`, the part of `similarities` that is a sum: x·z/σ², or −d²/2σ²."""
         points, landmarks = points / self.width, landmarks / self.width
-        sums: Array = np.dot(points, landmarks.T)
+        sums: Array = np.dot(points, landmarks.T)[:rows]
         if self.degree is None:
-            sums -= np.square(points).sum(axis=1)[:, None] / 2
+            sums -= np.square(points[:rows]).sum(axis=1)[:, None] / 2
             sums -= np.square(landmarks).sum(axis=1) / 2
         return sums
 
@@ -86,9 +86,10 @@ class KernelExpansion(Function, frozen=True, tag="kernel"):
 
     def score(self, matrix: Array) -> Array:
         points = self.encoder.dense_points(matrix)
-        scores = [self._score_from_sums(self.kernel.sums(block, self.landmarks)) for block in _padded_blocks(points)]
+        blocks = zip(_padded_blocks(points), range(len(points), 0, -_BLOCK_ROWS), strict=True)
+        scores = [self._score_from_sums(self.kernel.sums(block, self.landmarks, rows)) for block, rows in blocks]
         shifts = (shift for _, shift in self.encoder.category_terms(self.level_shifts, matrix))
-        return np.asarray(sum(shifts, np.concatenate([[], *scores])[: len(points)]))
+        return np.asarray(sum(shifts, np.concatenate([[], *scores])))
 
     def contributions(self, matrix: Array) -> Contributions:
         """Go from the typical row to each row one feature at a time, in both orders, and average the steps."""

@@ -49,6 +49,13 @@ class Linear(Function, frozen=True, tag="linear"):
     intercept: float
 
     def score(self, matrix: Array) -> Array:
+        if matrix.shape[1] == 1:  # A running sum adds in the same order, in a few calls of NumPy.
+            numbers = self.encoder.encode_numbers(matrix)[:, 0]
+            of_numbers, of_levels = (
+                self.coefficients[: len(numbers)] * numbers,
+                self.coefficients.take(self.encoder.level_columns(matrix)),
+            )
+            return np.concatenate(([self.intercept], of_numbers, of_levels)).cumsum()[-1:]
         total = np.full(matrix.shape[1], self.intercept)
         for _, term in self._terms(matrix):
             total += term

@@ -17,6 +17,7 @@ from edcli.arrays import Array
 
 # Where copies may be split, a trade is found to one part in so many.
 _TRADE_STEPS = 2**40
+_HIGHEST_PRICE = float(np.finfo(np.float64).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ def _lagrangian_choice(rows: Items, most_copies: float, allowed: np.longdouble) 
     def best_at(price: float) -> Array:
         return _highest_above_zero(rows.gain - price * rows.spend, rows.copies, most_copies)
 
-    fitting, overspending = _choices_around_budget(best_at, rows.spend, allowed)
+    fitting, overspending = _choices_around_budget(best_at, rows, allowed)
     return _traded_up(fitting, overspending, rows.spend, allowed, rows.are_whole)
 
 
@@ -98,7 +99,7 @@ def best_mix(rows: Items, most_copies: float, budget: float) -> Array:
         copies = rows.copies * (best > 0) if has_room_for_all else _highest_above_zero(best, rows.copies, most_copies)
         return np.asarray(copies * (actions == net_gain.argmax(axis=0)))
 
-    fitting, overspending = _choices_around_budget(best_at, rows.spend, allowed)
+    fitting, overspending = _choices_around_budget(best_at, rows, allowed)
     upgraded = _with_upgrades(fitting, overspending)
     if _total_spend(upgraded, rows.spend) > allowed:
         choice = _upgraded_in_part(rows, fitting, upgraded, allowed)
@@ -146,20 +147,24 @@ def _with_leftovers_spent(rows: Items, choice: Array, most_copies: float, allowe
 
 
 def _choices_around_budget(
-    best_at: Callable[[float], Array], spend: Array, allowed: np.longdouble
+    best_at: Callable[[float], Array], rows: Items, allowed: np.longdouble
 ) -> tuple[Array, Array]:
-    """Bisect for the best choices at two neighbouring prices on spending: one that fits, and one that overspends."""
+    """Find two choices that are both best at one price on spending: one that fits, and one that overspends.
 
-    def at_bits(price_bits: int) -> Array:
-        with np.errstate(over="ignore"):
-            return best_at(float(np.int64(price_bits).view(np.float64)))
-
-    # Floats are in the order of their bits, so halving those ends at two neighbouring prices, on any scale.
-    too_low, enough = 0, int(np.finfo(np.float64).max.view(np.int64))
-    while enough - too_low > 1:
-        middle = (too_low + enough) // 2
-        too_low, enough = (too_low, middle) if _total_spend(at_bits(middle), spend) <= allowed else (middle, enough)
-    return at_bits(enough), at_bits(too_low)
+    Each step tries the price at which the two so far are worth the same. If no third does better there, that is it.
+    """
+    with np.errstate(over="ignore"):
+        fitting, overspending = best_at(_HIGHEST_PRICE), best_at(0.0)
+        low, high = _total_spend(fitting, rows.spend), _total_spend(overspending, rows.spend)
+        while high > allowed:
+            between = best_at(float(min(np.vdot(overspending - fitting, rows.gain) / (high - low), _HIGHEST_PRICE)))
+            if not low < (spend := _total_spend(between, rows.spend)) < high:
+                return fitting, overspending
+            if spend <= allowed:
+                fitting, low = between, spend
+            else:
+                overspending, high = between, spend
+    return overspending, overspending.copy()
 
 
 def _traded_up(fitting: Array, overspending: Array, spend: Array, allowed: np.longdouble, are_whole: bool) -> Array:

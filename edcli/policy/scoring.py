@@ -14,7 +14,7 @@ from typing import Literal
 
 import numpy as np
 
-from edcli.arrays import Array, by_action
+from edcli.arrays import Array, by_action, splitmix64
 from edcli.batches import Accumulator, Batch, accumulators_of
 from edcli.costs.bind import NamedCosts, check_names, texts_for
 from edcli.costs.overrides import overridden
@@ -45,7 +45,6 @@ from edcli.text import mention
 
 # Which changes of a cost stop the run, if the model cannot follow them: also those that only many rows together show.
 CostChecks = Literal["none", "each row", "all"]
-_TIE_BREAK = 2.0**-75  # Times a row's fingerprint, it is under a millionth.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +53,7 @@ class ActionPrices(Batch):
 
     fitted: Prices  # At the costs that the model was fitted at.
     overridden: list[Prices | None]  # At each set of costs, or None where those are the fitted ones.
+    lines: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +207,7 @@ class _ActionScorer:
         )
         self._stakes = None
         if self._prices and training.stake_ranges and not action.follows_prices and checks == "all":
-            self._stakes = StakeWatch(action.costs, training.stake_ranges)
+            self._stakes = StakeWatch(action.costs, training.stake_ranges, action.is_rule)
         readers = self._prices, *self.repricers, self._fixed_prices
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
         self.accumulators = accumulators_of([*readers, self._stakes])
@@ -217,15 +217,15 @@ class _ActionScorer:
         self._fixed_prices.look(cells, prices)
         if self._stakes:
             self._stakes.look(prices)
-        return ActionPrices(prices, [repricer.read(cells) for repricer in self.repricers])
+        return ActionPrices(prices, [repricer.read(cells) for repricer in self.repricers], cells.lines)
 
     def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[RepricedAction]]:
         """Return the scores as fitted, and at each set of costs."""
         as_fitted = self._action.scores(batch)
         pairs = zip(self.repricers, prices.overridden, strict=True)
         repriced = [repricer.reprice(as_fitted, prices.fitted, new_prices) for repricer, new_prices in pairs]
-        if self._action.is_rule:  # A branch's rows all tie, and the order of a file may give its outcomes away.
-            nudge = 1 + _TIE_BREAK * fingerprints(batch.matrix, np.zeros(len(batch)))
+        if self._action.is_rule:
+            nudge = _tie_breaks(batch.matrix, prices.lines)
             repriced = [replace(each, ranking_gain=each.ranking_gain * nudge) for each in repriced]
         return as_fitted, repriced
 
@@ -235,6 +235,16 @@ class _ActionScorer:
                 reporter.report(log)
         if warning := self._action.price_warning(has_new_costs=self._is_overridden):
             log.warn(warning)
+
+
+def _tie_breaks(matrix: Array, lines: Array) -> Array:
+    """Give each row a factor just above 1, by a hash of its features and then of its line.
+
+    All the rows of a rule's branch tie, and the order of a file may give their outcomes away.
+    """
+    of_features = fingerprints(matrix, np.zeros(len(lines))) >> 29  # Its first 24 bits.
+    of_line = (splitmix64(lines.astype(np.uint64)) >> np.uint64(52)).astype(np.int64)
+    return np.asarray(1 + 2.0**-52 * (of_features << 12 | of_line))
 
 
 def _price_reader(action: FittedAction, table: Table, level_rule: LevelRule, must_be_exact: bool) -> PriceReader | None:

@@ -23,7 +23,7 @@ def rule_sections(model: FittedModel) -> list[Section]:
         for branch in branches
     ]
     rows[-1][0] = "otherwise" if len(rows) > 1 else "always"
-    legend = "The first line that fits a row decides it. A missing value fits no comparison."
+    legend = "The first line that fits a row decides it. A missing value fits only missing() or ''."
     return [Section("Rule", [Grid(headings, rows), Paragraph(legend, "aside")])]
 
 

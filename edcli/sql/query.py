@@ -173,7 +173,6 @@ class Query:
             return self.named(trimmed(_folded(self, written, known), ".", "TRAILING"), name)
 
         spellings = [*keys, *(f"{key}.0" for key in keys if _WHOLE_NUMBER.fullmatch(key))]
-        spellings += sorted({word.rstrip(".") for word in MISSING_WORDS} - {""}) if "" in keys else []
         column = self.once(("plain", name), write)
         return column.is_in(map(text, spellings)) if len(spellings) > 1 else column.equals(text(spellings[0]))
 

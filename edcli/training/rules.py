@@ -13,11 +13,14 @@ import numpy as np
 from edcli import parallel
 from edcli.arrays import Array, by_action
 from edcli.data.examples import ActionExamples, ModelInput, take_for_actions
+from edcli.errors import DataError
+from edcli.features.kinds import Feature
 from edcli.log import Log
 from edcli.models.base import Configuration, Settings
-from edcli.models.rules import Node, Split, Tree
+from edcli.models.rules import Node, Split, Tree, can_be_asked
 from edcli.models.scorers import Rule, Scorer, Surrogate
 from edcli.models.scores import Choice, action_taken
+from edcli.text import quoted
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, Folds
 from edcli.training.read import TrainingSet
@@ -54,6 +57,19 @@ class _ProgressOnly(Log):
         self._log.progress(text, done, total)
 
 
+def for_a_rule(training: TrainingSet) -> TrainingSet:
+    """Keep only the features that a rule can ask about. The automatic choice has the others too."""
+    texts = [feature.name for feature in training.store.features if feature.vocabulary]
+    if not (indices := _askable(training.store.features)):
+        raise DataError(f"There is no usable feature: {quoted(texts[0])} is free text, which a rule cannot use.")
+    kept = [training.feature_indices[index] for index in indices]
+    return training.without(texts, "free text, which a rule cannot use").with_features(kept)
+
+
+def _askable(features: Sequence[Feature]) -> list[int]:
+    return [index for index, feature in enumerate(features) if can_be_asked(feature)]
+
+
 def train_rules(
     actions: ActionExamples,
     settings: Settings,
@@ -62,7 +78,7 @@ def train_rules(
     log: Log,
     training: TrainingSet,
 ) -> Trained:
-    """Do as `train` does, for one tree that serves all the actions."""
+    """Do as `train` does, for one tree that serves all the actions. It reads the features of `for_a_rule`."""
     folds, depths = (
         validation_folds(actions, settings, rules, log),
         (settings.depth,) if settings.depth else _USUAL_DEPTHS,
@@ -72,6 +88,7 @@ def train_rules(
     comparison, final_scorers = automatic.comparison, [each.scorer for each in automatic.actions]
 
     log.progress("Searching for the rule")
+    asked = [replace(examples, store=examples.store.select(_askable(examples.features))) for examples in actions]
     jobs = [(np.arange(len(actions[0])), final_scorers)]
     if folds and comparison:
         jobs += [
@@ -82,7 +99,7 @@ def train_rules(
     )
 
     if folds and comparison:
-        choices = [_out_of_fold([each[index] for each in of_folds], folds, actions) for index in range(len(depths))]
+        choices = [_out_of_fold([each[index] for each in of_folds], folds, asked) for index in range(len(depths))]
         earned = _earnings(choices, _blend(actions, comparison.choice.expected_gain), actions)
         # Each fold takes the depth that the other folds would choose.
         scorers = [
@@ -91,7 +108,7 @@ def train_rules(
         ]
         chosen, choice = (
             final[_least_that_earns_as_much(earned[:, folds.is_held_out])],
-            _out_of_fold(scorers, folds, actions),
+            _out_of_fold(scorers, folds, asked),
         )
         comparison = replace(
             comparison,
@@ -102,7 +119,7 @@ def train_rules(
             automatic_choice=comparison.choice,
         )
     else:
-        choices = [Choice(gain, gain) for gain in (_expected_gains(scorers, actions) for scorers in final)]
+        choices = [Choice(gain, gain) for gain in (_expected_gains(scorers, asked) for scorers in final)]
         earned = _earnings(choices, _blend(actions, _expected_gains(final_scorers, actions)), actions)
         chosen = final[_least_that_earns_as_much(earned)]
     rows = min(len(actions[0]), _sample_size(actions))
@@ -126,7 +143,8 @@ def _rules_by_depth(actions: ActionExamples, full_model: Sequence[Scorer], depth
         for scorer, examples in zip(full_model, sample.actions, strict=True)
     ]
     gain, first = _blend(sample.actions, _expected_gains(full_model, sample.actions)), sample.actions[0]
-    matrix, stands_for = first.store.matrix(), first.weight * sample.weight_scale / weighted[0].weight[sample.rows]
+    store = first.store.select(_askable(first.features))
+    matrix, stands_for = store.matrix(), first.weight * sample.weight_scale / weighted[0].weight[sample.rows]
 
     def nodes(fork: Fork | None, rows: Array) -> list[Node]:
         """Make each action's node of some rows. Two leaves that decide alike become one."""
@@ -140,7 +158,7 @@ def _rules_by_depth(actions: ActionExamples, full_model: Sequence[Scorer], depth
             return leaves
         return [leaf.replace(split=Split(fork.question, *pair)) for leaf, *pair in zip(leaves, yes, no, strict=True)]
 
-    forks = map(partial(best_tree, first.features, matrix, gain, first.weight), depths)
+    forks = map(partial(best_tree, store.features, matrix, gain, first.weight), depths)
     return [[Rule(Tree(root)) for root in nodes(fork, np.arange(len(first)))] for fork in forks]
 
 

@@ -16,9 +16,10 @@ import numpy as np
 
 from edcli import parallel
 from edcli.arrays import Array, constant_rows, fixed_sample, is_mixed, subsample, weighted_mean, weighted_median
+from edcli.data.duplicates import SeenRows
 from edcli.data.examples import ActionExamples, Examples
 from edcli.errors import DataError, UsageError
-from edcli.features.kinds import Feature, TextFeature
+from edcli.features.kinds import Feature, TextFeature, whole_columns
 from edcli.features.words import Vocabulary, incidence, runs_in, terms_in, words_in
 from edcli.log import Log
 from edcli.models.base import Settings
@@ -30,14 +31,14 @@ from edcli.solver.newton import solve
 from edcli.text import mention, quoted
 from edcli.training.date_parts import linear_residuals
 from edcli.training.folds import FoldRules, make_internal_folds
-from edcli.training.groups import Duplicates, find_duplicates
+from edcli.training.groups import find_duplicates
 from edcli.training.read import TrainingSet
 from edcli.training.samples import draw_sample
 
 # A column is tried on a sample with about the first number of letters, and learned on one with the second.
 _TRIED_LETTERS, _LEARNED_LETTERS, _LEAST_SAMPLE_ROWS = 1_500_000, 10_000_000, 5_000
-# A run or a word that fewer rows have may be part of a name, and is never stored.
-_LEAST_ROWS, _MOST_RUNS = 10, 50_000
+# A run or a word that fewer groups or different texts have may be part of a name, and is never stored.
+_LEAST_AUTHORS, _MOST_RUNS = 10, 50_000
 _FOLDS = 5
 _PENALTIES = (3e-3, 5e-4, 1e-4, 2e-5, 4e-6)
 _TOLERANCE = 1e-3
@@ -49,45 +50,48 @@ _LISTED_WORDS, _DESCRIBED_ROWS = 8, 20_000
 
 
 def with_useful_text(
-    training: TrainingSet, duplicates: Duplicates, settings: Settings, log: Log
-) -> tuple[TrainingSet, Duplicates]:
-    """Turn each column of free text into a score, or leave it out. Remember the rows as they will then be read."""
-    texts = {index: each for index, each in enumerate(training.store.features) if isinstance(each, TextFeature)}
-    if not texts:
-        return training, duplicates
-    asked = {feature.name for feature in texts.values()} & {*training.flags.text, *training.flags.features}
-    unable = next((kind for kind in allowed_learners(settings) if not kind.takes_derived_features), None)
-    if asked and settings.learner == "rules":
-        raise UsageError(f"Column {quoted(min(asked))} is free text, and a rule takes no {mention('--text')}.")
-    if unable and asked:
-        raise UsageError(f"Column {quoted(min(asked))} is free text, which {unable.words} cannot use.")
-    cells = {index: feature.texts_of(training.store.select([index]).matrix()[0]) for index, feature in texts.items()}
-    parallel.load_scipy()
-    useless = []
-    for index, feature in texts.items():
-        training = _with_column(training, index, TextFeature(feature.name), constant_rows(0.0, len(training.store)))
-    for index, feature in texts.items():
-        log.progress(f"Reading the words of {feature.name}")
-        actions, rules = training.examples_as_recorded, duplicates.fold_rules
-        if not unable and (learned := _learn(actions, index, cells[index], rules, settings, feature.name in asked)):
-            training = _with_column(training, index, TextFeature(feature.name, vocabulary=learned[0]), learned[1])
-        elif feature.name in asked:
-            raise DataError(f"Column {quoted(feature.name)} has too few rows that share any words to learn from.")
-        else:
-            useless.append(feature.name)
-    as_read = training
-    for index in texts:
-        if vocabulary := training.store.features[index].vocabulary:
-            as_read = replace(
-                _with_column(as_read, index, training.store.features[index], vocabulary.scores(cells[index])),
-                distributed=None,
-            )
-    reason = f"free text, which {unable.words} cannot use" if unable else "free text that did not pay in validation"
-    if len(useless) == len(training.store.features):
-        advice = "" if unable else f" To use it all the same, name it in {mention('--text')}."
-        raise DataError(f"There is no usable feature: {quoted(useless[0])} is {reason}.{advice}")
-    seen_rows = find_duplicates(as_read.without(useless, reason), False, Log()).seen_rows
-    return training.without(useless, reason), replace(duplicates, seen_rows=seen_rows)
+    training: TrainingSet, rules: FoldRules, settings: Settings, log: Log
+) -> tuple[TrainingSet, dict[str, list[str]]]:
+    """Turn each column of free text into a score, or leave it out. Return the cells of each such column too."""
+    store = training.store
+    indices = {each.name: index for index, each in enumerate(store.features) if each.kind == "text"}
+    texts = {
+        each.name: each.texts_of(store.select([indices[each.name]]).matrix()[0])
+        for each in store.features
+        if isinstance(each, TextFeature)
+    }
+    asked, learner = texts.keys() & {*training.flags.text, *training.flags.features}, allowed_learners(settings)[0]
+    # A rule cannot ask about text either, but the automatic choice that it is set against can.
+    if asked and (not learner.takes_derived_features or settings.learner == "rules"):
+        raise UsageError(f"Column {quoted(min(asked))} is free text, which {learner.words} cannot use.")
+    for name, index in indices.items():
+        training = _with_column(training, index, TextFeature(name), constant_rows(0.0, len(store)))
+    useless = dict.fromkeys(texts)
+    for name, index in indices.items() if learner.takes_derived_features else ():
+        log.progress(f"Reading the words of {name}")
+        column = _Column.of(index, texts[name], training.group, rules)
+        if learned := _learn(training.examples_as_recorded, column, settings, name in asked):
+            training = _with_column(training, index, TextFeature(name, vocabulary=learned[0]), learned[1])
+            del useless[name]
+        elif name in asked:
+            raise DataError(f"Column {quoted(name)} has too few rows that share any words to learn from.")
+    reason, advice = f"free text, which {learner.words} cannot use", ""
+    if learner.takes_derived_features:
+        reason = "free text that did not pay in validation"
+        advice = f" To use it all the same, name it in {mention('--text')}."
+    if len(useless) == len(store.features):
+        raise DataError(f"There is no usable feature: {quoted(min(useless))} is {reason}.{advice}")
+    return training.without(useless, reason) if useless else training, texts
+
+
+def rows_as_read(training: TrainingSet, texts: dict[str, list[str]]) -> SeenRows:
+    """Remember the training rows as the model will read them, and not by their texts' out-of-fold scores."""
+    training = training.with_features(training.feature_indices[: len(whole_columns(training.store.features))])
+    for index, feature in enumerate(training.store.features):
+        if feature.vocabulary:
+            scores = feature.vocabulary.scores(texts[feature.name])
+            training = replace(_with_column(training, index, feature, scores), distributed=None)
+    return find_duplicates(training, False, Log()).seen_rows
 
 
 def _with_column(training: TrainingSet, index: int, feature: Feature, values: Array) -> TrainingSet:
@@ -97,10 +101,32 @@ def _with_column(training: TrainingSet, index: int, feature: Feature, values: Ar
     ).with_features(indices)
 
 
+class _Column(NamedTuple):
+    """A column of free text, and which of its rows belong together."""
+
+    feature: int
+    texts: list[str]
+    author: Array  # (rows,): the row's group or, with none, a number that equal texts share.
+    rules: FoldRules
+
+    @staticmethod
+    def of(feature: int, texts: list[str], group: Array | None, rules: FoldRules) -> _Column:
+        """With no groups, keep equal texts in one fold. A score that only knows them again would not last."""
+        if group is not None:
+            return _Column(feature, texts, group, rules)
+        first_rows: dict[str, int] = {}
+        author = np.array([first_rows.setdefault(text, row) if text else row for row, text in enumerate(texts)])
+        if rules.time is None and len(first_rows) < sum(map(bool, texts)):
+            rules = replace(rules, group=author, groups_are_copies=False)
+        return _Column(feature, texts, author, rules)
+
+
 def _learn(
-    actions: ActionExamples, index: int, texts: list[str], rules: FoldRules, settings: Settings, is_asked_for: bool
+    actions: ActionExamples, column: _Column, settings: Settings, is_asked_for: bool
 ) -> tuple[Vocabulary, Array] | None:
     """Learn the first action's event on which a text pays. Return the vocabulary, and every row's out-of-fold score."""
+    parallel.load_scipy()
+    index, texts, _, rules = column
     by_event: dict[bytes, Examples] = {}
     for examples in actions:
         by_event.setdefault(examples.event.tobytes(), examples)
@@ -108,13 +134,13 @@ def _learn(
         if not is_asked_for and min(examples.event.sum(), (~examples.event).sum()) < _LEAST_ON_A_SIDE:
             continue
         splits = _splits(examples, rules, settings)
-        sample = _sample(examples, texts, _LEARNED_LETTERS if is_asked_for else _TRIED_LETTERS)
+        sample = _sample(examples, column, _LEARNED_LETTERS if is_asked_for else _TRIED_LETTERS)
         best = _best_step(sample, splits)
         if not is_asked_for:
             if not (best.beats_constant and _pays(sample, index, best.scores, rules, settings.seed)):
                 continue
             if len(sample.rows) < len(examples):
-                sample = _sample(examples, texts, _LEARNED_LETTERS)
+                sample = _sample(examples, column, _LEARNED_LETTERS)
                 best = _best_step(sample, splits)
         final, _ = next(islice(_path(sample, np.ones(len(sample.rows), bool)), best.step, None))
         if final.runs:
@@ -150,27 +176,34 @@ class _Sample(NamedTuple):
 
     rows: Array
     examples: Examples
+    author: Array
     counts: Any  # SciPy CSR, (rows, runs): how many of a row's words have each run.
     runs: list[str]
 
 
-def _sample(examples: Examples, texts: list[str], letters: int) -> _Sample:
+def _sample(examples: Examples, column: _Column, letters: int) -> _Sample:
     from scipy.sparse import csr_array
 
+    texts = column.texts
     length = np.mean([len(texts[row]) for row in fixed_sample(len(texts), 1_000)])
     drawn = draw_sample([examples], max(int(letters / (1 + length)), _LEAST_SAMPLE_ROWS), examples.event)
     rows, word_indices, words = incidence(words_in(texts[row]) for row in drawn.rows)
     words_of_runs, run_indices, runs = incidence(map(runs_in, words))
     has_word = csr_array((np.ones(len(rows)), (rows, word_indices)), (len(drawn.rows), len(words)))
     has_run = csr_array((np.ones(len(run_indices)), (words_of_runs, run_indices)), (len(words), len(runs)))
-    return _Sample(drawn.rows, drawn.actions[0], has_word @ has_run, runs)
+    return _Sample(drawn.rows, drawn.actions[0], column.author[drawn.rows], has_word @ has_run, runs)
 
 
 def _path(sample: _Sample, is_training: Array) -> Iterator[tuple[Vocabulary, Array]]:
     """Yield ever less regularised logistic regressions, each with its scores on the whole sample."""
+    from scipy.sparse import csr_array
+
     examples, training = sample.examples, np.flatnonzero(is_training & (sample.examples.weight > 0))
+    by_author = csr_array(
+        (np.ones(len(training)), (sample.author[training], training)), (sample.author.max() + 1, len(examples))
+    )
     rows_by_run = np.bincount(sample.counts[training].indices, minlength=len(sample.runs))
-    common = np.flatnonzero(rows_by_run >= _LEAST_ROWS)
+    common = np.flatnonzero(np.bincount((by_author @ sample.counts).indices) >= _LEAST_AUTHORS)
     if not len(common) or not is_mixed(examples.event[training], examples.weight[training]):
         yield from repeat(
             (Vocabulary((), np.empty(0), np.empty(0), 0.0), np.full(len(examples), np.nan)), len(_PENALTIES)
@@ -233,9 +266,12 @@ def _pays(sample: _Sample, index: int, scores: Array, rules: FoldRules, seed: in
 
 def _described(vocabulary: Vocabulary, sample: _Sample, texts: list[str], scores: Array) -> Vocabulary:
     """Add the typical score, and the words that are both strong and common."""
-    rows = subsample(_DESCRIBED_ROWS, sample.rows[sample.examples.weight > 0])
-    counts = Counter(term for row in rows for term in terms_in(texts[row]))
-    pushes = {term: vocabulary.weight_of(term) * count**0.5 for term, count in counts.items() if count >= _LEAST_ROWS}
+    rows = subsample(_DESCRIBED_ROWS, np.flatnonzero(sample.examples.weight))
+    uses = {(sample.author[row], term) for row in rows for term in terms_in(texts[sample.rows[row]])}
+    counts = Counter(term for _, term in uses)
+    pushes = {
+        term: vocabulary.weight_of(term) * count**0.5 for term, count in counts.items() if count >= _LEAST_AUTHORS
+    }
     ranked = sorted(pushes, key=lambda term: (pushes[term], term))
     return vocabulary.replace(
         typical=round(weighted_median(scores[sample.rows], sample.examples.weight), _DECIMALS),

@@ -15,7 +15,7 @@ import numpy as np
 from edcli.arrays import Array, row_spans, tally
 from edcli.features.bands import spans_to_cut
 from edcli.features.kinds import FIRST_LEVEL, MISSING, UNSEEN, Feature, NumberFeature, category_codes
-from edcli.models.rules import Question, can_be_asked
+from edcli.models.rules import Question
 from edcli.spelling import level_key
 
 _QUANTILES = np.linspace(0, 1, 51).clip(0.005, 0.995)  # A cut is tried between each two.
@@ -82,7 +82,6 @@ class _Search:
             if isinstance(feature, NumberFeature)
             else _category_column(index, feature, matrix[index], values[:-1], weight, self.least_rows)
             for index, feature in enumerate(self.features)
-            if can_be_asked(feature)
         ]
         columns = [column for column in columns if column.questions]
         share = weight / weight.sum()

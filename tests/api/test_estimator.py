@@ -287,3 +287,15 @@ def test_its_errors_are_edclis_and_scikit_learns(stated, arrays, words):
     with pytest.raises(edcli.EdcliError, match=words) as error:
         CostSensitiveClassifier(**QUICK | stated).fit(X, y, **arrays)
     assert isinstance(error.value, ValueError)
+
+
+def test_wide_sparse_rows_are_refused_before_they_are_made_dense():
+    class NeverDense(csr_array):
+        toarray = None
+
+    wide, rows = NeverDense((40, 20_000)), np.random.default_rng(0).normal(size=(40, 2))
+    estimator = edcli.CostSensitiveClassifier(loss="logistic", cv=0)
+    with pytest.raises(ValueError, match="limit is 10,000"):
+        estimator.fit(wide, np.arange(40) % 2)
+    with pytest.raises(ValueError, match="expecting 2 features"):
+        estimator.fit(rows, np.arange(40) % 2).predict(wide)

@@ -36,7 +36,8 @@ def test_columns_that_cannot_help_are_left_out_with_the_reason(cli):
     result = fit(cli, FRAME, "--categorical", "shop")
     reasons = {column["name"]: column["reason"] for column in result["ignored"]}
     assert all("ID" in reasons[name] for name in ("running", "member_id", "email"))
-    assert (reasons["remark"], reasons["same"], reasons["nothing"]) == ("free text", "constant", "empty")
+    assert (reasons["same"], reasons["nothing"]) == ("constant", "empty")
+    assert reasons["remark"] == "free text that did not pay in validation"
     assert kinds(result) == dict.fromkeys(["x0", "x1", "x2", "income"], "number") | dict.fromkeys(
         ["postcode", "shop"], "category"
     )

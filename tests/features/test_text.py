@@ -82,6 +82,16 @@ def test_scores_respect_groups_and_time(cli, flags):
     assert cli("fit", saved(frame), *FIT, "--text", "note", *flags, "--json").policy()["savings"] < 0.2
 
 
+def test_texts_that_repeat_are_not_learned_by_heart(cli):
+    """A person writes the same thing many times. Each person's outcome is chance, and one leaves a phone number."""
+    people = tickets(300, effect=0).drop("tenure").with_columns(col("note") + pl.Series([" 0770091"] + [""] * 299))
+    frame = people[np.append(np.random.default_rng(0).integers(300, size=900), [0] * 12)]
+    frame = frame.with_columns(noise=np.random.default_rng(1).normal(size=len(frame)).round(3))
+    assert "free text" in reasons_left_out(cli("fit", saved(frame), *FIT, "--json").json)["note"]
+    assert cli("fit", "data.csv", *FIT, "--text", "note", "--json").policy()["savings"] < 0.1
+    assert '"0770"' not in Path("m.json").read_text()
+
+
 def test_rare_words_are_not_stored_and_the_order_of_rows_shows_nothing(cli):
     frame = tickets(600).sort("left")
     frame = frame.with_columns(
@@ -100,12 +110,20 @@ def test_words_that_give_the_outcome_away_are_a_leak(cli):
     assert cli("fit", data, *FIT, "--known", "note", "--json").policy()["savings"] > 0.95
 
 
+def test_many_words_that_together_give_the_outcome_away_stop_the_fit(cli):
+    frame, rng = tickets(900), np.random.default_rng(0)
+    words = np.array(["".join(each) for each in rng.choice(list("bfghjkpqxyz"), (24, 7))])
+    closing = pl.Series(words[12 * frame["left"].to_numpy() + rng.integers(12, size=900)])
+    assert says(cli("fit", saved(frame.with_columns(col("note") + " " + closing)), *FIT, code=2).error, "'note' gives")
+
+
 def test_a_file_of_nothing_but_text(cli):
     cli("fit", saved(tickets(600).drop("tenure")), *FIT)
     notes = pl.DataFrame({"note": ["a refund; now; broken", "thanks | great", "n/a", "great, thanks"]})
     scored = cli("predict", "m.json", saved(notes)).frame
     assert scored["note"].to_list() == notes["note"].to_list()
     assert scored["decision"].gather([0, 1, 3]).to_list() == [1, 0, 0]
+    assert len(cli("predict", "m.json", saved("Note\n\nid;note\n1;a refund\n2;thanks\n")).out.splitlines()) == 3
     unknown = pl.DataFrame({"note": [f"ж{'я' * length}" for length in range(20)]})
     assert "'note'" in cli("predict", "m.json", saved(unknown), code=4).error
 
@@ -116,10 +134,10 @@ def test_from_python_and_beside_a_rule_or_a_card(cli, few_trees):
     card = cli("fit", saved(frame), *COSTS, "--learner", "scorecard", "--cv", "0", "--json").json
     assert "cannot use" in reasons_left_out(card)["note"]
     rule = cli("fit", "data.csv", *COSTS, "--learner", "rules", "--cv", "2", "-o", "m.json", "--json").json
-    assert (
-        rule["automatic_choice"]["lead_interval"][1] < 0
-        and "note" not in cli("export", "m.json", "--sql", "sqlite").out
-    )
+    assert rule["automatic_choice"]["lead_interval"][1] < 0 and list(kinds(rule)) == ["tenure"]
+    assert "cannot use" in reasons_left_out(rule)["note"]
+    assert any("trained on" in line for line in cli("evaluate", "m.json", saved(frame.drop("note"))).warnings)
+    assert "'note'" in cli("fit", saved(frame.drop("tenure")), *COSTS, "--learner", "rules", code=3).error
 
 
 @pytest.mark.parametrize(
@@ -129,7 +147,7 @@ def test_from_python_and_beside_a_rule_or_a_card(cli, few_trees):
         (["--ignore", "note"], "cannot be a feature"),
         (["--increasing", "note"], "no order"),
         (["--learner", "scorecard"], "cannot use"),
-        (["--learner", "rules"], "takes no --text"),
+        (["--learner", "rules"], "a rule cannot use"),
     ],
 )
 def test_flags_that_text_cannot_honour(cli, flags, cause):

@@ -44,7 +44,7 @@ FLAGS = {
     "offers-label": f"--label left --treatment offer --fn-cost 30 --tp-cost 31 --fp-cost 3 --ignore margin {LINEAR}",
     "loans-score": f"{LENDING} --score utilisation --learner linear",
     "loans-rules": f"{LENDING} --learner rules --depth 3",
-    "campaign-rules": "--value amount --treatment contact --gamma email:0.05 --gamma letter:0.32 --learner rules",
+    "campaign-rules": "--value amount --treatment contact --gamma email:0.4 --gamma letter:0.6 --learner rules",
     "tickets-text": f"--label left --gamma 0.3 {LINEAR}",
     "visits-date-parts": f"--value spend --gamma 1 {LINEAR}",
     "visits-scorecard": "--value spend --gamma 1 --learner scorecard --time moment",

@@ -80,7 +80,11 @@ def awkward_rows():
     row = pl.int_range(200)
     return frame.with_columns(
         pl.when(row < 20).then(1_999.99999).otherwise("Sum owed").alias("Sum owed"),
-        region=pl.when(row % 9 == 0).then(pl.lit("abroad")).otherwise(col("region").str.to_uppercase() + " "),
+        region=pl.when(row % 9 == 0)
+        .then(pl.lit("abroad"))
+        .when(row % 9 == 1)
+        .then(pl.lit("na."))
+        .otherwise(col("region").str.to_uppercase() + " "),
         joined=pl.when(row % 7 == 0).then(datetime(2022, 12, 31, 23, 59, 59)).when(row % 7 > 1).then("joined"),
         member=pl.when(row % 5 > 0).then(col("member").replace({"no": "FALSE"})),
         noise=pl.when(row % 11 > 0).then("noise"),
@@ -129,13 +133,17 @@ def test_a_limit_does_not_follow_the_order_of_the_file(cli, shared_fit, loans):
         for rows in (frame.sort("default"), frame.sort("default", descending=True))
     ]
     assert picked[0] == picked[1] and len(picked[0]) == 15
+    best = cli("predict", "m.json", loans, "--top", "1", "--selected").frame.select(frame.columns)
+    twins = saved(pl.concat([best] * 200).with_row_index())
+    assert 70 < cli("predict", "m.json", twins, "--top", "50", "--selected").frame["index"].mean() < 130
 
 
 def test_a_rule_stops_at_costs_that_it_cannot_follow(cli, shared_fit, loans):
     shared_fit(loans, *LOAN_COSTS, *RULES[:4], "--depth", "2", name="m.json")
     assert "cannot tell how often" in cli("predict", "m.json", loans, "--fn-cost", "credit_line", code=2).error
-    dearer = pl.read_csv(loans).with_columns(col("lost_margin") * 5)
-    assert "unlike those of training" in cli("predict", "m.json", saved(dearer), code=4).error
+    for changed in (col("lost_margin") * 5, col("credit_line") * 0):
+        rows = saved(pl.read_csv(loans).with_columns(changed))
+        assert "unlike those of training" in cli("predict", "m.json", rows, code=4).error
 
 
 def test_fit_says_what_the_rule_gives_up(cli, donors, blank_plots):

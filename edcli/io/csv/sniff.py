@@ -171,12 +171,13 @@ def _likeliest_cutting(lines: list[str], start: int, stated: str | None, dialect
     saved = dialect.saved_dialect.separator
     cuttings = [_cut(lines, start, mark) for mark in stated or USUAL_SEPARATORS + (saved or "")]
     best, first = _best_of(cuttings), cuttings[0]
+    needed = set(map(loose_name, dialect.needed_columns))
+
+    def has_needed_name(rows: list[_Row]) -> bool:
+        return any(loose_name(cell) in needed for row in rows[:_SNIFFED_ROWS] for cell in row.cells)
+
     # Any mark may turn up in a lone column of free text.
-    if (
-        first.rows
-        and not first.cut_rows
-        and loose_name(first.rows[0].cells[0]) in map(loose_name, dialect.needed_columns)
-    ):
+    if not first.cut_rows and has_needed_name(first.rows[:1]) and not has_needed_name(best.cut_rows):
         return first
     if stated or saved == " " or best.is_plainly_a_table:
         return best
