@@ -19,6 +19,7 @@ from benchmarks import (
     sql,
     statistics,
 )
+from benchmarks.data import FOLDER
 from edcli import parallel
 
 BENCHMARKS = {
@@ -73,6 +74,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 print(f"{platform.machine()}, {parallel.available()} cores, Python {platform.python_version()}")
+FOLDER.mkdir(parents=True, exist_ok=True)
 for name in arguments.names or BENCHMARKS:
     for line in BENCHMARKS[name](arguments.data):
         print(f"{name}: {line}", flush=True)

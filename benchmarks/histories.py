@@ -144,12 +144,11 @@ def featuretools(data):
 POLARS_SCRIPT = """
 import polars as pl
 log = pl.read_csv({path!r}, schema_overrides={{"customer": pl.String, "date": pl.Date}})
-age, amount = (log["date"].max() - pl.col("date")).dt.total_days(), pl.col("amount")
-aggregates = [age.min(), age.max()]
-for days in (7, 30, 91, 182, 365, None):
-    recent = amount if days is None else amount.filter(age < days)
-    aggregates += [recent.len(), recent.sum(), recent.mean(), recent.max(), recent.min(), recent.std()]
-log.group_by("customer").agg(each.alias(str(index)) for index, each in enumerate(aggregates))
+log = log.with_columns(age=(log["date"].max() - pl.col("date")).dt.total_days())
+windows = {{str(days): pl.when(pl.col("age") < days).then("amount") for days in (7, 30, 91, 182, 365, 10**6)}}
+names = ["count", "sum", "mean", "max", "min", "std"]
+aggregates = [getattr(pl.col(days), name)().alias(f"{{name}} {{days}}") for days in windows for name in names]
+log.with_columns(**windows).group_by("customer").agg(*aggregates, last=pl.min("age"), first=pl.max("age"))
 """
 
 
@@ -212,7 +211,7 @@ def log_cluster(_):
         with two_workers() as (flags, workers_peak):
             spread, clients_peak = run([*_predict_log(folder), "-o", outputs[1], *flags])
             yield (
-                f"{events:,} events: {spread:.0f} s, with {clients_peak:,.0f} MB on the client and {workers_peak():,.0f} "
-                f"MB on a worker. One process: {alone:.0f} s and {peak:,.0f} MB. The outputs are "
-                + ("the same" if outputs[0].read_bytes() == outputs[1].read_bytes() else "DIFFERENT")
+                f"{events:,} events: {spread:.0f} s, with {clients_peak:,.0f} MB on the client and "
+                f"{workers_peak():,.0f} MB on a worker. One process: {alone:.0f} s and {peak:,.0f} MB. "
+                "The outputs are " + ("the same" if outputs[0].read_bytes() == outputs[1].read_bytes() else "DIFFERENT")
             )

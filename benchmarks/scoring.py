@@ -137,8 +137,8 @@ def one_row(folder):
         pairs = (ours.decide, rows.to_dicts()), (peer.predict_proba, list(points[:300, None]))
         assert list(map(*pairs[0])) == ours.decide(rows, max_drift=1e9).to_dicts()
         times = [[timeit(lambda pair=pair: list(map(*pair)), number=1) / 300 for pair in pairs] for _ in range(7)]
-        seconds, peer_seconds = np.min(times, axis=0)
-        yield f"{data.name}: {seconds / peer_seconds:.2f} times LightGBM: {1e6 * seconds:.0f} µs and {1e6 * peer_seconds:.0f} µs"
+        micros, peer_micros = 1e6 * np.min(times, axis=0)
+        yield f"{data.name}: {micros / peer_micros:.2f} times LightGBM: {micros:.0f} µs and {peer_micros:.0f} µs"
 
 
 def budgets(_):

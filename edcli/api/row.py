@@ -88,11 +88,13 @@ class RowScorer:
         return columns
 
     def _number(self, feature: Feature, cell: Any) -> float:
+        if type(cell) is str and cell.lower() in feature.missing_words:
+            return math.nan
         return self._plain_number(cell) - feature.offset
 
     def _plain_number(self, cell: Any) -> float:
         if type(cell) not in _NUMBER_TYPES:
-            if cell is None or (type(cell) is str and not cell):
+            if cell is None or (type(cell) is str and is_blank(cell)):
                 return math.nan
             if type(cell) is not str or not _PLAIN_NUMBER.fullmatch(cell):
                 raise _NotPlain

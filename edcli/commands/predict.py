@@ -81,9 +81,10 @@ def predict(
         destination = _file_destination(options, data, inputs)
     else:
         check_outputs({"--rejects": options.rejects}, inputs)
-    prepare_to_score(data, options.cluster, caller)
 
     model = open_model(options.model).model
+    if options.cluster or not model.horizon:  # A log has few numbers, and so gains little from compiled loops.
+        prepare_to_score(data, options.cluster, caller)
     check_is_not_training_file(options.output, model)
     check_replaceable({"-o": (options.output, "scored rows"), "--rejects": (options.rejects, "rejected rows")})
     drift = model.drift_meter() if watches_drift else None

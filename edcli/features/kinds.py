@@ -254,7 +254,8 @@ class NumberFeature(Feature, frozen=True):
 
     def count_sorted(self, edges: Array, values: Array) -> Array:
         # This is several times faster than finding each value's bin.
-        return np.diff(values.searchsorted(np.append(edges, np.inf), "right"), prepend=0, append=len(values))
+        ends = np.concatenate(([0], values.searchsorted(np.concatenate((edges, [np.inf])), "right"), [len(values)]))
+        return np.asarray(ends[1:] - ends[:-1])
 
     def near_range(self, edges: Array) -> tuple[float, float]:
         if not len(edges):

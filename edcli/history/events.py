@@ -37,12 +37,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 DAY = 1_000.0 * SECONDS_IN_A_DAY
-# Past this size, the rows go to disk, in so many parts. Those fit the cache better, and threads share them.
-MEMORY_BYTES, _PARTS = 100_000_000, 128
+# Past the first size, the rows are split by key into parts, which fit the cache and which threads share. Past the
+# second, they go to disk.
+_UNSPLIT_BYTES, MEMORY_BYTES, _PARTS = 50_000_000, 400_000_000, 64
 # Events are strays if they are under this share, past a gap of so many days and so many times the longest other gap.
 _STRAY_SHARE, _LEAST_STRAY_DAYS, _STRAY_GAPS = 0.005, 28, 10
 _ISO_TIMES = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M")
+_LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
+_LONGEST_BARE_DATE = 10  # No date with a time of day is so short.
 _NO_KEYS = pl.Series(dtype=pl.String)
+_BYTES_BESIDE_A_KEY = 8  # Polars leaves some of a text out of its estimate.
 _FOUR_DIGIT_YEAR = r"^[12]\d{3}-"
 
 
@@ -53,7 +57,9 @@ def in_milliseconds(days: Array | float) -> Array:
 def read_keys(cells: Cells, column: str) -> pl.Series:
     """Read a key column, which matches as text. A missing key is null."""
     keys = keys_of(cells.columns[column])
-    return keys.set(keys.str.to_lowercase().is_in(list(MISSING_WORDS)), None)
+    short = (keys.str.len_bytes() <= _LONGEST_MISSING_WORD).arg_true()
+    missing = short.filter(keys.gather(short).str.to_lowercase().is_in(list(MISSING_WORDS)))
+    return keys.scatter(missing, None) if len(missing) else keys
 
 
 def read_times(cells: Cells, column: str, feature: Feature) -> Array:
@@ -85,7 +91,7 @@ class Workers:
 
 
 class Part(NamedTuple):
-    """All the rows of some keys. Most may still be packed, so that whoever works on them unpacks them."""
+    """All the rows of some keys. Some may still be packed, so that whoever works on them unpacks them."""
 
     frames: list[pl.DataFrame]
     packed: list[bytes]
@@ -121,8 +127,8 @@ class Events:
         # For each measure that is a number: its largest size, and the sum and count of the logarithms of its sizes.
         self._sizes = defaultdict[str, Array](lambda: np.zeros(3))
         self._frames: list[pl.DataFrame] = []
-        self._bytes = 0.0
-        self._parts: list[BatchStore[bytes]] = []
+        self._unsplit_bytes = self._split_bytes = 0.0
+        self._parts: list[tuple[list[pl.DataFrame], BatchStore[bytes]]] = []
 
     def add(self, block: _Block) -> None:
         self.rows += block.frame.height
@@ -133,9 +139,9 @@ class Events:
             so_far = self._sizes[name]
             so_far[0], so_far[1:] = max(so_far[0], largest), so_far[1:] + totals
         self._frames.append(block.frame)
-        self._bytes += block.frame.estimated_size()
-        if self._bytes > MEMORY_BYTES:
-            self._spill()
+        self._unsplit_bytes += block.frame.estimated_size() + _BYTES_BESIDE_A_KEY * block.frame.height
+        if self._unsplit_bytes > min(_UNSPLIT_BYTES, MEMORY_BYTES):
+            self._add_to_parts()
 
     def sizes(self, measure: str) -> tuple[float, float]:
         """Return a measure's largest size and its typical one, leaving out zeros."""
@@ -157,27 +163,35 @@ class Events:
                 f"taken to run from {date_text(self.days[0])} to {date_text(self.days[-1])}. Check their dates."
             )
 
-    def _spill(self) -> None:
+    def _add_to_parts(self) -> None:
         if not self._parts:
             spill_file = SpillFile()
-            self._parts = [BatchStore[bytes](spill_file=spill_file) for _ in range(_PARTS)]
-        whole, self._bytes = pl.concat(self._frames, rechunk=True), 0
-        self._frames = [whole.clear()]
-        by_part = parallel.ahead(
-            lambda rows: packed_frame(whole[rows]) if len(rows) else None, _indices_by_part(whole["key"])
+            self._parts = [([], BatchStore[bytes](spill_file=spill_file)) for _ in range(_PARTS)]
+        whole = pl.concat(self._frames, rechunk=True)
+        self._frames, self._split_bytes, self._unsplit_bytes = (
+            [whole.clear()],
+            self._split_bytes + self._unsplit_bytes,
+            0,
         )
-        for store, packed in zip(self._parts, by_part, strict=True):
-            if packed:
-                store.add(packed)
+        pack = packed_frame if self._split_bytes > MEMORY_BYTES else None
+        by_part = parallel.ahead(
+            lambda rows: pack(whole[rows]) if pack else whole[rows], _indices_by_part(whole["key"])
+        )
+        for (frames, store), rows in zip(self._parts, by_part, strict=True):
+            if isinstance(rows, bytes):
+                store.add(rows)
+            else:
+                frames.append(rows)
 
     def _split(self, keys: pl.Series) -> Iterator[tuple[Part, Array]]:
         if not self._parts:
             self._frames = [pl.concat(self._frames, rechunk=True)]
             yield Part(self._frames, []), np.arange(len(keys))
             return
-        self._spill()
-        for store, indices in zip(self._parts, _indices_by_part(keys), strict=True):
-            yield Part(self._frames, list(store)), indices
+        if self._unsplit_bytes:
+            self._add_to_parts()
+        for (frames, store), indices in zip(self._parts, _indices_by_part(keys), strict=True):
+            yield Part(self._frames + frames, list(store)), indices
 
     def each_part(self, work: Callable[[pl.DataFrame, Array], R], keys: pl.Series = _NO_KEYS) -> Iterator[R]:
         """Work here on all the rows of some keys at a time, each time with the indices of those keys among `keys`."""
@@ -254,7 +268,10 @@ class _EventReader:
             column = self._columns[feature.name]
             time = read_times(cells, column, feature)
             cells.fault(np.isnan(time) & has_key, lambda _: f"column {quoted(column)} has no date")
-            columns |= {"time": pl.Series(time), "has_clock": cells.columns[column].str.contains(":", literal=True)}
+            texts = cells.columns[column]
+            has_room = (texts.str.len_bytes() > _LONGEST_BARE_DATE).any()
+            has_clock = texts.str.contains(":", literal=True) if has_room else pl.Series(np.zeros(len(texts), bool))
+            columns |= {"time": pl.Series(time), "has_clock": has_clock}
         for index, measure in enumerate(self._source.measures):
             columns[f"m{index}"] = values = self._read_measure(cells, measure)
             if index in self._needed:

@@ -98,6 +98,10 @@ class CsvFormat:
 
 def formulas_among(cells: pl.Series, spreadsheet: bool) -> pl.Series:
     """Return the mask of the texts that would run as formulas or, for a `spreadsheet`, that it would try to run."""
+    # Polars compiles a pattern on each call, so first see whether all start with a digit, or an ASCII letter.
+    could_be = ~(((cells >= "0") & (cells < ":")) | ((cells >= "A") & (cells < "{"))).fill_null(True)
+    if not could_be.any():
+        return could_be
     formula, harmless = (_FORMULA_START, _SIGNED_NUMBER) if spreadsheet else (_FORMULA, _HARMLESS)
     matches = cells.str.contains(formula).fill_null(False)
     return matches & ~cells.str.contains(harmless) if matches.any() else matches

@@ -3,7 +3,7 @@
 A choice is the number of copies taken of each row, or with several actions, the number that get each action.
 
 One action under a budget alone is chosen greedily, by gain for each unit spent. Otherwise the budget is relaxed with a
-Lagrange multiplier, which is a price on spending: the price rises until the best choice at that price fits. That solves
+Lagrange multiplier, which is a price on spending: the price is found at which the best choice just fits. That solves
 the linear programme, apart from one row that it would split.
 """
 
@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edcli.arrays import Array
+from edcli.arrays import Array, is_constant
 
 # Where copies may be split, a trade is found to one part in so many.
 _TRADE_STEPS = 2**40
+_FEW_ROWS = 500
 _HIGHEST_PRICE = float(np.finfo(np.float64).max)
 
 
@@ -71,7 +72,8 @@ def _greedy_choice(rows: Items, score: Array, most_copies: float, allowed: np.lo
         choice[last] = left // rows.spend[last]
         left -= choice[last] * rows.spend[last]
         waiting = waiting[rows.spend[waiting] <= left]
-    choice[order] = _first_copies(choice[order], most_copies)
+    if choice.sum() > most_copies:
+        choice[order] = _first_copies(choice[order], most_copies)
     return choice
 
 
@@ -172,13 +174,17 @@ def _traded_up(fitting: Array, overspending: Array, spend: Array, allowed: np.lo
     differing = np.flatnonzero(overspending != fitting)
     change, differing_spend = (overspending - fitting)[differing], spend[differing]
     costly, cheap = np.maximum(change, 0), np.maximum(-change, 0)
+    left = float(allowed - _total_spend(fitting, spend))
+    if (
+        are_whole and costly.sum() == 1 >= cheap.sum() and change @ differing_spend > left
+    ):  # The usual case: one trade, too dear.
+        return fitting
     steps = int(costly.sum()) if are_whole else _TRADE_STEPS
 
     def change_after(step: int) -> Array:
         traded = step if are_whole else costly.sum() * step / steps
         return np.asarray(_first_copies(costly, traded) - _first_copies(cheap[::-1], traded)[::-1])
 
-    left = float(allowed - _total_spend(fitting, spend))
     affordable = bisect_right(range(1, steps + 1), left, key=lambda step: float(change_after(step) @ differing_spend))
     fitting[differing] += change_after(affordable)
     return fitting
@@ -186,6 +192,10 @@ def _traded_up(fitting: Array, overspending: Array, spend: Array, allowed: np.lo
 
 def _highest_above_zero(values: Array, copies: Array, most_copies: float) -> Array:
     """Take up to `most_copies` of the rows with the highest values above 0. Ties go to the earlier row."""
+    if len(values) <= _FEW_ROWS and is_constant(copies) and copies[0] == 1:  # As in each of many small parts.
+        choice, best = np.zeros(len(values)), (-values).argsort(kind="stable")[: int(min(most_copies, len(values)))]
+        choice[best] = values[best] > 0
+        return choice
     # The chosen copies come from at most so many rows, and sorting all of them would be slow.
     count = int(min(len(values), most_copies / copies.min() + 1))
     cut = np.partition(values, -count)[-count]
@@ -198,7 +208,7 @@ def _highest_above_zero(values: Array, copies: Array, most_copies: float) -> Arr
 
 def _first_copies(copies: Array, most: float) -> Array:
     """Take copies in the order of the rows, up to `most` in all."""
-    return as_far_as_fit(copies, most - (np.cumsum(copies) - copies))
+    return as_far_as_fit(copies, most - (copies.cumsum() - copies))
 
 
 def as_far_as_fit(copies: Array, room: Array) -> Array:
@@ -207,7 +217,7 @@ def as_far_as_fit(copies: Array, room: Array) -> Array:
 
 
 def _total_spend(choice: Array, spend: Array) -> np.longdouble:
-    return np.longdouble((choice * spend).sum(dtype=np.longdouble))
+    return np.longdouble(np.add.reduce(choice * spend, None, np.longdouble))
 
 
 def _with_slack(budget: float) -> np.longdouble:

@@ -14,9 +14,23 @@ import pytest
 
 import edcli
 from edcli.cluster import client, scan
+from edcli.history import events
 from tests.clusters import in_files, wait_until
 from tests.frozen import FORMAT_1, FROZEN_MODELS, model_name, rows_for
-from tests.support import CAMPAIGN, EDCLI, QUICK, ROOT, SAMPLES, linear_frame, process, saved, says, simulated, some_of
+from tests.support import (
+    CAMPAIGN,
+    EDCLI,
+    ORDERS,
+    QUICK,
+    ROOT,
+    SAMPLES,
+    linear_frame,
+    process,
+    saved,
+    says,
+    simulated,
+    some_of,
+)
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 3_000, seed=5, truth=True), simulated("loans", 1_500, seed=5)
@@ -64,6 +78,27 @@ def test_predict(both, donor_model, flags):
 @pytest.mark.parametrize("model", some_of(FROZEN_MODELS, one_in=3), ids=model_name)
 def test_every_kind_of_model(both, model):
     both("predict", model, rows_for(model), "--reasons", "2")
+
+
+@pytest.mark.parametrize("memory_bytes", [1e9, 30_000])
+def test_a_log(both, order_model, monkeypatch, memory_bytes):
+    monkeypatch.setattr(events, "MEMORY_BYTES", memory_bytes)
+    monkeypatch.setattr(events, "_PARTS", 5)
+    orders = pl.read_csv(order_model.with_name("orders.csv"), infer_schema=False)
+    files = in_files(orders.with_columns(amount=pl.when(row == 3_500).then(pl.lit("lots")).otherwise("amount")))
+    assert "'lots'" in both("predict", order_model, files, code=3).error
+    assert both("predict", order_model, files, "--rejects", "out.csv", "--reasons", "1").frame["decision"].sum() > 0
+    assert both("evaluate", order_model, files, "--rejects", "out.csv", "--json").policy()["profit"] > 0
+
+
+def test_fitting_on_a_log_with_a_related_table(both):
+    orders = simulated("orders", 3_000)
+    saved(orders.select("customer", "date", returned="amount")[::7], "returns.csv")
+    flags = *ORDERS, "--related", "returns.csv", "--learner", "linear", "--method", "two-stage", "--lambda", "0.01"
+    assert (
+        "returns_count"
+        in both("fit", in_files(orders.drop("order_id", strict=False)), *flags, "--json", "-o", "out.json").out
+    )
 
 
 @pytest.mark.parametrize(

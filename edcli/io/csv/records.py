@@ -57,7 +57,7 @@ class Records:
         mask = np.arange(len(self.starts)) >= whole  # The last few are too near the end to look at in this way.
         if whole and (starts := sliding_window_view(data, _LABEL_BYTES)[self.starts[:whole]]).max() >= ord("A"):
             text = np.bitwise_or(starts, 0x20, out=starts).tobytes()
-            for word in words:
+            for word in filter(text.__contains__, words):
                 mask[[found.start() // _LABEL_BYTES for found in re.finditer(word, text)]] = True
         return mask
 
