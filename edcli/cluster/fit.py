@@ -61,9 +61,11 @@ class ClusterRowStore:
     def settle(self, table: Table, survey: Survey) -> list[FileConventions]:
         runner = TaskRunner(self.cluster, partial(_survey_piece, survey), table.log)
         pieces, by_file = pieces_of(self.data, table), list[Evidence]()
+        table.row_counts = [0] * len(table.outlines)
         for piece, task in runner.start_ahead(lambda index, piece: (piece, runner.start(piece, index=index)), pieces):
-            evidence, piece_survey = runner.result(task, piece.name)
+            evidence, piece_survey, rows = runner.result(task, piece.name)
             survey.merge(piece_survey)
+            table.row_counts[piece.column_mapping.index] += rows
             if piece.continues_a_file:
                 by_file[-1].merge(evidence)
             else:
@@ -112,9 +114,9 @@ class ClusterRowStore:
         return InMemoryRows(sample.store, replace(sample.rows, recorded=reweighted), distributed)
 
 
-def _survey_piece(survey: Survey, piece: TablePiece, recorder: Recorder) -> tuple[Evidence, Survey]:
+def _survey_piece(survey: Survey, piece: TablePiece, recorder: Recorder) -> tuple[Evidence, Survey, int]:
     with piece.open(recorder) as rows:
-        return gather_evidence(rows, survey.columns, survey.add), survey
+        return gather_evidence(rows, survey.columns, survey.add), survey, rows.rows_given
 
 
 class _FirstPass:
