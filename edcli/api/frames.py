@@ -91,6 +91,8 @@ def _without_mark(number: Any) -> str:
     """Spell 1.234 as 1234e-3, which keeps its value among texts with a decimal comma."""
     if not math.isfinite(number):
         return str(number)
+    if number == int(number):  # It may be a category's code.
+        return str(int(number))
     is_negative, digits, exponent = Decimal(repr(float(number))).as_tuple()
     return f"{'-' * is_negative}{''.join(map(str, digits))}e{exponent}"
 
@@ -107,10 +109,15 @@ def columns_of(frame: Any) -> list[pl.Series]:
     return [from_pandas(_name_of(label), column) for label, column in frame.items()]
 
 
-def columns_of_row(row: Mapping[str, Any]) -> list[pl.Series]:
-    """Turn a dict into columns of one cell each."""
-    if row and all(isinstance(cell, list | tuple | np.ndarray | pl.Series) for cell in row.values()):
-        raise UsageError("A dict is one row, but each of these keys has several values. Give many rows as a frame.")
+def columns_of_row(row: Mapping[str, Any], needed: Sequence[str]) -> list[pl.Series]:
+    """Turn a dict into columns of one cell each. A key that is not needed may hold anything."""
+    nested = [name for name, cell in row.items() if isinstance(cell, list | tuple | dict | np.ndarray | pl.Series)]
+    for name in nested:
+        if name in needed or len(nested) == len(row):
+            raise UsageError(
+                f"A dict is one row, but {quoted(str(name))} has several values. Give many rows as a frame of Polars "
+                "or pandas."
+            )
     return [
         pl.Series(str(name), [cell]) if type(cell) is timedelta else _from_objects(str(name), [cell])
         for name, cell in row.items()

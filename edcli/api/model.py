@@ -143,7 +143,7 @@ class Model:
                 raise UsageError(f"`{keyword}` needs many rows, and a dict is one. Give a frame.")
             if self._file.model.horizon and not all(each.name in row for each in self._file.model.columns):
                 raise UsageError("This model decides on a log. Give that as a frame, or a dict of the made columns.")
-            data = FrameData(columns_of_row(row), "the row")
+            data = FrameData(columns_of_row(row, [each.name for each in self._file.model.columns]), "the row")
             stated = DECIDE.options(options, model=self._file, data=data)
             destination = FrameDestination(stated.keep)
             read = predict_command.predict(stated, PythonCaller(stated), destination, watches_drift=False).data

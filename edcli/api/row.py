@@ -1,7 +1,7 @@
 """Deciding on one row that is given as a dict, without the cost of making a table of it.
 
-This takes only plain cells under the model's own names. Whatever else a row has, and whatever is wrong with it, is left
-to the reader of tables, so the two agree on every row and every error.
+This takes only plain cells under the model's own names. Any other cell that the model needs, and whatever is wrong with
+one, is left to the reader of tables, so the two agree.
 """
 
 from __future__ import annotations
@@ -109,6 +109,8 @@ class RowScorer:
         if type(cell) not in (str, int, bool) or (type(cell) is int and abs(cell) > _LONGEST_CODE):
             raise _NotPlain
         text = str(cell)
+        if not (text.isascii() or text.isprintable()):  # It may not be valid Unicode.
+            raise _NotPlain
         if self._missing_words and (text.strip().lower() in self._missing_words or _LIKE_A_NUMBER.fullmatch(text)):
             raise _NotPlain
         return text
@@ -151,6 +153,8 @@ class RowScorer:
                 if not cells.lowest < price.item() < cells.highest or fixed not in (None, price.item()):
                     raise _NotPlain
             prices.append(price)
+        if cells.stake_ranges and cells.stake_ranges.exclude(CostMatrix(*prices)).any():
+            raise _NotPlain
         return CostMatrix(*prices)
 
 
@@ -165,6 +169,7 @@ class _PriceCells:
             for name, each, usual in zip(CELL_NAMES, expressions, training.usual_prices, strict=True)
         ]
         self.fixed_columns = fixed.columns
+        self.stake_ranges = None if action.follows_prices else training.stake_ranges
         is_share = action.costs.form == "label"
         self.lowest, self.highest = 0.0 if is_share else -LARGEST_COST, 1.0 if is_share else LARGEST_COST
 

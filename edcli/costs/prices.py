@@ -394,8 +394,8 @@ def _known_stakes(prices: Prices) -> Array:
 class StakeWatch:
     """Stops the run when costs that varied in training have left the ranges in which the model has learned them."""
 
-    def __init__(self, costs: Costs, ranges: StakeRanges, is_rule: bool) -> None:
-        self._costs, self._ranges, self._is_rule = costs, ranges, is_rule
+    def __init__(self, costs: Costs, ranges: StakeRanges, is_rule: bool, stops: bool) -> None:
+        self._costs, self._ranges, self._is_rule, self._stops = costs, ranges, is_rule, stops
         self._rows, self._changed_rows = Total(0), Total(0)
         self.accumulators: list[Accumulator] = [self._rows, self._changed_rows]
 
@@ -407,12 +407,18 @@ class StakeWatch:
         self._changed_rows.value += int(is_changed.sum())
 
     def report(self, log: Log) -> None:
-        if (changed := self._changed_rows.value) >= max(_LEAST_CHANGED_ROWS, _CHANGED_SHARE * self._rows.value):
-            raise GateError(
-                f"On {changed / self._rows.value:.0%} of the rows, the costs from "
-                f"{joined(list(map(quoted, self._costs.known_columns())))} are unlike those of training, in size or in "
-                f"proportion. {_ADVICE}{_TWO_STAGE_ADVICE}."
-            )
+        changed, rows = self._changed_rows.value, self._rows.value
+        if self._stops and changed >= max(_LEAST_CHANGED_ROWS, _CHANGED_SHARE * rows):
+            raise GateError(self._message())
+        if 0 < changed == rows:  # A row or two may be unusual, and no sign of a new price.
+            log.warn(self._message())
+
+    def _message(self) -> str:
+        return (
+            f"On {self._changed_rows.value / self._rows.value:.0%} of the rows, the costs from "
+            f"{joined(list(map(quoted, self._costs.known_columns())))} are unlike those of training, in size or in "
+            f"proportion. {_ADVICE}{_TWO_STAGE_ADVICE}."
+        )
 
 
 def _cell_names(costs: Costs) -> CostMatrix[str]:

@@ -19,6 +19,7 @@ from edcli.arrays import Array
 from edcli.features.kinds import Feature, FeatureKind, new_feature
 from edcli.features.words import word_count
 from edcli.io.blocks import Block, ColumnNeeds, as_numbers, is_quantity
+from edcli.io.cells import FileConventions
 from edcli.io.dates import SERIAL_RANGE, USUAL_FIRST_YEAR, first_year_of, is_english_month, read_date
 from edcli.io.languages import is_currency
 from edcli.io.missing import ENDLESS_DATE, NO_QUANTITY, without_missing
@@ -32,6 +33,8 @@ from edcli.io.numbers import (
     unit_key,
     usual_unit,
 )
+from edcli.io.scan import gather_evidence, settle_conventions
+from edcli.io.table import Table
 from edcli.spelling import MISSING_WORDS, level_key
 from edcli.text import joined, mention, quoted
 
@@ -86,6 +89,10 @@ class Survey:
                 typed = block.typed(cells.name)
                 numbers = as_numbers(typed) if typed is not None and is_quantity(typed.dtype) else None
                 facts.add(without_missing(cells if numbers is None else numbers, self._missing))
+
+    def fill(self, table: Table) -> list[FileConventions]:
+        """Add every row of a table, and return each file's conventions."""
+        return settle_conventions([gather_evidence(file, self.columns, self.add) for file in table.files()], table.log)
 
     def merge(self, other: Self) -> None:
         for name, facts in self.columns.items():

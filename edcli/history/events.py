@@ -26,7 +26,7 @@ from edcli.io.blocks import ColumnNeeds
 from edcli.io.cells import Cells, FileConventions
 from edcli.io.files import Data
 from edcli.io.join import keys_of
-from edcli.io.scan import BlockWork, Scan, gather_evidence, process_blocks, settle_conventions
+from edcli.io.scan import BlockWork, Scan, process_blocks
 from edcli.io.table import Table
 from edcli.io.write import packed_frame, unpacked_frame
 from edcli.log import Log
@@ -78,9 +78,7 @@ class Workers:
 
     def settle(self, data: Data, table: Table, survey: Survey) -> list[FileConventions]:
         """Make a pass that fills a survey, and return each file's conventions."""
-        return settle_conventions(
-            [gather_evidence(file, survey.columns, survey.add) for file in table.files()], table.log
-        )
+        return survey.fill(table)
 
     def process_blocks(self, data: Data, work: BlockWork[T], table: Table, scan: Scan) -> Iterator[T]:
         return process_blocks(work, scan)

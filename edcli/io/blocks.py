@@ -76,6 +76,7 @@ class Block(ABC):
 
     lines: Array  # (rows,): where each row starts in its file.
     broken: list[BadRow]  # Records that never became rows.
+    start = 0  # How many rows of its file come before it.
     footer_rows = 0  # How many of its last rows are totals or notes.
     subtotals: tuple[int, ...] = ()  # The indices of the rows of totals that stand among the data.
     earlier_faults: Mapping[int, str] = {}  # By row: what an earlier pass found wrong with it.

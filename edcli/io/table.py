@@ -263,6 +263,7 @@ class FileRows:
         self._unread = file.make_blocks(names)
         self._sampled: list[Block] = []
         self.first_blocks_are_all = False  # Whether `first_blocks` has reached the end of the file.
+        self._start = 0
         self.rows_given = 0  # How many `blocks` has yielded, with the broken ones.
 
     def frame(self, block: Block, needs: ColumnNeeds) -> pl.DataFrame:
@@ -314,6 +315,7 @@ class FileRows:
     def blocks(self) -> Iterator[Block]:
         """Yield every block, including those that were peeked at. The rows can be read only once."""
         while block := self._sampled.pop(0) if self._sampled else next(self._unread, None):
+            block.start = self._start + self.rows_given
             self.rows_given += len(block.lines) + len(block.broken)
             yield block
 
@@ -325,6 +327,7 @@ class RangeOfRows(FileRows):
         assert file.ranges
         self._blocks_in = partial(file.ranges.blocks, column_mapping.names)
         super().__init__(replace(file, make_blocks=lambda _: self._blocks_in(rows)), column_mapping)
+        self._start = rows.start
 
     def first_blocks(self, rows: int) -> list[Block]:
         return list(self._blocks_in(range(rows)))

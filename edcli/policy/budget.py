@@ -175,9 +175,8 @@ def _traded_up(fitting: Array, overspending: Array, spend: Array, allowed: np.lo
     change, differing_spend = (overspending - fitting)[differing], spend[differing]
     costly, cheap = np.maximum(change, 0), np.maximum(-change, 0)
     left = float(allowed - _total_spend(fitting, spend))
-    if (
-        are_whole and costly.sum() == 1 >= cheap.sum() and change @ differing_spend > left
-    ):  # The usual case: one trade, too dear.
+    is_one_trade = are_whole and costly.sum() == 1 and cheap.sum() <= 1
+    if is_one_trade and change @ differing_spend > left:  # The usual case, which needs no search.
         return fitting
     steps = int(costly.sum()) if are_whole else _TRADE_STEPS
 

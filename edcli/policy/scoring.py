@@ -53,7 +53,7 @@ class ActionPrices(Batch):
 
     fitted: Prices  # At the costs that the model was fitted at.
     overridden: list[Prices | None]  # At each set of costs, or None where those are the fitted ones.
-    lines: Array
+    positions: Array  # In the file. Unlike lines, they are the same however it was saved.
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,8 +206,8 @@ class _ActionScorer:
             stops=checks != "none",
         )
         self._stakes = None
-        if self._prices and training.stake_ranges and not action.follows_prices and checks == "all":
-            self._stakes = StakeWatch(action.costs, training.stake_ranges, action.is_rule)
+        if self._prices and training.stake_ranges and not action.follows_prices and checks != "none":
+            self._stakes = StakeWatch(action.costs, training.stake_ranges, action.is_rule, stops=checks == "all")
         readers = self._prices, *self.repricers, self._fixed_prices
         self.needs = ColumnNeeds().union(*(reader.needs for reader in readers if reader))
         self.accumulators = accumulators_of([*readers, self._stakes])
@@ -217,7 +217,8 @@ class _ActionScorer:
         self._fixed_prices.look(cells, prices)
         if self._stakes:
             self._stakes.look(prices)
-        return ActionPrices(prices, [repricer.read(cells) for repricer in self.repricers], cells.lines)
+        positions = cells.block.start + np.arange(cells.rows)
+        return ActionPrices(prices, [repricer.read(cells) for repricer in self.repricers], positions)
 
     def score(self, batch: ModelInput, prices: ActionPrices) -> tuple[Scores, list[RepricedAction]]:
         """Return the scores as fitted, and at each set of costs."""
@@ -225,7 +226,7 @@ class _ActionScorer:
         pairs = zip(self.repricers, prices.overridden, strict=True)
         repriced = [repricer.reprice(as_fitted, prices.fitted, new_prices) for repricer, new_prices in pairs]
         if self._action.is_rule:
-            nudge = _tie_breaks(batch.matrix, prices.lines)
+            nudge = _tie_breaks(batch.matrix, prices.positions)
             repriced = [replace(each, ranking_gain=each.ranking_gain * nudge) for each in repriced]
         return as_fitted, repriced
 
@@ -237,14 +238,14 @@ class _ActionScorer:
             log.warn(warning)
 
 
-def _tie_breaks(matrix: Array, lines: Array) -> Array:
-    """Give each row a factor just above 1, by a hash of its features and then of its line.
+def _tie_breaks(matrix: Array, positions: Array) -> Array:
+    """Give each row a factor just above 1, by a hash of its features and then of its position.
 
     All the rows of a rule's branch tie, and the order of a file may give their outcomes away.
     """
-    of_features = fingerprints(matrix, np.zeros(len(lines))) >> 29  # Its first 24 bits.
-    of_line = (splitmix64(lines.astype(np.uint64)) >> np.uint64(52)).astype(np.int64)
-    return np.asarray(1 + 2.0**-52 * (of_features << 12 | of_line))
+    of_features = fingerprints(matrix, np.zeros(len(positions))) >> 29  # Its first 24 bits.
+    of_position = (splitmix64(positions.astype(np.uint64)) >> np.uint64(52)).astype(np.int64)
+    return np.asarray(1 + 2.0**-52 * (of_features << 12 | of_position))
 
 
 def _price_reader(action: FittedAction, table: Table, level_rule: LevelRule, must_be_exact: bool) -> PriceReader | None:

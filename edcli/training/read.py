@@ -54,7 +54,7 @@ from edcli.io.cells import Cells, FileConventions
 from edcli.io.dialect import SavedDialect
 from edcli.io.files import Data
 from edcli.io.join import LateOutcomes, OutcomesSource, names_with_outcomes, open_outcomes
-from edcli.io.scan import BlockCallback, Scan, gather_evidence, settle_conventions
+from edcli.io.scan import BlockCallback, Scan
 from edcli.io.sources import Origin
 from edcli.io.table import Table, saved_dialect_of
 from edcli.log import Log
@@ -569,8 +569,7 @@ class LocalRowStore:
     is_distributed = False
 
     def settle(self, table: Table, survey: Survey) -> list[FileConventions]:
-        by_file = [gather_evidence(file, survey.columns, survey.add) for file in table.files()]
-        return settle_conventions(by_file, table.log)
+        return survey.fill(table)
 
     def read_all(self, reader: TrainingReader, table: Table, scan: Scan, survey: Survey | None) -> RowLoader:
         return reader.read_all(scan, survey.add if survey else None)

@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -79,3 +80,25 @@ def test_a_cost_that_has_changed_stops_the_row():
     assert "decision" in model.decide(ROW | {"postage": 0.32})
     with pytest.raises(edcli.EdcliError, match="on every training row"):
         model.decide(ROW | {"postage": 3.2})
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"), [(["north"], "several values"), ({"a": 1}, "several"), ("\ud83d", "Unicode")]
+)
+def test_a_malformed_category_is_refused(model, cell, cause):
+    with pytest.raises(edcli.EdcliError, match=cause):
+        model.decide(ROW | {"region": cell})
+
+
+def test_costs_in_other_units_are_warned_of():
+    path = next(each for each in FROZEN_MODELS if each.name == "loans-rules.json")
+    row = pl.read_csv(rows_for(path)).row(0, named=True)
+    with pytest.warns(UserWarning, match="unlike those of training"):
+        edcli.load(path).decide(row | {"lost_margin": row["lost_margin"] * 1_000})
+
+
+def test_a_whole_decimal_among_integers_is_the_same_code():
+    donors = simulated("donors", 600).with_columns(code=1 + pl.int_range(600) % 2)
+    model = edcli.fit(donors, gamma=0.32, value="amount", categorical="code", loss="logistic", cv=0)
+    frame = donors.head(2).to_pandas()
+    assert model.decide(frame.assign(code=[Decimal(2), 1])).equals(model.decide(frame.assign(code=[2, 1])))

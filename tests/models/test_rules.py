@@ -135,7 +135,12 @@ def test_a_limit_does_not_follow_the_order_of_the_file(cli, shared_fit, loans):
     assert picked[0] == picked[1] and len(picked[0]) == 15
     best = cli("predict", "m.json", loans, "--top", "1", "--selected").frame.select(frame.columns)
     twins = saved(pl.concat([best] * 200).with_row_index())
-    assert 70 < cli("predict", "m.json", twins, "--top", "50", "--selected").frame["index"].mean() < 130
+    picked = cli("predict", "m.json", twins, "--top", "50", "--selected").frame["index"]
+    assert 70 < picked.mean() < 130
+    Path("spaced.csv").write_text("Loans\n" + Path(twins).read_text().replace("\n", "\n\n"))
+    pl.read_csv(twins).write_parquet("twins.parquet")
+    for path in ("spaced.csv", "twins.parquet"):
+        assert cli("predict", "m.json", path, "--top", "50", "--selected").frame["index"].equals(picked)
 
 
 def test_a_rule_stops_at_costs_that_it_cannot_follow(cli, shared_fit, loans):
