@@ -408,17 +408,12 @@ class StakeWatch:
 
     def report(self, log: Log) -> None:
         changed, rows = self._changed_rows.value, self._rows.value
+        columns = joined(list(map(quoted, self._costs.known_columns())))
+        unlike = f"costs from {columns} are unlike those of training, in size or in proportion"
         if self._stops and changed >= max(_LEAST_CHANGED_ROWS, _CHANGED_SHARE * rows):
-            raise GateError(self._message())
-        if 0 < changed == rows:  # A row or two may be unusual, and no sign of a new price.
-            log.warn(self._message())
-
-    def _message(self) -> str:
-        return (
-            f"On {self._changed_rows.value / self._rows.value:.0%} of the rows, the costs from "
-            f"{joined(list(map(quoted, self._costs.known_columns())))} are unlike those of training, in size or in "
-            f"proportion. {_ADVICE}{_TWO_STAGE_ADVICE}."
-        )
+            raise GateError(f"On {changed / rows:.0%} of the rows, the {unlike}. {_ADVICE}{_TWO_STAGE_ADVICE}.")
+        if 0 < changed == rows:  # A row or two may just be unusual.
+            log.warn(f"The {unlike}. If the prices or their units have changed, fit again.")
 
 
 def _cell_names(costs: Costs) -> CostMatrix[str]:
