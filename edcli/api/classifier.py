@@ -14,20 +14,26 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.multiclass import type_of_target, unique_labels
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from edcli.api.frames import columns_of, from_numpy, is_frame
 from edcli.api.keywords import Call, PythonCaller, each_of, errors_in_keywords, wrong_value
 from edcli.api.model import Model, fit_model
 from edcli.arrays import Array
+from edcli.costs.bind import bind_costs, read_named_costs, typed_costs
+from edcli.costs.expression import parse
 from edcli.costs.spec import CostMatrix
+from edcli.data.outcomes import Outcomes
+from edcli.data.read import OutcomeReader
 from edcli.errors import DataError, EdcliError, UsageError
+from edcli.evaluation.profit import WHY_NO_SAVINGS, savings
 from edcli.io.files import FrameData
+from edcli.io.scan import Scan
 from edcli.io.table import check_width
 from edcli.log import Log
 from edcli.options import FitOptions, LearnerName, LogOptions, LossName, MethodName
-from edcli.spelling import YES_NO, level_key, loose_name
+from edcli.spelling import LEVEL_RULE, LEVEL_RULES, YES_NO, level_key, loose_name
 
 Columns: TypeAlias = str | Sequence[str]
 # A number, a column's name, or arithmetic over columns.
@@ -70,6 +76,7 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
     model_: Model
     # These names mean nothing to other steps, so no one has to ask for them to be routed here.
     __metadata_request__fit: ClassVar = dict.fromkeys(COST_KEYWORDS, True)
+    __metadata_request__score: ClassVar = dict.fromkeys(COST_KEYWORDS, True)
 
     def __init__(
         self,
@@ -117,10 +124,10 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         if self.__sklearn_is_fitted__():  # A fit that fails must not leave the old model under the new names.
             del self.model_
         with scikit_learn_call() as log:
-            stated = CostMatrix(self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost)
-            costs = RowCosts(stated, CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost), sample_weight)
+            costs = RowCosts(self._stated_costs, CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost), sample_weight)
             table = as_table(X)
             columns = self._columns(table, is_training=True)
+            costs.check_columns_kept_their_names(columns, has_names=hasattr(self, "feature_names_in_"))
             costs.check_columns_are_unscaled(columns, log)
             self.classes_, label_indices = _two_classes(table, y)
             positive_index = costs.positive_index(self.classes_, self.positive)
@@ -134,6 +141,45 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
             options = self.get_params(deep=False) | rows.options | of_columns
             self.model_ = fit_model(Call(type(self).__name__, FitOptions).options(options, data=rows.data), table, log)
         return self
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        tp_cost: Any = None,
+        fp_cost: Any = None,
+        fn_cost: Any = None,
+        tn_cost: Any = None,
+    ) -> float:
+        """Give the savings: the share of the cost that `predict` saves, against the cheaper of acting on all and none.
+
+        A cost that `fit` had as an array has to be given here too.
+        """
+        is_acted = self._decided(X)["decision"].to_numpy() == 1
+        arrays = CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost)
+        fitted = self.model_._file.model.action_set.first.as_matrix()
+        with scikit_learn_call() as log:
+            for keyword, stated, text, values in zip(COST_KEYWORDS, self._stated_costs, fitted, arrays, strict=True):
+                if values is None and not isinstance(stated, str) and keyword in text:
+                    raise UsageError(
+                        f"`fit` had `{keyword}` as an array, so `score` needs it too. A search passes it on after "
+                        "sklearn.set_config(enable_metadata_routing=True)."
+                    )
+            labels = as_labels(y)
+            with checked_by_scikit_learn():
+                check_consistent_length(labels, is_acted)
+                if len(unique_labels(labels, self.classes_)) > 2:
+                    raise DataError("y has a label that `fit` did not see.")
+            events = pl.Series("y", (labels == self.classes_[self._positive_index]).astype(np.int8))
+            columns = self._columns(as_table(X), is_training=False)
+            rows = RowCosts(self._stated_costs, arrays, sample_weight).priced_rows(columns, events, "1")
+            return savings_of(is_acted, rows, log)
+
+    @property
+    def _stated_costs(self) -> CostMatrix[Any]:
+        return CostMatrix(self.tp_cost, self.fp_cost, self.fn_cost, self.tn_cost)
 
     def _features(self, columns: list[pl.Series]) -> Columns | None:
         """Choose the features. Whoever built an array has chosen its columns, so none is left out as an ID."""
@@ -350,6 +396,19 @@ class RowCosts:
         late_columns = [options[keyword] for keyword in COST_KEYWORDS if keyword in self._arrays]
         return PricedRows(FrameData([*columns, *added], "X"), options, late_columns)
 
+    def check_columns_kept_their_names(self, columns: list[pl.Series], has_names: bool) -> None:
+        """Refuse a cost whose column has lost its name in an earlier step, and say how to keep it."""
+        names = {loose_name(column.name) for column in columns}
+        unprefixed = {loose_name(column.name.partition("__")[2]) for column in columns}
+        for keyword, text in self.expressions.items():
+            for name in () if loose_name(text) in names else parse(text, f"--{keyword.replace('_', '-')}").columns:
+                if loose_name(name) not in names and (loose_name(name) in unprefixed or not has_names):
+                    found = "it under another name" if has_names else "only x0, x1 and so on"
+                    raise UsageError(
+                        f"`{keyword}` reads {name!r}, but X has {found}. To keep the names, give a frame, and write "
+                        "ColumnTransformer(..., verbose_feature_names_out=False).set_output(transform='pandas')."
+                    )
+
     def check_columns_are_unscaled(self, columns: list[pl.Series], log: Log) -> None:
         """Refuse a cost's column that has been standardised. One from 0 to 1 may be a share, and gets a warning."""
         for keyword, text in self.expressions.items():
@@ -366,6 +425,26 @@ class RowCosts:
                     raise DataError(message)
                 if np.allclose((values.min(), values.max()), (0, 1), atol=1e-4):
                     log.warn(message)
+
+
+def savings_of(is_acted: Array, rows: PricedRows, log: Log) -> float:
+    """Count the savings of one action, given a decision for every row."""
+    profit = profit_of_all = idle_cost = 0.0
+    costs = Call("savings_scorer", FitOptions).options(rows.options)
+    with rows.data.open_table(log) as table:
+        action_set = bind_costs(costs, read_named_costs(typed_costs(costs), table), table, (), None, log)
+        reader, start = OutcomeReader(action_set, table, LEVEL_RULES[LEVEL_RULE]), 0
+        for outcomes in Scan(table, reader.needs).blocks(reader.read):
+            assert isinstance(outcomes, Outcomes)
+            weighted_gain = outcomes.weight * outcomes.gain[0]
+            profit += float(weighted_gain[is_acted[start : start + len(outcomes)]].sum())
+            profit_of_all += float(weighted_gain.sum())
+            idle_cost += float((outcomes.weight * outcomes.idle_cost).sum())
+            start += len(outcomes)
+    saved = savings(profit, max(profit_of_all, 0.0), idle_cost)
+    if saved is None:
+        raise DataError(f"There are no savings to measure, as {WHY_NO_SAVINGS}.")
+    return saved
 
 
 def check_stated_costs(stated: CostMatrix[Any]) -> None:

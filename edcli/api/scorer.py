@@ -20,22 +20,13 @@ from edcli.api.classifier import (
     check_stated_costs,
     checked_by_scikit_learn,
     named_columns,
+    savings_of,
     scikit_learn_call,
 )
 from edcli.api.frames import is_frame
-from edcli.api.keywords import Call
-from edcli.arrays import Array
-from edcli.costs.bind import bind_costs, read_named_costs, typed_costs
 from edcli.costs.spec import CostMatrix
-from edcli.data.outcomes import Outcomes
-from edcli.data.read import OutcomeReader
 from edcli.errors import DataError, UsageError
-from edcli.evaluation.profit import WHY_NO_SAVINGS, savings
-from edcli.io.files import Data
-from edcli.io.scan import Scan
 from edcli.log import Log
-from edcli.options import CostOptions, FitOptions
-from edcli.spelling import LEVEL_RULE, LEVEL_RULES
 
 
 def savings_scorer(
@@ -111,8 +102,7 @@ class SavingsScorer(BaseEstimator):  # type: ignore[misc]
             positive = classes[costs.positive_index(classes, positive)]
             columns = _columns(X) if costs.expressions else []  # Without any, X may be of any kind.
             rows = costs.priced_rows(columns, pl.Series("y", (labels == positive).astype(np.int8)), "1")
-            options = Call("savings_scorer", FitOptions).options(rows.options)
-            return _savings_of(predicted == positive, rows.data, options, log)
+            return savings_of(predicted == positive, rows, log)
 
     # What scikit-learn asks of its own scorers: the first while routing is off, the rest in TunedThresholdClassifierCV.
 
@@ -149,22 +139,3 @@ def _warn_of_unpriced_errors(stated: CostMatrix[Any], arrays: CostMatrix[Any], l
 def _columns(X: Any) -> list[pl.Series]:
     has_names = is_frame(X) and all(isinstance(name, str) for name in X.columns)
     return named_columns(as_table(X), list(X.columns) if has_names else None)
-
-
-def _savings_of(is_acted: Array, data: Data, costs: CostOptions, log: Log) -> float:
-    """Count the savings of one action, given a decision for every row of the data."""
-    profit = profit_of_all = idle_cost = 0.0
-    with data.open_table(log) as table:
-        action_set = bind_costs(costs, read_named_costs(typed_costs(costs), table), table, (), None, log)
-        reader, start = OutcomeReader(action_set, table, LEVEL_RULES[LEVEL_RULE]), 0
-        for outcomes in Scan(table, reader.needs).blocks(reader.read):
-            assert isinstance(outcomes, Outcomes)
-            weighted_gain = outcomes.weight * outcomes.gain[0]
-            profit += float(weighted_gain[is_acted[start : start + len(outcomes)]].sum())
-            profit_of_all += float(weighted_gain.sum())
-            idle_cost += float((outcomes.weight * outcomes.idle_cost).sum())
-            start += len(outcomes)
-    saved = savings(profit, max(profit_of_all, 0.0), idle_cost)
-    if saved is None:
-        raise DataError(f"There are no savings to measure, as {WHY_NO_SAVINGS}.")
-    return saved

@@ -9,6 +9,7 @@ import pytest
 import sklearn
 from scipy.sparse import csr_array
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -299,3 +300,34 @@ def test_wide_sparse_rows_are_refused_before_they_are_made_dense():
         estimator.fit(wide, np.arange(40) % 2)
     with pytest.raises(ValueError, match="expecting 2 features"):
         estimator.fit(rows, np.arange(40) % 2).predict(wide)
+
+
+def test_score_is_the_savings_so_a_plain_search_picks_by_money():
+    X, y, miss = priced_rows()
+    weight = 1 + np.arange(len(y)) % 3
+    classifier = CostSensitiveClassifier(fp_cost=2, **QUICK).fit(X, y, fn_cost=miss)
+    by_hand = savings_by_hand(y, classifier.predict(X), 2, miss, weight)
+    assert classifier.score(X, y, weight, fn_cost=miss) == pytest.approx(by_hand)
+    with pytest.raises(ValueError, match="`score` needs it too"):
+        classifier.score(X, y)
+    with pytest.raises(ValueError, match="did not see"):
+        classifier.score(X, y + 1, fn_cost=miss)
+    with sklearn.config_context(enable_metadata_routing=True):
+        plain, told = (
+            GridSearchCV(classifier, {"lambda_": [0.01, 10]}, scoring=scoring, cv=2).fit(X, y, fn_cost=miss)
+            for scoring in (None, savings_scorer(fp_cost=2))
+        )
+    assert plain.cv_results_["mean_test_score"] == pytest.approx(told.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_a_renamed_cost_column_gets_advice_that_works(output):
+    X, y, miss = priced_rows()
+    frame = pd.DataFrame(X, columns=["a", "b", "c"]).assign(miss=miss)
+    prepare = ColumnTransformer([("scale", StandardScaler(), ["a"])], remainder="passthrough")
+    pipeline = make_pipeline(prepare.set_output(transform=output), CostSensitiveClassifier(fn_cost="2 * miss", **QUICK))
+    with pytest.raises(ValueError, match="verbose_feature_names_out=False"):
+        pipeline.fit(frame, y)
+    prepare.set_params(verbose_feature_names_out=False).set_output(transform="pandas")
+    by_hand = savings_by_hand(y, pipeline.fit(frame, y).predict(frame), 1, 2 * miss, np.ones(len(y)))
+    assert pipeline.score(frame, y) == pytest.approx(by_hand)
