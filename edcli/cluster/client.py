@@ -90,7 +90,7 @@ class Cluster:
 
     def start(self, function: Remote, *arguments: bytes | Remote, index: int = 0, worker: str | None = None) -> Remote:
         """Start a task. Those with a lower `index` run first, and one whose future is dropped is cancelled."""
-        with self._connection_errors():
+        with self._connection_errors(), warnings.catch_warnings(action="ignore"):  # A log's part is a large task too.
             return self._client.submit(operator.call, function, *arguments, pure=False, priority=-index, workers=worker)
 
     def result(self, task: Remote, subject: str, worker: str | None = None) -> Any:

@@ -6,8 +6,10 @@ import signal
 import socket
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
+import dask
 import duckdb
 import polars as pl
 import pytest
@@ -338,3 +340,10 @@ def test_workers_read_the_parquet_that_the_command_reads(cli, cluster, donor_mod
     there = process("predict", donor_model, "zone.parquet", "span.parquet", *flags, "--cluster", cluster.address)
     header, *lines = cli("predict", donor_model, "named.parquet", *flags).out.splitlines()
     assert there.stdout.decode().splitlines() == [header, *lines, *lines], there.stderr
+
+
+def test_a_large_task_shows_no_warning_of_dasks(cli, cluster, order_model):
+    files = in_files(simulated("orders", 3_000))
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1kB"}), warnings.catch_warnings():
+        warnings.filterwarnings("error", "Sending large graph")
+        assert "graph" not in cli("predict", order_model, files, "--cluster", cluster.address).err
