@@ -45,7 +45,7 @@ _USUAL_METAVARS = {
 # A path or several from the command line. From Python it may also be a frame's `Data`, or a `ModelFile`.
 Source = Any
 
-# These are the headings of --help, in their order.
+# These are the headings of --help. The everyday ones are listed first, and the theory's last.
 BASELINES = "Rivals and gates"
 COSTS = "Costs"
 ACTIONS = "Actions and experiments"
@@ -59,7 +59,7 @@ BOUNDS = "The paper's bounds"
 OUTPUT = "Output"
 READING = "Reading files"
 RUNNING = "Running"
-HEADINGS = BASELINES, COSTS, HISTORY, ACTIONS, LIMITS, TESTING, ROWS, COLUMNS, METHOD, BOUNDS, OUTPUT, READING, RUNNING
+HEADINGS = COSTS, OUTPUT, BASELINES, LIMITS, TESTING, COLUMNS, HISTORY, ACTIONS, ROWS, READING, RUNNING, METHOD, BOUNDS
 ARGUMENTS = "Arguments"  # An option under this heading has no flag.
 REQUIRED: Any = ...
 
@@ -194,6 +194,7 @@ class JsonOptions(Options):
 
 
 class ReportOptions(Options):
+    details: bool = option(OUTPUT, "switch", "Print every table, with the meaning of its columns.", shapes_model=False)
     report: str | None = option(
         OUTPUT, "path", "Also write a self-contained page with plots.", "FILE.html", shapes_model=False
     )

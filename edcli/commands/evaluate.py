@@ -76,7 +76,9 @@ def evaluate(options: EvaluateOptions, caller: Caller) -> Evaluation:
             caller.progress("Drawing the report")
             page = evaluation_page(evaluation, caller.warnings, caller.invocation, file)
             unfinished.enter_context(open_output(options.report)).write(page)
-        caller.show(View(partial(evaluation_json, evaluation), partial(evaluation_sections, evaluation)))
+        caller.show(
+            View(partial(evaluation_json, evaluation), partial(evaluation_sections, evaluation, options.details))
+        )
     if evaluation.gate_failure:
         raise GateError(evaluation.gate_failure)
     caller.gate()

@@ -120,7 +120,7 @@ def fit(options: FitOptions, caller: Caller) -> ModelFile:
             caller.progress("Drawing the report")
             page = fit_page(result, caller.warnings, caller.invocation, file)
             unfinished.enter_context(open_output(options.report)).write(page)
-        view = View(partial(fit_json, result, saved_as), partial(fit_sections, result, saved_as))
+        view = View(partial(fit_json, result, saved_as), partial(fit_sections, result, saved_as, options.details))
         caller.show(view, to_stderr=any(map(is_stdout, files.values())), unsaved=saved_as)
     return file
 

@@ -1,7 +1,7 @@
 """Confidence intervals for totals, and the caveats for a sample that is too small to support them.
 
 The bootstrap costs the same for any file: rows fall at random into buckets, and the buckets are reweighted.
-docs/algorithms.md says why it is wider than a plain one where groups or events are few.
+docs/methods.md says why it is wider than a plain one where groups or events are few.
 """
 
 from dataclasses import dataclass

@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -147,7 +148,8 @@ class RegretTable:
             return names.for_all(action if name == "all" else NO_ACTION)
         if name == RANDOM:
             return f"{names.actions[action]} at random" if len(names.actions) > 1 else "at random"
-        return name
+        file_names = [PurePath(each).name for each in self.policies if each.endswith(".json")]
+        return PurePath(name).name if file_names.count(PurePath(name).name) == 1 else name
 
     @property
     def baselines(self) -> list[Policy]:

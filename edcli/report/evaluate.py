@@ -18,6 +18,7 @@ from edcli.io.sources import FileRecord
 from edcli.models.model import FittedModel, Period
 from edcli.report.document import Grid, Heading, Paragraph, Section, fields_json
 from edcli.report.policies import (
+    MORE,
     count_text,
     curve_section,
     decile_section,
@@ -74,13 +75,14 @@ class Evaluation:
     gate_failure: str | None
 
 
-def evaluation_sections(evaluation: Evaluation) -> list[Section]:
+def evaluation_sections(evaluation: Evaluation, in_detail: bool) -> list[Section]:
     """Show an evaluation in the terminal's order. The page puts the same sections in another."""
     assessment = evaluation.assessment
+    main = [verdict_section(assessment.verdict), *evaluation_tables(evaluation, in_detail), curve_section(assessment)]
+    if not in_detail:
+        return [*main, *_truth_sections(evaluation), MORE]
     return [
-        verdict_section(assessment.verdict),
-        *evaluation_tables(evaluation),
-        curve_section(assessment),
+        *main,
         decile_section(assessment),
         *ranking_sections(evaluation.validation.ranking, assessment.table),
         *evaluation_details(evaluation),
@@ -88,30 +90,37 @@ def evaluation_sections(evaluation: Evaluation) -> list[Section]:
     ]
 
 
-def evaluation_tables(evaluation: Evaluation) -> list[Section]:
+def evaluation_tables(evaluation: Evaluation, in_detail: bool) -> list[Section]:
     """Show the main tables: the policies, and any scenarios, segments and periods."""
-    table, remarks = evaluation.assessment.table, cutoff_remarks(evaluation.model, len(evaluation.validation.periods))
+    table = evaluation.assessment.table
     weighted = f", weighted to {count_text(table.weight, table.weight)}" if table.is_weighted else ""
+    title = f"Policies on {evaluation.data_name}: {counted(table.rows, 'row')}{weighted}"
+    periods = evaluation.validation.periods if in_detail or evaluation.model.horizon else []
+    return [
+        *policy_sections(title, evaluation.assessment, evaluation_remarks(evaluation), in_detail),
+        *([_scenario_section(evaluation.scenarios, table)] if evaluation.scenarios else []),
+        *([_segment_summary(evaluation.segments, table)] if evaluation.segments else []),
+        *period_sections(evaluation.time_column, periods, table, evaluation.model),
+    ]
+
+
+def evaluation_remarks(evaluation: Evaluation) -> list[str]:
+    remarks = cutoff_remarks(evaluation.model, len(evaluation.validation.periods))
     if like := evaluation.resemblance:
         remarks.append(f"The rows are weighted to resemble those of {like.name}.")
         remarks.append(f"Effective rows: {like.effective_rows:,.0f}. So many of equal weight would tell as much.")
-    title = f"Policies on {evaluation.data_name}: {counted(table.rows, 'row')}{weighted}"
-    scenarios = [_scenario_section(evaluation.scenarios, table)] if evaluation.scenarios else []
-    return [
-        *policy_sections(title, evaluation.assessment, remarks),
-        *scenarios,
-        *([_segment_summary(evaluation.segments, table)] if evaluation.segments else []),
-        *period_sections(evaluation.time_column, evaluation.validation.periods, table, evaluation.model),
-    ]
+    return remarks
 
 
 def evaluation_details(evaluation: Evaluation) -> list[Section]:
     """Show the right and wrong decisions, and the true regrets, where those are known."""
     assessment, confusion = evaluation.assessment, evaluation.assessment.table.confusion
     sections = [] if confusion is None else [_confusion_section(confusion, assessment)]
-    if evaluation.truth:
-        sections.append(_truth_section(evaluation.truth, evaluation.model))
-    return sections
+    return sections + _truth_sections(evaluation)
+
+
+def _truth_sections(evaluation: Evaluation) -> list[Section]:
+    return [_truth_section(evaluation.truth, evaluation.model)] if evaluation.truth else []
 
 
 def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from edcli.report.model import (
     method_paragraphs,
 )
 from edcli.report.policies import (
+    MORE,
     curve_section,
     decile_section,
     effects_json,
@@ -51,46 +52,46 @@ class FitResult:
     validation: Validation
 
 
-def fit_sections(result: FitResult, saved_as: str | None) -> list[Section]:
-    summary = [*method_paragraphs(result.model), *map(Paragraph, _feature_lists(result))]
-    if result.model.card:
+def fit_sections(result: FitResult, saved_as: str | None, in_detail: bool) -> list[Section]:
+    model, out_of_fold = result.model, result.out_of_fold
+    summary = [*method_paragraphs(model, in_detail), *map(Paragraph, _feature_lists(result))]
+    if model.card:
         summary.append(Paragraph(f"{mention('`edcli explain`', in_python='`model.explain`')} prints the card."))
-    of_model = [
-        Section("Model", summary),
-        left_out_section(result.model),
-        *([Section("", [Paragraph(f"Saved as {saved_as}")])] if saved_as else []),
-    ]
-    if result.out_of_fold is None:
-        return [verdict_section(UNVALIDATED), *rule_sections(result.model), *of_model]
-    assessment = result.out_of_fold.assessment
+    of_model = [Section("Model", summary), left_out_section(model)]
+    saved = [Section("", [Paragraph(f"Saved as {saved_as}")])] if saved_as else []
+    if out_of_fold is None:
+        return [verdict_section(UNVALIDATED), *rule_sections(model), *of_model, *saved]
+    assessment = out_of_fold.assessment
+    periods = result.validation.periods if model.horizon else []
     return [
         verdict_section(assessment.verdict),
-        *rule_sections(result.model),
-        *given_up_sections(result.out_of_fold),
-        *out_of_fold_tables(result.out_of_fold, result.model),
-        *(
-            period_sections(result.model.settings.time, result.validation.periods, assessment.table, result.model)
-            if result.model.horizon
-            else ()
-        ),
+        *rule_sections(model),
+        *given_up_sections(out_of_fold),
+        *out_of_fold_tables(out_of_fold, model, in_detail),
+        *period_sections(model.settings.time, periods, assessment.table, model),
         curve_section(assessment),
-        decile_section(assessment),
-        *leaderboard_sections(result.out_of_fold),
+        *([decile_section(assessment), *leaderboard_sections(out_of_fold)] if in_detail else []),
         *of_model,
+        *([] if in_detail else [MORE]),
+        *saved,
     ]
 
 
-def out_of_fold_tables(out_of_fold: OutOfFold, model: FittedModel) -> list[Section]:
+def out_of_fold_tables(out_of_fold: OutOfFold, model: FittedModel, in_detail: bool) -> list[Section]:
     how = "forward in time" if out_of_fold.is_forward else f"{out_of_fold.folds} folds"
-    rows = counted(out_of_fold.assessment.table.rows, "row")
+    rows = "a sample of " * out_of_fold.is_of_sample + counted(out_of_fold.assessment.table.rows, "row")
+    title = f"Policies, out of fold ({how}, {rows})"
+    return policy_sections(title, out_of_fold.assessment, out_of_fold_remarks(out_of_fold, model), in_detail)
+
+
+def out_of_fold_remarks(out_of_fold: OutOfFold, model: FittedModel) -> list[str]:
     remarks = ["Each row is decided by a model that was not trained on it."]
     remarks += cutoff_remarks(model, out_of_fold.judged_times)
     if out_of_fold.is_of_sample:
-        rows = f"a sample of {rows}"
         remarks.append(
             "Rows are counted in the sample. It is weighted, so the money is an estimate for the whole table."
         )
-    return policy_sections(f"Policies, out of fold ({how}, {rows})", out_of_fold.assessment, remarks)
+    return remarks
 
 
 def given_up_sections(out_of_fold: OutOfFold) -> list[Section]:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from edcli.report.document import Grid, Section
 from edcli.report.evaluate import (
     Evaluation,
     evaluation_details,
+    evaluation_remarks,
     evaluation_tables,
     period_sections,
     ranking_sections,
@@ -37,11 +39,19 @@ from edcli.report.evaluate import (
     stability_section,
 )
 from edcli.report.explain import column_effect_sections
-from edcli.report.fit import UNVALIDATED, FitResult, given_up_sections, leaderboard_sections, out_of_fold_tables
+from edcli.report.fit import (
+    UNVALIDATED,
+    FitResult,
+    given_up_sections,
+    leaderboard_sections,
+    out_of_fold_remarks,
+    out_of_fold_tables,
+)
 from edcli.report.model import file_lines, left_out_section, method_paragraphs, period_lines, training_lines
 from edcli.report.policies import decile_section
 from edcli.report.rules import rule_sections
 from edcli.report.scorecard import card_sections
+from edcli.report.summary import Summary, summary_of
 from edcli.report.terminal import text_chart
 from edcli.text import mention, printable
 from edcli.version import __version__
@@ -57,6 +67,7 @@ class _Content(NamedTuple):
 
     title: str
     verdict: Verdict
+    summary: Summary | None  # None if nothing was validated.
     above_plots: list[Section]
     plots: list[_Plot]
     below_plots: list[Section]
@@ -69,16 +80,17 @@ def fit_page(result: FitResult, warnings: list[str], command: str, file: ModelFi
     """Write the report of a fit. `command` is the one that asked for it."""
     model, out_of_fold, validation = result.model, result.out_of_fold, result.validation
     files = file_lines("Model", [file.record])
-    title = f"The fit of {file.name}"
+    title = f"The fit of {PurePath(file.name).name}"
     if out_of_fold is None:
-        return _page(model, _Content(title, UNVALIDATED, [], [], [], files), warnings, command)
+        return _page(model, _Content(title, UNVALIDATED, None, [], [], [], files), warnings, command)
     assessment = out_of_fold.assessment
     content = _Content(
         title=title,
         verdict=assessment.verdict,
+        summary=summary_of(assessment, out_of_fold_remarks(out_of_fold, model), bool(warnings)),
         above_plots=[
             *given_up_sections(out_of_fold),
-            *out_of_fold_tables(out_of_fold, model),
+            *out_of_fold_tables(out_of_fold, model, in_detail=True),
             *period_sections(model.settings.time, validation.periods, assessment.table, model),
         ],
         plots=_plots(assessment, validation.ranking),
@@ -97,9 +109,10 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, f
     assessment, ranking, used = evaluation.assessment, evaluation.validation.ranking, evaluation.files
     assert used is not None
     content = _Content(
-        title=f"{file.name}, evaluated on {evaluation.data_name}",
+        title=f"{PurePath(file.name).name}, evaluated on {evaluation.data_name}",
         verdict=assessment.verdict,
-        above_plots=evaluation_tables(evaluation),
+        summary=summary_of(assessment, evaluation_remarks(evaluation), bool(warnings), evaluation.drifts),
+        above_plots=evaluation_tables(evaluation, in_detail=True),
         plots=_plots(assessment, ranking, evaluation.scenarios),
         below_plots=[
             decile_section(assessment),
@@ -125,7 +138,8 @@ def _page(model: FittedModel, content: _Content, warnings: list[str], command: s
     """Fill the template with a command's content, and with what every page says of the model."""
     explanation = explain_model(model)
     page = template("page.html").render(
-        content._replace(above_plots=[*rule_sections(model), *content.above_plots])._asdict(),
+        content._asdict(),
+        rule=rule_sections(model),
         costs=("As fitted: " if content.has_new_costs else "") + costs_in_words(model.action_set),
         warnings=warnings,
         roles=explanation.roles[:_SHOWN_IMPORTANCES],
@@ -169,7 +183,7 @@ class _Plot:
 
 
 def _plots(assessment: Assessment, ranking: Ranking | None, scenarios: Sequence[ScenarioFigures] = ()) -> list[_Plot]:
-    """Draw the page's plots, under Matplotlib's default settings and not the user's."""
+    """Draw the page's plots, the profit curve first, under Matplotlib's default settings and not the user's."""
     import matplotlib
 
     usual_settings: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
@@ -178,7 +192,7 @@ def _plots(assessment: Assessment, ranking: Ranking | None, scenarios: Sequence[
         if ranking:
             plots.append(_rate_plot(ranking))
         if scenarios:
-            plots.insert(0, _scenario_plot(scenarios))
+            plots.append(_scenario_plot(scenarios))
         elif assessment.gamma_curve:
             plots.append(_gamma_plot(assessment.gamma_curve))
     return plots
@@ -241,7 +255,9 @@ def _scenario_plot(scenarios: Sequence[ScenarioFigures]) -> _Plot:
     kept = [scenario.kept_profit for scenario in scenarios]
     axes.plot(positions, kept, line, color=_ORANGE, markerfacecolor="none", label="today's decisions")
     title = f"Profit as {' and '.join(names)} {'varies' if len(names) == 1 else 'vary'}"
-    return _Plot(title, "The same rows and outcomes, at other costs. The table above has the figures.", _data_url(axes))
+    return _Plot(
+        title, "The same rows and outcomes, at other costs. The table 'What if' has the figures.", _data_url(axes)
+    )
 
 
 def _gamma_plot(curve: GammaCurve) -> _Plot:

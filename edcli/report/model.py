@@ -23,8 +23,10 @@ _METHOD_WORDS = {
 }
 
 
-def method_paragraphs(model: FittedModel) -> list[Paragraph]:
-    """Describe the method and the constraints, with a legend for the terms that they use."""
+def method_paragraphs(model: FittedModel, in_detail: bool = True) -> list[Paragraph]:
+    """Describe the method and the constraints. In detail there is the objective, and a legend for the terms."""
+    if not in_detail:
+        return list(map(Paragraph, method_sentences(model, with_objective=False) + monotone_sentences(model)))
     facts, legend = model.typical_action.training, []
     if any(member.penalty is not None for member in facts.members):
         legend.append("A larger lambda gives a simpler model.")
@@ -36,15 +38,15 @@ def method_paragraphs(model: FittedModel) -> list[Paragraph]:
     return [*map(Paragraph, sentences), *([Paragraph(" ".join(legend), "aside")] if legend else [])]
 
 
-def method_sentences(model: FittedModel) -> list[str]:
+def method_sentences(model: FittedModel, with_objective: bool = True) -> list[str]:
     """Describe how each action was fitted, or all in one sentence if that is the same for all."""
-    sentences = [_method_words(action.training) for action in model.actions]
+    sentences = [_method_words(action.training, with_objective) for action in model.actions]
     if len(set(sentences)) == 1:
         return sentences[:1]
     return [f"{name}: {sentence}" for name, sentence in zip(model.action_set.names.actions, sentences, strict=True)]
 
 
-def _method_words(facts: TrainingFacts) -> str:
+def _method_words(facts: TrainingFacts, with_objective: bool) -> str:
     if len(facts.members) == 1:
         words = _member_words(facts.members[0])
     else:
@@ -54,7 +56,7 @@ def _method_words(facts: TrainingFacts) -> str:
     if facts.sample_rows:
         learner = "It" if len(facts.members) == 1 else "Some or all of it"
         sentence += f" {learner} learned from a weighted sample of {facts.sample_rows:,}."
-    if facts.objective is None:
+    if facts.objective is None or not with_objective:
         return sentence
     if facts.duality_gap is None:
         return f"{sentence} Objective {facts.objective:.6g} (not convex, so no certificate)."

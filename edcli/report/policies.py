@@ -13,12 +13,16 @@ from edcli.evaluation.profit import LOGGED, RANDOM, STANDARD_POLICIES, Policy, R
 from edcli.report.document import Grid, Heading, Paragraph, Section, fields_json
 from edcli.text import counted, figure, interval_text, mention, quoted
 
-_DESIGN_WORDS: dict[StudyDesign, str] = {
+DESIGN_WORDS: dict[StudyDesign, str] = {
     "randomised": "The features do not predict who got which action, as in a randomised test.",
     "stated": f"The chance of each action varies from row to row, and {mention('--propensity')} is taken on trust.",
     "observational": "This was no randomised test. The figures assume that nothing unrecorded drove the choice.",
     "logged": "The log's random draws are the experiment. These averages are over the rows that they cover.",
 }
+
+MORE = Section(
+    "", [Paragraph(f"Regret is per row. {mention('--details')} has more tables, and explains them.", "aside")]
+)
 
 # A grid's heading, and the function that gives a policy's cell under it.
 _Column = tuple[Heading, Callable[[Policy], str]]
@@ -28,26 +32,31 @@ def verdict_section(verdict: Verdict) -> Section:
     return Section("", [Paragraph(verdict.text, "good" if verdict.is_good else "bad")])
 
 
-def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str]) -> list[Section]:
-    """Show the policies' two grids with their legends, and an experiment's effects. The `remarks` come first."""
+def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str], in_detail: bool) -> list[Section]:
+    """Show the policies, and an experiment's effects. In detail there are two grids, with their legends."""
+    table, words = assessment.table, list(map(Paragraph, [*remarks, *terms_of(assessment)]))
+    if not in_detail:
+        footnote = [Paragraph("* goes over the limits.", "aside")] if table.over_limits else []
+        return [Section(title, [*words, summary_grid(assessment), *footnote]), *_effect_sections(assessment, False)]
+    return [
+        Section(title, [*words, money_grid(table), Paragraph(" ".join(_money_legend(assessment)), "aside")]),
+        Section("The model's lead, and the regret table", [lead_grid(table), Paragraph(_lead_legend(table), "aside")]),
+        *_effect_sections(assessment, True),
+    ]
+
+
+def terms_of(assessment: Assessment) -> Iterator[str]:
+    """Say under which costs and limits the policies were judged, and what a log could show."""
     table, policy = assessment.table, assessment.policy
-    terms = [f"At new costs. {costs_in_words(policy.new_costs)}"] if policy.new_costs else []
+    if policy.new_costs:
+        yield f"At new costs. {costs_in_words(policy.new_costs)}"
     if policy.limits:
-        terms.append(f"Models and rules are held to {policy.limits.in_words()}.")
+        yield f"Models and rules are held to {policy.limits.in_words()}."
     if policy.limits.budget is not None and assessment.action_set.spend_depends_on_event:
         spend = "the true spend" if table.policy_set.knows_all_outcomes else "the spend that the outcomes show"
-        terms.append(f"A model keeps to the budget by a cautious estimate. The table has {spend}.")
-    terms += _log_words(assessment.log) if assessment.log else []
-    money: list[Paragraph | Grid] = [
-        *map(Paragraph, [*remarks, *terms]),
-        money_grid(table),
-        Paragraph(" ".join(_money_legend(assessment)), "aside"),
-    ]
-    return [
-        Section(title, money),
-        Section("The model's lead, and the regret table", [lead_grid(table), Paragraph(_lead_legend(table), "aside")]),
-        *_effect_sections(assessment),
-    ]
+        yield f"A model keeps to the budget by a cautious estimate. The table has {spend}."
+    if assessment.log:
+        yield from _log_words(assessment.log)
 
 
 def _log_words(log: LogFigures) -> Iterator[str]:
@@ -72,49 +81,76 @@ def _log_words(log: LogFigures) -> Iterator[str]:
         )
 
 
+def summary_grid(assessment: Assessment) -> Grid:
+    """Tabulate each policy's actions, profit and regret, and the model's lead over it. A budget adds the spend."""
+    table = assessment.table
+    spend = _spend_columns(table) if assessment.policy.limits.budget is not None else []
+    profit, (lead, interval) = _profit_columns(table)[0], _lead_columns(table)
+    lead = Heading("model's lead", may_start_table=True), lead[1]
+    return _policy_grid(table, [*_acted_columns(table), *spend, profit, lead, interval, _regret_columns(table)[-1]])
+
+
 def money_grid(table: RegretTable) -> Grid:
     """Tabulate each policy's actions and profit."""
-    scale, actions = money_scale(table), table.policy_set.names.actions
-
-    def rows_of(action: int) -> _Column:
-        heading = Heading(actions[action], may_start_table=action > 0)
-        return heading, lambda policy: f"{policy.rows_by_action[action]:,}"
-
-    columns: list[_Column] = [(Heading("acted"), lambda policy: f"{policy.acted:,}")]
-    if len(actions) > 1:
-        columns = list(map(rows_of, range(len(actions))))
-    if table.is_weighted:
-        columns.append((Heading("weighted"), lambda policy: count_text(policy.weighted_acted, table.weight)))
+    columns = _acted_columns(table)
     if not table.policy_set.is_incremental:
         columns.append((Heading("response"), lambda policy: percent_text(policy.response_rate, decimals=1)))
-    if table["model"].spend is not None:
-        columns.append((Heading("spend"), lambda policy: figure(policy.spend or 0.0, scale)))
-    columns += [
-        (Heading("profit", may_start_table=True), lambda policy: figure(policy.profit, scale)),
-        (Heading("95% interval"), lambda policy: interval_text(policy.profit_interval, scale)),
-    ]
-    return _policy_grid(table, columns)
+    return _policy_grid(table, [*columns, *_spend_columns(table), *_profit_columns(table)])
 
 
 def lead_grid(table: RegretTable) -> Grid:
     """Tabulate the model's lead over each policy, and each policy's regret."""
-    scale, knows_all_outcomes = money_scale(table), table.policy_set.knows_all_outcomes
-    per_row = (policy.risk or 0 if knows_all_outcomes else policy.regret for policy in table.policies.values())
-    per_row_scale = min((each for each in per_row if each > 0), default=0.0) / 10
+    return _policy_grid(table, [*_lead_columns(table), *_regret_columns(table)])
+
+
+def _acted_columns(table: RegretTable) -> list[_Column]:
+    actions = table.policy_set.names.actions
+
+    def rows_of(action: int) -> _Column:
+        heading = Heading(actions[action] if len(actions) > 1 else "acted", may_start_table=action > 0)
+        return heading, lambda policy: f"{policy.rows_by_action[action]:,}"
+
+    columns = list(map(rows_of, range(len(actions))))
+    if table.is_weighted:
+        columns.append((Heading("weighted"), lambda policy: count_text(policy.weighted_acted, table.weight)))
+    return columns
+
+
+def _spend_columns(table: RegretTable) -> list[_Column]:
+    scale = money_scale(table)
+    return [] if table["model"].spend is None else [(Heading("spend"), lambda policy: figure(policy.spend or 0, scale))]
+
+
+def _profit_columns(table: RegretTable) -> list[_Column]:
+    scale = money_scale(table)
+    return [
+        (Heading("profit", may_start_table=True), lambda policy: figure(policy.profit, scale)),
+        (Heading("95% interval"), lambda policy: interval_text(policy.profit_interval, scale)),
+    ]
+
+
+def _lead_columns(table: RegretTable) -> list[_Column]:
+    scale = money_scale(table)
 
     def of_others(text: Callable[[Policy], str]) -> Callable[[Policy], str]:
         return lambda policy: "" if policy.name == "model" else text(policy)
 
-    columns: list[_Column] = [
+    return [
         (Heading("lead"), of_others(lambda policy: figure(policy.lead, scale))),
         (Heading("95% interval"), of_others(lambda policy: interval_text(policy.lead_interval, scale))),
     ]
-    if knows_all_outcomes:
-        columns += [
-            (Heading("savings", may_start_table=True), lambda policy: percent_text(policy.savings)),
-            (Heading("risk", may_start_table=True), lambda policy: figure(policy.risk or 0, per_row_scale)),
-        ]
-    return _policy_grid(table, [*columns, (Heading("regret"), lambda policy: figure(policy.regret, per_row_scale))])
+
+
+def _regret_columns(table: RegretTable) -> list[_Column]:
+    """List the savings and the risk, if every outcome is known, and then the regret."""
+    knows_all_outcomes = table.policy_set.knows_all_outcomes
+    per_row = (policy.risk or 0 if knows_all_outcomes else policy.regret for policy in table.policies.values())
+    scale = min((each for each in per_row if each > 0), default=0.0) / 10
+    of_known: list[_Column] = [
+        (Heading("savings", may_start_table=True), lambda policy: percent_text(policy.savings)),
+        (Heading("risk", may_start_table=True), lambda policy: figure(policy.risk or 0, scale)),
+    ]
+    return [*of_known * knows_all_outcomes, (Heading("regret"), lambda policy: figure(policy.regret, scale))]
 
 
 def _policy_grid(table: RegretTable, columns: list[_Column]) -> Grid:
@@ -160,7 +196,7 @@ def _lead_legend(table: RegretTable) -> str:
     )
 
 
-def _effect_sections(assessment: Assessment) -> list[Section]:
+def _effect_sections(assessment: Assessment, in_detail: bool) -> list[Section]:
     """Show each action's average effect, if the rows are an experiment's."""
     if assessment.design is None:
         return []
@@ -190,10 +226,8 @@ def _effect_sections(assessment: Assessment) -> list[Section]:
         f"The effect is the change in {changed}, against {quoted(action_set.names.otherwise)}{of_controls}. "
         "The gain is what that earns after the costs."
     )
-    design = Paragraph(_DESIGN_WORDS[assessment.design])
-    return [
-        Section("Each action's average effect, per row", [design, Grid(headings, rows), Paragraph(legend, "aside")])
-    ]
+    design, legends = Paragraph(DESIGN_WORDS[assessment.design]), [Paragraph(legend, "aside")] * in_detail
+    return [Section("Each action's average effect, per row", [design, Grid(headings, rows), *legends])]
 
 
 def curve_section(assessment: Assessment) -> Section:

@@ -19,7 +19,7 @@ _SPACING = 2
 _WORDS_WIDTH = 22
 _BAR_WIDTH = 16
 _LEAST_NAME_WIDTH = 16
-_PIPED_GRID_WIDTH = 80
+_PIPED_WIDTH, _PIPED_LEGEND_WIDTH = 100, 80
 
 _CHART_HEIGHT = 5
 _CHART_WIDTH = 50
@@ -30,7 +30,7 @@ _ASCII_BLOCKS = " ...:::##"
 
 def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
     """Lay out the sections. A terminal gets colour and its own width, and a pipe gets plain text of a fixed width."""
-    width = shutil.get_terminal_size().columns if is_terminal else 100
+    width = shutil.get_terminal_size().columns if is_terminal else _PIPED_WIDTH
     text, has_blocks = io.StringIO(), encoding.lower().startswith("utf")
     console = Console(
         file=text, force_terminal=is_terminal, width=width, height=25, highlight=False, force_jupyter=False
@@ -49,11 +49,11 @@ def render(sections: list[Section], is_terminal: bool, encoding: str) -> bytes:
                 console.print(
                     Text(printable(item.text), _STYLES[item.tone]),
                     soft_wrap=not (is_terminal or is_piped_legend),
-                    width=_PIPED_GRID_WIDTH if is_piped_legend else None,
+                    width=_PIPED_LEGEND_WIDTH if is_piped_legend else None,
                 )
             elif isinstance(item, Grid):
                 grid = _with_bars(item, "█" if has_blocks else "#")
-                _print_grid(console, grid, width if is_terminal else _PIPED_GRID_WIDTH, folds_names=is_terminal)
+                _print_grid(console, grid, width, folds_names=is_terminal)
             else:
                 console.print(Text(text_chart(item, has_blocks)), soft_wrap=True)
     lines = (line.rstrip() + "\n" for line in text.getvalue().splitlines())

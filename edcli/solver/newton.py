@@ -1,7 +1,7 @@
 """Newton's method for a linear function under any of the losses, stopped on a duality gap.
 
 `solve` comes first, then the loop, the step for smooth losses, the step for the hinge, the line search and the duality
-gap. docs/algorithms.md describes the method.
+gap. docs/methods.md describes the method.
 """
 
 from __future__ import annotations

@@ -34,11 +34,46 @@ def test_users_text_stays_text(cli, odd):
         assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)"', page))
         assert (
             page.index("<h1")
-            < page.index("regret table")
             < page.index("<img")
+            < page.index("regret table")
             < page.index("duality gap")
             < page.index("Columns left out")
         )
+
+
+def test_the_short_answer_has_the_figures_of_the_json(cli, donor_model):
+    command = "evaluate", donor_model, saved(simulated("donors", 3_000, seed=9)), "--baseline", "today:gifts > 3"
+    short, document = cli(*command).out, cli(*command, "--json")
+    today = document.policy("today")
+    figures = [f"{each:,.2f}" for each in (today["profit"], today["lead"], *today["lead_interval"])]
+    assert re.search(rf"^today +{today['acted']:,} +{' +(to )?'.join(figures)} ", short, re.MULTILINE)
+    assert len(short.splitlines()) <= 30 and short.count("\npolicy ") == 1 and "decile" not in short
+    assert "Gains by decile" in cli(*command, "--details").out
+    assert cli(*command, "--details", "--json").json == document.json
+
+
+def test_fit_prints_about_thirty_lines_and_details_change_no_model(cli, donors):
+    command = "fit", donors, "--gamma", "0.32", "--loss", "logistic", "-o"
+    assert len(cli(*command, "short.json").out.splitlines()) <= 32
+    assert "duality gap" in cli(*command, "long.json", "--details").out
+    assert Path("short.json").read_bytes() == Path("long.json").read_bytes()
+
+
+def test_the_first_page_advises_only_what_the_figures_show(cli, donors, blank_plots):
+    def first_page(rows, *flags):
+        result = cli("evaluate", "live/m.json", rows, *flags, "--report", "r.html", "--json")
+        return result, html.unescape(Path("r.html").read_text().partition("<main>")[2].partition("<details")[0])
+
+    Path("live").mkdir()
+    cli("fit", donors, "--gamma", "0.32", *QUICK, "-o", "live/m.json")
+    fresh = saved(simulated("donors", 20_000, seed=9))
+    result, page = first_page(fresh)
+    assert "Use the model." in page and f"acts on {result.policy()['acted']:,} of 20,000 rows" in page
+    assert page.count("<table") == 1
+    _, page = first_page(fresh, "--against", "live/m.json")
+    assert "no clear case" in page and "not clearly ahead of 'm.json'" in page and "live/" not in page
+    _, page = first_page(donors)
+    assert "Use the model." not in page and "Warning" in page
 
 
 def test_a_report_without_validation_says_so(cli, odd):
@@ -54,6 +89,7 @@ def test_the_report_in_a_browser(cli, odd, tmp_path):
     Path("probe.html").write_text(
         f"""<body onload="document.body.textContent = [...document.querySelectorAll('iframe')].map(frame => {{
         const page = frame.contentDocument, root = page.documentElement;
+        page.querySelectorAll('details').forEach(part => part.open = true);
         return [
             [...page.images].filter(image => image.naturalWidth).length + ' plots',
             root.scrollWidth > root.clientWidth ? 'overflows' : 'fits',
