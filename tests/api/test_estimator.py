@@ -274,9 +274,9 @@ def test_none_is_the_usual_cost_and_other_forms_of_x_and_y_change_nothing():
     ("stated", "arrays", "words"),
     [
         ({"fn_cost": np.ones(300)}, {}, r"fit\(X, y, fn_cost="),
-        ({"fn_cost": "amount"}, {}, "no column 'amount'.*`fn_cost`"),
+        ({"fn_cost": "amount"}, {}, "`fn_cost` reads 'amount', but X has only x0"),
         ({"positive": 2}, {}, "`positive`.*0 or 1"),
-        ({"fn_cost": "3 * y"}, {}, "no column 'y'.*`fn_cost`"),
+        ({"fn_cost": "3 * y"}, {}, "`fn_cost` reads 'y', but X has only x0"),
         ({"loss": "l2"}, {}, "`loss`.*'hinge'"),
         ({}, {"fp_cost": np.ones(3)}, "`fp_cost`.*300 rows"),
         ({}, {"fp_cost": np.full(300, np.nan)}, "`fp_cost`.* nan .*position 0"),

@@ -77,6 +77,7 @@ CASES = {
         "--output": ("fit data.csv --loss logistic --cv 0", "other.json"),
         "--report": (FIT, "report.html"),
         "--json": (FIT, ""),
+        "--details": (FIT, ""),
         "--quiet": (FIT, ""),
         "--strict": ("fit broken.csv --loss logistic --cv 0 --rejects r.csv", ""),
     },
@@ -108,7 +109,7 @@ CASES = {
         "--value": (EVALUATE, "x2"),
         "--weight": (EVALUATE, "size"),
         "--observed": ("evaluate model.json missing.csv", "acted"),
-        "--time": (EVALUATE, "day"),
+        "--time": (f"{EVALUATE} --details", "day"),
         "--delay": (f"{EVALUATE} --time day", "30d"),
         "--as-of": (f"{EVALUATE} --time day", "2025-10-01"),
         "--related": ("evaluate linked.json data.csv", "notes.csv"),
@@ -122,6 +123,7 @@ CASES = {
         "--missing-outcome": ("evaluate model.json missing.csv", "drop"),
         "--report": (EVALUATE, "report.html"),
         "--json": (EVALUATE, ""),
+        "--details": (EVALUATE, ""),
         "--quiet": ("evaluate model.json missing.csv --missing-outcome drop", ""),
         "--strict": ("evaluate model.json drifted.csv", ""),
     },
@@ -183,7 +185,7 @@ READER_CASES = {
     "--rejects": ("broken.csv", "rejects.csv"),
 }
 READING_COMMANDS = {
-    "fit": "fit {} --value value --loss logistic --cv 0",
+    "fit": "fit {} --value value --loss logistic --cv 0 --details",
     "predict": "predict model.json {}",
     "evaluate": "evaluate model.json {}",
     "bound": "bound --model model.json --data {}",
@@ -199,7 +201,8 @@ for command in ("predict", "evaluate", "bound"):
     )
 # Every command takes these, but these commands have nothing to note or to warn of.
 WITHOUT_EFFECT = {"explain": {"--quiet", "--strict"}, "export": {"--quiet", "--strict"}, "simulate": {"--strict"}}
-SHAPING_FLAGS = sorted(CASES["fit"].keys() - {"--output", "--report", "--json", "--quiet", "--strict", "--baseline"})
+_OF_OUTPUT = {"--output", "--report", "--details", "--json", "--quiet", "--strict", "--baseline"}
+SHAPING_FLAGS = sorted(CASES["fit"].keys() - _OF_OUTPUT)
 GATES = {"--strict", "--max-drift", "--min-savings", "--min-lead"}
 
 

@@ -133,7 +133,7 @@ def test_segments(cli, loan_model, monkeypatch, by, value, key, count):
 def test_a_column_of_up_to_200_numbers_keeps_a_segment_for_each(cli, loan_model):
     found = cli("evaluate", loan_model, saved(FRESH), "--by", "age", "--json").json["segments"]
     assert [segment["name"] for segment in found] == FRESH["age"].unique().sort().cast(pl.String).to_list()
-    printed = cli("evaluate", loan_model, "data.csv", "--by", "age").out
+    printed = cli("evaluate", loan_model, "data.csv", "--by", "age", "--details").out
     assert printed.index("By age") < printed.index(" to < ") < printed.index("age: < ")
     assert "age = " not in printed
 

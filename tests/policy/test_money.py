@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import edcli
 from edcli.costs.spec import CostMatrix
 from edcli.models.scorers import AmountRange, GainLimits, GainMap, KnownStakes, PossibleGains, Surrogate
 from tests.frozen import FORMAT_1
@@ -166,7 +167,8 @@ def test_a_narrow_cost_that_doubles_stops_the_run_and_a_choice_of_rows_does_not(
         cli("predict", "data.model.json", saved(part))
     dearer = rows.with_columns(col("fee") * 1.5)
     assert "'fee'" in cli("predict", "data.model.json", saved(dearer), code=4).error
-    assert scores("data.model.json", dearer[:1]) == scores("data.model.json", dearer)[0]
+    with pytest.warns(edcli.EdcliWarning, match="unlike those of training"):
+        assert scores("data.model.json", dearer[:1]) == scores("data.model.json", dearer)[0]
 
 
 def test_the_automatic_choice_can_follow_a_cost_that_never_varied(cli):
