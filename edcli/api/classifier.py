@@ -161,8 +161,11 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         arrays = CostMatrix(tp_cost, fp_cost, fn_cost, tn_cost)
         fitted = self.model_._file.model.action_set.first.as_matrix()
         with scikit_learn_call() as log:
-            for keyword, stated, text, values in zip(COST_KEYWORDS, self._stated_costs, fitted, arrays, strict=True):
-                if values is None and not isinstance(stated, str) and keyword in text:
+            columns = self._columns(as_table(X), is_training=False)
+            for keyword, text, values in zip(COST_KEYWORDS, fitted, arrays, strict=True):
+                # `fit` puts an array in a column that is named after its keyword, and that X lacks.
+                was_array = re.fullmatch(rf"{keyword}(_\d+)?", text) and all(each.name != text for each in columns)
+                if was_array and values is None:
                     raise UsageError(
                         f"`fit` had `{keyword}` as an array, so `score` needs it too. A search passes it on after "
                         "sklearn.set_config(enable_metadata_routing=True)."
@@ -173,7 +176,6 @@ class CostSensitiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
                 if len(unique_labels(labels, self.classes_)) > 2:
                     raise DataError("y has a label that `fit` did not see.")
             events = pl.Series("y", (labels == self.classes_[self._positive_index]).astype(np.int8))
-            columns = self._columns(as_table(X), is_training=False)
             rows = RowCosts(self._stated_costs, arrays, sample_weight).priced_rows(columns, events, "1")
             return savings_of(is_acted, rows, log)
 
@@ -402,7 +404,8 @@ class RowCosts:
         unprefixed = {loose_name(column.name.partition("__")[2]) for column in columns}
         for keyword, text in self.expressions.items():
             for name in () if loose_name(text) in names else parse(text, f"--{keyword.replace('_', '-')}").columns:
-                if loose_name(name) not in names and (loose_name(name) in unprefixed or not has_names):
+                is_renamed = loose_name(name) in unprefixed if has_names else not re.fullmatch(r"x\d+", name)
+                if is_renamed and loose_name(name) not in names:
                     found = "it under another name" if has_names else "only x0, x1 and so on"
                     raise UsageError(
                         f"`{keyword}` reads {name!r}, but X has {found}. To keep the names, give a frame, and write "
@@ -443,7 +446,9 @@ def savings_of(is_acted: Array, rows: PricedRows, log: Log) -> float:
             start += len(outcomes)
     saved = savings(profit, max(profit_of_all, 0.0), idle_cost)
     if saved is None:
-        raise DataError(f"There are no savings to measure, as {WHY_NO_SAVINGS}.")
+        raise DataError(
+            f"There are no savings to measure, as {WHY_NO_SAVINGS}. State each benefit as the cost of missing it."
+        )
     return saved
 
 

@@ -148,8 +148,9 @@ class RegretTable:
             return names.for_all(action if name == "all" else NO_ACTION)
         if name == RANDOM:
             return f"{names.actions[action]} at random" if len(names.actions) > 1 else "at random"
-        file_names = [PurePath(each).name for each in self.policies if each.endswith(".json")]
-        return PurePath(name).name if file_names.count(PurePath(name).name) == 1 else name
+        # A model's last folder often tells it from the others, as in live/model.json.
+        short = {each: str(PurePath(*PurePath(each).parts[-2:])) for each in self.policies if each.endswith(".json")}
+        return short[name] if name in short and len(set(short.values())) == len(short) else name
 
     @property
     def baselines(self) -> list[Policy]:

@@ -95,12 +95,11 @@ def evaluation_tables(evaluation: Evaluation, in_detail: bool) -> list[Section]:
     table = evaluation.assessment.table
     weighted = f", weighted to {count_text(table.weight, table.weight)}" if table.is_weighted else ""
     title = f"Policies on {evaluation.data_name}: {counted(table.rows, 'row')}{weighted}"
-    periods = evaluation.validation.periods if in_detail or evaluation.model.horizon else []
     return [
         *policy_sections(title, evaluation.assessment, evaluation_remarks(evaluation), in_detail),
         *([_scenario_section(evaluation.scenarios, table)] if evaluation.scenarios else []),
         *([_segment_summary(evaluation.segments, table)] if evaluation.segments else []),
-        *period_sections(evaluation.time_column, periods, table, evaluation.model),
+        *period_sections(evaluation.time_column, evaluation.validation.periods, table, evaluation.model),
     ]
 
 

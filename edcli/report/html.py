@@ -23,7 +23,6 @@ from edcli.costs.spec import costs_in_words
 from edcli.evaluation.assessment import Assessment, Verdict
 from edcli.evaluation.curves import GammaCurve, ProfitCurve, Ranking
 from edcli.evaluation.explanation import explain_model
-from edcli.evaluation.profit import RegretTable
 from edcli.evaluation.totals import ScenarioFigures
 from edcli.models.file import ModelFile
 from edcli.models.model import FittedModel
@@ -48,7 +47,7 @@ from edcli.report.fit import (
     out_of_fold_tables,
 )
 from edcli.report.model import file_lines, left_out_section, method_paragraphs, period_lines, training_lines
-from edcli.report.policies import decile_section
+from edcli.report.policies import decile_section, of_known_rows
 from edcli.report.rules import rule_sections
 from edcli.report.scorecard import card_sections
 from edcli.report.summary import Summary, summary_of
@@ -87,7 +86,7 @@ def fit_page(result: FitResult, warnings: list[str], command: str, file: ModelFi
     content = _Content(
         title=title,
         verdict=assessment.verdict,
-        summary=summary_of(assessment, out_of_fold_remarks(out_of_fold, model), bool(warnings)),
+        summary=summary_of(assessment, out_of_fold_remarks(out_of_fold, model), validation.periods, warnings),
         above_plots=[
             *given_up_sections(out_of_fold),
             *out_of_fold_tables(out_of_fold, model, in_detail=True),
@@ -111,7 +110,9 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, f
     content = _Content(
         title=f"{PurePath(file.name).name}, evaluated on {evaluation.data_name}",
         verdict=assessment.verdict,
-        summary=summary_of(assessment, evaluation_remarks(evaluation), bool(warnings), evaluation.drifts),
+        summary=summary_of(
+            assessment, evaluation_remarks(evaluation), evaluation.validation.periods, warnings, evaluation.gate_failure
+        ),
         above_plots=evaluation_tables(evaluation, in_detail=True),
         plots=_plots(assessment, ranking, evaluation.scenarios),
         below_plots=[
@@ -188,7 +189,7 @@ def _plots(assessment: Assessment, ranking: Ranking | None, scenarios: Sequence[
 
     usual_settings: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     with _drawing, matplotlib.rc_context(usual_settings | {"svg.hashsalt": "edcli"}):
-        plots = [_profit_plot(assessment.curve, assessment.table), _calibration_plot(assessment.curve)]
+        plots = [_profit_plot(assessment), _calibration_plot(assessment.curve)]
         if ranking:
             plots.append(_rate_plot(ranking))
         if scenarios:
@@ -198,7 +199,8 @@ def _plots(assessment: Assessment, ranking: Ranking | None, scenarios: Sequence[
     return plots
 
 
-def _profit_plot(curve: ProfitCurve, table: RegretTable) -> _Plot:
+def _profit_plot(assessment: Assessment) -> _Plot:
+    curve, table, which = assessment.curve, assessment.table, of_known_rows(assessment)
     share, profit = 100 * curve.shares, curve.profits
     low, high = profit - curve.half_intervals, profit + curve.half_intervals
     what = "Caused profit" if table.policy_set.is_incremental else "Profit"
@@ -209,12 +211,11 @@ def _profit_plot(curve: ProfitCurve, table: RegretTable) -> _Plot:
     axes.axhline(table["all"].profit, color=_GREY, linestyle="--", linewidth=1, label=of_all)
     axes.axhline(0, color=_GREY, linestyle=":", linewidth=1, label="act on none")
     axes.plot(100 * curve.chosen_share, curve.chosen_profit, "o", color=_ORANGE, label="the model")
-    caption = (
-        f"The model acts on {curve.chosen_share:.0%}. The interval holds at each point, not along the whole curve."
-    )
+    caption = f"The model acts on {curve.chosen_share:.0%}{which}."
+    caption += " The interval holds at each point, not along the whole curve."
     if len(table.policy_set.names.actions) > 1:
         caption += " Along the curve each row gets its best action, whatever that costs."
-    return _Plot(f"{what} against the share acted on", caption, _data_url(axes))
+    return _Plot(f"{what} against the share{which} acted on", caption, _data_url(axes))
 
 
 def _calibration_plot(curve: ProfitCurve) -> _Plot:

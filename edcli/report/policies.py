@@ -21,7 +21,7 @@ DESIGN_WORDS: dict[StudyDesign, str] = {
 }
 
 MORE = Section(
-    "", [Paragraph(f"Regret is per row. {mention('--details')} has more tables, and explains them.", "aside")]
+    "", [Paragraph(f"The interval is the lead's, and regret is per row. {mention('--details')} has more.", "aside")]
 )
 
 # A grid's heading, and the function that gives a policy's cell under it.
@@ -36,7 +36,7 @@ def policy_sections(title: str, assessment: Assessment, remarks: Sequence[str], 
     """Show the policies, and an experiment's effects. In detail there are two grids, with their legends."""
     table, words = assessment.table, list(map(Paragraph, [*remarks, *terms_of(assessment)]))
     if not in_detail:
-        footnote = [Paragraph("* goes over the limits.", "aside")] if table.over_limits else []
+        footnote = [Paragraph(notes, "aside")] if (notes := " ".join(table_notes(assessment))) else []
         return [Section(title, [*words, summary_grid(assessment), *footnote]), *_effect_sections(assessment, False)]
     return [
         Section(title, [*words, money_grid(table), Paragraph(" ".join(_money_legend(assessment)), "aside")]),
@@ -162,10 +162,7 @@ def _policy_grid(table: RegretTable, columns: list[_Column]) -> Grid:
 
 
 def _money_legend(assessment: Assessment) -> Iterator[str]:
-    table, has_several = assessment.table, len(assessment.action_set) > 1
-    if table.is_weighted:
-        counts = "Each action's column counts" if has_several else "Acted counts"
-        yield f"{counts} each row once. Weighted counts the rows that they stand for, as the other figures do."
+    table = assessment.table
     idle = quoted(table.label("none")) if table.policy_set.names.are_given else "acting on none"
     if table.policy_set.is_incremental:
         yield f"Profit is what a policy would cause over {idle}, after any spend. Rows of any action inform it."
@@ -174,6 +171,15 @@ def _money_legend(assessment: Assessment) -> Iterator[str]:
         yield f"Profit is what a policy earns over {idle}, after any spend."
     if table.policy_set.knows_all_outcomes:
         yield "Hindsight knows every outcome."
+    yield from table_notes(assessment)
+
+
+def table_notes(assessment: Assessment) -> Iterator[str]:
+    """Explain the lines and columns that only some tables have."""
+    table, has_several = assessment.table, len(assessment.action_set) > 1
+    if table.is_weighted:
+        counts = "Each action's column counts" if has_several else "Acted counts"
+        yield f"{counts} each row once. Weighted counts the rows that they stand for, as the other figures do."
     if LOGGED in table.policies:
         yield "Logged is the plan in the log. To judge the model as it ran, give the limits and costs that it had."
     if has_several:
@@ -232,8 +238,14 @@ def _effect_sections(assessment: Assessment, in_detail: bool) -> list[Section]:
 
 def curve_section(assessment: Assessment) -> Section:
     profit = "Caused profit" if assessment.design else "Profit"
-    which = " of the known rows" if assessment.log and assessment.log.unknown_rows else ""
-    return Section(f"{profit} by the share{which} acted on, highest scores first", [assessment.curve])
+    return Section(
+        f"{profit} by the share{of_known_rows(assessment)} acted on, highest scores first", [assessment.curve]
+    )
+
+
+def of_known_rows(assessment: Assessment) -> str:
+    """Give the words that follow a share on the curve, if that leaves out the rows whose gain is unknown."""
+    return " of the known rows" if assessment.log and assessment.log.unknown_rows else ""
 
 
 def decile_section(assessment: Assessment) -> Section:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from edcli.evaluation.assessment import Assessment
 from edcli.evaluation.profit import LOGGED, RANDOM, STANDARD_POLICIES, RegretTable
-from edcli.features.drift import Drift
+from edcli.evaluation.segments import Segment
 from edcli.report.document import Paragraph, Section
-from edcli.report.policies import DESIGN_WORDS, count_text, money_scale, summary_grid, terms_of
-from edcli.text import figure, interval_text, joined, mention, quoted
+from edcli.report.policies import DESIGN_WORDS, money_scale, summary_grid, table_notes, terms_of
+from edcli.text import counted, interval_text, joined, mention, quoted
 
 
 class Summary(NamedTuple):
@@ -20,60 +20,80 @@ class Summary(NamedTuple):
 
 
 def summary_of(
-    assessment: Assessment, remarks: Sequence[str], has_warnings: bool, drifts: Sequence[Drift] = ()
+    assessment: Assessment,
+    remarks: Sequence[str],
+    periods: Sequence[Segment],
+    warnings: Sequence[str],
+    gate_failure: str | None = None,
 ) -> Summary:
     """Sum up an assessment. The `remarks` say what its figures cover."""
-    terms = map(Paragraph, terms_of(assessment))
-    legend = Paragraph(" ".join(_legend(assessment.table)), "aside")
+    if gate_failure:
+        advice = "Do not use the model yet: it fails a test that was set for it."
+    elif not assessment.verdict.is_good:
+        advice = "These rows give no clear case for using the model."
+    elif warnings or _losing(periods):
+        advice = f"First look into {'the warnings below' if warnings else 'the periods in which it lost money'}."
+    else:
+        advice = "Use the model."
+    legend = Paragraph(" ".join(_legend(assessment)), "aside")
+    certainty = [*remarks, *_certainty(assessment, is_in_doubt=bool(warnings))]
     return Summary(
-        Section("What to do", [Paragraph(" ".join(_advice(assessment, has_warnings)))]),
-        Section("What it earns", [*terms, summary_grid(assessment), legend]),
-        Section("How sure that is", [Paragraph(" ".join([*remarks, *_certainty(assessment)]))]),
-        Section("What to watch", [Paragraph(" ".join(_to_watch(drifts)))]),
+        Section("What to do", [Paragraph(f"{advice} {_acted(assessment.table)}")]),
+        Section("What it earns", [*map(Paragraph, terms_of(assessment)), summary_grid(assessment), legend]),
+        Section("How sure that is", [Paragraph(" ".join(certainty))]),
+        Section("What to watch", [Paragraph(" ".join(_to_watch(assessment, periods)))]),
     )
 
 
-def _advice(assessment: Assessment, has_warnings: bool) -> Iterator[str]:
+def _acted(table: RegretTable) -> str:
+    model, names = table["model"], table.policy_set.names
+    does = f"chooses {quoted(names.actions[0])} for" if names.are_given and len(names.actions) == 1 else "acts on"
+    share = f"{model.weighted_acted / table.weight:.1%}{' by weight' * table.is_weighted}"
+    return f"Here the model {does} {model.acted:,} of {counted(table.rows, 'row')} ({share})."
+
+
+def _legend(assessment: Assessment) -> Iterator[str]:
     table = assessment.table
-    model, actions = table["model"], table.policy_set.names.actions
-    if not assessment.verdict.is_good:
-        yield "These rows give no clear case for using the model."
-    else:
-        yield "The figures favour the model, but settle the warnings below first." if has_warnings else "Use the model."
-    acted = f"{count_text(model.weighted_acted, table.weight)} of {count_text(table.weight, table.weight)} rows"
-    does = f"chooses {quoted(actions[0])} for" if table.policy_set.names.are_given and len(actions) == 1 else "acts on"
-    spend = f", and spends {figure(model.spend, money_scale(table))}" if model.spend and model.spend > 0 else ""
-    yield f"Here it {does} {acted} ({model.weighted_acted / table.weight:.0%}){spend}."
-
-
-def _legend(table: RegretTable) -> Iterator[str]:
     yield f"Profit is over {quoted(table.label('none'))}, after any spend."
     yield "Regret is how far a policy falls short of the best real one, per row."
     if table.policy_set.knows_all_outcomes:
-        yield "Hindsight knows every outcome, so nothing can match it."
-    if table.over_limits:
-        yield "* goes over the limits."
+        yield "Hindsight knows every outcome."
+    yield from table_notes(assessment)
     if table.policies.keys() <= {*STANDARD_POLICIES, RANDOM, LOGGED}:
         yield f"To compare with today's way, give it as {mention('--baseline')}."
 
 
-def _certainty(assessment: Assessment) -> Iterator[str]:
+def _certainty(assessment: Assessment, is_in_doubt: bool) -> Iterator[str]:
     table = assessment.table
-    model, scale = table["model"], money_scale(table)
-    if not math.isnan(model.profit):
-        yield f"The model's profit has a 95% interval of {interval_text(model.profit_interval, scale)}."
-    if unclear := [quoted(table.label(each.name)) for each in table.baselines if not each.lead_interval[0] > 0]:
-        yield f"It is not clearly ahead of {joined(unclear)}."
+    if math.isnan(table["model"].profit):
+        yield "The model's profit cannot be known from these rows."
     else:
+        interval = interval_text(table["model"].profit_interval, money_scale(table))
+        yield f"The model's profit has a 95% interval of {interval}."
+    unclear = [quoted(table.label(each.name)) for each in table.known_baselines if each.lead_interval[0] <= 0]
+    unknown = [quoted(table.label(each.name)) for each in table.baselines if math.isnan(each.lead)]
+    if unclear:
+        yield f"The model is not clearly ahead of {joined(unclear)}."
+    if unknown:
+        yield f"Its lead over {joined(unknown)} cannot be known."
+    if is_in_doubt:
+        yield "The intervals allow for luck, and not for what the warnings say."
+    elif not (unclear or unknown):
         yield "Its lead over each real alternative is more than luck would explain."
     if assessment.design:
         yield DESIGN_WORDS[assessment.design]
-    elif not table.policy_set.is_incremental:
-        yield "An action is credited with the whole outcome, even one that would have come anyway."
 
 
-def _to_watch(drifts: Sequence[Drift]) -> Iterator[str]:
-    if moved := [quoted(each.feature.name) for each in drifts if each.is_alarming]:
-        yield f"These have drifted since training: {joined(moved)}."
-    yield "The figures hold for rows like these, at these costs."
-    yield f"Leave some rows to chance with {mention('--holdout')}, and evaluate again when the outcomes are in."
+def _losing(periods: Sequence[Segment]) -> list[str]:
+    return [period.name for period in periods if period.table["model"].profit_interval[1] < 0]
+
+
+def _to_watch(assessment: Assessment, periods: Sequence[Segment]) -> Iterator[str]:
+    if losing := _losing(periods):
+        yield f"The model clearly lost money in {counted(len(losing), 'period')}: {joined(losing)}."
+    yield "Rows and costs change, so evaluate again as new outcomes come in."
+    if assessment.action_set.first.form == "value" and not assessment.table.policy_set.is_incremental:
+        yield (
+            "Acting is credited with the whole value, even what would have come anyway. To measure what it causes, "
+            f"predict with {mention('--holdout')}."
+        )

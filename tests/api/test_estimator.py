@@ -308,8 +308,9 @@ def test_score_is_the_savings_so_a_plain_search_picks_by_money():
     classifier = CostSensitiveClassifier(fp_cost=2, **QUICK).fit(X, y, fn_cost=miss)
     by_hand = savings_by_hand(y, classifier.predict(X), 2, miss, weight)
     assert classifier.score(X, y, weight, fn_cost=miss) == pytest.approx(by_hand)
-    with pytest.raises(ValueError, match="`score` needs it too"):
-        classifier.score(X, y)
+    for fitted in (classifier, clone(classifier).set_params(fn_cost="abs(x0)").fit(X, y, fn_cost=miss)):
+        with pytest.raises(ValueError, match="`score` needs it too"):
+            fitted.score(X, y)
     with pytest.raises(ValueError, match="did not see"):
         classifier.score(X, y + 1, fn_cost=miss)
     with sklearn.config_context(enable_metadata_routing=True):

@@ -109,7 +109,7 @@ CASES = {
         "--value": (EVALUATE, "x2"),
         "--weight": (EVALUATE, "size"),
         "--observed": ("evaluate model.json missing.csv", "acted"),
-        "--time": (f"{EVALUATE} --details", "day"),
+        "--time": (EVALUATE, "day"),
         "--delay": (f"{EVALUATE} --time day", "30d"),
         "--as-of": (f"{EVALUATE} --time day", "2025-10-01"),
         "--related": ("evaluate linked.json data.csv", "notes.csv"),

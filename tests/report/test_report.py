@@ -60,8 +60,8 @@ def test_fit_prints_about_thirty_lines_and_details_change_no_model(cli, donors):
 
 
 def test_the_first_page_advises_only_what_the_figures_show(cli, donors, blank_plots):
-    def first_page(rows, *flags):
-        result = cli("evaluate", "live/m.json", rows, *flags, "--report", "r.html", "--json")
+    def first_page(rows, *flags, code=0):
+        result = cli("evaluate", "live/m.json", rows, *flags, "--report", "r.html", "--json", code=code)
         return result, html.unescape(Path("r.html").read_text().partition("<main>")[2].partition("<details")[0])
 
     Path("live").mkdir()
@@ -70,10 +70,15 @@ def test_the_first_page_advises_only_what_the_figures_show(cli, donors, blank_pl
     result, page = first_page(fresh)
     assert "Use the model." in page and f"acts on {result.policy()['acted']:,} of 20,000 rows" in page
     assert page.count("<table") == 1
-    _, page = first_page(fresh, "--against", "live/m.json")
-    assert "no clear case" in page and "not clearly ahead of 'm.json'" in page and "live/" not in page
+    _, page = first_page(fresh, "--against", Path("live/m.json").resolve())
+    assert "no clear case" in page and "not clearly ahead of 'live/m.json'" in page and str(Path.cwd()) not in page
     _, page = first_page(donors)
-    assert "Use the model." not in page and "Warning" in page
+    assert "Use the model." not in page and "more than luck" not in page
+    assert page.index("Warning") < page.index("<table")
+    assert "fails a test" in first_page(fresh, "--min-lead", "1e6", code=4)[1]
+    days = simulated("donors", 20_000, seed=9).with_columns(day=pl.int_range(20_000) // 4_000)
+    ended = saved(days.with_columns(pl.col("amount") * (pl.col("day") < 4)), "days.csv")
+    assert "lost money in 1 period" in first_page(ended, "--time", "day")[1]
 
 
 def test_a_report_without_validation_says_so(cli, odd):
