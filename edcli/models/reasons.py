@@ -174,7 +174,7 @@ def influences(features: tuple[Feature, ...], matrix: Array, by_column: Array, w
 def _direction_of_category(feature: Feature, values: Array, contribution: Array) -> str:
     def name(code: int) -> str:
         if code == MISSING:
-            return "a gap"
+            return "missing"
         return "rare" if code == UNSEEN else quoted(feature.level_of(code))
 
     codes = category_codes(values)
@@ -187,7 +187,7 @@ def _direction_of_number(feature: NumberFeature, values: Array, contribution: Ar
     present, effects = values[is_present], contribution[is_present]
     only_missing_matters = not len(present) or not np.ptp(present) or not np.ptp(effects)
     if only_missing_matters:
-        return "a gap favours acting" if contribution[~is_present].sum() > 0 else "a gap favours not acting"
+        return "missing favours acting" if contribution[~is_present].sum() > 0 else "missing favours not acting"
     by_band = _mean_by_band(present, effects)
     largest_rise = (by_band - np.minimum.accumulate(by_band)).max()
     largest_fall = (np.maximum.accumulate(by_band) - by_band).max()

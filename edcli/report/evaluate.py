@@ -290,7 +290,7 @@ def stability_section(drifts: list[Drift]) -> Section:
     ]
     legend = (
         "The population stability index compares these rows with those of training. The alarm is at "
-        f"{ALARMING_INDEX:g}, unless so few rows could move that far by chance. Of a date, only its gaps count."
+        f"{ALARMING_INDEX:g}, unless so few rows could move that far by chance. Of a date, only blanks count."
     )
     grid = Grid([Heading("column", "name"), Heading("PSI"), Heading("alarm", "name")], rows)
     return Section("Stability", [grid, Paragraph(legend, "aside")])

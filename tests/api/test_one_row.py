@@ -6,6 +6,7 @@ from datetime import date
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -100,5 +101,5 @@ def test_costs_in_other_units_are_warned_of():
 def test_a_whole_decimal_among_integers_is_the_same_code():
     donors = simulated("donors", 600).with_columns(code=1 + pl.int_range(600) % 2)
     model = edcli.fit(donors, gamma=0.32, value="amount", categorical="code", loss="logistic", cv=0)
-    frame = donors.head(2).to_pandas()
+    frame = pd.DataFrame(donors.head(2).to_dict(as_series=False))
     assert model.decide(frame.assign(code=[Decimal(2), 1])).equals(model.decide(frame.assign(code=[2, 1])))
