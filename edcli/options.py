@@ -194,7 +194,7 @@ class JsonOptions(Options):
 
 
 class ReportOptions(Options):
-    details: bool = option(OUTPUT, "switch", "Print every table, with the meaning of its columns.", shapes_model=False)
+    details: bool = option(OUTPUT, "switch", "Print more tables, and say what their columns mean.", shapes_model=False)
     report: str | None = option(
         OUTPUT, "path", "Also write a self-contained page with plots.", "FILE.html", shapes_model=False
     )

@@ -27,7 +27,7 @@ from edcli.costs.spec import CostMatrix
 from edcli.data.outcomes import Outcomes
 from edcli.data.read import OutcomeReader
 from edcli.errors import DataError, EdcliError, UsageError
-from edcli.evaluation.profit import WHY_NO_SAVINGS, savings
+from edcli.evaluation.profit import savings
 from edcli.io.files import FrameData
 from edcli.io.scan import Scan
 from edcli.io.table import check_width
@@ -431,8 +431,11 @@ class RowCosts:
 
 
 def savings_of(is_acted: Array, rows: PricedRows, log: Log) -> float:
-    """Count the savings of one action, given a decision for every row."""
-    profit = profit_of_all = idle_cost = 0.0
+    """Count the savings of one action, given a decision for every row.
+
+    Where benefits leave no cost to save, only wrong decisions count as costs. That ranks decisions in the same way.
+    """
+    profit = profit_of_all = idle_cost = missed_gain = 0.0
     costs = Call("savings_scorer", FitOptions).options(rows.options)
     with rows.data.open_table(log) as table:
         action_set = bind_costs(costs, read_named_costs(typed_costs(costs), table), table, (), None, log)
@@ -442,14 +445,13 @@ def savings_of(is_acted: Array, rows: PricedRows, log: Log) -> float:
             weighted_gain = outcomes.weight * outcomes.gain[0]
             profit += float(weighted_gain[is_acted[start : start + len(outcomes)]].sum())
             profit_of_all += float(weighted_gain.sum())
+            missed_gain += float(weighted_gain.clip(min=0).sum())
             idle_cost += float((outcomes.weight * outcomes.idle_cost).sum())
             start += len(outcomes)
-    saved = savings(profit, max(profit_of_all, 0.0), idle_cost)
-    if saved is None:
-        raise DataError(
-            f"There are no savings to measure, as {WHY_NO_SAVINGS}. State each benefit as the cost of missing it."
-        )
-    return saved
+    for cost_of_none in (idle_cost, missed_gain):
+        if (saved := savings(profit, max(profit_of_all, 0.0), cost_of_none)) is not None:
+            return saved
+    raise DataError("There are no savings to measure, as one decision is right for all of these rows.")
 
 
 def check_stated_costs(stated: CostMatrix[Any]) -> None:

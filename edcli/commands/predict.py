@@ -161,10 +161,10 @@ def _set_up(
     )
     if limits and model.action_set.first.has_weights_in(table.get):
         table.log.note("The limits count each row once, whatever its weight. Those of evaluate count the weights.")
-    if trial and options.selected:
+    if trial and (cuts := ["--selected"] * options.selected + ["--keep"] * bool(options.keep)):
         table.log.note(
-            f"To judge the test you will need every row. The same command without {mention('--selected')} writes "
-            "them, with the same draw."
+            "To judge the test you will need every row, with the model's columns. The same command without "
+            f"{' and '.join(map(mention, cuts))} writes them, with the same draw."
         )
     added = _AddedColumns(model, scorer.action_set, options, limits, has_trial=trial is not None)
     leading = destination.leading_columns(table, scorer, added.columns)

@@ -135,7 +135,7 @@ def find_censoring(
             f"{table.name}: what the action caused cannot be known, since {_drawn_words(logged.take(is_kept))}. It "
             f"takes at least {LEAST_DRAWN} rows on each side of a random draw, as {mention('--holdout')} makes."
         )
-    table.log.note("Both sides show outcomes, and some rows were drawn at random, so only what acting causes counts.")
+    table.log.note("Rows had outcomes whether or not they were acted on, so the random draws show what acting causes.")
     _check_logged_actions(action_set, action_names, table.name)
     column, control = (columns.action, action_set.names.otherwise) if columns.action else (columns.decision, "0")
     return Censoring(log, maturity), as_experiment(action_set, column, control)

@@ -38,8 +38,6 @@ from edcli.policy.limits import Limits
 from edcli.solver.losses import Target
 from edcli.text import counted, figure, interval_text, joined, mention, quoted
 
-_ONE_FOR_ALL = "As far as these rows show, one action for everyone is as good"
-
 
 @dataclass(frozen=True)
 class PolicyInForce:
@@ -277,20 +275,20 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
         return Verdict(text, is_good=False)
     strongest = max(table.known_baselines, key=lambda baseline: baseline.profit)
     closest = table.closest_baseline
-    is_good = closest.lead_interval[0] > 0
+    beats_the_known = closest.lead_interval[0] > 0
     if strongest.lead_interval[0] > 0:
         baseline, closest_baseline = _baseline_words(table, strongest.name), _baseline_words(table, closest.name)
         text = f"The model earns {figure(strongest.lead)} more than {baseline} ({_lead_interval_words(strongest)})"
         text += (
             "."
-            if is_good
+            if beats_the_known
             else f", but is not clearly better than {closest_baseline} ({_lead_interval_words(closest)})."
         )
     else:
         text = _shortfall_words(table, strongest, is_automatic)
     if unknown := [_baseline_words(table, each.name) for each in table.baselines if math.isnan(each.lead)]:
         text += f" Its lead over {joined(unknown)} cannot be known."
-    return Verdict(text, is_good)
+    return Verdict(text, is_good=beats_the_known and not table.unjudged_baselines)
 
 
 def _unknown_words(table: RegretTable, part: KnownPart) -> str:
@@ -321,7 +319,7 @@ def constant_model_words(action: int, policy_set: PolicySet, is_linear_hinge: bo
             f"or no {mention('--loss')}."
         )
     if policy_set.is_incremental:
-        return f"{start}. {_ONE_FOR_ALL}."
+        return f"{start}. As far as these rows show, one action for everyone is as good."
     return f"{start}; check the costs, or try more rows or more telling columns."
 
 
@@ -342,7 +340,7 @@ def _shortfall_words(table: RegretTable, baseline: Policy, is_automatic: bool) -
     if baseline.lead_interval[1] < 0:
         standing = "worse than"
     elif baseline.lead <= 0:
-        standing = "no better than"
+        standing = "not clearly worse or better than"
     else:
         standing = "not clearly better than"
     text = f"The model is {standing} {_baseline_words(table, baseline.name)}"
@@ -356,10 +354,9 @@ def _shortfall_words(table: RegretTable, baseline: Policy, is_automatic: bool) -
 
 
 def _one_for_all_words(baseline: Policy) -> str:
-    which = ", and that is to do nothing" if baseline.name == "none" else ""
-    if baseline.lead_interval[1] < 0:
-        return f"One action for everyone does better{which}"
-    return f"{_ONE_FOR_ALL}{which}{'. More rows may tell otherwise' if baseline.lead > 0 else ''}"
+    if baseline.lead_interval[1] >= 0:
+        return "These rows cannot tell it from one action for everyone, though a larger test may"
+    return f"One action for everyone does better{', and that is to do nothing' * (baseline.name == 'none')}"
 
 
 @dataclass(frozen=True)
@@ -387,11 +384,9 @@ class Gates:
         if trained_share and self != Gates():
             flag = "--min-lead" if self.min_savings is None else "--min-savings"
             return f"{mention(flag)}: rows that the model was trained on can show nothing of what it will earn."
-        if self.min_lead is not None:
-            for baseline in table.baselines:  # A log of the model's own decisions seldom shows the constant ones.
-                if math.isnan(baseline.lead) and baseline.name not in ("all", RANDOM):
-                    rival = _baseline_words(table, baseline.name)
-                    return f"{mention('--min-lead')}: the model's lead over {rival} cannot be known."
+        if self.min_lead is not None and table.unjudged_baselines:
+            rival = _baseline_words(table, table.unjudged_baselines[0].name)
+            return f"{mention('--min-lead')}: the model's lead over {rival} cannot be known."
         savings = table["model"].savings
         if self.min_savings is not None and savings is None:
             return f"{mention('--min-savings')}: there are no savings to measure, as {WHY_NO_SAVINGS}."

@@ -171,6 +171,11 @@ class RegretTable:
         return frozenset(name for name, policy in self.policies.items() if not policy.within_limits)
 
     @property
+    def unjudged_baselines(self) -> list[Policy]:
+        """The baselines over which the lead has to be known, and is not. A log seldom shows that of acting on all."""
+        return [each for each in self.baselines if math.isnan(each.lead) and each.name not in ("all", RANDOM)]
+
+    @property
     def closest_baseline(self) -> Policy:
         """The baseline over which the model's known lead has the lowest lower bound."""
         return min(self.known_baselines, key=lambda baseline: baseline.lead_interval[0])

@@ -52,15 +52,15 @@ class ScoringTables:
     missing_outcome: MissingOutcome | None = None  # Only for a run that judges.
 
 
-def _has_made_columns(history: History, table: Table) -> bool:
-    return all(table.get(column.name) for column in history.made_columns if not column.is_outcome)
+def _lacking_columns(history: History, table: Table) -> list[str]:
+    return [column.name for column in history.made_columns if not (column.is_outcome or table.get(column.name))]
 
 
 def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
     """Make the table that a model reads. One that has the made columns already stays as it is."""
     data = tables.data
     with data.open_table(log) as table:
-        if not tables.related and _has_made_columns(history, table):
+        if not (tables.related or _lacking_columns(history, table)):
             return data
     if history.horizon is None:
         check_no_clash(history, table)
@@ -167,6 +167,20 @@ def _cutoffs_since_training(history: History, as_of: float, log_name: str) -> li
             f"backtest, fit with an earlier {mention('--as-of')}."
         )
     return [history.known_until + number * horizon for number in range(whole_horizons)]
+
+
+def check_is_whole_list(history: History, data: Data, has_related: bool, log: Log) -> None:
+    """Refuse to add a later log's outcomes to anything but a list that `predict` wrote, with all its columns."""
+    with data.open_table(log) as table:
+        lacking = _lacking_columns(history, table)
+    start = f"{mention('--outcomes')} goes with a list that predict wrote"
+    if lacking:
+        raise UsageError(
+            f"{start}, and {table.name} lacks its column {quoted(lacking[0])}. Write it again without "
+            f"{mention('--keep')}, from the same log and seed. A log has its own outcomes."
+        )
+    if has_related:
+        raise UsageError(f"{start}. That has its columns already, so leave out {mention('--related')}.")
 
 
 def with_outcomes_from_log(history: History, tables: ScoringTables, later_log: Data, log: Log) -> Data:

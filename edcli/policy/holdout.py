@@ -212,7 +212,7 @@ def trial_in_words(
         if_one_sided = margin_of_error(is_planned, probability)
         sentences.append(
             f"It should measure the plan's profit ({figure(profit, error)} expected) to within about {figure(error)} "
-            f"either way, or {figure(if_one_sided, error)} if only acting can show an outcome."
+            f"either way, or {figure(if_one_sided, error)} if only the rows acted on can have an outcome."
         )
     if (~is_planned & is_random).any():
         profit, error = float(gain[~is_planned].sum()), margin_of_error(~is_planned, of_both_sides)

@@ -72,7 +72,7 @@ class _Content(NamedTuple):
     below_plots: list[Section]
     files: list[str]  # Lines for the record at the end.
     appendix: Sequence[Section] = ()
-    has_new_costs: bool = False
+    is_judged_as_fitted: bool = True  # Not at new costs, nor by what a plain model's actions cause.
 
 
 def fit_page(result: FitResult, warnings: list[str], command: str, file: ModelFile) -> bytes:
@@ -130,7 +130,7 @@ def evaluation_page(evaluation: Evaluation, warnings: list[str], command: str, f
             *file_lines("Against", used.baselines),
         ],
         appendix=segment_details(evaluation.segments),
-        has_new_costs=assessment.policy.new_costs is not None,
+        is_judged_as_fitted=not (assessment.policy.new_costs or (assessment.design and assessment.log)),
     )
     return _page(evaluation.model, content, warnings, command)
 
@@ -141,7 +141,7 @@ def _page(model: FittedModel, content: _Content, warnings: list[str], command: s
     page = template("page.html").render(
         content._asdict(),
         rule=rule_sections(model),
-        costs=("As fitted: " if content.has_new_costs else "") + costs_in_words(model.action_set),
+        costs=("" if content.is_judged_as_fitted else "As fitted: ") + costs_in_words(model.action_set),
         warnings=warnings,
         roles=explanation.roles[:_SHOWN_IMPORTANCES],
         effects=[] if model.trees else column_effect_sections(explanation),
@@ -208,7 +208,8 @@ def _profit_plot(assessment: Assessment) -> _Plot:
     axes = _axes("Share acted on, highest scores first (%)", what)
     axes.fill_between(share, low, high, color=_BLUE, alpha=0.15, linewidth=0, label="95% interval")
     axes.plot(share, profit, color=_BLUE, label="by score")
-    axes.axhline(table["all"].profit, color=_GREY, linestyle="--", linewidth=1, label=of_all)
+    if not np.isnan(table["all"].profit):
+        axes.axhline(table["all"].profit, color=_GREY, linestyle="--", linewidth=1, label=of_all)
     axes.axhline(0, color=_GREY, linestyle=":", linewidth=1, label="act on none")
     axes.plot(100 * curve.chosen_share, curve.chosen_profit, "o", color=_ORANGE, label="the model")
     caption = f"The model acts on {curve.chosen_share:.0%}{which}."

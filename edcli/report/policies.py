@@ -56,14 +56,17 @@ def terms_of(assessment: Assessment) -> Iterator[str]:
         spend = "the true spend" if table.policy_set.knows_all_outcomes else "the spend that the outcomes show"
         yield f"A model keeps to the budget by a cautious estimate. The table has {spend}."
     if assessment.log:
-        yield from _log_words(assessment.log)
+        yield from _log_words(assessment.log, table.policy_set.is_incremental)
 
 
-def _log_words(log: LogFigures) -> Iterator[str]:
+def _log_words(log: LogFigures, is_incremental: bool) -> Iterator[str]:
     """Say what a decision log could show, and so why any figure is unknown."""
-    drawn = f"At random, {counted(log.held_out, 'row')} were held out and {log.explored:,} explored."
+    drawn = (
+        f"At random, {counted(log.held_out, 'row')} were held out and {log.explored:,} explored. Each line is for a "
+        "policy's whole plan, with none held out."
+    )
     if log.expected_gain is None or log.realised_gain is None:
-        yield drawn
+        yield drawn + " Only what acting causes counts." * is_incremental
     else:
         sign, what = (1, "acting on them would earn") if log.observed == "acted" else (-1, "skipping them would save")
         expected, realised = (figure(sign * gain, log.realised_gain) for gain in (log.expected_gain, log.realised_gain))
@@ -75,9 +78,11 @@ def _log_words(log: LogFigures) -> Iterator[str]:
             yield f"{drawn} The rows that were seen stand for those that had the same chance."
     if log.unknown_rows:
         flags = {"acted": ["--explore"], "skipped": ["--holdout"], "both": ["--holdout", "--explore"]}[log.observed]
+        used = ["--holdout"] * (log.held_out > 0) + ["--explore"] * (log.explored > 0)
+        unused = " and ".join(mention(flag) for flag in flags if flag not in used)
         yield (
-            f"A dash marks a figure that needs some of the {counted(log.unknown_rows, 'row')} for which too few random "
-            f"rows, or none, can stand. To measure those, predict with {' and '.join(map(mention, flags))}."
+            f"A dash marks a figure that depends on {counted(log.unknown_rows, 'row')} with too few random draws among "
+            f"them, or none. To measure those, predict with {unused or 'a larger ' + ' or '.join(map(mention, flags))}."
         )
 
 

@@ -1,11 +1,11 @@
 """The first page of a report, for a manager: what to do, what it earns, how sure that is, and what to watch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from edcli.evaluation.assessment import Assessment
-from edcli.evaluation.profit import LOGGED, RANDOM, STANDARD_POLICIES, RegretTable
+from edcli.evaluation.profit import LOGGED, RANDOM, STANDARD_POLICIES, Policy, RegretTable
 from edcli.evaluation.segments import Segment
 from edcli.report.document import Paragraph, Section
 from edcli.report.policies import DESIGN_WORDS, money_scale, summary_grid, table_notes, terms_of
@@ -27,8 +27,11 @@ def summary_of(
     gate_failure: str | None = None,
 ) -> Summary:
     """Sum up an assessment. The `remarks` say what its figures cover."""
+    table = assessment.table
     if gate_failure:
         advice = "Do not use the model yet: it fails a test that was set for it."
+    elif better := _labels(table, (each for each in table.known_baselines if each.lead_interval[1] < 0)):
+        advice = f"Do not use the model: it clearly earns less than {better}."
     elif not assessment.verdict.is_good:
         advice = "These rows give no clear case for using the model."
     elif warnings or _losing(periods):
@@ -38,11 +41,16 @@ def summary_of(
     legend = Paragraph(" ".join(_legend(assessment)), "aside")
     certainty = [*remarks, *_certainty(assessment, is_in_doubt=bool(warnings))]
     return Summary(
-        Section("What to do", [Paragraph(f"{advice} {_acted(assessment.table)}")]),
+        Section("What to do", [Paragraph(f"{advice} {_acted(table)}")]),
         Section("What it earns", [*map(Paragraph, terms_of(assessment)), summary_grid(assessment), legend]),
         Section("How sure that is", [Paragraph(" ".join(certainty))]),
         Section("What to watch", [Paragraph(" ".join(_to_watch(assessment, periods)))]),
     )
+
+
+def _labels(table: RegretTable, policies: Iterable[Policy]) -> str:
+    labels = [quoted(table.label(policy.name)) for policy in policies]
+    return joined(labels) if labels else ""
 
 
 def _acted(table: RegretTable) -> str:
@@ -70,15 +78,14 @@ def _certainty(assessment: Assessment, is_in_doubt: bool) -> Iterator[str]:
     else:
         interval = interval_text(table["model"].profit_interval, money_scale(table))
         yield f"The model's profit has a 95% interval of {interval}."
-    unclear = [quoted(table.label(each.name)) for each in table.known_baselines if each.lead_interval[0] <= 0]
-    unknown = [quoted(table.label(each.name)) for each in table.baselines if math.isnan(each.lead)]
-    if unclear:
-        yield f"The model is not clearly ahead of {joined(unclear)}."
-    if unknown:
-        yield f"Its lead over {joined(unknown)} cannot be known."
+    not_behind = [each for each in table.known_baselines if each.lead_interval[1] >= 0]
+    if unclear := _labels(table, (each for each in not_behind if each.lead_interval[0] <= 0)):
+        yield f"The model is not clearly ahead of {unclear}."
+    if unknown := _labels(table, (each for each in table.baselines if math.isnan(each.lead))):
+        yield f"Its lead over {unknown} cannot be known."
     if is_in_doubt:
         yield "The intervals allow for luck, and not for what the warnings say."
-    elif not (unclear or unknown):
+    elif all(each.lead_interval[0] > 0 for each in table.baselines):
         yield "Its lead over each real alternative is more than luck would explain."
     if assessment.design:
         yield DESIGN_WORDS[assessment.design]

@@ -73,7 +73,7 @@ def text_chart(curve: ProfitCurve, has_blocks: bool) -> str:
         eighths = ((heights - row) * 8).round().clip(0, 8).astype(int)
         lines.append(f"{labels.get(row, ''):>{margin}} |" + "".join(blocks[count] for count in eighths))
     axis = ("-" * round(curve.chosen_share * (_CHART_WIDTH - 1)) + "^").ljust(_CHART_WIDTH, "-")
-    legend = f"^ the model acts on {curve.chosen_share:.0%}".center(_CHART_WIDTH - len("0%100%"))
+    legend = f"the model (^) acts on {curve.chosen_share:.0%}".center(_CHART_WIDTH - len("0%100%"))
     return "\n".join([*lines, f"{'':{margin}} +{axis}", f"{'':{margin}}  0%{legend}100%"])
 
 

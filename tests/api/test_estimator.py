@@ -119,6 +119,12 @@ def test_it_speaks_in_the_callers_labels(negative, positive, stated):
     assert saved == pytest.approx(savings_by_hand(y, plain.predict(X), 1, 4))
 
 
+def test_a_benefit_scores_as_the_cost_of_missing_it():
+    X, y, _ = priced_rows()
+    classifier = CostSensitiveClassifier(tp_cost=-4, fn_cost=0, **QUICK).fit(X, y)
+    assert classifier.score(X, y) == pytest.approx(savings_by_hand(y, classifier.predict(X), 1, 4))
+
+
 def test_a_positive_label_is_not_guessed_where_the_costs_depend_on_it():
     X, y, _ = priced_rows()
     labels = np.array(["paid", "default"])[y]

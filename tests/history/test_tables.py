@@ -84,6 +84,10 @@ def test_a_list_with_a_holdout_is_judged_by_the_later_log(cli, order_model, few_
     result = cli("evaluate", order_model, "sent.csv", "--outcomes", "data.csv", "--json")
     # The letters change nothing here, so they earn none of the orders.
     assert result.json["design"] == "logged" and result.policy()["profit_interval"][1] < mailed["gain"].sum() / 2
+    slim = "--as-of", TRAINED_UNTIL, "--holdout", "50%", "--keep", "customer,as_of", "-o", "slim.csv"
+    assert says(cli("predict", order_model, "data.csv", *slim).err, "To judge the test ... without --keep")
+    refusal = cli("evaluate", order_model, "slim.csv", "--outcomes", "data.csv", code=2).error
+    assert says(refusal, "slim.csv lacks its column ... without --keep")
     too_short = saved(LOG.filter(col("date") < date(2025, 8, 1)), "short.csv")
     assert says(
         cli("evaluate", order_model, "sent.csv", "--outcomes", too_short, code=3).error, "only known on 2025-09-30"

@@ -80,6 +80,17 @@ def test_the_first_page_advises_only_what_the_figures_show(cli, donors, blank_pl
     ended = saved(days.with_columns(pl.col("amount") * (pl.col("day") < 4)), "days.csv")
     assert "lost money in 1 period" in first_page(ended, "--time", "day")[1]
 
+    no_gifts = saved(days.with_columns(pl.col("amount") / 100), "small.csv")
+    _, page = first_page(no_gifts)
+    assert "Do not use the model: it clearly earns less than 'act on none'." in page
+    assert "not clearly ahead" not in page and "more than luck" not in page
+
+    cli("predict", "live/m.json", saved(simulated("donors", 20_000, seed=9), "list.csv"), "-o", "sent.csv")
+    log = saved(pl.read_csv("sent.csv").with_columns(pl.col("amount") * pl.col("decision")), "log.csv")
+    assert "Use the model." in first_page(log)[1]
+    _, page = first_page(log, "--baseline", "today:gifts >= 2")
+    assert "Use the model." not in page and 'class="good"' not in page and "'today' cannot be known" in page
+
 
 def test_a_report_without_validation_says_so(cli, odd):
     assert cli("fit", odd, "--gamma", "0.32", *QUICK, "--report", "r.html", "--json").json["policies"] == []
