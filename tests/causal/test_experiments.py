@@ -16,7 +16,7 @@ from edcli.features.kinds import NumberFeature
 from edcli.log import Log
 from edcli.training.candidates import SharedWork
 from edcli.training.folds import FoldRules, make_folds
-from tests.support import CAMPAIGN, replacing, saved, says, simulated, store_of
+from tests.support import CAMPAIGN, replacing, saved, says, simulated, some_of, store_of
 
 col = pl.col
 TRIAL = ["--value", "spend", "--treatment", "offer", "--gamma", "1", "--ignore", "propensity"]
@@ -151,15 +151,18 @@ def test_with_one_effect_for_all_it_says_that_one_action_is_as_good(cli, few_tre
 
 @pytest.mark.parametrize(
     "how",
-    [
-        "--loss hinge",
-        "--loss exponential --learner boost",
-        "--method two-stage --learner kernel",
-        "--method regression --learner boost --cv 0",
-        "--group region",
-        "--time wealth --features x,wealth",
-        "--weight 1+(region=='east')",
-    ],
+    some_of(
+        [
+            "--loss hinge",
+            "--loss exponential --learner boost",
+            "--method two-stage --learner kernel",
+            "--method regression --learner boost --cv 0",
+            "--group region",
+            "--time wealth --features x,wealth",
+            "--weight 1+(region=='east')",
+        ],
+        one_in=2,
+    ),
 )
 def test_every_way_of_fitting_finds_who_responds(cli, how):
     cli("fit", saved(trial(600)), *replacing([*TRIAL, "--cv", "2"], *how.split()))

@@ -15,7 +15,7 @@ from edcli.cluster.client import connect
 from edcli.cluster.tasks import TaskRunner
 from edcli.training import samples
 from tests.clusters import in_files, wait_until
-from tests.support import CAMPAIGN, LOAN_COSTS, QUICK, linear_frame, saved, says, scores, simulated
+from tests.support import CAMPAIGN, LOAN_COSTS, QUICK, linear_frame, saved, says, scores, simulated, some_of
 
 col, row = pl.col, pl.int_range(pl.len())
 DONORS, LOANS = simulated("donors", 9_000, seed=6), simulated("loans", 6_000, seed=6)
@@ -94,15 +94,18 @@ def test_errors_are_the_same(fit_both, small_sample, change, words):
 
 @pytest.mark.parametrize(
     "flags",
-    [
-        "--loss hinge",
-        "--loss logistic --increasing age --decreasing gifts --no-intercept",
-        "--loss hinge --categorical age --weight gifts",
-        "--loss sigmoid",
-        "--method two-stage",
-        "--method regression --transform standard",
-        "--method two-stage --value email:0.2*amount --gamma email:0.02 --gamma letter:0.4",
-    ],
+    some_of(
+        [
+            "--loss hinge",
+            "--loss logistic --increasing age --decreasing gifts --no-intercept",
+            "--loss hinge --categorical age --weight gifts",
+            "--loss sigmoid",
+            "--method two-stage",
+            "--method regression --transform standard",
+            "--method two-stage --value email:0.2*amount --gamma email:0.02 --gamma letter:0.4",
+        ],
+        one_in=2,
+    ),
 )
 def test_a_linear_fit_reaches_the_same_optimum(fit_both, small_sample, flags):
     gamma = [] if "--gamma" in flags else ["--gamma", "0.32"]

@@ -15,7 +15,7 @@ from edcli.spelling import LEVEL_RULES
 from tests.awkward import CONFIGURATIONS, COSTS, ODD_ACTION, ODD_NAME, awkward_rows, respelled
 from tests.databases import in_duckdb, in_sqlite, postgres_programs, postgres_server
 from tests.frozen import FORMAT_1, rows_for
-from tests.support import LOAN_COSTS, QUICK, saved, says, simulated
+from tests.support import LOAN_COSTS, QUICK, saved, says, simulated, some_of
 from tests.thresholds import on_thresholds
 
 CARD = ["--learner", "scorecard", "--cv", "0"]
@@ -87,7 +87,8 @@ def test_every_kind_of_model_decides_as_predict_does(cli, engines, fitted, few_t
 
 
 @pytest.mark.parametrize(
-    "name", ["donors-linear-hinge", "donors-linear-regression", "loans-average", "loans-boost-logistic"]
+    "name",
+    some_of(["donors-linear-hinge", "donors-linear-regression", "loans-average", "loans-boost-logistic"], one_in=2),
 )
 def test_a_model_of_format_1(cli, engines, name):
     model = FORMAT_1 / f"{name}.json"

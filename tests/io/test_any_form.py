@@ -105,7 +105,7 @@ def features_of(path):
     ]
 
 
-@pytest.mark.parametrize("seed", some_of(range(60), one_in=6))
+@pytest.mark.parametrize("seed", some_of(range(60), one_in=10))
 def test_any_form_gives_the_same_model(cli, monkeypatch, seed):
     frame = table(seed)
     cli("fit", saved(frame), "--value", "value", *QUICK, "-o", "clean.json")

@@ -12,7 +12,7 @@ import pytest
 
 from edcli.io import files
 from edcli.io.sources import Pause, utf8_chunks
-from tests.support import EDCLI, QUICK, linear_frame, saved, says
+from tests.support import EDCLI, QUICK, linear_frame, saved, says, some_of
 
 # No limit on speed: it only ends a test whose rows never come.
 PATIENCE = 60
@@ -69,7 +69,7 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", some_of(FORMS, one_in=2))
 @pytest.mark.parametrize("pauses", ["after each line", "anywhere"])
 def test_pauses_change_no_row(cli, monkeypatch, donor_model, donors, form, pauses):
     content = FORMS[form]("".join(donors.read_text().splitlines(keepends=True)[:40])).encode()

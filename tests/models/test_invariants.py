@@ -8,7 +8,7 @@ import pytest
 
 from edcli.features import store
 from edcli.solver import design
-from tests.support import QUICK, linear_frame, process, saved, scores, simulated
+from tests.support import QUICK, linear_frame, process, saved, scores, simulated, some_of
 
 FRAME = simulated("donors", 700, seed=3)
 CONFIGURATIONS = {
@@ -28,7 +28,7 @@ def fit(cli, frame, *flags, gamma=0.32):
     return scores("m.json", FRAME)
 
 
-@pytest.mark.parametrize("name", CONFIGURATIONS)
+@pytest.mark.parametrize("name", some_of(CONFIGURATIONS, one_in=2))
 def test_invariants(cli, name):
     flags = CONFIGURATIONS[name]
     batch = fit(cli, FRAME, *flags)

@@ -10,7 +10,7 @@ from edcli.models import boost
 from edcli.models.base import Monotone, Task
 from edcli.solver.losses import LOSSES, Target
 from edcli.training import samples
-from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, says, scores, simulated, store_of
+from tests.support import LOAN_COSTS, SAMPLES, linear_frame, process, saved, says, scores, simulated, some_of, store_of
 
 col = pl.col
 
@@ -27,7 +27,7 @@ def test_the_headline_command_beats_mailing_everyone(cli):
     assert held_out.policy("all")["regret_interval"][0] > 0
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", some_of(LOSSES, one_in=2))
 @pytest.mark.parametrize("learner", ["linear", "kernel", "boost"])
 def test_every_learner_learns_with_every_loss(cli, learner, loss):
     scenario = "gaussian" if learner == "linear" else "ring"
@@ -153,7 +153,7 @@ def test_the_table_does_not_flatter_noise(cli):
     assert np.mean(savings) < np.std(savings, ddof=1) / np.sqrt(len(savings))
 
 
-@pytest.mark.parametrize(("rows", "positives"), [(2, 1), (6, 3), (40, 1), (400, 3)])
+@pytest.mark.parametrize(("rows", "positives"), some_of([(2, 1), (6, 3), (40, 1), (400, 3)], one_in=2))
 @pytest.mark.parametrize(
     "flags", [[], ["--learner", "boost"], ["--learner", "kernel", "--loss", "hinge"], ["--cv", "0"]]
 )

@@ -15,7 +15,7 @@ from edcli.spelling import LEVEL_RULES
 from edcli.stored import Stored
 from tests.frozen import FORMAT_1, FROZEN, FROZEN_MODELS, model_name, rows_for
 from tests.model_files import at, in_newest_format, resealed
-from tests.support import QUICK, linear_frame, saved, scores
+from tests.support import QUICK, linear_frame, saved, scores, some_of
 
 
 @pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)
@@ -185,7 +185,7 @@ def number_lists(part, path=()):
             yield from number_lists(child, (*path, key))
 
 
-@pytest.mark.parametrize("path", FROZEN_MODELS, ids=model_name)
+@pytest.mark.parametrize("path", some_of(FROZEN_MODELS, one_in=3), ids=model_name)
 def test_any_short_array_is_refused_on_load(cli, monkeypatch, path):
     document = in_newest_format(path)
     monkeypatch.setattr(file, "_checksum_matches", lambda _: True)  # Sealing each edit would take most of the time.

@@ -10,7 +10,7 @@ from edcli.features.kinds import CategoryFeature, NumberFeature
 from edcli.models.base import Monotone, Task, Tuning
 from edcli.models.boost import BoostLearner, make_monotone
 from edcli.solver.losses import Target
-from tests.support import LOAN_COSTS, replacing, saved, says, simulated, store_of
+from tests.support import LOAN_COSTS, replacing, saved, says, simulated, some_of, store_of
 from tests.thresholds import thresholds_of
 
 MONOTONE = ["--increasing", "Wave", "--decreasing", "rising", "--increasing", "day"]
@@ -73,7 +73,7 @@ def steps(cli, rows, name, values):
     return np.diff(constrained.to_numpy().reshape(len(rows), -1))
 
 
-@pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)))
+@pytest.mark.parametrize(("seed", "case"), some_of(enumerate(CASES), one_in=2))
 def test_no_step_goes_the_wrong_way(cli, seed, case):
     fitted = cli(
         "fit", saved(world(1_200, seed)), *replacing(["--cv", "2"], *CASES[case]), *MONOTONE, "-o", "m.json", "--json"

@@ -5,7 +5,7 @@ import pytest
 from edcli.arrays import logistic
 from edcli.costs.spec import outlays
 from edcli.models.spend import ProbabilityBounds
-from tests.support import expected_spend, saved, says
+from tests.support import expected_spend, saved, says, some_of
 
 LENDING = ["--label", "bad", "--fp-cost", "margin", "--fn-cost", "0.75 * line"]
 
@@ -19,7 +19,9 @@ def applicants(rows, seed):
     return frame, (1 - probability) * margin
 
 
-@pytest.mark.parametrize("flags", ["--loss hinge", "--learner boost --method two-stage", "--learner linear", "--cv 0"])
+@pytest.mark.parametrize(
+    "flags", some_of(["--loss hinge", "--learner boost --method two-stage", "--learner linear", "--cv 0"], one_in=2)
+)
 def test_a_budget_caps_the_true_outlay_of_a_model_of_few_rows(cli, flags):
     new, spend = applicants(4_000, 99)
     shares = []

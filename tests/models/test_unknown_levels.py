@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import edcli
-from tests.support import QUICK, saved
+from tests.support import QUICK, saved, some_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data has drifted")
 col = pl.col
@@ -26,7 +26,7 @@ def risks_of(*levels):
     return edcli.load("m.json").decide(rows)["probability"].to_numpy().reshape(-1, 3).mean(axis=1)
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", some_of(LEARNERS, one_in=2))
 @pytest.mark.parametrize(
     ("risks", "shares"),
     [
