@@ -157,26 +157,21 @@ def _judged_table(
             f"A model of a log keeps its own {mention('--time')}, {mention('--delay')} and {mention('--value')}. Leave "
             "them out."
         )
-    if not (model.history and model.horizon and outcomes):
-        with model_table(model, data, options, log, missing_outcome, others) as made:
+    with model_table(model, data, options, log, missing_outcome, others) as made:
+        if not (model.history and model.horizon and outcomes):
             yield made, outcomes
-        return
-    from edcli.history.scoring import ScoringTables, check_is_whole_list, with_outcomes_from_log
+            return
+        from edcli.history.scoring import ScoringTables, with_outcomes_from_log
 
-    check_is_whole_list(model.history, data, bool(options.related), log)
-    with (
-        model_table(model, data, options, log, missing_outcome, others) as made,
-        outcomes.data.rereadable(hashes=False) as later_log,
-        open_backend(options.cluster, made) as backend,
-    ):
-        tables = ScoringTables(
-            data=made,
-            related=(),
-            as_of=options.as_of,
-            workers=backend.log_workers(),
-            missing_outcome=missing_outcome,
-        )
-        yield with_outcomes_from_log(model.history, tables, later_log, log), None
+        with outcomes.data.rereadable(hashes=False) as later_log, open_backend(options.cluster, made) as backend:
+            tables = ScoringTables(
+                data=made,
+                related=(),
+                as_of=options.as_of,
+                workers=backend.log_workers(),
+                missing_outcome=missing_outcome,
+            )
+            yield with_outcomes_from_log(model.history, tables, later_log, log), None
 
 
 def _truth_meter(assumptions: Assumptions, reader: EvaluationReader, log: Log) -> TruthMeter | None:

@@ -113,6 +113,7 @@ def model_table(
                 as_of=options.as_of,
                 workers=backend.log_workers(),
                 missing_outcome=missing_outcome,
+                is_list=bool(model.horizon) and isinstance(options, EvaluateOptions) and options.outcomes is not None,
             )
             made = table_for_model(history, tables, log)
         yield made

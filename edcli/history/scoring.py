@@ -50,18 +50,24 @@ class ScoringTables:
     as_of: str | None
     workers: Workers
     missing_outcome: MissingOutcome | None = None  # Only for a run that judges.
-
-
-def _lacking_columns(history: History, table: Table) -> list[str]:
-    return [column.name for column in history.made_columns if not (column.is_outcome or table.get(column.name))]
+    is_list: bool = False  # The data has to be a list that `predict` wrote, since a later log has its outcomes.
 
 
 def table_for_model(history: History, tables: ScoringTables, log: Log) -> Data:
     """Make the table that a model reads. One that has the made columns already stays as it is."""
     data = tables.data
     with data.open_table(log) as table:
-        if not (tables.related or _lacking_columns(history, table)):
-            return data
+        lacking = [each.name for each in history.made_columns if not (each.is_outcome or table.get(each.name))]
+    if not (tables.related or lacking):
+        return data
+    if tables.is_list:
+        start = f"{mention('--outcomes')} goes with a list that predict wrote"
+        if not lacking:
+            raise UsageError(f"{start}. That has its columns already, so leave out {mention('--related')}.")
+        raise UsageError(
+            f"{start}, and {table.name} lacks its column {quoted(lacking[0])}. If you cut it down, write it again "
+            f"without {mention('--keep')}, from the same log and seed. A log has its own outcomes."
+        )
     if history.horizon is None:
         check_no_clash(history, table)
     linked, until = history.sources[bool(history.horizon) :], stated_day(tables.as_of, data)
@@ -167,20 +173,6 @@ def _cutoffs_since_training(history: History, as_of: float, log_name: str) -> li
             f"backtest, fit with an earlier {mention('--as-of')}."
         )
     return [history.known_until + number * horizon for number in range(whole_horizons)]
-
-
-def check_is_whole_list(history: History, data: Data, has_related: bool, log: Log) -> None:
-    """Refuse to add a later log's outcomes to anything but a list that `predict` wrote, with all its columns."""
-    with data.open_table(log) as table:
-        lacking = _lacking_columns(history, table)
-    start = f"{mention('--outcomes')} goes with a list that predict wrote"
-    if lacking:
-        raise UsageError(
-            f"{start}, and {table.name} lacks its column {quoted(lacking[0])}. Write it again without "
-            f"{mention('--keep')}, from the same log and seed. A log has its own outcomes."
-        )
-    if has_related:
-        raise UsageError(f"{start}. That has its columns already, so leave out {mention('--related')}.")
 
 
 def with_outcomes_from_log(history: History, tables: ScoringTables, later_log: Data, log: Log) -> Data:

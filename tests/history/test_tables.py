@@ -1,6 +1,8 @@
 """From a raw log, or from related tables, to decisions."""
 
+import json
 from datetime import date, timedelta
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -12,7 +14,7 @@ from polars.testing import assert_frame_equal
 import edcli
 from edcli.models.file import model_bytes
 from tests.frozen import FROZEN
-from tests.support import ORDERS, QUICK, kinds, replacing, saved, says, simulated
+from tests.support import ORDERS, QUICK, kinds, process, replacing, saved, says, simulated
 
 col = pl.col
 LINEAR = ["--learner", "linear", "--method", "two-stage", "--lambda", "0.001"]
@@ -84,6 +86,8 @@ def test_a_list_with_a_holdout_is_judged_by_the_later_log(cli, order_model, few_
     result = cli("evaluate", order_model, "sent.csv", "--outcomes", "data.csv", "--json")
     # The letters change nothing here, so they earn none of the orders.
     assert result.json["design"] == "logged" and result.policy()["profit_interval"][1] < mailed["gain"].sum() / 2
+    piped = process("evaluate", order_model, "--outcomes", "data.csv", "--json", input=Path("plain.csv").read_bytes())
+    assert json.loads(piped.stdout)["policies"][0]["profit"] == pytest.approx(mailed["gain"].sum())
     slim = "--as-of", TRAINED_UNTIL, "--holdout", "50%", "--keep", "customer,as_of", "-o", "slim.csv"
     assert says(cli("predict", order_model, "data.csv", *slim).err, "To judge the test ... without --keep")
     refusal = cli("evaluate", order_model, "slim.csv", "--outcomes", "data.csv", code=2).error
