@@ -286,7 +286,7 @@ def verdict_on(table: RegretTable, only_action: int | None, is_linear_hinge: boo
         )
     else:
         text = _shortfall_words(table, strongest, is_automatic)
-    if unknown := [_baseline_words(table, each.name) for each in table.baselines if math.isnan(each.lead)]:
+    if unknown := [_baseline_words(table, each.name) for each in table.unknown_baselines]:
         text += f" Its lead over {joined(unknown)} cannot be known."
     return Verdict(text, is_good=beats_the_known and not table.unjudged_baselines)
 

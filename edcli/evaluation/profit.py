@@ -166,6 +166,10 @@ class RegretTable:
         return [each for each in self.baselines if not math.isnan(each.lead)]
 
     @property
+    def unknown_baselines(self) -> list[Policy]:
+        return [each for each in self.baselines if math.isnan(each.lead)]
+
+    @property
     def over_limits(self) -> frozenset[str]:
         """The names of the policies that go over the limits."""
         return frozenset(name for name, policy in self.policies.items() if not policy.within_limits)
@@ -173,7 +177,7 @@ class RegretTable:
     @property
     def unjudged_baselines(self) -> list[Policy]:
         """The baselines over which the lead has to be known, and is not. A log seldom shows that of acting on all."""
-        return [each for each in self.baselines if math.isnan(each.lead) and each.name not in ("all", RANDOM)]
+        return [each for each in self.unknown_baselines if each.name not in ("all", RANDOM)]
 
     @property
     def closest_baseline(self) -> Policy:

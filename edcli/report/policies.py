@@ -56,17 +56,17 @@ def terms_of(assessment: Assessment) -> Iterator[str]:
         spend = "the true spend" if table.policy_set.knows_all_outcomes else "the spend that the outcomes show"
         yield f"A model keeps to the budget by a cautious estimate. The table has {spend}."
     if assessment.log:
-        yield from _log_words(assessment.log, table.policy_set.is_incremental)
+        yield from _log_words(assessment.log)
 
 
-def _log_words(log: LogFigures, is_incremental: bool) -> Iterator[str]:
+def _log_words(log: LogFigures) -> Iterator[str]:
     """Say what a decision log could show, and so why any figure is unknown."""
     drawn = (
         f"At random, {counted(log.held_out, 'row')} were held out and {log.explored:,} explored. Each line is for a "
         "policy's whole plan, with none held out."
     )
     if log.expected_gain is None or log.realised_gain is None:
-        yield drawn + " Only what acting causes counts." * is_incremental
+        yield f"{drawn} Only what acting causes counts."
     else:
         sign, what = (1, "acting on them would earn") if log.observed == "acted" else (-1, "skipping them would save")
         expected, realised = (figure(sign * gain, log.realised_gain) for gain in (log.expected_gain, log.realised_gain))

@@ -81,7 +81,7 @@ def _certainty(assessment: Assessment, is_in_doubt: bool) -> Iterator[str]:
     not_behind = [each for each in table.known_baselines if each.lead_interval[1] >= 0]
     if unclear := _labels(table, (each for each in not_behind if each.lead_interval[0] <= 0)):
         yield f"The model is not clearly ahead of {unclear}."
-    if unknown := _labels(table, (each for each in table.baselines if math.isnan(each.lead))):
+    if unknown := _labels(table, table.unknown_baselines):
         yield f"Its lead over {unknown} cannot be known."
     if is_in_doubt:
         yield "The intervals allow for luck, and not for what the warnings say."
