@@ -163,7 +163,7 @@ def test_fit_says_what_the_rule_gives_up(cli, donors, blank_plots):
 
 def test_noise_earns_nothing_out_of_fold(cli):
     rng = np.random.default_rng(0)
-    frame = pl.DataFrame(rng.normal(size=(600, 7)).round(2))
+    frame = pl.DataFrame(rng.normal(size=(600, 13)).round(2))
     low, high = cli("fit", saved(frame), *RULES, "--depth", "4", "--json").policy()["profit_interval"]
     assert low <= 0 <= high
 

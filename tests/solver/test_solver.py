@@ -14,7 +14,7 @@ from edcli.solver.design import Design, DesignBlock
 from edcli.solver.losses import LOSSES, Target
 from edcli.solver.newton import solve
 from tests.references import LOSS_FORMULAS
-from tests.support import design_of, linear_frame, saved, some_of
+from tests.support import design_of, linear_frame, saved
 
 CONVEX = [name for name in LOSS_FORMULAS if name != "sigmoid"]
 
@@ -189,7 +189,7 @@ def test_the_rows_space_gives_the_columns_answer(monkeypatch, name, case):
     assert reached == pytest.approx(by_columns.objective, rel=2e-6)
 
 
-@pytest.mark.parametrize("name", some_of(["logistic", "squared"], one_in=2))
+@pytest.mark.parametrize("name", ["logistic", "squared"])
 @pytest.mark.parametrize(("scale", "copies"), [(1e4, 2), (1e5, 1), (1e7, 1)])
 def test_huge_columns_are_solved_where_rounding_defeats_the_rows_space(monkeypatch, name, scale, copies):
     points, sign, stake = problem(12, 80, 240)
